@@ -1,0 +1,49 @@
+// The context: the settings that a group of workers shares.
+#pragma once
+
+#include <memory>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "keel/export.hpp"
+#include "keel/status.hpp"
+#include "keel/worker.hpp"
+
+namespace keel {
+
+namespace detail {
+struct Config;
+}
+
+/// A setting as people type it, such as {"transports", "tcp"}.
+struct Setting {
+  std::string name;
+  std::string value;
+};
+using Settings = std::vector<Setting>;
+
+struct WorkerOptions {
+  /// Any thread may call the worker at any time. Otherwise one at a time, except for `wake`.
+  bool thread_safe = false;
+};
+
+/// Makes workers. It may be copied, shared between threads, and destroyed before its workers.
+class KEEL_API Context {
+ public:
+  /// Takes the defaults, then the `KEEL_*` variables, then `settings`.
+  static Result<Context> create(const Settings& settings = {});
+
+  Result<Worker> create_worker(const WorkerOptions& options = {}) const;
+
+ private:
+  friend struct detail::Access;
+  explicit Context(std::shared_ptr<const detail::Config> config);
+
+  std::shared_ptr<const detail::Config> config_;
+};
+
+/// The library's version, such as "0.1.0".
+[[nodiscard]] KEEL_API std::string_view version() noexcept;
+
+}  // namespace keel

@@ -1,0 +1,9 @@
+// All of Keel's core API.
+#pragma once
+
+#include "keel/buffers.hpp"
+#include "keel/context.hpp"
+#include "keel/handles.hpp"
+#include "keel/operations.hpp"
+#include "keel/status.hpp"
+#include "keel/worker.hpp"

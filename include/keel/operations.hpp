@@ -1,0 +1,151 @@
+// What operations take and what they report. Later releases may append fields to these structs, so
+// fill them in by name.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "keel/buffers.hpp"
+#include "keel/handles.hpp"
+#include "keel/status.hpp"
+
+namespace keel {
+
+using Tag = std::uint64_t;
+using HandlerId = std::uint32_t;
+using Duration = std::chrono::nanoseconds;
+/// Read the time from `Worker::now()`, and the same code also runs in virtual time.
+using TimePoint = std::chrono::time_point<std::chrono::steady_clock, Duration>;
+
+inline constexpr Duration forever = Duration::max();
+inline constexpr std::size_t max_active_header_bytes = 4096;
+inline constexpr std::size_t max_greeting_bytes = 1024;
+
+/// When to give an operation up.
+struct Deadline {
+  TimePoint at = TimePoint::max();
+  /// An ordinary deadline is a cancel, which may have to wait for the peer's answer and may lose.
+  /// A hard one does not wait: if need be it gives up the endpoint to get the buffer back.
+  bool hard = false;
+};
+
+struct SendOptions {
+  /// 64 bits that travel with the message, and that a probe can see.
+  std::optional<std::uint64_t> immediate{};
+  /// Complete only once the receiver has taken the message.
+  bool synchronous = false;
+  Deadline deadline{};
+};
+
+/// Which tagged messages a receive or a probe accepts.
+struct Match {
+  Tag tag = 0;
+  /// The bits of `tag` that must agree. Zero accepts any tag.
+  Tag mask = ~Tag{0};
+  /// Any sender, unless set.
+  Target source{};
+};
+
+/// What is known of a message without its payload.
+struct Envelope {
+  /// Where it came from, and where a reply goes.
+  Endpoint source = Endpoint::none;
+  /// The sender's entry in the address table, if it has one.
+  Peer peer = Peer::none;
+  /// The tag, or an active message's handler ID.
+  Tag tag = 0;
+  /// The length that was sent, also if the receive was truncated.
+  std::size_t length = 0;
+  std::optional<std::uint64_t> immediate{};
+};
+
+/// The outcome of a request.
+struct Completion {
+  Status status = Status::pending;
+  /// With `outcome_unknown`, what ended the endpoint. Otherwise the same as `status`.
+  Status cause = status;
+  /// For a receive that matched, the message.
+  Envelope message{};
+};
+
+/// A message that no receive can match any more, but the one that names `claim`.
+struct ClaimedMessage {
+  Claim claim = Claim::none;
+  Envelope message{};
+};
+
+/// What a handler is given. Its spans are valid until the handler returns, and have no alignment.
+struct ActiveMessage {
+  Envelope message{};
+  ConstBytes header{};
+  /// The whole payload, unless `rendezvous`.
+  ConstBytes payload{};
+  /// The payload is still with the sender: `Worker::keep` the message and receive it, or else it
+  /// is declined when the handler returns.
+  bool rendezvous = false;
+};
+
+struct ConnectOptions {
+  /// The endpoint fails with `timed_out` if it is not connected by then.
+  Deadline deadline{};
+  /// For a listener: the shared key that it demands.
+  std::string_view key{};
+  /// For a listener: up to `max_greeting_bytes` for its accept handler.
+  ConstBytes greeting{};
+};
+
+struct ListenOptions {
+  /// If not empty, only clients that prove that they know it reach the accept handler.
+  std::string_view key{};
+};
+
+/// A client that asks a listener for a connection. Its views last until the handler returns.
+struct Applicant {
+  /// The endpoint that it will have. Sends may be posted on it already.
+  Endpoint endpoint = Endpoint::none;
+  /// Where the client is, such as "127.0.0.1:40312".
+  std::string_view remote{};
+  ConstBytes greeting{};
+};
+
+struct CloseOptions {
+  /// Do not wait for the peer: end the endpoint and all its operations now.
+  bool force = false;
+  /// A graceful close that is not done by then becomes a forced one.
+  Deadline deadline{};
+};
+
+enum class EndpointState { connecting, open, closing, closed, failed };
+
+struct EndpointInfo {
+  Endpoint endpoint = Endpoint::none;
+  Peer peer = Peer::none;
+  EndpointState state = EndpointState::connecting;
+  /// "shm", "tcp" or "self"; empty until connected.
+  std::string_view transport{};
+  /// Where the other side is.
+  std::string remote{};
+  /// Payloads up to this size travel with their message; zero until connected.
+  std::size_t eager_limit_bytes = 0;
+  /// Why it has closed or failed.
+  Error error{};
+};
+
+struct Counter {
+  std::string_view name{};
+  std::uint64_t value = 0;
+};
+
+using CompletionHandler = std::function<void(const Completion&)>;
+using ActiveHandler = std::function<void(const ActiveMessage&)>;
+/// Returns whether to accept.
+using AcceptHandler = std::function<bool(const Applicant&)>;
+/// Gets the endpoint, with the cause in `error`.
+using DisconnectHandler = std::function<void(const EndpointInfo&)>;
+
+}  // namespace keel

@@ -1,0 +1,162 @@
+// The worker: the one object that communicates, and that owns every endpoint and request.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+#include <vector>
+
+#include "keel/buffers.hpp"
+#include "keel/export.hpp"
+#include "keel/handles.hpp"
+#include "keel/operations.hpp"
+#include "keel/status.hpp"
+
+namespace keel {
+
+namespace detail {
+class Engine;
+struct Access;
+}  // namespace detail
+
+/// A packed worker address. It is also the permission to connect, so keep it from strangers.
+using Address = std::vector<std::byte>;
+
+/// Nothing moves unless the worker is driven, by `progress` or `wait`. Handlers run only inside
+/// those calls and the destructor. They may call anything on the worker, but they cannot drive it:
+/// there, `progress` does nothing and a `wait` that would block gives `invalid_argument`. What a
+/// handler throws comes out of the driving call, with the worker intact.
+class KEEL_API Worker {
+ public:
+  /// No worker, as after a move: every call gives `invalid_argument`.
+  Worker() noexcept = default;
+  Worker(Worker&& other) noexcept;
+  Worker& operator=(Worker&& other) noexcept;
+  Worker(const Worker&) = delete;
+  Worker& operator=(const Worker&) = delete;
+  /// Force-closes every endpoint and runs every outstanding completion handler. It never blocks.
+  ~Worker();
+
+  /// @name Connecting
+  /// @{
+
+  /// What other workers pass to `connect` or `insert`.
+  Result<Address> address();
+
+  /// Starts connecting; operations may be posted at once. Two workers share one such endpoint,
+  /// whichever of them asks and however often. It stays valid until `close`.
+  Result<Endpoint> connect(ConstBytes address, const ConnectOptions& options = {});
+  /// Starts a new connection to the listener at "host:port" or "[IPv6]:port".
+  Result<Endpoint> connect(std::string_view host_port, const ConnectOptions& options = {});
+  /// Completes once the endpoint is connected, or with the reason that it never will be.
+  Request connected(Target target, const Deadline& deadline = {});
+
+  /// Port 0 takes a free port, and an empty host every address. No handler accepts everybody.
+  /// An accepted endpoint stays valid until `close`, or with no handler until it has ended.
+  Result<Listener> listen(std::string_view host_port, AcceptHandler handler = {},
+                          const ListenOptions& options = {});
+  Result<std::uint16_t> port(Listener listener);
+  /// Stops listening. Endpoints that were accepted go on.
+  Status close(Listener listener);
+
+  /// Ends an endpoint and releases its handle. A graceful close ends with `ok` once the peer has
+  /// all that was sent; for a rendezvous that means waiting until the peer receives it or closes.
+  Request close(Target target, const CloseOptions& options = {});
+
+  /// Runs once for each endpoint that fails or that its peer closes, unless this side had asked
+  /// to close it.
+  void on_disconnect(DisconnectHandler handler);
+  Result<EndpointInfo> info(Target target);
+
+  /// @}
+  /// @name Address table
+  /// A `Peer` that is out of range, removed or never issued gives `invalid_argument` everywhere.
+  /// @{
+
+  /// Gives the address the lowest free number, without connecting.
+  Result<Peer> insert(ConstBytes address);
+  /// Frees the number. A connection to the peer stays, and its messages still arrive.
+  Status remove(Peer peer);
+  Result<Address> lookup(Peer peer);
+
+  /// @}
+  /// @name Tagged messages
+  /// Messages from one sender match in the order sent, and receives in the order posted.
+  /// @{
+
+  /// Completes when `data` may be reused.
+  Request send(Target target, Tag tag, const ConstBuffers& data, const SendOptions& options = {});
+  Request receive(const Match& match, const MutableBuffers& buffer, const Deadline& deadline = {});
+
+  /// The message that a receive would match now, if any. It does not drive the worker. It is an
+  /// error if there is none and the named source can send no more.
+  Result<std::optional<Envelope>> probe(const Match& match);
+  /// Like `probe`, and sets the message aside.
+  Result<std::optional<ClaimedMessage>> claim(const Match& match);
+  Request receive(Claim claim, const MutableBuffers& buffer, const Deadline& deadline = {});
+  /// Drops a claimed message. A rendezvous sender completes with `declined`.
+  Status discard(Claim claim);
+
+  /// @}
+  /// @name Active messages
+  /// @{
+
+  /// Sets or replaces the handler for `id`; an empty one removes it.
+  Status on_active(HandlerId id, ActiveHandler handler);
+  /// `header` is copied, and holds up to `max_active_header_bytes`.
+  Request send_active(Target target, HandlerId id, const ConstBuffers& header,
+                      const ConstBuffers& data, const SendOptions& options = {});
+  /// Inside the handler: claims the payload, for `receive`, `payload` or `discard`, now or later.
+  Result<Claim> keep(const ActiveMessage& message);
+  /// The bytes of a claimed message that is no rendezvous, until it is received or discarded.
+  Result<ConstBytes> payload(Claim claim);
+
+  /// @}
+  /// @name Requests
+  /// @{
+
+  /// The outcome, which ends the request, or `pending`. It does not drive the worker.
+  [[nodiscard]] Completion test(Request request);
+  /// Drives the worker until the request completes. If `timeout` passes first the status is
+  /// `pending`, and the request goes on.
+  [[nodiscard]] Completion wait(Request request, Duration timeout = forever);
+  /// Has `handler` report the outcome, exactly once and never inside this call, also if the request
+  /// has finished already. Unless this returns `ok`, the handler will not run.
+  Status on_complete(Request request, CompletionHandler handler);
+  /// Asks to withdraw a request. Its completion tells whether that won: `cancelled` or not.
+  Status cancel(Request request);
+
+  /// @}
+  /// @name Driving
+  /// @{
+
+  /// Does what can be done without blocking. Returns zero if there was nothing to do.
+  std::size_t progress();
+  /// Drives the worker until something has happened or `wake` was called (`ok`), or else until
+  /// `timeout` (`timed_out`). It spins briefly, then sleeps.
+  Status wait(Duration timeout = forever);
+  /// Ends the current or the next `wait(timeout)`, and makes `descriptor` readable. Any thread may
+  /// call it.
+  void wake();
+  /// For a foreign event loop. After `arm` has returned true, it becomes readable as soon as
+  /// `progress` has something to do.
+  [[nodiscard]] int descriptor();
+  /// Returns false if there is work already: call `progress`, and try again.
+  [[nodiscard]] bool arm();
+
+  /// @}
+
+  /// The clock of this worker's deadlines.
+  [[nodiscard]] TimePoint now();
+  /// Counts of events since the start, and of the objects held now.
+  [[nodiscard]] std::vector<Counter> counters();
+  Result<std::uint64_t> counter(std::string_view name);
+
+ private:
+  friend struct detail::Access;
+
+  detail::Engine* engine_ = nullptr;
+};
+
+}  // namespace keel

@@ -1,0 +1,29 @@
+find_package(Threads REQUIRED)
+find_package(fmt REQUIRED)
+find_path(KEEL_BOOST_INCLUDE_DIR boost/asio.hpp REQUIRED)
+find_path(KEEL_SODIUM_INCLUDE_DIR sodium.h REQUIRED)
+find_library(KEEL_SODIUM_LIBRARY sodium REQUIRED)
+find_path(KEEL_NUMA_INCLUDE_DIR numa.h REQUIRED)
+find_library(KEEL_NUMA_LIBRARY numa REQUIRED)
+set(keel_dependencies Threads::Threads fmt::fmt ${KEEL_SODIUM_LIBRARY} ${KEEL_NUMA_LIBRARY})
+
+# The library's code with its private names visible, which is what the tests link.
+add_library(keel_objects OBJECT)
+target_include_directories(keel_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
+target_include_directories(keel_objects SYSTEM PUBLIC ${KEEL_BOOST_INCLUDE_DIR}
+                           PRIVATE ${KEEL_SODIUM_INCLUDE_DIR} ${KEEL_NUMA_INCLUDE_DIR})
+target_link_libraries(keel_objects PUBLIC ${keel_dependencies})
+target_compile_definitions(keel_objects PRIVATE KEEL_VERSION="${PROJECT_VERSION}")
+
+add_subdirectory(base)
+add_subdirectory(transports)
+
+add_library(keel $<TARGET_OBJECTS:keel_objects>)
+add_library(keel::keel ALIAS keel)
+target_compile_features(keel PUBLIC cxx_std_20)
+target_include_directories(keel PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                       $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_libraries(keel PRIVATE ${keel_dependencies})
+# A name look-up that was abandoned may still run the library's code, so it is never unloaded.
+target_link_options(keel PRIVATE LINKER:-z,nodelete)
+set_target_properties(keel PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})

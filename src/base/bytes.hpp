@@ -1,0 +1,82 @@
+// Copying bytes, and moving fixed-layout structs to and from the wire.
+#pragma once
+
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <optional>
+#include <span>
+#include <type_traits>
+#include <vector>
+
+#include "keel/buffers.hpp"
+
+namespace keel::detail {
+
+static_assert(std::endian::native == std::endian::little,
+              "wire structs are little-endian, and are copied as they lie in memory");
+
+using Bytes = std::vector<std::byte>;
+
+/// A struct with no padding, so that sending it leaks nothing.
+template <class T>
+concept WireStruct = std::has_unique_object_representations_v<T>;
+
+/// memcpy that takes null with no bytes, and that saves the call for the smallest messages.
+inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t size_bytes) noexcept {
+  constexpr std::size_t word = sizeof(std::uint64_t);
+  if (size_bytes - word <= word) {
+    std::memcpy(to, from, word);
+    std::memcpy(to + size_bytes - word, from + size_bytes - word, word);
+  } else if (size_bytes != 0) {
+    std::memcpy(to, from, size_bytes);
+  }
+}
+
+template <WireStruct T>
+[[nodiscard]] ConstBytes bytes_of(const T& value) noexcept {
+  return std::as_bytes(std::span(&value, 1));
+}
+
+template <WireStruct T>
+[[nodiscard]] MutableBytes writable_bytes_of(T& value) noexcept {
+  return std::as_writable_bytes(std::span(&value, 1));
+}
+
+inline void append(Bytes& to, ConstBytes bytes) { to.insert(to.end(), bytes.begin(), bytes.end()); }
+
+/// Takes values off the front of untrusted bytes. Each is a private copy, so a peer that shares the
+/// memory cannot change it after it has been checked.
+class Reader {
+ public:
+  explicit Reader(ConstBytes bytes) noexcept : rest_(bytes) {}
+
+  template <WireStruct T>
+  [[nodiscard]] bool read(T& value) noexcept {
+    if (rest_.size() < sizeof(T)) return false;
+    std::memcpy(&value, rest_.data(), sizeof(T));
+    rest_ = rest_.subspan(sizeof(T));
+    return true;
+  }
+
+  [[nodiscard]] bool read(ConstBytes& bytes, std::size_t size_bytes) noexcept {
+    if (rest_.size() < size_bytes) return false;
+    bytes = rest_.first(size_bytes);
+    rest_ = rest_.subspan(size_bytes);
+    return true;
+  }
+
+  /// Reads a value that must be all that is left.
+  template <WireStruct T>
+  [[nodiscard]] bool read_last(T& value) noexcept {
+    return rest_.size() == sizeof(T) && read(value);
+  }
+
+  [[nodiscard]] ConstBytes rest() const noexcept { return rest_; }
+
+ private:
+  ConstBytes rest_;
+};
+
+}  // namespace keel::detail

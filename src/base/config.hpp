@@ -1,0 +1,43 @@
+// The values of the settings. `config.cpp` has their names, defaults and ranges.
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "base/log.hpp"
+#include "keel/context.hpp"
+
+namespace keel::detail {
+
+/// How a receiver on the same host moves a rendezvous payload.
+enum class CrossMemory { automatic, always, never };
+
+struct Config {
+  bool use_shm{};
+  bool use_tcp{};
+  /// Names of the interfaces that a worker's address offers; empty for all that are up.
+  std::vector<std::string> tcp_interfaces;
+  std::size_t tcp_eager_limit_bytes{};
+  std::size_t shm_eager_limit_bytes{};
+  /// A power of two, and at least 256 KiB.
+  std::size_t shm_ring_bytes{};
+  CrossMemory shm_cross_memory{};
+  std::size_t unexpected_bytes{};
+  std::size_t unexpected_messages{};
+  Duration peer_timeout{};
+  /// Zero if off.
+  Duration progress_timeout{};
+  Duration handshake_timeout{};
+  std::size_t pending_connections{};
+  Duration spin_time{};
+  LogLevel log_level{};
+};
+
+/// The defaults, overlaid with `settings`.
+Result<Config> make_config(const Settings& settings);
+
+/// The `KEEL_*` variables that name a setting. Each other one gets a warning.
+[[nodiscard]] Settings environment_settings();
+
+}  // namespace keel::detail

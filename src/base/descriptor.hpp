@@ -1,0 +1,62 @@
+// Owns a file descriptor, and keeps it from forked children.
+#pragma once
+
+#include <atomic>
+#include <cerrno>
+#include <cstdint>
+#include <mutex>
+#include <utility>
+
+namespace keel::detail {
+
+/// How many forks lie between this process and the first that used Keel. An object that remembers
+/// another count was inherited, and must leave its parent's connections alone.
+inline std::atomic<std::uint32_t> fork_count{0};
+
+/// A child of `fork` closes these as it starts, so that it cannot hold a dead parent's connections
+/// open. Make each with a close-on-exec flag too, for `system` and `posix_spawn`.
+class Descriptor {
+ public:
+  Descriptor() noexcept = default;
+  Descriptor(Descriptor&& other) noexcept
+      : number_(std::exchange(other.number_, -1)), fork_count_(other.fork_count_) {}
+  Descriptor& operator=(Descriptor&& other) noexcept {
+    Descriptor taken(std::move(other));
+    std::swap(number_, taken.number_);
+    std::swap(fork_count_, taken.fork_count_);
+    return *this;
+  }
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+  ~Descriptor() { reset(); }
+
+  /// Owns what `make` returns, with no fork in between. If that is negative the result is empty,
+  /// and `errno` is as `make` left it. `make` must not block, nor use another `Descriptor`'s
+  /// `open` or `reset`.
+  template <class Make>
+  [[nodiscard]] static Descriptor open(Make make) {
+    const std::unique_lock lock = exclude_fork();
+    return Descriptor(make());
+  }
+
+  [[nodiscard]] int get() const noexcept { return number_; }
+  explicit operator bool() const noexcept { return number_ >= 0; }
+  void reset() noexcept;
+
+ private:
+  explicit Descriptor(int number);
+  static std::unique_lock<std::mutex> exclude_fork();
+
+  int number_ = -1;
+  std::uint32_t fork_count_ = 0;
+};
+
+/// Repeats a system call that a signal interrupted.
+template <class Call>
+auto retry_interrupted(Call call) {
+  auto result = call();
+  while (result < 0 && errno == EINTR) result = call();
+  return result;
+}
+
+}  // namespace keel::detail

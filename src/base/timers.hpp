@@ -1,0 +1,84 @@
+// Timers, kept in order of expiry. The time is passed in, so that it can be virtual.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "base/pinned.hpp"
+#include "keel/operations.hpp"
+
+namespace keel::detail {
+
+/// `now + delay`, or the end of time if that would overflow.
+[[nodiscard]] inline TimePoint after(TimePoint now, Duration delay) noexcept {
+  if (delay <= Duration::zero()) return now;
+  return delay >= TimePoint::max() - now ? TimePoint::max() : now + delay;
+}
+
+class TimerQueue;
+
+/// A call to make at some time. Destroying it stops it.
+class Timer : Pinned {
+ public:
+  Timer() noexcept {}  // NOLINT(modernize-use-equals-default): idle timers write one field only
+  ~Timer() { stop(); }
+
+  /// Calls `(owner.*Method)()` at `when`, in place of whatever was set before.
+  template <auto Method, class Owner>
+  void start(TimerQueue& queue, TimePoint when, Owner& owner) {
+    start(queue, when, &owner, [](void* self) { (static_cast<Owner*>(self)->*Method)(); });
+  }
+  void start(TimerQueue& queue, TimePoint when, void* owner, void (*call)(void*));
+
+  void stop() noexcept {
+    if (running()) remove();
+  }
+  [[nodiscard]] bool running() const noexcept { return queue_ != nullptr; }
+
+ private:
+  friend class TimerQueue;
+  void remove() noexcept;
+
+  TimerQueue* queue_ = nullptr;
+  // The rest has a value only while the timer runs.
+  std::size_t position_;
+  void* owner_;
+  void (*call_)(void*);
+};
+
+/// It must outlive its timers. Timers with the same expiry fire in the order started.
+class TimerQueue : Pinned {
+ public:
+  /// The earliest expiry, or the end of time.
+  [[nodiscard]] TimePoint next() const noexcept {
+    return heap_.empty() ? TimePoint::max() : heap_.front().when;
+  }
+  [[nodiscard]] bool empty() const noexcept { return heap_.empty(); }
+
+  /// Fires the timers that are due, and returns how many. Those that they start wait for the next
+  /// call.
+  std::size_t expire(TimePoint now);
+
+ private:
+  friend class Timer;
+
+  struct Entry {
+    TimePoint when;
+    std::uint64_t sequence;
+    Timer* timer;
+
+    [[nodiscard]] bool before(const Entry& other) const noexcept {
+      return when != other.when ? when < other.when : sequence < other.sequence;
+    }
+  };
+
+  void insert(Timer& timer, TimePoint when);
+  void erase(std::size_t position) noexcept;
+  void settle(std::size_t position, Entry entry) noexcept;
+
+  std::vector<Entry> heap_;
+  std::uint64_t started_ = 0;
+};
+
+}  // namespace keel::detail

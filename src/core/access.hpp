@@ -1,0 +1,25 @@
+// How the rest of the library, and its tests, make a worker on a platform of their choosing.
+#pragma once
+
+#include <memory>
+
+#include "base/config.hpp"
+#include "keel/context.hpp"
+#include "transports/platform.hpp"
+
+namespace keel::detail {
+
+/// The platform of real clocks and sockets. `config` must outlive it.
+Result<std::unique_ptr<Platform>> make_system_platform(const Config& config);
+
+struct Access {
+  static Result<Worker> make_worker(std::shared_ptr<const Config> config,
+                                    std::unique_ptr<Platform> platform,
+                                    const WorkerOptions& options);
+
+  static const std::shared_ptr<const Config>& config(const Context& context) noexcept {
+    return context.config_;
+  }
+};
+
+}  // namespace keel::detail

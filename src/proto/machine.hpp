@@ -1,0 +1,63 @@
+// A state machine as a table of rows: from, event, to, action. It does no I/O, reads no clock and
+// allocates nothing. Whoever owns the state carries the action out.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+namespace keel::detail {
+
+enum class MachineId : std::uint8_t {
+  eager_send,
+  eager_message,
+  rendezvous_send,
+  rendezvous_offer,
+  receive,
+  link,
+};
+
+template <class State, class Event, class Action>
+struct Transition {
+  State from;
+  Event event;
+  State to;
+  Action action;
+  std::string_view text;
+};
+
+/// One row, inside a scope that names `State`, `Event` and `Action`.
+#define KEEL_ROW(from, event, to, action) \
+  { State::from, Event::event, State::to, Action::action, #from " + " #event " -> " #to }
+
+/// `Protocol` has the enums `State`, `Event` and `Action`, an `id`, a `name` and its `rows`.
+template <class Protocol>
+class Machine {
+ public:
+  using Row = typename decltype(Protocol::rows)::value_type;
+
+  /// Null if the table has no such row: the event is not allowed in that state.
+  [[nodiscard]] static constexpr const Row* find(typename Protocol::State state,
+                                                 typename Protocol::Event event) noexcept {
+    const std::uint8_t entry =
+        index[static_cast<std::size_t>(state)][static_cast<std::size_t>(event)];
+    return entry == 0 ? nullptr : &Protocol::rows[entry - 1];
+  }
+
+ private:
+  static constexpr std::size_t most_enumerators = 16;
+
+  // The row's number plus one, by state and event.
+  static constexpr auto index = [] {
+    std::array<std::array<std::uint8_t, most_enumerators>, most_enumerators> table{};
+    std::uint8_t number = 0;
+    for (const Row& row : Protocol::rows) {
+      table.at(static_cast<std::size_t>(row.from)).at(static_cast<std::size_t>(row.event)) =
+          ++number;
+    }
+    return table;
+  }();
+};
+
+}  // namespace keel::detail

@@ -1,0 +1,22 @@
+// Every state machine, for code that reports on all of them.
+#pragma once
+
+#include "proto/eager/eager.hpp"
+#include "proto/link/link.hpp"
+#include "proto/rndv/receive.hpp"
+#include "proto/rndv/send.hpp"
+
+namespace keel::detail {
+
+/// Calls `visit(Protocol{})` for each, in the order of `MachineId`.
+template <class Visit>
+constexpr void for_each_machine(Visit visit) {
+  visit(EagerSend{});
+  visit(EagerMessage{});
+  visit(RendezvousSend{});
+  visit(RendezvousOffer{});
+  visit(Receive{});
+  visit(Link{});
+}
+
+}  // namespace keel::detail

@@ -1,0 +1,148 @@
+// The packets that workers exchange, one to a frame. All fields are little-endian; reserved ones
+// are sent as zero and ignored. Rendezvous data is no packet but a stream, named by the RTR.
+#pragma once
+
+#include <cstdint>
+
+#include "base/crypto.hpp"
+
+namespace keel::detail {
+
+inline constexpr std::uint16_t wire_version = 1;
+
+/// The first byte of every packet.
+enum class PacketType : std::uint8_t {
+  hello = 1,
+  challenge = 2,
+  request = 3,
+  accept = 4,
+  refuse = 5,
+  eager_tag = 6,
+  eager_active = 7,
+  rts_tag = 8,
+  rts_active = 9,
+  rtr = 10,
+  fin = 11,
+  cancel = 12,
+  credit = 13,
+  close = 14,
+  close_ack = 15,
+  ping = 16,
+  pong = 17,
+};
+
+/// Opens an eager message or an RTS. An active message's header follows the fixed part, and an
+/// eager payload follows that.
+struct MessageHead {
+  static constexpr std::uint8_t has_immediate = 1;
+  static constexpr std::uint8_t lacked_budget = 2;  // an RTS that would have been eager
+
+  PacketType type;
+  std::uint8_t flags;
+  std::uint16_t header_bytes;
+  std::uint32_t reserved;
+  std::uint64_t tag;  // or handler ID
+  std::uint64_t immediate;
+};
+static_assert(sizeof(MessageHead) == 24);
+
+/// Ready to send.
+struct Rts {
+  MessageHead head;
+  std::uint64_t send_id;
+  std::uint64_t length;
+  std::uint64_t address;  // of the payload, if the receiver may read it there; else zero
+};
+static_assert(sizeof(Rts) == 48);
+
+/// What a FIN says.
+enum class Outcome : std::uint8_t {
+  done = 0,
+  truncated = 1,
+  declined = 2,
+  cancelled = 3,
+  no_handler = 4,
+  closed = 5,
+};
+
+/// Every packet from `rtr` on. Fields that its type does not use are reserved.
+struct Control {
+  PacketType type;
+  Outcome outcome = Outcome::done;  // fin
+  std::array<std::uint8_t, 6> reserved{};
+  std::uint64_t send_id = 0;     // rtr, fin, cancel
+  std::uint64_t receive_id = 0;  // rtr: the stream to send
+  std::uint64_t bytes = 0;       // rtr: how many to stream; credit: how many are granted
+};
+static_assert(sizeof(Control) == 32);
+
+/// What an eager tagged message costs of its sender's budget, on top of its payload.
+inline constexpr std::uint64_t eager_overhead_bytes = 256;
+
+/// Opens a connection. Its first eight bytes, and `Refuse`, are the same in every version.
+struct Hello {
+  static constexpr std::uint32_t keel = 0x4c45454b;  // "KEEL"
+
+  PacketType type = PacketType::hello;
+  std::uint8_t reserved = 0;
+  std::uint16_t version = wire_version;
+  std::uint32_t magic = keel;
+  Token client{};  // incarnation
+  Token server{};  // the incarnation that is meant; zero on a listener's port
+  Token nonce{};
+  std::uint64_t listener_id = 0;  // from an earlier `Challenge`, to reach it by another transport
+};
+static_assert(sizeof(Hello) == 64);
+
+/// A listener's is followed by the locators of the transports that it would rather use.
+struct Challenge {
+  static constexpr std::uint8_t introduction_only = 1;  // this lane may carry no messages
+
+  PacketType type = PacketType::challenge;
+  std::uint8_t flags = 0;
+  std::array<std::uint8_t, 6> reserved{};
+  Token server{};
+  Token nonce{};
+  std::uint64_t listener_id = 0;
+};
+static_assert(sizeof(Challenge) == 48);
+
+/// Sent on one lane only, however many were tried. The greeting follows.
+struct ConnectRequest {
+  PacketType type = PacketType::request;
+  std::array<std::uint8_t, 7> reserved{};
+  Token proof{};
+  std::uint64_t epoch = 0;           // counts the client's endpoints
+  std::uint64_t previous_epoch = 0;  // the server's, on the endpoint that this one replaces
+  std::uint64_t budget_bytes = 0;
+};
+static_assert(sizeof(ConnectRequest) == 48);
+
+struct Accept {
+  PacketType type = PacketType::accept;
+  std::array<std::uint8_t, 7> reserved{};
+  Token proof{};
+  std::uint64_t epoch = 0;
+  std::uint64_t budget_bytes = 0;
+};
+static_assert(sizeof(Accept) == 40);
+
+enum class Refusal : std::uint8_t {
+  version = 1,
+  wrong_worker = 2,
+  wrong_key = 3,
+  rejected = 4,
+  duplicate = 5,
+  try_again = 6,  // the client took too long, or too many were waiting
+  full = 7,
+};
+
+struct Refuse {
+  PacketType type = PacketType::refuse;
+  Refusal reason{};
+  std::uint16_t version = wire_version;
+  std::uint32_t reserved = 0;
+};
+static_assert(sizeof(Refuse) == 8);
+
+}  // namespace keel::detail

@@ -1,0 +1,3 @@
+target_sources(keel_objects PRIVATE listening_socket.cpp reactor.cpp)
+add_subdirectory(shm)
+add_subdirectory(tcp)

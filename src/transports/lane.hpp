@@ -1,0 +1,102 @@
+// A lane: a reliable, ordered channel to one peer, and the sink to which it delivers.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "base/pinned.hpp"
+#include "keel/buffers.hpp"
+#include "keel/status.hpp"
+
+namespace keel::detail {
+
+/// A frame holds an eager payload of at most 64 KiB, and the headers before it.
+inline constexpr std::size_t max_eager_bytes = std::size_t{64} * 1024;
+inline constexpr std::size_t max_frame_bytes = max_eager_bytes + 4096 + 128;
+
+/// Names, to the receiving side, where a stream's bytes go. Lanes do not interpret it.
+enum class StreamId : std::uint64_t {};
+
+using Pieces = std::span<const ConstBytes>;
+
+/// Lanes call it only from `Platform::poll`, so that no send re-enters a state machine. Any call
+/// may send on, close or change the sink of any lane, this one too.
+class LaneSink {
+ public:
+  /// One whole frame. It may lie in memory that the peer can still write.
+  virtual void on_frame(ConstBytes frame) = 0;
+
+  /// The next bytes of a stream, never none, in pieces of the lane's choosing.
+  virtual void on_stream(StreamId stream, ConstBytes piece) = 0;
+  /// Where the next bytes of `stream` belong; empty if nowhere. A lane may read straight into it,
+  /// and then passes that same memory to `on_stream`, with no other call in between.
+  virtual MutableBytes landing(StreamId stream) = 0;
+
+  /// A lane that refused bytes may take some again. It may come more often than that.
+  virtual void on_writable() = 0;
+
+  /// The lane is dead: `unreachable` if it never connected, `peer_failed` once it has,
+  /// `protocol_error` or `limit_reached`. It is the last call, and follows all that arrived whole.
+  virtual void on_failure(const Error& error) = 0;
+
+ protected:
+  ~LaneSink() = default;
+};
+
+enum class ReadResult {
+  done,
+  refused,  // this lane cannot read that memory: have the peer stream it
+  revoked,  // the peer has gone or taken its memory back, and the lane is about to fail
+};
+
+/// A lane keeps no pointer to the caller's memory between calls. Its owner destroys it outside
+/// `Platform::poll`, and before its transport.
+class Lane : Pinned {
+ public:
+  /// Closes, if that has not been done.
+  virtual ~Lane() = default;
+
+  virtual void set_sink(LaneSink& sink) { sink_ = &sink; }
+
+  /// Sends `head` and then `payload` as one frame of `frame_bytes`, at most `max_frame_bytes`; the
+  /// head is a non-zero multiple of 8 bytes. True if the lane took it all: it then goes out with no
+  /// further call, as far as the peer has room. False if it took none: `on_writable` or
+  /// `on_failure` follows. A lane that is still connecting takes none.
+  [[nodiscard]] virtual bool try_send(ConstBytes head, Pieces payload, std::size_t frame_bytes) = 0;
+
+  /// Sends a first part of `pieces` (at most 64, none empty), in order with the frames, and returns
+  /// its size. If that is zero, `on_writable` or `on_failure` follows. The next call must go on
+  /// with the same stream until as many bytes as were offered have been taken: the lane may have
+  /// announced them, and holds later frames back until then.
+  [[nodiscard]] virtual std::size_t try_stream(StreamId stream, Pieces pieces) = 0;
+
+  /// Whether `read` may work, on either side of this lane.
+  [[nodiscard]] virtual bool can_read() const { return false; }
+  /// Copies from `address` in the peer's memory to `into` (at most 64 pieces).
+  [[nodiscard]] virtual ReadResult read(std::uint64_t /*address*/,
+                                        std::span<const MutableBytes> /*into*/) {
+    return ReadResult::refused;
+  }
+
+  /// The fence: when it returns the sink gets no more calls, and no read by the peer can succeed.
+  /// It never blocks. What was taken still goes out where that needs no waiting, and then the
+  /// peer's lane fails.
+  virtual void close() = 0;
+
+  [[nodiscard]] virtual std::string_view transport_name() const = 0;
+  /// Where the other side is, for messages.
+  [[nodiscard]] virtual std::string remote() const = 0;
+  /// The largest payload that is better sent with its header than by rendezvous.
+  [[nodiscard]] virtual std::size_t eager_limit_bytes() const = 0;
+
+ protected:
+  [[nodiscard]] LaneSink& sink() const noexcept { return *sink_; }
+
+ private:
+  LaneSink* sink_ = nullptr;
+};
+
+}  // namespace keel::detail

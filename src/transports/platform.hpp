@@ -1,0 +1,65 @@
+// All that a worker needs from the world: time, chance, transports and a way to sleep. There is the
+// real one, and the simulator's.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "base/counters.hpp"
+#include "base/pinned.hpp"
+#include "base/timers.hpp"
+#include "keel/operations.hpp"
+#include "transports/transport.hpp"
+
+namespace keel::detail {
+
+/// One step of a state machine, as a row of its table.
+struct Step {
+  std::uint8_t machine;
+  std::uint8_t row;
+  std::uint64_t object;  // the ID of the request, message or endpoint
+};
+
+/// Is told of every step that a worker's state machines take.
+class StepObserver {
+ public:
+  virtual void on_step(const Step& step) = 0;
+
+ protected:
+  ~StepObserver() = default;
+};
+
+class Platform : Pinned {
+ public:
+  virtual ~Platform() = default;
+
+  [[nodiscard]] virtual TimePoint now() = 0;
+  virtual void random(MutableBytes bytes) = 0;
+
+  /// Those that may carry messages, the preferred one first.
+  [[nodiscard]] virtual std::span<Transport* const> transports() = 0;
+  /// The one that serves `host:port`. If it is not among `transports`, it only makes introductions.
+  [[nodiscard]] virtual PortTransport& port_transport() = 0;
+
+  /// Delivers what has arrived and fires the timers that are due, without blocking. Returns zero if
+  /// nothing happened. It does bounded work, and may leave idle sockets for a later call.
+  virtual std::size_t poll() = 0;
+
+  /// False if `poll` has work. Otherwise, whatever gives it work later makes `descriptor` readable
+  /// and ends `sleep`, provided that no lane is used and no timer started in the meantime.
+  [[nodiscard]] virtual bool arm() = 0;
+  /// After `arm`: blocks until there may be work, `notify`, or `until`. Other threads may use the
+  /// platform meanwhile. False if nothing can ever end the sleep, which only a simulator knows.
+  virtual bool sleep(TimePoint until) = 0;
+  /// Ends the current or next `sleep`, unless a `poll` comes first. Any thread may call it.
+  virtual void notify() = 0;
+  /// Negative if there is none.
+  [[nodiscard]] virtual int descriptor() = 0;
+
+  [[nodiscard]] virtual StepObserver* observer() { return nullptr; }
+  [[nodiscard]] virtual TimerQueue& timers() = 0;
+  [[nodiscard]] virtual Counters& counters() = 0;
+};
+
+}  // namespace keel::detail

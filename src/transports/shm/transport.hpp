@@ -1,0 +1,14 @@
+// The shared-memory transport, for workers on one host.
+#pragma once
+
+#include <memory>
+
+#include "transports/reactor.hpp"
+#include "transports/transport.hpp"
+
+namespace keel::detail::shm {
+
+/// It opens nothing until it is used. `reactor` must outlive it.
+[[nodiscard]] std::unique_ptr<Transport> make_transport(Reactor& reactor);
+
+}  // namespace keel::detail::shm

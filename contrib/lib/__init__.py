@@ -1,0 +1,5 @@
+"""The code behind the scripts in contrib/."""
+
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]

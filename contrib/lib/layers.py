@@ -1,0 +1,62 @@
+"""Checks that includes point one way: from the users of the API, through the core, to the base."""
+
+import posixpath
+import re
+from pathlib import PurePosixPath
+
+API = ("include/keel/",)
+BASE = (*API, "src/base/")
+PROTOCOLS = (*BASE, "src/proto/", "src/tag/", "src/am/", "src/rma/")
+TRANSPORTS = (*BASE, "src/transports/")
+CORE = (*PROTOCOLS, *TRANSPORTS, "src/core/")
+
+# What the files under each directory may include, besides their own directory.
+ALLOWED = {
+    "include/keel/": API,
+    "src/base/": API,
+    "src/proto/": PROTOCOLS,
+    "src/tag/": PROTOCOLS,
+    "src/am/": PROTOCOLS,
+    "src/rma/": PROTOCOLS,
+    "src/transports/": TRANSPORTS,
+    "src/core/": CORE,
+    "src/sim/": CORE,
+    "src/capi/": API,
+    "src/ofi/": API,
+    "src/gaspi/": API,
+    "tools/": API,
+    "examples/": API,
+}
+
+INCLUDE = re.compile(r'\s*#\s*include\s*[<"]([^>"]+)[>"]')
+# The C++ library's headers are the ones with neither a directory nor a suffix.
+STANDARD_HEADER = re.compile(r"[a-z_]+")
+
+
+def resolve(name: str, includer: str, tree: set[str]) -> str | None:
+    """The project's file that `name` means, if it means one."""
+    for directory in (str(PurePosixPath(includer).parent), "include", "src", "tools", "gtest", "."):
+        candidate = posixpath.normpath(f"{directory}/{name}")
+        if candidate in tree:
+            return candidate
+    return None
+
+
+def violations(path: str, text: str, tree: set[str]) -> list[str]:
+    """What is wrong with the includes in `text`. Paths are relative to the project's root."""
+    if path.startswith("gtest/"):
+        return []
+    layer = next((layer for layer in ALLOWED if path.startswith(layer)), None)
+    if layer is None:
+        return [f"{path}: belongs to no layer; add its directory to contrib/lib/layers.py"]
+    found = []
+    for number, line in enumerate(text.splitlines(), start=1):
+        if not (include := INCLUDE.match(line)):
+            continue
+        name = include[1]
+        if target := resolve(name, path, tree):
+            if not target.startswith((layer, *ALLOWED[layer])):
+                found.append(f"{path}:{number}: {layer} may not include {target}")
+        elif layer in API and not STANDARD_HEADER.fullmatch(name):
+            found.append(f"{path}:{number}: {name} is not in the standard library")
+    return found

@@ -1,0 +1,114 @@
+"""Runs clang-tidy on a directory at a time, since most of its time goes to third-party headers.
+
+Sources are pasted together rather than included, because some checks look only at the main file.
+"""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+import tempfile
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from lib import ROOT
+
+BUILD = ROOT / "build" / "lint"
+# Of a compiler's command line, what changes the meaning of the code or its warnings.
+KEPT_FLAG = re.compile(r"-[DUI].*|-std=.*|-W[^,]*|-isystem.*")
+FINDING_START = re.compile(r"^(?=(?:\S+:\d+:\d+: )?(?:error|warning): )", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    flags: tuple[str, ...]
+
+
+@dataclass
+class Unit:
+    """Files that are checked together."""
+
+    flags: tuple[str, ...]
+    files: list[Path] = field(default_factory=list)
+
+
+def read_targets() -> dict[Path, Target]:
+    """The target that compiles each source."""
+    configure = ["cmake", "--preset", "debug", "-B", str(BUILD), "--log-level=ERROR"]
+    subprocess.run(configure, cwd=ROOT, check=True, stdout=subprocess.DEVNULL)
+    targets: dict[Path, Target] = {}
+    for entry in json.loads((BUILD / "compile_commands.json").read_text()):
+        words = shlex.split(entry["command"].replace(" -isystem ", " -isystem"))
+        flags = tuple(word for word in words if KEPT_FLAG.fullmatch(word) and word != "-Werror")
+        target = Target(words[words.index("-o") + 1].partition(".dir/")[0], flags)
+        sources = [entry["file"]]
+        if "/Unity/" in entry["file"]:
+            sources = re.findall(r'#include "(.*)"', Path(entry["file"]).read_text())
+        for source in sources:
+            targets.setdefault(Path(source).resolve(), target)
+    return targets
+
+
+def nearest_target(path: Path, targets: dict[Path, Target]) -> Target:
+    def closeness(source: Path) -> tuple[int, bool]:
+        return len(os.path.commonpath([path, source])), source.is_relative_to(ROOT / "gtest")
+
+    return targets[max(targets, key=closeness)]
+
+
+def plan(files: Iterable[Path], targets: dict[Path, Target]) -> list[Unit]:
+    """Puts every file in one unit. A file that nothing compiles borrows a neighbour's flags."""
+    units: dict[tuple[Path, Target], Unit] = {}
+    for path in sorted(files):
+        target = targets.get(path) or nearest_target(path, targets)
+        alone = path.suffix == ".cpp" and path not in targets
+        key = (path if alone else path.parent, target)
+        units.setdefault(key, Unit(target.flags)).files.append(path)
+    return list(units.values())
+
+
+def paste(files: list[Path]) -> tuple[str, list[str]]:
+    """One source made of `files`, and where each of its lines came from."""
+    lines, origins = [], []
+    for path in files:
+        own = path.read_text().splitlines() if path.suffix == ".cpp" else [f'#include "{path}"']
+        lines += own
+        origins += [f"{path}:{number}" for number in range(1, len(own) + 1)]
+    return "\n".join(lines) + "\n", origins
+
+
+def check(unit: Unit) -> list[str]:
+    """The findings in one unit."""
+    text, origins = paste(unit.files)
+    with tempfile.NamedTemporaryFile("w", suffix=".cpp", dir=BUILD) as source:
+        source.write(text)
+        source.flush()
+        headers = f"--header-filter=^{re.escape(str(ROOT))}/(include|src|tools|examples|gtest)/"
+        command = ["clang-tidy", "--quiet", f"--config-file={ROOT}/.clang-tidy", headers]
+        command += [source.name, "--", *unit.flags, f"-iquote{unit.files[0].parent}"]
+        run = subprocess.run(command, capture_output=True, text=True, check=False)
+    place = re.compile(rf"{re.escape(source.name)}:(\d+)")
+    output = place.sub(lambda at: origins[min(int(at[1]), len(origins)) - 1], run.stdout)
+    if "[clang-diagnostic-" in output and sum(path.suffix == ".cpp" for path in unit.files) > 1:
+        # Private names of two files may clash, which is no fault of either.
+        print(f"{unit.files[0].parent}: does not compile as one unit; checking each half")
+        middle = len(unit.files) // 2
+        halves = (unit.files[:middle], unit.files[middle:])
+        return [finding for half in halves for finding in check(Unit(unit.flags, half))]
+    found = [finding.rstrip() for finding in FINDING_START.split(output) if finding.strip()]
+    if run.returncode != 0 and not found:
+        return [f"{unit.files[0]}: clang-tidy failed: {run.stderr}"]
+    return found
+
+
+def findings(files: list[Path]) -> list[str]:
+    """What clang-tidy finds in `files` and the project's headers that they include, once each."""
+    units = plan(files, read_targets())
+    # The longest go first, so that no core idles at the end.
+    units.sort(key=lambda unit: -sum(path.stat().st_size for path in unit.files))
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        return sorted({finding for found in pool.map(check, units) for finding in found})

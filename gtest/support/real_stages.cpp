@@ -1,0 +1,186 @@
+// Runs parts on threads or in forked children, joined by Unix sockets.
+#include <poll.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <array>
+#include <csignal>
+#include <cstdio>
+#include <future>
+#include <system_error>
+
+#include "support/stage.hpp"
+
+namespace keel::test {
+namespace {
+
+using WallClock = std::chrono::steady_clock;
+
+// Longer than one wait, which says more about what is stuck, and shorter than CTest's limit.
+constexpr auto stage_limit = 4 * patience;
+constexpr std::size_t max_note_bytes = 16 * kib;
+
+void require_call(bool succeeded, const char* call) {
+  if (!succeeded) throw std::system_error(errno, std::generic_category(), call);
+}
+
+class SocketSeat final : public Seat {
+ public:
+  SocketSeat() = default;
+  SocketSeat(const SocketSeat&) = delete;
+  SocketSeat& operator=(const SocketSeat&) = delete;
+  ~SocketSeat() override { leave(); }
+
+  static std::vector<SocketSeat> join(std::size_t count) {
+    std::vector<SocketSeat> seats(count);
+    for (SocketSeat& seat : seats) seat.sockets_.assign(count, -1);
+    for (std::size_t one = 0; one < count; ++one) {
+      for (std::size_t other = 0; other < one; ++other) {
+        std::array<int, 2> ends{};
+        require_call(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) == 0,
+                     "socketpair");
+        seats[one].sockets_[other] = ends[0];
+        seats[other].sockets_[one] = ends[1];
+      }
+    }
+    return seats;
+  }
+
+  // A last byte tells an empty note from the end of the notes. A part that has gone needs none.
+  void post(std::size_t to, ConstBytes note) override {
+    Bytes packet(note.begin(), note.end());
+    packet.emplace_back();
+    if (packet.size() > max_note_bytes) throw std::length_error("a note is too long");
+    while (send(sockets_.at(to), packet.data(), packet.size(), MSG_NOSIGNAL) < 0) {
+      if (errno != EINTR) return;
+    }
+  }
+
+  std::optional<Bytes> take(std::size_t from, Worker* worker) override {
+    const auto limit = WallClock::now() + stage_limit - patience;
+    Bytes note(max_note_bytes);
+    while (WallClock::now() < limit) {
+      const ssize_t size = recv(sockets_.at(from), note.data(), note.size(), MSG_DONTWAIT);
+      if (size > 0) return Bytes(note.begin(), note.begin() + size - 1);
+      if (size == 0 || errno != EAGAIN) return std::nullopt;
+      if (worker != nullptr && (worker->progress() > 0 || !worker->arm())) continue;
+      std::array<pollfd, 2> watched{{{sockets_[from], POLLIN, 0},
+                                     {worker == nullptr ? -1 : worker->descriptor(), POLLIN, 0}}};
+      poll(watched.data(), watched.size(), std::chrono::milliseconds(patience).count());
+    }
+    throw std::runtime_error("no note came from part " + std::to_string(from));
+  }
+
+  void retire() override {
+    for (const int socket : sockets_) {
+      if (socket >= 0) shutdown(socket, SHUT_WR);
+    }
+  }
+
+  void die(Worker& worker) override {
+    if (is_child_) exit_child();
+    worker = Worker();
+  }
+
+  void play(const Part& part) {
+    try {
+      Worker worker = make_worker(part.settings, part.options);
+      part.play(worker, *this);
+    } catch (const std::exception& error) {
+      ADD_FAILURE() << error.what();
+    }
+    retire();
+  }
+
+  // GoogleTest prints the child's failures as they happen; the exit code tells the parent.
+  [[noreturn]] void play_as_child(const Part& part) noexcept {
+    is_child_ = true;
+    play(part);
+    exit_child();
+  }
+
+  void leave() {
+    for (const int socket : std::exchange(sockets_, {})) {
+      if (socket >= 0) close(socket);
+    }
+  }
+
+ private:
+  [[noreturn]] static void exit_child() {
+    (void)std::fflush(nullptr);
+    _exit(testing::Test::HasFailure() ? EXIT_FAILURE : EXIT_SUCCESS);
+  }
+
+  std::vector<int> sockets_;
+  bool is_child_ = false;
+};
+
+void reap(pid_t child, std::size_t index, WallClock::time_point limit) {
+  // The child stays a zombie until the second wait, so that its number cannot go to another.
+  const auto ended = std::async(std::launch::async, [child] {
+    siginfo_t ignored{};
+    waitid(P_PID, static_cast<id_t>(child), &ignored, WEXITED | WNOWAIT);
+  });
+  if (ended.wait_until(limit) == std::future_status::timeout) {
+    ADD_FAILURE() << "part " << index << " hangs";
+    kill(child, SIGKILL);
+  }
+  ended.wait();
+  int status = 0;
+  require_call(waitpid(child, &status, 0) == child, "waitpid");
+  if (WIFSIGNALED(status)) {
+    ADD_FAILURE() << "part " << index << " died of signal " << WTERMSIG(status);
+  } else if (WEXITSTATUS(status) != EXIT_SUCCESS) {
+    ADD_FAILURE() << "part " << index << " failed, with exit code " << WEXITSTATUS(status);
+  }
+}
+
+}  // namespace
+
+Worker make_worker(const Settings& settings, const WorkerOptions& options) {
+  Settings all{{"tcp_interfaces", "lo"}};
+  all.insert(all.end(), settings.begin(), settings.end());
+  return Context::create(all)->create_worker(options).value();
+}
+
+void run_on_threads(std::span<const Part> parts) {
+  std::vector<SocketSeat> seats = SocketSeat::join(parts.size());
+  std::vector<std::future<void>> threads;
+  for (std::size_t index = 0; index < parts.size(); ++index) {
+    threads.push_back(
+        std::async(std::launch::async, [&, index] { seats[index].play(parts[index]); }));
+  }
+  const auto limit = WallClock::now() + stage_limit;
+  for (std::size_t index = 0; index < parts.size(); ++index) {
+    if (threads[index].wait_until(limit) == std::future_status::timeout) {
+      ADD_FAILURE() << "part " << index << " hangs, and a thread cannot be stopped";
+      std::abort();
+    }
+    threads[index].get();
+  }
+}
+
+void run_in_processes(std::span<const Part> parts) {
+  std::vector<SocketSeat> seats = SocketSeat::join(parts.size());
+  std::vector<pid_t> children;
+  (void)std::fflush(nullptr);
+  for (std::size_t index = 0; index < parts.size(); ++index) {
+    const pid_t child = fork();
+    require_call(child >= 0, "fork");
+    if (child == 0) {
+      prctl(PR_SET_PDEATHSIG, SIGKILL);
+      for (SocketSeat& seat : seats) {
+        if (&seat != &seats[index]) seat.leave();
+      }
+      seats[index].play_as_child(parts[index]);
+    }
+    children.push_back(child);
+  }
+  seats.clear();
+  const auto limit = WallClock::now() + stage_limit;
+  for (std::size_t index = 0; index < children.size(); ++index) reap(children[index], index, limit);
+}
+
+}  // namespace keel::test

@@ -1,0 +1,76 @@
+// Lists the setups, and casts a test's scripts as the parts of a stage.
+#include "support/scenario.hpp"
+
+namespace keel::test {
+namespace {
+
+void add_on_real_stages(std::vector<Arrangement>& setups, const std::string& name,
+                        const std::string& transport, const Settings& settings) {
+  setups.push_back({name + "_threads", transport, settings, run_on_threads});
+  setups.push_back({name + "_processes", transport, settings, run_in_processes});
+}
+
+}  // namespace
+
+std::vector<Arrangement> real_setups() {
+  std::vector<Arrangement> setups;
+  // Both transports are allowed, so that every test shows that shared memory is chosen unasked.
+  add_on_real_stages(setups, "shm", "shm", {{"transports", "shm,tcp"}});
+  add_on_real_stages(setups, "tcp", "tcp", {{"transports", "tcp"}});
+  return setups;
+}
+
+std::vector<Arrangement> every_setup() { return real_setups(); }
+
+std::vector<Arrangement> every_data_path() {
+  std::vector<Arrangement> setups = every_setup();
+  for (const std::string choice : {"always", "never"}) {
+    add_on_real_stages(setups, "shm_cross_memory_" + choice, "shm",
+                       {{"transports", "shm"}, {"shm_cross_memory", choice}});
+  }
+  return setups;
+}
+
+void Scenario::set(const std::string& name, const std::string& value) {
+  overrides_.push_back({std::nullopt, {name, value}});
+}
+
+void Scenario::set(std::size_t rank, const std::string& name, const std::string& value) {
+  overrides_.push_back({rank, {name, value}});
+}
+
+void Scenario::run_apart(const std::vector<Script>& scripts) const {
+  std::vector<Part> parts;
+  for (std::size_t rank = 0; rank < scripts.size(); ++rank) {
+    Settings settings = GetParam().settings;
+    for (const Override& each : overrides_) {
+      if (each.rank.value_or(rank) == rank) settings.push_back(each.setting);
+    }
+    const auto play = [&scripts, rank](Worker& worker, Seat& seat) {
+      Role role(worker, seat, rank, scripts.size());
+      scripts[rank](role);
+      if (!HasFatalFailure()) role.linger();
+    };
+    parts.push_back({settings, options_, play});
+  }
+  GetParam().stage(parts);
+}
+
+void Scenario::run(const std::vector<Script>& scripts) const {
+  std::vector<Script> connected;
+  connected.reserve(scripts.size());
+  for (const Script& script : scripts) {
+    connected.emplace_back([&script](Role& me) {
+      if (me.rank != 0) me.peer = me.connect(me.other);
+      me.barrier();
+      if (me.rank == 0) me.peer = me.connect(me.other);
+      ASSERT_EQ(me.info().transport, transport());
+      // With every worker still, no script's first message or close can overtake a barrier.
+      me.idle_barrier();
+      script(me);
+    });
+  }
+  run_apart(connected);
+}
+
+}  // namespace keel::test

@@ -1,0 +1,72 @@
+// The fixture of tests that are written as roles, and the setups in which they run.
+//
+//   KEEL_SCENARIOS(Greetings, every_setup());
+//   TEST_P(Greetings, AMessageArrives) {
+//     run([](Role& me) { me.send(7, 100); }, [](Role& me) { me.receive(7, 100); });
+//   }
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "support/role.hpp"
+#include "support/stage.hpp"
+
+namespace keel::test {
+
+struct Arrangement {
+  std::string name;
+  /// What `EndpointInfo::transport` must say between two roles.
+  std::string transport;
+  Settings settings;
+  Stage stage;
+};
+
+inline std::ostream& operator<<(std::ostream& out, const Arrangement& setup) {
+  return out << setup.name;
+}
+
+/// Shared memory and TCP, on threads and in processes: for tests that need the operating system.
+[[nodiscard]] std::vector<Arrangement> real_setups();
+/// For tests that keep to the worker and the role's helpers.
+[[nodiscard]] std::vector<Arrangement> every_setup();
+/// Also each way in which shared memory moves a large payload.
+[[nodiscard]] std::vector<Arrangement> every_data_path();
+
+using Script = std::function<void(Role&)>;
+
+class Scenario : public testing::TestWithParam<Arrangement> {
+ protected:
+  /// Overrides a setting for the roles of later runs: for all of them, or for one rank.
+  void set(const std::string& name, const std::string& value);
+  void set(std::size_t rank, const std::string& name, const std::string& value);
+  void make_thread_safe() { options_.thread_safe = true; }
+
+  /// Runs roles that have not connected.
+  void run_apart(const std::vector<Script>& scripts) const;
+  /// Runs roles whose `peer` is open: each of the others is connected to the first.
+  void run(const std::vector<Script>& scripts) const;
+  void run(const Script& first, const Script& second) const { run({first, second}); }
+  void run_both(const Script& script) const { run({script, script}); }
+
+  [[nodiscard]] static const std::string& transport() { return GetParam().transport; }
+
+ private:
+  struct Override {
+    std::optional<std::size_t> rank;
+    Setting setting;
+  };
+
+  std::vector<Override> overrides_;
+  WorkerOptions options_;
+};
+
+}  // namespace keel::test
+
+/// Declares a suite whose `TEST_P`s each run in all of `setups`.
+#define KEEL_SCENARIOS(suite, setups)   \
+  using suite = ::keel::test::Scenario; \
+  INSTANTIATE_TEST_SUITE_P(, suite, testing::ValuesIn(setups), testing::PrintToStringParamName())

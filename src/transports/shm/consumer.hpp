@@ -1,0 +1,61 @@
+// The reading end of a ring, which checks all that it reads.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "transports/shm/layout.hpp"
+
+namespace keel::detail::shm {
+
+class Consumer {
+ public:
+  Consumer() noexcept = default;
+  explicit Consumer(Ring ring) noexcept
+      : ring_(ring), next_report_(ring.size_bytes / reports_per_lap) {}
+
+  /// The next header word, or zero if nothing has been published.
+  [[nodiscard]] std::uint64_t peek() const noexcept {
+    // Pairs with the store in `Producer::store_header`.
+    const std::uint64_t word = ring_.header(position_).load(std::memory_order_acquire);
+    return Header::unpack(word).lap == lap_ - 1 ? 0 : word;
+  }
+
+  /// Whether the next record is of this lap, and leaves a line for the record after it.
+  [[nodiscard]] bool is_in_place(Header header) const noexcept {
+    return header.lap == lap_ &&
+           position_ + record_bytes(header.size_bytes) < ring_.lap_end(position_);
+  }
+  [[nodiscard]] bool is_wrap(Header header) const noexcept {
+    return header.pack() == Header{lap_, RecordKind::wrap, 0}.pack();
+  }
+
+  /// Moves past a record that is in place. Its content stays as it is until `report`.
+  [[nodiscard]] ConstBytes take(Header header) noexcept {
+    const ConstBytes content(ring_.at(position_) + header_bytes, header.size_bytes);
+    position_ += record_bytes(header.size_bytes);
+    return content;
+  }
+  void wrap() noexcept {
+    position_ = ring_.lap_end(position_) + control_bytes;
+    ++lap_;
+  }
+
+  [[nodiscard]] bool report_is_due() const noexcept { return position_ >= next_report_; }
+  /// Gives all that was taken back to the producer.
+  void report() noexcept {
+    // Pairs with the loads in `Producer`, and precedes the load in `Doorbell::announce_room`.
+    ring_.control().consumed.store(position_, std::memory_order_seq_cst);
+    next_report_ = position_ + ring_.size_bytes / reports_per_lap;
+  }
+
+  [[nodiscard]] std::uint64_t position() const noexcept { return position_; }
+
+ private:
+  Ring ring_;
+  std::uint64_t position_ = control_bytes;
+  std::uint64_t next_report_ = 0;
+  std::uint32_t lap_ = 1;
+};
+
+}  // namespace keel::detail::shm

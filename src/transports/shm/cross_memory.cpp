@@ -1,0 +1,86 @@
+// Cross-memory reads, on process_vm_readv(2).
+#include "transports/shm/cross_memory.hpp"
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+
+#include "transports/shm/barrier.hpp"
+
+namespace keel::detail::shm {
+namespace {
+
+constexpr std::size_t pieces_per_call = 64;
+constexpr std::size_t bytes_per_call = std::size_t{1} << 30;  // the kernel stops short of 2 GiB
+
+// The start of a `Control`.
+struct Proof {
+  std::uint64_t cookie;
+  std::uint64_t closed;
+};
+static_assert(offsetof(Control, cookie) == offsetof(Proof, cookie) &&
+              offsetof(Control, closed) == offsetof(Proof, closed));
+
+iovec remote_piece(std::uint64_t address, std::size_t size_bytes) {
+  // NOLINTNEXTLINE(performance-no-int-to-ptr): only the kernel follows it
+  return {reinterpret_cast<void*>(address), size_bytes};
+}
+
+}  // namespace
+
+ReadResult CrossMemoryReader::read(std::uint64_t address,
+                                   std::span<const MutableBytes> into) noexcept {
+  if (!may_work()) return ReadResult::refused;
+  std::array<iovec, pieces_per_call + 1> local;  // NOLINT(*-member-init): filled as far as used
+  std::size_t count = 0;
+  std::size_t size_bytes = 0;
+  for (MutableBytes piece : into) {
+    while (!piece.empty()) {
+      if (count == pieces_per_call || size_bytes == bytes_per_call) {
+        const ReadResult result = read_once(address, size_bytes, std::span(local).first(count + 1));
+        if (result != ReadResult::done) return result;
+        address += size_bytes;
+        count = size_bytes = 0;
+      }
+      const std::size_t part_bytes = std::min(piece.size(), bytes_per_call - size_bytes);
+      local[count++] = {piece.data(), part_bytes};
+      size_bytes += part_bytes;
+      piece = piece.subspan(part_bytes);
+    }
+  }
+  return read_once(address, size_bytes, std::span(local).first(count + 1));
+}
+
+ReadResult CrossMemoryReader::read_once(std::uint64_t address, std::size_t size_bytes,
+                                        std::span<iovec> local) noexcept {
+  // Pairs with the store in `Segment::join`.
+  const std::uint64_t proof_address = peer_->address.load(std::memory_order_acquire);
+  if (proof_address == 0) return ReadResult::refused;
+
+  // One call reads one address space, and only the peer's has this lane's cookie at that address.
+  // So a process that has inherited the PID cannot pass for the peer.
+  Proof proof{};
+  local.back() = {&proof, sizeof proof};
+  const std::array remote{remote_piece(address, size_bytes),
+                          remote_piece(proof_address, sizeof proof)};
+  const ssize_t copied =
+      process_vm_readv(pid_, local.data(), local.size(), remote.data(), remote.size(), 0);
+  const int code = errno;
+
+  // Pairs with the fence in `ShmLane::close`: if the copy saw anything that the peer wrote after
+  // taking its buffers back, this load sees that it has closed.
+  full_fence();
+  if (peer_->closed.load(std::memory_order_relaxed) != 0) return ReadResult::revoked;
+
+  if (copied == static_cast<ssize_t>(size_bytes + sizeof proof)) {
+    if (proof.cookie == peer_->cookie.load(std::memory_order_relaxed) && proof.closed == 0) {
+      return ReadResult::done;
+    }
+    pid_ = 0;
+  } else if (copied < 0 && code != EFAULT && code != ENOMEM) {
+    pid_ = 0;  // those two concern only this buffer or this moment
+  }
+  return ReadResult::refused;
+}
+
+}  // namespace keel::detail::shm

@@ -1,0 +1,124 @@
+// How a shared-memory lane opens, loses its peer and closes.
+#include "transports/shm/lane.hpp"
+
+#include <utility>
+
+#include "base/error.hpp"
+#include "transports/shm/barrier.hpp"
+#include "transports/shm/peer.hpp"
+
+namespace keel::detail::shm {
+
+ShmLane::ShmLane(Home& home)
+    : home_(home), doorbell_(home.belfry, home.reactor.timers(), socket_) {}
+
+void ShmLane::dial(const SocketName& name) {
+  remote_ = name.text();
+  dialer_ = std::make_unique<Dialer>(home_, name, [this](Result<Connection> connection) {
+    if (connection) return open(std::move(connection).value());
+    end(State::failing, make_error(connection.status(), "cannot share memory with {}: {}", remote_,
+                                   connection.error().message));
+  });
+  dialer_->start();
+}
+
+void ShmLane::open(Connection connection) {
+  Reactor& reactor = home_.reactor;
+  remote_ = connection.pid == 0 ? "a process in another PID namespace"
+                                : fmt::format("process {}", connection.pid);
+  socket_ = std::move(connection.socket);
+  segment_ = std::move(connection.segment);
+  producer_ = Producer(segment_.outgoing);
+  consumer_ = Consumer(segment_.incoming);
+  doorbell_.attach(segment_.outgoing.control(), segment_.incoming.control());
+  if (reactor.config().shm_cross_memory != CrossMemory::never) {
+    reader_ = CrossMemoryReader(connection.pid, segment_.incoming.control());
+  }
+  state_ = State::open;
+  owes_writable_ = true;
+  reactor.activate(*this);
+
+  ExitSignal exit = exit_signal(socket_, connection.pid);
+  exit_descriptor_ = std::move(exit.descriptor);
+  auto error = socket_watch_.start<&ShmLane::on_socket>(reactor, socket_.get(), EPOLLIN, *this);
+  if (!error && exit_descriptor_) {
+    error = exit_watch_.start<&ShmLane::on_exit>(reactor, exit_descriptor_.get(), EPOLLIN, *this);
+  }
+  if (error) return end(State::failing, *error);
+  if (exit.has_exited) lose_peer();
+}
+
+void ShmLane::on_socket(std::uint32_t /*events*/) {
+  const ReceivedNotices notices = receive_notices(socket_);
+  if (notices.refusal) {
+    end(State::failing,
+        segment_.peer_has_joined()
+            ? make_error(Status::protocol_error, "{} sent other bytes than a doorbell", remote_)
+            : explain_refusal(*notices.refusal, remote_));
+  } else if (notices.hung_up) {
+    lose_peer();
+  }
+  home_.reactor.activate(*this);
+  poll();
+}
+
+void ShmLane::on_exit(std::uint32_t /*events*/) {
+  lose_peer();
+  poll();
+}
+
+void ShmLane::lose_peer() {
+  if (state_ != State::open) return;
+  if (!segment_.peer_has_joined()) {
+    return end(State::failing,
+               make_error(Status::unreachable, "{} went away before it accepted", remote_));
+  }
+  // Pairs with the store in `close`, which follows the peer's last record.
+  const bool has_closed = segment_.incoming.control().closed.load(std::memory_order_acquire) != 0;
+  end(State::draining, make_error(Status::peer_failed, "{} {}", remote_,
+                                  has_closed ? "closed the connection" : "exited or was killed"));
+}
+
+void ShmLane::end(State state, Error error) {
+  state_ = state;
+  error_ = std::move(error);
+  producer_.forget_room();
+  socket_watch_.stop();
+  exit_watch_.stop();
+  home_.reactor.activate(*this);
+}
+
+void ShmLane::report_failure() {
+  close();
+  sink().on_failure(error_);
+}
+
+ReadResult ShmLane::read(std::uint64_t address, std::span<const MutableBytes> into) {
+  if (state_ == State::dialing) return ReadResult::refused;
+  if (state_ != State::open) return ReadResult::revoked;
+  const ReadResult result = reader_.read(address, into);
+  if (result == ReadResult::done) return result;
+  if (result == ReadResult::refused && !peer_is_gone(socket_, exit_descriptor_)) return result;
+  lose_peer();
+  return ReadResult::revoked;
+}
+
+void ShmLane::close() {
+  if (std::exchange(state_, State::closed) == State::closed) return;
+  dialer_.reset();
+  producer_.forget_room();
+  doorbell_.detach();
+  home_.reactor.deactivate(*this);
+  socket_watch_.stop();
+  exit_watch_.stop();
+  // A forked child has neither the memory nor the socket, and must not end its parent's lane.
+  if (segment_.mapping.is_mapped()) {
+    segment_.outgoing.control().closed.store(1, std::memory_order_seq_cst);
+    full_fence();                        // pairs with the fence in `CrossMemoryReader::read_once`
+    shutdown(socket_.get(), SHUT_RDWR);  // a child that has yet to exec holds the socket too
+  }
+  socket_.reset();
+  exit_descriptor_.reset();
+}
+
+}  // namespace keel::detail::shm

@@ -1,0 +1,91 @@
+// A lane over two shared rings.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <string>
+
+#include "transports/lane.hpp"
+#include "transports/reactor.hpp"
+#include "transports/shm/connection.hpp"
+#include "transports/shm/consumer.hpp"
+#include "transports/shm/cross_memory.hpp"
+#include "transports/shm/dialer.hpp"
+#include "transports/shm/doorbell.hpp"
+#include "transports/shm/producer.hpp"
+
+namespace keel::detail::shm {
+
+class ShmLane final : public Lane, private Pollable {
+ public:
+  /// Either `dial` or `open` follows. They report failure to the sink.
+  explicit ShmLane(Home& home);
+  ~ShmLane() override { close(); }
+
+  void dial(const SocketName& name);
+  void open(Connection connection);
+
+  [[nodiscard]] bool try_send(ConstBytes head, Pieces payload, std::size_t frame_bytes) override;
+  [[nodiscard]] std::size_t try_stream(StreamId stream, Pieces pieces) override;
+  [[nodiscard]] bool can_read() const override { return reader_.may_work(); }
+  [[nodiscard]] ReadResult read(std::uint64_t address, std::span<const MutableBytes> into) override;
+  void close() override;
+
+  [[nodiscard]] std::string_view transport_name() const override { return "shm"; }
+  [[nodiscard]] std::string remote() const override { return remote_; }
+  [[nodiscard]] std::size_t eager_limit_bytes() const override {
+    return home_.reactor.config().shm_eager_limit_bytes;
+  }
+
+ private:
+  enum class State : std::uint8_t {
+    dialing,
+    open,
+    draining,  // the peer has gone: `error_` follows what it published
+    failing,   // `error_` is the next thing that the sink hears
+    closed,
+  };
+
+  // The data path, in `traffic.cpp`.
+  std::size_t poll() override;
+  [[nodiscard]] bool arm() override;
+  [[nodiscard]] bool make_room(std::size_t size_bytes);
+  std::size_t poll_slowly();
+  std::size_t deliver(std::uint64_t word);
+  void deliver_other(Header header);
+  void rest_if_crowded();
+  [[nodiscard]] bool has_work() const noexcept;
+  [[nodiscard]] bool is_receiving() const noexcept {
+    return state_ == State::open || state_ == State::draining;
+  }
+
+  // The lane's life, in `lane.cpp`.
+  void on_socket(std::uint32_t events);
+  void on_exit(std::uint32_t events);
+  void lose_peer();
+  void end(State state, Error error);
+  void report_failure();
+
+  State state_ = State::dialing;
+  bool owes_writable_ = false;
+  bool lacks_room_ = false;
+  bool was_crowded_ = false;
+  std::uint32_t idle_polls_ = 0;
+  Consumer consumer_;
+  Producer producer_;
+  Home& home_;
+  Descriptor socket_;
+  Doorbell doorbell_;
+
+  Segment segment_;  // outlives `close`, since the sink may be reading a frame
+  CrossMemoryReader reader_;
+  Descriptor exit_descriptor_;
+  Watch socket_watch_;
+  Watch exit_watch_;
+  std::unique_ptr<Dialer> dialer_;
+  std::string remote_;
+  Error error_;
+};
+
+}  // namespace keel::detail::shm

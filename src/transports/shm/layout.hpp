@@ -1,0 +1,110 @@
+// What lies where in the memory that the two sides of a lane share.
+//
+// There are two rings of one size, the dialer's first. Each starts with a control block, and the
+// rest holds records. A position counts bytes from a ring's start over all laps, control block too.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+#include "transports/lane.hpp"
+
+namespace keel::detail::shm {
+
+inline constexpr std::uint32_t layout_version = 1;
+
+inline constexpr std::size_t line_bytes = 64;
+/// Processors fetch lines in pairs, so words that different cores write are kept this far apart.
+inline constexpr std::size_t separation_bytes = 2 * line_bytes;
+inline constexpr std::size_t min_ring_bytes = std::size_t{256} << 10;
+inline constexpr std::size_t max_ring_bytes = std::size_t{64} << 20;
+
+using SharedWord = std::atomic<std::uint64_t>;
+static_assert(SharedWord::is_always_lock_free);
+
+/// How closely a consumer looks at its ring, and so what the producer owes it after publishing.
+enum class Attention : std::uint64_t {
+  watchful = 0,  // it may fall asleep at any moment: a fence, and a second look at this word
+  polling = 1,   // nothing: it makes the producer's core run a fence before it sleeps
+  asleep = 2,    // the doorbell
+};
+
+/// The bits of `Control::abilities`.
+inline constexpr std::uint64_t obeys_barriers = 1;
+inline constexpr std::uint64_t forbids_reads = 2;
+
+/// Either side can write any of it at any time, so no value is trusted or read twice.
+struct Control {
+  // About the ring's producer, which writes each once. A cross-memory read ends with the first two.
+  alignas(separation_bytes) SharedWord cookie;
+  SharedWord closed;
+  SharedWord address;  // of this block in the producer's process; zero until it has joined
+  SharedWord abilities;
+
+  alignas(separation_bytes) std::atomic<Attention> attention;
+
+  alignas(separation_bytes) SharedWord consumed;  // the position before which all may be reused
+  SharedWord wants_room;                          // the producer sleeps until `consumed` moves
+};
+
+inline constexpr std::size_t control_bytes = sizeof(Control);
+static_assert(control_bytes == 384 && std::is_standard_layout_v<Control>);
+
+enum class RecordKind : std::uint8_t {
+  frame = 1,
+  stream = 2,  // a `StreamId`, and from the next line on some of its bytes
+  wrap = 3,    // ends each lap
+};
+
+/// The first word of a record, which starts a line. Storing it publishes the record.
+struct Header {
+  std::uint32_t lap;  // from 1
+  RecordKind kind;
+  std::uint32_t size_bytes;  // of what follows this word; 24 bits
+
+  [[nodiscard]] constexpr std::uint64_t pack() const noexcept {
+    return std::uint64_t{lap} << 32 | static_cast<std::uint64_t>(kind) << 24 | size_bytes;
+  }
+  [[nodiscard]] static constexpr Header unpack(std::uint64_t word) noexcept {
+    return {static_cast<std::uint32_t>(word >> 32), static_cast<RecordKind>(word >> 24 & 0xff),
+            static_cast<std::uint32_t>(word & 0xffffff)};
+  }
+};
+
+inline constexpr std::size_t header_bytes = sizeof(std::uint64_t);
+inline constexpr std::size_t stream_prefix_bytes = line_bytes - header_bytes;
+
+/// The room that a record takes.
+[[nodiscard]] constexpr std::size_t record_bytes(std::size_t size_bytes) noexcept {
+  return (header_bytes + size_bytes + line_bytes - 1) & ~(line_bytes - 1);
+}
+
+/// How often in a lap a consumer publishes its position.
+inline constexpr std::size_t reports_per_lap = 8;
+
+// Once the consumer has caught up, the largest frame fits: behind what the consumer has yet to
+// report, the padding that ends a lap, and the control block.
+static_assert(min_ring_bytes / reports_per_lap + 2 * (record_bytes(max_frame_bytes) + line_bytes) +
+                  control_bytes <=
+              min_ring_bytes);
+
+/// One ring, as mapped in this process.
+struct Ring {
+  std::byte* start = nullptr;
+  std::size_t size_bytes = 0;  // a power of two
+
+  [[nodiscard]] Control& control() const noexcept { return *reinterpret_cast<Control*>(start); }
+  [[nodiscard]] std::byte* at(std::uint64_t position) const noexcept {
+    return start + (position & (size_bytes - 1));
+  }
+  [[nodiscard]] SharedWord& header(std::uint64_t position) const noexcept {
+    return *reinterpret_cast<SharedWord*>(at(position));
+  }
+  /// Where the lap that holds `position` ends.
+  [[nodiscard]] std::uint64_t lap_end(std::uint64_t position) const noexcept {
+    return (position | (size_bytes - 1)) + 1;
+  }
+};
+
+}  // namespace keel::detail::shm

@@ -1,0 +1,93 @@
+// A peer's credentials and its pidfd.
+#include "transports/shm/peer.hpp"
+
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <array>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "base/error.hpp"
+#include "base/units.hpp"
+
+namespace keel::detail::shm {
+namespace {
+
+#ifdef SO_PEERPIDFD
+constexpr int peer_pidfd_option = SO_PEERPIDFD;
+#else
+constexpr int peer_pidfd_option = 77;  // from Linux 6.5, which the headers may predate
+#endif
+
+std::vector<std::string> words_of_file(const char* path) {
+  const Descriptor file = Descriptor::open([&] { return open(path, O_RDONLY | O_CLOEXEC); });
+  std::array<char, 128> text{};
+  if (!file || read(file.get(), text.data(), text.size() - 1) < 0) return {};
+  return split_list(text.data());
+}
+
+// All users that a user namespace does not map show in it as one, the overflow user.
+bool may_stand_for_others(uid_t user) {
+  static const std::string overflow_user = [] {
+    const std::vector<std::string> words = words_of_file("/proc/sys/kernel/overflowuid");
+    return words.empty() ? "65534" : words.front();
+  }();
+  return std::to_string(user) == overflow_user &&
+         words_of_file("/proc/self/uid_map") != std::vector<std::string>{"0", "0", "4294967295"};
+}
+
+int open_pidfd(int socket, pid_t pid) {
+  int pidfd = -1;
+  socklen_t size_bytes = sizeof pidfd;
+  if (getsockopt(socket, SOL_SOCKET, peer_pidfd_option, &pidfd, &size_bytes) == 0) return pidfd;
+  return static_cast<int>(syscall(SYS_pidfd_open, pid, 0));
+}
+
+// Descriptors are given out lowest first, so a high number shows that few are left.
+bool is_scarce(const Descriptor& descriptor) {
+  rlimit limit{};
+  return getrlimit(RLIMIT_NOFILE, &limit) == 0 &&
+         static_cast<rlim_t>(descriptor.get()) >= limit.rlim_cur / 2;
+}
+
+}  // namespace
+
+Result<pid_t> identify_peer(const Descriptor& socket) {
+  ucred peer{};
+  socklen_t size_bytes = sizeof peer;
+  if (getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size_bytes) != 0) {
+    return system_error("cannot learn the peer's user", errno, Status::unreachable);
+  }
+  if (peer.uid != geteuid()) {
+    return make_error(Status::unreachable,
+                      "the peer runs as user {} and this process as user {}, and memory is shared "
+                      "only within one user",
+                      peer.uid, geteuid());
+  }
+  if (peer.pid != getpid() && may_stand_for_others(peer.uid)) {
+    return Error{Status::unreachable,
+                 "this user namespace hides the peer's user, and memory is shared only within one"};
+  }
+  return peer.pid;
+}
+
+ExitSignal exit_signal(const Descriptor& socket, pid_t pid) {
+  if (pid == getpid()) return {};
+  Descriptor pidfd = Descriptor::open([&] { return open_pidfd(socket.get(), pid); });
+  if (!pidfd) return {.has_exited = errno == ESRCH};
+  if (is_scarce(pidfd)) return {};
+  return {.descriptor = std::move(pidfd)};
+}
+
+bool peer_is_gone(const Descriptor& socket, const Descriptor& exit_descriptor) {
+  std::array<pollfd, 2> both{{{socket.get(), POLLRDHUP, 0}, {exit_descriptor.get(), POLLIN, 0}}};
+  return retry_interrupted([&] { return poll(both.data(), both.size(), 0); }) > 0;
+}
+
+}  // namespace keel::detail::shm

@@ -1,0 +1,71 @@
+// Makes, checks and places a lane's memory.
+#include "transports/shm/segment.hpp"
+
+#include <numa.h>
+#include <numaif.h>
+#include <sched.h>
+#include <sys/mman.h>
+
+#include <bit>
+#include <memory>
+#include <utility>
+
+#include "base/bytes.hpp"
+#include "base/crypto.hpp"
+#include "base/error.hpp"
+
+namespace keel::detail::shm {
+namespace {
+
+// Only a wish, so failures are ignored. libnuma's own wrappers would print them.
+void prefer_this_node(const Ring& ring) {
+  static const bool has_many_nodes = numa_available() >= 0 && numa_max_node() > 0;
+  unsigned node = 0;
+  if (!has_many_nodes || getcpu(nullptr, &node) != 0) return;
+  const std::unique_ptr<bitmask, decltype(&numa_bitmask_free)> nodes(numa_allocate_nodemask(),
+                                                                     numa_bitmask_free);
+  numa_bitmask_setbit(nodes.get(), node);
+  mbind(ring.start, ring.size_bytes, MPOL_PREFERRED, nodes->maskp, nodes->size + 1, 0);
+}
+
+}  // namespace
+
+Result<Descriptor> make_segment_file(std::size_t ring_bytes) {
+  return make_sealed_file("keel-lane", 2 * ring_bytes);
+}
+
+Result<Segment> Segment::map(const Descriptor& file, Side side) {
+  const Result<std::size_t> size = sealed_file_size(file);
+  if (!size) return size.error();
+  const std::size_t ring_bytes = size.value() / 2;
+  if (!std::has_single_bit(size.value()) || ring_bytes < min_ring_bytes ||
+      ring_bytes > max_ring_bytes) {
+    return make_error(Status::protocol_error, "{} bytes do not make two rings", size.value());
+  }
+  Result<Mapping> mapping = Mapping::map(file, size.value());
+  if (!mapping) return mapping.error();
+
+  std::byte* start = mapping->bytes().data();
+  madvise(start, size.value(), MADV_NOHUGEPAGE);  // or an idle lane could cost a huge page
+  Segment segment{
+      std::move(mapping).value(), {start, ring_bytes}, {start + ring_bytes, ring_bytes}};
+  if (side == Side::acceptor) std::swap(segment.outgoing, segment.incoming);
+  prefer_this_node(segment.incoming);
+  return segment;
+}
+
+void Segment::join(std::uint64_t abilities) const {
+  std::uint64_t cookie = 0;
+  fill_random(writable_bytes_of(cookie));
+  Control& control = outgoing.control();
+  control.cookie.store(cookie, std::memory_order_relaxed);
+  control.abilities.store(abilities, std::memory_order_relaxed);
+  // Pairs with the load in `CrossMemoryReader::read_once`.
+  control.address.store(reinterpret_cast<std::uintptr_t>(&control), std::memory_order_release);
+}
+
+bool Segment::peer_has_joined() const noexcept {
+  return incoming.control().address.load(std::memory_order_relaxed) != 0;
+}
+
+}  // namespace keel::detail::shm

@@ -1,0 +1,200 @@
+// The data path of a shared-memory lane: sending, polling and falling asleep.
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "base/bytes.hpp"
+#include "base/error.hpp"
+#include "transports/shm/lane.hpp"
+
+namespace keel::detail::shm {
+namespace {
+
+constexpr std::size_t records_per_poll = 32;
+// Small enough that the two cores copy at the same time.
+constexpr std::size_t chunk_bytes = std::size_t{32} * 1024;
+// Among more active lanes than this, idle ones leave the reactor's list.
+constexpr std::size_t crowd_size = 8;
+constexpr std::uint32_t idle_polls_per_check = 512;
+
+// The caller has just stored the head field by field, and a wider load would stall on that.
+std::byte* copy_head(std::byte* to, ConstBytes head) noexcept {
+  constexpr std::size_t word_bytes = sizeof(std::uint64_t);
+  for (std::size_t offset = 0; offset < head.size(); offset += word_bytes) {
+    std::memcpy(to + offset, head.data() + offset, word_bytes);
+    std::atomic_signal_fence(std::memory_order_seq_cst);  // or the loop becomes a call to memcpy
+  }
+  return to + head.size();
+}
+
+// Copies a list of pieces out in parts of any size.
+class Gatherer {
+ public:
+  explicit Gatherer(Pieces pieces) noexcept : rest_(pieces) {}
+
+  void copy(std::byte* to, std::size_t size_bytes) noexcept {
+    while (size_bytes != 0) {
+      if (current_.empty()) {
+        current_ = rest_.front();
+        rest_ = rest_.subspan(1);
+      }
+      const std::size_t part_bytes = std::min(size_bytes, current_.size());
+      copy_bytes(to, current_.data(), part_bytes);
+      current_ = current_.subspan(part_bytes);
+      to += part_bytes;
+      size_bytes -= part_bytes;
+    }
+  }
+
+ private:
+  ConstBytes current_;
+  Pieces rest_;
+};
+
+}  // namespace
+
+bool ShmLane::try_send(ConstBytes head, Pieces payload, std::size_t frame_bytes) {
+  if (!producer_.fits(frame_bytes) && !make_room(frame_bytes)) [[unlikely]] {
+    return false;
+  }
+  std::byte* to = copy_head(producer_.content(), head);
+  for (const ConstBytes piece : payload) {
+    copy_bytes(to, piece.data(), piece.size());
+    to += piece.size();
+  }
+  producer_.publish(RecordKind::frame, frame_bytes);
+  doorbell_.announce_record();
+  return true;
+}
+
+std::size_t ShmLane::try_stream(StreamId stream, Pieces pieces) {
+  std::size_t offered_bytes = 0;
+  for (const ConstBytes piece : pieces) offered_bytes += piece.size();
+  // A consumer that keeps up must not hold the caller here for ever.
+  offered_bytes = std::min(offered_bytes, std::max(segment_.outgoing.size_bytes, chunk_bytes));
+
+  Gatherer gatherer(pieces);
+  std::size_t sent_bytes = 0;
+  while (sent_bytes < offered_bytes) {
+    const std::size_t part_bytes = std::min(offered_bytes - sent_bytes, chunk_bytes);
+    const std::size_t size_bytes = stream_prefix_bytes + part_bytes;
+    if (!producer_.fits(size_bytes) && !make_room(size_bytes)) break;
+    std::memcpy(producer_.content(), &stream, sizeof stream);
+    gatherer.copy(producer_.content() + stream_prefix_bytes, part_bytes);
+    producer_.publish(RecordKind::stream, size_bytes);
+    doorbell_.announce_record();
+    sent_bytes += part_bytes;
+  }
+  return sent_bytes;
+}
+
+bool ShmLane::make_room(std::size_t size_bytes) {
+  if (state_ != State::open) return false;
+  const Producer::Room room = producer_.make_room(size_bytes);
+  if (room == Producer::Room::damaged) {
+    end(State::failing,
+        make_error(Status::protocol_error,
+                   "the ring shared with {} is damaged: its read position is impossible", remote_));
+  } else if (room == Producer::Room::lacking) {
+    owes_writable_ = lacks_room_ = true;
+    home_.reactor.activate(*this);
+  } else {
+    lacks_room_ = false;  // the consumer's move may have been noticed here, and not in `poll`
+  }
+  return room == Producer::Room::enough;
+}
+
+std::size_t ShmLane::poll() {
+  if (state_ != State::open || owes_writable_) [[unlikely]] {
+    return poll_slowly();
+  }
+  if (const std::uint64_t word = consumer_.peek(); word != 0) return deliver(word);
+  if (++idle_polls_ % idle_polls_per_check == 0) [[unlikely]] {
+    rest_if_crowded();
+  }
+  return 0;
+}
+
+std::size_t ShmLane::poll_slowly() {
+  std::size_t events = 0;
+  if (is_receiving()) {
+    if (const std::uint64_t word = consumer_.peek(); word != 0) {
+      events = deliver(word);
+    } else if (state_ == State::draining) {
+      state_ = State::failing;
+    }
+  }
+  if (state_ == State::failing) {
+    report_failure();
+    return events + 1;
+  }
+  if (state_ != State::open) return events;
+  if (!lacks_room_ || producer_.consumer_has_moved()) {
+    owes_writable_ = lacks_room_ = false;
+    idle_polls_ = 0;
+    sink().on_writable();
+    return events + 1;
+  }
+  if (events == 0 && ++idle_polls_ % idle_polls_per_check == 0) rest_if_crowded();
+  return events;
+}
+
+std::size_t ShmLane::deliver(std::uint64_t word) {
+  idle_polls_ = 0;
+  std::size_t count = 0;
+  do {
+    const Header header = Header::unpack(word);
+    if (header.kind == RecordKind::frame && header.size_bytes - 1 < max_frame_bytes &&
+        consumer_.is_in_place(header)) [[likely]] {
+      sink().on_frame(consumer_.take(header));
+    } else {
+      deliver_other(header);
+    }
+    ++count;
+    if (!is_receiving()) [[unlikely]] {
+      return count;
+    }
+    if (consumer_.report_is_due()) [[unlikely]] {
+      consumer_.report();
+      doorbell_.announce_room();
+    }
+  } while (count < records_per_poll && (word = consumer_.peek()) != 0);
+  doorbell_.count_records(count);
+  return count;
+}
+
+void ShmLane::deliver_other(Header header) {
+  if (consumer_.is_wrap(header)) return consumer_.wrap();
+  if (header.kind == RecordKind::stream && header.size_bytes > stream_prefix_bytes &&
+      consumer_.is_in_place(header)) {
+    const ConstBytes content = consumer_.take(header);
+    StreamId stream{};
+    std::memcpy(&stream, content.data(), sizeof stream);
+    return sink().on_stream(stream, content.subspan(stream_prefix_bytes));
+  }
+  end(State::failing,
+      make_error(Status::protocol_error,
+                 "the ring shared with {} is damaged: {:#018x} at position {} is not a header",
+                 remote_, header.pack(), consumer_.position()));
+}
+
+// It acts on what it saw at the last check, so that the last few of a crowd leave as well.
+void ShmLane::rest_if_crowded() {
+  const bool was_crowded = std::exchange(was_crowded_, home_.reactor.active_count() > crowd_size);
+  if (was_crowded && idle_polls_ > idle_polls_per_check && arm()) home_.reactor.deactivate(*this);
+}
+
+bool ShmLane::has_work() const noexcept {
+  return state_ != State::open || consumer_.peek() != 0 ||
+         (owes_writable_ && (!lacks_room_ || producer_.consumer_has_moved()));
+}
+
+bool ShmLane::arm() {
+  if (has_work() || !doorbell_.ask_for_records()) return false;
+  if (lacks_room_) doorbell_.ask_for_room();
+  if (has_work()) return false;
+  if (home_.reactor.active_count() > crowd_size) home_.reactor.deactivate(*this);
+  return true;
+}
+
+}  // namespace keel::detail::shm

@@ -1,0 +1,71 @@
+// The shared-memory transport. Its locator is the random part of a Unix socket's name.
+#include "transports/shm/transport.hpp"
+
+#include <utility>
+
+#include "base/crypto.hpp"
+#include "base/error.hpp"
+#include "transports/shm/acceptor.hpp"
+#include "transports/shm/barrier.hpp"
+#include "transports/shm/lane.hpp"
+
+namespace keel::detail::shm {
+namespace {
+
+Result<SocketName> parse_locator(ConstBytes locator) {
+  Token token{};
+  if (Reader(locator).read_last(token)) return SocketName(token);
+  return make_error(Status::invalid_argument,
+                    "the address is damaged: its shared-memory part has {} bytes, not {}",
+                    locator.size(), sizeof token);
+}
+
+class ShmTransport final : public Transport {
+ public:
+  explicit ShmTransport(Reactor& reactor) : home_{reactor} {}
+
+  [[nodiscard]] TransportId id() const override { return TransportId::shm; }
+  [[nodiscard]] std::string_view name() const override { return "shm"; }
+
+  Result<Bytes> serve(LaneAcceptor deliver) override {
+    prepare();
+    Token token{};
+    fill_random(token);
+    auto acceptor = std::make_unique<Acceptor>(home_, std::move(deliver));
+    if (auto error = acceptor->listen(SocketName(token))) return *error;
+    acceptor_ = std::move(acceptor);
+    return Bytes(token.begin(), token.end());
+  }
+
+  Result<std::vector<Route>> routes(ConstBytes locator) override {
+    const Result<SocketName> socket = parse_locator(locator);
+    if (!socket) return socket.error();
+    return std::vector<Route>{{Bytes(locator.begin(), locator.end()), "shm " + socket->text()}};
+  }
+
+  Result<std::unique_ptr<Lane>> dial(const Route& route) override {
+    const Result<SocketName> socket = parse_locator(route.target);
+    if (!socket) return socket.error();
+    prepare();
+    auto lane = std::make_unique<ShmLane>(home_);
+    lane->dial(socket.value());
+    return std::unique_ptr<Lane>(std::move(lane));
+  }
+
+ private:
+  void prepare() {
+    if (!std::exchange(is_prepared_, true)) home_.belfry.has_barriers = register_for_barriers();
+  }
+
+  Home home_;
+  bool is_prepared_ = false;
+  std::unique_ptr<Acceptor> acceptor_;
+};
+
+}  // namespace
+
+std::unique_ptr<Transport> make_transport(Reactor& reactor) {
+  return std::make_unique<ShmTransport>(reactor);
+}
+
+}  // namespace keel::detail::shm

@@ -1,0 +1,3 @@
+target_sources(keel_objects PRIVATE
+  acceptor.cpp address.cpp connector.cpp flusher.cpp host.cpp host_port.cpp lane.cpp locator.cpp
+  reader.cpp resolver.cpp sentinel.cpp sockets.cpp transport.cpp writer.cpp)

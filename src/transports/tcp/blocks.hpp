@@ -1,0 +1,35 @@
+// Buffers of one frame's size, which lanes borrow only while they have bytes to keep.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "transports/tcp/wire.hpp"
+
+namespace keel::detail::tcp {
+
+using Block = std::array<std::byte, sizeof(Prefix) + max_frame_bytes>;
+
+class BlockPool {
+ public:
+  [[nodiscard]] std::unique_ptr<Block> take() {
+    if (spare_.empty()) return std::make_unique_for_overwrite<Block>();
+    std::unique_ptr<Block> block = std::move(spare_.back());
+    spare_.pop_back();
+    return block;
+  }
+
+  void give_back(std::unique_ptr<Block> block) {
+    if (spare_.size() < max_spare_blocks) spare_.push_back(std::move(block));
+  }
+
+ private:
+  static constexpr std::size_t max_spare_blocks = 256;
+
+  std::vector<std::unique_ptr<Block>> spare_;
+};
+
+}  // namespace keel::detail::tcp

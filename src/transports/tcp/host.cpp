@@ -1,0 +1,86 @@
+// Asks the kernel for the host's identity and addresses.
+#include "transports/tcp/host.hpp"
+
+#include <fcntl.h>
+#include <ifaddrs.h>
+#include <net/if.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <memory>
+
+#include "base/bytes.hpp"
+#include "base/descriptor.hpp"
+#include "base/error.hpp"
+
+namespace keel::detail::tcp {
+namespace {
+
+Token read_identity() {
+  const Descriptor file = Descriptor::open(
+      [] { return open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC); });
+  std::array<std::byte, 64> boot_id{};
+  struct stat network {};
+  if (!file || read(file.get(), boot_id.data(), boot_id.size()) <= 0 ||
+      stat("/proc/thread-self/ns/net", &network) != 0) {
+    return {};
+  }
+  return keyed_hash({}, {boot_id, bytes_of(network.st_ino)});
+}
+
+Error unusable_interface(const Host& host, const std::string& name) {
+  std::vector<std::string> seen;
+  std::string usable;
+  for (const Interface& each : host.interfaces) {
+    if (std::ranges::count(seen, each.name) != 0) continue;
+    usable += (seen.empty() ? "" : ", ") + each.name;
+    seen.push_back(each.name);
+  }
+  return make_error(
+      Status::invalid_argument,
+      "the setting tcp_interfaces (KEEL_TCP_INTERFACES) names '{}', which {}; this host has {}",
+      name, if_nametoindex(name.c_str()) == 0 ? "does not exist" : "is down or has no address",
+      usable.empty() ? "none that is up" : usable);
+}
+
+}  // namespace
+
+Result<Host> describe_host() {
+  ifaddrs* first = nullptr;
+  if (retry_interrupted([&] { return getifaddrs(&first); }) != 0) {
+    return system_error("cannot list the network interfaces", errno);
+  }
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
+  Host host{read_identity(), {}};
+  for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
+    const auto address = from_native(entry->ifa_addr);
+    if ((entry->ifa_flags & IFF_UP) == 0 || !address || !address->is_offerable()) continue;
+    host.interfaces.push_back(
+        {entry->ifa_name, *address, from_native(entry->ifa_netmask).value_or(Address{})});
+  }
+  return host;
+}
+
+Result<std::vector<Address>> select_addresses(const Host& host,
+                                              const std::vector<std::string>& names) {
+  for (const std::string& name : names) {
+    if (std::ranges::count(host.interfaces, name, &Interface::name) == 0) {
+      return unusable_interface(host, name);
+    }
+  }
+  std::vector<Address> addresses;
+  for (const Interface& each : host.interfaces) {
+    const bool wanted = names.empty() || std::ranges::count(names, each.name) != 0;
+    if (wanted && std::ranges::count(addresses, each.address) == 0) {
+      addresses.push_back(each.address);
+    }
+  }
+  if (!addresses.empty()) return addresses;
+  return Error{Status::system_error,
+               "cannot use TCP: no network interface is up; bring one up (ip link set lo up), or "
+               "leave tcp out of the setting transports"};
+}
+
+}  // namespace keel::detail::tcp

@@ -1,0 +1,33 @@
+// What the network looks like from here: this host's identity and its interfaces.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/crypto.hpp"
+#include "transports/tcp/address.hpp"
+
+namespace keel::detail::tcp {
+
+/// One address of an interface that is up.
+struct Interface {
+  std::string name;
+  Address address;
+  Address mask;
+};
+
+struct Host {
+  /// The same for all who share a loopback interface. All zeros if it is unknown.
+  Token identity{};
+  /// Only those addresses that can be offered to a peer.
+  std::vector<Interface> interfaces;
+};
+
+/// Describes the network namespace of the calling thread.
+Result<Host> describe_host();
+
+/// The addresses of the interfaces called `names`, or of all if there are no names. Never none.
+Result<std::vector<Address>> select_addresses(const Host& host,
+                                              const std::vector<std::string>& names);
+
+}  // namespace keel::detail::tcp

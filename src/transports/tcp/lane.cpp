@@ -1,0 +1,209 @@
+// The life of a TCP lane. Every failure of an open lane surfaces as the end of its input, so that
+// all that arrived before it is delivered first.
+#include "transports/tcp/lane.hpp"
+
+#include <tuple>
+#include <utility>
+
+#include "base/error.hpp"
+#include "transports/tcp/sockets.hpp"
+
+namespace keel::detail::tcp {
+namespace {
+
+// Each hot lane adds a system call to every turn.
+constexpr std::size_t max_hot_lanes = 4;
+constexpr std::uint32_t empty_turns_to_cool = 2048;
+// Has the reactor look at the other sockets after every 32 reads.
+constexpr std::uint32_t turns_per_read = 128;
+
+}  // namespace
+
+TcpLane::TcpLane(LaneCommons& commons, const Address& peer)
+    : commons_(commons), reader_(commons.read_space), writer_(commons.write_space), peer_(peer) {}
+
+std::optional<Error> TcpLane::dial(bool with_sentinel) {
+  connector_ = std::make_unique<Connector>(
+      commons_.reactor, peer_,
+      [this](Result<Connections> connections) { on_connected(std::move(connections)); });
+  return connector_->start(with_sentinel);
+}
+
+void TcpLane::on_connected(Result<Connections> connections) {
+  connector_.reset();
+  if (!connections) return fail(connections.error());
+  auto error = adopt(std::move(connections->data));
+  if (!error && connections->sentinel) {
+    error = add_sentinel({}).attach(std::move(connections->sentinel));
+  }
+  if (error) return fail(*error);
+  sink().on_writable();
+}
+
+std::optional<Error> TcpLane::adopt(Descriptor socket) {
+  socket_ = std::move(socket);
+  set_up_data_socket(socket_, peer_, commons_.reactor.config().peer_timeout);
+  writer_.open(socket_.get());
+  state_ = State::open;
+  return watch_.start<&TcpLane::on_ready>(commons_.reactor, socket_.get(), EPOLLIN, *this);
+}
+
+Sentinel& TcpLane::add_sentinel(const Token& token) {
+  sentinel_ = std::make_unique<Sentinel>(commons_.reactor, token,
+                                         [this](Sentinel::Alarm alarm) { on_alarm(alarm); });
+  return *sentinel_;
+}
+
+void TcpLane::set_sink(LaneSink& sink) {
+  Lane::set_sink(sink);
+  if (state_ != State::closed) reader_.set_sink(&sink);
+}
+
+std::size_t TcpLane::eager_limit_bytes() const {
+  return commons_.reactor.config().tcp_eager_limit_bytes;
+}
+
+bool TcpLane::try_send(ConstBytes head, Pieces payload, std::size_t frame_bytes) {
+  if (state_ != State::open) return false;
+  const bool taken = writer_.send(head, payload, frame_bytes);
+  note_write(taken);
+  return taken;
+}
+
+std::size_t TcpLane::try_stream(StreamId stream, Pieces pieces) {
+  if (state_ != State::open) return 0;
+  const std::size_t taken_bytes = writer_.stream(stream, pieces);
+  note_write(taken_bytes != 0);
+  return taken_bytes;
+}
+
+void TcpLane::note_write(bool taken) {
+  if (!taken) wait_for_room();
+  heat();  // an answer is likely
+  // Hot or not, the lane needs the next turn, to flush and to end the burst.
+  if (!is_active()) commons_.reactor.activate(*this);
+}
+
+void TcpLane::close() {
+  if (std::exchange(state_, State::closed) == State::closed) return;
+  reader_.set_sink(nullptr);
+  cool();
+  commons_.reactor.deactivate(*this);
+  watch_.stop();
+  writer_.close();
+  if (socket_) discard_input(socket_);
+  socket_.reset();
+  connector_.reset();
+  sentinel_.reset();
+}
+
+std::size_t TcpLane::poll() {
+  end_turn();
+  if (hot_turns_left_ == 0) {
+    commons_.reactor.deactivate(*this);
+    return 0;
+  }
+  commons_.reactor.spend(turns_per_read);
+  if (receive()) return 1;
+  if (hot_turns_left_ == 1) {
+    cool();
+  } else {
+    --hot_turns_left_;
+  }
+  return 0;
+}
+
+bool TcpLane::arm() {
+  end_turn();
+  cool();
+  commons_.reactor.deactivate(*this);
+  return true;
+}
+
+void TcpLane::on_ready(std::uint32_t events) {
+  if ((events & ~EPOLLOUT) != 0) std::ignore = receive();
+  if ((events & EPOLLOUT) != 0 && state_ == State::open) on_room();
+}
+
+void TcpLane::on_room() {
+  if (!writer_.flush()) return;
+  waits_for_room_ = false;
+  sink().on_writable();
+  update_watch();  // only now, since the sink often fills the socket again
+}
+
+void TcpLane::on_alarm(Sentinel::Alarm alarm) {
+  alarm_ = alarm;
+  shutdown(socket_.get(), SHUT_RDWR);
+}
+
+// True if anything happened.
+bool TcpLane::receive() {
+  const ReadStatus status = reader_.read(socket_.get());
+  if (status == ReadStatus::idle) return false;
+  if (state_ != State::open) return true;
+  if (status == ReadStatus::progressed) {
+    heat();
+    end_turn();  // the sink's answers go out together, and now
+  } else {
+    fail(explain(status));
+  }
+  return true;
+}
+
+void TcpLane::end_turn() {
+  writer_.end_burst();
+  if (!waits_for_room_ && !writer_.flush()) wait_for_room();
+}
+
+void TcpLane::wait_for_room() {
+  waits_for_room_ = true;
+  update_watch();
+}
+
+void TcpLane::update_watch() { watch_.change(waits_for_room_ ? EPOLLIN | EPOLLOUT : EPOLLIN); }
+
+void TcpLane::heat() {
+  if (hot_turns_left_ == 0) {
+    if (commons_.hot_lanes == max_hot_lanes) return;
+    ++commons_.hot_lanes;
+    commons_.reactor.activate(*this);
+  }
+  hot_turns_left_ = empty_turns_to_cool;
+}
+
+void TcpLane::cool() {
+  if (std::exchange(hot_turns_left_, 0) != 0) --commons_.hot_lanes;
+}
+
+Error TcpLane::explain(ReadStatus status) {
+  if (status == ReadStatus::malformed) {
+    return make_error(Status::protocol_error,
+                      "{} sent a frame of kind {} and {} bytes, which Keel never does; check that "
+                      "it is a Keel worker or listener",
+                      remote(), static_cast<std::uint32_t>(reader_.prefix().kind),
+                      reader_.prefix().size_bytes);
+  }
+  if (status == ReadStatus::refused || alarm_ == Sentinel::Alarm::refused) {
+    return make_error(Status::limit_reached,
+                      "{} refused the connection: it is out of descriptors (raise its "
+                      "RLIMIT_NOFILE with ulimit -n)",
+                      remote());
+  }
+  const int code = reader_.error_code() != 0 ? reader_.error_code() : writer_.error_code();
+  if (alarm_ || code == ETIMEDOUT) {
+    return make_error(
+        Status::peer_failed,
+        "{} has gone silent: its host is down or cut off (the setting peer_timeout is {:g} s)",
+        remote(), std::chrono::duration<double>(commons_.reactor.config().peer_timeout).count());
+  }
+  if (code == 0) return make_error(Status::peer_failed, "{} closed the connection", remote());
+  return system_error("lost the connection to " + remote(), code, Status::peer_failed);
+}
+
+void TcpLane::fail(const Error& error) {
+  close();
+  sink().on_failure(error);
+}
+
+}  // namespace keel::detail::tcp

@@ -1,0 +1,83 @@
+// A lane over one TCP connection: it decides when to read and write, and when the peer has failed.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "transports/lane.hpp"
+#include "transports/reactor.hpp"
+#include "transports/tcp/connector.hpp"
+#include "transports/tcp/reader.hpp"
+#include "transports/tcp/sentinel.hpp"
+#include "transports/tcp/writer.hpp"
+
+namespace keel::detail::tcp {
+
+/// What the lanes of one transport share. It must outlive them.
+struct LaneCommons {
+  explicit LaneCommons(Reactor& its_reactor) : reactor(its_reactor) {}
+
+  Reactor& reactor;
+  std::size_t hot_lanes = 0;
+  ReadSpace read_space;
+  WriteSpace write_space;
+};
+
+/// A *hot* lane has been used lately, and reads its socket on every turn. Others wait for epoll.
+class TcpLane final : public Lane, Pollable {
+ public:
+  /// Call `dial` or `adopt` next.
+  TcpLane(LaneCommons& commons, const Address& peer);
+  ~TcpLane() override { close(); }
+
+  [[nodiscard]] std::optional<Error> dial(bool with_sentinel);
+  /// Takes a connection whose preface has been dealt with.
+  [[nodiscard]] std::optional<Error> adopt(Descriptor socket);
+  /// Gives the lane a sentinel that has no connection yet.
+  Sentinel& add_sentinel(const Token& token);
+
+  void set_sink(LaneSink& sink) override;
+  bool try_send(ConstBytes head, Pieces payload, std::size_t frame_bytes) override;
+  std::size_t try_stream(StreamId stream, Pieces pieces) override;
+  void close() override;
+  [[nodiscard]] std::string_view transport_name() const override { return "tcp"; }
+  [[nodiscard]] std::string remote() const override { return to_string(peer_); }
+  [[nodiscard]] std::size_t eager_limit_bytes() const override;
+
+ private:
+  enum class State : std::uint8_t { connecting, open, closed };
+
+  std::size_t poll() override;
+  bool arm() override;
+  void on_connected(Result<Connections> connections);
+  void on_ready(std::uint32_t events);
+  void on_room();
+  void on_alarm(Sentinel::Alarm alarm);
+
+  [[nodiscard]] bool receive();
+  void end_turn();
+  void note_write(bool taken);
+  void wait_for_room();
+  void update_watch();
+  void heat();
+  void cool();
+  [[nodiscard]] Error explain(ReadStatus status);
+  void fail(const Error& error);
+
+  LaneCommons& commons_;
+  FrameReader reader_;
+  FrameWriter writer_;
+  State state_ = State::connecting;
+  bool waits_for_room_ = false;
+  std::optional<Sentinel::Alarm> alarm_;
+  std::uint32_t hot_turns_left_ = 0;
+  Address peer_;
+  Descriptor socket_;
+  Watch watch_;
+  std::unique_ptr<Connector> connector_;
+  std::unique_ptr<Sentinel> sentinel_;
+};
+
+}  // namespace keel::detail::tcp

@@ -1,0 +1,181 @@
+// The system calls that bind, connect and tune sockets.
+#include "transports/tcp/sockets.hpp"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <limits>
+#include <utility>
+
+#include "base/error.hpp"
+
+namespace keel::detail::tcp {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr int attempts_at_a_common_port = 32;
+
+// An option that the kernel refuses costs speed or promptness, and is no reason to fail.
+void set_option(const Descriptor& socket, int level, int name, std::int64_t value) {
+  const auto narrow = static_cast<int>(value);
+  setsockopt(socket.get(), level, name, &narrow, sizeof narrow);
+}
+
+Descriptor open_socket(Family family) {
+  const int domain = family == Family::v4 ? AF_INET : AF_INET6;
+  return Descriptor::open(
+      [&] { return socket(domain, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); });
+}
+
+Error out_of_ports(std::string_view what) {
+  return make_error(Status::limit_reached,
+                    "{}: no local port is free (widen net.ipv4.ip_local_port_range)", what);
+}
+
+// Empty if it fails, with the reason in `errno`.
+Descriptor open_listener(const Address& address) {
+  Descriptor socket = open_socket(address.family);
+  if (!socket) return socket;
+  set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+  if (address.family == Family::v6) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  NativeAddress native = to_native(address);
+  // The kernel cuts the backlog down to net.core.somaxconn.
+  if (bind(socket.get(), native.get(), native.size_bytes) != 0 ||
+      listen(socket.get(), std::numeric_limits<int>::max()) != 0) {
+    socket.reset();
+  }
+  return socket;
+}
+
+struct BindFailure {
+  Address address;
+  int code = EADDRNOTAVAIL;
+};
+
+bool host_lacks_address(int code) { return code == EADDRNOTAVAIL || code == EAFNOSUPPORT; }
+
+std::optional<Binding> bind_all(std::span<const Address> addresses, std::uint16_t port,
+                                BindFailure& failure) {
+  Binding binding;
+  for (Address address : addresses) {
+    address.port = port;
+    Descriptor socket = open_listener(address);
+    if (!socket) {
+      failure = {address, errno};
+      if (host_lacks_address(failure.code)) continue;
+      return std::nullopt;
+    }
+    port = address.port = local_address(socket).port;
+    binding.sockets.push_back(std::move(socket));
+    binding.addresses.push_back(address);
+  }
+  if (binding.sockets.empty()) return std::nullopt;
+  return binding;
+}
+
+Error listen_error(const BindFailure& failure, std::uint16_t port) {
+  const std::string what = "cannot listen on " + to_string(failure.address);
+  if (failure.code == EADDRINUSE && port == 0) return out_of_ports(what);
+  if (host_lacks_address(failure.code)) {
+    return make_error(Status::invalid_argument, "{}: this host has no such address", what);
+  }
+  return system_error(what, failure.code);
+}
+
+// Returns how long a silence may last. The kernel judges that only when a probe is due, and its
+// timers run up to an eighth late, so the limit lies more than one interval before `peer_timeout`.
+std::chrono::milliseconds keep_alive(const Descriptor& socket, Duration peer_timeout) {
+  const auto timeout = std::chrono::floor<std::chrono::milliseconds>(peer_timeout);
+  const auto interval = std::max(std::chrono::floor<std::chrono::seconds>(timeout / 10), 1s);
+  const auto idle = std::max(std::chrono::floor<std::chrono::seconds>(timeout / 4), 1s);
+  const auto limit = timeout - std::chrono::milliseconds(interval) * 5 / 4 - 100ms;
+  set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, idle.count());
+  set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, interval.count());
+  set_option(socket, IPPROTO_TCP, TCP_KEEPCNT, (limit - idle) / interval + 1);
+  set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
+  return limit;
+}
+
+Address ask_address(const Descriptor& socket, int (*ask)(int, sockaddr*, socklen_t*)) {
+  NativeAddress native;
+  if (ask(socket.get(), native.get(), &native.size_bytes) != 0) return {};
+  return from_native(native.get()).value_or(Address{});
+}
+
+}  // namespace
+
+Result<Binding> listen_on(std::span<const Address> addresses, std::uint16_t port) {
+  BindFailure failure;
+  // The port that the kernel picks for the first address may be taken on another.
+  for (int attempt = 0; attempt < attempts_at_a_common_port; ++attempt) {
+    if (auto binding = bind_all(addresses, port, failure)) return std::move(*binding);
+    if (port != 0 || failure.code != EADDRINUSE) break;
+  }
+  return listen_error(failure, port);
+}
+
+Result<Binding> listen_everywhere(std::uint16_t port) {
+  auto both = listen_on(std::array{Address{.family = Family::v6}}, port);
+  if (both.status() != Status::invalid_argument) return both;
+  return listen_on(std::array{Address{.family = Family::v4}}, port);
+}
+
+Result<Descriptor> start_connecting(const Address& peer) {
+  Descriptor socket = open_socket(peer.family);
+  if (!socket) return connect_error(peer, errno);
+  NativeAddress native = to_native(peer);
+  // An interrupted `connect` goes on by itself.
+  if (connect(socket.get(), native.get(), native.size_bytes) != 0 && errno != EINPROGRESS &&
+      errno != EINTR) {
+    return connect_error(peer, errno);
+  }
+  // The kernel may give the socket the very port that it dials, and join it to itself.
+  if (local_address(socket) == peer) return connect_error(peer, ECONNREFUSED);
+  return socket;
+}
+
+Error connect_error(const Address& peer, int code) {
+  const std::string what = "cannot connect to " + to_string(peer);
+  if (code == EADDRINUSE) return out_of_ports(what);
+  if (code == EADDRNOTAVAIL) {
+    // It also means that this host has no address from which to reach the peer. A datagram socket
+    // tells the two apart: connecting it picks an address, needs no TCP port and sends nothing.
+    NativeAddress native = to_native(peer);
+    const Descriptor probe = Descriptor::open(
+        [&] { return socket(native.storage.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0); });
+    if (!probe || connect(probe.get(), native.get(), native.size_bytes) == 0 || errno == EAGAIN) {
+      return out_of_ports(what);
+    }
+  }
+  return system_error(what, code, Status::unreachable);
+}
+
+void set_up_data_socket(const Descriptor& socket, const Address& peer, Duration peer_timeout) {
+  set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
+  // No TCP_USER_TIMEOUT here: it would end a connection whose live peer merely does not read.
+  if (!peer.is_loopback()) keep_alive(socket, peer_timeout);
+}
+
+void set_up_sentinel_socket(const Descriptor& socket, Duration peer_timeout) {
+  set_option(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, keep_alive(socket, peer_timeout).count());
+}
+
+Address local_address(const Descriptor& socket) { return ask_address(socket, getsockname); }
+
+Address peer_address(const Descriptor& socket) { return ask_address(socket, getpeername); }
+
+void discard_input(const Descriptor& socket) {
+  constexpr int max_reads = 4096;  // more than a socket holds, yet an end to a peer that floods it
+  std::array<std::byte, 16384> unused;
+  for (int reads = 0; reads < max_reads; ++reads) {
+    const auto count = retry_interrupted(
+        [&] { return recv(socket.get(), unused.data(), unused.size(), MSG_TRUNC); });
+    if (count <= 0) return;
+  }
+}
+
+}  // namespace keel::detail::tcp

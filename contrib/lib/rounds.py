@@ -1,0 +1,64 @@
+"""Compares contenders on a machine whose speed drifts: short runs in turn, judged in pairs."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import median
+
+from lib.contenders import Case, Contender
+from lib.rows import Metric
+
+KEEL = "keel"
+PILOT_BYTES = 64 << 20
+
+
+@dataclass(frozen=True)
+class Spread:
+    median: float
+    least: float
+    greatest: float
+
+    @staticmethod
+    def of(values: Sequence[float]) -> "Spread":
+        return Spread(median(values), min(values), max(values))
+
+
+@dataclass(frozen=True)
+class Verdict:
+    keel: Spread
+    ucx: Spread
+    ucx_mode: str
+    # Above 1, Keel is ahead, whatever the metric.
+    ratio: Spread
+
+
+def calibrate(contender: Contender, case: Case, seconds: float) -> int:
+    """The number of iterations that takes about `seconds`."""
+    pilot = max(10, min(20_000, PILOT_BYTES // max(case.row.size, 1)))
+    legs = 2 if case.row.keel_test.endswith("-lat") else 1
+    return max(10, round(seconds * contender.run(case, pilot).messages_per_s / legs))
+
+
+def measure(
+    contenders: Mapping[str, Contender], case: Case, rounds: int, seconds: float
+) -> dict[str, list[float]]:
+    """One value a round from each contender. Each round reverses the order of the one before."""
+    order = list(contenders)
+    iterations = {name: calibrate(contenders[name], case, seconds) for name in order}
+    samples: dict[str, list[float]] = {name: [] for name in order}
+    for _ in range(rounds):
+        for name in order:
+            samples[name].append(case.row.metric.of(contenders[name].run(case, iterations[name])))
+        order.reverse()
+    return samples
+
+
+def judge(samples: Mapping[str, Sequence[float]], metric: Metric) -> Verdict:
+    """Holds Keel against the mode of UCX that does best over all the rounds."""
+
+    def against(mode: str) -> Verdict:
+        pairs = zip(samples[KEEL], samples[mode], strict=True)
+        ratios = [ucx / keel if metric.lower_is_better else keel / ucx for keel, ucx in pairs]
+        return Verdict(Spread.of(samples[KEEL]), Spread.of(samples[mode]), mode, Spread.of(ratios))
+
+    verdicts = [against(mode) for mode in samples if mode != KEEL]
+    return min(verdicts, key=lambda verdict: verdict.ratio.median)

@@ -1,0 +1,89 @@
+# Installs what contrib/run and contrib/test need and the machine lacks. They source it from the
+# project's root.
+# shellcheck shell=bash
+
+# PACKAGE:COMMAND is satisfied by that command, wherever it came from.
+build_packages=(g++:g++ cmake:cmake ninja-build:ninja libboost-dev libnuma-dev libfmt-dev
+  libcli11-dev nlohmann-json3-dev libsodium-dev)
+test_packages=(libgtest-dev clang:clang++ libclang-rt-dev clang-format:clang-format
+  clang-tidy:clang-tidy shellcheck:shellcheck python3:python3 mypy:mypy iproute2:ip nftables:nft)
+
+linters=$PWD/build/linters
+export PATH=$PATH:/usr/sbin:/sbin:$linters/bin
+export CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
+
+say() { echo "==> $*" >&2; }
+
+has_command() { command -v "$1" >/dev/null; }
+
+is_installed() {
+  if [[ $1 == *:* ]]; then
+    has_command "${1#*:}"
+  else
+    [[ $(dpkg-query --show --showformat='${db:Status-Status}\n' "$1" 2>/dev/null) == installed* ]]
+  fi
+}
+
+apt_offers() { has_command apt-cache && [[ -n $(apt-cache madison "$1" 2>/dev/null) ]]; }
+
+apt_get() {
+  local command=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 "$@")
+  if ((EUID == 0)); then
+    "${command[@]}" >&2
+  elif has_command sudo; then
+    sudo "${command[@]}" >&2
+  else
+    say "Installing needs root, and there is no sudo: install those packages, then try again."
+    return 1
+  fi
+}
+
+install_missing() {
+  local entry missing=() offered=()
+  for entry in "$@"; do
+    is_installed "$entry" || missing+=("${entry%%:*}")
+  done
+  ((${#missing[@]} > 0)) || return 0
+  if ! has_command apt-get; then
+    say "There is no apt here, so it is up to you to provide: ${missing[*]}"
+    return 0
+  fi
+  say "Installing with apt: ${missing[*]}"
+  apt_get update || say "Could not refresh apt's lists; trying with the old ones."
+  for entry in "${missing[@]}"; do
+    # Older releases ship libFuzzer with Clang itself.
+    if [[ $entry != libclang-rt-dev ]] || apt_offers "$entry"; then offered+=("$entry"); fi
+  done
+  apt_get install -y --no-install-recommends "${offered[@]}"
+}
+
+install_ruff() {
+  if has_command ruff; then return; fi
+  if apt_offers ruff; then
+    install_missing ruff:ruff
+    return
+  fi
+  local conda
+  rm -rf "$linters"
+  for conda in micromamba conda; do
+    if has_command $conda; then
+      say "Installing ruff with $conda into $linters"
+      $conda create -q -y -p "$linters" --override-channels -c conda-forge ruff >&2
+      return
+    fi
+  done
+  install_missing python3-venv
+  say "Installing ruff with pip into $linters"
+  # Only ruff goes on the PATH, not the environment's Python.
+  python3 -m venv "$linters/venv"
+  "$linters/venv/bin/pip" install -q ruff
+  mkdir "$linters/bin"
+  ln -s ../venv/bin/ruff "$linters/bin/ruff"
+}
+
+set_up_build() { install_missing "${build_packages[@]}"; }
+
+set_up_tests() {
+  install_missing "${build_packages[@]}" "${test_packages[@]}"
+  install_ruff
+}

@@ -1,0 +1,103 @@
+// What a locator holds, and which of its addresses are tried from where. Hosts here are made up,
+// and nothing is sent to them.
+#include "transports/tcp/locator.hpp"
+
+#include "transports/tcp/rig.hpp"
+
+namespace keel::detail::tcp {
+namespace {
+
+using Texts = std::vector<std::string>;
+
+constexpr Token this_host{std::byte{1}};
+constexpr Token other_host{std::byte{2}};
+
+Locator locator_of(const Token& host, const Texts& ips) {
+  Locator locator{host, {}};
+  for (const std::string& ip : ips) locator.addresses.push_back(parse_ip(ip, 9).value());
+  return locator;
+}
+
+Host made_up_host() {
+  Host host{this_host, {}};
+  for (const auto& [ip, mask] : {std::pair{"127.0.0.1", "255.0.0.0"},
+                                 {"172.17.0.1", "255.255.0.0"},
+                                 {"10.9.9.1", "255.255.255.255"},
+                                 {"192.168.4.1", "255.255.252.0"},
+                                 {"fd00::1", "ffff:ffff::"}}) {
+    host.interfaces.push_back({"any", parse_ip(ip, 0).value(), parse_ip(mask, 0).value()});
+  }
+  return host;
+}
+
+Texts chosen(const Token& host, const Texts& ips) {
+  Texts texts;
+  for (const Address& each : choose_addresses(locator_of(host, ips), made_up_host()).value()) {
+    texts.push_back(to_string(each));
+  }
+  return texts;
+}
+
+TEST(TcpLocator, SameHostIsReachedOverLoopbackOrElseWhereItIsBound) {
+  EXPECT_EQ(chosen(this_host, {"172.17.0.1", "127.0.0.1", "::1"}), Texts{"127.0.0.1:9"});
+  EXPECT_EQ(chosen(this_host, {"172.17.0.1"}), Texts{"172.17.0.1:9"});
+}
+
+TEST(TcpLocator, CloneWithTheSameIdentityIsStillReached) {
+  EXPECT_EQ(chosen(this_host, {"127.0.0.1", "192.168.4.2"}),
+            (Texts{"127.0.0.1:9", "192.168.4.2:9"}));
+}
+
+TEST(TcpLocator, OtherHostIsTriedOnSharedSubnetsFirstAndNeverAtAnOwnAddress) {
+  EXPECT_EQ(
+      chosen(other_host, {"127.0.0.1", "172.17.0.1", "10.9.9.2", "192.168.7.2", "::1", "fd00::2"}),
+      (Texts{"192.168.7.2:9", "[fd00::2]:9", "10.9.9.2:9"}));
+  const Locator hidden = locator_of(other_host, {"127.0.0.1", "172.17.0.1"});
+  EXPECT_TRUE(is_error(choose_addresses(hidden, made_up_host()).error(), Status::unreachable,
+                       "tcp_interfaces"));
+}
+
+TEST(TcpLocator, UnknownHostIsTriedEverywhere) {
+  EXPECT_EQ(chosen({}, {"127.0.0.1", "172.17.0.1", "10.9.9.2"}),
+            (Texts{"10.9.9.2:9", "127.0.0.1:9", "172.17.0.1:9"}));
+}
+
+TEST(TcpLocator, PacksCompactlyAndRejectsDamage) {
+  const Locator locator = locator_of(this_host, {"127.0.0.1", "10.0.0.1", "::1", "fd00::2"});
+  const Bytes packed = pack_locator(locator);
+  EXPECT_EQ(packed.size(), 64);
+  EXPECT_EQ(parse_locator(packed)->addresses, locator.addresses);
+  EXPECT_EQ(parse_locator(packed)->host, this_host);
+
+  std::vector<Bytes> damaged{join({packed, packed}), packed};
+  damaged.back()[20] = std::byte{5};  // the first address's family
+  for (std::size_t size = 0; size < packed.size(); ++size) {
+    damaged.push_back(join({std::span(packed).first(size)}));
+  }
+  for (const char* ip : {"0.0.0.0", "224.0.0.1", "fe80::1"}) {
+    damaged.push_back(pack_locator(locator_of(this_host, {ip})));
+  }
+  for (const Bytes& bytes : damaged) {
+    EXPECT_TRUE(is_error(parse_locator(bytes).error(), Status::invalid_argument, "damaged"));
+  }
+}
+
+TEST(TcpLocator, WorkerIsReachedThroughItsLocator) {
+  Node server;
+  Node client;
+  const Bytes locator = server.transport->serve(server.acceptor()).value();
+  const auto routes = client.transport->routes(locator).value();
+  ASSERT_EQ(routes.size(), 1);
+  ASSERT_TRUE(routes.front().name.starts_with("tcp 127.0.0.1:"));
+  client.dial(routes.front());
+  EXPECT_TRUE(server.await_accepted(1));
+}
+
+TEST(TcpLocator, MissingInterfaceIsNamed) {
+  Node node(Settings{{"tcp_interfaces", "lo,no-such"}});
+  EXPECT_TRUE(is_error(node.transport->serve(node.acceptor()).error(), Status::invalid_argument,
+                       "'no-such', which does not exist"));
+}
+
+}  // namespace
+}  // namespace keel::detail::tcp

@@ -1,0 +1,71 @@
+// Settings have their defaults and ranges, and a wrong one is named with its remedy.
+#include "base/config.hpp"
+
+#include <gtest/gtest.h>
+
+#include <cstdlib>
+
+#include "support/checks.hpp"
+
+namespace keel::detail {
+namespace {
+
+using test::is_error;
+
+TEST(Config, TheDefaultsAllowBothTransportsAndNoticeASilentPeer) {
+  const Config config = make_config({}).value();
+  EXPECT_TRUE(config.use_shm && config.use_tcp);
+  EXPECT_TRUE(config.tcp_interfaces.empty());
+  EXPECT_EQ(config.shm_cross_memory, CrossMemory::automatic);
+  EXPECT_EQ(config.peer_timeout, std::chrono::seconds(10));
+  EXPECT_EQ(config.progress_timeout, Duration::zero());
+  EXPECT_GE(config.unexpected_messages, 1'000'000U);
+}
+
+TEST(Config, CaseAndSpaceDoNotMatterAndTheLastValueWins) {
+  const Config config = make_config({{"transports", "shm"},
+                                     {" Transports ", " TCP "},
+                                     {"tcp_interfaces", "lo, enP1s0"},
+                                     {"shm_cross_memory", "Never"},
+                                     {"shm_ring_size", "1 MiB"},
+                                     {"progress_timeout", "30s"}})
+                            .value();
+  EXPECT_TRUE(config.use_tcp && !config.use_shm);
+  EXPECT_EQ(config.tcp_interfaces, (std::vector<std::string>{"lo", "enP1s0"}));
+  EXPECT_EQ(config.shm_cross_memory, CrossMemory::never);
+  EXPECT_EQ(config.shm_ring_bytes, 1U << 20U);
+  EXPECT_EQ(config.progress_timeout, std::chrono::seconds(30));
+}
+
+TEST(Config, AValueOutOfRangeIsRefusedByName) {
+  const Settings wrong{
+      {"transports", ""},          {"transports", "shm,udp"},    {"tcp_eager_limit", "65537"},
+      {"shm_eager_limit", "-1"},   {"shm_ring_size", "128KiB"},  {"shm_ring_size", "300KiB"},
+      {"shm_cross_memory", "yes"}, {"unexpected_messages", "0"}, {"peer_timeout", "off"},
+      {"peer_timeout", "10"},      {"handshake_timeout", "2h"},  {"log_level", "loud"}};
+  for (const Setting& setting : wrong) {
+    const Error error = make_config({setting}).error();
+    EXPECT_TRUE(is_error(error, Status::invalid_argument, setting.name));
+    EXPECT_TRUE(is_error(error, Status::invalid_argument, "'" + setting.value + "', but must be"));
+  }
+}
+
+TEST(Config, AMisspeltNameGetsTheNearestOne) {
+  EXPECT_TRUE(is_error(make_config({{"peer_timout", "5s"}}).error(), Status::invalid_argument,
+                       "'peer_timeout'"));
+}
+
+TEST(Config, VariablesAreReadAndAMisspeltOneGetsAWarning) {
+  const auto read_variables = [] {
+    clearenv();
+    setenv("KEEL_SPIN_TIME", "7us", 1);
+    setenv("KEEL_LOG_LEVEL", " ", 1);
+    setenv("KEEL_TRANSPORT", "tcp", 1);
+    const Settings found = environment_settings();
+    _exit(found.size() == 1 && found[0].name == "spin_time" && found[0].value == "7us" ? 0 : 1);
+  };
+  EXPECT_EXIT(read_variables(), testing::ExitedWithCode(0), "KEEL_TRANSPORT .*KEEL_TRANSPORTS");
+}
+
+}  // namespace
+}  // namespace keel::detail

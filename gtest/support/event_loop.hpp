@@ -1,0 +1,40 @@
+// What a foreign event loop does with a worker's descriptor.
+#pragma once
+
+#include <poll.h>
+
+#include <chrono>
+#include <functional>
+
+#include "support/role.hpp"
+
+namespace keel::test {
+
+[[nodiscard]] inline bool is_readable(Worker& worker, std::chrono::milliseconds within = {}) {
+  pollfd watched{worker.descriptor(), POLLIN, 0};
+  return poll(&watched, 1, static_cast<int>(within.count())) == 1;
+}
+
+/// Does all that there is to do, and arms. False if the worker never comes to rest.
+[[nodiscard]] inline bool settle(Worker& worker) {
+  for (int turn = 0; turn < 1000; ++turn) {
+    if (worker.arm() && !is_readable(worker)) return true;
+    worker.progress();
+  }
+  return false;
+}
+
+/// Drives the worker by `progress`, `arm` and its descriptor alone, until `condition` holds.
+[[nodiscard]] inline testing::AssertionResult loop_until(Worker& worker,
+                                                         const std::function<bool()>& condition) {
+  const TimePoint limit = worker.now() + patience;
+  while (worker.progress(), !condition()) {
+    if (worker.now() > limit) return testing::AssertionFailure() << "the condition never held";
+    if (worker.arm() && !is_readable(worker, patience)) {
+      return testing::AssertionFailure() << "the descriptor never fired";
+    }
+  }
+  return testing::AssertionSuccess();
+}
+
+}  // namespace keel::test

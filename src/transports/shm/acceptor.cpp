@@ -6,6 +6,7 @@
 #include <memory>
 #include <utility>
 
+#include "base/bytes.hpp"
 #include "base/error.hpp"
 #include "transports/shm/lane.hpp"
 #include "transports/shm/peer.hpp"

@@ -13,6 +13,7 @@
 #include "transports/shm/cross_memory.hpp"
 #include "transports/shm/dialer.hpp"
 #include "transports/shm/doorbell.hpp"
+#include "transports/shm/pacer.hpp"
 #include "transports/shm/producer.hpp"
 
 namespace keel::detail::shm {
@@ -72,6 +73,7 @@ class ShmLane final : public Lane, private Pollable {
   bool lacks_room_ = false;
   bool was_crowded_ = false;
   std::uint32_t idle_polls_ = 0;
+  Pacer pacer_;
   Consumer consumer_;
   Producer producer_;
   Home& home_;

@@ -5,6 +5,7 @@
 
 #include "base/bytes.hpp"
 #include "base/error.hpp"
+#include "transports/shm/cache.hpp"
 #include "transports/shm/lane.hpp"
 
 namespace keel::detail::shm {
@@ -13,6 +14,8 @@ namespace {
 constexpr std::size_t records_per_poll = 32;
 // Small enough that the two cores copy at the same time.
 constexpr std::size_t chunk_bytes = std::size_t{32} * 1024;
+// A consumer that keeps up must not hold a sender in one call for long.
+constexpr std::size_t stream_bytes_per_call = 8 * chunk_bytes;
 // Among more active lanes than this, idle ones leave the reactor's list.
 constexpr std::size_t crowd_size = 8;
 constexpr std::uint32_t idle_polls_per_check = 512;
@@ -27,6 +30,14 @@ std::byte* copy_head(std::byte* to, ConstBytes head) noexcept {
   return to + head.size();
 }
 
+void copy_piece(std::byte* to, ConstBytes piece) noexcept {
+  if (piece.size() >= large_copy_bytes) [[unlikely]] {
+    copy_large(to, piece);
+  } else {
+    copy_bytes(to, piece.data(), piece.size());
+  }
+}
+
 // Copies a list of pieces out in parts of any size.
 class Gatherer {
  public:
@@ -39,7 +50,7 @@ class Gatherer {
         rest_ = rest_.subspan(1);
       }
       const std::size_t part_bytes = std::min(size_bytes, current_.size());
-      copy_bytes(to, current_.data(), part_bytes);
+      copy_piece(to, current_.first(part_bytes));
       current_ = current_.subspan(part_bytes);
       to += part_bytes;
       size_bytes -= part_bytes;
@@ -59,19 +70,19 @@ bool ShmLane::try_send(ConstBytes head, Pieces payload, std::size_t frame_bytes)
   }
   std::byte* to = copy_head(producer_.content(), head);
   for (const ConstBytes piece : payload) {
-    copy_bytes(to, piece.data(), piece.size());
+    copy_piece(to, piece);
     to += piece.size();
   }
   producer_.publish(RecordKind::frame, frame_bytes);
   doorbell_.announce_record();
+  pacer_.on_sent();
   return true;
 }
 
 std::size_t ShmLane::try_stream(StreamId stream, Pieces pieces) {
   std::size_t offered_bytes = 0;
   for (const ConstBytes piece : pieces) offered_bytes += piece.size();
-  // A consumer that keeps up must not hold the caller here for ever.
-  offered_bytes = std::min(offered_bytes, std::max(segment_.outgoing.size_bytes, chunk_bytes));
+  offered_bytes = std::min(offered_bytes, stream_bytes_per_call);
 
   Gatherer gatherer(pieces);
   std::size_t sent_bytes = 0;
@@ -108,7 +119,9 @@ std::size_t ShmLane::poll() {
   if (state_ != State::open || owes_writable_) [[unlikely]] {
     return poll_slowly();
   }
+  if (pacer_.holds_back()) return 0;
   if (const std::uint64_t word = consumer_.peek(); word != 0) return deliver(word);
+  pacer_.on_empty();
   if (++idle_polls_ % idle_polls_per_check == 0) [[unlikely]] {
     rest_if_crowded();
   }
@@ -146,7 +159,9 @@ std::size_t ShmLane::deliver(std::uint64_t word) {
     const Header header = Header::unpack(word);
     if (header.kind == RecordKind::frame && header.size_bytes - 1 < max_frame_bytes &&
         consumer_.is_in_place(header)) [[likely]] {
-      sink().on_frame(consumer_.take(header));
+      const ConstBytes frame = consumer_.take(header);
+      sink().on_frame(frame);
+      if (pacer_.on_received() && frame.size() < large_copy_bytes) release_lines(frame);
     } else {
       deliver_other(header);
     }
@@ -160,6 +175,7 @@ std::size_t ShmLane::deliver(std::uint64_t word) {
     }
   } while (count < records_per_poll && (word = consumer_.peek()) != 0);
   doorbell_.count_records(count);
+  if (word == 0) pacer_.on_caught_up();
   return count;
 }
 

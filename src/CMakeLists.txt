@@ -15,7 +15,18 @@ target_include_directories(keel_objects SYSTEM PUBLIC ${KEEL_BOOST_INCLUDE_DIR}
 target_link_libraries(keel_objects PUBLIC ${keel_dependencies})
 target_compile_definitions(keel_objects PRIVATE KEEL_VERSION="${PROJECT_VERSION}")
 
+set_target_properties(keel_objects PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+
+# keel_add_unit(NAME SOURCE...) adds sources that are compiled as one unit, so their private names
+# must differ.
+function(keel_add_unit name)
+  target_sources(keel_objects PRIVATE ${ARGN})
+  set_source_files_properties(${ARGN} TARGET_DIRECTORY keel_objects PROPERTIES UNITY_GROUP ${name})
+endfunction()
+
 add_subdirectory(base)
+add_subdirectory(core)
+add_subdirectory(tag)
 add_subdirectory(transports)
 
 add_library(keel $<TARGET_OBJECTS:keel_objects>)

@@ -120,7 +120,14 @@ struct CloseOptions {
   Deadline deadline{};
 };
 
-enum class EndpointState { connecting, open, closing, closed, failed };
+enum class EndpointState {
+  connecting,
+  open,
+  closing,
+  closed,
+  failed,
+  unconnected,  ///< A peer in the address table that has no endpoint yet.
+};
 
 struct EndpointInfo {
   Endpoint endpoint = Endpoint::none;

@@ -44,7 +44,7 @@ template <WireStruct T>
   return std::as_writable_bytes(std::span(&value, 1));
 }
 
-inline void append(Bytes& to, ConstBytes bytes) { to.insert(to.end(), bytes.begin(), bytes.end()); }
+void append(Bytes& to, ConstBytes bytes);
 
 /// Takes values off the front of untrusted bytes. Each is a private copy, so a peer that shares the
 /// memory cannot change it after it has been checked.

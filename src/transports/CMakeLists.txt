@@ -1,3 +1,3 @@
-target_sources(keel_objects PRIVATE listening_socket.cpp reactor.cpp)
+target_sources(keel_objects PRIVATE listening_socket.cpp reactor.cpp self/lane.cpp)
 add_subdirectory(shm)
 add_subdirectory(tcp)

@@ -1,0 +1,82 @@
+// Memory for copies of payloads and headers. Small blocks are reused, so that a steady flow of
+// small messages allocates nothing.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <new>
+#include <utility>
+
+#include "base/pinned.hpp"
+#include "keel/buffers.hpp"
+
+namespace keel::detail {
+
+class BlockPool : Pinned {
+ public:
+  BlockPool() = default;
+  ~BlockPool() {
+    for (Free* block : free_) {
+      while (block != nullptr) ::operator delete(std::exchange(block, block->next));
+    }
+  }
+
+  [[nodiscard]] MutableBytes take(std::size_t size_bytes) {
+    const std::size_t size_class = class_of(size_bytes);
+    void* memory = nullptr;
+    if (size_class < free_.size() && free_[size_class] != nullptr) {
+      memory = std::exchange(free_[size_class], free_[size_class]->next);
+      cached_bytes_ -= size_class * step_bytes;
+    } else {
+      memory = ::operator new(size_class* step_bytes);
+    }
+    return {static_cast<std::byte*>(memory), size_bytes};
+  }
+
+  void give_back(MutableBytes block) noexcept {
+    const std::size_t size_class = class_of(block.size());
+    if (size_class >= free_.size() || cached_bytes_ >= most_cached_bytes) {
+      return ::operator delete(block.data());
+    }
+    free_[size_class] = new (block.data()) Free{free_[size_class]};
+    cached_bytes_ += size_class * step_bytes;
+  }
+
+ private:
+  static constexpr std::size_t step_bytes = 32;
+  static constexpr std::size_t most_cached_bytes = std::size_t{4} << 20;
+
+  struct Free {
+    Free* next;
+  };
+
+  static std::size_t class_of(std::size_t size_bytes) noexcept {
+    return (size_bytes + step_bytes - 1) / step_bytes;
+  }
+
+  std::array<Free*, 1024 / step_bytes + 1> free_{};
+  std::size_t cached_bytes_ = 0;
+};
+
+/// Owns one block, or none. The pool must outlive it.
+class Block : Pinned {
+ public:
+  Block() = default;
+  ~Block() {
+    if (!bytes_.empty()) pool_->give_back(bytes_);
+  }
+
+  /// Once only.
+  MutableBytes allocate(BlockPool& pool, std::size_t size_bytes) {
+    pool_ = &pool;
+    if (size_bytes > 0) bytes_ = pool.take(size_bytes);
+    return bytes_;
+  }
+  [[nodiscard]] ConstBytes bytes() const noexcept { return bytes_; }
+
+ private:
+  BlockPool* pool_ = nullptr;
+  MutableBytes bytes_;
+};
+
+}  // namespace keel::detail

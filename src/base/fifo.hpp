@@ -1,0 +1,28 @@
+// A first-in, first-out queue that holds no memory until it is used, and then reuses it.
+#pragma once
+
+#include <cstddef>
+#include <vector>
+
+namespace keel::detail {
+
+template <class T>
+class Fifo {
+ public:
+  [[nodiscard]] bool empty() const noexcept { return items_.empty(); }
+  [[nodiscard]] std::size_t size() const noexcept { return items_.size() - taken_; }
+  [[nodiscard]] T& front() noexcept { return items_[taken_]; }
+
+  void push(const T& item) { items_.push_back(item); }
+  void pop() noexcept {
+    if (2 * ++taken_ < items_.size()) return;
+    items_.erase(items_.begin(), items_.begin() + static_cast<std::ptrdiff_t>(taken_));
+    taken_ = 0;
+  }
+
+ private:
+  std::vector<T> items_;
+  std::size_t taken_ = 0;
+};
+
+}  // namespace keel::detail

@@ -1,0 +1,128 @@
+// A cursor over the memory of one operation.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "base/bytes.hpp"
+#include "keel/buffers.hpp"
+
+namespace keel::detail {
+
+/// The total size; nothing if a piece is null but not empty, or if the total cannot be real.
+template <class Byte>
+[[nodiscard]] std::optional<std::size_t> checked_size(const Buffers<Byte>& buffers) noexcept {
+  constexpr std::size_t largest = std::size_t{1} << 62;
+  std::size_t total = 0;
+  for (const std::span<Byte>& piece : buffers.pieces()) {
+    if (piece.data() == nullptr && !piece.empty()) return std::nullopt;
+    if (piece.size() > largest - total) return std::nullopt;
+    total += piece.size();
+  }
+  return total;
+}
+
+/// It writes only when asked to, so it also serves for memory that is only sent.
+class Segments {
+ public:
+  /// As many pieces as a lane takes in one call.
+  template <class Byte>
+  using Batch = std::array<std::span<Byte>, 64>;
+
+  /// Copies the list, not the bytes. `size_bytes` is the total.
+  template <class Byte>
+  void assign(const Buffers<Byte>& buffers, std::size_t size_bytes) {
+    remaining_ = size_bytes;
+    if (!buffers.is_list()) {
+      front_ = unconst(buffers.pieces().front());
+      return;
+    }
+    const auto pieces = buffers.pieces();
+    later_.reserve(pieces.size());
+    std::for_each(pieces.rbegin(), pieces.rend(), [&](std::span<Byte> piece) {
+      if (!piece.empty()) later_.push_back(unconst(piece));
+    });
+    refill();
+  }
+
+  [[nodiscard]] std::size_t remaining() const noexcept { return remaining_; }
+  [[nodiscard]] bool is_contiguous() const noexcept { return front_.size() >= remaining_; }
+  /// The next contiguous bytes; empty only at the end.
+  [[nodiscard]] MutableBytes front() const noexcept {
+    return front_.first(std::min(front_.size(), remaining_));
+  }
+
+  /// Ignores all after the next `size_bytes`.
+  void limit(std::size_t size_bytes) noexcept { remaining_ = std::min(remaining_, size_bytes); }
+
+  void advance(std::size_t size_bytes) noexcept {
+    consume(size_bytes, [](MutableBytes /*piece*/) {});
+  }
+
+  /// Copies as much of `from` as fits, and advances. Bytes that are in place already stay.
+  void write(ConstBytes from) noexcept {
+    consume(from.size(), [&](MutableBytes piece) {
+      if (piece.data() != from.data()) copy_bytes(piece.data(), from.data(), piece.size());
+      from = from.subspan(piece.size());
+    });
+  }
+
+  /// Calls `visit` for each remaining piece while it returns true, without advancing.
+  template <class Visit>
+  void peek(std::size_t most_bytes, Visit visit) const {
+    std::size_t left = std::min(most_bytes, remaining_);
+    MutableBytes piece = front_;
+    for (auto next = later_.rbegin(); left > 0; piece = *next++) {
+      piece = piece.first(std::min(piece.size(), left));
+      left -= piece.size();
+      if (!visit(piece) || left == 0) return;
+    }
+  }
+
+  /// The next pieces, as far as `batch` and `most_bytes` go.
+  template <class Byte>
+  [[nodiscard]] std::span<const std::span<Byte>> gather(Batch<Byte>& batch,
+                                                        std::size_t most_bytes) const {
+    std::size_t count = 0;
+    peek(most_bytes, [&](MutableBytes piece) {
+      batch[count++] = piece;
+      return count < batch.size();
+    });
+    return std::span(batch).first(count);
+  }
+
+ private:
+  static MutableBytes unconst(ConstBytes piece) noexcept {
+    return {const_cast<std::byte*>(piece.data()), piece.size()};
+  }
+
+  template <class Visit>
+  void consume(std::size_t size_bytes, Visit visit) noexcept {
+    size_bytes = std::min(size_bytes, remaining_);
+    remaining_ -= size_bytes;
+    while (size_bytes > 0) {
+      const std::size_t step = std::min(size_bytes, front_.size());
+      visit(front_.first(step));
+      front_ = front_.subspan(step);
+      size_bytes -= step;
+      refill();
+    }
+  }
+
+  void refill() noexcept {
+    if (!front_.empty() || later_.empty()) return;
+    front_ = later_.back();
+    later_.pop_back();
+  }
+
+  MutableBytes front_;
+  std::size_t remaining_ = 0;
+  std::vector<MutableBytes> later_;  // last first, and none empty
+};
+
+}  // namespace keel::detail

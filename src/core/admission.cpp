@@ -1,0 +1,290 @@
+// Challenges each visitor, and decides which endpoint it becomes.
+#include "core/admission.hpp"
+
+#include <algorithm>
+
+#include "base/log.hpp"
+#include "core/connecting.hpp"
+#include "core/dialer.hpp"
+#include "core/engine.hpp"
+#include "core/lifecycle.hpp"
+
+namespace keel::detail {
+namespace {
+
+Error no_such_listener() {
+  return {Status::invalid_argument, "that is no open listener of this worker"};
+}
+
+}  // namespace
+
+/// An incoming lane that has no endpoint yet.
+class Admission::Visitor final : public HandshakeLane {
+ public:
+  enum class Stage { awaits_hello, awaits_request, parked, refused };
+
+  Visitor(Admission& admission, std::unique_ptr<Lane> incoming)
+      : HandshakeLane(std::move(incoming)), admission_(admission) {}
+
+  void on_frame(ConstBytes frame) override {
+    if (stage == Stage::awaits_hello) return admission_.on_hello(*this, frame);
+    if (stage == Stage::awaits_request) return admission_.on_request(*this, frame);
+    admission_.drop(*this);  // all that it can say now is that it withdraws
+  }
+  void on_writable() override {
+    HandshakeLane::on_writable();
+    if (stage == Stage::refused && !has_unsent()) admission_.drop(*this);
+  }
+  // A client that has found a better route just leaves, and is no stranger.
+  void on_failure(const Error& error) override {
+    if (error.status == Status::protocol_error) return admission_.turn_away(*this, std::nullopt);
+    admission_.drop(*this);
+  }
+  void on_too_slow() {
+    if (stage == Stage::refused) return admission_.drop(*this);
+    ++admission_.engine_.counters.strangers_dropped;
+    send(Refuse{.reason = Refusal::try_again});
+    admission_.drop(*this);
+  }
+
+  Stage stage = Stage::awaits_hello;
+  Visitors* list = nullptr;
+  Visitors::iterator position;
+  Timer patience;
+  Listener door = Listener::none;
+  bool may_name_a_door = false;
+  Token secret{};
+  ConnectRequest request;
+
+ private:
+  Admission& admission_;
+};
+
+Admission::Admission(Engine& engine, std::uint32_t salt) : engine_(engine), doors_(salt) {}
+
+Admission::~Admission() = default;
+
+// The locators of the transports that are preferred to `stop_at`. One that the system forbids is
+// left out, but a wrong setting or an exhausted limit is the caller's to know.
+Result<std::vector<Locator>> Admission::serve(const Transport* stop_at) {
+  std::vector<Locator> wanted;
+  Error last_error;
+  for (Transport* transport : engine_.platform.transports()) {
+    if (transport == stop_at) return wanted;
+    auto known = std::find_if(locators_.begin(), locators_.end(), [&](const Locator& each) {
+      return each.transport == transport->id();
+    });
+    if (known == locators_.end()) {
+      auto locator = transport->serve([this, transport](std::unique_ptr<Lane> lane) {
+        on_lane(std::move(lane), *transport, Listener::none);
+      });
+      if (!locator) {
+        last_error = locator.error();
+        if (last_error.status != Status::system_error) return last_error;
+        log(engine_.config.log_level, LogLevel::warning, last_error.message);
+        continue;
+      }
+      known = locators_.insert(known, {transport->id(), std::move(locator).value()});
+    }
+    wanted.push_back(*known);
+  }
+  if (wanted.empty()) return last_error;
+  return wanted;
+}
+
+Result<Address> Admission::address() {
+  auto locators = serve(nullptr);
+  if (!locators) return locators.error();
+  return pack_address({engine_.identity, std::move(locators).value()});
+}
+
+Result<Listener> Admission::listen(std::string_view host_port, AcceptHandler handler,
+                                   const ListenOptions& options) {
+  PortTransport& transport = engine_.platform.port_transport();
+  const auto better = serve(&transport);
+  if (!better) return better.error();
+  Door* door = doors_.create();
+  if (door == nullptr) return Error{Status::limit_reached, "the worker has 2^24 listeners already"};
+  auto port =
+      transport.listen(host_port, [this, &transport, id = door->id](std::unique_ptr<Lane> lane) {
+        on_lane(std::move(lane), transport, id);
+      });
+  if (!port) {
+    doors_.destroy(*door);
+    return port.error();
+  }
+  const auto usable = engine_.platform.transports();
+  door->port = std::move(port).value();
+  if (handler) door->handler = std::make_shared<AcceptHandler>(std::move(handler));
+  door->secret = secret_of_key(options.key);
+  door->introduction_only = std::find(usable.begin(), usable.end(), &transport) == usable.end();
+  append_locators(door->better_locators, better.value());
+  return door->id;
+}
+
+Result<std::uint16_t> Admission::port(Listener id) const {
+  const Door* door = doors_.find(id);
+  if (door == nullptr) return no_such_listener();
+  return door->port->number();
+}
+
+Status Admission::close(Listener id) {
+  Door* door = doors_.find(id);
+  if (door == nullptr) return no_such_listener().status;
+  door->port->close();
+  engine_.retire(std::move(door->port));
+  engine_.retire(std::move(door->handler));
+  doors_.destroy(*door);
+  return Status::ok;
+}
+
+void Admission::close_all() {
+  doors_.for_each([this](const Door& door) { close(door.id); });
+  while (!unproven_.empty()) drop(*unproven_.front());
+  while (!parked_.empty()) drop(*parked_.front());
+}
+
+void Admission::on_lane(std::unique_ptr<Lane> lane, const Transport& transport, Listener door) {
+  if (unproven_.size() >= engine_.config.pending_connections) unproven_.front()->on_too_slow();
+  Visitor& visitor = *unproven_.emplace_back(std::make_unique<Visitor>(*this, std::move(lane)));
+  visitor.list = &unproven_;
+  visitor.position = std::prev(unproven_.end());
+  visitor.door = door;
+  // Or else the worker's own port would lead to a listener that was bound more narrowly.
+  visitor.may_name_a_door = &transport != &engine_.platform.port_transport();
+  if (engine_.driver.has_stopped()) return drop(visitor);
+  visitor.patience.start<&Visitor::on_too_slow>(
+      engine_.platform.timers(), after(engine_.platform.now(), engine_.config.handshake_timeout),
+      visitor);
+}
+
+void Admission::on_hello(Visitor& visitor, ConstBytes frame) {
+  Hello& hello = visitor.transcript.hello;
+  constexpr std::size_t stable_bytes = 8;
+  if (frame.size() < stable_bytes) return turn_away(visitor, std::nullopt);
+  copy_bytes(writable_bytes_of(hello).data(), frame.data(), std::min(frame.size(), sizeof hello));
+  if (hello.type != PacketType::hello || hello.magic != Hello::keel) {
+    return turn_away(visitor, std::nullopt);
+  }
+  if (hello.version != wire_version) return turn_away(visitor, Refusal::version);
+  if (frame.size() != sizeof hello) return turn_away(visitor, std::nullopt);
+
+  const bool is_on_port = visitor.door != Listener::none;
+  if (!is_on_port && visitor.may_name_a_door) visitor.door = Listener{hello.listener_id};
+  const Door* door = doors_.find(visitor.door);
+  const bool names_us = hello.server == engine_.identity.incarnation;
+  const bool is_meant = is_on_port && hello.server == Token{}
+                            ? hello.listener_id == 0
+                            : names_us && Listener{hello.listener_id} == visitor.door;
+  if (!is_meant || (door == nullptr && visitor.door != Listener::none)) {
+    return turn_away(visitor, Refusal::wrong_worker);
+  }
+
+  const bool introduction_only = is_on_port && door != nullptr && door->introduction_only;
+  visitor.stage = Visitor::Stage::awaits_request;
+  visitor.secret = door == nullptr ? engine_.identity.secret : door->secret;
+  visitor.transcript.challenge = {
+      .flags = introduction_only ? Challenge::introduction_only : std::uint8_t{0},
+      .server = engine_.identity.incarnation,
+      .nonce = engine_.random_token(),
+      .listener_id = static_cast<std::uint64_t>(visitor.door)};
+  visitor.send(visitor.transcript.challenge,
+               door == nullptr ? ConstBytes() : ConstBytes(door->better_locators));
+}
+
+void Admission::on_request(Visitor& visitor, ConstBytes frame) {
+  Reader reader(frame);
+  ConnectRequest& request = visitor.request;
+  if (!reader.read(request) || request.type != PacketType::request ||
+      reader.rest().size() > max_greeting_bytes ||
+      (visitor.transcript.challenge.flags & Challenge::introduction_only) != 0) {
+    return turn_away(visitor, std::nullopt);
+  }
+  const Bytes greeting(reader.rest().begin(), reader.rest().end());
+  if (!same_secret(request.proof, visitor.transcript.proof(visitor.secret, request, greeting))) {
+    return turn_away(visitor, Refusal::wrong_key);
+  }
+  if (visitor.door == Listener::none) return admit_worker(visitor);
+  const Door* door = doors_.find(visitor.door);
+  if (door == nullptr) return refuse(visitor, Refusal::rejected);
+  admit_client(visitor, *door, greeting);
+}
+
+void Admission::admit_client(Visitor& visitor, const Door& door, ConstBytes greeting) {
+  Connection* connection = create_connection(engine_);
+  if (connection == nullptr) return refuse(visitor, Refusal::full);
+  const std::string remote = connection->remote_name = visitor.lane().remote();
+  bool is_welcome = !door.handler;
+  if (const auto handler = door.handler) {
+    connection->hold = Hold::held;
+    engine_.call_user([&] { is_welcome = (*handler)({connection->id, remote, greeting}); });
+  }
+  if (engine_.driver.has_stopped()) return;
+  if (is_welcome && !connection->has_ended()) return accept(visitor, *connection);
+  connection->hold = Hold::released;
+  end_connection(*connection, {Status::closed, "the accept handler has turned it down"});
+  refuse(visitor, Refusal::rejected);
+}
+
+// Two workers share one endpoint. If both have asked for it, the lower incarnation's lane wins.
+void Admission::admit_worker(Visitor& visitor) {
+  const Token& client = visitor.transcript.hello.client;
+  const ConnectRequest& request = visitor.request;
+  if (client == engine_.identity.incarnation) return turn_away(visitor, Refusal::wrong_worker);
+  Connection* current = engine_.directory.current(client);
+  if (current != nullptr && current->dialer) {
+    const bool ours_goes_first =
+        engine_.identity.incarnation < client || request.previous_epoch == current->epoch;
+    if (!current->dialer->has_requested() || !ours_goes_first) {
+      current->dialer->withdraw();
+      return accept(visitor, *current);
+    }
+    // Refusing it would leave the peer waiting for ever if our own request then failed.
+    visitor.stage = Visitor::Stage::parked;
+    visitor.patience.stop();
+    parked_.splice(parked_.end(), *std::exchange(visitor.list, &parked_), visitor.position);
+    return;
+  }
+  if (current != nullptr && request.epoch == current->peer_epoch) {
+    return refuse(visitor, Refusal::duplicate);
+  }
+  const bool is_newest = current == nullptr || request.epoch > current->peer_epoch;
+  Connection* connection = create_connection(engine_);
+  if (connection == nullptr) return refuse(visitor, Refusal::full);
+  attach_connection(*connection, client, is_newest);
+  accept(visitor, *connection);
+}
+
+void Admission::reconsider_parked() {
+  for (std::size_t count = parked_.size(); count > 0; --count) admit_worker(*parked_.front());
+}
+
+void Admission::accept(Visitor& visitor, Connection& connection) {
+  Accept packet{.epoch = connection.epoch, .budget_bytes = connection.account.share()};
+  packet.proof = visitor.transcript.proof(visitor.secret, packet);
+  append(connection.accept_packet, bytes_of(packet));
+  std::unique_ptr<Lane> lane = visitor.take_lane();
+  drop(visitor);
+  open_connection(connection, std::move(lane), visitor.request.epoch, visitor.request.budget_bytes);
+}
+
+void Admission::refuse(Visitor& visitor, Refusal reason) {
+  visitor.stage = Visitor::Stage::refused;
+  visitor.send(Refuse{.reason = reason});
+  if (!visitor.has_unsent() || visitor.list == &parked_) drop(visitor);
+}
+
+void Admission::turn_away(Visitor& visitor, std::optional<Refusal> reason) {
+  ++engine_.counters.strangers_dropped;
+  if (reason) return refuse(visitor, *reason);
+  drop(visitor);
+}
+
+void Admission::drop(Visitor& visitor) {
+  visitor.patience.stop();
+  visitor.close();
+  engine_.retire(std::move(*visitor.position));
+  visitor.list->erase(visitor.position);
+}
+
+}  // namespace keel::detail

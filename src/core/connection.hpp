@@ -1,0 +1,94 @@
+// An endpoint, as the worker holds it.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "base/bytes.hpp"
+#include "base/fifo.hpp"
+#include "base/list.hpp"
+#include "core/directory.hpp"
+#include "core/message.hpp"
+#include "core/operation.hpp"
+#include "proto/eager/budget.hpp"
+#include "proto/link/link.hpp"
+#include "transports/lane.hpp"
+
+namespace keel::detail {
+
+class Dialer;
+class SelfLane;
+
+/// Whether the caller has an endpoint's handle.
+enum class Hold : std::uint8_t {
+  none,      // the peer connected, or the address table did
+  held,      // from `connect` or an accept handler
+  released,  // by `close`
+};
+
+struct Connection final : LaneSink, ListHook<Queued>, Pinned {
+  Connection(Endpoint own_id, Engine& owner, std::uint64_t own_epoch);
+  ~Connection();
+
+  void on_frame(ConstBytes frame) override;
+  void on_stream(StreamId stream, ConstBytes piece) override;
+  MutableBytes landing(StreamId stream) override;
+  void on_writable() override;
+  void on_failure(const Error& failure) override;
+
+  [[nodiscard]] bool has_ended() const noexcept { return state == Link::State::ended; }
+  [[nodiscard]] Peer peer() const noexcept { return remote == nullptr ? Peer::none : remote->peer; }
+  /// Why no more operations are taken.
+  [[nodiscard]] Status refusal() const noexcept {
+    return has_ended() && hold != Hold::released ? error.status : Status::closed;
+  }
+  [[nodiscard]] Envelope envelope(const MessageHead& head, std::size_t length) const noexcept {
+    const bool has_immediate = (head.flags & MessageHead::has_immediate) != 0;
+    return {id, peer(), head.tag, length,
+            has_immediate ? std::optional(head.immediate) : std::nullopt};
+  }
+
+  Endpoint id;
+  Engine& engine;
+  Link::State state = Link::State::connecting;
+  Hold hold = Hold::none;
+  /// Nothing may go straight to the lane: there is none, or it has refused something.
+  bool blocked = true;
+  /// Ticks of the watchdog since the peer last showed that it makes progress.
+  std::uint8_t silent_ticks = 0;
+  std::unique_ptr<Lane> lane;
+  std::size_t eager_limit_bytes = 0;
+  std::uint64_t budget_bytes = 0;  // what the peer lets us send eagerly
+  Account account;                 // what we let the peer send
+  Remote* remote = nullptr;        // null if it came by a listener
+
+  // What waits for the lane, the most urgent first.
+  Bytes accept_packet;
+  Fifo<Control> controls;
+  List<Operation, Queued> sends;
+  List<Operation, Queued> streams;
+
+  List<Operation, Queued> reads;
+  List<Operation, Owned> transfers;  // sends that are offered, and receives that are moving
+  List<Operation, Owned> receives;   // posted for this peer alone
+  List<Operation, Owned> waiters;    // for the connection, or for its close
+  List<Message::Waiting> offers;
+  std::size_t message_count = 0;
+  TimePoint last_transfer_end;
+
+  std::uint64_t epoch;
+  std::uint64_t peer_epoch = 0;
+  std::unique_ptr<Dialer> dialer;
+  SelfLane* self_lane = nullptr;
+  Timer connect_deadline;
+  TimePoint connect_by = TimePoint::max();
+
+  std::string_view transport_name;
+  std::string remote_name;
+  Error error;
+  bool closed_in_order = false;
+};
+
+}  // namespace keel::detail

@@ -1,0 +1,36 @@
+// The public context.
+#include "keel/context.hpp"
+
+#include "core/access.hpp"
+#include "core/engine.hpp"
+
+namespace keel {
+
+Context::Context(std::shared_ptr<const detail::Config> config) : config_(std::move(config)) {}
+
+Result<Context> Context::create(const Settings& settings) {
+  Settings all = detail::environment_settings();
+  all.insert(all.end(), settings.begin(), settings.end());
+  auto config = detail::make_config(all);
+  if (!config) return config.error();
+  return Context(std::make_shared<const detail::Config>(std::move(config).value()));
+}
+
+Result<Worker> Context::create_worker(const WorkerOptions& options) const {
+  if (!config_) return Error{Status::invalid_argument, "this context has been moved from"};
+  auto platform = detail::make_system_platform(*config_);
+  if (!platform) return platform.error();
+  return detail::Access::make_worker(config_, std::move(platform).value(), options);
+}
+
+std::string_view version() noexcept { return KEEL_VERSION; }
+
+Result<Worker> detail::Access::make_worker(std::shared_ptr<const Config> config,
+                                           std::unique_ptr<Platform> platform,
+                                           const WorkerOptions& options) {
+  Worker worker;
+  worker.engine_ = new Engine(std::move(config), std::move(platform), options);
+  return worker;
+}
+
+}  // namespace keel

@@ -1,0 +1,271 @@
+// Races routes, and takes the winner through the handshake.
+#include "core/dialer.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "core/engine.hpp"
+#include "core/lifecycle.hpp"
+
+namespace keel::detail {
+namespace {
+
+// How long a route may keep the next one waiting.
+constexpr std::chrono::milliseconds head_start{50};
+// A server hangs up on a client that is slow, and a client is slow while its program computes.
+constexpr int most_redials = 10;
+constexpr std::chrono::milliseconds first_redial_delay{1};
+
+Error explain(const Refuse& refuse) {
+  switch (refuse.reason) {
+    case Refusal::version:
+      return make_error(Status::unsupported, "it speaks wire version {}, and this Keel speaks {}",
+                        refuse.version, wire_version);
+    case Refusal::wrong_worker:
+      return {Status::unreachable, "another worker is there; the one that is meant may have ended"};
+    case Refusal::wrong_key:
+      return {Status::rejected, "the two sides do not have the same key"};
+    case Refusal::rejected:
+      return {Status::rejected, "the listener has turned the connection down"};
+    case Refusal::duplicate:
+      return {Status::peer_failed, "the peer has this connection already"};
+    case Refusal::try_again:
+      return {Status::unreachable,
+              "the handshake was too slow for its settings handshake_timeout and "
+              "pending_connections"};
+    case Refusal::full:
+      return {Status::limit_reached, "the peer has 2^24 endpoints already"};
+  }
+  return {Status::rejected, "it refused for a reason that this Keel does not know"};
+}
+
+}  // namespace
+
+class Dialer::Attempt final : public HandshakeLane {
+ public:
+  Attempt(Dialer& dialer, Candidate tried, std::unique_ptr<Lane> dialed)
+      : HandshakeLane(std::move(dialed)), candidate(std::move(tried)), dialer_(dialer) {}
+
+  void on_frame(ConstBytes frame) override { dialer_.on_frame(*this, frame); }
+  void on_failure(const Error& error) override {
+    dialer_.on_attempt_failed(*this, error,
+                              error.status == Status::peer_failed && dialer_.requested_ != this);
+  }
+
+  Candidate candidate;
+
+ private:
+  Dialer& dialer_;
+};
+
+Dialer::Dialer(Connection& connection) : connection_(connection), engine_(connection.engine) {}
+
+Dialer::~Dialer() = default;
+
+void Dialer::dial_address(const UnpackedAddress& address, std::uint64_t previous_epoch) {
+  server_ = address.identity;
+  previous_epoch_ = previous_epoch;
+  candidates_ = candidates_for(address.locators);
+  try_next();
+}
+
+std::optional<Error> Dialer::dial_listener(std::string_view host_port,
+                                           const ConnectOptions& options) {
+  server_.secret = secret_of_key(options.key);
+  append(greeting_, options.greeting);
+  auto lookup = engine_.platform.port_transport().resolve(
+      host_port, [this](const Result<std::vector<Route>>& routes) { on_resolved(routes); });
+  if (!lookup) return lookup.error();
+  lookup_ = std::move(lookup).value();
+  return std::nullopt;
+}
+
+void Dialer::on_resolved(const Result<std::vector<Route>>& routes) {
+  if (!routes) return end_connection(connection_, routes.error());
+  for (const Route& route : routes.value()) {
+    candidates_.push_back({&engine_.platform.port_transport(), route});
+  }
+  try_next();
+}
+
+std::vector<Dialer::Candidate> Dialer::candidates_for(const std::vector<Locator>& locators) {
+  std::vector<Candidate> candidates;
+  for (Transport* transport : engine_.platform.transports()) {
+    const auto locator = std::find_if(locators.begin(), locators.end(), [&](const Locator& each) {
+      return each.transport == transport->id();
+    });
+    if (locator == locators.end()) {
+      note_failure(transport->name(),
+                   {Status::unreachable, "the peer does not offer it (see KEEL_TRANSPORTS)"});
+      continue;
+    }
+    const auto routes = transport->routes(locator->bytes);
+    if (!routes) {
+      note_failure(transport->name(), routes.error());
+      continue;
+    }
+    for (const Route& route : routes.value()) candidates.push_back({transport, route});
+  }
+  return candidates;
+}
+
+// A later transport waits until the earlier has failed, since a busy peer may answer only late.
+void Dialer::try_next() {
+  next_try_.stop();
+  while (!candidates_.empty()) {
+    if (!attempts_.empty() && attempts_.front()->candidate.transport != candidates_[0].transport) {
+      return;
+    }
+    const Candidate candidate = std::move(candidates_.front());
+    candidates_.erase(candidates_.begin());
+    if (!start_attempt(candidate)) continue;
+    if (!candidates_.empty() && candidates_.front().transport == candidate.transport) {
+      next_try_.start<&Dialer::try_next>(engine_.platform.timers(),
+                                         after(engine_.platform.now(), head_start), *this);
+    }
+    return;
+  }
+  if (!attempts_.empty()) return;
+  end_connection(connection_, make_error(failure_.status, "cannot connect ({})", failure_.message));
+}
+
+bool Dialer::start_attempt(const Candidate& candidate) {
+  auto lane = candidate.transport->dial(candidate.route);
+  if (!lane) {
+    note_failure(candidate.route.name, lane.error());
+    return false;
+  }
+  Attempt& attempt =
+      *attempts_.emplace_back(std::make_unique<Attempt>(*this, candidate, std::move(lane).value()));
+  attempt.transcript.hello = {.client = engine_.identity.incarnation,
+                              .server = server_.incarnation,
+                              .nonce = engine_.random_token(),
+                              .listener_id = listener_id_};
+  attempt.send(attempt.transcript.hello);
+  return true;
+}
+
+void Dialer::drop(Attempt& attempt) {
+  if (requested_ == &attempt) requested_ = nullptr;
+  attempt.close();
+  const auto position = std::find_if(attempts_.begin(), attempts_.end(),
+                                     [&](const auto& each) { return each.get() == &attempt; });
+  engine_.retire(std::move(*position));
+  attempts_.erase(position);
+}
+
+void Dialer::keep_only(Attempt* attempt) {
+  next_try_.stop();
+  candidates_.clear();
+  for (std::size_t index = attempts_.size(); index-- > 0;) {
+    if (attempts_[index].get() != attempt) drop(*attempts_[index]);
+  }
+}
+
+void Dialer::withdraw() {
+  if (requested_ == nullptr || requested_->has_unsent()) return;
+  requested_->send(Refuse{.reason = Refusal::duplicate});
+}
+
+void Dialer::stop() {
+  lookup_.reset();
+  keep_only(nullptr);
+}
+
+void Dialer::note_failure(std::string_view where, const Error& error) {
+  constexpr std::size_t longest_message = 2000;
+  // These say more than that nobody was there.
+  if (error.status == Status::limit_reached || error.status == Status::unsupported) {
+    failure_.status = error.status;
+  }
+  const std::string line = fmt::format("{}: {}", where, error.message);
+  std::string& lines = failure_.message;
+  if (lines.size() > longest_message || lines.find(line) != std::string::npos) return;
+  lines += (lines.empty() ? "" : "; ") + line;
+}
+
+void Dialer::on_attempt_failed(Attempt& attempt, const Error& error, bool may_redial) {
+  may_redial &= redials_ < most_redials;
+  if (requested_ == &attempt && !may_redial) return end_connection(connection_, error);
+  note_failure(attempt.candidate.route.name, error);
+  drop(attempt);
+  if (!may_redial) return try_next();
+  candidates_.insert(candidates_.begin(), attempt.candidate);
+  const Duration delay = first_redial_delay * (1 << redials_++);
+  next_try_.start<&Dialer::try_next>(engine_.platform.timers(),
+                                     after(engine_.platform.now(), delay), *this);
+}
+
+void Dialer::on_frame(Attempt& attempt, ConstBytes frame) {
+  Refuse refuse;
+  if (Reader(frame).read_last(refuse) && refuse.type == PacketType::refuse) {
+    return on_refuse(attempt, refuse);
+  }
+  Reader reader(frame);
+  if (requested_ == &attempt) {
+    Accept accept;
+    if (reader.read_last(accept) && accept.type == PacketType::accept)
+      return on_accept(attempt, accept);
+  } else {
+    Challenge& challenge = attempt.transcript.challenge;
+    if (reader.read(challenge) && challenge.type == PacketType::challenge) {
+      return on_challenge(attempt, reader.rest());
+    }
+  }
+  on_attempt_failed(attempt, {Status::protocol_error, "it does not follow Keel's handshake"},
+                    false);
+}
+
+void Dialer::on_challenge(Attempt& attempt, ConstBytes locators) {
+  const Challenge& challenge = attempt.transcript.challenge;
+  if (server_.incarnation == Token{}) {
+    server_.incarnation = challenge.server;
+    listener_id_ = challenge.listener_id;
+    if (move_to_better_transport(attempt, locators)) return;
+  } else if (server_.incarnation != challenge.server) {
+    return on_refuse(attempt, {.reason = Refusal::wrong_worker});
+  }
+  const auto usable = engine_.platform.transports();
+  if ((challenge.flags & Challenge::introduction_only) != 0 ||
+      std::find(usable.begin(), usable.end(), attempt.candidate.transport) == usable.end()) {
+    return on_attempt_failed(
+        attempt, {Status::unreachable, "one side does not allow it (see KEEL_TRANSPORTS)"}, false);
+  }
+  keep_only(&attempt);
+  requested_ = &attempt;
+  ConnectRequest request{.epoch = connection_.epoch,
+                         .previous_epoch = previous_epoch_,
+                         .budget_bytes = connection_.account.share()};
+  request.proof = attempt.transcript.proof(server_.secret, request, greeting_);
+  attempt.send(request, greeting_);
+}
+
+// Starts again on a transport that the listener prefers, with this route as the fall-back.
+bool Dialer::move_to_better_transport(Attempt& attempt, ConstBytes locators) {
+  auto offered = read_locators(locators);
+  if (!offered || offered->empty()) return false;
+  keep_only(&attempt);
+  const Error earlier_failures = failure_;
+  const std::vector<Candidate> better = candidates_for(*offered);
+  failure_ = earlier_failures;  // the listener's own transport is never among those offered
+  const auto started = std::find_if(better.begin(), better.end(),
+                                    [&](const Candidate& each) { return start_attempt(each); });
+  if (started == better.end()) return false;
+  candidates_.assign(started + 1, better.end());
+  candidates_.push_back(attempt.candidate);
+  drop(attempt);
+  return true;
+}
+
+void Dialer::on_accept(Attempt& attempt, const Accept& accept) {
+  if (!same_secret(accept.proof, attempt.transcript.proof(server_.secret, accept))) {
+    return on_refuse(attempt, {.reason = Refusal::wrong_key});
+  }
+  open_connection(connection_, attempt.take_lane(), accept.epoch, accept.budget_bytes);
+}
+
+void Dialer::on_refuse(Attempt& attempt, const Refuse& refuse) {
+  on_attempt_failed(attempt, explain(refuse), refuse.reason == Refusal::try_again);
+}
+
+}  // namespace keel::detail

@@ -1,0 +1,77 @@
+// The client's side of the handshake. It tries the transports in order and one transport's routes
+// side by side, and asks for the connection on the first lane where the right worker answers.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/timers.hpp"
+#include "core/address.hpp"
+#include "core/handshake.hpp"
+
+namespace keel::detail {
+
+class Engine;
+struct Connection;
+
+/// It ends by opening or failing its connection, which then stops and retires it.
+class Dialer : Pinned {
+ public:
+  explicit Dialer(Connection& connection);
+  ~Dialer();
+
+  void dial_address(const UnpackedAddress& address, std::uint64_t previous_epoch);
+  /// Returns an error, and leaves the connection alone, if `host_port` is malformed.
+  [[nodiscard]] std::optional<Error> dial_listener(std::string_view host_port,
+                                                   const ConnectOptions& options);
+
+  /// Whether the server may accept at any moment.
+  [[nodiscard]] bool has_requested() const noexcept { return requested_ != nullptr; }
+  /// Tells the server that the request, if there is one, is no longer meant.
+  void withdraw();
+  void stop();
+
+ private:
+  class Attempt;
+  struct Candidate {
+    Transport* transport;
+    Route route;
+  };
+
+  [[nodiscard]] std::vector<Candidate> candidates_for(const std::vector<Locator>& locators);
+  void on_resolved(const Result<std::vector<Route>>& routes);
+  void try_next();
+  [[nodiscard]] bool start_attempt(const Candidate& candidate);
+  void drop(Attempt& attempt);
+  void keep_only(Attempt* attempt);
+  void note_failure(std::string_view where, const Error& error);
+  void on_attempt_failed(Attempt& attempt, const Error& error, bool may_redial);
+
+  void on_frame(Attempt& attempt, ConstBytes frame);
+  void on_challenge(Attempt& attempt, ConstBytes locators);
+  [[nodiscard]] bool move_to_better_transport(Attempt& attempt, ConstBytes locators);
+  void on_accept(Attempt& attempt, const Accept& accept);
+  void on_refuse(Attempt& attempt, const Refuse& refuse);
+
+  Connection& connection_;
+  Engine& engine_;
+  Identity server_;  // a listener's incarnation is known once it has introduced itself
+  std::uint64_t listener_id_ = 0;
+  std::uint64_t previous_epoch_ = 0;
+  Bytes greeting_;
+
+  std::unique_ptr<Lookup> lookup_;
+  std::vector<Candidate> candidates_;  // not yet tried, the next one first
+  std::vector<std::unique_ptr<Attempt>> attempts_;
+  Attempt* requested_ = nullptr;
+  Timer next_try_;
+  int redials_ = 0;
+  Error failure_{Status::unreachable, {}};
+};
+
+}  // namespace keel::detail

@@ -1,0 +1,111 @@
+// Checks the shape of each packet that reaches an endpoint, and passes it to its handler.
+#include "base/error.hpp"
+#include "core/active.hpp"
+#include "core/engine.hpp"
+#include "core/lifecycle.hpp"
+#include "core/output.hpp"
+#include "core/receiving.hpp"
+#include "core/sending.hpp"
+#include "core/waiting.hpp"
+
+namespace keel::detail {
+namespace {
+
+// A peer that asks and asks, but never reads, would make the answers pile up without end.
+bool can_answer(Connection& connection) {
+  constexpr std::size_t least_cap = 65536;
+  const std::size_t count = connection.controls.size();
+  if (count < std::max(connection.engine.config.unexpected_messages, least_cap)) return true;
+  end_connection(connection, make_error(Status::limit_reached,
+                                        "it has not read {} answers; raise the setting "
+                                        "unexpected_messages (KEEL_UNEXPECTED_MESSAGES)",
+                                        count));
+  return false;
+}
+
+void on_rts(Connection& connection, PacketType type, Reader reader) {
+  Rts rts{};
+  if (!reader.read(rts) || reader.rest().size() != rts.head.header_bytes ||
+      rts.head.header_bytes > (type == PacketType::rts_tag ? 0 : max_active_header_bytes)) {
+    return fail_protocol(connection, "an RTS of the wrong size");
+  }
+  rts.head.type = type;  // the peer may have changed it since it was first read
+  if (!Link::expects_messages(connection.state)) {
+    return fail_protocol(connection, "an RTS after its CLOSE");
+  }
+  if (!can_answer(connection)) return;
+  if (type == PacketType::rts_tag) return on_rts_tag(connection, rts);
+  on_active(connection, rts, reader.rest(), {});
+}
+
+void on_control(Connection& connection, const Control& packet) {
+  switch (packet.type) {
+    case PacketType::rtr:
+      return on_rtr(connection, packet);
+    case PacketType::fin:
+      return on_fin(connection, packet);
+    case PacketType::cancel:
+      return on_cancel(connection, packet);
+    case PacketType::credit:
+      if (packet.bytes > UINT64_MAX - connection.budget_bytes) {
+        return fail_protocol(connection, "a credit that overflows");
+      }
+      connection.budget_bytes += packet.bytes;
+      return;
+    case PacketType::close:
+      return fire_link(connection, Link::Event::peer_close);
+    case PacketType::close_ack:
+      return fire_link(connection, Link::Event::peer_ack);
+    case PacketType::ping:
+      // Nothing may follow a CLOSE_ACK, since the peer need not read it.
+      if (connection.state == Link::State::acknowledged || !can_answer(connection)) return;
+      return send_control(connection, {.type = PacketType::pong});
+    case PacketType::pong:
+      return;
+    default:
+      return fail_protocol(connection, "a packet of an unknown or misplaced type");
+  }
+}
+
+[[gnu::noinline]] void on_other_frame(Connection& connection, ConstBytes frame) {
+  PacketType type{};
+  if (!Reader(frame).read(type)) return fail_protocol(connection, "an empty frame");
+  if (type == PacketType::rts_tag || type == PacketType::rts_active) {
+    return on_rts(connection, type, Reader(frame));
+  }
+  if (type == PacketType::refuse && frame.size() == sizeof(Refuse)) return on_withdrawn(connection);
+  Control packet{};
+  if (!Reader(frame).read_last(packet)) {
+    return fail_protocol(connection, "a packet of an unknown type or the wrong size");
+  }
+  on_control(connection, packet);
+}
+
+}  // namespace
+
+void Connection::on_frame(ConstBytes frame) {
+  silent_ticks = 0;
+  Reader reader(frame);
+  MessageHead head{};
+  if (!reader.read(head) ||
+      (head.type != PacketType::eager_tag && head.type != PacketType::eager_active)) {
+    return on_other_frame(*this, frame);
+  }
+  if (!Link::expects_messages(state)) return fail_protocol(*this, "a message after its CLOSE");
+  const bool is_tagged = head.type == PacketType::eager_tag;
+  ConstBytes header;
+  if (head.header_bytes > (is_tagged ? 0 : max_active_header_bytes) ||
+      !reader.read(header, head.header_bytes) || reader.rest().size() > max_eager_bytes) {
+    return fail_protocol(*this, "an eager message of the wrong size");
+  }
+  if (is_tagged) return on_eager_tag(*this, head, reader.rest());
+  on_active(*this, {head, 0, reader.rest().size(), 0}, header, reader.rest());
+}
+
+void Connection::on_writable() {
+  if (blocked) engine.schedule(*this);
+}
+
+void Connection::on_failure(const Error& failure) { on_lane_failure(*this, failure); }
+
+}  // namespace keel::detail

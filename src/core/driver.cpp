@@ -1,0 +1,216 @@
+// The progress loop, and the way to sleep: arm, check again, wait.
+#include "core/driver.hpp"
+
+#include <algorithm>
+
+#include "core/admission.hpp"
+#include "core/engine.hpp"
+#include "core/lifecycle.hpp"
+#include "core/output.hpp"
+#include "core/receiving.hpp"
+
+namespace keel::detail {
+
+std::size_t Driver::progress() {
+  if (driving_ || stopped_) return 0;
+  driving_ = true;
+  std::size_t events = 0;
+  // Polling would swallow the very notification that is to wake the sleeper.
+  if (has_sleeper_) [[unlikely]] {
+    rouse();
+  } else {
+    armed_ = false;
+    events = engine_.platform.poll();
+  }
+  if (has_own_work()) events += do_own_work();
+  driving_ = false;
+  events_ += events;
+  if (event_loop_ != std::thread::id()) [[unlikely]]
+    arm_for_other_thread();
+  return events;
+}
+
+bool Driver::has_own_work() const noexcept {
+  return !engine_.scheduled.empty() || engine_.requests.has_ready() || !engine_.retired.empty() ||
+         !engine_.disconnects.empty();
+}
+
+std::size_t Driver::do_own_work() {
+  const std::size_t events = run_scheduled() + run_handlers();
+  sweep();
+  return events;
+}
+
+// Each connection gets one turn, and those that ask for another get it next time.
+std::size_t Driver::run_scheduled() {
+  List<Connection, Queued> due;
+  due.swap(engine_.scheduled);
+  std::size_t events = 0;
+  while (!due.empty()) {
+    Connection& connection = due.front();
+    due.pop_front();
+    if (connection.has_ended()) {
+      free_if_unused(connection);
+    } else {
+      run_output(connection);
+      ++events;
+    }
+  }
+  return events;
+}
+
+std::size_t Driver::run_handlers() {
+  std::size_t events = engine_.requests.run_ready();
+  for (std::size_t due = engine_.disconnects.size(); due > 0 && !stopped_; --due, ++events) {
+    const EndpointInfo info = std::move(engine_.disconnects.front());
+    engine_.disconnects.pop();
+    const auto handler = engine_.disconnect_handler;
+    if (handler) engine_.call_user([&] { (*handler)(info); });
+  }
+  return events;
+}
+
+void Driver::sweep() {
+  if (engine_.retired.empty()) return;
+  // Every way in which a dialer stops waiting for its answer retires something.
+  engine_.admission->reconsider_parked();
+  // Destroying a handler may call the worker, and so retire more.
+  std::exchange(engine_.retired, {});
+}
+
+void Driver::tidy() {
+  if (driving_) return;
+  for (auto next = engine_.scheduled.begin(); next != engine_.scheduled.end();) {
+    Connection& connection = *next++;
+    if (connection.has_ended()) free_if_unused(connection);
+  }
+}
+
+void Driver::stop() {
+  if (std::exchange(stopped_, true)) return;
+  const bool was_driving = std::exchange(driving_, true);
+  engine_.admission->close_all();
+  engine_.connections.for_each([](Connection& connection) {
+    end_connection(connection, {Status::aborted, "the worker was destroyed"});
+  });
+  abort_posted_receives(engine_);
+  while (engine_.requests.has_ready()) engine_.requests.run_ready();
+  driving_ = was_driving;
+}
+
+bool Driver::arm() {
+  if (has_own_work() || !engine_.platform.arm()) return false;
+  armed_ = true;
+  return true;
+}
+
+bool Driver::arm_for_caller() {
+  // Acquire pairs with the release in `wake`.
+  if (wake_requested_.exchange(false, std::memory_order_acquire) || driving_ || !arm())
+    return false;
+  if (thread_safe_) event_loop_ = std::this_thread::get_id();
+  return true;
+}
+
+// Another thread's `progress` must not leave the event loop asleep on an unarmed descriptor.
+void Driver::arm_for_other_thread() {
+  if (event_loop_ == std::this_thread::get_id()) {
+    event_loop_ = {};
+  } else if (stopped_ || wake_requested_.load(std::memory_order_relaxed) || !arm()) {
+    engine_.platform.notify();
+  }
+}
+
+void Driver::notify_sleeper() {
+  armed_ = false;
+  engine_.platform.notify();
+}
+
+void Driver::wake() {
+  wake_requested_.store(true, std::memory_order_release);  // pairs with the exchanges that take it
+  engine_.platform.notify();
+}
+
+// False if nothing can ever end the sleep.
+bool Driver::sleep(TimePoint until) {
+  if (has_sleeper_) {
+    constexpr std::chrono::hours longest{24};  // the library's clock arithmetic may overflow
+    awoken_.wait_until(*this, std::min(until, after(engine_.platform.now(), longest)));
+    return true;
+  }
+  if (!arm()) return true;
+  has_sleeper_ = true;
+  unlock();
+  const bool may_go_on = engine_.platform.sleep(until);
+  lock();
+  has_sleeper_ = armed_ = false;
+  if (thread_safe_) awoken_.notify_all();
+  return may_go_on;
+}
+
+// Where spinning does not pay, as when the peer needs this very core, it gets shorter and shorter.
+// A full spin now and then finds out when it would pay again.
+Duration Driver::next_spin_time() noexcept {
+  constexpr std::uint32_t most_halvings = 6;
+  constexpr std::uint32_t waits_between_trials = 32;
+  if (fruitless_spins_ % waits_between_trials == 0) return engine_.config.spin_time;
+  return engine_.config.spin_time / (1 << std::min(fruitless_spins_, most_halvings));
+}
+
+template <class IsDone>
+Status Driver::wait_until(Duration timeout, IsDone is_done) {
+  if (driving_ || stopped_) return Status::invalid_argument;
+  progress();
+  if (is_done()) return Status::ok;
+
+  const Duration spin_time = next_spin_time();
+  const int turns_per_clock_reading = spin_time > Duration::zero() ? 16 : 1;
+  TimePoint now = engine_.platform.now();
+  const TimePoint until = after(now, timeout);
+  TimePoint spin_until = now + spin_time;
+  bool slept = false;
+  while (now < until && !stopped_ && !engine_.thrown) {
+    if (now >= spin_until) {
+      if (!std::exchange(slept, true)) ++fruitless_spins_;
+      if (!sleep(until)) return Status::timed_out;
+    } else {
+      unlock();  // lets other threads in
+      lock();
+    }
+    const std::uint64_t events_before = events_;
+    for (int turn = 0; turn < turns_per_clock_reading; ++turn) {
+      if (thread_safe_ && is_done()) return Status::ok;
+      if (progress() == 0 && turn > 0) continue;
+      if (!is_done()) continue;
+      if (!slept) fruitless_spins_ = 0;
+      return Status::ok;
+    }
+    if (is_done()) return Status::ok;
+    now = engine_.platform.now();
+    if (events_ != events_before) spin_until = now + spin_time;
+  }
+  return stopped_ ? Status::aborted : Status::timed_out;
+}
+
+Status Driver::wait(Duration timeout) {
+  return wait_until(timeout, [this, events_before = events_] {
+    // Acquire pairs with the release in `wake`.
+    return (wake_requested_.load(std::memory_order_relaxed) &&
+            wake_requested_.exchange(false, std::memory_order_acquire)) ||
+           events_ != events_before;
+  });
+}
+
+Completion Driver::wait(Request request, Duration timeout) {
+  Completion result = engine_.requests.test(request);
+  if (result.status != Status::pending) return result;
+  const Status waited = wait_until(timeout, [&] {
+    // With an exception on its way out, the outcome must stay for a later call.
+    if (engine_.thrown) return true;
+    result = engine_.requests.test(request);
+    return result.status != Status::pending;
+  });
+  return waited == Status::invalid_argument ? Completion{waited} : result;
+}
+
+}  // namespace keel::detail

@@ -1,0 +1,84 @@
+// Drives a worker: progress, waiting and waking, and the lock of the thread-safe mode.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <cstddef>
+#include <cstdint>
+#include <mutex>
+#include <thread>
+
+#include "base/descriptor.hpp"
+#include "base/pinned.hpp"
+#include "keel/operations.hpp"
+
+namespace keel::detail {
+
+class Engine;
+
+/// All but `wake`, `is_inherited` and `lock` need the lock.
+class Driver : Pinned {
+ public:
+  Driver(Engine& engine, bool thread_safe) : engine_(engine), thread_safe_(thread_safe) {}
+
+  /// Whether this process is a fork of the one that made the worker.
+  [[nodiscard]] bool is_inherited() const noexcept {
+    return fork_count.load(std::memory_order_relaxed) != fork_count_;  // set before threads exist
+  }
+  void lock() {
+    if (thread_safe_) mutex_.lock();
+  }
+  void unlock() {
+    if (thread_safe_) mutex_.unlock();
+  }
+
+  /// Something has changed that the platform was not armed for.
+  void rouse() {
+    if (armed_) [[unlikely]]
+      notify_sleeper();
+  }
+  /// Whether a handler is running.
+  [[nodiscard]] bool is_driving() const noexcept { return driving_; }
+  [[nodiscard]] bool has_stopped() const noexcept { return stopped_; }
+
+  std::size_t progress();
+  Status wait(Duration timeout);
+  Completion wait(Request request, Duration timeout);
+  void wake();
+  [[nodiscard]] bool arm_for_caller();
+
+  /// Frees what has ended, unless that may be on the call stack.
+  void tidy();
+  /// Ends everything and runs the last handlers.
+  void stop();
+
+ private:
+  template <class IsDone>
+  Status wait_until(Duration timeout, IsDone is_done);
+  [[nodiscard]] bool has_own_work() const noexcept;
+  std::size_t do_own_work();
+  std::size_t run_scheduled();
+  std::size_t run_handlers();
+  void sweep();
+  [[nodiscard]] bool arm();
+  [[nodiscard]] bool sleep(TimePoint until);
+  void notify_sleeper();
+  void arm_for_other_thread();
+  [[nodiscard]] Duration next_spin_time() noexcept;
+
+  Engine& engine_;
+  const std::uint32_t fork_count_ = fork_count.load(std::memory_order_relaxed);
+  const bool thread_safe_;
+  bool driving_ = false;
+  bool stopped_ = false;
+  bool armed_ = false;
+  bool has_sleeper_ = false;  // one thread sleeps on the platform, and any others on `awoken_`
+  std::uint64_t events_ = 0;
+  std::uint32_t fruitless_spins_ = 0;
+  std::thread::id event_loop_;  // in the thread-safe mode, who is waiting on the descriptor
+  std::atomic<bool> wake_requested_ = false;
+  std::recursive_mutex mutex_;
+  std::condition_variable_any awoken_;
+};
+
+}  // namespace keel::detail

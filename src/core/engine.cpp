@@ -1,0 +1,44 @@
+// Puts a worker's parts together.
+#include "core/engine.hpp"
+
+#include "core/admission.hpp"
+#include "core/dialer.hpp"
+
+namespace keel::detail {
+
+template <class Integer>
+Integer Engine::random_salt() {
+  Integer salt{};
+  platform.random(writable_bytes_of(salt));
+  return salt;
+}
+
+Engine::Engine(std::shared_ptr<const Config> settings, std::unique_ptr<Platform> world,
+               const WorkerOptions& options)
+    : config_owner_(std::move(settings)),
+      platform_owner_(std::move(world)),
+      observer_(platform_owner_->observer()),
+      config(*config_owner_),
+      platform(*platform_owner_),
+      counters(platform.counters()),
+      driver(*this, options.thread_safe),
+      identity{random_token(), random_token()},
+      budgets(config.unexpected_bytes),
+      connections(random_salt<std::uint32_t>()),
+      messages(random_salt<std::uint32_t>()),
+      requests(*this, random_salt<std::uint32_t>()),
+      posted(random_salt<std::uint64_t>()),
+      unexpected(random_salt<std::uint64_t>()),
+      offers(random_salt<std::uint64_t>()),
+      admission(std::make_unique<Admission>(*this, random_salt<std::uint32_t>())) {}
+
+Engine::~Engine() = default;
+
+Token Engine::random_token() { return random_salt<Token>(); }
+
+Connection::Connection(Endpoint own_id, Engine& owner, std::uint64_t own_epoch)
+    : id(own_id), engine(owner), epoch(own_epoch) {}
+
+Connection::~Connection() = default;
+
+}  // namespace keel::detail

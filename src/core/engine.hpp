@@ -1,0 +1,121 @@
+// The state of one worker. What is done with it is in the other files of this folder, by topic.
+#pragma once
+
+#include <cstdint>
+#include <exception>
+#include <memory>
+#include <optional>
+#include <utility>
+#include <vector>
+
+#include "am/handler_table.hpp"
+#include "base/assert.hpp"
+#include "base/config.hpp"
+#include "base/id_map.hpp"
+#include "core/address.hpp"
+#include "core/connection.hpp"
+#include "core/directory.hpp"
+#include "core/driver.hpp"
+#include "core/requests.hpp"
+#include "proto/rndv/read_policy.hpp"
+#include "transports/platform.hpp"
+
+namespace keel::detail {
+
+class Admission;
+struct ActiveDelivery;
+
+class Engine : Pinned {
+ public:
+  Engine(std::shared_ptr<const Config> settings, std::unique_ptr<Platform> world,
+         const WorkerOptions& options);
+  ~Engine();
+
+  /// Takes one step of a machine, and returns what to do. Nothing if the event is not allowed.
+  template <class Protocol>
+  [[nodiscard]] std::optional<typename Protocol::Action> try_step(typename Protocol::State& state,
+                                                                  typename Protocol::Event event,
+                                                                  std::uint64_t object) const {
+    const auto* row = Machine<Protocol>::find(state, event);
+    if (row == nullptr) return std::nullopt;
+    state = row->to;
+    if (observer_ != nullptr) [[unlikely]] {
+      observer_->on_step({static_cast<std::uint8_t>(Protocol::id),
+                          static_cast<std::uint8_t>(row - Protocol::rows.data()), object});
+    }
+    return row->action;
+  }
+  /// For an event that only this side can cause.
+  template <class Protocol>
+  typename Protocol::Action step(typename Protocol::State& state, typename Protocol::Event event,
+                                 std::uint64_t object) const {
+    const auto action = try_step<Protocol>(state, event, object);
+    KEEL_ASSERT(action.has_value());
+    return *action;
+  }
+
+  /// Keeps what the caller's code throws until the driving call can let it out.
+  template <class Call>
+  void call_user(Call call) noexcept {
+    try {
+      call();
+    } catch (...) {
+      if (!thrown) thrown = std::current_exception();
+    }
+  }
+
+  /// Has the connection's output and its close moved on, within this or the next `progress`.
+  void schedule(Connection& connection) noexcept {
+    if (!is_listed<Queued>(connection)) scheduled.push_back(connection);
+  }
+  /// Destroys something that may be on the call stack, once that has unwound.
+  void retire(std::shared_ptr<void> object) {
+    if (object) retired.push_back(std::move(object));
+  }
+
+  [[nodiscard]] Token random_token();
+
+ private:
+  // First, because all else refers to them.
+  std::shared_ptr<const Config> config_owner_;
+  std::unique_ptr<Platform> platform_owner_;
+  StepObserver* observer_;
+
+ public:
+  const Config& config;
+  Platform& platform;
+  Counters& counters;
+  Driver driver;
+  Identity identity;
+
+  BlockPool blocks;
+  BudgetPool budgets;
+  Directory directory;
+  IdMap<Connection, Endpoint> connections;
+  IdMap<Message, Claim> messages;
+  Requests requests;
+  PostedQueue posted;
+  UnexpectedQueue unexpected;
+  KeyedQueues<Message::Waiting> offers;  // by their senders' IDs
+  std::uint64_t unexpected_bytes = 0;
+  ReadPolicy read_policy;
+  Bytes scratch;  // for flattening a long list
+
+  HandlerTable active_handlers;
+  ActiveDelivery* delivery = nullptr;  // while an active message's handler runs
+  std::shared_ptr<DisconnectHandler> disconnect_handler;
+  Fifo<EndpointInfo> disconnects;
+  std::exception_ptr thrown;
+
+  List<Connection, Queued> scheduled;
+  std::vector<std::shared_ptr<void>> retired;
+  std::unique_ptr<Admission> admission;
+  std::uint64_t last_epoch = 0;
+  Timer watchdog;
+
+ private:
+  template <class Integer>
+  Integer random_salt();
+};
+
+}  // namespace keel::detail

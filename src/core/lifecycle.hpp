@@ -1,0 +1,39 @@
+// An endpoint from its opening to its end: close, failure, and giving back all that it held.
+#pragma once
+
+#include <memory>
+#include <string_view>
+
+#include "core/engine.hpp"
+
+namespace keel::detail {
+
+/// The handshake has chosen `lane`.
+void open_connection(Connection& connection, std::unique_ptr<Lane> lane, std::uint64_t peer_epoch,
+                     std::uint64_t budget_bytes);
+
+Request post_connected(Connection& connection, const Deadline& deadline);
+Request post_close(Connection& connection, const CloseOptions& options);
+
+void fire_link(Connection& connection, Link::Event event);
+/// Sends CLOSE or CLOSE_ACK if its time has come.
+void advance_close(Connection& connection);
+/// A close may have been waiting for this.
+inline void note_transfer_ended(Connection& connection) noexcept {
+  if (connection.state != Link::State::open) connection.engine.schedule(connection);
+}
+
+/// Fences the lane, then completes every operation. The object itself stays until a later turn.
+void end_connection(Connection& connection, const Error& cause);
+void on_lane_failure(Connection& connection, const Error& failure);
+/// The peer had asked for this connection, but has taken ours instead.
+void on_withdrawn(Connection& connection);
+void give_up_at_deadline(Connection& connection);
+[[gnu::cold]] void fail_protocol(Connection& connection, std::string_view what);
+
+/// Destroys an ended connection, unless the caller, the address table or a message refers to it.
+void free_if_unused(Connection& connection);
+
+[[nodiscard]] EndpointInfo describe(const Connection& connection);
+
+}  // namespace keel::detail

@@ -1,0 +1,154 @@
+// Carries out the machine of a receive.
+#include "core/moving.hpp"
+
+#include <algorithm>
+
+#include "core/lifecycle.hpp"
+#include "core/output.hpp"
+
+namespace keel::detail {
+namespace {
+
+using ReceiveEvent = Receive::Event;
+using ReceiveAction = Receive::Action;
+
+constexpr std::size_t read_bytes_per_turn = std::size_t{1} << 20;
+
+bool choose_read(Engine& engine, std::size_t size_bytes) {
+  return engine.config.shm_cross_memory == CrossMemory::always ||
+         engine.read_policy.choose_read(size_bytes);
+}
+
+// Transfers overlap, so each is charged only the time since the one before it ended.
+void record_speed(const Operation& receive, bool was_read) {
+  if (receive.remote_address == 0) return;
+  const TimePoint now = receive.engine.platform.now();
+  const TimePoint previous_end = std::exchange(receive.connection->last_transfer_end, now);
+  receive.engine.read_policy.record(receive.moving_bytes, was_read,
+                                    now - std::max(receive.moving_since, previous_end));
+}
+
+void fin_and_complete(Operation& receive) {
+  Connection& connection = *receive.connection;
+  const bool fits = receive.moving_bytes == receive.result.message.length;
+  send_fin(connection, receive.remote_id, fits ? Outcome::done : Outcome::truncated);
+  receive.engine.requests.finish(receive, fits ? Status::ok : Status::truncated);
+  note_transfer_ended(connection);
+}
+
+// The receive that a stream names, if it waits for one from this peer.
+Operation* find_receiving(const Connection& connection, StreamId stream) {
+  Operation* receive = connection.engine.requests.find(static_cast<std::uint64_t>(stream));
+  const bool is_valid = receive != nullptr && receive->kind == Operation::Kind::receive &&
+                        receive->connection == &connection &&
+                        receive->receive_state == Receive::State::receiving;
+  return is_valid ? receive : nullptr;
+}
+
+}  // namespace
+
+void fire_receive(Operation& receive, ReceiveEvent event) {
+  Engine& engine = receive.engine;
+  Connection* connection = receive.connection;
+  const bool was_posted = receive.receive_state == Receive::State::posted;
+  switch (engine.step<Receive>(receive.receive_state, event, receive.number())) {
+    case ReceiveAction::none:
+    case ReceiveAction::complete:  // `deliver_eager` takes that step itself
+      return;
+    case ReceiveAction::read:
+      connection->reads.push_back(receive);
+      return engine.schedule(*connection);
+    case ReceiveAction::send_rtr:
+      unlist<Queued>(receive);
+      return send_control(*connection, {.type = PacketType::rtr,
+                                        .send_id = receive.remote_id,
+                                        .receive_id = receive.number(),
+                                        .bytes = receive.moving_bytes});
+    case ReceiveAction::fin_and_complete:
+      return fin_and_complete(receive);
+    case ReceiveAction::withdraw:
+      engine.posted.remove(receive);
+      return engine.requests.finish(receive, receive.withdrawal);
+    case ReceiveAction::give_up_endpoint:
+      return give_up_at_deadline(*connection);
+    case ReceiveAction::fail:
+      if (was_posted) engine.posted.remove(receive);
+      if (connection == nullptr) return engine.requests.finish(receive, Status::aborted);
+      return engine.requests.finish(
+          receive, connection->has_ended() ? connection->error.status : Status::closed);
+  }
+}
+
+void start_moving(Operation& receive, Connection& from, const Rts& rts) {
+  Engine& engine = receive.engine;
+  unlist<Owned>(receive);
+  from.transfers.push_back(receive);
+  receive.connection = &from;
+  receive.result.message = from.envelope(rts.head, rts.length);
+  receive.data.limit(rts.length);
+  receive.moving_bytes = receive.data.remaining();
+  receive.remote_id = rts.send_id;
+  receive.skip_bytes = 0;
+  if (receive.moving_bytes == 0) return fire_receive(receive, ReceiveEvent::rts_empty);
+
+  const bool may_read =
+      engine.config.shm_cross_memory != CrossMemory::never && from.lane->can_read();
+  receive.remote_address = may_read ? rts.address : 0;
+  if (receive.remote_address == 0) return fire_receive(receive, ReceiveEvent::rts_push);
+  receive.moving_since = engine.platform.now();
+  fire_receive(receive, choose_read(engine, receive.moving_bytes) ? ReceiveEvent::rts_read
+                                                                  : ReceiveEvent::rts_push);
+}
+
+void read_some(Operation& receive) {
+  Connection& connection = *receive.connection;
+  const std::size_t done_bytes = receive.moving_bytes - receive.data.remaining();
+  Segments::Batch<std::byte> batch;
+  const auto pieces = receive.data.gather(batch, read_bytes_per_turn);
+  switch (connection.lane->read(receive.remote_address + done_bytes, pieces)) {
+    case ReadResult::done:
+      break;
+    case ReadResult::refused:
+      // The stream starts from the first byte again, and what has been read already is skipped.
+      receive.remote_address = 0;
+      receive.skip_bytes = done_bytes;
+      return fire_receive(receive, ReceiveEvent::read_refused);
+    case ReadResult::revoked:
+      // The lane's failure follows, after the messages that had arrived whole.
+      return unlist<Queued>(receive);
+  }
+  for (const MutableBytes piece : pieces) {
+    receive.data.advance(piece.size());
+    receive.engine.counters.bytes_read_directly += piece.size();
+  }
+  if (receive.data.remaining() > 0) return;
+  record_speed(receive, true);
+  fire_receive(receive, ReceiveEvent::last_byte);
+}
+
+MutableBytes Connection::landing(StreamId stream) {
+  const Operation* receive = find_receiving(*this, stream);
+  return receive == nullptr || receive->skip_bytes > 0 ? MutableBytes() : receive->data.front();
+}
+
+void Connection::on_stream(StreamId stream, ConstBytes piece) {
+  silent_ticks = 0;
+  Operation* receive = find_receiving(*this, stream);
+  if (receive == nullptr) {
+    ++engine.counters.stale_dropped;
+    return;
+  }
+  const std::size_t skipped = std::min(receive->skip_bytes, piece.size());
+  receive->skip_bytes -= skipped;
+  piece = piece.subspan(skipped);
+  if (piece.size() > receive->data.remaining()) {
+    return fail_protocol(*this, "more data than was asked for");
+  }
+  receive->data.write(piece);
+  engine.counters.bytes_streamed_in += piece.size();
+  if (receive->data.remaining() > 0) return;
+  record_speed(*receive, false);
+  fire_receive(*receive, ReceiveEvent::last_byte);
+}
+
+}  // namespace keel::detail

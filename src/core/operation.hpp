@@ -1,0 +1,71 @@
+// A request, from its posting until its outcome has been reported.
+#pragma once
+
+#include <cstdint>
+
+#include "base/block_pool.hpp"
+#include "base/list.hpp"
+#include "base/segments.hpp"
+#include "base/timers.hpp"
+#include "keel/operations.hpp"
+#include "proto/eager/eager.hpp"
+#include "proto/packets.hpp"
+#include "proto/rndv/receive.hpp"
+#include "proto/rndv/send.hpp"
+#include "tag/posted_queue.hpp"
+
+namespace keel::detail {
+
+class Engine;
+struct Connection;
+
+enum class RequestId : std::uint64_t {};
+
+struct Queued;  // names the list in which something waits its turn
+struct Owned;   // names the list in which its endpoint keeps it
+
+struct Operation : ListHook<Queued>, ListHook<Owned>, PostedEntry {
+  enum class Kind : std::uint8_t {
+    eager_send,
+    rendezvous_send,
+    receive,
+    connect,
+    close,
+    finishing,  // has its outcome, which shows once earlier handlers have run
+    finished,
+  };
+
+  Operation(RequestId own_id, Engine& owner, Kind initial) noexcept
+      : id(own_id), engine(owner), kind(initial) {}
+
+  [[nodiscard]] std::uint64_t number() const noexcept { return static_cast<std::uint64_t>(id); }
+  [[nodiscard]] Request handle() const noexcept { return Request(number()); }
+
+  RequestId id;
+  Engine& engine;
+  Kind kind;
+  // Only the state that goes with `kind` means anything.
+  EagerSend::State eager_state = EagerSend::State::queued;
+  RendezvousSend::State send_state = RendezvousSend::State::queued;
+  Receive::State receive_state = Receive::State::posted;
+  /// Why it was first asked to stop: `cancelled` or `timed_out`.
+  Status withdrawal = Status::pending;
+
+  /// Null for a receive from any source until it matches, and once finished.
+  Connection* connection = nullptr;
+  Segments data;
+  Completion result;
+  CompletionHandler handler;
+  Timer deadline;
+
+  Block header;  // of a queued active message
+  // The rest is written by the step that first needs it, to keep posting cheap.
+  MessageHead head;         // of a send
+  std::uint64_t remote_id;  // the other side's request
+  std::uint64_t remote_address;
+  std::size_t moving_bytes;
+  std::size_t skip_bytes;  // of a stream that repeats what has been read
+  TimePoint moving_since;
+};
+
+}  // namespace keel::detail

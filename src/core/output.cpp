@@ -1,0 +1,64 @@
+// The order in which an endpoint's queues are served.
+#include "core/output.hpp"
+
+#include "core/engine.hpp"
+#include "core/lifecycle.hpp"
+#include "core/moving.hpp"
+#include "core/sending.hpp"
+#include "transports/self/lane.hpp"
+
+namespace keel::detail {
+namespace {
+
+constexpr int packets_per_turn = 1024;
+
+// True if none is left.
+bool flush_controls(Connection& connection) {
+  if (!connection.accept_packet.empty()) {
+    if (!try_send(connection, connection.accept_packet)) return false;
+    connection.accept_packet = Bytes();
+  }
+  for (int sent = 0; sent < packets_per_turn && !connection.controls.empty(); ++sent) {
+    if (!try_send(connection, bytes_of(connection.controls.front()))) return false;
+    connection.controls.pop();
+  }
+  return connection.controls.empty();
+}
+
+void flush_sends(Connection& connection) {
+  for (int sent = 0; sent < packets_per_turn && !connection.sends.empty(); ++sent) {
+    if (!try_send_queued(connection.sends.front())) return;
+    connection.silent_ticks = 0;  // the peer has made room
+  }
+}
+
+}  // namespace
+
+void send_control(Connection& connection, const Control& packet) {
+  if (connection.has_ended()) return;
+  if (connection.blocked || !connection.controls.empty() ||
+      !try_send(connection, bytes_of(packet))) {
+    connection.controls.push(packet);
+  }
+}
+
+void run_output(Connection& connection) {
+  if (connection.self_lane != nullptr) connection.self_lane->deliver();
+  if (!connection.lane) return;
+
+  if (!connection.reads.empty()) read_some(connection.reads.front());
+  connection.blocked = false;
+  const bool controls_are_out = flush_controls(connection);
+  if (controls_are_out) flush_sends(connection);
+  // Even behind a refused frame: the lane may be waiting for the rest of a stream's chunk.
+  if (!connection.streams.empty() && connection.accept_packet.empty()) push_some(connection);
+  if (controls_are_out && !connection.blocked) advance_close(connection);
+
+  const bool has_output =
+      !connection.controls.empty() || !connection.sends.empty() || !connection.streams.empty();
+  if ((has_output && !connection.blocked) || !connection.reads.empty()) {
+    connection.engine.schedule(connection);
+  }
+}
+
+}  // namespace keel::detail

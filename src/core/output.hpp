@@ -1,0 +1,31 @@
+// Feeds an endpoint's lane: control packets first, then messages in order, then streams.
+#pragma once
+
+#include "core/connection.hpp"
+
+namespace keel::detail {
+
+/// Sends a packet that needs no budget, ahead of any message that waits.
+void send_control(Connection& connection, const Control& packet);
+
+inline void send_fin(Connection& connection, std::uint64_t send_id, Outcome outcome) {
+  send_control(connection, {.type = PacketType::fin, .outcome = outcome, .send_id = send_id});
+}
+
+/// Offers a frame to the lane, and notes a refusal.
+[[nodiscard]] inline bool try_send(Connection& connection, ConstBytes head, Pieces payload,
+                                   std::size_t frame_bytes) {
+  if (connection.lane->try_send(head, payload, frame_bytes)) [[likely]]
+    return true;
+  connection.blocked = true;
+  return false;
+}
+
+[[nodiscard]] inline bool try_send(Connection& connection, ConstBytes packet) {
+  return try_send(connection, packet, {}, packet.size());
+}
+
+/// One turn of a scheduled connection: a bounded amount of sending and reading.
+void run_output(Connection& connection);
+
+}  // namespace keel::detail

@@ -1,0 +1,45 @@
+// Completion handlers: attaching them, and running them in order.
+#include "core/requests.hpp"
+
+#include "core/engine.hpp"
+
+namespace keel::detail {
+
+void Requests::finish_in_turn(Operation& operation, Status status) noexcept {
+  if (!has_ready()) return finish(operation, status);
+  settle(operation, status, status);
+  operation.kind = Operation::Kind::finishing;
+  make_ready(operation);
+}
+
+Status Requests::on_complete(Request request, CompletionHandler&& handler) {
+  if (!handler) return Status::invalid_argument;
+  Operation* operation = request.pending() ? find(request.id()) : create(Operation::Kind::finished);
+  if (operation == nullptr) {
+    return request.pending() ? Status::invalid_argument : Status::limit_reached;
+  }
+  if (operation->handler) return Status::invalid_argument;
+  if (!request.pending()) operation->result = {request.status()};
+  operation->handler = std::move(handler);
+  if (operation->kind == Operation::Kind::finished) make_ready(*operation);
+  return Status::ok;
+}
+
+std::size_t Requests::run_ready() {
+  std::size_t count = 0;
+  // A handler that destroys the worker runs the others itself, and so empties the list.
+  for (const std::size_t due = ready_count_; count < due && has_ready(); ++count) {
+    Operation& operation = ready_.front();
+    ready_.pop_front();
+    --ready_count_;
+    operation.kind = Operation::Kind::finished;
+    if (!operation.handler) continue;
+    const CompletionHandler handler = std::move(operation.handler);
+    const Completion result = operation.result;
+    map_.destroy(operation);
+    engine_.call_user([&] { handler(result); });
+  }
+  return count;
+}
+
+}  // namespace keel::detail

@@ -1,0 +1,73 @@
+// Owns a worker's requests, and reports each one's outcome exactly once.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+#include "base/id_map.hpp"
+#include "core/operation.hpp"
+
+namespace keel::detail {
+
+class Requests {
+ public:
+  Requests(Engine& engine, std::uint32_t salt) : engine_(engine), map_(salt) {}
+
+  /// Null if there are 2^24 already.
+  [[nodiscard]] Operation* create(Operation::Kind kind) { return map_.create(engine_, kind); }
+  [[nodiscard]] Operation* find(std::uint64_t id) const noexcept {
+    return map_.find(RequestId{id});
+  }
+  [[nodiscard]] std::size_t size() const noexcept { return map_.size(); }
+  template <class Visit>
+  void for_each(Visit visit) {
+    map_.for_each(visit);
+  }
+
+  /// From here on nothing touches the operation's buffer.
+  void finish(Operation& operation, Status status, Status cause) noexcept {
+    settle(operation, status, cause);
+    operation.kind = Operation::Kind::finished;
+    if (operation.handler) make_ready(operation);
+  }
+  void finish(Operation& operation, Status status) noexcept { finish(operation, status, status); }
+  /// Finishes only after the handlers that are due already have run.
+  void finish_in_turn(Operation& operation, Status status) noexcept;
+
+  [[nodiscard]] Completion test(Request request) noexcept {
+    if (!request.pending()) return {request.status()};
+    Operation* operation = find(request.id());
+    if (operation == nullptr || operation->handler) return {Status::invalid_argument};
+    if (operation->kind != Operation::Kind::finished) return {};
+    const Completion result = operation->result;
+    map_.destroy(*operation);
+    return result;
+  }
+  Status on_complete(Request request, CompletionHandler&& handler);
+
+  [[nodiscard]] bool has_ready() const noexcept { return ready_count_ != 0; }
+  /// Runs the handlers that are due now, but not those that they make due. Returns how many.
+  std::size_t run_ready();
+
+ private:
+  static void settle(Operation& operation, Status status, Status cause) noexcept {
+    unlist<Queued>(operation);
+    unlist<Owned>(operation);
+    operation.deadline.stop();
+    operation.connection = nullptr;
+    operation.result.status = status;
+    operation.result.cause = cause;
+  }
+  void make_ready(Operation& operation) noexcept {
+    ready_.push_back(operation);
+    ++ready_count_;
+  }
+
+  Engine& engine_;
+  IdMap<Operation, RequestId> map_;
+  List<Operation, Queued> ready_;
+  std::size_t ready_count_ = 0;
+};
+
+}  // namespace keel::detail

@@ -1,0 +1,84 @@
+// The sender's side of tagged and active messages.
+#pragma once
+
+#include <array>
+
+#include "core/engine.hpp"
+#include "core/output.hpp"
+
+namespace keel::detail {
+
+[[nodiscard]] inline MessageHead make_head(PacketType type, Tag tag, std::size_t header_bytes,
+                                           const SendOptions& options) noexcept {
+  return {type,
+          options.immediate ? MessageHead::has_immediate : std::uint8_t{0},
+          static_cast<std::uint16_t>(header_bytes),
+          0,
+          tag,
+          options.immediate.value_or(0)};
+}
+
+/// What an eager message takes from its sender's budget. An active one never waits at the receiver.
+[[nodiscard]] inline std::uint64_t eager_cost(PacketType type, std::size_t size_bytes) noexcept {
+  return type == PacketType::eager_tag ? size_bytes + eager_overhead_bytes : 0;
+}
+
+/// Whether an eager message can go to the lane now without overtaking another.
+[[nodiscard]] inline bool may_send_inline(const Connection& connection, std::size_t size_bytes,
+                                          const SendOptions& options) noexcept {
+  return connection.state == Link::State::open && !connection.blocked && connection.sends.empty() &&
+         size_bytes <= connection.eager_limit_bytes && !options.synchronous;
+}
+
+/// The way of every send that did not go inline. `head` has the eager type.
+Request queue_send(Connection& connection, const MessageHead& head, const ConstBuffers& header,
+                   const ConstBuffers& data, std::size_t size_bytes, const SendOptions& options);
+
+inline Request post_tagged(Connection& connection, Tag tag, const ConstBuffers& data,
+                           const SendOptions& options) {
+  const auto size_bytes = checked_size(data);
+  if (!size_bytes) return Request(Status::invalid_argument);
+  const MessageHead head = make_head(PacketType::eager_tag, tag, 0, options);
+  const std::uint64_t cost = eager_cost(PacketType::eager_tag, *size_bytes);
+  if (!data.is_list() && may_send_inline(connection, *size_bytes, options) &&
+      cost <= connection.budget_bytes &&
+      try_send(connection, bytes_of(head), data.pieces(), sizeof head + *size_bytes)) [[likely]] {
+    connection.budget_bytes -= cost;
+    return Request(Status::ok);
+  }
+  return queue_send(connection, head, {}, data, *size_bytes, options);
+}
+
+inline Request post_active(Connection& connection, HandlerId id, const ConstBuffers& header,
+                           const ConstBuffers& data, const SendOptions& options) {
+  const auto header_bytes = checked_size(header);
+  const auto size_bytes = checked_size(data);
+  if (!size_bytes || !header_bytes || *header_bytes > max_active_header_bytes) {
+    return Request(Status::invalid_argument);
+  }
+  const MessageHead head = make_head(PacketType::eager_active, id, *header_bytes, options);
+  if (!data.is_list() && !header.is_list() && may_send_inline(connection, *size_bytes, options))
+      [[likely]] {
+    const std::array<ConstBytes, 2> both{header.pieces().front(), data.pieces().front()};
+    if (try_send(connection, bytes_of(head), *header_bytes == 0 ? data.pieces() : Pieces(both),
+                 sizeof head + *header_bytes + *size_bytes)) {
+      return Request(Status::ok);
+    }
+  }
+  return queue_send(connection, head, header, data, *size_bytes, options);
+}
+
+/// Offers the first send of its queue to the lane. If taken, it has left the queue.
+[[nodiscard]] bool try_send_queued(Operation& send);
+/// Streams a bounded amount of the payloads that receivers have asked for.
+void push_some(Connection& connection);
+
+void on_rtr(Connection& connection, const Control& rtr);
+void on_fin(Connection& connection, const Control& fin);
+
+/// A cancel, or a deadline of either kind.
+void interrupt_send(Operation& send, bool hard);
+/// Its endpoint has ended.
+void lose_send(Operation& send);
+
+}  // namespace keel::detail

@@ -1,0 +1,156 @@
+// Carries out the machines of eager messages and offers that wait.
+#include "core/waiting.hpp"
+
+#include "core/lifecycle.hpp"
+#include "core/moving.hpp"
+#include "core/output.hpp"
+#include "core/sending.hpp"
+
+namespace keel::detail {
+namespace {
+
+using OfferEvent = RendezvousOffer::Event;
+using OfferAction = RendezvousOffer::Action;
+
+MatchKey offer_key(const Connection& connection, std::uint64_t send_id) {
+  return {send_id, ~Tag{0}, connection.id};
+}
+
+Message* store(Connection& from, const Rts& rts) {
+  Message* message = from.engine.messages.create(from, rts);
+  if (message == nullptr) return nullptr;
+  ++from.message_count;
+  from.engine.unexpected.push(*message, rts.head.tag, from.id);
+  return message;
+}
+
+void stop_matching(Message& message) {
+  if (!message.is_claimed()) message.connection.engine.unexpected.remove(message);
+}
+
+// The sender no longer waits for this offer's fate.
+void detach(Message& offer) {
+  if (!offer.waiting.is_linked()) return;
+  Connection& connection = offer.connection;
+  offer.waiting.unlink();
+  connection.engine.offers.remove(offer_key(connection, offer.rts.send_id), offer.waiting);
+  note_transfer_ended(connection);
+}
+
+void destroy(Message& message) {
+  Connection& connection = message.connection;
+  Engine& engine = connection.engine;
+  stop_matching(message);
+  engine.unexpected_bytes -= message.cost_bytes;
+  release_budget(connection, message.cost_bytes);
+  engine.messages.destroy(message);
+  if (--connection.message_count == 0 && connection.has_ended()) engine.schedule(connection);
+}
+
+void fire_eager(Message& message, EagerMessage::Event event, Operation* receive) {
+  Engine& engine = message.connection.engine;
+  switch (engine.step<EagerMessage>(message.eager_state, event, message.number())) {
+    case EagerMessage::Action::set_aside:
+      return stop_matching(message);
+    case EagerMessage::Action::deliver:
+      deliver_eager(*receive, message.connection, message.rts.head, message.payload.bytes());
+      return destroy(message);
+    case EagerMessage::Action::drop:
+      return destroy(message);
+  }
+}
+
+void fail_receive(const Message& offer, Operation& receive) {
+  const Connection& from = offer.connection;
+  const bool was_refused = !from.has_ended() || from.closed_in_order;
+  receive.result.message = from.envelope(offer.rts.head, offer.rts.length);
+  receive.engine.requests.finish(receive, was_refused ? Status::closed : from.error.status);
+}
+
+void fire(Message& offer, OfferEvent event, Operation* receive) {
+  Connection& connection = offer.connection;
+  switch (connection.engine.step<RendezvousOffer>(offer.offer_state, event, offer.number())) {
+    case OfferAction::none:
+      return;
+    case OfferAction::set_aside:
+      return stop_matching(offer);
+    case OfferAction::move:
+      start_moving(*receive, connection, offer.rts);
+      break;
+    case OfferAction::fin_declined:
+      send_fin(connection, offer.rts.send_id, Outcome::declined);
+      break;
+    case OfferAction::fin_cancelled:
+      send_fin(connection, offer.rts.send_id, Outcome::cancelled);
+      break;
+    case OfferAction::fin_closed:
+      send_fin(connection, offer.rts.send_id, Outcome::closed);
+      break;
+    case OfferAction::fail_receive:
+      fail_receive(offer, *receive);
+      break;
+    case OfferAction::detach:
+    case OfferAction::drop:
+      break;
+  }
+  detach(offer);
+  if (offer.offer_state == RendezvousOffer::State::done) destroy(offer);
+}
+
+}  // namespace
+
+Message* store_eager(Connection& from, const MessageHead& head, ConstBytes payload) {
+  Message* message = store(from, {head, 0, payload.size(), 0});
+  if (message == nullptr) return nullptr;
+  message->cost_bytes = static_cast<std::uint32_t>(eager_cost(head.type, payload.size()));
+  from.engine.unexpected_bytes += message->cost_bytes;
+  const MutableBytes copy = message->payload.allocate(from.engine.blocks, payload.size());
+  copy_bytes(copy.data(), payload.data(), payload.size());
+  return message;
+}
+
+Message* store_offer(Connection& from, const Rts& rts) {
+  Message* offer = store(from, rts);
+  if (offer == nullptr) return nullptr;
+  offer->waiting.message = offer;
+  from.offers.push_back(offer->waiting);
+  from.engine.offers.push(offer_key(from, rts.send_id), offer->waiting);
+  return offer;
+}
+
+void claim_message(Message& message) {
+  if (message.is_offer()) return fire(message, OfferEvent::claim, nullptr);
+  fire_eager(message, EagerMessage::Event::claim, nullptr);
+}
+
+void receive_message(Message& message, Operation& receive) {
+  if (message.is_offer()) return fire(message, OfferEvent::receive, &receive);
+  fire_eager(message, EagerMessage::Event::receive, &receive);
+}
+
+void discard_message(Message& message) {
+  if (message.is_offer()) return fire(message, OfferEvent::discard, nullptr);
+  fire_eager(message, EagerMessage::Event::discard, nullptr);
+}
+
+void fire_offer(Message& offer, OfferEvent event) { fire(offer, event, nullptr); }
+
+// An offer that is moving or done is in no table, and its FIN tells the sender that it was too
+// late.
+void on_cancel(Connection& connection, const Control& cancel) {
+  Engine& engine = connection.engine;
+  Message::Waiting* waiting = engine.offers.oldest(offer_key(connection, cancel.send_id));
+  if (waiting == nullptr) {
+    ++engine.counters.stale_dropped;
+    return;
+  }
+  fire_offer(*waiting->message, OfferEvent::cancel);
+}
+
+void send_credit(Connection& connection) {
+  if (!Link::expects_messages(connection.state)) return;
+  const std::uint64_t bytes = connection.account.grant();
+  if (bytes > 0) send_control(connection, {.type = PacketType::credit, .bytes = bytes});
+}
+
+}  // namespace keel::detail

@@ -1,0 +1,131 @@
+// The public worker: its life, driving it, and its counters.
+#include "keel/worker.hpp"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/error.hpp"
+#include "core/admission.hpp"
+#include "core/call.hpp"
+
+namespace keel {
+
+using detail::Engine;
+using detail::inspect;
+
+namespace {
+
+// What a handler has left to the call that ran it: an exception, or a worker to be freed.
+[[gnu::noinline]] void unwind(Engine* engine, std::unique_lock<detail::Driver>& lock) {
+  if (engine->driver.is_driving()) return;
+  const std::exception_ptr thrown = std::exchange(engine->thrown, nullptr);
+  const bool is_destroyed = engine->driver.has_stopped();
+  lock.unlock();
+  if (is_destroyed) delete engine;
+  if (thrown) std::rethrow_exception(thrown);
+}
+
+template <class Body>
+auto drive(Engine* engine, Body body) {
+  std::unique_lock lock(engine->driver);
+  const auto result = body(engine->driver);
+  if (engine->thrown || engine->driver.has_stopped()) [[unlikely]]
+    unwind(engine, lock);
+  return result;
+}
+
+// The last handlers may still use `owner`. A worker that a fork has copied is its parent's, and is
+// left alone.
+void destroy(Engine*& owner) noexcept {
+  Engine* const engine = owner;
+  if (!is_usable(engine)) return;
+  std::unique_lock lock(engine->driver);
+  engine->driver.stop();
+  const bool is_in_handler = engine->driver.is_driving();
+  lock.unlock();
+  owner = nullptr;
+  if (!is_in_handler) delete engine;
+}
+
+}  // namespace
+
+Worker::Worker(Worker&& other) noexcept : engine_(std::exchange(other.engine_, nullptr)) {}
+
+Worker& Worker::operator=(Worker&& other) noexcept {
+  if (this != &other) {
+    destroy(engine_);
+    engine_ = std::exchange(other.engine_, nullptr);
+  }
+  return *this;
+}
+
+Worker::~Worker() { destroy(engine_); }
+
+std::size_t Worker::progress() {
+  if (!is_usable(engine_)) return 0;
+  return drive(engine_, [](detail::Driver& driver) { return driver.progress(); });
+}
+
+Status Worker::wait(Duration timeout) {
+  if (!is_usable(engine_)) return Status::invalid_argument;
+  return drive(engine_, [&](detail::Driver& driver) { return driver.wait(timeout); });
+}
+
+Completion Worker::wait(Request request, Duration timeout) {
+  if (!is_usable(engine_)) return {Status::invalid_argument};
+  if (!request.pending()) return {request.status()};
+  return drive(engine_, [&](detail::Driver& driver) { return driver.wait(request, timeout); });
+}
+
+void Worker::wake() {
+  if (is_usable(engine_)) engine_->driver.wake();
+}
+
+int Worker::descriptor() { return is_usable(engine_) ? engine_->platform.descriptor() : -1; }
+
+bool Worker::arm() {
+  // With no worker there is no work, and false would make its caller spin.
+  if (!is_usable(engine_)) return true;
+  const std::lock_guard lock(engine_->driver);
+  return engine_->driver.arm_for_caller();
+}
+
+TimePoint Worker::now() {
+  return is_usable(engine_) ? engine_->platform.now() : std::chrono::steady_clock::now();
+}
+
+std::vector<Counter> Worker::counters() {
+  if (!is_usable(engine_)) return {};
+  Engine& engine = *engine_;
+  const std::lock_guard lock(engine.driver);
+  engine.driver.tidy();
+  const detail::Counters& counts = engine.counters;
+  return {
+      {"stale_dropped", counts.stale_dropped},
+      {"no_handler_dropped", counts.no_handler_dropped},
+      {"protocol_errors", counts.protocol_errors},
+      {"strangers_dropped", counts.strangers_dropped},
+      {"accepts_refused", counts.accepts_refused},
+      {"endpoints_failed", counts.endpoints_failed},
+      {"rendezvous_offered", counts.rendezvous_offered},
+      {"budget_fallbacks", counts.budget_fallbacks},
+      {"bytes_read_directly", counts.bytes_read_directly},
+      {"bytes_streamed_in", counts.bytes_streamed_in},
+      {"requests", engine.requests.size()},
+      {"endpoints", engine.connections.size()},
+      {"messages", engine.messages.size()},
+      {"unexpected_bytes", engine.unexpected_bytes},
+      {"pending_connections", engine.admission->pending_count()},
+  };
+}
+
+Result<std::uint64_t> Worker::counter(std::string_view name) {
+  return inspect<Result<std::uint64_t>>(engine_, [&](Engine& /*engine*/) -> Result<std::uint64_t> {
+    for (const Counter& each : counters()) {
+      if (each.name == name) return each.value;
+    }
+    return detail::make_error(Status::invalid_argument, "there is no counter '{}'", name);
+  });
+}
+
+}  // namespace keel

@@ -1,0 +1,55 @@
+// Chooses between reading a payload from its sender and having it streamed, by timing both. Which
+// is faster depends on the size, on how far apart the cores are, and on whether the sender is busy.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <cstddef>
+#include <cstdint>
+
+#include "keel/operations.hpp"
+
+namespace keel::detail {
+
+class ReadPolicy {
+ public:
+  [[nodiscard]] bool choose_read(std::size_t size_bytes) noexcept {
+    SizeClass& sizes = class_of(size_bytes);
+    const std::uint64_t run = sizes.choices++ / run_length;
+    if (run < 4) return run % 2 == 0;
+    const bool read_is_faster = sizes.read_ns_per_byte <= sizes.stream_ns_per_byte;
+    return run % runs_between_trials == 0 ? !read_is_faster : read_is_faster;
+  }
+
+  void record(std::size_t size_bytes, bool was_read, Duration time) noexcept {
+    SizeClass& sizes = class_of(size_bytes);
+    double& estimate = was_read ? sizes.read_ns_per_byte : sizes.stream_ns_per_byte;
+    const double sample = static_cast<double>(time.count()) / static_cast<double>(size_bytes);
+    // A page fault or a preemption makes a sample slow, but nothing makes one fast by accident.
+    if (estimate == 0 || sample < estimate / 2) {
+      estimate = sample;
+    } else {
+      estimate += (std::min(sample, 1.5 * estimate) - estimate) / 4;
+    }
+  }
+
+ private:
+  // The slower way is tried again now and then, a few times in a row so that its caches warm up.
+  static constexpr std::uint64_t run_length = 4;
+  static constexpr std::uint64_t runs_between_trials = 64;
+
+  struct SizeClass {
+    std::uint64_t choices = 0;
+    double read_ns_per_byte = 0;
+    double stream_ns_per_byte = 0;
+  };
+
+  SizeClass& class_of(std::size_t size_bytes) noexcept {
+    return classes_[std::min<std::size_t>(std::bit_width(size_bytes), classes_.size() - 1)];
+  }
+
+  std::array<SizeClass, 28> classes_{};
+};
+
+}  // namespace keel::detail

@@ -1,0 +1,56 @@
+// Queues frames and stream bytes, and hands them back.
+#include "transports/self/lane.hpp"
+
+#include <algorithm>
+
+namespace keel::detail {
+namespace {
+
+constexpr std::size_t queue_bytes = std::size_t{128} * 1024;
+
+}  // namespace
+
+bool SelfLane::begin(const Record& record) {
+  if (queued_.size() >= queue_bytes) return false;
+  append(queued_, bytes_of(record));
+  on_work_();
+  return true;
+}
+
+bool SelfLane::try_send(ConstBytes head, Pieces payload, std::size_t frame_bytes) {
+  if (!begin({static_cast<std::uint32_t>(frame_bytes), 0, {}})) return false;
+  append(queued_, head);
+  for (const ConstBytes piece : payload) append(queued_, piece);
+  return true;
+}
+
+std::size_t SelfLane::try_stream(StreamId stream, Pieces pieces) {
+  std::size_t taken = 0;
+  for (const ConstBytes piece : pieces) {
+    const ConstBytes part = piece.first(std::min(piece.size(), queue_bytes));
+    if (!begin({static_cast<std::uint32_t>(part.size()), 1, stream})) break;
+    append(queued_, part);
+    taken += part.size();
+    if (part.size() < piece.size()) break;
+  }
+  return taken;
+}
+
+void SelfLane::deliver() {
+  if (queued_.empty()) return;
+  delivering_.clear();
+  delivering_.swap(queued_);
+  Reader reader(delivering_);
+  Record record{};
+  ConstBytes bytes;
+  while (!closed_ && reader.read(record) && reader.read(bytes, record.size_bytes)) {
+    if (record.is_stream != 0) {
+      sink().on_stream(record.stream, bytes);
+    } else {
+      sink().on_frame(bytes);
+    }
+  }
+  if (!closed_) sink().on_writable();
+}
+
+}  // namespace keel::detail

@@ -1,0 +1,3 @@
+keel_add_test(shm_test
+  cross_memory_test.cpp damage_test.cpp failure_test.cpp setup_test.cpp sleep_test.cpp
+  transfer_test.cpp ../../support/payload.cpp)

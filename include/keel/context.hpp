@@ -26,6 +26,9 @@ using Settings = std::vector<Setting>;
 struct WorkerOptions {
   /// Any thread may call the worker at any time. Otherwise one at a time, except for `wake`.
   bool thread_safe = false;
+  /// A thread drives the worker whenever the program has not for a millisecond, so that peers are
+  /// served while it computes. Handlers may then run on that thread. It implies `thread_safe`.
+  bool progress_thread = false;
 };
 
 /// Makes workers. It may be copied, shared between threads, and destroyed before its workers.

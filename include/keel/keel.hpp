@@ -4,6 +4,7 @@
 #include "keel/buffers.hpp"
 #include "keel/context.hpp"
 #include "keel/handles.hpp"
+#include "keel/memory.hpp"
 #include "keel/operations.hpp"
 #include "keel/status.hpp"
 #include "keel/worker.hpp"

@@ -34,6 +34,9 @@ enum class Status : std::int32_t {
   invalid_argument = 15,  ///< The call was wrong, and did nothing.
   unsupported = 16,       ///< A version or a feature that this build does not have.
   system_error = 17,      ///< The operating system refused for another reason.
+  invalid_key = 18,       ///< The key is damaged or another worker's, or its region has gone.
+  out_of_bounds = 19,     ///< The access does not lie inside the region.
+  access_denied = 20,     ///< The region does not have that right.
 };
 
 /// The enumerator's name, such as "timed_out".

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <string_view>
 #include <vector>
@@ -10,6 +11,7 @@
 #include "keel/buffers.hpp"
 #include "keel/export.hpp"
 #include "keel/handles.hpp"
+#include "keel/memory.hpp"
 #include "keel/operations.hpp"
 #include "keel/status.hpp"
 
@@ -113,6 +115,43 @@ class KEEL_API Worker {
   Result<ConstBytes> payload(Claim claim);
 
   /// @}
+  /// @name Regions
+  /// @{
+
+  /// Opens the caller's memory to peers. It must stay valid until `deregister`.
+  Result<Region> register_memory(MutableBytes memory, Rights rights = Rights::all);
+  /// Zeroed, page-aligned memory that peers on this host access with no help from this worker.
+  Result<Region> allocate(std::size_t size_bytes, const AllocateOptions& options = {});
+  Result<MutableBytes> memory(Region region);
+  /// What peers pass to `RemoteKey::unpack`.
+  Result<std::vector<std::byte>> pack_key(Region region);
+  /// Ends all remote access, also what is under way, and frees memory that was allocated.
+  Status deregister(Region region);
+
+  /// @}
+  /// @name Remote memory access
+  /// These operations are in no order with each other or with messages, but for `fence` and
+  /// `flush`.
+  /// @{
+
+  /// Completes when `data` may be reused. Only `flush` tells that the target has it.
+  Request put(Target target, const RemoteKey& key, std::uint64_t offset, const ConstBuffers& data,
+              const PutOptions& options = {});
+  Request get(Target target, const RemoteKey& key, std::uint64_t offset,
+              const MutableBuffers& buffer, const Deadline& deadline = {});
+  /// With `fetched`, which gets the word's earlier value in the operation's type, it completes like
+  /// a get. Without, it completes like a put.
+  Request atomic(Target target, const RemoteKey& key, std::uint64_t offset, const Atomic& operation,
+                 void* fetched = nullptr, const Deadline& deadline = {});
+
+  /// Completes when all earlier operations on the target have taken effect there, with the first
+  /// error that any has had since the last flush. With no target, it does so for all of them.
+  Request flush(Target target = {}, const Deadline& deadline = {});
+  /// Operations posted on the target after this take effect after those posted before. It does not
+  /// wait. With no target, it does so for each of them.
+  Status fence(Target target = {});
+
+  /// @}
   /// @name Requests
   /// @{
 
@@ -136,6 +175,9 @@ class KEEL_API Worker {
   /// Drives the worker until something has happened or `wake` was called (`ok`), or else until
   /// `timeout` (`timed_out`). It spins briefly, then sleeps.
   Status wait(Duration timeout = forever);
+  /// Drives the worker until `condition` holds (`ok`), or else until `timeout` (`timed_out`). It is
+  /// checked after every event, whichever thread handles that, and must not drive the worker.
+  Status wait_until(const std::function<bool()>& condition, Duration timeout = forever);
   /// Ends the current or the next `wait(timeout)`, and makes `descriptor` readable. Any thread may
   /// call it.
   void wake();

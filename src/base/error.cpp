@@ -30,6 +30,9 @@ std::string_view to_string(Status status) noexcept {
     case Status::invalid_argument: return "invalid_argument";
     case Status::unsupported: return "unsupported";
     case Status::system_error: return "system_error";
+    case Status::invalid_key: return "invalid_key";
+    case Status::out_of_bounds: return "out_of_bounds";
+    case Status::access_denied: return "access_denied";
       // clang-format on
   }
   return "unknown";

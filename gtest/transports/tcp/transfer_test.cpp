@@ -124,6 +124,31 @@ TEST_F(TcpPair, UnusedLaneLeavesTheTurnsAndHoldsLittleMemory) {
   EXPECT_LE(sizeof(TcpLane), 400);
 }
 
+TEST_F(TcpRawPeer, LaneThatHasBeenBusyStillWakesItsWorker) {
+  const Bytes wire = framed(pattern(8, 1));
+  const auto keep_busy = [&] {
+    for (int round = 0; round < 100; ++round) {
+      const std::size_t before = lane().frames.size();
+      peer.write(wire);
+      ASSERT_TRUE(spin_until(node, node, [&] { return lane().frames.size() > before; }));
+    }
+  };
+  keep_busy();
+  ASSERT_TRUE(node.reactor->arm());
+  peer.write(wire);
+  ASSERT_TRUE(await_frames(101));
+
+  keep_busy();
+  const Bytes sent = lane().fill(max_frame_bytes);
+  ASSERT_TRUE(peer.read(sent.size()) == sent);
+  ASSERT_TRUE(spin_until(node, node, [&] { return lane().writable; }));
+
+  keep_busy();
+  ASSERT_TRUE(spin_until(node, node, [&] { return node.reactor->active_count() == 0; }));
+  peer.close();
+  EXPECT_TRUE(is_error(node.await_failure(lane()), Status::peer_failed));
+}
+
 TEST_F(TcpRawPeer, InputMayBeCutAtEveryByte) {
   const Bytes frame = pattern(11, 1);
   const Bytes piece = pattern(9, 2);

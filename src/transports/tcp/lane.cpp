@@ -16,6 +16,22 @@ constexpr std::size_t max_hot_lanes = 4;
 constexpr std::uint32_t empty_turns_to_cool = 2048;
 // Has the reactor look at the other sockets after every 32 reads.
 constexpr std::uint32_t turns_per_read = 128;
+// Outside the epoll set each arrival is cheaper, but leaving and coming back cost two system calls.
+constexpr std::uint8_t reads_to_leave_epoll = 16;
+
+Error refused_by(const Address& peer) {
+  return make_error(Status::limit_reached,
+                    "{} refused the connection: it is out of descriptors (raise its "
+                    "RLIMIT_NOFILE with ulimit -n)",
+                    to_string(peer));
+}
+
+Error silence_of(const Address& peer, const Config& config) {
+  return make_error(
+      Status::peer_failed,
+      "{} has gone silent: its host is down or cut off (the setting peer_timeout is {:g} s)",
+      to_string(peer), std::chrono::duration<double>(config.peer_timeout).count());
+}
 
 }  // namespace
 
@@ -88,7 +104,6 @@ void TcpLane::close() {
   if (std::exchange(state_, State::closed) == State::closed) return;
   reader_.set_sink(nullptr);
   cool();
-  commons_.reactor.deactivate(*this);
   watch_.stop();
   writer_.close();
   if (socket_) discard_input(socket_);
@@ -104,20 +119,18 @@ std::size_t TcpLane::poll() {
     return 0;
   }
   commons_.reactor.spend(turns_per_read);
-  if (receive()) return 1;
-  if (hot_turns_left_ == 1) {
-    cool();
-  } else {
-    --hot_turns_left_;
+  if (receive()) {
+    if (!waits_for_room_ && ++hot_reads_ == reads_to_leave_epoll) watch_.stop();
+    return 1;
   }
+  if (hot_turns_left_ == 1) return rest() ? 0 : 1;
+  --hot_turns_left_;
   return 0;
 }
 
 bool TcpLane::arm() {
   end_turn();
-  cool();
-  commons_.reactor.deactivate(*this);
-  return true;
+  return rest();
 }
 
 void TcpLane::on_ready(std::uint32_t events) {
@@ -133,8 +146,8 @@ void TcpLane::on_room() {
 }
 
 void TcpLane::on_alarm(Sentinel::Alarm alarm) {
-  alarm_ = alarm;
-  shutdown(socket_.get(), SHUT_RDWR);
+  condemn(alarm == Sentinel::Alarm::refused ? refused_by(peer_)
+                                            : silence_of(peer_, commons_.reactor.config()));
 }
 
 // True if anything happened.
@@ -161,7 +174,14 @@ void TcpLane::wait_for_room() {
   update_watch();
 }
 
-void TcpLane::update_watch() { watch_.change(waits_for_room_ ? EPOLLIN | EPOLLOUT : EPOLLIN); }
+void TcpLane::update_watch() {
+  if (state_ != State::open) return;
+  const std::uint32_t events = waits_for_room_ ? EPOLLIN | EPOLLOUT : EPOLLIN;
+  if (watch_.active()) return watch_.change(events);
+  hot_reads_ = 0;
+  auto error = watch_.start<&TcpLane::on_ready>(commons_.reactor, socket_.get(), events, *this);
+  if (error) condemn(std::move(*error));
+}
 
 void TcpLane::heat() {
   if (hot_turns_left_ == 0) {
@@ -174,6 +194,20 @@ void TcpLane::heat() {
 
 void TcpLane::cool() {
   if (std::exchange(hot_turns_left_, 0) != 0) --commons_.hot_lanes;
+  hot_reads_ = 0;
+  commons_.reactor.deactivate(*this);
+}
+
+// Leaves the lane to epoll. False if that has no room for it: it then stays hot until it fails.
+bool TcpLane::rest() {
+  update_watch();
+  if (watch_.active()) cool();
+  return watch_.active();
+}
+
+void TcpLane::condemn(Error error) {
+  if (!verdict_) verdict_ = std::make_unique<Error>(std::move(error));
+  shutdown(socket_.get(), SHUT_RDWR);
 }
 
 Error TcpLane::explain(ReadStatus status) {
@@ -184,19 +218,10 @@ Error TcpLane::explain(ReadStatus status) {
                       remote(), static_cast<std::uint32_t>(reader_.prefix().kind),
                       reader_.prefix().size_bytes);
   }
-  if (status == ReadStatus::refused || alarm_ == Sentinel::Alarm::refused) {
-    return make_error(Status::limit_reached,
-                      "{} refused the connection: it is out of descriptors (raise its "
-                      "RLIMIT_NOFILE with ulimit -n)",
-                      remote());
-  }
+  if (status == ReadStatus::refused) return refused_by(peer_);
+  if (verdict_) return *verdict_;
   const int code = reader_.error_code() != 0 ? reader_.error_code() : writer_.error_code();
-  if (alarm_ || code == ETIMEDOUT) {
-    return make_error(
-        Status::peer_failed,
-        "{} has gone silent: its host is down or cut off (the setting peer_timeout is {:g} s)",
-        remote(), std::chrono::duration<double>(commons_.reactor.config().peer_timeout).count());
-  }
+  if (code == ETIMEDOUT) return silence_of(peer_, commons_.reactor.config());
   if (code == 0) return make_error(Status::peer_failed, "{} closed the connection", remote());
   return system_error("lost the connection to " + remote(), code, Status::peer_failed);
 }

@@ -63,6 +63,8 @@ class TcpLane final : public Lane, Pollable {
   void update_watch();
   void heat();
   void cool();
+  [[nodiscard]] bool rest();
+  void condemn(Error error);
   [[nodiscard]] Error explain(ReadStatus status);
   void fail(const Error& error);
 
@@ -71,13 +73,14 @@ class TcpLane final : public Lane, Pollable {
   FrameWriter writer_;
   State state_ = State::connecting;
   bool waits_for_room_ = false;
-  std::optional<Sentinel::Alarm> alarm_;
+  std::uint8_t hot_reads_ = 0;
   std::uint32_t hot_turns_left_ = 0;
   Address peer_;
   Descriptor socket_;
   Watch watch_;
   std::unique_ptr<Connector> connector_;
   std::unique_ptr<Sentinel> sentinel_;
+  std::unique_ptr<Error> verdict_;  // to report once the input has ended
 };
 
 }  // namespace keel::detail::tcp

@@ -1,0 +1,11 @@
+# keel_add_example(NAME) builds NAME.cpp as a user would, and makes running it a test.
+function(keel_add_example name)
+  add_executable(${name} ${name}.cpp)
+  target_link_libraries(${name} PRIVATE keel::keel)
+  if(KEEL_BUILD_TESTS)
+    add_test(NAME Example.${name} COMMAND ${name})
+    set_tests_properties(Example.${name} PROPERTIES TIMEOUT 120 ENVIRONMENT KEEL_TCP_INTERFACES=lo)
+  endif()
+endfunction()
+
+keel_add_example(hello)

@@ -1,0 +1,176 @@
+// keel-perf, run as a user runs it.
+#include <fmt/core.h>
+#include <gtest/gtest.h>
+#include <sched.h>
+
+#include <csignal>
+#include <fstream>
+#include <nlohmann/json.hpp>
+#include <sstream>
+#include <tuple>
+
+#include "keel/keel.hpp"
+#include "tools/program.hpp"
+
+namespace keel::test {
+namespace {
+
+class Perf : public Program {
+ public:
+  explicit Perf(const std::string& arguments) : Program(KEEL_PERF, arguments) {}
+
+  std::string await_address() { return "127.0.0.1:" + await_line("listening on port ").value(); }
+
+  std::vector<nlohmann::json> results() {
+    EXPECT_EQ(finish(), 0) << output();
+    std::vector<nlohmann::json> objects;
+    std::istringstream lines(output());
+    for (std::string line; std::getline(lines, line);) {
+      objects.push_back(nlohmann::json::parse(line));
+    }
+    return objects;
+  }
+
+  void expect_failure(std::string_view cause) {
+    EXPECT_EQ(finish(), 1) << output();
+    EXPECT_NE(output().find(cause), std::string::npos) << output();
+  }
+};
+
+// Runs for hours, and prints its heading once it is connected.
+constexpr std::string_view endless = "--iters 100000000000";
+
+class PerfRun : public testing::TestWithParam<std::tuple<std::string, std::string>> {
+ protected:
+  const std::string test_ = std::get<0>(GetParam());
+  const std::string transport_ = std::get<1>(GetParam());
+  const std::string command_ = fmt::format("{} --transport {} ", test_, transport_);
+};
+
+TEST_P(PerfRun, VerifiesEverySizeAndReportsFiguresThatAgree) {
+  const auto results = Perf(command_ + "--size 0:300K --iters 40 --verify --json").results();
+  ASSERT_EQ(results.size(), 21U);
+  EXPECT_EQ(results[0]["size"], 0);
+  EXPECT_EQ(results[11]["size"], 1024);
+  EXPECT_EQ(results[20]["size"], 300 * 1024);
+  for (const nlohmann::json& result : results) {
+    EXPECT_EQ(result.size(), 8U);
+    EXPECT_EQ(result.at("test"), test_);
+    EXPECT_EQ(result.at("transport"), transport_);
+    const double rate = result.at("messages_per_s");
+    EXPECT_NEAR(result.at("latency_us").get<double>() * rate, 1e6, 1);
+    EXPECT_NEAR(result.at("bandwidth_mib_s"), rate * result.at("size").get<double>() / 1048576,
+                0.01);
+    EXPECT_GT(result.at("p99_us"), 0);
+    EXPECT_GE(result.at("p99_us"), result.at("p50_us"));
+  }
+}
+
+TEST_P(PerfRun, FinishesWithBothSidesOnOneCpu) {
+  const std::string cpus = fmt::format("--cpus {0},{0} ", sched_getcpu());
+  EXPECT_EQ(Perf(command_ + cpus + "--iters 1000 --json").results().size(), 1U);
+}
+
+TEST_P(PerfRun, FailsWhenItsListeningSideIsKilled) {
+  Perf perf(command_ + std::string(endless));
+  ASSERT_TRUE(perf.await_line("latency")) << perf.output();
+  pid_t child = 0;
+  std::ifstream(fmt::format("/proc/{0}/task/{0}/children", perf.pid())) >> child;
+  ASSERT_GT(child, 0);
+  kill(child, SIGKILL);
+  perf.expect_failure("the listening side was ended by signal 9");
+}
+
+TEST_P(PerfRun, ListenerFailsWhenItsClientIsKilled) {
+  Perf listener(command_ + "--listen 127.0.0.1:0");
+  {
+    Perf client(fmt::format("{} {} --connect {}", command_, endless, listener.await_address()));
+    ASSERT_TRUE(client.await_line("latency")) << client.output();
+  }
+  listener.expect_failure(" failed (");
+}
+
+INSTANTIATE_TEST_SUITE_P(All, PerfRun,
+                         testing::Combine(testing::Values("tag-lat", "tag-bw", "am-lat", "am-bw"),
+                                          testing::Values("shm", "tcp")),
+                         [](const auto& row) {
+                           std::string name = std::get<0>(row.param) + "_" + std::get<1>(row.param);
+                           return name.replace(name.find('-'), 1, "_");
+                         });
+
+TEST(PerfTool, LeavesNoProcessBehindWhenKilled) {
+  Perf perf(fmt::format("tag-lat {}", endless));
+  ASSERT_TRUE(perf.await_line("latency")) << perf.output();
+  kill(perf.pid(), SIGKILL);
+  EXPECT_EQ(perf.finish(), 128 + SIGKILL);
+}
+
+TEST(PerfTool, SidesStartedApartFollowTheClient) {
+  Perf listener("tag-bw --listen 127.0.0.1:0");
+  const auto results = Perf("tag-bw --size 64K --iters 50 --warmup 0 --window 3 --json --connect " +
+                            listener.await_address())
+                           .results();
+  EXPECT_EQ(listener.finish(), 0) << listener.output();
+  ASSERT_EQ(results.size(), 1U);
+  EXPECT_EQ(results[0]["size"], 65536);
+  EXPECT_EQ(results[0]["transport"], "shm");
+}
+
+TEST(PerfTool, AnotherTransportThanTheOneAskedForIsAnError) {
+  Perf listener("tag-lat --transport tcp --listen 127.0.0.1:0");
+  Perf("tag-lat --transport shm --connect " + listener.await_address())
+      .expect_failure("uses tcp, not shm");
+  EXPECT_EQ(listener.finish(), 1);
+}
+
+TEST(PerfTool, SidesThatRunDifferentTestsBothFail) {
+  Perf listener("tag-lat --listen 127.0.0.1:0");
+  Perf("am-bw --connect " + listener.await_address()).expect_failure(" failed (");
+  listener.expect_failure("runs am-bw, not tag-lat");
+}
+
+TEST(PerfTool, VerifyCatchesAWrongPayload) {
+  Perf listener("tag-bw --listen 127.0.0.1:0");
+  Worker worker = Context::create({{"tcp_interfaces", "lo"}})->create_worker().value();
+  const std::string plan =
+      R"({"test":"tag-bw","min_size":8,"max_size":8,"verify":true,"warmup":1})";
+  const Endpoint peer =
+      worker.connect(listener.await_address(), {.greeting = std::as_bytes(std::span(plan))})
+          .value();
+  const std::string wrong = "mistaken";
+  constexpr Tag data = 1;
+  constexpr Tag barrier = 2;
+  ASSERT_EQ(worker.wait(worker.send(peer, barrier, {})).status, Status::ok);
+  ASSERT_EQ(worker.wait(worker.send(peer, data, wrong)).status, Status::ok);
+  EXPECT_EQ(worker.wait(worker.receive({.tag = 99, .source = peer}, {})).status,
+            Status::peer_failed);
+  listener.expect_failure("message 0 of 8 bytes is wrong at byte 0");
+}
+
+TEST(PerfTool, AWrongCommandLineGetsItsCause) {
+  const std::vector<std::pair<std::string, std::string>> cases = {
+      {"", "TEST"},
+      {"tag-latency", "no test 'tag-latency'"},
+      {"tag-lat --transport ib", "no ib transport"},
+      {"tag-lat --transport udp", "--transport"},
+      {"tag-lat --size=-1", "--size"},
+      {"tag-lat --size 8:", "--size"},
+      {"tag-lat --size lots", "--size"},
+      {"tag-lat --size 64:8", "--size"},
+      {"tag-lat --size 1T", "no memory"},
+      {"tag-lat --iters 0", "--iters"},
+      {"tag-lat --iters=-5", "--iters"},
+      {"tag-lat --window 2", "--window"},
+      {"tag-bw --window 0", "--window"},
+      {"tag-lat --cpus 0,99999", "CPU 99999"},
+      {"tag-lat --cpus 0,0,0", "--cpus"},
+      {"tag-lat --listen 127.0.0.1:0 --connect 127.0.0.1:0", "excludes"},
+  };
+  for (const auto& [arguments, cause] : cases) {
+    SCOPED_TRACE(arguments);
+    Perf(arguments).expect_failure(cause);
+  }
+}
+
+}  // namespace
+}  // namespace keel::test

@@ -1,0 +1,32 @@
+// The table of tests.
+#include "perf/benchmarks.hpp"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <stdexcept>
+
+#include "perf/messages.hpp"
+
+namespace keel::perf {
+namespace {
+
+constexpr std::array benchmark_table = {
+    Benchmark{"tag-lat", "tagged messages, back and forth", 1, 20'000, 2, tag_latency},
+    Benchmark{"tag-bw", "tagged messages, in a stream", 32, 500'000, 1, tag_bandwidth},
+    Benchmark{"am-lat", "active messages, back and forth", 1, 20'000, 2, active_latency},
+    Benchmark{"am-bw", "active messages, in a stream", 32, 500'000, 1, active_bandwidth},
+};
+
+}  // namespace
+
+std::span<const Benchmark> benchmarks() noexcept { return benchmark_table; }
+
+const Benchmark& find_benchmark(std::string_view name) {
+  for (const Benchmark& benchmark : benchmark_table) {
+    if (benchmark.name == name) return benchmark;
+  }
+  throw std::runtime_error(fmt::format("there is no test '{}': --help lists them", name));
+}
+
+}  // namespace keel::perf

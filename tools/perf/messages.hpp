@@ -1,0 +1,15 @@
+// The tests of tagged and active messages.
+#pragma once
+
+#include "perf/plan.hpp"
+#include "perf/session.hpp"
+#include "perf/stopwatch.hpp"
+
+namespace keel::perf {
+
+Timing tag_latency(Session& session, const Step& step);
+Timing tag_bandwidth(Session& session, const Step& step);
+Timing active_latency(Session& session, const Step& step);
+Timing active_bandwidth(Session& session, const Step& step);
+
+}  // namespace keel::perf

@@ -1,0 +1,90 @@
+// Declares the options, and checks them before any process starts.
+#include "perf/options.hpp"
+
+#include <fmt/core.h>
+
+#include <CLI/CLI.hpp>
+#include <cstdint>
+#include <stdexcept>
+
+#include "keel/context.hpp"
+#include "perf/benchmarks.hpp"
+
+namespace keel::perf {
+namespace {
+
+std::size_t parse_size(const std::string& text) {
+  try {
+    std::string bytes = text;
+    const std::string error = CLI::AsSizeValue(/*kb_is_1000=*/false)(bytes);
+    if (!error.empty()) throw CLI::ValidationError(error);
+    return std::stoull(bytes);
+  } catch (const std::exception&) {
+    throw std::runtime_error(fmt::format("--size: '{}' is no size such as 8, 64K or 1M", text));
+  }
+}
+
+std::string help_footer() {
+  std::string text = "Tests:\n";
+  for (const Benchmark& benchmark : benchmarks()) {
+    text += fmt::format("  {:<10}{}\n", benchmark.name, benchmark.summary);
+  }
+  return text +
+         "\nLatency is half a round trip, or in a stream the time for each message.\n"
+         "With --listen, the side that connects chooses the sizes and counts, and prints.";
+}
+
+void declare_options(CLI::App& app, Options& options) {
+  Plan& plan = options.plan;
+  const auto set_sizes = [&plan](const std::string& text) {
+    const std::size_t colon = text.find(':');
+    plan.min_size_bytes = parse_size(text.substr(0, colon));
+    plan.max_size_bytes = parse_size(colon == std::string::npos ? text : text.substr(colon + 1));
+  };
+  const CLI::Validator count = CLI::Range(std::int64_t{0}, INT64_MAX).description("");
+
+  app.add_option("TEST", plan.test, "One of the tests below")->required()->type_name("");
+  app.add_option("--transport", options.transport, "Fail unless this transport is used")
+      ->check(CLI::IsMember({"shm", "tcp", "ib"}));
+  app.add_option_function<std::string>("--size", set_sizes,
+                                       "Bytes, such as 64K; a range doubles (8)")
+      ->type_name("N|MIN:MAX");
+  app.add_option("--iters", plan.iterations, "Timed iterations of each size")->check(count);
+  app.add_option("--warmup", plan.warmup, "Iterations before those (a tenth)")->check(count);
+  app.add_option("--window", plan.window, "Unfinished messages in a stream (32)")->check(count);
+  app.add_option("--cpus", options.cpus, "Pin the connecting side to A, the listening side to B")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->type_name("A,B");
+  app.add_flag("--verify", plan.verify, "Check every payload, which counts in the time");
+  app.add_flag("--json", options.json, "Print one JSON object a line");
+  CLI::Option* listen = app.add_option("--listen", options.listen, "Be only the listening side")
+                            ->type_name("HOST:PORT");
+  app.add_option("--connect", options.connect, "Be only the connecting side")
+      ->type_name("HOST:PORT")
+      ->excludes(listen);
+  app.set_version_flag("--version", std::string(version()));
+  app.footer(help_footer());
+}
+
+}  // namespace
+
+std::optional<Options> parse_options(int argc, const char* const* argv) {
+  Options options;
+  CLI::App app("Measures Keel's latency and bandwidth between two processes.", "keel-perf");
+  declare_options(app, options);
+  try {
+    app.parse(argc, argv);
+  } catch (const CLI::Success& request) {
+    app.exit(request);
+    return std::nullopt;
+  }
+  if (options.cpus.size() > 2) throw std::runtime_error("--cpus takes two CPUs, such as 0,1");
+  if (options.transport == "ib") {
+    throw std::runtime_error("this build of Keel has no ib transport: use shm or tcp");
+  }
+  (void)steps_of(options.plan);
+  return options;
+}
+
+}  // namespace keel::perf

@@ -1,0 +1,26 @@
+// keel-perf's command line.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "perf/plan.hpp"
+
+namespace keel::perf {
+
+struct Options {
+  Plan plan;
+  /// Empty for Keel's own choice.
+  std::string transport;
+  /// The initiator's is the first, and the responder's the last. Empty for no pinning.
+  std::vector<unsigned> cpus;
+  std::optional<std::string> listen;
+  std::optional<std::string> connect;
+  bool json = false;
+};
+
+/// Empty if it has only printed the help or the version. Throws if the command line is wrong.
+[[nodiscard]] std::optional<Options> parse_options(int argc, const char* const* argv);
+
+}  // namespace keel::perf

@@ -1,0 +1,45 @@
+// What to measure. The connecting side decides, and tells the other in its greeting.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "keel/buffers.hpp"
+
+namespace keel::perf {
+
+inline constexpr std::size_t largest_size_bytes = std::size_t{1} << 40;
+inline constexpr std::size_t largest_window = std::size_t{1} << 16;
+
+struct Plan {
+  std::string test;
+  std::size_t min_size_bytes = 8;
+  std::size_t max_size_bytes = 8;
+  /// What is not set follows from the test and the size.
+  std::optional<std::uint64_t> iterations;
+  std::optional<std::uint64_t> warmup;
+  std::optional<std::size_t> window;
+  bool verify = false;
+};
+
+/// One size of a plan, with nothing left open.
+struct Step {
+  std::size_t size_bytes = 0;
+  std::uint64_t iterations = 0;
+  std::uint64_t warmup = 0;
+  /// How many operations may be unfinished at once.
+  std::size_t window = 1;
+  bool verify = false;
+};
+
+/// The sizes double from the least, and end with the greatest. Throws if the plan makes no sense.
+[[nodiscard]] std::vector<Step> steps_of(const Plan& plan);
+
+[[nodiscard]] std::string encode(const Plan& plan);
+/// Throws if `greeting` is no plan.
+[[nodiscard]] Plan decode_plan(ConstBytes greeting);
+
+}  // namespace keel::perf

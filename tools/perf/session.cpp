@@ -1,0 +1,124 @@
+// Connects the two sides, and keeps a waiting side from starving the other.
+#include "perf/session.hpp"
+
+#include <fmt/core.h>
+#include <sched.h>
+#include <unistd.h>
+
+#include <cstring>
+#include <stdexcept>
+
+namespace keel::perf {
+namespace {
+
+// Longer than a small message takes, so that giving way costs a healthy run nothing.
+constexpr std::chrono::microseconds spin_before_yielding{40};
+// A yield this long has gone to another program.
+constexpr std::chrono::microseconds long_yield{500};
+constexpr unsigned sleeps_after_long_yield = 256;
+constexpr std::chrono::milliseconds longest_sleep{100};
+
+}  // namespace
+
+Session::Session(const Settings& settings)
+    : worker_(Context::create(settings).value().create_worker().value()) {
+  worker_.on_disconnect([this](const EndpointInfo& info) {
+    if (info.endpoint == peer_) disconnection_ = info.error;
+  });
+}
+
+void Session::connect(std::string_view host_port, const Plan& plan) {
+  const std::string greeting = encode(plan);
+  peer_ = worker_.connect(host_port, {.greeting = std::as_bytes(std::span(greeting))}).value();
+  await_connection();
+}
+
+std::uint16_t Session::listen(std::string_view host_port) {
+  const auto take_the_first = [this](const Applicant& applicant) {
+    if (peer_ != Endpoint::none) return false;
+    peer_ = applicant.endpoint;
+    greeting_.assign(applicant.greeting.begin(), applicant.greeting.end());
+    return true;
+  };
+  listener_ = worker_.listen(host_port, take_the_first).value();
+  return worker_.port(listener_).value();
+}
+
+Plan Session::accept() {
+  while (peer_ == Endpoint::none) worker_.wait();
+  await_connection();
+  worker_.close(listener_);
+  return decode_plan(greeting_);
+}
+
+void Session::await_connection() {
+  const Status status = worker_.wait(worker_.connected(peer_)).status;
+  if (status != Status::ok) fail("connecting", status);
+  transport_ = worker_.info(peer_)->transport;
+}
+
+void Session::finish() {
+  if (!is_initiator()) {
+    while (!disconnection_) worker_.wait();
+    if (disconnection_->status != Status::closed) fail("closing", disconnection_->status);
+  }
+  const Status status = worker_.wait(worker_.close(peer_)).status;
+  if (is_initiator() && status != Status::ok) fail("closing", status);
+}
+
+MutableBytes Session::allocate(std::size_t size_bytes) {
+  const auto page_bytes = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  const std::size_t pages = size_bytes / page_bytes + 1;
+  // The kernel may grant more than it has, and then kill whoever touches it.
+  const bool fits = pages <= static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) / 4;
+  void* const memory = fits ? std::aligned_alloc(page_bytes, pages * page_bytes) : nullptr;
+  if (memory == nullptr) {
+    throw std::runtime_error(fmt::format(
+        "no memory for buffers of {} bytes: lower --size or, with --verify, --window", size_bytes));
+  }
+  memory_.emplace_back(static_cast<std::byte*>(memory), &std::free);
+  // Pages that were never written are all one page of zeros, which would flatter a copy.
+  std::memset(memory, 0xa5, size_bytes);
+  return {memory_.back().get(), size_bytes};
+}
+
+void Session::await(Request request, const char* what) {
+  spin_until([&] { return collect(request, what); });
+}
+
+void Session::signal() { await(worker_.send(peer_, signal_tag, {}), "signalling the other side"); }
+
+void Session::await_signal() {
+  await(worker_.receive({.tag = signal_tag}, {}), "waiting for the other side");
+}
+
+void Session::barrier() {
+  signal();
+  await_signal();
+}
+
+// A yield hands a shared CPU to the other side at once. But if a third program wants the CPU, each
+// yield loses a whole time slice, and sleeping is far quicker.
+void Session::on_idle(bool just_begun) {
+  const auto now = std::chrono::steady_clock::now();
+  if (just_begun) idle_since_ = now;
+  if (now - idle_since_ < spin_before_yielding) return;
+  if (disconnection_) fail("the test", disconnection_->status);
+  if (sleeps_left_ > 0) {
+    --sleeps_left_;
+    worker_.wait(longest_sleep);
+  } else {
+    sched_yield();
+    if (std::chrono::steady_clock::now() - now > long_yield) sleeps_left_ = sleeps_after_long_yield;
+  }
+  idle_since_ = std::chrono::steady_clock::now();
+}
+
+void Session::fail(std::string_view what, Status status) {
+  const Result<EndpointInfo> info = worker_.info(peer_);
+  const std::string cause = info ? info->error.message : "";
+  throw std::runtime_error(
+      fmt::format("{} failed ({}){}{}", what, to_string(status), cause.empty() ? "" : ": ", cause));
+}
+
+}  // namespace keel::perf

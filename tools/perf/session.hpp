@@ -1,0 +1,93 @@
+// One side's connection to the other, and the ways of waiting on it. Every failure is thrown.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "keel/keel.hpp"
+#include "perf/plan.hpp"
+
+namespace keel::perf {
+
+inline constexpr Tag data_tag = 1;
+inline constexpr Tag signal_tag = 2;
+
+class Session {
+ public:
+  explicit Session(const Settings& settings);
+  Session(const Session&) = delete;
+  Session& operator=(const Session&) = delete;
+
+  /// Makes this side the initiator.
+  void connect(std::string_view host_port, const Plan& plan);
+  /// Returns the port.
+  std::uint16_t listen(std::string_view host_port);
+  /// Waits for the one client, and returns what it wants.
+  Plan accept();
+  /// The initiator closes the connection, and the responder waits for that.
+  void finish();
+
+  [[nodiscard]] Worker& worker() noexcept { return worker_; }
+  [[nodiscard]] Endpoint peer() const noexcept { return peer_; }
+  [[nodiscard]] bool is_initiator() const noexcept { return listener_ == Listener::none; }
+  [[nodiscard]] std::string_view transport() const noexcept { return transport_; }
+
+  /// Page-aligned memory. It outlives the worker, since an error may leave operations unfinished.
+  MutableBytes allocate(std::size_t size_bytes);
+  /// Frees it all, once no operation is unfinished.
+  void release_memory() noexcept { memory_.clear(); }
+
+  /// Drives the worker until `done()`.
+  template <class Condition>
+  void spin_until(Condition done) {
+    unsigned idle_polls = 0;
+    while (!done()) {
+      if (worker_.progress() != 0) {
+        idle_polls = 0;
+      } else if (++idle_polls % polls_per_clock_reading == 0) {
+        on_idle(idle_polls == polls_per_clock_reading);
+      }
+    }
+  }
+
+  /// Whether `request` has succeeded. If so, it is over and must not be asked about again.
+  bool collect(Request request, const char* what) {
+    if (request.status() == Status::ok) return true;
+    const Status status = request.pending() ? worker_.test(request).status : request.status();
+    if (status != Status::ok && status != Status::pending) fail(what, status);
+    return status == Status::ok;
+  }
+  void await(Request request, const char* what);
+
+  /// Lets the other side's `await_signal` return.
+  void signal();
+  void await_signal();
+  void barrier();
+
+ private:
+  static constexpr unsigned polls_per_clock_reading = 64;
+
+  void on_idle(bool just_begun);
+  void await_connection();
+  [[noreturn]] void fail(std::string_view what, Status status);
+
+  std::vector<std::unique_ptr<std::byte, decltype(&std::free)>> memory_;
+  Listener listener_ = Listener::none;
+  Endpoint peer_ = Endpoint::none;
+  std::vector<std::byte> greeting_;
+  std::string transport_;
+  std::optional<Error> disconnection_;
+  std::chrono::steady_clock::time_point idle_since_;
+  unsigned sleeps_left_ = 0;
+  // Last, so that it goes first: its handlers and operations refer to the rest.
+  Worker worker_;
+};
+
+}  // namespace keel::perf

@@ -66,7 +66,9 @@ class Scenario : public testing::TestWithParam<Arrangement> {
 
 }  // namespace keel::test
 
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name that is being declared
 /// Declares a suite whose `TEST_P`s each run in all of `setups`.
 #define KEEL_SCENARIOS(suite, setups)   \
   using suite = ::keel::test::Scenario; \
   INSTANTIATE_TEST_SUITE_P(, suite, testing::ValuesIn(setups), testing::PrintToStringParamName())
+// NOLINTEND(bugprone-macro-parentheses)

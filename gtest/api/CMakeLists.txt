@@ -1,0 +1,12 @@
+keel_add_test(keel_api_messages_test
+  active_test.cpp cancel_test.cpp deadline_test.cpp flow_control_test.cpp matching_model_test.cpp
+  probe_test.cpp tag_test.cpp transfer_test.cpp)
+keel_add_test(keel_api_lifetime_test
+  address_table_test.cpp arguments_test.cpp callback_test.cpp close_test.cpp connect_test.cpp
+  field_test.cpp listener_test.cpp thread_safe_test.cpp waiting_test.cpp worker_end_test.cpp)
+# A program of its own, because it replaces the global operator new.
+keel_add_test(keel_api_allocation_test allocation_test.cpp)
+
+foreach(part messages lifetime allocation)
+  target_link_libraries(keel_api_${part}_test PRIVATE keel_test_support)
+endforeach()

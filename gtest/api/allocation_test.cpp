@@ -1,0 +1,129 @@
+// After warm-up, the small-message path allocates nothing.
+#include <cstdlib>
+#include <new>
+
+#include "support/scenario.hpp"
+
+namespace {
+
+// Each role has a thread of its own, on every real stage.
+thread_local std::size_t allocations = 0;
+
+void* allocate(std::size_t size_bytes, std::size_t alignment) {
+  ++allocations;
+  void* memory = nullptr;
+  if (posix_memalign(&memory, std::max(alignment, sizeof(void*)), size_bytes) != 0) {
+    throw std::bad_alloc();
+  }
+  return memory;
+}
+
+}  // namespace
+
+// The library's own array forms call these. A sanitizer's do not, and then go uncounted.
+void* operator new(std::size_t size) { return allocate(size, alignof(std::max_align_t)); }
+void* operator new(std::size_t size, std::align_val_t alignment) {
+  return allocate(size, static_cast<std::size_t>(alignment));
+}
+void* operator new(std::size_t size, const std::nothrow_t& /*tag*/) noexcept {
+  ++allocations;
+  return std::malloc(size);
+}
+void operator delete(void* memory) noexcept { std::free(memory); }
+void operator delete(void* memory, std::size_t /*size*/) noexcept { std::free(memory); }
+void operator delete(void* memory, std::align_val_t /*alignment*/) noexcept { std::free(memory); }
+void operator delete(void* memory, std::size_t /*size*/, std::align_val_t /*alignment*/) noexcept {
+  std::free(memory);
+}
+
+namespace keel::test {
+namespace {
+
+KEEL_SCENARIOS(Allocation, real_setups());
+
+// Sends one message and takes one. The helpers of a role allocate, so a round uses none.
+using Round = std::function<void(Role&, ConstBytes, MutableBytes)>;
+
+Script counting(const Round& round) {
+  return [round](Role& me) {
+    ASSERT_GT(allocations, 0U) << "nothing is being counted";
+    for (const std::size_t size : {std::size_t{0}, std::size_t{8}, kib}) {
+      const ConstBytes data = me.payload(size, 1);
+      const MutableBytes into = me.buffer(size);
+      const auto play = [&](int rounds) {
+        const std::size_t before = allocations;
+        for (; rounds > 0 && !testing::Test::HasFailure(); --rounds) round(me, data, into);
+        return allocations - before;
+      };
+      // Chance decides whether a message finds its receive, whether two wait at once and whether
+      // a worker sleeps, so the warm-up brings each about.
+      for (int count = 0; count < 4; ++count) me.send(9, size);
+      me.send(8, 0);
+      me.receive(8, 0);
+      for (int count = 0; count < 4; ++count) me.receive(9, size);
+      me.barrier();
+      me.pass(me.in(std::chrono::milliseconds(2)).at);
+      me.idle_barrier();
+      play(200);
+      EXPECT_EQ(play(2000), 0U) << size << " bytes";
+      EXPECT_TRUE(is_pattern(into, 1));
+      me.barrier();
+    }
+  };
+}
+
+void expect_ok(Role& me, Request request) {
+  EXPECT_EQ(me.worker.wait(request, patience).status, Status::ok);
+}
+
+template <class Condition>
+void wait_for(Role& me, Condition condition) {
+  while (!condition()) ASSERT_EQ(me.worker.wait(patience), Status::ok);
+}
+
+TEST_P(Allocation, NoneForExpectedMessages) {
+  run_both(counting([](Role& me, ConstBytes data, MutableBytes into) {
+    const Request receive = me.worker.receive({.tag = 1}, into, me.in(patience));
+    expect_ok(me, me.worker.send(me.peer, 1, data, {.immediate = 5}));
+    expect_ok(me, receive);
+  }));
+}
+
+TEST_P(Allocation, NoneForUnexpectedMessages) {
+  run_both(counting([](Role& me, ConstBytes data, MutableBytes into) {
+    expect_ok(me, me.worker.send(me.peer, 1, data));
+    wait_for(me, [&] { return me.worker.probe({.tag = 1})->has_value(); });
+    expect_ok(me, me.worker.receive({.tag = 1, .source = me.peer}, into));
+  }));
+}
+
+TEST_P(Allocation, NoneForCompletionHandlers) {
+  run_both(counting([](Role& me, ConstBytes data, MutableBytes into) {
+    int calls = 0;
+    const auto count = [&calls](const Completion&) { ++calls; };
+    me.worker.on_complete(me.worker.receive({.tag = 1}, into), count);
+    me.worker.on_complete(me.worker.send(me.peer, 1, data), count);
+    wait_for(me, [&] { return calls == 2; });
+  }));
+}
+
+TEST_P(Allocation, NoneForActiveMessages) {
+  run_both([](Role& me) {
+    std::size_t sent = 0;
+    std::size_t arrived = 0;
+    Bytes last(kib);
+    me.worker.on_active(1, [&](const ActiveMessage& active) {
+      std::copy(active.payload.begin(), active.payload.end(), last.begin());
+      ++arrived;
+    });
+    counting([&](Role&, ConstBytes data, MutableBytes into) {
+      expect_ok(me, me.worker.send_active(me.peer, 1, {&sent, sizeof(sent)}, data));
+      ++sent;
+      wait_for(me, [&] { return arrived >= sent; });
+      std::copy_n(last.begin(), into.size(), into.begin());
+    })(me);
+  });
+}
+
+}  // namespace
+}  // namespace keel::test

@@ -1,0 +1,105 @@
+// A thread-safe worker serves several threads that send and wait at once.
+#include <atomic>
+#include <thread>
+
+#include "support/scenario.hpp"
+
+namespace keel::test {
+namespace {
+
+KEEL_SCENARIOS(ThreadSafe, real_setups());
+
+void on_threads(Tag count, const std::function<void(Tag)>& body) {
+  std::vector<std::jthread> threads;
+  for (Tag index = 0; index < count; ++index) threads.emplace_back(body, index);
+}
+
+// A role's buffers are for one thread, so each thread brings its own.
+void swap_messages(Role& me, Tag tag) {
+  for (std::uint64_t round = 0; round < 200 && !testing::Test::HasFailure(); ++round) {
+    const std::size_t size = round % 40 == 0 ? large_bytes : round;
+    const Bytes data = pattern(size, tag + round);
+    Bytes into = blank(size);
+    const Request receive = me.worker.receive({.tag = tag}, into);
+    EXPECT_EQ(me.status(me.worker.send(me.peer, tag, data, {round})), Status::ok);
+    EXPECT_EQ(me.finish(receive).message.immediate, round);
+    EXPECT_TRUE(is_pattern(into, tag + round));
+  }
+}
+
+TEST_P(ThreadSafe, EachThreadsMessagesStayInOrderAndEachWaitEnds) {
+  make_thread_safe();
+  run_both([](Role& me) { on_threads(4, [&](Tag tag) { swap_messages(me, tag); }); });
+}
+
+TEST_P(ThreadSafe, OneThreadDrivesWhileOthersOnlyPost) {
+  constexpr int each = 500;
+  make_thread_safe();
+  run_both([](Role& me) {
+    const ConstBytes data = me.payload(4 * kib, 1);
+    std::atomic<int> events = 0;
+    me.worker.on_active(1, [&](const ActiveMessage&) { ++events; });
+    on_threads(4, [&](Tag index) {
+      if (index == 0) return me.until([&] { return events == 2 * 3 * each; });
+      for (int sent = 0; sent < each; ++sent) {
+        me.worker.on_complete(me.worker.send_active(me.peer, 1, {}, data),
+                              [&](const Completion& done) {
+                                EXPECT_EQ(done.status, Status::ok);
+                                ++events;
+                              });
+      }
+    });
+  });
+}
+
+TEST_P(ThreadSafe, AnotherThreadsCancelOrCloseEndsAWait) {
+  make_thread_safe();
+  run(
+      [](Role& me) {
+        for (int round = 0; round < 100; ++round) {
+          const Request request = me.worker.receive(Match{}, {});
+          const std::jthread canceller([&] { me.worker.cancel(request); });
+          ASSERT_EQ(me.status(request), Status::cancelled);
+        }
+        const std::vector<Request> receives{me.worker.receive({.source = me.peer}, {}),
+                                            me.worker.receive({.source = me.peer}, {})};
+        on_threads(3, [&](Tag index) {
+          if (index == 2) return void(me.finish(me.worker.close(me.peer, {.force = true})));
+          EXPECT_EQ(me.status(receives[index]), Status::aborted);
+        });
+        me.barrier();
+      },
+      [](Role& me) { me.idle_barrier(); });
+}
+
+TEST_P(ThreadSafe, ASleeperHoldsUpNeitherAShortWaitNorADeadlineOfAnotherThread) {
+  make_thread_safe();
+  run_apart({[](Role& me) {
+    const Request sleeping = me.worker.receive(Match{}, {});
+    const std::jthread sleeper([&] { EXPECT_EQ(me.status(sleeping), Status::cancelled); });
+    for (int round = 0; round < 5; ++round) {
+      const std::chrono::milliseconds brief(2);
+      const Request own = me.worker.receive(Match{}, {});
+      EXPECT_EQ(me.worker.wait(own, brief).status, Status::pending);
+      me.worker.cancel(own);
+      EXPECT_EQ(me.status(own), Status::cancelled);
+      EXPECT_EQ(me.status(me.worker.receive(Match{}, {}, me.in(brief))), Status::timed_out);
+    }
+    me.worker.cancel(sleeping);
+  }});
+}
+
+TEST_P(ThreadSafe, ThreadsThatConnectAtOnceGetTheSameEndpoint) {
+  make_thread_safe();
+  const Script script = [](Role& me) {
+    std::vector<Endpoint> endpoints(4);
+    on_threads(4, [&](Tag index) { endpoints[index] = me.connect(me.other); });
+    me.peer = endpoints[0];
+    EXPECT_EQ(endpoints, std::vector(4, me.peer));
+    me.converse();
+  };
+  run_apart({script, script});
+}
+
+}  // namespace
+}  // namespace keel::test

@@ -33,7 +33,7 @@ using test::pattern;
 inline constexpr std::chrono::seconds patience{60};
 
 /// A lane, and all that it has told its sink.
-struct End final : LaneSink {
+struct End final : LaneSink {  // NOLINT(*-virtual-class-destructor): it is final
   explicit End(std::unique_ptr<Lane> made) : lane(std::move(made)) { lane->set_sink(*this); }
 
   void on_frame(ConstBytes frame) override {

@@ -1,0 +1,124 @@
+// Connections to a worker's own listener from things that are no Keel, or another Keel or user.
+#include <unistd.h>
+
+#include "failure/process.hpp"
+#include "proto/packets.hpp"
+#include "transports/tcp/raw_socket.hpp"
+
+namespace keel::test {
+namespace {
+
+using namespace std::chrono_literals;
+namespace wire = detail::tcp;
+using wire::RawSocket;
+
+class Strangers : public testing::Test {
+ protected:
+  void open(const Settings& settings) {
+    server_ = make_worker(settings);
+    const auto admit = [this](const Applicant& /*applicant*/) { return ++admitted_, true; };
+    port_ = server_.port(server_.listen("127.0.0.1:0", admit).value()).value();
+  }
+
+  [[nodiscard]] RawSocket silent() const { return RawSocket::connected_to(port_); }
+  // It gets past the transport, to the handshake.
+  [[nodiscard]] RawSocket introduced() const {
+    return RawSocket::introduced_to(port_, wire::Role::lone_data);
+  }
+
+  void await_dropped(std::uint64_t count) {
+    while (server_.counter("strangers_dropped").value() < count) {
+      ASSERT_EQ(server_.wait(patience), Status::ok);
+    }
+    EXPECT_EQ(server_.counter("strangers_dropped").value(), count);
+  }
+
+  void expect_service() {
+    EXPECT_EQ(admitted_, 0);
+    const Endpoint client = server_.connect("127.0.0.1:" + std::to_string(port_)).value();
+    EXPECT_EQ(server_.wait(server_.connected(client), patience).status, Status::ok);
+    EXPECT_EQ(admitted_, 1);
+  }
+
+  int admitted_ = 0;
+  Worker server_;
+  std::uint16_t port_ = 0;
+};
+
+bool is_shown_out(const RawSocket& socket) { return socket.is_ready(POLLRDHUP, patience); }
+
+TEST_F(Strangers, AnHttpRequestIsTurnedAwayAtOnce) {
+  open({{"handshake_timeout", "1h"}});
+  std::uint64_t count = 0;
+  for (const RawSocket& socket : std::array{silent(), introduced()}) {
+    socket.write(bytes_of_text("GET / HTTP/1.1\r\nHost: localhost\r\n\r\n"));
+    await_dropped(++count);
+    EXPECT_TRUE(is_shown_out(socket));
+  }
+  expect_service();
+}
+
+TEST_F(Strangers, AnotherVersionIsToldOfThisOne) {
+  open({{"handshake_timeout", "1h"}});
+  const RawSocket socket = introduced();
+  socket.write(wire::framed(detail::bytes_of(detail::Hello{.version = detail::wire_version + 1})));
+  await_dropped(1);
+  const detail::Refuse refusal{.reason = detail::Refusal::version};
+  EXPECT_EQ(socket.read(kib), wire::framed(detail::bytes_of(refusal)));
+  expect_service();
+}
+
+TEST_F(Strangers, SilenceEndsAtTheHandshakeTimeout) {
+  open({{"handshake_timeout", "500ms"}});
+  const TimePoint start = server_.now();
+  const std::array sockets{silent(), introduced()};
+  await_dropped(sockets.size());
+  EXPECT_GE(server_.now() - start, 500ms);
+  EXPECT_LT(server_.now() - start, 5s);
+  for (const RawSocket& socket : sockets) EXPECT_TRUE(is_shown_out(socket));
+  expect_service();
+}
+
+TEST_F(Strangers, ACrowdIsCutToPendingConnectionsAndKeepsNobodyOut) {
+  constexpr std::size_t allowed = 4;
+  constexpr std::size_t crowd_size = 20;
+  open({{"handshake_timeout", "1h"}, {"pending_connections", std::to_string(allowed)}});
+  std::vector<RawSocket> crowd;
+  for (std::size_t count = 0; count < crowd_size; ++count) crowd.push_back(introduced());
+  await_dropped(crowd_size - allowed);
+  for (std::size_t count = 0; count < crowd_size; ++count) crowd.push_back(silent());
+  await_dropped(2 * (crowd_size - allowed));
+  for (std::size_t index = 0; index < crowd.size(); ++index) {
+    const bool is_among_newest = index % crowd_size >= crowd_size - allowed;
+    EXPECT_TRUE(is_among_newest ? !crowd[index].is_hung_up() : is_shown_out(crowd[index])) << index;
+  }
+  expect_service();
+}
+
+TEST(OtherUser, GetsNoSharedMemoryAndFallsBackToTcp) {
+  KEEL_SKIP_WITHOUT(geteuid() == 0, "root, to become another user");
+  const auto as_other_user = [](const std::function<void()>& play) {
+    must(setuid(54321) == 0, "setuid");
+    play();
+  };
+  const Script falls_back = [](Role& me) {
+    pair_up(me);
+    EXPECT_EQ(me.info().transport, "tcp");
+    me.converse();
+    for (const std::string& line : lines_of("/proc/self/maps")) {
+      EXPECT_EQ(line.find("memfd:"), std::string::npos) << line;
+    }
+  };
+  run_casts({{as_it_is, {}, falls_back}, {as_other_user, {}, falls_back}});
+  run_casts({{as_other_user, {}, falls_back}, {as_it_is, {}, falls_back}});
+
+  const Settings only_shm{{"transports", "shm"}};
+  run_casts({{as_it_is, only_shm, [](Role& /*me*/) {}},
+             {as_other_user, only_shm, [](Role& me) {
+                me.peer = me.worker.connect(me.addresses[0]).value();
+                EXPECT_TRUE(is_error(me.disconnect().error, Status::unreachable, "one user"));
+              }}});
+}
+
+}  // namespace
+}  // namespace keel::test

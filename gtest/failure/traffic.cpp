@@ -1,0 +1,135 @@
+// Keeps a few messages of each kind in flight, and checks each one's order, length and bytes.
+#include "failure/traffic.hpp"
+
+#include <cstring>
+
+namespace keel::test {
+namespace {
+
+constexpr int messages_in_flight = 2;
+constexpr std::size_t longest_payload_bytes = 400 * kib;
+constexpr std::size_t payload_offsets = 4093;
+// Every payload is a piece of it, so that making and checking one costs next to nothing.
+const Bytes all_payloads = pattern(longest_payload_bytes + payload_offsets, 1);
+
+bool is_end_of_endpoint(Status status) {
+  return status == Status::peer_failed || status == Status::outcome_unknown ||
+         status == Status::unreachable || status == Status::closed || status == Status::aborted;
+}
+
+}  // namespace
+
+// The first is what makes the other side join in.
+const std::vector<Traffic::Flow> Traffic::flows{{1, true, 0, 2 * kib},
+                                                {2, true, 65 * kib, 130 * kib},
+                                                {3, false, 0, 64},
+                                                {4, false, kib, 32 * kib},
+                                                {5, false, 65 * kib, longest_payload_bytes}};
+
+ConstBytes Traffic::Flow::payload(std::uint64_t number) const {
+  const std::uint64_t mixed = (number * 8 + tag) * 0x9e3779b97f4a7c15 >> 16U;
+  return ConstBytes(all_payloads)
+      .subspan(mixed % payload_offsets, least_bytes + mixed % (most_bytes - least_bytes + 1));
+}
+
+Traffic::Traffic(Worker& worker) : worker_(worker) {
+  for (const Flow& flow : flows) {
+    if (!flow.is_active) continue;
+    worker.on_active(static_cast<HandlerId>(flow.tag),
+                     [this, &flow](const ActiveMessage& message) { on_active(flow, message); });
+  }
+}
+
+Traffic::~Traffic() {
+  worker_ = Worker();
+  EXPECT_EQ(sessions_.size(), 0U) << "some operations never completed";
+}
+
+void Traffic::start(Endpoint endpoint) {
+  const auto [entry, is_new] = sessions_.try_emplace(endpoint, Session{endpoint});
+  if (!is_new) return;
+  start_messages(entry->second);
+}
+
+void Traffic::start_messages(Session& session) {
+  for (const Flow& flow : flows) {
+    for (int count = 0; count < messages_in_flight; ++count) send(session, flow);
+    if (!flow.is_active) receive(session, flow);
+  }
+}
+
+void Traffic::send(Session& session, const Flow& flow) {
+  const std::uint64_t number = session.sent[flow.tag]++;
+  const ConstBytes payload = flow.payload(number);
+  const SendOptions options{.immediate = number};
+  const auto id = static_cast<HandlerId>(flow.tag);
+  track(session, flow.is_active ? worker_.send_active(session.endpoint, id, {}, payload, options)
+                                : worker_.send(session.endpoint, flow.tag, payload, options));
+}
+
+// A buffer is freed as its receive completes, so that AddressSanitizer sees any later write.
+std::shared_ptr<std::byte> Traffic::allocate(std::size_t size_bytes) {
+  buffer_bytes_ += size_bytes;
+  return {new std::byte[size_bytes], [this, size_bytes](const std::byte* memory) {
+            buffer_bytes_ -= size_bytes;
+            delete[] memory;
+          }};
+}
+
+void Traffic::receive(Session& session, const Flow& flow) {
+  const std::size_t size_bytes = flow.payload(session.received[flow.tag]).size();
+  const auto memory = allocate(size_bytes);
+  const MutableBytes buffer(memory.get(), size_bytes);
+  track(session, worker_.receive({.tag = flow.tag, .source = session.endpoint}, buffer),
+        [this, &session, &flow, memory, buffer](const Envelope& message) {
+          check_order(session, message);
+          check_and_answer(session, flow, message, buffer);
+          receive(session, flow);
+        });
+}
+
+void Traffic::on_active(const Flow& flow, const ActiveMessage& arrived) {
+  start(arrived.message.source);
+  Session& session = sessions_.at(arrived.message.source);
+  check_order(session, arrived.message);
+  if (!arrived.rendezvous) return check_and_answer(session, flow, arrived.message, arrived.payload);
+  const auto memory = allocate(arrived.message.length);
+  const MutableBytes buffer(memory.get(), arrived.message.length);
+  track(session, worker_.receive(worker_.keep(arrived).value(), buffer),
+        [this, &session, &flow, memory, buffer](const Envelope& message) {
+          check_and_answer(session, flow, message, buffer);
+        });
+}
+
+void Traffic::check_order(Session& session, const Envelope& message) {
+  EXPECT_EQ(message.source, session.endpoint);
+  EXPECT_EQ(message.immediate.value(), session.received[message.tag]++) << "tag " << message.tag;
+}
+
+void Traffic::check_and_answer(Session& session, const Flow& flow, const Envelope& message,
+                               ConstBytes bytes) {
+  const ConstBytes wanted = flow.payload(message.immediate.value());
+  EXPECT_TRUE(message.length == wanted.size() && bytes.size() == wanted.size() &&
+              (wanted.empty() || std::memcmp(bytes.data(), wanted.data(), wanted.size()) == 0))
+      << "message " << *message.immediate << " with tag " << flow.tag << " is wrong";
+  on_payload(session.endpoint);
+  send(session, flow);
+}
+
+void Traffic::track(Session& session, Request request,
+                    const std::function<void(const Envelope&)>& on_success) {
+  ++session.outstanding;
+  const Status status = worker_.on_complete(request, [=, this, &session](const Completion& done) {
+    EXPECT_TRUE(done.status == Status::ok || is_end_of_endpoint(done.status)) << done.status;
+    if (done.status == Status::ok && on_success) on_success(done.message);
+    if (--session.outstanding > 0) return;
+    const Endpoint ended = session.endpoint;
+    sessions_.erase(ended);
+    worker_.on_complete(worker_.close(ended), [](const Completion& /*closed*/) {});
+  });
+  if (status == Status::ok) return;
+  EXPECT_EQ(status, Status::aborted);
+  --session.outstanding;
+}
+
+}  // namespace keel::test

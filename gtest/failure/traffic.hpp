@@ -1,0 +1,69 @@
+// Endless, checked traffic of every kind in both directions, which winds itself up when a peer
+// fails. To add a kind of operation, write a `start_` function for it and call that in `start`.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+
+#include "support/role.hpp"
+
+namespace keel::test {
+
+/// Both sides of an endpoint need one. It takes the worker's handlers for IDs 1 and 2, and closes
+/// each endpoint once all its operations have completed. Destroying it destroys the worker.
+class Traffic {
+ public:
+  explicit Traffic(Worker& worker);
+  Traffic(const Traffic&) = delete;
+  Traffic& operator=(const Traffic&) = delete;
+  ~Traffic();
+
+  /// One side's call is enough: the other joins in at the first message.
+  void start(Endpoint endpoint);
+
+  /// The endpoints that still have operations under way.
+  [[nodiscard]] std::size_t endpoint_count() const { return sessions_.size(); }
+  /// The memory that its receives hold.
+  [[nodiscard]] std::size_t buffer_bytes() const { return buffer_bytes_; }
+
+  /// Runs after each payload has been checked.
+  std::function<void(Endpoint)> on_payload = [](Endpoint /*source*/) {};
+
+ private:
+  /// Messages of one kind. Each that arrives is answered by another.
+  struct Flow {
+    Tag tag;  // or handler ID
+    bool is_active;
+    std::size_t least_bytes;
+    std::size_t most_bytes;
+
+    [[nodiscard]] ConstBytes payload(std::uint64_t number) const;
+  };
+  struct Session {
+    Endpoint endpoint;
+    std::size_t outstanding = 0;
+    std::map<Tag, std::uint64_t> sent{};
+    std::map<Tag, std::uint64_t> received{};
+  };
+
+  void start_messages(Session& session);
+  std::shared_ptr<std::byte> allocate(std::size_t size_bytes);
+  void send(Session& session, const Flow& flow);
+  void receive(Session& session, const Flow& flow);
+  void on_active(const Flow& flow, const ActiveMessage& message);
+  void check_order(Session& session, const Envelope& message);
+  void check_and_answer(Session& session, const Flow& flow, const Envelope& message,
+                        ConstBytes bytes);
+  /// Checks the request's status, and runs `on_success` if it is `ok`.
+  void track(Session& session, Request request,
+             const std::function<void(const Envelope&)>& on_success = {});
+
+  static const std::vector<Flow> flows;
+
+  Worker& worker_;
+  std::map<Endpoint, Session> sessions_;
+  std::size_t buffer_bytes_ = 0;
+};
+
+}  // namespace keel::test

@@ -9,3 +9,4 @@ function(keel_add_example name)
 endfunction()
 
 keel_add_example(hello)
+keel_add_example(manager)

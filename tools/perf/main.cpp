@@ -24,6 +24,10 @@ Settings settings_for(const Options& options) {
   return settings;
 }
 
+bool on_separate_cpus(const Options& options) {
+  return !options.cpus.empty() && options.cpus.front() != options.cpus.back();
+}
+
 void run_plan(Session& session, const Plan& plan, const Options& options) {
   if (!options.transport.empty() && session.transport() != options.transport) {
     throw std::runtime_error(
@@ -45,14 +49,14 @@ void run_plan(Session& session, const Plan& plan, const Options& options) {
 
 void initiate(const Options& options, std::string_view host_port) {
   if (!options.cpus.empty()) pin_to_cpu(options.cpus.front());
-  Session session(settings_for(options));
+  Session session(settings_for(options), on_separate_cpus(options));
   session.connect(host_port, options.plan);
   run_plan(session, options.plan, options);
 }
 
 void respond(const Options& options, std::string_view host_port, const AnnouncePort& announce) {
   if (!options.cpus.empty()) pin_to_cpu(options.cpus.back());
-  Session session(settings_for(options));
+  Session session(settings_for(options), on_separate_cpus(options));
   announce(session.listen(host_port));
   const Plan plan = session.accept();
   if (plan.test != options.plan.test) {

@@ -20,8 +20,9 @@ constexpr std::chrono::milliseconds longest_sleep{100};
 
 }  // namespace
 
-Session::Session(const Settings& settings)
-    : worker_(Context::create(settings).value().create_worker().value()) {
+Session::Session(const Settings& settings, bool has_own_cpu)
+    : has_own_cpu_(has_own_cpu),
+      worker_(Context::create(settings).value().create_worker().value()) {
   worker_.on_disconnect([this](const EndpointInfo& info) {
     if (info.endpoint == peer_) disconnection_ = info.error;
   });
@@ -104,6 +105,7 @@ void Session::on_idle(bool just_begun) {
   if (just_begun) idle_since_ = now;
   if (now - idle_since_ < spin_before_yielding) return;
   if (disconnection_) fail("the test", disconnection_->status);
+  if (has_own_cpu_) return;
   if (sleeps_left_ > 0) {
     --sleeps_left_;
     worker_.wait(longest_sleep);

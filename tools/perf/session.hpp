@@ -21,7 +21,8 @@ inline constexpr Tag signal_tag = 2;
 
 class Session {
  public:
-  explicit Session(const Settings& settings);
+  /// A side with a CPU of its own only ever spins. Otherwise it gives way when it has to wait.
+  Session(const Settings& settings, bool has_own_cpu);
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
 
@@ -78,6 +79,7 @@ class Session {
   void await_connection();
   [[noreturn]] void fail(std::string_view what, Status status);
 
+  bool has_own_cpu_;
   std::vector<std::unique_ptr<std::byte, decltype(&std::free)>> memory_;
   Listener listener_ = Listener::none;
   Endpoint peer_ = Endpoint::none;

@@ -26,6 +26,7 @@ endfunction()
 
 add_subdirectory(base)
 add_subdirectory(core)
+add_subdirectory(rma)
 add_subdirectory(tag)
 add_subdirectory(transports)
 

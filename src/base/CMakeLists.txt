@@ -1,2 +1,2 @@
 target_sources(keel_objects PRIVATE
-  assert.cpp bytes.cpp config.cpp crypto.cpp descriptor.cpp error.cpp log.cpp mapping.cpp thread.cpp timers.cpp units.cpp)
+  assert.cpp bytes.cpp config.cpp crypto.cpp descriptor.cpp error.cpp log.cpp packed.cpp mapping.cpp thread.cpp timers.cpp units.cpp)

@@ -72,7 +72,7 @@ class Block : Pinned {
     if (size_bytes > 0) bytes_ = pool.take(size_bytes);
     return bytes_;
   }
-  [[nodiscard]] ConstBytes bytes() const noexcept { return bytes_; }
+  [[nodiscard]] MutableBytes bytes() const noexcept { return bytes_; }
 
  private:
   BlockPool* pool_ = nullptr;

@@ -11,12 +11,16 @@
 
 namespace keel::detail {
 
+/// Huge pages come from the pool that the administrator has reserved.
+enum class Pages { normal, huge };
+
 /// Makes a zeroed memory file whose size nobody can change, so that no access to a mapping of it
 /// can raise SIGBUS. `name` shows in /proc/PID/maps.
-Result<Descriptor> make_sealed_file(const char* name, std::size_t size_bytes);
+Result<Descriptor> make_sealed_file(const char* name, std::size_t size_bytes,
+                                    Pages pages = Pages::normal);
 
 /// The size of a file from a peer; `protocol_error` unless it is like one from `make_sealed_file`.
-Result<std::size_t> sealed_file_size(const Descriptor& file);
+Result<std::size_t> sealed_file_size(const Descriptor& file, Pages largest = Pages::normal);
 
 /// Owns a shared mapping. A forked child does not get the memory.
 class Mapping {

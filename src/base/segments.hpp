@@ -96,6 +96,22 @@ class Segments {
     return std::span(batch).first(count);
   }
 
+  /// What remains in one piece: where it lies, or else copied to `scratch`.
+  [[nodiscard]] ConstBytes flatten(Bytes& scratch) const {
+    if (is_contiguous()) return front();
+    scratch.clear();
+    peek(remaining_, [&](ConstBytes piece) { return append(scratch, piece), true; });
+    return scratch;
+  }
+
+  /// What remains, as a list of its own.
+  template <class Byte>
+  [[nodiscard]] std::vector<std::span<Byte>> pieces() const {
+    std::vector<std::span<Byte>> all;
+    peek(remaining_, [&](MutableBytes piece) { return all.emplace_back(piece), true; });
+    return all;
+  }
+
  private:
   static MutableBytes unconst(ConstBytes piece) noexcept {
     return {const_cast<std::byte*>(piece.data()), piece.size()};

@@ -1,10 +1,12 @@
-# Two units: what a message passes through, so that the compiler sees its whole path, and the rest.
+# Each path is one unit, so that the compiler sees all of it.
 set(message_path
   active.cpp dispatch.cpp driver.cpp interrupt.cpp moving.cpp output.cpp receiving.cpp requests.cpp
   sending.cpp waiting.cpp worker.cpp worker_messages.cpp)
 set(set_up
   address.cpp admission.cpp connecting.cpp context.cpp dialer.cpp directory.cpp engine.cpp
-  lifecycle.cpp system_platform.cpp watchdog.cpp worker_endpoints.cpp)
+  lifecycle.cpp progress_thread.cpp system_platform.cpp watchdog.cpp worker_endpoints.cpp)
 
+keel_add_unit(memory_path
+  rma_flush.cpp rma_initiator.cpp rma_posting.cpp rma_target.cpp worker_memory.cpp)
 keel_add_unit(message_path ${message_path})
 keel_add_unit(set_up ${set_up})

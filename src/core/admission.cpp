@@ -263,6 +263,7 @@ void Admission::accept(Visitor& visitor, Connection& connection) {
   Accept packet{.epoch = connection.epoch, .budget_bytes = connection.account.share()};
   packet.proof = visitor.transcript.proof(visitor.secret, packet);
   append(connection.accept_packet, bytes_of(packet));
+  connection.peer_incarnation = visitor.transcript.hello.client;
   std::unique_ptr<Lane> lane = visitor.take_lane();
   drop(visitor);
   open_connection(connection, std::move(lane), visitor.request.epoch, visitor.request.budget_bytes);

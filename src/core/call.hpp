@@ -4,6 +4,7 @@
 #include <mutex>
 #include <type_traits>
 
+#include "core/connecting.hpp"
 #include "core/engine.hpp"
 
 namespace keel::detail {
@@ -44,6 +45,15 @@ template <class Return, class Body>
     return refused<Return>(Status::aborted);
   engine->driver.rouse();
   return body(*engine);
+}
+
+/// For a call that posts an operation on an endpoint.
+template <class Body>
+[[gnu::always_inline]] inline Request post(Engine* engine, Target target, Body body) {
+  return change<Request>(engine, [&](Engine& usable) {
+    Connection* connection = resolve(usable, target);
+    return connection == nullptr ? Request(why_unresolved(usable, target)) : body(*connection);
+  });
 }
 
 }  // namespace keel::detail

@@ -27,6 +27,7 @@ void start_connect_deadline(Connection& connection, const Deadline& deadline) {
 void connect_self(Connection& connection) {
   auto lane = std::make_unique<SelfLane>([&connection] { connection.engine.schedule(connection); });
   connection.self_lane = lane.get();
+  connection.peer_incarnation = connection.engine.identity.incarnation;
   open_connection(connection, std::move(lane), connection.epoch, connection.account.share());
 }
 

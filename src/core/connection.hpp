@@ -20,6 +20,8 @@ namespace keel::detail {
 
 class Dialer;
 class SelfLane;
+struct RmaInitiator;
+struct RmaTarget;
 
 /// Whether the caller has an endpoint's handle.
 enum class Hold : std::uint8_t {
@@ -78,6 +80,10 @@ struct Connection final : LaneSink, ListHook<Queued>, Pinned {
   std::size_t message_count = 0;
   TimePoint last_transfer_end;
 
+  std::unique_ptr<RmaInitiator> initiator;
+  std::unique_ptr<RmaTarget> target;
+
+  Token peer_incarnation{};  // once it is open
   std::uint64_t epoch;
   std::uint64_t peer_epoch = 0;
   std::unique_ptr<Dialer> dialer;

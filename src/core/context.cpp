@@ -30,6 +30,9 @@ Result<Worker> detail::Access::make_worker(std::shared_ptr<const Config> config,
                                            const WorkerOptions& options) {
   Worker worker;
   worker.engine_ = new Engine(std::move(config), std::move(platform), options);
+  if (options.progress_thread) {
+    if (auto error = worker.engine_->driver.start_progress_thread()) return *error;
+  }
   return worker;
 }
 

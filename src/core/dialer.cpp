@@ -261,6 +261,7 @@ void Dialer::on_accept(Attempt& attempt, const Accept& accept) {
   if (!same_secret(accept.proof, attempt.transcript.proof(server_.secret, accept))) {
     return on_refuse(attempt, {.reason = Refusal::wrong_key});
   }
+  connection_.peer_incarnation = server_.incarnation;
   open_connection(connection_, attempt.take_lane(), accept.epoch, accept.budget_bytes);
 }
 

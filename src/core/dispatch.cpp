@@ -3,8 +3,11 @@
 #include "core/active.hpp"
 #include "core/engine.hpp"
 #include "core/lifecycle.hpp"
+#include "core/moving.hpp"
 #include "core/output.hpp"
 #include "core/receiving.hpp"
+#include "core/rma_initiator.hpp"
+#include "core/rma_target.hpp"
 #include "core/sending.hpp"
 #include "core/waiting.hpp"
 
@@ -61,6 +64,7 @@ void on_control(Connection& connection, const Control& packet) {
       if (connection.state == Link::State::acknowledged || !can_answer(connection)) return;
       return send_control(connection, {.type = PacketType::pong});
     case PacketType::pong:
+    case PacketType::wake:
       return;
     default:
       return fail_protocol(connection, "a packet of an unknown or misplaced type");
@@ -73,6 +77,9 @@ void on_control(Connection& connection, const Control& packet) {
   if (type == PacketType::rts_tag || type == PacketType::rts_active) {
     return on_rts(connection, type, Reader(frame));
   }
+  if (type >= PacketType::put && type <= PacketType::flush)
+    return on_command(connection, Reader(frame));
+  if (type == PacketType::answer) return on_answer(connection, Reader(frame));
   if (type == PacketType::refuse && frame.size() == sizeof(Refuse)) return on_withdrawn(connection);
   Control packet{};
   if (!Reader(frame).read_last(packet)) {
@@ -100,6 +107,22 @@ void Connection::on_frame(ConstBytes frame) {
   }
   if (is_tagged) return on_eager_tag(*this, head, reader.rest());
   on_active(*this, {head, 0, reader.rest().size(), 0}, header, reader.rest());
+}
+
+MutableBytes Connection::landing(StreamId stream) {
+  if (stream == StreamId{put_stream}) return put_landing(*this);
+  const Operation* get = find_streamed_get(*this, stream);
+  return get != nullptr ? get->data.front() : receive_landing(*this, stream);
+}
+
+void Connection::on_stream(StreamId stream, ConstBytes piece) {
+  silent_ticks = 0;
+  if (stream == StreamId{put_stream}) return on_put_stream(*this, piece);
+  Operation* get = find_streamed_get(*this, stream);
+  if (get == nullptr) return on_receive_stream(*this, stream, piece);
+  if (piece.size() > get->data.remaining())
+    return fail_protocol(*this, "more data than was asked for");
+  get->data.write(piece);
 }
 
 void Connection::on_writable() {

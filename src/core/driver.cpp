@@ -138,7 +138,10 @@ bool Driver::sleep(TimePoint until) {
     awoken_.wait_until(*this, std::min(until, after(engine_.platform.now(), longest)));
     return true;
   }
-  if (!arm()) return true;
+  return !arm() || sleep_armed(until);
+}
+
+bool Driver::sleep_armed(TimePoint until) {
   has_sleeper_ = true;
   unlock();
   const bool may_go_on = engine_.platform.sleep(until);
@@ -158,7 +161,7 @@ Duration Driver::next_spin_time() noexcept {
 }
 
 template <class IsDone>
-Status Driver::wait_until(Duration timeout, IsDone is_done) {
+Status Driver::wait_until(Duration timeout, const IsDone& is_done) {
   if (driving_ || stopped_) return Status::invalid_argument;
   progress();
   if (is_done()) return Status::ok;
@@ -179,13 +182,11 @@ Status Driver::wait_until(Duration timeout, IsDone is_done) {
     }
     const std::uint64_t events_before = events_;
     for (int turn = 0; turn < turns_per_clock_reading; ++turn) {
-      if (thread_safe_ && is_done()) return Status::ok;
-      if (progress() == 0 && turn > 0) continue;
+      progress();
       if (!is_done()) continue;
       if (!slept) fruitless_spins_ = 0;
       return Status::ok;
     }
-    if (is_done()) return Status::ok;
     now = engine_.platform.now();
     if (events_ != events_before) spin_until = now + spin_time;
   }
@@ -197,8 +198,13 @@ Status Driver::wait(Duration timeout) {
     // Acquire pairs with the release in `wake`.
     return (wake_requested_.load(std::memory_order_relaxed) &&
             wake_requested_.exchange(false, std::memory_order_acquire)) ||
-           events_ != events_before;
+           std::exchange(has_unreported_events_, false) || events_ != events_before;
   });
+}
+
+Status Driver::wait(const std::function<bool()>& condition, Duration timeout) {
+  if (!condition) return Status::invalid_argument;
+  return condition() ? Status::ok : wait_until(timeout, condition);
 }
 
 Completion Driver::wait(Request request, Duration timeout) {

@@ -5,7 +5,9 @@
 #include <condition_variable>
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <mutex>
+#include <optional>
 #include <thread>
 
 #include "base/descriptor.hpp"
@@ -26,7 +28,9 @@ class Driver : Pinned {
     return fork_count.load(std::memory_order_relaxed) != fork_count_;  // set before threads exist
   }
   void lock() {
-    if (thread_safe_) mutex_.lock();
+    if (!thread_safe_) return;
+    mutex_.lock();
+    ++entries_;
   }
   void unlock() {
     if (thread_safe_) mutex_.unlock();
@@ -44,6 +48,7 @@ class Driver : Pinned {
   std::size_t progress();
   Status wait(Duration timeout);
   Completion wait(Request request, Duration timeout);
+  Status wait(const std::function<bool()>& condition, Duration timeout);
   void wake();
   [[nodiscard]] bool arm_for_caller();
 
@@ -52,9 +57,19 @@ class Driver : Pinned {
   /// Ends everything and runs the last handlers.
   void stop();
 
+  [[nodiscard]] std::optional<Error> start_progress_thread();
+  /// After `stop`: tells the thread, if there is one, to end. Join it without the lock.
+  [[nodiscard]] std::thread take_progress_thread();
+  /// After `stop` in a handler: the progress thread frees the worker, if this is that thread.
+  void hand_over_to_progress_thread() noexcept {
+    frees_itself_ = progress_thread_.get_id() == std::this_thread::get_id();
+    if (frees_itself_) progress_thread_.detach();
+  }
+
  private:
+  void run_progress_thread();
   template <class IsDone>
-  Status wait_until(Duration timeout, IsDone is_done);
+  Status wait_until(Duration timeout, const IsDone& is_done);
   [[nodiscard]] bool has_own_work() const noexcept;
   std::size_t do_own_work();
   std::size_t run_scheduled();
@@ -62,6 +77,7 @@ class Driver : Pinned {
   void sweep();
   [[nodiscard]] bool arm();
   [[nodiscard]] bool sleep(TimePoint until);
+  bool sleep_armed(TimePoint until);
   void notify_sleeper();
   void arm_for_other_thread();
   [[nodiscard]] Duration next_spin_time() noexcept;
@@ -79,6 +95,12 @@ class Driver : Pinned {
   std::atomic<bool> wake_requested_ = false;
   std::recursive_mutex mutex_;
   std::condition_variable_any awoken_;
+
+  std::uint64_t entries_ = 0;           // how often the lock has been taken
+  bool has_unreported_events_ = false;  // that the progress thread has handled
+  bool frees_itself_ = false;
+  std::condition_variable_any stopping_;
+  std::thread progress_thread_;
 };
 
 }  // namespace keel::detail

@@ -1,10 +1,21 @@
 // Puts a worker's parts together.
 #include "core/engine.hpp"
 
+#include <algorithm>
+
 #include "core/admission.hpp"
 #include "core/dialer.hpp"
 
 namespace keel::detail {
+
+namespace {
+
+bool shares_memory(Platform& platform) {
+  return std::ranges::any_of(platform.transports(),
+                             [](const Transport* each) { return each->id() == TransportId::shm; });
+}
+
+}  // namespace
 
 template <class Integer>
 Integer Engine::random_salt() {
@@ -21,7 +32,7 @@ Engine::Engine(std::shared_ptr<const Config> settings, std::unique_ptr<Platform>
       config(*config_owner_),
       platform(*platform_owner_),
       counters(platform.counters()),
-      driver(*this, options.thread_safe),
+      driver(*this, options.thread_safe || options.progress_thread),
       identity{random_token(), random_token()},
       budgets(config.unexpected_bytes),
       connections(random_salt<std::uint32_t>()),
@@ -30,6 +41,7 @@ Engine::Engine(std::shared_ptr<const Config> settings, std::unique_ptr<Platform>
       posted(random_salt<std::uint64_t>()),
       unexpected(random_salt<std::uint64_t>()),
       offers(random_salt<std::uint64_t>()),
+      regions(random_salt<std::uint32_t>(), identity.incarnation, shares_memory(platform)),
       admission(std::make_unique<Admission>(*this, random_salt<std::uint32_t>())) {}
 
 Engine::~Engine() = default;

@@ -17,7 +17,9 @@
 #include "core/directory.hpp"
 #include "core/driver.hpp"
 #include "core/requests.hpp"
+#include "core/rma_link.hpp"
 #include "proto/rndv/read_policy.hpp"
+#include "rma/regions.hpp"
 #include "transports/platform.hpp"
 
 namespace keel::detail {
@@ -100,6 +102,10 @@ class Engine : Pinned {
   std::uint64_t unexpected_bytes = 0;
   ReadPolicy read_policy;
   Bytes scratch;  // for flattening a long list
+
+  Regions regions;
+  List<RmaInitiator> unflushed;
+  Status unflushed_error = Status::ok;  // of endpoints that have been freed
 
   HandlerTable active_handlers;
   ActiveDelivery* delivery = nullptr;  // while an active message's handler runs

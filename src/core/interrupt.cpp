@@ -4,6 +4,8 @@
 #include "core/engine.hpp"
 #include "core/lifecycle.hpp"
 #include "core/moving.hpp"
+#include "core/rma_flush.hpp"
+#include "core/rma_initiator.hpp"
 #include "core/sending.hpp"
 
 namespace keel::detail {
@@ -17,12 +19,18 @@ void interrupt(Operation& operation, Status reason, bool hard) {
       return interrupt_send(operation, hard);
     case Operation::Kind::receive:
       return fire_receive(operation, hard ? Receive::Event::hard_deadline : Receive::Event::cancel);
+    case Operation::Kind::rma:
+      return fire_rma(operation,
+                      hard ? RmaRequest::Event::hard_deadline : RmaRequest::Event::cancel);
+    case Operation::Kind::flush:
+      return withdraw_flush(operation);
     case Operation::Kind::connect:
       return operation.engine.requests.finish(operation, reason);
     case Operation::Kind::close:
       // A close cannot be taken back, so a cancel always loses.
       if (reason == Status::timed_out) give_up_at_deadline(*operation.connection);
       return;
+    case Operation::Kind::serving:
     case Operation::Kind::finishing:
     case Operation::Kind::finished:
       return;

@@ -7,6 +7,7 @@
 #include "core/interrupt.hpp"
 #include "core/moving.hpp"
 #include "core/output.hpp"
+#include "core/rma_initiator.hpp"
 #include "core/sending.hpp"
 #include "core/waiting.hpp"
 
@@ -18,7 +19,17 @@ using LinkEvent = Link::Event;
 using LinkAction = Link::Action;
 
 bool is_quiet(const Connection& connection) {
-  return connection.transfers.empty() && connection.offers.empty();
+  const RmaInitiator* initiator = connection.initiator.get();
+  const RmaTarget* target = connection.target.get();
+  return connection.transfers.empty() && connection.offers.empty() &&
+         (initiator == nullptr || (initiator->queue.empty() && initiator->is_settled())) &&
+         (target == nullptr ||
+          (target->answers.empty() && target->landing_state == RmaLanding::State::idle));
+}
+
+bool has_queued(const Connection& connection) {
+  return !connection.sends.empty() ||
+         (connection.initiator && !connection.initiator->queue.empty());
 }
 
 void set_error(Connection& connection, const Error& cause) {
@@ -76,6 +87,8 @@ void wind_up(Connection& connection) {
     }
   }
   while (!connection.sends.empty()) lose_send(connection.sends.front());
+  if (connection.initiator) lose_all(*connection.initiator);
+  connection.target.reset();
   end_receives(connection);
   fire_offers(connection, RendezvousOffer::Event::lost);
   finish_waiters(connection, Operation::Kind::connect, connection.error.status);
@@ -143,6 +156,7 @@ void open_connection(Connection& connection, std::unique_ptr<Lane> lane, std::ui
   connection.eager_limit_bytes = lane->eager_limit_bytes();
   connection.transport_name = lane->transport_name();
   connection.remote_name = lane->remote();
+  if (connection.initiator) connection.initiator->peer_process = lane->peer_process();
   connection.lane = std::move(lane);
   connection.peer_epoch = peer_epoch;
   connection.budget_bytes = budget_bytes;
@@ -151,7 +165,7 @@ void open_connection(Connection& connection, std::unique_ptr<Lane> lane, std::ui
     connection.accept_packet = Bytes();
   }
   // With sends that wait, their turn in `progress` unblocks it.
-  connection.blocked = !connection.accept_packet.empty() || !connection.sends.empty();
+  connection.blocked = !connection.accept_packet.empty() || has_queued(connection);
   fire_link(connection, LinkEvent::connected);
 }
 
@@ -171,7 +185,7 @@ Request post_close(Connection& connection, const CloseOptions& options) {
   const bool is_first = std::exchange(connection.hold, Hold::released) != Hold::released;
   // Nobody has been told of it, and there is nothing to deliver.
   const bool is_unused =
-      connection.dialer && !connection.dialer->has_requested() && connection.sends.empty();
+      connection.dialer && !connection.dialer->has_requested() && !has_queued(connection);
 
   if (options.force) {
     end_connection(connection, {Status::aborted, "it was closed by force"});
@@ -194,9 +208,10 @@ void advance_close(Connection& connection) {
     if (is_due && try_send(connection, bytes_of(packet))) fire_link(connection, event);
   };
   const LinkState& state = connection.state;
-  send_when(
-      (state == LinkState::draining || state == LinkState::answering) && connection.sends.empty(),
-      PacketType::close, LinkEvent::close_sent);
+  send_when((state == LinkState::draining || state == LinkState::answering) &&
+                connection.sends.empty() &&
+                (!connection.initiator || has_issued_all(*connection.initiator)),
+            PacketType::close, LinkEvent::close_sent);
   send_when((state == LinkState::settling || state == LinkState::confirmed) &&
                 is_quiet(connection) && connection.controls.empty(),
             PacketType::close_ack, LinkEvent::ack_sent);
@@ -250,6 +265,9 @@ void free_if_unused(Connection& connection) {
                            remote->entry_count > 0 && connection.hold != Hold::released;
   if (connection.hold == Hold::held || is_in_table || connection.message_count > 0) return;
   Engine& engine = connection.engine;
+  if (connection.initiator && engine.unflushed_error == Status::ok) {
+    engine.unflushed_error = connection.initiator->first_error;
+  }
   engine.directory.detach(connection);
   engine.connections.destroy(connection);
 }

@@ -126,26 +126,26 @@ void read_some(Operation& receive) {
   fire_receive(receive, ReceiveEvent::last_byte);
 }
 
-MutableBytes Connection::landing(StreamId stream) {
-  const Operation* receive = find_receiving(*this, stream);
+MutableBytes receive_landing(const Connection& connection, StreamId stream) {
+  const Operation* receive = find_receiving(connection, stream);
   return receive == nullptr || receive->skip_bytes > 0 ? MutableBytes() : receive->data.front();
 }
 
-void Connection::on_stream(StreamId stream, ConstBytes piece) {
-  silent_ticks = 0;
-  Operation* receive = find_receiving(*this, stream);
+void on_receive_stream(Connection& connection, StreamId stream, ConstBytes piece) {
+  Counters& counters = connection.engine.counters;
+  Operation* receive = find_receiving(connection, stream);
   if (receive == nullptr) {
-    ++engine.counters.stale_dropped;
+    ++counters.stale_dropped;
     return;
   }
   const std::size_t skipped = std::min(receive->skip_bytes, piece.size());
   receive->skip_bytes -= skipped;
   piece = piece.subspan(skipped);
   if (piece.size() > receive->data.remaining()) {
-    return fail_protocol(*this, "more data than was asked for");
+    return fail_protocol(connection, "more data than was asked for");
   }
   receive->data.write(piece);
-  engine.counters.bytes_streamed_in += piece.size();
+  counters.bytes_streamed_in += piece.size();
   if (receive->data.remaining() > 0) return;
   record_speed(*receive, false);
   fire_receive(*receive, ReceiveEvent::last_byte);

@@ -20,6 +20,10 @@ void start_moving(Operation& receive, Connection& from, const Rts& rts);
 /// Copies a bounded amount from the sender's memory.
 void read_some(Operation& receive);
 
+/// Where the next bytes of a rendezvous belong; empty if nowhere.
+[[nodiscard]] MutableBytes receive_landing(const Connection& connection, StreamId stream);
+void on_receive_stream(Connection& connection, StreamId stream, ConstBytes piece);
+
 void fire_receive(Operation& receive, Receive::Event event);
 
 }  // namespace keel::detail

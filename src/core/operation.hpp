@@ -12,6 +12,7 @@
 #include "proto/packets.hpp"
 #include "proto/rndv/receive.hpp"
 #include "proto/rndv/send.hpp"
+#include "rma/machines.hpp"
 #include "tag/posted_queue.hpp"
 
 namespace keel::detail {
@@ -29,6 +30,9 @@ struct Operation : ListHook<Queued>, ListHook<Owned>, PostedEntry {
     eager_send,
     rendezvous_send,
     receive,
+    rma,
+    flush,
+    serving,  // a peer's get; it is no request, and lives in its endpoint
     connect,
     close,
     finishing,  // has its outcome, which shows once earlier handlers have run
@@ -48,6 +52,7 @@ struct Operation : ListHook<Queued>, ListHook<Owned>, PostedEntry {
   EagerSend::State eager_state = EagerSend::State::queued;
   RendezvousSend::State send_state = RendezvousSend::State::queued;
   Receive::State receive_state = Receive::State::posted;
+  RmaRequest::State rma_state = RmaRequest::State::queued;
   /// Why it was first asked to stop: `cancelled` or `timed_out`.
   Status withdrawal = Status::pending;
 
@@ -58,7 +63,7 @@ struct Operation : ListHook<Queued>, ListHook<Owned>, PostedEntry {
   CompletionHandler handler;
   Timer deadline;
 
-  Block header;  // of a queued active message
+  Block header;  // of a queued active message, or an RMA operation's order
   // The rest is written by the step that first needs it, to keep posting cheap.
   MessageHead head;         // of a send
   std::uint64_t remote_id;  // the other side's request
@@ -66,6 +71,7 @@ struct Operation : ListHook<Queued>, ListHook<Owned>, PostedEntry {
   std::size_t moving_bytes;
   std::size_t skip_bytes;  // of a stream that repeats what has been read
   TimePoint moving_since;
+  std::size_t probes_left;  // of a flush
 };
 
 }  // namespace keel::detail

@@ -4,6 +4,8 @@
 #include "core/engine.hpp"
 #include "core/lifecycle.hpp"
 #include "core/moving.hpp"
+#include "core/rma_initiator.hpp"
+#include "core/rma_target.hpp"
 #include "core/sending.hpp"
 #include "transports/self/lane.hpp"
 
@@ -32,6 +34,32 @@ void flush_sends(Connection& connection) {
   }
 }
 
+void on_pushed(Operation& operation) {
+  if (operation.kind == Operation::Kind::rendezvous_send) return on_send_pushed(operation);
+  if (operation.kind == Operation::Kind::serving) return on_served(*operation.connection);
+  fire_rma(operation, RmaRequest::Event::performed);
+}
+
+void push_some(Connection& connection) {
+  std::size_t pushed_bytes = 0;
+  while (pushed_bytes < stream_bytes_per_turn && !connection.streams.empty()) {
+    Operation& source = connection.streams.front();
+    Segments::Batch<const std::byte> batch;
+    const std::size_t taken = connection.lane->try_stream(
+        StreamId{source.remote_id}, source.data.gather(batch, stream_bytes_per_turn));
+    connection.blocked = taken == 0;
+    if (taken == 0) return;
+    connection.silent_ticks = 0;  // the peer has made room
+    pushed_bytes += taken;
+    source.data.advance(taken);
+    if (source.data.remaining() > 0) continue;
+    connection.streams.pop_front();
+    // What was refused behind this stream gets its turn.
+    connection.engine.schedule(connection);
+    on_pushed(source);
+  }
+}
+
 }  // namespace
 
 void send_control(Connection& connection, const Control& packet) {
@@ -49,7 +77,9 @@ void run_output(Connection& connection) {
   if (!connection.reads.empty()) read_some(connection.reads.front());
   connection.blocked = false;
   const bool controls_are_out = flush_controls(connection);
-  if (controls_are_out) flush_sends(connection);
+  if (controls_are_out && connection.target) send_answers(connection);
+  if (controls_are_out && !connection.blocked) flush_sends(connection);
+  if (connection.initiator) issue_queued(*connection.initiator);
   // Even behind a refused frame: the lane may be waiting for the rest of a stream's chunk.
   if (!connection.streams.empty() && connection.accept_packet.empty()) push_some(connection);
   if (controls_are_out && !connection.blocked) advance_close(connection);

@@ -5,6 +5,9 @@
 
 namespace keel::detail {
 
+/// The most that is offered to a lane in one call, and about the most in one turn.
+inline constexpr std::size_t stream_bytes_per_turn = std::size_t{1} << 20;
+
 /// Sends a packet that needs no budget, ahead of any message that waits.
 void send_control(Connection& connection, const Control& packet);
 

@@ -10,8 +10,6 @@ namespace {
 using SendEvent = RendezvousSend::Event;
 using SendAction = RendezvousSend::Action;
 
-constexpr std::size_t stream_bytes_per_turn = std::size_t{1} << 20;
-
 void act(Operation& send, SendAction action) {
   Connection& connection = *send.connection;
   Requests& requests = send.engine.requests;
@@ -65,13 +63,8 @@ void fire(Operation& send, EagerSend::Event event) {
 
 bool try_send_eager(Operation& send) {
   Connection& connection = *send.connection;
-  std::array<ConstBytes, 2> pieces{send.header.bytes(), send.data.front()};
-  if (!send.data.is_contiguous()) {
-    Bytes& flat = send.engine.scratch;
-    flat.clear();
-    send.data.peek(SIZE_MAX, [&](ConstBytes piece) { return append(flat, piece), true; });
-    pieces[1] = flat;
-  }
+  const std::array<ConstBytes, 2> pieces{send.header.bytes(),
+                                         send.data.flatten(send.engine.scratch)};
   const std::size_t frame_bytes = sizeof send.head + pieces[0].size() + pieces[1].size();
   if (!try_send(connection, bytes_of(send.head), pieces, frame_bytes)) return false;
   connection.budget_bytes -= eager_cost(send.head.type, pieces[1].size());
@@ -157,26 +150,7 @@ bool try_send_queued(Operation& send) {
   return try_send_rts(send);
 }
 
-void push_some(Connection& connection) {
-  std::size_t pushed_bytes = 0;
-  while (pushed_bytes < stream_bytes_per_turn && !connection.streams.empty()) {
-    Operation& send = connection.streams.front();
-    Segments::Batch<const std::byte> batch;
-    const std::size_t taken = connection.lane->try_stream(
-        StreamId{send.remote_id}, send.data.gather(batch, stream_bytes_per_turn));
-    if (taken == 0) {
-      connection.blocked = true;
-      return;
-    }
-    connection.blocked = false;
-    connection.silent_ticks = 0;  // the peer has made room
-    pushed_bytes += taken;
-    send.data.advance(taken);
-    if (send.data.remaining() > 0) continue;
-    connection.streams.pop_front();
-    fire(send, SendEvent::accepted);
-  }
-}
+void on_send_pushed(Operation& send) { fire(send, SendEvent::accepted); }
 
 void on_rtr(Connection& connection, const Control& rtr) {
   Operation* send = find_offered(connection, rtr.send_id);

@@ -70,8 +70,8 @@ inline Request post_active(Connection& connection, HandlerId id, const ConstBuff
 
 /// Offers the first send of its queue to the lane. If taken, it has left the queue.
 [[nodiscard]] bool try_send_queued(Operation& send);
-/// Streams a bounded amount of the payloads that receivers have asked for.
-void push_some(Connection& connection);
+/// The lane has taken the last byte that the receiver asked for.
+void on_send_pushed(Operation& send);
 
 void on_rtr(Connection& connection, const Control& rtr);
 void on_fin(Connection& connection, const Control& fin);

@@ -15,13 +15,18 @@ using detail::inspect;
 
 namespace {
 
+void free_stopped(Engine* engine, std::unique_lock<detail::Driver>& lock) {
+  std::thread progress_thread = engine->driver.take_progress_thread();
+  lock.unlock();
+  if (progress_thread.joinable()) progress_thread.join();
+  delete engine;
+}
+
 // What a handler has left to the call that ran it: an exception, or a worker to be freed.
 [[gnu::noinline]] void unwind(Engine* engine, std::unique_lock<detail::Driver>& lock) {
   if (engine->driver.is_driving()) return;
   const std::exception_ptr thrown = std::exchange(engine->thrown, nullptr);
-  const bool is_destroyed = engine->driver.has_stopped();
-  lock.unlock();
-  if (is_destroyed) delete engine;
+  if (engine->driver.has_stopped()) free_stopped(engine, lock);
   if (thrown) std::rethrow_exception(thrown);
 }
 
@@ -41,10 +46,9 @@ void destroy(Engine*& owner) noexcept {
   if (!is_usable(engine)) return;
   std::unique_lock lock(engine->driver);
   engine->driver.stop();
-  const bool is_in_handler = engine->driver.is_driving();
-  lock.unlock();
   owner = nullptr;
-  if (!is_in_handler) delete engine;
+  if (engine->driver.is_driving()) return engine->driver.hand_over_to_progress_thread();
+  free_stopped(engine, lock);
 }
 
 }  // namespace
@@ -75,6 +79,11 @@ Completion Worker::wait(Request request, Duration timeout) {
   if (!is_usable(engine_)) return {Status::invalid_argument};
   if (!request.pending()) return {request.status()};
   return drive(engine_, [&](detail::Driver& driver) { return driver.wait(request, timeout); });
+}
+
+Status Worker::wait_until(const std::function<bool()>& condition, Duration timeout) {
+  if (!is_usable(engine_)) return Status::invalid_argument;
+  return drive(engine_, [&](detail::Driver& driver) { return driver.wait(condition, timeout); });
 }
 
 void Worker::wake() {
@@ -114,6 +123,7 @@ std::vector<Counter> Worker::counters() {
       {"requests", engine.requests.size()},
       {"endpoints", engine.connections.size()},
       {"messages", engine.messages.size()},
+      {"regions", engine.regions.size()},
       {"unexpected_bytes", engine.unexpected_bytes},
       {"pending_connections", engine.admission->pending_count()},
   };

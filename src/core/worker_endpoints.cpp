@@ -28,11 +28,8 @@ Result<Endpoint> Worker::connect(std::string_view host_port, const ConnectOption
 }
 
 Request Worker::connected(Target target, const Deadline& deadline) {
-  return change<Request>(engine_, [&](Engine& engine) {
-    Connection* connection = resolve(engine, target);
-    if (connection == nullptr) return Request(why_unresolved(engine, target));
-    return post_connected(*connection, deadline);
-  });
+  return post(engine_, target,
+              [&](Connection& connection) { return post_connected(connection, deadline); });
 }
 
 Result<Listener> Worker::listen(std::string_view host_port, AcceptHandler handler,

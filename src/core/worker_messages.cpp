@@ -25,11 +25,8 @@ Envelope envelope_of(const Message& message) {
 }  // namespace
 
 Request Worker::send(Target target, Tag tag, const ConstBuffers& data, const SendOptions& options) {
-  return change<Request>(engine_, [&](Engine& engine) {
-    Connection* connection = resolve(engine, target);
-    if (connection == nullptr) return Request(why_unresolved(engine, target));
-    return post_tagged(*connection, tag, data, options);
-  });
+  return post(engine_, target,
+              [&](Connection& connection) { return post_tagged(connection, tag, data, options); });
 }
 
 Request Worker::receive(const Match& match, const MutableBuffers& buffer,
@@ -84,10 +81,8 @@ Status Worker::on_active(HandlerId id, ActiveHandler handler) {
 
 Request Worker::send_active(Target target, HandlerId id, const ConstBuffers& header,
                             const ConstBuffers& data, const SendOptions& options) {
-  return change<Request>(engine_, [&](Engine& engine) {
-    Connection* connection = resolve(engine, target);
-    if (connection == nullptr) return Request(why_unresolved(engine, target));
-    return post_active(*connection, id, header, data, options);
+  return post(engine_, target, [&](Connection& connection) {
+    return post_active(connection, id, header, data, options);
   });
 }
 
@@ -103,7 +98,7 @@ Result<ConstBytes> Worker::payload(Claim claim) {
     if (message->is_offer()) {
       return Error{Status::invalid_argument, "that payload is still with its sender; receive it"};
     }
-    return message->payload.bytes();
+    return ConstBytes(message->payload.bytes());
   });
 }
 

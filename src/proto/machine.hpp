@@ -16,6 +16,9 @@ enum class MachineId : std::uint8_t {
   rendezvous_offer,
   receive,
   link,
+  rma_request,
+  rma_landing,
+  rma_serving,
 };
 
 template <class State, class Event, class Action>

@@ -29,6 +29,13 @@ enum class PacketType : std::uint8_t {
   close_ack = 15,
   ping = 16,
   pong = 17,
+  wake = 18,
+  // These are in rma/packets.hpp.
+  put = 19,
+  get = 20,
+  atomic = 21,
+  flush = 22,
+  answer = 23,
 };
 
 /// Opens an eager message or an RTS. An active message's header follows the fixed part, and an
@@ -65,7 +72,7 @@ enum class Outcome : std::uint8_t {
   closed = 5,
 };
 
-/// Every packet from `rtr` on. Fields that its type does not use are reserved.
+/// Every packet from `rtr` to `wake`. Fields that its type does not use are reserved.
 struct Control {
   PacketType type;
   Outcome outcome = Outcome::done;  // fin

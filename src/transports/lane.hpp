@@ -81,6 +81,12 @@ class Lane : Pinned {
     return ReadResult::refused;
   }
 
+  /// The peer's process as the kernel names it, if that is on this host; else zero.
+  [[nodiscard]] virtual int peer_process() const { return 0; }
+  /// For access to that process's memory, which involves no packet that could fail. It is cheap,
+  /// and learns of a death within milliseconds. If it is false, `on_failure` follows.
+  [[nodiscard]] virtual bool is_peer_there() { return true; }
+
   /// The fence: when it returns the sink gets no more calls, and no read by the peer can succeed.
   /// It never blocks. What was taken still goes out where that needs no waiting, and then the
   /// peer's lane fails.

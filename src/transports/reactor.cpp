@@ -102,13 +102,16 @@ std::size_t Reactor::poll() {
   return events;
 }
 
-// Counting turns alone would starve a program that calls `progress` once a second. The coarse
-// clock ticks every few milliseconds, and costs a few nanoseconds to read.
-bool Reactor::kernel_is_due() noexcept {
+std::int64_t Reactor::coarse_tick() noexcept {
   timespec time{};
   clock_gettime(CLOCK_MONOTONIC_COARSE, &time);
-  const std::int64_t time_ns = time.tv_sec * ns_per_second + time.tv_nsec;
-  return std::exchange(coarse_time_ns_, time_ns) != time_ns;
+  return time.tv_sec * ns_per_second + time.tv_nsec;
+}
+
+// Counting turns alone would starve a program that calls `progress` once a second.
+bool Reactor::kernel_is_due() noexcept {
+  const std::int64_t tick = coarse_tick();
+  return std::exchange(coarse_time_ns_, tick) != tick;
 }
 
 std::size_t Reactor::poll_kernel() {

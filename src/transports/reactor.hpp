@@ -78,6 +78,9 @@ class Reactor : Pinned {
   [[nodiscard]] TimerQueue& timers() noexcept { return timers_; }
   [[nodiscard]] static TimePoint now() noexcept { return std::chrono::steady_clock::now(); }
 
+  /// A number that changes every few milliseconds, and costs a few nanoseconds to read.
+  [[nodiscard]] static std::int64_t coarse_tick() noexcept;
+
   /// Both are safe at any time, and do nothing if it is so already.
   void activate(Pollable& pollable) noexcept;
   void deactivate(Pollable& pollable) noexcept;

@@ -26,6 +26,7 @@ void ShmLane::open(Connection connection) {
   Reactor& reactor = home_.reactor;
   remote_ = connection.pid == 0 ? "a process in another PID namespace"
                                 : fmt::format("process {}", connection.pid);
+  peer_process_ = connection.pid;
   socket_ = std::move(connection.socket);
   segment_ = std::move(connection.segment);
   producer_ = Producer(segment_.outgoing);
@@ -101,6 +102,18 @@ ReadResult ShmLane::read(std::uint64_t address, std::span<const MutableBytes> in
   if (result == ReadResult::refused && !peer_is_gone(socket_, exit_descriptor_)) return result;
   lose_peer();
   return ReadResult::revoked;
+}
+
+bool ShmLane::is_peer_there() {
+  if (state_ != State::open) return false;
+  const std::int64_t tick = Reactor::coarse_tick();
+  const bool has_closed = segment_.incoming.control().closed.load(std::memory_order_relaxed) != 0;
+  if (!has_closed &&
+      (std::exchange(last_seen_tick_, tick) == tick || !peer_is_gone(socket_, exit_descriptor_))) {
+    return true;
+  }
+  lose_peer();
+  return false;
 }
 
 void ShmLane::close() {

@@ -31,6 +31,8 @@ class ShmLane final : public Lane, private Pollable {
   [[nodiscard]] std::size_t try_stream(StreamId stream, Pieces pieces) override;
   [[nodiscard]] bool can_read() const override { return reader_.may_work(); }
   [[nodiscard]] ReadResult read(std::uint64_t address, std::span<const MutableBytes> into) override;
+  [[nodiscard]] int peer_process() const override { return peer_process_; }
+  [[nodiscard]] bool is_peer_there() override;
   void close() override;
 
   [[nodiscard]] std::string_view transport_name() const override { return "shm"; }
@@ -82,6 +84,8 @@ class ShmLane final : public Lane, private Pollable {
 
   Segment segment_;  // outlives `close`, since the sink may be reading a frame
   CrossMemoryReader reader_;
+  int peer_process_ = 0;
+  std::int64_t last_seen_tick_ = 0;
   Descriptor exit_descriptor_;
   Watch socket_watch_;
   Watch exit_watch_;

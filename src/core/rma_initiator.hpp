@@ -1,0 +1,45 @@
+// The initiator's side of remote memory access, for operations that did not finish in their call.
+#pragma once
+
+#include "core/engine.hpp"
+#include "core/rma_link.hpp"
+
+namespace keel::detail {
+
+RmaInitiator& make_initiator(Connection& connection);
+
+/// The endpoint's initiator, marked for the worker's next flush.
+inline RmaInitiator& use_initiator(Connection& connection) {
+  RmaInitiator& initiator =
+      connection.initiator ? *connection.initiator : make_initiator(connection);
+  if (!initiator.is_linked()) connection.engine.unflushed.push_back(initiator);
+  return initiator;
+}
+
+/// Keeps an error for the next flush. A cancel is what the caller wanted, and is none.
+inline void note_outcome(RmaInitiator& initiator, Status status) noexcept {
+  if (status != Status::ok && status != Status::cancelled && initiator.first_error == Status::ok) {
+    initiator.first_error = status;
+  }
+}
+
+/// At the end of the queue; null if the worker has 2^24 requests already.
+Operation* create_rma_operation(RmaInitiator& initiator, const RmaOrder& order);
+[[nodiscard]] RmaOrder& order_of(Operation& operation) noexcept;
+
+/// Serves a bounded part of the queue.
+void issue_queued(RmaInitiator& initiator);
+/// Ends the wait of a target that sleeps, after a signal that it has had no packet for.
+void wake_target(Connection& connection);
+
+void fire_rma(Operation& operation, RmaRequest::Event event);
+void on_answer(Connection& connection, Reader reader);
+/// The get that a stream names, if this peer's next answer is for it.
+[[nodiscard]] Operation* find_streamed_get(const Connection& connection, StreamId stream);
+
+/// Whether CLOSE may follow: all has gone out, and the peer has been asked how it went.
+[[nodiscard]] bool has_issued_all(RmaInitiator& initiator);
+/// Its endpoint has ended.
+void lose_all(RmaInitiator& initiator);
+
+}  // namespace keel::detail

@@ -1,0 +1,133 @@
+// The three ways of an operation: directly, straight to the lane, or through the queue.
+#include "core/rma_posting.hpp"
+
+#include "core/interrupt.hpp"
+#include "core/rma_direct.hpp"
+#include "core/rma_initiator.hpp"
+
+namespace keel::detail {
+namespace {
+
+RmaCommand command_for(PacketType type, const KeyFields& key, std::uint64_t offset,
+                       std::uint64_t value) {
+  return {.type = type,
+          .region_id = key.region_id,
+          .nonce = key.nonce,
+          .offset = offset,
+          .value = value};
+}
+
+RmaCommand command_for(const KeyFields& key, std::uint64_t offset, const Atomic& atomic) {
+  RmaCommand command = command_for(PacketType::atomic, key, offset, atomic.operand);
+  command.atomic_op = atomic.op;
+  command.atomic_type = atomic.type;
+  command.expected = atomic.expected;
+  return command;
+}
+
+// Whether no fence stands between an operation that is posted now and its target.
+bool is_unfenced(const RmaInitiator& initiator) {
+  return initiator.connection.state == Link::State::open && !initiator.packets_come_first &&
+         initiator.fences_passed == initiator.fences_posted;
+}
+
+Request conclude(RmaInitiator& initiator, Status status) {
+  note_outcome(initiator, status);
+  return Request(status);
+}
+
+// Before the endpoint is open, it is left to the target to refuse another worker's key.
+Status check_owner(const Connection& connection, const KeyFields& key, Verdict verdict) {
+  if (verdict == Verdict::done && connection.state == Link::State::open &&
+      std::memcmp(&key.incarnation, &connection.peer_incarnation, sizeof(Token)) != 0) {
+    return Status::invalid_key;
+  }
+  return status_of(verdict);
+}
+
+template <class Byte>
+[[gnu::noinline]] Request enqueue(RmaInitiator& initiator, const RmaOrder& order,
+                                  const Buffers<Byte>& buffer, std::size_t size_bytes,
+                                  const Deadline& deadline) {
+  Connection& connection = initiator.connection;
+  if (!Link::takes_sends(connection.state)) return conclude(initiator, connection.refusal());
+  Operation* operation = create_rma_operation(initiator, order);
+  if (operation == nullptr) return conclude(initiator, Status::limit_reached);
+  operation->data.assign(buffer, size_bytes);
+  // With others before it, the queue is being served already.
+  if (&initiator.queue.front() == operation) issue_queued(initiator);
+  if (operation->kind == Operation::Kind::finished) {
+    return Request(connection.engine.requests.test(operation->handle()).status);
+  }
+  start_deadline(*operation, deadline);
+  return operation->handle();
+}
+
+}  // namespace
+
+Request post_put(Connection& connection, const KeyFields& key, std::uint64_t offset,
+                 const ConstBuffers& data, const PutOptions& options) {
+  RmaInitiator& initiator = use_initiator(connection);
+  const auto size_bytes = checked_size(data);
+  if (!size_bytes) return conclude(initiator, Status::invalid_argument);
+  Status status = check_owner(connection, key, key.check(offset, *size_bytes, Rights::write));
+
+  static constexpr Signal no_signal{.wake = false};
+  const Signal& signal = options.signal ? *options.signal : no_signal;
+  const KeyFields* signal_key = nullptr;
+  if (options.signal && status == Status::ok) {
+    signal_key = signal.key == nullptr ? &key : &KeyAccess::fields(*signal.key);
+    status = check_owner(connection, *signal_key,
+                         signal_key->check(signal.offset, signal.update, Rights::write));
+  }
+  if (status != Status::ok) return conclude(initiator, status);
+
+  if (is_unfenced(initiator)) {
+    if (const auto outcome = put_directly(initiator, key, offset, data.pieces(), signal_key,
+                                          signal.offset, signal.update)) {
+      if (signal.wake && *outcome == Status::ok) wake_target(connection);
+      return conclude(initiator, *outcome);
+    }
+  }
+  RmaCommand command = command_for(PacketType::put, key, offset, *size_bytes);
+  if (signal_key == nullptr)
+    return enqueue(initiator, {command, {}, key, {}}, data, *size_bytes, options.deadline);
+  command.flags = RmaCommand::has_signal;
+  return enqueue(initiator,
+                 {command, command_for(*signal_key, signal.offset, signal.update), key, *signal_key,
+                  signal.wake},
+                 data, *size_bytes, options.deadline);
+}
+
+Request post_get(Connection& connection, const KeyFields& key, std::uint64_t offset,
+                 const MutableBuffers& buffer, const Deadline& deadline) {
+  RmaInitiator& initiator = use_initiator(connection);
+  const auto size_bytes = checked_size(buffer);
+  if (!size_bytes) return conclude(initiator, Status::invalid_argument);
+  const Status status = check_owner(connection, key, key.check(offset, *size_bytes, Rights::read));
+  if (status != Status::ok) return conclude(initiator, status);
+  if (is_unfenced(initiator)) {
+    if (const auto outcome = get_directly(initiator, key, offset, buffer.pieces())) {
+      return conclude(initiator, *outcome);
+    }
+  }
+  return enqueue(initiator, {command_for(PacketType::get, key, offset, *size_bytes), {}, key, {}},
+                 buffer, *size_bytes, deadline);
+}
+
+Request post_atomic(Connection& connection, const KeyFields& key, std::uint64_t offset,
+                    const Atomic& atomic, void* fetched, const Deadline& deadline) {
+  RmaInitiator& initiator = use_initiator(connection);
+  const Status status = check_owner(connection, key, key.check(offset, atomic, Rights::atomic));
+  if (status != Status::ok) return conclude(initiator, status);
+  if (is_unfenced(initiator)) {
+    if (const auto outcome = atomic_directly(initiator, key, offset, atomic, fetched)) {
+      return conclude(initiator, *outcome);
+    }
+  }
+  const std::size_t size_bytes = fetched == nullptr ? 0 : width_bytes(atomic.type);
+  return enqueue(initiator, {command_for(key, offset, atomic), {}, key, {}},
+                 MutableBuffers(fetched, size_bytes), size_bytes, deadline);
+}
+
+}  // namespace keel::detail

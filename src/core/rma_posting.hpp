@@ -1,0 +1,16 @@
+// Posts puts, gets and atomics: checks them, and takes the shortest way that keeps their order.
+#pragma once
+
+#include "core/engine.hpp"
+#include "keel/memory.hpp"
+
+namespace keel::detail {
+
+Request post_put(Connection& connection, const KeyFields& key, std::uint64_t offset,
+                 const ConstBuffers& data, const PutOptions& options);
+Request post_get(Connection& connection, const KeyFields& key, std::uint64_t offset,
+                 const MutableBuffers& buffer, const Deadline& deadline);
+Request post_atomic(Connection& connection, const KeyFields& key, std::uint64_t offset,
+                    const Atomic& atomic, void* fetched, const Deadline& deadline);
+
+}  // namespace keel::detail

@@ -1,0 +1,93 @@
+// Remote memory access over packets. The target carries commands out in the order of their arrival,
+// and answers in the same order.
+#pragma once
+
+#include "proto/machine.hpp"
+
+namespace keel::detail {
+
+/// The initiator's put, get, atomic or flush. One that is over inside its call needs no state.
+struct RmaRequest {
+  static constexpr MachineId id = MachineId::rma_request;
+  static constexpr std::string_view name = "RMA request";
+
+  enum class State : std::uint8_t { queued, streaming, awaiting, done };
+  enum class Event : std::uint8_t {
+    performed,  // directly, or the lane has taken all of a command that wants no answer
+    announced,  // the lane has taken a put whose payload is to be streamed
+    asked,      // the lane has taken a command that wants an answer
+    answered,
+    cancel,  // or an ordinary deadline
+    hard_deadline,
+    lost,  // the endpoint has ended, and its lanes are fenced
+  };
+  enum class Action : std::uint8_t {
+    none,
+    complete,
+    stream,
+    await,
+    withdraw,
+    give_up_endpoint,
+    fail_unsent,
+    fail_unknown,
+  };
+
+  static constexpr auto rows = std::to_array<Transition<State, Event, Action>>({
+      KEEL_ROW(queued, performed, done, complete),
+      KEEL_ROW(queued, announced, streaming, stream),
+      KEEL_ROW(queued, asked, awaiting, await),
+      KEEL_ROW(queued, cancel, done, withdraw),
+      KEEL_ROW(queued, hard_deadline, done, withdraw),
+      KEEL_ROW(queued, lost, done, fail_unsent),
+
+      KEEL_ROW(streaming, performed, done, complete),
+      KEEL_ROW(streaming, cancel, streaming, none),
+      KEEL_ROW(streaming, hard_deadline, streaming, give_up_endpoint),
+      KEEL_ROW(streaming, lost, done, fail_unknown),
+
+      KEEL_ROW(awaiting, answered, done, complete),
+      KEEL_ROW(awaiting, cancel, awaiting, none),
+      KEEL_ROW(awaiting, hard_deadline, awaiting, give_up_endpoint),
+      KEEL_ROW(awaiting, lost, done, fail_unknown),
+  });
+};
+
+/// The target's side of a streamed put. An endpoint has one at a time.
+struct RmaLanding {
+  static constexpr MachineId id = MachineId::rma_landing;
+  static constexpr std::string_view name = "RMA landing";
+
+  enum class State : std::uint8_t { idle, landing, discarding };
+  enum class Event : std::uint8_t { announced, refused, last_byte };
+  enum class Action : std::uint8_t { none, signal, note_refusal };
+
+  static constexpr auto rows = std::to_array<Transition<State, Event, Action>>({
+      KEEL_ROW(idle, announced, landing, none),
+      KEEL_ROW(landing, refused, discarding, note_refusal),
+      KEEL_ROW(landing, last_byte, idle, signal),
+      KEEL_ROW(discarding, last_byte, idle, none),
+  });
+};
+
+/// The target's side of a streamed get. An endpoint has one at a time.
+struct RmaServing {
+  static constexpr MachineId id = MachineId::rma_serving;
+  static constexpr std::string_view name = "RMA serving";
+
+  enum class State : std::uint8_t {
+    idle,
+    streaming,
+    padding,  // the region has gone, but the lane has announced more bytes
+  };
+  enum class Event : std::uint8_t { start, deregistered, last_byte };
+  enum class Action : std::uint8_t { stream, pad, answer, refuse };
+
+  static constexpr auto rows = std::to_array<Transition<State, Event, Action>>({
+      KEEL_ROW(idle, start, streaming, stream),
+      KEEL_ROW(streaming, deregistered, padding, pad),
+      KEEL_ROW(streaming, last_byte, idle, answer),
+      KEEL_ROW(padding, last_byte, idle, refuse),
+  });
+};
+
+}  // namespace keel::detail

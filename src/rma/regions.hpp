@@ -1,0 +1,61 @@
+// A worker's own regions.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "base/id_map.hpp"
+#include "base/list.hpp"
+#include "rma/arena.hpp"
+#include "rma/key.hpp"
+#include "rma/live_table.hpp"
+
+namespace keel::detail {
+
+/// A get that is being streamed out of a region.
+struct RegionReader : ListHook<RegionReader> {};
+
+struct LocalRegion {
+  explicit LocalRegion(Region own_id) noexcept : id(own_id) {}
+
+  Region id;
+  KeyFields key;
+  MutableBytes memory;
+  std::shared_ptr<Arena> arena;  // if it was allocated
+  List<RegionReader> readers;
+};
+
+class Regions : Pinned {
+ public:
+  /// `is_shared` if peers on this host are to find the regions by themselves.
+  Regions(std::uint32_t salt, const Token& incarnation, bool is_shared)
+      : map_(salt), incarnation_(incarnation), is_shared_(is_shared) {}
+  ~Regions();
+
+  Result<Region> add(MutableBytes memory, Rights rights, std::uint64_t nonce);
+  Result<Region> allocate(std::size_t size_bytes, const AllocateOptions& options,
+                          std::uint64_t nonce);
+  /// It must have no readers left.
+  void remove(LocalRegion& region);
+
+  [[nodiscard]] LocalRegion* find(Region id) const noexcept { return map_.find(id); }
+  /// The region that a peer names.
+  [[nodiscard]] LocalRegion* find(const RmaCommand& command) const noexcept {
+    LocalRegion* region = map_.find(Region{command.region_id});
+    return region != nullptr && region->key.nonce == command.nonce ? region : nullptr;
+  }
+  [[nodiscard]] std::size_t size() const noexcept { return map_.size(); }
+
+ private:
+  [[nodiscard]] std::optional<LiveTable> live_table();
+  void let_go(std::shared_ptr<Arena> arena);
+
+  IdMap<LocalRegion, Region> map_;
+  Token incarnation_;
+  bool is_shared_;
+  std::optional<SharedFile> live_table_;
+  std::shared_ptr<Arena> common_arena_;
+};
+
+}  // namespace keel::detail

@@ -1,0 +1,64 @@
+// An initiator's view into a peer on the same host: that peer's live table and arenas, mapped.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <unordered_map>
+
+#include "base/mapping.hpp"
+#include "rma/key.hpp"
+#include "rma/live_table.hpp"
+
+namespace keel::detail {
+
+class Window {
+ public:
+  /// Whether `is_live` and `locate` may be used with this key, which is one of `process`'s.
+  [[nodiscard]] bool open(int process, const KeyFields& key) {
+    if (key.live_table.inode != table_inode_) [[unlikely]]
+      map_table(process, key);
+    return key.live_table.inode == table_inode_ && !table_.bytes().empty();
+  }
+
+  /// Ask before an access, and again after one that reads.
+  [[nodiscard]] bool is_live(const KeyFields& key) const noexcept {
+    // Pairs with the exchange in `Regions::remove`.
+    return LiveTable(table_.bytes()).region(key.region_id).load(std::memory_order_acquire) ==
+           key.nonce;
+  }
+
+  /// Where the region lies in this process; null if it cannot be mapped.
+  [[nodiscard]] std::byte* locate(const KeyFields& key) {
+    if (key.arena.inode == 0) return nullptr;
+    const LiveTable::Word dropped = LiveTable(table_.bytes()).dropped_arenas();
+    if (key.arena.inode != recent_inode_ || dropped.load(std::memory_order_relaxed) != dropped_)
+        [[unlikely]] {
+      choose_arena(key.arena);
+    }
+    const bool fits =
+        key.arena_offset < recent_.size() && key.size_bytes <= recent_.size() - key.arena_offset;
+    return fits ? recent_.data() + key.arena_offset : nullptr;
+  }
+
+  /// Changes whenever what `locate` has returned may have become invalid.
+  [[nodiscard]] std::uint64_t unmappings() const noexcept { return dropped_; }
+
+ private:
+  struct MappedArena {
+    FileName name;
+    Mapping mapping;  // empty if that has failed, so that it is not tried for each access
+  };
+
+  void map_table(int process, const KeyFields& key);
+  void choose_arena(const FileName& name);
+
+  std::uint64_t table_inode_ = 0;
+  Mapping table_;
+  std::uint64_t recent_inode_ = 0;
+  MutableBytes recent_;
+  std::uint64_t dropped_ = 0;
+  int process_ = 0;
+  std::unordered_map<std::uint64_t, MappedArena> arenas_;  // by inode
+};
+
+}  // namespace keel::detail

@@ -51,7 +51,7 @@ class Traffic {
   std::shared_ptr<std::byte> allocate(std::size_t size_bytes);
   void send(Session& session, const Flow& flow);
   void receive(Session& session, const Flow& flow);
-  void on_active(const Flow& flow, const ActiveMessage& message);
+  void on_active(const Flow& flow, const ActiveMessage& arrived);
   void check_order(Session& session, const Envelope& message);
   void check_and_answer(Session& session, const Flow& flow, const Envelope& message,
                         ConstBytes bytes);

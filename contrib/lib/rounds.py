@@ -34,7 +34,7 @@ class Verdict:
 def calibrate(contender: Contender, case: Case, seconds: float) -> int:
     """The number of iterations that takes about `seconds`."""
     pilot = max(10, min(20_000, PILOT_BYTES // max(case.row.size, 1)))
-    legs = 2 if case.row.keel_test.endswith("-lat") else 1
+    legs = 2 if case.row.ucx_test.endswith("_lat") else 1
     return max(10, round(seconds * contender.run(case, pilot).messages_per_s / legs))
 
 

@@ -48,6 +48,11 @@ ROWS = (
     Row("am-lat-8", LATENCY, "am-lat", "ucp_am_lat", 8, ucx_flags=("-y",)),
     Row("am-rate-8", RATE, "am-bw", "ucp_am_bw", 8, window=32, ucx_flags=("-y",)),
     Row("am-bw-1m", BANDWIDTH, "am-bw", "ucp_am_bw", MIB, window=32, ucx_flags=("-y",)),
+    Row("put-lat-8", LATENCY, "put-lat", "ucp_put_lat", 8),
+    Row("put-bw-1m", BANDWIDTH, "put-bw", "ucp_put_bw", MIB, window=32),
+    Row("get-lat-8", LATENCY, "get-lat", "ucp_get", 8),
+    Row("get-bw-1m", BANDWIDTH, "get-bw", "ucp_get", MIB, window=32),
+    Row("fadd-lat-8", LATENCY, "fadd-lat", "ucp_fadd", 8),
 )
 
 # Each transport, and the variables that confine UCX to it.

@@ -91,7 +91,8 @@ TEST_P(PerfRun, ListenerFailsWhenItsClientIsKilled) {
 }
 
 INSTANTIATE_TEST_SUITE_P(All, PerfRun,
-                         testing::Combine(testing::Values("tag-lat", "tag-bw", "am-lat", "am-bw"),
+                         testing::Combine(testing::Values("tag-lat", "tag-bw", "am-lat", "am-bw",
+                                                          "put-bw", "get-lat", "get-bw"),
                                           testing::Values("shm", "tcp")),
                          [](const auto& row) {
                            std::string name = std::get<0>(row.param) + "_" + std::get<1>(row.param);

@@ -6,6 +6,7 @@
 #include <array>
 #include <stdexcept>
 
+#include "perf/memory.hpp"
 #include "perf/messages.hpp"
 
 namespace keel::perf {
@@ -16,6 +17,11 @@ constexpr std::array benchmark_table = {
     Benchmark{"tag-bw", "tagged messages, in a stream", 32, 500'000, 1, tag_bandwidth},
     Benchmark{"am-lat", "active messages, back and forth", 1, 20'000, 2, active_latency},
     Benchmark{"am-bw", "active messages, in a stream", 32, 500'000, 1, active_bandwidth},
+    Benchmark{"put-lat", "puts, back and forth", 1, 20'000, 2, put_latency},
+    Benchmark{"put-bw", "puts, in a stream", 32, 500'000, 1, put_stream},
+    Benchmark{"get-lat", "gets, one at a time", 1, 20'000, 1, get_stream},
+    Benchmark{"get-bw", "gets, in a stream", 32, 500'000, 1, get_stream},
+    Benchmark{"fadd-lat", "fetch-and-adds, one at a time", 1, 20'000, 1, fetch_add_stream},
 };
 
 }  // namespace

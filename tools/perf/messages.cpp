@@ -134,13 +134,9 @@ void stream(Session& session, Kind& messages, std::uint64_t iterations, Stopwatc
 template <class Kind, void (*loop)(Session&, Kind&, std::uint64_t, Stopwatch&)>
 Timing measure(Session& session, const Step& step) {
   Kind messages(session, step);
-  Stopwatch stopwatch;
-  for (const std::uint64_t iterations : {step.warmup, step.iterations}) {
-    session.barrier();
-    stopwatch.start();
+  return time_rounds(session, step, [&](std::uint64_t iterations, Stopwatch& stopwatch) {
     loop(session, messages, iterations, stopwatch);
-  }
-  return stopwatch.stop();
+  });
 }
 
 }  // namespace

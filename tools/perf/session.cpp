@@ -16,7 +16,6 @@ constexpr std::chrono::microseconds spin_before_yielding{40};
 // A yield this long has gone to another program.
 constexpr std::chrono::microseconds long_yield{500};
 constexpr unsigned sleeps_after_long_yield = 256;
-constexpr std::chrono::milliseconds longest_sleep{100};
 
 }  // namespace
 
@@ -108,7 +107,7 @@ void Session::on_idle(bool just_begun) {
   if (has_own_cpu_) return;
   if (sleeps_left_ > 0) {
     --sleeps_left_;
-    worker_.wait(longest_sleep);
+    worker_.wait(longest_sleep_);
   } else {
     sched_yield();
     if (std::chrono::steady_clock::now() - now > long_yield) sleeps_left_ = sleeps_after_long_yield;

@@ -13,6 +13,7 @@
 
 #include "keel/keel.hpp"
 #include "perf/plan.hpp"
+#include "perf/stopwatch.hpp"
 
 namespace keel::perf {
 
@@ -44,6 +45,9 @@ class Session {
   MutableBytes allocate(std::size_t size_bytes);
   /// Frees it all, once no operation is unfinished.
   void release_memory() noexcept { memory_.clear(); }
+
+  /// For a test that polls memory: a store wakes nobody, so a side that gives way only naps.
+  void expect_no_wake_ups() noexcept { longest_sleep_ = std::chrono::microseconds(50); }
 
   /// Drives the worker until `done()`.
   template <class Condition>
@@ -88,8 +92,21 @@ class Session {
   std::optional<Error> disconnection_;
   std::chrono::steady_clock::time_point idle_since_;
   unsigned sleeps_left_ = 0;
+  Duration longest_sleep_ = std::chrono::milliseconds(100);
   // Last, so that it goes first: its handlers and operations refer to the rest.
   Worker worker_;
 };
+
+/// Runs `loop(iterations, stopwatch)` on both sides at once: to warm up, and then to measure.
+template <class Loop>
+Timing time_rounds(Session& session, const Step& step, Loop loop) {
+  Stopwatch stopwatch;
+  for (const std::uint64_t iterations : {step.warmup, step.iterations}) {
+    session.barrier();
+    stopwatch.start();
+    loop(iterations, stopwatch);
+  }
+  return stopwatch.stop();
+}
 
 }  // namespace keel::perf

@@ -9,9 +9,10 @@ namespace keel::perf {
 
 Window::Window(Session& session, const Step& step, Direction direction)
     : session_(session),
-      operation_(direction == Direction::out ? "a send" : "a receive"),
-      fills_(step.verify && direction == Direction::out),
-      checks_(step.verify && direction == Direction::in),
+      operation_(direction == Direction::out ? "sending" : "receiving"),
+      is_fetched_(direction == Direction::fetched),
+      fills_(step.verify && direction != Direction::in),
+      checks_(step.verify && direction != Direction::out),
       slots_(step.window),
       next_(slots_.begin()) {
   const std::size_t stride_bytes = step.verify ? step.size_bytes : 0;

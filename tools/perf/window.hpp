@@ -13,7 +13,8 @@ namespace keel::perf {
 /// A ring of slots. They share one buffer, unless payloads are verified.
 class Window {
  public:
-  enum class Direction { out, in };
+  /// What is `fetched` has the pattern of message zero each time.
+  enum class Direction { out, in, fetched };
 
   Window(Session& session, const Step& step, Direction direction);
 
@@ -22,8 +23,10 @@ class Window {
   void post(Start start) {
     Slot& slot = *next_;
     if (slot.busy) finish(slot);
-    slot.sequence = posted_++;
-    if (fills_) fill_pattern(slot.buffer, slot.sequence);
+    slot.sequence = is_fetched_ ? 0 : posted_;
+    ++posted_;
+    // A buffer to fetch into is spoilt, or it would pass from the time before.
+    if (fills_) fill_pattern(slot.buffer, is_fetched_ ? 1 : slot.sequence);
     slot.request = start(slot.buffer);
     slot.busy = checks_ || slot.request.status() != Status::ok;
     if (++next_ == slots_.end()) next_ = slots_.begin();
@@ -62,6 +65,7 @@ class Window {
 
   Session& session_;
   const char* operation_;
+  bool is_fetched_;
   bool fills_;
   bool checks_;
   std::vector<Slot> slots_;

@@ -99,7 +99,7 @@ TEST(TcpFailure, SilenceIsReportedInTimeButASlowPeerIsNot) {
   const RawSocket listener = RawSocket::listening();
   const RecordedLane& outgoing = node.dial_with_sentinel(listener.port());
   std::vector<RawSocket> cut_off;
-  for (int count = 0; count < 2; ++count) cut_off.push_back(listener.accept());
+  while (cut_off.size() < 2) cut_off.push_back(listener.accept());
 
   // Three incoming lanes, whose sentinels come first, last, and just as the port closes.
   const std::uint16_t port = node.listen();

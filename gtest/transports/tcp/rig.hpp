@@ -20,6 +20,7 @@ using test::kib;
 using test::mib;
 using test::pattern;
 
+// NOLINTNEXTLINE(*-virtual-class-destructor): it is final
 class RecordedLane final : Pinned, public LaneSink {
  public:
   explicit RecordedLane(std::unique_ptr<Lane> its_lane) : lane(std::move(its_lane)) {

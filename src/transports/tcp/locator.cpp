@@ -56,7 +56,7 @@ Sorted sort_addresses(const Locator& peer, const Host& here) {
       sorted.foreign.push_back(address);
     }
   }
-  std::ranges::stable_partition(sorted.foreign, [&](const Address& address) {
+  std::stable_partition(sorted.foreign.begin(), sorted.foreign.end(), [&](const Address& address) {
     return std::ranges::any_of(here.interfaces,
                                [&](const Interface& each) { return is_on_subnet(address, each); });
   });

@@ -21,6 +21,7 @@ struct WriteSpace {
 
 /// Only the worker calls it, apart from the flusher's `write_held`. After a write error it takes
 /// nothing more and shuts the socket down, so that the reader comes to the end of its input.
+// NOLINTNEXTLINE(*-virtual-class-destructor): it is final
 class FrameWriter final : Pinned, Flushable {
  public:
   explicit FrameWriter(WriteSpace& space) noexcept : space_(space) {}

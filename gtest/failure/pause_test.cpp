@@ -59,15 +59,17 @@ std::vector<Arrangement> each_way_of_moving() {
 KEEL_SCENARIOS(Resumed, each_way_of_moving());
 
 // Closes by force while `other` is stopped, reuses the buffer, and lets `other` run to its barrier.
+// The worker is not driven until then, since that would unmap the lane and so hide a missing check.
 void close_behind_its_back(Role& me, pid_t other, Request transfer, MutableBytes buffer,
                            Status wanted) {
-  EXPECT_EQ(me.status(me.worker.close(me.peer, {.force = true})), Status::ok);
+  const Request closing = me.worker.close(me.peer, {.force = true});
   const Completion completion = me.worker.test(transfer);
   EXPECT_EQ(completion.status, wanted);
   EXPECT_EQ(completion.cause, Status::aborted);
   std::ranges::copy(blank(buffer.size()), buffer.begin());
   ASSERT_EQ(kill(other, SIGCONT), 0);
-  me.barrier();
+  me.idle_barrier();
+  EXPECT_EQ(me.status(closing), Status::ok);
   EXPECT_TRUE(is_blank(buffer));
 }
 
@@ -118,8 +120,8 @@ TEST_P(Resumed, AReceiverThatHasAPartDoesNotReportTheMessage) {
         const Incoming incoming = receive_active(me, huge_bytes, [] {});
         me.until([&] { return bytes_moved(me) > 0; });
         ASSERT_EQ(raise(SIGSTOP), 0);
-        me.idle_barrier();
         EXPECT_EQ(me.status(incoming.request), Status::peer_failed);
+        me.barrier();
       });
 }
 
@@ -128,12 +130,12 @@ TEST_P(Resumed, AReceiverThatIsAboutToCopyDoesNotReportAReusedBufferAsTheMessage
   run([](Role& me) { send_to_stopped_receiver(me, large_bytes); },
       [](Role& me) {
         const Incoming incoming = receive_active(me, large_bytes, [] { (void)raise(SIGSTOP); });
-        me.idle_barrier();
         // The request for the data may have gone out, and been answered, before the stop.
         const Status status = me.status(incoming.request);
         EXPECT_TRUE(status == Status::peer_failed ||
                     (status == Status::ok && is_pattern(incoming.buffer, 1)))
             << status;
+        me.barrier();
       });
 }
 

@@ -17,6 +17,9 @@ struct Access {
                                     std::unique_ptr<Platform> platform,
                                     const WorkerOptions& options);
 
+  /// Destroys a worker as the death of its process would: no handler runs.
+  static void abandon(Worker& worker) noexcept;
+
   static const std::shared_ptr<const Config>& config(const Context& context) noexcept {
     return context.config_;
   }

@@ -20,7 +20,8 @@ std::size_t Driver::progress() {
     rouse();
   } else {
     armed_ = false;
-    events = engine_.platform.poll();
+    // In the simulator, other code of the caller's runs inside a poll or a sleep.
+    engine_.call_user([&] { events = engine_.platform.poll(); });
   }
   if (has_own_work()) events += do_own_work();
   driving_ = false;
@@ -134,6 +135,7 @@ void Driver::wake() {
 // False if nothing can ever end the sleep.
 bool Driver::sleep(TimePoint until) {
   if (has_sleeper_) {
+    if (!thread_safe_) return false;           // in the simulator, a wait within that sleep
     constexpr std::chrono::hours longest{24};  // the library's clock arithmetic may overflow
     awoken_.wait_until(*this, std::min(until, after(engine_.platform.now(), longest)));
     return true;
@@ -144,8 +146,15 @@ bool Driver::sleep(TimePoint until) {
 bool Driver::sleep_armed(TimePoint until) {
   has_sleeper_ = true;
   unlock();
-  const bool may_go_on = engine_.platform.sleep(until);
+  bool may_go_on = false;
+  std::exception_ptr thrown;
+  try {
+    may_go_on = engine_.platform.sleep(until);
+  } catch (...) {
+    thrown = std::current_exception();
+  }
   lock();
+  if (thrown) engine_.thrown = thrown;
   has_sleeper_ = armed_ = false;
   if (thread_safe_) awoken_.notify_all();
   return may_go_on;

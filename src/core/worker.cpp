@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "core/access.hpp"
 #include "core/admission.hpp"
 #include "core/call.hpp"
 
@@ -64,6 +65,12 @@ Worker& Worker::operator=(Worker&& other) noexcept {
 }
 
 Worker::~Worker() { destroy(engine_); }
+
+void detail::Access::abandon(Worker& worker) noexcept {
+  if (!is_usable(worker.engine_)) return;
+  worker.engine_->requests.for_each([](Operation& operation) { operation.handler = nullptr; });
+  worker = Worker();
+}
 
 std::size_t Worker::progress() {
   if (!is_usable(engine_)) return 0;

@@ -1,0 +1,20 @@
+// Runs something on the way out of a scope, whichever way that is.
+#pragma once
+
+#include <utility>
+
+#include "base/pinned.hpp"
+
+namespace keel::detail {
+
+template <class Call>
+class ScopeExit : Pinned {
+ public:
+  explicit ScopeExit(Call call) : call_(std::move(call)) {}
+  ~ScopeExit() { call_(); }
+
+ private:
+  Call call_;
+};
+
+}  // namespace keel::detail

@@ -3,7 +3,7 @@ include(CMakePackageConfigHelpers)
 
 set(keel_package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/keel)
 
-install(TARGETS keel EXPORT keel-targets)
+install(TARGETS keel keel_sim EXPORT keel-targets)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/keel TYPE INCLUDE)
 install(FILES ${PROJECT_SOURCE_DIR}/LICENSE TYPE DOC)
 install(EXPORT keel-targets NAMESPACE keel:: DESTINATION ${keel_package_dir})

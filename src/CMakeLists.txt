@@ -27,6 +27,7 @@ endfunction()
 add_subdirectory(base)
 add_subdirectory(core)
 add_subdirectory(rma)
+add_subdirectory(sim)
 add_subdirectory(tag)
 add_subdirectory(transports)
 
@@ -39,3 +40,9 @@ target_link_libraries(keel PRIVATE ${keel_dependencies})
 # A name look-up that was abandoned may still run the library's code, so it is never unloaded.
 target_link_options(keel PRIVATE LINKER:-z,nodelete)
 set_target_properties(keel PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+
+# The simulator needs the library's private parts, and so is in it. Its users name it all the same.
+add_library(keel_sim INTERFACE)
+add_library(keel::sim ALIAS keel_sim)
+target_link_libraries(keel_sim INTERFACE keel)
+set_target_properties(keel_sim PROPERTIES EXPORT_NAME sim)

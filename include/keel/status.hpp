@@ -48,7 +48,7 @@ struct Error {
   std::string message{};
 };
 
-/// Thrown only by `Result::value()`, when there is no value.
+/// Thrown only by `Result::value()`, when there is no value, and by the simulator.
 class KEEL_API Exception : public std::runtime_error {
  public:
   explicit Exception(const Error& error)

@@ -1,0 +1,77 @@
+// Lays a tap over the real platform.
+#include <list>
+#include <thread>
+
+#include "core/access.hpp"
+#include "sim/stage.hpp"
+
+namespace keel::detail::sim {
+namespace {
+
+/// A paused worker leaves its sockets and rings alone, so that they fill as a stopped process's do.
+class RealTap final : public Tap {
+ public:
+  RealTap(std::unique_ptr<Platform> inner, Tap*& entry) : Tap(std::move(inner)), entry_(entry) {
+    entry_ = this;
+  }
+  ~RealTap() override { entry_ = nullptr; }
+
+  std::size_t poll() override { return paused() ? catch_up() : Tap::poll(); }
+
+  bool sleep(TimePoint until) override {
+    if (!paused()) return Tap::sleep(until);
+    std::this_thread::sleep_until(std::min(until, paused_until()));
+    return true;
+  }
+
+ private:
+  // A foreign event loop has to be woken when the pause ends.
+  void on_pause() override { wake_up_.start<&RealTap::notify>(timers(), paused_until(), *this); }
+
+  Tap*& entry_;
+  Timer wake_up_;
+};
+
+class RealStage final : public keel::sim::Stage::Impl {
+ public:
+  ~RealStage() override {
+    for (Member& member : members_) Access::abandon(member.worker);
+  }
+
+  Worker& add_worker(const Context& context) {
+    const std::shared_ptr<const Config>& config = Access::config(context);
+    std::unique_ptr<Platform> platform = make_system_platform(*config).value();
+    Member& member = members_.emplace_back();
+    auto tap = std::make_unique<RealTap>(std::move(platform), member.tap);
+    member.worker = Access::make_worker(config, std::move(tap), {}).value();
+    return member.worker;
+  }
+
+  Tap* tap(const Worker& worker) override {
+    for (Member& member : members_) {
+      if (&member.worker == &worker) return member.tap;
+    }
+    reject_stranger();
+  }
+
+ private:
+  struct Member {
+    Tap* tap = nullptr;
+    Worker worker;
+  };
+
+  std::list<Member> members_;
+};
+
+}  // namespace
+}  // namespace keel::detail::sim
+
+namespace keel::sim {
+
+Overlay::Overlay() : Stage(std::make_unique<detail::sim::RealStage>()) {}
+
+Worker& Overlay::add_worker(const Context& context) {
+  return static_cast<detail::sim::RealStage&>(impl()).add_worker(context);
+}
+
+}  // namespace keel::sim

@@ -1,0 +1,157 @@
+// Ties a simulated worker to the world's clock, trace and statistics, and replays old packets.
+#include "sim/process.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "base/scope.hpp"
+#include "sim/coverage.hpp"
+#include "sim/simulation.hpp"
+
+namespace keel::detail::sim {
+namespace {
+
+// What one call to `progress` costs, so that no loop of them can hold the clock still.
+constexpr Duration turn_time{100};
+
+const SimLane& beneath(const TappedLane& lane) { return static_cast<const SimLane&>(lane.inner()); }
+
+}  // namespace
+
+Process::Process(Simulation& simulation, Node& node)
+    : Tap(std::make_unique<Station>(simulation.network(), node.host, node.config->peer_timeout,
+                                    static_cast<Driver&>(*this))),
+      simulation_(simulation),
+      node_(node),
+      station_(static_cast<Station&>(inner())) {
+  node_.process = this;
+}
+
+Process::~Process() {
+  simulation_.statistics().stale_dropped += counters().stale_dropped;
+  if (node_.process == this) node_.process = nullptr;
+}
+
+TimePoint Process::wakes_at() const { return std::max(station_.wakes_at(), paused_until()); }
+
+TimePoint Process::needs_driving_at() const {
+  if (callers_ != 0 || crashed() || out_of_reach_) return never;
+  return std::max(next_turn_, station_.armed() ? wakes_at() : paused_until());
+}
+
+void Process::drive(Worker& worker) {
+  Node& node = node_;
+  ++callers_;
+  driven_ = true;
+  polled_ = false;
+  next_turn_ = now() + turn_time;
+  // A handler may destroy the worker, and this object with it.
+  const ScopeExit done([this, &node] { node.process == this ? void(--callers_) : void(); });
+  worker.progress();
+  if (node.process != this) return;
+  driven_ = false;
+  // It has been moved elsewhere, or is inside a handler. Its owner's next poll brings it back.
+  out_of_reach_ = !polled_;
+  (void)worker.arm();
+}
+
+std::size_t Process::poll() {
+  polled_ = true;
+  out_of_reach_ = false;
+  const std::size_t events = Tap::poll();
+  if (events != 0) idle_time_ = {};
+  return events;
+}
+
+// A caller that polls in a loop is waiting. The longer it has, the further each poll may skip.
+void Process::take_turn() {
+  if (std::exchange(driven_, false)) return;
+  const Duration idle_time = idle_time_;
+  const Duration skip = std::min<Duration>(turn_time + idle_time / 8, std::chrono::seconds(1));
+  block(now() + skip);
+  idle_time_ = idle_time + skip;
+}
+
+bool Process::block(TimePoint until) {
+  idle_time_ = {};
+  ++callers_;
+  const ScopeExit done([this] { --callers_; });
+  return simulation_.wait(this, until);
+}
+
+void Process::on_step(const Step& step) {
+  const std::size_t index = transition_index(step);
+  ++simulation_.statistics().transitions[index];
+  idle_time_ = {};
+  if (Trace* trace = simulation_.trace()) {
+    trace->mark(node_.host, "step", transition_names()[index], fmt::format("{:x}", step.object));
+  }
+}
+
+void Process::on_crash() {
+  station_.suspend({});
+  station_.leave();
+  simulation_.note_fault(node_.host, "crash");
+  simulation_.kill_tasks(node_);
+}
+
+void Process::on_pause() {
+  station_.suspend(paused_until());
+  simulation_.note_fault(node_.host, "pause");
+}
+
+// A worker that has crashed or is paused is not polled, so the world has to make the call.
+void Process::follow_fault(std::function<void()> callback) {
+  if (!crashed() && !paused()) {
+    simulation_.note_fault(node_.host, "reset");
+    return Tap::follow_fault(std::move(callback));
+  }
+  simulation_.network().schedule(now(), std::move(callback));
+}
+
+void Process::on_sent(TappedLane& lane, const Packet& packet) { observe(lane, packet, false); }
+
+void Process::on_received(TappedLane& lane, const Packet& packet) {
+  observe(lane, packet, true);
+  Network& network = simulation_.network();
+  if (!network.random().chance(network.options().replay_chance)) return;
+  if (std::find(established_.begin(), established_.end(), &lane) == established_.end()) return;
+  defer(lane, [this, &lane] { replay(lane); });
+}
+
+void Process::on_closed(TappedLane& lane) { std::erase(established_, &lane); }
+
+void Process::observe(TappedLane& lane, const Packet& packet, bool incoming) {
+  const std::uint64_t connection = beneath(lane).connection();
+  idle_time_ = {};
+  if (packet.kind == PacketType::accept) established_.push_back(&lane);
+  node_.recorder.note(connection, packet, incoming);
+
+  Trace* trace = simulation_.trace();
+  if (trace == nullptr) return;
+  trace->mark(
+      node_.host, "packet",
+      fmt::format("{} {}", incoming ? "receive" : "send", name_of(packet.kind)),
+      fmt::format("{} bytes, connection {}, {}", packet.size_bytes, connection, lane.remote()));
+  if (packet.kind == stream_data) return;
+  const HostId sender = incoming ? beneath(lane).far_host() : node_.host;
+  const std::uint64_t frame = incoming ? lane.frames_received() : lane.frames_sent();
+  trace->arrow(node_.host, fmt::format("0x{:x}{:04x}{:06x}", connection, sender, frame), !incoming);
+}
+
+void Process::replay(TappedLane& lane) {
+  const auto recording =
+      node_.recorder.pick(beneath(lane).connection(), simulation_.network().random());
+  if (!recording) return;
+  if (Trace* trace = simulation_.trace()) {
+    trace->mark(
+        node_.host, "fault", fmt::format("replay {}", name_of(recording->kind)),
+        fmt::format("from connection {} on {}", recording->connection, beneath(lane).connection()));
+  }
+  const std::uint64_t dropped = counters().stale_dropped;
+  lane.inject(recording->packet());
+  if (counters().stale_dropped == dropped) ++simulation_.statistics().replays_taken_for_real;
+}
+
+}  // namespace keel::detail::sim

@@ -1,0 +1,45 @@
+// Follows rendezvous exchanges, to tell which recorded packets are stale.
+#include "sim/replay.hpp"
+
+namespace keel::detail::sim {
+namespace {
+
+constexpr std::size_t most_recordings = 32;
+
+}  // namespace
+
+Packet Recorder::Recording::packet() const {
+  Packet packet{kind, sizeof control, bytes_of(control)};
+  if (kind == stream_data) packet.stream = StreamId{control.receive_id};
+  return packet;
+}
+
+void Recorder::note(std::uint64_t connection, const Packet& packet, bool incoming) {
+  const PacketType kind = packet.kind;
+  if (kind != PacketType::rtr && kind != PacketType::fin && kind != PacketType::cancel) return;
+  Control control{};
+  if (!Reader(packet.bytes).read(control)) return;
+  if (incoming) {
+    add({connection, control, kind});
+  } else if (kind == PacketType::rtr) {
+    add({connection, control, stream_data});
+  }
+  if (kind != PacketType::fin) return;
+  for (Recording& each : recordings_) {
+    each.over |= each.connection == connection && each.control.send_id == control.send_id;
+  }
+}
+
+void Recorder::add(const Recording& recording) {
+  if (recordings_.size() < most_recordings) recordings_.emplace_back();
+  recordings_[added_++ % most_recordings] = recording;
+}
+
+std::optional<Recorder::Recording> Recorder::pick(std::uint64_t connection, Random& random) const {
+  if (recordings_.empty()) return std::nullopt;
+  const Recording& recording = random.pick(recordings_);
+  if (recording.connection == connection && !recording.over) return std::nullopt;
+  return recording;
+}
+
+}  // namespace keel::detail::sim

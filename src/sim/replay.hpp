@@ -1,0 +1,39 @@
+// Remembers the packets that a host was sent and that carry an ID, to deliver them again where that
+// ID must mean nothing.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "base/bytes.hpp"
+#include "sim/tapped_lane.hpp"
+#include "transports/sim/random.hpp"
+
+namespace keel::detail::sim {
+
+/// Lanes are reliable, so a packet never comes twice while its exchange goes on. It may be replayed
+/// on its own connection once the FIN has passed, and on any other at once.
+class Recorder {
+ public:
+  struct Recording {
+    std::uint64_t connection;
+    Control control;  // for a stream's bytes, the RTR that asked for them
+    PacketType kind;
+    bool over = false;
+
+    [[nodiscard]] Packet packet() const;
+  };
+
+  void note(std::uint64_t connection, const Packet& packet, bool incoming);
+  /// Something that is stale on `connection`, if the search finds any.
+  [[nodiscard]] std::optional<Recording> pick(std::uint64_t connection, Random& random) const;
+
+ private:
+  void add(const Recording& recording);
+
+  std::vector<Recording> recordings_;
+  std::size_t added_ = 0;
+};
+
+}  // namespace keel::detail::sim

@@ -1,0 +1,216 @@
+// Makes and restarts simulated workers, and runs events, workers and tasks in order of time.
+#include "sim/simulation.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "base/scope.hpp"
+#include "core/access.hpp"
+#include "sim/coverage.hpp"
+
+namespace keel::detail::sim {
+namespace {
+
+void require(bool condition, std::string_view rule) {
+  if (condition) return;
+  throw Exception(make_error(Status::invalid_argument, "in a simulated world, {}", rule));
+}
+
+const keel::sim::NetworkOptions& checked(const keel::sim::NetworkOptions& options) {
+  require(options.min_delay > Duration::zero() && options.min_delay <= options.max_delay,
+          "min_delay must be above zero and at most max_delay");
+  require(options.window_bytes != 0, "window_bytes must be above zero");
+  require(options.eager_limit_bytes <= max_eager_bytes, "eager_limit_bytes must be at most 64 KiB");
+  require(options.busy_chance < 1, "busy_chance must be below 1");
+  return options;
+}
+
+}  // namespace
+
+Simulation::Simulation(std::uint64_t seed, const keel::sim::Options& options)
+    : network_(seed, checked(options.network)), settings_(options.settings) {
+  statistics_.transitions.resize(transition_names().size());
+  if (options.trace != nullptr) trace_.emplace(*options.trace, network_);
+}
+
+Simulation::~Simulation() {
+  for (Program& program : programs_) program.killed = true;
+  unwind_killed_tasks();
+  for (Worker& worker : replaced_) Access::abandon(worker);
+  for (Node& node : nodes_) Access::abandon(node.worker);
+}
+
+Node& Simulation::add_node(std::string_view name, const Settings& settings,
+                           const WorkerOptions& options) {
+  require(!name.empty() && !network_.find_host(name), "each host needs a name of its own");
+  Settings all = settings_;
+  all.insert(all.end(), settings.begin(), settings.end());
+  Config config = make_config(all).value();
+  config.spin_time = {};
+
+  Node& node = nodes_.emplace_back();
+  node.host = network_.add_host(name);
+  node.config = std::make_shared<const Config>(std::move(config));
+  node.options = options;
+  if (trace_) trace_->add_track(node.host);
+  boot(node);
+  return node;
+}
+
+void Simulation::boot(Node& node) {
+  node.worker =
+      Access::make_worker(node.config, std::make_unique<Process>(*this, node), node.options)
+          .value();
+}
+
+Node& Simulation::node(const Worker& worker) {
+  for (Node& each : nodes_) {
+    if (&each.worker == &worker) return each;
+  }
+  reject_stranger();
+}
+
+void Simulation::restart(Node& node) {
+  if (node.process != nullptr) node.process->crash();
+  // Their destructors may still use the worker, and must not reach its successor.
+  kill_tasks(node);
+  unwind_killed_tasks();
+  replaced_.push_back(std::move(node.worker));
+  if (trace_) trace_->mark(node.host, "fault", "restart");
+  boot(node);
+}
+
+void Simulation::reset(Node& one, Node& other) {
+  note_fault(one.host, "reset", network_.name(other.host));
+  network_.reset(one.host, other.host);
+}
+
+void Simulation::partition(Node& one, Node& other) {
+  require(&one != &other, "a partition needs two different workers");
+  note_fault(one.host, "partition", network_.name(other.host));
+  network_.partition(one.host, other.host);
+}
+
+void Simulation::heal(Node& one, Node& other) {
+  if (trace_) trace_->mark(one.host, "fault", "heal", network_.name(other.host));
+  network_.heal(one.host, other.host);
+}
+
+void Simulation::note_fault(HostId host, std::string_view what, std::string_view detail) {
+  ++statistics_.faults;
+  if (trace_) trace_->mark(host, "fault", what, detail);
+}
+
+void Simulation::spawn(Node& node, std::function<void()> body) {
+  require(body != nullptr, "a task needs a function");
+  require(node.process != nullptr && !node.process->crashed(),
+          "a worker that has crashed runs no task until it is restarted");
+  require(std::none_of(programs_.begin(), programs_.end(),
+                       [&](const Program& each) { return each.node == &node && !each.killed; }),
+          "a worker runs one task at a time");
+  Program& program = programs_.emplace_back();
+  program.node = &node;
+  ++node.tasks;
+  program.task.emplace([&program, body = std::move(body)] {
+    if (!program.killed) body();
+  });
+}
+
+void Simulation::kill_tasks(Node& node) {
+  for (Program& program : programs_) program.killed |= program.node == &node;
+}
+
+void Simulation::unwind_killed_tasks() {
+  const auto doomed = [](const Program& program) { return program.killed && !program.running; };
+  for (;;) {
+    const auto found = std::find_if(programs_.begin(), programs_.end(), doomed);
+    if (found == programs_.end()) return;
+    resume(*found);
+  }
+}
+
+void Simulation::resume(Program& program) {
+  Program* const outer = std::exchange(current_, &program);
+  program.running = true;
+  const std::exception_ptr thrown = program.task->resume();
+  program.running = false;
+  current_ = outer;
+  if (!program.task->finished()) return;
+  // What a crashed process throws on its way out concerns nobody.
+  const bool report = thrown && !program.killed;
+  --program.node->tasks;
+  programs_.remove_if([&](const Program& each) { return &each == &program; });
+  if (report) std::rethrow_exception(thrown);
+}
+
+TimePoint Simulation::ends_at(const Wait& wait) const {
+  if (*wait.condition && (*wait.condition)()) return network_.now();
+  return wait.process == nullptr ? wait.until : std::min(wait.until, wait.process->wakes_at());
+}
+
+// Runs the earliest thing that is due by `limit`. False if there is none.
+bool Simulation::step(TimePoint limit) {
+  const TimePoint now = network_.now();
+  TimePoint earliest = std::max(now, network_.next_event());
+  const auto is_earlier = [&](TimePoint when) {
+    when = std::max(now, when);
+    return when < std::exchange(earliest, std::min(earliest, when));
+  };
+  Node* node = nullptr;
+  for (Node& each : nodes_) {
+    if (each.process == nullptr || each.tasks != 0) continue;
+    if (is_earlier(each.process->needs_driving_at())) node = &each;
+  }
+  Program* program = nullptr;
+  for (Program& each : programs_) {
+    if (each.running) continue;
+    TimePoint when = each.wait.condition == nullptr ? now : ends_at(each.wait);
+    if (each.node->process != nullptr) when = std::max(when, each.node->process->paused_until());
+    if (is_earlier(each.killed ? now : when)) program = &each;
+  }
+  if (earliest == never || earliest > limit) return false;
+
+  network_.advance_to(earliest);
+  if (program != nullptr) {
+    resume(*program);
+  } else if (node != nullptr) {
+    node->process->drive(node->worker);
+  } else {
+    network_.run_next_event();
+  }
+  return true;
+}
+
+bool Simulation::wait_as_task(const Wait& wait) {
+  Program& program = *current_;
+  if (!program.killed) {
+    program.wait = wait;
+    program.task->yield();
+  }
+  if (!program.killed) return true;
+  // A destructor that waits must not be thrown out of.
+  if (std::uncaught_exceptions() == 0) throw Killed{};
+  return false;
+}
+
+bool Simulation::wait(Process* process, TimePoint until, const std::function<bool()>& condition) {
+  const Wait wait{process, until, &condition};
+  if (current_ != nullptr) return wait_as_task(wait);
+
+  if (process == nullptr && waits_ == 0) {
+    for (Worker& worker : replaced_) Access::abandon(worker);
+    replaced_.clear();
+  }
+  ++waits_;
+  const ScopeExit done([this] { --waits_; });
+  for (;;) {
+    const TimePoint end = ends_at(wait);
+    if (end <= network_.now() && (condition || process != nullptr)) return true;
+    if (step(end)) continue;
+    if (end == never) return false;
+    network_.advance_to(end);
+    return true;
+  }
+}
+
+}  // namespace keel::detail::sim

@@ -1,0 +1,98 @@
+// What lies behind a `World`: its nodes and tasks, and the loop that runs whichever is due next.
+#pragma once
+
+#include <list>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "base/config.hpp"
+#include "sim/process.hpp"
+#include "sim/stage.hpp"
+#include "sim/task.hpp"
+#include "sim/trace.hpp"
+
+namespace keel::detail::sim {
+
+/// A host, through all its restarts.
+struct Node {
+  HostId host = 0;
+  std::shared_ptr<const Config> config;
+  WorkerOptions options;
+  Recorder recorder;
+  std::size_t tasks = 0;
+  Process* process = nullptr;  // null once the worker has been destroyed
+  Worker worker;
+};
+
+struct Statistics {
+  std::uint64_t faults = 0;
+  std::uint64_t stale_dropped = 0;  // by the workers that have been destroyed
+  std::uint64_t replays_taken_for_real = 0;
+  std::vector<std::uint64_t> transitions;  // as `transition_names`
+};
+
+class Simulation final : public keel::sim::Stage::Impl {
+ public:
+  Simulation(std::uint64_t seed, const keel::sim::Options& options);
+  ~Simulation() override;
+
+  [[nodiscard]] Network& network() noexcept { return network_; }
+  [[nodiscard]] Statistics& statistics() noexcept { return statistics_; }
+  /// Null if there is none.
+  [[nodiscard]] Trace* trace() noexcept { return trace_ ? &*trace_ : nullptr; }
+
+  Node& add_node(std::string_view name, const Settings& settings, const WorkerOptions& options);
+  /// Throws if the worker is none of this world's.
+  [[nodiscard]] Node& node(const Worker& worker);
+  [[nodiscard]] Tap* tap(const Worker& worker) override { return node(worker).process; }
+
+  void restart(Node& node);
+  void reset(Node& one, Node& other);
+  void partition(Node& one, Node& other);
+  void heal(Node& one, Node& other);
+  void note_fault(HostId host, std::string_view what, std::string_view detail = {});
+
+  void spawn(Node& node, std::function<void()> body);
+  /// Each is unwound when it next runs.
+  void kill_tasks(Node& node);
+  [[nodiscard]] bool has_tasks() const noexcept { return !programs_.empty(); }
+
+  /// Lets the world run until `process`, if not null, has work, or `condition` holds, or `until`.
+  /// False if none of them can ever happen.
+  bool wait(Process* process, TimePoint until, const std::function<bool()>& condition = {});
+
+ private:
+  struct Wait {
+    Process* process = nullptr;
+    TimePoint until{};
+    const std::function<bool()>* condition = nullptr;
+  };
+  struct Program {
+    Node* node = nullptr;
+    Wait wait{};
+    bool running = false;
+    bool killed = false;
+    std::optional<Task> task{};
+  };
+
+  void boot(Node& node);
+  [[nodiscard]] TimePoint ends_at(const Wait& wait) const;
+  [[nodiscard]] bool step(TimePoint limit);
+  void resume(Program& program);
+  void unwind_killed_tasks();
+  bool wait_as_task(const Wait& wait);
+
+  Network network_;
+  Settings settings_;
+  Statistics statistics_;
+  std::optional<Trace> trace_;
+  std::list<Node> nodes_;
+  // Replaced by a restart, but perhaps with a call still in progress.
+  std::vector<Worker> replaced_;
+  std::list<Program> programs_;
+  Program* current_ = nullptr;
+  int waits_ = 0;  // in progress, outside tasks
+};
+
+}  // namespace keel::detail::sim

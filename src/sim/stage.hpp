@@ -1,0 +1,17 @@
+// What lies behind a `Stage`: workers, each on a tap.
+#pragma once
+
+#include "base/pinned.hpp"
+#include "keel/sim.hpp"
+#include "sim/tap.hpp"
+
+class keel::sim::Stage::Impl : detail::Pinned {
+ public:
+  virtual ~Impl() = default;
+
+  /// Null once the worker has been destroyed. Throws if it is none of this stage's.
+  [[nodiscard]] virtual detail::sim::Tap* tap(const Worker& worker) = 0;
+
+ protected:
+  [[noreturn]] static void reject_stranger();
+};

@@ -1,0 +1,166 @@
+// Wraps a platform's transports, matches rules against packets, and stops and resumes the worker.
+#include "sim/tap.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "base/error.hpp"
+
+namespace keel::detail::sim {
+
+using keel::sim::Fault;
+using keel::sim::Rule;
+using keel::sim::When;
+
+/// Wraps the lanes of any transport. Only the platform's port transport is asked for ports.
+class TappedTransport final : public PortTransport {
+ public:
+  TappedTransport(Tap& tap, Transport& inner) : tap_(tap), inner_(inner) {}
+
+  [[nodiscard]] TransportId id() const override { return inner_.id(); }
+  [[nodiscard]] std::string_view name() const override { return inner_.name(); }
+  Result<Bytes> serve(LaneAcceptor acceptor) override {
+    return inner_.serve(wrap(std::move(acceptor)));
+  }
+  Result<std::vector<Route>> routes(ConstBytes locator) override { return inner_.routes(locator); }
+  Result<std::unique_ptr<Lane>> dial(const Route& route) override {
+    if (tap_.crashed()) return Error{Status::unreachable, "this worker has been crashed"};
+    Result<std::unique_ptr<Lane>> lane = inner_.dial(route);
+    if (!lane) return lane;
+    return std::unique_ptr<Lane>(std::make_unique<TappedLane>(tap_, std::move(lane).value()));
+  }
+  Result<std::unique_ptr<Port>> listen(std::string_view host_port, LaneAcceptor acceptor) override {
+    return tap_.inner().port_transport().listen(host_port, wrap(std::move(acceptor)));
+  }
+  Result<std::unique_ptr<Lookup>> resolve(std::string_view host_port,
+                                          LookupHandler handler) override {
+    return tap_.inner().port_transport().resolve(host_port, std::move(handler));
+  }
+
+ private:
+  LaneAcceptor wrap(LaneAcceptor acceptor) {
+    return [this, acceptor = std::move(acceptor)](std::unique_ptr<Lane> inner) {
+      auto lane = std::make_unique<TappedLane>(tap_, std::move(inner));
+      if (tap_.crashed()) lane->sever();
+      acceptor(std::move(lane));
+    };
+  }
+
+  Tap& tap_;
+  Transport& inner_;
+};
+
+Tap::Tap(std::unique_ptr<Platform> inner) : inner_(std::move(inner)) {
+  const auto wrap = [this](Transport& transport) {
+    return wrappers_.emplace_back(std::make_unique<TappedTransport>(*this, transport)).get();
+  };
+  Transport& ports = inner_->port_transport();
+  port_transport_ = wrap(ports);
+  for (Transport* transport : inner_->transports()) {
+    carriers_.push_back(transport == &ports ? port_transport_ : wrap(*transport));
+  }
+}
+
+Tap::~Tap() = default;
+
+std::size_t Tap::poll() {
+  const std::size_t events = inner_->poll();
+  return events + catch_up();
+}
+
+bool Tap::arm() {
+  const bool idle = inner_->arm();
+  return callbacks_.empty() && (paused() || (idle && deferred_.empty()));
+}
+
+std::size_t Tap::catch_up() {
+  for (std::size_t calls = 0;; ++calls) {
+    std::function<void()> call;
+    if (!callbacks_.empty()) {
+      call = std::move(callbacks_.front());
+      callbacks_.pop_front();
+    } else if (!deferred_.empty() && !paused()) {
+      call = std::move(deferred_.front().call);
+      deferred_.pop_front();
+    } else {
+      return calls;
+    }
+    call();
+  }
+}
+
+void Tap::defer(TappedLane& lane, std::function<void()> call) {
+  deferred_.push_back({&lane, std::move(call)});
+  notify();
+}
+
+void Tap::stop_for(std::function<void()> callback) {
+  callbacks_.push_back(std::move(callback));
+  notify();
+}
+
+void Tap::forget(TappedLane& lane) {
+  deferred_.remove_if([&](const Deferred& each) { return each.lane == &lane; });
+  if (std::erase(lanes_, &lane) != 0) on_closed(lane);
+}
+
+void Tap::crash() {
+  if (std::exchange(crashed_, true)) return;
+  paused_until_ = {};
+  rules_.clear();
+  while (!lanes_.empty()) lanes_.front()->sever();
+  on_crash();
+}
+
+void Tap::pause(Duration duration) {
+  if (crashed_) return;
+  paused_until_ = std::max(paused_until_, after(now(), duration));
+  on_pause();
+}
+
+void Tap::add_rule(Rule rule) {
+  const std::optional<PacketType> kind = find_packet_kind(rule.packet);
+  if (!kind && !rule.packet.empty()) {
+    throw Exception(make_error(Status::invalid_argument, "no packet is called '{}'; there are: {}",
+                               rule.packet, fmt::join(keel::sim::packet_kinds(), ", ")));
+  }
+  if (rule.nth == 0) throw Exception({Status::invalid_argument, "a rule's nth counts from 1"});
+  rules_.push_back({std::move(rule), kind});
+}
+
+void Tap::apply_rules(When when, PacketType kind, TappedLane& lane) {
+  for (std::size_t index = 0; index < rules_.size(); ++index) {
+    Rule& rule = rules_[index].rule;
+    if (rules_[index].kind.value_or(kind) != kind) continue;
+    if (rule.when == when && rule.nth == 1) {
+      Rule fired = std::move(rule);
+      rules_.erase(rules_.begin() + static_cast<std::ptrdiff_t>(index--));
+      fire(std::move(fired), lane);
+      continue;
+    }
+    // A send may be tried many times, so only one that was taken counts.
+    const When counted = rule.when == When::before_send ? When::after_send : rule.when;
+    if (when == counted && rule.nth > 1) --rule.nth;
+  }
+}
+
+void Tap::fire(Rule rule, TappedLane& lane) {
+  switch (rule.fault) {
+    case Fault::none:
+      if (rule.then) stop_for(std::move(rule.then));
+      return;
+    case Fault::crash:
+      crash();
+      break;
+    case Fault::pause:
+      pause(rule.duration);
+      break;
+    case Fault::reset:
+      lane.sever();
+      break;
+  }
+  if (rule.then) follow_fault(std::move(rule.then));
+}
+
+}  // namespace keel::detail::sim

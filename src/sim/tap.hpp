@@ -1,0 +1,94 @@
+// A platform around another, real or simulated, that sees every packet and carries out rules.
+#pragma once
+
+#include <functional>
+#include <list>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "keel/sim.hpp"
+#include "sim/tapped_lane.hpp"
+#include "transports/platform.hpp"
+
+namespace keel::detail::sim {
+
+/// To stop a worker exactly at a packet, from inside one of its calls, the tap refuses its sends
+/// and keeps back what arrives. Lanes may do both at any time, so the worker needs no help.
+class Tap : public Platform {
+ public:
+  explicit Tap(std::unique_ptr<Platform> inner);
+  ~Tap() override;
+
+  [[nodiscard]] TimePoint now() override { return inner_->now(); }
+  void random(MutableBytes bytes) override { inner_->random(bytes); }
+  [[nodiscard]] std::span<Transport* const> transports() override { return carriers_; }
+  [[nodiscard]] PortTransport& port_transport() override { return *port_transport_; }
+  std::size_t poll() override;
+  [[nodiscard]] bool arm() override;
+  bool sleep(TimePoint until) override { return inner_->sleep(until); }
+  void notify() override { inner_->notify(); }
+  [[nodiscard]] int descriptor() override { return inner_->descriptor(); }
+  [[nodiscard]] TimerQueue& timers() override { return inner_->timers(); }
+  [[nodiscard]] Counters& counters() override { return inner_->counters(); }
+
+  void add_rule(keel::sim::Rule rule);
+  void clear_rules() noexcept { rules_.clear(); }
+  void crash();
+  void pause(Duration duration);
+
+  [[nodiscard]] bool crashed() const noexcept { return crashed_; }
+  [[nodiscard]] bool paused() { return paused_until_ != TimePoint{} && paused_until_ > now(); }
+  /// The end of the latest pause.
+  [[nodiscard]] TimePoint paused_until() const noexcept { return paused_until_; }
+
+  /// Makes `call` from a poll, behind all that is kept back already, unless `lane` has closed.
+  void defer(TappedLane& lane, std::function<void()> call);
+
+ protected:
+  [[nodiscard]] Platform& inner() const noexcept { return *inner_; }
+  /// Runs the callbacks of rules and, unless stopped, delivers what was kept back.
+  std::size_t catch_up();
+
+  virtual void on_crash() {}
+  virtual void on_pause() {}
+  /// Arranges for the callback of a rule that has just done harm.
+  virtual void follow_fault(std::function<void()> callback) { stop_for(std::move(callback)); }
+  virtual void on_sent(TappedLane& /*lane*/, const Packet& /*packet*/) {}
+  /// Comes just before the worker gets the packet.
+  virtual void on_received(TappedLane& /*lane*/, const Packet& /*packet*/) {}
+  virtual void on_closed(TappedLane& /*lane*/) {}
+
+ private:
+  friend class TappedLane;
+  friend class TappedTransport;
+
+  struct ArmedRule {
+    keel::sim::Rule rule;
+    std::optional<PacketType> kind;
+  };
+  struct Deferred {
+    TappedLane* lane;
+    std::function<void()> call;
+  };
+
+  [[nodiscard]] bool stopped() { return !callbacks_.empty() || paused(); }
+  void stop_for(std::function<void()> callback);
+  void apply_rules(keel::sim::When when, PacketType kind, TappedLane& lane);
+  void fire(keel::sim::Rule rule, TappedLane& lane);
+  void forget(TappedLane& lane);
+
+  std::unique_ptr<Platform> inner_;
+  std::vector<std::unique_ptr<PortTransport>> wrappers_;
+  std::vector<Transport*> carriers_;
+  PortTransport* port_transport_ = nullptr;
+  std::vector<TappedLane*> lanes_;
+
+  std::vector<ArmedRule> rules_;
+  std::list<std::function<void()>> callbacks_;
+  std::list<Deferred> deferred_;
+  bool crashed_ = false;
+  TimePoint paused_until_{};
+};
+
+}  // namespace keel::detail::sim

@@ -1,0 +1,131 @@
+// Passes packets through the tap's rules, and holds them up while the worker is stopped.
+#include "sim/tapped_lane.hpp"
+
+#include "base/error.hpp"
+#include "sim/tap.hpp"
+
+namespace keel::detail::sim {
+
+using keel::sim::When;
+
+TappedLane::TappedLane(Tap& tap, std::unique_ptr<Lane> inner)
+    : tap_(tap), inner_(std::move(inner)) {
+  inner_->set_sink(*this);
+  tap_.lanes_.push_back(this);
+}
+
+void TappedLane::close() {
+  tap_.forget(*this);
+  if (std::exchange(open_, false)) inner_->close();
+}
+
+void TappedLane::sever() {
+  if (!open_) return;
+  close();
+  tap_.defer(*this, [this] {
+    sink().on_failure(
+        make_error(Status::peer_failed, "a fault has cut the connection to {}", remote()));
+  });
+}
+
+bool TappedLane::may_send(PacketType kind) {
+  if (open_ && !tap_.stopped()) tap_.apply_rules(When::before_send, kind, *this);
+  if (!open_) return false;
+  if (!tap_.stopped()) return true;
+  if (!std::exchange(owes_writable_, true)) {
+    tap_.defer(*this, [this] {
+      owes_writable_ = false;
+      sink().on_writable();
+    });
+  }
+  return false;
+}
+
+void TappedLane::note_sent(const Packet& packet) {
+  tap_.on_sent(*this, packet);
+  tap_.apply_rules(When::after_send, packet.kind, *this);
+}
+
+bool TappedLane::try_send(ConstBytes head, Pieces payload, std::size_t frame_bytes) {
+  const auto kind = static_cast<PacketType>(head.front());
+  if (!may_send(kind) || !inner_->try_send(head, payload, frame_bytes)) return false;
+  ++frames_sent_;
+  note_sent({kind, frame_bytes, head});
+  return true;
+}
+
+std::size_t TappedLane::try_stream(StreamId stream, Pieces pieces) {
+  const std::size_t taken = may_send(stream_data) ? inner_->try_stream(stream, pieces) : 0;
+  if (taken != 0) note_sent({stream_data, taken, {}, stream});
+  return taken;
+}
+
+ReadResult TappedLane::read(std::uint64_t address, std::span<const MutableBytes> into) {
+  return open_ ? inner_->read(address, into) : ReadResult::revoked;
+}
+
+bool TappedLane::must_wait() const { return !tap_.deferred_.empty() || tap_.stopped(); }
+
+void TappedLane::on_frame(ConstBytes frame) {
+  if (frame.empty()) return sink().on_frame(frame);
+  arrive({static_cast<PacketType>(frame.front()), frame.size(), frame});
+}
+
+void TappedLane::on_stream(StreamId stream, ConstBytes piece) {
+  arrive({stream_data, piece.size(), piece, stream});
+}
+
+// The worker's next place is not this piece's while earlier ones are kept back.
+MutableBytes TappedLane::landing(StreamId stream) {
+  return must_wait() ? MutableBytes{} : sink().landing(stream);
+}
+
+void TappedLane::on_writable() {
+  if (!must_wait()) return sink().on_writable();
+  tap_.defer(*this, [this] { sink().on_writable(); });
+}
+
+void TappedLane::on_failure(const Error& error) {
+  const auto report = [this, error] {
+    close();
+    sink().on_failure(error);
+  };
+  if (!must_wait()) return report();
+  tap_.defer(*this, report);
+}
+
+void TappedLane::arrive(const Packet& packet) {
+  if (must_wait()) return keep_back(packet, &TappedLane::admit, false);
+  admit(packet);
+}
+
+void TappedLane::admit(const Packet& packet) {
+  tap_.apply_rules(When::before_receive, packet.kind, *this);
+  if (!open_) return;
+  if (tap_.stopped()) return keep_back(packet, &TappedLane::hand_over, true);
+  hand_over(packet);
+}
+
+// "After" rules come first too. They stop the worker's answer, which it sends within the call.
+void TappedLane::hand_over(const Packet& packet) {
+  if (!packet.stream) ++frames_received_;
+  tap_.on_received(*this, packet);
+  tap_.apply_rules(When::after_receive, packet.kind, *this);
+  inject(packet);
+}
+
+void TappedLane::inject(const Packet& packet) {
+  if (packet.stream) return sink().on_stream(*packet.stream, packet.bytes);
+  sink().on_frame(packet.bytes);
+}
+
+void TappedLane::keep_back(const Packet& packet, void (TappedLane::*next)(const Packet&),
+                           bool first) {
+  tap_.defer(*this, [this, packet, next, copy = Bytes(packet.bytes.begin(), packet.bytes.end())] {
+    (this->*next)({packet.kind, packet.size_bytes, copy, packet.stream});
+  });
+  auto& deferred = tap_.deferred_;
+  if (first) deferred.splice(deferred.begin(), deferred, std::prev(deferred.end()));
+}
+
+}  // namespace keel::detail::sim

@@ -1,0 +1,73 @@
+// A lane around another, which shows each packet to the tap.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "sim/packet_kinds.hpp"
+#include "transports/lane.hpp"
+
+namespace keel::detail::sim {
+
+class Tap;
+
+/// A frame, or a part of a stream.
+struct Packet {
+  PacketType kind;
+  std::size_t size_bytes;
+  /// Of a packet that is sent, only a frame's head.
+  ConstBytes bytes;
+  std::optional<StreamId> stream{};
+};
+
+class TappedLane final : public Lane, private LaneSink {
+ public:
+  TappedLane(Tap& tap, std::unique_ptr<Lane> inner);
+  ~TappedLane() override { close(); }
+
+  bool try_send(ConstBytes head, Pieces payload, std::size_t frame_bytes) override;
+  std::size_t try_stream(StreamId stream, Pieces pieces) override;
+  [[nodiscard]] bool can_read() const override { return inner_->can_read(); }
+  ReadResult read(std::uint64_t address, std::span<const MutableBytes> into) override;
+  void close() override;
+  [[nodiscard]] std::string_view transport_name() const override {
+    return inner_->transport_name();
+  }
+  [[nodiscard]] std::string remote() const override { return inner_->remote(); }
+  [[nodiscard]] std::size_t eager_limit_bytes() const override {
+    return inner_->eager_limit_bytes();
+  }
+
+  [[nodiscard]] const Lane& inner() const noexcept { return *inner_; }
+  [[nodiscard]] std::uint64_t frames_sent() const noexcept { return frames_sent_; }
+  [[nodiscard]] std::uint64_t frames_received() const noexcept { return frames_received_; }
+
+  /// Breaks the connection: both ends fail.
+  void sever();
+  /// Hands the worker a packet, unseen by rules. Call it only from a poll.
+  void inject(const Packet& packet);
+
+ private:
+  void on_frame(ConstBytes frame) override;
+  void on_stream(StreamId stream, ConstBytes piece) override;
+  MutableBytes landing(StreamId stream) override;
+  void on_writable() override;
+  void on_failure(const Error& error) override;
+
+  [[nodiscard]] bool may_send(PacketType kind);
+  void note_sent(const Packet& packet);
+  [[nodiscard]] bool must_wait() const;
+  void arrive(const Packet& packet);
+  void admit(const Packet& packet);
+  void hand_over(const Packet& packet);
+  void keep_back(const Packet& packet, void (TappedLane::*next)(const Packet&), bool first);
+
+  Tap& tap_;
+  std::unique_ptr<Lane> inner_;
+  bool open_ = true;
+  bool owes_writable_ = false;
+  std::uint64_t frames_sent_ = 0;
+  std::uint64_t frames_received_ = 0;
+};
+
+}  // namespace keel::detail::sim

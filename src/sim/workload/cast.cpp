@@ -1,0 +1,75 @@
+// Keeps track of endpoints and excuses.
+#include "sim/workload/cast.hpp"
+
+#include <algorithm>
+
+namespace keel::detail::sim {
+namespace {
+
+constexpr std::string_view host_prefix = "node";
+
+// For the few calls to `progress` between a cause and its report.
+constexpr Duration reporting_time = std::chrono::microseconds(10);
+
+}  // namespace
+
+bool Actor::has_had_time(TimePoint when) const {
+  return alive() && process->now() > after(std::max(when, process->paused_until()), reporting_time);
+}
+
+Tie& Actor::tie(Endpoint endpoint, HostId far_host) {
+  return ties.try_emplace(endpoint, Tie{this, endpoint, far_host}).first->second;
+}
+
+void Addressee::resolve(Actor& actor) {
+  if (contact == nullptr) return;
+  const Result<EndpointInfo> info = actor.worker().info(target);
+  if (!info || info->endpoint == Endpoint::none) return;
+  tie = &actor.tie(info->endpoint, contact->host());
+  tie->far_actor = contact;
+  tie->needs_close = true;
+}
+
+std::optional<HostId> Addressee::far_host() const {
+  if (contact != nullptr) return contact->host();
+  return tie == nullptr ? std::nullopt : std::optional(tie->far_host);
+}
+
+void Excuses::allow(HostId host, std::optional<HostId> far,
+                    std::initializer_list<Status> statuses) {
+  for (const Status status : statuses) granted_.push_back({host, far, status, network_.now()});
+}
+
+void Excuses::allow_others(HostId far, std::initializer_list<Status> statuses) {
+  for (const Status status : statuses) granted_.push_back({{}, far, status, network_.now()});
+}
+
+void Excuses::broken(HostId one, std::optional<HostId> other) {
+  for (const Status status : {Status::peer_failed, Status::unreachable}) {
+    granted_.push_back({one, other, status, network_.now()});
+    granted_.push_back({other, one, status, network_.now()});
+  }
+}
+
+void Excuses::give_up(HostId host, std::optional<HostId> far, TimePoint when) {
+  granted_.push_back({host, far, Status::aborted, when});
+  granted_.push_back({host, far, Status::timed_out, when});
+  granted_.push_back({far, host, Status::peer_failed, when});
+}
+
+bool Excuses::allows(HostId host, std::optional<HostId> far, Status status, TimePoint when) const {
+  return std::any_of(granted_.begin(), granted_.end(), [&](const Excuse& excuse) {
+    return excuse.status == status && excuse.since <= when && excuse.host.value_or(host) == host &&
+           (!far || excuse.far.value_or(*far) == *far);
+  });
+}
+
+std::string host_name(HostId host) { return std::string(host_prefix) + std::to_string(host); }
+
+std::optional<HostId> host_in(std::string_view text) {
+  const std::size_t start = text.find(host_prefix);
+  if (start == std::string_view::npos) return std::nullopt;
+  return static_cast<HostId>(text.at(start + host_prefix.size()) - '0');
+}
+
+}  // namespace keel::detail::sim

@@ -1,0 +1,105 @@
+// Who takes part in a workload: workers, their endpoints, and what may excuse a failure among them.
+#pragma once
+
+#include <deque>
+#include <initializer_list>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "sim/simulation.hpp"
+
+namespace keel::detail::sim {
+
+struct Actor;
+
+/// What the workload knows of one endpoint.
+struct Tie {
+  Actor* owner = nullptr;
+  Endpoint endpoint = Endpoint::none;
+  HostId far_host = 0;
+  Actor* far_actor = nullptr;  // once known
+  Tie* twin = nullptr;         // the other side's, once a message has shown it
+  bool needs_close = false;
+  bool closed_in_order = false;
+  int disconnects = 0;
+  TimePoint close_asked_at = never;
+  TimePoint ended_at = never;
+
+  [[nodiscard]] bool close_asked() const noexcept { return close_asked_at != never; }
+  [[nodiscard]] bool gone() const noexcept { return close_asked() || disconnects != 0; }
+};
+
+/// An entry of an address table.
+struct Contact {
+  Peer peer;
+  Actor* actor;
+};
+
+/// One incarnation of a worker.
+struct Actor {
+  Node* node = nullptr;
+  Process* process = nullptr;  // null from the moment that its worker is being destroyed
+  Address address{};
+  std::map<Endpoint, Tie> ties{};
+  std::vector<Contact> contacts{};
+  bool first_on_host = true;
+
+  [[nodiscard]] Worker& worker() const noexcept { return node->worker; }
+  [[nodiscard]] HostId host() const noexcept { return node->host; }
+  [[nodiscard]] bool alive() const noexcept { return process != nullptr && !process->crashed(); }
+
+  /// Whether it has had the time to report something that happened at `when`.
+  [[nodiscard]] bool has_had_time(TimePoint when) const;
+  /// The tie of `endpoint`, which is made if it is new.
+  Tie& tie(Endpoint endpoint, HostId far_host);
+};
+
+/// Whom an operation is for.
+struct Addressee {
+  Target target{};
+  Tie* tie = nullptr;        // for an endpoint
+  Actor* contact = nullptr;  // for a peer
+
+  /// Sets `tie` to the endpoint that a peer has now, if any.
+  void resolve(Actor& actor);
+  [[nodiscard]] std::optional<HostId> far_host() const;
+};
+
+/// The errors that each host may see in its dealings with each other one, given the faults and
+/// give-ups so far.
+class Excuses {
+ public:
+  static constexpr std::size_t most_hosts = 8;
+
+  explicit Excuses(const Network& network) : network_(network) {}
+
+  void clear() noexcept { granted_.clear(); }
+  /// From now on. With no `far`, in all its dealings.
+  void allow(HostId host, std::optional<HostId> far, std::initializer_list<Status> statuses);
+  /// The same for those who deal with `far`.
+  void allow_others(HostId far, std::initializer_list<Status> statuses);
+  /// Something has broken their connections. With no `other`, all those of `one`.
+  void broken(HostId one, std::optional<HostId> other);
+  /// `host` gives an endpoint up at that time.
+  void give_up(HostId host, std::optional<HostId> far, TimePoint when);
+  [[nodiscard]] bool allows(HostId host, std::optional<HostId> far, Status status,
+                            TimePoint when) const;
+
+ private:
+  struct Excuse {
+    std::optional<HostId> host;
+    std::optional<HostId> far;
+    Status status;
+    TimePoint since;
+  };
+
+  const Network& network_;
+  std::vector<Excuse> granted_;
+};
+
+[[nodiscard]] std::string host_name(HostId host);
+/// The host that a text such as `EndpointInfo::remote` names, if any.
+[[nodiscard]] std::optional<HostId> host_in(std::string_view text);
+
+}  // namespace keel::detail::sim

@@ -1,0 +1,66 @@
+// Turns a seed into a plan, and plays it.
+#include "sim/workload/mail.hpp"
+#include "sim/workload/run.hpp"
+
+namespace keel::detail::sim {
+namespace {
+
+using std::chrono::microseconds;
+
+keel::sim::NetworkOptions plan_network(Random& random) {
+  keel::sim::NetworkOptions network;
+  network.max_delay = microseconds(random.pick({2, 20, 200}));
+  network.stall_chance = random.pick({0.0, 0.0, 0.01, 0.1});
+  network.max_stall = microseconds(random.pick({500, 300'000}));
+  network.window_bytes = random.pick<std::size_t>({32, 200, 4096, 4096});
+  network.busy_chance = random.pick({0.0, 0.05, 0.4});
+  network.split_chance = random.pick({0.0, 0.3, 0.7});
+  network.readable_chance = random.pick({0.0, 0.5, 1.0});
+  network.refused_read_chance = random.pick({0.0, 0.3});
+  network.replay_chance = random.pick({0.0, 0.05, 0.3});
+  network.eager_limit_bytes = random.pick<std::size_t>({0, 16, 64, 64, 100});
+  network.many_routes = random.chance(0.3);
+  return network;
+}
+
+Plan make_plan(std::uint64_t seed) {
+  Random random(seed);
+  Plan plan;
+  plan.world_seed = random.next();
+  plan.options.network = plan_network(random);
+  plan.hosts = random.pick<std::size_t>({2, 2, 2, 2, 3, 3, 4, random.between(5, 8)});
+  plan.progress_timeout = random.chance(0.1);
+  plan.few_messages = random.chance(0.03);
+  plan.few_connections = random.chance(0.05);
+
+  Settings& settings = plan.options.settings;
+  settings = {{"log_level", "off"},
+              {"peer_timeout", "3s"},
+              {"handshake_timeout", "4s"},
+              {"shm_cross_memory", random.pick({"always", "auto"})},
+              {"unexpected_bytes", random.pick({"0", "1KiB", "4KiB", "16KiB", "256MiB"})}};
+  if (plan.progress_timeout) settings.push_back({"progress_timeout", "4s"});
+  if (plan.few_messages) settings.push_back({"unexpected_messages", "4"});
+  if (plan.few_connections) settings.push_back({"pending_connections", "2"});
+  return plan;
+}
+
+void make_families(Run& run) {
+  auto mail = std::make_unique<Mail>(run);
+  run.add_family(make_connections(run));
+  run.add_family(make_faults(run));
+  run.add_family(make_tags(run, *mail));
+  run.add_family(make_active(run, *mail));
+  run.add_family(std::move(mail));
+}
+
+}  // namespace
+}  // namespace keel::detail::sim
+
+void keel::sim::check_seed(std::uint64_t seed, Report& report, std::ostream* trace) {
+  detail::sim::Plan plan = detail::sim::make_plan(seed);
+  plan.options.trace = trace;
+  detail::sim::Run run(plan);
+  detail::sim::make_families(run);
+  run.play(seed, report);
+}

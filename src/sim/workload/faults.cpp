@@ -1,0 +1,133 @@
+// The family of faults, at random times and at random packets. Each adds the excuses that it gives.
+#include "sim/workload/run.hpp"
+
+namespace keel::detail::sim {
+namespace {
+
+using keel::sim::Fault;
+using keel::sim::Rule;
+using keel::sim::When;
+
+// Shorter pauses do not add up to any timeout.
+constexpr Duration harmless_pause = std::chrono::milliseconds(10);
+
+class Faults final : public Family {
+ public:
+  explicit Faults(Run& run) : run_(run), enabled_(run.random().chance(0.7)) {}
+
+  std::vector<Action> actions() override {
+    const auto fault = [this](void (Faults::*harm)(Actor&)) {
+      const auto perform = [this, harm](Actor& actor) {
+        if (enabled_) (this->*harm)(actor);
+      };
+      return Action{1, perform, false};
+    };
+    return {fault(&Faults::crash),          fault(&Faults::reset),
+            fault(&Faults::partition),      fault(&Faults::pause),
+            fault(&Faults::harm_at_packet), {6, [this](Actor& actor) { act_at_packet(actor); }}};
+  }
+
+  void begin() override {
+    const Plan& plan = run_.plan();
+    for (HostId host = 0; host < plan.hosts; ++host) {
+      if (plan.few_connections) run_.excuses().allow_others(host, {Status::unreachable});
+      if (plan.few_messages) {
+        run_.excuses().allow_others(host, {Status::limit_reached, Status::peer_failed});
+      }
+    }
+  }
+
+  void calm() override {
+    enabled_ = false;
+    for (Actor& actor : run_.actors()) {
+      if (actor.alive()) actor.process->clear_rules();
+    }
+  }
+
+ private:
+  Actor& pick_other(const Actor& actor) {
+    const std::size_t hosts = run_.plan().hosts;
+    return run_.actor_on(
+        static_cast<HostId>((actor.host() + run_.random().between(1, hosts - 1)) % hosts));
+  }
+
+  // With no crash first, it is a program that destroys its worker with everything in flight.
+  void crash(Actor& actor) {
+    if (run_.random().chance(0.5)) {
+      actor.process->crash();
+    } else {
+      run_.simulation().note_fault(actor.host(), "exit");
+    }
+    run_.bury(actor);
+  }
+
+  void reset(Actor& actor) {
+    const Actor& other = pick_other(actor);
+    run_.excuses().broken(actor.host(), other.host());
+    run_.simulation().reset(*actor.node, *other.node);
+  }
+
+  void partition(Actor& actor) {
+    Simulation& simulation = run_.simulation();
+    Node& one = *actor.node;
+    Node& other = *pick_other(actor).node;
+    const Duration duration = run_.pick_delay() * 2;
+    if (duration > harmless_pause) run_.excuses().broken(one.host, other.host);
+    simulation.partition(one, other);
+    simulation.network().schedule(run_.now() + duration,
+                                  [&simulation, &one, &other] { simulation.heal(one, other); });
+  }
+
+  void pause(Actor& actor) {
+    const Duration duration = run_.pick_delay() * 2;
+    excuse_pause(actor, duration);
+    actor.process->pause(duration);
+  }
+
+  // Without a progress timeout, only a handshake may lose patience with a live peer.
+  void excuse_pause(const Actor& actor, Duration duration) {
+    if (duration <= harmless_pause) return;
+    if (run_.plan().progress_timeout) run_.excuses().broken(actor.host(), std::nullopt);
+    run_.excuses().allow(actor.host(), std::nullopt, {Status::unreachable});
+    run_.excuses().allow_others(actor.host(), {Status::unreachable});
+  }
+
+  Rule pick_moment() {
+    static const std::vector<std::string_view> kinds = keel::sim::packet_kinds();
+    Random& random = run_.random();
+    Rule rule;
+    rule.when = random.pick(
+        {When::before_send, When::after_send, When::before_receive, When::after_receive});
+    if (random.chance(0.7)) rule.packet = random.pick(kinds);
+    rule.nth = rule.packet.empty() ? random.between(1, 6) : 1;
+    return rule;
+  }
+
+  void harm_at_packet(Actor& actor) {
+    Rule rule = pick_moment();
+    rule.fault = run_.random().pick({Fault::crash, Fault::pause, Fault::reset});
+    rule.duration = run_.pick_delay();
+    rule.then = [this, &actor, fault = rule.fault, duration = rule.duration] {
+      if (fault == Fault::crash) return run_.bury(actor);
+      if (fault == Fault::pause) return excuse_pause(actor, duration);
+      run_.excuses().broken(actor.host(), std::nullopt);
+    };
+    actor.process->add_rule(std::move(rule));
+  }
+
+  // It is no fault, but it finds the moments between two packets that random times miss.
+  void act_at_packet(Actor& actor) {
+    Rule rule = pick_moment();
+    rule.then = [this, &actor] { run_.act_in_handler(actor); };
+    actor.process->add_rule(std::move(rule));
+  }
+
+  Run& run_;
+  bool enabled_;
+};
+
+}  // namespace
+
+std::unique_ptr<Family> make_faults(Run& run) { return std::make_unique<Faults>(run); }
+
+}  // namespace keel::detail::sim

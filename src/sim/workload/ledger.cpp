@@ -1,0 +1,182 @@
+// Follows operations to their end, and judges how and when they ended.
+#include "sim/workload/ledger.hpp"
+
+#include "sim/workload/run.hpp"
+
+namespace keel::detail::sim {
+
+std::string Operation::name() const {
+  return fmt::format("{} {} of {}", kind, number, host_name(actor->host()));
+}
+
+Operation& Ledger::open(Actor& actor, std::string_view kind, const Addressee& addressee) {
+  Operation& operation = operations_.emplace_back();
+  operation.number = operations_.size();
+  operation.kind = kind;
+  operation.actor = &actor;
+  operation.addressee = addressee;
+  operation.posted_at = run_.now();
+  operation.posted_turn = run_.turn();
+  run_.count_operation();
+  if (Trace* trace = run_.simulation().trace()) {
+    const std::optional<HostId> far = addressee.far_host();
+    trace->span(actor.host(), operation.number, true, kind,
+                fmt::format("{}, with {}", operation.name(), far ? host_name(*far) : "anybody"));
+  }
+  return operation;
+}
+
+void Ledger::follow(Operation& operation, Request request) {
+  Actor& actor = *operation.actor;
+  operation.request = request;
+  if (operation.addressee.tie == nullptr) operation.addressee.resolve(actor);
+  pending_.push_back(&operation);
+  operation.polled = run_.random().chance(0.2);
+  if (operation.polled) return poll(actor);
+
+  const Status status =
+      actor.worker().on_complete(request, [this, &operation](const Completion& outcome) {
+        end(operation, outcome);
+        run_.react(*operation.actor);
+      });
+  run_.check(status == Status::ok, operation, "could not be given a completion handler");
+  run_.check(operation.pending(), operation, "was reported inside on_complete");
+}
+
+void Ledger::end(Operation& operation, const Completion& outcome) {
+  if (!run_.check(operation.pending(), operation, "completed twice")) return;
+  run_.check(outcome.status != Status::pending, operation, "completed as pending");
+  if (!operation.polled) check_punctual(operation);
+  operation.outcome = outcome;
+  operation.ended_at = run_.now();
+  operation.ended_turn = run_.turn();
+  std::erase(pending_, &operation);
+  if (Trace* trace = run_.simulation().trace()) {
+    trace->span(operation.actor->host(), operation.number, false, operation.kind,
+                fmt::format("{} ended with {} ({})", operation.name(), to_string(outcome.status),
+                            to_string(outcome.cause)));
+  }
+  if (operation.on_end) operation.on_end(operation);
+  operation.buffer.retire();
+}
+
+void Ledger::check_punctual(const Operation& operation) {
+  const auto is_past = [&](TimePoint due) {
+    return operation.actor->has_had_time(std::max(due, operation.posted_at));
+  };
+  const Tie* tie = operation.addressee.tie;
+  run_.check(!operation.deadline.hard || !is_past(operation.deadline.at), operation,
+             "missed its hard deadline");
+  run_.check(tie == nullptr || !is_past(tie->ended_at), operation, "outlasted its endpoint");
+}
+
+void Ledger::cancel(Operation& operation) {
+  if (operation.cancelled_turn == 0) operation.cancelled_turn = run_.turn();
+  run_.note(*operation.actor, "cancel", operation);
+  (void)operation.actor->worker().cancel(operation.request);
+}
+
+void Ledger::cancel_any(Actor& actor) {
+  Random& random = run_.random();
+  if (operations_.empty()) return;
+  // Its slot may belong to another request by now, which must not notice.
+  if (Operation& old = random.pick(operations_); old.actor == &actor && !old.pending()) {
+    (void)actor.worker().cancel(old.request);
+  }
+  // The latest are the ones that are in the middle of something.
+  for (auto each = pending_.rbegin(); each != pending_.rend(); ++each) {
+    if ((*each)->actor == &actor && random.chance(0.5)) return cancel(**each);
+  }
+}
+
+void Ledger::poll(Actor& actor) {
+  for (std::size_t index = 0; index < pending_.size();) {
+    Operation& operation = *pending_[index++];
+    if (operation.actor != &actor || !operation.polled) continue;
+    const Completion outcome = actor.worker().test(operation.request);
+    if (outcome.status == Status::pending) {
+      check_punctual(operation);
+      continue;
+    }
+    end(operation, outcome);
+    --index;
+    run_.check(!operation.request.pending() ||
+                   actor.worker().test(operation.request).status == Status::invalid_argument,
+               operation, "can be collected twice");
+  }
+}
+
+void Ledger::bury(Actor& actor) {
+  for (Operation* operation : std::vector(pending_)) {
+    if (operation->actor != &actor) continue;
+    run_.check(operation->polled, *operation, "was not reported when its worker was destroyed");
+    operation->unreported = true;
+    end(*operation, {Status::outcome_unknown, Status::aborted});
+  }
+}
+
+void Ledger::check_waiting() {
+  for (const Operation* operation : pending_) {
+    check_punctual(*operation);
+    const Tie* tie = operation->addressee.tie;
+    run_.check(tie == nullptr || tie->far_actor == nullptr || tie->far_actor->alive(), *operation,
+               "still waits for a peer that has died");
+  }
+}
+
+void Ledger::check_all_ended() {
+  for (const Operation* operation : pending_) run_.check(false, *operation, "never ends");
+}
+
+void Ledger::note_give_ups() {
+  for (std::size_t index = audited_; index < operations_.size(); ++index) {
+    const Operation& operation = operations_[index];
+    if (operation.deadline.hard && operation.deadline.at <= operation.ended_at) {
+      run_.excuses().give_up(operation.actor->host(), operation.addressee.far_host(),
+                             operation.deadline.at);
+    }
+  }
+}
+
+bool Ledger::explained(const Operation& operation) const {
+  const Completion& outcome = operation.outcome;
+  const Tie* tie = operation.addressee.tie;
+  const auto excused = [&](Status status) {
+    return run_.excuses().allows(operation.actor->host(), operation.addressee.far_host(), status,
+                                 operation.ended_at);
+  };
+  switch (outcome.status) {
+    // These tell of the other side, and the operation's family checks them.
+    case Status::ok:
+    case Status::truncated:
+    case Status::declined:
+    case Status::no_handler:
+      return true;
+    case Status::cancelled:
+      return operation.cancelled_turn != 0 && operation.cancelled_turn < operation.ended_turn;
+    case Status::timed_out:
+      return operation.deadline.at <= operation.ended_at || excused(Status::timed_out);
+    case Status::closed:  // also if the endpoint has been released
+      return excused(Status::closed) || (tie != nullptr && tie->ended_at != never);
+    case Status::outcome_unknown:
+      return outcome.cause != Status::closed && excused(outcome.cause);
+    default:
+      return excused(outcome.status);
+  }
+}
+
+void Ledger::audit() {
+  for (; audited_ < operations_.size(); ++audited_) {
+    const Operation& operation = operations_[audited_];
+    const Completion& outcome = operation.outcome;
+    run_.check(operation.buffer.still_poisoned(), operation, "wrote to its buffer after it ended");
+    run_.check(outcome.status == Status::outcome_unknown || outcome.cause == outcome.status,
+               operation, "has a cause that differs from its status");
+    if (!explained(operation)) {
+      run_.fail(fmt::format("{} ended with {} ({}), which nothing explains", operation.name(),
+                            to_string(outcome.status), to_string(outcome.cause)));
+    }
+  }
+}
+
+}  // namespace keel::detail::sim

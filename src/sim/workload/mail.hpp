@@ -1,0 +1,79 @@
+// What tagged and active messages share: the record of each message on both sides, claims, and the
+// check that the two sides agree.
+#pragma once
+
+#include <deque>
+#include <optional>
+#include <vector>
+
+#include "sim/workload/run.hpp"
+
+namespace keel::detail::sim {
+
+struct Message {
+  std::uint64_t number = 0;  // which is also its content's pattern
+  bool active = false;
+  Tag tag = 0;  // or handler ID
+  std::size_t length = 0;
+  std::size_t header_bytes = 0;
+  SendOptions options{};
+  Operation* send = nullptr;
+
+  // The receiver's story.
+  Tie* arrived_on = nullptr;
+  /// When the receive or claim that took it was posted, or its handler ran. Zero until then.
+  std::uint64_t taken_turn = 0;
+  Match taken_by{};
+  bool claimed = false;  // and neither received nor discarded yet
+  /// `ok` or `truncated` if it was delivered, and `declined` if it was thrown away.
+  Status fate = Status::pending;
+
+  [[nodiscard]] bool delivered() const { return fate == Status::ok || fate == Status::truncated; }
+};
+
+[[nodiscard]] inline bool accepts(const Match& match, Tag tag) {
+  return ((match.tag ^ tag) & match.mask) == 0;
+}
+
+class Mail final : public Family {
+ public:
+  /// No worker has a handler for it.
+  static constexpr HandlerId unknown_handler = 99;
+
+  explicit Mail(Run& run) : run_(run) {}
+
+  /// A message with a random length and options, whose operation is open and has its content.
+  Message& compose(Actor& actor, const Addressee& addressee, std::string_view kind);
+  /// Checks what a receiver is told of message `number`. Null if that is wrong.
+  Message* identify(Actor& receiver, std::uint64_t number, const Envelope& envelope);
+  /// No other receive, claim or handler may have it.
+  void take(Message& message, std::uint64_t turn, const Match& match = {.mask = 0});
+  /// Checks the buffer of a receive that has ended with `ok` or `truncated`.
+  void deliver(Message& message, const Operation& receive);
+  /// It is received or discarded at some later time.
+  void hold(Actor& actor, Claim claim, Message& message);
+  void settle_claim(Actor& actor);
+
+  std::vector<Action> actions() override;
+  void check_waiting() override;
+  void drain(Actor& actor) override;
+  void audit() override;
+
+ private:
+  struct Held {
+    Actor* actor;
+    Claim claim;
+    Message* message;
+  };
+
+  void receive_claim(const Held& held);
+  void check_agreement(const Message& message);
+  void check_order(const Message& earlier, const Message& later);
+
+  Run& run_;
+  std::deque<Message> messages_;
+  std::size_t audited_ = 0;
+  std::vector<Held> held_;
+};
+
+}  // namespace keel::detail::sim

@@ -1,0 +1,210 @@
+// Takes random actions, then brings everything to an end and has the families check it.
+#include "sim/workload/run.hpp"
+
+#include "sim/coverage.hpp"
+
+namespace keel::detail::sim {
+namespace {
+
+using std::chrono::milliseconds;
+using std::chrono::seconds;
+
+// Longer than any chain of the timeouts, pauses and deadlines that a plan has.
+constexpr Duration settling_time = seconds(60);
+constexpr std::uint64_t most_events = 1'000'000;
+
+}  // namespace
+
+Run::Run(const Plan& plan) : plan_(plan), simulation_(plan.world_seed, plan.options) {}
+
+void Run::play(std::uint64_t seed, keel::sim::Report& report) {
+  latest_.resize(plan_.hosts);
+  for (HostId host = 0; host < plan_.hosts; ++host) {
+    start_actor(simulation_.add_node(host_name(host), {}, {.thread_safe = random().chance(0.1)}));
+  }
+  choose_weights();
+  play_round(random().between(10, 50 + 15 * plan_.hosts));
+  // Those that are left, old and new, must get on as if nothing had happened.
+  first_round_ = false;
+  excuses_.clear();
+  if (!violation_) play_round(random().below(10));
+
+  Statistics& statistics = simulation_.statistics();
+  if (statistics.replays_taken_for_real != 0) fail("a replayed packet was not counted as stale");
+  for (Actor* actor : latest_) {
+    if (actor->process != nullptr) report.stale_dropped += actor->process->counters().stale_dropped;
+  }
+  ++report.seeds;
+  report.operations += operations_;
+  report.faults += statistics.faults;
+  report.stale_dropped += statistics.stale_dropped;
+  if (violation_) report.violations.push_back({seed, *violation_});
+  for (std::size_t index = 0; index < statistics.transitions.size(); ++index) {
+    if (index == report.transitions.size())
+      report.transitions.push_back({transition_names()[index]});
+    report.transitions[index].taken += statistics.transitions[index];
+  }
+}
+
+void Run::start_actor(Node& node) {
+  Actor& actor = actors_.emplace_back(Actor{&node, node.process, node.worker.address().value()});
+  actor.first_on_host = std::exchange(latest_[node.host], &actor) == nullptr;
+  for (const auto& family : families_) family->equip(actor);
+}
+
+void Run::bury(Actor& actor) {
+  if (actor.process == nullptr) return;
+  excuses_.broken(actor.host(), std::nullopt);
+  excuses_.give_up(actor.host(), std::nullopt, now());
+  ledger_.poll(actor);
+  actor.process = nullptr;
+  actor.worker() = Worker();
+  ledger_.bury(actor);
+  simulation_.network().schedule(now() + pick_delay(), [this, &node = *actor.node] {
+    simulation_.restart(node);
+    start_actor(node);
+  });
+}
+
+// Leaving actions out lets the others go further than they would in one even mixture.
+void Run::choose_weights() {
+  actions_.push_back({6, [this](Actor& actor) { ledger_.cancel_any(actor); }});
+  for (const auto& family : families_) {
+    for (Action& action : family->actions()) actions_.push_back(std::move(action));
+  }
+  for (Action& action : actions_) {
+    action.weight *= random().pick({0U, 1U, 1U, 2U, 4U});
+    total_weight_ += action.weight;
+  }
+  deadline_chance_ = random().pick({0.0, 0.1, 0.4});
+  hard_chance_ = random().pick({0.0, 0.0, 0.2, 0.7});
+  reaction_chance_ = random().pick({0.0, 0.1, 0.4});
+}
+
+void Run::act(Actor& actor, bool in_handler) {
+  if (!playing_ || !actor.alive() || actor.process->paused()) return;
+  std::uint64_t choice = random().below(total_weight_);
+  for (const Action& action : actions_) {
+    if (choice < action.weight) {
+      if (action.from_handlers || !in_handler) action.perform(actor);
+      return;
+    }
+    choice -= action.weight;
+  }
+}
+
+void Run::react(Actor& actor) {
+  if (random().chance(reaction_chance_)) act(actor, true);
+}
+
+void Run::play_round(std::size_t steps) {
+  playing_ = true;
+  for (const auto& family : families_) family->begin();
+  const Duration pace = plan_.options.network.max_delay * random().pick({1, 4, 16}) / 8;
+  for (; steps > 0 && !violation_; --steps) {
+    run_until(now() + (random().chance(0.03) ? pick_delay() : random().between({}, pace)));
+    Actor& actor = *random().pick(latest_);
+    if (actor.alive() && !actor.process->paused()) ledger_.poll(actor);
+    do {
+      act(actor, false);
+    } while (random().chance(0.3));
+  }
+  playing_ = false;
+  wind_down();
+}
+
+void Run::wind_down() {
+  for (const auto& family : families_) family->calm();
+  settle();
+  ledger_.check_waiting();
+  for (const auto& family : families_) family->check_waiting();
+  for_each_living(&Family::drain);
+  for (const auto& family : families_) family->withdraw();
+  settle();
+  ledger_.check_all_ended();
+  for_each_living(&Family::release);
+  ledger_.check_all_ended();
+  if (violation_) return;
+
+  ledger_.note_give_ups();
+  for (const auto& family : families_) family->audit();
+  ledger_.audit();
+  for (Actor* actor : latest_) check_nothing_is_held(*actor);
+}
+
+void Run::for_each_living(void (Family::*step)(Actor&)) {
+  for (Actor* actor : latest_) {
+    for (const auto& family : families_) {
+      if (actor->alive()) (*family.*step)(*actor);
+    }
+  }
+  settle();
+}
+
+void Run::settle() {
+  run_until(now() + settling_time);
+  for (Actor* actor : latest_) {
+    if (actor->alive()) ledger_.poll(*actor);
+  }
+}
+
+void Run::run_until(TimePoint until) {
+  std::uint64_t events = 0;
+  simulation_.wait(nullptr, until, [&] { return violation_ || ++events > most_events; });
+  if (events > most_events) fail("the workers never come to rest");
+}
+
+void Run::check_nothing_is_held(Actor& actor) {
+  for (const Counter& counter : actor.worker().counters()) {
+    for (const std::string_view name : {"requests", "endpoints", "messages", "unexpected_bytes",
+                                        "pending_connections", "protocol_errors"}) {
+      if (counter.name != name || counter.value == 0) continue;
+      fail(fmt::format("{} ends with {} = {}", host_name(actor.host()), name, counter.value));
+    }
+  }
+}
+
+std::optional<Addressee> Run::pick_addressee(Actor& actor) {
+  if (!actor.contacts.empty() && (actor.ties.empty() || random().chance(0.25))) {
+    const Contact& contact = random().pick(actor.contacts);
+    if (!contact.actor->alive()) excuses_.broken(actor.host(), contact.actor->host());
+    return Addressee{contact.peer, nullptr, contact.actor};
+  }
+  for (int attempt = 0; attempt < 4 && !actor.ties.empty(); ++attempt) {
+    Tie& tie = random().pick(actor.ties).second;
+    if (!tie.gone() || (first_round_ && random().chance(0.1))) return Addressee{tie.endpoint, &tie};
+  }
+  return std::nullopt;
+}
+
+Deadline Run::pick_deadline() {
+  if (!random().chance(deadline_chance_)) return {};
+  return {now() + pick_delay(), random().chance(hard_chance_)};
+}
+
+Duration Run::pick_delay() {
+  const Duration packet = plan_.options.network.max_delay;
+  const Duration longest =
+      random().pick<Duration>({packet / 4, packet, packet, 3 * packet, 3 * packet, 10 * packet,
+                               milliseconds(1), seconds(5)});
+  return random().between({}, longest);
+}
+
+std::size_t Run::pick_size() {
+  const std::size_t limit = plan_.options.network.eager_limit_bytes;
+  return random().pick<std::size_t>({0, limit, limit + 1, random().below(limit + 1),
+                                     random().below(limit + 1), limit + random().below(200),
+                                     limit + random().below(200)});
+}
+
+void Run::note(const Actor& actor, std::string_view what, const Operation& operation) {
+  if (Trace* trace = simulation_.trace()) trace->mark(actor.host(), "call", what, operation.name());
+}
+
+void Run::fail(std::string message) {
+  if (violation_) return;
+  if (Trace* trace = simulation_.trace()) trace->mark(0, "violation", "violation", message);
+  violation_ = std::move(message);
+}
+
+}  // namespace keel::detail::sim

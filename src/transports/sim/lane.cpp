@@ -1,0 +1,236 @@
+// Moves frames and streams between two simulated ends, taking every liberty that `Lane` allows and
+// asserting what it demands.
+#include "transports/sim/lane.hpp"
+
+#include "base/assert.hpp"
+#include "base/error.hpp"
+#include "transports/sim/station.hpp"
+
+namespace keel::detail::sim {
+namespace {
+
+constexpr std::size_t most_pieces = 64;
+
+}  // namespace
+
+SimLane::SimLane(Station& home, Destination far)
+    : home_(home),
+      network_(home.network()),
+      far_(far),
+      connection_(network_.next_connection()),
+      readable_(network_.random().chance(network_.options().readable_chance)) {
+  home_.attach(*this);
+  knock_at(network_.arrival(), network_.now() + home_.peer_timeout());
+}
+
+SimLane::SimLane(Station& home, SimLane& dialler)
+    : home_(home),
+      network_(home.network()),
+      far_{dialler.home_.host(), 0},
+      connection_(dialler.connection_),
+      state_(State::open),
+      readable_(dialler.readable_),
+      peer_(&dialler) {}
+
+SimLane::~SimLane() {
+  KEEL_ASSERT(!home_.delivering());
+  close();
+}
+
+void SimLane::knock_at(TimePoint when, TimePoint gives_up_at) {
+  // The lane may be gone by then, so the event looks for it.
+  network_.schedule(when, [&network = network_, near = home_.host(), far = far_.host,
+                           connection = connection_, gives_up_at] {
+    Station* station = network.station(near);
+    if (station == nullptr) return;
+    station->for_each_lane_to(far, [&](SimLane& lane) {
+      if (lane.connection_ == connection && lane.state_ == State::connecting) {
+        lane.knock(gives_up_at);
+      }
+    });
+  });
+}
+
+void SimLane::knock(TimePoint gives_up_at) {
+  const TimePoint now = network_.now();
+  if (network_.partitioned(home_.host(), far_.host)) {
+    if (now >= gives_up_at) return break_off(now, Status::unreachable, "the host does not answer");
+    return knock_at(std::min(now + home_.peer_timeout() / 4, gives_up_at), gives_up_at);
+  }
+  Station* server = network_.station(far_.host);
+  peer_ = server == nullptr ? nullptr : server->admit(far_.port, *this);
+  if (peer_ == nullptr) {
+    return break_off(network_.arrival(), Status::unreachable, "nothing listens there");
+  }
+  state_ = State::open;
+  writable_at_ = network_.arrival();
+}
+
+bool SimLane::has_room() {
+  if (state_ != State::open || writable_at_ != never) return false;
+  if (peer_ != nullptr && peer_->unread_bytes_ >= network_.options().window_bytes) {
+    waits_for_room_ = true;
+    return false;
+  }
+  if (network_.random().chance(network_.options().busy_chance)) {
+    writable_at_ = network_.arrival();
+    return false;
+  }
+  return true;
+}
+
+bool SimLane::try_send(ConstBytes head, Pieces payload, std::size_t frame_bytes) {
+  KEEL_ASSERT(!head.empty() && head.size() % 8 == 0 && frame_bytes <= max_frame_bytes);
+  if (!has_room()) return false;
+  Parcel parcel;
+  parcel.bytes.reserve(frame_bytes);
+  append(parcel.bytes, head);
+  for (const ConstBytes piece : payload) append(parcel.bytes, piece);
+  KEEL_ASSERT(parcel.bytes.size() == frame_bytes);
+  if (stream_owed_bytes_ != 0) {
+    held_.push_back(std::move(parcel));
+  } else {
+    transmit(std::move(parcel));
+  }
+  return true;
+}
+
+std::size_t SimLane::try_stream(StreamId stream, Pieces pieces) {
+  KEEL_ASSERT(!pieces.empty() && pieces.size() <= most_pieces);
+  KEEL_ASSERT(stream_owed_bytes_ == 0 || stream == stream_);
+  if (!has_room()) return 0;
+  std::size_t offered = 0;
+  for (const ConstBytes piece : pieces) {
+    KEEL_ASSERT(!piece.empty());
+    offered += piece.size();
+  }
+  if (stream_owed_bytes_ == 0) stream_owed_bytes_ = offered;
+  stream_ = stream;
+
+  std::size_t taken = std::min({offered, stream_owed_bytes_, network_.options().window_bytes});
+  Random& random = network_.random();
+  if (random.chance(network_.options().split_chance)) taken = random.between(1, taken);
+  Parcel parcel{stream, {}};
+  for (const ConstBytes piece : pieces) {
+    append(parcel.bytes, piece.first(std::min(piece.size(), taken - parcel.bytes.size())));
+  }
+  transmit(std::move(parcel));
+
+  stream_owed_bytes_ -= taken;
+  for (; stream_owed_bytes_ == 0 && !held_.empty(); held_.pop_front()) {
+    transmit(std::move(held_.front()));
+  }
+  return taken;
+}
+
+// Like a socket, a lane takes bytes for a peer whose end it has not heard of yet.
+void SimLane::transmit(Parcel parcel) {
+  if (peer_ == nullptr) return;
+  parcel.due = network_.arrival();
+  peer_->unread_bytes_ += parcel.bytes.size();
+  peer_->inbox_.push_back(std::move(parcel));
+}
+
+ReadResult SimLane::read(std::uint64_t address, std::span<const MutableBytes> into) {
+  KEEL_ASSERT(into.size() <= most_pieces);
+  if (!readable_ || network_.partitioned(home_.host(), far_.host)) return ReadResult::refused;
+  if (peer_ == nullptr) return ReadResult::revoked;
+  if (network_.random().chance(network_.options().refused_read_chance)) return ReadResult::refused;
+  const auto* from = reinterpret_cast<const std::byte*>(address);
+  for (const MutableBytes piece : into) {
+    copy_bytes(piece.data(), from, piece.size());
+    from += piece.size();
+  }
+  return ReadResult::done;
+}
+
+TimePoint SimLane::next_due() const {
+  const TimePoint incoming = inbox_.empty() ? fails_at_ : inbox_.front().due;
+  const TimePoint due = std::min(incoming, writable_at_);
+  if (due == never || state_ == State::broken) return due;
+  return network_.partitioned(home_.host(), far_.host) ? never : due;
+}
+
+void SimLane::deliver() {
+  if (writable_at_ <= network_.now()) {
+    writable_at_ = never;
+    return sink().on_writable();
+  }
+  if (!inbox_.empty()) return deliver_parcel();
+  close();
+  sink().on_failure(make_error(failure_, "sim {}: {}", remote(), reason_));
+}
+
+void SimLane::deliver_parcel() {
+  const Parcel parcel = std::move(inbox_.front());
+  inbox_.pop_front();
+  unread_bytes_ -= parcel.bytes.size();
+  if (peer_ != nullptr && peer_->waits_for_room_ &&
+      unread_bytes_ < network_.options().window_bytes) {
+    peer_->waits_for_room_ = false;
+    peer_->writable_at_ = network_.arrival();
+  }
+  if (parcel.stream) return deliver_stream(*parcel.stream, parcel.bytes);
+  sink().on_frame(parcel.bytes);
+}
+
+void SimLane::deliver_stream(StreamId stream, ConstBytes bytes) {
+  Random& random = network_.random();
+  while (!bytes.empty() && state_ != State::closed) {
+    ConstBytes piece = bytes;
+    if (random.chance(network_.options().split_chance)) {
+      piece = piece.first(random.between(1, piece.size()));
+    }
+    const MutableBytes landing = random.chance(0.5) ? sink().landing(stream) : MutableBytes{};
+    if (!landing.empty()) {
+      const std::size_t size_bytes = std::min(landing.size(), piece.size());
+      copy_bytes(landing.data(), piece.data(), size_bytes);
+      piece = landing.first(size_bytes);
+    }
+    bytes = bytes.subspan(piece.size());
+    sink().on_stream(stream, piece);
+  }
+}
+
+void SimLane::reset() {
+  if (state_ != State::open) return;
+  for (auto lost = network_.random().below(inbox_.size() + 1); lost > 0; --lost) inbox_.pop_back();
+  break_off(network_.arrival(), Status::peer_failed, "the connection was reset");
+}
+
+void SimLane::time_out() {
+  if (state_ != State::open) return;
+  inbox_.clear();
+  break_off(network_.now(), Status::peer_failed, "the peer was silent for peer_timeout");
+}
+
+void SimLane::break_off(TimePoint when, Status status, std::string_view reason) {
+  hang_up();
+  state_ = State::broken;
+  writable_at_ = never;
+  fails_at_ = when;
+  failure_ = status;
+  reason_ = reason;
+}
+
+void SimLane::hang_up() {
+  if (peer_ == nullptr) return;
+  peer_->fails_at_ = network_.arrival();
+  peer_->peer_ = nullptr;
+  peer_ = nullptr;
+}
+
+void SimLane::close() {
+  if (state_ == State::closed) return;
+  hang_up();
+  state_ = State::closed;
+  inbox_.clear();
+  writable_at_ = fails_at_ = never;
+  home_.detach(*this);
+}
+
+std::string SimLane::remote() const {
+  return fmt::format("{}:{}", network_.name(far_.host), far_.port);
+}
+
+}  // namespace keel::detail::sim

@@ -1,0 +1,92 @@
+// One end of a simulated connection.
+#pragma once
+
+#include <list>
+#include <optional>
+
+#include "base/bytes.hpp"
+#include "transports/lane.hpp"
+#include "transports/sim/network.hpp"
+
+namespace keel::detail::sim {
+
+/// Where a lane leads.
+struct Destination {
+  HostId host;
+  std::uint32_t port;
+};
+
+class SimLane final : public Lane {
+ public:
+  /// The dialling end, which starts connecting.
+  SimLane(Station& home, Destination far);
+  /// The accepting end.
+  SimLane(Station& home, SimLane& dialler);
+  ~SimLane() override;
+
+  bool try_send(ConstBytes head, Pieces payload, std::size_t frame_bytes) override;
+  std::size_t try_stream(StreamId stream, Pieces pieces) override;
+  [[nodiscard]] bool can_read() const override { return readable_; }
+  ReadResult read(std::uint64_t address, std::span<const MutableBytes> into) override;
+  void close() override;
+  [[nodiscard]] std::string_view transport_name() const override { return "sim"; }
+  [[nodiscard]] std::string remote() const override;
+  [[nodiscard]] std::size_t eager_limit_bytes() const override {
+    return network_.options().eager_limit_bytes;
+  }
+
+  /// Both ends have the same number.
+  [[nodiscard]] std::uint64_t connection() const noexcept { return connection_; }
+  [[nodiscard]] HostId far_host() const noexcept { return far_.host; }
+
+  /// When `deliver` next has something to do.
+  [[nodiscard]] TimePoint next_due() const;
+  /// Makes one call to the sink, or a few for a part of a stream. `next_due` must have come.
+  void deliver();
+
+  /// The connection has been broken on the way.
+  void reset();
+  /// The peer has been silent for too long.
+  void time_out();
+
+ private:
+  enum class State { connecting, open, broken, closed };
+
+  struct Parcel {
+    std::optional<StreamId> stream;
+    Bytes bytes;
+    TimePoint due{};
+  };
+
+  void knock_at(TimePoint when, TimePoint gives_up_at);
+  void knock(TimePoint gives_up_at);
+  [[nodiscard]] bool has_room();
+  void transmit(Parcel parcel);
+  void deliver_parcel();
+  void deliver_stream(StreamId stream, ConstBytes bytes);
+  void break_off(TimePoint when, Status status, std::string_view reason);
+  void hang_up();
+
+  Station& home_;
+  Network& network_;
+  Destination far_;
+  std::uint64_t connection_;
+  State state_ = State::connecting;
+  bool readable_;
+  SimLane* peer_ = nullptr;  // null until connected, and once either end is closed or broken
+
+  std::list<Parcel> inbox_;
+  std::size_t unread_bytes_ = 0;
+  bool waits_for_room_ = false;
+  TimePoint writable_at_ = never;
+
+  StreamId stream_{};
+  std::size_t stream_owed_bytes_ = 0;
+  std::list<Parcel> held_;  // frames behind the unfinished stream
+
+  TimePoint fails_at_ = never;
+  Status failure_ = Status::peer_failed;
+  std::string_view reason_ = "the peer closed the connection";
+};
+
+}  // namespace keel::detail::sim

@@ -1,0 +1,81 @@
+// What all simulated hosts share: the clock, chance, scheduled events, names and partitions.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "base/pinned.hpp"
+#include "keel/sim.hpp"
+#include "transports/sim/random.hpp"
+
+namespace keel::detail::sim {
+
+class Station;
+
+using HostId = std::uint32_t;
+inline constexpr TimePoint never = TimePoint::max();
+
+class Network : Pinned {
+ public:
+  Network(std::uint64_t seed, const keel::sim::NetworkOptions& options)
+      : random_(seed), options_(options) {}
+
+  [[nodiscard]] Random& random() noexcept { return random_; }
+  [[nodiscard]] const keel::sim::NetworkOptions& options() const noexcept { return options_; }
+
+  [[nodiscard]] TimePoint now() const noexcept { return now_; }
+  void advance_to(TimePoint when) noexcept { now_ = std::max(now_, when); }
+  /// When something that sets out now gets to another host.
+  [[nodiscard]] TimePoint arrival();
+
+  /// Events of the same time run in the order scheduled.
+  void schedule(TimePoint when, std::function<void()> event);
+  [[nodiscard]] TimePoint next_event() const noexcept {
+    return events_.empty() ? never : events_.begin()->first;
+  }
+  void run_next_event();
+
+  HostId add_host(std::string_view name);
+  [[nodiscard]] std::size_t host_count() const noexcept { return hosts_.size(); }
+  [[nodiscard]] std::optional<HostId> find_host(std::string_view name) const;
+  [[nodiscard]] const std::string& name(HostId host) const { return hosts_[host].name; }
+  /// The process that runs on the host; null while there is none.
+  [[nodiscard]] Station* station(HostId host) const { return hosts_[host].station; }
+  void set_station(HostId host, Station* station) { hosts_[host].station = station; }
+
+  [[nodiscard]] std::uint64_t next_connection() noexcept { return ++connections_; }
+
+  void reset(HostId one, HostId other);
+  void partition(HostId one, HostId other);
+  void heal(HostId one, HostId other);
+  [[nodiscard]] bool partitioned(HostId one, HostId other) const {
+    return !partitions_.empty() && partitions_.contains(std::minmax(one, other));
+  }
+
+ private:
+  struct Host {
+    std::string name;
+    Station* station = nullptr;
+  };
+
+  void time_out_later(HostId observer, HostId silent, std::uint64_t partition);
+
+  Random random_;
+  keel::sim::NetworkOptions options_;
+  // Not zero, which code likes to take for "no time".
+  TimePoint now_{std::chrono::seconds(1)};
+  std::multimap<TimePoint, std::function<void()>> events_;
+  std::vector<Host> hosts_;
+  // Numbered, so that one that has healed is not mistaken for its successor.
+  std::map<std::pair<HostId, HostId>, std::uint64_t> partitions_;
+  std::uint64_t partitions_made_ = 0;
+  std::uint64_t connections_ = 0;
+};
+
+}  // namespace keel::detail::sim

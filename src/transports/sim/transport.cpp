@@ -1,0 +1,122 @@
+// Turns locators and "host:port" into simulated lanes.
+#include "transports/sim/transport.hpp"
+
+#include <charconv>
+
+#include "base/error.hpp"
+#include "transports/sim/station.hpp"
+
+namespace keel::detail::sim {
+namespace {
+
+struct HostPort {
+  std::string_view host;
+  std::uint16_t port = 0;
+};
+
+Result<HostPort> parse_host_port(std::string_view text) {
+  const std::size_t colon = text.rfind(':');
+  if (colon != std::string_view::npos) {
+    HostPort parsed{text.substr(0, colon)};
+    const char* end = text.data() + text.size();
+    const auto [stop, error] = std::from_chars(text.data() + colon + 1, end, parsed.port);
+    if (error == std::errc{} && stop == end) return parsed;
+  }
+  return make_error(Status::invalid_argument, "'{}' is not of the form host:port", text);
+}
+
+class PendingLookup final : public Lookup {
+ public:
+  PendingLookup(Station& station, Result<std::vector<Route>> result, LookupHandler handler)
+      : result_(std::move(result)), handler_(std::move(handler)) {
+    timer_.start<&PendingLookup::answer>(station.timers(), station.network().arrival(), *this);
+  }
+
+ private:
+  // The handler may destroy this object.
+  void answer() { std::exchange(handler_, nullptr)(std::move(result_)); }
+
+  Result<std::vector<Route>> result_;
+  LookupHandler handler_;
+  Timer timer_;
+};
+
+Bytes pack(const Destination& destination) {
+  const ConstBytes bytes = bytes_of(destination);
+  return {bytes.begin(), bytes.end()};
+}
+
+}  // namespace
+
+Result<Bytes> SimTransport::serve(LaneAcceptor acceptor) {
+  served_ = station_.bind(0, std::move(acceptor));
+  if (served_ == nullptr)
+    return Error{Status::limit_reached, "the simulated host has no free port"};
+  return pack({station_.host(), served_->number()});
+}
+
+std::vector<Route> SimTransport::routes_to(Destination destination) const {
+  const Network& network = station_.network();
+  const Route route{pack(destination),
+                    fmt::format("sim {}:{}", network.name(destination.host), destination.port)};
+  const bool two = network.options().many_routes && id_ == TransportId::sim;
+  std::vector<Route> routes(two ? 2 : 1, route);
+  return routes;
+}
+
+Result<std::vector<Route>> SimTransport::routes(ConstBytes locator) {
+  Destination destination{};
+  if (!Reader(locator).read_last(destination) ||
+      destination.host >= station_.network().host_count()) {
+    return Error{Status::unreachable, "the address names no host of this simulated world"};
+  }
+  // The preferred transport reaches only some hosts, as shared memory does.
+  if (id_ != TransportId::sim && (destination.host + station_.host()) % 3 == 0) {
+    return Error{Status::unreachable, "the preferred simulated transport does not reach that host"};
+  }
+  return routes_to(destination);
+}
+
+Result<std::unique_ptr<Lane>> SimTransport::dial(const Route& route) {
+  Destination destination{};
+  if (!Reader(route.target).read_last(destination)) {
+    return make_error(Status::unreachable, "{} is no simulated route", route.name);
+  }
+  return std::unique_ptr<Lane>(std::make_unique<SimLane>(station_, destination));
+}
+
+std::optional<HostId> SimTransport::find_host(std::string_view name) const {
+  for (const std::string_view own : {"", "localhost", "127.0.0.1", "0.0.0.0", "[::1]", "[::]"}) {
+    if (name == own) return station_.host();
+  }
+  return station_.network().find_host(name);
+}
+
+Result<std::unique_ptr<Port>> SimTransport::listen(std::string_view host_port,
+                                                   LaneAcceptor acceptor) {
+  const Result<HostPort> parsed = parse_host_port(host_port);
+  if (!parsed) return parsed.error();
+  if (find_host(parsed->host) != station_.host()) {
+    return make_error(Status::system_error, "cannot listen on {}: this simulated host is '{}'",
+                      host_port, station_.network().name(station_.host()));
+  }
+  std::unique_ptr<Port> port = station_.bind(parsed->port, std::move(acceptor));
+  if (port == nullptr) {
+    return make_error(Status::system_error, "cannot listen on {}: the port is in use", host_port);
+  }
+  return port;
+}
+
+Result<std::unique_ptr<Lookup>> SimTransport::resolve(std::string_view host_port,
+                                                      LookupHandler handler) {
+  const Result<HostPort> parsed = parse_host_port(host_port);
+  if (!parsed) return parsed.error();
+  const std::optional<HostId> host = find_host(parsed->host);
+  Result<std::vector<Route>> result =
+      host ? Result(routes_to({*host, parsed->port}))
+           : make_error(Status::unreachable, "no simulated host is called '{}'", parsed->host);
+  return std::unique_ptr<Lookup>(
+      std::make_unique<PendingLookup>(station_, std::move(result), std::move(handler)));
+}
+
+}  // namespace keel::detail::sim

@@ -1,0 +1,31 @@
+// The simulated transport: addresses, host names and ports.
+#pragma once
+
+#include "transports/sim/lane.hpp"
+#include "transports/transport.hpp"
+
+namespace keel::detail::sim {
+
+class SimTransport final : public PortTransport {
+ public:
+  SimTransport(Station& station, TransportId id) : station_(station), id_(id) {}
+
+  [[nodiscard]] TransportId id() const override { return id_; }
+  [[nodiscard]] std::string_view name() const override { return "sim"; }
+  Result<Bytes> serve(LaneAcceptor acceptor) override;
+  Result<std::vector<Route>> routes(ConstBytes locator) override;
+  Result<std::unique_ptr<Lane>> dial(const Route& route) override;
+  Result<std::unique_ptr<Port>> listen(std::string_view host_port, LaneAcceptor acceptor) override;
+  Result<std::unique_ptr<Lookup>> resolve(std::string_view host_port,
+                                          LookupHandler handler) override;
+
+ private:
+  [[nodiscard]] std::optional<HostId> find_host(std::string_view name) const;
+  [[nodiscard]] std::vector<Route> routes_to(Destination destination) const;
+
+  Station& station_;
+  TransportId id_;
+  std::unique_ptr<Port> served_;
+};
+
+}  // namespace keel::detail::sim

@@ -10,3 +10,10 @@ endfunction()
 
 keel_add_example(hello)
 keel_add_example(manager)
+
+if(KEEL_BUILD_TESTS)
+  find_package(GTest REQUIRED)
+  keel_add_example(recovery_test)
+  target_link_libraries(recovery_test PRIVATE keel::sim GTest::gtest_main)
+  target_compile_options(recovery_test PRIVATE -O0)
+endif()

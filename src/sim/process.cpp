@@ -33,7 +33,9 @@ Process::~Process() {
   if (node_.process == this) node_.process = nullptr;
 }
 
-TimePoint Process::wakes_at() const { return std::max(station_.wakes_at(), paused_until()); }
+TimePoint Process::wakes_at() const {
+  return keeps_back() ? paused_until() : std::max(station_.wakes_at(), paused_until());
+}
 
 TimePoint Process::needs_driving_at() const {
   if (callers_ != 0 || crashed() || out_of_reach_) return never;
@@ -126,7 +128,7 @@ void Process::observe(TappedLane& lane, const Packet& packet, bool incoming) {
   const std::uint64_t connection = beneath(lane).connection();
   idle_time_ = {};
   if (packet.kind == PacketType::accept) established_.push_back(&lane);
-  node_.recorder.note(connection, packet, incoming);
+  node_.recorder.note(beneath(lane).number(), packet, incoming);
 
   Trace* trace = simulation_.trace();
   if (trace == nullptr) return;
@@ -135,19 +137,19 @@ void Process::observe(TappedLane& lane, const Packet& packet, bool incoming) {
       fmt::format("{} {}", incoming ? "receive" : "send", name_of(packet.kind)),
       fmt::format("{} bytes, connection {}, {}", packet.size_bytes, connection, lane.remote()));
   if (packet.kind == stream_data) return;
-  const HostId sender = incoming ? beneath(lane).far_host() : node_.host;
+  const std::uint64_t sender = beneath(lane).number() ^ (incoming ? 1 : 0);
   const std::uint64_t frame = incoming ? lane.frames_received() : lane.frames_sent();
-  trace->arrow(node_.host, fmt::format("0x{:x}{:04x}{:06x}", connection, sender, frame), !incoming);
+  trace->arrow(node_.host, fmt::format("0x{:x}{:08x}", sender, frame), !incoming);
 }
 
 void Process::replay(TappedLane& lane) {
   const auto recording =
-      node_.recorder.pick(beneath(lane).connection(), simulation_.network().random());
+      node_.recorder.pick(beneath(lane).number(), simulation_.network().random());
   if (!recording) return;
   if (Trace* trace = simulation_.trace()) {
     trace->mark(
         node_.host, "fault", fmt::format("replay {}", name_of(recording->kind)),
-        fmt::format("from connection {} on {}", recording->connection, beneath(lane).connection()));
+        fmt::format("from connection {} on {}", recording->lane / 2, beneath(lane).connection()));
   }
   const std::uint64_t dropped = counters().stale_dropped;
   lane.inject(recording->packet());

@@ -14,19 +14,19 @@ Packet Recorder::Recording::packet() const {
   return packet;
 }
 
-void Recorder::note(std::uint64_t connection, const Packet& packet, bool incoming) {
+void Recorder::note(std::uint64_t lane, const Packet& packet, bool incoming) {
   const PacketType kind = packet.kind;
   if (kind != PacketType::rtr && kind != PacketType::fin && kind != PacketType::cancel) return;
   Control control{};
   if (!Reader(packet.bytes).read(control)) return;
   if (incoming) {
-    add({connection, control, kind});
+    add({lane, control, kind});
   } else if (kind == PacketType::rtr) {
-    add({connection, control, stream_data});
+    add({lane, control, stream_data});
   }
   if (kind != PacketType::fin) return;
   for (Recording& each : recordings_) {
-    each.over |= each.connection == connection && each.control.send_id == control.send_id;
+    each.over |= each.lane == lane && each.control.send_id == control.send_id;
   }
 }
 
@@ -35,10 +35,10 @@ void Recorder::add(const Recording& recording) {
   recordings_[added_++ % most_recordings] = recording;
 }
 
-std::optional<Recorder::Recording> Recorder::pick(std::uint64_t connection, Random& random) const {
+std::optional<Recorder::Recording> Recorder::pick(std::uint64_t lane, Random& random) const {
   if (recordings_.empty()) return std::nullopt;
   const Recording& recording = random.pick(recordings_);
-  if (recording.connection == connection && !recording.over) return std::nullopt;
+  if (recording.lane == lane && !recording.over) return std::nullopt;
   return recording;
 }
 

@@ -17,7 +17,7 @@ namespace keel::detail::sim {
 class Recorder {
  public:
   struct Recording {
-    std::uint64_t connection;
+    std::uint64_t lane;
     Control control;  // for a stream's bytes, the RTR that asked for them
     PacketType kind;
     bool over = false;
@@ -25,9 +25,9 @@ class Recorder {
     [[nodiscard]] Packet packet() const;
   };
 
-  void note(std::uint64_t connection, const Packet& packet, bool incoming);
-  /// Something that is stale on `connection`, if the search finds any.
-  [[nodiscard]] std::optional<Recording> pick(std::uint64_t connection, Random& random) const;
+  void note(std::uint64_t lane, const Packet& packet, bool incoming);
+  /// Something that is stale on `lane`, if the search finds any.
+  [[nodiscard]] std::optional<Recording> pick(std::uint64_t lane, Random& random) const;
 
  private:
   void add(const Recording& recording);

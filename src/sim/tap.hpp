@@ -47,6 +47,7 @@ class Tap : public Platform {
 
  protected:
   [[nodiscard]] Platform& inner() const noexcept { return *inner_; }
+  [[nodiscard]] bool keeps_back() const noexcept { return !deferred_.empty(); }
   /// Runs the callbacks of rules and, unless stopped, delivers what was kept back.
   std::size_t catch_up();
 

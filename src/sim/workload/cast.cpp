@@ -55,6 +55,8 @@ void Excuses::give_up(HostId host, std::optional<HostId> far, TimePoint when) {
   granted_.push_back({host, far, Status::aborted, when});
   granted_.push_back({host, far, Status::timed_out, when});
   granted_.push_back({far, host, Status::peer_failed, when});
+  // Its next endpoint may be paired with the other side of the one that it gave up.
+  granted_.push_back({host, far, Status::peer_failed, when});
 }
 
 bool Excuses::allows(HostId host, std::optional<HostId> far, Status status, TimePoint when) const {

@@ -30,7 +30,10 @@ class Faults final : public Family {
   void begin() override {
     const Plan& plan = run_.plan();
     for (HostId host = 0; host < plan.hosts; ++host) {
-      if (plan.few_connections) run_.excuses().allow_others(host, {Status::unreachable});
+      // To make room, a visitor is dropped whether or not its lane takes the refusal.
+      if (plan.few_connections) {
+        run_.excuses().allow_others(host, {Status::unreachable, Status::peer_failed});
+      }
       if (plan.few_messages) {
         run_.excuses().allow_others(host, {Status::limit_reached, Status::peer_failed});
       }

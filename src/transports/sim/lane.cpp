@@ -10,6 +10,8 @@ namespace keel::detail::sim {
 namespace {
 
 constexpr std::size_t most_pieces = 64;
+// However small the window, a new connection has room for its side of a handshake.
+constexpr std::uint64_t handshake_parcels = 2;
 
 }  // namespace
 
@@ -29,6 +31,7 @@ SimLane::SimLane(Station& home, SimLane& dialler)
       far_{dialler.home_.host(), 0},
       connection_(dialler.connection_),
       state_(State::open),
+      accepted_(true),
       readable_(dialler.readable_),
       peer_(&dialler) {}
 
@@ -68,7 +71,8 @@ void SimLane::knock(TimePoint gives_up_at) {
 
 bool SimLane::has_room() {
   if (state_ != State::open || writable_at_ != never) return false;
-  if (peer_ != nullptr && peer_->unread_bytes_ >= network_.options().window_bytes) {
+  if (peer_ != nullptr && peer_->unread_bytes_ >= network_.options().window_bytes &&
+      parcels_sent_ >= handshake_parcels) {
     waits_for_room_ = true;
     return false;
   }
@@ -125,6 +129,7 @@ std::size_t SimLane::try_stream(StreamId stream, Pieces pieces) {
 
 // Like a socket, a lane takes bytes for a peer whose end it has not heard of yet.
 void SimLane::transmit(Parcel parcel) {
+  ++parcels_sent_;
   if (peer_ == nullptr) return;
   parcel.due = network_.arrival();
   peer_->unread_bytes_ += parcel.bytes.size();

@@ -37,6 +37,10 @@ class SimLane final : public Lane {
 
   /// Both ends have the same number.
   [[nodiscard]] std::uint64_t connection() const noexcept { return connection_; }
+  /// No other lane has this one, and the other end's differs in the lowest bit.
+  [[nodiscard]] std::uint64_t number() const noexcept {
+    return 2 * connection_ + (accepted_ ? 1 : 0);
+  }
   [[nodiscard]] HostId far_host() const noexcept { return far_.host; }
 
   /// When `deliver` next has something to do.
@@ -72,11 +76,13 @@ class SimLane final : public Lane {
   Destination far_;
   std::uint64_t connection_;
   State state_ = State::connecting;
+  bool accepted_ = false;
   bool readable_;
   SimLane* peer_ = nullptr;  // null until connected, and once either end is closed or broken
 
   std::list<Parcel> inbox_;
   std::size_t unread_bytes_ = 0;
+  std::uint64_t parcels_sent_ = 0;
   bool waits_for_room_ = false;
   TimePoint writable_at_ = never;
 

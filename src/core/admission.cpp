@@ -12,6 +12,8 @@
 namespace keel::detail {
 namespace {
 
+constexpr std::chrono::seconds parting_time{1};
+
 Error no_such_listener() {
   return {Status::invalid_argument, "that is no open listener of this worker"};
 }
@@ -29,7 +31,8 @@ class Admission::Visitor final : public HandshakeLane {
   void on_frame(ConstBytes frame) override {
     if (stage == Stage::awaits_hello) return admission_.on_hello(*this, frame);
     if (stage == Stage::awaits_request) return admission_.on_request(*this, frame);
-    admission_.drop(*this);  // all that it can say now is that it withdraws
+    if (stage == Stage::refused) return;  // it has yet to hear why
+    admission_.drop(*this);               // all that it can say now is that it withdraws
   }
   void on_writable() override {
     HandshakeLane::on_writable();
@@ -40,11 +43,15 @@ class Admission::Visitor final : public HandshakeLane {
     if (error.status == Status::protocol_error) return admission_.turn_away(*this, std::nullopt);
     admission_.drop(*this);
   }
+  // Only a client that hears the reason dials again, so a busy lane gets a little time to take it.
   void on_too_slow() {
     if (stage == Stage::refused) return admission_.drop(*this);
-    ++admission_.engine_.counters.strangers_dropped;
-    send(Refuse{.reason = Refusal::try_again});
-    admission_.drop(*this);
+    wait_for(parting_time);
+    admission_.turn_away(*this, Refusal::try_again);
+  }
+  void wait_for(Duration time) {
+    Platform& platform = admission_.engine_.platform;
+    patience.start<&Visitor::on_too_slow>(platform.timers(), after(platform.now(), time), *this);
   }
 
   Stage stage = Stage::awaits_hello;
@@ -55,6 +62,8 @@ class Admission::Visitor final : public HandshakeLane {
   bool may_name_a_door = false;
   Token secret{};
   ConnectRequest request;
+  // Kept here, since a late request can outlive the endpoint that has overtaken it.
+  std::uint64_t opened_epoch = 0;
 
  private:
   Admission& admission_;
@@ -145,7 +154,7 @@ void Admission::close_all() {
 }
 
 void Admission::on_lane(std::unique_ptr<Lane> lane, const Transport& transport, Listener door) {
-  if (unproven_.size() >= engine_.config.pending_connections) unproven_.front()->on_too_slow();
+  while (unproven_.size() >= engine_.config.pending_connections) unproven_.front()->on_too_slow();
   Visitor& visitor = *unproven_.emplace_back(std::make_unique<Visitor>(*this, std::move(lane)));
   visitor.list = &unproven_;
   visitor.position = std::prev(unproven_.end());
@@ -153,9 +162,7 @@ void Admission::on_lane(std::unique_ptr<Lane> lane, const Transport& transport, 
   // Or else the worker's own port would lead to a listener that was bound more narrowly.
   visitor.may_name_a_door = &transport != &engine_.platform.port_transport();
   if (engine_.driver.has_stopped()) return drop(visitor);
-  visitor.patience.start<&Visitor::on_too_slow>(
-      engine_.platform.timers(), after(engine_.platform.now(), engine_.config.handshake_timeout),
-      visitor);
+  visitor.wait_for(engine_.config.handshake_timeout);
 }
 
 void Admission::on_hello(Visitor& visitor, ConstBytes frame) {
@@ -231,13 +238,13 @@ void Admission::admit_worker(Visitor& visitor) {
   const Token& client = visitor.transcript.hello.client;
   const ConnectRequest& request = visitor.request;
   if (client == engine_.identity.incarnation) return turn_away(visitor, Refusal::wrong_worker);
-  Connection* current = engine_.directory.current(client);
-  if (current != nullptr && current->dialer) {
+  if (request.epoch <= visitor.opened_epoch) return refuse(visitor, Refusal::duplicate);
+  if (Connection* ours = engine_.directory.oldest_dialing(client)) {
     const bool ours_goes_first =
-        engine_.identity.incarnation < client || request.previous_epoch == current->epoch;
-    if (!current->dialer->has_requested() || !ours_goes_first) {
-      current->dialer->withdraw();
-      return accept(visitor, *current);
+        engine_.identity.incarnation < client || request.previous_epoch == ours->epoch;
+    if (!ours->dialer->has_requested() || !ours_goes_first) {
+      ours->dialer->withdraw();
+      return accept(visitor, *ours);
     }
     // Refusing it would leave the peer waiting for ever if our own request then failed.
     visitor.stage = Visitor::Stage::parked;
@@ -245,6 +252,7 @@ void Admission::admit_worker(Visitor& visitor) {
     parked_.splice(parked_.end(), *std::exchange(visitor.list, &parked_), visitor.position);
     return;
   }
+  const Connection* current = engine_.directory.current(client);
   if (current != nullptr && request.epoch == current->peer_epoch) {
     return refuse(visitor, Refusal::duplicate);
   }
@@ -253,6 +261,15 @@ void Admission::admit_worker(Visitor& visitor) {
   if (connection == nullptr) return refuse(visitor, Refusal::full);
   attach_connection(*connection, client, is_newest);
   accept(visitor, *connection);
+}
+
+void Admission::note_opened(const Token& incarnation, std::uint64_t peer_epoch) {
+  for (const Visitors* visitors : {&unproven_, &parked_}) {
+    for (const auto& visitor : *visitors) {
+      if (visitor->transcript.hello.client != incarnation) continue;
+      visitor->opened_epoch = std::max(visitor->opened_epoch, peer_epoch);
+    }
+  }
 }
 
 void Admission::reconsider_parked() {

@@ -32,6 +32,8 @@ class Admission : Pinned {
   Status close(Listener id);
   void close_all();
 
+  /// That worker's endpoint with this epoch is open, so its requests up to there are withdrawn.
+  void note_opened(const Token& incarnation, std::uint64_t peer_epoch);
   /// Decides again on the requests that were waiting for one of this worker's own dialers.
   void reconsider_parked();
   [[nodiscard]] std::size_t pending_count() const noexcept {

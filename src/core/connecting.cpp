@@ -33,8 +33,6 @@ void connect_self(Connection& connection) {
 
 Connection* dial(Engine& engine, const UnpackedAddress& address) {
   const Token& incarnation = address.identity.incarnation;
-  const Connection* previous = engine.directory.current(incarnation);
-  const std::uint64_t previous_epoch = previous == nullptr ? 0 : previous->peer_epoch;
   Connection* connection = create_connection(engine);
   if (connection == nullptr) return nullptr;
   attach_connection(*connection, incarnation, true);
@@ -45,7 +43,7 @@ Connection* dial(Engine& engine, const UnpackedAddress& address) {
     (void)Reader(incarnation).read(prefix);
     connection->remote_name = fmt::format("worker {:08x}", prefix);
     connection->dialer = std::make_unique<Dialer>(*connection);
-    connection->dialer->dial_address(address, previous_epoch);
+    connection->dialer->dial_address(address);
   }
   return connection;
 }

@@ -62,11 +62,12 @@ Dialer::Dialer(Connection& connection) : connection_(connection), engine_(connec
 
 Dialer::~Dialer() = default;
 
-void Dialer::dial_address(const UnpackedAddress& address, std::uint64_t previous_epoch) {
+void Dialer::dial_address(const UnpackedAddress& address) {
   server_ = address.identity;
-  previous_epoch_ = previous_epoch;
   candidates_ = candidates_for(address.locators);
-  try_next();
+  std::vector<Connection*>& dialing = connection_.remote->dialing;
+  dialing.push_back(&connection_);
+  if (dialing.size() == 1) try_next();
 }
 
 std::optional<Error> Dialer::dial_listener(std::string_view host_port,
@@ -120,13 +121,17 @@ void Dialer::try_next() {
     candidates_.erase(candidates_.begin());
     if (!start_attempt(candidate)) continue;
     if (!candidates_.empty() && candidates_.front().transport == candidate.transport) {
-      next_try_.start<&Dialer::try_next>(engine_.platform.timers(),
-                                         after(engine_.platform.now(), head_start), *this);
+      try_next_in(head_start);
     }
     return;
   }
   if (!attempts_.empty()) return;
   end_connection(connection_, make_error(failure_.status, "cannot connect ({})", failure_.message));
+}
+
+void Dialer::try_next_in(Duration delay) {
+  next_try_.start<&Dialer::try_next>(engine_.platform.timers(),
+                                     after(engine_.platform.now(), delay), *this);
 }
 
 bool Dialer::start_attempt(const Candidate& candidate) {
@@ -170,6 +175,11 @@ void Dialer::withdraw() {
 void Dialer::stop() {
   lookup_.reset();
   keep_only(nullptr);
+  if (connection_.remote == nullptr) return;
+  std::vector<Connection*>& dialing = connection_.remote->dialing;
+  const bool was_oldest = dialing.front() == &connection_;
+  std::erase(dialing, &connection_);
+  if (was_oldest && !dialing.empty()) dialing.front()->dialer->try_next_in({});
 }
 
 void Dialer::note_failure(std::string_view where, const Error& error) {
@@ -191,9 +201,7 @@ void Dialer::on_attempt_failed(Attempt& attempt, const Error& error, bool may_re
   drop(attempt);
   if (!may_redial) return try_next();
   candidates_.insert(candidates_.begin(), attempt.candidate);
-  const Duration delay = first_redial_delay * (1 << redials_++);
-  next_try_.start<&Dialer::try_next>(engine_.platform.timers(),
-                                     after(engine_.platform.now(), delay), *this);
+  try_next_in(first_redial_delay * (1 << redials_++));
 }
 
 void Dialer::on_frame(Attempt& attempt, ConstBytes frame) {
@@ -233,8 +241,9 @@ void Dialer::on_challenge(Attempt& attempt, ConstBytes locators) {
   }
   keep_only(&attempt);
   requested_ = &attempt;
+  const Remote* remote = connection_.remote;
   ConnectRequest request{.epoch = connection_.epoch,
-                         .previous_epoch = previous_epoch_,
+                         .previous_epoch = remote == nullptr ? 0 : remote->last_peer_epoch,
                          .budget_bytes = connection_.account.share()};
   request.proof = attempt.transcript.proof(server_.secret, request, greeting_);
   attempt.send(request, greeting_);

@@ -25,7 +25,8 @@ class Dialer : Pinned {
   explicit Dialer(Connection& connection);
   ~Dialer();
 
-  void dial_address(const UnpackedAddress& address, std::uint64_t previous_epoch);
+  /// It waits for the endpoints to the same worker that are connecting already.
+  void dial_address(const UnpackedAddress& address);
   /// Returns an error, and leaves the connection alone, if `host_port` is malformed.
   [[nodiscard]] std::optional<Error> dial_listener(std::string_view host_port,
                                                    const ConnectOptions& options);
@@ -46,6 +47,7 @@ class Dialer : Pinned {
   [[nodiscard]] std::vector<Candidate> candidates_for(const std::vector<Locator>& locators);
   void on_resolved(const Result<std::vector<Route>>& routes);
   void try_next();
+  void try_next_in(Duration delay);
   [[nodiscard]] bool start_attempt(const Candidate& candidate);
   void drop(Attempt& attempt);
   void keep_only(Attempt* attempt);
@@ -62,7 +64,6 @@ class Dialer : Pinned {
   Engine& engine_;
   Identity server_;  // a listener's incarnation is known once it has introduced itself
   std::uint64_t listener_id_ = 0;
-  std::uint64_t previous_epoch_ = 0;
   Bytes greeting_;
 
   std::unique_ptr<Lookup> lookup_;

@@ -44,6 +44,12 @@ Connection* Directory::current(const Token& incarnation) const {
   return found == remotes_.end() ? nullptr : found->second.current;
 }
 
+Connection* Directory::oldest_dialing(const Token& incarnation) const {
+  const auto found = remotes_.find(incarnation);
+  if (found == remotes_.end() || found->second.dialing.empty()) return nullptr;
+  return found->second.dialing.front();
+}
+
 void Directory::attach(Connection& connection, const Token& incarnation, bool is_current) {
   Remote& remote = remote_of(incarnation);
   ++remote.connection_count;

@@ -20,7 +20,11 @@ struct Remote {
   Token incarnation{};
   /// The newest endpoint; older ones may still be closing.
   Connection* current = nullptr;
-  Peer peer = Peer::none;  // one of its entries
+  /// The endpoints that are still connecting, the oldest first. Only that one dials, and only it
+  /// can take the other worker's request, so that both sides pair their endpoints alike.
+  std::vector<Connection*> dialing{};
+  std::uint64_t last_peer_epoch = 0;  // the highest on any endpoint that has opened
+  Peer peer = Peer::none;             // one of its entries
   std::uint32_t entry_count = 0;
   std::uint32_t connection_count = 0;
 };
@@ -44,6 +48,7 @@ class Directory {
 
   /// Null if there is none.
   [[nodiscard]] Connection* current(const Token& incarnation) const;
+  [[nodiscard]] Connection* oldest_dialing(const Token& incarnation) const;
   void attach(Connection& connection, const Token& incarnation, bool is_current);
   void detach(Connection& connection);
 

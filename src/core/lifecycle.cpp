@@ -3,6 +3,7 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "core/admission.hpp"
 #include "core/dialer.hpp"
 #include "core/interrupt.hpp"
 #include "core/moving.hpp"
@@ -159,6 +160,10 @@ void open_connection(Connection& connection, std::unique_ptr<Lane> lane, std::ui
   if (connection.initiator) connection.initiator->peer_process = lane->peer_process();
   connection.lane = std::move(lane);
   connection.peer_epoch = peer_epoch;
+  if (Remote* remote = connection.remote) {
+    remote->last_peer_epoch = std::max(remote->last_peer_epoch, peer_epoch);
+    connection.engine.admission->note_opened(remote->incarnation, peer_epoch);
+  }
   connection.budget_bytes = budget_bytes;
   connection.silent_ticks = 0;
   if (!connection.accept_packet.empty() && try_send(connection, connection.accept_packet)) {
@@ -244,7 +249,10 @@ void on_lane_failure(Connection& connection, const Error& failure) {
 }
 
 void on_withdrawn(Connection& connection) {
-  if (connection.hold == Hold::none && connection.receives.empty()) {
+  // Through the address table, messages may have been sent on it that are now lost.
+  const bool is_unknown = connection.hold == Hold::none && connection.peer() == Peer::none;
+  if (is_unknown && connection.receives.empty() && connection.sends.empty() &&
+      is_quiet(connection)) {
     connection.hold = Hold::released;
     return end_connection(connection, {Status::closed, "the peer has withdrawn it"});
   }

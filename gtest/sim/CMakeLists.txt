@@ -1,0 +1,17 @@
+keel_add_test(sim_test bench.cpp every_packet_test.cpp exchange.cpp races_test.cpp world_test.cpp)
+
+if(KEEL_BUILD_TOOLS)
+  # Under AddressSanitizer this is about a minute. The workloads have no threads, so ThreadSanitizer
+  # gets only a taste.
+  if(KEEL_SANITIZE MATCHES thread)
+    set(arguments --seeds 0:200)
+  else()
+    set(arguments --seeds 0:12000 --require-coverage)
+  endif()
+  add_test(NAME KeelSim.RandomWorkloadsKeepThePromises COMMAND keel-sim ${arguments})
+  add_test(NAME KeelSim.CommandLine
+           COMMAND ${CMAKE_COMMAND} -DTOOL=$<TARGET_FILE:keel-sim>
+                   -P ${CMAKE_CURRENT_SOURCE_DIR}/command_line_test.cmake)
+  set_tests_properties(KeelSim.RandomWorkloadsKeepThePromises KeelSim.CommandLine
+                       PROPERTIES TIMEOUT 900)
+endif()

@@ -1,0 +1,181 @@
+// For each protocol: kills, closes or pauses either side, before and after each packet, as it is
+// sent and as it is received. A new protocol is a new row of `scenarios`.
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "sim/exchange.hpp"
+#include "support/checks.hpp"
+
+namespace keel::test {
+namespace {
+
+struct Protocol {
+  const char* name;
+  /// It may have more, and those are found too.
+  std::vector<std::string_view> packets;
+  void (*start)(Exchange&);
+  bool starts_connected = true;
+  bool read = false;
+  std::optional<Status> unharmed_send = Status::ok;
+};
+
+constexpr std::size_t small_bytes = 100;
+constexpr std::size_t large_bytes = 300'000;  // more than a ring holds
+
+template <std::size_t size_bytes, bool synchronous = false>
+void transfer(Exchange& exchange) {
+  exchange.receive();
+  (void)exchange.send(size_bytes, {.synchronous = synchronous});
+}
+
+// It must wait for the RTS to leave, which a busy lane may put off.
+void send_and_cancel(Exchange& exchange) {
+  Worker& client = exchange.worker(Exchange::client);
+  const auto request = std::make_shared<Request>();
+  exchange.bench().stage().add_rule(
+      client, {.packet = "rts_tag", .then = [&client, request] { client.cancel(*request); }});
+  *request = exchange.send(large_bytes);
+}
+
+const std::vector<Protocol> scenarios = {
+    {.name = "HandshakeByAddress",
+     .packets = {"hello", "challenge", "request", "accept"},
+     .start = [](Exchange& exchange) { exchange.connect_by_address(); },
+     .starts_connected = false,
+     .unharmed_send = std::nullopt},
+    {.name = "HandshakeByListener",
+     .packets = {"hello", "challenge", "request", "accept"},
+     .start = [](Exchange& exchange) { exchange.connect_by_listener(); },
+     .starts_connected = false,
+     .unharmed_send = std::nullopt},
+    {.name = "Eager", .packets = {"eager_tag"}, .start = transfer<small_bytes>},
+    {.name = "RendezvousPush",
+     .packets = {"rts_tag", "rtr", "data", "fin"},
+     .start = transfer<large_bytes>},
+    {.name = "RendezvousRead",
+     .packets = {"rts_tag", "fin"},
+     .start = transfer<large_bytes>,
+     .read = true},
+    {.name = "Synchronous", .packets = {"rts_tag", "fin"}, .start = transfer<small_bytes, true>},
+    {.name = "ActiveEager",
+     .packets = {"eager_active"},
+     .start = [](Exchange& exchange) { exchange.send_active(small_bytes); }},
+    {.name = "ActiveRendezvous",
+     .packets = {"rts_active", "rtr", "data", "fin"},
+     .start = [](Exchange& exchange) { exchange.send_active(large_bytes); }},
+    {.name = "CancelThatWins",
+     .packets = {"rts_tag", "cancel", "fin"},
+     .start = send_and_cancel,
+     .unharmed_send = Status::cancelled},
+    {.name = "CancelThatLoses",
+     .packets = {"rts_tag", "cancel", "rtr", "data", "fin"},
+     .start =
+         [](Exchange& exchange) {
+           exchange.receive();
+           send_and_cancel(exchange);
+         }},
+    {.name = "Close",
+     .packets = {"rts_tag", "close", "close_ack"},
+     .start =
+         [](Exchange& exchange) {
+           transfer<large_bytes>(exchange);
+           exchange.close(Exchange::client);
+         }},
+};
+
+struct SentPacket {
+  int sender;
+  std::string_view kind;
+  std::size_t nth;
+};
+
+class EveryPacket : public testing::TestWithParam<std::tuple<std::string, std::size_t>> {
+ protected:
+  static const Protocol& protocol() { return scenarios[std::get<1>(GetParam())]; }
+
+  static std::unique_ptr<Exchange> prepare() {
+    auto exchange = std::make_unique<Exchange>(std::get<0>(GetParam()), protocol().read);
+    if (protocol().starts_connected) exchange->connect_fully();
+    return exchange;
+  }
+
+  static bool is_listed(std::string_view kind) {
+    return std::count(protocol().packets.begin(), protocol().packets.end(), kind) != 0;
+  }
+
+  static void expect_unharmed(const Exchange& exchange) {
+    EXPECT_EQ(exchange.sent(), protocol().unharmed_send);
+    EXPECT_EQ(exchange.errors(), protocol().unharmed_send == Status::cancelled ? 1 : 0);
+  }
+
+  // Those of the final close belong to the protocol that lists them.
+  static std::vector<SentPacket> list_packets() {
+    constexpr std::size_t most_of_a_kind = 4;
+    std::vector<SentPacket> packets;
+    const auto exchange = prepare();
+    for (const std::string_view kind : sim::packet_kinds()) {
+      if (kind.starts_with("close") && !is_listed(kind)) continue;
+      for (const int side : {Exchange::client, Exchange::server}) {
+        for (std::size_t nth = 1; nth <= most_of_a_kind; ++nth) {
+          const auto note = [=, &packets] { packets.push_back({side, kind, nth}); };
+          exchange->bench().stage().add_rule(
+              exchange->worker(side), {.packet = std::string(kind), .nth = nth, .then = note});
+        }
+      }
+    }
+    protocol().start(*exchange);
+    exchange->finish();
+    expect_unharmed(*exchange);
+    return packets;
+  }
+
+  static void harm_at(const SentPacket& packet, sim::When when, int victim, Harm harm) {
+    SCOPED_TRACE(fmt::format("{} {} of side {}, when {}, victim {}, harm {}", packet.kind,
+                             packet.nth, packet.sender, static_cast<int>(when), victim,
+                             static_cast<int>(harm)));
+    const auto exchange = prepare();
+    const bool at_sender = when == sim::When::before_send || when == sim::When::after_send;
+    bool fired = false;
+    const auto strike = [&] {
+      fired = true;
+      exchange->harm(victim, harm);
+    };
+    exchange->bench().stage().add_rule(
+        exchange->worker(at_sender ? packet.sender : 1 - packet.sender),
+        {.when = when, .packet = std::string(packet.kind), .nth = packet.nth, .then = strike});
+    protocol().start(*exchange);
+    exchange->finish();
+    // How a payload is cut into pieces differs from run to run.
+    EXPECT_TRUE(fired || packet.nth > 1 || !is_listed(packet.kind));
+    if (harm == Harm::pause) expect_unharmed(*exchange);
+  }
+};
+
+TEST_P(EveryPacket, HarmToEitherSideLeavesNothingHangingOrHeld) {
+  const std::vector<SentPacket> packets = list_packets();
+  for (const std::string_view kind : protocol().packets) {
+    EXPECT_NE(std::ranges::find(packets, kind, &SentPacket::kind), packets.end()) << kind;
+  }
+  for (const SentPacket& packet : packets) {
+    for (const sim::When when : {sim::When::before_send, sim::When::after_send,
+                                 sim::When::before_receive, sim::When::after_receive}) {
+      for (const Harm harm : {Harm::kill, Harm::force_close, Harm::close, Harm::pause}) {
+        harm_at(packet, when, Exchange::client, harm);
+        harm_at(packet, when, Exchange::server, harm);
+        if (HasFailure()) return;
+      }
+    }
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Protocols, EveryPacket,
+                         testing::Combine(testing::Values("sim", "shm", "tcp"),
+                                          testing::Range(std::size_t{0}, scenarios.size())),
+                         [](const auto& each) {
+                           return std::get<0>(each.param) + "_" +
+                                  scenarios[std::get<1>(each.param)].name;
+                         });
+
+}  // namespace
+}  // namespace keel::test

@@ -31,7 +31,8 @@ const Catalogue& catalogue() {
 
 const std::vector<std::string>& transition_names() { return catalogue().names; }
 
-std::size_t transition_index(const Step& step) {
+std::optional<std::size_t> transition_index(const Step& step) {
+  if (step.machine >= catalogue().first_row.size()) return std::nullopt;
   return catalogue().first_row[step.machine] + step.row;
 }
 

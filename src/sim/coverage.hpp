@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -11,7 +12,7 @@ namespace keel::detail::sim {
 
 /// Such as "link: open + close -> draining".
 [[nodiscard]] const std::vector<std::string>& transition_names();
-/// The step's place in `transition_names`.
-[[nodiscard]] std::size_t transition_index(const Step& step);
+/// The step's place in `transition_names`; none if `for_each_machine` lacks its machine.
+[[nodiscard]] std::optional<std::size_t> transition_index(const Step& step);
 
 }  // namespace keel::detail::sim

@@ -18,18 +18,15 @@ class RealTap final : public Tap {
 
   std::size_t poll() override { return paused() ? catch_up() : Tap::poll(); }
 
-  bool sleep(TimePoint until) override {
-    if (!paused()) return Tap::sleep(until);
-    std::this_thread::sleep_until(std::min(until, paused_until()));
-    return true;
+  // What it leaves alone would end any sleep at once, so it naps here and asks to be polled.
+  bool arm() override {
+    if (!paused()) return Tap::arm();
+    std::this_thread::sleep_until(std::min(now() + std::chrono::milliseconds(1), paused_until()));
+    return false;
   }
 
  private:
-  // A foreign event loop has to be woken when the pause ends.
-  void on_pause() override { wake_up_.start<&RealTap::notify>(timers(), paused_until(), *this); }
-
   Tap*& entry_;
-  Timer wake_up_;
 };
 
 class RealStage final : public keel::sim::Stage::Impl {

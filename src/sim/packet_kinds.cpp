@@ -27,6 +27,12 @@ std::string_view name_of(PacketType kind) noexcept {
     KEEL_NAME(close_ack);
     KEEL_NAME(ping);
     KEEL_NAME(pong);
+    KEEL_NAME(wake);
+    KEEL_NAME(put);
+    KEEL_NAME(get);
+    KEEL_NAME(atomic);
+    KEEL_NAME(flush);
+    KEEL_NAME(answer);
   }
 #undef KEEL_NAME
   return kind == stream_data ? "data" : "";

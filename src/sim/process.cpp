@@ -83,11 +83,12 @@ bool Process::block(TimePoint until) {
 }
 
 void Process::on_step(const Step& step) {
-  const std::size_t index = transition_index(step);
-  ++simulation_.statistics().transitions[index];
   idle_time_ = {};
+  const std::optional<std::size_t> index = transition_index(step);
+  if (!index) return;
+  ++simulation_.statistics().transitions[*index];
   if (Trace* trace = simulation_.trace()) {
-    trace->mark(node_.host, "step", transition_names()[index], fmt::format("{:x}", step.object));
+    trace->mark(node_.host, "step", transition_names()[*index], fmt::format("{:x}", step.object));
   }
 }
 

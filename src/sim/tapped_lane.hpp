@@ -29,6 +29,8 @@ class TappedLane final : public Lane, private LaneSink {
   std::size_t try_stream(StreamId stream, Pieces pieces) override;
   [[nodiscard]] bool can_read() const override { return inner_->can_read(); }
   ReadResult read(std::uint64_t address, std::span<const MutableBytes> into) override;
+  [[nodiscard]] int peer_process() const override { return inner_->peer_process(); }
+  [[nodiscard]] bool is_peer_there() override { return open_ && inner_->is_peer_there(); }
   void close() override;
   [[nodiscard]] std::string_view transport_name() const override {
     return inner_->transport_name();

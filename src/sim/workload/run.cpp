@@ -179,7 +179,8 @@ std::optional<Addressee> Run::pick_addressee(Actor& actor) {
 
 Deadline Run::pick_deadline() {
   if (!random().chance(deadline_chance_)) return {};
-  return {now() + pick_delay(), random().chance(hard_chance_)};
+  const Duration delay = random().chance(0.1) ? Duration::zero() : pick_delay();
+  return {now() + delay, random().chance(hard_chance_)};
 }
 
 Duration Run::pick_delay() {

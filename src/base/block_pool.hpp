@@ -62,11 +62,13 @@ class BlockPool : Pinned {
 class Block : Pinned {
  public:
   Block() = default;
-  ~Block() {
-    if (!bytes_.empty()) pool_->give_back(bytes_);
+  ~Block() { reset(); }
+
+  void reset() noexcept {
+    if (!bytes_.empty()) pool_->give_back(std::exchange(bytes_, {}));
   }
 
-  /// Once only.
+  /// It must hold none.
   MutableBytes allocate(BlockPool& pool, std::size_t size_bytes) {
     pool_ = &pool;
     if (size_bytes > 0) bytes_ = pool.take(size_bytes);

@@ -23,15 +23,27 @@ using Bytes = std::vector<std::byte>;
 template <class T>
 concept WireStruct = std::has_unique_object_representations_v<T>;
 
+inline constexpr std::size_t short_bytes = 32;
+
+/// Copies at most `short_bytes`, as two pieces that may overlap, and with no call.
+[[gnu::always_inline]] inline void copy_short(std::byte* to, const std::byte* from,
+                                              std::size_t size_bytes) noexcept {
+  const auto copy_ends = [&](std::size_t piece_bytes) __attribute__((always_inline)) {
+    std::memcpy(to, from, piece_bytes);
+    std::memcpy(to + size_bytes - piece_bytes, from + size_bytes - piece_bytes, piece_bytes);
+  };
+  if (size_bytes - 8 <= 8) [[likely]]
+    return copy_ends(8);
+  if (size_bytes > 16) return copy_ends(16);
+  if (size_bytes >= 4) return copy_ends(4);
+  if (size_bytes >= 2) return copy_ends(2);
+  if (size_bytes == 1) *to = *from;
+}
+
 /// memcpy that takes null with no bytes, and that saves the call for the smallest messages.
 inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t size_bytes) noexcept {
-  constexpr std::size_t word = sizeof(std::uint64_t);
-  if (size_bytes - word <= word) {
-    std::memcpy(to, from, word);
-    std::memcpy(to + size_bytes - word, from + size_bytes - word, word);
-  } else if (size_bytes != 0) {
-    std::memcpy(to, from, size_bytes);
-  }
+  if (size_bytes <= short_bytes) return copy_short(to, from, size_bytes);
+  std::memcpy(to, from, size_bytes);
 }
 
 template <WireStruct T>

@@ -26,6 +26,7 @@ class IdMap : Pinned {
   explicit IdMap(std::uint32_t salt) : first_generation_(std::uint64_t{salt} + 1) {}
   ~IdMap() {
     for_each([](T& object) { object.~T(); });
+    for (Slot* slot = parked_; slot != nullptr; slot = slot->next) slot->object()->~T();
   }
 
   /// Null if every slot is taken.
@@ -33,37 +34,48 @@ class IdMap : Pinned {
   [[nodiscard]] T* create(Arguments&&... arguments) {
     if (free_ == nullptr && !grow()) [[unlikely]]
       return nullptr;
-    Slot& slot = *free_;
-    T* object = new (slot.storage.data()) T(Id{slot.id}, std::forward<Arguments>(arguments)...);
-    free_ = slot.next_free;
-    slot.next_free = &slot;
-    ++size_;
+    T* object = new (free_->storage.data()) T(Id{free_->id}, std::forward<Arguments>(arguments)...);
+    occupy(free_);
     return object;
   }
 
   void destroy(T& object) noexcept {
-    Slot& slot = *reinterpret_cast<Slot*>(&object);
-    KEEL_ASSERT(slot.live());
+    Slot& slot = vacate(object);
     object.~T();
-    --size_;
-    slot.id += capacity;
-    // A slot whose generations have run out is retired rather than repeated.
-    const bool spent = slot.id < capacity;
-    slot.next_free = spent ? nullptr : std::exchange(free_, &slot);
+    if (!slot.is_spent()) slot.next = std::exchange(free_, &slot);
+  }
+
+  /// Like `destroy`, but keeps the object as it is for `revive`, which is cheaper than making one.
+  void park(T& object) noexcept {
+    Slot& slot = vacate(object);
+    if (slot.is_spent()) [[unlikely]]
+      return object.~T();
+    slot.next = std::exchange(parked_, &slot);
+  }
+
+  /// A parked object under a new ID; null if there is none.
+  [[nodiscard]] T* revive() noexcept {
+    if (parked_ == nullptr) [[unlikely]]
+      return nullptr;
+    T* object = parked_->object();
+    object->id = Id{parked_->id};
+    occupy(parked_);
+    return object;
   }
 
   [[nodiscard]] T* find(Id id) const noexcept {
-    Slot* slot = slot_of(id);
-    if (slot == nullptr || slot->id != static_cast<std::uint64_t>(id) || !slot->live())
+    const auto value = static_cast<std::uint64_t>(id);
+    if (value % capacity >= slot_count_) [[unlikely]]
       return nullptr;
-    return slot->object();
+    Slot& slot = *slots_[value % capacity];
+    return slot.live_id == value ? slot.object() : nullptr;
   }
 
   /// Whether `id` named an object that has since been destroyed.
   [[nodiscard]] bool is_stale(Id id) const noexcept {
-    const Slot* slot = slot_of(id);
     const auto value = static_cast<std::uint64_t>(id);
-    return slot != nullptr && value < slot->id && (value >> slot_bits) >= first_generation_;
+    return value % capacity < slot_count_ && value < slots_[value % capacity]->id &&
+           (value >> slot_bits) >= first_generation_;
   }
 
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
@@ -71,9 +83,8 @@ class IdMap : Pinned {
   /// `visit` may create and destroy objects.
   template <class Visit>
   void for_each(Visit visit) {
-    for (std::size_t index = 0; index < chunks_.size() * chunk_slots; ++index) {
-      Slot& slot = (*chunks_[index / chunk_slots])[index % chunk_slots];
-      if (slot.live()) visit(*slot.object());
+    for (std::size_t index = 0; index < slot_count_; ++index) {
+      if (slots_[index]->is_live()) visit(*slots_[index]->object());
     }
   }
 
@@ -82,35 +93,53 @@ class IdMap : Pinned {
 
   struct Slot {
     alignas(T) std::array<std::byte, sizeof(T)> storage;
-    std::uint64_t id;  // of the object that is here, or that comes next
-    Slot* next_free;   // the slot itself while it holds an object
+    std::uint64_t id;       // of the object that is here, or that comes next
+    std::uint64_t live_id;  // `id` while there is an object, and else an ID of another slot
+    Slot* next;             // among the free or the parked
 
-    [[nodiscard]] bool live() const noexcept { return next_free == this; }
+    [[nodiscard]] bool is_live() const noexcept { return live_id == id; }
+    /// A slot whose generations have run out is retired rather than repeated.
+    [[nodiscard]] bool is_spent() const noexcept { return id < capacity; }
     T* object() noexcept { return std::launder(reinterpret_cast<T*>(storage.data())); }
   };
   using Chunk = std::array<Slot, chunk_slots>;
 
-  [[nodiscard]] Slot* slot_of(Id id) const noexcept {
-    const std::size_t index = static_cast<std::uint64_t>(id) % capacity;
-    if (index / chunk_slots >= chunks_.size()) return nullptr;
-    return &(*chunks_[index / chunk_slots])[index % chunk_slots];
+  void occupy(Slot*& list) noexcept {
+    list->live_id = list->id;
+    list = list->next;
+    ++size_;
+  }
+
+  Slot& vacate(T& object) noexcept {
+    Slot& slot = *reinterpret_cast<Slot*>(&object);
+    KEEL_ASSERT(slot.is_live());
+    slot.live_id = ~slot.id;
+    slot.id += capacity;
+    --size_;
+    return slot;
   }
 
   [[gnu::noinline]] bool grow() {
-    const std::size_t first = chunks_.size() * chunk_slots;
-    if (first == capacity) return false;
+    if (slot_count_ == capacity) return false;
     Chunk& chunk = *chunks_.emplace_back(std::make_unique_for_overwrite<Chunk>());
-    for (std::size_t offset = chunk_slots; offset-- > 0;) {
-      chunk[offset].id = (first_generation_ << slot_bits) | (first + offset);
-      chunk[offset].next_free = std::exchange(free_, &chunk[offset]);
+    for (Slot& slot : chunk) {
+      slot.id = (first_generation_ << slot_bits) | slots_.size();
+      slot.live_id = ~slot.id;
+      slot.next = &slot == &chunk.back() ? nullptr : &slot + 1;
+      slots_.push_back(&slot);
     }
+    slot_count_ = slots_.size();
+    free_ = chunk.data();
     return true;
   }
 
-  std::vector<std::unique_ptr<Chunk>> chunks_;
+  std::size_t slot_count_ = 0;
+  std::vector<Slot*> slots_;
   Slot* free_ = nullptr;
+  Slot* parked_ = nullptr;
   std::size_t size_ = 0;
   std::uint64_t first_generation_;
+  std::vector<std::unique_ptr<Chunk>> chunks_;
 };
 
 }  // namespace keel::detail

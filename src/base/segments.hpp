@@ -14,14 +14,26 @@
 
 namespace keel::detail {
 
+inline constexpr std::size_t largest_buffer_bytes = std::size_t{1} << 62;
+
+/// Whether it is one valid piece: the case that the short ways are for.
+template <class Byte>
+[[nodiscard]] bool is_one_piece(const Buffers<Byte>& buffers,
+                                std::size_t most_bytes = largest_buffer_bytes) noexcept {
+  if (buffers.is_list()) return false;
+  const std::span<Byte>& piece = buffers.pieces().front();
+  return piece.size() <= most_bytes && (piece.data() != nullptr || piece.empty());
+}
+
 /// The total size; nothing if a piece is null but not empty, or if the total cannot be real.
 template <class Byte>
 [[nodiscard]] std::optional<std::size_t> checked_size(const Buffers<Byte>& buffers) noexcept {
-  constexpr std::size_t largest = std::size_t{1} << 62;
+  if (is_one_piece(buffers)) [[likely]]
+    return buffers.pieces().front().size();
   std::size_t total = 0;
   for (const std::span<Byte>& piece : buffers.pieces()) {
     if (piece.data() == nullptr && !piece.empty()) return std::nullopt;
-    if (piece.size() > largest - total) return std::nullopt;
+    if (piece.size() > largest_buffer_bytes - total) return std::nullopt;
     total += piece.size();
   }
   return total;
@@ -37,17 +49,14 @@ class Segments {
   /// Copies the list, not the bytes. `size_bytes` is the total.
   template <class Byte>
   void assign(const Buffers<Byte>& buffers, std::size_t size_bytes) {
-    remaining_ = size_bytes;
-    if (!buffers.is_list()) {
-      front_ = unconst(buffers.pieces().front());
-      return;
-    }
-    const auto pieces = buffers.pieces();
-    later_.reserve(pieces.size());
-    std::for_each(pieces.rbegin(), pieces.rend(), [&](std::span<Byte> piece) {
-      if (!piece.empty()) later_.push_back(unconst(piece));
-    });
-    refill();
+    if (buffers.is_list()) [[unlikely]]
+      return assign_list(buffers.pieces(), size_bytes);
+    assign(unconst(buffers.pieces().front()));
+  }
+  void assign(MutableBytes single) noexcept {
+    front_ = single;
+    remaining_ = single.size();
+    later_.clear();
   }
 
   [[nodiscard]] std::size_t remaining() const noexcept { return remaining_; }
@@ -113,6 +122,17 @@ class Segments {
   }
 
  private:
+  template <class Piece>
+  [[gnu::noinline]] void assign_list(std::span<const Piece> pieces, std::size_t size_bytes) {
+    assign({});
+    remaining_ = size_bytes;
+    later_.reserve(pieces.size());
+    std::for_each(pieces.rbegin(), pieces.rend(), [&](Piece piece) {
+      if (!piece.empty()) later_.push_back(unconst(piece));
+    });
+    refill();
+  }
+
   static MutableBytes unconst(ConstBytes piece) noexcept {
     return {const_cast<std::byte*>(piece.data()), piece.size()};
   }

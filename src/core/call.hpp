@@ -14,6 +14,11 @@ namespace keel::detail {
   return engine != nullptr && !engine->driver.is_inherited();
 }
 
+/// Whether a call may skip `inspect` and `change`.
+[[nodiscard]] inline bool is_plain(const Engine* engine) noexcept {
+  return engine != nullptr && engine->driver.is_plain();
+}
+
 /// What a call that is refused returns.
 template <class Return>
 [[gnu::cold]] Return refused(Status status) {

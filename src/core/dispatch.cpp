@@ -88,25 +88,39 @@ void on_control(Connection& connection, const Control& packet) {
   on_control(connection, packet);
 }
 
-}  // namespace
-
-void Connection::on_frame(ConstBytes frame) {
-  silent_ticks = 0;
+[[gnu::noinline]] void on_any_frame(Connection& connection, ConstBytes frame) {
   Reader reader(frame);
   MessageHead head{};
   if (!reader.read(head) ||
       (head.type != PacketType::eager_tag && head.type != PacketType::eager_active)) {
-    return on_other_frame(*this, frame);
+    return on_other_frame(connection, frame);
   }
-  if (!Link::expects_messages(state)) return fail_protocol(*this, "a message after its CLOSE");
+  if (!Link::expects_messages(connection.state))
+    return fail_protocol(connection, "a message after its CLOSE");
   const bool is_tagged = head.type == PacketType::eager_tag;
   ConstBytes header;
   if (head.header_bytes > (is_tagged ? 0 : max_active_header_bytes) ||
       !reader.read(header, head.header_bytes) || reader.rest().size() > max_eager_bytes) {
-    return fail_protocol(*this, "an eager message of the wrong size");
+    return fail_protocol(connection, "an eager message of the wrong size");
   }
-  if (is_tagged) return on_eager_tag(*this, head, reader.rest());
-  on_active(*this, {head, 0, reader.rest().size(), 0}, header, reader.rest());
+  if (is_tagged) return on_eager_tag(connection, head, reader.rest());
+  on_active(connection, {head, 0, reader.rest().size(), 0}, header, reader.rest());
+}
+
+}  // namespace
+
+[[gnu::flatten]] void Connection::on_frame(ConstBytes frame) {
+  silent_ticks = 0;
+  Reader reader(frame);
+  MessageHead head{};
+  const bool is_short_and_tagged = reader.read(head) && reader.rest().size() <= short_bytes &&
+                                   head.type == PacketType::eager_tag && head.header_bytes == 0;
+  if (!is_short_and_tagged || state != Link::State::open ||
+      !try_deliver_short(*this, head, reader.rest())) {
+    return on_any_frame(*this, frame);
+  }
+  if (account.grant_is_due()) [[unlikely]]
+    send_credit(*this);
 }
 
 MutableBytes Connection::landing(StreamId stream) {

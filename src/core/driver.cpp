@@ -12,6 +12,18 @@
 namespace keel::detail {
 
 std::size_t Driver::progress() {
+  if (!is_plain() || driving_) [[unlikely]]
+    return progress_with_care();
+  driving_ = true;
+  std::size_t events = poll_platform();
+  if (has_own_work()) [[unlikely]]
+    events += do_own_work();
+  driving_ = false;
+  events_ += events;
+  return events;
+}
+
+std::size_t Driver::progress_with_care() {
   if (driving_ || stopped_) return 0;
   driving_ = true;
   std::size_t events = 0;
@@ -19,15 +31,21 @@ std::size_t Driver::progress() {
   if (has_sleeper_) [[unlikely]] {
     rouse();
   } else {
-    armed_ = false;
-    // In the simulator, other code of the caller's runs inside a poll or a sleep.
-    engine_.call_user([&] { events = engine_.platform.poll(); });
+    set_armed(false);
+    events = poll_platform();
   }
   if (has_own_work()) events += do_own_work();
   driving_ = false;
   events_ += events;
   if (event_loop_ != std::thread::id()) [[unlikely]]
     arm_for_other_thread();
+  return events;
+}
+
+// In the simulator, other code of the caller's runs inside a poll or a sleep.
+std::size_t Driver::poll_platform() noexcept {
+  std::size_t events = 0;
+  engine_.call_user([&] { events = engine_.platform.poll(); });
   return events;
 }
 
@@ -89,6 +107,7 @@ void Driver::tidy() {
 
 void Driver::stop() {
   if (std::exchange(stopped_, true)) return;
+  update_plain();
   const bool was_driving = std::exchange(driving_, true);
   engine_.admission->close_all();
   engine_.connections.for_each([](Connection& connection) {
@@ -101,7 +120,7 @@ void Driver::stop() {
 
 bool Driver::arm() {
   if (has_own_work() || !engine_.platform.arm()) return false;
-  armed_ = true;
+  set_armed(true);
   return true;
 }
 
@@ -123,7 +142,7 @@ void Driver::arm_for_other_thread() {
 }
 
 void Driver::notify_sleeper() {
-  armed_ = false;
+  set_armed(false);
   engine_.platform.notify();
 }
 
@@ -155,7 +174,8 @@ bool Driver::sleep_armed(TimePoint until) {
   }
   lock();
   if (thrown) engine_.thrown = thrown;
-  has_sleeper_ = armed_ = false;
+  has_sleeper_ = false;
+  set_armed(false);
   if (thread_safe_) awoken_.notify_all();
   return may_go_on;
 }

@@ -18,14 +18,20 @@ namespace keel::detail {
 
 class Engine;
 
-/// All but `wake`, `is_inherited` and `lock` need the lock.
+/// All but `wake`, `is_inherited`, `is_plain` and `lock` need the lock.
 class Driver : Pinned {
  public:
-  Driver(Engine& engine, bool thread_safe) : engine_(engine), thread_safe_(thread_safe) {}
+  Driver(Engine& engine, bool thread_safe) : engine_(engine), thread_safe_(thread_safe) {
+    update_plain();
+  }
 
   /// Whether this process is a fork of the one that made the worker.
   [[nodiscard]] bool is_inherited() const noexcept {
     return fork_count.load(std::memory_order_relaxed) != fork_count_;  // set before threads exist
+  }
+  /// Whether a call needs no more than its own work: no lock, nobody to rouse, and no refusal.
+  [[nodiscard]] bool is_plain() const noexcept {
+    return plain_fork_count_ == fork_count.load(std::memory_order_relaxed);
   }
   void lock() {
     if (!thread_safe_) return;
@@ -67,11 +73,20 @@ class Driver : Pinned {
   }
 
  private:
+  void update_plain() noexcept {
+    if (!thread_safe_) plain_fork_count_ = armed_ || stopped_ ? UINT32_MAX : fork_count_;
+  }
+  void set_armed(bool armed) noexcept {
+    armed_ = armed;
+    update_plain();
+  }
   void run_progress_thread();
   template <class IsDone>
   Status wait_until(Duration timeout, const IsDone& is_done);
+  std::size_t poll_platform() noexcept;
   [[nodiscard]] bool has_own_work() const noexcept;
-  std::size_t do_own_work();
+  [[gnu::noinline]] std::size_t do_own_work();
+  [[gnu::noinline]] std::size_t progress_with_care();
   std::size_t run_scheduled();
   std::size_t run_handlers();
   void sweep();
@@ -84,6 +99,7 @@ class Driver : Pinned {
 
   Engine& engine_;
   const std::uint32_t fork_count_ = fork_count.load(std::memory_order_relaxed);
+  std::uint32_t plain_fork_count_ = UINT32_MAX;  // one comparison answers all of `is_plain`
   const bool thread_safe_;
   bool driving_ = false;
   bool stopped_ = false;

@@ -35,9 +35,8 @@ class Engine : Pinned {
 
   /// Takes one step of a machine, and returns what to do. Nothing if the event is not allowed.
   template <class Protocol>
-  [[nodiscard]] std::optional<typename Protocol::Action> try_step(typename Protocol::State& state,
-                                                                  typename Protocol::Event event,
-                                                                  std::uint64_t object) const {
+  [[nodiscard, gnu::noinline]] std::optional<typename Protocol::Action> try_step(
+      typename Protocol::State& state, typename Protocol::Event event, std::uint64_t object) const {
     const auto* row = Machine<Protocol>::find(state, event);
     if (row == nullptr) return std::nullopt;
     state = row->to;
@@ -54,6 +53,14 @@ class Engine : Pinned {
     const auto action = try_step<Protocol>(state, event, object);
     KEEL_ASSERT(action.has_value());
     return *action;
+  }
+
+  /// For a step whose row is known when compiling.
+  template <class Protocol, auto from, auto event>
+  void take_step(typename Protocol::State& state, std::uint64_t object) const {
+    if (observer_ != nullptr) [[unlikely]]
+      return void(step<Protocol>(state, event, object));
+    state = Machine<Protocol>::find(from, event)->to;
   }
 
   /// Keeps what the caller's code throws until the driving call can let it out.

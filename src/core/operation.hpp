@@ -42,6 +42,17 @@ struct Operation : ListHook<Queued>, ListHook<Owned>, PostedEntry {
   Operation(RequestId own_id, Engine& owner, Kind initial) noexcept
       : id(own_id), engine(owner), kind(initial) {}
 
+  /// Makes one that has finished like a new one.
+  void reuse(Kind initial) noexcept {
+    kind = initial;
+    eager_state = EagerSend::State::queued;
+    send_state = RendezvousSend::State::queued;
+    receive_state = Receive::State::posted;
+    rma_state = RmaRequest::State::queued;
+    withdrawal = Status::pending;
+    result.message = {};
+  }
+
   [[nodiscard]] std::uint64_t number() const noexcept { return static_cast<std::uint64_t>(id); }
   [[nodiscard]] Request handle() const noexcept { return Request(number()); }
 

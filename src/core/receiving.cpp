@@ -13,10 +13,6 @@
 namespace keel::detail {
 namespace {
 
-MatchKey key_of(const Match& match, const Connection* source) {
-  return {match.tag & match.mask, match.mask, source == nullptr ? Endpoint::none : source->id};
-}
-
 Operation* take_posted(Connection& connection, Tag tag) {
   PostedQueue& posted = connection.engine.posted;
   PostedEntry* entry = posted.find(tag, connection.id);
@@ -61,9 +57,7 @@ Request post_receive(Engine& engine, const Match& match, const MutableBuffers& b
   if (message != nullptr) {
     receive_message(*message, *receive);
   } else {
-    engine.posted.push(*receive, key);
-    receive->connection = source;
-    if (source != nullptr) source->receives.push_back(*receive);
+    leave_posted(*receive, key, source);
   }
   start_deadline(*receive, deadline);
   return receive->handle();

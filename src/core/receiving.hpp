@@ -3,9 +3,37 @@
 
 #include <optional>
 
+#include "core/connecting.hpp"
 #include "core/engine.hpp"
 
 namespace keel::detail {
+
+[[nodiscard]] inline MatchKey key_of(const Match& match, const Connection* source) noexcept {
+  return {match.tag & match.mask, match.mask, source == nullptr ? Endpoint::none : source->id};
+}
+
+/// Has a receive wait for its message.
+inline void leave_posted(Operation& receive, const MatchKey& key, Connection* source) noexcept {
+  receive.engine.posted.push(receive, key);
+  receive.connection = source;
+  if (source != nullptr) source->receives.push_back(receive);
+}
+
+/// The short way, for when no message waits. If null, nothing has happened.
+[[nodiscard]] inline Operation* try_post_receive(Engine& engine, const Match& match,
+                                                 const MutableBuffers& buffer) {
+  if (!engine.unexpected.empty() || !is_one_piece(buffer)) return nullptr;
+  Connection* source = nullptr;
+  if (!match.source.is_any()) {
+    source = find_connection(engine, match.source);
+    if (source == nullptr || !Link::expects_messages(source->state)) return nullptr;
+  }
+  Operation* receive = engine.requests.reuse(Operation::Kind::receive);
+  if (receive == nullptr) return nullptr;
+  receive->data.assign(buffer.pieces().front());
+  leave_posted(*receive, key_of(match, source), source);
+  return receive;
+}
 
 Request post_receive(Engine& engine, const Match& match, const MutableBuffers& buffer,
                      const Deadline& deadline);
@@ -16,6 +44,25 @@ Request post_receive(Engine& engine, Claim claim, const MutableBuffers& buffer,
 Result<Message*> probe(Engine& engine, const Match& match);
 /// Null unless `claim` names a message that has been claimed.
 [[nodiscard]] Message* find_claimed(Engine& engine, Claim claim);
+
+/// The short way, for a short message that fits the oldest receive. If false, nothing has happened.
+[[nodiscard]] inline bool try_deliver_short(Connection& connection, const MessageHead& head,
+                                            ConstBytes payload) {
+  Engine& engine = connection.engine;
+  auto* receive =
+      static_cast<Operation*>(engine.posted.oldest_if_accepting(head.tag, connection.id));
+  if (receive == nullptr || payload.size() > receive->data.front().size() ||
+      !connection.account.spend_and_free(payload.size() + eager_overhead_bytes)) {
+    return false;
+  }
+  copy_short(receive->data.front().data(), payload.data(), payload.size());
+  unlist<PostedEntry>(*receive);
+  receive->result.message = connection.envelope(head, payload.size());
+  engine.take_step<Receive, Receive::State::posted, Receive::Event::eager>(receive->receive_state,
+                                                                           receive->number());
+  engine.requests.finish_posted(*receive);
+  return true;
+}
 
 void on_eager_tag(Connection& connection, const MessageHead& head, ConstBytes payload);
 void on_rts_tag(Connection& connection, const Rts& rts);

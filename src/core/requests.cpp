@@ -34,9 +34,9 @@ std::size_t Requests::run_ready() {
     --ready_count_;
     operation.kind = Operation::Kind::finished;
     if (!operation.handler) continue;
-    const CompletionHandler handler = std::move(operation.handler);
+    const CompletionHandler handler = std::exchange(operation.handler, nullptr);
     const Completion result = operation.result;
-    map_.destroy(operation);
+    map_.park(operation);
     engine_.call_user([&] { handler(result); });
   }
   return count;

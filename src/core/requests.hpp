@@ -15,7 +15,16 @@ class Requests {
   Requests(Engine& engine, std::uint32_t salt) : engine_(engine), map_(salt) {}
 
   /// Null if there are 2^24 already.
-  [[nodiscard]] Operation* create(Operation::Kind kind) { return map_.create(engine_, kind); }
+  [[nodiscard]] Operation* create(Operation::Kind kind) {
+    Operation* operation = reuse(kind);
+    return operation != nullptr ? operation : map_.create(engine_, kind);
+  }
+  /// Null if there is none that has been used before.
+  [[nodiscard]] Operation* reuse(Operation::Kind kind) noexcept {
+    Operation* operation = map_.revive();
+    if (operation != nullptr) operation->reuse(kind);
+    return operation;
+  }
   [[nodiscard]] Operation* find(std::uint64_t id) const noexcept {
     return map_.find(RequestId{id});
   }
@@ -32,16 +41,26 @@ class Requests {
     if (operation.handler) make_ready(operation);
   }
   void finish(Operation& operation, Status status) noexcept { finish(operation, status, status); }
+  /// The short way for a receive that was posted, and has been filled.
+  void finish_posted(Operation& receive) noexcept {
+    unlist<Owned>(receive);
+    receive.deadline.stop();
+    receive.connection = nullptr;
+    receive.result.status = receive.result.cause = Status::ok;
+    receive.kind = Operation::Kind::finished;
+    if (receive.handler) make_ready(receive);
+  }
   /// Finishes only after the handlers that are due already have run.
   void finish_in_turn(Operation& operation, Status status) noexcept;
 
   [[nodiscard]] Completion test(Request request) noexcept {
     if (!request.pending()) return {request.status()};
     Operation* operation = find(request.id());
-    if (operation == nullptr || operation->handler) return {Status::invalid_argument};
+    if (operation == nullptr || operation->handler) [[unlikely]]
+      return {Status::invalid_argument};
     if (operation->kind != Operation::Kind::finished) return {};
     const Completion result = operation->result;
-    map_.destroy(*operation);
+    map_.park(*operation);
     return result;
   }
   Status on_complete(Request request, CompletionHandler&& handler);
@@ -54,6 +73,7 @@ class Requests {
   static void settle(Operation& operation, Status status, Status cause) noexcept {
     unlist<Queued>(operation);
     unlist<Owned>(operation);
+    operation.header.reset();
     operation.deadline.stop();
     operation.connection = nullptr;
     operation.result.status = status;

@@ -65,7 +65,7 @@ void fire_serving(Connection& connection, RmaServing::Event event) {
       LocalRegion& region = *engine.regions.find(answer.get);
       region.readers.push_back(target);
       const MutableBytes bytes = region.memory.subspan(answer.get.offset, answer.get.value);
-      target.serving.data.assign(MutableBuffers(bytes), bytes.size());
+      target.serving.data.assign(bytes);
       target.serving.remote_id = answer.packet.request_id;
       connection.streams.push_back(target.serving);
       break;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 
 #include "core/engine.hpp"
 #include "core/output.hpp"
@@ -28,6 +29,23 @@ namespace keel::detail {
                                           const SendOptions& options) noexcept {
   return connection.state == Link::State::open && !connection.blocked && connection.sends.empty() &&
          size_bytes <= connection.eager_limit_bytes && !options.synchronous;
+}
+
+/// The short way for a short message. If false, nothing has happened.
+[[nodiscard]] inline bool try_send_short(Connection* connection, PacketType type, Tag tag,
+                                         const ConstBuffers& data, const SendOptions& options) {
+  if (connection == nullptr || !is_one_piece(data, short_bytes)) return false;
+  const ConstBytes payload = data.pieces().front();
+  const std::uint64_t cost = eager_cost(type, payload.size());
+  if (!may_send_inline(*connection, payload.size(), options) || cost > connection->budget_bytes)
+    return false;
+  const auto head = std::bit_cast<std::array<std::uint64_t, 3>>(make_head(type, tag, 0, options));
+  if (!connection->lane->try_send_short(head[0], head[1], head[2], payload)) {
+    connection->blocked = true;
+    return false;
+  }
+  connection->budget_bytes -= cost;
+  return true;
 }
 
 /// The way of every send that did not go inline. `head` has the eager type.

@@ -19,7 +19,7 @@ void discard_message(Message& message);
 void fire_offer(Message& offer, RendezvousOffer::Event event);
 void on_cancel(Connection& connection, const Control& cancel);
 
-void send_credit(Connection& connection);
+[[gnu::noinline]] void send_credit(Connection& connection);
 
 /// Gives a message's cost back to its sender.
 inline void release_budget(Connection& connection, std::uint64_t cost_bytes) {

@@ -40,6 +40,16 @@ auto drive(Engine* engine, Body body) {
   return result;
 }
 
+[[gnu::noinline]] void unwind(Engine* engine) {
+  std::unique_lock lock(engine->driver);
+  unwind(engine, lock);
+}
+
+[[gnu::noinline]] std::size_t progress_locked(Engine* engine) {
+  if (!is_usable(engine)) return 0;
+  return drive(engine, [](detail::Driver& driver) { return driver.progress(); });
+}
+
 // The last handlers may still use `owner`. A worker that a fork has copied is its parent's, and is
 // left alone.
 void destroy(Engine*& owner) noexcept {
@@ -72,9 +82,14 @@ void detail::Access::abandon(Worker& worker) noexcept {
   worker = Worker();
 }
 
-std::size_t Worker::progress() {
-  if (!is_usable(engine_)) return 0;
-  return drive(engine_, [](detail::Driver& driver) { return driver.progress(); });
+[[gnu::flatten]] std::size_t Worker::progress() {
+  Engine* const engine = engine_;
+  if (!is_plain(engine)) [[unlikely]]
+    return progress_locked(engine);
+  const std::size_t events = engine->driver.progress();
+  if (engine->thrown || engine->driver.has_stopped()) [[unlikely]]
+    unwind(engine);
+  return events;
 }
 
 Status Worker::wait(Duration timeout) {

@@ -22,17 +22,51 @@ Envelope envelope_of(const Message& message) {
   return message.connection.envelope(message.rts.head, message.rts.length);
 }
 
-}  // namespace
+// The calls that programs make millions of times a second try a short way first. These are the
+// ways for all cases, kept apart so that the short ones save no registers for them.
 
-Request Worker::send(Target target, Tag tag, const ConstBuffers& data, const SendOptions& options) {
-  return post(engine_, target,
+[[gnu::noinline]] Request send_any(Engine* engine, Target target, Tag tag, const ConstBuffers& data,
+                                   const SendOptions& options) {
+  return post(engine, target,
               [&](Connection& connection) { return post_tagged(connection, tag, data, options); });
 }
 
-Request Worker::receive(const Match& match, const MutableBuffers& buffer,
-                        const Deadline& deadline) {
+[[gnu::noinline]] Request send_any_active(Engine* engine, Target target, HandlerId id,
+                                          const ConstBuffers& header, const ConstBuffers& data,
+                                          const SendOptions& options) {
+  return post(engine, target, [&](Connection& connection) {
+    return post_active(connection, id, header, data, options);
+  });
+}
+
+[[gnu::noinline]] Request receive_any(Engine* engine, const Match& match,
+                                      const MutableBuffers& buffer, const Deadline& deadline) {
   return change<Request>(
-      engine_, [&](Engine& engine) { return post_receive(engine, match, buffer, deadline); });
+      engine, [&](Engine& usable) { return post_receive(usable, match, buffer, deadline); });
+}
+
+[[gnu::noinline]] Completion test_any(Engine* engine, Request request) {
+  return inspect<Completion>(engine, [&](Engine& usable) { return usable.requests.test(request); });
+}
+
+}  // namespace
+
+[[gnu::flatten]] Request Worker::send(Target target, Tag tag, const ConstBuffers& data,
+                                      const SendOptions& options) {
+  if (is_plain(engine_) && try_send_short(find_connection(*engine_, target),
+                                          detail::PacketType::eager_tag, tag, data, options))
+      [[likely]] {
+    return Request(Status::ok);
+  }
+  return send_any(engine_, target, tag, data, options);
+}
+
+[[gnu::flatten]] Request Worker::receive(const Match& match, const MutableBuffers& buffer,
+                                         const Deadline& deadline) {
+  if (is_plain(engine_) && deadline.at == TimePoint::max()) [[likely]] {
+    if (const auto* receive = try_post_receive(*engine_, match, buffer)) return receive->handle();
+  }
+  return receive_any(engine_, match, buffer, deadline);
 }
 
 Result<std::optional<Envelope>> Worker::probe(const Match& match) {
@@ -79,11 +113,15 @@ Status Worker::on_active(HandlerId id, ActiveHandler handler) {
   });
 }
 
-Request Worker::send_active(Target target, HandlerId id, const ConstBuffers& header,
-                            const ConstBuffers& data, const SendOptions& options) {
-  return post(engine_, target, [&](Connection& connection) {
-    return post_active(connection, id, header, data, options);
-  });
+[[gnu::flatten]] Request Worker::send_active(Target target, HandlerId id,
+                                             const ConstBuffers& header, const ConstBuffers& data,
+                                             const SendOptions& options) {
+  if (is_plain(engine_) && detail::is_one_piece(header, 0) &&
+      try_send_short(find_connection(*engine_, target), detail::PacketType::eager_active, id, data,
+                     options)) [[likely]] {
+    return Request(Status::ok);
+  }
+  return send_any_active(engine_, target, id, header, data, options);
 }
 
 Result<Claim> Worker::keep(const ActiveMessage& message) {
@@ -102,9 +140,10 @@ Result<ConstBytes> Worker::payload(Claim claim) {
   });
 }
 
-Completion Worker::test(Request request) {
-  return inspect<Completion>(engine_,
-                             [&](Engine& engine) { return engine.requests.test(request); });
+[[gnu::flatten]] Completion Worker::test(Request request) {
+  if (!is_plain(engine_)) [[unlikely]]
+    return test_any(engine_, request);
+  return engine_->requests.test(request);
 }
 
 Status Worker::on_complete(Request request, CompletionHandler handler) {

@@ -30,11 +30,14 @@ class PostedQueue {
 
   /// The oldest receive that accepts the message.
   [[nodiscard]] PostedEntry* find(Tag tag, Endpoint source) {
-    if (patterns_.empty()) {
-      if (recent_.empty()) return nullptr;
-      if (recent_.front().key.accepts(tag, source)) return &recent_.front();
-    }
-    return search(tag, source);
+    if (PostedEntry* entry = oldest_if_accepting(tag, source)) return entry;
+    return patterns_.empty() && recent_.empty() ? nullptr : search(tag, source);
+  }
+  /// The common case of `find`; null says nothing.
+  [[nodiscard]] PostedEntry* oldest_if_accepting(Tag tag, Endpoint source) noexcept {
+    const bool is_it =
+        patterns_.empty() && !recent_.empty() && recent_.front().key.accepts(tag, source);
+    return is_it ? &recent_.front() : nullptr;
   }
 
   void remove(PostedEntry& entry) noexcept {

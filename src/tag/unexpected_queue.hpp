@@ -34,6 +34,8 @@ class UnexpectedQueue {
     }
   }
 
+  [[nodiscard]] bool empty() const noexcept { return all_.empty(); }
+
   /// The oldest message that `key` accepts.
   [[nodiscard]] UnexpectedEntry* find(const MatchKey& key) {
     if (all_.empty()) return nullptr;

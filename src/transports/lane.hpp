@@ -1,12 +1,14 @@
 // A lane: a reliable, ordered channel to one peer, and the sink to which it delivers.
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
 #include <string>
 #include <string_view>
 
+#include "base/bytes.hpp"
 #include "base/pinned.hpp"
 #include "keel/buffers.hpp"
 #include "keel/status.hpp"
@@ -66,6 +68,13 @@ class Lane : Pinned {
   /// further call, as far as the peer has room. False if it took none: `on_writable` or
   /// `on_failure` follows. A lane that is still connecting takes none.
   [[nodiscard]] virtual bool try_send(ConstBytes head, Pieces payload, std::size_t frame_bytes) = 0;
+
+  /// `try_send` for a head of three words and at most `short_bytes`, all passed in registers.
+  [[nodiscard]] virtual bool try_send_short(std::uint64_t first, std::uint64_t second,
+                                            std::uint64_t third, ConstBytes payload) {
+    const std::array head{first, second, third};
+    return try_send(bytes_of(head), {&payload, 1}, sizeof head + payload.size());
+  }
 
   /// Sends a first part of `pieces` (at most 64, none empty), in order with the frames, and returns
   /// its size. If that is zero, `on_writable` or `on_failure` follows. The next call must go on

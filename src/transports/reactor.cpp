@@ -92,11 +92,12 @@ void Reactor::deactivate(Pollable& pollable) noexcept {
 }
 
 std::size_t Reactor::poll() {
+  const bool is_due = kernel_is_due();  // first, so that it delays no message that arrives
   std::size_t events = 0;
   next_active_ = active_.begin();
   while (next_active_ != active_.end()) events += (next_active_++)->poll();
   turns_ += static_cast<std::uint32_t>(1 + active_count_ + turns_per_event * events);
-  if (turns_ >= turns_between_looks || active_count_ == 0 || kernel_is_due()) [[unlikely]] {
+  if (turns_ >= turns_between_looks || active_count_ == 0 || is_due) [[unlikely]] {
     events += poll_kernel();
   }
   return events;

@@ -102,7 +102,7 @@ class Reactor : Pinned {
 
   explicit Reactor(const Config& config) : config_(config) {}
   [[nodiscard]] bool kernel_is_due() noexcept;
-  std::size_t poll_kernel();
+  [[gnu::noinline]] std::size_t poll_kernel();
   void on_notified(std::uint32_t events);
   void on_alarm(std::uint32_t events);
   void set_alarm(TimePoint when);

@@ -20,6 +20,13 @@ class Account {
     return true;
   }
 
+  /// Like `spend`, for a message that is taken at once.
+  [[nodiscard]] bool spend_and_free(std::uint64_t bytes) noexcept {
+    if (!spend(bytes)) return false;
+    freed_ += bytes;
+    return true;
+  }
+
   [[nodiscard]] std::uint64_t share() const noexcept { return share_; }
   /// Whether enough is free to be worth a packet.
   [[nodiscard]] bool grant_is_due() const noexcept { return 4 * freed_ > share_; }

@@ -28,6 +28,8 @@ class ShmLane final : public Lane, private Pollable {
   void open(Connection connection);
 
   [[nodiscard]] bool try_send(ConstBytes head, Pieces payload, std::size_t frame_bytes) override;
+  [[nodiscard]] bool try_send_short(std::uint64_t first, std::uint64_t second, std::uint64_t third,
+                                    ConstBytes payload) override;
   [[nodiscard]] std::size_t try_stream(StreamId stream, Pieces pieces) override;
   [[nodiscard]] bool can_read() const override { return reader_.may_work(); }
   [[nodiscard]] ReadResult read(std::uint64_t address, std::span<const MutableBytes> into) override;

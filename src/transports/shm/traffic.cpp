@@ -79,6 +79,24 @@ bool ShmLane::try_send(ConstBytes head, Pieces payload, std::size_t frame_bytes)
   return true;
 }
 
+bool ShmLane::try_send_short(std::uint64_t first, std::uint64_t second, std::uint64_t third,
+                             ConstBytes payload) {
+  constexpr std::size_t word_bytes = sizeof first;
+  static_assert(record_bytes(3 * word_bytes + short_bytes) == line_bytes);
+  if (!producer_.fits(3 * word_bytes)) [[unlikely]]
+    return Lane::try_send_short(first, second, third, payload);
+  std::byte* to = producer_.content();
+  pacer_.on_sent();
+  std::memcpy(to, &first, word_bytes);
+  std::memcpy(to + word_bytes, &second, word_bytes);
+  std::memcpy(to + 2 * word_bytes, &third, word_bytes);
+  if (payload.size() > short_bytes) __builtin_unreachable();
+  copy_short(to + 3 * word_bytes, payload.data(), payload.size());
+  producer_.publish(RecordKind::frame, 3 * word_bytes + payload.size());
+  doorbell_.announce_record();
+  return true;
+}
+
 std::size_t ShmLane::try_stream(StreamId stream, Pieces pieces) {
   std::size_t offered_bytes = 0;
   for (const ConstBytes piece : pieces) offered_bytes += piece.size();

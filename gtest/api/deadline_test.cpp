@@ -72,15 +72,12 @@ TEST_P(Deadlines, AQueuedSendTimesOutAloneAndIsNeverDelivered) {
 TEST_P(Deadlines, AnOrdinaryOneWaitsForTheReceiversAnswer) {
   run(
       [](Role& me) {
-        const Deadline deadline = me.in(10 * soon);
+        const Deadline deadline = me.in(soon);
         const Request wanted = me.post_send(1, large_bytes, {.deadline = deadline});
         const Request unwanted = me.post_send(2, large_bytes, {.deadline = deadline});
-        const bool were_offered = me.worker.now() < deadline.at;
         me.pass(deadline.at);
-        if (were_offered) {
-          EXPECT_EQ(me.worker.test(wanted).status, Status::pending);
-          EXPECT_EQ(me.worker.test(unwanted).status, Status::pending);
-        }
+        EXPECT_EQ(me.worker.test(wanted).status, Status::pending);
+        EXPECT_EQ(me.worker.test(unwanted).status, Status::pending);
         me.barrier();
         EXPECT_EQ(me.status(wanted), Status::ok);
         EXPECT_EQ(me.status(unwanted), Status::timed_out);

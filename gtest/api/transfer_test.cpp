@@ -1,4 +1,7 @@
 // Tagged messages of every size and shape arrive whole, or as much of them as fits.
+#include <sys/uio.h>
+#include <unistd.h>
+
 #include <array>
 
 #include "support/scenario.hpp"
@@ -224,14 +227,24 @@ TEST_P(Transfer, AListPostedBeforeTheConnectionOutlivesItsArray) {
              }});
 }
 
-TEST_P(Transfer, EachLargeByteIsCountedOnceAndNeverReadWhereThatIsForbidden) {
-  const bool may_read = transport() == "shm" && GetParam().name.find("never") == std::string::npos;
+bool kernel_has_cross_memory() {
+  char byte = 0;
+  const iovec piece{&byte, 1};
+  return process_vm_readv(getpid(), &piece, 1, &piece, 1, 0) == 1;
+}
+
+// Between processes the kernel may refuse a read for many reasons, so there none is demanded.
+TEST_P(Transfer, ALargePayloadMovesOnceAndInTheWayThatTheSettingNames) {
+  const std::string& setup = GetParam().name;
+  const bool may_read = transport() != "tcp" && setup.find("never") == std::string::npos;
+  const bool must_read = setup.ends_with("always_threads") && kernel_has_cross_memory();
   run([](Role& me) { me.send(1, 2 * mib); },
       [&](Role& me) {
         me.receive(1, 2 * mib);
         const std::uint64_t read_bytes = me.counter("bytes_read_directly");
         EXPECT_EQ(read_bytes + me.counter("bytes_streamed_in"), 2 * mib);
         EXPECT_TRUE(may_read || read_bytes == 0);
+        EXPECT_TRUE(!must_read || read_bytes == 2 * mib);
       });
 }
 

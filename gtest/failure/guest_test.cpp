@@ -31,7 +31,7 @@ void chatter(Role& me, const std::function<bool(int payloads)>& is_enough) {
   EXPECT_TRUE(me.disconnects.empty());
   me.barrier();
   me.idle_barrier();
-  EXPECT_EQ(me.status(me.worker.close(me.peer)), Status::ok);
+  EXPECT_EQ(me.status(traffic.close(me.peer)), Status::ok);
   me.until([&] { return traffic.endpoint_count() == 0; });
 }
 

@@ -112,8 +112,8 @@ void expect_no_growth(const Footprint& warm, const Footprint& last) {
   if (!is_sanitized) {
     EXPECT_LE(last.mappings, warm.mappings + 8);
   }
-  // A pool may have had a new peak.
-  EXPECT_LE(last.heap_bytes, warm.heap_bytes + 256 * kib);
+  // Each victim alive at once may bring TCP a new peak of 70 KB blocks.
+  EXPECT_LE(last.heap_bytes, warm.heap_bytes + 384 * kib);
 }
 
 void survive(Role& me, const Storm& storm) {
@@ -155,7 +155,7 @@ void survive(Role& me, const Storm& storm) {
   EXPECT_LT(failed.size(), storm_phases * storm.kills_per_phase) << "none died in the handshake";
   EXPECT_GT(from_victims, failed.size()) << "too few died amid traffic";
   EXPECT_EQ(me.counter("protocol_errors"), 0U);
-  EXPECT_EQ(me.status(me.worker.close(me.peer)), Status::ok);
+  EXPECT_EQ(me.status(traffic.close(me.peer)), Status::ok);
 }
 
 }  // namespace

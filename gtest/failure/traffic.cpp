@@ -51,6 +51,15 @@ void Traffic::start(Endpoint endpoint) {
   start_messages(entry->second);
 }
 
+// A close turns down the offers that no receive awaits, so a later receive could see a gap. Only
+// one that nothing matches is posted, to keep the session until the peer has sent its last.
+Request Traffic::close(Endpoint endpoint) {
+  Session& session = sessions_.at(endpoint);
+  session.is_closing = true;
+  track(session, worker_.receive({.tag = 0, .source = endpoint}, {}));
+  return worker_.close(endpoint);
+}
+
 void Traffic::start_messages(Session& session) {
   for (const Flow& flow : flows) {
     for (int count = 0; count < messages_in_flight; ++count) send(session, flow);
@@ -84,7 +93,7 @@ void Traffic::receive(Session& session, const Flow& flow) {
         [this, &session, &flow, memory, buffer](const Envelope& message) {
           check_order(session, message);
           check_and_answer(session, flow, message, buffer);
-          receive(session, flow);
+          if (!session.is_closing) receive(session, flow);
         });
 }
 

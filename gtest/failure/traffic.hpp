@@ -21,6 +21,8 @@ class Traffic {
 
   /// One side's call is enough: the other joins in at the first message.
   void start(Endpoint endpoint);
+  /// Closes an endpoint gracefully, amid its traffic.
+  Request close(Endpoint endpoint);
 
   /// The endpoints that still have operations under way.
   [[nodiscard]] std::size_t endpoint_count() const { return sessions_.size(); }
@@ -43,6 +45,7 @@ class Traffic {
   struct Session {
     Endpoint endpoint;
     std::size_t outstanding = 0;
+    bool is_closing = false;
     std::map<Tag, std::uint64_t> sent{};
     std::map<Tag, std::uint64_t> received{};
   };

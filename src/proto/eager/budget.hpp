@@ -50,6 +50,8 @@ class BudgetPool {
  public:
   explicit BudgetPool(std::uint64_t size_bytes) noexcept : unshared_(size_bytes) {}
 
+  [[nodiscard]] std::uint64_t unshared_bytes() const noexcept { return unshared_; }
+
   /// Shares shrink as peers multiply, so that the pool never runs dry.
   void open(Account& account) noexcept {
     account.open_ = true;

@@ -1,0 +1,1 @@
+keel_add_test(keel_tag_test queues_test.cpp)

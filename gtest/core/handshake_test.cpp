@@ -229,5 +229,19 @@ TEST_F(Client, MovesToTheListenersBetterTransportAndFallsBack) {
   EXPECT_EQ(fallback.unheard(), Types{PacketType::request});
 }
 
+TEST_F(Client, IsNotSentRoundInCirclesByAListenerWithNoIncarnation) {
+  Party party = dial_listener();
+  party.challenge({}, locator_for(TransportId::shm));
+  EXPECT_TRUE(rig.platform->shm.dialed.empty());
+  expect_failed(party, Status::unreachable, "handshake");
+}
+
+TEST_F(Client, IsNotSentToAnotherHostByAListener) {
+  Party party = dial_listener();
+  party.challenge(server.incarnation, locator_for(TransportId::tcp));
+  EXPECT_EQ(rig.platform->tcp.dialed.size(), 1U);
+  EXPECT_EQ(party.unheard(), Types{PacketType::request});
+}
+
 }  // namespace
 }  // namespace keel::detail::scripted

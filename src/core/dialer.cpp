@@ -216,7 +216,8 @@ void Dialer::on_frame(Attempt& attempt, ConstBytes frame) {
       return on_accept(attempt, accept);
   } else {
     Challenge& challenge = attempt.transcript.challenge;
-    if (reader.read(challenge) && challenge.type == PacketType::challenge) {
+    if (reader.read(challenge) && challenge.type == PacketType::challenge &&
+        challenge.server != Token{}) {
       return on_challenge(attempt, reader.rest());
     }
   }
@@ -252,7 +253,12 @@ void Dialer::on_challenge(Attempt& attempt, ConstBytes locators) {
 // Starts again on a transport that the listener prefers, with this route as the fall-back.
 bool Dialer::move_to_better_transport(Attempt& attempt, ConstBytes locators) {
   auto offered = read_locators(locators);
-  if (!offered || offered->empty()) return false;
+  if (!offered) return false;
+  // The listener has proved nothing yet, and must not send this side to some other host.
+  std::erase_if(*offered, [&](const Locator& each) {
+    return each.transport == attempt.candidate.transport->id();
+  });
+  if (offered->empty()) return false;
   keep_only(&attempt);
   const Error earlier_failures = failure_;
   const std::vector<Candidate> better = candidates_for(*offered);

@@ -88,6 +88,13 @@ TEST_F(BadInput, AnUnknownType) {
   }
 }
 
+TEST_F(BadInput, AHandshakePacketOnAnOpenEndpoint) {
+  for (const Bytes& frame : {frame_of(Hello{}), frame_of(Challenge{}), frame_of(ConnectRequest{}),
+                             frame_of(Accept{}), frame_of(Refuse{.reason = Refusal::duplicate})}) {
+    expect_last_is_fatal({frame});
+  }
+}
+
 TEST_F(BadInput, AMessageOrACloseAfterClose) {
   for (const Bytes& frame : messages()) expect_last_is_fatal({control(PacketType::close), frame});
   expect_last_is_fatal({control(PacketType::close), control(PacketType::close)});

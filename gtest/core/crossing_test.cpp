@@ -146,10 +146,32 @@ TEST_F(Crossed, ARequestThatReplacesOursWaitsForOurAccept) {
 }
 
 TEST_F(Crossed, AWithdrawnConnectionThatNobodyUsedLeavesNoTrace) {
-  const Peer peer = rig.worker.insert(address_of(higher)).value();
   request_from(higher).say(withdrawal);
   EXPECT_TRUE(rig.disconnects.empty());
-  EXPECT_EQ(rig.worker.info(peer)->state, EndpointState::unconnected);
+  EXPECT_EQ(rig.count("endpoints"), 0U);
+}
+
+TEST_F(Crossed, AWithdrawnConnectionThatSwallowedAMessageIsReported) {
+  const Peer peer = rig.worker.insert(address_of(higher)).value();
+  Party theirs = request_from(higher);
+  EXPECT_EQ(rig.worker.send(peer, 1, {}).status(), Status::ok);
+  theirs.say(withdrawal);
+  ASSERT_EQ(rig.disconnects.size(), 1U);
+  EXPECT_EQ(rig.disconnects[0].error.status, Status::peer_failed);
+}
+
+TEST_F(Crossed, AWithdrawalAfterAnyOtherPacketIsAProtocolError) {
+  const Request receive = rig.worker.receive({.tag = 2}, {});
+  std::uint64_t epoch = 0;
+  for (const Bytes& first : {frame_of(head_of(PacketType::eager_tag, 1)),
+                             frame_of(head_of(PacketType::eager_tag, 2)), frame_of(rts_of(1, 1))}) {
+    Party theirs = request_from(higher, ++epoch);
+    theirs.say_frame(first);
+    theirs.say(withdrawal);
+    EXPECT_EQ(rig.count("protocol_errors"), epoch);
+    EXPECT_EQ(rig.disconnects.size(), epoch);
+  }
+  EXPECT_EQ(rig.worker.test(receive).status, Status::ok);
 }
 
 }  // namespace

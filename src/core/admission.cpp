@@ -281,6 +281,7 @@ void Admission::accept(Visitor& visitor, Connection& connection) {
   packet.proof = visitor.transcript.proof(visitor.secret, packet);
   append(connection.accept_packet, bytes_of(packet));
   connection.peer_incarnation = visitor.transcript.hello.client;
+  connection.may_be_withdrawn = visitor.door == Listener::none;
   std::unique_ptr<Lane> lane = visitor.take_lane();
   drop(visitor);
   open_connection(connection, std::move(lane), visitor.request.epoch, visitor.request.budget_bytes);

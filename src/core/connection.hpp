@@ -60,6 +60,8 @@ struct Connection final : LaneSink, ListHook<Queued>, Pinned {
   bool blocked = true;
   /// Ticks of the watchdog since the peer last showed that it makes progress.
   std::uint8_t silent_ticks = 0;
+  /// The peer has asked for it by address, and has sent nothing since.
+  bool may_be_withdrawn = false;
   std::unique_ptr<Lane> lane;
   std::size_t eager_limit_bytes = 0;
   std::uint64_t budget_bytes = 0;  // what the peer lets us send eagerly

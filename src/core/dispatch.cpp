@@ -72,6 +72,7 @@ void on_control(Connection& connection, const Control& packet) {
 }
 
 [[gnu::noinline]] void on_other_frame(Connection& connection, ConstBytes frame) {
+  const bool may_withdraw = std::exchange(connection.may_be_withdrawn, false);
   PacketType type{};
   if (!Reader(frame).read(type)) return fail_protocol(connection, "an empty frame");
   if (type == PacketType::rts_tag || type == PacketType::rts_active) {
@@ -80,7 +81,9 @@ void on_control(Connection& connection, const Control& packet) {
   if (type >= PacketType::put && type <= PacketType::flush)
     return on_command(connection, Reader(frame));
   if (type == PacketType::answer) return on_answer(connection, Reader(frame));
-  if (type == PacketType::refuse && frame.size() == sizeof(Refuse)) return on_withdrawn(connection);
+  if (may_withdraw && type == PacketType::refuse && frame.size() == sizeof(Refuse)) {
+    return on_withdrawn(connection);
+  }
   Control packet{};
   if (!Reader(frame).read_last(packet)) {
     return fail_protocol(connection, "a packet of an unknown type or the wrong size");
@@ -95,6 +98,7 @@ void on_control(Connection& connection, const Control& packet) {
       (head.type != PacketType::eager_tag && head.type != PacketType::eager_active)) {
     return on_other_frame(connection, frame);
   }
+  connection.may_be_withdrawn = false;
   if (!Link::expects_messages(connection.state))
     return fail_protocol(connection, "a message after its CLOSE");
   const bool is_tagged = head.type == PacketType::eager_tag;
@@ -119,6 +123,7 @@ void on_control(Connection& connection, const Control& packet) {
       !try_deliver_short(*this, head, reader.rest())) {
     return on_any_frame(*this, frame);
   }
+  may_be_withdrawn = false;
   if (account.grant_is_due()) [[unlikely]]
     send_credit(*this);
 }

@@ -1,0 +1,207 @@
+// Fuzzes an open endpoint that has operations in every state, with packets that name them.
+#include "fuzz/input.hpp"
+
+namespace keel::detail::scripted {
+namespace {
+
+class FrameFuzzer {
+ public:
+  explicit FrameFuzzer(Input& input) : input_(input) {
+    worker_.on_active(1, [this](const ActiveMessage& message) { on_active(message); });
+    bystanders_send_ = worker_.send(bystander_.endpoint, 0, bystanders_data_);
+    bystanders_receive_ = worker_.receive({.source = bystander_.endpoint}, bystanders_buffer_);
+    bystander_.say(rts_of(0, 0));
+    if (!input_.one_in(4)) reach_every_state();
+  }
+
+  void run() {
+    while (input_.has_more()) {
+      const std::size_t choice = input_.below(8);
+      if (choice < 4) {
+        peer_.say_frame(input_.damage(any_frame()));
+      } else if (choice < 6) {
+        call_worker();
+      } else {
+        move_lane();
+      }
+    }
+    check_bystander();
+    if (destroys_worker_) {
+      worker_ = {};
+    } else {
+      wind_down();
+    }
+    ledger_.require_each_completed_once();
+    require(rig_.disconnects.size() <= 1, "more than one disconnect");
+  }
+
+ private:
+  Request send(std::size_t size_bytes, const Deadline& deadline = {}) {
+    return ledger_.post(worker_, size_bytes, [&](Bytes& buffer) {
+      return worker_.send(peer_.endpoint, 0, buffer, {.deadline = deadline});
+    });
+  }
+  Request receive(Tag tag, std::size_t size_bytes, const Deadline& deadline = {}) {
+    const Target source = input_.one_in(2) ? Target() : peer_.endpoint;
+    return ledger_.post(worker_, size_bytes, [&](Bytes& buffer) {
+      return worker_.receive({.tag = tag, .source = source}, buffer, deadline);
+    });
+  }
+  void claim(const Match& match) {
+    const auto found = worker_.claim(match);
+    if (found && found.value()) claims_.push_back(found.value()->claim);
+  }
+
+  void reach_every_state() {
+    peer_.wire->memory = Bytes(large_bytes);
+    (void)send(large_bytes);                    // offered
+    worker_.cancel(send(large_bytes));          // cancelling
+    peer_.say(rtr_of(send(large_bytes).id()));  // pushed
+    peer_.wire->stream_room_bytes = 10;
+    peer_.say(rtr_of(send(large_bytes).id()));  // pushing
+    for (const Tag tag : {0, 1, 2, 3}) peer_.say(rts_of(tag, tag));
+    peer_.say(head_of(PacketType::eager_tag, 0));
+    claim({.tag = 1});
+    (void)receive(2, large_bytes);  // receiving
+    (void)receive(2, large_bytes);  // posted
+    peer_.wire->can_read = true;
+    peer_.wire->read_results = {ReadResult::revoked};
+    (void)receive(3, large_bytes);  // reading
+    peer_.wire->takes_frames = input_.one_in(2);
+    (void)send(8);
+    (void)send(large_bytes);  // queued, both
+  }
+
+  std::uint64_t any_id() {
+    if (!ledger_.entries.empty() && !input_.one_in(4)) {
+      return input_.among(ledger_.entries).request.id();
+    }
+    return input_.near({0, 1, 2, bystanders_send_.id(), bystanders_receive_.id()});
+  }
+  std::size_t any_size() {
+    constexpr std::array<std::size_t, 5> sizes{large_bytes, 0, 8, 1000, large_bytes + 1};
+    return input_.among(sizes);
+  }
+  Deadline any_deadline() {
+    if (!input_.one_in(4)) return {};
+    return {worker_.now() + std::chrono::seconds(1), input_.one_in(2)};
+  }
+
+  Bytes any_frame() {
+    const auto type = static_cast<PacketType>(input_.below(32));
+    if (type == PacketType::refuse) return frame_of(Refuse{.reason = Refusal::duplicate});
+    if (type < PacketType::eager_tag) return input_.bytes(80);
+    if (type >= PacketType::rtr) {
+      return frame_of(Control{.type = type,
+                              .outcome = static_cast<Outcome>(input_.below(7)),
+                              .send_id = any_id(),
+                              .receive_id = input_.below(4),
+                              .bytes = input_.near({large_bytes, 0, 8, UINT64_MAX})});
+    }
+    const bool is_active = type == PacketType::eager_active || type == PacketType::rts_active;
+    const Bytes header(is_active ? input_.below(16) : 0);
+    MessageHead head = head_of(type, input_.below(4), static_cast<std::uint16_t>(header.size()));
+    head.flags = static_cast<std::uint8_t>(input_.below(4));
+    if (type < PacketType::rts_tag) return frame_of(head, Bytes(header.size() + any_size()));
+    return frame_of(Rts{head, input_.below(4), input_.near({large_bytes, 0, 8, UINT64_MAX}),
+                        input_.near({Wire::memory_address, 0, UINT64_MAX})},
+                    header);
+  }
+
+  void on_active(const ActiveMessage& message) {
+    require(message.header.size() <= max_active_header_bytes,
+            "an oversized header has reached a handler");
+    if (input_.one_in(2)) call_worker();
+    if (const auto kept = worker_.keep(message)) claims_.push_back(kept.value());
+    if (input_.one_in(2)) call_worker();
+  }
+
+  void call_worker() {
+    const std::size_t choice = input_.below(7);
+    const std::size_t size_bytes = any_size();
+    const Deadline deadline = any_deadline();
+    if (choice == 0) (void)send(size_bytes, deadline);
+    if (choice == 1) (void)receive(input_.below(4), size_bytes, deadline);
+    if (choice == 2 && !ledger_.entries.empty()) {
+      worker_.cancel(input_.among(ledger_.entries).request);
+    }
+    if (choice == 3) claim({.tag = input_.below(4)});
+    if (choice == 4 && !claims_.empty()) worker_.discard(input_.among(claims_));
+    if (choice == 5 && !claims_.empty()) {
+      (void)ledger_.post(worker_, size_bytes, [&](Bytes& buffer) {
+        return worker_.receive(input_.among(claims_), buffer, deadline);
+      });
+    }
+    if (choice == 6) close({.force = input_.one_in(8), .deadline = deadline});
+  }
+  void close(const CloseOptions& options) {
+    (void)ledger_.post(worker_, 0, [&](Bytes&) { return worker_.close(peer_.endpoint, options); });
+  }
+
+  void stream() {
+    const StreamId stream{any_id()};
+    const Bytes piece(std::max<std::size_t>(any_size(), 1));
+    peer_.deliver([&](LaneSink& sink) {
+      const MutableBytes landing = input_.one_in(2) ? sink.landing(stream) : MutableBytes();
+      std::fill(landing.begin(), landing.end(), std::byte{0});
+      sink.on_stream(stream, landing.empty() ? ConstBytes(piece) : landing);
+    });
+  }
+
+  void move_lane() {
+    Wire& wire = *peer_.wire;
+    const std::size_t choice = input_.below(9);
+    if (choice < 3) stream();
+    if (choice == 3) peer_.make_room();
+    if (choice == 4) wire.takes_frames = false;
+    if (choice == 5) wire.stream_room_bytes = any_size();
+    if (choice == 6) wire.read_results.push_back(static_cast<ReadResult>(input_.below(3)));
+    if (choice == 7) rig_.pass(std::chrono::seconds(1));
+    if (choice == 8 && input_.one_in(2)) peer_.fail();
+  }
+
+  void check_bystander() {
+    require(worker_.test(bystanders_send_).status == Status::pending &&
+                worker_.test(bystanders_receive_).status == Status::pending &&
+                bystanders_buffer_ == bystanders_data_ && bystander_.wire->streams.empty() &&
+                bystander_.unheard() == std::vector{PacketType::rts_tag, PacketType::rtr},
+            "another endpoint's transfers have been disturbed");
+    bystander_.say(fin_of(bystanders_send_.id()));
+    bystander_.stream(bystanders_receive_.id(), bystanders_data_);
+    require(worker_.test(bystanders_send_).status == Status::ok &&
+                worker_.test(bystanders_receive_).status == Status::ok &&
+                bystander_.exchanges_messages(),
+            "another endpoint no longer works");
+  }
+
+  void wind_down() {
+    close({.force = true});
+    (void)worker_.test(worker_.close(bystander_.endpoint, {.force = true}));
+    for (const Ledger::Entry& entry : ledger_.entries) worker_.cancel(entry.request);
+    for (std::uint64_t left = rig_.count("messages"); left > 0; --left) claim({.mask = 0});
+    for (const Claim each : claims_) worker_.discard(each);
+    require_nothing_held(rig_);
+  }
+
+  Input& input_;
+  bool destroys_worker_ = input_.one_in(4);
+  Ledger ledger_;
+  std::vector<Claim> claims_;
+  Bytes bystanders_data_ = Bytes(large_bytes, std::byte{1});
+  Bytes bystanders_buffer_ = bystanders_data_;
+  Rig rig_{{{"unexpected_bytes", "4MiB"}, {"unexpected_messages", "12"}}};
+  Worker& worker_ = rig_.worker;
+  Party peer_ = Party::connected(rig_, 1, 2000);
+  Party bystander_ = Party::connected(rig_, 2);
+  Request bystanders_send_;
+  Request bystanders_receive_;
+};
+
+}  // namespace
+}  // namespace keel::detail::scripted
+
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  keel::detail::scripted::Input input(data, size);
+  keel::detail::scripted::FrameFuzzer(input).run();
+  return 0;
+}

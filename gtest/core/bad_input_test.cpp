@@ -34,11 +34,15 @@ class BadInput : public TwoPeers {
     return {frame_of(head_of(PacketType::eager_tag, tag)),
             frame_of(head_of(PacketType::eager_active, tag, 3), pattern(3)),
             frame_of(rts_of(tag, 1)),
+            frame_of(RmaCommand{.type = PacketType::put, .value = 3}, pattern(3)),
+            frame_of(RmaCommand{.type = PacketType::get}),
+            frame_of(RmaCommand{.type = PacketType::atomic}),
+            frame_of(RmaCommand{.type = PacketType::flush}),
             frame_of(Rts{head_of(PacketType::rts_active, tag, 3), 1, 1, 0}, pattern(3))};
   }
   static std::vector<Bytes> controls() {
     std::vector<Bytes> frames;
-    for (int type = int(PacketType::rtr); type <= int(PacketType::pong); ++type) {
+    for (int type = int(PacketType::rtr); type <= int(PacketType::wake); ++type) {
       frames.push_back(control(static_cast<PacketType>(type)));
     }
     return frames;

@@ -7,6 +7,7 @@
 #include "core/address.hpp"
 #include "core/handshake.hpp"
 #include "core/scripted_platform.hpp"
+#include "rma/key.hpp"
 
 namespace keel::detail::scripted {
 
@@ -53,6 +54,16 @@ template <WireStruct Packet>
 }
 [[nodiscard]] inline Address address_of(const Identity& identity) {
   return pack_address({identity, {{TransportId::tcp, Bytes(1)}}});
+}
+
+/// The key to `large_bytes` of that worker's memory.
+[[nodiscard]] inline RemoteKey key_of(const Identity& identity) {
+  KeyFields fields;
+  fields.region_id = fields.nonce = 1;
+  fields.size_bytes = large_bytes;
+  fields.rights = Rights::all;
+  fields.incarnation = identity.incarnation;
+  return KeyAccess::make(fields);
 }
 
 class Rig : Pinned {

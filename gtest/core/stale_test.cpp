@@ -84,6 +84,21 @@ TEST_F(WrongId, InACancel) {
   EXPECT_TRUE(worker.probe({.tag = tag}).value());
 }
 
+TEST_F(WrongId, InAnAnswer) {
+  const auto say = [](Party& from, std::uint64_t id) {
+    from.say(RmaAnswer{.request_id = id}, pattern(8));
+  };
+  Bytes got(8);
+  const Request finished = worker.get(peer.endpoint, key_of(identity_of(1)), 0, got);
+  say(peer, peer.hear<RmaCommand>().request_id);
+  EXPECT_EQ(status_of(finished), Status::ok);
+  const Request get = worker.get(peer.endpoint, key_of(identity_of(1)), 0, got);
+  EXPECT_EQ(peer.hear<RmaCommand>().request_id, get.id());
+  expect_all_dropped(say, get.id(), finished.id(), send.id());
+  say(peer, get.id());
+  EXPECT_EQ(status_of(get), Status::ok);
+}
+
 class UnknownHandler : public TwoPeers {};
 
 TEST_F(UnknownHandler, IsACountedDropThatARendezvousSenderLearnsOf) {
@@ -106,6 +121,8 @@ class AfterTheEnd : public TwoPeers, public testing::WithParamInterface<int> {
     if (type == PacketType::refuse) return frame_of(Refuse{.reason = Refusal::duplicate});
     if (type <= PacketType::eager_active) return frame_of(head_of(type, tag), pattern(8));
     if (type <= PacketType::rts_active) return frame_of(Rts{head_of(type, tag), 1, 8, 0});
+    if (type == PacketType::answer) return frame_of(RmaAnswer{.request_id = id});
+    if (type >= PacketType::put) return frame_of(RmaCommand{.type = type, .request_id = 2});
     return frame_of(Control{.type = type, .send_id = id, .bytes = 8});
   }
 };
@@ -127,7 +144,7 @@ TEST_P(AfterTheEnd, APacketDoesNothing) {
 }
 
 INSTANTIATE_TEST_SUITE_P(EachType, AfterTheEnd,
-                         testing::Range(1, static_cast<int>(PacketType::pong) + 1));
+                         testing::Range(1, static_cast<int>(PacketType::answer) + 1));
 
 }  // namespace
 }  // namespace keel::detail::scripted

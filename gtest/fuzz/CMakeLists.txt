@@ -13,7 +13,8 @@ function(keel_add_fuzzer name runs)
   target_link_options(${program} PRIVATE -fsanitize=fuzzer)
   add_dependencies(keel_fuzzers ${program})
   add_test(NAME fuzz.${name}
-           COMMAND ${program} -seed=1 -runs=${runs} -max_len=512 -len_control=0 -timeout=60)
+           COMMAND ${program} -seed=1 -runs=${runs} -max_len=512 -len_control=0 -timeout=60
+                   -print_funcs=0)
   set_tests_properties(fuzz.${name} PROPERTIES LABELS fuzz TIMEOUT 300)
 endfunction()
 

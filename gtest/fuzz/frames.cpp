@@ -87,10 +87,40 @@ class FrameFuzzer {
     return {worker_.now() + std::chrono::seconds(1), input_.one_in(2)};
   }
 
+  RmaCommand any_command(PacketType type) {
+    return {.type = type,
+            .flags = static_cast<std::uint8_t>(input_.below(4)),
+            .atomic_op = static_cast<AtomicOp>(input_.below(9)),
+            .atomic_type = static_cast<AtomicType>(input_.below(7)),
+            .region_id = input_.near({own_key_.region_id}),
+            .nonce = input_.near({own_key_.nonce}),
+            .offset = input_.near({0, 4, large_bytes - 8, large_bytes, UINT64_MAX}),
+            .value = input_.near({large_bytes, 0, 8, UINT64_MAX}),
+            .request_id = input_.below(4)};
+  }
+  Bytes any_rma_frame(PacketType type) {
+    const RmaCommand command = any_command(type);
+    Bytes frame = frame_of(command);
+    if (type != PacketType::put) return frame;
+    if ((command.flags & RmaCommand::has_signal) != 0) {
+      append(frame, frame_of(any_command(PacketType::atomic)));
+    }
+    if ((command.flags & RmaCommand::streamed) == 0 && command.value <= large_bytes) {
+      frame.resize(frame.size() + command.value);
+    }
+    return frame;
+  }
+
   Bytes any_frame() {
     const auto type = static_cast<PacketType>(input_.below(32));
     if (type == PacketType::refuse) return frame_of(Refuse{.reason = Refusal::duplicate});
     if (type < PacketType::eager_tag) return input_.bytes(80);
+    if (type >= PacketType::put && type <= PacketType::flush) return any_rma_frame(type);
+    if (type == PacketType::answer) {
+      const RmaAnswer answer{.verdict = static_cast<Verdict>(input_.below(6)),
+                             .request_id = any_id()};
+      return frame_of(answer, Bytes(any_size()));
+    }
     if (type >= PacketType::rtr) {
       return frame_of(Control{.type = type,
                               .outcome = static_cast<Outcome>(input_.below(7)),
@@ -116,8 +146,25 @@ class FrameFuzzer {
     if (input_.one_in(2)) call_worker();
   }
 
+  void access_memory(std::size_t size_bytes, const Deadline& deadline) {
+    const std::size_t choice = input_.below(6);
+    if (choice == 4) return (void)worker_.fence(peer_.endpoint);
+    if (choice == 5) {
+      worker_.deregister(region_);
+      region_memory_ = Bytes();
+      return;
+    }
+    const RemoteKey key = key_of(identity_of(1));
+    (void)ledger_.post(worker_, choice == 2 ? 8 : size_bytes, [&](Bytes& buffer) {
+      if (choice == 0) return worker_.put(peer_.endpoint, key, 0, buffer, {.deadline = deadline});
+      if (choice == 1) return worker_.get(peer_.endpoint, key, 0, buffer, deadline);
+      if (choice == 2) return worker_.atomic(peer_.endpoint, key, 0, {}, buffer.data(), deadline);
+      return worker_.flush(peer_.endpoint, deadline);
+    });
+  }
+
   void call_worker() {
-    const std::size_t choice = input_.below(7);
+    const std::size_t choice = input_.below(9);
     const std::size_t size_bytes = any_size();
     const Deadline deadline = any_deadline();
     if (choice == 0) (void)send(size_bytes, deadline);
@@ -132,10 +179,11 @@ class FrameFuzzer {
         return worker_.receive(input_.among(claims_), buffer, deadline);
       });
     }
-    if (choice == 6) close({.force = input_.one_in(8), .deadline = deadline});
+    if (choice > 6) access_memory(size_bytes, deadline);
+    if (choice == 6) close(peer_, {.force = input_.one_in(8), .deadline = deadline});
   }
-  void close(const CloseOptions& options) {
-    (void)ledger_.post(worker_, 0, [&](Bytes&) { return worker_.close(peer_.endpoint, options); });
+  void close(const Party& party, const CloseOptions& options) {
+    (void)ledger_.post(worker_, 0, [&](Bytes&) { return worker_.close(party.endpoint, options); });
   }
 
   void stream() {
@@ -175,8 +223,8 @@ class FrameFuzzer {
   }
 
   void wind_down() {
-    close({.force = true});
-    (void)worker_.test(worker_.close(bystander_.endpoint, {.force = true}));
+    close(peer_, {.force = true});
+    close(bystander_, {.force = true});
     for (const Ledger::Entry& entry : ledger_.entries) worker_.cancel(entry.request);
     for (std::uint64_t left = rig_.count("messages"); left > 0; --left) claim({.mask = 0});
     for (const Claim each : claims_) worker_.discard(each);
@@ -189,10 +237,14 @@ class FrameFuzzer {
   std::vector<Claim> claims_;
   Bytes bystanders_data_ = Bytes(large_bytes, std::byte{1});
   Bytes bystanders_buffer_ = bystanders_data_;
+  Bytes region_memory_ = Bytes(large_bytes);
   Rig rig_{{{"unexpected_bytes", "4MiB"}, {"unexpected_messages", "12"}}};
   Worker& worker_ = rig_.worker;
   Party peer_ = Party::connected(rig_, 1, 2000);
   Party bystander_ = Party::connected(rig_, 2);
+  Region region_ = worker_.register_memory(region_memory_).value();
+  KeyFields own_key_ =
+      KeyAccess::fields(RemoteKey::unpack(worker_.pack_key(region_).value()).value());
   Request bystanders_send_;
   Request bystanders_receive_;
 };

@@ -100,7 +100,7 @@ class ScriptedLane final : public Lane {
   std::shared_ptr<Wire> wire_;
 };
 
-using Events = std::deque<std::function<void()>>;
+using Events = std::vector<std::function<void()>>;
 
 class ScriptedTransport final : public PortTransport {
  public:

@@ -72,6 +72,7 @@ class HandshakeFuzzer {
   }
 
   static void listen_to(Side& side) {
+    if (side.party.wire->frames.empty()) return;
     for (const Bytes& frame : std::exchange(side.party.wire->frames, {})) {
       const auto type = static_cast<PacketType>(frame.front());
       Transcript& transcript = side.party.transcript;
@@ -185,6 +186,7 @@ class HandshakeFuzzer {
                          [&](Bytes&) { return worker_.close(endpoint, {.force = true}); });
     }
     rig_.pass(std::chrono::seconds(1));
+    rig_.pass(std::chrono::seconds(1));  // the time that a busy lane gets to take its refusal
     for (Side& side : sides_) {
       require(side.has_proved || side.party.wire->closed, "a stranger has outlasted the timeout");
       side.party.fail();

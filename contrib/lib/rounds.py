@@ -1,10 +1,11 @@
 """Compares contenders on a machine whose speed drifts: short runs in turn, judged in pairs."""
 
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from lib.contenders import Case, Contender
+from lib.contenders import Case, Contender, RunError
 from lib.rows import Metric
 
 KEEL = "keel"
@@ -38,12 +39,30 @@ def calibrate(contender: Contender, case: Case, seconds: float) -> int:
     return max(10, round(seconds * contender.run(case, pilot).messages_per_s / legs))
 
 
+def calibrate_able(
+    contenders: Mapping[str, Contender], case: Case, seconds: float
+) -> dict[str, int]:
+    """Leaves out a rival that cannot run the case, as UCX's peer-failure mode cannot atomics."""
+    iterations = {}
+    failures = {}
+    for name, contender in contenders.items():
+        try:
+            iterations[name] = calibrate(contender, case, seconds)
+        except RunError as error:
+            failures[name] = error
+    for name, failure in failures.items():
+        if name == KEEL or len(iterations) < 2:
+            raise failure
+        print(f"{case.row.name} over {case.transport}: {name} cannot run it", file=sys.stderr)
+    return iterations
+
+
 def measure(
     contenders: Mapping[str, Contender], case: Case, rounds: int, seconds: float
 ) -> dict[str, list[float]]:
     """One value a round from each contender. Each round reverses the order of the one before."""
-    order = list(contenders)
-    iterations = {name: calibrate(contenders[name], case, seconds) for name in order}
+    iterations = calibrate_able(contenders, case, seconds)
+    order = list(iterations)
     samples: dict[str, list[float]] = {name: [] for name in order}
     for _ in range(rounds):
         for name in order:

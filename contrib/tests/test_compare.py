@@ -72,6 +72,19 @@ class TakingTurns(unittest.TestCase):
         self.assertEqual("".join(log[2:]), "abbaab")
         self.assertEqual(samples, {"a": [3, 6, 7], "b": [4, 5, 8]})
 
+    def test_a_rival_that_cannot_run_is_left_out_unless_it_is_the_last(self) -> None:
+        class Unable:
+            def run(self, case: Case, iterations: int) -> Figures:
+                raise RunError(f"{case.row.name} x {iterations}")
+
+        keel, able = Recorder(KEEL, []), Recorder("able", [])
+        samples = measure({KEEL: keel, "able": able, "unable": Unable()}, self.ping_pong, 1, 1)
+        self.assertEqual(list(samples), [KEEL, "able"])
+        with self.assertRaises(RunError):
+            measure({KEEL: keel, "unable": Unable()}, self.ping_pong, 1, 1)
+        with self.assertRaises(RunError):
+            measure({KEEL: Unable(), "a": able, "b": able}, self.ping_pong, 1, 1)
+
     def test_a_round_trip_is_two_messages(self) -> None:
         self.assertEqual(calibrate(Recorder("a", []), self.ping_pong, 0.25), 125_000)
         self.assertEqual(calibrate(Recorder("a", []), Case(ROWS[1], "shm", (0, 1)), 0.25), 250_000)

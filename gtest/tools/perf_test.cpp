@@ -90,6 +90,16 @@ TEST_P(PerfRun, ListenerFailsWhenItsClientIsKilled) {
   listener.expect_failure(" failed (");
 }
 
+TEST(PerfMemory, VerifiesPingPongPutsAndAtomics) {
+  for (const char* transport : {"shm", "tcp"}) {
+    const std::string flags = fmt::format(" --transport {} --verify --iters 20 --json", transport);
+    EXPECT_EQ(Perf("put-lat --size 64K:128K" + flags).results().size(), 2U);
+    EXPECT_EQ(Perf("fadd-lat --size 4:8" + flags).results().size(), 2U);
+  }
+  Perf("put-lat --size 0").expect_failure("raise --size");
+  Perf("fadd-lat --size 16").expect_failure("4 or 8");
+}
+
 INSTANTIATE_TEST_SUITE_P(All, PerfRun,
                          testing::Combine(testing::Values("tag-lat", "tag-bw", "am-lat", "am-bw",
                                                           "put-bw", "get-lat", "get-bw"),

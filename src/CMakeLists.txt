@@ -13,6 +13,8 @@ target_include_directories(keel_objects PUBLIC ${PROJECT_SOURCE_DIR}/include .)
 target_include_directories(keel_objects SYSTEM PUBLIC ${KEEL_BOOST_INCLUDE_DIR}
                            PRIVATE ${KEEL_SODIUM_INCLUDE_DIR} ${KEEL_NUMA_INCLUDE_DIR})
 target_link_libraries(keel_objects PUBLIC ${keel_dependencies})
+# Merging neighbouring fields into vector loads stalls on the narrower stores that have just set them.
+target_compile_options(keel_objects PRIVATE -fno-tree-slp-vectorize)
 target_compile_definitions(keel_objects PRIVATE KEEL_VERSION="${PROJECT_VERSION}")
 
 set_target_properties(keel_objects PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)

@@ -15,7 +15,7 @@ struct ActiveDelivery {
 
 namespace {
 
-void settle_offer(const ActiveDelivery& delivery) {
+[[gnu::noinline]] void settle_offer(const ActiveDelivery& delivery) {
   Connection& connection = delivery.connection;
   if (delivery.kept == Claim::none) {
     return send_fin(connection, delivery.rts.send_id, Outcome::declined);

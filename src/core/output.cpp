@@ -62,7 +62,7 @@ void push_some(Connection& connection) {
 
 }  // namespace
 
-void send_control(Connection& connection, const Control& packet) {
+[[gnu::noinline]] void send_control(Connection& connection, const Control& packet) {
   if (connection.has_ended()) return;
   if (connection.blocked || !connection.controls.empty() ||
       !try_send(connection, bytes_of(packet))) {

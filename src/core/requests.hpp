@@ -59,9 +59,7 @@ class Requests {
     if (operation == nullptr || operation->handler) [[unlikely]]
       return {Status::invalid_argument};
     if (operation->kind != Operation::Kind::finished) return {};
-    const Completion result = operation->result;
-    map_.park(*operation);
-    return result;
+    return take_result(*operation);
   }
   Status on_complete(Request request, CompletionHandler&& handler);
 
@@ -70,6 +68,16 @@ class Requests {
   std::size_t run_ready();
 
  private:
+  // Field by field: wider loads would stall on the stores that have just set them.
+  Completion take_result(Operation& operation) noexcept {
+    const Envelope& message = operation.result.message;
+    Completion result{operation.result.status,
+                      operation.result.cause,
+                      {message.source, message.peer, message.tag, message.length}};
+    if (message.immediate) result.message.immediate = *message.immediate;
+    map_.park(operation);
+    return result;
+  }
   static void settle(Operation& operation, Status status, Status cause) noexcept {
     unlist<Queued>(operation);
     unlist<Owned>(operation);

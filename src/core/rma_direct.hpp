@@ -17,10 +17,14 @@ namespace keel::detail {
 /// Each function gives the outcome, or nothing if the operation must go by packets.
 using DirectOutcome = std::optional<Status>;
 
-/// Whether the peer is there, and its live table tells about this key.
+/// Whether the peer's live table tells about this key.
+[[nodiscard]] inline bool has_window(RmaInitiator& initiator, const KeyFields& key) {
+  return initiator.peer_process != 0 && initiator.window.open(initiator.peer_process, key);
+}
+
+/// The same, and the peer is there.
 [[nodiscard]] inline bool sees_directly(RmaInitiator& initiator, const KeyFields& key) {
-  return initiator.peer_process != 0 && initiator.window.open(initiator.peer_process, key) &&
-         initiator.connection.lane->is_peer_there();
+  return has_window(initiator, key) && initiator.connection.lane->is_peer_there();
 }
 
 /// `signal_key` is null if there is no signal.
@@ -28,7 +32,8 @@ using DirectOutcome = std::optional<Status>;
                                                 std::uint64_t offset, Pieces data,
                                                 const KeyFields* signal_key,
                                                 std::uint64_t signal_offset, const Atomic& signal) {
-  if (!sees_directly(initiator, key)) return std::nullopt;
+  if (!has_window(initiator, key) || !initiator.connection.lane->was_peer_there())
+    return std::nullopt;
   Window& window = initiator.window;
   if (!window.is_live(key)) return Status::invalid_key;
   std::byte* region = window.locate(key);
@@ -47,6 +52,9 @@ using DirectOutcome = std::optional<Status>;
     offset += piece.size();
   }
   if (signal_key != nullptr) apply_signal(signal_region + signal_offset, signal);
+  // A put promises nothing of its target, so this can wait until the stores are on their way. It
+  // is what ends a loop of puts to a peer that has died.
+  (void)initiator.connection.lane->is_peer_there();
   return Status::ok;
 }
 

@@ -150,7 +150,7 @@ std::string_view take_answer(Operation& operation, const RmaAnswer& answer, Cons
 
 }  // namespace
 
-RmaInitiator& make_initiator(Connection& connection) {
+[[gnu::noinline]] RmaInitiator& make_initiator(Connection& connection) {
   connection.initiator = std::make_unique<RmaInitiator>(connection);
   if (connection.lane) connection.initiator->peer_process = connection.lane->peer_process();
   return *connection.initiator;

@@ -65,8 +65,9 @@ template <class Byte>
 
 }  // namespace
 
-Request post_put(Connection& connection, const KeyFields& key, std::uint64_t offset,
-                 const ConstBuffers& data, const PutOptions& options) {
+[[gnu::flatten]] Request post_put(Connection& connection, const KeyFields& key,
+                                  std::uint64_t offset, const ConstBuffers& data,
+                                  const PutOptions& options) {
   RmaInitiator& initiator = use_initiator(connection);
   const auto size_bytes = checked_size(data);
   if (!size_bytes) return conclude(initiator, Status::invalid_argument);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include <array>
-#include <bit>
+#include <cstddef>
 
 #include "core/engine.hpp"
 #include "core/output.hpp"
@@ -39,8 +39,13 @@ namespace keel::detail {
   const std::uint64_t cost = eager_cost(type, payload.size());
   if (!may_send_inline(*connection, payload.size(), options) || cost > connection->budget_bytes)
     return false;
-  const auto head = std::bit_cast<std::array<std::uint64_t, 3>>(make_head(type, tag, 0, options));
-  if (!connection->lane->try_send_short(head[0], head[1], head[2], payload)) {
+  // The first word of a `MessageHead`. Built as a struct, it would be stored in parts and loaded
+  // whole, which stalls the processor.
+  static_assert(offsetof(MessageHead, type) == 0 && offsetof(MessageHead, flags) == 1);
+  const std::uint64_t first =
+      static_cast<std::uint64_t>(type) |
+      (options.immediate ? std::uint64_t{MessageHead::has_immediate} << 8 : 0);
+  if (!connection->lane->try_send_short(first, tag, options.immediate.value_or(0), payload)) {
     connection->blocked = true;
     return false;
   }

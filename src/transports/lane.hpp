@@ -95,6 +95,8 @@ class Lane : Pinned {
   /// For access to that process's memory, which involves no packet that could fail. It is cheap,
   /// and learns of a death within milliseconds. If it is false, `on_failure` follows.
   [[nodiscard]] virtual bool is_peer_there() { return true; }
+  /// The same, from what is known without looking at a clock or asking the kernel.
+  [[nodiscard]] virtual bool was_peer_there() { return is_peer_there(); }
 
   /// The fence: when it returns the sink gets no more calls, and no read by the peer can succeed.
   /// It never blocks. What was taken still goes out where that needs no waiting, and then the

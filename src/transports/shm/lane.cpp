@@ -104,16 +104,19 @@ ReadResult ShmLane::read(std::uint64_t address, std::span<const MutableBytes> in
   return ReadResult::revoked;
 }
 
-bool ShmLane::is_peer_there() {
+bool ShmLane::was_peer_there() {
   if (state_ != State::open) return false;
-  const std::int64_t tick = Reactor::coarse_tick();
-  const bool has_closed = segment_.incoming.control().closed.load(std::memory_order_relaxed) != 0;
-  if (!has_closed &&
-      (std::exchange(last_seen_tick_, tick) == tick || !peer_is_gone(socket_, exit_descriptor_))) {
-    return true;
-  }
+  if (segment_.incoming.control().closed.load(std::memory_order_relaxed) == 0) return true;
   lose_peer();
   return false;
+}
+
+bool ShmLane::is_peer_there() {
+  if (!was_peer_there()) return false;
+  const std::int64_t tick = Reactor::coarse_tick();
+  if (std::exchange(last_seen_tick_, tick) != tick && peer_is_gone(socket_, exit_descriptor_))
+    lose_peer();
+  return state_ == State::open;
 }
 
 void ShmLane::close() {

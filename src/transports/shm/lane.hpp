@@ -35,6 +35,7 @@ class ShmLane final : public Lane, private Pollable {
   [[nodiscard]] ReadResult read(std::uint64_t address, std::span<const MutableBytes> into) override;
   [[nodiscard]] int peer_process() const override { return peer_process_; }
   [[nodiscard]] bool is_peer_there() override;
+  [[nodiscard]] bool was_peer_there() override;
   void close() override;
 
   [[nodiscard]] std::string_view transport_name() const override { return "shm"; }

@@ -15,6 +15,8 @@ namespace keel::detail::shm {
 class Pacer {
  public:
   void on_sent() noexcept { unanswered_ = 0; }
+  /// Whether a frame has been sent since the last one came.
+  [[nodiscard]] bool awaits_answer() const noexcept { return unanswered_ == 0; }
   /// True if the frame is part of a burst.
   [[nodiscard]] bool on_received() noexcept { return ++unanswered_ >= burst_frames; }
 

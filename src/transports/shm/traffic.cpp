@@ -12,6 +12,7 @@ namespace keel::detail::shm {
 namespace {
 
 constexpr std::size_t records_per_poll = 32;
+
 // Small enough that the two cores copy at the same time.
 constexpr std::size_t chunk_bytes = std::size_t{32} * 1024;
 // A consumer that keeps up must not hold a sender in one call for long.
@@ -171,6 +172,8 @@ std::size_t ShmLane::poll_slowly() {
 }
 
 std::size_t ShmLane::deliver(std::uint64_t word) {
+  // An answer that was being waited for goes up at once, without a look at the line behind it.
+  const std::size_t most = pacer_.awaits_answer() && idle_polls_ > 0 ? 1 : records_per_poll;
   idle_polls_ = 0;
   std::size_t count = 0;
   do {
@@ -191,7 +194,7 @@ std::size_t ShmLane::deliver(std::uint64_t word) {
       consumer_.report();
       doorbell_.announce_room();
     }
-  } while (count < records_per_poll && (word = consumer_.peek()) != 0);
+  } while (count < most && (word = consumer_.peek()) != 0);
   doorbell_.count_records(count);
   if (word == 0) pacer_.on_caught_up();
   return count;

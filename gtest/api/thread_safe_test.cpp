@@ -1,7 +1,10 @@
 // A thread-safe worker serves several threads that send and wait at once.
 #include <atomic>
+#include <future>
+#include <stdexcept>
 #include <thread>
 
+#include "support/event_loop.hpp"
 #include "support/scenario.hpp"
 
 namespace keel::test {
@@ -99,6 +102,31 @@ TEST_P(ThreadSafe, ThreadsThatConnectAtOnceGetTheSameEndpoint) {
     me.converse();
   };
   run_apart({script, script});
+}
+
+Worker lone_worker(const WorkerOptions& options) {
+  return Context::create().value().create_worker(options).value();
+}
+
+// Returns once the progress thread has run a handler, which ends with `last`.
+void have_the_thread_handle(Worker& worker, const std::function<void()>& last) {
+  const auto ran = std::make_shared<std::promise<void>>();
+  const std::future<void> has_run = ran->get_future();
+  worker.on_complete(Request(Status::ok), [ran, last](const Completion&) {
+    ran->set_value();
+    last();
+  });
+  ASSERT_EQ(has_run.wait_for(patience), std::future_status::ready);
+  ASSERT_TRUE(worker.counter("requests").ok());  // waits for the thread to end its turn
+}
+
+TEST(WorkersOwnThread, WhatItsHandlerThrowsCostsNoOtherRequestItsOutcome) {
+  Worker worker = lone_worker({.progress_thread = true});
+  const Request request = worker.receive(Match{}, {});
+  worker.cancel(request);
+  have_the_thread_handle(worker, [] { throw std::runtime_error("from a handler"); });
+  EXPECT_THROW(std::ignore = worker.wait(request), std::runtime_error);
+  EXPECT_EQ(worker.wait(request).status, Status::cancelled);
 }
 
 }  // namespace

@@ -237,6 +237,7 @@ Status Driver::wait(const std::function<bool()>& condition, Duration timeout) {
 }
 
 Completion Driver::wait(Request request, Duration timeout) {
+  if (engine_.thrown && !driving_) return {};  // from the progress thread; the outcome stays
   Completion result = engine_.requests.test(request);
   if (result.status != Status::pending) return result;
   const Status waited = wait_until(timeout, [&] {

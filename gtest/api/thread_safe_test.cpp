@@ -129,5 +129,14 @@ TEST(WorkersOwnThread, WhatItsHandlerThrowsCostsNoOtherRequestItsOutcome) {
   EXPECT_EQ(worker.wait(request).status, Status::cancelled);
 }
 
+TEST(WorkersOwnThread, AForeignLoopSleepsThroughNothingThatItHandles) {
+  Worker worker = lone_worker({.progress_thread = true});
+  have_the_thread_handle(worker, [] {});
+  EXPECT_FALSE(worker.arm());
+  while (!worker.arm()) worker.progress();
+  have_the_thread_handle(worker, [] {});
+  EXPECT_TRUE(is_readable(worker, patience));
+}
+
 }  // namespace
 }  // namespace keel::test

@@ -125,6 +125,8 @@ bool Driver::arm() {
 }
 
 bool Driver::arm_for_caller() {
+  // What the caller is about to wait for may be among what the progress thread has handled.
+  if (std::exchange(has_unreported_events_, false)) return false;
   // Acquire pairs with the release in `wake`.
   if (wake_requested_.exchange(false, std::memory_order_acquire) || driving_ || !arm())
     return false;
@@ -136,7 +138,8 @@ bool Driver::arm_for_caller() {
 void Driver::arm_for_other_thread() {
   if (event_loop_ == std::this_thread::get_id()) {
     event_loop_ = {};
-  } else if (stopped_ || wake_requested_.load(std::memory_order_relaxed) || !arm()) {
+  } else if (stopped_ || has_unreported_events_ ||
+             wake_requested_.load(std::memory_order_relaxed) || !arm()) {
     engine_.platform.notify();
   }
 }

@@ -30,6 +30,7 @@ void Driver::run_progress_thread() {
     const std::size_t events = has_sleeper_ ? 0 : progress();
     has_unreported_events_ |= events != 0;
     if (stopped_) break;
+    if (events != 0) rouse();  // a foreign event loop
     const std::uint64_t own_entry = entries_ + 1;
     if (has_sleeper_) {
       awoken_.wait(lock);

@@ -1,6 +1,7 @@
 // A thread-safe worker serves several threads that send and wait at once.
 #include <atomic>
 #include <future>
+#include <latch>
 #include <stdexcept>
 #include <thread>
 
@@ -136,6 +137,27 @@ TEST(WorkersOwnThread, AForeignLoopSleepsThroughNothingThatItHandles) {
   while (!worker.arm()) worker.progress();
   have_the_thread_handle(worker, [] {});
   EXPECT_TRUE(is_readable(worker, patience));
+}
+
+TEST(SharedWorker, DestroyingItEndsTheWaitsOfOtherThreads) {
+  for (const bool progress_thread : {false, true}) {
+    Worker worker = lone_worker({.thread_safe = true, .progress_thread = progress_thread});
+    constexpr int count = 3;
+    std::latch waiting(count);
+    std::vector<std::jthread> waiters(count);
+    for (std::jthread& waiter : waiters) {
+      waiter = std::jthread([&] {
+        bool is_first = true;
+        const auto never = [&] {
+          if (std::exchange(is_first, false)) waiting.count_down();
+          return false;
+        };
+        EXPECT_EQ(worker.wait_until(never, patience), Status::aborted);
+      });
+    }
+    waiting.wait();
+    worker = Worker();
+  }
 }
 
 }  // namespace

@@ -49,6 +49,10 @@ class Driver : Pinned {
   }
   /// Whether a handler is running.
   [[nodiscard]] bool is_driving() const noexcept { return driving_; }
+  /// Whether a handler is running, or a driving call has yet to return, on any thread.
+  [[nodiscard]] bool is_in_use() const noexcept { return driving_ || calls_ != 0; }
+  void enter() noexcept { ++calls_; }
+  void leave() noexcept { --calls_; }
   [[nodiscard]] bool has_stopped() const noexcept { return stopped_; }
 
   std::size_t progress();
@@ -66,11 +70,9 @@ class Driver : Pinned {
   [[nodiscard]] std::optional<Error> start_progress_thread();
   /// After `stop`: tells the thread, if there is one, to end. Join it without the lock.
   [[nodiscard]] std::thread take_progress_thread();
-  /// After `stop` in a handler: the progress thread frees the worker, if this is that thread.
-  void hand_over_to_progress_thread() noexcept {
-    frees_itself_ = progress_thread_.get_id() == std::this_thread::get_id();
-    if (frees_itself_) progress_thread_.detach();
-  }
+  /// After `stop`, if `is_in_use`: ends all waits. The last call to leave frees the worker, and
+  /// if there is none, the progress thread does.
+  void hand_over();
 
  private:
   void update_plain() noexcept {
@@ -107,6 +109,7 @@ class Driver : Pinned {
   bool has_sleeper_ = false;  // one thread sleeps on the platform, and any others on `awoken_`
   std::uint64_t events_ = 0;
   std::uint32_t fruitless_spins_ = 0;
+  std::uint32_t calls_ = 0;     // between `enter` and `leave`
   std::thread::id event_loop_;  // in the thread-safe mode, who is waiting on the descriptor
   std::atomic<bool> wake_requested_ = false;
   std::recursive_mutex mutex_;

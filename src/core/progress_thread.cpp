@@ -20,6 +20,14 @@ std::thread Driver::take_progress_thread() {
   return std::move(progress_thread_);
 }
 
+void Driver::hand_over() {
+  awoken_.notify_all();
+  rouse();
+  if (calls_ != 0 || progress_thread_.get_id() != std::this_thread::get_id()) return;
+  frees_itself_ = true;
+  progress_thread_.detach();
+}
+
 // While the program makes calls, the thread looks in once a tick, and so stays out of its way. Once
 // a whole tick has passed with none, it serves each event at once.
 void Driver::run_progress_thread() {

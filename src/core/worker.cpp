@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "base/scope.hpp"
 #include "core/access.hpp"
 #include "core/admission.hpp"
 #include "core/call.hpp"
@@ -27,14 +28,18 @@ void free_stopped(Engine* engine, std::unique_lock<detail::Driver>& lock) {
 [[gnu::noinline]] void unwind(Engine* engine, std::unique_lock<detail::Driver>& lock) {
   if (engine->driver.is_driving()) return;
   const std::exception_ptr thrown = std::exchange(engine->thrown, nullptr);
-  if (engine->driver.has_stopped()) free_stopped(engine, lock);
+  if (engine->driver.has_stopped() && !engine->driver.is_in_use()) free_stopped(engine, lock);
   if (thrown) std::rethrow_exception(thrown);
 }
 
 template <class Body>
 auto drive(Engine* engine, Body body) {
   std::unique_lock lock(engine->driver);
-  const auto result = body(engine->driver);
+  const auto result = [&] {
+    engine->driver.enter();
+    const detail::ScopeExit leave([engine] { engine->driver.leave(); });
+    return body(engine->driver);
+  }();
   if (engine->thrown || engine->driver.has_stopped()) [[unlikely]]
     unwind(engine, lock);
   return result;
@@ -58,7 +63,7 @@ void destroy(Engine*& owner) noexcept {
   std::unique_lock lock(engine->driver);
   engine->driver.stop();
   owner = nullptr;
-  if (engine->driver.is_driving()) return engine->driver.hand_over_to_progress_thread();
+  if (engine->driver.is_in_use()) return engine->driver.hand_over();
   free_stopped(engine, lock);
 }
 

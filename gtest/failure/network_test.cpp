@@ -107,6 +107,28 @@ TEST_F(Network, APartitionWithFullBuffersIsNoticedOnBothSides) {
   });
 }
 
+// A socket that holds less than a chunk is full in mid-chunk, as on a slow network.
+TEST_F(Network, ASmallMessageDoesNotWaitForTheEndOfAStream) {
+  between_hosts([](Role& me, const TwoHosts& /*hosts*/) {
+    constexpr std::size_t size = 32 * mib;
+    write_file("/proc/sys/net/ipv4/tcp_wmem", "4096 16384 131072");
+    write_file("/proc/sys/net/ipv4/tcp_rmem", "4096 131072 131072");
+    if (me.rank == 0) {
+      const Request large = me.post_send(1, size);
+      me.receive(2, 0);
+      me.send(3, 8);
+      EXPECT_EQ(me.status(large), Status::ok);
+      return;
+    }
+    const Incoming large = me.post_receive({.tag = 1}, size);
+    me.until([&] { return me.counter("bytes_streamed_in") > 0; });
+    me.send(2, 0);
+    me.receive(3, 8);
+    EXPECT_LT(me.counter("bytes_streamed_in"), size / 2);
+    me.expect(large, 1, size);
+  });
+}
+
 // PAUSE_SECONDS=150 makes it a long pause under the default settings.
 TEST_F(Network, AHostThatComputesWithFullBuffersIsNeverAccused) {
   const char* seconds = secure_getenv("PAUSE_SECONDS");

@@ -40,9 +40,11 @@ void on_pushed(Operation& operation) {
   fire_rma(operation, RmaRequest::Event::performed);
 }
 
+// A lane takes frames only between chunks, so one that was refused gets its chance after each call.
 void push_some(Connection& connection) {
+  const std::size_t most_bytes = connection.blocked ? 1 : stream_bytes_per_turn;
   std::size_t pushed_bytes = 0;
-  while (pushed_bytes < stream_bytes_per_turn && !connection.streams.empty()) {
+  while (pushed_bytes < most_bytes && !connection.streams.empty()) {
     Operation& source = connection.streams.front();
     Segments::Batch<const std::byte> batch;
     const std::size_t taken = connection.lane->try_stream(

@@ -43,6 +43,18 @@ TEST_P(AddressTable, RanksTalkWithNoConnectAndSeeEachOthersNumbers) {
   }));
 }
 
+TEST_P(AddressTable, AShortAddressLeadsToTheSameWorkerAndNoticesDamage) {
+  run_apart({[](Role& me) {
+    Address address = me.worker.short_address().value();
+    EXPECT_EQ(address.size(), short_address_bytes);
+    EXPECT_EQ(check_address(address), Status::ok);
+    EXPECT_EQ(me.worker.connect(address).value(), me.worker.connect(me.addresses[0]).value());
+    EXPECT_EQ(check_address(std::span(address).first(63)), Status::invalid_argument);
+    address[0] ^= std::byte{1};
+    EXPECT_EQ(check_address(address), Status::invalid_argument);
+  }});
+}
+
 TEST_P(AddressTable, AMessageThatCameBeforeTheInsertMatchesThePeer) {
   run_apart({[](Role& me) {
                me.peer = me.connect(1);

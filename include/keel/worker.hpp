@@ -25,6 +25,12 @@ struct Access;
 /// A packed worker address. It is also the permission to connect, so keep it from strangers.
 using Address = std::vector<std::byte>;
 
+/// The size of every `Worker::short_address`.
+inline constexpr std::size_t short_address_bytes = 64;
+
+/// What `connect` and `insert` would say of these bytes: `ok` if they are a whole address.
+[[nodiscard]] KEEL_API Status check_address(ConstBytes address);
+
 /// Nothing moves unless the worker is driven, by `progress` or `wait`. Handlers run only inside
 /// those calls and the destructor. They may call anything on the worker, but they cannot drive it:
 /// there, `progress` does nothing and a `wait` that would block gives `invalid_argument`. What a
@@ -45,6 +51,10 @@ class KEEL_API Worker {
 
   /// What other workers pass to `connect` or `insert`.
   Result<Address> address();
+  /// An address of exactly `short_address_bytes`, for launchers that exchange fixed records. It has
+  /// room for loopback and five IPv4 addresses, or one of each family. On a host with more, choose
+  /// with the setting `tcp_interfaces`.
+  Result<Address> short_address();
 
   /// Starts connecting; operations may be posted at once. Two workers share one such endpoint,
   /// whichever of them asks and however often. It stays valid until `close`.

@@ -16,6 +16,7 @@ namespace keel::detail {
 struct Locator {
   TransportId transport;
   Bytes bytes;
+  bool is_short = false;  // made by `Transport::shorten`
 };
 
 struct Identity {
@@ -23,12 +24,19 @@ struct Identity {
   Token secret{};       // whoever knows it may connect
 };
 
+/// The incarnation is a hash of the secret, so that a short address need hold only that.
+[[nodiscard]] Identity identity_of(const Token& secret);
+
 struct UnpackedAddress {
   Identity identity;
   std::vector<Locator> locators;
 };
 
 [[nodiscard]] Address pack_address(const UnpackedAddress& address);
+/// Each of `transports` in turn takes what it needs of the room that is left.
+Result<Address> pack_short_address(const Identity& identity, const std::vector<Locator>& locators,
+                                   std::span<Transport* const> transports);
+/// Reads either form.
 Result<UnpackedAddress> unpack_address(ConstBytes packed);
 
 void append_locators(Bytes& to, const std::vector<Locator>& locators);

@@ -107,6 +107,12 @@ Result<Address> Admission::address() {
   return pack_address({engine_.identity, std::move(locators).value()});
 }
 
+Result<Address> Admission::short_address() {
+  const auto locators = serve(nullptr);
+  if (!locators) return locators.error();
+  return pack_short_address(engine_.identity, locators.value(), engine_.platform.transports());
+}
+
 Result<Listener> Admission::listen(std::string_view host_port, AcceptHandler handler,
                                    const ListenOptions& options) {
   PortTransport& transport = engine_.platform.port_transport();

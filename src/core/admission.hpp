@@ -25,6 +25,7 @@ class Admission : Pinned {
 
   /// Opens the worker's own sockets on the first call.
   Result<Address> address();
+  Result<Address> short_address();
 
   Result<Listener> listen(std::string_view host_port, AcceptHandler handler,
                           const ListenOptions& options);

@@ -100,7 +100,8 @@ std::vector<Dialer::Candidate> Dialer::candidates_for(const std::vector<Locator>
                    {Status::unreachable, "the peer does not offer it (see KEEL_TRANSPORTS)"});
       continue;
     }
-    const auto routes = transport->routes(locator->bytes);
+    const auto routes = locator->is_short ? transport->routes_from_short(locator->bytes)
+                                          : transport->routes(locator->bytes);
     if (!routes) {
       note_failure(transport->name(), routes.error());
       continue;

@@ -33,7 +33,7 @@ Engine::Engine(std::shared_ptr<const Config> settings, std::unique_ptr<Platform>
       platform(*platform_owner_),
       counters(platform.counters()),
       driver(*this, options.thread_safe || options.progress_thread),
-      identity{random_token(), random_token()},
+      identity(identity_of(random_token())),
       budgets(config.unexpected_bytes),
       connections(random_salt<std::uint32_t>()),
       messages(random_salt<std::uint32_t>()),

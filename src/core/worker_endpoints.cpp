@@ -17,6 +17,13 @@ Result<Address> Worker::address() {
                                  [](Engine& engine) { return engine.admission->address(); });
 }
 
+Result<Address> Worker::short_address() {
+  return change<Result<Address>>(engine_,
+                                 [](Engine& engine) { return engine.admission->short_address(); });
+}
+
+Status check_address(ConstBytes address) { return detail::unpack_address(address).status(); }
+
 Result<Endpoint> Worker::connect(ConstBytes address, const ConnectOptions& options) {
   return change<Result<Endpoint>>(
       engine_, [&](Engine& engine) { return connect_address(engine, address, options); });

@@ -55,6 +55,14 @@ class Transport : Pinned {
   virtual Result<Bytes> serve(LaneAcceptor acceptor) = 0;
   /// The ways to reach the owner of an untrusted locator, best first; or why there is none.
   virtual Result<std::vector<Route>> routes(ConstBytes locator) = 0;
+  /// What fits of this worker's own locator into `room_bytes`; nothing if that would be no use.
+  [[nodiscard]] virtual Bytes shorten(ConstBytes locator, std::size_t room_bytes) const {
+    return locator.size() <= room_bytes ? Bytes(locator.begin(), locator.end()) : Bytes();
+  }
+  /// Like `routes`, for what `shorten` has made.
+  virtual Result<std::vector<Route>> routes_from_short(ConstBytes locator) {
+    return routes(locator);
+  }
   /// Starts connecting. The lane reports `on_writable` or `on_failure`.
   virtual Result<std::unique_ptr<Lane>> dial(const Route& route) = 0;
 };

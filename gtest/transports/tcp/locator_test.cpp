@@ -57,6 +57,29 @@ TEST(TcpLocator, OtherHostIsTriedOnSharedSubnetsFirstAndNeverAtAnOwnAddress) {
                        "tcp_interfaces"));
 }
 
+TEST(TcpLocator, ShortFormKeepsWhatFitsAndStillKnowsItsHost) {
+  const auto kept = [](const Texts& ips, std::size_t room_bytes) {
+    const Bytes packed = pack_short_locator(locator_of(this_host, ips), room_bytes);
+    EXPECT_LE(packed.size(), room_bytes);
+    const Locator locator = parse_short_locator(packed, made_up_host()).value();
+    EXPECT_EQ(locator.host, this_host);
+    Texts texts;
+    for (const Address& each : locator.addresses) texts.push_back(to_string(each));
+    return texts;
+  };
+  EXPECT_EQ(kept({"::1", "fd00::2", "fd00::3", "10.0.0.1", "127.0.0.1"}, 32),
+            (Texts{"127.0.0.1:9", "10.0.0.1:9", "[fd00::2]:9"}));
+  EXPECT_EQ(
+      kept({"10.0.0.1", "10.0.0.2", "10.0.0.3", "10.0.0.4", "10.0.0.5", "10.0.0.6"}, 32).back(),
+      "10.0.0.5:9");
+  EXPECT_TRUE(pack_short_locator(locator_of(this_host, {"fd00::2"}), 20).empty());
+  const Bytes whole = pack_short_locator(locator_of(other_host, {"10.0.0.1"}), 32);
+  EXPECT_NE(parse_short_locator(whole, made_up_host())->host, this_host);
+  for (std::size_t size = 0; size < whole.size(); ++size) {
+    EXPECT_FALSE(parse_short_locator(std::span(whole).first(size), made_up_host()));
+  }
+}
+
 TEST(TcpLocator, UnknownHostIsTriedEverywhere) {
   EXPECT_EQ(chosen({}, {"127.0.0.1", "172.17.0.1", "10.9.9.2"}),
             (Texts{"10.9.9.2:9", "127.0.0.1:9", "172.17.0.1:9"}));

@@ -12,6 +12,9 @@
 namespace keel::detail::shm {
 namespace {
 
+// A name need only differ from the others on this host, and a short address leaves out its zeros.
+constexpr std::size_t random_name_bytes = 8;
+
 Result<SocketName> parse_locator(ConstBytes locator) {
   Token token{};
   if (Reader(locator).read_last(token)) return SocketName(token);
@@ -30,7 +33,7 @@ class ShmTransport final : public Transport {
   Result<Bytes> serve(LaneAcceptor deliver) override {
     prepare();
     Token token{};
-    fill_random(token);
+    fill_random(std::span(token).first(random_name_bytes));
     auto acceptor = std::make_unique<Acceptor>(home_, std::move(deliver));
     if (auto error = acceptor->listen(SocketName(token))) return *error;
     acceptor_ = std::move(acceptor);
@@ -41,6 +44,16 @@ class ShmTransport final : public Transport {
     const Result<SocketName> socket = parse_locator(locator);
     if (!socket) return socket.error();
     return std::vector<Route>{{Bytes(locator.begin(), locator.end()), "shm " + socket->text()}};
+  }
+
+  [[nodiscard]] Bytes shorten(ConstBytes locator, std::size_t room_bytes) const override {
+    return Transport::shorten(locator.first(random_name_bytes), room_bytes);
+  }
+
+  Result<std::vector<Route>> routes_from_short(ConstBytes locator) override {
+    Bytes whole(locator.begin(), locator.end());
+    whole.resize(whole.size() + sizeof(Token) - random_name_bytes);
+    return routes(whole);
   }
 
   Result<std::unique_ptr<Lane>> dial(const Route& route) override {

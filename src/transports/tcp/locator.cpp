@@ -16,6 +16,24 @@ struct LocatorHeader {
 };
 static_assert(sizeof(LocatorHeader) == 20);
 
+// Then one byte that says whether 127.0.0.1 is offered, and the other addresses up to the end.
+struct ShortLocatorHeader {
+  std::array<std::byte, 4> host;
+  std::uint16_t port;
+};
+static_assert(sizeof(ShortLocatorHeader) == 6);
+
+constexpr Address usual_loopback{.ip = {127, 0, 0, 1}};
+
+Error damaged_locator() {
+  return {Status::invalid_argument, "the TCP part of the worker's address is damaged"};
+}
+
+void append_address(Bytes& to, const Address& address) {
+  to.push_back(static_cast<std::byte>(address.family));
+  append(to, bytes_of(address.ip).first(address.ip_bytes()));
+}
+
 std::optional<Address> read_address(Reader& reader, std::uint16_t port) {
   std::uint8_t family = 0;
   if (!reader.read(family)) return std::nullopt;
@@ -76,27 +94,64 @@ Bytes pack_locator(const Locator& locator) {
                              static_cast<std::uint16_t>(count)};
   Bytes bytes(bytes_of(header).begin(), bytes_of(header).end());
   for (const Address& address : std::span(locator.addresses).first(count)) {
-    bytes.push_back(static_cast<std::byte>(address.family));
-    append(bytes, bytes_of(address.ip).first(address.ip_bytes()));
+    append_address(bytes, address);
   }
   return bytes;
 }
 
 Result<Locator> parse_locator(ConstBytes bytes) {
-  const Error damaged{Status::invalid_argument, "the TCP part of the worker's address is damaged"};
   Reader reader(bytes);
   LocatorHeader header{};
   if (!reader.read(header) || header.port == 0 || header.address_count == 0 ||
       header.address_count > max_locator_addresses) {
-    return damaged;
+    return damaged_locator();
   }
   Locator locator{header.host, {}};
   while (locator.addresses.size() < header.address_count) {
     const auto address = read_address(reader, header.port);
-    if (!address) return damaged;
+    if (!address) return damaged_locator();
     locator.addresses.push_back(*address);
   }
-  if (!reader.rest().empty()) return damaged;
+  if (!reader.rest().empty()) return damaged_locator();
+  return locator;
+}
+
+Bytes pack_short_locator(const Locator& locator, std::size_t room_bytes) {
+  ShortLocatorHeader header{{}, locator.addresses.front().port};
+  std::copy_n(locator.host.begin(), header.host.size(), header.host.begin());
+  std::vector<Address> others = locator.addresses;
+  const bool has_loopback =
+      std::erase_if(others, [](const Address& each) { return each.same_ip(usual_loopback); }) > 0;
+  std::ranges::stable_sort(
+      others, {}, [](const Address& each) { return std::pair(each.is_loopback(), each.family); });
+  Bytes bytes(bytes_of(header).begin(), bytes_of(header).end());
+  bytes.push_back(static_cast<std::byte>(has_loopback));
+  bool has_any = has_loopback && bytes.size() <= room_bytes;
+  for (const Address& address : others) {
+    if (bytes.size() + 1 + address.ip_bytes() > room_bytes) continue;
+    append_address(bytes, address);
+    has_any = true;
+  }
+  return has_any ? bytes : Bytes();
+}
+
+Result<Locator> parse_short_locator(ConstBytes bytes, const Host& here) {
+  Reader reader(bytes);
+  ShortLocatorHeader header{};
+  std::uint8_t has_loopback = 0;
+  if (!reader.read(header) || !reader.read(has_loopback)) return damaged_locator();
+  Locator locator;
+  std::ranges::copy(header.host, locator.host.begin());
+  if (std::equal(header.host.begin(), header.host.end(), here.identity.begin())) {
+    locator.host = here.identity;
+  }
+  if (has_loopback != 0) locator.addresses.emplace_back(usual_loopback).port = header.port;
+  while (!reader.rest().empty()) {
+    const auto address = read_address(reader, header.port);
+    if (!address) return damaged_locator();
+    locator.addresses.push_back(*address);
+  }
+  if (header.port == 0 || locator.addresses.empty()) return damaged_locator();
   return locator;
 }
 

@@ -21,6 +21,11 @@ struct Locator {
 [[nodiscard]] Bytes pack_locator(const Locator& locator);
 Result<Locator> parse_locator(ConstBytes bytes);
 
+/// Keeps the addresses that fit: 127.0.0.1, then IPv4, then IPv6. Empty if none does.
+[[nodiscard]] Bytes pack_short_locator(const Locator& locator, std::size_t room_bytes);
+/// It holds only the start of its host's identity, which is enough to tell whether that is `here`.
+Result<Locator> parse_short_locator(ConstBytes bytes, const Host& here);
+
 /// The addresses at which to try `peer` from `here`, best first; or why there is none.
 Result<std::vector<Address>> choose_addresses(const Locator& peer, const Host& here);
 

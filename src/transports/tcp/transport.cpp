@@ -34,6 +34,13 @@ std::vector<Address> reachable_addresses(const Binding& binding, std::vector<Add
   return addresses;
 }
 
+Result<std::vector<Route>> routes_to(const Result<Locator>& peer, const Host& here) {
+  if (!peer) return peer.error();
+  const auto addresses = choose_addresses(peer.value(), here);
+  if (!addresses) return addresses.error();
+  return to_routes(addresses.value());
+}
+
 class TcpTransport final : public PortTransport {
  public:
   explicit TcpTransport(Reactor& reactor) : commons_(reactor) {}
@@ -57,13 +64,18 @@ class TcpTransport final : public PortTransport {
   }
 
   Result<std::vector<Route>> routes(ConstBytes locator) override {
-    const auto peer = parse_locator(locator);
-    if (!peer) return peer.error();
     const auto here = describe_host();
-    if (!here) return here.error();
-    const auto addresses = choose_addresses(peer.value(), here.value());
-    if (!addresses) return addresses.error();
-    return to_routes(addresses.value());
+    return here ? routes_to(parse_locator(locator), here.value()) : here.error();
+  }
+
+  [[nodiscard]] Bytes shorten(ConstBytes locator, std::size_t room_bytes) const override {
+    return pack_short_locator(parse_locator(locator).value(), room_bytes);
+  }
+
+  Result<std::vector<Route>> routes_from_short(ConstBytes locator) override {
+    const auto here = describe_host();
+    return here ? routes_to(parse_short_locator(locator, here.value()), here.value())
+                : here.error();
   }
 
   Result<std::unique_ptr<Lane>> dial(const Route& route) override {

@@ -1,0 +1,161 @@
+// Aligned elements change by the processor's compare-and-swap, so they are also atomic against the
+// target's own threads and against other processes that map them.
+#include "ofi/atomics.hpp"
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+
+#include "ofi/limits.hpp"
+
+namespace keel::ofi {
+namespace {
+
+// Calls `visit` with a value of the type, or returns zero.
+template <class Visit>
+std::size_t with_type(unsigned datatype, Visit visit) {
+  switch (datatype) {
+    case FI_INT8:
+      return visit(std::int8_t{});
+    case FI_UINT8:
+      return visit(std::uint8_t{});
+    case FI_INT16:
+      return visit(std::int16_t{});
+    case FI_UINT16:
+      return visit(std::uint16_t{});
+    case FI_INT32:
+      return visit(std::int32_t{});
+    case FI_UINT32:
+      return visit(std::uint32_t{});
+    case FI_INT64:
+      return visit(std::int64_t{});
+    case FI_UINT64:
+      return visit(std::uint64_t{});
+    case FI_FLOAT:
+      return visit(float{});
+    case FI_DOUBLE:
+      return visit(double{});
+    default:
+      return 0;
+  }
+}
+
+bool compares(unsigned op) { return op >= FI_CSWAP && op <= FI_MSWAP; }
+
+bool is_possible(unsigned datatype, unsigned op) {
+  const bool needs_bits = op == FI_BOR || op == FI_BAND || op == FI_BXOR || op == FI_MSWAP;
+  return element_bytes_of(datatype) != 0 && op <= FI_MSWAP &&
+         !(needs_bits && (datatype == FI_FLOAT || datatype == FI_DOUBLE));
+}
+
+template <class T>
+T combine_bits(unsigned op, T value, T operand, T mask) {
+  if constexpr (std::is_integral_v<T>) {
+    if (op == FI_BOR) return value | operand;
+    if (op == FI_BAND) return value & operand;
+    if (op == FI_BXOR) return value ^ operand;
+    if (op == FI_MSWAP) return static_cast<T>((operand & mask) | (value & ~mask));
+  }
+  return value;
+}
+
+template <class T>
+T combine(unsigned op, T value, T operand, T compare) {
+  // Integers wrap around.
+  using Wide = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
+  switch (op) {
+    case FI_MIN:
+      return std::min(value, operand);
+    case FI_MAX:
+      return std::max(value, operand);
+    case FI_SUM:
+      return static_cast<T>(static_cast<Wide>(value) + static_cast<Wide>(operand));
+    case FI_PROD:
+      return static_cast<T>(static_cast<Wide>(value) * static_cast<Wide>(operand));
+    case FI_LOR:
+      return static_cast<T>(value != 0 || operand != 0);
+    case FI_LAND:
+      return static_cast<T>(value != 0 && operand != 0);
+    case FI_LXOR:
+      return static_cast<T>((value != 0) != (operand != 0));
+    case FI_ATOMIC_WRITE:
+      return operand;
+    case FI_CSWAP:
+      return compare == value ? operand : value;
+    case FI_CSWAP_NE:
+      return compare != value ? operand : value;
+    case FI_CSWAP_LE:
+      return compare <= value ? operand : value;
+    case FI_CSWAP_LT:
+      return compare < value ? operand : value;
+    case FI_CSWAP_GE:
+      return compare >= value ? operand : value;
+    case FI_CSWAP_GT:
+      return compare > value ? operand : value;
+    default:
+      return combine_bits(op, value, operand, compare);
+  }
+}
+
+template <class T>
+T load(ConstBytes bytes, std::size_t offset) {
+  T value{};
+  if (offset < bytes.size()) std::memcpy(&value, &bytes[offset], sizeof value);
+  return value;
+}
+
+// Returns the earlier value. The domain's lock is all that protects an element that is misaligned.
+template <class T>
+T update(unsigned op, std::byte* place, T operand, T compare) {
+  if (reinterpret_cast<std::uintptr_t>(place) % sizeof(T) != 0) {
+    const T value = load<T>({place, sizeof(T)}, 0);
+    const T next = combine(op, value, operand, compare);
+    if (op != FI_ATOMIC_READ) std::memcpy(place, &next, sizeof next);
+    return value;
+  }
+  const std::atomic_ref element(*reinterpret_cast<T*>(place));
+  T value = element.load();
+  if (op == FI_ATOMIC_READ) return value;
+  while (!element.compare_exchange_weak(value, combine(op, value, operand, compare))) {
+  }
+  return value;
+}
+
+}  // namespace
+
+std::size_t element_bytes_of(unsigned datatype) noexcept {
+  return with_type(datatype, [](auto value) { return sizeof value; });
+}
+
+int query_atomic(fid_domain* /*domain*/, fi_datatype datatype, fi_op op, fi_atomic_attr* attributes,
+                 std::uint64_t flags) noexcept {
+  if (flags == (FI_FETCH_ATOMIC | FI_COMPARE_ATOMIC)) return -FI_EBADFLAGS;
+  if ((flags & ~(FI_FETCH_ATOMIC | FI_COMPARE_ATOMIC)) != 0 || !is_possible(datatype, op) ||
+      compares(op) != (flags == FI_COMPARE_ATOMIC) || (op == FI_ATOMIC_READ && flags == 0)) {
+    return -FI_EOPNOTSUPP;
+  }
+  const std::size_t element_bytes = element_bytes_of(datatype);
+  if (attributes != nullptr) *attributes = {small_bytes / element_bytes, element_bytes};
+  return 0;
+}
+
+bool apply_atomic(unsigned datatype, unsigned op, MutableBytes memory, ConstBytes operands,
+                  MutableBytes earlier) noexcept {
+  const std::size_t size_bytes = memory.size();
+  const std::size_t lists = op == FI_ATOMIC_READ ? 0 : compares(op) ? 2 : 1;
+  if (!is_possible(datatype, op) || size_bytes > earlier.size() ||
+      operands.size() != lists * size_bytes) {
+    return false;
+  }
+  return 0 != with_type(datatype, [&]<class T>(T /*type*/) -> std::size_t {
+           if (size_bytes % sizeof(T) != 0) return 0;
+           for (std::size_t at = 0; at < size_bytes; at += sizeof(T)) {
+             const T value =
+                 update(op, &memory[at], load<T>(operands, at), load<T>(operands, size_bytes + at));
+             std::memcpy(&earlier[at], &value, sizeof value);
+           }
+           return sizeof(T);
+         });
+}
+
+}  // namespace keel::ofi

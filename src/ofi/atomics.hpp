@@ -1,0 +1,22 @@
+// Which atomic operations there are, and what each does to memory.
+#pragma once
+
+#include <rdma/fi_atomic.h>
+
+#include "keel/buffers.hpp"
+
+namespace keel::ofi {
+
+/// Zero for a type that is not supported: those wider than 64 bits, and complex ones.
+[[nodiscard]] std::size_t element_bytes_of(unsigned datatype) noexcept;
+
+/// `fi_query_atomic`. `flags` tells the family: none, `FI_FETCH_ATOMIC` or `FI_COMPARE_ATOMIC`.
+int query_atomic(fid_domain* domain, fi_datatype datatype, fi_op op, fi_atomic_attr* attributes,
+                 std::uint64_t flags) noexcept;
+
+/// Updates each element of `memory`, and copies its value before that to `earlier`. `operands` has
+/// one value for each, and for a compare operation then one more each. False if they do not fit.
+[[nodiscard]] bool apply_atomic(unsigned datatype, unsigned op, MutableBytes memory,
+                                ConstBytes operands, MutableBytes earlier) noexcept;
+
+}  // namespace keel::ofi

@@ -1,0 +1,134 @@
+// Reading a queue is what drives its domain.
+#include "ofi/completion_queue.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+namespace keel::ofi {
+namespace {
+
+constexpr std::size_t first_ring_size = 64;
+
+fi_ops queue_basics =
+    basic_table<CompletionQueue>(unsupported, unlocked<&CompletionQueue::control>);
+fi_ops_cq queue_calls = {.size = sizeof(fi_ops_cq),
+                         .read = locked<&CompletionQueue::read>,
+                         .readfrom = locked<&CompletionQueue::read_from>,
+                         .readerr = locked<&CompletionQueue::read_error>,
+                         .sread = locked<&CompletionQueue::wait>,
+                         .sreadfrom = locked<&CompletionQueue::wait_from>,
+                         .signal = unlocked<&CompletionQueue::signal>,
+                         .strerror = explain<fid_cq>};
+
+std::size_t entry_bytes_of(fi_cq_format format) {
+  switch (format) {
+    case FI_CQ_FORMAT_UNSPEC:
+    case FI_CQ_FORMAT_CONTEXT:
+      return sizeof(fi_cq_entry);
+    case FI_CQ_FORMAT_MSG:
+      return sizeof(fi_cq_msg_entry);
+    case FI_CQ_FORMAT_DATA:
+      return sizeof(fi_cq_data_entry);
+    case FI_CQ_FORMAT_TAGGED:
+      return sizeof(fi_cq_tagged_entry);
+  }
+  return 0;
+}
+
+}  // namespace
+
+int CompletionQueue::open(Domain& parent, fi_cq_attr* attributes, fid_cq** result, void* context) {
+  if (attributes == nullptr || entry_bytes_of(attributes->format) == 0) return -FI_EINVAL;
+  if ((attributes->flags & ~FI_AFFINITY) != 0) return -FI_EBADFLAGS;
+  if (!WaitObject::is_supported(attributes->wait_obj)) return -FI_ENOSYS;
+  if (attributes->format == FI_CQ_FORMAT_UNSPEC) attributes->format = FI_CQ_FORMAT_CONTEXT;
+  *result = new CompletionQueue(parent, *attributes, context);
+  return 0;
+}
+
+CompletionQueue::CompletionQueue(Domain& parent, const fi_cq_attr& attributes, void* context)
+    : Object(FI_CLASS_CQ, context, queue_basics),
+      domain(use(parent)),
+      entry_bytes_(entry_bytes_of(attributes.format)),
+      ring_(first_ring_size),
+      wait_object_(attributes.wait_obj) {
+  ops = &queue_calls;
+}
+
+void CompletionQueue::grow() {
+  std::vector<Entry> larger(2 * ring_.size());
+  for (std::uint64_t position = taken_; position != pushed_; ++position) {
+    larger[position & (larger.size() - 1)] = at(position);
+  }
+  ring_ = std::move(larger);
+}
+
+void CompletionQueue::push(const Entry& entry, Failure failure) {
+  push(entry);
+  failures_.push_back({pushed_ - 1, std::move(failure)});
+}
+
+ssize_t CompletionQueue::take(void* buffer, std::size_t count, fi_addr_t* sources) {
+  if (taken_ == pushed_) return -FI_EAGAIN;
+  const std::size_t ready = (failures_.empty() ? pushed_ : failures_.front().position) - taken_;
+  if (ready == 0) return -FI_EAVAIL;
+  if (buffer == nullptr && count > 0) return -FI_EINVAL;
+  count = std::min(count, ready);
+  for (std::size_t index = 0; index < count; ++index) {
+    const Entry& entry = at(taken_++);
+    std::memcpy(static_cast<char*>(buffer) + index * entry_bytes_, &entry.fields, entry_bytes_);
+    if (sources != nullptr) sources[index] = entry.source;
+  }
+  return static_cast<ssize_t>(count);
+}
+
+ssize_t CompletionQueue::read_from(void* buffer, std::size_t count, fi_addr_t* sources) {
+  domain->poll();
+  return take(buffer, count, sources);
+}
+
+// A threshold is a hint that a provider may ignore.
+ssize_t CompletionQueue::wait_from(void* buffer, std::size_t count, fi_addr_t* sources,
+                                   const void* /*condition*/, int timeout_ms) {
+  domain->wait_until([this] { return taken_ != pushed_ || is_signalled_.exchange(false); },
+                     Timeout(timeout_ms), wait_object_.bell());
+  return take(buffer, count, sources);
+}
+
+ssize_t CompletionQueue::read_error(fi_cq_err_entry* error, std::uint64_t /*flags*/) {
+  if (error == nullptr) return -FI_EINVAL;
+  if (failures_.empty() || failures_.front().position != taken_) return -FI_EAGAIN;
+  Failure failure = std::move(failures_.front().failure);
+  failures_.pop_front();
+  std::memcpy(error, &at(taken_++).fields, sizeof(fi_cq_tagged_entry));
+  error->olen = failure.overflow_bytes;
+  error->err = failure.number;
+  error->prov_errno = static_cast<int>(failure.status);
+  last_message_ = std::move(failure.message);
+  if (domain->api_version() < FI_VERSION(1, 5)) {
+    error->err_data = last_message_.data();
+  } else if (error->err_data == nullptr || error->err_data_size == 0) {
+    error->err_data = last_message_.data();
+    error->err_data_size = 0;
+  } else {
+    copy_text(last_message_, static_cast<char*>(error->err_data), error->err_data_size);
+    error->err_data_size = std::min(error->err_data_size, last_message_.size() + 1);
+  }
+  return 1;
+}
+
+int CompletionQueue::signal() {
+  if (wait_object_.bell() == nullptr) return -FI_ENOSYS;
+  is_signalled_ = true;
+  wait_object_.bell()->ring();
+  return 0;
+}
+
+int CompletionQueue::try_wait() {
+  const QuietLock lock(*domain);
+  if (taken_ != pushed_) return -FI_EAGAIN;
+  const int result = wait_object_.arm(*domain);
+  return is_signalled_.exchange(false) ? -FI_EAGAIN : result;
+}
+
+}  // namespace keel::ofi

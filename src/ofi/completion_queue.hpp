@@ -1,0 +1,75 @@
+// The completion queue: successes and failures in one order. It grows, and so never overruns.
+#pragma once
+
+#include <atomic>
+#include <deque>
+#include <string>
+#include <vector>
+
+#include "ofi/domain.hpp"
+
+namespace keel::ofi {
+
+/// What a completion says. Every format is a prefix of the tagged one.
+struct Entry {
+  fi_cq_tagged_entry fields{};
+  fi_addr_t source = FI_ADDR_NOTAVAIL;
+};
+
+/// What an error entry says besides.
+struct Failure {
+  int number = 0;
+  Status status = Status::ok;
+  std::size_t overflow_bytes = 0;
+  std::string message{};
+};
+
+class CompletionQueue : public Object<fid_cq> {
+ public:
+  static int open(Domain& parent, fi_cq_attr* attributes, fid_cq** result, void* context);
+  CompletionQueue(Domain& parent, const fi_cq_attr& attributes, void* context);
+  void shut_down() { domain->forget(wait_object_.bell()); }
+
+  void push(const Entry& entry) {
+    if (pushed_ - taken_ == ring_.size()) [[unlikely]]
+      grow();
+    at(pushed_++) = entry;
+  }
+  void push(const Entry& entry, Failure failure);
+
+  ssize_t read(void* buffer, std::size_t count) { return read_from(buffer, count, nullptr); }
+  ssize_t read_from(void* buffer, std::size_t count, fi_addr_t* sources);
+  ssize_t read_error(fi_cq_err_entry* error, std::uint64_t flags);
+  ssize_t wait(void* buffer, std::size_t count, const void* condition, int timeout_ms) {
+    return wait_from(buffer, count, nullptr, condition, timeout_ms);
+  }
+  ssize_t wait_from(void* buffer, std::size_t count, fi_addr_t* sources, const void* condition,
+                    int timeout_ms);
+  /// Needs no lock.
+  int signal();
+  int control(int command, void* argument) { return wait_object_.control(command, argument); }
+  int try_wait();
+
+  const Use<Domain> domain;
+
+ private:
+  struct PlacedFailure {
+    std::uint64_t position;
+    Failure failure;
+  };
+
+  Entry& at(std::uint64_t position) noexcept { return ring_[position & (ring_.size() - 1)]; }
+  void grow();
+  ssize_t take(void* buffer, std::size_t count, fi_addr_t* sources);
+
+  const std::size_t entry_bytes_;
+  std::vector<Entry> ring_;  // its size is a power of two
+  std::uint64_t pushed_ = 0;
+  std::uint64_t taken_ = 0;
+  std::deque<PlacedFailure> failures_;
+  std::string last_message_;  // lent to the client until the next error is read
+  WaitObject wait_object_;
+  std::atomic<bool> is_signalled_ = false;
+};
+
+}  // namespace keel::ofi

@@ -1,0 +1,50 @@
+// Reads, writes and atomics, on the side that asks. Each is a question that its target answers, so
+// every completion is a delivery, and a bad key is an error at the initiator.
+#pragma once
+
+#include <unordered_map>
+
+#include "ofi/operation.hpp"
+
+namespace keel::ofi {
+
+struct Access {
+  /// Its `id` is left to the initiator.
+  Question question;
+  fi_addr_t target = FI_ADDR_NOTAVAIL;
+  ConstBuffers data{};
+  ConstBuffers compare{};
+  MutableBuffers results{};
+  std::uint64_t immediate = 0;
+  void* context = nullptr;
+  std::uint64_t flags = 0;
+};
+
+class Initiator {
+ public:
+  explicit Initiator(Endpoint& endpoint) : endpoint_(endpoint) {}
+
+  ssize_t post(const Access& access);
+  /// Holds `send` until its target has all that has been sent to it.
+  void confirm(Operation& send, fi_addr_t address, Peer peer);
+
+  void on_answer(const ActiveMessage& message);
+  void on_disconnect(const EndpointInfo& ended);
+
+ private:
+  struct Awaited {
+    Operation* operation;
+    Connection connection;
+  };
+
+  /// For the answer to the last question.
+  void await(Operation& operation, fi_addr_t address);
+  void settle(std::uint64_t id, Status status);
+  Status take_results(Operation& operation, const ActiveMessage& message, ConstBytes data);
+
+  Endpoint& endpoint_;
+  std::unordered_map<std::uint64_t, Awaited> awaited_;
+  std::uint64_t last_id_ = 0;
+};
+
+}  // namespace keel::ofi

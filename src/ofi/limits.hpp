@@ -1,0 +1,24 @@
+// The sizes that the provider promises to its clients.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace keel::ofi {
+
+/// The most bytes of an inject, of an atomic operation, and of a read or write that is ordered.
+/// Twice as much, for a compare operation, fits the header of an active message.
+inline constexpr std::size_t small_bytes = 1984;
+inline constexpr std::size_t max_message_bytes = PTRDIFF_MAX;
+inline constexpr std::size_t max_pieces = 8;
+/// With so many transmissions outstanding, an endpoint answers the next with `-FI_EAGAIN`.
+inline constexpr std::size_t queue_size = 65536;
+
+/// Keel has one space of tags, and this bit sets untagged messages apart in it.
+inline constexpr std::uint64_t untagged_bit = std::uint64_t{1} << 63;
+
+/// `FI_MR_BASIC` and `FI_MR_SCALABLE`, whose names draw warnings from libfabric 2's headers.
+inline constexpr int basic_regions = 1;
+inline constexpr int scalable_regions = 2;
+
+}  // namespace keel::ofi

@@ -1,0 +1,64 @@
+// An endpoint's copy of its address vector, in its worker's address table.
+#pragma once
+
+#include <rdma/fabric.h>
+
+#include <string>
+#include <vector>
+
+#include "keel/worker.hpp"
+#include "ofi/name.hpp"
+#include "ofi/wire.hpp"
+
+namespace keel::ofi {
+
+class Links {
+ public:
+  explicit Links(Worker& worker) : worker_(worker) {}
+
+  void add(fi_addr_t address, const Name& name);
+  void remove(fi_addr_t address);
+
+  /// `none` if there is none yet: ask `seek`.
+  [[nodiscard]] Peer peer_of(fi_addr_t address) const noexcept {
+    return address < links_.size() ? links_[address].peer : Peer::none;
+  }
+  [[nodiscard]] fi_addr_t address_of(Peer peer) const noexcept {
+    const auto index = static_cast<std::size_t>(peer);
+    return index < addresses_.size() ? addresses_[index] : FI_ADDR_NOTAVAIL;
+  }
+  /// The error for a transfer to an address with no peer. For a "host:port" it is `-FI_EAGAIN`
+  /// while the worker there is being asked for its address.
+  int seek(fi_addr_t address);
+  /// What carries the transfer that has just been posted to `address`.
+  [[nodiscard]] Connection connection_of(fi_addr_t address);
+
+  /// Starts closing every connection in order, and returns the requests that have not finished.
+  [[nodiscard]] std::vector<Request> close_all();
+
+  void on_name(const ActiveMessage& message);
+  void on_disconnect(const EndpointInfo& ended);
+
+ private:
+  struct Link {
+    Peer peer = Peer::none;
+    /// To the peer, once it has been asked for. With no peer, to the listener.
+    Connection connection = Connection::none;
+    Status failure = Status::ok;  // of the last inquiry, until it is reported
+    std::string host_port{};
+  };
+
+  Status insert(fi_addr_t address, ConstBytes name);
+  void end_inquiry(Link& link, Status outcome);
+
+  Worker& worker_;
+  std::vector<Link> links_;
+  std::vector<fi_addr_t> addresses_;  // by peer
+};
+
+/// For a request whose outcome nobody needs, so that the worker still frees it.
+inline void abandon(Worker& worker, Request request) {
+  if (request.pending()) worker.on_complete(request, [](const Completion& /*completion*/) {});
+}
+
+}  // namespace keel::ofi

@@ -1,0 +1,108 @@
+// A buffer is given back once it is closed and its last message is complete.
+#include "ofi/multi_receive.hpp"
+
+#include <algorithm>
+
+#include "ofi/endpoint.hpp"
+#include "ofi/pieces.hpp"
+
+namespace keel::ofi {
+
+ssize_t MultiReceives::post(const Receiving& receive, Target source) {
+  const auto pieces = receive.buffer.pieces();
+  if ((receive.flags & FI_MULTI_RECV) != 0 && pieces.size() > 1) return -FI_EINVAL;
+  open_.push_back(
+      {{pieces.begin(), pieces.end()}, source, receive.context, receive.flags, minimum_bytes});
+  match();
+  return 0;
+}
+
+void MultiReceives::match() {
+  for (auto next = open_.begin(); next != open_.end();) {
+    const auto buffer = next++;
+    // One that accepts anybody and stays open has left nothing for the others.
+    if (fill(buffer) && buffer->source.is_any()) return;
+  }
+}
+
+bool MultiReceives::fill(Position buffer) {
+  const Match match{.tag = untagged_bit, .source = buffer->source};
+  for (;;) {
+    const Result<std::optional<Envelope>> found = endpoint_.worker.probe(match);
+    if (!found) return close(buffer, found.status()), false;
+    if (!found.value()) return true;
+    // Only an empty buffer cuts a message short: the next may have room for it.
+    const bool is_taken = !buffer->is_used || found.value()->length <= buffer->room.front().size();
+    if (is_taken) place(buffer, *endpoint_.worker.claim(match).value());
+    const std::size_t room_bytes = buffer->room.front().size();
+    if (!is_taken || !buffer->is_multi() || room_bytes == 0 || room_bytes < buffer->minimum_bytes) {
+      return close(buffer, Status::ok), false;
+    }
+  }
+}
+
+void MultiReceives::place(Position buffer, const ClaimedMessage& claimed) {
+  MutableBuffers slot = buffer->room;
+  MutableBytes& room = buffer->room.front();
+  void* const start = buffer->is_multi() ? room.data() : nullptr;
+  if (buffer->is_multi()) {
+    const std::size_t size_bytes = std::min(claimed.message.length, room.size());
+    slot = {start, size_bytes};
+    room = room.subspan(size_bytes);
+  }
+  buffer->is_used = true;
+  ++buffer->arriving;
+  const auto report = [this, buffer, start,
+                       capacity_bytes = size_of(slot)](const Completion& done) {
+    Entry entry = entry_for(endpoint_, buffer->context, FI_MSG | FI_RECV, done.message);
+    entry.fields.buf = start;
+    --buffer->arriving;
+    std::uint64_t flags = buffer->flags;
+    const bool is_last = !buffer->is_open && buffer->arriving == 0 && buffer->ending == Status::ok;
+    if (is_last && buffer->is_multi()) {
+      entry.fields.flags |= FI_MULTI_RECV;
+      flags |= FI_COMPLETION;
+    }
+    report_receive(endpoint_, entry, flags, capacity_bytes, done, {});
+    if (is_last) {
+      closed_.erase(buffer);
+    } else {
+      give_back_if_done(buffer);
+    }
+  };
+  endpoint_.worker.on_complete(endpoint_.worker.receive(claimed.claim, slot), report);
+}
+
+void MultiReceives::close(Position buffer, Status ending) {
+  buffer->is_open = false;
+  buffer->ending = ending;
+  closed_.splice(closed_.end(), open_, buffer);
+  give_back_if_done(buffer);
+}
+
+// With an entry of its own, where no message's entry has done so.
+void MultiReceives::give_back_if_done(Position buffer) {
+  if (buffer->is_open || buffer->arriving > 0) return;
+  const Outlet& outlet = endpoint_.receives;
+  Entry entry{{.op_context = buffer->context, .flags = buffer->flags & FI_MULTI_RECV}};
+  if (buffer->ending != Status::ok) {
+    entry.fields.flags |= FI_MSG | FI_RECV;
+    outlet.fail(entry, endpoint_.describe(buffer->ending, buffer->source));
+  } else if (outlet.queue) {
+    outlet.queue->push(entry);
+  }
+  closed_.erase(buffer);
+}
+
+bool MultiReceives::cancel(void* context) {
+  const auto buffer = std::ranges::find(open_, context, &Buffer::context);
+  if (buffer == open_.end()) return false;
+  close(buffer, Status::cancelled);
+  return true;
+}
+
+void MultiReceives::stop() {
+  while (!open_.empty()) close(open_.begin(), Status::cancelled);
+}
+
+}  // namespace keel::ofi

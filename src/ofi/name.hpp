@@ -1,0 +1,29 @@
+// The names of endpoints: a worker's short address, or the "host:port" at which to ask for one.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "keel/worker.hpp"
+
+namespace keel::ofi {
+
+using Name = std::array<std::byte, short_address_bytes>;
+
+[[nodiscard]] Name read_name(const void* bytes) noexcept;
+/// Copies as much as `*size_bytes` allows, and sets that to the full size. Returns whether it fit.
+bool write_name(const Name& name, void* bytes, std::size_t* size_bytes) noexcept;
+
+/// A missing node is every interface, and a missing service no port. Nothing if they are too long.
+[[nodiscard]] std::optional<Name> name_of_service(const char* node, const char* service);
+/// The "host:port" of such a name; empty for any other.
+[[nodiscard]] std::string host_port_of(const Name& name);
+/// Whether `name` has a port, or is a whole address.
+[[nodiscard]] bool is_destination(const Name& name);
+
+/// For people. It never shows the secret of an address.
+[[nodiscard]] std::string to_string(const Name& name);
+
+}  // namespace keel::ofi

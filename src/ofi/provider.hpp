@@ -1,0 +1,42 @@
+// The provider as a whole: its fabric, its log, and its words for Keel's statuses.
+#pragma once
+
+#include <rdma/fi_eq.h>
+
+#include <string>
+#include <string_view>
+
+#include "keel/status.hpp"
+#include "ofi/object.hpp"
+
+namespace keel::ofi {
+
+/// Of the provider, of its one fabric and of its one domain.
+inline constexpr const char* provider_name = "keel";
+
+class Fabric : public Object<fid_fabric> {
+ public:
+  explicit Fabric(void* context);
+};
+
+/// Shown with `FI_LOG_LEVEL=warn`.
+void warn(const std::string& message);
+
+/// libfabric's positive number for a failure, and zero for `ok`.
+[[nodiscard]] int error_number(Status status) noexcept;
+/// Logs the error, and gives what a call returns for it.
+[[nodiscard]] int refuse(const Error& error);
+
+/// Copies as much of `text` as fits with its terminator, and returns `buffer`.
+char* copy_text(std::string_view text, char* buffer, std::size_t size_bytes) noexcept;
+/// What the `strerror` calls give for a `prov_errno`, which is a `Status`, and its `err_data`.
+template <class Queue>
+const char* explain(Queue* /*queue*/, int status, const void* details, char* buffer,
+                    std::size_t size_bytes) noexcept {
+  const char* text = static_cast<const char*>(details);
+  // The names of statuses are literals, and so have a terminator.
+  if (text == nullptr || *text == '\0') text = keel::to_string(Status{status}).data();
+  return buffer == nullptr || size_bytes == 0 ? text : copy_text(text, buffer, size_bytes);
+}
+
+}  // namespace keel::ofi

@@ -1,0 +1,43 @@
+// A memory region. Peers reach it through any endpoint of its domain.
+#pragma once
+
+#include <list>
+
+#include "keel/worker.hpp"
+#include "ofi/counter.hpp"
+#include "ofi/wire.hpp"
+
+namespace keel::ofi {
+
+class Region : public Object<fid_mr> {
+ public:
+  /// A transfer that is reading or writing the region now.
+  struct Visit {
+    Worker* worker;
+    Connection connection;
+  };
+
+  static fi_ops_mr registration_calls;
+
+  Region(Domain& parent, const fi_mr_attr& attributes, std::uint64_t own_key);
+  /// When it returns, no peer touches the memory any more.
+  void shut_down();
+  int bind(struct fid* other, std::uint64_t flags);
+
+  /// Sets `bytes` to what a peer has asked for, if the region has that and all of `rights`.
+  Status locate(const Question& question, std::uint64_t rights, MutableBytes& bytes) const noexcept;
+  /// `access` is `FI_REMOTE_READ` or `FI_REMOTE_WRITE`.
+  void count(std::uint64_t access) const noexcept;
+
+  const Use<Domain> domain;
+  std::list<Visit> visits;
+
+ private:
+  std::uintptr_t start_;
+  std::size_t size_bytes_;
+  std::uint64_t rights_;
+  Use<Counter> counter_;
+  std::uint64_t counted_ = 0;
+};
+
+}  // namespace keel::ofi

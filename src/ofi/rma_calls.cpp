@@ -1,0 +1,95 @@
+// The many forms of `fi_read` and `fi_write`, in terms of the initiator's one.
+#include "ofi/calls.hpp"
+#include "ofi/endpoint.hpp"
+#include "ofi/pieces.hpp"
+
+namespace keel::ofi {
+namespace {
+
+struct Place {
+  fi_addr_t target;
+  std::uint64_t address;
+  std::uint64_t key;
+};
+
+// Buffers that may be changed are read into, and the others are written from.
+template <class Byte>
+ssize_t transfer(Endpoint& endpoint, const Buffers<Byte>& local, const Place& place, void* context,
+                 std::uint64_t flags, std::uint64_t immediate = 0) {
+  Access access{
+      .question = {.key = place.key, .address = place.address, .size_bytes = size_of(local)},
+      .target = place.target,
+      .immediate = immediate,
+      .context = context,
+      .flags = flags};
+  if constexpr (std::is_const_v<Byte>) {
+    access.question.kind = Question::Kind::write;
+    access.data = local;
+  } else {
+    access.question.kind = Question::Kind::read;
+    access.results = local;
+    access.flags &= ~(FI_REMOTE_CQ_DATA | FI_INJECT);
+  }
+  return endpoint.initiator.post(access);
+}
+
+template <class Byte, class Void>
+ssize_t transfer_plain(Endpoint& endpoint, Void* local, std::size_t size_bytes, void* /*region*/,
+                       fi_addr_t target, std::uint64_t address, std::uint64_t key, void* context) {
+  return transfer<Byte>(endpoint, {local, size_bytes}, {target, address, key}, context,
+                        endpoint.transmit_flags);
+}
+
+template <class Byte>
+ssize_t transfer_list(Endpoint& endpoint, const iovec* pieces, void** /*regions*/,
+                      std::size_t count, fi_addr_t target, std::uint64_t address, std::uint64_t key,
+                      void* context) {
+  return transfer<Byte>(endpoint, Pieces<Byte>(pieces, count), {target, address, key}, context,
+                        endpoint.transmit_flags);
+}
+
+template <class Byte>
+ssize_t transfer_message(Endpoint& endpoint, const fi_msg_rma* message, std::uint64_t flags) {
+  if (message == nullptr || message->rma_iov == nullptr || message->rma_iov_count != 1)
+    return -FI_EINVAL;
+  const Pieces<Byte> local(message->msg_iov, message->iov_count);
+  const fi_rma_iov& remote = *message->rma_iov;
+  if (size_of<Byte>(local) > remote.len) return -FI_EINVAL;
+  return transfer<Byte>(endpoint, local, {message->addr, remote.addr, remote.key}, message->context,
+                        flags & ~silent, message->data);
+}
+
+ssize_t write_with_data(Endpoint& endpoint, const void* data, std::size_t size_bytes,
+                        void* /*region*/, std::uint64_t immediate, fi_addr_t target,
+                        std::uint64_t address, std::uint64_t key, void* context) {
+  return transfer(endpoint, ConstBuffers(data, size_bytes), {target, address, key}, context,
+                  endpoint.transmit_flags | FI_REMOTE_CQ_DATA, immediate);
+}
+
+ssize_t inject_write(Endpoint& endpoint, const void* data, std::size_t size_bytes, fi_addr_t target,
+                     std::uint64_t address, std::uint64_t key) {
+  return transfer(endpoint, ConstBuffers(data, size_bytes), {target, address, key}, nullptr,
+                  injected);
+}
+
+ssize_t inject_write_with_data(Endpoint& endpoint, const void* data, std::size_t size_bytes,
+                               std::uint64_t immediate, fi_addr_t target, std::uint64_t address,
+                               std::uint64_t key) {
+  return transfer(endpoint, ConstBuffers(data, size_bytes), {target, address, key}, nullptr,
+                  injected | FI_REMOTE_CQ_DATA, immediate);
+}
+
+}  // namespace
+
+fi_ops_rma rma_calls = {.size = sizeof(fi_ops_rma),
+                        .read = locked<&transfer_plain<std::byte, void>>,
+                        .readv = locked<&transfer_list<std::byte>>,
+                        .readmsg = locked<&transfer_message<std::byte>>,
+                        .write = locked<&transfer_plain<const std::byte, const void>>,
+                        .writev = locked<&transfer_list<const std::byte>>,
+                        .writemsg = locked<&transfer_message<const std::byte>>,
+                        .inject = locked<&inject_write>,
+                        .writedata = locked<&write_with_data>,
+                        .injectdata = locked<&inject_write_with_data>};
+
+}  // namespace keel::ofi

@@ -1,0 +1,235 @@
+// Messages through libfabric: matching, peeking, completion levels, and peers that die.
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+
+#include "ofi/rig.hpp"
+
+namespace keel::test {
+namespace {
+
+ssize_t receive_with(const Node& node, std::uint64_t tag, std::uint64_t flags, void* context,
+                     Data* buffer = nullptr) {
+  const iovec piece = buffer == nullptr ? iovec{} : iovec{buffer->data(), buffer->size()};
+  const fi_msg_tagged message{&piece, nullptr, 1, FI_ADDR_UNSPEC, tag, 0, context, 0};
+  return fi_trecvmsg(node.endpoint, &message, flags);
+}
+
+ssize_t send_with(const Node& node, fi_addr_t to, std::uint64_t tag, std::uint64_t flags) {
+  const fi_msg_tagged message{nullptr, nullptr, 0, to, tag, 0, nullptr, 0};
+  return fi_tsendmsg(node.endpoint, &message, flags);
+}
+
+Outcome peek(const Node& node, std::uint64_t tag, std::uint64_t flags, void* context) {
+  must(receive_with(node, tag, FI_PEEK | flags, context));
+  return node.next();
+}
+
+Outcome peek_until_found(const Node& node, std::uint64_t tag) {
+  Outcome outcome = peek(node, tag, 0, nullptr);
+  while (outcome.err == FI_ENOMSG) outcome = peek(node, tag, 0, nullptr);
+  return outcome;
+}
+
+TEST_P(OfiPair, EveryKindOfPeekReportsTagLengthSourceAndData) {
+  fi_context context{};
+  for (const std::size_t size_bytes : {std::size_t{0}, std::size_t{100}, rendezvous_bytes}) {
+    const Data sent = pattern(size_bytes);
+    const auto expect_message = [&](const Outcome& outcome, std::uint64_t tag) {
+      EXPECT_EQ(outcome.flags, FI_TAGGED | FI_RECV | FI_REMOTE_CQ_DATA);
+      EXPECT_EQ(std::tuple(outcome.err, outcome.tag, outcome.len, outcome.source, outcome.data),
+                std::tuple(0, tag, size_bytes, one.address, ~tag));
+    };
+    for (const std::uint64_t tag : {1, 2, 3}) {
+      must(fi_tsenddata(one.endpoint, sent.data(), size_bytes, nullptr, ~tag, two.address, tag,
+                        nullptr));
+      expect_message(peek_until_found(two, tag), tag);
+    }
+    expect_message(peek(two, 1, FI_CLAIM, &context), 1);
+    EXPECT_EQ(peek(two, 1, 0, nullptr).err, FI_ENOMSG);
+    Data received(size_bytes);
+    must(receive_with(two, 0, FI_CLAIM, &context, &received));
+    expect_message(two.next(), 1);
+    EXPECT_EQ(received, sent);
+    EXPECT_EQ(receive_with(two, 0, FI_CLAIM, &context, &received), -FI_EINVAL);
+
+    expect_message(peek(two, 2, FI_DISCARD, nullptr), 2);
+    expect_message(peek(two, 3, FI_CLAIM, &context), 3);
+    must(receive_with(two, 0, FI_CLAIM | FI_DISCARD, &context));
+    expect_message(two.next(), 3);
+    for (const std::uint64_t tag : {1, 2, 3}) {
+      EXPECT_EQ(peek(two, tag, 0, nullptr).err, FI_ENOMSG);
+      EXPECT_EQ(one.succeed().flags, FI_TAGGED | FI_SEND);
+    }
+  }
+}
+
+TEST_P(OfiPair, InjectsAreCopiedAndMatchInOrderBySourceAndKind) {
+  const Node three = site->add_node();
+  constexpr int count = 200;
+  must(fi_tinject(three.endpoint, "else", 4, two.address, 7));
+  must(fi_inject(one.endpoint, "bare", 4, two.address));
+  for (int value = 0; value < count; ++value) {  // before there is a connection
+    must(fi_tinject(one.endpoint, &value, sizeof value, two.address, 7));
+  }
+  std::array<int, count> values{};
+  for (int& value : values) {
+    must(fi_trecv(two.endpoint, &value, sizeof value, nullptr, one.address, 0, ~0ULL, &value));
+  }
+  for (int index = 0; index < count; ++index) {
+    const Outcome outcome = two.succeed();
+    EXPECT_EQ(std::tuple(outcome.op_context, outcome.flags, values[index]),
+              std::tuple(&values[index], FI_TAGGED | FI_RECV, index));
+  }
+  std::string text(4, ' ');
+  const std::array<iovec, 2> halves{{{&text[2], 2}, {text.data(), 2}}};
+  must(fi_recvv(two.endpoint, halves.data(), nullptr, 2, FI_ADDR_UNSPEC, nullptr));
+  EXPECT_EQ(two.succeed().flags, FI_MSG | FI_RECV);
+  EXPECT_EQ(text, "reba");
+  EXPECT_EQ(fi_cntr_wait(one.counter, count + 1, patience_ms), 0);
+  EXPECT_TRUE(one.is_quiet());
+
+  const Data large(site->info->tx_attr->inject_size + 1);
+  EXPECT_EQ(fi_inject(one.endpoint, large.data(), large.size(), two.address), -FI_EMSGSIZE);
+  EXPECT_EQ(fi_send(one.endpoint, nullptr, 1, nullptr, two.address, nullptr), -FI_EINVAL);
+  EXPECT_EQ(fi_tinject(one.endpoint, nullptr, 0, two.address, 1ULL << 63), -FI_EINVAL);
+}
+
+TEST_P(OfiPair, TruncationAndCancelAreErrorEntries) {
+  for (const std::size_t size_bytes : {std::size_t{30}, rendezvous_bytes}) {
+    const Data sent = pattern(size_bytes);
+    Data received(10);
+    must(receive_with(two, 1, 0, &received, &received));
+    must(fi_tsend(one.endpoint, sent.data(), size_bytes, nullptr, two.address, 1, nullptr));
+    const Outcome outcome = two.next();
+    EXPECT_EQ(std::tuple(outcome.err, outcome.len, outcome.olen),
+              std::tuple(FI_ETRUNC, 10, size_bytes - 10));
+    EXPECT_EQ(received, pattern(10));
+    one.succeed();
+  }
+  Data buffer(rendezvous_bytes);
+  must(receive_with(two, 2, 0, &buffer, &buffer));
+  must(fi_tsend(one.endpoint, buffer.data(), buffer.size(), nullptr, two.address, 3, &buffer));
+  for (const Node& node : {one, two}) {
+    must(fi_cancel(&node.endpoint->fid, &buffer));
+    const Outcome outcome = node.next();
+    EXPECT_EQ(std::tuple(outcome.err, outcome.op_context), std::tuple(FI_ECANCELED, &buffer));
+  }
+  EXPECT_EQ(fi_cntr_readerr(one.counter), 1U);
+}
+
+TEST_P(OfiPair, AMultiReceiveIsPackedAndGivenBackOnce) {
+  const std::size_t minimum_bytes = 16;
+  must(fi_setopt(&two.endpoint->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &minimum_bytes,
+                 sizeof minimum_bytes));
+  std::array<Data, 3> buffers{Data(rendezvous_bytes + 50), Data(100), Data(100)};
+  for (Data& buffer : buffers) {
+    const iovec piece{buffer.data(), buffer.size()};
+    const fi_msg message{&piece, nullptr, 1, FI_ADDR_UNSPEC, &buffer, 0};
+    must(fi_recvmsg(two.endpoint, &message, FI_MULTI_RECV));
+  }
+  // The second leaves too little of the first buffer, and the fourth does not fit the second.
+  const std::array<Data, 4> sent{pattern(rendezvous_bytes), pattern(40, 1), pattern(60, 2),
+                                 pattern(50, 3)};
+  const std::array<void*, 4> places{buffers[0].data(), &buffers[0][rendezvous_bytes],
+                                    buffers[1].data(), buffers[2].data()};
+  std::vector<void*> given_back;
+  for (std::size_t index = 0; index < sent.size(); ++index) {
+    must(fi_send(one.endpoint, sent[index].data(), sent[index].size(), nullptr, two.address,
+                 nullptr));
+    Outcome outcome;
+    do {
+      outcome = two.succeed();
+      if ((outcome.flags & FI_MULTI_RECV) != 0) given_back.push_back(outcome.op_context);
+    } while ((outcome.flags & FI_RECV) == 0);
+    ASSERT_EQ(outcome.buf, places[index]);
+    const auto* first = static_cast<unsigned char*>(outcome.buf);
+    EXPECT_EQ(Data(first, first + outcome.len), sent[index]);
+  }
+  EXPECT_EQ(given_back, (std::vector<void*>{buffers.data(), &buffers[1]}));
+  must(fi_cancel(&two.endpoint->fid, &buffers[2]));
+  const Outcome last = two.next();
+  EXPECT_EQ(std::tuple(last.err, last.flags & FI_MULTI_RECV),
+            std::tuple(FI_ECANCELED, FI_MULTI_RECV));
+}
+
+TEST_P(OfiPair, EachCompletionLevelWaitsForWhatItPromises) {
+  Site far;
+  const Node target = far.add_node();
+  const Node source = site->add_node({.queue_flags = FI_SELECTIVE_COMPLETION});
+  const fi_addr_t to = site->insert(target.name());
+  const auto drive_both_until_a_completion = [&] {
+    while (source.is_quiet()) EXPECT_TRUE(target.is_quiet());
+    source.succeed();
+  };
+  must(send_with(source, to, 1, FI_COMPLETION));
+  drive_both_until_a_completion();
+
+  must(send_with(source, to, 2, FI_INJECT_COMPLETE));
+  EXPECT_EQ(fi_cntr_wait(source.counter, 2, patience_ms), 0);
+  EXPECT_TRUE(source.is_quiet());  // it was not selected
+  for (const std::uint64_t level : {FI_TRANSMIT_COMPLETE, FI_DELIVERY_COMPLETE}) {
+    must(send_with(source, to, 3, FI_COMPLETION | level));
+    EXPECT_TRUE(source.is_quiet());
+    drive_both_until_a_completion();
+    EXPECT_EQ(peek(target, 3, FI_DISCARD, nullptr).err, 0);
+  }
+  must(send_with(source, to, 4, FI_COMPLETION | FI_MATCH_COMPLETE));
+  while (peek(target, 4, 0, nullptr).err != 0) EXPECT_TRUE(source.is_quiet());
+  EXPECT_TRUE(source.is_quiet());
+  must(receive_with(target, 4, 0, nullptr));
+  while (source.is_quiet() || target.is_quiet()) (void)target.is_quiet();
+  source.succeed();
+}
+
+// Sends its name, greets the name that it gets, and stops.
+[[noreturn]] void be_doomed(int socket) {
+  Site site;
+  const Node node = site.add_node();
+  FabricName name = node.name();
+  if (write(socket, &name, sizeof name) == sizeof name &&
+      read(socket, &name, sizeof name) == sizeof name) {
+    must(send_with(node, site.insert(name), 1, FI_DELIVERY_COMPLETE));
+    node.succeed();
+    raise(SIGSTOP);
+  }
+  _exit(1);
+}
+
+TEST_P(OfiPair, ADeadPeerFailsWhatWasPendingOnItAndTheOthersGoOn) {
+  std::array<int, 2> sockets{};
+  must(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, sockets.data()));
+  const pid_t child = fork();
+  ASSERT_GE(child, 0);
+  if (child == 0) be_doomed(sockets[1]);
+  FabricName name = one.name();
+  EXPECT_EQ(write(sockets[0], &name, sizeof name), std::ssize(name));
+  EXPECT_EQ(read(sockets[0], &name, sizeof name), std::ssize(name));
+  const fi_addr_t doomed = site->insert(name);
+  while (waitpid(child, nullptr, WUNTRACED | WNOHANG) == 0) EXPECT_TRUE(one.is_quiet());
+
+  Data buffer(rendezvous_bytes);
+  Data greeting(2);
+  must(fi_trecv(one.endpoint, greeting.data(), 2, nullptr, FI_ADDR_UNSPEC, 9, 0, nullptr));
+  must(fi_trecv(one.endpoint, buffer.data(), 8, nullptr, doomed, 2, 0, nullptr));
+  must(fi_tsend(one.endpoint, buffer.data(), buffer.size(), nullptr, doomed, 2, nullptr));
+  must(send_with(one, doomed, 2, FI_TRANSMIT_COMPLETE));
+  must(fi_read(one.endpoint, buffer.data(), 8, nullptr, doomed, 0, 1, nullptr));
+  must(fi_write(one.endpoint, buffer.data(), buffer.size(), nullptr, doomed, 0, 1, nullptr));
+  kill(child, SIGKILL);
+  waitpid(child, nullptr, 0);
+  for (int pending = 0; pending < 5; ++pending) {
+    const Outcome outcome = one.next();
+    EXPECT_EQ(outcome.err, FI_ECONNRESET);
+    EXPECT_NE(outcome.message.find("the endpoint to"), std::string::npos) << outcome.message;
+  }
+  EXPECT_EQ(send_with(one, doomed, 2, 0), -FI_ECONNRESET);
+  must(fi_tinject(two.endpoint, "hi", 2, one.address, 9));
+  EXPECT_EQ(one.succeed().source, two.address);
+  for (const int socket : sockets) close(socket);
+}
+
+}  // namespace
+}  // namespace keel::test

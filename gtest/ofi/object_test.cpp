@@ -1,0 +1,169 @@
+// What the provider offers, and its address vectors, queues and counters.
+#include <arpa/inet.h>
+#include <poll.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <functional>
+#include <thread>
+
+#include "ofi/rig.hpp"
+
+namespace keel::test {
+namespace {
+
+TEST(Ofi, HintsAreHonouredOrTurnedDown) {
+  const Info hints = make_hints();
+  hints->caps = FI_TAGGED | FI_SEND;
+  hints->domain_attr->threading = FI_THREAD_DOMAIN;
+  hints->domain_attr->av_type = FI_AV_MAP;
+  hints->tx_attr->op_flags = FI_DELIVERY_COMPLETE;
+  const Info info = get_info(hints);
+  ASSERT_TRUE(info);
+  EXPECT_EQ(info->caps, FI_TAGGED | FI_SEND | FI_LOCAL_COMM | FI_REMOTE_COMM);
+  EXPECT_EQ(info->domain_attr->threading, FI_THREAD_DOMAIN);
+  EXPECT_EQ(info->domain_attr->av_type, FI_AV_MAP);
+  EXPECT_EQ(info->tx_attr->op_flags, FI_DELIVERY_COMPLETE);
+
+  const std::vector<std::function<void(fi_info&)>> excesses = {
+      [](fi_info& each) { each.caps = FI_MSG | FI_HMEM; },
+      [](fi_info& each) { each.addr_format = FI_SOCKADDR_IN; },
+      [](fi_info& each) { each.ep_attr->type = FI_EP_MSG; },
+      [](fi_info& each) { each.ep_attr->mem_tag_format = UINT64_MAX; },
+      [](fi_info& each) { each.tx_attr->msg_order = FI_ORDER_SAW; },
+      [](fi_info& each) { each.tx_attr->inject_size = 1 << 20; },
+      [](fi_info& each) { each.domain_attr->cq_data_size = 9; }};
+  for (const auto& exceed : excesses) {
+    const Info greedy = make_hints();
+    exceed(*greedy);
+    EXPECT_FALSE(get_info(greedy)) << &exceed - excesses.data();
+  }
+}
+
+TEST(Ofi, AnAddressThatIsNotInTheVectorIsInvalidEverywhere) {
+  Site site;
+  const Node node = site.add_node();
+  std::array<FabricName, 2> names{node.name(), node.name()};
+  names[0][0] ^= 1;
+  std::array<fi_addr_t, 2> addresses{};
+  std::array<int, 2> errors{};
+  EXPECT_EQ(
+      fi_av_insert(site.vector, names.data(), 2, addresses.data(), FI_SYNC_ERR, errors.data()), 1);
+  EXPECT_EQ(addresses, (std::array<fi_addr_t, 2>{FI_ADDR_NOTAVAIL, 1}));
+  EXPECT_EQ(errors, (std::array{int{FI_EINVAL}, 0}));
+  FabricName found{};
+  std::size_t size_bytes = found.size();
+  must(fi_av_lookup(site.vector, 1, found.data(), &size_bytes));
+  EXPECT_EQ(found, node.name());
+  must(fi_av_remove(site.vector, &addresses[1], 1, 0));
+
+  for (fi_addr_t bad : {fi_addr_t{1}, fi_addr_t{2}, fi_addr_t{1} << 32, FI_ADDR_NOTAVAIL - 1}) {
+    EXPECT_EQ(fi_av_lookup(site.vector, bad, found.data(), &size_bytes), -FI_EINVAL);
+    EXPECT_EQ(fi_av_remove(site.vector, &bad, 1, 0), -FI_EINVAL);
+    EXPECT_EQ(fi_inject(node.endpoint, "", 1, bad), -FI_EINVAL);
+    EXPECT_EQ(fi_trecv(node.endpoint, nullptr, 0, nullptr, bad, 0, 0, nullptr), -FI_EINVAL);
+    EXPECT_EQ(fi_inject_write(node.endpoint, "", 1, bad, 0, 0), -FI_EINVAL);
+    EXPECT_EQ(fi_inject_atomic(node.endpoint, "", 1, bad, 0, 0, FI_INT8, FI_SUM), -FI_EINVAL);
+  }
+  EXPECT_EQ(site.insert(node.name()), 1U);
+  for (fid* used : {&site.vector->fid, &node.queue->fid, &site.domain->fid, &site.fabric->fid}) {
+    EXPECT_EQ(fi_close(used), -FI_EBUSY);
+  }
+}
+
+TEST(Ofi, AServiceNameLeadsToTheEndpointThatHasIt) {
+  // The port stays bound, and so refuses connections, until the endpoint is about to take it.
+  const int holder = socket(AF_INET, SOCK_STREAM, 0);
+  sockaddr_in place{AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
+  socklen_t place_bytes = sizeof place;
+  must(bind(holder, reinterpret_cast<sockaddr*>(&place), place_bytes));
+  must(getsockname(holder, reinterpret_cast<sockaddr*>(&place), &place_bytes));
+  const std::string port = std::to_string(ntohs(place.sin_port));
+  Site site;
+  const Node client = site.add_node();
+  fi_addr_t address = 0;
+  ASSERT_EQ(fi_av_insertsvc(site.vector, "127.0.0.1", port.c_str(), &address, 0, nullptr), 1);
+  const auto greet = [&] {
+    ssize_t result = -FI_EAGAIN;
+    while (result == -FI_EAGAIN) result = fi_inject(client.endpoint, nullptr, 0, address);
+    return result;
+  };
+  EXPECT_EQ(greet(), -FI_EHOSTUNREACH);
+  const Info info = get_info(make_hints(), "127.0.0.1", port.c_str(), FI_SOURCE);
+  close(holder);
+  const Node server = site.add_node({.info = info.get()});
+  must(greet());
+  must(fi_recv(server.endpoint, nullptr, 0, nullptr, FI_ADDR_UNSPEC, nullptr));
+  EXPECT_EQ(server.succeed().source, client.address);
+}
+
+TEST(Ofi, EachFormatWritesEntriesOfItsOwnSize) {
+  Site site;
+  for (const auto& [format, entry_bytes] : {std::pair{FI_CQ_FORMAT_CONTEXT, sizeof(fi_cq_entry)},
+                                            {FI_CQ_FORMAT_MSG, sizeof(fi_cq_msg_entry)},
+                                            {FI_CQ_FORMAT_DATA, sizeof(fi_cq_data_entry)},
+                                            {FI_CQ_FORMAT_TAGGED, sizeof(fi_cq_tagged_entry)}}) {
+    const Node node = site.add_node({.counted = FI_RECV, .format = format});
+    std::array<void*, 16> words{};
+    words.fill(&site);
+    for (void* context : {&words[0], &words[1]}) {
+      must(fi_recv(node.endpoint, nullptr, 0, nullptr, FI_ADDR_UNSPEC, context));
+      must(fi_inject(node.endpoint, nullptr, 0, node.address));
+    }
+    must(fi_cntr_wait(node.counter, 2, patience_ms));
+    ASSERT_EQ(fi_cq_read(node.queue, words.data(), 3), 2);
+    const std::size_t entry_words = entry_bytes / sizeof(void*);
+    EXPECT_EQ(words[entry_words], &words[1]);
+    EXPECT_EQ(std::ranges::count(words, &site), words.size() - 2 * entry_words);
+  }
+}
+
+TEST_P(OfiPair, SleepersWakeForSignalsMessagesAndCounts) {
+  fi_cq_tagged_entry entry{};
+  EXPECT_EQ(fi_cq_sread(two.queue, &entry, 1, nullptr, 5), -FI_EAGAIN);
+  EXPECT_EQ(fi_cntr_wait(two.counter, 1, 5), -FI_ETIMEDOUT);
+  std::thread signalled(
+      [&] { EXPECT_EQ(fi_cq_sread(two.queue, &entry, 1, nullptr, -1), -FI_EAGAIN); });
+  std::thread counted([&] { EXPECT_EQ(fi_cntr_wait(two.counter, 1, -1), 0); });
+  must(fi_cq_signal(two.queue));
+  must(fi_cntr_add(two.counter, 1));
+  signalled.join();
+  counted.join();
+
+  constexpr int rounds = 100;
+  std::thread event_loop([&] {
+    pollfd readable{-1, POLLIN, 0};
+    fid* queue = &two.queue->fid;
+    must(fi_control(queue, FI_GETWAIT, &readable.fd));
+    for (int round = 0; round < rounds; ++round) {
+      must(fi_recv(two.endpoint, nullptr, 0, nullptr, FI_ADDR_UNSPEC, nullptr));
+      while (fi_cq_read(two.queue, &entry, 1) != 1) {
+        if (fi_trywait(site->fabric, &queue, 1) != 0) continue;
+        ASSERT_EQ(poll(&readable, 1, patience_ms), 1);
+      }
+      must(fi_inject(two.endpoint, nullptr, 0, one.address));
+    }
+  });
+  for (int round = 0; round < rounds; ++round) {
+    must(fi_inject(one.endpoint, nullptr, 0, two.address));
+    must(fi_recv(one.endpoint, nullptr, 0, nullptr, two.address, nullptr));
+    one.succeed();
+  }
+  event_loop.join();
+}
+
+TEST_P(OfiPair, ClosingAnEndpointStillDeliversItsInjects) {
+  Data buffer(rendezvous_bytes);
+  must(fi_recv(one.endpoint, buffer.data(), buffer.size(), nullptr, FI_ADDR_UNSPEC, nullptr));
+  must(fi_tsend(one.endpoint, buffer.data(), buffer.size(), nullptr, two.address, 1, nullptr));
+  must(fi_inject(one.endpoint, "bye", 4, two.address));
+  site->close(one.endpoint->fid);
+  EXPECT_TRUE(one.is_quiet());
+  std::array<char, 4> text{};
+  must(fi_recv(two.endpoint, text.data(), text.size(), nullptr, FI_ADDR_UNSPEC, nullptr));
+  two.succeed();
+  EXPECT_STREQ(text.data(), "bye");
+}
+
+}  // namespace
+}  // namespace keel::test

@@ -1,0 +1,127 @@
+// libfabric reads its variables once, at its first call, which is always `make_hints`.
+#include "ofi/rig.hpp"
+
+#include <cstdlib>
+#include <cstring>
+#include <stdexcept>
+
+namespace keel::test {
+
+INSTANTIATE_TEST_SUITE_P(, OfiPair, testing::Values("shm", "tcp"),
+                         [](const auto& each) { return each.param; });
+
+Info make_hints() {
+  setenv("FI_PROVIDER_PATH", KEEL_PROVIDER_PATH, 1);
+  setenv("FI_PROVIDER", "keel", 1);
+  setenv("KEEL_TCP_INTERFACES", "lo", 1);
+  Info hints(fi_allocinfo(), fi_freeinfo);
+  hints->fabric_attr->prov_name = strdup("keel");
+  return hints;
+}
+
+Info get_info(const Info& hints, const char* node, const char* service, std::uint64_t flags) {
+  fi_info* info = nullptr;
+  const int result = fi_getinfo(FI_VERSION(1, 17), node, service, flags, hints.get(), &info);
+  EXPECT_TRUE(result == 0 || result == -FI_ENODATA) << result;
+  return {result == 0 ? info : nullptr, fi_freeinfo};
+}
+
+Data pattern(std::size_t size_bytes, unsigned seed) {
+  Data data(size_bytes);
+  for (std::size_t at = 0; at < size_bytes; ++at) {
+    data[at] = static_cast<unsigned char>((at + seed) % 251 + 1);
+  }
+  return data;
+}
+
+void must(ssize_t result) {
+  if (result != 0) throw std::runtime_error(fi_strerror(static_cast<int>(-result)));
+}
+
+FabricName Node::name() const {
+  FabricName name{};
+  std::size_t size_bytes = name.size();
+  must(fi_getname(&endpoint->fid, name.data(), &size_bytes));
+  return name;
+}
+
+Outcome Node::next() const {
+  Outcome outcome{};
+  fi_cq_err_entry& entry = outcome;
+  const ssize_t result = fi_cq_sreadfrom(queue, &entry, 1, &outcome.source, nullptr, patience_ms);
+  if (result != -FI_EAVAIL) return must(result == 1 ? 0 : result), outcome;
+  EXPECT_EQ(fi_cq_readerr(queue, &entry, 0), 1);
+  outcome.message = fi_cq_strerror(queue, entry.prov_errno, entry.err_data, nullptr, 0);
+  return outcome;
+}
+
+Outcome Node::succeed() const {
+  Outcome outcome = next();
+  EXPECT_EQ(outcome.err, 0) << outcome.message;
+  return outcome;
+}
+
+bool Node::is_quiet() const { return fi_cq_read(queue, nullptr, 0) == -FI_EAGAIN; }
+
+Site::Site(const Info& hints) : info(get_info(hints)) {
+  if (!info) throw std::runtime_error("libfabric does not find the provider");
+  must(fi_fabric(info->fabric_attr, &fabric, nullptr));
+  must(fi_domain(fabric, info.get(), &domain, nullptr));
+  fi_av_attr attributes{};
+  must(fi_av_open(domain, &attributes, &vector, nullptr));
+  opened_ = {&fabric->fid, &domain->fid, &vector->fid};
+}
+
+Site::~Site() {
+  while (!opened_.empty()) close(*opened_.back());
+}
+
+void Site::close(fid& object) {
+  std::erase(opened_, &object);
+  EXPECT_EQ(fi_close(&object), 0);
+}
+
+Node Site::add_node(const NodeOptions& options) {
+  Node node;
+  fi_cq_attr queue{};
+  queue.format = options.format;
+  queue.wait_obj = FI_WAIT_FD;
+  fi_cntr_attr counter{};
+  counter.wait_obj = FI_WAIT_UNSPEC;
+  must(fi_cq_open(domain, &queue, &node.queue, nullptr));
+  must(fi_cntr_open(domain, &counter, &node.counter, nullptr));
+  must(fi_endpoint(domain, options.info != nullptr ? options.info : info.get(), &node.endpoint,
+                   nullptr));
+  opened_.insert(opened_.end(), {&node.queue->fid, &node.counter->fid, &node.endpoint->fid});
+  must(fi_ep_bind(node.endpoint, &vector->fid, 0));
+  must(fi_ep_bind(node.endpoint, &node.queue->fid, FI_TRANSMIT | FI_RECV | options.queue_flags));
+  must(fi_ep_bind(node.endpoint, &node.counter->fid, options.counted));
+  must(fi_enable(node.endpoint));
+  node.address = insert(node.name());
+  return node;
+}
+
+fi_addr_t Site::insert(const FabricName& name) const {
+  fi_addr_t address = FI_ADDR_NOTAVAIL;
+  EXPECT_EQ(fi_av_insert(vector, name.data(), 1, &address, 0, nullptr), 1);
+  return address;
+}
+
+fid_mr* Site::add_region(void* memory, std::size_t size_bytes, std::uint64_t key,
+                         std::uint64_t rights) {
+  fid_mr* region = nullptr;
+  must(fi_mr_reg(domain, memory, size_bytes, rights, 0, key, 0, &region, nullptr));
+  opened_.push_back(&region->fid);
+  return region;
+}
+
+OfiPair::OfiPair() {
+  setenv("KEEL_TRANSPORTS", GetParam().c_str(), 1);
+  site = std::make_unique<Site>();
+  one = site->add_node();
+  two = site->add_node({.counted = FI_REMOTE_READ | FI_REMOTE_WRITE});
+}
+
+OfiPair::~OfiPair() { unsetenv("KEEL_TRANSPORTS"); }
+
+}  // namespace keel::test

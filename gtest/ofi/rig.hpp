@@ -1,0 +1,94 @@
+// Endpoints on the provider as a client opens them, through libfabric.
+#pragma once
+
+#include <gtest/gtest.h>
+#include <rdma/fi_atomic.h>
+#include <rdma/fi_cm.h>
+#include <rdma/fi_rma.h>
+#include <rdma/fi_tagged.h>
+
+#include <array>
+#include <memory>
+#include <string>
+#include <vector>
+
+namespace keel::test {
+
+using Info = std::unique_ptr<fi_info, void (*)(fi_info*)>;
+using FabricName = std::array<char, FI_NAME_MAX>;
+using Data = std::vector<unsigned char>;
+
+inline constexpr int patience_ms = 60'000;
+inline constexpr std::size_t rendezvous_bytes = 300'000;
+
+/// Hints that name the provider and nothing else.
+[[nodiscard]] Info make_hints();
+/// Null if the provider turns the hints down.
+[[nodiscard]] Info get_info(const Info& hints, const char* node = nullptr,
+                            const char* service = nullptr, std::uint64_t flags = 0);
+[[nodiscard]] Data pattern(std::size_t size_bytes, unsigned seed = 0);
+/// Throws unless a call has returned zero.
+void must(ssize_t result);
+
+/// A completion of either kind: `err` is zero for a success.
+struct Outcome : fi_cq_err_entry {
+  fi_addr_t source = FI_ADDR_NOTAVAIL;
+  std::string message;
+};
+
+struct Node {
+  fid_ep* endpoint = nullptr;
+  fid_cq* queue = nullptr;
+  fid_cntr* counter = nullptr;
+  /// In the site's address vector.
+  fi_addr_t address = FI_ADDR_NOTAVAIL;
+
+  [[nodiscard]] FabricName name() const;
+  [[nodiscard]] Outcome next() const;
+  /// The same for a completion that must be a success.
+  Outcome succeed() const;
+  [[nodiscard]] bool is_quiet() const;
+};
+
+struct NodeOptions {
+  std::uint64_t queue_flags = 0;
+  std::uint64_t counted = FI_SEND | FI_READ | FI_WRITE;
+  fi_cq_format format = FI_CQ_FORMAT_TAGGED;
+  fi_info* info = nullptr;
+};
+
+/// A domain and its address vector. Reading any of its queues drives all of its endpoints.
+class Site {
+ public:
+  explicit Site(const Info& hints = make_hints());
+  Site(const Site&) = delete;
+  Site& operator=(const Site&) = delete;
+  ~Site();
+
+  Node add_node(const NodeOptions& options = {});
+  fi_addr_t insert(const FabricName& name) const;
+  fid_mr* add_region(void* memory, std::size_t size_bytes, std::uint64_t key,
+                     std::uint64_t rights = FI_REMOTE_READ | FI_REMOTE_WRITE);
+  void close(fid& object);
+
+  Info info;
+  fid_fabric* fabric = nullptr;
+  fid_domain* domain = nullptr;
+  fid_av* vector = nullptr;
+
+ private:
+  std::vector<fid*> opened_;
+};
+
+/// Two nodes on one site, over each transport.
+class OfiPair : public testing::TestWithParam<std::string> {
+ protected:
+  OfiPair();
+  ~OfiPair() override;
+
+  std::unique_ptr<Site> site;
+  Node one;
+  Node two;
+};
+
+}  // namespace keel::test

@@ -98,20 +98,23 @@ class Ucx:
             # Without it, -e rules shared memory out.
             environment["UCX_MM_ERROR_HANDLING"] = "y"
         listener = [*common, "-c", str(case.cpus[1])]
-        with subprocess.Popen(listener, env=environment, stdout=subprocess.DEVNULL) as server:
-            try:
-                await_listening(server)
-                output = output_of(client, environment)
-                server.wait(RUN_LIMIT_S)
-            finally:
-                server.kill()
-        return parse_ucx(output)
+        return parse_ucx(output_with_server(listener, UCX_PORT, client, environment))
 
 
-def await_listening(server: "subprocess.Popen[bytes]") -> None:
-    # It serves one connection, so trying to connect is no way to find out.
-    give_up = time.monotonic() + RUN_LIMIT_S
-    while not is_listening(Path("/proc/net/tcp").read_text(), UCX_PORT):
-        if server.poll() is not None or time.monotonic() > give_up:
-            raise RunError(f"ucx_perftest's server did not start (status {server.returncode})")
-        time.sleep(0.005)
+def output_with_server(
+    listener: list[str], port: int, client: list[str], environment: dict[str, str]
+) -> str:
+    with subprocess.Popen(listener, env=environment, stdout=subprocess.DEVNULL) as server:
+        try:
+            # It serves one connection, so trying to connect is no way to find out.
+            give_up = time.monotonic() + RUN_LIMIT_S
+            while not is_listening(Path("/proc/net/tcp").read_text(), port):
+                if server.poll() is not None or time.monotonic() > give_up:
+                    status = server.returncode
+                    raise RunError(f"{shlex.join(listener)} did not start (status {status})")
+                time.sleep(0.005)
+            output = output_of(client, environment)
+            server.wait(RUN_LIMIT_S)
+        finally:
+            server.kill()
+    return output

@@ -55,6 +55,13 @@ ROWS = (
     Row("fadd-lat-8", LATENCY, "fadd-lat", "ucp_fadd", 8),
 )
 
+# Ping-pongs on the libfabric provider. `keel_test` names the client that both sides run.
+FABRIC_ROWS = tuple(
+    Row(f"{client}-lat-{label}", LATENCY, client, "tag_lat", size)
+    for client in ("fi", "ompi", "mpich")
+    for label, size in (("8", 8), ("1m", MIB))
+)
+
 # Each transport, and the variables that confine UCX to it.
 TRANSPORTS = {
     "shm": {"UCX_TLS": "sm,self"},

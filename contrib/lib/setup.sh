@@ -4,9 +4,10 @@
 
 # PACKAGE:COMMAND is satisfied by that command, wherever it came from.
 build_packages=(g++:g++ cmake:cmake ninja-build:ninja libboost-dev libnuma-dev libfmt-dev
-  libcli11-dev nlohmann-json3-dev libsodium-dev)
+  libcli11-dev nlohmann-json3-dev libsodium-dev libfabric-dev)
 test_packages=(libgtest-dev clang:clang++ libclang-rt-dev clang-format:clang-format
-  clang-tidy:clang-tidy shellcheck:shellcheck python3:python3 mypy:mypy iproute2:ip nftables:nft)
+  clang-tidy:clang-tidy shellcheck:shellcheck python3:python3 mypy:mypy iproute2:ip nftables:nft
+  openmpi-bin libopenmpi-dev hpcc:hpcc netpipe-openmpi)
 
 linters=$PWD/build/linters
 export PATH=$PATH:/usr/sbin:/sbin:$linters/bin

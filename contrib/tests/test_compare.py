@@ -4,6 +4,7 @@ import unittest
 from dataclasses import dataclass
 
 from lib.contenders import Case, RunError, is_listening, parse_keel, parse_ucx
+from lib.fabrics import parse_mpi, parse_pingpong
 from lib.rounds import KEEL, Spread, calibrate, judge, measure
 from lib.rows import BANDWIDTH, LATENCY, ROWS, Figures
 
@@ -31,6 +32,16 @@ class Parsing(unittest.TestCase):
             for output in ("", "1 2 3\n", '{"size":8}', "[]"):
                 with self.subTest(parse=parse, output=output), self.assertRaises(RunError):
                     parse(output)
+
+    def test_a_ping_pong_gives_its_most_precise_figure(self) -> None:
+        heading = "bytes #sent #ack total time MB/sec usec/xfer Mxfers/sec\n"
+        fast = parse_pingpong(heading + "8 1m =1m 15m 0.51s 31.25 0.26 3.91\n", 8)
+        slow = parse_pingpong(heading + "8 1k =1k 15k 0.02s 0.99 8.05 0.12\n", 8)
+        self.assertEqual((fast.latency_us, slow.latency_us), (0.256, 8.05))
+        self.assertEqual(parse_mpi("a warning\nlatency_us 0.5\n", 1 << 20), Figures(0.5, 2e6, 2e6))
+        for parse in (parse_pingpong, parse_mpi):
+            with self.subTest(parse=parse), self.assertRaises(RunError):
+                parse(heading, 8)
 
     def test_only_a_listening_socket_on_the_port_counts(self) -> None:
         table = "sl local remote st\n0: 00000000:3419 00000000:0000 {}\n"

@@ -48,4 +48,5 @@ add_library(keel_sim INTERFACE)
 add_library(keel::sim ALIAS keel_sim)
 target_link_libraries(keel_sim INTERFACE keel)
 set_target_properties(keel_sim PROPERTIES EXPORT_NAME sim)
+
 add_subdirectory(ofi)

@@ -152,6 +152,32 @@ TEST_P(OfiPair, SleepersWakeForSignalsMessagesAndCounts) {
   event_loop.join();
 }
 
+TEST(Ofi, APollSetNamesTheQueuesAndCountersThatHaveNews) {
+  Site site;
+  const Node node = site.add_node();
+  fi_poll_attr attributes{};
+  fid_poll* set = nullptr;
+  // Through the tables, since libfabric 2 deprecates the functions.
+  must(site.domain->ops->poll_open(site.domain, &attributes, &set));
+  const auto news = [&] {
+    std::vector<void*> contexts(2);
+    contexts.resize(set->ops->poll(set, contexts.data(), 2));
+    return contexts;
+  };
+  for (fid* member : {&node.queue->fid, &node.counter->fid}) {
+    member->context = member;
+    must(set->ops->poll_add(set, member, 0));
+  }
+  EXPECT_TRUE(news().empty());
+  must(fi_send(node.endpoint, nullptr, 0, nullptr, node.address, nullptr));
+  must(fi_cntr_wait(node.counter, 1, patience_ms));
+  EXPECT_EQ(news(), (std::vector<void*>{node.queue, node.counter}));
+  EXPECT_EQ(news(), std::vector<void*>{node.queue});
+  must(set->ops->poll_del(set, &node.queue->fid, 0));
+  EXPECT_TRUE(news().empty());
+  must(fi_close(&set->fid));
+}
+
 TEST_P(OfiPair, ClosingAnEndpointStillDeliversItsInjects) {
   Data buffer(rendezvous_bytes);
   must(fi_recv(one.endpoint, buffer.data(), buffer.size(), nullptr, FI_ADDR_UNSPEC, nullptr));

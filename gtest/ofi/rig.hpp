@@ -82,10 +82,11 @@ class Site {
 
 /// Two nodes on one site, over each transport.
 class OfiPair : public testing::TestWithParam<std::string> {
- protected:
+ public:
   OfiPair();
   ~OfiPair() override;
 
+ protected:
   std::unique_ptr<Site> site;
   Node one;
   Node two;

@@ -69,7 +69,7 @@ void CompletionQueue::push(const Entry& entry, Failure failure) {
 }
 
 ssize_t CompletionQueue::take(void* buffer, std::size_t count, fi_addr_t* sources) {
-  if (taken_ == pushed_) return -FI_EAGAIN;
+  if (empty()) return -FI_EAGAIN;
   const std::size_t ready = (failures_.empty() ? pushed_ : failures_.front().position) - taken_;
   if (ready == 0) return -FI_EAVAIL;
   if (buffer == nullptr && count > 0) return -FI_EINVAL;
@@ -90,7 +90,7 @@ ssize_t CompletionQueue::read_from(void* buffer, std::size_t count, fi_addr_t* s
 // A threshold is a hint that a provider may ignore.
 ssize_t CompletionQueue::wait_from(void* buffer, std::size_t count, fi_addr_t* sources,
                                    const void* /*condition*/, int timeout_ms) {
-  domain->wait_until([this] { return taken_ != pushed_ || is_signalled_.exchange(false); },
+  domain->wait_until([this] { return !empty() || is_signalled_.exchange(false); },
                      Timeout(timeout_ms), wait_object_.bell());
   return take(buffer, count, sources);
 }
@@ -126,7 +126,7 @@ int CompletionQueue::signal() {
 
 int CompletionQueue::try_wait() {
   const QuietLock lock(*domain);
-  if (taken_ != pushed_) return -FI_EAGAIN;
+  if (!empty()) return -FI_EAGAIN;
   const int result = wait_object_.arm(*domain);
   return is_signalled_.exchange(false) ? -FI_EAGAIN : result;
 }

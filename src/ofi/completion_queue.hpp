@@ -36,6 +36,7 @@ class CompletionQueue : public Object<fid_cq> {
     at(pushed_++) = entry;
   }
   void push(const Entry& entry, Failure failure);
+  [[nodiscard]] bool empty() const noexcept { return taken_ == pushed_; }
 
   ssize_t read(void* buffer, std::size_t count) { return read_from(buffer, count, nullptr); }
   ssize_t read_from(void* buffer, std::size_t count, fi_addr_t* sources);

@@ -14,6 +14,7 @@
 #include "ofi/endpoint.hpp"
 #include "ofi/info.hpp"
 #include "ofi/limits.hpp"
+#include "ofi/poll_set.hpp"
 #include "ofi/region.hpp"
 
 namespace keel::ofi {
@@ -40,7 +41,7 @@ fi_ops_domain domain_calls = {.size = sizeof(fi_ops_domain),
                               .endpoint = unlocked<&Endpoint::open>,
                               .scalable_ep = unsupported,
                               .cntr_open = unlocked<&Counter::open>,
-                              .poll_open = unsupported,
+                              .poll_open = unlocked<&PollSet::open>,
                               .stx_ctx = unsupported,
                               .srx_ctx = unsupported,
                               .query_atomic = query_atomic,

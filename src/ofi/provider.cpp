@@ -19,7 +19,8 @@ int open_fabric(fi_fabric_attr* attributes, fid_fabric** result, void* context) 
   if (attributes->name != nullptr && std::string_view(attributes->name) != provider_name) {
     return -FI_ENODATA;
   }
-  return without_exceptions<int>([&] { return *result = new Fabric(context), 0; });
+  *result = new (std::nothrow) Fabric(context);
+  return *result != nullptr ? 0 : -FI_ENOMEM;
 }
 
 int try_wait_on(fid* handle) {
@@ -59,7 +60,7 @@ fi_provider provider = {.version = FI_VERSION(KEEL_MAJOR, KEEL_MINOR),
 
 }  // namespace
 
-Fabric::Fabric(void* context) : Object(FI_CLASS_FABRIC, context, fabric_basics) {
+Fabric::Fabric(void* context) noexcept : Object(FI_CLASS_FABRIC, context, fabric_basics) {
   ops = &fabric_calls;
 }
 

@@ -16,7 +16,7 @@ inline constexpr const char* provider_name = "keel";
 
 class Fabric : public Object<fid_fabric> {
  public:
-  explicit Fabric(void* context);
+  explicit Fabric(void* context) noexcept;
 };
 
 /// Shown with `FI_LOG_LEVEL=warn`.

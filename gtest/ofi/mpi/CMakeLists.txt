@@ -14,11 +14,13 @@ if(TARGET keel-fi AND NOT KEEL_SANITIZE)
     target_link_libraries(mpi_checks PRIVATE ${libraries})
     add_dependencies(mpi_checks keel-fi)
   endif()
+  # Ranks poll and yield, so beside a busy test each message would wait for a whole time slice.
   foreach(program messages rma netpipe hpcc)
     foreach(transport shm tcp)
       add_test(NAME Mpi.${program}/${transport}
                COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run.sh ${PROJECT_BINARY_DIR} ${program} ${transport})
-      set_tests_properties(Mpi.${program}/${transport} PROPERTIES LABELS heavy TIMEOUT 300 SKIP_RETURN_CODE 77)
+      set_tests_properties(Mpi.${program}/${transport} PROPERTIES LABELS heavy TIMEOUT 300 SKIP_RETURN_CODE 77
+                           RUN_SERIAL ON)
     endforeach()
   endforeach()
 endif()

@@ -72,8 +72,10 @@ TEST_P(OfiPair, ClosingARegionEndsTheReadOfAPeerThatHasStopped) {
   EXPECT_TRUE(reader.is_quiet());
   must(fi_recv(two.endpoint, nullptr, 0, nullptr, FI_ADDR_UNSPEC, nullptr));
   two.succeed();  // so the read is being served
+  must(fi_inject_write(two.endpoint, nullptr, 0, site->insert(reader.name()), 0, 0));
   site->close(region->fid);
   memory = Data();
+  EXPECT_EQ(two.next().err, FI_ECONNABORTED);
   EXPECT_EQ(reader.next().err, FI_ECONNRESET);
 }
 

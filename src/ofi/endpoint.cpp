@@ -106,9 +106,19 @@ void Endpoint::set_handlers() {
   worker.on_active(tell_name_handler, [this](const ActiveMessage& name) { links.on_name(name); });
   worker.on_disconnect([this](const EndpointInfo& ended) {
     if (ended.error.status != Status::closed) warn(ended.error.message);
-    initiator.on_disconnect(ended);
-    links.on_disconnect(ended);
+    on_disconnect(ended);
   });
+}
+
+void Endpoint::on_disconnect(const EndpointInfo& ended) {
+  initiator.on_disconnect(ended);
+  links.on_disconnect(ended);
+}
+
+// The worker does not report an end that this side has asked for.
+void Endpoint::give_up(Connection connection) {
+  abandon(worker, worker.close(connection, {.force = true}));
+  on_disconnect({.endpoint = connection, .error = {Status::aborted}});
 }
 
 int Endpoint::bind(struct fid* other, std::uint64_t flags) {

@@ -47,6 +47,8 @@ class Endpoint : public Object<fid_ep> {
   void hold_until(Operation& transmission, Request request);
   /// Ends one hold, and with the last the transmission. Its first failure is its outcome.
   void release(Operation& transmission, Status status);
+  /// Ends `connection` and all that is pending on it, with no help from its peer.
+  void give_up(Connection connection);
   /// With Keel's sentence on what became of `target`, if it has one.
   [[nodiscard]] Failure describe(Status status, Target target);
 
@@ -73,6 +75,7 @@ class Endpoint : public Object<fid_ep> {
   int bind_counter(Counter& counter, std::uint64_t flags);
   int enable();
   void set_handlers();
+  void on_disconnect(const EndpointInfo& ended);
   int explain_unresolved(fi_addr_t address);
   void linger();
 

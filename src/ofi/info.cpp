@@ -196,6 +196,7 @@ void fill(fi_info& info, std::uint32_t version, const fi_info& hints) {
   *info.rx_attr = receive_offer;
   *info.ep_attr = endpoint_offer;
   *info.domain_attr = domain_offer;
+  if (prefers_automatic_progress()) info.domain_attr->data_progress = FI_PROGRESS_AUTO;
   if (version < FI_VERSION(1, 5)) info.domain_attr->mr_mode = scalable_regions;
   for (char** name : {&info.domain_attr->name, &info.fabric_attr->name}) {
     *name = static_cast<char*>(duplicate(provider_name, std::strlen(provider_name) + 1));

@@ -64,6 +64,11 @@ Fabric::Fabric(void* context) noexcept : Object(FI_CLASS_FABRIC, context, fabric
   ops = &fabric_calls;
 }
 
+bool prefers_automatic_progress() {
+  int is_set = 0;
+  return fi_param_get(&provider, "auto_progress", &is_set) == 0 && is_set != 0;
+}
+
 void warn(const std::string& message) {
   if (fi_log_enabled(&provider, FI_LOG_WARN, FI_LOG_CORE) == 0) return;
   fi_log(&provider, FI_LOG_WARN, FI_LOG_CORE, provider_name, 0, "%s\n", message.c_str());
@@ -122,5 +127,8 @@ extern "C" [[gnu::visibility("default")]] fi_provider* fi_prov_ini() {
   // libfabric passes over a provider that is older than the version its client asks for, and this
   // one keeps to what all versions since 1.17 share.
   keel::ofi::provider.fi_version = fi_version();
+  fi_param_define(&keel::ofi::provider, "auto_progress", FI_PARAM_BOOL,
+                  "Give each domain a progress thread, unless its client asks for manual progress "
+                  "(default: no)");
   return &keel::ofi::provider;
 }

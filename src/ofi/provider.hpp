@@ -19,6 +19,9 @@ class Fabric : public Object<fid_fabric> {
   explicit Fabric(void* context) noexcept;
 };
 
+/// Whether the user has set `FI_KEEL_AUTO_PROGRESS`.
+[[nodiscard]] bool prefers_automatic_progress();
+
 /// Shown with `FI_LOG_LEVEL=warn`.
 void warn(const std::string& message);
 

@@ -1,7 +1,7 @@
 // Registering memory only records it: local buffers need no region at all.
 #include "ofi/region.hpp"
 
-#include "ofi/links.hpp"
+#include "ofi/endpoint.hpp"
 
 namespace keel::ofi {
 namespace {
@@ -73,9 +73,7 @@ void Region::shut_down() {
   const auto is_alone = [this] { return visits.empty(); };
   if (is_alone() || domain->wait_until(is_alone, visit_linger)) return;
   warn("a region was closed while a peer was transferring it, so that connection is given up");
-  for (const Visit& visit : visits) {
-    abandon(*visit.worker, visit.worker->close(visit.connection, {.force = true}));
-  }
+  for (const Visit& visit : visits) visit.endpoint->give_up(visit.connection);
   domain->wait_until(is_alone, Timeout(-1));
 }
 

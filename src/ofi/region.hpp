@@ -13,7 +13,7 @@ class Region : public Object<fid_mr> {
  public:
   /// A transfer that is reading or writing the region now.
   struct Visit {
-    Worker* worker;
+    Endpoint* endpoint;
     Connection connection;
   };
 

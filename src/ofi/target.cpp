@@ -56,7 +56,7 @@ struct Service {
 
   // The region cannot close while the worker has its memory.
   void finish_after(Request transfer) const {
-    const auto visit = region->visits.insert(region->visits.end(), {&endpoint.worker, from.source});
+    const auto visit = region->visits.insert(region->visits.end(), {&endpoint, from.source});
     endpoint.worker.on_complete(transfer, [service = *this, visit](const Completion& completion) {
       if (!service.is_read()) service.answer(completion.cause);
       if (completion.status == Status::ok) service.report();

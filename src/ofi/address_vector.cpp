@@ -44,6 +44,7 @@ fi_addr_t AddressVector::add(const Name& name) {
   const fi_addr_t address = free_.empty() ? names_.size() : free_.extract(free_.begin()).value();
   if (address == names_.size()) names_.emplace_back();
   names_[address] = name;
+  domain->note_job_size(names_.size());
   for (Links* links : followers_) links->add(address, name);
   return address;
 }

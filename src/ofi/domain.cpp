@@ -22,8 +22,10 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// Far longer than an answer takes from a peer that has a core of its own.
-constexpr std::uint32_t idle_polls_per_yield = 256;
+// A yield may cost a whole time slice, so it comes soon only where a peer is likely to need the
+// core.
+constexpr std::uint32_t polls_per_yield_when_crowded = 64;
+constexpr std::uint32_t polls_per_yield_otherwise = 65536;
 constexpr std::chrono::microseconds spin_time{50};
 constexpr Timeout background_pause{1};
 constexpr Timeout never{-1};
@@ -88,6 +90,11 @@ void Domain::add(Endpoint& endpoint) {
 
 void Domain::remove(Endpoint& endpoint) { std::erase(endpoints_, &endpoint); }
 
+void Domain::note_job_size(std::size_t endpoint_count) {
+  static const unsigned cores = std::thread::hardware_concurrency();
+  is_crowded_ |= endpoint_count > cores;
+}
+
 std::size_t Domain::progress() {
   std::size_t events = 0;
   for (Endpoint* endpoint : endpoints_) events += endpoint->progress();
@@ -98,7 +105,9 @@ std::size_t Domain::progress() {
 void Domain::poll() {
   if (progress() > 0) {
     idle_polls_ = 0;
-  } else if (++idle_polls_ % idle_polls_per_yield == 0) {
+  } else if (++idle_polls_ >=
+             (is_crowded_ ? polls_per_yield_when_crowded : polls_per_yield_otherwise)) {
+    idle_polls_ = 0;
     unlock_quietly();
     sched_yield();
     lock();

@@ -47,6 +47,7 @@ class Domain : public Object<fid_domain> {
 
   void add(Endpoint& endpoint);
   void remove(Endpoint& endpoint);
+  void note_job_size(std::size_t endpoint_count);
 
   /// For a client that polls. Gives the core away now and then while nothing happens.
   void poll();
@@ -85,6 +86,7 @@ class Domain : public Object<fid_domain> {
   std::uint64_t endpoints_ever_ = 0;
   std::vector<const Bell*> sleepers_;
   std::uint32_t idle_polls_ = 0;
+  bool is_crowded_ = false;
   bool was_driven_ = false;
   bool is_closing_ = false;
   std::thread background_;  // for FI_PROGRESS_AUTO

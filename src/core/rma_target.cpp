@@ -70,10 +70,11 @@ void fire_serving(Connection& connection, RmaServing::Event event) {
       connection.streams.push_back(target.serving);
       break;
     }
-    case RmaServing::Action::pad:
-      target.serving.data.assign(ConstBuffers(padding),
-                                 std::min(padding.size(), target.serving.data.remaining()));
+    case RmaServing::Action::pad: {
+      const std::size_t size_bytes = std::min(padding.size(), target.serving.data.remaining());
+      target.serving.data.assign(ConstBuffers(padding.data(), size_bytes), size_bytes);
       break;
+    }
     case RmaServing::Action::refuse:
       answer.packet.verdict = Verdict::invalid_key;
       [[fallthrough]];

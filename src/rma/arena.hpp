@@ -7,19 +7,34 @@
 #include <cstddef>
 #include <memory>
 #include <optional>
+#include <tuple>
 
 #include "rma/shared_file.hpp"
 
 namespace keel::detail {
 
+/// What the regions of one arena have in common. It is set for the arena as a whole, because the
+/// kernel keeps a mapping for each stretch that differs, and allows a process some 65,000.
+struct Placement {
+  [[nodiscard]] static Placement of(std::size_t size_bytes, std::optional<int> numa_node) noexcept;
+  bool operator<(const Placement& other) const noexcept {
+    return std::tie(unit_bytes, numa_node) < std::tie(other.unit_bytes, other.numa_node);
+  }
+
+  std::size_t unit_bytes;  // a page, or a huge page
+  std::optional<int> numa_node;
+};
+
 class Arena {
  public:
   /// An arena that can hold at least one region of `size_bytes`.
-  static Result<std::shared_ptr<Arena>> create_for(std::size_t size_bytes, bool may_use_huge_pages);
+  static Result<std::shared_ptr<Arena>> create_for(std::size_t size_bytes,
+                                                   const Placement& placement);
   /// Whether a region of this size gets an arena to itself.
   [[nodiscard]] static bool needs_its_own(std::size_t size_bytes) noexcept;
 
-  Arena(SharedFile file, Pages pages) noexcept : file_(std::move(file)), pages_(pages) {}
+  Arena(SharedFile file, Pages pages, std::size_t unit_bytes) noexcept
+      : file_(std::move(file)), pages_(pages), unit_bytes_(unit_bytes) {}
 
   /// Nothing if it does not fit.
   [[nodiscard]] std::optional<MutableBytes> cut(std::size_t size_bytes);
@@ -34,10 +49,8 @@ class Arena {
  private:
   SharedFile file_;
   Pages pages_;
+  std::size_t unit_bytes_;
   std::size_t used_bytes_ = 0;
 };
-
-/// Makes the pages of `memory`, which nobody has touched, lie on `node`.
-[[nodiscard]] std::optional<Error> place_on_node(MutableBytes memory, int node);
 
 }  // namespace keel::detail

@@ -15,7 +15,7 @@ Regions::~Regions() {
     region.readers.clear();
     remove(region);
   });
-  let_go(std::move(common_arena_));
+  for (auto& [placement, arena] : common_arenas_) let_go(std::move(arena));
 }
 
 // Without it, peers go by packets.
@@ -56,20 +56,18 @@ Result<Region> Regions::allocate(std::size_t size_bytes, const AllocateOptions& 
     return make_error(Status::limit_reached, "no process can map {} bytes", size_bytes);
   }
   const bool is_common = !Arena::needs_its_own(size_bytes);
-  std::shared_ptr<Arena> arena = is_common ? common_arena_ : nullptr;
+  const Placement placement = Placement::of(size_bytes, options.numa_node);
+  const auto common = is_common ? common_arenas_.find(placement) : common_arenas_.end();
+  std::shared_ptr<Arena> arena = common == common_arenas_.end() ? nullptr : common->second;
   std::optional<MutableBytes> memory = arena ? arena->cut(size_bytes) : std::nullopt;
   if (!memory) {
-    // The pool of huge pages takes no notice of a node until it is too late to fail.
-    auto fresh = Arena::create_for(size_bytes, !options.numa_node);
+    auto fresh = Arena::create_for(size_bytes, placement);
     if (!fresh) return fresh.error();
     arena = std::move(fresh).value();
     memory = arena->cut(size_bytes);
-    if (is_common) let_go(std::exchange(common_arena_, arena));
+    if (is_common) let_go(std::exchange(common_arenas_[placement], arena));
   }
   KEEL_ASSERT(memory.has_value());
-  if (options.numa_node) {
-    if (auto error = place_on_node(*memory, *options.numa_node)) return *error;
-  }
   Result<Region> id = add(*memory, options.rights, nonce);
   if (!id) return id;
   LocalRegion& region = *find(id.value());

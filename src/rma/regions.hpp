@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 
@@ -55,7 +56,7 @@ class Regions : Pinned {
   Token incarnation_;
   bool is_shared_;
   std::optional<SharedFile> live_table_;
-  std::shared_ptr<Arena> common_arena_;
+  std::map<Placement, std::shared_ptr<Arena>> common_arenas_;
 };
 
 }  // namespace keel::detail

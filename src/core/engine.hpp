@@ -112,7 +112,7 @@ class Engine : Pinned {
 
   Regions regions;
   List<RmaInitiator> unflushed;
-  Status unflushed_error = Status::ok;  // of endpoints that have been freed
+  FirstError unflushed_error;  // of endpoints that have been freed
 
   HandlerTable active_handlers;
   ActiveDelivery* delivery = nullptr;  // while an active message's handler runs

@@ -273,9 +273,7 @@ void free_if_unused(Connection& connection) {
                            remote->entry_count > 0 && connection.hold != Hold::released;
   if (connection.hold == Hold::held || is_in_table || connection.message_count > 0) return;
   Engine& engine = connection.engine;
-  if (connection.initiator && engine.unflushed_error == Status::ok) {
-    engine.unflushed_error = connection.initiator->first_error;
-  }
+  if (connection.initiator) engine.unflushed_error.note(connection.initiator->first_error);
   engine.directory.detach(connection);
   engine.connections.destroy(connection);
 }

@@ -8,22 +8,26 @@
 namespace keel::detail {
 namespace {
 
-// Until it finishes, a flush keeps its status in `result.cause`.
-void add_status(Operation& flush, Status status) {
-  if (flush.result.cause == Status::ok) flush.result.cause = status;
+// A flush gathers its outcome in `result`, which nobody sees until it has finished.
+void add_error(Operation& flush, const FirstError& error) {
+  if (flush.result.status == Status::ok) flush.result = {error.status, error.cause};
+}
+
+void finish_flush(Operation& flush) {
+  flush.engine.requests.finish(flush, flush.result.status, flush.result.cause);
 }
 
 void collect(Operation& flush, RmaInitiator& initiator) {
-  add_status(flush, std::exchange(initiator.first_error, Status::ok));
+  add_error(flush, std::exchange(initiator.first_error, {}));
   const Connection& connection = initiator.connection;
   if (connection.has_ended() && connection.error.status != Status::closed) {
-    add_status(flush, connection.error.status);
+    add_error(flush, {connection.error.status});
   }
   if (initiator.queue.empty() && initiator.is_settled()) unlist<RmaInitiator>(initiator);
 }
 
 void count_down(Operation& flush) {
-  if (--flush.probes_left == 0) flush.engine.requests.finish(flush, flush.result.cause);
+  if (--flush.probes_left == 0) finish_flush(flush);
 }
 
 void flush_one(Operation& flush, RmaInitiator& initiator) {
@@ -39,7 +43,7 @@ void flush_one(Operation& flush, RmaInitiator& initiator) {
                                                       .key = {},
                                                       .signal_key = {},
                                                       .flush_id = flush.number()});
-  if (probe == nullptr) return add_status(flush, Status::limit_reached);
+  if (probe == nullptr) return add_error(flush, {Status::limit_reached});
   ++flush.probes_left;
   if (&initiator.queue.front() == probe) issue_queued(initiator);
 }
@@ -54,18 +58,20 @@ Request post_flush(Engine& engine, Connection* connection, const Deadline& deadl
   full_fence();  // direct stores are visible from here on
   Operation* flush = engine.requests.create(Operation::Kind::flush);
   if (flush == nullptr) return Request(Status::limit_reached);
-  flush->result.cause = Status::ok;
+  flush->result = {Status::ok};
   flush->probes_left = 1;
   if (connection != nullptr) {
     flush_one(*flush, use_initiator(*connection));
   } else {
-    add_status(*flush, std::exchange(engine.unflushed_error, Status::ok));
+    add_error(*flush, std::exchange(engine.unflushed_error, {}));
     for (auto next = engine.unflushed.begin(); next != engine.unflushed.end();)
       flush_one(*flush, *next++);
   }
   count_down(*flush);
-  if (flush->kind == Operation::Kind::finished)
+  // A request that ends in its call has no room for a cause.
+  if (flush->kind == Operation::Kind::finished && flush->result.cause == flush->result.status) {
     return Request(engine.requests.test(flush->handle()).status);
+  }
   start_deadline(*flush, deadline);
   return flush->handle();
 }
@@ -91,8 +97,8 @@ void finish_probe(Operation& probe) {
 }
 
 void withdraw_flush(Operation& flush) {
-  add_status(flush, flush.withdrawal);
-  flush.engine.requests.finish(flush, flush.result.cause);
+  add_error(flush, {flush.withdrawal});
+  finish_flush(flush);
 }
 
 }  // namespace keel::detail

@@ -57,6 +57,14 @@ bool may_go_directly(RmaInitiator& initiator, const RmaOrder& order) {
   return (is_mapped || is_readable) && sees_directly(initiator, order.key);
 }
 
+// Posting could not tell while the endpoint was connecting. The target would refuse a packet, but
+// direct access would reach any worker of its process.
+bool has_foreign_key(const Connection& connection, const RmaOrder& order) {
+  const bool has_signal = (order.command.flags & RmaCommand::has_signal) != 0;
+  return order.key.incarnation != connection.peer_incarnation ||
+         (has_signal && order.signal_key.incarnation != connection.peer_incarnation);
+}
+
 bool try_send_put(RmaInitiator& initiator, Operation& put) {
   Connection& connection = initiator.connection;
   const RmaOrder& order = order_of(put);
@@ -111,6 +119,10 @@ bool try_issue_front(RmaInitiator& initiator) {
   Operation& operation = initiator.queue.front();
   const RmaOrder& order = order_of(operation);
   if (order.command.type == PacketType::flush) return try_issue_probe(initiator, operation);
+  if (has_foreign_key(initiator.connection, order)) {
+    complete(operation, RmaEvent::performed, Status::invalid_key);
+    return true;
+  }
 
   if (std::exchange(initiator.fences_passed, order.fences) != order.fences) {
     initiator.gets_come_first = initiator.packets_come_first = true;
@@ -181,9 +193,14 @@ void issue_queued(RmaInitiator& initiator) {
   }
 }
 
-// A packet that has not been read yet wakes the target just as well, so one need never queue twice.
+// The put is complete, so this worker may not be driven again, and the packet cannot wait in a
+// queue. Nor need it: a lane that refuses it is full of packets that wake the target just as well.
 void wake_target(Connection& connection) {
-  if (connection.controls.empty()) send_control(connection, {.type = PacketType::wake});
+  const Control packet{.type = PacketType::wake};
+  if (!connection.accept_packet.empty()) return send_control(connection, packet);
+  if (connection.lane->try_send(bytes_of(packet), {}, sizeof packet)) return;
+  full_fence();  // the signal is visible before the lane is found to be full
+  (void)connection.lane->try_send(bytes_of(packet), {}, sizeof packet);
 }
 
 void fire_rma(Operation& operation, RmaEvent event) {

@@ -18,9 +18,10 @@ inline RmaInitiator& use_initiator(Connection& connection) {
 
 /// Keeps an error for the next flush. A cancel is what the caller wanted, and is none.
 inline void note_outcome(RmaInitiator& initiator, Status status) noexcept {
-  if (status != Status::ok && status != Status::cancelled && initiator.first_error == Status::ok) {
-    initiator.first_error = status;
-  }
+  if (status == Status::ok || status == Status::cancelled) return;
+  const Connection& connection = initiator.connection;
+  const bool has_cause = status == Status::outcome_unknown && connection.has_ended();
+  initiator.first_error.note({status, has_cause ? connection.error.status : status});
 }
 
 /// At the end of the queue; null if the worker has 2^24 requests already.

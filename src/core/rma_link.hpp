@@ -23,6 +23,16 @@ struct RmaOrder {
   std::uint64_t flush_id = 0;  // the caller's request that waits for this flush, if any
 };
 
+/// The first error that a flush has yet to report.
+struct FirstError {
+  void note(const FirstError& later) noexcept {
+    if (status == Status::ok) *this = later;
+  }
+
+  Status status = Status::ok;
+  Status cause = status;
+};
+
 /// This side's operations on the peer's memory.
 struct RmaInitiator : ListHook<RmaInitiator> {  // listed while the worker's flush concerns it
   explicit RmaInitiator(Connection& owner) noexcept : connection(owner) {}
@@ -40,7 +50,7 @@ struct RmaInitiator : ListHook<RmaInitiator> {  // listed while the worker's flu
   std::size_t gets_awaiting = 0;
   /// Puts or atomics have gone out since the last command that wants an answer.
   bool has_unconfirmed = false;
-  Status first_error = Status::ok;  // since the last flush
+  FirstError first_error;
 
   // The target takes packets in order, so a fence has only two things to hold back: packets behind
   // a get, whose bytes are read late, and direct access behind any packet.

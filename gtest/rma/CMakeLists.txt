@@ -1,0 +1,7 @@
+keel_add_test(keel_rma_contention_test contention_test.cpp)
+target_link_libraries(keel_rma_contention_test PRIVATE keel_test_support)
+if(KEEL_SANITIZE)
+  target_compile_definitions(keel_rma_contention_test PRIVATE KEEL_SANITIZED)
+else()
+  set_directory_properties(PROPERTIES LABELS heavy)
+endif()

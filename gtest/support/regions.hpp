@@ -1,0 +1,134 @@
+// Regions that one role opens to another, and a fixture that runs a test on each kind of them.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <cstring>
+
+#include "support/scenario.hpp"
+
+namespace keel::test {
+
+enum class Backing { allocated, registered };
+
+struct Exposed {
+  Region region;
+  MutableBytes memory;
+};
+
+inline constexpr Tag key_tag = 0x6b6579;
+
+/// A region of zeros.
+inline Exposed make_region(Role& me, Backing backing, std::size_t size_bytes,
+                           Rights rights = Rights::all) {
+  if (backing == Backing::allocated) {
+    const Region region = me.worker.allocate(size_bytes, {.rights = rights}).value();
+    return {region, me.worker.memory(region).value()};
+  }
+  const MutableBytes memory = me.buffer(size_bytes);
+  if (size_bytes > 0) std::memset(memory.data(), 0, size_bytes);
+  return {me.worker.register_memory(memory, rights).value(), memory};
+}
+
+inline RemoteKey own_key(Role& me, Region region) {
+  return RemoteKey::unpack(me.worker.pack_key(region).value()).value();
+}
+
+inline void give_key(Role& me, Region region, Target to) {
+  const Bytes packed = me.worker.pack_key(region).value();
+  EXPECT_EQ(me.status(me.worker.send(to, key_tag, packed)), Status::ok);
+}
+
+inline RemoteKey take_key(Role& me) {
+  const Incoming incoming = me.post_receive({.tag = key_tag}, kib);
+  const std::size_t length = me.finish(incoming.request).message.length;
+  return RemoteKey::unpack(incoming.buffer.first(length)).value();
+}
+
+/// Makes a region, and sends its key to `peer`.
+inline Exposed expose(Role& me, Backing backing, std::size_t size_bytes,
+                      Rights rights = Rights::all) {
+  const Exposed exposed = make_region(me, backing, size_bytes, rights);
+  give_key(me, exposed.region, me.peer);
+  return exposed;
+}
+
+template <class Word = std::uint64_t>
+[[nodiscard]] Word word_at(MutableBytes memory, std::size_t offset = 0) {
+  return std::atomic_ref(*reinterpret_cast<Word*>(&memory[offset])).load(std::memory_order_acquire);
+}
+
+inline void fill_pattern(MutableBytes memory, std::uint64_t seed) {
+  std::ranges::copy(pattern(memory.size(), seed), memory.begin());
+}
+
+[[nodiscard]] inline bool is_zero(ConstBytes bytes) {
+  return bytes.empty() || std::memcmp(bytes.data(), Bytes(bytes.size()).data(), bytes.size()) == 0;
+}
+
+inline constexpr Atomic add_one = Atomic::of(AtomicOp::add, std::uint64_t{1});
+
+[[nodiscard]] inline PutOptions signal_at(std::uint64_t offset, const RemoteKey* key = nullptr) {
+  return {.signal = Signal{.offset = offset, .update = add_one, .key = key}};
+}
+
+/// An initiator's operations on one region, each of which is waited for.
+struct Accessor {
+  Status put(std::uint64_t offset, const ConstBuffers& data, const PutOptions& options = {}) const {
+    return me.status(me.worker.put(me.peer, key, offset, data, options));
+  }
+  Status get(std::uint64_t offset, const MutableBuffers& buffer) const {
+    return me.status(me.worker.get(me.peer, key, offset, buffer));
+  }
+  Status atomic(std::uint64_t offset, const Atomic& operation, void* fetched = nullptr) const {
+    return me.status(me.worker.atomic(me.peer, key, offset, operation, fetched));
+  }
+  Status flush() const { return me.status(me.worker.flush(me.peer)); }
+
+  Role& me;
+  RemoteKey key;
+};
+
+class RegionScenario : public Scenario {
+ protected:
+  using Initiator = std::function<void(Role&, const Accessor&)>;
+  using Owner = std::function<void(Role&, const Exposed&)>;
+
+  /// Runs the roles once for each backing.
+  void access(std::size_t size_bytes, const Initiator& initiator, const Owner& owner = {}) {
+    for (const Backing each : {Backing::allocated, Backing::registered}) {
+      access(each, size_bytes, initiator, owner);
+    }
+  }
+  /// Runs them on each backing whose operations can be made to need the target.
+  void access_by_packets(std::size_t size_bytes, const Initiator& initiator, const Owner& owner) {
+    set("shm_cross_memory", "never");
+    if (transport() != "shm") access(Backing::allocated, size_bytes, initiator, owner);
+    access(Backing::registered, size_bytes, initiator, owner);
+  }
+  void access(Backing chosen, std::size_t size_bytes, const Initiator& initiator,
+              const Owner& owner) {
+    backing = chosen;
+    const char* name = backing == Backing::allocated ? "allocated" : "registered";
+    run(
+        [&](Role& me) {
+          SCOPED_TRACE(name);
+          initiator(me, {me, take_key(me)});
+        },
+        [&](Role& me) {
+          SCOPED_TRACE(name);
+          const Exposed exposed = expose(me, backing, size_bytes);
+          if (owner) owner(me, exposed);
+        });
+  }
+
+  Backing backing = Backing::allocated;
+};
+
+}  // namespace keel::test
+
+// NOLINTBEGIN(bugprone-macro-parentheses): the argument is a name that is being declared
+#define KEEL_REGION_SCENARIOS(suite, setups)  \
+  using suite = ::keel::test::RegionScenario; \
+  INSTANTIATE_TEST_SUITE_P(, suite, testing::ValuesIn(setups), testing::PrintToStringParamName())
+// NOLINTEND(bugprone-macro-parentheses)

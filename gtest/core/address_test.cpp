@@ -5,14 +5,6 @@
 namespace keel::detail::scripted {
 namespace {
 
-Bytes from_hex(const std::string& text) {
-  Bytes bytes;
-  for (std::size_t at = 0; at < text.size(); at += 2) {
-    bytes.push_back(static_cast<std::byte>(std::stoi(text.substr(at, 2), nullptr, 16)));
-  }
-  return bytes;
-}
-
 Bytes stored_address() {
   return from_hex(
       "4b41010072000000"                  // magic, version, size

@@ -10,6 +10,14 @@ namespace keel::detail::scripted {
 
 using Types = std::vector<PacketType>;
 
+inline Bytes from_hex(const std::string& text) {
+  Bytes bytes;
+  for (std::size_t at = 0; at < text.size(); at += 2) {
+    bytes.push_back(static_cast<std::byte>(std::stoi(text.substr(at, 2), nullptr, 16)));
+  }
+  return bytes;
+}
+
 class TwoPeers : public testing::Test {
  protected:
   static constexpr Tag tag = 7;

@@ -1,4 +1,5 @@
 // Keeps a few messages of each kind in flight, and checks each one's order, length and bytes.
+// Beside them, it writes to the peer's regions and reads that back.
 #include "failure/traffic.hpp"
 
 #include <cstring>
@@ -12,9 +13,15 @@ constexpr std::size_t payload_offsets = 4093;
 // Every payload is a piece of it, so that making and checking one costs next to nothing.
 const Bytes all_payloads = pattern(longest_payload_bytes + payload_offsets, 1);
 
+constexpr Tag allocated_key_tag = 6;
+constexpr Tag registered_key_tag = 7;
+constexpr std::size_t counter_bytes = 8;
+
+// A peer's regions go with its endpoint, and direct access may notice that first.
 bool is_end_of_endpoint(Status status) {
-  return status == Status::peer_failed || status == Status::outcome_unknown ||
-         status == Status::unreachable || status == Status::closed || status == Status::aborted;
+  return status == Status::invalid_key || status == Status::peer_failed ||
+         status == Status::outcome_unknown || status == Status::unreachable ||
+         status == Status::closed || status == Status::aborted;
 }
 
 }  // namespace
@@ -26,6 +33,8 @@ const std::vector<Traffic::Flow> Traffic::flows{{1, true, 0, 2 * kib},
                                                 {4, false, kib, 32 * kib},
                                                 {5, false, 65 * kib, longest_payload_bytes}};
 
+const Traffic::Flow Traffic::puts{0, false, 0, 96 * kib};
+
 ConstBytes Traffic::Flow::payload(std::uint64_t number) const {
   const std::uint64_t mixed = (number * 8 + tag) * 0x9e3779b97f4a7c15 >> 16U;
   return ConstBytes(all_payloads)
@@ -33,6 +42,8 @@ ConstBytes Traffic::Flow::payload(std::uint64_t number) const {
 }
 
 Traffic::Traffic(Worker& worker) : worker_(worker) {
+  // The first region opens files that stay, and tests count descriptors from here on.
+  worker.deregister(worker.allocate(1).value());
   for (const Flow& flow : flows) {
     if (!flow.is_active) continue;
     worker.on_active(static_cast<HandlerId>(flow.tag),
@@ -49,6 +60,7 @@ void Traffic::start(Endpoint endpoint) {
   const auto [entry, is_new] = sessions_.try_emplace(endpoint, Session{endpoint});
   if (!is_new) return;
   start_messages(entry->second);
+  start_access(entry->second);
 }
 
 // A close turns down the offers that no receive awaits, so a later receive could see a gap. Only
@@ -65,6 +77,49 @@ void Traffic::start_messages(Session& session) {
     for (int count = 0; count < messages_in_flight; ++count) send(session, flow);
     if (!flow.is_active) receive(session, flow);
   }
+}
+
+void Traffic::start_access(Session& session) {
+  const std::size_t size_bytes = counter_bytes + puts.most_bytes;
+  const auto memory = allocate(size_bytes);
+  std::memset(memory.get(), 0, counter_bytes);
+  for (const Tag tag : {allocated_key_tag, registered_key_tag}) {
+    const auto region = tag == allocated_key_tag
+                            ? worker_.allocate(size_bytes)
+                            : worker_.register_memory({memory.get(), size_bytes});
+    ASSERT_TRUE(region.ok()) << region.error().message;
+    const auto own_key = std::make_shared<Bytes>(worker_.pack_key(region.value()).value());
+    const auto peers_key = std::make_shared<Bytes>(own_key->size());
+    session.own_regions.emplace_back(
+        nullptr, [this, memory, own_key, id = region.value()](void*) { worker_.deregister(id); });
+    track(session, worker_.send(session.endpoint, tag, *own_key));
+    track(session, worker_.receive({.tag = tag, .source = session.endpoint}, *peers_key),
+          [&session, tag, peers_key](const Envelope& /*message*/) {
+            session.remote_regions[tag] = {RemoteKey::unpack(*peers_key).value()};
+          });
+  }
+}
+
+// Arriving messages set the pace, since mapped access alone would never let the worker sleep.
+void Traffic::access(Session& session, RemoteRegion& remote) {
+  if (std::exchange(remote.is_busy, true)) return;
+  const Endpoint peer = session.endpoint;
+  const ConstBytes payload = puts.payload(remote.rounds);
+  const auto memory = allocate(payload.size());
+  const Atomic one = Atomic::of(AtomicOp::add, std::uint64_t{1});
+  track(session,
+        worker_.put(peer, remote.key, counter_bytes, payload, {.signal = Signal{.update = one}}));
+  worker_.fence(peer);
+  track(session, worker_.get(peer, remote.key, counter_bytes, {memory.get(), payload.size()}),
+        [memory, payload](const Envelope& /*none*/) {
+          EXPECT_EQ(std::memcmp(memory.get(), payload.data(), payload.size()), 0);
+        });
+  track(session, worker_.atomic(peer, remote.key, 0, one, &remote.fetched),
+        [&remote, wanted = 2 * remote.rounds++ + 1](const Envelope& /*none*/) {
+          EXPECT_EQ(remote.fetched, wanted);
+        });
+  track(session, worker_.flush(peer),
+        [&remote](const Envelope& /*none*/) { remote.is_busy = false; });
 }
 
 void Traffic::send(Session& session, const Flow& flow) {
@@ -123,6 +178,7 @@ void Traffic::check_and_answer(Session& session, const Flow& flow, const Envelop
       << "message " << *message.immediate << " with tag " << flow.tag << " is wrong";
   on_payload(session.endpoint);
   send(session, flow);
+  for (auto& [tag, remote] : session.remote_regions) access(session, remote);
 }
 
 void Traffic::track(Session& session, Request request,
@@ -133,8 +189,9 @@ void Traffic::track(Session& session, Request request,
     if (done.status == Status::ok && on_success) on_success(done.message);
     if (--session.outstanding > 0) return;
     const Endpoint ended = session.endpoint;
+    const auto regions = std::move(session.own_regions);
     sessions_.erase(ended);
-    worker_.on_complete(worker_.close(ended), [](const Completion& /*closed*/) {});
+    worker_.on_complete(worker_.close(ended), [regions](const Completion& /*closed*/) {});
   });
   if (status == Status::ok) return;
   EXPECT_EQ(status, Status::aborted);

@@ -42,15 +42,27 @@ class Traffic {
 
     [[nodiscard]] ConstBytes payload(std::uint64_t number) const;
   };
+  /// One of the peer's regions: a counter, and room for a payload.
+  struct RemoteRegion {
+    RemoteKey key;
+    std::uint64_t rounds = 0;
+    std::uint64_t fetched = 0;
+    bool is_busy = false;
+  };
   struct Session {
     Endpoint endpoint;
     std::size_t outstanding = 0;
     bool is_closing = false;
     std::map<Tag, std::uint64_t> sent{};
     std::map<Tag, std::uint64_t> received{};
+    std::map<Tag, RemoteRegion> remote_regions{};
+    /// Each is deregistered once the endpoint has closed.
+    std::vector<std::shared_ptr<void>> own_regions{};
   };
 
   void start_messages(Session& session);
+  void start_access(Session& session);
+  void access(Session& session, RemoteRegion& remote);
   std::shared_ptr<std::byte> allocate(std::size_t size_bytes);
   void send(Session& session, const Flow& flow);
   void receive(Session& session, const Flow& flow);
@@ -63,6 +75,7 @@ class Traffic {
              const std::function<void(const Envelope&)>& on_success = {});
 
   static const std::vector<Flow> flows;
+  static const Flow puts;
 
   Worker& worker_;
   std::map<Endpoint, Session> sessions_;

@@ -1,4 +1,5 @@
-keel_add_test(sim_test bench.cpp every_packet_test.cpp exchange.cpp races_test.cpp world_test.cpp)
+keel_add_test(sim_test
+  bench.cpp deregistration_test.cpp every_packet_test.cpp exchange.cpp races_test.cpp world_test.cpp)
 
 if(KEEL_BUILD_TOOLS)
   # Under AddressSanitizer this is about a minute. The workloads have no threads, so ThreadSanitizer

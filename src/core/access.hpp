@@ -19,6 +19,8 @@ struct Access {
 
   /// Destroys a worker as the death of its process would: no handler runs.
   static void abandon(Worker& worker) noexcept;
+  /// For a platform, inside its poll.
+  [[nodiscard]] static bool has_own_work(const Worker& worker) noexcept;
 
   static const std::shared_ptr<const Config>& config(const Context& context) noexcept {
     return context.config_;

@@ -54,6 +54,8 @@ class Driver : Pinned {
   void enter() noexcept { ++calls_; }
   void leave() noexcept { --calls_; }
   [[nodiscard]] bool has_stopped() const noexcept { return stopped_; }
+  /// Whether `progress` has something to do, whatever the platform brings.
+  [[nodiscard]] bool has_own_work() const noexcept;
 
   std::size_t progress();
   Status wait(Duration timeout);
@@ -86,7 +88,6 @@ class Driver : Pinned {
   template <class IsDone>
   Status wait_until(Duration timeout, const IsDone& is_done);
   std::size_t poll_platform() noexcept;
-  [[nodiscard]] bool has_own_work() const noexcept;
   [[gnu::noinline]] std::size_t do_own_work();
   [[gnu::noinline]] std::size_t progress_with_care();
   std::size_t run_scheduled();

@@ -87,6 +87,10 @@ void detail::Access::abandon(Worker& worker) noexcept {
   worker = Worker();
 }
 
+bool detail::Access::has_own_work(const Worker& worker) noexcept {
+  return worker.engine_ != nullptr && worker.engine_->driver.has_own_work();
+}
+
 [[gnu::flatten]] std::size_t Worker::progress() {
   Engine* const engine = engine_;
   if (!is_plain(engine)) [[unlikely]]

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/scope.hpp"
+#include "core/access.hpp"
 #include "sim/coverage.hpp"
 #include "sim/simulation.hpp"
 
@@ -69,7 +70,7 @@ std::size_t Process::poll() {
 // A caller that polls in a loop is waiting. The longer it has, the further each poll may skip.
 void Process::take_turn() {
   if (std::exchange(driven_, false)) return;
-  const Duration idle_time = idle_time_;
+  const Duration idle_time = Access::has_own_work(node_.worker) ? Duration() : idle_time_;
   const Duration skip = std::min<Duration>(turn_time + idle_time / 8, std::chrono::seconds(1));
   block(now() + skip);
   idle_time_ = idle_time + skip;

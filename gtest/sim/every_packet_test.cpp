@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "sim/exchange.hpp"
+#include "sim/remote_access.hpp"
 #include "support/checks.hpp"
 
 namespace keel::test {
@@ -36,6 +37,25 @@ void send_and_cancel(Exchange& exchange) {
   exchange.bench().stage().add_rule(
       client, {.packet = "rts_tag", .then = [&client, request] { client.cancel(*request); }});
   *request = exchange.send(large_bytes);
+}
+
+template <std::size_t size_bytes, bool with_signal = false>
+void put(Exchange& exchange) {
+  start_put(exchange, size_bytes, with_signal);
+}
+
+template <std::size_t size_bytes>
+void get(Exchange& exchange) {
+  start_get(exchange, size_bytes);
+}
+
+template <AtomicOp op, bool fetches = true>
+void atomic(Exchange& exchange) {
+  start_atomic(exchange, op, fetches);
+}
+
+Protocol remote(const char* name, std::vector<std::string_view> packets, void (*start)(Exchange&)) {
+  return {.name = name, .packets = std::move(packets), .start = start, .unharmed_send = {}};
 }
 
 const std::vector<Protocol> scenarios = {
@@ -82,6 +102,21 @@ const std::vector<Protocol> scenarios = {
            transfer<large_bytes>(exchange);
            exchange.close(Exchange::client);
          }},
+    remote("PutAndFlush", {"put", "flush", "answer"}, put<small_bytes>),
+    remote("StreamedPutAndFlush", {"put", "data", "flush", "answer"}, put<large_bytes>),
+    remote("PutWithSignal", {"put", "flush", "answer"}, put<small_bytes, true>),
+    remote("StreamedPutWithSignal", {"put", "data", "flush", "answer"}, put<large_bytes, true>),
+    remote("Get", {"get", "answer"}, get<small_bytes>),
+    remote("StreamedGet", {"get", "data", "answer"}, get<large_bytes>),
+    remote("FetchAdd", {"atomic", "answer"}, atomic<AtomicOp::add>),
+    remote("FetchAnd", {"atomic", "answer"}, atomic<AtomicOp::bit_and>),
+    remote("FetchOr", {"atomic", "answer"}, atomic<AtomicOp::bit_or>),
+    remote("FetchXor", {"atomic", "answer"}, atomic<AtomicOp::bit_xor>),
+    remote("FetchMin", {"atomic", "answer"}, atomic<AtomicOp::min>),
+    remote("FetchMax", {"atomic", "answer"}, atomic<AtomicOp::max>),
+    remote("FetchSwap", {"atomic", "answer"}, atomic<AtomicOp::swap>),
+    remote("FetchCompareSwap", {"atomic", "answer"}, atomic<AtomicOp::compare_swap>),
+    remote("AddAndFlushOfAll", {"atomic", "flush", "answer"}, atomic<AtomicOp::add, false>),
 };
 
 struct SentPacket {

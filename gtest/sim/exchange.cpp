@@ -164,6 +164,7 @@ void Exchange::finish() {
   ASSERT_TRUE(settle(false)) << unfinished_ << " requests hang";
   ASSERT_TRUE(settle(true)) << "closing hangs, or leaves something behind";
   check_agreement();
+  if (last_check_) last_check_();
 }
 
 void Exchange::check_agreement() const {

@@ -21,6 +21,7 @@ class Exchange {
 
   [[nodiscard]] Bench& bench() { return *bench_; }
   [[nodiscard]] Worker& worker(int side) { return bench_->worker(side); }
+  [[nodiscard]] Endpoint endpoint(int side) const { return endpoints_.at(side); }
 
   // What scenarios are made of. The client sends one message at most.
 
@@ -34,6 +35,8 @@ class Exchange {
   void close(int side, const CloseOptions& options = {});
   /// The exchange is not over until `request` is.
   void track(int side, Request request, CompletionHandler then = {});
+  /// `finish` calls it last. What it holds outlives the workers.
+  void check_at_end(std::function<void()> check) { last_check_ = std::move(check); }
 
   void harm(int side, Harm harm);
   /// Runs until all has ended and closes both sides. Then nothing may be left, and the two sides
@@ -58,6 +61,7 @@ class Exchange {
   void check_agreement() const;
 
   std::list<Buffer> buffers_;
+  std::function<void()> last_check_;
   std::unique_ptr<Bench> bench_;
   std::array<Endpoint, 2> endpoints_{};
   std::array<bool, 2> closed_{};

@@ -1,10 +1,12 @@
 // Connecting by host and port to a listener, which accepts or rejects.
 #include "support/scenario.hpp"
+#include "support/simulated_stage.hpp"
 
 namespace keel::test {
 namespace {
 
-KEEL_SCENARIOS(Listening, real_setups());
+KEEL_SCENARIOS(Listening, every_setup());
+KEEL_SCENARIOS(RealListening, real_setups());
 
 constexpr std::string_view loopback = "127.0.0.1:0";
 
@@ -18,8 +20,13 @@ Listener listen_and_tell(Role& me, std::string_view where, AcceptHandler on_acce
   return listener;
 }
 
-std::string listening_at(Role& me, const std::string& host = "127.0.0.1") {
+std::string listening_at(Role& me, const std::string& host) {
   return host + ":" + std::to_string(me.exchange());
+}
+
+std::string listening_at(Role& me) {
+  const bool is_simulated = Scenario::GetParam().transport == "sim";
+  return listening_at(me, is_simulated ? simulated_host(me.other) : "127.0.0.1");
 }
 
 std::vector<Script> meeting(const std::string& listen_on, const std::string& connect_to,
@@ -38,20 +45,20 @@ std::vector<Script> meeting(const std::string& listen_on, const std::string& con
           }};
 }
 
-TEST_P(Listening, AClientConnectsByIpv4AndByName) {
+TEST_P(RealListening, AClientConnectsByIpv4AndByName) {
   run_apart(meeting("127.0.0.1", "127.0.0.1", transport()));
   run_apart(meeting("127.0.0.1", "localhost", transport()));
   run_apart(meeting("localhost", "localhost", transport()));
   run_apart(meeting("", "127.0.0.1", transport()));
 }
 
-TEST_P(Listening, AClientConnectsByIpv6) {
+TEST_P(RealListening, AClientConnectsByIpv6) {
   KEEL_SKIP_WITHOUT(make_worker().listen("[::1]:0").ok(), "IPv6 on the loopback interface");
   run_apart(meeting("[::1]", "[::1]", transport()));
   run_apart(meeting("", "[::1]", transport()));
 }
 
-TEST_P(Listening, ItGivesTheBestTransportThatBothSidesAllow) {
+TEST_P(RealListening, ItGivesTheBestTransportThatBothSidesAllow) {
   for (const std::size_t limited : {0U, 1U}) {
     set("transports", "shm,tcp");
     set(limited, "transports", transport());

@@ -1,6 +1,8 @@
 // Lists the setups, and casts a test's scripts as the parts of a stage.
 #include "support/scenario.hpp"
 
+#include "support/simulated_stage.hpp"
+
 namespace keel::test {
 namespace {
 
@@ -20,7 +22,11 @@ std::vector<Arrangement> real_setups() {
   return setups;
 }
 
-std::vector<Arrangement> every_setup() { return real_setups(); }
+std::vector<Arrangement> every_setup() {
+  std::vector<Arrangement> setups = real_setups();
+  setups.push_back({"sim", "sim", {}, run_in_simulator});
+  return setups;
+}
 
 std::vector<Arrangement> every_data_path() {
   std::vector<Arrangement> setups = every_setup();

@@ -5,6 +5,7 @@
 #include "proto/link/link.hpp"
 #include "proto/rndv/receive.hpp"
 #include "proto/rndv/send.hpp"
+#include "rma/machines.hpp"
 
 namespace keel::detail {
 
@@ -17,6 +18,9 @@ constexpr void for_each_machine(Visit visit) {
   visit(RendezvousOffer{});
   visit(Receive{});
   visit(Link{});
+  visit(RmaRequest{});
+  visit(RmaLanding{});
+  visit(RmaServing{});
 }
 
 }  // namespace keel::detail

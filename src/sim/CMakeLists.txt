@@ -5,3 +5,5 @@ keel_add_unit(sim_workload
   workload/active.cpp workload/buffer.cpp workload/cast.cpp workload/check_seed.cpp
   workload/connections.cpp workload/faults.cpp workload/ledger.cpp workload/mail.cpp
   workload/run.cpp workload/tags.cpp)
+keel_add_unit(sim_memory_workload
+  workload/accesses.cpp workload/areas.cpp workload/memory_model.cpp workload/word_history.cpp)

@@ -1,4 +1,4 @@
-// Follows rendezvous exchanges, to tell which recorded packets are stale.
+// Follows rendezvous exchanges and remote accesses, to tell which recorded packets are stale.
 #include "sim/replay.hpp"
 
 namespace keel::detail::sim {
@@ -9,6 +9,7 @@ constexpr std::size_t most_recordings = 32;
 }  // namespace
 
 Packet Recorder::Recording::packet() const {
+  if (kind == PacketType::answer) return {kind, sizeof answer, bytes_of(answer)};
   Packet packet{kind, sizeof control, bytes_of(control)};
   if (kind == stream_data) packet.stream = StreamId{control.receive_id};
   return packet;
@@ -16,6 +17,12 @@ Packet Recorder::Recording::packet() const {
 
 void Recorder::note(std::uint64_t lane, const Packet& packet, bool incoming) {
   const PacketType kind = packet.kind;
+  if (RmaAnswer answer;
+      kind == PacketType::answer && incoming && Reader(packet.bytes).read(answer)) {
+    add({lane, {}, kind, true, answer});
+    // The bytes of a get are streamed to the same ID.
+    return add({lane, {.type = {}, .receive_id = answer.request_id}, stream_data, true});
+  }
   if (kind != PacketType::rtr && kind != PacketType::fin && kind != PacketType::cancel) return;
   Control control{};
   if (!Reader(packet.bytes).read(control)) return;

@@ -7,13 +7,14 @@
 #include <vector>
 
 #include "base/bytes.hpp"
+#include "rma/packets.hpp"
 #include "sim/tapped_lane.hpp"
 #include "transports/sim/random.hpp"
 
 namespace keel::detail::sim {
 
 /// Lanes are reliable, so a packet never comes twice while its exchange goes on. It may be replayed
-/// on its own connection once the FIN has passed, and on any other at once.
+/// on its own connection once the FIN or the answer has passed, and on any other at once.
 class Recorder {
  public:
   struct Recording {
@@ -21,6 +22,7 @@ class Recorder {
     Control control;  // for a stream's bytes, the RTR that asked for them
     PacketType kind;
     bool over = false;
+    RmaAnswer answer{};
 
     [[nodiscard]] Packet packet() const;
   };

@@ -7,7 +7,6 @@ namespace keel::detail::sim {
 namespace {
 
 constexpr std::byte blank{0xee};
-constexpr std::byte poison{0xdd};
 constexpr std::size_t gap_bytes = 3;
 
 #if defined(__SANITIZE_ADDRESS__)
@@ -38,6 +37,28 @@ Buffer::Buffer(std::size_t size_bytes, Random& random) : size_bytes_(size_bytes)
     next += piece_bytes + gap_bytes;
     size_bytes -= piece_bytes;
   }
+}
+
+Buffer::Buffer(std::size_t size_bytes)
+    : memory_(size_bytes + 2 * sizeof(std::uint64_t), blank),
+      pieces_{MutableBytes(memory_).subspan(sizeof(std::uint64_t), size_bytes)},
+      size_bytes_(size_bytes) {}
+
+Bytes Buffer::contents() const {
+  Bytes bytes;
+  bytes.reserve(size_bytes_);
+  for (const MutableBytes piece : pieces_) append(bytes, piece);
+  return bytes;
+}
+
+bool Buffer::gaps_are_blank() const {
+  const auto is_blank = [](std::byte byte) { return byte == blank; };
+  const std::byte* gap = memory_.data();
+  for (const MutableBytes piece : pieces_) {
+    if (!std::all_of<const std::byte*>(gap, piece.data(), is_blank)) return false;
+    gap = piece.data() + piece.size();
+  }
+  return std::all_of(gap, memory_.data() + memory_.size(), is_blank);
 }
 
 void Buffer::fill(std::uint64_t pattern) {

@@ -9,6 +9,9 @@
 
 namespace keel::detail::sim {
 
+/// What memory holds once it has been given back.
+inline constexpr std::byte poison{0xdd};
+
 /// Byte `offset` of the content called `pattern`. It is never a blank or poison.
 [[nodiscard]] constexpr std::byte content(std::uint64_t pattern, std::size_t offset) noexcept {
   return static_cast<std::byte>((pattern * 37 + offset * 11 + (offset >> 7)) & 0x7f);
@@ -20,8 +23,14 @@ class Buffer {
   Buffer() = default;
   /// Blank. Sometimes it is a list, with gaps and empty pieces.
   Buffer(std::size_t size_bytes, Random& random);
+  /// Blank, in one piece that is aligned for any word.
+  explicit Buffer(std::size_t size_bytes);
 
   [[nodiscard]] std::size_t size() const noexcept { return size_bytes_; }
+  /// Of a buffer in one piece.
+  [[nodiscard]] MutableBytes whole() const { return pieces_.at(0); }
+  [[nodiscard]] Bytes contents() const;
+  [[nodiscard]] bool gaps_are_blank() const;
   void fill(std::uint64_t pattern);
   /// Whether it starts with `size_bytes` of `pattern`, and all else is blank.
   [[nodiscard]] bool holds(std::uint64_t pattern, std::size_t size_bytes) const;

@@ -1,4 +1,5 @@
 // Turns a seed into a plan, and plays it.
+#include "sim/workload/areas.hpp"
 #include "sim/workload/mail.hpp"
 #include "sim/workload/run.hpp"
 
@@ -52,6 +53,9 @@ void make_families(Run& run) {
   run.add_family(make_tags(run, *mail));
   run.add_family(make_active(run, *mail));
   run.add_family(std::move(mail));
+  auto areas = std::make_unique<Areas>(run);
+  run.add_family(make_accesses(run, *areas));
+  run.add_family(std::move(areas));
 }
 
 }  // namespace

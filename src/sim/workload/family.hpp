@@ -46,11 +46,13 @@ class Family : Pinned {
   virtual void audit() {}
 };
 
+class Areas;
 class Mail;
 
 std::unique_ptr<Family> make_connections(Run& run);
 std::unique_ptr<Family> make_faults(Run& run);
 std::unique_ptr<Family> make_tags(Run& run, Mail& mail);
 std::unique_ptr<Family> make_active(Run& run, Mail& mail);
+std::unique_ptr<Family> make_accesses(Run& run, Areas& areas);
 
 }  // namespace keel::detail::sim

@@ -172,7 +172,7 @@ void Ledger::audit() {
     run_.check(operation.buffer.still_poisoned(), operation, "wrote to its buffer after it ended");
     run_.check(outcome.status == Status::outcome_unknown || outcome.cause == outcome.status,
                operation, "has a cause that differs from its status");
-    if (!explained(operation)) {
+    if (!operation.vouched_for && !explained(operation)) {
       run_.fail(fmt::format("{} ended with {} ({}), which nothing explains", operation.name(),
                             to_string(outcome.status), to_string(outcome.cause)));
     }

@@ -27,6 +27,8 @@ struct Operation {
   bool polled = false;  // it has no completion handler
   /// Its worker was destroyed before anybody asked for its outcome.
   bool unreported = false;
+  /// Its family has found the reason for its error.
+  bool vouched_for = false;
   Completion outcome{};
   TimePoint posted_at{};
   TimePoint ended_at = never;

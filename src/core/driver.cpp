@@ -55,8 +55,13 @@ bool Driver::has_own_work() const noexcept {
 }
 
 std::size_t Driver::do_own_work() {
-  const std::size_t events = run_scheduled() + run_handlers();
-  sweep();
+  std::size_t events = 0;
+  // Running out of memory must not leave the worker marked as driving.
+  engine_.call_user([&] {
+    events = run_scheduled();
+    events += run_handlers();
+    sweep();
+  });
   return events;
 }
 

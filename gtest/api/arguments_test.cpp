@@ -79,7 +79,7 @@ TEST_P(Arguments, ImpossibleBuffersAreRefusedAndConsumeNoMessage) {
 
 TEST(Handles, ACollectedRequestIsInvalidAlsoOnceItsSlotIsInUseAgain) {
   Worker worker = make_worker();
-  const Request collected = worker.receive(Match{}, {});
+  const Request collected = worker.receive({}, {});
   worker.cancel(collected);
   ASSERT_EQ(worker.test(collected).status, Status::cancelled);
   const Request successor = worker.receive(Match{}, {});

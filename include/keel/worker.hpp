@@ -1,6 +1,7 @@
 // The worker: the one object that communicates, and that owns every endpoint and request.
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -106,7 +107,11 @@ class KEEL_API Worker {
   Result<std::optional<Envelope>> probe(const Match& match);
   /// Like `probe`, and sets the message aside.
   Result<std::optional<ClaimedMessage>> claim(const Match& match);
-  Request receive(Claim claim, const MutableBuffers& buffer, const Deadline& deadline = {});
+  /// Receives a claimed message. It is a template so that `receive({}, buffer)` means a `Match`.
+  template <std::same_as<Claim> Handle>
+  Request receive(Handle claim, const MutableBuffers& buffer, const Deadline& deadline = {}) {
+    return receive_claimed(claim, buffer, deadline);
+  }
   /// Drops a claimed message. A rendezvous sender completes with `declined`.
   Status discard(Claim claim);
 
@@ -207,6 +212,8 @@ class KEEL_API Worker {
 
  private:
   friend struct detail::Access;
+
+  Request receive_claimed(Claim claim, const MutableBuffers& buffer, const Deadline& deadline);
 
   detail::Engine* engine_ = nullptr;
 };

@@ -91,7 +91,8 @@ Result<std::optional<ClaimedMessage>> Worker::claim(const Match& match) {
   });
 }
 
-Request Worker::receive(Claim claim, const MutableBuffers& buffer, const Deadline& deadline) {
+Request Worker::receive_claimed(Claim claim, const MutableBuffers& buffer,
+                                const Deadline& deadline) {
   return change<Request>(
       engine_, [&](Engine& engine) { return post_receive(engine, claim, buffer, deadline); });
 }

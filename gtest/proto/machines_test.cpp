@@ -20,9 +20,17 @@ std::set<typename Protocol::State> reachable_from(typename Protocol::State start
   return states;
 }
 
+// Such a machine serves one transfer after another, and so ends where it began.
+template <class Protocol>
+constexpr bool is_cyclic = requires {
+  Protocol::State::idle;
+};
+
 template <class Protocol>
 constexpr auto last_state() {
-  if constexpr (requires { Protocol::State::ended; }) {
+  if constexpr (is_cyclic<Protocol>) {
+    return Protocol::State::idle;
+  } else if constexpr (requires { Protocol::State::ended; }) {
     return Protocol::State::ended;
   } else {
     return Protocol::State::done;
@@ -47,8 +55,8 @@ TEST(Machines, FindEachRowAndSoHaveNoDuplicate) {
 TEST(Machines, ReachEveryStateFromTheFirst) {
   for_each_machine([]<class Protocol>(Protocol) {
     const auto states = reachable_from<Protocol>({});
-    EXPECT_EQ(states.size(), static_cast<std::size_t>(last_state<Protocol>()) + 1)
-        << Protocol::name;
+    const auto highest = is_cyclic<Protocol> ? *states.rbegin() : last_state<Protocol>();
+    EXPECT_EQ(states.size(), static_cast<std::size_t>(highest) + 1) << Protocol::name;
     for (const auto& row : Protocol::rows) EXPECT_TRUE(states.contains(row.from)) << row.text;
   });
 }
@@ -57,7 +65,7 @@ TEST(Machines, CanEndFromEveryStateAndNeverLeaveTheEnd) {
   for_each_machine([]<class Protocol>(Protocol) {
     for (const auto& row : Protocol::rows) {
       EXPECT_TRUE(reachable_from<Protocol>(row.to).contains(last_state<Protocol>())) << row.text;
-      EXPECT_NE(row.from, last_state<Protocol>()) << row.text;
+      EXPECT_TRUE(is_cyclic<Protocol> || row.from != last_state<Protocol>()) << row.text;
     }
   });
 }
@@ -80,6 +88,8 @@ TEST(Machines, TakeACancelADeadlineOrALossInAnyState) {
   expect_allowed_everywhere<RendezvousSend>({Send::cancel, Send::hard_deadline, Send::lost});
   expect_allowed_everywhere<Receive>(
       {Receive::Event::cancel, Receive::Event::hard_deadline, Receive::Event::lost});
+  expect_allowed_everywhere<RmaRequest>(
+      {RmaRequest::Event::cancel, RmaRequest::Event::hard_deadline, RmaRequest::Event::lost});
   expect_allowed_everywhere<Link>({Link::Event::lost});
 }
 

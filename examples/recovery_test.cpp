@@ -23,7 +23,8 @@ std::optional<std::string> store(keel::Worker& worker, const std::vector<std::st
     if (!endpoint) continue;
     const keel::SendOptions options{.synchronous = true,
                                     .deadline = {.at = worker.now() + 30s, .hard = true}};
-    const keel::Completion sent = worker.wait(worker.send(endpoint.value(), file_tag, file, options));
+    const keel::Completion sent =
+        worker.wait(worker.send(endpoint.value(), file_tag, file, options));
     (void)worker.wait(worker.close(endpoint.value(), {.force = true}));
     if (sent.status == keel::Status::ok) return server;
   }
@@ -55,16 +56,17 @@ class Recovery : public testing::TestWithParam<int> {
   std::vector<std::string> primary_disk;
   std::vector<std::string> backup_disk;
   // No lane reads its peer's memory, so every large message is asked for by an RTR.
-  keel::sim::World world{static_cast<std::uint64_t>(GetParam()), {.network = {.readable_chance = 0}}};
+  keel::sim::World world{static_cast<std::uint64_t>(GetParam()),
+                         {.network = {.readable_chance = 0}}};
   keel::Worker& client = world.add_worker("client");
   keel::Worker& primary = world.add_worker("primary");
   keel::Worker& backup = world.add_worker("backup");
 };
 
 TEST_P(Recovery, ThePrimaryCrashesJustAfterItHasAskedForTheData) {
-  world.add_rule(primary, {.when = keel::sim::When::after_send,
-                           .packet = "rtr",
-                           .fault = keel::sim::Fault::crash});
+  world.add_rule(
+      primary,
+      {.when = keel::sim::When::after_send, .packet = "rtr", .fault = keel::sim::Fault::crash});
   EXPECT_EQ(store_file(), "backup:9000");
   EXPECT_TRUE(primary_disk.empty());
   EXPECT_EQ(backup_disk, std::vector{file});

@@ -76,5 +76,20 @@ TEST(HandshakeRace, AClientThatComputesInMidHandshakeStillConnects) {
   }
 }
 
+TEST(HandshakeRace, AServerThatComputesInMidHandshakeStillSaysWhyItRefuses) {
+  for (std::uint64_t seed = 0; seed < race_seeds; ++seed) {
+    Rivals rivals(seed);
+    Worker& a = rivals.a;
+    ASSERT_TRUE(rivals.b.listen(":1", [](const Applicant&) { return false; }));
+    sim::Rule pause{.packet = "challenge", .fault = sim::Fault::pause, .duration = 1min};
+    rivals.world.add_rule(rivals.b, pause);
+    pause.when = sim::When::before_send;
+    pause.packet = "refuse";
+    if (seed % 2 == 0) rivals.world.add_rule(rivals.b, pause);
+    ASSERT_EQ(a.wait(a.connected(a.connect("b:1").value())).status, Status::rejected)
+        << "seed " << seed;
+  }
+}
+
 }  // namespace
 }  // namespace keel::test

@@ -12,7 +12,10 @@
 namespace keel::detail {
 namespace {
 
-constexpr std::chrono::seconds parting_time{1};
+// How long a busy lane gets to take a refusal. It is counted in ticks, so that this worker's own
+// absence is one tick at most.
+constexpr std::chrono::milliseconds parting_tick{250};
+constexpr int most_parting_ticks = 4;
 
 Error no_such_listener() {
   return {Status::invalid_argument, "that is no open listener of this worker"};
@@ -43,11 +46,10 @@ class Admission::Visitor final : public HandshakeLane {
     if (error.status == Status::protocol_error) return admission_.turn_away(*this, std::nullopt);
     admission_.drop(*this);
   }
-  // Only a client that hears the reason dials again, so a busy lane gets a little time to take it.
   void on_too_slow() {
-    if (stage == Stage::refused) return admission_.drop(*this);
-    wait_for(parting_time);
-    admission_.turn_away(*this, Refusal::try_again);
+    if (stage != Stage::refused) return admission_.turn_away(*this, Refusal::try_again);
+    if (++parting_ticks == most_parting_ticks) return admission_.drop(*this);
+    wait_for(parting_tick);
   }
   void wait_for(Duration time) {
     Platform& platform = admission_.engine_.platform;
@@ -58,6 +60,7 @@ class Admission::Visitor final : public HandshakeLane {
   Visitors* list = nullptr;
   Visitors::iterator position;
   Timer patience;
+  int parting_ticks = 0;
   Listener door = Listener::none;
   bool may_name_a_door = false;
   Token secret{};
@@ -296,7 +299,8 @@ void Admission::accept(Visitor& visitor, Connection& connection) {
 void Admission::refuse(Visitor& visitor, Refusal reason) {
   visitor.stage = Visitor::Stage::refused;
   visitor.send(Refuse{.reason = reason});
-  if (!visitor.has_unsent() || visitor.list == &parked_) drop(visitor);
+  if (!visitor.has_unsent() || visitor.list == &parked_) return drop(visitor);
+  visitor.wait_for(parting_tick);
 }
 
 void Admission::turn_away(Visitor& visitor, std::optional<Refusal> reason) {

@@ -159,7 +159,7 @@ TEST_F(SimWorld, TasksBlockInTurn) {
 TEST_F(SimWorld, ACrashUnwindsTheTaskAndRunsNoHandler) {
   const auto token = std::make_shared<int>();
   world.spawn(b, [&] {
-    const std::shared_ptr<int> held = token;
+    const std::vector held{token};
     b.on_complete(b.receive({.tag = 0}, {}), [](const Completion&) { ADD_FAILURE(); });
     for (;;) b.wait();
   });

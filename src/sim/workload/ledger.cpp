@@ -84,8 +84,8 @@ void Ledger::cancel_any(Actor& actor) {
     (void)actor.worker().cancel(old.request);
   }
   // The latest are the ones that are in the middle of something.
-  for (auto each = pending_.rbegin(); each != pending_.rend(); ++each) {
-    if ((*each)->actor == &actor && random.chance(0.5)) return cancel(**each);
+  for (std::size_t index = pending_.size(); index-- > 0;) {
+    if (pending_[index]->actor == &actor && random.chance(0.5)) return cancel(*pending_[index]);
   }
 }
 

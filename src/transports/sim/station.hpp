@@ -63,8 +63,7 @@ class Station final : public Platform {
   template <class Visit>
   void for_each_lane_to(HostId far, Visit visit) {
     // A lane to this very host adds its other end.
-    for (std::size_t index = 0, count = lanes_.size(); index < count; ++index) {
-      SimLane* lane = lanes_[index];
+    for (SimLane* lane : std::vector(lanes_)) {
       if (lane != nullptr && lane->far_host() == far) visit(*lane);
     }
   }

@@ -18,3 +18,8 @@ if(KEEL_BUILD_TESTS)
   target_compile_options(recovery_test PRIVATE -O0)
 endif()
 keel_add_example(kv_store)
+
+# It needs a launcher, so gtest/gaspi runs it.
+add_executable(stencil stencil.cpp)
+target_link_libraries(stencil PRIVATE keel::gaspi)
+target_compile_options(stencil PRIVATE -O0)

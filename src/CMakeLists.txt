@@ -50,3 +50,4 @@ target_link_libraries(keel_sim INTERFACE keel)
 set_target_properties(keel_sim PROPERTIES EXPORT_NAME sim)
 
 add_subdirectory(ofi)
+add_subdirectory(gaspi)

@@ -5,6 +5,7 @@ import re
 from pathlib import PurePosixPath
 
 API = ("include/keel/",)
+GASPI = (*API, "include/gaspi/")
 BASE = (*API, "src/base/")
 PROTOCOLS = (*BASE, "src/proto/", "src/tag/", "src/am/", "src/rma/")
 TRANSPORTS = (*BASE, "src/transports/")
@@ -13,6 +14,7 @@ CORE = (*PROTOCOLS, *TRANSPORTS, "src/core/")
 # What the files under each directory may include, besides their own directory.
 ALLOWED = {
     "include/keel/": API,
+    "include/gaspi/": (),
     "src/base/": API,
     "src/proto/": PROTOCOLS,
     "src/tag/": PROTOCOLS,
@@ -23,9 +25,10 @@ ALLOWED = {
     "src/sim/": CORE,
     "src/capi/": API,
     "src/ofi/": API,
-    "src/gaspi/": API,
+    "src/gaspi/": GASPI,
+    "tools/gaspi_run/": (*API, "src/gaspi/run_protocol.hpp"),
     "tools/": API,
-    "examples/": API,
+    "examples/": GASPI,
 }
 
 INCLUDE = re.compile(r'\s*#\s*include\s*[<"]([^>"]+)[>"]')
@@ -35,7 +38,8 @@ STANDARD_HEADER = re.compile(r"[a-z_]+")
 
 def resolve(name: str, includer: str, tree: set[str]) -> str | None:
     """The project's file that `name` means, if it means one."""
-    for directory in (str(PurePosixPath(includer).parent), "include", "src", "tools", "gtest", "."):
+    roots = ("include", "include/gaspi", "src", "tools", "gtest", ".")
+    for directory in (str(PurePosixPath(includer).parent), *roots):
         candidate = posixpath.normpath(f"{directory}/{name}")
         if candidate in tree:
             return candidate

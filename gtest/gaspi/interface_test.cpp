@@ -1,0 +1,59 @@
+// The headers and the library's symbols, as compilers and linkers see them.
+#include <GASPI_Threads.h>
+#include <PGASPI.h>
+
+#include "gaspi/ranks.hpp"
+#include "gaspi/script.hpp"
+
+namespace keel::test {
+namespace {
+
+TEST_F(GaspiScriptHeavy, EachHeaderCompilesAloneAsC99AndCpp) {
+  if (lacks("clang")) GTEST_SKIP() << "it needs Clang";
+  EXPECT_EQ(run(R"(
+    for compiler in cc 'clang -Wdocumentation'; do
+      for language in 'c -std=c99' 'c++ -std=c++98' 'c++ -std=c++20'; do
+        $compiler -x $language -Wall -Wextra -Wpedantic -Werror -fsyntax-only "$SOURCE"/include/gaspi/*.h
+      done
+    done)"),
+            "");
+}
+
+TEST_F(GaspiScriptHeavy, TheLibraryExportsWhatItsHeadersDeclareAndNothingElse) {
+  EXPECT_EQ(run(R"(
+    nm -D --defined-only "$LIBRARY" | cut -d ' ' -f 2- | sort > exported
+    names() { cc -E -P "$SOURCE/include/gaspi/$1" | grep -oE '\bgaspi_\w+\(' | tr -d '('; }
+    { names GASPI_Ext.h | sed 's/.*/W &\nT p&/'; names GASPI_Threads.h | sed -n 's/^gaspi_threads/T &/p'; } |
+      sort | diff - exported
+    grep -c ' gaspi_write$' exported)"),
+            "1\n");
+}
+
+TEST_P(Gaspi, ATeamOfThreadsSharesARankAndItsCounters) {
+  if (!on_ranks(2)) return;
+  static gaspi_int helper_number = 0;
+  gaspi_int own_number = 9;
+  EXPECT_OK(gaspi_threads_init_user(2));
+  EXPECT_OK(gaspi_threads_register(&own_number));
+  const auto help = [](void*) -> void* {
+    EXPECT_OK(gaspi_threads_register(&helper_number));
+    EXPECT_OK(gaspi_threads_sync_all(GASPI_GROUP_ALL, GASPI_BLOCK));
+    return nullptr;
+  };
+  EXPECT_OK(gaspi_threads_run(help, nullptr));
+  EXPECT_OK(gaspi_threads_sync_all(GASPI_GROUP_ALL, GASPI_BLOCK));
+  EXPECT_EQ(own_number, 0);
+  EXPECT_EQ(helper_number, 1);
+  EXPECT_OK(gaspi_threads_term());
+
+  gaspi_number_t count = 0;
+  unsigned long value = 1;
+  EXPECT_OK(pgaspi_statistic_counter_max(&count));
+  EXPECT_OK(gaspi_statistic_counter_reset(0));
+  EXPECT_OK(gaspi_statistic_counter_get(0, 0, &value));
+  EXPECT_EQ(value, 0);
+  EXPECT_EQ(gaspi_statistic_counter_get(count, 0, &value), GASPI_ERR_INV_NUM);
+}
+
+}  // namespace
+}  // namespace keel::test

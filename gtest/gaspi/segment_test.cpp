@@ -1,0 +1,84 @@
+// Making, listing and deleting segments.
+#include <array>
+
+#include "gaspi/ranks.hpp"
+
+namespace keel::test {
+namespace {
+
+std::vector<gaspi_segment_id_t> listed_segments() {
+  gaspi_number_t count = 0;
+  EXPECT_OK(gaspi_segment_num(&count));
+  std::vector<gaspi_segment_id_t> ids(count);
+  EXPECT_OK(gaspi_segment_list(count, ids.data()));
+  return ids;
+}
+
+TEST_P(Gaspi, EverySegmentThatAnIdCanNameWorks) {
+  if (!is_launched(2)) return;
+  gaspi_config_t config;
+  EXPECT_OK(gaspi_config_get(&config));
+  config.segment_max = 257;
+  EXPECT_EQ(gaspi_config_set(config), GASPI_ERR_CONFIG);
+  config.segment_max = 256;
+  EXPECT_OK(gaspi_config_set(config));
+  join();
+  EXPECT_EQ(gaspi_config_set(config), GASPI_ERR_INITED);
+  for (unsigned number = 0; number < 256; ++number) {
+    auto id = static_cast<gaspi_segment_id_t>(~number);
+    EXPECT_OK(gaspi_segment_avail_local(&id));
+    EXPECT_EQ(id, number);
+    EXPECT_OK(gaspi_segment_create(id, 8, GASPI_GROUP_ALL, GASPI_BLOCK, GASPI_MEM_INITIALIZED));
+    gaspi_atomic_value_t old_value = 1;
+    EXPECT_OK(gaspi_atomic_fetch_add(id, 0, next(), 1, &old_value, GASPI_BLOCK));
+    EXPECT_EQ(old_value, 0);
+  }
+  EXPECT_EQ(listed_segments().size(), 256);
+}
+
+TEST_P(Gaspi, SegmentsAreListedAtOnceAndOutliveTheirGroups) {
+  if (!on_ranks(4)) return;
+  using Ids = std::vector<gaspi_segment_id_t>;
+  std::array<char, 64> mine{};
+  std::array<char, 64> other{};
+  EXPECT_OK(gaspi_segment_bind(9, mine.data(), mine.size(), 0));
+  EXPECT_EQ(listed_segments(), Ids{9});
+  EXPECT_OK(gaspi_segment_alloc(3, 100, GASPI_ALLOC_DEFAULT));
+  EXPECT_EQ(listed_segments(), (Ids{3, 9}));
+
+  EXPECT_EQ(gaspi_segment_bind(9, other.data(), 8, 0), GASPI_ERR_INV_SEG);
+  EXPECT_EQ(gaspi_segment_use(9, other.data(), 8, GASPI_GROUP_ALL, GASPI_BLOCK, 0),
+            GASPI_ERR_INV_SEG);
+  gaspi_pointer_t start = nullptr;
+  gaspi_size_t bytes = 0;
+  EXPECT_OK(gaspi_segment_ptr(9, &start));
+  EXPECT_OK(gaspi_segment_size(9, rank, &bytes));
+  EXPECT_EQ(start, mine.data());
+  EXPECT_EQ(bytes, mine.size());
+
+  // More rounds than there are group IDs.
+  for (gaspi_rank_t round = 0; round < 48; ++round) {
+    RankList members{0, 1, 2, 3};
+    if (rank == round % size) continue;
+    std::erase(members, round % size);
+    const gaspi_group_t group = commit_group(members);
+    EXPECT_OK(gaspi_segment_create(5, 8, group, GASPI_BLOCK, GASPI_ALLOC_DEFAULT));
+    EXPECT_OK(gaspi_group_delete(group));
+    EXPECT_EQ(listed_segments(), (Ids{3, 5, 9}));
+    EXPECT_OK(gaspi_segment_delete(5));
+  }
+  EXPECT_OK(gaspi_segment_delete(9));
+  EXPECT_EQ(listed_segments(), Ids{3});
+}
+
+TEST_P(Gaspi, OneRankOutOfMemoryFailsTheSegmentEverywhere) {
+  if (!on_ranks(2)) return;
+  const gaspi_size_t bytes = rank == 1 ? gaspi_size_t{1} << 62 : 8;
+  EXPECT_EQ(gaspi_segment_create(0, bytes, GASPI_GROUP_ALL, GASPI_BLOCK, GASPI_ALLOC_DEFAULT),
+            GASPI_ERR_MEMALLOC);
+  EXPECT_TRUE(listed_segments().empty());
+  make_segment(1);
+}
+
+}  // namespace
+}  // namespace keel::test

@@ -1,0 +1,52 @@
+// Groups, and the collectives that run on them.
+#pragma once
+
+#include <functional>
+
+#include "gaspi/job.hpp"
+
+namespace keel::gaspi {
+
+/// The same number on every rank for the same values.
+template <class Values>
+std::uint64_t fingerprint(const Values& values) {
+  std::uint64_t hash = 0;
+  for (const std::uint64_t value : values) {
+    hash = (hash + value + 1) * 0x9e3779b97f4a7c15;
+    hash ^= hash >> 29;
+  }
+  return hash;
+}
+
+enum class CollectiveKind : std::uint64_t { barrier, reduction, user_reduction, segment };
+
+/// What a call gives to `run_collective`. A barrier is a reduction of no bytes.
+struct Reduction {
+  CollectiveKind kind = CollectiveKind::barrier;
+  /// With the kind, what tells it from another collective.
+  std::array<std::uint64_t, 3> parameters{};
+  const void* input = nullptr;
+  void* output = nullptr;
+  std::size_t size_bytes = 0;
+  /// Runs without the lock.
+  std::function<gaspi_return_t(void* left, void* right, void* result)> combine{};
+  /// Runs under the lock, on entry and not when the collective is continued. An error keeps this
+  /// rank out. Questions that it asks of members are answered before the collective ends anywhere.
+  std::function<gaspi_return_t(const Group&)> prepare{};
+};
+
+/// It takes the lock itself.
+gaspi_return_t run_collective(Job& job, gaspi_group_t id, const Reduction& reduction,
+                              const Patience& patience);
+
+// These need the lock.
+
+std::shared_ptr<Group> make_group_of_all(const Job& job);
+std::vector<Step> plan_steps(std::size_t own_index, std::size_t member_count);
+Group* find_group(const Job& job, std::uint64_t token);
+void withdraw_offer(Job& job, Group& group);
+/// Tells the members that this rank will finish no collective after `last_possible`.
+void announce_limit(Job& job, Group& group, std::uint64_t last_possible);
+void on_member_gone(Job& job, Group& group, gaspi_rank_t rank);
+
+}  // namespace keel::gaspi

@@ -1,0 +1,52 @@
+// Whatever started the job, as the means by which ranks first find each other.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "gaspi/patience.hpp"
+#include "keel/worker.hpp"
+
+namespace keel::gaspi {
+
+/// Its functions throw an exception that says what to change.
+class Launcher {
+ public:
+  struct Place {
+    unsigned rank = 0;
+    unsigned rank_count = 1;
+  };
+  using Addresses = std::optional<std::vector<Address>>;
+
+  Launcher() = default;
+  Launcher(const Launcher&) = delete;
+  Launcher& operator=(const Launcher&) = delete;
+  /// Signs off, where the launcher expects that.
+  virtual ~Launcher() = default;
+
+  [[nodiscard]] Place place() const { return place_; }
+  /// Publishes the worker's address and gathers every rank's, which is empty if the rank has ended.
+  /// If time runs out it gives nothing, and the next call goes on.
+  virtual Addresses exchange(Worker& worker, const Patience& patience) = 0;
+  /// Every rank has this one's address.
+  virtual void on_joined() {}
+
+ protected:
+  Place place_;
+};
+
+/// With no launcher, the process is a job of one rank.
+std::unique_ptr<Launcher> find_launcher();
+
+std::unique_ptr<Launcher> make_run_launcher();
+std::unique_ptr<Launcher> make_pmix_launcher();
+std::unique_ptr<Launcher> make_pmi_launcher();
+std::unique_ptr<Launcher> make_slurm_launcher();
+
+/// Empty if it is not set.
+std::string variable(const char* name);
+unsigned number_variable(const char* name);
+
+}  // namespace keel::gaspi

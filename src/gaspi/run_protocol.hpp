@@ -1,0 +1,51 @@
+// What `gaspi_run` and its ranks agree on. A rank sends its address to the launcher's worker, with
+// its number as the tag. Once all have, or have ended, each gets every address under its owner's
+// tag.
+#pragma once
+
+#include <charconv>
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "keel/buffers.hpp"
+
+namespace keel::gaspi {
+
+inline constexpr const char* rank_variable = "GASPI_RANK";
+inline constexpr const char* rank_count_variable = "GASPI_NRANKS";
+/// The launcher's address, in hexadecimal.
+inline constexpr const char* launcher_variable = "GASPI_RUN_ADDRESS";
+
+inline constexpr std::size_t most_address_bytes = 4096;
+
+inline std::string to_hex(ConstBytes bytes) {
+  constexpr std::string_view digits = "0123456789abcdef";
+  std::string text;
+  for (const std::byte byte : bytes) {
+    text += digits[std::to_integer<unsigned>(byte) / 16];
+    text += digits[std::to_integer<unsigned>(byte) % 16];
+  }
+  return text;
+}
+
+/// Nothing unless all of `text` is a number.
+inline std::optional<unsigned> parse_number(std::string_view text, int base = 10) {
+  unsigned value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value, base);
+  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
+  return value;
+}
+
+/// Damage is left for the check of the address to find.
+inline std::vector<std::byte> from_hex(std::string_view text) {
+  std::vector<std::byte> bytes;
+  for (; text.size() >= 2; text.remove_prefix(2)) {
+    bytes.push_back(static_cast<std::byte>(parse_number(text.substr(0, 2), 16).value_or(0)));
+  }
+  return bytes;
+}
+
+}  // namespace keel::gaspi

@@ -1,0 +1,201 @@
+// What a rank knows of the other ranks, and of its own segments, queues and groups.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <deque>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <vector>
+
+#include "GASPI_types.h"
+#include "keel/keel.hpp"
+
+namespace keel::gaspi {
+
+using Bytes = std::vector<std::byte>;
+
+inline constexpr gaspi_number_t most_queues = 64;
+/// As many segments or groups as their ID type can name.
+inline constexpr gaspi_number_t most_ids = 256;
+
+/// The payload of a message, which may still be on its way.
+struct Parcel {
+  enum class State { moving, whole, lost };
+
+  gaspi_rank_t sender = 0;
+  State state = State::moving;
+  std::uint64_t signature = 0;
+  Bytes bytes{};
+};
+
+struct RemoteSegment {
+  RemoteKey data;
+  RemoteKey notifications;
+};
+
+/// A member's wish to commit a group. Groups with the same members are paired in order.
+struct GroupOffer {
+  std::uint64_t members_hash = 0;
+  std::uint64_t token = 0;
+};
+
+enum class Life { alive, left, dead };
+
+/// Another rank, or this one as the target of its own operations.
+struct Rank {
+  [[nodiscard]] bool is_corrupt() const {
+    return life == Life::dead || (life == Life::alive && is_reported_dead);
+  }
+
+  Endpoint endpoint = Endpoint::none;
+  Life life = Life::alive;
+  /// By a rank whose news of a failed collective came before this rank's own evidence.
+  bool is_reported_dead = false;
+  /// Known once it has said hello.
+  std::optional<std::string> host{};
+  std::vector<std::optional<RemoteSegment>> segments{};
+  std::deque<GroupOffer> offers{};
+
+  // Questions are answered in order, so their count is a ticket.
+  std::uint64_t asked = 0;
+  std::uint64_t answered = 0;
+  std::uint64_t ping_ticket = 0;
+
+  // Counts of writes: all, those that a flush covers, and those that it has confirmed.
+  std::uint64_t written = 0;
+  std::uint64_t flushing = 0;
+  std::uint64_t flushed = 0;
+  /// The count that the last failed flush covered.
+  std::uint64_t last_doubtful_write = 0;
+
+  /// This rank's permission to send it a passive message.
+  enum class Turn { none, requested, granted } turn = Turn::none;
+};
+
+/// Requests that are under way share a segment, so that deleting it frees no memory under them.
+struct Segment {
+  explicit Segment(Worker& owner) : worker(owner) {}
+  Segment(const Segment&) = delete;
+  Segment& operator=(const Segment&) = delete;
+  ~Segment() {
+    (void)worker.deregister(data_region);
+    (void)worker.deregister(notification_region);
+  }
+
+  [[nodiscard]] bool holds(gaspi_offset_t offset, gaspi_size_t size) const {
+    return offset <= data.size() && size <= data.size() - offset;
+  }
+  [[nodiscard]] std::atomic_ref<gaspi_notification_t> notification(std::size_t id) const {
+    return std::atomic_ref(notifications[id]);
+  }
+
+  Worker& worker;
+  Region data_region = Region::none;
+  Region notification_region = Region::none;
+  bool is_bound = false;
+  /// The collective that makes it has not ended yet.
+  bool is_provisional = false;
+  MutableBytes data;
+  std::span<gaspi_notification_t> notifications;
+  /// The two packed keys, of equal length.
+  Bytes keys;
+  /// The ranks that it has been registered with, and the tickets of their answers.
+  std::map<gaspi_rank_t, std::uint64_t> tickets;
+};
+
+/// The first and the last number, above zero, that each rank was given. Nothing needs a search.
+class RankMarks {
+ public:
+  explicit RankMarks(std::size_t rank_count) : marks_(rank_count) {}
+
+  void set(gaspi_rank_t rank, std::uint64_t mark) {
+    if (marks_[rank].first == 0) {
+      ranks_.push_back(rank);
+      marks_[rank].first = mark;
+    }
+    marks_[rank].second = mark;
+  }
+  void clear() {
+    for (const gaspi_rank_t rank : ranks_) marks_[rank] = {};
+    ranks_.clear();
+  }
+  [[nodiscard]] const std::vector<gaspi_rank_t>& ranks() const { return ranks_; }
+  [[nodiscard]] std::uint64_t first_of(gaspi_rank_t rank) const { return marks_[rank].first; }
+  [[nodiscard]] std::uint64_t last_of(gaspi_rank_t rank) const { return marks_[rank].second; }
+
+ private:
+  std::vector<std::pair<std::uint64_t, std::uint64_t>> marks_;
+  std::vector<gaspi_rank_t> ranks_;
+};
+
+struct Queue {
+  explicit Queue(std::size_t rank_count) : targets(rank_count), writes(rank_count) {}
+
+  std::size_t size = 0;
+  std::size_t pending = 0;
+  bool has_failed = false;
+  /// Since the last wait: those that did not finish at once, and where all of them went.
+  std::vector<Request> requests;
+  RankMarks targets;
+  /// Since the last remote wait: each target's `written` after this queue's writes to it.
+  RankMarks writes;
+};
+
+/// One exchange of a collective.
+struct Step {
+  enum class Action { send, combine, replace };
+
+  Action action = Action::send;
+  std::size_t member = 0;
+};
+
+/// A collective that this rank has entered and not finished.
+struct Collective {
+  /// What all members, and a call that continues it, must agree on.
+  std::uint64_t signature = 0;
+  /// Shared with the sends that are under way, so it is replaced and never changed.
+  std::shared_ptr<Bytes> value{};
+  /// Each member's `written` and `asked` on entry, which must be confirmed before the first step.
+  std::vector<std::tuple<gaspi_rank_t, std::uint64_t, std::uint64_t>> debts{};
+  std::size_t next_step = 0;
+};
+
+struct Group {
+  enum class State { building, committing, committed };
+
+  State state = State::building;
+  /// In ascending order.
+  std::vector<gaspi_rank_t> members{};
+  std::uint64_t members_hash = 0;
+  /// IDs differ between members and are reused, so a message names a group by its receiver's token.
+  std::uint64_t token = 0;
+  std::vector<std::uint64_t> member_tokens{};
+  std::size_t own_index = 0;
+  std::vector<Step> steps{};
+
+  /// Collectives are numbered from 1. None after `last_possible` can finish on every member.
+  std::uint64_t entered = 0;
+  std::uint64_t last_possible = UINT64_MAX;
+  std::uint64_t announced_limit = UINT64_MAX;
+  std::optional<Collective> active{};
+  bool has_caller = false;
+  std::size_t sends_pending = 0;
+  /// By collective and sender.
+  std::map<std::pair<std::uint64_t, gaspi_rank_t>, std::shared_ptr<Parcel>> inbox{};
+};
+
+/// An atomic whose call has timed out.
+struct Fetch {
+  using Arguments = std::tuple<gaspi_rank_t, gaspi_segment_id_t, gaspi_offset_t, AtomicOp,
+                               std::uint64_t, std::uint64_t>;
+
+  Arguments arguments{};
+  Status status = Status::pending;
+  gaspi_atomic_value_t old_value = 0;
+};
+
+}  // namespace keel::gaspi

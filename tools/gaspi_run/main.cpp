@@ -1,0 +1,122 @@
+// Starts a GASPI job: this host's ranks itself, and each other host's through a copy of itself.
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <climits>
+#include <cstdio>
+#include <cstring>
+
+#include "gaspi/run_protocol.hpp"
+#include "gaspi_run/children.hpp"
+#include "gaspi_run/machine_file.hpp"
+#include "gaspi_run/order.hpp"
+#include "gaspi_run/rendezvous.hpp"
+#include "keel/context.hpp"
+
+namespace keel::run {
+namespace {
+
+std::string assignment(const std::string& name, const std::string& value) {
+  return name + '=' + value;
+}
+
+std::string full_path(const char* path) {
+  std::array<char, PATH_MAX> full{};
+  if (realpath(path, full.data()) != nullptr) return full.data();
+  throw std::runtime_error(std::string("cannot resolve ") + path + ": " + std::strerror(errno));
+}
+
+std::string quoted_for_shell(const std::string& word) {
+  std::string text = "'";
+  for (const char letter : word)
+    text += letter == '\'' ? std::string("'\\''") : std::string(1, letter);
+  return text + "'";
+}
+
+// Until all have met, each rank has a connection here.
+void make_room_for(std::size_t rank_count) {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  limit.rlim_cur = std::max(limit.rlim_cur, std::min<rlim_t>(4 * rank_count + 256, limit.rlim_max));
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
+
+void start_ranks(Children& children, const Order& order) {
+  for (const unsigned rank : order.ranks) {
+    Words environment = order.environment;
+    environment.push_back(assignment(gaspi::rank_variable, std::to_string(rank)));
+    children.start_rank(rank, rank == 0 ? order.first_command : order.command, environment);
+  }
+}
+
+int run_agent() {
+  const Order order = read_order(STDIN_FILENO);
+  if (chdir(order.directory.c_str()) != 0) {
+    throw std::runtime_error("cannot enter " + order.directory +
+                             " on this host: " + std::strerror(errno));
+  }
+  for (const std::string& entry : order.environment) {
+    const std::size_t end = entry.find('=');
+    setenv(entry.substr(0, end).c_str(), entry.substr(end + 1).c_str(), 1);
+  }
+  const char* address = std::getenv(gaspi::launcher_variable);
+  Children children(true);
+  Worker worker = Context::create().value().create_worker().value();
+  const Endpoint launcher =
+      worker.connect(gaspi::from_hex(address == nullptr ? "" : address)).value();
+  start_ranks(children, order);
+  return children.wait(worker, [&](unsigned rank) {
+    (void)worker.on_complete(worker.send(launcher, rank, {}), [](const Completion&) {});
+  });
+}
+
+int run_job(const Options& options) {
+  make_room_for(options.hosts.size());
+  Children children(false);
+  Worker worker = Context::create().value().create_worker().value();
+  Rendezvous rendezvous(worker, options.hosts.size());
+  Order order{{}, full_path("."), options.command, options.first_command, options.environment};
+  order.environment.push_back(
+      assignment(gaspi::rank_count_variable, std::to_string(options.hosts.size())));
+  order.environment.push_back(
+      assignment(gaspi::launcher_variable, gaspi::to_hex(worker.address().value())));
+
+  std::map<std::string, std::vector<unsigned>> ranks_by_host;
+  for (unsigned rank = 0; rank < options.hosts.size(); ++rank)
+    ranks_by_host[options.hosts[rank]].push_back(rank);
+  for (const auto& [host, ranks] : ranks_by_host) {
+    order.ranks = ranks;
+    if (is_this_host(host)) {
+      start_ranks(children, order);
+      continue;
+    }
+    Words command = options.remote_shell;
+    command.insert(command.end(),
+                   {host, quoted_for_shell(full_path("/proc/self/exe")) + " --agent"});
+    children.start_shell(host, command, pack_order(order), ranks);
+  }
+  return children.wait(worker, [&](unsigned rank) { rendezvous.note_ended(rank); });
+}
+
+int list_ranks(const Options& options) {
+  for (std::size_t rank = 0; rank < options.hosts.size(); ++rank) {
+    std::printf("%zu %s\n", rank, options.hosts[rank].c_str());
+  }
+  return 0;
+}
+
+}  // namespace
+}  // namespace keel::run
+
+int main(int argc, char** argv) {
+  try {
+    const keel::run::Options options = keel::run::parse_options(argc, argv);
+    if (options.is_agent) return keel::run::run_agent();
+    return options.only_lists ? keel::run::list_ranks(options) : keel::run::run_job(options);
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "gaspi_run: %s\n", error.what());
+    return 2;
+  }
+}

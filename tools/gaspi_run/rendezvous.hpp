@@ -1,0 +1,33 @@
+// Gathers the ranks' addresses, and gives all of them to each.
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "keel/worker.hpp"
+
+namespace keel::run {
+
+class Rendezvous {
+ public:
+  Rendezvous(Worker& worker, std::size_t rank_count);
+  Rendezvous(const Rendezvous&) = delete;
+  Rendezvous& operator=(const Rendezvous&) = delete;
+  /// Destroys the worker, whose requests point into this.
+  ~Rendezvous() { worker_ = Worker(); }
+
+  /// If the rank has not sent its address, the others go on without it.
+  void note_ended(unsigned rank) { note(rank, {}, Endpoint::none); }
+
+ private:
+  void receive_next();
+  void note(Tag rank, Address address, Endpoint source);
+
+  Worker& worker_;
+  Address buffer_;
+  std::vector<std::optional<Address>> addresses_;
+  std::vector<Endpoint> waiting_;
+  std::size_t known_count_ = 0;
+};
+
+}  // namespace keel::run

@@ -65,9 +65,7 @@ Domain::Domain(Fabric& fabric, const fi_domain_attr& attributes, Context keel_se
       settings(std::move(keel_settings)),
       default_vector_type(attributes.av_type == FI_AV_UNSPEC ? FI_AV_TABLE : attributes.av_type),
       has_basic_regions(attributes.mr_mode == basic_regions),
-      fabric_(use(fabric)),
-      is_shared_(attributes.threading != FI_THREAD_DOMAIN ||
-                 attributes.data_progress == FI_PROGRESS_AUTO) {
+      fabric_(use(fabric)) {
   ops = &domain_calls;
   mr = &Region::registration_calls;
   if (attributes.data_progress == FI_PROGRESS_AUTO) {

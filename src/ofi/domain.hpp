@@ -30,18 +30,15 @@ class Domain : public Object<fid_domain> {
   Domain(Fabric& fabric, const fi_domain_attr& attributes, Context keel_settings, void* context);
   ~Domain();
 
-  void lock() {
-    if (is_shared_) mutex_.lock();
-  }
+  /// Under every threading model, since control calls must always be safe beside transfers.
+  void lock() { mutex_.lock(); }
   /// Any call may have brought what a sleeper waits for, or have disarmed a worker.
   void unlock() {
     if (!sleepers_.empty()) [[unlikely]]
       rouse();
     unlock_quietly();
   }
-  void unlock_quietly() {
-    if (is_shared_) mutex_.unlock();
-  }
+  void unlock_quietly() { mutex_.unlock(); }
 
   // All that follows needs the lock.
 
@@ -80,7 +77,7 @@ class Domain : public Object<fid_domain> {
   void drive_in_background();
 
   Use<Fabric> fabric_;
-  const bool is_shared_;
+
   std::mutex mutex_;
   std::vector<Endpoint*> endpoints_;
   std::uint64_t endpoints_ever_ = 0;

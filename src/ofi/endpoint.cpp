@@ -256,7 +256,9 @@ void Endpoint::linger() {
   };
   receptions.for_each(withdraw);
   transmissions.for_each(withdraw);
-  domain->wait_until([this] { return unsent_injects_ == 0; }, inject_linger);
+  if (!domain->wait_until([this] { return unsent_injects_ == 0; }, inject_linger)) {
+    warn("an endpoint was closed with injects that a peer has not taken; they are lost");
+  }
   std::vector<Request> closes = links.close_all();
   const auto has_ended = [this](Request close) {
     return worker.test(close).status != Status::pending;

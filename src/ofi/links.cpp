@@ -28,6 +28,9 @@ void Links::remove(fi_addr_t address) {
   Link link = std::exchange(links_[address], {});
   if (link.peer == Peer::none) return end_inquiry(link, Status::ok);
   addresses_[static_cast<std::size_t>(link.peer)] = FI_ADDR_NOTAVAIL;
+  const Result<EndpointInfo> info = worker_.info(link.peer);
+  if (info && info->endpoint != Connection::none && info->error.status == Status::ok)
+    removed_.insert(info->endpoint);
   worker_.remove(link.peer);
 }
 
@@ -58,6 +61,9 @@ std::vector<Request> Links::close_all() {
     if (link.peer == Peer::none) continue;
     if (const Request close = worker_.close(link.peer); close.pending()) closes.push_back(close);
   }
+  for (const Connection connection : removed_) {
+    if (const Request close = worker_.close(connection); close.pending()) closes.push_back(close);
+  }
   return closes;
 }
 
@@ -76,6 +82,7 @@ void Links::on_name(const ActiveMessage& message) {
 }
 
 void Links::on_disconnect(const EndpointInfo& ended) {
+  removed_.erase(ended.endpoint);
   for (Link& link : links_) {
     if (link.connection != ended.endpoint) continue;
     if (link.peer == Peer::none) end_inquiry(link, ended.error.status);

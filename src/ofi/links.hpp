@@ -3,6 +3,7 @@
 
 #include <rdma/fabric.h>
 
+#include <set>
 #include <string>
 #include <vector>
 
@@ -53,6 +54,7 @@ class Links {
 
   Worker& worker_;
   std::vector<Link> links_;
+  std::set<Connection> removed_;      // they outlive their entries, and are closed in order too
   std::vector<fi_addr_t> addresses_;  // by peer
 };
 

@@ -83,6 +83,9 @@ ssize_t post_send(Endpoint& endpoint, const Sending& send) {
   const std::uint64_t flags = send.flags;
   if ((flags & impossible_options) != 0) return -FI_EBADFLAGS;
   if (is_bad_tag(send.tag, flags)) return -FI_EINVAL;
+  const bool needs_answer = (flags & (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE)) != 0;
+  // A close that has arrived already must refuse this send, and not pass for its confirmation.
+  if (needs_answer) endpoint.progress();
   Peer peer = Peer::none;
   if (const int error = endpoint.admit(send.destination, peer)) return error;
 
@@ -102,7 +105,6 @@ ssize_t post_send(Endpoint& endpoint, const Sending& send) {
   const Request request = endpoint.worker.send(peer, tag, data, options);
 
   const std::uint64_t kind = (flags & either_kind) | FI_SEND;
-  const bool needs_answer = (flags & (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE)) != 0;
   if (!request.pending()) {
     if (request.status() != Status::ok) return -error_number(request.status());
     if (!needs_answer) {

@@ -118,6 +118,8 @@ TEST_P(AccessEnd, TheTargetsDeathEndsThemAll) {
         me.barrier();
         const UnderWay under_way(me, remote.key);
         me.idle_barrier();
+        // A socket that closes discards its input, and could so swallow the whole backlog.
+        me.stand_still_until_death();
         me.until([&] { return under_way.flush_all.calls == 1; });
         under_way.expect_ended(Status::peer_failed);
       },

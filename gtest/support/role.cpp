@@ -57,6 +57,8 @@ void Role::stand_still(Caller caller) {
   idle_barrier(caller);
 }
 
+void Role::stand_still_until_death() { EXPECT_FALSE(seat_.take(other, nullptr).has_value()); }
+
 std::uint64_t Role::exchange(std::uint64_t value, Caller caller) {
   const Bytes note = gather(std::as_bytes(std::span(&value, 1)), true, caller)[other];
   if (note.size() != sizeof(value)) give_up(caller, "the other role is at a plain barrier");

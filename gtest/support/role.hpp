@@ -64,6 +64,8 @@ class Role {
   void idle_barrier(Caller caller = Caller());
   /// Stands still from one barrier of the other roles to their next.
   void stand_still(Caller caller = Caller());
+  /// Stands still until `other` has died.
+  void stand_still_until_death();
   /// A barrier that gives each role the value of its `other`.
   std::uint64_t exchange(std::uint64_t value = 0, Caller caller = Caller());
   /// Exits the process without a destructor, or else destroys the worker. Call it last.

@@ -1,8 +1,12 @@
 // Calls keep their timeouts and can be continued, whatever other ranks and threads do.
+#include <sys/stat.h>
+#include <unistd.h>
+
 #include <array>
 #include <atomic>
 #include <chrono>
 #include <csignal>
+#include <fstream>
 #include <functional>
 #include <thread>
 
@@ -85,12 +89,36 @@ TEST_P(Gaspi, ThreadsThatBlockHoldUpNeitherATimeoutNorTheEnd) {
 
 TEST_P(Gaspi, InitTimesOutAndContinues) {
   if (!is_launched(2)) return;
-  gaspi_return_t result = gaspi_proc_init(GASPI_TEST);
-  EXPECT_EQ(result, GASPI_TIMEOUT);
-  EXPECT_EQ(gaspi_proc_rank(&rank), GASPI_ERR_NOINIT);
+  // The rank that makes the pipe goes first, and the other waits at it.
+  const std::string gate = testing::TempDir() + "keel-gaspi-gate-" + std::to_string(getppid());
+  if (mkfifo(gate.c_str(), S_IRUSR | S_IWUSR) == 0) {
+    EXPECT_EQ(gaspi_proc_init(GASPI_TEST), GASPI_TIMEOUT);
+    EXPECT_EQ(gaspi_proc_rank(&rank), GASPI_ERR_NOINIT);
+    EXPECT_TRUE(std::ofstream(gate).is_open());
+  } else {
+    EXPECT_TRUE(std::ifstream(gate).is_open());
+    unlink(gate.c_str());
+  }
+  gaspi_return_t result = GASPI_TIMEOUT;
   while (result == GASPI_TIMEOUT) result = gaspi_proc_init(1);
   EXPECT_OK(result);
   EXPECT_EQ(gaspi_proc_init(GASPI_BLOCK), GASPI_ERR_INITED);
+}
+
+TEST_P(Gaspi, AtomicsThatArePolledInTurnApplyOnceEach) {
+  if (!on_ranks(2)) return;
+  make_segment(2);
+  std::array results{GASPI_TIMEOUT, GASPI_TIMEOUT};
+  gaspi_atomic_value_t old_value = 0;
+  while (rank == 0 && (results[0] == GASPI_TIMEOUT || results[1] == GASPI_TIMEOUT)) {
+    for (std::size_t word = 0; word < results.size(); ++word) {
+      if (results.at(word) != GASPI_TIMEOUT) continue;
+      results.at(word) = gaspi_atomic_fetch_add(0, 8 * word, 1, 1, &old_value, GASPI_TEST);
+    }
+  }
+  EXPECT_OK(gaspi_barrier(GASPI_GROUP_ALL, GASPI_BLOCK));
+  EXPECT_EQ(words[0], rank);
+  EXPECT_EQ(words[1], rank);
 }
 
 TEST_P(Gaspi, APassiveSendThatTimedOutIsNeverDelivered) {

@@ -8,8 +8,7 @@ gaspi_return_t start_fetch(Job& job, const Fetch::Arguments& arguments,
                            std::shared_ptr<Fetch>& fetch) {
   const auto [rank, segment, offset, op, operand, expected] = arguments;
   if (rank >= job.ranks.size()) return GASPI_ERR_INV_RANK;
-  if (auto earlier = job.fetches.extract(std::this_thread::get_id());
-      earlier && earlier.mapped()->arguments == arguments) {
+  if (auto earlier = job.fetches.extract({std::this_thread::get_id(), arguments})) {
     fetch = std::move(earlier.mapped());
     return GASPI_SUCCESS;
   }
@@ -18,7 +17,7 @@ gaspi_return_t start_fetch(Job& job, const Fetch::Arguments& arguments,
   if (offset % sizeof operand != 0) return GASPI_ERR_UNALIGN_OFF;
   if (offset / sizeof operand >= remote->data.size_bytes() / sizeof operand)
     return GASPI_ERR_INV_REM_OFF;
-  fetch = std::make_shared<Fetch>(Fetch{arguments});
+  fetch = std::make_shared<Fetch>();
   job.when_done(job.worker.atomic(job.ranks[rank].endpoint, remote->data, offset,
                                   Atomic::of(op, operand, expected), &fetch->old_value),
                 [fetch](Status status) { fetch->status = status; });
@@ -38,7 +37,7 @@ gaspi_return_t run_fetch(const Fetch::Arguments& arguments, gaspi_atomic_value_t
     });
     if (result != GASPI_TIMEOUT) return result;
     return job.locked([&] {
-      job.fetches[std::this_thread::get_id()] = fetch;
+      job.fetches[{std::this_thread::get_id(), arguments}] = fetch;
       return result;
     });
   });

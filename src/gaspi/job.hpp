@@ -89,7 +89,7 @@ struct Job {
   std::uint64_t commits_started = 0;
   std::list<std::shared_ptr<Parcel>> passive_inbox;
   std::set<gaspi_rank_t> ranks_wanting_turn;
-  std::map<std::thread::id, std::shared_ptr<Fetch>> fetches;
+  std::map<std::pair<std::thread::id, Fetch::Arguments>, std::shared_ptr<Fetch>> fetches;
   std::vector<Statistic> statistics;
 };
 

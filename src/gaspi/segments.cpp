@@ -168,6 +168,7 @@ gaspi_return_t pgaspi_segment_register(gaspi_segment_id_t segment, gaspi_rank_t 
                                        gaspi_timeout_t timeout) {
   return with_attempts(timeout, [&](Job& job) {
     if (rank >= job.ranks.size()) return GASPI_ERR_INV_RANK;
+    if (job.ranks[rank].life == Life::dead) return GASPI_ERROR;
     return job.segments[segment] ? register_segment(job, segment, rank) : GASPI_ERR_INV_SEG;
   });
 }

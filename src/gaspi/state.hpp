@@ -193,7 +193,6 @@ struct Fetch {
   using Arguments = std::tuple<gaspi_rank_t, gaspi_segment_id_t, gaspi_offset_t, AtomicOp,
                                std::uint64_t, std::uint64_t>;
 
-  Arguments arguments{};
   Status status = Status::pending;
   gaspi_atomic_value_t old_value = 0;
 };

@@ -20,3 +20,8 @@ if(KEEL_SANITIZE)
   add_compile_options(-fsanitize=${KEEL_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${KEEL_SANITIZE})
 endif()
+if(KEEL_SANITIZE MATCHES "undefined")
+  # The check of dynamic types opens a pipe, and so accuses sound objects in the tests that run out
+  # of descriptors. The instrumentation also misleads GCC's search for uninitialised values.
+  add_compile_options(-fno-sanitize=vptr $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
+endif()

@@ -132,7 +132,8 @@ TEST_F(Door, AStrangerThatDoesNotReadItsRefusalIsDroppedToo) {
   Party party = visit();
   party.wire->takes_frames = false;
   party.say(Hello{});
-  rig.pass(std::chrono::seconds(2));
+  // The wait is counted in ticks, so one long absence would not end it.
+  for (int step = 0; step < 8; ++step) rig.pass(std::chrono::milliseconds(250));
   expect_turned_away(party, std::nullopt);
 }
 

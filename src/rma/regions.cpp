@@ -88,7 +88,8 @@ void Regions::remove(LocalRegion& region) {
   map_.destroy(region);
 }
 
-void Regions::let_go(std::shared_ptr<Arena> arena) {
+void Regions::let_go(std::shared_ptr<Arena>&& held) {
+  const std::shared_ptr<Arena> arena = std::move(held);
   const auto table = live_table();
   if (!table || arena.use_count() != 1) return;
   table->arena(arena->name()).store(0);

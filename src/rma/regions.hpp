@@ -50,7 +50,7 @@ class Regions : Pinned {
 
  private:
   [[nodiscard]] std::optional<LiveTable> live_table();
-  void let_go(std::shared_ptr<Arena> arena);
+  void let_go(std::shared_ptr<Arena>&& held);
 
   IdMap<LocalRegion, Region> map_;
   Token incarnation_;

@@ -159,7 +159,6 @@ TEST(TcpFailure, LackOfDescriptorsOnEitherSideNamesTheLimit) {
   Node client;
   const RecordedLane& lane = client.dial(server.listen());
   const Route route = to_routes(std::array{loopback(server.port->number())}).front();
-  // UBSan needs descriptors to check a type that it has not met, so all is done once beforehand.
   ASSERT_TRUE(server.await_accepted(1));
   const RecordedLane& refused = client.dial(route);
   Error own;

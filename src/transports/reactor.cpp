@@ -17,7 +17,7 @@ namespace {
 
 // A look at the kernel costs as much as some fifty empty turns.
 constexpr std::uint32_t turns_between_looks = 4096;
-constexpr std::uint32_t turns_per_event = 8;
+constexpr std::uint32_t turns_per_event = 2;
 constexpr std::int64_t ns_per_second = 1'000'000'000;
 
 timespec to_timespec(Duration duration) {

@@ -10,6 +10,7 @@
 #include "transports/reactor.hpp"
 #include "transports/shm/connection.hpp"
 #include "transports/shm/consumer.hpp"
+#include "transports/shm/copy_choice.hpp"
 #include "transports/shm/cross_memory.hpp"
 #include "transports/shm/dialer.hpp"
 #include "transports/shm/doorbell.hpp"
@@ -85,6 +86,7 @@ class ShmLane final : public Lane, private Pollable {
   Descriptor socket_;
   Doorbell doorbell_;
 
+  CopyChoice copy_choice_;
   Segment segment_;  // outlives `close`, since the sink may be reading a frame
   CrossMemoryReader reader_;
   int peer_process_ = 0;

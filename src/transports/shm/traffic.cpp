@@ -44,14 +44,18 @@ class Gatherer {
  public:
   explicit Gatherer(Pieces pieces) noexcept : rest_(pieces) {}
 
-  void copy(std::byte* to, std::size_t size_bytes) noexcept {
+  void copy(std::byte* to, std::size_t size_bytes, bool through_cache) noexcept {
     while (size_bytes != 0) {
       if (current_.empty()) {
         current_ = rest_.front();
         rest_ = rest_.subspan(1);
       }
       const std::size_t part_bytes = std::min(size_bytes, current_.size());
-      copy_piece(to, current_.first(part_bytes));
+      if (through_cache) {
+        copy_bytes(to, current_.data(), part_bytes);
+      } else {
+        copy_piece(to, current_.first(part_bytes));
+      }
       current_ = current_.subspan(part_bytes);
       to += part_bytes;
       size_bytes -= part_bytes;
@@ -110,7 +114,9 @@ std::size_t ShmLane::try_stream(StreamId stream, Pieces pieces) {
     const std::size_t size_bytes = stream_prefix_bytes + part_bytes;
     if (!producer_.fits(size_bytes) && !make_room(size_bytes)) break;
     std::memcpy(producer_.content(), &stream, sizeof stream);
-    gatherer.copy(producer_.content() + stream_prefix_bytes, part_bytes);
+    copy_choice_.copy(part_bytes, [&](bool through_cache) {
+      gatherer.copy(producer_.content() + stream_prefix_bytes, part_bytes, through_cache);
+    });
     producer_.publish(RecordKind::stream, size_bytes);
     doorbell_.announce_record();
     sent_bytes += part_bytes;

@@ -25,20 +25,27 @@ class CopyChoice {
     const TimePoint start = Reactor::now();
     copy(true);
     const auto time_ns = static_cast<std::size_t>((Reactor::now() - start).count());
-    const bool is_slow = time_ns * least_bytes_per_ns > size_bytes;
-    slow_copies_ = is_slow ? slow_copies_ + 1 : 0;
-    // An interrupt makes one copy slow, but not three in a row.
-    if (slow_copies_ >= 3) bypasses_left_ = copies_between_trials;
+    if (time_ns * good_bytes_per_ns <= size_bytes) {
+      doubt_ = 0;
+    } else {
+      doubt_ += time_ns * bad_bytes_per_ns > size_bytes ? doubt_of_a_bad_copy : 1;
+    }
+    if (doubt_ < most_doubt) return;
+    bypasses_left_ = copies_between_trials;
+    doubt_ = most_doubt - doubt_of_a_bad_copy;
   }
 
  private:
   static constexpr std::size_t least_timed_bytes = 8192;
-  static constexpr std::size_t least_bytes_per_ns =
-      12;  // what a whole stream reaches past the cache
+  static constexpr std::size_t good_bytes_per_ns = 10;  // what a stream reaches past the cache
+  static constexpr std::size_t bad_bytes_per_ns = 3;
+  // An interrupt makes one copy bad, and a lap of the ring after a bypass is only fair.
+  static constexpr std::uint32_t doubt_of_a_bad_copy = 12;
+  static constexpr std::uint32_t most_doubt = 3 * doubt_of_a_bad_copy;
   static constexpr std::uint32_t copies_between_trials = 255;
 
   std::uint32_t bypasses_left_ = 0;
-  std::uint64_t slow_copies_ = 0;
+  std::uint32_t doubt_ = 0;
 };
 
 }  // namespace keel::detail::shm

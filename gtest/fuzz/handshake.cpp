@@ -186,7 +186,8 @@ class HandshakeFuzzer {
                          [&](Bytes&) { return worker_.close(endpoint, {.force = true}); });
     }
     rig_.pass(std::chrono::seconds(1));
-    rig_.pass(std::chrono::seconds(1));  // the time that a busy lane gets to take its refusal
+    // The time that a busy lane gets to take its refusal is counted in ticks.
+    for (int tick = 0; tick < 4; ++tick) rig_.pass(std::chrono::milliseconds(250));
     for (Side& side : sides_) {
       require(side.has_proved || side.party.wire->closed, "a stranger has outlasted the timeout");
       side.party.fail();

@@ -11,6 +11,8 @@ if(KEEL_BUILD_TOOLS)
     set(arguments --seeds 0:12000 --require-coverage)
   endif()
   add_test(NAME KeelSim.RandomWorkloadsKeepThePromises COMMAND keel-sim ${arguments})
+  # One packet sets off both a reset and a pause, and the reset must still be reported at once.
+  add_test(NAME KeelSim.ResetAndPauseAtOnePacket COMMAND keel-sim --seed 975921)
   add_test(NAME KeelSim.CommandLine
            COMMAND ${CMAKE_COMMAND} -DTOOL=$<TARGET_FILE:keel-sim>
                    -P ${CMAKE_CURRENT_SOURCE_DIR}/command_line_test.cmake)

@@ -4,6 +4,8 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <memory>
+#include <utility>
 
 #include "base/scope.hpp"
 #include "core/access.hpp"
@@ -109,7 +111,12 @@ void Process::on_pause() {
 void Process::follow_fault(std::function<void()> callback) {
   if (!crashed() && !paused()) {
     simulation_.note_fault(node_.host, "reset");
-    return Tap::follow_fault(std::move(callback));
+    // Another rule may yet pause it at this very packet, so whichever comes first makes the call.
+    auto once = std::make_shared<std::function<void()>>(std::move(callback));
+    callback = [once] {
+      if (*once) std::exchange(*once, nullptr)();
+    };
+    Tap::follow_fault(callback);
   }
   simulation_.network().schedule(now(), std::move(callback));
 }

@@ -1,7 +1,8 @@
 if(TARGET keel-perf)
   set(perf ${PROJECT_SOURCE_DIR}/tools/perf)
   keel_add_test(tools_test
-    perf_parts_test.cpp perf_test.cpp program.cpp ${perf}/pattern.cpp ${perf}/stopwatch.cpp)
+    growth_test.cpp perf_parts_test.cpp perf_test.cpp program.cpp
+    ${perf}/pattern.cpp ${perf}/stopwatch.cpp)
   target_include_directories(tools_test PRIVATE ${PROJECT_SOURCE_DIR}/tools)
   target_compile_definitions(tools_test PRIVATE KEEL_PERF="$<TARGET_FILE:keel-perf>")
   add_dependencies(tools_test keel-perf)

@@ -6,36 +6,13 @@
 #include <csignal>
 #include <fstream>
 #include <nlohmann/json.hpp>
-#include <sstream>
 #include <tuple>
 
 #include "keel/keel.hpp"
-#include "tools/program.hpp"
+#include "tools/perf.hpp"
 
 namespace keel::test {
 namespace {
-
-class Perf : public Program {
- public:
-  explicit Perf(const std::string& arguments) : Program(KEEL_PERF, arguments) {}
-
-  std::string await_address() { return "127.0.0.1:" + await_line("listening on port ").value(); }
-
-  std::vector<nlohmann::json> results() {
-    EXPECT_EQ(finish(), 0) << output();
-    std::vector<nlohmann::json> objects;
-    std::istringstream lines(output());
-    for (std::string line; std::getline(lines, line);) {
-      objects.push_back(nlohmann::json::parse(line));
-    }
-    return objects;
-  }
-
-  void expect_failure(std::string_view cause) {
-    EXPECT_EQ(finish(), 1) << output();
-    EXPECT_NE(output().find(cause), std::string::npos) << output();
-  }
-};
 
 // Runs for hours, and prints its heading once it is connected.
 constexpr std::string_view endless = "--iters 100000000000";
@@ -176,6 +153,16 @@ TEST(PerfTool, AWrongCommandLineGetsItsCause) {
       {"tag-lat --cpus 0,99999", "CPU 99999"},
       {"tag-lat --cpus 0,0,0", "--cpus"},
       {"tag-lat --listen 127.0.0.1:0 --connect 127.0.0.1:0", "excludes"},
+      {"tag-lat --count 5", "does not take --count"},
+      {"hop-lat --transport tcp", "does not take --transport"},
+      {"hop-lat --size 16", "leave --size out"},
+      {"socket-bw --size 0", "raise --size"},
+      {"match --size 16", "does not take --size"},
+      {"match --count 0", "--count"},
+      {"deadlines --count 2", "does not take --count"},
+      {"deadlines --iters 0", "--iters"},
+      {"deadlines --cpus 0,99999", "CPU 99999"},
+      {"beside-bulk --count 10000000", "no memory"},
   };
   for (const auto& [arguments, cause] : cases) {
     SCOPED_TRACE(arguments);

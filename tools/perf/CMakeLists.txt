@@ -1,8 +1,16 @@
+set(crew_sources
+  bare.cpp crew.cpp sockets.cpp growth/all_to_all.cpp growth/beside_bulk.cpp growth/connecting.cpp
+  growth/crowd.cpp growth/deadlines.cpp growth/incast.cpp growth/matching.cpp growth/peers.cpp
+  growth/player.cpp growth/threads.cpp growth/trial.cpp growth/waking.cpp growth/workers.cpp)
 add_executable(keel-perf
   benchmarks.cpp main.cpp memory.cpp messages.cpp options.cpp pattern.cpp plan.cpp process.cpp report.cpp
-  session.cpp stopwatch.cpp window.cpp)
+  session.cpp stopwatch.cpp window.cpp ${crew_sources})
+set_target_properties(keel-perf PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+set_source_files_properties(${crew_sources} PROPERTIES UNITY_GROUP crew)
 target_include_directories(keel-perf PRIVATE ..)
-target_link_libraries(keel-perf PRIVATE keel::keel CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
+find_package(Threads REQUIRED)
+target_link_libraries(keel-perf PRIVATE
+  keel::keel CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)
 # These are never timed, and their libraries are slow to optimise.
 set_source_files_properties(options.cpp plan.cpp report.cpp PROPERTIES COMPILE_OPTIONS -O0)
 install(TARGETS keel-perf)

@@ -6,6 +6,7 @@
 #include <array>
 #include <stdexcept>
 
+#include "perf/bare.hpp"
 #include "perf/memory.hpp"
 #include "perf/messages.hpp"
 
@@ -22,6 +23,12 @@ constexpr std::array benchmark_table = {
     Benchmark{"get-lat", "gets, one at a time", 1, 20'000, 1, get_stream},
     Benchmark{"get-bw", "gets, in a stream", 32, 500'000, 1, get_stream},
     Benchmark{"fadd-lat", "fetch-and-adds, one at a time", 1, 20'000, 1, fetch_add_stream},
+    Benchmark{"hop-lat", "no library: a cache line each way", 1, 500'000, 2, nullptr, bare_hop},
+    Benchmark{"socket-lat", "no library: spinning on TCP, back and forth", 1, 20'000, 2, nullptr,
+              bare_socket_latency},
+    Benchmark{"socket-bw", "no library: spinning on TCP, in a stream", 1, 100'000, 1, nullptr,
+              bare_socket_bandwidth},
+    Benchmark{"memcpy-bw", "no library: copies on one core", 1, 500'000, 1, nullptr, bare_copy},
 };
 
 }  // namespace

@@ -1,4 +1,4 @@
-// The tests that keel-perf can run.
+// The tests that time one kind of operation, size by size.
 #pragma once
 
 #include <cstddef>
@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "perf/plan.hpp"
+#include "perf/process.hpp"
 #include "perf/stopwatch.hpp"
 
 namespace keel::perf {
@@ -24,6 +25,8 @@ struct Benchmark {
   unsigned legs;
   /// Runs on both sides. The initiator's timing is the result.
   Timing (*run)(Session& session, const Step& step);
+  /// In place of `run`, for a limit of the machine.
+  Timing (*run_bare)(const Step& step, const CpuPair& cpus) = nullptr;
 };
 
 [[nodiscard]] std::span<const Benchmark> benchmarks() noexcept;

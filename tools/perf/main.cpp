@@ -7,6 +7,7 @@
 #include <stdexcept>
 
 #include "perf/benchmarks.hpp"
+#include "perf/growth/trial.hpp"
 #include "perf/options.hpp"
 #include "perf/process.hpp"
 #include "perf/report.hpp"
@@ -16,12 +17,11 @@ namespace keel::perf {
 namespace {
 
 Settings settings_for(const Options& options) {
-  Settings settings;
-  // Asking for shared memory leaves the default, in which it comes first.
-  if (options.transport == "shm") settings.push_back({"transports", "shm,tcp"});
-  if (options.transport == "tcp") settings.push_back({"transports", "tcp"});
-  if (!options.listen && !options.connect) settings.push_back({"tcp_interfaces", "lo"});
-  return settings;
+  return perf::settings_for(options.transport, !options.listen && !options.connect);
+}
+
+CpuPair cpu_pair(const Options& options) {
+  return options.cpus.empty() ? first_cpus() : CpuPair{options.cpus.front(), options.cpus.back()};
 }
 
 bool on_separate_cpus(const Options& options) {
@@ -69,18 +69,6 @@ void respond(const Options& options, std::string_view host_port, const AnnounceP
   run_plan(session, plan, options);
 }
 
-// Returns the exit status.
-template <class Action>
-int report_errors(std::string_view who, Action action) {
-  try {
-    action();
-    return EXIT_SUCCESS;
-  } catch (const std::exception& error) {
-    fmt::print(stderr, "{}: {}\n", who, error.what());
-    return EXIT_FAILURE;
-  }
-}
-
 void run_both_sides(const Options& options) {
   Child child([&](const AnnouncePort& announce) {
     return report_errors("keel-perf (listening side)",
@@ -98,8 +86,32 @@ void run_both_sides(const Options& options) {
   if (!fate.empty()) throw std::runtime_error("the listening side " + fate);
 }
 
+void run_bare(const Benchmark& benchmark, const Options& options) {
+  const Report report(benchmark, "none", options.json);
+  for (const Step& step : steps_of(options.plan)) {
+    report.add(step.size_bytes, benchmark.run_bare(step, cpu_pair(options)));
+  }
+}
+
+void run_growth(const GrowthTest& test, const Options& options) {
+  raise_descriptor_limit();
+  Trial trial{.transport = options.transport.empty() ? "shm" : options.transport,
+              .cpus = cpu_pair(options),
+              .count = options.count.value_or(test.count),
+              .iterations = options.plan.iterations.value_or(test.iterations),
+              .rounds = options.rounds.value_or(test.rounds),
+              .report = {}};
+  const GrowthReport report(test.name, trial.transport, options.json);
+  trial.report = [&report](const Finding& finding) { report.add(finding); };
+  test.run(trial);
+}
+
 void run(const Options& options) {
-  if (options.connect) {
+  if (const GrowthTest* test = find_growth_test(options.plan.test)) {
+    run_growth(*test, options);
+  } else if (const Benchmark& benchmark = find_benchmark(options.plan.test); benchmark.run_bare) {
+    run_bare(benchmark, options);
+  } else if (options.connect) {
     initiate(options, *options.connect);
   } else if (options.listen) {
     respond(options, *options.listen, [](std::uint16_t port) {

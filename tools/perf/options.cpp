@@ -7,8 +7,8 @@
 #include <cstdint>
 #include <stdexcept>
 
-#include "keel/context.hpp"
 #include "perf/benchmarks.hpp"
+#include "perf/growth/trial.hpp"
 
 namespace keel::perf {
 namespace {
@@ -27,7 +27,12 @@ std::size_t parse_size(const std::string& text) {
 std::string help_footer() {
   std::string text = "Tests:\n";
   for (const Benchmark& benchmark : benchmarks()) {
-    text += fmt::format("  {:<10}{}\n", benchmark.name, benchmark.summary);
+    text += fmt::format("  {:<13}{}\n", benchmark.name, benchmark.summary);
+  }
+  text += "\nTests of cost as the work grows, on this host:\n";
+  for (const GrowthTest& test : growth_tests()) {
+    text += fmt::format("  {:<13}{}", test.name, test.summary);
+    text += test.count == 0 ? "\n" : fmt::format(" (N = {})\n", test.count);
   }
   return text +
          "\nLatency is half a round trip, or in a stream the time for each message.\n"
@@ -52,6 +57,10 @@ void declare_options(CLI::App& app, Options& options) {
   app.add_option("--iters", plan.iterations, "Timed iterations of each size")->check(count);
   app.add_option("--warmup", plan.warmup, "Iterations before those (a tenth)")->check(count);
   app.add_option("--window", plan.window, "Unfinished messages in a stream (32)")->check(count);
+  app.add_option("--count", options.count, "The N of a test of growth")
+      ->check(CLI::Range(1, 10'000'000).description(""));
+  app.add_option("--rounds", options.rounds, "How often it alternates with its baseline")
+      ->check(CLI::Range(1, 10'000).description(""));
   app.add_option("--cpus", options.cpus, "Pin the connecting side to A, the listening side to B")
       ->delimiter(',')
       ->allow_extra_args(false)
@@ -67,7 +76,39 @@ void declare_options(CLI::App& app, Options& options) {
   app.footer(help_footer());
 }
 
+// An option that would have no effect is an error, or a figure could be taken for what it is not.
+void check_test(const CLI::App& app, const Plan& plan) {
+  const auto refuse = [&](std::initializer_list<const char*> names) {
+    for (const char* name : names) {
+      if (app.count(name) == 0) continue;
+      throw std::runtime_error(fmt::format("{} does not take {}: leave it out", plan.test, name));
+    }
+  };
+  if (const GrowthTest* test = find_growth_test(plan.test)) {
+    refuse({"--size", "--warmup", "--window", "--listen", "--connect"});
+    if (test->count == 0) refuse({"--count"});
+    if (test->iterations == 0) refuse({"--iters"});
+    if (test->rounds == 0) refuse({"--rounds"});
+    if (plan.iterations == 0U) throw std::runtime_error("--iters must be at least 1");
+    return;
+  }
+  refuse({"--count", "--rounds"});
+  if (find_benchmark(plan.test).run_bare != nullptr) {
+    refuse({"--transport", "--verify", "--listen", "--connect"});
+  }
+  (void)steps_of(plan);
+}
+
 }  // namespace
+
+Settings settings_for(const std::string& transport, bool on_loopback) {
+  Settings settings;
+  // Asking for shared memory leaves the default, in which it comes first.
+  if (transport == "shm") settings.push_back({"transports", "shm,tcp"});
+  if (transport == "tcp") settings.push_back({"transports", "tcp"});
+  if (on_loopback) settings.push_back({"tcp_interfaces", "lo"});
+  return settings;
+}
 
 std::optional<Options> parse_options(int argc, const char* const* argv) {
   Options options;
@@ -83,7 +124,7 @@ std::optional<Options> parse_options(int argc, const char* const* argv) {
   if (options.transport == "ib") {
     throw std::runtime_error("this build of Keel has no ib transport: use shm or tcp");
   }
-  (void)steps_of(options.plan);
+  check_test(app, options.plan);
   return options;
 }
 

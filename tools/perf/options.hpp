@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "keel/context.hpp"
 #include "perf/plan.hpp"
 
 namespace keel::perf {
@@ -18,7 +19,13 @@ struct Options {
   std::optional<std::string> listen;
   std::optional<std::string> connect;
   bool json = false;
+  /// For the tests of growth.
+  std::optional<std::size_t> count;
+  std::optional<std::size_t> rounds;
 };
+
+/// What makes workers use `transport`, which may be empty.
+[[nodiscard]] Settings settings_for(const std::string& transport, bool on_loopback);
 
 /// Empty if it has only printed the help or the version. Throws if the command line is wrong.
 [[nodiscard]] std::optional<Options> parse_options(int argc, const char* const* argv);

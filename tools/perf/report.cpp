@@ -1,8 +1,9 @@
-// Derives each figure from the time of one message, and formats it.
+// Derives each figure from what was measured, and formats it.
 #include "perf/report.hpp"
 
 #include <fmt/core.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdio>
 #include <nlohmann/json.hpp>
@@ -17,12 +18,25 @@ void flush_output() {
   }
 }
 
+// Null if there are no values.
+nlohmann::ordered_json median(std::vector<double> values) {
+  if (values.empty()) return nullptr;
+  std::sort(values.begin(), values.end());
+  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+}
+
+std::string cell(const nlohmann::ordered_json& number) {
+  return number.is_null() ? "-" : fmt::format("{:.3f}", number.get<double>());
+}
+
+constexpr std::string_view growth_line = "{:<11} {:<9} {:<21} {:>12} {:>12} {:>8}  {}\n";
+
 }  // namespace
 
 Report::Report(const Benchmark& benchmark, std::string_view transport, bool json)
     : benchmark_(benchmark), transport_(transport), json_(json) {
   if (json_) return;
-  fmt::print("{:<8} {:<9} {:>10} {:>11} {:>10} {:>10} {:>10} {:>11}\n", "test", "transport",
+  fmt::print("{:<10} {:<9} {:>10} {:>11} {:>10} {:>10} {:>10} {:>11}\n", "test", "transport",
              "bytes", "latency µs", "p50 µs", "p99 µs", "MiB/s", "messages/s");
   flush_output();
 }
@@ -44,9 +58,40 @@ void Report::add(std::size_t size_bytes, const Timing& iteration) const {
                                          {"messages_per_s", messages_per_s}};
     fmt::print("{}\n", line.dump());
   } else {
-    fmt::print("{:<8} {:<9} {:>10} {:>11.3f} {:>10.3f} {:>10.3f} {:>10.1f} {:>11.0f}\n",
+    fmt::print("{:<10} {:<9} {:>10} {:>11.3f} {:>10.3f} {:>10.3f} {:>10.1f} {:>11.0f}\n",
                benchmark_.name, transport_, size_bytes, latency_us, p50_us, p99_us, bandwidth_mib_s,
                messages_per_s);
+  }
+  flush_output();
+}
+
+GrowthReport::GrowthReport(std::string_view test, std::string transport, bool json)
+    : test_(test), transport_(std::move(transport)), json_(json) {
+  if (json_) return;
+  fmt::print(growth_line, "test", "transport", "case", "figure", "baseline", "ratio", "unit");
+  flush_output();
+}
+
+void GrowthReport::add(const Finding& finding) const {
+  std::vector<double> ratios;
+  for (std::size_t round = 0; round < finding.baselines.size(); ++round) {
+    ratios.push_back(finding.figures.at(round) / finding.baselines[round]);
+  }
+  const nlohmann::ordered_json line = {{"test", test_},
+                                       {"transport", transport_},
+                                       {"case", finding.name},
+                                       {"unit", finding.unit},
+                                       {"figure", median(finding.figures)},
+                                       {"baseline", median(finding.baselines)},
+                                       {"ratio", median(ratios)},
+                                       {"checked", finding.checked},
+                                       {"figures", finding.figures},
+                                       {"baselines", finding.baselines}};
+  if (json_) {
+    fmt::print("{}\n", line.dump());
+  } else {
+    fmt::print(growth_line, test_, transport_, finding.name, cell(line["figure"]),
+               cell(line["baseline"]), cell(line["ratio"]), finding.unit);
   }
   flush_output();
 }

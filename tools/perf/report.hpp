@@ -2,9 +2,11 @@
 #pragma once
 
 #include <cstddef>
+#include <string>
 #include <string_view>
 
 #include "perf/benchmarks.hpp"
+#include "perf/growth/trial.hpp"
 #include "perf/stopwatch.hpp"
 
 namespace keel::perf {
@@ -19,6 +21,20 @@ class Report {
  private:
   const Benchmark& benchmark_;
   std::string_view transport_;
+  bool json_;
+};
+
+class GrowthReport {
+ public:
+  /// Prints the table's heading.
+  GrowthReport(std::string_view test, std::string transport, bool json);
+
+  /// The figure and the baseline are medians, and the ratio is the median of the rounds' ratios.
+  void add(const Finding& finding) const;
+
+ private:
+  std::string_view test_;
+  std::string transport_;
   bool json_;
 };
 

@@ -3,9 +3,7 @@
 
 #include <fmt/core.h>
 #include <sched.h>
-#include <unistd.h>
 
-#include <cstring>
 #include <stdexcept>
 
 namespace keel::perf {
@@ -67,18 +65,7 @@ void Session::finish() {
 }
 
 MutableBytes Session::allocate(std::size_t size_bytes) {
-  const auto page_bytes = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
-  const std::size_t pages = size_bytes / page_bytes + 1;
-  // The kernel may grant more than it has, and then kill whoever touches it.
-  const bool fits = pages <= static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) / 4;
-  void* const memory = fits ? std::aligned_alloc(page_bytes, pages * page_bytes) : nullptr;
-  if (memory == nullptr) {
-    throw std::runtime_error(fmt::format(
-        "no memory for buffers of {} bytes: lower --size or, with --verify, --window", size_bytes));
-  }
-  memory_.emplace_back(static_cast<std::byte*>(memory), &std::free);
-  // Pages that were never written are all one page of zeros, which would flatter a copy.
-  std::memset(memory, 0xa5, size_bytes);
+  memory_.push_back(allocate_pages(size_bytes));
   return {memory_.back().get(), size_bytes};
 }
 

@@ -4,8 +4,6 @@
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
-#include <cstdlib>
-#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -13,6 +11,7 @@
 
 #include "keel/keel.hpp"
 #include "perf/plan.hpp"
+#include "perf/process.hpp"
 #include "perf/stopwatch.hpp"
 
 namespace keel::perf {
@@ -84,7 +83,7 @@ class Session {
   [[noreturn]] void fail(std::string_view what, Status status);
 
   bool has_own_cpu_;
-  std::vector<std::unique_ptr<std::byte, decltype(&std::free)>> memory_;
+  std::vector<Pages> memory_;
   Listener listener_ = Listener::none;
   Endpoint peer_ = Endpoint::none;
   std::vector<std::byte> greeting_;

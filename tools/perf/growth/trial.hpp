@@ -1,0 +1,79 @@
+// A test of how cost grows with the work: what it is given, and what it finds.
+#pragma once
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "perf/process.hpp"
+
+namespace keel::perf {
+
+/// One case of a test. The two lists have a value for each round; a case that is held against a
+/// fixed limit may have no baseline.
+struct Finding {
+  std::string name;
+  std::string_view unit;
+  std::vector<double> figures{};
+  std::vector<double> baselines{};
+  /// How many messages or objects the figures rest on. Each of them has been checked.
+  std::uint64_t checked = 0;
+};
+
+struct Trial {
+  std::string transport;
+  CpuPair cpus{};
+  /// How much work there is: entries, peers or processes, as the test's summary says.
+  std::size_t count = 0;
+  std::uint64_t iterations = 0;
+  std::size_t rounds = 0;
+  std::function<void(const Finding&)> report;
+};
+
+struct GrowthTest {
+  std::string_view name;
+  std::string_view summary;
+  /// The defaults. A test takes no option whose default is zero.
+  std::size_t count;
+  std::uint64_t iterations;
+  std::size_t rounds;
+  void (*run)(const Trial& trial);
+};
+
+[[nodiscard]] std::span<const GrowthTest> growth_tests() noexcept;
+/// Null if there is none of that name.
+[[nodiscard]] const GrowthTest* find_growth_test(std::string_view name) noexcept;
+
+struct Sample {
+  double value = 0;
+  std::uint64_t checked = 0;
+};
+using Sampler = std::function<Sample()>;
+
+/// Takes a sample of each for every round, in an order that swaps, so that drift hits both alike.
+[[nodiscard]] Finding alternate(const Trial& trial, std::string name, std::string_view unit,
+                                const Sampler& figure, const Sampler& baseline);
+
+using Clock = std::chrono::steady_clock;
+
+[[nodiscard]] inline double microseconds_since(Clock::time_point start) {
+  return std::chrono::duration<double, std::micro>(Clock::now() - start).count();
+}
+
+void match_in_deep_queues(const Trial& trial);
+void ping_pong_among_idle_peers(const Trial& trial);
+void weigh_peers(const Trial& trial);
+void connect_many(const Trial& trial);
+void exchange_all_to_all(const Trial& trial);
+void send_to_slow_receiver(const Trial& trial);
+void ping_pong_beside_bulk(const Trial& trial);
+void wake_from_sleep(const Trial& trial);
+void ping_pong_in_threads(const Trial& trial);
+void ping_pong_with_deadlines(const Trial& trial);
+
+}  // namespace keel::perf

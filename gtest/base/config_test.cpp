@@ -61,8 +61,8 @@ TEST(Config, VariablesAreReadAndAMisspeltOneGetsAWarning) {
     setenv("KEEL_SPIN_TIME", "7us", 1);
     setenv("KEEL_LOG_LEVEL", " ", 1);
     setenv("KEEL_TRANSPORT", "tcp", 1);
-    const Settings found = environment_settings();
-    _exit(found.size() == 1 && found[0].name == "spin_time" && found[0].value == "7us" ? 0 : 1);
+    const Config config = make_config({}, environment_settings()).value();
+    _exit(config.spin_time == std::chrono::microseconds(7) && config.use_shm ? 0 : 1);
   };
   EXPECT_EXIT(read_variables(), testing::ExitedWithCode(0), "KEEL_TRANSPORT .*KEEL_TRANSPORTS");
 }

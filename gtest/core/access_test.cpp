@@ -7,7 +7,7 @@ namespace {
 class AccessTarget : public TwoPeers {
  protected:
   [[nodiscard]] KeyFields open(Rights rights) {
-    const Region region = worker.register_memory(buffer, rights).value();
+    const Region region = worker.register_memory(buffer, {rights}).value();
     return KeyAccess::fields(RemoteKey::unpack(worker.pack_key(region).value()).value());
   }
   [[nodiscard]] RmaCommand command(PacketType type, std::uint64_t value = 8) const {

@@ -27,7 +27,7 @@ inline Exposed make_region(Role& me, Backing backing, std::size_t size_bytes,
   }
   const MutableBytes memory = me.buffer(size_bytes);
   if (size_bytes > 0) std::memset(memory.data(), 0, size_bytes);
-  return {me.worker.register_memory(memory, rights).value(), memory};
+  return {me.worker.register_memory(memory, {rights}).value(), memory};
 }
 
 inline RemoteKey own_key(Role& me, Region region) {

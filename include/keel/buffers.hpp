@@ -13,18 +13,14 @@ using MutableBytes = std::span<std::byte>;
 
 namespace detail {
 
-template <class T>
-inline constexpr bool is_span = false;
-template <class T, std::size_t extent>
-inline constexpr bool is_span<std::span<T, extent>> = true;
-
-// Contiguous plain values that outlive the expression: a temporary container would dangle.
+// Contiguous plain values that outlive the expression: a temporary container would dangle. Spans
+// and string views are no plain values, since it would be their pointers that travelled.
 template <class Range, class Byte>
 concept PlainRange =
     std::ranges::contiguous_range<Range> && std::ranges::sized_range<Range> &&
     std::ranges::borrowed_range<Range> &&
     std::is_trivially_copyable_v<std::ranges::range_value_t<Range>> &&
-    !is_span<std::ranges::range_value_t<Range>> &&
+    !std::ranges::borrowed_range<std::ranges::range_value_t<Range>> &&
     (std::is_const_v<Byte> ||
      !std::is_const_v<std::remove_reference_t<std::ranges::range_reference_t<Range>>>);
 

@@ -23,6 +23,7 @@ struct Setting {
 };
 using Settings = std::vector<Setting>;
 
+/// For `Context::create_worker`.
 struct WorkerOptions {
   /// Any thread may call the worker at any time. Otherwise one at a time, except for `wake`.
   bool thread_safe = false;
@@ -37,6 +38,7 @@ class KEEL_API Context {
   /// Takes the defaults, then the `KEEL_*` variables, then `settings`.
   static Result<Context> create(const Settings& settings = {});
 
+  /// A worker with these settings. It listens nowhere until it is asked for an address or a port.
   Result<Worker> create_worker(const WorkerOptions& options = {}) const;
 
  private:

@@ -3,6 +3,7 @@
 
 #include "keel/buffers.hpp"
 #include "keel/context.hpp"
+#include "keel/diagnostics.hpp"
 #include "keel/handles.hpp"
 #include "keel/memory.hpp"
 #include "keel/operations.hpp"

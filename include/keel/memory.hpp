@@ -29,6 +29,12 @@ enum class Rights : std::uint8_t { none = 0, read = 1, write = 2, atomic = 4, al
   return static_cast<Rights>(static_cast<unsigned>(one) | static_cast<unsigned>(other));
 }
 
+/// For `Worker::register_memory`.
+struct RegisterOptions {
+  Rights rights = Rights::all;
+};
+
+/// For `Worker::allocate`.
 struct AllocateOptions {
   Rights rights = Rights::all;
   /// Where the pages lie. If not set, on the node that first touches each.
@@ -90,6 +96,7 @@ struct Signal {
   bool wake = true;
 };
 
+/// For `Worker::put`.
 struct PutOptions {
   std::optional<Signal> signal{};
   Deadline deadline{};

@@ -11,6 +11,7 @@
 #include <string_view>
 
 #include "keel/buffers.hpp"
+#include "keel/export.hpp"
 #include "keel/handles.hpp"
 #include "keel/status.hpp"
 
@@ -34,6 +35,7 @@ struct Deadline {
   bool hard = false;
 };
 
+/// For `Worker::send` and `Worker::send_active`.
 struct SendOptions {
   /// 64 bits that travel with the message, and that a probe can see.
   std::optional<std::uint64_t> immediate{};
@@ -90,6 +92,7 @@ struct ActiveMessage {
   bool rendezvous = false;
 };
 
+/// For `Worker::connect`.
 struct ConnectOptions {
   /// The endpoint fails with `timed_out` if it is not connected by then.
   Deadline deadline{};
@@ -99,6 +102,7 @@ struct ConnectOptions {
   ConstBytes greeting{};
 };
 
+/// For `Worker::listen`.
 struct ListenOptions {
   /// If not empty, only clients that prove that they know it reach the accept handler.
   std::string_view key{};
@@ -113,6 +117,7 @@ struct Applicant {
   ConstBytes greeting{};
 };
 
+/// For `Worker::close`.
 struct CloseOptions {
   /// Do not wait for the peer: end the endpoint and all its operations now.
   bool force = false;
@@ -120,7 +125,8 @@ struct CloseOptions {
   Deadline deadline{};
 };
 
-enum class EndpointState {
+/// Where an endpoint is in its life.
+enum class EndpointState : std::int32_t {
   connecting,
   open,
   closing,
@@ -129,11 +135,15 @@ enum class EndpointState {
   unconnected,  ///< A peer in the address table that has no endpoint yet.
 };
 
+/// The enumerator's name.
+[[nodiscard]] KEEL_API std::string_view to_string(EndpointState state) noexcept;
+
+/// What is known of an endpoint.
 struct EndpointInfo {
   Endpoint endpoint = Endpoint::none;
   Peer peer = Peer::none;
   EndpointState state = EndpointState::connecting;
-  /// "shm", "tcp" or "self"; empty until connected.
+  /// "shm", "tcp" or "self", and later releases may add more. A literal; empty until connected.
   std::string_view transport{};
   /// Where the other side is.
   std::string remote{};
@@ -141,8 +151,11 @@ struct EndpointInfo {
   std::size_t eager_limit_bytes = 0;
   /// Why it has closed or failed.
   Error error{};
+  /// Why it has that transport, and not a preferred one; empty until connected.
+  std::string transport_reason{};
 };
 
+/// One of `Worker::counters`. The name is a literal.
 struct Counter {
   std::string_view name{};
   std::uint64_t value = 0;

@@ -48,7 +48,7 @@ struct Error {
   std::string message{};
 };
 
-/// Thrown only by `Result::value()`, when there is no value, and by the simulator.
+/// Thrown only by a `Result` that is asked for a value that it lacks, and by the simulator.
 class KEEL_API Exception : public std::runtime_error {
  public:
   explicit Exception(const Error& error)
@@ -75,10 +75,13 @@ class [[nodiscard]] Result {
   /// The error, whose status is `ok` if there is a value.
   [[nodiscard]] Error error() const { return ok() ? Error{} : std::get<1>(content_); }
 
-  /// The value. Throws `Exception` if there is none.
+  /// The value. These all throw `Exception` if there is none.
   [[nodiscard]] T& value() & { return require(), std::get<0>(content_); }
   [[nodiscard]] const T& value() const& { return require(), std::get<0>(content_); }
   [[nodiscard]] T value() && { return require(), std::move(std::get<0>(content_)); }
+  T& operator*() & { return value(); }
+  const T& operator*() const& { return value(); }
+  T operator*() && { return std::move(*this).value(); }
   T* operator->() { return &value(); }
   const T* operator->() const { return &value(); }
 

@@ -69,6 +69,7 @@ class KEEL_API Worker {
   /// An accepted endpoint stays valid until `close`, or with no handler until it has ended.
   Result<Listener> listen(std::string_view host_port, AcceptHandler handler = {},
                           const ListenOptions& options = {});
+  /// The port that the listener has taken.
   Result<std::uint16_t> port(Listener listener);
   /// Stops listening. Endpoints that were accepted go on.
   Status close(Listener listener);
@@ -79,7 +80,8 @@ class KEEL_API Worker {
 
   /// Runs once for each endpoint that fails or that its peer closes, unless this side had asked
   /// to close it.
-  void on_disconnect(DisconnectHandler handler);
+  Status on_disconnect(DisconnectHandler handler);
+  /// The endpoint's state, its transport and why, and what has ended it.
   Result<EndpointInfo> info(Target target);
 
   /// @}
@@ -91,6 +93,7 @@ class KEEL_API Worker {
   Result<Peer> insert(ConstBytes address);
   /// Frees the number. A connection to the peer stays, and its messages still arrive.
   Status remove(Peer peer);
+  /// The address that was inserted.
   Result<Address> lookup(Peer peer);
 
   /// @}
@@ -100,6 +103,7 @@ class KEEL_API Worker {
 
   /// Completes when `data` may be reused.
   Request send(Target target, Tag tag, const ConstBuffers& data, const SendOptions& options = {});
+  /// Completes when `buffer` holds the oldest message that `match` accepts.
   Request receive(const Match& match, const MutableBuffers& buffer, const Deadline& deadline = {});
 
   /// The message that a receive would match now, if any. It does not drive the worker. It is an
@@ -134,9 +138,10 @@ class KEEL_API Worker {
   /// @{
 
   /// Opens the caller's memory to peers. It must stay valid until `deregister`.
-  Result<Region> register_memory(MutableBytes memory, Rights rights = Rights::all);
+  Result<Region> register_memory(MutableBytes memory, const RegisterOptions& options = {});
   /// Zeroed, page-aligned memory that peers on this host access with no help from this worker.
   Result<Region> allocate(std::size_t size_bytes, const AllocateOptions& options = {});
+  /// The region's bytes in this process.
   Result<MutableBytes> memory(Region region);
   /// What peers pass to `RemoteKey::unpack`.
   Result<std::vector<std::byte>> pack_key(Region region);
@@ -145,13 +150,14 @@ class KEEL_API Worker {
 
   /// @}
   /// @name Remote memory access
-  /// These operations are in no order with each other or with messages, but for `fence` and
-  /// `flush`.
+  /// These operations are in no order with each other, but for `fence` and `flush`. To have one
+  /// take effect before a message arrives, send the message once a flush has completed.
   /// @{
 
   /// Completes when `data` may be reused. Only `flush` tells that the target has it.
   Request put(Target target, const RemoteKey& key, std::uint64_t offset, const ConstBuffers& data,
               const PutOptions& options = {});
+  /// Completes when `buffer` holds the bytes.
   Request get(Target target, const RemoteKey& key, std::uint64_t offset,
               const MutableBuffers& buffer, const Deadline& deadline = {});
   /// With `fetched`, which gets the word's earlier value in the operation's type, it completes like
@@ -159,11 +165,12 @@ class KEEL_API Worker {
   Request atomic(Target target, const RemoteKey& key, std::uint64_t offset, const Atomic& operation,
                  void* fetched = nullptr, const Deadline& deadline = {});
 
-  /// Completes when all earlier operations on the target have taken effect there, with the first
-  /// error that any has had since the last flush. With no target, it does so for all of them.
+  /// Completes when all earlier puts, gets and atomics on the target have taken effect there, with
+  /// the first error that any has had since the last flush. With no target, it does so for all of
+  /// them. It does not cover messages: a synchronous send or a graceful close confirms those.
   Request flush(Target target = {}, const Deadline& deadline = {});
-  /// Operations posted on the target after this take effect after those posted before. It does not
-  /// wait. With no target, it does so for each of them.
+  /// Puts, gets and atomics posted on the target after this take effect after those posted before.
+  /// It does not wait, or order messages. With no target, it does so for each of them.
   Status fence(Target target = {});
 
   /// @}
@@ -208,6 +215,7 @@ class KEEL_API Worker {
   [[nodiscard]] TimePoint now();
   /// Counts of events since the start, and of the objects held now.
   [[nodiscard]] std::vector<Counter> counters();
+  /// One of `counters`.
   Result<std::uint64_t> counter(std::string_view name);
 
  private:

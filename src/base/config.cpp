@@ -1,4 +1,4 @@
-// The table of settings: each one's name, default and range.
+// The table of settings: each one's name, default, range and help.
 #include "base/config.hpp"
 
 #include <unistd.h>
@@ -7,6 +7,8 @@
 #include <array>
 #include <bit>
 #include <numeric>
+#include <optional>
+#include <type_traits>
 
 #include "base/error.hpp"
 #include "base/units.hpp"
@@ -19,41 +21,61 @@ constexpr std::uint64_t mib = 1024 * kib;
 constexpr std::uint64_t tib = mib * mib;
 constexpr std::int64_t hour_ms = 3'600'000;
 
+// How one setting's text becomes a value in the `Config`, and how that value is shown.
+struct Field {
+  bool (*read)(Config&, std::string_view);
+  std::string (*show)(const Config&);
+};
+
 struct Definition {
   std::string_view name;
   std::string_view default_value;
-  std::string_view expected;
-  bool (*apply)(Config&, std::string_view);
+  std::string_view accepts;
+  Field field;
+  std::string_view help;
 };
 
 template <auto Member, std::uint64_t least, std::uint64_t most>
-bool set_size(Config& config, std::string_view text) {
-  const auto size = parse_size(text);
-  if (!size || *size != std::clamp(*size, least, most)) return false;
-  config.*Member = *size;
-  return true;
-}
+constexpr Field size_field{[](Config& config, std::string_view text) {
+                             const auto size = parse_size(text);
+                             config.*Member = size.value_or(0);
+                             return size && *size == std::clamp(*size, least, most);
+                           },
+                           [](const Config& config) { return format_size(config.*Member); }};
+
+template <auto Member, std::uint64_t least, std::uint64_t most>
+constexpr Field count_field{size_field<Member, least, most>.read,
+                            [](const Config& config) { return std::to_string(config.*Member); }};
 
 template <auto Member, std::int64_t least_ms, std::int64_t most_ms>
-bool set_time(Config& config, std::string_view text) {
-  const auto time = normalised(text) == "off" ? Duration::zero() : parse_duration(text);
-  using std::chrono::milliseconds;
-  if (!time || *time < milliseconds(least_ms) || *time > milliseconds(most_ms)) return false;
-  config.*Member = *time;
-  return true;
-}
+constexpr Field time_field{
+    [](Config& config, std::string_view text) {
+      using std::chrono::milliseconds;
+      const auto time = normalised(text) == "off" ? Duration::zero() : parse_duration(text);
+      config.*Member = time.value_or(Duration::zero());
+      return time && *time >= milliseconds(least_ms) && *time <= milliseconds(most_ms);
+    },
+    [](const Config& config) {
+      return config.*Member == Duration::zero() ? "off" : format_duration(config.*Member);
+    }};
 
 // `names` lists the enumerators in order.
-template <class Enum>
-bool set_choice(Enum& choice, std::string_view text, std::string_view names) {
-  const std::vector<std::string> words = split_list(names);
-  const auto found = std::find(words.begin(), words.end(), normalised(text));
-  if (found == words.end()) return false;
-  choice = static_cast<Enum>(found - words.begin());
-  return true;
-}
+template <auto Member, const auto& names>
+constexpr Field choice_field{
+    [](Config& config, std::string_view text) {
+      const auto* found = std::find(names.begin(), names.end(), normalised(text));
+      using Enum = std::remove_reference_t<decltype(config.*Member)>;
+      config.*Member = static_cast<Enum>(found - names.begin());
+      return found != names.end();
+    },
+    [](const Config& config) {
+      return std::string(names.at(static_cast<std::size_t>(config.*Member)));
+    }};
 
-bool set_transports(Config& config, std::string_view text) {
+constexpr std::array<std::string_view, 3> cross_memory_names{"auto", "always", "never"};
+constexpr std::array<std::string_view, 4> level_names{"off", "warning", "info", "debug"};
+
+bool read_transports(Config& config, std::string_view text) {
   config.use_shm = config.use_tcp = false;
   for (const std::string& word : split_list(normalised(text))) {
     if (word != "shm" && word != "tcp" && word != "all") return false;
@@ -63,48 +85,82 @@ bool set_transports(Config& config, std::string_view text) {
   return config.use_shm || config.use_tcp;
 }
 
-bool set_interfaces(Config& config, std::string_view text) {
+std::string show_transports(const Config& config) {
+  if (config.use_shm && config.use_tcp) return "shm,tcp";
+  return config.use_shm ? "shm" : "tcp";
+}
+
+bool read_interfaces(Config& config, std::string_view text) {
   config.tcp_interfaces = split_list(normalised(text) == "all" ? "" : text);
   return true;
 }
 
-bool set_ring(Config& config, std::string_view text) {
-  return set_size<&Config::shm_ring_bytes, 256 * kib, 64 * mib>(config, text) &&
-         std::has_single_bit(config.shm_ring_bytes);
+std::string show_interfaces(const Config& config) {
+  std::string list;
+  for (const std::string& name : config.tcp_interfaces) list += (list.empty() ? "" : ",") + name;
+  return list.empty() ? "all" : list;
 }
 
-bool set_cross_memory(Config& config, std::string_view text) {
-  return set_choice(config.shm_cross_memory, text, "auto always never");
+constexpr Field ring_field = size_field<&Config::shm_ring_bytes, 256 * kib, 64 * mib>;
+
+bool read_ring(Config& config, std::string_view text) {
+  return ring_field.read(config, text) && std::has_single_bit(config.shm_ring_bytes);
 }
 
-bool set_log_level(Config& config, std::string_view text) {
-  return set_choice(config.log_level, text, "off warning debug");
+constexpr Field level_field = choice_field<&Config::log_level, level_names>;
+
+bool read_level(Config& config, std::string_view text) {
+  return level_field.read(config, normalised(text) == "warn" ? "warning" : text);
 }
 
+// A test holds docs/settings.md against this table.
+// clang-format off
 constexpr auto definitions = std::to_array<Definition>({
-    {"transports", "shm,tcp", "a list of shm and tcp", set_transports},
-    {"tcp_interfaces", "all", "a list of interface names, or all", set_interfaces},
+    {"transports", "shm,tcp", "a list of shm and tcp", {read_transports, show_transports},
+     "The transports that may carry messages."},
+    {"tcp_interfaces", "all", "a list of interface names, or all",
+     {read_interfaces, show_interfaces},
+     "The interfaces on which a worker's address can be reached."},
     {"tcp_eager_limit", "64KiB", "a size from 0 to 64KiB",
-     set_size<&Config::tcp_eager_limit_bytes, 0, 64 * kib>},
+     size_field<&Config::tcp_eager_limit_bytes, 0, 64 * kib>,
+     "The largest payload that travels with its message over TCP."},
     {"shm_eager_limit", "32KiB", "a size from 0 to 64KiB",
-     set_size<&Config::shm_eager_limit_bytes, 0, 64 * kib>},
-    {"shm_ring_size", "256KiB", "a power of two from 256KiB to 64MiB", set_ring},
-    {"shm_cross_memory", "auto", "auto, always or never", set_cross_memory},
+     size_field<&Config::shm_eager_limit_bytes, 0, 64 * kib>,
+     "The largest payload that travels with its message over shared memory."},
+    {"shm_ring_size", "256KiB", "a power of two from 256KiB to 64MiB", {read_ring, ring_field.show},
+     "The size of each direction's ring."},
+    {"shm_cross_memory", "auto", "auto, always or never",
+     choice_field<&Config::shm_cross_memory, cross_memory_names>,
+     "Whether a rendezvous is read from the sender's memory, or else copied through the ring; "
+     "auto times both for each size, and takes the faster."},
     {"unexpected_bytes", "256MiB", "a size from 0 to 1TiB",
-     set_size<&Config::unexpected_bytes, 0, tib>},
+     size_field<&Config::unexpected_bytes, 0, tib>,
+     "Memory for eager messages that wait for a receive. Each counts as its payload and 256 bytes."},
     {"unexpected_messages", "4000000", "a count from 1 to 16000000",
-     set_size<&Config::unexpected_messages, 1, 16'000'000>},
-    {"peer_timeout", "10s", "a time from 3s to 1h", set_time<&Config::peer_timeout, 3000, hour_ms>},
+     count_field<&Config::unexpected_messages, 1, 16'000'000>,
+     "How many of one peer's messages may wait for a receive."},
+    {"peer_timeout", "10s", "a time from 3s to 1h",
+     time_field<&Config::peer_timeout, 3000, hour_ms>,
+     "How soon a silent network fails an endpoint."},
     {"progress_timeout", "off", "a time up to 1000h, such as 30s, or off",
-     set_time<&Config::progress_timeout, 0, 1000 * hour_ms>},
+     time_field<&Config::progress_timeout, 0, 1000 * hour_ms>,
+     "How soon a peer that does not drive its worker is failed."},
     {"handshake_timeout", "10s", "a time from 10ms to 1h",
-     set_time<&Config::handshake_timeout, 10, hour_ms>},
+     time_field<&Config::handshake_timeout, 10, hour_ms>,
+     "How long an incoming connection may stay unproven."},
     {"pending_connections", "1024", "a count from 2 to 1000000",
-     set_size<&Config::pending_connections, 2, 1'000'000>},
-    {"spin_time", "50us", "a time from 0 to 1h, such as 50us",
-     set_time<&Config::spin_time, 0, hour_ms>},
-    {"log_level", "warning", "off, warning or debug", set_log_level},
+     count_field<&Config::pending_connections, 2, 1'000'000>,
+     "How many incoming connections may be unproven at once."},
+    {"spin_time", "50us", "a time up to 1h, such as 50us, or off",
+     time_field<&Config::spin_time, 0, hour_ms>,
+     "How long a wait spins before it sleeps."},
+    {"log_level", "warning", "off, warning, info or debug", {read_level, level_field.show},
+     "How much is logged."},
+    {"hang_report", "off", "a time up to 1000h, such as 30s, or off",
+     time_field<&Config::hang_report, 0, 1000 * hour_ms>,
+     "How long a request may be pending before a warning lists all that its worker waits for."},
 });
+// clang-format on
 
 constexpr std::string_view variable_prefix = "KEEL_";
 
@@ -144,26 +200,45 @@ const Definition* find_definition(std::string_view name) {
   return found == definitions.end() ? nullptr : found;
 }
 
+std::optional<Error> apply(Config& config, const Definition& definition, std::string_view value,
+                           SettingSource source) {
+  config.sources.at(&definition - definitions.data()) = source;
+  if (definition.field.read(config, value)) return std::nullopt;
+  return make_error(Status::invalid_argument, "the setting {} ({}) is '{}', but must be {}",
+                    definition.name, variable_name(definition.name), value, definition.accepts);
+}
+
 }  // namespace
 
-Result<Config> make_config(const Settings& settings) {
+Result<Config> make_config(const Settings& settings, const Settings& variables) {
   static const Config defaults = [] {
     Config config;
-    for (const Definition& each : definitions) each.apply(config, each.default_value);
+    config.sources.resize(definitions.size(), SettingSource::default_value);
+    for (const Definition& each : definitions) each.field.read(config, each.default_value);
     return config;
   }();
   Config config = defaults;
-  for (const Setting& setting : settings) {
-    const std::string name = normalised(setting.name);
-    const Definition* definition = find_definition(name);
+  std::vector<std::string> unknown;
+  for (const auto& [name, value] : variables) {
+    const Definition* definition = find_definition(normalised(name));
+    if (definition == nullptr) {
+      unknown.push_back(name);
+    } else if (auto error = apply(config, *definition, value, SettingSource::environment)) {
+      return *error;
+    }
+  }
+  for (const auto& [name, value] : settings) {
+    const Definition* definition = find_definition(normalised(name));
     if (definition == nullptr) {
       return make_error(Status::invalid_argument, "there is no setting '{}'; the nearest is '{}'",
-                        setting.name, nearest(name).name);
+                        name, nearest(normalised(name)).name);
     }
-    if (!definition->apply(config, setting.value)) {
-      return make_error(Status::invalid_argument, "the setting {} ({}) is '{}', but must be {}",
-                        name, variable_name(name), setting.value, definition->expected);
-    }
+    if (auto error = apply(config, *definition, value, SettingSource::code)) return *error;
+  }
+  for (const std::string& name : unknown) {
+    warn_once(config.log_level,
+              fmt::format("{}{} is not a setting; the nearest is {}", variable_prefix, name,
+                          variable_name(nearest(normalised(name)).name)));
   }
   return config;
 }
@@ -171,21 +246,29 @@ Result<Config> make_config(const Settings& settings) {
 Settings environment_settings() {
   Settings settings;
   for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
-    const std::string_view text = *entry;
+    std::string_view text = *entry;
+    if (!text.starts_with(variable_prefix)) continue;
+    text.remove_prefix(variable_prefix.size());
     const std::size_t equals = text.find('=');
-    if (!text.starts_with(variable_prefix) || equals == std::string_view::npos) continue;
-    const std::string_view variable = text.substr(0, equals);
-    const std::string name = normalised(variable.substr(variable_prefix.size()));
-    const std::string_view value = text.substr(equals + 1);
-    if (find_definition(name) == nullptr) {
-      log(LogLevel::warning, LogLevel::warning,
-          fmt::format("{} is not a setting; the nearest is {}", variable,
-                      variable_name(nearest(name).name)));
-    } else if (!normalised(value).empty()) {
-      settings.push_back({name, std::string(value)});
-    }
+    if (equals == std::string_view::npos || normalised(text.substr(equals + 1)).empty()) continue;
+    settings.push_back({std::string(text.substr(0, equals)), std::string(text.substr(equals + 1))});
   }
   return settings;
 }
 
+std::vector<SettingInfo> describe_settings(const Config& config) {
+  std::vector<SettingInfo> rows;
+  rows.reserve(definitions.size());
+  for (const Definition& each : definitions) {
+    rows.push_back({each.name, variable_name(each.name), each.field.show(config),
+                    each.default_value, each.accepts, each.help, config.sources.at(rows.size())});
+  }
+  return rows;
+}
+
 }  // namespace keel::detail
+
+std::string_view keel::to_string(SettingSource source) noexcept {
+  if (source == SettingSource::environment) return "environment";
+  return source == SettingSource::code ? "code" : "default";
+}

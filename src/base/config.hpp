@@ -32,12 +32,19 @@ struct Config {
   std::size_t pending_connections{};
   Duration spin_time{};
   LogLevel log_level{};
+  /// Zero if off.
+  Duration hang_report{};
+  /// Of each setting, in the order of the table.
+  std::vector<SettingSource> sources;
 };
 
-/// The defaults, overlaid with `settings`.
-Result<Config> make_config(const Settings& settings);
+/// The defaults, overlaid with `variables`, and then with `settings`. An unknown name is an error
+/// among the settings, and gets a warning among the variables.
+Result<Config> make_config(const Settings& settings, const Settings& variables = {});
 
-/// The `KEEL_*` variables that name a setting. Each other one gets a warning.
+/// The `KEEL_*` variables that are not empty, without that prefix.
 [[nodiscard]] Settings environment_settings();
+
+[[nodiscard]] std::vector<SettingInfo> describe_settings(const Config& config);
 
 }  // namespace keel::detail

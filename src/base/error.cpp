@@ -7,6 +7,8 @@
 #include <string>
 #include <system_error>
 
+#include "keel/operations.hpp"
+
 namespace keel {
 
 std::string_view to_string(Status status) noexcept {
@@ -33,6 +35,20 @@ std::string_view to_string(Status status) noexcept {
     case Status::invalid_key: return "invalid_key";
     case Status::out_of_bounds: return "out_of_bounds";
     case Status::access_denied: return "access_denied";
+      // clang-format on
+  }
+  return "unknown";
+}
+
+std::string_view to_string(EndpointState state) noexcept {
+  switch (state) {
+    // clang-format off
+    case EndpointState::connecting: return "connecting";
+    case EndpointState::open: return "open";
+    case EndpointState::closing: return "closing";
+    case EndpointState::closed: return "closed";
+    case EndpointState::failed: return "failed";
+    case EndpointState::unconnected: return "unconnected";
       // clang-format on
   }
   return "unknown";

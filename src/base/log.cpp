@@ -1,19 +1,70 @@
-// Formats a log line and writes it in one piece.
+// The process's one log sink, and the lock that lets one line through at a time.
 #include "base/log.hpp"
 
 #include <fmt/core.h>
+#include <pthread.h>
 #include <unistd.h>
 
 #include <cstdio>
+#include <memory>
+#include <mutex>
+#include <set>
 #include <string>
 
-namespace keel::detail {
+namespace keel {
+namespace {
 
-void log(LogLevel threshold, LogLevel level, std::string_view message) {
-  if (level > threshold) return;
-  const std::string line = fmt::format("keel[{}] {}: {}\n", getpid(),
-                                       level == LogLevel::warning ? "warning" : "debug", message);
-  (void)std::fputs(line.c_str(), stderr);
+struct Log {
+  std::recursive_mutex mutex;  // a sink may replace itself
+  std::shared_ptr<const LogSink> sink;
+  std::set<std::string, std::less<>> warned;
+};
+
+// Never destroyed, since other threads may log while the process exits.
+Log& the_log() {
+  static Log* const log = [] {
+    // The thread that held the lock does not exist in a forked child.
+    pthread_atfork(nullptr, nullptr, [] { std::construct_at(&the_log().mutex); });
+    return new Log;
+  }();
+  return *log;
 }
 
-}  // namespace keel::detail
+}  // namespace
+
+void set_log_sink(LogSink sink) {
+  auto other = sink ? std::make_shared<const LogSink>(std::move(sink)) : nullptr;
+  const std::lock_guard lock(the_log().mutex);
+  the_log().sink.swap(other);
+}
+
+std::string_view to_string(LogLevel level) noexcept {
+  switch (level) {
+    // clang-format off
+    case LogLevel::off: return "off";
+    case LogLevel::warning: return "warning";
+    case LogLevel::info: return "info";
+    case LogLevel::debug: return "debug";
+      // clang-format on
+  }
+  return "unknown";
+}
+
+void detail::log(LogLevel threshold, LogLevel level, std::string_view message) {
+  if (level > threshold) return;
+  const std::lock_guard lock(the_log().mutex);
+  try {
+    if (const auto sink = the_log().sink) return (*sink)(level, message);
+    const std::string line = fmt::format("keel[{}] {}: {}\n", getpid(), to_string(level), message);
+    (void)std::fputs(line.c_str(), stderr);
+  } catch (...) {  // NOLINT(bugprone-empty-catch): a lost line must not break a protocol step
+  }
+}
+
+void detail::warn_once(LogLevel threshold, std::string_view message) {
+  if (threshold == LogLevel::off) return;
+  const std::lock_guard lock(the_log().mutex);
+  if (the_log().warned.emplace(message).second) log(threshold, LogLevel::warning, message);
+}
+
+}  // namespace keel

@@ -1,13 +1,15 @@
-// Writes log lines to the standard error stream.
+// Passes log lines to the user's sink, or else to the standard error stream.
 #pragma once
 
 #include <string_view>
 
+#include "keel/diagnostics.hpp"
+
 namespace keel::detail {
 
-enum class LogLevel { off, warning, debug };
-
-/// Writes `message` if `level` is within `threshold`.
+/// Logs `message` if `level` is within `threshold`. Any thread may call it.
 void log(LogLevel threshold, LogLevel level, std::string_view message);
+/// A warning that this process gives once, however often it has cause to.
+void warn_once(LogLevel threshold, std::string_view message);
 
 }  // namespace keel::detail

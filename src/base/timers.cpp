@@ -17,6 +17,7 @@ void Timer::remove() noexcept {
 }
 
 std::size_t TimerQueue::expire(TimePoint now) {
+  note_time(now);
   const std::uint64_t started_before = started_;
   std::size_t fired = 0;
   while (!heap_.empty() && heap_.front().when <= now && heap_.front().sequence < started_before) {

@@ -1,6 +1,7 @@
 // Timers, kept in order of expiry. The time is passed in, so that it can be virtual.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
@@ -60,6 +61,10 @@ class TimerQueue : Pinned {
   /// call.
   std::size_t expire(TimePoint now);
 
+  /// The latest time that it has been told, for those who cannot afford to read a clock.
+  [[nodiscard]] TimePoint recent_time() const noexcept { return recent_time_; }
+  void note_time(TimePoint now) noexcept { recent_time_ = std::max(recent_time_, now); }
+
  private:
   friend class Timer;
 
@@ -79,6 +84,7 @@ class TimerQueue : Pinned {
 
   std::vector<Entry> heap_;
   std::uint64_t started_ = 0;
+  TimePoint recent_time_;
 };
 
 }  // namespace keel::detail

@@ -38,6 +38,17 @@ std::optional<double> parse_quantity(std::string_view typed, std::initializer_li
   return std::round(number * factor);
 }
 
+// The largest of `units` comes first.
+std::string format_quantity(std::uint64_t number, std::initializer_list<Unit> units) {
+  for (const Unit& unit : units) {
+    const auto factor = static_cast<std::uint64_t>(unit.factor);
+    if (number != 0 && number % factor == 0) {
+      return std::to_string(number / factor).append(unit.spellings);
+    }
+  }
+  return std::to_string(number);
+}
+
 }  // namespace
 
 std::string normalised(std::string_view text) {
@@ -72,6 +83,17 @@ std::optional<Duration> parse_duration(std::string_view text) {
                                       false);
   if (!time_ns) return std::nullopt;
   return Duration(static_cast<Duration::rep>(*time_ns));
+}
+
+std::string format_size(std::uint64_t size_bytes) {
+  return format_quantity(size_bytes,
+                         {{"TiB", 0x1p40}, {"GiB", 0x1p30}, {"MiB", 0x1p20}, {"KiB", 0x1p10}});
+}
+
+std::string format_duration(Duration time) {
+  return format_quantity(
+      time.count(),
+      {{"h", 3600e9}, {"min", 60e9}, {"s", 1e9}, {"ms", 1e6}, {"us", 1e3}, {"ns", 1}});
 }
 
 std::vector<std::string> split_list(std::string_view text) {

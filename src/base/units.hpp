@@ -20,6 +20,10 @@ namespace keel::detail {
 /// "1.5s", "100 ms", "2min". Only zero may go without a unit.
 [[nodiscard]] std::optional<Duration> parse_duration(std::string_view text);
 
+/// In the largest unit that leaves a whole number, such as "64KiB", "1500ms" or "0".
+[[nodiscard]] std::string format_size(std::uint64_t size_bytes);
+[[nodiscard]] std::string format_duration(Duration time);
+
 /// The words between commas, semicolons or white space.
 [[nodiscard]] std::vector<std::string> split_list(std::string_view text);
 

@@ -8,5 +8,6 @@ set(set_up
 
 keel_add_unit(memory_path
   rma_flush.cpp rma_initiator.cpp rma_posting.cpp rma_target.cpp worker_memory.cpp)
+keel_add_unit(diagnostics narration.cpp snapshot.cpp snapshot_text.cpp survey.cpp)
 keel_add_unit(message_path ${message_path})
 keel_add_unit(set_up ${set_up})

@@ -22,6 +22,7 @@ struct Access {
   /// For a platform, inside its poll.
   [[nodiscard]] static bool has_own_work(const Worker& worker) noexcept;
 
+  static Engine* engine(const Worker& worker) noexcept { return worker.engine_; }
   static const std::shared_ptr<const Config>& config(const Context& context) noexcept {
     return context.config_;
   }

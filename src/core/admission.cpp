@@ -3,11 +3,11 @@
 
 #include <algorithm>
 
-#include "base/log.hpp"
 #include "core/connecting.hpp"
 #include "core/dialer.hpp"
 #include "core/engine.hpp"
 #include "core/lifecycle.hpp"
+#include "core/narration.hpp"
 
 namespace keel::detail {
 namespace {
@@ -19,6 +19,15 @@ constexpr int most_parting_ticks = 4;
 
 Error no_such_listener() {
   return {Status::invalid_argument, "that is no open listener of this worker"};
+}
+
+std::string_view why_turned_away(std::optional<Refusal> reason) {
+  if (reason == Refusal::version) return "it speaks another wire version";
+  if (reason == Refusal::wrong_worker) return "it asks for another worker";
+  if (reason == Refusal::wrong_key) return "it does not have the key";
+  if (reason == Refusal::try_again)
+    return "see the settings handshake_timeout and pending_connections";
+  return "it does not follow Keel's handshake";
 }
 
 }  // namespace
@@ -93,7 +102,7 @@ Result<std::vector<Locator>> Admission::serve(const Transport* stop_at) {
       if (!locator) {
         last_error = locator.error();
         if (last_error.status != Status::system_error) return last_error;
-        log(engine_.config.log_level, LogLevel::warning, last_error.message);
+        narrate(engine_, LogLevel::warning, "{}", last_error.message);
         continue;
       }
       known = locators_.insert(known, {transport->id(), std::move(locator).value()});
@@ -137,6 +146,7 @@ Result<Listener> Admission::listen(std::string_view host_port, AcceptHandler han
   door->secret = secret_of_key(options.key);
   door->introduction_only = std::find(usable.begin(), usable.end(), &transport) == usable.end();
   append_locators(door->better_locators, better.value());
+  narrate(engine_, LogLevel::info, "listens at '{}', on port {}", host_port, door->port->number());
   return door->id;
 }
 
@@ -291,6 +301,7 @@ void Admission::accept(Visitor& visitor, Connection& connection) {
   append(connection.accept_packet, bytes_of(packet));
   connection.peer_incarnation = visitor.transcript.hello.client;
   connection.may_be_withdrawn = visitor.door == Listener::none;
+  connection.transport_reason = explain_accepted(engine_, visitor.lane().transport_name());
   std::unique_ptr<Lane> lane = visitor.take_lane();
   drop(visitor);
   open_connection(connection, std::move(lane), visitor.request.epoch, visitor.request.budget_bytes);
@@ -305,6 +316,8 @@ void Admission::refuse(Visitor& visitor, Refusal reason) {
 
 void Admission::turn_away(Visitor& visitor, std::optional<Refusal> reason) {
   ++engine_.counters.strangers_dropped;
+  narrate(engine_, LogLevel::debug, "turns {} away: {}", visitor.lane().remote(),
+          why_turned_away(reason));
   if (reason) return refuse(visitor, *reason);
   drop(visitor);
 }

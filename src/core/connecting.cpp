@@ -4,6 +4,7 @@
 #include "base/error.hpp"
 #include "core/dialer.hpp"
 #include "core/lifecycle.hpp"
+#include "core/narration.hpp"
 #include "core/watchdog.hpp"
 #include "transports/self/lane.hpp"
 
@@ -28,6 +29,7 @@ void connect_self(Connection& connection) {
   auto lane = std::make_unique<SelfLane>([&connection] { connection.engine.schedule(connection); });
   connection.self_lane = lane.get();
   connection.peer_incarnation = connection.engine.identity.incarnation;
+  connection.transport_reason = "the peer is this worker";
   open_connection(connection, std::move(lane), connection.epoch, connection.account.share());
 }
 
@@ -39,9 +41,7 @@ Connection* dial(Engine& engine, const UnpackedAddress& address) {
   if (incarnation == engine.identity.incarnation) {
     connect_self(*connection);
   } else {
-    std::uint32_t prefix = 0;
-    (void)Reader(incarnation).read(prefix);
-    connection->remote_name = fmt::format("worker {:08x}", prefix);
+    connection->remote_name = worker_name(incarnation);
     connection->dialer = std::make_unique<Dialer>(*connection);
     connection->dialer->dial_address(address);
   }

@@ -94,6 +94,7 @@ struct Connection final : LaneSink, ListHook<Queued>, Pinned {
   TimePoint connect_by = TimePoint::max();
 
   std::string_view transport_name;
+  std::string transport_reason;
   std::string remote_name;
   Error error;
   bool closed_in_order = false;

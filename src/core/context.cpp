@@ -9,9 +9,7 @@ namespace keel {
 Context::Context(std::shared_ptr<const detail::Config> config) : config_(std::move(config)) {}
 
 Result<Context> Context::create(const Settings& settings) {
-  Settings all = detail::environment_settings();
-  all.insert(all.end(), settings.begin(), settings.end());
-  auto config = detail::make_config(all);
+  auto config = detail::make_config(settings, detail::environment_settings());
   if (!config) return config.error();
   return Context(std::make_shared<const detail::Config>(std::move(config).value()));
 }

@@ -6,6 +6,7 @@
 #include "base/error.hpp"
 #include "core/engine.hpp"
 #include "core/lifecycle.hpp"
+#include "core/narration.hpp"
 
 namespace keel::detail {
 namespace {
@@ -96,14 +97,14 @@ std::vector<Dialer::Candidate> Dialer::candidates_for(const std::vector<Locator>
       return each.transport == transport->id();
     });
     if (locator == locators.end()) {
-      note_failure(transport->name(),
+      note_failure(*transport, transport->name(),
                    {Status::unreachable, "the peer does not offer it (see KEEL_TRANSPORTS)"});
       continue;
     }
     const auto routes = locator->is_short ? transport->routes_from_short(locator->bytes)
                                           : transport->routes(locator->bytes);
     if (!routes) {
-      note_failure(transport->name(), routes.error());
+      note_failure(*transport, transport->name(), routes.error());
       continue;
     }
     for (const Route& route : routes.value()) candidates.push_back({transport, route});
@@ -136,9 +137,11 @@ void Dialer::try_next_in(Duration delay) {
 }
 
 bool Dialer::start_attempt(const Candidate& candidate) {
+  narrate(engine_, LogLevel::debug, "tries {} for {}", candidate.route.name,
+          connection_.remote_name);
   auto lane = candidate.transport->dial(candidate.route);
   if (!lane) {
-    note_failure(candidate.route.name, lane.error());
+    note_failure(*candidate.transport, candidate.route.name, lane.error());
     return false;
   }
   Attempt& attempt =
@@ -183,8 +186,9 @@ void Dialer::stop() {
   if (was_oldest && !dialing.empty()) dialing.front()->dialer->try_next_in({});
 }
 
-void Dialer::note_failure(std::string_view where, const Error& error) {
+void Dialer::note_failure(const Transport& transport, std::string_view where, const Error& error) {
   constexpr std::size_t longest_message = 2000;
+  last_failures_[transport.name()] = error.message;
   // These say more than that nobody was there.
   if (error.status == Status::limit_reached || error.status == Status::unsupported) {
     failure_.status = error.status;
@@ -197,8 +201,10 @@ void Dialer::note_failure(std::string_view where, const Error& error) {
 
 void Dialer::on_attempt_failed(Attempt& attempt, const Error& error, bool may_redial) {
   may_redial &= redials_ < most_redials;
+  narrate(engine_, LogLevel::debug, "{} does not lead to {}: {}", attempt.candidate.route.name,
+          connection_.remote_name, error.message);
   if (requested_ == &attempt && !may_redial) return end_connection(connection_, error);
-  note_failure(attempt.candidate.route.name, error);
+  note_failure(*attempt.candidate.transport, attempt.candidate.route.name, error);
   drop(attempt);
   if (!may_redial) return try_next();
   candidates_.insert(candidates_.begin(), attempt.candidate);
@@ -278,6 +284,8 @@ void Dialer::on_accept(Attempt& attempt, const Accept& accept) {
     return on_refuse(attempt, {.reason = Refusal::wrong_key});
   }
   connection_.peer_incarnation = server_.incarnation;
+  connection_.transport_reason =
+      explain_dialed(engine_, attempt.candidate.transport->name(), last_failures_);
   open_connection(connection_, attempt.take_lane(), accept.epoch, accept.budget_bytes);
 }
 

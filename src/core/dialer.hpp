@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -51,7 +52,7 @@ class Dialer : Pinned {
   [[nodiscard]] bool start_attempt(const Candidate& candidate);
   void drop(Attempt& attempt);
   void keep_only(Attempt* attempt);
-  void note_failure(std::string_view where, const Error& error);
+  void note_failure(const Transport& transport, std::string_view where, const Error& error);
   void on_attempt_failed(Attempt& attempt, const Error& error, bool may_redial);
 
   void on_frame(Attempt& attempt, ConstBytes frame);
@@ -73,6 +74,7 @@ class Dialer : Pinned {
   Timer next_try_;
   int redials_ = 0;
   Error failure_{Status::unreachable, {}};
+  std::map<std::string_view, std::string> last_failures_;  // by the transport's name
 };
 
 }  // namespace keel::detail

@@ -150,6 +150,7 @@ void Driver::arm_for_other_thread() {
 }
 
 void Driver::notify_sleeper() {
+  engine_.platform.timers().note_time(engine_.platform.now());  // it may have slept for hours
   set_armed(false);
   engine_.platform.notify();
 }

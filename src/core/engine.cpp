@@ -5,6 +5,7 @@
 
 #include "core/admission.hpp"
 #include "core/dialer.hpp"
+#include "core/snapshot.hpp"
 
 namespace keel::detail {
 
@@ -37,12 +38,15 @@ Engine::Engine(std::shared_ptr<const Config> settings, std::unique_ptr<Platform>
       budgets(config.unexpected_bytes),
       connections(random_salt<std::uint32_t>()),
       messages(random_salt<std::uint32_t>()),
-      requests(*this, random_salt<std::uint32_t>()),
+      requests(*this, platform.timers(), random_salt<std::uint32_t>()),
       posted(random_salt<std::uint64_t>()),
       unexpected(random_salt<std::uint64_t>()),
       offers(random_salt<std::uint64_t>()),
       regions(random_salt<std::uint32_t>(), identity.incarnation, shares_memory(platform)),
-      admission(std::make_unique<Admission>(*this, random_salt<std::uint32_t>())) {}
+      admission(std::make_unique<Admission>(*this, random_salt<std::uint32_t>())) {
+  platform.timers().note_time(platform.now());
+  start_hang_report(*this);
+}
 
 Engine::~Engine() = default;
 

@@ -1,6 +1,7 @@
 // The state of one worker. What is done with it is in the other files of this folder, by topic.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <exception>
 #include <memory>
@@ -125,6 +126,8 @@ class Engine : Pinned {
   std::unique_ptr<Admission> admission;
   std::uint64_t last_epoch = 0;
   Timer watchdog;
+  Timer hang_report;
+  std::array<TimePoint, 2> hang_checks{};  // the last two, the earlier first
 
  private:
   template <class Integer>

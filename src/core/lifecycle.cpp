@@ -2,11 +2,11 @@
 #include "core/lifecycle.hpp"
 
 #include "base/error.hpp"
-#include "base/log.hpp"
 #include "core/admission.hpp"
 #include "core/dialer.hpp"
 #include "core/interrupt.hpp"
 #include "core/moving.hpp"
+#include "core/narration.hpp"
 #include "core/output.hpp"
 #include "core/rma_initiator.hpp"
 #include "core/sending.hpp"
@@ -110,12 +110,14 @@ void act(Connection& connection, LinkAction action) {
       break;
     case LinkAction::end_receives:
       set_error(connection, {Status::closed, "the peer has closed it"});
+      narrate(connection.engine, LogLevel::debug, "{}", connection.error.message);
       end_receives(connection);
       report_disconnect(connection);
       break;
     case LinkAction::finish:
       connection.closed_in_order = true;
       set_error(connection, {Status::closed, "it has been closed"});
+      narrate(connection.engine, LogLevel::info, "{}", connection.error.message);
       return wind_up(connection);
     case LinkAction::fail:
       return wind_up(connection);
@@ -171,6 +173,8 @@ void open_connection(Connection& connection, std::unique_ptr<Lane> lane, std::ui
   }
   // With sends that wait, their turn in `progress` unblocks it.
   connection.blocked = !connection.accept_packet.empty() || has_queued(connection);
+  narrate(connection.engine, LogLevel::info, "the endpoint to {} is open on {}: {}",
+          connection.remote_name, connection.transport_name, connection.transport_reason);
   fire_link(connection, LinkEvent::connected);
 }
 
@@ -231,12 +235,12 @@ void end_connection(Connection& connection, const Error& cause) {
   if (!was_reported && cause.status != Status::closed) report_disconnect(connection);
 
   const Status status = connection.error.status;
+  const bool is_unusual = status == Status::protocol_error || status == Status::limit_reached;
+  narrate(engine, is_unusual ? LogLevel::warning : LogLevel::info, "{} ({})",
+          connection.error.message, to_string(status));
   if (status == Status::closed || status == Status::aborted) return;
   ++engine.counters.endpoints_failed;
   if (status == Status::protocol_error) ++engine.counters.protocol_errors;
-  const bool is_unusual = status == Status::protocol_error || status == Status::limit_reached;
-  log(engine.config.log_level, is_unusual ? LogLevel::warning : LogLevel::debug,
-      connection.error.message);
 }
 
 // A peer may leave as soon as it has sent CLOSE. If nothing is cut short, that is no failure.
@@ -285,7 +289,8 @@ EndpointInfo describe(const Connection& connection) {
           connection.transport_name,
           connection.remote_name,
           connection.eager_limit_bytes,
-          connection.error};
+          connection.error,
+          connection.transport_reason};
 }
 
 }  // namespace keel::detail

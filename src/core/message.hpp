@@ -31,6 +31,7 @@ struct Message : UnexpectedEntry {
   EagerMessage::State eager_state = EagerMessage::State::unexpected;
   RendezvousOffer::State offer_state = RendezvousOffer::State::unexpected;
   std::uint32_t cost_bytes = 0;  // of its sender's budget
+  TimePoint arrived_at;
   Block payload;
   Waiting waiting;
 };

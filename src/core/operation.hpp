@@ -69,6 +69,7 @@ struct Operation : ListHook<Queued>, ListHook<Owned>, PostedEntry {
 
   /// Null for a receive from any source until it matches, and once finished.
   Connection* connection = nullptr;
+  TimePoint posted_at;  // no later than that
   Segments data;
   Completion result;
   CompletionHandler handler;

@@ -12,22 +12,29 @@ namespace keel::detail {
 
 class Requests {
  public:
-  Requests(Engine& engine, std::uint32_t salt) : engine_(engine), map_(salt) {}
+  Requests(Engine& engine, const TimerQueue& clock, std::uint32_t salt)
+      : engine_(engine), clock_(clock), map_(salt) {}
 
   /// Null if there are 2^24 already.
   [[nodiscard]] Operation* create(Operation::Kind kind) {
     Operation* operation = reuse(kind);
-    return operation != nullptr ? operation : map_.create(engine_, kind);
+    if (operation != nullptr) return operation;
+    operation = map_.create(engine_, kind);
+    if (operation != nullptr) operation->posted_at = clock_.recent_time();
+    return operation;
   }
   /// Null if there is none that has been used before.
   [[nodiscard]] Operation* reuse(Operation::Kind kind) noexcept {
     Operation* operation = map_.revive();
-    if (operation != nullptr) operation->reuse(kind);
+    if (operation == nullptr) return nullptr;
+    operation->reuse(kind);
+    operation->posted_at = clock_.recent_time();
     return operation;
   }
   [[nodiscard]] Operation* find(std::uint64_t id) const noexcept {
     return map_.find(RequestId{id});
   }
+  [[nodiscard]] TimePoint recent_time() const noexcept { return clock_.recent_time(); }
   [[nodiscard]] std::size_t size() const noexcept { return map_.size(); }
   template <class Visit>
   void for_each(Visit visit) {
@@ -93,6 +100,7 @@ class Requests {
   }
 
   Engine& engine_;
+  const TimerQueue& clock_;
   IdMap<Operation, RequestId> map_;
   List<Operation, Queued> ready_;
   std::size_t ready_count_ = 0;

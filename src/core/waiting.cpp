@@ -19,6 +19,7 @@ MatchKey offer_key(const Connection& connection, std::uint64_t send_id) {
 Message* store(Connection& from, const Rts& rts) {
   Message* message = from.engine.messages.create(from, rts);
   if (message == nullptr) return nullptr;
+  message->arrived_at = from.engine.requests.recent_time();
   ++from.message_count;
   from.engine.unexpected.push(*message, rts.head.tag, from.id);
   return message;

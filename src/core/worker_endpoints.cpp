@@ -66,8 +66,8 @@ Request Worker::close(Target target, const CloseOptions& options) {
   });
 }
 
-void Worker::on_disconnect(DisconnectHandler handler) {
-  change<Status>(engine_, [&](Engine& engine) {
+Status Worker::on_disconnect(DisconnectHandler handler) {
+  return change<Status>(engine_, [&](Engine& engine) {
     engine.disconnect_handler =
         handler ? std::make_shared<DisconnectHandler>(std::move(handler)) : nullptr;
     return Status::ok;

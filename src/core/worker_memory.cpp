@@ -46,9 +46,9 @@ Return with_endpoint_or_all(Engine* engine, Target target, Body body) {
 
 }  // namespace
 
-Result<Region> Worker::register_memory(MutableBytes memory, Rights rights) {
+Result<Region> Worker::register_memory(MutableBytes memory, const RegisterOptions& options) {
   return change<Result<Region>>(engine_, [&](Engine& engine) {
-    return engine.regions.add(memory, rights, make_nonce(engine));
+    return engine.regions.add(memory, options.rights, make_nonce(engine));
   });
 }
 

@@ -47,6 +47,7 @@ Node& Simulation::add_node(std::string_view name, const Settings& settings,
   all.insert(all.end(), settings.begin(), settings.end());
   Config config = make_config(all).value();
   config.spin_time = {};
+  config.hang_report = {};  // its timer would keep the world running for ever
 
   Node& node = nodes_.emplace_back();
   node.host = network_.add_host(name);

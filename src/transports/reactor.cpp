@@ -116,6 +116,7 @@ bool Reactor::kernel_is_due() noexcept {
 }
 
 std::size_t Reactor::poll_kernel() {
+  timers_.note_time(TimePoint(Duration(coarse_tick())));
   const int count = epoll_wait(epoll_.get(), ready_.data(), static_cast<int>(ready_.size()), 0);
   ready_count_ = static_cast<std::size_t>(std::max(count, 0));
   turns_ = ready_count_ == ready_.size() ? turns_between_looks : 0;

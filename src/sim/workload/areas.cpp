@@ -35,7 +35,7 @@ Area& Areas::create(Actor& actor) {
   } else {
     area.storage = Buffer(area.size_bytes);
     std::ranges::fill(area.storage.whole(), std::byte{});
-    area.region = worker.register_memory(area.storage.whole(), area.rights).value();
+    area.region = worker.register_memory(area.storage.whole(), {area.rights}).value();
   }
   area.memory = worker.memory(area.region).value();
   area.key = RemoteKey::unpack(worker.pack_key(area.region).value()).value();

@@ -11,4 +11,7 @@ namespace keel::detail::shm {
 /// It opens nothing until it is used. `reactor` must outlive it.
 [[nodiscard]] std::unique_ptr<Transport> make_transport(Reactor& reactor);
 
+/// Whether it can be used on this host, and why.
+[[nodiscard]] TransportInfo survey(const Config& config);
+
 }  // namespace keel::detail::shm

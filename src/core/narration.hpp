@@ -1,0 +1,33 @@
+// What a worker says about its connections: its log lines, and why it has chosen a transport.
+#pragma once
+
+#include <fmt/core.h>
+
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "core/engine.hpp"
+
+namespace keel::detail {
+
+/// Such as "worker 5f3a09c1".
+[[nodiscard]] std::string worker_name(const Token& incarnation);
+
+/// Logs a line under the worker's name.
+template <class... Arguments>
+void narrate(const Engine& engine, LogLevel level, fmt::format_string<Arguments...> format,
+             Arguments&&... arguments) {
+  if (level > engine.config.log_level) return;
+  log(engine.config.log_level, level,
+      worker_name(engine.identity.incarnation) + ": " +
+          fmt::format(format, std::forward<Arguments>(arguments)...));
+}
+
+/// Why this side has settled on `chosen`. `failures` has the last of each transport, by its name.
+[[nodiscard]] std::string explain_dialed(const Engine& engine, std::string_view chosen,
+                                         const std::map<std::string_view, std::string>& failures);
+/// The same, as far as the side that was dialed can know.
+[[nodiscard]] std::string explain_accepted(const Engine& engine, std::string_view chosen);
+
+}  // namespace keel::detail

@@ -1,15 +1,72 @@
-# Installs the library, its headers, and what find_package(keel) needs.
+# Installs the libraries, their headers, the tools, and what find_package and pkg-config need.
+# Installed files name each other by relative paths, so that the tree can be moved.
 include(CMakePackageConfigHelpers)
 
-set(keel_package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/keel)
+# keel_install_binary(TARGET DIRECTORY ...) installs what loads Keel's libraries from DIRECTORY.
+function(keel_install_binary target directory)
+  cmake_path(ABSOLUTE_PATH directory BASE_DIRECTORY ${CMAKE_INSTALL_PREFIX} OUTPUT_VARIABLE from)
+  file(RELATIVE_PATH to_libraries ${from} ${CMAKE_INSTALL_FULL_LIBDIR})
+  if(BUILD_SHARED_LIBS AND NOT target STREQUAL "keel")
+    set_property(TARGET ${target} APPEND PROPERTY INSTALL_RPATH "$ORIGIN/${to_libraries}")
+  endif()
+  # A dependency outside the system's directories is found where it was at the build.
+  set_property(TARGET ${target} PROPERTY INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS ${target} ${ARGN} DESTINATION ${directory})
+endfunction()
 
-install(TARGETS keel keel_sim EXPORT keel-targets)
+# keel_install_pc(NAME DESCRIPTION REQUIRES LIBS). The last two are what a static library adds.
+# They are not marked private, since an installed tree holds no shared library to fall back on.
+function(keel_install_pc name description requires libs)
+  if(BUILD_SHARED_LIBS)
+    set(requires "")
+    set(libs "")
+  endif()
+  list(JOIN libs " " libs)
+  set(here ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig)
+  file(RELATIVE_PATH to_prefix ${here} ${CMAKE_INSTALL_PREFIX})
+  file(RELATIVE_PATH to_headers ${here} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+  configure_file(${CMAKE_CURRENT_LIST_DIR}/library.pc.in ${name}.pc @ONLY)
+  install(FILES ${PROJECT_BINARY_DIR}/${name}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+endfunction()
+
+# What a C compiler's driver does not link by itself.
+set(keel_cxx_runtime ${CMAKE_CXX_IMPLICIT_LINK_LIBRARIES})
+list(FILTER keel_cxx_runtime INCLUDE REGEX "^((std)?c\\+\\+.*|m)$")
+list(REMOVE_DUPLICATES keel_cxx_runtime)
+list(TRANSFORM keel_cxx_runtime PREPEND -l OUTPUT_VARIABLE runtime_flags)
+
+keel_install_binary(keel ${CMAKE_INSTALL_LIBDIR} EXPORT keel-targets)
+install(TARGETS keel_sim EXPORT keel-targets)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/keel TYPE INCLUDE)
-install(FILES ${PROJECT_SOURCE_DIR}/LICENSE TYPE DOC)
-install(EXPORT keel-targets NAMESPACE keel:: DESTINATION ${keel_package_dir})
+install(FILES ${PROJECT_SOURCE_DIR}/LICENSE DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/keel)
+keel_install_pc(keel "${PROJECT_DESCRIPTION}" "fmt libsodium numa"
+                "${runtime_flags};-pthread;-Wl,-z,nodelete")
 
+if(KEEL_WITH_GASPI)
+  keel_install_binary(keel-gaspi ${CMAKE_INSTALL_LIBDIR} EXPORT keel-targets)
+  install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/gaspi/ TYPE INCLUDE)
+  set(requires "keel = ${PROJECT_VERSION}")
+  if(KEEL_WITH_PMIX)
+    string(APPEND requires ", pmix")
+  endif()
+  list(TRANSFORM CMAKE_DL_LIBS PREPEND -l OUTPUT_VARIABLE loader_flags)
+  keel_install_pc(keel-gaspi "GASPI on Keel" "${requires}" "${loader_flags}")
+endif()
+
+if(KEEL_WITH_OFI)
+  keel_install_binary(keel-fi ${CMAKE_INSTALL_LIBDIR}/libfabric)
+endif()
+
+foreach(tool IN LISTS keel_tools)
+  keel_install_binary(${tool} ${CMAKE_INSTALL_BINDIR})
+endforeach()
+
+get_target_property(keel_library_type keel TYPE)
+set(keel_package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/keel)
+install(EXPORT keel-targets NAMESPACE keel:: DESTINATION ${keel_package_dir})
 configure_package_config_file(${CMAKE_CURRENT_LIST_DIR}/keel-config.cmake.in keel-config.cmake
-                              INSTALL_DESTINATION ${keel_package_dir})
-write_basic_package_version_file(keel-config-version.cmake COMPATIBILITY AnyNewerVersion)
+                              INSTALL_DESTINATION ${keel_package_dir}
+                              NO_SET_AND_CHECK_MACRO NO_CHECK_REQUIRED_COMPONENTS_MACRO)
+write_basic_package_version_file(keel-config-version.cmake COMPATIBILITY SameMajorVersion)
 install(FILES ${PROJECT_BINARY_DIR}/keel-config.cmake ${PROJECT_BINARY_DIR}/keel-config-version.cmake
         DESTINATION ${keel_package_dir})

@@ -20,6 +20,8 @@ endif()
 keel_add_example(kv_store)
 
 # It needs a launcher, so gtest/gaspi runs it.
-add_executable(stencil stencil.cpp)
-target_link_libraries(stencil PRIVATE keel::gaspi)
-target_compile_options(stencil PRIVATE -O0)
+if(KEEL_WITH_GASPI)
+  add_executable(stencil stencil.cpp)
+  target_link_libraries(stencil PRIVATE keel::gaspi)
+  target_compile_options(stencil PRIVATE -O0)
+endif()

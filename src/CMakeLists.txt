@@ -1,10 +1,3 @@
-find_package(Threads REQUIRED)
-find_package(fmt REQUIRED)
-find_path(KEEL_BOOST_INCLUDE_DIR boost/asio.hpp REQUIRED)
-find_path(KEEL_SODIUM_INCLUDE_DIR sodium.h REQUIRED)
-find_library(KEEL_SODIUM_LIBRARY sodium REQUIRED)
-find_path(KEEL_NUMA_INCLUDE_DIR numa.h REQUIRED)
-find_library(KEEL_NUMA_LIBRARY numa REQUIRED)
 set(keel_dependencies Threads::Threads fmt::fmt ${KEEL_SODIUM_LIBRARY} ${KEEL_NUMA_LIBRARY})
 
 # The library's code with its private names visible, which is what the tests link.
@@ -41,6 +34,9 @@ target_include_directories(keel PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/i
 target_link_libraries(keel PRIVATE ${keel_dependencies})
 # A name look-up that was abandoned may still run the library's code, so it is never unloaded.
 target_link_options(keel PRIVATE LINKER:-z,nodelete)
+if(NOT BUILD_SHARED_LIBS)
+  target_link_options(keel INTERFACE LINKER:-z,nodelete)
+endif()
 set_target_properties(keel PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
 
 # The simulator needs the library's private parts, and so is in it. Its users name it all the same.
@@ -49,5 +45,15 @@ add_library(keel::sim ALIAS keel_sim)
 target_link_libraries(keel_sim INTERFACE keel)
 set_target_properties(keel_sim PROPERTIES EXPORT_NAME sim)
 
-add_subdirectory(ofi)
-add_subdirectory(gaspi)
+# Only headers. An installed tree makes this target anew, with the Boost that its user has.
+add_library(keel_asio INTERFACE)
+add_library(keel::asio ALIAS keel_asio)
+target_include_directories(keel_asio SYSTEM INTERFACE ${KEEL_BOOST_INCLUDE_DIR})
+target_link_libraries(keel_asio INTERFACE keel Threads::Threads)
+
+if(KEEL_WITH_OFI)
+  add_subdirectory(ofi)
+endif()
+if(KEEL_WITH_GASPI)
+  add_subdirectory(gaspi)
+endif()

@@ -1,9 +1,12 @@
-find_package(CLI11 REQUIRED)
-find_package(fmt REQUIRED)
-find_package(nlohmann_json REQUIRED)
-
+# Each directory here is a tool. Its targets go into keel_tools, which cmake/Install.cmake installs.
 file(GLOB tools CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */CMakeLists.txt)
+if(NOT KEEL_WITH_GASPI)
+  list(REMOVE_ITEM tools gaspi_run/CMakeLists.txt)
+endif()
 foreach(tool IN LISTS tools)
   cmake_path(GET tool PARENT_PATH directory)
   add_subdirectory(${directory})
+  get_directory_property(targets DIRECTORY ${directory} BUILDSYSTEM_TARGETS)
+  list(APPEND keel_tools ${targets})
 endforeach()
+set(keel_tools ${keel_tools} PARENT_SCOPE)

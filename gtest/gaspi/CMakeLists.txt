@@ -16,7 +16,11 @@ target_compile_definitions(gaspi_test PRIVATE
 add_dependencies(gaspi_test gaspi_run stencil)
 gtest_discover_tests(gaspi_test DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES TEST_FILTER -*Heavy*
                      PROPERTIES TIMEOUT 300)
+if(NOT BUILD_SHARED_LIBS)
+  set(but_those_of_the_shared_library -*TheLibraryExports*:*BesideMpi)
+endif()
 if(NOT KEEL_SANITIZE)
-  gtest_discover_tests(gaspi_test DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES TEST_FILTER *Heavy*
+  gtest_discover_tests(gaspi_test DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
+                       TEST_FILTER *Heavy*${but_those_of_the_shared_library}
                        PROPERTIES TIMEOUT 300 LABELS heavy)
 endif()

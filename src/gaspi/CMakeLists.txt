@@ -1,5 +1,5 @@
 # One unit, which the weak aliases at its end need.
-add_library(keel-gaspi SHARED
+add_library(keel-gaspi
   atomics.cpp collective.cpp config.cpp groups.cpp launcher.cpp launcher_pmi.cpp launcher_pmix.cpp
   launcher_run.cpp launcher_slurm.cpp lifetime.cpp messages.cpp passive.cpp queues.cpp ranks.cpp
   reductions.cpp segments.cpp statistics.cpp threads.cpp transfers.cpp utilities.cpp weak.cpp)
@@ -19,22 +19,13 @@ target_link_options(keel-gaspi PRIVATE
 # Only its cold paths would gain from more, and it takes half as long again to compile.
 target_compile_options(keel-gaspi PRIVATE $<$<CONFIG:Release>:-O2>)
 
-find_package(PkgConfig QUIET)
-if(PkgConfig_FOUND)
-  pkg_check_modules(KEEL_PMIX QUIET pmix)
-endif()
-if(KEEL_PMIX_FOUND)
+if(KEEL_WITH_PMIX)
   target_compile_definitions(keel-gaspi PRIVATE KEEL_HAS_PMIX)
   target_include_directories(keel-gaspi SYSTEM PRIVATE ${KEEL_PMIX_INCLUDE_DIRS})
   target_link_libraries(keel-gaspi PRIVATE ${KEEL_PMIX_LINK_LIBRARIES})
-  set_target_properties(keel-gaspi PROPERTIES INSTALL_RPATH_USE_LINK_PATH ON)
-else()
-  message(WARNING "PMIx was not found (libpmix-dev), so GASPI programs will not start under mpirun")
 endif()
 
-file(RELATIVE_PATH headers_from_pc ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig
-     ${CMAKE_INSTALL_FULL_INCLUDEDIR})
-configure_file(keel-gaspi.pc.in keel-gaspi.pc @ONLY)
-install(TARGETS keel-gaspi EXPORT keel-targets)
-install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/gaspi/ TYPE INCLUDE)
-install(FILES ${CMAKE_CURRENT_BINARY_DIR}/keel-gaspi.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+# Another project pays for it only by linking it.
+if(NOT PROJECT_IS_TOP_LEVEL AND NOT KEEL_INSTALL)
+  set_target_properties(keel-gaspi PROPERTIES EXCLUDE_FROM_ALL ON)
+endif()

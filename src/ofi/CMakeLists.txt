@@ -1,22 +1,4 @@
 # libkeel-fi.so, the provider that libfabric loads from FI_PROVIDER_PATH.
-set(KEEL_WITH_OFI AUTO CACHE STRING "Build the libfabric provider: AUTO, ON or OFF")
-set_property(CACHE KEEL_WITH_OFI PROPERTY STRINGS AUTO ON OFF)
-if(NOT KEEL_WITH_OFI)
-  return()
-endif()
-
-find_path(KEEL_FABRIC_INCLUDE_DIR rdma/providers/fi_prov.h)
-find_library(KEEL_FABRIC_LIBRARY fabric)
-if(NOT KEEL_FABRIC_INCLUDE_DIR OR NOT KEEL_FABRIC_LIBRARY)
-  set(lack "libfabric 1.17 or later with rdma/providers/fi_prov.h (Debian: libfabric-dev)")
-  if(KEEL_WITH_OFI STREQUAL "AUTO")
-    message(STATUS "Leaving out the libfabric provider, which needs ${lack}")
-    return()
-  endif()
-  message(FATAL_ERROR "KEEL_WITH_OFI is ${KEEL_WITH_OFI}, which needs ${lack}. Install it, add its "
-                      "prefix to CMAKE_PREFIX_PATH, or pass -DKEEL_WITH_OFI=OFF.")
-endif()
-
 add_library(keel-fi MODULE
   address_vector.cpp atomic_calls.cpp atomics.cpp completion_queue.cpp counter.cpp domain.cpp
   endpoint.cpp event_queue.cpp info.cpp initiator.cpp links.cpp message_calls.cpp messages.cpp
@@ -33,6 +15,4 @@ target_compile_options(keel-fi PRIVATE -Wno-missing-field-initializers)
 target_link_options(keel-fi PRIVATE LINKER:-z,nodelete
                     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 set_target_properties(keel-fi PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0
-                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/libfabric
-                      INSTALL_RPATH "$ORIGIN/..")
-install(TARGETS keel-fi LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR}/libfabric)
+                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/libfabric)

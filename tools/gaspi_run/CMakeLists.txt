@@ -4,4 +4,3 @@ target_link_libraries(gaspi_run PRIVATE keel::keel)
 # It does nothing but wait.
 target_compile_options(gaspi_run PRIVATE -O0)
 set_target_properties(gaspi_run PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-install(TARGETS gaspi_run)

@@ -13,4 +13,3 @@ target_link_libraries(keel-perf PRIVATE
   keel::keel CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json Threads::Threads)
 # These are never timed, and their libraries are slow to optimise.
 set_source_files_properties(options.cpp plan.cpp report.cpp PROPERTIES COMPILE_OPTIONS -O0)
-install(TARGETS keel-perf)

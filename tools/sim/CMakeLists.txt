@@ -3,4 +3,3 @@ target_include_directories(keel-sim PRIVATE ..)
 target_link_libraries(keel-sim PRIVATE keel::sim CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
 # The work is all in the library, and CLI11 is slow to optimise.
 target_compile_options(keel-sim PRIVATE -O0)
-install(TARGETS keel-sim)

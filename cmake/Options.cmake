@@ -1,0 +1,38 @@
+# What a builder may choose. Inside another project Keel builds only the libraries, and leaves the
+# options that are not its own to that project.
+if(PROJECT_IS_TOP_LEVEL)
+  option(BUILD_SHARED_LIBS "Build shared libraries" ON)
+  if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "The build type" FORCE)
+  endif()
+  set(auto_at_top_level AUTO)
+else()
+  set(auto_at_top_level OFF)
+endif()
+
+# keel_part(NAME DEFAULT HELP) declares a part that AUTO builds if what it needs is there.
+function(keel_part name default help)
+  if(NOT DEFINED ${name} OR DEFINED CACHE{${name}})
+    set(${name} ${default} CACHE STRING "${help}: AUTO, ON or OFF")
+    set_property(CACHE ${name} PROPERTY STRINGS AUTO ON OFF)
+  endif()
+  string(TOUPPER "${${name}}" choice)
+  if(NOT choice MATCHES "^(AUTO|ON|YES|TRUE|Y|1|OFF|NO|FALSE|N|0)$")
+    message(FATAL_ERROR "${name} is '${${name}}', but must be AUTO, ON or OFF.")
+  endif()
+  set(${name} ${choice} PARENT_SCOPE)
+endfunction()
+
+keel_part(KEEL_WITH_GASPI AUTO "Build the GASPI library")
+keel_part(KEEL_WITH_PMIX AUTO "Let GASPI programs start under launchers that offer PMIx")
+keel_part(KEEL_WITH_OFI ${auto_at_top_level} "Build the libfabric provider")
+keel_part(KEEL_BUILD_TOOLS ${auto_at_top_level} "Build the command-line tools")
+keel_part(KEEL_BUILD_TESTS ${auto_at_top_level} "Build the tests")
+option(KEEL_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
+option(KEEL_INSTALL "Make install rules" ${PROJECT_IS_TOP_LEVEL})
+option(KEEL_WARNINGS_AS_ERRORS "Treat compiler warnings as errors" OFF)
+set(KEEL_SANITIZE "" CACHE STRING "What to pass to -fsanitize=, such as address,undefined")
+
+if(KEEL_INSTALL)
+  include(GNUInstallDirs)
+endif()

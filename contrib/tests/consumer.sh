@@ -1,0 +1,94 @@
+# The ways in which a user's program takes an installed Keel. install.sh sources this, and calls it
+# in a directory that holds consumer/ and each PREFIX.
+# shellcheck shell=bash
+
+fail() {
+  say "FAILED: $*"
+  exit 1
+}
+
+# Keeps the command's output in $output, and shows it only on failure.
+quietly() { output=$("$@" 2>&1) || fail "$*"$'\n'"$output"; }
+
+# expect TEXT COMMAND... and refuses TEXT COMMAND...: it passes, or fails, and prints TEXT.
+expect() {
+  quietly timeout 120 "${@:2}"
+  [[ $output == *"$1"* ]] || fail "${*:2} did not print '$1', but:"$'\n'"$output"
+}
+
+refuses() {
+  ! output=$("${@:2}" 2>&1) || fail "${*:2} passed"
+  [[ $(tr -s ' \n' ' ' <<<"$output") == *"$1"* ]] || fail "${*:2} did not say '$1':"$'\n'"$output"
+}
+
+# run_programs DIRECTORY LANGUAGES
+run_programs() {
+  if [[ ";$2;" == *";C;"* ]]; then
+    expect "ranks: 1" "$1/ranks"
+  fi
+  if [[ $2 == *CXX* ]]; then
+    expect "Hello from another process" "$1/hello_cpp"
+  fi
+}
+
+# build_consumer DIRECTORY LANGUAGES OPTION...
+build_consumer() {
+  quietly cmake -S consumer -B "$1" -G Ninja -DCMAKE_BUILD_TYPE= -DLANGUAGES="$2" "${@:3}"
+  quietly cmake --build "$1"
+  run_programs "$1" "$2"
+}
+
+# use_cmake PREFIX LANGUAGES
+use_cmake() {
+  build_consumer "$1-${2/;/-}" "$2" -DCMAKE_PREFIX_PATH="$PWD/$1"
+  expect "keel_DIR:PATH=$PWD/$1/" cat "$1-${2/;/-}/CMakeCache.txt"
+}
+
+# use_pkg_config PREFIX [--static]
+use_pkg_config() (
+  local directory=$1-pkg-config${2:-} keel gaspi
+  PKG_CONFIG_PATH=$(find "$PWD/$1" -name pkgconfig)
+  export PKG_CONFIG_PATH
+  quietly pkg-config --cflags --libs "${@:2}" keel
+  read -ra keel <<<"$output"
+  quietly pkg-config --cflags --libs "${@:2}" keel-gaspi
+  read -ra gaspi <<<"$output"
+  local rpath=-Wl,-rpath,${PKG_CONFIG_PATH%/*}
+  mkdir "$directory"
+  quietly cc -std=c99 consumer/ranks.c -o "$directory/ranks" "${gaspi[@]}" "$rpath"
+  quietly c++ -std=c++20 consumer/hello.cpp -o "$directory/hello_cpp" "${keel[@]}" "$rpath"
+  run_programs "$directory" "C;CXX"
+)
+
+# use_provider PREFIX
+use_provider() {
+  FI_PROVIDER=keel FI_PROVIDER_PATH=$(find "$PWD/$1" -name libfabric) expect "provider: keel" fi_info
+}
+
+# configure_sample PREFIX TEXT OPTION... supplies the project, targets and files that TEXT assumes.
+configure_sample() {
+  local name
+  mkdir -p sample
+  {
+    echo "cmake_minimum_required(VERSION 3.22)"
+    [[ $2 == *"project("* ]] || echo "project(sample C CXX)"
+    [[ $2 =~ find_package\(keel|FetchContent ]] || echo "find_package(keel REQUIRED COMPONENTS asio)"
+    grep -oP 'target_link_libraries\(\K\S+' <<<"$2" | sort -u | while read -r name; do
+      [[ $2 =~ add_(executable|library)\($name\  ]] || echo "add_executable($name main.cpp)"
+    done
+    echo "$2"
+  } >sample/CMakeLists.txt
+  (cd sample && grep -oP '\b\w+\.c(pp)?\b' CMakeLists.txt | xargs -r touch)
+  cmake -S sample -B sample/build -G Ninja -DCMAKE_PREFIX_PATH="$PWD/$1" "${@:3}"
+}
+
+# configure_samples PREFIX TREE takes each `cmake` block in the manual that names one of our targets.
+configure_samples() {
+  local sample count=0
+  while IFS= read -rd '' sample; do
+    [[ $sample == *keel::* ]] || continue
+    quietly configure_sample "$1" "$sample" -DFETCHCONTENT_SOURCE_DIR_KEEL="$2"
+    count=$((count + 1))
+  done < <(cat "$2"/*.md "$2"/docs/*.md | grep -zoP '\x60{3}cmake\n\K[^\x60]*')
+  ((count > 0)) || fail "the manual has no CMake sample"
+}

@@ -1,0 +1,137 @@
+#!/usr/bin/env bash
+# Takes Keel as users do, outside this tree: installed, as a Debian package, and by FetchContent.
+# Usage: install.sh BUILD [CHECK...], where BUILD holds a finished build with shared libraries.
+set -euo pipefail
+build=$(readlink -f "$1")
+shift
+cd "$(dirname "$(readlink -f "$0")")/../.."
+source contrib/lib/setup.sh
+source contrib/tests/consumer.sh
+tree=$PWD
+
+scratch=$(mktemp -d)
+trap 'rm -rf "$scratch"' EXIT
+cp -r contrib/tests/consumer "$scratch/consumer"
+cp examples/*.c* "$scratch/consumer"
+cd "$scratch"
+export KEEL_TCP_INTERFACES=lo
+unset LD_LIBRARY_PATH
+
+# install_and_move BUILD PREFIX
+install_and_move() {
+  DESTDIR=$scratch/staging quietly cmake --install "$1" --prefix "$scratch/original"
+  [[ ! -e original ]] || fail "the installation ignores DESTDIR"
+  mv "staging$scratch/original" "$2"
+  [[ -z $(find staging ! -type d) ]] || fail "files are installed outside the prefix"
+  ! grep -rlIF -e "$tree/" -e "$1" -e "$scratch/original" "$2" || fail "these files name old paths"
+}
+
+# use_tools PREFIX
+use_tools() {
+  local tool
+  for tool in "$tree"/tools/*/; do
+    tool=$(basename "$tool")
+    [[ $tool == gaspi_run ]] || tool=keel-$tool
+    quietly "$1/bin/$tool" --help
+  done
+  quietly timeout 60 "$1/bin/keel-perf" tag-lat --iters 100 --verify
+}
+
+check_installed() {
+  install_and_move "$build" shared
+  use_cmake shared CXX
+  use_cmake shared C
+  expect "ranks: 2" shared/bin/gaspi_run -n 2 shared-C/ranks
+  use_pkg_config shared
+  use_tools shared
+  use_provider shared
+  configure_samples shared "$tree"
+  refuses "needs Boost" configure_sample shared "find_package(keel REQUIRED COMPONENTS asio)" \
+    -DCMAKE_DISABLE_FIND_PACKAGE_Boost=ON
+}
+
+# The prefix changes where things go, but nothing is compiled again.
+set_prefix() {
+  quietly cmake "$build" -DCMAKE_INSTALL_PREFIX="$1"
+  quietly cmake --build "$build" --target src/all tools/all
+}
+
+make_deb() (
+  prefix=$(sed -n 's/^CMAKE_INSTALL_PREFIX:PATH=//p' "$build/CMakeCache.txt")
+  trap 'set_prefix "$prefix"' EXIT
+  set_prefix /usr
+  quietly cpack --config "$build/CPackConfig.cmake"
+)
+
+check_deb() {
+  make_deb
+  dpkg-deb --raw-extract keel_*.deb deb
+  local needed
+  for needed in libc6 libfabric1 libfmt libnuma1 libpmix libsodium libstdc++6; do
+    expect "$needed" dpkg-deb --field keel_*.deb Depends
+  done
+  expect "activate-noawait ldconfig" cat deb/DEBIAN/triggers
+  quietly ls "deb/usr/lib/$(dpkg-architecture -qDEB_HOST_MULTIARCH)/libfabric/libkeel-fi.so"
+  mv deb/usr packaged
+  use_cmake packaged "C;CXX"
+  use_pkg_config packaged
+  use_tools packaged
+  use_provider packaged
+}
+
+# From the source archive, which needs no Git and has uncommitted changes too.
+make_repository() {
+  quietly cpack --config "$build/CPackSourceConfig.cmake"
+  mkdir repository
+  tar -xf keel-*.tar.gz -C repository --strip-components=1
+  ! find repository -name .git -o -name CMakeCache.txt -o -name '*.pyc' -o -name '*.o' | grep . ||
+    fail "the source archive holds these"
+  git -C repository init -q -b main
+  git -C repository add .
+  git -C repository -c user.name=test -c user.email= commit -q -m "Add the source archive"
+}
+
+# This is the one new build of the library, so it differs from BUILD in all that it can.
+check_fetched() {
+  export GIT_CONFIG_GLOBAL=/dev/null CC=clang CXX=clang++
+  make_repository
+  build_consumer fetched "C;CXX" -DKEEL_URL="file://$scratch/repository" -DKEEL_WARNINGS_AS_ERRORS=ON
+  ! find fetched/_deps/keel-build -name gtest -o -name tools -o -name examples | grep . ||
+    fail "a fetched Keel builds these"
+  quietly cmake --install fetched --prefix "$scratch/unasked"
+  [[ ! -e unasked ]] || fail "a fetched Keel installs itself with the project"
+
+  quietly cmake fetched -DKEEL_INSTALL=ON -DKEEL_WITH_OFI=ON
+  quietly cmake --build fetched
+  install_and_move "$scratch/fetched" static
+  [[ -z $(find static -name '*.so*' ! -name libkeel-fi.so) ]] || fail "the libraries are not static"
+  unset CC CXX
+  use_cmake static CXX
+  use_cmake static C
+  use_pkg_config static
+  use_pkg_config static --static
+  use_provider static
+}
+
+check_options() {
+  local configure=(cmake -S "$tree" -B options -G Ninja)
+  mkdir -p old/rdma
+  printf '#define FI_MAJOR_VERSION 1\n#define FI_MINOR_VERSION 11\n' >old/rdma/fabric.h
+  expect "KEEL_WITH_OFI is off" "${configure[@]}" -DKEEL_FABRIC_INCLUDE_DIR="$scratch/old" \
+    -DCMAKE_DISABLE_FIND_PACKAGE_{PkgConfig,CLI11,GTest}=ON
+  refuses libgtest-dev "${configure[@]}" -DKEEL_BUILD_TESTS=ON
+  refuses libcli11-dev "${configure[@]}" -DKEEL_BUILD_TOOLS=ON
+  refuses libpmix-dev "${configure[@]}" -DKEEL_WITH_PMIX=ON
+  refuses "only GASPI" "${configure[@]}" -DKEEL_WITH_GASPI=OFF
+  refuses libfabric-dev "${configure[@]}" -DKEEL_WITH_OFI=ON
+  refuses libfmt-dev "${configure[@]}" -DCMAKE_DISABLE_FIND_PACKAGE_fmt=ON
+  refuses "AUTO, ON or OFF" "${configure[@]}" -DKEEL_WITH_OFI=maybe
+  quietly "${configure[@]}" -U 'CMAKE_DISABLE_*' -U 'KEEL_*' -DKEEL_WITH_GASPI=OFF
+}
+
+(($# > 0)) || set -- installed options deb fetched
+for check in "$@"; do
+  started=$SECONDS
+  ("check_$check")
+  say "Checked in $((SECONDS - started)) s: $check"
+done

@@ -59,28 +59,35 @@ install_missing() {
   apt_get install -y --no-install-recommends "${offered[@]}"
 }
 
+ruff_by_conda() {
+  local output
+  has_command "$1" || return 1
+  say "Installing ruff with $1 into $linters"
+  rm -rf "$linters"
+  # With -q, micromamba keeps quiet about its errors too.
+  output=$("$1" create -y -p "$linters" --override-channels -c conda-forge ruff 2>&1) && return
+  echo "$output" >&2
+  return 1
+}
+
+# Only ruff goes on the PATH, not the environment's Python.
+ruff_by_pip() {
+  install_missing python3-venv || return 1
+  say "Installing ruff with pip into $linters"
+  rm -rf "$linters"
+  python3 -m venv "$linters/venv" && "$linters/venv/bin/pip" install -q --retries 1 ruff &&
+    mkdir "$linters/bin" && ln -s ../venv/bin/ruff "$linters/bin/ruff"
+}
+
 install_ruff() {
   if has_command ruff; then return; fi
   if apt_offers ruff; then
     install_missing ruff:ruff
     return
   fi
-  local conda
-  rm -rf "$linters"
-  for conda in micromamba conda; do
-    if has_command $conda; then
-      say "Installing ruff with $conda into $linters"
-      $conda create -q -y -p "$linters" --override-channels -c conda-forge ruff >&2
-      return
-    fi
-  done
-  install_missing python3-venv
-  say "Installing ruff with pip into $linters"
-  # Only ruff goes on the PATH, not the environment's Python.
-  python3 -m venv "$linters/venv"
-  "$linters/venv/bin/pip" install -q ruff
-  mkdir "$linters/bin"
-  ln -s ../venv/bin/ruff "$linters/bin/ruff"
+  install_missing ca-certificates
+  ruff_by_conda micromamba || ruff_by_conda conda || ruff_by_pip ||
+    say "Could not install ruff, so the stage lint fails until it is on the PATH. The others need none."
 }
 
 set_up_build() { install_missing "${build_packages[@]}"; }

@@ -31,14 +31,17 @@ std::size_t TimerQueue::expire(TimePoint now) {
 
 void TimerQueue::insert(Timer& timer, TimePoint when) {
   const Entry entry{when, started_++, &timer};
+  const bool is_last = heap_.empty() || !entry.before(heap_[(heap_.size() - 1) / 2]);
+  timer.position_ = heap_.size();
   heap_.push_back(entry);
-  settle(heap_.size() - 1, entry);
+  if (!is_last) settle(heap_.size() - 1, entry);
 }
 
 void TimerQueue::erase(std::size_t position) noexcept {
+  if (position + 1 == heap_.size()) return heap_.pop_back();
   const Entry last = heap_.back();
   heap_.pop_back();
-  if (position < heap_.size()) settle(position, last);
+  settle(position, last);
 }
 
 // Moves the hole at `position` up or down to where `entry` belongs, and fills it.

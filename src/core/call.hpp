@@ -52,6 +52,16 @@ template <class Return, class Body>
   return body(*engine);
 }
 
+/// Tries a short way, which returns whether it has done the call's work. If not, `change` follows.
+template <class ShortWay>
+[[gnu::always_inline]] inline bool try_briefly(Engine* engine, ShortWay short_way) {
+  if (is_plain(engine)) [[likely]]
+    return short_way(*engine);
+  if (!is_usable(engine)) return false;
+  const std::lock_guard lock(engine->driver);
+  return engine->driver.is_undisturbed() && short_way(*engine);
+}
+
 /// For a call that posts an operation on an endpoint.
 template <class Body>
 [[gnu::always_inline]] inline Request post(Engine* engine, Target target, Body body) {

@@ -12,7 +12,9 @@
 namespace keel::detail {
 
 std::size_t Driver::progress() {
-  if (!is_plain() || driving_) [[unlikely]]
+  const bool is_usual =
+      is_plain() || (is_undisturbed() && !has_sleeper_ && event_loop_ == std::thread::id());
+  if (!is_usual || driving_) [[unlikely]]
     return progress_with_care();
   driving_ = true;
   std::size_t events = poll_platform();

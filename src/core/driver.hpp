@@ -12,6 +12,7 @@
 
 #include "base/descriptor.hpp"
 #include "base/pinned.hpp"
+#include "base/recursive_lock.hpp"
 #include "keel/operations.hpp"
 
 namespace keel::detail {
@@ -42,6 +43,8 @@ class Driver : Pinned {
     if (thread_safe_) mutex_.unlock();
   }
 
+  /// Whether, with the lock, a call has nobody to rouse and is not refused.
+  [[nodiscard]] bool is_undisturbed() const noexcept { return !armed_ && !stopped_; }
   /// Something has changed that the platform was not armed for.
   void rouse() {
     if (armed_) [[unlikely]]
@@ -78,7 +81,7 @@ class Driver : Pinned {
 
  private:
   void update_plain() noexcept {
-    if (!thread_safe_) plain_fork_count_ = armed_ || stopped_ ? UINT32_MAX : fork_count_;
+    if (!thread_safe_) plain_fork_count_ = is_undisturbed() ? fork_count_ : UINT32_MAX;
   }
   void set_armed(bool armed) noexcept {
     armed_ = armed;
@@ -113,7 +116,7 @@ class Driver : Pinned {
   std::uint32_t calls_ = 0;     // between `enter` and `leave`
   std::thread::id event_loop_;  // in the thread-safe mode, who is waiting on the descriptor
   std::atomic<bool> wake_requested_ = false;
-  std::recursive_mutex mutex_;
+  RecursiveLock mutex_;
   std::condition_variable_any awoken_;
 
   std::uint64_t entries_ = 0;           // how often the lock has been taken

@@ -50,7 +50,7 @@ auto drive(Engine* engine, Body body) {
   unwind(engine, lock);
 }
 
-[[gnu::noinline]] std::size_t progress_locked(Engine* engine) {
+[[gnu::noinline, gnu::flatten]] std::size_t progress_locked(Engine* engine) {
   if (!is_usable(engine)) return 0;
   return drive(engine, [](detail::Driver& driver) { return driver.progress(); });
 }

@@ -22,8 +22,9 @@ Envelope envelope_of(const Message& message) {
   return message.connection.envelope(message.rts.head, message.rts.length);
 }
 
-// The calls that programs make millions of times a second try a short way first. These are the
-// ways for all cases, kept apart so that the short ones save no registers for them.
+// The calls that programs make millions of times a second try a short way first, with no lock if
+// the worker needs none. The ways for all cases are kept apart, so that the short ones save no
+// registers for them.
 
 [[gnu::noinline]] Request send_any(Engine* engine, Target target, Tag tag, const ConstBuffers& data,
                                    const SendOptions& options) {
@@ -45,7 +46,7 @@ Envelope envelope_of(const Message& message) {
       engine, [&](Engine& usable) { return post_receive(usable, match, buffer, deadline); });
 }
 
-[[gnu::noinline]] Completion test_any(Engine* engine, Request request) {
+[[gnu::noinline, gnu::flatten]] Completion test_any(Engine* engine, Request request) {
   return inspect<Completion>(engine, [&](Engine& usable) { return usable.requests.test(request); });
 }
 
@@ -53,19 +54,27 @@ Envelope envelope_of(const Message& message) {
 
 [[gnu::flatten]] Request Worker::send(Target target, Tag tag, const ConstBuffers& data,
                                       const SendOptions& options) {
-  if (is_plain(engine_) && try_send_short(find_connection(*engine_, target),
-                                          detail::PacketType::eager_tag, tag, data, options))
-      [[likely]] {
+  const auto short_way = [&](Engine& engine) {
+    return try_send_short(find_connection(engine, target), detail::PacketType::eager_tag, tag, data,
+                          options);
+  };
+  if (try_briefly(engine_, short_way)) [[likely]]
     return Request(Status::ok);
-  }
   return send_any(engine_, target, tag, data, options);
 }
 
 [[gnu::flatten]] Request Worker::receive(const Match& match, const MutableBuffers& buffer,
                                          const Deadline& deadline) {
-  if (is_plain(engine_) && deadline.at == TimePoint::max()) [[likely]] {
-    if (const auto* receive = try_post_receive(*engine_, match, buffer)) return receive->handle();
-  }
+  Request request;
+  const auto short_way = [&](Engine& engine) {
+    detail::Operation* receive = try_post_receive(engine, match, buffer);
+    if (receive == nullptr) return false;
+    start_deadline(*receive, deadline);
+    request = receive->handle();
+    return true;
+  };
+  if (try_briefly(engine_, short_way)) [[likely]]
+    return request;
   return receive_any(engine_, match, buffer, deadline);
 }
 
@@ -117,11 +126,12 @@ Status Worker::on_active(HandlerId id, ActiveHandler handler) {
 [[gnu::flatten]] Request Worker::send_active(Target target, HandlerId id,
                                              const ConstBuffers& header, const ConstBuffers& data,
                                              const SendOptions& options) {
-  if (is_plain(engine_) && detail::is_one_piece(header, 0) &&
-      try_send_short(find_connection(*engine_, target), detail::PacketType::eager_active, id, data,
-                     options)) [[likely]] {
+  const auto short_way = [&](Engine& engine) {
+    return try_send_short(find_connection(engine, target), detail::PacketType::eager_active, id,
+                          data, options);
+  };
+  if (detail::is_one_piece(header, 0) && try_briefly(engine_, short_way)) [[likely]]
     return Request(Status::ok);
-  }
   return send_any_active(engine_, target, id, header, data, options);
 }
 

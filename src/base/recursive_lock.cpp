@@ -1,0 +1,20 @@
+// The contended way of the lock, on futex(2).
+#include "base/recursive_lock.hpp"
+
+#include <linux/futex.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+namespace keel::detail {
+
+void RecursiveLock::wait() noexcept {
+  while (state_.exchange(State::contended, std::memory_order_acquire) != State::free) {
+    syscall(SYS_futex, &state_, FUTEX_WAIT_PRIVATE, State::contended, nullptr);
+  }
+}
+
+void RecursiveLock::wake(const void* state) noexcept {
+  syscall(SYS_futex, state, FUTEX_WAKE_PRIVATE, 1);
+}
+
+}  // namespace keel::detail

@@ -37,6 +37,29 @@ TEST_F(Sender, AnRtsGivesTheAddressOnlyWhereThePeerCanRead) {
   EXPECT_EQ(status_of(send), Status::ok);
 }
 
+TEST_F(Sender, AMessageAmidAStreamMakesItsStepsSmall) {
+  const Bytes bulk(8 << 20);
+  const Request send = worker.send(peer.endpoint, tag, bulk);
+  peer.wire->stream_room_bytes = 0;
+  peer.say(Control{
+      .type = PacketType::rtr, .send_id = send.id(), .receive_id = 1, .bytes = bulk.size()});
+  peer.wire->stream_room_bytes = SIZE_MAX;
+  peer.wire->sink->on_writable();
+  const auto bytes_in_a_turn = [&] {
+    const std::size_t before = peer.wire->streams[StreamId{1}].size();
+    worker.progress();
+    return peer.wire->streams[StreamId{1}].size() - before;
+  };
+  EXPECT_EQ(bytes_in_a_turn(), 1U << 20);
+  EXPECT_EQ(worker.send(peer.endpoint, tag, {}).status(), Status::ok);
+  EXPECT_EQ(bytes_in_a_turn(), 128U << 10);
+  while (bytes_in_a_turn() > 0) {
+  }
+  EXPECT_EQ(peer.wire->streams[StreamId{1}].size(), bulk.size());
+  peer.say(fin_of(send.id()));
+  EXPECT_EQ(status_of(send), Status::ok);
+}
+
 TEST_F(Sender, AQueuedSendIsWithdrawnLocally) {
   const Request cancelled = queue();
   const Request late = queue(in_a_second());

@@ -62,6 +62,8 @@ struct Connection final : LaneSink, ListHook<Queued>, Pinned {
   std::uint8_t silent_ticks = 0;
   /// The peer has asked for it by address, and has sent nothing since.
   bool may_be_withdrawn = false;
+  /// A message has gone out amid streams, and so they take small steps for this many more turns.
+  std::uint8_t shared_turns_left = 0;
   std::unique_ptr<Lane> lane;
   std::size_t eager_limit_bytes = 0;
   std::uint64_t budget_bytes = 0;  // what the peer lets us send eagerly

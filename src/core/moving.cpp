@@ -12,7 +12,7 @@ namespace {
 using ReceiveEvent = Receive::Event;
 using ReceiveAction = Receive::Action;
 
-constexpr std::size_t read_bytes_per_turn = std::size_t{1} << 20;
+constexpr std::size_t read_bytes_per_turn = std::size_t{512} << 10;
 
 bool choose_read(Engine& engine, std::size_t size_bytes) {
   return engine.config.shm_cross_memory == CrossMemory::always ||

@@ -42,16 +42,19 @@ void on_pushed(Operation& operation) {
 
 // A lane takes frames only between chunks, so one that was refused gets its chance after each call.
 void push_some(Connection& connection) {
-  const std::size_t most_bytes = connection.blocked ? 1 : stream_bytes_per_turn;
+  const std::size_t step_bytes =
+      connection.shared_turns_left > 0 ? stream_bytes_per_shared_turn : stream_bytes_per_turn;
+  const std::size_t most_bytes = connection.blocked ? 1 : step_bytes;
   std::size_t pushed_bytes = 0;
   while (pushed_bytes < most_bytes && !connection.streams.empty()) {
     Operation& source = connection.streams.front();
     Segments::Batch<const std::byte> batch;
-    const std::size_t taken = connection.lane->try_stream(
-        StreamId{source.remote_id}, source.data.gather(batch, stream_bytes_per_turn));
+    const std::size_t taken = connection.lane->try_stream(StreamId{source.remote_id},
+                                                          source.data.gather(batch, step_bytes));
     connection.blocked = taken == 0;
     if (taken == 0) return;
     connection.silent_ticks = 0;  // the peer has made room
+    if (pushed_bytes == 0 && connection.shared_turns_left > 0) --connection.shared_turns_left;
     pushed_bytes += taken;
     source.data.advance(taken);
     if (source.data.remaining() > 0) continue;

@@ -8,6 +8,11 @@ namespace keel::detail {
 /// The most that is offered to a lane in one call, and about the most in one turn.
 inline constexpr std::size_t stream_bytes_per_turn = std::size_t{1} << 20;
 
+/// Large steps are faster, but a message waits for the one before it. So each message that goes out
+/// amid streams makes their next steps small.
+inline constexpr std::size_t stream_bytes_per_shared_turn = std::size_t{128} << 10;
+inline constexpr std::uint8_t shared_turns = 64;
+
 /// Sends a packet that needs no budget, ahead of any message that waits.
 void send_control(Connection& connection, const Control& packet);
 

@@ -68,6 +68,7 @@ bool try_send_eager(Operation& send) {
   const std::size_t frame_bytes = sizeof send.head + pieces[0].size() + pieces[1].size();
   if (!try_send(connection, bytes_of(send.head), pieces, frame_bytes)) return false;
   connection.budget_bytes -= eager_cost(send.head.type, pieces[1].size());
+  if (!connection.streams.empty()) connection.shared_turns_left = shared_turns;
   fire(send, EagerSend::Event::accepted);
   return true;
 }

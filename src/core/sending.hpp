@@ -24,11 +24,13 @@ namespace keel::detail {
   return type == PacketType::eager_tag ? size_bytes + eager_overhead_bytes : 0;
 }
 
-/// Whether an eager message can go to the lane now without overtaking another.
+/// Whether an eager message can go to the lane now without overtaking another, and with no
+/// stream to be told of it.
 [[nodiscard]] inline bool may_send_inline(const Connection& connection, std::size_t size_bytes,
                                           const SendOptions& options) noexcept {
   return connection.state == Link::State::open && !connection.blocked && connection.sends.empty() &&
-         size_bytes <= connection.eager_limit_bytes && !options.synchronous;
+         connection.streams.empty() && size_bytes <= connection.eager_limit_bytes &&
+         !options.synchronous;
 }
 
 /// The short way for a short message. If false, nothing has happened.

@@ -12,13 +12,14 @@ namespace {
 class RingFuzzer final : public LaneSink {
  public:
   explicit RingFuzzer(Input& input) : input_(input) {
-    const Descriptor file = shm::make_segment_file(shm::min_ring_bytes).value();
+    const Descriptor file = shm::make_segment_file(2 * shm::min_ring_bytes).value();
     std::array<int, 2> ends{};
     require(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()) == 0, "no sockets");
     peers_socket_ = Descriptor::open([&] { return ends[1]; });
     peers_view_ = shm::Segment::map(file, shm::Side::dialer).value();
     peers_view_.join(0);
     producer_ = shm::Producer(peers_view_.outgoing);
+    mailbox_ = shm::Mailbox(peers_view_.outgoing.control().mailbox, shm::Side::dialer);
     shm::Segment own = shm::Segment::map(file, shm::Side::acceptor).value();
     incoming_ = own.incoming;
     lane_.set_sink(*this);
@@ -28,7 +29,9 @@ class RingFuzzer final : public LaneSink {
   void run() {
     while (input_.has_more()) {
       const std::size_t choice = input_.below(16);
-      if (choice < 7) publish();
+      if (choice < 5) publish();
+      if (choice == 5) mail();
+      if (choice == 6) change_lap();
       if (choice == 7) forge_header();
       if (choice == 8) scribble_on_controls();
       if (choice == 9 || choice == 10) send();
@@ -53,8 +56,9 @@ class RingFuzzer final : public LaneSink {
  private:
   void check(ConstBytes bytes) {
     require(!has_failed_ && !bytes.empty(), "a call after the failure, or with no bytes");
-    require(bytes.data() >= incoming_.start + shm::control_bytes &&
-                bytes.data() + bytes.size() <= incoming_.start + incoming_.size_bytes,
+    const bool is_in_ring = bytes.data() >= incoming_.start + shm::control_bytes &&
+                            bytes.data() + bytes.size() <= incoming_.start + incoming_.size_bytes;
+    require(is_in_ring || bytes.size() <= shm::Mailbox::most_bytes,
             "a record that is not within the ring");
     if (is_damaged_) return;
     require(!published_.empty() && published_.front() == bytes.size(), "an invented record");
@@ -84,11 +88,27 @@ class RingFuzzer final : public LaneSink {
     published_.push_back(payload_bytes);
   }
 
+  // Out of turn, or with any size, it is damage.
+  void mail() {
+    const auto word = peers_view_.outgoing.control().mailbox.load();
+    const bool has_turn =
+        word == 0 || shm::Header::unpack(word).kind == shm::RecordKind::acceptors_mail;
+    const std::size_t size_bytes = input_.near({1, shm::Mailbox::most_bytes}) % 128;
+    is_damaged_ |= !has_turn || size_bytes - 1 >= shm::Mailbox::most_bytes;
+    mailbox_.publish(producer_.position(), size_bytes);
+    published_.push_back(size_bytes);
+  }
+
+  void change_lap() {
+    if (input_.one_in(4)) return void(producer_.give_back_tail());
+    producer_.lengthen_lap();
+  }
+
   // Where the consumer looks next once it has caught up.
   void forge_header() {
     const shm::Header header{
         static_cast<std::uint32_t>(input_.near({1, 2, 3})),
-        static_cast<shm::RecordKind>(input_.below(5)),
+        static_cast<shm::RecordKind>(input_.below(7)),
         static_cast<std::uint32_t>(input_.near({0, 1, 56, max_frame_bytes + 1, 0xffffff}) ^
                                    (input_.one_in(2) ? input_.below(shm::min_ring_bytes) : 0))};
     const std::uint64_t word = header.pack();
@@ -99,7 +119,8 @@ class RingFuzzer final : public LaneSink {
   void scribble_on_controls() {
     shm::Control& control =
         (input_.one_in(2) ? peers_view_.outgoing : peers_view_.incoming).control();
-    const std::array words{&control.consumed, &control.wants_room, &control.closed};
+    const std::array words{&control.consumed, &control.wants_room, &control.closed,
+                           &control.mailbox, &control.is_far};
     const std::uint64_t word = input_.one_in(4) ? input_.word() : 64 * input_.below(16384);
     input_.among(words)->store(word);
     control.attention.store(static_cast<shm::Attention>(input_.below(4)));
@@ -130,6 +151,7 @@ class RingFuzzer final : public LaneSink {
   Descriptor peers_socket_;
   shm::Segment peers_view_;
   shm::Producer producer_;
+  shm::Mailbox mailbox_;
   std::deque<std::size_t> published_;
   bool is_damaged_ = false;
   bool has_failed_ = false;

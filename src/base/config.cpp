@@ -127,7 +127,7 @@ constexpr auto definitions = std::to_array<Definition>({
     {"shm_eager_limit", "32KiB", "a size from 0 to 64KiB",
      size_field<&Config::shm_eager_limit_bytes, 0, 64 * kib>,
      "The largest payload that travels with its message over shared memory."},
-    {"shm_ring_size", "256KiB", "a power of two from 256KiB to 64MiB", {read_ring, ring_field.show},
+    {"shm_ring_size", "2MiB", "a power of two from 256KiB to 64MiB", {read_ring, ring_field.show},
      "The size of each direction's ring."},
     {"shm_cross_memory", "auto", "auto, always or never",
      choice_field<&Config::shm_cross_memory, cross_memory_names>,

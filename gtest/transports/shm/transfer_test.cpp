@@ -127,8 +127,15 @@ TEST(ShmTransfer, AStreamOfUnevenPiecesArrivesBetweenItsFrames) {
 }
 
 TEST(ShmTransfer, TheDialerChoosesTheRingSize) {
-  const Pair pair(Settings{{"shm_ring_size", "1MiB"}});
-  EXPECT_GT(pair.far.fill(pattern(kib, 1)) * kib, 900 * kib);
+  Pair pair(Settings{{"shm_ring_size", "1MiB"}});
+  std::size_t most_bytes = 0;
+  for (std::uint32_t lap = 0; lap < 2 * LongLaps::bulky_laps_to_qualify; ++lap) {
+    most_bytes = std::max(most_bytes, pair.far.fill(pattern(8 * kib, 1)) * 8 * kib);
+    pair.client.settle();
+    pair.near.frames.clear();
+  }
+  EXPECT_GT(most_bytes, 900 * kib);
+  EXPECT_LT(most_bytes, 1024 * kib);
 }
 
 TEST(ShmTransfer, OnePollDeliversABoundedBatch) {

@@ -8,6 +8,7 @@
 #include "base/descriptor.hpp"
 #include "transports/reactor.hpp"
 #include "transports/shm/doorbell.hpp"
+#include "transports/shm/long_laps.hpp"
 #include "transports/shm/segment.hpp"
 
 namespace keel::detail::shm {
@@ -16,6 +17,8 @@ namespace keel::detail::shm {
 struct Home {
   Reactor& reactor;
   Belfry belfry{};
+  LongLaps long_laps{};
+  bool has_mailed = false;  // since a lane was last polled
 
   /// For `Segment::join`.
   [[nodiscard]] std::uint64_t abilities() const noexcept {

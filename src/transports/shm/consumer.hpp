@@ -1,6 +1,7 @@
 // The reading end of a ring, which checks all that it reads.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 
@@ -11,8 +12,7 @@ namespace keel::detail::shm {
 class Consumer {
  public:
   Consumer() noexcept = default;
-  explicit Consumer(Ring ring) noexcept
-      : ring_(ring), next_report_(ring.size_bytes / reports_per_lap) {}
+  explicit Consumer(Ring ring) noexcept : ring_(ring) {}
 
   /// The next header word, or zero if nothing has been published.
   [[nodiscard]] std::uint64_t peek() const noexcept {
@@ -41,12 +41,18 @@ class Consumer {
     ++lap_;
   }
 
+  [[nodiscard]] bool is_far() const noexcept {
+    return ring_.control().is_far.load(std::memory_order_relaxed) != 0;
+  }
+
   [[nodiscard]] bool report_is_due() const noexcept { return position_ >= next_report_; }
   /// Gives all that was taken back to the producer.
   void report() noexcept {
     // Pairs with the loads in `Producer`, and precedes the load in `Doorbell::announce_room`.
     ring_.control().consumed.store(position_, std::memory_order_seq_cst);
-    next_report_ = position_ + ring_.size_bytes / reports_per_lap;
+    next_report_ = ring_.offset(position_) < short_lap_bytes
+                       ? position_ + report_bytes
+                       : std::min(position_ + tail_report_bytes, ring_.lap_end(position_));
   }
 
   [[nodiscard]] std::uint64_t position() const noexcept { return position_; }
@@ -54,7 +60,7 @@ class Consumer {
  private:
   Ring ring_;
   std::uint64_t position_ = control_bytes;
-  std::uint64_t next_report_ = 0;
+  std::uint64_t next_report_ = report_bytes;
   std::uint32_t lap_ = 1;
 };
 

@@ -31,6 +31,8 @@ void ShmLane::open(Connection connection) {
   segment_ = std::move(connection.segment);
   producer_ = Producer(segment_.outgoing);
   consumer_ = Consumer(segment_.incoming);
+  const Ring& dialers = segment_.side == Side::dialer ? segment_.outgoing : segment_.incoming;
+  mailbox_ = Mailbox(dialers.control().mailbox, segment_.side);
   doorbell_.attach(segment_.outgoing.control(), segment_.incoming.control());
   if (reactor.config().shm_cross_memory != CrossMemory::never) {
     reader_ = CrossMemoryReader(connection.pid, segment_.incoming.control());
@@ -123,6 +125,7 @@ void ShmLane::close() {
   if (std::exchange(state_, State::closed) == State::closed) return;
   dialer_.reset();
   producer_.forget_room();
+  home_.long_laps.forget(producer_);
   doorbell_.detach();
   home_.reactor.deactivate(*this);
   socket_watch_.stop();

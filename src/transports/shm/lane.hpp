@@ -10,10 +10,10 @@
 #include "transports/reactor.hpp"
 #include "transports/shm/connection.hpp"
 #include "transports/shm/consumer.hpp"
-#include "transports/shm/copy_choice.hpp"
 #include "transports/shm/cross_memory.hpp"
 #include "transports/shm/dialer.hpp"
 #include "transports/shm/doorbell.hpp"
+#include "transports/shm/mailbox.hpp"
 #include "transports/shm/pacer.hpp"
 #include "transports/shm/producer.hpp"
 
@@ -58,11 +58,17 @@ class ShmLane final : public Lane, private Pollable {
   std::size_t poll() override;
   [[nodiscard]] bool arm() override;
   [[nodiscard]] bool make_room(std::size_t size_bytes);
+  [[nodiscard]] bool may_mail(std::size_t size_bytes) const noexcept {
+    return mailbox_.has_turn() && size_bytes <= Mailbox::most_bytes;
+  }
+  void publish_frame(bool by_mail, std::size_t size_bytes);
+  [[nodiscard]] std::uint64_t peek() const noexcept;
   std::size_t poll_slowly();
   std::size_t deliver(std::uint64_t word);
+  void deliver_mail(Header header);
   void deliver_other(Header header);
   void rest_if_crowded();
-  [[nodiscard]] bool has_work() const noexcept;
+  [[nodiscard]] bool has_work() noexcept;
   [[nodiscard]] bool is_receiving() const noexcept {
     return state_ == State::open || state_ == State::draining;
   }
@@ -82,11 +88,11 @@ class ShmLane final : public Lane, private Pollable {
   Pacer pacer_;
   Consumer consumer_;
   Producer producer_;
+  Mailbox mailbox_;
   Home& home_;
   Descriptor socket_;
   Doorbell doorbell_;
 
-  CopyChoice copy_choice_;
   Segment segment_;  // outlives `close`, since the sink may be reading a frame
   CrossMemoryReader reader_;
   int peer_process_ = 0;

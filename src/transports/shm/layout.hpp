@@ -18,7 +18,11 @@ inline constexpr std::size_t line_bytes = 64;
 /// Processors fetch lines in pairs, so words that different cores write are kept this far apart.
 inline constexpr std::size_t separation_bytes = 2 * line_bytes;
 inline constexpr std::size_t min_ring_bytes = std::size_t{256} << 10;
+/// Most laps end here. The rest of a ring, its tail, is for bulk data.
+inline constexpr std::size_t short_lap_bytes = min_ring_bytes;
 inline constexpr std::size_t max_ring_bytes = std::size_t{64} << 20;
+
+enum class Side { dialer, acceptor };
 
 using SharedWord = std::atomic<std::uint64_t>;
 static_assert(SharedWord::is_always_lock_free);
@@ -36,39 +40,48 @@ inline constexpr std::uint64_t forbids_reads = 2;
 
 /// Either side can write any of it at any time, so no value is trusted or read twice.
 struct Control {
-  // About the ring's producer, which writes each once. A cross-memory read ends with the first two.
+  // From the ring's producer, which rarely writes them. A cross-memory read ends with the first
+  // two.
   alignas(separation_bytes) SharedWord cookie;
   SharedWord closed;
   SharedWord address;  // of this block in the producer's process; zero until it has joined
   SharedWord abilities;
+  SharedWord is_far;  // whether it finds the consumer to have no cache in common with it
 
   alignas(separation_bytes) std::atomic<Attention> attention;
 
   alignas(separation_bytes) SharedWord consumed;  // the position before which all may be reused
   SharedWord wants_room;                          // the producer sleeps until `consumed` moves
+
+  alignas(separation_bytes) SharedWord mailbox;  // starts a line; only the dialer's ring uses it
 };
 
 inline constexpr std::size_t control_bytes = sizeof(Control);
-static_assert(control_bytes == 384 && std::is_standard_layout_v<Control>);
+static_assert(control_bytes == 512 && std::is_standard_layout_v<Control>);
 
 enum class RecordKind : std::uint8_t {
   frame = 1,
   stream = 2,  // a `StreamId`, and from the next line on some of its bytes
   wrap = 3,    // ends each lap
+  // Frames in the mailbox, which have a position where records have their lap.
+  dialers_mail = 4,
+  acceptors_mail = 5,
 };
 
 /// The first word of a record, which starts a line. Storing it publishes the record.
 struct Header {
+  static constexpr std::uint32_t most_size_bytes = 0xffffff;
+
   std::uint32_t lap;  // from 1
   RecordKind kind;
-  std::uint32_t size_bytes;  // of what follows this word; 24 bits
+  std::uint32_t size_bytes;  // of what follows this word
 
   [[nodiscard]] constexpr std::uint64_t pack() const noexcept {
     return std::uint64_t{lap} << 32 | static_cast<std::uint64_t>(kind) << 24 | size_bytes;
   }
   [[nodiscard]] static constexpr Header unpack(std::uint64_t word) noexcept {
     return {static_cast<std::uint32_t>(word >> 32), static_cast<RecordKind>(word >> 24 & 0xff),
-            static_cast<std::uint32_t>(word & 0xffffff)};
+            static_cast<std::uint32_t>(word & most_size_bytes)};
   }
 };
 
@@ -80,14 +93,14 @@ inline constexpr std::size_t stream_prefix_bytes = line_bytes - header_bytes;
   return (header_bytes + size_bytes + line_bytes - 1) & ~(line_bytes - 1);
 }
 
-/// How often in a lap a consumer publishes its position.
-inline constexpr std::size_t reports_per_lap = 8;
+/// How often a consumer publishes its position, in a short lap and in the tail.
+inline constexpr std::size_t report_bytes = short_lap_bytes / 8;
+inline constexpr std::size_t tail_report_bytes = short_lap_bytes;
 
 // Once the consumer has caught up, the largest frame fits: behind what the consumer has yet to
 // report, the padding that ends a lap, and the control block.
-static_assert(min_ring_bytes / reports_per_lap + 2 * (record_bytes(max_frame_bytes) + line_bytes) +
-                  control_bytes <=
-              min_ring_bytes);
+static_assert(report_bytes + 2 * (record_bytes(max_frame_bytes) + line_bytes) + control_bytes <=
+              short_lap_bytes);
 
 /// One ring, as mapped in this process.
 struct Ring {
@@ -96,7 +109,10 @@ struct Ring {
 
   [[nodiscard]] Control& control() const noexcept { return *reinterpret_cast<Control*>(start); }
   [[nodiscard]] std::byte* at(std::uint64_t position) const noexcept {
-    return start + (position & (size_bytes - 1));
+    return start + offset(position);
+  }
+  [[nodiscard]] std::size_t offset(std::uint64_t position) const noexcept {
+    return position & (size_bytes - 1);
   }
   [[nodiscard]] SharedWord& header(std::uint64_t position) const noexcept {
     return *reinterpret_cast<SharedWord*>(at(position));

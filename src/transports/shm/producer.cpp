@@ -1,35 +1,95 @@
 // How a producer finds room in its ring.
 #include "transports/shm/producer.hpp"
 
+#include <sys/mman.h>
+#include <unistd.h>
+
 #include <algorithm>
+#include <chrono>
+#include <utility>
 
 namespace keel::detail::shm {
 
 Producer::Room Producer::make_room(std::size_t size_bytes) noexcept {
   const std::size_t needed_bytes = record_bytes(size_bytes) + line_bytes;
-  const std::uint64_t lap_end = ring_.lap_end(position_);
-  const bool wraps = position_ + needed_bytes > lap_end;
-  const std::uint64_t start = wraps ? lap_end + control_bytes : position_;
+  const bool wraps = would_wrap(size_bytes);
+  const std::uint64_t start = wraps ? ring_.lap_end(position_) + control_bytes : position_;
   const auto is_free = [&] { return start + needed_bytes <= consumed_ + ring_.size_bytes; };
 
   if (!is_free()) {
-    // Pairs with the store in `Consumer::report`.
-    const std::uint64_t consumed = ring_.control().consumed.load(std::memory_order_acquire);
-    if (consumed < consumed_ || consumed > position_ || consumed % line_bytes != 0) {
-      return Room::damaged;
-    }
-    consumed_ = consumed;
+    if (!read_consumed()) return Room::damaged;
     if (!is_free()) return Room::lacking;
   }
-  if (wraps) {
-    // The lines that are skipped keep what some earlier lap left in them.
-    if (lap_end - position_ > line_bytes) stale_until_ = lap_end + ring_.size_bytes;
-    store_header(RecordKind::wrap, 0);
-    position_ = start;
-    ++lap_;
-  }
-  limit_ = std::min(consumed_ + ring_.size_bytes, ring_.lap_end(position_)) - line_bytes;
+  if (wraps) wrap();
+  limit_ = std::min(consumed_ + ring_.size_bytes, turn_) - line_bytes;
   return Room::enough;
+}
+
+std::uint64_t Producer::load_consumed() noexcept {
+  using std::chrono::steady_clock;
+  const TimePoint first = steady_clock::now();
+  const TimePoint before = steady_clock::now();
+  // Pairs with the store in `Consumer::report`; seq_cst for the sake of `Doorbell::ask_for_room`.
+  const std::uint64_t consumed = ring_.control().consumed.load(std::memory_order_seq_cst);
+  if (std::exchange(last_loaded_, consumed) == consumed) return consumed;
+  const bool was_far = is_far();
+  distance_.record((steady_clock::now() - before) - (before - first));
+  if (is_far() != was_far) ring_.control().is_far.store(is_far(), std::memory_order_relaxed);
+  return consumed;
+}
+
+// False if the position is impossible.
+bool Producer::read_consumed() noexcept {
+  const std::uint64_t consumed = load_consumed();
+  if (consumed < consumed_ || consumed > position_ || consumed % line_bytes != 0) return false;
+  consumed_ = consumed;
+  return true;
+}
+
+void Producer::wrap() noexcept {
+  const std::uint64_t lap_end = ring_.lap_end(position_);
+  // The lines that are skipped keep what some earlier lap left in them.
+  if (ring_.offset(position_) + line_bytes < short_lap_bytes) {
+    stale_until_ = lap_end + short_lap_bytes;
+  }
+  store_header(RecordKind::wrap, 0);
+  position_ = lap_end + control_bytes;
+  turn_ = lap_end + short_lap_bytes;
+  bulky_laps_ = is_lap_bulky() ? bulky_laps_ + 1 : 0;
+  bulk_bytes_ = 0;
+  ++lap_;
+}
+
+bool Producer::wants_long_lap(std::size_t size_bytes) const noexcept {
+  return turn_ != ring_.lap_end(position_) && would_wrap(size_bytes) && is_lap_bulky();
+}
+
+void Producer::lengthen_lap() noexcept {
+#ifdef MADV_POPULATE_WRITE
+  if (!std::exchange(has_tail_pages_, true)) {  // one call in place of hundreds of page faults
+    madvise(ring_.start + short_lap_bytes, ring_.size_bytes - short_lap_bytes, MADV_POPULATE_WRITE);
+  }
+#endif
+  turn_ = ring_.lap_end(position_);
+  stale_until_ = std::max(stale_until_, turn_);  // the tail was last written some laps ago
+}
+
+bool Producer::give_back_tail() noexcept {
+  if (!read_consumed() || ring_.lap_end(consumed_) != ring_.lap_end(position_)) return false;
+  const auto page_bytes = static_cast<std::size_t>(getpagesize());
+  const auto remove = [&](std::size_t from, std::size_t to) {
+    from = std::max(from, short_lap_bytes);
+    if (from < to) madvise(ring_.start + from, to - from, MADV_REMOVE);
+  };
+  // What the consumer may have yet to read stays, and so does the line that it polls.
+  remove(0, ring_.offset(consumed_) / page_bytes * page_bytes);
+  remove((ring_.offset(position_) / page_bytes + 1) * page_bytes, ring_.size_bytes);
+  turn_ = position_ - ring_.offset(position_) + short_lap_bytes;
+  bulk_bytes_ = 0;
+  has_tail_pages_ = false;
+  bulky_laps_ = 0;
+  forget_room();
+  return true;
 }
 
 }  // namespace keel::detail::shm

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "transports/shm/distance.hpp"
 #include "transports/shm/layout.hpp"
 
 namespace keel::detail::shm {
@@ -23,14 +24,22 @@ class Producer {
   }
   /// Looks at the consumer's position and starts a new lap, as far as either is needed.
   [[nodiscard]] Room make_room(std::size_t size_bytes) noexcept;
+  /// Whether a record would end a short lap that has held mostly bulk data, and a tail is there.
+  [[nodiscard]] bool wants_long_lap(std::size_t size_bytes) const noexcept;
+  /// How many such laps have come in a row.
+  [[nodiscard]] std::uint32_t bulky_laps() const noexcept { return bulky_laps_; }
+  /// Lets this lap go on to the end of the ring.
+  void lengthen_lap() noexcept;
+  /// Ends a long lap, and frees the tail's pages. False if the consumer is too far behind for that.
+  [[nodiscard]] bool give_back_tail() noexcept;
+
   /// Makes `fits` false until the next `make_room`.
   void forget_room() noexcept { limit_ = 0; }
   /// Whether `make_room` would find another position than it last did.
-  [[nodiscard]] bool consumer_has_moved() const noexcept {
-    // Pairs with the store in `Consumer::report`, for the sake of `Doorbell::ask_for_room`.
-    return ring_.control().consumed.load(std::memory_order_seq_cst) != consumed_;
-  }
+  [[nodiscard]] bool consumer_has_moved() noexcept { return load_consumed() != consumed_; }
+  [[nodiscard]] bool is_far() const noexcept { return distance_.is_far(); }
 
+  [[nodiscard]] std::uint64_t position() const noexcept { return position_; }
   /// Where the content of a record that fits goes.
   [[nodiscard]] std::byte* content() const noexcept { return ring_.at(position_) + header_bytes; }
 
@@ -38,23 +47,43 @@ class Producer {
     const std::uint64_t next = position_ + record_bytes(size_bytes);
     // The consumer looks at the next line at once, and must not take old payload for a header.
     if (next < stale_until_) ring_.header(next).store(0, std::memory_order_relaxed);
-    if (record_bytes(size_bytes) > line_bytes) stale_until_ = next + ring_.size_bytes;
+
+    if (record_bytes(size_bytes) > line_bytes) {
+      stale_until_ = next + ring_.size_bytes;
+      if (size_bytes >= least_bulk_bytes) bulk_bytes_ += size_bytes;
+    }
     store_header(kind, size_bytes);
     position_ = next;
   }
 
  private:
+  static constexpr std::size_t least_bulk_bytes = 512;
+
   void store_header(RecordKind kind, std::size_t size_bytes) noexcept {
     const Header header{lap_, kind, static_cast<std::uint32_t>(size_bytes)};
     // Pairs with the load in `Consumer::peek`.
     ring_.header(position_).store(header.pack(), std::memory_order_release);
   }
 
+  [[nodiscard]] bool is_lap_bulky() const noexcept { return 2 * bulk_bytes_ >= short_lap_bytes; }
+  [[nodiscard]] bool would_wrap(std::size_t size_bytes) const noexcept {
+    return position_ + record_bytes(size_bytes) + line_bytes > turn_;
+  }
+  [[nodiscard]] std::uint64_t load_consumed() noexcept;
+  [[nodiscard]] bool read_consumed() noexcept;
+  void wrap() noexcept;
+
   Ring ring_;
   std::uint64_t position_ = control_bytes;
   std::uint64_t limit_ = 0;        // a record that ends here or before fits
   std::uint64_t stale_until_ = 0;  // lines from here on start with zero or the last lap's header
   std::uint64_t consumed_ = 0;
+  std::uint64_t last_loaded_ = 0;  // unchecked
+  Distance distance_;
+  std::uint64_t turn_ = short_lap_bytes;  // where this lap ends
+  std::size_t bulk_bytes_ = 0;            // of this lap's large records
+  std::uint32_t bulky_laps_ = 0;
+  bool has_tail_pages_ = false;
   std::uint32_t lap_ = 1;
 };
 

@@ -48,7 +48,7 @@ Result<Segment> Segment::map(const Descriptor& file, Side side) {
   std::byte* start = mapping->bytes().data();
   madvise(start, size.value(), MADV_NOHUGEPAGE);  // or an idle lane could cost a huge page
   Segment segment{
-      std::move(mapping).value(), {start, ring_bytes}, {start + ring_bytes, ring_bytes}};
+      std::move(mapping).value(), {start, ring_bytes}, {start + ring_bytes, ring_bytes}, side};
   if (side == Side::acceptor) std::swap(segment.outgoing, segment.incoming);
   prefer_this_node(segment.incoming);
   return segment;

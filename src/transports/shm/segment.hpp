@@ -10,8 +10,6 @@
 
 namespace keel::detail::shm {
 
-enum class Side { dialer, acceptor };
-
 struct Segment {
   /// Checks an untrusted memory file, and maps it.
   static Result<Segment> map(const Descriptor& file, Side side);
@@ -23,6 +21,7 @@ struct Segment {
   Mapping mapping;
   Ring outgoing;
   Ring incoming;
+  Side side = Side::dialer;
 };
 
 Result<Descriptor> make_segment_file(std::size_t ring_bytes);

@@ -1,6 +1,7 @@
 // The data path of a shared-memory lane: sending, polling and falling asleep.
 #include <algorithm>
 #include <cstring>
+#include <tuple>
 #include <utility>
 
 #include "base/bytes.hpp"
@@ -12,11 +13,12 @@ namespace keel::detail::shm {
 namespace {
 
 constexpr std::size_t records_per_poll = 32;
+constexpr std::size_t bytes_per_poll = short_lap_bytes;
 
 // Small enough that the two cores copy at the same time.
-constexpr std::size_t chunk_bytes = std::size_t{32} * 1024;
+constexpr std::size_t chunk_bytes = std::size_t{64} * 1024;
 // A consumer that keeps up must not hold a sender in one call for long.
-constexpr std::size_t stream_bytes_per_call = 8 * chunk_bytes;
+constexpr std::size_t stream_bytes_per_call = 4 * chunk_bytes;
 // Among more active lanes than this, idle ones leave the reactor's list.
 constexpr std::size_t crowd_size = 8;
 constexpr std::uint32_t idle_polls_per_check = 512;
@@ -31,8 +33,8 @@ std::byte* copy_head(std::byte* to, ConstBytes head) noexcept {
   return to + head.size();
 }
 
-void copy_piece(std::byte* to, ConstBytes piece) noexcept {
-  if (piece.size() >= large_copy_bytes) [[unlikely]] {
+void copy_piece(std::byte* to, ConstBytes piece, bool is_far) noexcept {
+  if (piece.size() >= large_copy_bytes && is_far) [[unlikely]] {
     copy_large(to, piece);
   } else {
     copy_bytes(to, piece.data(), piece.size());
@@ -44,18 +46,14 @@ class Gatherer {
  public:
   explicit Gatherer(Pieces pieces) noexcept : rest_(pieces) {}
 
-  void copy(std::byte* to, std::size_t size_bytes, bool through_cache) noexcept {
+  void copy(std::byte* to, std::size_t size_bytes, bool is_far) noexcept {
     while (size_bytes != 0) {
       if (current_.empty()) {
         current_ = rest_.front();
         rest_ = rest_.subspan(1);
       }
       const std::size_t part_bytes = std::min(size_bytes, current_.size());
-      if (through_cache) {
-        copy_bytes(to, current_.data(), part_bytes);
-      } else {
-        copy_piece(to, current_.first(part_bytes));
-      }
+      copy_piece(to, current_.first(part_bytes), is_far);
       current_ = current_.subspan(part_bytes);
       to += part_bytes;
       size_bytes -= part_bytes;
@@ -69,18 +67,35 @@ class Gatherer {
 
 }  // namespace
 
+[[gnu::always_inline]] inline void ShmLane::publish_frame(bool by_mail, std::size_t size_bytes) {
+  if (by_mail) {
+    mailbox_.publish(producer_.position(), size_bytes);
+    home_.has_mailed = true;
+  } else {
+    producer_.publish(RecordKind::frame, size_bytes);
+  }
+  pacer_.on_sent();
+  doorbell_.announce_record();
+}
+
+// The header of the next frame or record, or zero.
+[[gnu::always_inline]] inline std::uint64_t ShmLane::peek() const noexcept {
+  const std::uint64_t record = consumer_.peek();
+  const std::uint64_t mail = mailbox_.peek(consumer_.position());
+  return mail != 0 ? mail : record;
+}
+
 bool ShmLane::try_send(ConstBytes head, Pieces payload, std::size_t frame_bytes) {
   if (!producer_.fits(frame_bytes) && !make_room(frame_bytes)) [[unlikely]] {
     return false;
   }
-  std::byte* to = copy_head(producer_.content(), head);
+  const bool by_mail = may_mail(frame_bytes);
+  std::byte* to = copy_head(by_mail ? mailbox_.content() : producer_.content(), head);
   for (const ConstBytes piece : payload) {
-    copy_piece(to, piece);
+    copy_piece(to, piece, producer_.is_far());
     to += piece.size();
   }
-  producer_.publish(RecordKind::frame, frame_bytes);
-  doorbell_.announce_record();
-  pacer_.on_sent();
+  publish_frame(by_mail, frame_bytes);
   return true;
 }
 
@@ -90,15 +105,14 @@ bool ShmLane::try_send_short(std::uint64_t first, std::uint64_t second, std::uin
   static_assert(record_bytes(3 * word_bytes + short_bytes) == line_bytes);
   if (!producer_.fits(3 * word_bytes)) [[unlikely]]
     return Lane::try_send_short(first, second, third, payload);
-  std::byte* to = producer_.content();
-  pacer_.on_sent();
+  const bool by_mail = mailbox_.has_turn();
+  std::byte* to = by_mail ? mailbox_.content() : producer_.content();
   std::memcpy(to, &first, word_bytes);
   std::memcpy(to + word_bytes, &second, word_bytes);
   std::memcpy(to + 2 * word_bytes, &third, word_bytes);
   if (payload.size() > short_bytes) __builtin_unreachable();
   copy_short(to + 3 * word_bytes, payload.data(), payload.size());
-  producer_.publish(RecordKind::frame, 3 * word_bytes + payload.size());
-  doorbell_.announce_record();
+  publish_frame(by_mail, 3 * word_bytes + payload.size());
   return true;
 }
 
@@ -114,9 +128,7 @@ std::size_t ShmLane::try_stream(StreamId stream, Pieces pieces) {
     const std::size_t size_bytes = stream_prefix_bytes + part_bytes;
     if (!producer_.fits(size_bytes) && !make_room(size_bytes)) break;
     std::memcpy(producer_.content(), &stream, sizeof stream);
-    copy_choice_.copy(part_bytes, [&](bool through_cache) {
-      gatherer.copy(producer_.content() + stream_prefix_bytes, part_bytes, through_cache);
-    });
+    gatherer.copy(producer_.content() + stream_prefix_bytes, part_bytes, producer_.is_far());
     producer_.publish(RecordKind::stream, size_bytes);
     doorbell_.announce_record();
     sent_bytes += part_bytes;
@@ -126,6 +138,9 @@ std::size_t ShmLane::try_stream(StreamId stream, Pieces pieces) {
 
 bool ShmLane::make_room(std::size_t size_bytes) {
   if (state_ != State::open) return false;
+  if (producer_.wants_long_lap(size_bytes) && home_.long_laps.grant(producer_, Reactor::now())) {
+    producer_.lengthen_lap();
+  }
   const Producer::Room room = producer_.make_room(size_bytes);
   if (room == Producer::Room::damaged) {
     end(State::failing,
@@ -140,12 +155,32 @@ bool ShmLane::make_room(std::size_t size_bytes) {
   return room == Producer::Room::enough;
 }
 
+[[gnu::always_inline]] inline void ShmLane::deliver_mail(Header header) {
+  Mailbox::Content content;
+  mailbox_.take(content);
+  std::ignore = pacer_.on_received();
+  sink().on_frame(std::span(content).first(header.size_bytes));
+}
+
 std::size_t ShmLane::poll() {
   if (state_ != State::open || owes_writable_) [[unlikely]] {
     return poll_slowly();
   }
   if (pacer_.holds_back()) return 0;
-  if (const std::uint64_t word = consumer_.peek(); word != 0) return deliver(word);
+  if (home_.has_mailed) {
+    home_.has_mailed = false;
+    Mailbox::leave_time_to_answer();
+  }
+  if (const std::uint64_t word = peek(); word != 0) {
+    const Header header = Header::unpack(word);
+    if (!mailbox_.is_mail(header) || !pacer_.awaits_answer()) return deliver(word);
+    idle_polls_ = 0;
+    doorbell_.count_records(1);
+    deliver_mail(header);
+    if (!is_receiving()) return 1;
+    const std::uint64_t next = consumer_.peek();
+    return next == 0 || mailbox_.peek(consumer_.position()) != 0 ? 1 : 1 + deliver(next);
+  }
   pacer_.on_empty();
   if (++idle_polls_ % idle_polls_per_check == 0) [[unlikely]] {
     rest_if_crowded();
@@ -156,7 +191,7 @@ std::size_t ShmLane::poll() {
 std::size_t ShmLane::poll_slowly() {
   std::size_t events = 0;
   if (is_receiving()) {
-    if (const std::uint64_t word = consumer_.peek(); word != 0) {
+    if (const std::uint64_t word = peek(); word != 0) {
       events = deliver(word);
     } else if (state_ == State::draining) {
       state_ = State::failing;
@@ -181,14 +216,18 @@ std::size_t ShmLane::deliver(std::uint64_t word) {
   // An answer that was being waited for goes up at once, without a look at the line behind it.
   const std::size_t most = pacer_.awaits_answer() && idle_polls_ > 0 ? 1 : records_per_poll;
   idle_polls_ = 0;
+  const std::uint64_t last_position = consumer_.position() + bytes_per_poll;
   std::size_t count = 0;
   do {
     const Header header = Header::unpack(word);
-    if (header.kind == RecordKind::frame && header.size_bytes - 1 < max_frame_bytes &&
-        consumer_.is_in_place(header)) [[likely]] {
+    if (mailbox_.is_mail(header)) {
+      deliver_mail(header);
+    } else if (header.kind == RecordKind::frame && header.size_bytes - 1 < max_frame_bytes &&
+               consumer_.is_in_place(header)) [[likely]] {
       const ConstBytes frame = consumer_.take(header);
       sink().on_frame(frame);
-      if (pacer_.on_received() && frame.size() < large_copy_bytes) release_lines(frame);
+      if (pacer_.on_received() && consumer_.is_far() && frame.size() < large_copy_bytes)
+        release_lines(frame);
     } else {
       deliver_other(header);
     }
@@ -199,8 +238,9 @@ std::size_t ShmLane::deliver(std::uint64_t word) {
     if (consumer_.report_is_due()) [[unlikely]] {
       consumer_.report();
       doorbell_.announce_room();
+      if (header.kind != RecordKind::wrap && consumer_.position() >= last_position) break;
     }
-  } while (count < most && (word = consumer_.peek()) != 0);
+  } while (count < most && (word = peek()) != 0);
   doorbell_.count_records(count);
   if (word == 0) pacer_.on_caught_up();
   return count;
@@ -227,8 +267,8 @@ void ShmLane::rest_if_crowded() {
   if (was_crowded && idle_polls_ > idle_polls_per_check && arm()) home_.reactor.deactivate(*this);
 }
 
-bool ShmLane::has_work() const noexcept {
-  return state_ != State::open || consumer_.peek() != 0 ||
+bool ShmLane::has_work() noexcept {
+  return state_ != State::open || peek() != 0 ||
          (owes_writable_ && (!lacks_room_ || producer_.consumer_has_moved()));
 }
 

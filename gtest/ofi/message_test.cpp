@@ -1,37 +1,11 @@
-// Messages through libfabric: matching, peeking, completion levels, and peers that die.
-#include <sys/socket.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
-#include <csignal>
+// Messages through libfabric: matching, peeking, completion levels, and threads.
+#include <atomic>
+#include <thread>
 
 #include "ofi/rig.hpp"
 
 namespace keel::test {
 namespace {
-
-ssize_t receive_with(const Node& node, std::uint64_t tag, std::uint64_t flags, void* context,
-                     Data* buffer = nullptr) {
-  const iovec piece = buffer == nullptr ? iovec{} : iovec{buffer->data(), buffer->size()};
-  const fi_msg_tagged message{&piece, nullptr, 1, FI_ADDR_UNSPEC, tag, 0, context, 0};
-  return fi_trecvmsg(node.endpoint, &message, flags);
-}
-
-ssize_t send_with(const Node& node, fi_addr_t to, std::uint64_t tag, std::uint64_t flags) {
-  const fi_msg_tagged message{nullptr, nullptr, 0, to, tag, 0, nullptr, 0};
-  return fi_tsendmsg(node.endpoint, &message, flags);
-}
-
-Outcome peek(const Node& node, std::uint64_t tag, std::uint64_t flags, void* context) {
-  must(receive_with(node, tag, FI_PEEK | flags, context));
-  return node.next();
-}
-
-Outcome peek_until_found(const Node& node, std::uint64_t tag) {
-  Outcome outcome = peek(node, tag, 0, nullptr);
-  while (outcome.err == FI_ENOMSG) outcome = peek(node, tag, 0, nullptr);
-  return outcome;
-}
 
 TEST_P(OfiPair, EveryKindOfPeekReportsTagLengthSourceAndData) {
   fi_context context{};
@@ -125,11 +99,7 @@ TEST_P(OfiPair, AMultiReceiveIsPackedAndGivenBackOnce) {
   must(fi_setopt(&two.endpoint->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &minimum_bytes,
                  sizeof minimum_bytes));
   std::array<Data, 3> buffers{Data(rendezvous_bytes + 50), Data(100), Data(100)};
-  for (Data& buffer : buffers) {
-    const iovec piece{buffer.data(), buffer.size()};
-    const fi_msg message{&piece, nullptr, 1, FI_ADDR_UNSPEC, &buffer, 0};
-    must(fi_recvmsg(two.endpoint, &message, FI_MULTI_RECV));
-  }
+  for (Data& buffer : buffers) must(post_multi_receive(two, buffer));
   // The second leaves too little of the first buffer, and the fourth does not fit the second.
   const std::array<Data, 4> sent{pattern(rendezvous_bytes), pattern(40, 1), pattern(60, 2),
                                  pattern(50, 3)};
@@ -184,51 +154,58 @@ TEST_P(OfiPair, EachCompletionLevelWaitsForWhatItPromises) {
   source.succeed();
 }
 
-// Sends its name, greets the name that it gets, and stops.
-[[noreturn]] void be_doomed(int socket) {
-  Site site;
-  const Node node = site.add_node();
-  FabricName name = node.name();
-  if (write(socket, &name, sizeof name) == sizeof name &&
-      read(socket, &name, sizeof name) == sizeof name) {
-    must(send_with(node, site.insert(name), 1, FI_DELIVERY_COMPLETE));
-    node.succeed();
-    raise(SIGSTOP);
+TEST_P(OfiPair, ThreadsPostOnOneEndpointAndEachOperationCompletesOnce) {
+  constexpr std::uint64_t thread_count = 4;
+  constexpr std::uint64_t rounds = 200;
+  constexpr std::uint64_t total = thread_count * rounds;
+  ASSERT_EQ(site->info->domain_attr->threading, FI_THREAD_SAFE);
+  std::uint64_t sum = 0;
+  site->add_region(&sum, sizeof sum, 5);
+  std::vector<std::uint64_t> received(total, total);
+  std::vector<std::atomic<int>> completions(total);
+  const auto work = [&](std::uint64_t tag) {
+    for (std::uint64_t value = tag * rounds; value < (tag + 1) * rounds; ++value) {
+      must(fi_trecv(two.endpoint, &received[value], 8, nullptr, one.address, tag, 0,
+                    &completions[value]));
+      must(fi_tinject(one.endpoint, &value, 8, two.address, tag));
+      must(fi_inject_atomic(one.endpoint, &value, 1, two.address, 0, 5, FI_UINT64, FI_SUM));
+      ++*static_cast<std::atomic<int>*>(two.succeed().op_context);
+    }
+  };
+  std::vector<std::jthread> threads;
+  for (std::uint64_t tag = 1; tag < thread_count; ++tag) threads.emplace_back(work, tag);
+  work(0);
+  threads.clear();
+  must(fi_cntr_wait(one.counter, 2 * total, patience_ms));
+  EXPECT_EQ(sum, total * (total - 1) / 2);
+  for (std::uint64_t value = 0; value < total; ++value) {
+    ASSERT_EQ(std::tuple(received[value], completions[value].load()), std::tuple(value, 1));
   }
-  _exit(1);
 }
 
-TEST_P(OfiPair, ADeadPeerFailsWhatWasPendingOnItAndTheOthersGoOn) {
-  std::array<int, 2> sockets{};
-  must(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, sockets.data()));
-  const pid_t child = fork();
-  ASSERT_GE(child, 0);
-  if (child == 0) be_doomed(sockets[1]);
-  FabricName name = one.name();
-  EXPECT_EQ(write(sockets[0], &name, sizeof name), std::ssize(name));
-  EXPECT_EQ(read(sockets[0], &name, sizeof name), std::ssize(name));
-  const fi_addr_t doomed = site->insert(name);
-  while (waitpid(child, nullptr, WUNTRACED | WNOHANG) == 0) EXPECT_TRUE(one.is_quiet());
+TEST_P(OfiPair, WhatIsPendingOnARemovedPeerDoesNotPassToTheNextHolderOfItsNumber) {
+  Data from_two(200);
+  Data from_anybody(5);
+  must(post_multi_receive(one, from_two, two.address));
+  must(fi_tinject(two.endpoint, nullptr, 0, one.address, 1));
+  peek_until_found(one, 1);
+  fi_context context{};
+  EXPECT_EQ(peek(one, 1, FI_CLAIM, &context).source, two.address);
+  must(fi_av_remove(site->vector, &two.address, 1, 0));
+  const Node three = site->add_node();
+  ASSERT_EQ(three.address, two.address);
 
-  Data buffer(rendezvous_bytes);
-  Data greeting(2);
-  must(fi_trecv(one.endpoint, greeting.data(), 2, nullptr, FI_ADDR_UNSPEC, 9, 0, nullptr));
-  must(fi_trecv(one.endpoint, buffer.data(), 8, nullptr, doomed, 2, 0, nullptr));
-  must(fi_tsend(one.endpoint, buffer.data(), buffer.size(), nullptr, doomed, 2, nullptr));
-  must(send_with(one, doomed, 2, FI_TRANSMIT_COMPLETE));
-  must(fi_read(one.endpoint, buffer.data(), 8, nullptr, doomed, 0, 1, nullptr));
-  must(fi_write(one.endpoint, buffer.data(), buffer.size(), nullptr, doomed, 0, 1, nullptr));
-  kill(child, SIGKILL);
-  waitpid(child, nullptr, 0);
-  for (int pending = 0; pending < 5; ++pending) {
-    const Outcome outcome = one.next();
-    EXPECT_EQ(outcome.err, FI_ECONNRESET);
-    EXPECT_NE(outcome.message.find("the endpoint to"), std::string::npos) << outcome.message;
-  }
-  EXPECT_EQ(send_with(one, doomed, 2, 0), -FI_ECONNRESET);
-  must(fi_tinject(two.endpoint, "hi", 2, one.address, 9));
-  EXPECT_EQ(one.succeed().source, two.address);
-  for (const int socket : sockets) close(socket);
+  must(fi_recv(one.endpoint, from_anybody.data(), 5, nullptr, FI_ADDR_UNSPEC, &from_anybody));
+  must(fi_inject(three.endpoint, "three", 5, one.address));
+  Outcome outcome = one.succeed();
+  EXPECT_EQ(std::tuple(outcome.op_context, outcome.source),
+            std::tuple(&from_anybody, three.address));
+  must(fi_inject(two.endpoint, "two", 3, one.address));
+  outcome = one.succeed();
+  EXPECT_EQ(std::tuple(outcome.op_context, outcome.source),
+            std::tuple(&from_two, FI_ADDR_NOTAVAIL));
+  must(receive_with(one, 0, FI_CLAIM | FI_DISCARD, &context));
+  EXPECT_EQ(one.succeed().source, FI_ADDR_NOTAVAIL);
 }
 
 }  // namespace

@@ -40,6 +40,18 @@ TEST(Ofi, HintsAreHonouredOrTurnedDown) {
   }
 }
 
+TEST(Ofi, EachSideGetsTheCapabilitiesThatItsHintsName) {
+  const Info hints = make_hints();
+  hints->caps = FI_TAGGED | FI_MSG;
+  hints->tx_attr->caps = FI_TAGGED | FI_RMA | FI_WRITE;
+  hints->rx_attr->caps = FI_DIRECTED_RECV | FI_SOURCE;
+  const Info info = get_info(hints);
+  ASSERT_TRUE(info);
+  EXPECT_EQ(info->tx_attr->caps, FI_TAGGED | FI_SEND | FI_RMA | FI_WRITE);
+  EXPECT_EQ(info->rx_attr->caps, FI_TAGGED | FI_MSG | FI_RECV | FI_DIRECTED_RECV | FI_SOURCE);
+  EXPECT_EQ(info->caps, info->tx_attr->caps | info->rx_attr->caps | FI_LOCAL_COMM | FI_REMOTE_COMM);
+}
+
 TEST(Ofi, AnAddressThatIsNotInTheVectorIsInvalidEverywhere) {
   Site site;
   const Node node = site.add_node();

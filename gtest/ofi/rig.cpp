@@ -63,6 +63,35 @@ Outcome Node::succeed() const {
 
 bool Node::is_quiet() const { return fi_cq_read(queue, nullptr, 0) == -FI_EAGAIN; }
 
+ssize_t receive_with(const Node& node, std::uint64_t tag, std::uint64_t flags, void* context,
+                     Data* buffer) {
+  const iovec piece = buffer == nullptr ? iovec{} : iovec{buffer->data(), buffer->size()};
+  const fi_msg_tagged message{&piece, nullptr, 1, FI_ADDR_UNSPEC, tag, 0, context, 0};
+  return fi_trecvmsg(node.endpoint, &message, flags);
+}
+
+ssize_t send_with(const Node& node, fi_addr_t to, std::uint64_t tag, std::uint64_t flags) {
+  const fi_msg_tagged message{nullptr, nullptr, 0, to, tag, 0, nullptr, 0};
+  return fi_tsendmsg(node.endpoint, &message, flags);
+}
+
+Outcome peek(const Node& node, std::uint64_t tag, std::uint64_t flags, void* context) {
+  must(receive_with(node, tag, FI_PEEK | flags, context));
+  return node.next();
+}
+
+Outcome peek_until_found(const Node& node, std::uint64_t tag) {
+  Outcome outcome = peek(node, tag, 0, nullptr);
+  while (outcome.err == FI_ENOMSG) outcome = peek(node, tag, 0, nullptr);
+  return outcome;
+}
+
+ssize_t post_multi_receive(const Node& node, Data& buffer, fi_addr_t from) {
+  const iovec piece{buffer.data(), buffer.size()};
+  const fi_msg message{&piece, nullptr, 1, from, &buffer, 0};
+  return fi_recvmsg(node.endpoint, &message, FI_MULTI_RECV);
+}
+
 Site::Site(const Info& hints) : info(get_info(hints)) {
   if (!info) throw std::runtime_error("libfabric does not find the provider");
   must(fi_fabric(info->fabric_attr, &fabric, nullptr));

@@ -50,6 +50,16 @@ struct Node {
   [[nodiscard]] bool is_quiet() const;
 };
 
+/// A tagged receive from any source.
+ssize_t receive_with(const Node& node, std::uint64_t tag, std::uint64_t flags, void* context,
+                     Data* buffer = nullptr);
+/// An empty tagged message.
+ssize_t send_with(const Node& node, fi_addr_t to, std::uint64_t tag, std::uint64_t flags);
+Outcome peek(const Node& node, std::uint64_t tag, std::uint64_t flags, void* context);
+Outcome peek_until_found(const Node& node, std::uint64_t tag);
+/// Its context is `buffer`.
+ssize_t post_multi_receive(const Node& node, Data& buffer, fi_addr_t from = FI_ADDR_UNSPEC);
+
 struct NodeOptions {
   std::uint64_t queue_flags = 0;
   std::uint64_t counted = FI_SEND | FI_READ | FI_WRITE;

@@ -3,7 +3,7 @@
 
 #include <span>
 
-#include "ofi/links.hpp"
+#include "ofi/endpoint.hpp"
 
 namespace keel::ofi {
 namespace {
@@ -45,7 +45,7 @@ fi_addr_t AddressVector::add(const Name& name) {
   if (address == names_.size()) names_.emplace_back();
   names_[address] = name;
   domain->note_job_size(names_.size());
-  for (Links* links : followers_) links->add(address, name);
+  for (Endpoint* endpoint : followers_) endpoint->links.add(address, name);
   return address;
 }
 
@@ -84,7 +84,7 @@ int AddressVector::remove(fi_addr_t* addresses, std::size_t count, std::uint64_t
     }
     free_.insert(address);
     names_[address].reset();
-    for (Links* links : followers_) links->remove(address);
+    for (Endpoint* endpoint : followers_) endpoint->remove(address);
   }
   return result;
 }
@@ -96,11 +96,11 @@ int AddressVector::look_up(fi_addr_t address, void* name, std::size_t* size_byte
   return 0;
 }
 
-void AddressVector::attach(Links& links) {
+void AddressVector::attach(Endpoint& endpoint) {
   for (fi_addr_t address = 0; address < names_.size(); ++address) {
-    if (const Name* name = find(address)) links.add(address, *name);
+    if (const Name* name = find(address)) endpoint.links.add(address, *name);
   }
-  followers_.push_back(&links);
+  followers_.push_back(&endpoint);
 }
 
 }  // namespace keel::ofi

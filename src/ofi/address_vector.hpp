@@ -10,8 +10,6 @@
 
 namespace keel::ofi {
 
-class Links;
-
 class AddressVector : public Object<fid_av> {
  public:
   static int open(Domain& parent, fi_av_attr* attributes, fid_av** result, void* context);
@@ -28,9 +26,9 @@ class AddressVector : public Object<fid_av> {
   [[nodiscard]] const Name* find(fi_addr_t address) const noexcept {
     return address < names_.size() && names_[address] ? &*names_[address] : nullptr;
   }
-  /// From now on `links` has every entry of this vector.
-  void attach(Links& links);
-  void detach(Links& links) { std::erase(followers_, &links); }
+  /// From now on `endpoint` has every entry of this vector.
+  void attach(Endpoint& endpoint);
+  void detach(Endpoint& endpoint) { std::erase(followers_, &endpoint); }
 
   const Use<Domain> domain;
 
@@ -39,7 +37,7 @@ class AddressVector : public Object<fid_av> {
 
   std::vector<std::optional<Name>> names_;
   std::set<fi_addr_t> free_;
-  std::vector<Links*> followers_;
+  std::vector<Endpoint*> followers_;
 };
 
 }  // namespace keel::ofi

@@ -1,4 +1,4 @@
-// An endpoint's life, from opening through binding to closing.
+// An endpoint's life, from opening through binding to the ends of its connections.
 #include "ofi/endpoint.hpp"
 
 #include <rdma/fi_cm.h>
@@ -8,14 +8,9 @@
 
 #include "ofi/calls.hpp"
 #include "ofi/info.hpp"
-#include "ofi/target.hpp"
 
 namespace keel::ofi {
 namespace {
-
-// How long closing waits for injects to leave, and then for peers to confirm that they have all.
-constexpr Timeout inject_linger{10'000};
-constexpr Timeout close_linger{1'000};
 
 bool is_minimum_option(int level, int name) {
   return level == FI_OPT_ENDPOINT && name == FI_OPT_MIN_MULTI_RECV;
@@ -101,7 +96,9 @@ void Endpoint::set_handlers() {
   worker.on_active(answer_handler,
                    [this](const ActiveMessage& answer) { initiator.on_answer(answer); });
   worker.on_active(ask_name_handler, [this](const ActiveMessage& inquiry) {
-    abandon(worker, worker.send_active(inquiry.message.source, tell_name_handler, name_, {}));
+    const Connection asker = inquiry.message.source;
+    if (!backlog.admits(asker)) return;
+    backlog.add(asker, worker.send_active(asker, tell_name_handler, name_, {}));
   });
   worker.on_active(tell_name_handler, [this](const ActiveMessage& name) { links.on_name(name); });
   worker.on_disconnect([this](const EndpointInfo& ended) {
@@ -113,6 +110,21 @@ void Endpoint::set_handlers() {
 void Endpoint::on_disconnect(const EndpointInfo& ended) {
   initiator.on_disconnect(ended);
   links.on_disconnect(ended);
+  multi_receives.on_disconnect(ended);
+}
+
+// The next entry gets the peer's number, so whatever names that must name the connection instead.
+void Endpoint::remove(fi_addr_t address) {
+  const Peer peer = links.peer_of(address);
+  const Connection connection = links.remove(address);
+  if (peer == Peer::none) return;
+  const auto rename = [&](Target& target) {
+    if (target.peer() == peer) target = connection;
+  };
+  for (OperationPool* pool : {&transmissions, &receptions}) {
+    pool->for_each([&](Operation& operation) { rename(operation.target); });
+  }
+  multi_receives.for_each_source(rename);
 }
 
 // The worker does not report an end that this side has asked for.
@@ -191,7 +203,7 @@ int Endpoint::enable() {
     const Result<Listener> listener = worker.listen(listen_at_);
     if (!listener) return refuse(listener.error());
   }
-  vector_->attach(links);
+  vector_->attach(*this);
   domain->add(*this);
   is_enabled_ = true;
   return 0;
@@ -247,38 +259,6 @@ Failure Endpoint::describe(Status status, Target target) {
   const Result<EndpointInfo> info = target.is_any() ? EndpointInfo() : worker.info(target);
   if (info && info->error.status == status) failure.message = info->error.message;
   return failure;
-}
-
-// The client cannot know whether an inject has left, nor whether a completed send has arrived.
-void Endpoint::linger() {
-  const auto withdraw = [this](const Operation& operation) {
-    if ((operation.flags & FI_INJECT) == 0) worker.cancel(operation.request);
-  };
-  receptions.for_each(withdraw);
-  transmissions.for_each(withdraw);
-  if (!domain->wait_until([this] { return unsent_injects_ == 0; }, inject_linger)) {
-    warn("an endpoint was closed with injects that a peer has not taken; they are lost");
-  }
-  std::vector<Request> closes = links.close_all();
-  const auto has_ended = [this](Request close) {
-    return worker.test(close).status != Status::pending;
-  };
-  domain->wait_until([&] { return std::erase_if(closes, has_ended), closes.empty(); },
-                     close_linger);
-}
-
-void Endpoint::shut_down() {
-  // Operations that are outstanding end with no report.
-  for (Outlet* outlet : {&sends, &receives, &reads, &writes, &remote_reads, &remote_writes}) {
-    *outlet = {};
-  }
-  if (is_enabled_) {
-    multi_receives.stop();
-    without_exceptions<int>([this] { return linger(), 0; });
-    vector_->detach(links);
-    domain->remove(*this);
-  }
-  worker = Worker();  // its last handlers use the other members, and regions
 }
 
 }  // namespace keel::ofi

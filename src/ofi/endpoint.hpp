@@ -10,6 +10,7 @@
 #include "ofi/links.hpp"
 #include "ofi/multi_receive.hpp"
 #include "ofi/operation.hpp"
+#include "ofi/target.hpp"
 
 namespace keel::ofi {
 
@@ -49,6 +50,11 @@ class Endpoint : public Object<fid_ep> {
   void release(Operation& transmission, Status status);
   /// Ends `connection` and all that is pending on it, with no help from its peer.
   void give_up(Connection connection);
+  /// Forgets the entry at `address`. What is pending on its peer goes on.
+  void remove(fi_addr_t address);
+  /// Whether a message from `source` has arrived only after the client began to close this
+  /// endpoint.
+  [[nodiscard]] bool has_missed_message(Connection source);
   /// With Keel's sentence on what became of `target`, if it has one.
   [[nodiscard]] Failure describe(Status status, Target target);
 
@@ -67,6 +73,7 @@ class Endpoint : public Object<fid_ep> {
   std::unordered_map<void*, ClaimedMessage> claims;
   MultiReceives multi_receives{*this};
   Initiator initiator{*this};
+  Backlog backlog{*this};
   /// Where headers are put together.
   std::vector<std::byte> scratch;
 
@@ -77,12 +84,15 @@ class Endpoint : public Object<fid_ep> {
   void set_handlers();
   void on_disconnect(const EndpointInfo& ended);
   int explain_unresolved(fi_addr_t address);
-  void linger();
+  void stop_receiving();
+  void part_from_peers();
+  void flush_injects();
 
   Use<AddressVector> vector_;
   Name name_{};
   std::string listen_at_;
   bool is_enabled_ = false;
+  bool is_closing_ = false;
   std::size_t unsent_injects_ = 0;
 };
 

@@ -129,6 +129,13 @@ std::uint64_t caps_for(std::uint64_t wanted) {
   return caps;
 }
 
+// Those of the transmit or the receive side, which has the endpoint's kinds unless it names its
+// own.
+std::uint64_t side_caps_for(std::uint64_t wanted, std::uint64_t endpoint_caps) {
+  if (wanted == 0) return endpoint_caps;
+  return caps_for((wanted & kinds) != 0 ? wanted : wanted | (endpoint_caps & kinds));
+}
+
 template <class Value>
 void prefer(Value& offer, Value wanted) {
   if (wanted != Value{}) offer = wanted;
@@ -202,8 +209,11 @@ void fill(fi_info& info, std::uint32_t version, const fi_info& hints) {
     *name = static_cast<char*>(duplicate(provider_name, std::strlen(provider_name) + 1));
   }
   info.caps = caps_for(hints.caps);
-  info.tx_attr->caps &= info.caps;
-  info.rx_attr->caps &= info.caps;
+  info.tx_attr->caps &=
+      side_caps_for(hints.tx_attr == nullptr ? 0 : hints.tx_attr->caps, info.caps);
+  info.rx_attr->caps &=
+      side_caps_for(hints.rx_attr == nullptr ? 0 : hints.rx_attr->caps, info.caps);
+  info.caps |= info.tx_attr->caps | info.rx_attr->caps;
   narrow(info, hints);
   if ((info.tx_attr->op_flags & levels) == 0) info.tx_attr->op_flags |= FI_INJECT_COMPLETE;
 }

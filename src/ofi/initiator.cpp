@@ -47,24 +47,24 @@ ssize_t Initiator::post(const Access& access) {
   const auto results = access.results.pieces();
   operation.results.assign(results.begin(), results.end());
   if (request.pending()) endpoint_.hold_until(operation, request);
-  await(operation, access.target);
+  await(operation, endpoint_.links.connection_of(access.target));
   return 0;
 }
 
-void Initiator::confirm(Operation& send, fi_addr_t address, Peer peer) {
+void Initiator::confirm(Operation& send, Connection connection) {
   const Question question{.id = ++last_id_};
   Worker& worker = endpoint_.worker;
   const Request request =
-      worker.send_active(peer, question_handler, {&question, sizeof question}, {});
+      worker.send_active(connection, question_handler, {&question, sizeof question}, {});
   send.results.clear();
-  await(send, address);
+  await(send, connection);
   if (!request.pending() && request.status() != Status::ok) settle(question.id, request.status());
   abandon(worker, request);
 }
 
 // A question that cannot be sent after all has lost its connection, which ends the wait too.
-void Initiator::await(Operation& operation, fi_addr_t address) {
-  awaited_.emplace(last_id_, Awaited{&operation, endpoint_.links.connection_of(address)});
+void Initiator::await(Operation& operation, Connection connection) {
+  awaited_.emplace(last_id_, Awaited{&operation, connection});
   ++operation.holds;
 }
 
@@ -109,11 +109,7 @@ void Initiator::on_disconnect(const EndpointInfo& ended) {
     if (each.connection == ended.endpoint) lost.push_back(id);
   }
   std::ranges::sort(lost);
-  for (const std::uint64_t id : lost) {
-    // A peer that closes in order answers no more, but still takes every message that was sent.
-    const bool is_send = (awaited_.at(id).operation->kind & FI_SEND) != 0;
-    settle(id, is_send && ended.error.status == Status::closed ? Status::ok : ended.error.status);
-  }
+  for (const std::uint64_t id : lost) settle(id, ended.error.status);
 }
 
 }  // namespace keel::ofi

@@ -26,7 +26,7 @@ class Initiator {
 
   ssize_t post(const Access& access);
   /// Holds `send` until its target has all that has been sent to it.
-  void confirm(Operation& send, fi_addr_t address, Peer peer);
+  void confirm(Operation& send, Connection connection);
 
   void on_answer(const ActiveMessage& message);
   void on_disconnect(const EndpointInfo& ended);
@@ -38,7 +38,7 @@ class Initiator {
   };
 
   /// For the answer to the last question.
-  void await(Operation& operation, fi_addr_t address);
+  void await(Operation& operation, Connection connection);
   void settle(std::uint64_t id, Status status);
   Status take_results(Operation& operation, const ActiveMessage& message, ConstBytes data);
 

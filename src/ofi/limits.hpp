@@ -13,6 +13,8 @@ inline constexpr std::size_t max_message_bytes = PTRDIFF_MAX;
 inline constexpr std::size_t max_pieces = 8;
 /// With so many transmissions outstanding, an endpoint answers the next with `-FI_EAGAIN`.
 inline constexpr std::size_t queue_size = 65536;
+/// A peer keeps to `queue_size`, but may replace its questions before their answers are struck off.
+inline constexpr std::size_t max_unsent_answers = 2 * queue_size;
 
 /// Keel has one space of tags, and this bit sets untagged messages apart in it.
 inline constexpr std::uint64_t untagged_bit = std::uint64_t{1} << 63;

@@ -18,20 +18,31 @@ Status Links::insert(fi_addr_t address, ConstBytes name) {
   const Result<Peer> peer = worker_.insert(name);
   if (!peer) return peer.status();
   const auto index = static_cast<std::size_t>(peer.value());
-  if (index >= addresses_.size()) addresses_.resize(index + 1);
-  addresses_[index] = address;
+  if (index >= sources_.size()) sources_.resize(index + 1);
+  sources_[index].address = address;
   links_[address].peer = peer.value();
   return Status::ok;
 }
 
-void Links::remove(fi_addr_t address) {
+Connection Links::remove(fi_addr_t address) {
   Link link = std::exchange(links_[address], {});
-  if (link.peer == Peer::none) return end_inquiry(link, Status::ok);
-  addresses_[static_cast<std::size_t>(link.peer)] = FI_ADDR_NOTAVAIL;
+  if (link.peer == Peer::none) return end_inquiry(link, Status::ok), Connection::none;
+  sources_[static_cast<std::size_t>(link.peer)] = {.was_removed = true};
   const Result<EndpointInfo> info = worker_.info(link.peer);
-  if (info && info->endpoint != Connection::none && info->error.status == Status::ok)
-    removed_.insert(info->endpoint);
+  const Connection connection = info ? info->endpoint : Connection::none;
+  if (connection != Connection::none && info->error.status == Status::ok) {
+    removed_.insert(connection);
+  }
   worker_.remove(link.peer);
+  return connection;
+}
+
+fi_addr_t Links::look_up(Connection connection) {
+  const Result<EndpointInfo> info = worker_.info(connection);
+  if (!info || info->peer == Peer::none) return FI_ADDR_NOTAVAIL;
+  Source& source = sources_[static_cast<std::size_t>(info->peer)];
+  source.verified = connection;
+  return source.address;
 }
 
 int Links::seek(fi_addr_t address) {
@@ -53,6 +64,19 @@ Connection Links::connection_of(fi_addr_t address) {
     if (const Result<EndpointInfo> info = worker_.info(link.peer)) link.connection = info->endpoint;
   }
   return link.connection;
+}
+
+std::set<Connection> Links::open_connections() {
+  std::set<Connection> open;
+  const auto add_if_open = [&](Target target) {
+    const Result<EndpointInfo> info = worker_.info(target);
+    if (info && info->state == EndpointState::open) open.insert(info->endpoint);
+  };
+  for (const Link& link : links_) {
+    if (link.peer != Peer::none) add_if_open(link.peer);
+  }
+  for (const Connection connection : removed_) add_if_open(connection);
+  return open;
 }
 
 std::vector<Request> Links::close_all() {

@@ -18,15 +18,21 @@ class Links {
   explicit Links(Worker& worker) : worker_(worker) {}
 
   void add(fi_addr_t address, const Name& name);
-  void remove(fi_addr_t address);
+  /// Returns the connection that outlives the entry, if there is one.
+  Connection remove(fi_addr_t address);
 
   /// `none` if there is none yet: ask `seek`.
   [[nodiscard]] Peer peer_of(fi_addr_t address) const noexcept {
     return address < links_.size() ? links_[address].peer : Peer::none;
   }
-  [[nodiscard]] fi_addr_t address_of(Peer peer) const noexcept {
-    const auto index = static_cast<std::size_t>(peer);
-    return index < addresses_.size() ? addresses_[index] : FI_ADDR_NOTAVAIL;
+  /// The entry that the sender has now.
+  [[nodiscard]] fi_addr_t source_of(const Envelope& message) {
+    const auto index = static_cast<std::size_t>(message.peer);
+    if (index >= sources_.size()) return FI_ADDR_NOTAVAIL;
+    const Source& source = sources_[index];
+    if (source.was_removed && source.verified != message.source) [[unlikely]]
+      return look_up(message.source);
+    return source.address;
   }
   /// The error for a transfer to an address with no peer. For a "host:port" it is `-FI_EAGAIN`
   /// while the worker there is being asked for its address.
@@ -34,6 +40,7 @@ class Links {
   /// What carries the transfer that has just been posted to `address`.
   [[nodiscard]] Connection connection_of(fi_addr_t address);
 
+  [[nodiscard]] std::set<Connection> open_connections();
   /// Starts closing every connection in order, and returns the requests that have not finished.
   [[nodiscard]] std::vector<Request> close_all();
 
@@ -49,13 +56,21 @@ class Links {
     std::string host_port{};
   };
 
+  struct Source {
+    fi_addr_t address = FI_ADDR_NOTAVAIL;
+    /// If so, an envelope with this peer's number may be from an earlier holder of it.
+    bool was_removed = false;
+    Connection verified = Connection::none;  // to the present holder
+  };
+
+  fi_addr_t look_up(Connection connection);
   Status insert(fi_addr_t address, ConstBytes name);
   void end_inquiry(Link& link, Status outcome);
 
   Worker& worker_;
   std::vector<Link> links_;
-  std::set<Connection> removed_;      // they outlive their entries, and are closed in order too
-  std::vector<fi_addr_t> addresses_;  // by peer
+  std::set<Connection> removed_;  // they outlive their entries, and are closed in order too
+  std::vector<Source> sources_;   // by peer
 };
 
 /// For a request whose outcome nobody needs, so that the worker still frees it.

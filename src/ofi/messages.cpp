@@ -84,7 +84,8 @@ ssize_t post_send(Endpoint& endpoint, const Sending& send) {
   if ((flags & impossible_options) != 0) return -FI_EBADFLAGS;
   if (is_bad_tag(send.tag, flags)) return -FI_EINVAL;
   const bool needs_answer = (flags & (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE)) != 0;
-  // A close that has arrived already must refuse this send, and not pass for its confirmation.
+  // A close that has arrived already refuses this send. Over TCP, writing could hide it behind a
+  // reset.
   if (needs_answer) endpoint.progress();
   Peer peer = Peer::none;
   if (const int error = endpoint.admit(send.destination, peer)) return error;
@@ -116,7 +117,8 @@ ssize_t post_send(Endpoint& endpoint, const Sending& send) {
   operation.target = peer;
   operation.request = request;
   endpoint.hold_until(operation, request);
-  if (needs_answer) endpoint.initiator.confirm(operation, send.destination, peer);
+  if (needs_answer)
+    endpoint.initiator.confirm(operation, endpoint.links.connection_of(send.destination));
   return 0;
 }
 
@@ -151,14 +153,13 @@ ssize_t post_receive(Endpoint& endpoint, const Receiving& receive) {
                        endpoint.worker.receive(match, receive.buffer));
 }
 
-Entry entry_for(const Endpoint& endpoint, void* context, std::uint64_t kind,
-                const Envelope& message) noexcept {
+Entry entry_for(Endpoint& endpoint, void* context, std::uint64_t kind, const Envelope& message) {
   return {{.op_context = context,
            .flags = kind | (message.immediate ? FI_REMOTE_CQ_DATA : 0),
            .len = message.length,
            .data = message.immediate.value_or(0),
            .tag = message.tag & ~untagged_bit},
-          endpoint.links.address_of(message.peer)};
+          endpoint.links.source_of(message)};
 }
 
 void report_receive(Endpoint& endpoint, Entry entry, std::uint64_t flags,

@@ -29,8 +29,8 @@ ssize_t post_send(Endpoint& endpoint, const Sending& send);
 ssize_t post_receive(Endpoint& endpoint, const Receiving& receive);
 
 /// The completion of a receive or a peek that has found `message`.
-[[nodiscard]] Entry entry_for(const Endpoint& endpoint, void* context, std::uint64_t kind,
-                              const Envelope& message) noexcept;
+[[nodiscard]] Entry entry_for(Endpoint& endpoint, void* context, std::uint64_t kind,
+                              const Envelope& message);
 /// Reports how a receive into `capacity_bytes` has ended. `source` is the sender that it named.
 void report_receive(Endpoint& endpoint, Entry entry, std::uint64_t flags,
                     std::size_t capacity_bytes, const Completion& completion, Target source);

@@ -2,6 +2,7 @@
 #include "ofi/multi_receive.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "ofi/endpoint.hpp"
 #include "ofi/pieces.hpp"
@@ -13,15 +14,30 @@ ssize_t MultiReceives::post(const Receiving& receive, Target source) {
   if ((receive.flags & FI_MULTI_RECV) != 0 && pieces.size() > 1) return -FI_EINVAL;
   open_.push_back(
       {{pieces.begin(), pieces.end()}, source, receive.context, receive.flags, minimum_bytes});
+  may_have_lost_source_ |= !source.is_any();
   match();
   return 0;
 }
 
 void MultiReceives::match() {
+  const bool visits_all = std::exchange(may_have_lost_source_, false);
   for (auto next = open_.begin(); next != open_.end();) {
     const auto buffer = next++;
     // One that accepts anybody and stays open has left nothing for the others.
-    if (fill(buffer) && buffer->source.is_any()) return;
+    if (fill(buffer) && buffer->source.is_any() && !visits_all) return;
+  }
+}
+
+void MultiReceives::on_disconnect(const EndpointInfo& ended) {
+  for (Buffer& buffer : open_) {
+    if (buffer.source.endpoint() == ended.endpoint) buffer.loss = ended.error.status;
+  }
+  may_have_lost_source_ = true;
+}
+
+void MultiReceives::for_each_source(const std::function<void(Target&)>& visit) {
+  for (std::list<Buffer>* buffers : {&open_, &closed_}) {
+    for (Buffer& buffer : *buffers) visit(buffer.source);
   }
 }
 
@@ -29,7 +45,9 @@ bool MultiReceives::fill(Position buffer) {
   const Match match{.tag = untagged_bit, .source = buffer->source};
   for (;;) {
     const Result<std::optional<Envelope>> found = endpoint_.worker.probe(match);
-    if (!found) return close(buffer, found.status()), false;
+    if (!found) {
+      return close(buffer, buffer->loss != Status::ok ? buffer->loss : found.status()), false;
+    }
     if (!found.value()) return true;
     // Only an empty buffer cuts a message short: the next may have room for it.
     const bool is_taken = !buffer->is_used || found.value()->length <= buffer->room.front().size();

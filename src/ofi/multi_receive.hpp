@@ -21,6 +21,8 @@ class MultiReceives {
   bool cancel(void* context);
   /// No buffer takes another message.
   void stop();
+  void on_disconnect(const EndpointInfo& ended);
+  void for_each_source(const std::function<void(Target&)>& visit);
 
   /// A buffer with less room than this is given back.
   std::size_t minimum_bytes = 64;
@@ -38,6 +40,7 @@ class MultiReceives {
     bool is_open = true;
     std::size_t arriving = 0;    // messages that are placed, but not complete
     Status ending = Status::ok;  // why it was closed
+    Status loss = Status::ok;    // what ended its source, which the worker may have forgotten
   };
   using Position = std::list<Buffer>::iterator;
 
@@ -50,6 +53,7 @@ class MultiReceives {
   Endpoint& endpoint_;
   std::list<Buffer> open_;  // the oldest first
   std::list<Buffer> closed_;
+  bool may_have_lost_source_ = false;
 };
 
 }  // namespace keel::ofi

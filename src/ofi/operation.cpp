@@ -15,8 +15,11 @@ Operation* OperationPool::find(const std::function<bool(const Operation&)>& acce
   return nullptr;
 }
 
-void OperationPool::for_each(const std::function<void(const Operation&)>& visit) {
-  find([&](const Operation& operation) { return visit(operation), false; });
+void OperationPool::for_each(const std::function<void(Operation&)>& visit) {
+  if (in_use() == 0) return;
+  for (Operation& operation : all_) {
+    if (operation.outlet != nullptr) visit(operation);
+  }
 }
 
 }  // namespace keel::ofi

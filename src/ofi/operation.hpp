@@ -86,7 +86,7 @@ class OperationPool {
   [[nodiscard]] std::size_t in_use() const noexcept { return all_.size() - free_.size(); }
   /// The first operation in use that `accepts` accepts, or null.
   Operation* find(const std::function<bool(const Operation&)>& accepts);
-  void for_each(const std::function<void(const Operation&)>& visit);
+  void for_each(const std::function<void(Operation&)>& visit);
 
  private:
   void add();

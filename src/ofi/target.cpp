@@ -38,7 +38,7 @@ struct Service {
   }
 
   void answer(Status status, ConstBytes data = {}) const {
-    abandon(endpoint.worker, send_answer(status, data));
+    endpoint.backlog.add(from.source, send_answer(status, data));
   }
 
   // Tells the owner of the memory.
@@ -57,17 +57,18 @@ struct Service {
   // The region cannot close while the worker has its memory.
   void finish_after(Request transfer) const {
     const auto visit = region->visits.insert(region->visits.end(), {&endpoint, from.source});
-    endpoint.worker.on_complete(transfer, [service = *this, visit](const Completion& completion) {
-      if (!service.is_read()) service.answer(completion.cause);
-      if (completion.status == Status::ok) service.report();
-      service.region->visits.erase(visit);
-    });
+    endpoint.backlog.await(from.source, transfer,
+                           [service = *this, visit](const Completion& completion) {
+                             if (!service.is_read()) service.answer(completion.cause);
+                             if (completion.status == Status::ok) service.report();
+                             service.region->visits.erase(visit);
+                           });
   }
 
   void read() const {
     const Request request = send_answer(Status::ok, memory);
     if (request.pending() && memory.size() > small_bytes) return finish_after(request);
-    abandon(endpoint.worker, request);
+    endpoint.backlog.add(from.source, request);
     report();
   }
 
@@ -100,11 +101,15 @@ struct Service {
 }  // namespace
 
 void serve(Endpoint& endpoint, const ActiveMessage& message) {
+  const Connection asker = message.message.source;
+  if (!endpoint.backlog.admits(asker)) return;
   ConstBytes data = message.header;
   const std::optional<Question> question = take_head<Question>(data);
   if (!question) return warn("dropped a question that was cut short");
   Service service{endpoint, *question, message.message};
-  if (question->kind == Question::Kind::confirm) return service.answer(Status::ok);
+  if (question->kind == Question::Kind::confirm) {
+    return service.answer(endpoint.has_missed_message(asker) ? Status::closed : Status::ok);
+  }
   if (question->kind > Question::Kind::fetch) return service.answer(Status::unsupported);
 
   const auto region = endpoint.domain->regions.find(question->key);
@@ -115,6 +120,25 @@ void serve(Endpoint& endpoint, const ActiveMessage& message) {
   if (question->kind == Question::Kind::read) return service.read();
   if (question->kind == Question::Kind::write) return service.write(message, data);
   service.update(data);
+}
+
+bool Backlog::admits(Connection asker) {
+  const auto found = counts_.find(asker);
+  if (found == counts_.end() || found->second < max_unsent_answers) return true;
+  const Result<EndpointInfo> info = endpoint_.worker.info(asker);
+  warn("gave up the connection to " + (info ? info->remote : "a peer") + ", which has not read " +
+       std::to_string(found->second) + " answers; it must keep to the size of its transmit queue");
+  endpoint_.give_up(asker);
+  return false;
+}
+
+void Backlog::await(Connection asker, Request request, CompletionHandler then) {
+  ++counts_[asker];
+  endpoint_.worker.on_complete(request,
+                               [this, asker, then = std::move(then)](const Completion& completion) {
+                                 if (--counts_[asker] == 0) counts_.erase(asker);
+                                 if (then) then(completion);
+                               });
 }
 
 }  // namespace keel::ofi

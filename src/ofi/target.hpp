@@ -1,13 +1,35 @@
-// Reads, writes and atomics, on the side that owns the memory.
+// The side that answers: it carries out peers' reads, writes and atomics, and confirms their sends.
 #pragma once
 
-#include "keel/operations.hpp"
+#include <unordered_map>
+
+#include "ofi/wire.hpp"
 
 namespace keel::ofi {
 
 class Endpoint;
 
-/// Carries out a peer's question, and answers it.
+/// Carries out a question, and answers it.
 void serve(Endpoint& endpoint, const ActiveMessage& message);
+
+/// Counts the answers and transfers that wait for each peer, so that one that asks and never reads
+/// cannot make them pile up without end.
+class Backlog {
+ public:
+  explicit Backlog(Endpoint& endpoint) : endpoint_(endpoint) {}
+
+  /// Whether `asker` may have another answer. If not, its connection has been given up.
+  [[nodiscard]] bool admits(Connection asker);
+  /// Counts `request` against `asker` until it has completed, and then runs `then`.
+  void await(Connection asker, Request request, CompletionHandler then);
+  /// The same for an answer whose outcome nobody needs.
+  void add(Connection asker, Request answer) {
+    if (answer.pending()) await(asker, answer, {});
+  }
+
+ private:
+  Endpoint& endpoint_;
+  std::unordered_map<Connection, std::size_t> counts_;
+};
 
 }  // namespace keel::ofi

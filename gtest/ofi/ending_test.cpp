@@ -1,0 +1,207 @@
+// How connections end: peers that die, endpoints that close, and peers that never read.
+#include <sys/socket.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
+#include <thread>
+
+#include "keel/context.hpp"
+#include "ofi/rig.hpp"
+#include "ofi/wire.hpp"
+
+namespace keel::test {
+namespace {
+
+using ofi::Answer;
+using ofi::Question;
+
+// Sends its name, offers the name that it gets a large message and a small one, and stops.
+[[noreturn]] void be_doomed(int socket) {
+  Site site;
+  const Node node = site.add_node();
+  FabricName name = node.name();
+  if (write(socket, &name, sizeof name) == sizeof name &&
+      read(socket, &name, sizeof name) == sizeof name) {
+    const Data large(rendezvous_bytes);
+    const fi_addr_t parent = site.insert(name);
+    must(fi_tsend(node.endpoint, large.data(), large.size(), nullptr, parent, 3, nullptr));
+    must(send_with(node, parent, 1, FI_DELIVERY_COMPLETE));
+    node.succeed();
+    raise(SIGSTOP);
+  }
+  _exit(1);
+}
+
+TEST_P(OfiPair, ADeadPeerFailsWhatWasPendingOnItAndTheOthersGoOn) {
+  std::array<int, 2> sockets{};
+  must(socketpair(AF_UNIX, SOCK_SEQPACKET, 0, sockets.data()));
+  const pid_t child = fork();
+  ASSERT_GE(child, 0);
+  if (child == 0) be_doomed(sockets[1]);
+  FabricName name = one.name();
+  EXPECT_EQ(write(sockets[0], &name, sizeof name), std::ssize(name));
+  EXPECT_EQ(read(sockets[0], &name, sizeof name), std::ssize(name));
+  const fi_addr_t doomed = site->insert(name);
+  while (waitpid(child, nullptr, WUNTRACED | WNOHANG) == 0) EXPECT_TRUE(one.is_quiet());
+
+  Data buffer(rendezvous_bytes);
+  Data greeting(2);
+  must(fi_trecv(one.endpoint, greeting.data(), 2, nullptr, FI_ADDR_UNSPEC, 9, 0, nullptr));
+  must(fi_trecv(one.endpoint, buffer.data(), 8, nullptr, doomed, 2, 0, nullptr));
+  must(fi_tsend(one.endpoint, buffer.data(), buffer.size(), nullptr, doomed, 2, nullptr));
+  must(send_with(one, doomed, 2, FI_TRANSMIT_COMPLETE));
+  must(fi_read(one.endpoint, buffer.data(), 8, nullptr, doomed, 0, 1, nullptr));
+  must(fi_write(one.endpoint, buffer.data(), buffer.size(), nullptr, doomed, 0, 1, nullptr));
+  const std::uint64_t operand = 1;
+  std::uint64_t fetched = 0;
+  must(fi_atomic(one.endpoint, &operand, 1, nullptr, doomed, 0, 1, FI_UINT64, FI_SUM, nullptr));
+  must(fi_fetch_atomic(one.endpoint, &operand, 1, nullptr, &fetched, nullptr, doomed, 0, 1,
+                       FI_UINT64, FI_SUM, nullptr));
+  Data from_anybody(200);
+  Data from_doomed(200);
+  must(post_multi_receive(one, from_anybody));
+  must(post_multi_receive(one, from_doomed, doomed));
+  fi_context small{};
+  fi_context large{};
+  EXPECT_EQ(peek(one, 1, FI_CLAIM, &small).err, 0);
+  EXPECT_EQ(peek(one, 3, FI_CLAIM, &large).err, 0);
+  kill(child, SIGKILL);
+  waitpid(child, nullptr, 0);
+  for (int pending = 0; pending < 8; ++pending) {
+    const Outcome outcome = one.next();
+    EXPECT_EQ(outcome.err, FI_ECONNRESET);
+    EXPECT_NE(outcome.message.find("the endpoint to"), std::string::npos) << outcome.message;
+  }
+  EXPECT_TRUE(one.is_quiet());
+  EXPECT_EQ(send_with(one, doomed, 2, 0), -FI_ECONNRESET);
+  must(post_multi_receive(one, from_doomed, doomed));
+  EXPECT_EQ(one.next().err, FI_ECONNRESET);
+  must(receive_with(one, 0, FI_CLAIM, &small));
+  EXPECT_EQ(one.succeed().source, doomed);
+  must(receive_with(one, 0, FI_CLAIM, &large, &buffer));
+  EXPECT_EQ(one.next().err, FI_ECONNRESET);
+
+  must(fi_inject(two.endpoint, "hi", 2, one.address));
+  EXPECT_EQ(one.succeed().op_context, &from_anybody);
+  must(fi_tinject(two.endpoint, "hi", 2, one.address, 9));
+  EXPECT_EQ(one.succeed().source, two.address);
+  for (const int socket : sockets) close(socket);
+}
+
+// Returns the address of `target` once it has had a message from `source`, which is on `site`.
+fi_addr_t introduce(const Site& site, const Node& source, const Node& target) {
+  const fi_addr_t address = site.insert(target.name());
+  must(send_with(source, address, 0, FI_TRANSMIT_COMPLETE));
+  while (source.is_quiet()) EXPECT_TRUE(target.is_quiet());
+  source.succeed();
+  return address;
+}
+
+TEST_P(OfiPair, ASendThatCrossesItsPeersCloseIsNotConfirmed) {
+  Site far;
+  const Node target = far.add_node();
+  far.insert(one.name());
+  const fi_addr_t address = introduce(*site, one, target);
+  must(send_with(one, address, 1, FI_TRANSMIT_COMPLETE));
+  must(fi_trecv(one.endpoint, nullptr, 0, nullptr, address, 1, 0, nullptr));
+  const std::jthread closer([&] { far.close(target.endpoint->fid); });
+  for (const std::uint64_t side : {FI_SEND, FI_RECV}) {
+    const Outcome outcome = one.next();
+    EXPECT_EQ(std::tuple(outcome.err, outcome.flags), std::tuple(FI_ESHUTDOWN, FI_TAGGED | side));
+  }
+}
+
+TEST_P(OfiPair, ASendThatNeedsConfirmationSeesACloseThatHasArrived) {
+  Site far;
+  const Node target = far.add_node();
+  far.insert(one.name());
+  const fi_addr_t address = introduce(*site, one, target);
+  far.close(target.endpoint->fid);
+  EXPECT_EQ(send_with(one, address, 1, FI_DELIVERY_COMPLETE), -FI_ESHUTDOWN);
+}
+
+TEST_P(OfiPair, APeerThatWasRemovedIsClosedInOrder) {
+  Data buffer(100);
+  must(fi_trecv(two.endpoint, nullptr, 0, nullptr, one.address, 2, 0, nullptr));
+  must(post_multi_receive(two, buffer, one.address));
+  must(send_with(one, two.address, 1, FI_TRANSMIT_COMPLETE));
+  one.succeed();
+  for (Node* node : {&one, &two}) must(fi_av_remove(site->vector, &node->address, 1, 0));
+  site->close(one.endpoint->fid);
+  EXPECT_EQ(two.next().err, FI_ESHUTDOWN);
+  EXPECT_EQ(two.next().err, FI_ESHUTDOWN);
+}
+
+// A worker that speaks the provider's protocol by hand.
+struct Speaker {
+  Speaker(const Site& site, const Node& node) {
+    FabricName name{};
+    std::memcpy(name.data(), worker.short_address().value().data(), short_address_bytes);
+    address = site.insert(name);
+    name = node.name();
+    connection = worker.connect(std::as_bytes(std::span(name).first(short_address_bytes))).value();
+    const Request greeting = worker.send(connection, 0, {}, {.synchronous = true});
+    must(receive_with(node, 0, 0, nullptr));
+    while (node.is_quiet()) worker.progress();
+    node.succeed();
+    while (worker.test(greeting).status == Status::pending) {
+      worker.progress();
+      EXPECT_TRUE(node.is_quiet());
+    }
+  }
+
+  void say(HandlerId handler, const auto& head) {
+    (void)worker.send_active(connection, handler, {&head, sizeof head}, {});
+  }
+
+  Worker worker = Context::create().value().create_worker().value();
+  Endpoint connection = Endpoint::none;
+  fi_addr_t address = FI_ADDR_NOTAVAIL;
+};
+
+TEST_P(OfiPair, AClosingEndpointStillConfirmsTheMessagesThatItHasHad) {
+  Speaker speaker(*site, one);
+  std::optional<Answer> answer;
+  speaker.worker.on_active(ofi::answer_handler, [&](ActiveMessage message) {
+    answer = ofi::take_head<Answer>(message.header);
+  });
+  // The wish for a confirmation of the greeting comes as late as it can.
+  speaker.worker.on_active(ofi::question_handler, [&](ActiveMessage message) {
+    speaker.say(ofi::question_handler, Question{.id = 7});
+    speaker.say(ofi::answer_handler, Answer{ofi::take_head<Question>(message.header)->id});
+  });
+  const std::jthread closer([&] { site->close(one.endpoint->fid); });
+  speaker.worker.wait_until(
+      [&] { return speaker.worker.info(speaker.connection)->state > EndpointState::closing; });
+  ASSERT_TRUE(answer);
+  EXPECT_EQ(std::tuple(answer->id, answer->status), std::tuple(7, Status::ok));
+}
+
+// Over shared memory, where a worker can send without ever reading.
+TEST(Ofi, APeerThatAsksAndNeverReadsLosesItsConnectionAndTheOthersGoOn) {
+  Site site;
+  const Node node = site.add_node();
+  Data memory(rendezvous_bytes);
+  site.add_region(memory.data(), memory.size(), 5);
+  Speaker speaker(site, node);
+  must(fi_trecv(node.endpoint, nullptr, 0, nullptr, speaker.address, 1, 0, nullptr));
+  std::size_t asked = 0;
+  for (; node.is_quiet(); asked += 4) {
+    ASSERT_LT(asked, ofi::max_unsent_answers + ofi::queue_size);
+    speaker.say(ofi::ask_name_handler, 0);
+    speaker.say(ofi::question_handler, Question{});
+    for (const std::size_t size_bytes : {std::size_t{8}, rendezvous_bytes}) {
+      speaker.say(ofi::question_handler,
+                  Question{.key = 5, .size_bytes = size_bytes, .kind = Question::Kind::read});
+    }
+  }
+  EXPECT_GT(asked, ofi::max_unsent_answers);
+  EXPECT_EQ(node.next().err, FI_ECONNABORTED);
+  const Node other = site.add_node();
+  must(fi_read(other.endpoint, memory.data(), 8, nullptr, node.address, 8, 5, nullptr));
+  other.succeed();
+}
+
+}  // namespace
+}  // namespace keel::test

@@ -1,0 +1,82 @@
+// Closes an endpoint, so that peers get what it has sent and learn the truth about what they have.
+#include <algorithm>
+
+#include "ofi/endpoint.hpp"
+
+namespace keel::ofi {
+namespace {
+
+// How long closing waits for injects to leave, and then for peers to confirm that they have all.
+constexpr Timeout inject_linger{10'000};
+constexpr Timeout close_linger{1'000};
+
+}  // namespace
+
+// What has arrived is set aside, so that any message that a probe finds from now on came too late.
+void Endpoint::stop_receiving() {
+  is_closing_ = true;
+  multi_receives.stop();
+  receptions.for_each([this](const Operation& operation) { worker.cancel(operation.request); });
+  while (worker.claim({.mask = 0}).value()) {
+  }
+}
+
+bool Endpoint::has_missed_message(Connection source) {
+  if (!is_closing_) return false;
+  const Result<std::optional<Envelope>> found = worker.probe({.mask = 0, .source = source});
+  return !found || found.value();
+}
+
+// The client cannot know whether an inject has left.
+void Endpoint::flush_injects() {
+  transmissions.for_each([this](const Operation& operation) {
+    if ((operation.flags & FI_INJECT) == 0) worker.cancel(operation.request);
+  });
+  if (!domain->wait_until([this] { return unsent_injects_ == 0; }, inject_linger)) {
+    warn("an endpoint was closed with injects that a peer has not taken; they are lost");
+  }
+}
+
+// A connection that is closing carries no answers, and a peer's wish for a confirmation may still
+// be on its way behind a message that the client has had. It is ahead of the answer to a last
+// question.
+void Endpoint::part_from_peers() {
+  const auto deadline = std::chrono::steady_clock::now() + close_linger;
+  std::vector<const Operation*> questions;
+  for (const Connection connection : links.open_connections()) {
+    Operation& question = transmissions.take(sends, nullptr, silent, FI_SEND);
+    questions.push_back(&question);
+    initiator.confirm(question, connection);
+  }
+  const auto is_answered = [](const Operation* question) { return question->outlet == nullptr; };
+  domain->wait_until([&] { return std::erase_if(questions, is_answered), questions.empty(); },
+                     close_linger);
+
+  std::vector<Request> closes = links.close_all();
+  const auto has_ended = [this](Request close) {
+    return worker.test(close).status != Status::pending;
+  };
+  const auto left = std::chrono::ceil<Timeout>(deadline - std::chrono::steady_clock::now());
+  domain->wait_until([&] { return std::erase_if(closes, has_ended), closes.empty(); },
+                     std::max(left, Timeout(0)));
+}
+
+void Endpoint::shut_down() {
+  // Operations that are outstanding end with no report.
+  for (Outlet* outlet : {&sends, &receives, &reads, &writes, &remote_reads, &remote_writes}) {
+    *outlet = {};
+  }
+  if (is_enabled_) {
+    without_exceptions<int>([this] {
+      stop_receiving();
+      flush_injects();
+      part_from_peers();
+      return 0;
+    });
+    vector_->detach(*this);
+    domain->remove(*this);
+  }
+  worker = Worker();  // its last handlers use the other members, and regions
+}
+
+}  // namespace keel::ofi

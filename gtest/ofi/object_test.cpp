@@ -164,6 +164,29 @@ TEST_P(OfiPair, SleepersWakeForSignalsMessagesAndCounts) {
   event_loop.join();
 }
 
+TEST_P(OfiPair, AReceiveThatMatchesAtOnceKeepsItsClientAwake) {
+  must(fi_tinject(one.endpoint, nullptr, 0, two.address, 1));
+  peek_until_found(two, 1);
+  fid* queue = &two.queue->fid;
+  while (fi_trywait(site->fabric, &queue, 1) != 0) EXPECT_TRUE(two.is_quiet());
+  must(receive_with(two, 1, 0, nullptr));
+  EXPECT_EQ(fi_trywait(site->fabric, &queue, 1), -FI_EAGAIN);
+  two.succeed();
+}
+
+TEST(Ofi, AReadAfterADrainDrivesWhatHasBeenPostedSince) {
+  Site site;
+  const Node node = site.add_node({.counted = FI_RECV});
+  std::array<fi_cq_tagged_entry, 2> entries{};
+  const auto read = [&] { return fi_cq_read(node.queue, entries.data(), entries.size()); };
+  for (int round = 0; round < 3; ++round) {
+    must(receive_with(node, 1, 0, nullptr));
+    must(fi_tinject(node.endpoint, nullptr, 0, node.address, 1));
+    EXPECT_EQ(read(), 1);
+  }
+  EXPECT_EQ(read(), -FI_EAGAIN);
+}
+
 TEST(Ofi, APollSetNamesTheQueuesAndCountersThatHaveNews) {
   Site site;
   const Node node = site.add_node();

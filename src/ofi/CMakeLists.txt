@@ -1,7 +1,7 @@
 # libkeel-fi.so, the provider that libfabric loads from FI_PROVIDER_PATH.
 add_library(keel-fi MODULE
-  address_vector.cpp atomic_calls.cpp atomics.cpp completion_queue.cpp counter.cpp domain.cpp
-  endpoint.cpp endpoint_closing.cpp event_queue.cpp info.cpp initiator.cpp links.cpp
+  address_vector.cpp atomic_calls.cpp atomics.cpp biased_lock.cpp completion_queue.cpp counter.cpp
+  domain.cpp endpoint.cpp endpoint_closing.cpp event_queue.cpp info.cpp initiator.cpp links.cpp
   message_calls.cpp messages.cpp multi_receive.cpp name.cpp operation.cpp poll_set.cpp provider.cpp
   region.cpp rma_calls.cpp target.cpp waiting.cpp)
 target_include_directories(keel-fi PRIVATE ..)

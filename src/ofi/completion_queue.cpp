@@ -82,9 +82,14 @@ ssize_t CompletionQueue::take(void* buffer, std::size_t count, fi_addr_t* source
   return static_cast<ssize_t>(count);
 }
 
-ssize_t CompletionQueue::read_from(void* buffer, std::size_t count, fi_addr_t* sources) {
-  domain->poll();
-  return take(buffer, count, sources);
+// Many clients read until there is nothing, and only then act on what they have got. A read that
+// directly follows one with room to spare would delay that just to drive the domain again.
+[[gnu::flatten]] ssize_t CompletionQueue::read_from(void* buffer, std::size_t count,
+                                                    fi_addr_t* sources) {
+  if (domain->calls() != call_after_drain_) domain->poll();
+  const ssize_t taken = take(buffer, count, sources);
+  if (taken > 0 && static_cast<std::size_t>(taken) < count) call_after_drain_ = domain->calls() + 1;
+  return taken;
 }
 
 // A threshold is a hint that a provider may ignore.

@@ -67,6 +67,7 @@ class CompletionQueue : public Object<fid_cq> {
   std::vector<Entry> ring_;  // its size is a power of two
   std::uint64_t pushed_ = 0;
   std::uint64_t taken_ = 0;
+  std::uint64_t call_after_drain_ = 0;
   std::deque<PlacedFailure> failures_;
   std::string last_message_;  // lent to the client until the next error is read
   WaitObject wait_object_;

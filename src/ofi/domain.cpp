@@ -65,7 +65,8 @@ Domain::Domain(Fabric& fabric, const fi_domain_attr& attributes, Context keel_se
       settings(std::move(keel_settings)),
       default_vector_type(attributes.av_type == FI_AV_UNSPEC ? FI_AV_TABLE : attributes.av_type),
       has_basic_regions(attributes.mr_mode == basic_regions),
-      fabric_(use(fabric)) {
+      fabric_(use(fabric)),
+      lock_(attributes.data_progress != FI_PROGRESS_AUTO) {
   ops = &domain_calls;
   mr = &Region::registration_calls;
   if (attributes.data_progress == FI_PROGRESS_AUTO) {
@@ -135,7 +136,7 @@ bool Domain::wait_until(const std::function<bool()>& is_done, Timeout timeout,
 }
 
 bool Domain::arm(const Bell& bell) {
-  if (!std::ranges::all_of(endpoints_, [](Endpoint* each) { return each->worker.arm(); })) {
+  if (!std::ranges::all_of(endpoints_, [](Endpoint* each) { return each->arm(); })) {
     return false;
   }
   if (std::ranges::count(sleepers_, &bell) == 0) sleepers_.push_back(&bell);

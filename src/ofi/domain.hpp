@@ -5,12 +5,12 @@
 
 #include <chrono>
 #include <functional>
-#include <mutex>
 #include <thread>
 #include <unordered_map>
 #include <vector>
 
 #include "keel/context.hpp"
+#include "ofi/biased_lock.hpp"
 #include "ofi/object.hpp"
 #include "ofi/provider.hpp"
 #include "ofi/waiting.hpp"
@@ -31,16 +31,22 @@ class Domain : public Object<fid_domain> {
   ~Domain();
 
   /// Under every threading model, since control calls must always be safe beside transfers.
-  void lock() { mutex_.lock(); }
+  void lock() {
+    lock_.lock();
+    ++calls_;
+  }
   /// Any call may have brought what a sleeper waits for, or have disarmed a worker.
   void unlock() {
     if (!sleepers_.empty()) [[unlikely]]
       rouse();
     unlock_quietly();
   }
-  void unlock_quietly() { mutex_.unlock(); }
+  void unlock_quietly() { lock_.unlock(); }
 
   // All that follows needs the lock.
+
+  /// How often the lock has been taken.
+  [[nodiscard]] std::uint64_t calls() const noexcept { return calls_; }
 
   void add(Endpoint& endpoint);
   void remove(Endpoint& endpoint);
@@ -78,7 +84,8 @@ class Domain : public Object<fid_domain> {
 
   Use<Fabric> fabric_;
 
-  std::mutex mutex_;
+  BiasedLock lock_;
+  std::uint64_t calls_ = 0;
   std::vector<Endpoint*> endpoints_;
   std::uint64_t endpoints_ever_ = 0;
   std::vector<const Bell*> sleepers_;

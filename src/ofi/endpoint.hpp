@@ -26,9 +26,15 @@ class Endpoint : public Object<fid_ep> {
   ssize_t cancel(void* context);
 
   std::size_t progress() {
-    const std::size_t events = worker.progress();
+    std::size_t events = worker.progress();
+    events += receiver.check();
     if (events > 0 && !multi_receives.empty()) multi_receives.match();
     return events;
+  }
+
+  [[nodiscard]] bool arm() {
+    receiver.hand_over();
+    return worker.arm();
   }
 
   /// Zero and the peer at `address`, or else the error to return.
@@ -71,6 +77,7 @@ class Endpoint : public Object<fid_ep> {
   OperationPool receptions;
   /// By the context of the peek that has claimed each.
   std::unordered_map<void*, ClaimedMessage> claims;
+  Receiver receiver{*this};
   MultiReceives multi_receives{*this};
   Initiator initiator{*this};
   Backlog backlog{*this};

@@ -1,4 +1,5 @@
 // The many forms of `fi_send` and `fi_recv`, and their tagged twins, in terms of one of each.
+// Those that carry MPI's short messages are flattened, so that their constant flags fold away.
 #include "ofi/calls.hpp"
 #include "ofi/endpoint.hpp"
 #include "ofi/messages.hpp"
@@ -34,8 +35,9 @@ struct Sends {
     return post_send(endpoint,
                      {{data, size_bytes}, to, tag_of(tag...), 0, nullptr, kind | injected});
   }
-  static ssize_t inject_with_data(Endpoint& endpoint, const void* data, std::size_t size_bytes,
-                                  std::uint64_t immediate, fi_addr_t to, Tags... tag) {
+  [[gnu::flatten]] static ssize_t inject_with_data(Endpoint& endpoint, const void* data,
+                                                   std::size_t size_bytes, std::uint64_t immediate,
+                                                   fi_addr_t to, Tags... tag) {
     constexpr std::uint64_t flags = kind | injected | FI_REMOTE_CQ_DATA;
     return post_send(endpoint, {{data, size_bytes}, to, tag_of(tag...), immediate, nullptr, flags});
   }
@@ -81,9 +83,10 @@ std::uint64_t tagged_receive_flags(const Endpoint& endpoint) {
   return FI_TAGGED | (endpoint.receive_flags & ~FI_MULTI_RECV);
 }
 
-ssize_t receive_tagged_plain(Endpoint& endpoint, void* buffer, std::size_t size_bytes,
-                             void* /*region*/, fi_addr_t from, std::uint64_t tag,
-                             std::uint64_t ignore, void* context) {
+[[gnu::flatten]] ssize_t receive_tagged_plain(Endpoint& endpoint, void* buffer,
+                                              std::size_t size_bytes, void* /*region*/,
+                                              fi_addr_t from, std::uint64_t tag,
+                                              std::uint64_t ignore, void* context) {
   return post_receive(
       endpoint, {{buffer, size_bytes}, from, tag, ignore, context, tagged_receive_flags(endpoint)});
 }

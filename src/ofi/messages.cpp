@@ -22,12 +22,7 @@ ssize_t await_receive(Endpoint& endpoint, const Receiving& receive, std::size_t 
   operation.request = request;
   operation.capacity_bytes = capacity_bytes;
   operation.target = source;
-  endpoint.worker.on_complete(request, [&endpoint, &operation](const Completion& completion) {
-    endpoint.receptions.release(operation);
-    report_receive(endpoint,
-                   entry_for(endpoint, operation.context, operation.kind, completion.message),
-                   operation.flags, operation.capacity_bytes, completion, operation.target);
-  });
+  endpoint.receiver.watch(operation);
   return 0;
 }
 
@@ -79,6 +74,28 @@ ssize_t post_claimed(Endpoint& endpoint, const Receiving& receive, std::size_t c
 
 }  // namespace
 
+std::size_t Receiver::check() {
+  if (newest_ == nullptr) return 0;
+  const Completion completion = endpoint_.worker.test(newest_->request);
+  if (completion.status == Status::pending) return 0;
+  finish(*std::exchange(newest_, nullptr), completion);
+  return 1;
+}
+
+void Receiver::hand_over() {
+  Operation* const receive = std::exchange(newest_, nullptr);
+  if (receive == nullptr) return;
+  endpoint_.worker.on_complete(receive->request, [this, receive](const Completion& completion) {
+    finish(*receive, completion);
+  });
+}
+
+void Receiver::finish(Operation& receive, const Completion& completion) {
+  endpoint_.receptions.release(receive);
+  report_receive(endpoint_, entry_for(endpoint_, receive.context, receive.kind, completion.message),
+                 receive.flags, receive.capacity_bytes, completion, receive.target);
+}
+
 ssize_t post_send(Endpoint& endpoint, const Sending& send) {
   const std::uint64_t flags = send.flags;
   if ((flags & impossible_options) != 0) return -FI_EBADFLAGS;
@@ -96,9 +113,10 @@ ssize_t post_send(Endpoint& endpoint, const Sending& send) {
     const std::size_t size_bytes = size_of(data);
     if (size_bytes > small_bytes) return size_bytes == invalid_size ? -FI_EINVAL : -FI_EMSGSIZE;
     std::vector<std::byte>& copy = endpoint.transmissions.spare().copy;
-    copy.clear();
-    append(copy, data);
-    data = copy;
+    if (copy.size() < size_bytes) copy.resize(size_bytes);
+    std::byte* next = copy.data();
+    for (const ConstBytes piece : data.pieces()) next = std::ranges::copy(piece, next).out;
+    data = {copy.data(), size_bytes};
   }
   SendOptions options{.synchronous = (flags & FI_MATCH_COMPLETE) != 0};
   if ((flags & FI_REMOTE_CQ_DATA) != 0) options.immediate = send.immediate;
@@ -147,6 +165,7 @@ ssize_t post_receive(Endpoint& endpoint, const Receiving& receive) {
   }
   if (peeking != 0) return post_peek(endpoint, receive, match);
   if (!is_tagged && ((flags & FI_MULTI_RECV) != 0 || !endpoint.multi_receives.empty())) {
+    endpoint.receiver.hand_over();  // so that entries keep the order of the receives
     return endpoint.multi_receives.post(receive, match.source);
   }
   return await_receive(endpoint, receive, capacity_bytes, match.source,

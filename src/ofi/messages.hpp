@@ -2,7 +2,7 @@
 #pragma once
 
 #include "keel/worker.hpp"
-#include "ofi/completion_queue.hpp"
+#include "ofi/operation.hpp"
 
 namespace keel::ofi {
 
@@ -22,6 +22,28 @@ struct Receiving {
   std::uint64_t ignore;
   void* context;
   std::uint64_t flags;
+};
+
+/// Reports the ends of receives. Asking the worker is quicker than being called by it, so the
+/// newest receive, which is the one that a blocking client waits for, has no handler.
+class Receiver {
+ public:
+  explicit Receiver(Endpoint& endpoint) : endpoint_(endpoint) {}
+
+  void watch(Operation& receive) {
+    hand_over();
+    newest_ = &receive;
+  }
+  /// After the worker's progress. Returns how many receives it has reported.
+  std::size_t check();
+  /// Gives the newest receive a handler too, so that the worker counts its end as work to do.
+  void hand_over();
+
+ private:
+  void finish(Operation& receive, const Completion& completion);
+
+  Endpoint& endpoint_;
+  Operation* newest_ = nullptr;
 };
 
 ssize_t post_send(Endpoint& endpoint, const Sending& send);

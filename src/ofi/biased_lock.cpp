@@ -1,0 +1,47 @@
+// The other threads' side of the lock. Where the kernel refuses `membarrier`, there is no bias.
+#include "ofi/biased_lock.hpp"
+
+#include <linux/membarrier.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <chrono>
+#include <system_error>
+#include <thread>
+
+namespace keel::ofi {
+namespace {
+
+constexpr std::chrono::microseconds handover_pause{50};
+
+bool membarrier(int command) noexcept { return syscall(SYS_membarrier, command, 0, 0) == 0; }
+
+}  // namespace
+
+BiasedLock::BiasedLock(bool is_biased) noexcept
+    : favourite_(is_biased && membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED)
+                     ? calling_thread()
+                     : nullptr) {}
+
+[[gnu::noinline]] void BiasedLock::lock_mutex() {
+  std::unique_lock guard(mutex_);
+  if (favourite_.load(std::memory_order_relaxed) != nullptr) end_bias();
+  guard.release();
+  holds_mutex_ = true;
+}
+
+// After the barrier, either the favourite sees that the bias has ended or it is seen to be inside.
+void BiasedLock::end_bias() {
+  const void* const favourite = favourite_.exchange(nullptr);
+  if (!membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED)) {
+    favourite_ = favourite;
+    throw std::system_error(errno, std::generic_category());
+  }
+  // Acquire pairs with the favourite's release as it leaves.
+  while (is_favourite_inside_.load(std::memory_order_acquire)) {
+    std::this_thread::sleep_for(handover_pause);
+  }
+}
+
+}  // namespace keel::ofi

@@ -48,7 +48,7 @@ class PerfGrowth : public testing::TestWithParam<std::string> {
 };
 
 TEST_P(PerfGrowth, MatchesEveryMessageUnderEachMask) {
-  std::map<std::string, std::uint64_t> cases;
+  std::map<std::string, std::uint64_t> cases = {{"unexpected-fetched", 95}};
   for (const char* queue : {"posted", "unexpected"}) {
     for (const char* mask : {"exact", "any-source", "any-tag", "mixed"}) {
       cases[fmt::format("{}-{}", queue, mask)] = 95;

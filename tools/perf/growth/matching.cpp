@@ -1,9 +1,10 @@
 // What a message costs its receiver when the queue is deep. One thread drives both workers, and
-// only the receiver's calls are timed: posting the receive, taking the message in, and collecting.
+// only the receiver's calls are timed: taking the message in, matching it, and collecting.
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <array>
+#include <optional>
 #include <vector>
 
 #include "perf/growth/workers.hpp"
@@ -30,26 +31,39 @@ constexpr std::array mask_table = {
     Masks{"mixed", {~Tag{0}, ~rank_bits, rank_bits}},
 };
 
+enum class Queue {
+  posted,
+  // Matched by `claim`. Past its sender's budget a message comes as an offer, and fetching the
+  // payload is then a rendezvous and no part of the match.
+  unexpected,
+  // Matched by `receive`, so that the rendezvous is timed too.
+  fetched,
+};
+
 class Matching {
  public:
-  Matching(const Trial& trial, const Masks& masks, bool is_unexpected)
+  Matching(const Trial& trial, const Masks& masks, Queue queue)
       : masks_(masks),
-        is_unexpected_(is_unexpected),
+        queue_(queue),
         sent_(trial.count),
         received_(trial.count),
         receives_(trial.count),
-        couple_(trial, make_context(trial)) {}
+        couple_(trial, make_context(trial)) {
+    couple_.sender.on_active(answer_id, [](const ActiveMessage&) {});
+  }
 
-  /// Fills and empties a queue of `depth`, until as many have passed as the deepest holds. The
-  /// value is in nanoseconds a message.
-  Sample run(std::size_t depth) {
-    const std::size_t passes = sent_.size() / depth;
+  /// Fills and empties a queue of `depth`, until about `messages` have passed. The value is in
+  /// nanoseconds a message.
+  Sample run(std::size_t depth, std::size_t messages) {
+    const std::size_t passes = messages / depth;
     elapsed_us_ = 0;
     for (std::size_t pass = 0; pass < passes; ++pass) fill_and_empty(depth);
     return {1000 * elapsed_us_ / static_cast<double>(passes * depth), passes * depth};
   }
 
  private:
+  static constexpr HandlerId answer_id = 1;
+
   template <class Work>
   void timed(Work work) {
     const auto start = Clock::now();
@@ -62,11 +76,13 @@ class Matching {
   void fill_and_empty(std::size_t depth) {
     for (std::size_t first = 0; first < depth; first += shallow_depth) {
       const std::size_t end = std::min(first + shallow_depth, depth);
-      is_unexpected_ ? send(first, end) : post(first, end);
+      queue_ == Queue::posted ? post(first, end) : send(first, end);
     }
     for (std::size_t end = depth; end > 0;) {
       const std::size_t first = end - std::min(shallow_depth, end);
-      is_unexpected_ ? post(end, first) : send(end, first);
+      if (queue_ == Queue::posted) send(end, first);
+      if (queue_ == Queue::unexpected) claim(end, first);
+      if (queue_ == Queue::fetched) post(end, first);
       collect(first, end);
       end = first;
     }
@@ -80,14 +96,31 @@ class Matching {
     while (from != to) each(from < to ? from++ : --from);
   }
 
+  [[nodiscard]] Match match_of(std::size_t index) const {
+    const Tag mask = masks_.masks[index % masks_.masks.size()];
+    return {tag_of(index), mask, (mask & rank_bits) != 0 ? Target(couple_.to_sender) : Target()};
+  }
+  MutableBuffers buffer_of(std::size_t index) { return {&received_[index], sizeof(std::uint64_t)}; }
+
   void post(std::size_t from, std::size_t to) {
     timed([&] {
       walk(from, to, [this](std::size_t index) {
-        const Tag mask = masks_.masks[index % masks_.masks.size()];
-        const Target source = (mask & rank_bits) != 0 ? Target(couple_.to_sender) : Target();
-        receives_[index] = couple_.receiver.receive({tag_of(index), mask, source},
-                                                    {&received_[index], sizeof(std::uint64_t)});
+        receives_[index] = couple_.receiver.receive(match_of(index), buffer_of(index));
       });
+    });
+  }
+
+  void claim(std::size_t from, std::size_t to) {
+    std::array<Claim, shallow_depth> claims{};
+    timed([&] {
+      walk(from, to, [&](std::size_t index) {
+        std::optional<ClaimedMessage> claimed;
+        while (!(claimed = couple_.receiver.claim(match_of(index)).value())) couple_.progress();
+        claims[index - to] = claimed->claim;
+      });
+    });
+    walk(from, to, [&](std::size_t index) {
+      receives_[index] = couple_.receiver.receive(claims[index - to], buffer_of(index));
     });
   }
 
@@ -103,20 +136,26 @@ class Matching {
       while (couple_.receiver.progress() != 0) {
       }
     });
+    // A receiver that never answers waits for more to gather, which in one thread is in vain.
+    couple_.await(couple_.receiver,
+                  couple_.receiver.send_active(couple_.to_sender, answer_id, {}, {}), "answering");
+    couple_.progress();
   }
 
   void collect(std::size_t first, std::size_t end) {
+    const double before_us = elapsed_us_;
     for (std::size_t next = first; next < end; couple_.sender.progress()) {
       timed([&] {
         while (next < end && has_succeeded(couple_.receiver, receives_[next], "receiving")) ++next;
         if (next < end) couple_.receiver.progress();
       });
     }
+    if (queue_ == Queue::unexpected) elapsed_us_ = before_us;
     walk(first, end, [this](std::size_t index) { require_equal(received_[index], sent_[index]); });
   }
 
   const Masks& masks_;
-  bool is_unexpected_;
+  Queue queue_;
   std::vector<std::uint64_t> sent_;
   std::vector<std::uint64_t> received_;
   std::vector<Request> receives_;
@@ -126,22 +165,28 @@ class Matching {
   Couple couple_;
 };
 
+void compare_depths(const Trial& trial, std::string name, const Masks& masks, Queue queue) {
+  // Each has its own workers, so that the shallow queue never has a deep one's tables.
+  Matching deep(trial, masks, queue);
+  Matching shallow(trial, masks, queue);
+  (void)deep.run(trial.count, trial.count);
+  const std::size_t depth = std::min(shallow_depth, trial.count);
+  trial.report(alternate(
+      trial, std::move(name), "ns", [&] { return deep.run(trial.count, trial.count); },
+      [&] { return shallow.run(depth, std::max(depth, trial.count / 10)); }));
+}
+
 }  // namespace
 
 void match_in_deep_queues(const Trial& trial) {
   pin_to_cpu(trial.cpus[0]);
-  for (const bool is_unexpected : {false, true}) {
-    for (const Masks& masks : mask_table) {
-      // Each has its own workers, so that the shallow queue never has a deep one's tables.
-      Matching deep(trial, masks, is_unexpected);
-      Matching shallow(trial, masks, is_unexpected);
-      (void)deep.run(trial.count);
-      trial.report(alternate(
-          trial, fmt::format("{}-{}", is_unexpected ? "unexpected" : "posted", masks.name), "ns",
-          [&] { return deep.run(trial.count); },
-          [&] { return shallow.run(std::min(shallow_depth, trial.count)); }));
-    }
+  for (const Masks& masks : mask_table) {
+    compare_depths(trial, fmt::format("posted-{}", masks.name), masks, Queue::posted);
   }
+  for (const Masks& masks : mask_table) {
+    compare_depths(trial, fmt::format("unexpected-{}", masks.name), masks, Queue::unexpected);
+  }
+  compare_depths(trial, "unexpected-fetched", mask_table[0], Queue::fetched);
 }
 
 }  // namespace keel::perf

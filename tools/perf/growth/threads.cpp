@@ -28,12 +28,13 @@ Sample in_two_threads(const Trial& trial, const std::function<Sample(std::size_t
 // A ping-pong between two threads, against one between two processes.
 Finding play_across_threads(const Trial& trial, Crew& crew, Player& plain, std::size_t rank) {
   const Context context = make_context(trial);
+  const Board seats(2);
+  std::array<std::optional<Player>, 2> players;
   const auto between_threads = [&] {
-    const Board seats(2);
-    std::array<std::optional<Player>, 2> players;
     return in_two_threads(trial, [&](std::size_t seat) {
-      players[seat].emplace(trial, context.create_worker().value(), seats, seat);
-      return players[seat]->play(trial.iterations, {});
+      std::optional<Player>& player = players[seat];
+      if (!player) player.emplace(trial, context.create_worker().value(), seats, seat);
+      return player->play(trial.iterations, {});
     });
   };
   return alternate(

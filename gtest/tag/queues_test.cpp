@@ -3,6 +3,7 @@
 
 #include <list>
 #include <random>
+#include <vector>
 
 #include "tag/posted_queue.hpp"
 #include "tag/unexpected_queue.hpp"
@@ -95,6 +96,31 @@ TEST_P(Queues, AReceiveFindsTheOldestMessageThatItAccepts) {
     EXPECT_EQ(queue.find(wish.key()), oldest == model.end() ? nullptr : &*oldest);
     return oldest;
   });
+}
+
+// Large tables look ahead, up to both ends of their keys.
+TEST(DeepQueues, MatchInEitherOrderAndFillAgain) {
+  constexpr std::size_t depth = 5000;
+  PostedQueue posted(1);
+  UnexpectedQueue unexpected(2);
+  std::vector<PostedEntry> receives(depth);
+  std::vector<UnexpectedEntry> messages(depth);
+  const auto key_of = [](Tag tag) { return MatchKey{tag, tag % 2 == 0 ? ~Tag{0} : 0xffff, {}}; };
+  for (const bool reversed : {true, false}) {
+    for (Tag tag = 0; tag < depth; ++tag) {
+      posted.push(receives[tag], key_of(tag));
+      unexpected.push(messages[tag], tag, Endpoint{1});
+    }
+    for (std::size_t step = 0; step < depth; ++step) {
+      const Tag tag = ((reversed ? depth - step : step) + depth / 2) % depth;
+      ASSERT_EQ(posted.find(tag, Endpoint{1}), &receives[tag]);
+      ASSERT_EQ(unexpected.find(key_of(tag)), &messages[tag]);
+      posted.remove(receives[tag]);
+      unexpected.remove(messages[tag]);
+      ASSERT_EQ(posted.find(tag, Endpoint{1}), nullptr);
+    }
+    EXPECT_TRUE(unexpected.empty());
+  }
 }
 
 INSTANTIATE_TEST_SUITE_P(Seed, Queues, testing::Range(0U, 8U));

@@ -39,6 +39,9 @@ struct QueueLink {
 };
 
 /// A node has an array `links`, and can be in one queue for each element, named by `link`.
+///
+/// Only the slots are visited at random, so they are small enough to stay in the cache. The keys
+/// lie apart, in the order in which they came.
 template <class Node>
 class KeyedQueues {
  public:
@@ -46,81 +49,157 @@ class KeyedQueues {
   explicit KeyedQueues(std::uint64_t salt) noexcept : salt_(salt) {}
 
   [[nodiscard]] Node* oldest(const MatchKey& key) const noexcept {
-    return used_ == 0 ? nullptr : slots_[position_of(key)].oldest;
+    if (used_ == 0) return nullptr;
+    const Slot slot = slots_[position_of(key, hash_of(key))];
+    return slot.is_free() ? nullptr : queues_[slot.queue].oldest;
+  }
+
+  /// Starts to load what a later call with `key` needs first.
+  void prefetch(const MatchKey& key) const noexcept {
+    if (!is_large()) return;
+    __builtin_prefetch(&slots_[wrap(hash_of(key))]);
+    asm volatile("");  // or GCC drops the call, as one that has no effect
   }
 
   void push(const MatchKey& key, Node& node, std::size_t link = 0) {
     if (2 * used_ >= slots_.size()) grow();
-    Slot& slot = slots_[position_of(key)];
-    if (slot.oldest == nullptr) {
-      slot = {key, &node};
+    const std::uint32_t hash = hash_of(key);
+    Slot& slot = slots_[position_of(key, hash)];
+    if (slot.is_free()) {
+      slot = {hash, open_queue(key, node)};
       node.links[link] = {&node, &node};
-      ++used_;
       return;
     }
-    Node* newest = std::exchange(slot.oldest->links[link].previous, &node);
-    node.links[link] = {slot.oldest, newest};
+    Node* oldest = queues_[slot.queue].oldest;
+    Node* newest = std::exchange(oldest->links[link].previous, &node);
+    node.links[link] = {oldest, newest};
     newest->links[link].next = &node;
   }
 
   void remove(const MatchKey& key, Node& node, std::size_t link = 0) noexcept {
-    const std::size_t position = position_of(key);
+    const std::size_t position = position_of(key, hash_of(key));
     const auto [next, previous] = node.links[link];
     if (next == &node) return vacate(position);
     next->links[link].previous = previous;
     previous->links[link].next = next;
-    if (slots_[position].oldest == &node) slots_[position].oldest = next;
+    Node*& oldest = queues_[slots_[position].queue].oldest;
+    if (oldest == &node) oldest = next;
   }
 
  private:
+  static constexpr std::uint32_t no_queue = UINT32_MAX;
+
   struct Slot {
-    MatchKey key{};
-    Node* oldest = nullptr;
+    std::uint32_t hash = 0;
+    std::uint32_t queue = no_queue;
+
+    [[nodiscard]] bool is_free() const noexcept { return queue == no_queue; }
   };
+
+  struct Queue {
+    MatchKey key;
+    Node* oldest;  // null in a spare one
+    std::uint32_t next_spare;
+  };
+
+  // Whether the slots outgrow the nearest cache.
+  [[nodiscard]] bool is_large() const noexcept { return slots_.size() > 4096; }
+
+  // Keys tend to be wanted in about the order in which they came, or else in the reverse. A node is
+  // the start of a request or a message, of which a match reads the next few lines too.
+  void prefetch_near(std::size_t index) const noexcept {
+    constexpr std::size_t distance = 4;
+    constexpr std::size_t line_bytes = 64;
+    constexpr std::size_t node_lines = 5;
+    for (const std::size_t near : {index - distance, index + distance}) {
+      if (near >= queues_.size() || queues_[near].oldest == nullptr) continue;
+      prefetch(queues_[near].key);
+      const auto node = reinterpret_cast<std::uintptr_t>(queues_[near].oldest);
+      for (std::size_t line = 0; line < node_lines; ++line) {
+        __builtin_prefetch(reinterpret_cast<const void*>(node + line * line_bytes), 1);
+      }
+    }
+  }
 
   [[nodiscard]] std::size_t wrap(std::size_t position) const noexcept {
     return position & (slots_.size() - 1);
   }
 
-  [[nodiscard]] std::size_t home_of(const MatchKey& key) const noexcept {
+  [[nodiscard]] std::uint32_t hash_of(const MatchKey& key) const noexcept {
     std::uint64_t hash = salt_;
     for (const std::uint64_t word : {key.tag, static_cast<std::uint64_t>(key.source), key.mask}) {
       hash = (hash ^ word) * 0x9e3779b97f4a7c15;
       hash ^= hash >> 32;
     }
-    return wrap(hash);
+    return static_cast<std::uint32_t>(hash);
   }
 
   // Where `key` is, or else the free slot where it would go.
-  [[nodiscard]] std::size_t position_of(const MatchKey& key) const noexcept {
-    std::size_t position = home_of(key);
-    while (slots_[position].oldest != nullptr && slots_[position].key != key) {
-      position = wrap(position + 1);
+  [[nodiscard]] std::size_t position_of(const MatchKey& key, std::uint32_t hash) const noexcept {
+    for (std::size_t position = wrap(hash);; position = wrap(position + 1)) {
+      const Slot slot = slots_[position];
+      if (slot.is_free() || (slot.hash == hash && queues_[slot.queue].key == key)) return position;
     }
-    return position;
+  }
+
+  std::uint32_t open_queue(const MatchKey& key, Node& node) {
+    std::uint32_t index = spare_;
+    if (index == no_queue) {
+      index = static_cast<std::uint32_t>(queues_.size());
+      queues_.emplace_back();
+    } else {
+      spare_ = queues_[index].next_spare;
+    }
+    queues_[index] = {key, &node, no_queue};
+    ++used_;
+    return index;
   }
 
   // Later slots move back into the hole, so that no search stops short of its key.
   void vacate(std::size_t hole) noexcept {
-    for (std::size_t next = wrap(hole + 1); slots_[next].oldest != nullptr; next = wrap(next + 1)) {
-      if (wrap(next - home_of(slots_[next].key)) < wrap(next - hole)) continue;
+    const std::uint32_t index = slots_[hole].queue;
+    if (is_large()) prefetch_near(index);
+    queues_[index].oldest = nullptr;
+    queues_[index].next_spare = std::exchange(spare_, index);
+    for (std::size_t next = wrap(hole + 1); !slots_[next].is_free(); next = wrap(next + 1)) {
+      if (wrap(next - slots_[next].hash) < wrap(next - hole)) continue;
       slots_[hole] = slots_[next];
       hole = next;
     }
-    slots_[hole].oldest = nullptr;
-    --used_;
+    slots_[hole] = {};
+    if (--used_ != 0) return;
+    queues_.clear();  // so that the next keys lie in order again
+    spare_ = no_queue;
   }
 
   void grow() {
     const std::size_t size = std::max<std::size_t>(2 * slots_.size(), 16);
-    for (const Slot& slot : std::exchange(slots_, std::vector<Slot>(size))) {
-      if (slot.oldest != nullptr) slots_[position_of(slot.key)] = slot;
+    for (const Slot slot : std::exchange(slots_, std::vector<Slot>(size))) {
+      if (slot.is_free()) continue;
+      std::size_t position = wrap(slot.hash);
+      while (!slots_[position].is_free()) position = wrap(position + 1);
+      slots_[position] = slot;
     }
   }
 
   std::vector<Slot> slots_;  // a power of two, at most half full
+  std::vector<Queue> queues_;
+  std::uint32_t spare_ = no_queue;
   std::size_t used_ = 0;
   std::uint64_t salt_;
 };
+
+/// Calls `prepare` and, some entries later, `finish` on each of a list, so that their cache misses
+/// overlap. `finish` may unlink its entry.
+template <class Entries, class Prepare, class Finish>
+void for_each_prepared(Entries& entries, Prepare prepare, Finish finish) {
+  constexpr int distance = 8;
+  auto ahead = entries.begin();
+  for (int count = 0; count < distance && ahead != entries.end(); ++count) prepare(*ahead++);
+  for (auto next = entries.begin(); next != entries.end();) {
+    if (ahead != entries.end()) prepare(*ahead++);
+    finish(*next++);
+  }
+}
 
 }  // namespace keel::detail

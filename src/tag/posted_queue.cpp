@@ -19,6 +19,10 @@ PostedEntry* PostedQueue::search(Tag tag, Endpoint source) {
 }
 
 PostedEntry* PostedQueue::find_hashed(Tag tag, Endpoint source) const noexcept {
+  if (patterns_.size() > 1) {
+    for (const Pattern& each : patterns_)
+      hashed_.prefetch(MatchKey::like(each.example, tag, source));
+  }
   PostedEntry* oldest = nullptr;
   for (const Pattern& pattern : patterns_) {
     PostedEntry* entry = hashed_.oldest(MatchKey::like(pattern.example, tag, source));
@@ -29,15 +33,15 @@ PostedEntry* PostedQueue::find_hashed(Tag tag, Endpoint source) const noexcept {
 }
 
 void PostedQueue::hash_recent() {
-  while (!recent_.empty()) {
-    PostedEntry& entry = recent_.front();
+  const auto prefetch = [this](const PostedEntry& entry) { hashed_.prefetch(entry.key); };
+  for_each_prepared(recent_, prefetch, [this](PostedEntry& entry) {
     auto pattern = pattern_of(entry.key);
     if (pattern == patterns_.end()) pattern = patterns_.insert(pattern, {entry.key, 0});
     hashed_.push(entry.key, entry);
     ++pattern->count;
     entry.sequence = next_sequence_++;
-    recent_.pop_front();
-  }
+    entry.unlink();
+  });
 }
 
 void PostedQueue::remove_hashed(PostedEntry& entry) noexcept {

@@ -19,8 +19,27 @@ UnexpectedEntry* UnexpectedQueue::search(const MatchKey& key) {
 
   const std::size_t index = index_count_++;
   patterns_[index] = key;
-  for (UnexpectedEntry& entry : all_) hashed_.push(key_of(entry, index), entry, index);
+  for_each_prepared(
+      all_, [&](const UnexpectedEntry& entry) { hashed_.prefetch(key_of(entry, index)); },
+      [&](UnexpectedEntry& entry) { hashed_.push(key_of(entry, index), entry, index); });
   return hashed_.oldest(key);
+}
+
+void UnexpectedQueue::add_to_indexes(UnexpectedEntry& entry) {
+  for (std::size_t index = 0; index < index_count_; ++index) {
+    hashed_.push(key_of(entry, index), entry, index);
+  }
+}
+
+void UnexpectedQueue::remove_from_indexes(UnexpectedEntry& entry) noexcept {
+  if (index_count_ > 1) {
+    for (std::size_t index = 0; index < index_count_; ++index)
+      hashed_.prefetch(key_of(entry, index));
+  }
+  for (std::size_t index = 0; index < index_count_; ++index) {
+    hashed_.remove(key_of(entry, index), entry, index);
+  }
+  if (all_.empty()) index_count_ = 0;
 }
 
 }  // namespace keel::detail

@@ -29,9 +29,7 @@ class UnexpectedQueue {
     entry.tag = tag;
     entry.source = source;
     all_.push_back(entry);
-    for (std::size_t index = 0; index < index_count_; ++index) {
-      hashed_.push(key_of(entry, index), entry, index);
-    }
+    if (index_count_ != 0) add_to_indexes(entry);
   }
 
   [[nodiscard]] bool empty() const noexcept { return all_.empty(); }
@@ -44,10 +42,7 @@ class UnexpectedQueue {
 
   void remove(UnexpectedEntry& entry) noexcept {
     entry.unlink();
-    for (std::size_t index = 0; index < index_count_; ++index) {
-      hashed_.remove(key_of(entry, index), entry, index);
-    }
-    if (all_.empty()) index_count_ = 0;
+    if (index_count_ != 0) remove_from_indexes(entry);
   }
 
  private:
@@ -55,6 +50,8 @@ class UnexpectedQueue {
     return MatchKey::like(patterns_[index], entry.tag, entry.source);
   }
   UnexpectedEntry* search(const MatchKey& key);
+  void add_to_indexes(UnexpectedEntry& entry);
+  void remove_from_indexes(UnexpectedEntry& entry) noexcept;
 
   List<UnexpectedEntry> all_;
   std::size_t index_count_ = 0;

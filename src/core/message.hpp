@@ -22,6 +22,7 @@ struct Message : UnexpectedEntry {
   /// Its place among its endpoint's offers, while the sender waits for a FIN.
   struct Waiting : ListHook<Waiting> {
     Message* message;
+    bool is_indexed = false;
     std::array<QueueLink<Waiting>, 1> links;
   };
 

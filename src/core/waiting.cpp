@@ -16,6 +16,16 @@ MatchKey offer_key(const Connection& connection, std::uint64_t send_id) {
   return {send_id, ~Tag{0}, connection.id};
 }
 
+// Only a CANCEL looks an offer up, so none pays for the index until one comes.
+void index_new_offers(Connection& connection) {
+  auto next = connection.offers.end();
+  while (next != connection.offers.begin() && !std::prev(next)->is_indexed) --next;
+  for (; next != connection.offers.end(); ++next) {
+    connection.engine.offers.push(offer_key(connection, next->message->rts.send_id), *next);
+    next->is_indexed = true;
+  }
+}
+
 Message* store(Connection& from, const Rts& rts) {
   Message* message = from.engine.messages.create(from, rts);
   if (message == nullptr) return nullptr;
@@ -34,7 +44,9 @@ void detach(Message& offer) {
   if (!offer.waiting.is_linked()) return;
   Connection& connection = offer.connection;
   offer.waiting.unlink();
-  connection.engine.offers.remove(offer_key(connection, offer.rts.send_id), offer.waiting);
+  if (offer.waiting.is_indexed) {
+    connection.engine.offers.remove(offer_key(connection, offer.rts.send_id), offer.waiting);
+  }
   note_transfer_ended(connection);
 }
 
@@ -115,7 +127,6 @@ Message* store_offer(Connection& from, const Rts& rts) {
   if (offer == nullptr) return nullptr;
   offer->waiting.message = offer;
   from.offers.push_back(offer->waiting);
-  from.engine.offers.push(offer_key(from, rts.send_id), offer->waiting);
   return offer;
 }
 
@@ -140,6 +151,7 @@ void fire_offer(Message& offer, OfferEvent event) { fire(offer, event, nullptr);
 // late.
 void on_cancel(Connection& connection, const Control& cancel) {
   Engine& engine = connection.engine;
+  index_new_offers(connection);
   Message::Waiting* waiting = engine.offers.oldest(offer_key(connection, cancel.send_id));
   if (waiting == nullptr) {
     ++engine.counters.stale_dropped;

@@ -79,5 +79,12 @@ TEST(PackedAddress, AnUnknownTransportIsPassedOver) {
   EXPECT_EQ(rig.platform->tcp.dialed.size(), 1U);
 }
 
+TEST(AddressTable, GivesEitherFormBackByteForByte) {
+  Worker worker = Context::create({{"tcp_interfaces", "lo"}})->create_worker().value();
+  for (const Address& address : {worker.address().value(), worker.short_address().value()}) {
+    EXPECT_EQ(worker.lookup(worker.insert(address).value()).value(), address);
+  }
+}
+
 }  // namespace
 }  // namespace keel::detail::scripted

@@ -93,6 +93,22 @@ Address pack_address(const UnpackedAddress& address) {
   return seal(address_format, body);
 }
 
+// The first byte tells the two forms apart.
+Bytes abridge_address(ConstBytes packed) {
+  const Result<ConstBytes> body = unseal(address_format, packed);
+  Bytes abridged{body ? std::byte{1} : std::byte{0}};
+  static_assert(offsetof(Identity, incarnation) == 0);
+  append(abridged, body ? body->subspan(sizeof(Token)) : packed);
+  return abridged;
+}
+
+Address restore_address(const Token& incarnation, ConstBytes abridged) {
+  if (abridged.front() == std::byte{0}) return {abridged.begin() + 1, abridged.end()};
+  Bytes body(incarnation.begin(), incarnation.end());
+  append(body, abridged.subspan(1));
+  return seal(address_format, body);
+}
+
 Result<Address> pack_short_address(const Identity& identity, const std::vector<Locator>& locators,
                                    std::span<Transport* const> transports) {
   ShortAddress packed{.secret = identity.secret};

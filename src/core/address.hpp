@@ -39,6 +39,10 @@ Result<Address> pack_short_address(const Identity& identity, const std::vector<L
 /// Reads either form.
 Result<UnpackedAddress> unpack_address(ConstBytes packed);
 
+/// A whole address, without what `restore_address` can work out again.
+[[nodiscard]] Bytes abridge_address(ConstBytes packed);
+[[nodiscard]] Address restore_address(const Token& incarnation, ConstBytes abridged);
+
 void append_locators(Bytes& to, const std::vector<Locator>& locators);
 /// Transports that this build does not know are kept, and never used.
 [[nodiscard]] std::optional<std::vector<Locator>> read_locators(ConstBytes bytes);

@@ -102,7 +102,7 @@ Result<Endpoint> connect_listener(Engine& engine, std::string_view host_port,
 }
 
 Connection* connect_peer(Engine& engine, const Directory::Entry& entry) {
-  return dial(engine, unpack_address(entry.address).value());  // checked when it was inserted
+  return dial(engine, unpack_address(entry.address()).value());  // checked when it was inserted
 }
 
 Status why_unresolved(const Engine& engine, Target target) {

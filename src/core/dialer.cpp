@@ -66,9 +66,9 @@ Dialer::~Dialer() = default;
 void Dialer::dial_address(const UnpackedAddress& address) {
   server_ = address.identity;
   candidates_ = candidates_for(address.locators);
-  std::vector<Connection*>& dialing = connection_.remote->dialing;
-  dialing.push_back(&connection_);
-  if (dialing.size() == 1) try_next();
+  List<Dialer>& dialing = connection_.remote->dialing;
+  dialing.push_back(*this);
+  if (&dialing.front() == this) try_next();
 }
 
 std::optional<Error> Dialer::dial_listener(std::string_view host_port,
@@ -87,7 +87,26 @@ void Dialer::on_resolved(const Result<std::vector<Route>>& routes) {
   for (const Route& route : routes.value()) {
     candidates_.push_back({&engine_.platform.port_transport(), route});
   }
+  queue_ = engine_.dial_queues.try_emplace(connection_.remote_name).first;
+  DialQueue& queue = (*queue_)->second;
+  if (queue.under_way >= DialQueue::most_under_way) return queue.waiting.push_back(*this);
+  ++queue.under_way;
   try_next();
+}
+
+void Dialer::start_waiting_dialers(std::size_t most_under_way) {
+  DialQueue& queue = (*queue_)->second;
+  for (; queue.under_way < most_under_way && !queue.waiting.empty(); ++queue.under_way) {
+    queue.waiting.front().try_next_in({});
+    queue.waiting.pop_front();
+  }
+}
+
+void Dialer::leave_queue() {
+  if (is_listed<Dialer>(*this)) return unlist<Dialer>(*this);
+  --(*queue_)->second.under_way;
+  start_waiting_dialers(DialQueue::most_under_way);
+  if ((*queue_)->second.under_way == 0) engine_.dial_queues.erase(*queue_);
 }
 
 std::vector<Dialer::Candidate> Dialer::candidates_for(const std::vector<Locator>& locators) {
@@ -128,6 +147,8 @@ void Dialer::try_next() {
     return;
   }
   if (!attempts_.empty()) return;
+  // If nobody is there, those that wait would otherwise find that out one time-out after another.
+  if (queue_) start_waiting_dialers(SIZE_MAX);
   end_connection(connection_, make_error(failure_.status, "cannot connect ({})", failure_.message));
 }
 
@@ -179,11 +200,13 @@ void Dialer::withdraw() {
 void Dialer::stop() {
   lookup_.reset();
   keep_only(nullptr);
-  if (connection_.remote == nullptr) return;
-  std::vector<Connection*>& dialing = connection_.remote->dialing;
-  const bool was_oldest = dialing.front() == &connection_;
-  std::erase(dialing, &connection_);
-  if (was_oldest && !dialing.empty()) dialing.front()->dialer->try_next_in({});
+  if (queue_) leave_queue();
+  queue_.reset();
+  if (!is_listed<Dialer>(*this)) return;
+  List<Dialer>& dialing = connection_.remote->dialing;
+  const bool was_oldest = &dialing.front() == this;
+  unlist<Dialer>(*this);
+  if (was_oldest && !dialing.empty()) dialing.front().try_next_in(Duration());
 }
 
 void Dialer::note_failure(const Transport& transport, std::string_view where, const Error& error) {

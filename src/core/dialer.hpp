@@ -11,8 +11,10 @@
 #include <string_view>
 #include <vector>
 
+#include "base/list.hpp"
 #include "base/timers.hpp"
 #include "core/address.hpp"
+#include "core/dial_queue.hpp"
 #include "core/handshake.hpp"
 
 namespace keel::detail {
@@ -21,17 +23,19 @@ class Engine;
 struct Connection;
 
 /// It ends by opening or failing its connection, which then stops and retires it.
-class Dialer : Pinned {
+class Dialer : Pinned, public ListHook<Dialer> {
  public:
   explicit Dialer(Connection& connection);
   ~Dialer();
 
   /// It waits for the endpoints to the same worker that are connecting already.
   void dial_address(const UnpackedAddress& address);
+  /// It waits if many are connecting to the same listener already.
   /// Returns an error, and leaves the connection alone, if `host_port` is malformed.
   [[nodiscard]] std::optional<Error> dial_listener(std::string_view host_port,
                                                    const ConnectOptions& options);
 
+  [[nodiscard]] Connection& connection() const noexcept { return connection_; }
   /// Whether the server may accept at any moment.
   [[nodiscard]] bool has_requested() const noexcept { return requested_ != nullptr; }
   /// Tells the server that the request, if there is one, is no longer meant.
@@ -47,6 +51,8 @@ class Dialer : Pinned {
 
   [[nodiscard]] std::vector<Candidate> candidates_for(const std::vector<Locator>& locators);
   void on_resolved(const Result<std::vector<Route>>& routes);
+  void start_waiting_dialers(std::size_t most_under_way);
+  void leave_queue();
   void try_next();
   void try_next_in(Duration delay);
   [[nodiscard]] bool start_attempt(const Candidate& candidate);
@@ -66,6 +72,7 @@ class Dialer : Pinned {
   Identity server_;  // a listener's incarnation is known once it has introduced itself
   std::uint64_t listener_id_ = 0;
   Bytes greeting_;
+  std::optional<DialQueues::iterator> queue_;  // a listener's, once its name is resolved
 
   std::unique_ptr<Lookup> lookup_;
   std::vector<Candidate> candidates_;  // not yet tried, the next one first

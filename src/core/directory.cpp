@@ -2,11 +2,35 @@
 #include "core/directory.hpp"
 
 #include <algorithm>
+#include <cstring>
 
 #include "core/address.hpp"
 #include "core/connection.hpp"
+#include "core/dialer.hpp"
 
 namespace keel::detail {
+namespace {
+
+using StoredSize = std::uint32_t;  // as wide as the size in a packed address
+
+std::unique_ptr<std::byte[]> store_address(ConstBytes whole) {
+  const Bytes address = abridge_address(whole);
+  const auto size_bytes = static_cast<StoredSize>(address.size());
+  auto stored = std::make_unique<std::byte[]>(sizeof size_bytes + size_bytes);
+  std::memcpy(stored.get(), &size_bytes, sizeof size_bytes);
+  std::memcpy(stored.get() + sizeof size_bytes, address.data(), size_bytes);
+  return stored;
+}
+
+}  // namespace
+
+Address Directory::Entry::address() const {
+  StoredSize size_bytes = 0;
+  std::memcpy(&size_bytes, stored.get(), sizeof size_bytes);
+  return restore_address(remote->incarnation, {stored.get() + sizeof size_bytes, size_bytes});
+}
+
+Directory::~Directory() { remotes_.clear_and_dispose(std::default_delete<Remote>()); }
 
 Result<Peer> Directory::insert(ConstBytes address) {
   const Result<UnpackedAddress> unpacked = unpack_address(address);
@@ -22,7 +46,7 @@ Result<Peer> Directory::insert(ConstBytes address) {
   free_.pop();
   Remote& remote = remote_of(unpacked->identity.incarnation);
   if (remote.entry_count++ == 0) remote.peer = peer;
-  entries_[static_cast<std::size_t>(peer)] = {&remote, Address(address.begin(), address.end())};
+  entries_[static_cast<std::size_t>(peer)] = {&remote, store_address(address)};
   return peer;
 }
 
@@ -41,13 +65,13 @@ void Directory::remove(Peer peer) {
 
 Connection* Directory::current(const Token& incarnation) const {
   const auto found = remotes_.find(incarnation);
-  return found == remotes_.end() ? nullptr : found->second.current;
+  return found == remotes_.end() ? nullptr : found->current;
 }
 
 Connection* Directory::oldest_dialing(const Token& incarnation) const {
   const auto found = remotes_.find(incarnation);
-  if (found == remotes_.end() || found->second.dialing.empty()) return nullptr;
-  return found->second.dialing.front();
+  if (found == remotes_.end() || found->dialing.empty()) return nullptr;
+  return &found->dialing.front().connection();
 }
 
 void Directory::attach(Connection& connection, const Token& incarnation, bool is_current) {
@@ -66,12 +90,15 @@ void Directory::detach(Connection& connection) {
 }
 
 Remote& Directory::remote_of(const Token& incarnation) {
-  return remotes_.try_emplace(incarnation, Remote{.incarnation = incarnation}).first->second;
+  if (const auto found = remotes_.find(incarnation); found != remotes_.end()) return *found;
+  auto remote = std::make_unique<Remote>();
+  remote->incarnation = incarnation;
+  return *remotes_.insert(*remote.release()).first;
 }
 
 void Directory::forget_if_unused(Remote& remote) {
   if (remote.entry_count == 0 && remote.connection_count == 0) {
-    remotes_.erase(remotes_.find(remote.incarnation));
+    remotes_.erase_and_dispose(remotes_.iterator_to(remote), std::default_delete<Remote>());
   }
 }
 

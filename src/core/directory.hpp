@@ -1,40 +1,50 @@
 // The other workers that this one knows by address: their table entries and their endpoints.
 #pragma once
 
+#include <boost/intrusive/set.hpp>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <map>
+#include <memory>
 #include <queue>
 #include <vector>
 
 #include "base/crypto.hpp"
+#include "base/list.hpp"
+#include "base/pinned.hpp"
 #include "keel/worker.hpp"
 
 namespace keel::detail {
 
+class Dialer;
 struct Connection;
 
 /// One incarnation of another worker. It lasts while an entry or an endpoint refers to it.
-struct Remote {
+struct Remote : boost::intrusive::set_base_hook<boost::intrusive::optimize_size<true>> {
   Token incarnation{};
   /// The newest endpoint; older ones may still be closing.
   Connection* current = nullptr;
   /// The endpoints that are still connecting, the oldest first. Only that one dials, and only it
   /// can take the other worker's request, so that both sides pair their endpoints alike.
-  std::vector<Connection*> dialing{};
+  List<Dialer> dialing;
   std::uint64_t last_peer_epoch = 0;  // the highest on any endpoint that has opened
   Peer peer = Peer::none;             // one of its entries
   std::uint32_t entry_count = 0;
   std::uint32_t connection_count = 0;
 };
 
-class Directory {
+/// A large job has an entry for every worker and uses few, so each byte of one counts.
+class Directory : Pinned {
  public:
   struct Entry {
-    Remote* remote = nullptr;  // null if the number is free
-    Address address;
+    Remote* remote = nullptr;             // null if the number is free
+    std::unique_ptr<std::byte[]> stored;  // the abridged address, behind its size
+
+    [[nodiscard]] Address address() const;
   };
+
+  Directory() = default;
+  ~Directory();
 
   Result<Peer> insert(ConstBytes address);
   /// `peer` must be in use.
@@ -53,12 +63,17 @@ class Directory {
   void detach(Connection& connection);
 
  private:
+  struct IncarnationOf {
+    using type = Token;  // NOLINT(readability-identifier-naming): Boost's name
+    const Token& operator()(const Remote& remote) const noexcept { return remote.incarnation; }
+  };
+
   Remote& remote_of(const Token& incarnation);
   void forget_if_unused(Remote& remote);
 
   std::vector<Entry> entries_;
   std::priority_queue<Peer, std::vector<Peer>, std::greater<>> free_;
-  std::map<Token, Remote> remotes_;
+  boost::intrusive::set<Remote, boost::intrusive::key_of_value<IncarnationOf>> remotes_;  // owned
 };
 
 }  // namespace keel::detail

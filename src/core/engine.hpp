@@ -15,6 +15,7 @@
 #include "base/id_map.hpp"
 #include "core/address.hpp"
 #include "core/connection.hpp"
+#include "core/dial_queue.hpp"
 #include "core/directory.hpp"
 #include "core/driver.hpp"
 #include "core/requests.hpp"
@@ -101,6 +102,7 @@ class Engine : Pinned {
   BlockPool blocks;
   BudgetPool budgets;
   Directory directory;
+  DialQueues dial_queues;
   IdMap<Connection, Endpoint> connections;
   IdMap<Message, Claim> messages;
   Requests requests;

@@ -108,7 +108,7 @@ Result<Address> Worker::lookup(Peer peer) {
   return inspect<Result<Address>>(engine_, [&](Engine& engine) -> Result<Address> {
     const auto* entry = engine.directory.find(peer);
     if (entry == nullptr) return explain_unresolved(engine, peer);
-    return entry->address;
+    return entry->address();
   });
 }
 

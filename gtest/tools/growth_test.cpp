@@ -59,6 +59,7 @@ TEST_P(PerfGrowth, MatchesEveryMessageUnderEachMask) {
 
 TEST_P(PerfGrowth, PlaysPingPongAmongIdlePeersWithDeadlinesAndInThreads) {
   expect_cases("idle-peers --count 12 --iters 10", {{"latency", 10}});
+  expect_cases("unexpected --iters 10", {{"latency", 10}});
   expect_cases("deadlines --iters 10", {{"latency", 10}});
   expect_cases("threads --iters 10",
                {{"two-threads", 10}, {"side-by-side", 10}, {"thread-safe", 10}});

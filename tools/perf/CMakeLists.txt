@@ -1,7 +1,8 @@
 set(crew_sources
   bare.cpp crew.cpp sockets.cpp growth/all_to_all.cpp growth/beside_bulk.cpp growth/connecting.cpp
-  growth/crowd.cpp growth/deadlines.cpp growth/incast.cpp growth/matching.cpp growth/peers.cpp
-  growth/player.cpp growth/threads.cpp growth/trial.cpp growth/waking.cpp growth/workers.cpp)
+  growth/crowd.cpp growth/incast.cpp growth/matching.cpp growth/peers.cpp
+  growth/player.cpp growth/styles.cpp growth/threads.cpp growth/trial.cpp
+  growth/waking.cpp growth/workers.cpp)
 add_executable(keel-perf
   benchmarks.cpp main.cpp memory.cpp messages.cpp options.cpp pattern.cpp plan.cpp process.cpp report.cpp
   session.cpp stopwatch.cpp window.cpp ${crew_sources})

@@ -42,6 +42,12 @@ std::uint64_t Player::rally(std::uint64_t word, const Style& style) {
     stamp_ = worker_.now();
   };
   if (leads_) send(word);
+  if (style.probes) {
+    spin_until([this] {
+      worker_.progress();
+      return worker_.probe({.tag = rally_tag})->has_value();
+    });
+  }
   finish(worker_.receive({.tag = rally_tag}, {&incoming_, sizeof incoming_}, deadline), style,
          "receiving");
   if (!leads_) send(incoming_);
@@ -51,7 +57,9 @@ std::uint64_t Player::rally(std::uint64_t word, const Style& style) {
 
 Sample Player::play(std::uint64_t iterations, const Style& style) {
   stamp_ = worker_.now();
-  for (std::uint64_t word = 0; word <= iterations / 10; ++word) rally(word, style);
+  // The first lap of a ring faults its pages in.
+  const std::uint64_t warm_up = std::exchange(has_played_, true) ? iterations / 10 : iterations;
+  for (std::uint64_t word = 0; word <= warm_up; ++word) rally(word, style);
   const auto start = Clock::now();
   for (std::uint64_t word = 0; word < iterations; ++word) rally(word, style);
   return {microseconds_since(start) / static_cast<double>(2 * iterations), iterations};

@@ -14,6 +14,8 @@ class Player {
     /// It waits in `Worker::wait`, and otherwise spins on `progress`.
     bool sleeps = false;
     bool sets_deadlines = false;
+    /// It probes for each message, and posts the receive only once that has come.
+    bool probes = false;
   };
 
   /// Connects to the player whose seat on the board differs in the lowest bit. The even one leads.
@@ -33,6 +35,7 @@ class Player {
   void finish(Request request, const Style& style, std::string_view what);
 
   bool leads_;
+  bool has_played_ = false;
   std::uint64_t outgoing_ = 0;
   std::uint64_t incoming_ = 0;
   TimePoint stamp_;

@@ -10,6 +10,8 @@ namespace {
 constexpr std::array growth_table = {
     GrowthTest{"match", "N queued receives or messages, matched in reverse, against 10", 100'000, 0,
                3, match_in_deep_queues},
+    GrowthTest{"unexpected", "ping-pong in which each message is probed for, against posted", 0,
+               5000, 9, ping_pong_unexpected},
     GrowthTest{"idle-peers", "ping-pong with N idle peers, against none", 1000, 5000, 9,
                ping_pong_among_idle_peers},
     GrowthTest{"peer-memory", "resident bytes for each of N peers, and of 10 N addresses", 1000,

@@ -66,6 +66,7 @@ using Clock = std::chrono::steady_clock;
 }
 
 void match_in_deep_queues(const Trial& trial);
+void ping_pong_unexpected(const Trial& trial);
 void ping_pong_among_idle_peers(const Trial& trial);
 void weigh_peers(const Trial& trial);
 void connect_many(const Trial& trial);

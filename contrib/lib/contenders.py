@@ -1,18 +1,22 @@
 """Runs keel-perf and ucx_perftest once, and reads what they print."""
 
 import json
+import math
 import os
 import shlex
 import subprocess
 import time
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Protocol
 
-from lib.rows import TRANSPORTS, Figures, Row
+from lib.rows import MIB, TRANSPORTS, Figures, Row
 
 RUN_LIMIT_S = 120
 UCX_PORT = 13337
+# UCX's default way to watch for mmap patches the C library, and takes 0.4 s at each start. This way
+# gives it the same events, and neither is on a message's path.
+UCX_QUICK_START = {"UCX_MEM_MMAP_HOOK_MODE": "reloc"}
 
 
 class RunError(Exception):
@@ -65,10 +69,31 @@ def parse_ucx(output: str) -> Figures:
     raise RunError(f"ucx_perftest printed no result:\n{output}")
 
 
+def sharpen(figures: Figures, size: int) -> Figures:
+    """ucx_perftest rounds the bandwidth to two decimals, which at a few bytes leaves too little."""
+    if figures.messages_per_s < 100 * figures.bandwidth_mib_s:
+        return figures
+    return replace(figures, bandwidth_mib_s=figures.messages_per_s * size / MIB)
+
+
 def is_listening(socket_table: str, port: int) -> bool:
     """`socket_table` is the text of /proc/net/tcp."""
     sockets = (line.split() for line in socket_table.splitlines()[1:])
     return any(words[1].endswith(f":{port:04X}") and words[3] == "0A" for words in sockets)
+
+
+def warm_up(iterations: int) -> int:
+    return math.ceil(iterations / 10)
+
+
+def cpus_option(cpus: tuple[int, int]) -> list[str]:
+    return ["--cpus", ",".join(map(str, cpus))]
+
+
+def run_keel_perf(command: list[str], case: Case, iterations: int) -> Figures:
+    command = [*command, "--json", "--size", str(case.row.size), *cpus_option(case.cpus)]
+    command += ["--iters", str(iterations), "--warmup", str(warm_up(iterations))]
+    return parse_keel(output_of(command))
 
 
 @dataclass(frozen=True)
@@ -76,10 +101,19 @@ class Keel:
     program: Path
 
     def run(self, case: Case, iterations: int) -> Figures:
-        command = [str(self.program), case.row.keel_test, "--json", "--transport", case.transport]
-        command += ["--size", str(case.row.size), "--window", str(case.row.window)]
-        command += ["--iters", str(iterations), "--warmup", str(iterations // 10)]
-        return parse_keel(output_of([*command, "--cpus", ",".join(map(str, case.cpus))]))
+        options = ["--transport", case.transport, "--window", str(case.row.window)]
+        return run_keel_perf([str(self.program), case.row.keel_test, *options], case, iterations)
+
+
+@dataclass(frozen=True)
+class Bare:
+    """One of keel-perf's tests that use no library."""
+
+    program: Path
+    test: str
+
+    def run(self, case: Case, iterations: int) -> Figures:
+        return run_keel_perf([str(self.program), self.test], case, iterations)
 
 
 @dataclass(frozen=True)
@@ -88,17 +122,18 @@ class Ucx:
     handles_peer_failure: bool
 
     def run(self, case: Case, iterations: int) -> Figures:
-        environment = {**os.environ, **TRANSPORTS[case.transport]}
+        environment = {**UCX_QUICK_START, **os.environ, **TRANSPORTS[case.transport]}
         common = [str(self.program), "-p", str(UCX_PORT)]
         client = [*common, "127.0.0.1", "-c", str(case.cpus[0]), "-f", "-t", case.row.ucx_test]
         client += ["-s", str(case.row.size), "-O", str(case.row.window), *case.row.ucx_flags]
-        client += ["-n", str(iterations), "-w", str(iterations // 10)]
+        client += ["-n", str(iterations), "-w", str(warm_up(iterations))]
         if self.handles_peer_failure:
             client.append("-e")
             # Without it, -e rules shared memory out.
             environment["UCX_MM_ERROR_HANDLING"] = "y"
         listener = [*common, "-c", str(case.cpus[1])]
-        return parse_ucx(output_with_server(listener, UCX_PORT, client, environment))
+        output = output_with_server(listener, UCX_PORT, client, environment)
+        return sharpen(parse_ucx(output), case.row.size)
 
 
 def output_with_server(
@@ -112,7 +147,7 @@ def output_with_server(
                 if server.poll() is not None or time.monotonic() > give_up:
                     status = server.returncode
                     raise RunError(f"{shlex.join(listener)} did not start (status {status})")
-                time.sleep(0.005)
+                time.sleep(0.002)
             output = output_of(client, environment)
             server.wait(RUN_LIMIT_S)
         finally:

@@ -1,14 +1,17 @@
 """Compares contenders on a machine whose speed drifts: short runs in turn, judged in pairs."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
 
 from lib.contenders import Case, Contender, RunError
-from lib.rows import Metric
+from lib.rows import MIB, Metric
 
 KEEL = "keel"
+# Samples under these names are of no rival.
+BARE = "bare"
+BASELINE = "baseline"
 PILOT_BYTES = 64 << 20
 
 
@@ -32,11 +35,20 @@ class Verdict:
     ratio: Spread
 
 
+def rivals_in(names: Iterable[str]) -> list[str]:
+    return [name for name in names if name not in (KEEL, BARE, BASELINE)]
+
+
+def ratios(numerators: Sequence[float], denominators: Sequence[float]) -> Spread:
+    return Spread.of([one / other for one, other in zip(numerators, denominators, strict=True)])
+
+
 def calibrate(contender: Contender, case: Case, seconds: float) -> int:
     """The number of iterations that takes about `seconds`."""
-    pilot = max(10, min(20_000, PILOT_BYTES // max(case.row.size, 1)))
-    legs = 2 if case.row.ucx_test.endswith("_lat") else 1
-    return max(10, round(seconds * contender.run(case, pilot).messages_per_s / legs))
+    least = 10 if case.row.size <= 4 * MIB else 4
+    most = 2000 if case.transport == "tcp" and case.row.window == 1 else 20_000
+    pilot = max(least, min(most, PILOT_BYTES // max(case.row.size, 1)))
+    return max(least, round(seconds * contender.run(case, pilot).messages_per_s / case.row.legs))
 
 
 def calibrate_able(
@@ -51,7 +63,7 @@ def calibrate_able(
         except RunError as error:
             failures[name] = error
     for name, failure in failures.items():
-        if name == KEEL or len(iterations) < 2:
+        if name in (KEEL, BARE) or not rivals_in(iterations):
             raise failure
         print(f"{case.row.name} over {case.transport}: {name} cannot run it", file=sys.stderr)
     return iterations
@@ -75,9 +87,9 @@ def judge(samples: Mapping[str, Sequence[float]], metric: Metric) -> Verdict:
     """Holds Keel against the mode of UCX that does best over all the rounds."""
 
     def against(mode: str) -> Verdict:
-        pairs = zip(samples[KEEL], samples[mode], strict=True)
-        ratios = [ucx / keel if metric.lower_is_better else keel / ucx for keel, ucx in pairs]
-        return Verdict(Spread.of(samples[KEEL]), Spread.of(samples[mode]), mode, Spread.of(ratios))
+        keel, ucx = samples[KEEL], samples[mode]
+        lead = ratios(ucx, keel) if metric.lower_is_better else ratios(keel, ucx)
+        return Verdict(Spread.of(keel), Spread.of(ucx), mode, lead)
 
-    verdicts = [against(mode) for mode in samples if mode != KEEL]
+    verdicts = [against(mode) for mode in rivals_in(samples)]
     return min(verdicts, key=lambda verdict: verdict.ratio.median)

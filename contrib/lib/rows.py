@@ -1,6 +1,7 @@
-"""What contrib/compare measures."""
+"""What contrib/compare measures, one kind of operation at a time, and the target for each."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 MIB = 1 << 20
 
@@ -30,6 +31,14 @@ BANDWIDTH = Metric("bandwidth_mib_s", "MiB/s")
 
 
 @dataclass(frozen=True)
+class Target:
+    """Met by this lead over UCX, or else by coming near the limit that `bare_test` measures."""
+
+    lead: float
+    bare_test: str = ""
+
+
+@dataclass(frozen=True)
 class Row:
     name: str
     metric: Metric
@@ -38,22 +47,63 @@ class Row:
     size: int
     window: int = 1
     ucx_flags: tuple[str, ...] = ()
+    # By transport.
+    targets: Mapping[str, Target] = field(default_factory=dict)
 
+    @property
+    def legs(self) -> int:
+        """The messages in one iteration."""
+        return 2 if self.ucx_test.endswith("_lat") else 1
+
+
+MESSAGE_LATENCY = {"shm": Target(1.15, "hop-lat"), "tcp": Target(1.25, "socket-lat")}
+MESSAGE_RATE = {"shm": Target(2.5), "tcp": Target(10)}
+TAG_BANDWIDTH = {"shm": Target(1.3), "tcp": Target(2)}
+ACCESS_LATENCY = {"shm": Target(1.1), "tcp": Target(1.3)}
+ACCESS_BANDWIDTH = {"shm": Target(1.1), "tcp": Target(1.1, "socket-bw")}
+EVERY_SIZE = {"shm": Target(0.95), "tcp": Target(0.95)}
 
 # keel-perf copies each active message to the user's buffer, which ucx_perftest does only with -y.
 ROWS = (
-    Row("tag-lat-8", LATENCY, "tag-lat", "tag_lat", 8),
-    Row("tag-rate-8", RATE, "tag-bw", "tag_bw", 8, window=32),
-    Row("tag-bw-1m", BANDWIDTH, "tag-bw", "tag_bw", MIB, window=32),
-    Row("am-lat-8", LATENCY, "am-lat", "ucp_am_lat", 8, ucx_flags=("-y",)),
-    Row("am-rate-8", RATE, "am-bw", "ucp_am_bw", 8, window=32, ucx_flags=("-y",)),
-    Row("am-bw-1m", BANDWIDTH, "am-bw", "ucp_am_bw", MIB, window=32, ucx_flags=("-y",)),
-    Row("put-lat-8", LATENCY, "put-lat", "ucp_put_lat", 8),
-    Row("put-bw-1m", BANDWIDTH, "put-bw", "ucp_put_bw", MIB, window=32),
-    Row("get-lat-8", LATENCY, "get-lat", "ucp_get", 8),
-    Row("get-bw-1m", BANDWIDTH, "get-bw", "ucp_get", MIB, window=32),
-    Row("fadd-lat-8", LATENCY, "fadd-lat", "ucp_fadd", 8),
+    Row("tag-lat-8", LATENCY, "tag-lat", "tag_lat", 8, targets=MESSAGE_LATENCY),
+    Row("tag-rate-8", RATE, "tag-bw", "tag_bw", 8, 32, targets=MESSAGE_RATE),
+    Row("tag-bw-1m", BANDWIDTH, "tag-bw", "tag_bw", MIB, 32, targets=TAG_BANDWIDTH),
+    Row("am-lat-8", LATENCY, "am-lat", "ucp_am_lat", 8, 1, ("-y",), MESSAGE_LATENCY),
+    Row("am-rate-8", RATE, "am-bw", "ucp_am_bw", 8, 32, ("-y",), MESSAGE_RATE),
+    Row("am-bw-1m", BANDWIDTH, "am-bw", "ucp_am_bw", MIB, 32, ("-y",)),
+    Row("put-lat-8", LATENCY, "put-lat", "ucp_put_lat", 8, targets=ACCESS_LATENCY),
+    Row("put-bw-1m", BANDWIDTH, "put-bw", "ucp_put_bw", MIB, 32, targets=ACCESS_BANDWIDTH),
+    Row("get-lat-8", LATENCY, "get-lat", "ucp_get", 8, targets=ACCESS_LATENCY),
+    Row("get-bw-1m", BANDWIDTH, "get-bw", "ucp_get", MIB, 32, targets=ACCESS_BANDWIDTH),
+    Row("fadd-lat-8", LATENCY, "fadd-lat", "ucp_fadd", 8, targets=ACCESS_LATENCY),
 )
+
+
+def size_label(size: int) -> str:
+    """Such as "64 KiB", for a power of two."""
+    power = (size.bit_length() - 1) // 10
+    return f"{size >> 10 * power} {('B', 'KiB', 'MiB')[power]}"
+
+
+def sweep(kind: str, metric: Metric, window: int) -> tuple[Row, ...]:
+    def row(size: int) -> Row:
+        name = f"sweep-{kind}-{size_label(size).lower().replace(' ', '').rstrip('ib')}"
+        return Row(name, metric, f"tag-{kind}", f"tag_{kind}", size, window, targets=EVERY_SIZE)
+
+    return tuple(row(4**power) for power in range(14))
+
+
+LATENCY_SWEEP = sweep("lat", LATENCY, window=1)
+BANDWIDTH_SWEEP = sweep("bw", BANDWIDTH, window=32)
+
+# The machine's limits. `ucx_test` is the one that they bound.
+LIMIT_ROWS = (
+    Row("hop-lat", LATENCY, "hop-lat", "tag_lat", 8),
+    Row("socket-lat", LATENCY, "socket-lat", "tag_lat", 8),
+    Row("socket-bw", BANDWIDTH, "socket-bw", "tag_bw", MIB),
+    Row("memcpy-bw", BANDWIDTH, "memcpy-bw", "tag_bw", MIB),
+)
+NO_TRANSPORT = "none"
 
 # Ping-pongs on the libfabric provider. `keel_test` names the client that both sides run.
 FABRIC_ROWS = tuple(

@@ -1,12 +1,21 @@
-"""How contrib/compare reads results, takes turns and judges."""
+"""How contrib/compare reads results, takes turns, judges, and shows what it has found."""
 
+import json
+import tempfile
 import unittest
 from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from xml.etree import ElementTree
 
-from lib.contenders import Case, RunError, is_listening, parse_keel, parse_ucx
+from lib import growth, records
+from lib.chart import draw
+from lib.contenders import Case, RunError, is_listening, parse_keel, parse_ucx, sharpen
 from lib.fabrics import parse_mpi, parse_pingpong
-from lib.rounds import KEEL, Spread, calibrate, judge, measure
-from lib.rows import BANDWIDTH, LATENCY, ROWS, Figures
+from lib.records import Record
+from lib.rounds import BARE, BASELINE, KEEL, Spread, calibrate, judge, measure
+from lib.rows import BANDWIDTH, BANDWIDTH_SWEEP, LATENCY, LATENCY_SWEEP, MIB, ROWS, Figures
+from lib.tables import tables_of
 
 UCX_OUTPUT = """\
 | Test         | # iterations | 50.0%ile | average | overall |  average |  overall |
@@ -22,6 +31,10 @@ class Parsing(unittest.TestCase):
     def test_ucx_may_label_the_line_and_warn_after_it(self) -> None:
         output = "Final: 10 1 2 3 4 5 6 7\n[1.5] [host:1] UCX WARN 1 2 3\n"
         self.assertEqual(parse_ucx(output), Figures(3, 5, 7))
+
+    def test_a_rounded_bandwidth_gives_way_to_the_rate_only_if_that_has_more_digits(self) -> None:
+        self.assertEqual(sharpen(Figures(6, 0.16, MIB / 6), 1).bandwidth_mib_s, 1 / 6)
+        self.assertEqual(sharpen(Figures(13898, 4604.9, 72), 64 * MIB).bandwidth_mib_s, 4604.9)
 
     def test_keel_gives_its_named_fields(self) -> None:
         output = '{"size":8,"messages_per_s":4e6,"latency_us":0.25,"bandwidth_mib_s":30.5}\n'
@@ -99,3 +112,110 @@ class TakingTurns(unittest.TestCase):
     def test_a_round_trip_is_two_messages(self) -> None:
         self.assertEqual(calibrate(Recorder("a", []), self.ping_pong, 0.25), 125_000)
         self.assertEqual(calibrate(Recorder("a", []), Case(ROWS[1], "shm", (0, 1)), 0.25), 250_000)
+
+
+def lines_of(*results: Record) -> list[dict[str, str]]:
+    (table,) = tables_of(records.latest(results))
+    return [dict(zip(table.headings, line, strict=True)) for line in table.lines]
+
+
+class Targets(unittest.TestCase):
+    def met(self, row: str, transport: str, **samples: float) -> str:
+        (line,) = lines_of(Record(row, transport, "", {k: [v] for k, v in samples.items()}))
+        return line["Met"]
+
+    def test_a_row_is_met_by_its_lead_or_by_coming_near_the_bare_limit(self) -> None:
+        self.assertEqual(self.met("tag-lat-8", "shm", keel=1, default=1.16, bare=0.5), "yes")
+        self.assertEqual(self.met("tag-lat-8", "tcp", keel=1, default=1.16, bare=0.9), "NO")
+        self.assertEqual(self.met("tag-lat-8", "tcp", keel=1, default=1.16, bare=0.92), "yes")
+        self.assertEqual(self.met("put-bw-1m", "tcp", keel=91, default=90, bare=100), "yes")
+        self.assertEqual(self.met("put-bw-1m", "tcp", keel=89, default=90, bare=100), "NO")
+        self.assertEqual(self.met("am-bw-1m", "tcp", keel=1, default=2), "")
+
+    def test_the_bare_limit_is_no_rival(self) -> None:
+        self.assertEqual(judge({KEEL: [2], "default": [4], BARE: [1]}, LATENCY).ratio.median, 2)
+
+    def test_a_case_of_growth_is_held_to_its_baseline_to_a_limit_or_to_ucx(self) -> None:
+        self.assertEqual(self.met("match/posted-mixed", "shm", keel=29, baseline=10), "yes")
+        self.assertEqual(self.met("match/posted-mixed", "shm", keel=31, baseline=10), "NO")
+        self.assertEqual(self.met("incast/least-share", "shm", keel=4, baseline=10), "NO")
+        self.assertEqual(self.met("peer-memory/address", "shm", keel=256), "yes")
+        self.assertEqual(self.met("peer-memory/address", "shm", keel=257), "NO")
+        self.assertEqual(self.met("wake/both-sleep", "tcp", keel=9, baseline=1, default=9), "yes")
+        self.assertEqual(self.met("wake/both-sleep", "tcp", keel=9, baseline=9, default=8), "NO")
+
+    def test_a_sweep_names_each_size_that_misses(self) -> None:
+        results = records.latest(
+            Record(name, "shm", "µs", {KEEL: [1], "default": [ucx]})
+            for name, ucx in (("sweep-lat-1", 0.95), ("sweep-lat-64k", 0.94))
+        )
+        (table,) = tables_of(results)
+        self.assertEqual([line[-1] for line in table.lines], ["yes", "NO"])
+        self.assertIn("\n| 64 KiB | shm | ", table.markdown())
+
+
+class Growth(unittest.TestCase):
+    def test_ucx_takes_turns_with_the_test_and_stands_beside_one_case(self) -> None:
+        log: list[str] = []
+
+        class Scripted(growth.Runner):
+            def findings(self, name: str, transport: str, rounds: int | None) -> list[Record]:
+                log.append("k")
+                cases = {"both-sleep": [1, 2, 9], "idle": [5]}
+                lines = (
+                    {"test": name, "transport": transport, "case": case, "unit": "µs"}
+                    | {"figures": figures, "baselines": figures[1:]}
+                    for case, figures in cases.items()
+                )
+                return growth.parse_findings("\n".join(map(json.dumps, lines)))
+
+        runner = Scripted(Path(), {name: Recorder(name, log) for name in "ab"}, (0, 1), 2, 1)
+        wake = next(test for test in growth.TESTS if test.name == "wake")
+        sleep, idle = runner.measure(wake, "shm")
+        self.assertEqual("".join(log[2:]), "akbbka")
+        self.assertEqual(
+            sleep.samples, {KEEL: [2, 2], BASELINE: [5.5, 5.5], "a": [3, 8], "b": [5, 6]}
+        )
+        self.assertEqual((idle.row, idle.samples), ("wake/idle", {KEEL: [5, 5]}))
+
+
+class Saving(unittest.TestCase):
+    def setUp(self) -> None:
+        scratch = tempfile.TemporaryDirectory()
+        self.addCleanup(scratch.cleanup)
+        self.file = Path(scratch.name, "samples")
+
+    def test_a_later_line_for_a_row_replaces_an_earlier_one(self) -> None:
+        for transport, figure in (("shm", 1), ("tcp", 2), ("shm", 3)):
+            records.append(self.file, Record("tag-lat-8", transport, "µs", {KEEL: [figure]}))
+        results = records.latest(records.load(self.file))
+        self.assertEqual([each.samples[KEEL] for each in results.values()], [[3], [2]])
+
+    def test_a_line_that_is_no_record_is_named(self) -> None:
+        good = Record("tag-lat-8", "shm", "µs", {KEEL: [1]}).line()
+        for bad in ("{", "[]", '{"row": "x"}', good.replace("[1]", "[]"), good.replace("1", '"1"')):
+            self.file.write_text(f"{good}\n\n{bad}\n")
+            with self.subTest(bad=bad), self.assertRaisesRegex(RunError, "samples:3"):
+                list(records.load(self.file))
+
+
+class Drawing(unittest.TestCase):
+    def test_each_line_has_a_point_for_each_size_and_both_axes_are_logarithmic(self) -> None:
+        results = records.latest(
+            Record(row.name, transport, "", {KEEL: [row.size], "default": [3 * row.size]})
+            for row in LATENCY_SWEEP + BANDWIDTH_SWEEP
+            for transport in ("shm", "tcp")
+        )
+        lines = ElementTree.fromstring(draw(results)).findall(".//{*}polyline")
+        self.assertEqual(len(lines), 8)
+        for line in lines:
+            points = [
+                complex(*map(float, each.split(","))) for each in line.attrib["points"].split()
+            ]
+            self.assertEqual(len(points), 14)
+            for before, after in pairwise(points):
+                self.assertAlmostEqual(after - before, points[1] - points[0], delta=0.3)
+
+    def test_with_no_sweep_there_is_nothing_to_draw(self) -> None:
+        with self.assertRaisesRegex(RunError, "--rows sweep"):
+            draw({})

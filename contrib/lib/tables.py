@@ -1,0 +1,172 @@
+"""Holds each row's samples against its target, and lays the outcome out as text or Markdown."""
+
+import math
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from lib import growth
+from lib.records import Record, Results
+from lib.rounds import BARE, BASELINE, KEEL, Spread, judge, ratios, rivals_in
+from lib.rows import (
+    BANDWIDTH_SWEEP,
+    FABRIC_ROWS,
+    LATENCY,
+    LATENCY_SWEEP,
+    LIMIT_ROWS,
+    NO_TRANSPORT,
+    ROWS,
+    TRANSPORTS,
+    Row,
+    size_label,
+)
+
+NEAR_BARE = 0.1
+Line = tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    headings: Line
+    lines: list[Line]
+
+    def text(self) -> str:
+        everything = [self.headings, *self.lines]
+        widths = [max(map(len, column)) for column in zip(*everything, strict=True)]
+        lines = ("  ".join(map(str.ljust, line, widths)).rstrip() for line in everything)
+        return "\n".join([self.title, *lines])
+
+    def markdown(self) -> str:
+        head, *body = (f"| {' | '.join(line)} |" for line in (self.headings, *self.lines))
+        return "\n".join([f"## {self.title}", "", head, "|---" * len(self.headings) + "|", *body])
+
+
+def number(value: float) -> str:
+    """With three digits that count, or as a whole number."""
+    whole_digits = math.floor(math.log10(abs(value))) + 1 if value else 1
+    return f"{value:,.{max(3 - whole_digits, 0)}f}"
+
+
+def with_range(spread: Spread) -> str:
+    text = f"{spread.median:.2f}"
+    single = spread.least == spread.greatest
+    return text if single else f"{text} ({spread.least:.2f}-{spread.greatest:.2f})"
+
+
+def yes_or_no(is_met: bool) -> str:
+    return "yes" if is_met else "NO"
+
+
+def measured(rows: Iterable[Row], results: Results) -> list[tuple[Row, Record]]:
+    return [
+        (row, results[row.name, transport])
+        for transport in (NO_TRANSPORT, *TRANSPORTS)
+        for row in rows
+        if (row.name, transport) in results
+    ]
+
+
+def limit_line(row: Row, record: Record) -> Line:
+    spread = Spread.of(record.samples[BARE])
+    extremes = f"{number(spread.least)}-{number(spread.greatest)}"
+    return row.name, size_label(row.size), record.unit, number(spread.median), extremes
+
+
+VERSUS = "Keel", "UCX", "UCX's mode", "Keel's lead (range)"
+
+
+def versus(row: Row, samples: dict[str, list[float]]) -> Line:
+    verdict = judge(samples, row.metric)
+    figures = number(verdict.keel.median), number(verdict.ucx.median)
+    return *figures, verdict.ucx_mode, with_range(verdict.ratio)
+
+
+def target_line(row: Row, record: Record) -> Line:
+    start = row.name, record.transport, record.unit, *versus(row, record.samples)
+    if not (target := row.targets.get(record.transport)):
+        return *start, "", "", ""
+    is_met = judge(record.samples, row.metric).ratio.median >= target.lead
+    if not target.bare_test:
+        return *start, "", f"{target.lead:g}", yes_or_no(is_met)
+    to_bare = ratios(record.samples[KEEL], record.samples[BARE]).median
+    is_met |= to_bare <= 1 + NEAR_BARE if row.metric.lower_is_better else to_bare >= 1 - NEAR_BARE
+    bare = f"{number(Spread.of(record.samples[BARE]).median)} (Keel: {to_bare:.2f} times)"
+    return *start, bare, f"{target.lead:g}, or within {NEAR_BARE:.0%} of bare", yes_or_no(is_met)
+
+
+def sweep_table(title: str, rows: tuple[Row, ...], results: Results) -> Table:
+    lines = [
+        (
+            size_label(row.size),
+            each.transport,
+            *versus(row, each.samples),
+            target_line(row, each)[-1],
+        )
+        for row, each in measured(rows, results)
+    ]
+    title += f" in {rows[0].metric.unit}; the target is a lead of {rows[0].targets['shm'].lead:g}"
+    return Table(title, ("Size", "Over", *VERSUS, "Met"), lines)
+
+
+def growth_line(record: Record, goal: growth.Goal | None) -> Line:
+    samples = record.samples
+    values = {"figure": Spread.of(samples[KEEL]).median}
+    baseline, ucx = ("", ""), ("", "")
+    if BASELINE in samples:
+        ratio = ratios(samples[KEEL], samples[BASELINE])
+        values["ratio"] = ratio.median
+        baseline = number(Spread.of(samples[BASELINE]).median), with_range(ratio)
+    if rivals_in(samples):
+        verdict = judge(samples, LATENCY)
+        values["lead"] = verdict.ratio.median
+        ucx = number(verdict.ucx.median), with_range(verdict.ratio)
+    outcome = (
+        (str(goal), yes_or_no(goal.least <= values[goal.of] <= goal.most)) if goal else ("", "")
+    )
+    what = record.row, record.transport, record.unit
+    return *what, number(values["figure"]), *baseline, *ucx, *outcome
+
+
+def growth_lines(results: Results) -> Iterator[Line]:
+    for test in growth.TESTS:
+        for record in results.values():
+            name, _, case = record.row.partition("/")
+            if name == test.name:
+                yield growth_line(record, test.goal_of(case))
+
+
+def fabric_lines(results: Results) -> Iterator[Line]:
+    for row, record in measured(FABRIC_ROWS, results):
+        for rival in rivals_in(record.samples):
+            pair = {name: record.samples[name] for name in (KEEL, rival)}
+            yield row.name, record.transport, record.unit, *versus(row, pair)
+
+
+def tables_of(results: Results) -> list[Table]:
+    """Those that have a line."""
+    what = "Row", "Over", "Unit"
+    tables = [
+        Table(
+            "The machine, with no library",
+            ("Row", "Size", "Unit", "Median", "Range"),
+            [limit_line(*each) for each in measured(LIMIT_ROWS, results)],
+        ),
+        Table(
+            "Beside UCX",
+            (*what, *VERSUS, "Bare", "Target", "Met"),
+            [target_line(*each) for each in measured(ROWS, results)],
+        ),
+        sweep_table("Tag latency by size", LATENCY_SWEEP, results),
+        sweep_table("Tag bandwidth by size", BANDWIDTH_SWEEP, results),
+        Table(
+            "Cost as the work grows",
+            (*what, "Figure", "Baseline", "Ratio (range)", "UCX", VERSUS[-1], "Target", "Met"),
+            list(growth_lines(results)),
+        ),
+        Table(
+            "The libfabric provider",
+            (*what, "Keel", "Rival", "Which", VERSUS[-1]),
+            list(fabric_lines(results)),
+        ),
+    ]
+    return [table for table in tables if table.lines]

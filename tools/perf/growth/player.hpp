@@ -8,7 +8,8 @@
 
 namespace keel::perf {
 
-class Player {
+/// Two of them that lie side by side share no cache line.
+class alignas(128) Player {
  public:
   struct Style {
     /// It waits in `Worker::wait`, and otherwise spins on `progress`.

@@ -8,6 +8,12 @@
 namespace keel::detail {
 namespace {
 
+// What would send pointers, or memory that is about to be freed, does not compile.
+static_assert(std::is_convertible_v<std::vector<std::array<int, 2>>&, ConstBuffers>);
+static_assert(!std::is_convertible_v<std::vector<std::string_view>&, ConstBuffers>);
+static_assert(!std::is_convertible_v<std::vector<std::span<int>>&, ConstBuffers>);
+static_assert(!std::is_convertible_v<std::vector<int>, ConstBuffers>);
+
 TEST(Bytes, EverySmallSizeIsCopiedExactly) {
   for (std::size_t size = 0; size <= 40; ++size) {
     Bytes from(size);

@@ -25,7 +25,7 @@ TEST(Config, TheDefaultsAllowBothTransportsAndNoticeASilentPeer) {
 TEST(Config, CaseAndSpaceDoNotMatterAndTheLastValueWins) {
   const Config config = make_config({{"transports", "shm"},
                                      {" Transports ", " TCP "},
-                                     {"tcp_interfaces", "lo, enP1s0"},
+                                     {"tcp_interfaces", "'lo,\u00a0enP1s0'"},
                                      {"shm_cross_memory", "Never"},
                                      {"shm_ring_size", "1 MiB"},
                                      {"progress_timeout", "30s"}})

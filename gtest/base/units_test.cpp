@@ -12,6 +12,10 @@ TEST(Units, SizesTakeAnyUsualSpelling) {
   const std::map<std::string, std::uint64_t> sizes{{"0", 0},
                                                    {"4096", 4096},
                                                    {"12 bytes", 12},
+                                                   {"4e6", 4'000'000},
+                                                   {"4.096E+03", 4096},
+                                                   {"16\u00a0KiB", 16'384},
+                                                   {"\"64k\"\r", 65'536},
                                                    {"64k", 65'536},
                                                    {"64 KiB", 65'536},
                                                    {" 64KB\n", 65'536},
@@ -23,8 +27,9 @@ TEST(Units, SizesTakeAnyUsualSpelling) {
 }
 
 TEST(Units, ADoubtfulSizeIsRefused) {
-  for (const char* text : {"", " ", "k", "-1", "4.096", "1,5k", "1e3", "0x10", "nan", "inf", "1kk",
-                           "1 2", "5s", "99999999999999999999", "9999999T"}) {
+  for (const char* text :
+       {"", " ", "k", "-1", "4.096", "1,5k", "1.000", "4.000.000", "4,096", "1e999", "\"1", "0x10",
+        "nan", "inf", "1kk", "1 2", "5s", "99999999999999999999", "9999999T"}) {
     EXPECT_EQ(parse_size(text), std::nullopt) << text;
   }
 }
@@ -46,6 +51,15 @@ TEST(Units, TimesTakeAnyUsualSpelling) {
 TEST(Units, ATimeNeedsItsUnit) {
   for (const char* text : {"", "10", "s", "-1s", "1k", "1s 2ms", "infs", "9999999999h"}) {
     EXPECT_EQ(parse_duration(text), std::nullopt) << text;
+  }
+}
+
+TEST(Units, WhatIsWrittenReadsBackTheSame) {
+  for (const char* text : {"0", "1000", "64KiB", "1536KiB", "3GiB", "1TiB"}) {
+    EXPECT_EQ(format_size(parse_size(text).value_or(1)), text);
+  }
+  for (const char* text : {"0", "7ns", "50us", "1500ms", "90s", "2min", "1000h"}) {
+    EXPECT_EQ(format_duration(parse_duration(text).value_or(Duration(1))), text);
   }
 }
 

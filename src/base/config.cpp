@@ -91,7 +91,7 @@ std::string show_transports(const Config& config) {
 }
 
 bool read_interfaces(Config& config, std::string_view text) {
-  config.tcp_interfaces = split_list(normalised(text) == "all" ? "" : text);
+  config.tcp_interfaces = split_list(normalised(text) == "all" ? "" : unwrapped(text));
   return true;
 }
 

@@ -11,6 +11,11 @@ namespace {
 
 constexpr std::string_view white_space = " \t\r\n";
 
+std::string_view trimmed(std::string_view text) {
+  text.remove_prefix(std::min(text.find_first_not_of(white_space), text.size()));
+  return text.substr(0, text.find_last_not_of(white_space) + 1);
+}
+
 struct Unit {
   std::string_view spellings;  // a list
   double factor;
@@ -21,7 +26,7 @@ std::optional<double> parse_quantity(std::string_view typed, std::initializer_li
   const std::string text = normalised(typed);
   const char* const last = text.data() + text.size();
   double number = 0;
-  const auto [end, failure] = std::from_chars(text.data(), last, number, std::chars_format::fixed);
+  const auto [end, failure] = std::from_chars(text.data(), last, number);
   if (failure != std::errc() || !std::isfinite(number) || number < 0) return std::nullopt;
 
   const std::string suffix = normalised({end, last});
@@ -33,8 +38,11 @@ std::optional<double> parse_quantity(std::string_view typed, std::initializer_li
   }
   constexpr double largest = 0x1p62;
   if (factor == 0 || number * factor > largest) return std::nullopt;
-  // "4.096" is a fraction of a byte to some, and four thousand to others.
-  if (factor == 1 && number != std::floor(number)) return std::nullopt;
+  // "4.096" is a fraction of a byte to some, and four thousand to others. So is "4.000".
+  const std::string_view digits(text.data(), end);
+  const bool may_be_grouped = digits.size() > 4 && digits[digits.size() - 4] == '.' &&
+                              digits.find('e') == std::string_view::npos;
+  if (factor == 1 && (may_be_grouped || number != std::floor(number))) return std::nullopt;
   return std::round(number * factor);
 }
 
@@ -51,9 +59,23 @@ std::string format_quantity(std::uint64_t number, std::initializer_list<Unit> un
 
 }  // namespace
 
+std::string unwrapped(std::string_view typed) {
+  // These come with text from a web page, and look like the space that was meant.
+  std::string spaced(typed);
+  for (const std::string_view space : {"\u00a0", "\u202f"}) {
+    for (std::size_t at = 0; (at = spaced.find(space, at)) != std::string::npos;) {
+      spaced.replace(at, space.size(), 1, ' ');
+    }
+  }
+  const std::string_view text = trimmed(spaced);
+  // A container's file of variables passes the quotes on that a shell would remove.
+  const bool is_quoted =
+      text.size() >= 2 && text.front() == text.back() && (text[0] == '"' || text[0] == '\'');
+  return std::string(is_quoted ? trimmed(text.substr(1, text.size() - 2)) : text);
+}
+
 std::string normalised(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(white_space), text.size()));
-  std::string result(text.substr(0, text.find_last_not_of(white_space) + 1));
+  std::string result = unwrapped(text);
   for (char& letter : result) {
     if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
   }

@@ -11,7 +11,9 @@
 
 namespace keel::detail {
 
-/// Without the white space around it, and in lower case.
+/// Without the white space and the quotes around it.
+[[nodiscard]] std::string unwrapped(std::string_view typed);
+/// The same, in lower case.
 [[nodiscard]] std::string normalised(std::string_view text);
 
 /// "4096", "64k", "64 KiB", "1.5MB". Every prefix is a power of 1024.

@@ -34,6 +34,7 @@ use_tools() {
     [[ $tool == gaspi_run ]] || tool=keel-$tool
     quietly "$1/bin/$tool" --help
   done
+  quietly timeout 60 "$1/bin/keel-info" --json
   quietly timeout 60 "$1/bin/keel-perf" tag-lat --iters 100 --verify
 }
 

@@ -168,6 +168,17 @@ TEST(Snapshot, TheTimeThatAnEventLoopHasSleptIsNoPartOfAnAge) {
   EXPECT_LE(age, worker.now() - before);
 }
 
+TEST(Snapshot, NorIsItOfTheAgeOfTheMessageThatEndsTheSleep) {
+  WorkerPair pair;
+  const Endpoint endpoint = pair.connect(false);
+  while (!pair.server.arm()) pair.server.progress();
+  const TimePoint before = pair.server.now();
+  EXPECT_EQ(pair.finish(pair.client.send(endpoint, 1, {})), Status::ok);
+  pair.drive_until([&] { return pair.server.counter("messages").value() == 1; });
+  const Duration age = snapshot(pair.server)->messages.at(0).age;
+  EXPECT_LE(age, pair.server.now() - before);
+}
+
 TEST(HangReport, ListsEachOverdueRequestOnce) {
   const KeptLog log;
   WorkerPair pair(Settings{{"hang_report", "5ms"}});

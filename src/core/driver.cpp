@@ -33,7 +33,7 @@ std::size_t Driver::progress_with_care() {
   if (has_sleeper_) [[unlikely]] {
     rouse();
   } else {
-    set_armed(false);
+    disarm();
     events = poll_platform();
   }
   if (has_own_work()) events += do_own_work();
@@ -131,6 +131,12 @@ bool Driver::arm() {
   return true;
 }
 
+void Driver::disarm() {
+  // It may have slept for hours, which must not count in the age of what comes next.
+  if (armed_) engine_.platform.timers().note_time(engine_.platform.now());
+  set_armed(false);
+}
+
 bool Driver::arm_for_caller() {
   // What the caller is about to wait for may be among what the progress thread has handled.
   if (std::exchange(has_unreported_events_, false)) return false;
@@ -152,8 +158,7 @@ void Driver::arm_for_other_thread() {
 }
 
 void Driver::notify_sleeper() {
-  engine_.platform.timers().note_time(engine_.platform.now());  // it may have slept for hours
-  set_armed(false);
+  disarm();
   engine_.platform.notify();
 }
 
@@ -186,7 +191,7 @@ bool Driver::sleep_armed(TimePoint until) {
   lock();
   if (thrown) engine_.thrown = thrown;
   has_sleeper_ = false;
-  set_armed(false);
+  disarm();
   if (thread_safe_) awoken_.notify_all();
   return may_go_on;
 }

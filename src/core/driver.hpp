@@ -97,6 +97,7 @@ class Driver : Pinned {
   std::size_t run_handlers();
   void sweep();
   [[nodiscard]] bool arm();
+  void disarm();
   [[nodiscard]] bool sleep(TimePoint until);
   bool sleep_armed(TimePoint until);
   void notify_sleeper();

@@ -98,6 +98,7 @@ std::optional<Phase> describe_kind(Operation& operation, PendingRequest& entry) 
       return describe_access(operation, entry);
     case Operation::Kind::connect:
     case Operation::Kind::close:
+      if (operation.connection == nullptr) break;  // it is being posted
       entry.kind = operation.kind == Operation::Kind::connect ? "connect" : "close";
       return phase_of(operation.connection->state);
     case Operation::Kind::flush:

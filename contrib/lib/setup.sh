@@ -7,7 +7,7 @@ build_packages=(g++:g++ cmake:cmake ninja-build:ninja libboost-dev libnuma-dev l
   libcli11-dev nlohmann-json3-dev libsodium-dev libfabric-dev pkgconf:pkg-config libpmix-dev)
 test_packages=(libgtest-dev clang:clang++ libclang-rt-dev clang-format:clang-format
   clang-tidy:clang-tidy shellcheck:shellcheck python3:python3 mypy:mypy iproute2:ip nftables:nft
-  openmpi-bin libopenmpi-dev hpcc:hpcc netpipe-openmpi libfabric-bin:fi_info git:git
+  openmpi-bin libopenmpi-dev hpcc:hpcc netpipe-openmpi valgrind libfabric-bin:fi_info git:git
   dpkg-dev:dpkg-shlibdeps file:file doxygen:doxygen)
 
 linters=$PWD/build/linters

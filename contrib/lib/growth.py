@@ -12,7 +12,7 @@ from typing import Literal
 from lib.contenders import Case, Contender, RunError, cpus_option, output_of
 from lib.records import Record
 from lib.rounds import BASELINE, KEEL, calibrate_able
-from lib.rows import LATENCY, Row
+from lib.rows import LATENCY, TRANSPORTS, Row
 
 
 @dataclass(frozen=True)
@@ -39,13 +39,15 @@ class Test:
     # The case that does the work of ucx_perftest's tag_lat with these flags.
     ucx_case: str = ""
     ucx_flags: tuple[str, ...] = ()
+    transports: tuple[str, ...] = tuple(TRANSPORTS)
 
     def goal_of(self, case: str) -> Goal | None:
         return next((goal for name, goal in self.goals.items() if fnmatch(case, name)), None)
 
 
 TESTS = (
-    Test("match", {"*": Goal("ratio", 3)}, most_rounds=5),
+    # Matching is the same on every transport, and TCP's system calls would only hide its cost.
+    Test("match", {"*": Goal("ratio", 3)}, transports=("shm",)),
     Test("unexpected", {}, ucx_case="latency", ucx_flags=("-U",)),
     Test("idle-peers", {"*": Goal("ratio", 1.2)}),
     Test(
@@ -99,6 +101,8 @@ class Runner:
     seconds: float
 
     def measure(self, test: Test, transport: str) -> list[Record]:
+        if transport not in test.transports:
+            return []
         if test.ucx_case:
             return self.measure_beside_ucx(test, transport)
         rounds = None if test.most_rounds is None else int(min(self.rounds, test.most_rounds))

@@ -82,7 +82,9 @@ class Fabrics:
         return None if shutil.which(program) else program
 
     def contenders(self, client: str, transport: str) -> dict[str, Contender]:
-        environment = {**os.environ, **TRANSPORTS[transport], "KEEL_TRANSPORTS": transport}
+        environment = {**os.environ, **TRANSPORTS[transport]}
+        # Open MPI demands FI_REMOTE_COMM, and so TCP. Keel prefers shared memory where it has both.
+        environment["KEEL_TRANSPORTS"] = "shm,tcp" if transport == "shm" else transport
         environment["FI_PROVIDER_PATH"] = str(self.provider_path)
         if client == "fi":
             providers = {"fi " + transport: transport, KEEL: "keel"}

@@ -93,7 +93,7 @@ class RingFuzzer final : public LaneSink {
     const auto word = peers_view_.outgoing.control().mailbox.load();
     const bool has_turn =
         word == 0 || shm::Header::unpack(word).kind == shm::RecordKind::acceptors_mail;
-    const std::size_t size_bytes = input_.near({1, shm::Mailbox::most_bytes}) % 128;
+    const std::size_t size_bytes = input_.near({1, shm::Mailbox::most_bytes}) % 256;
     is_damaged_ |= !has_turn || size_bytes - 1 >= shm::Mailbox::most_bytes;
     mailbox_.publish(producer_.position(), size_bytes);
     published_.push_back(size_bytes);
@@ -108,7 +108,7 @@ class RingFuzzer final : public LaneSink {
   void forge_header() {
     const shm::Header header{
         static_cast<std::uint32_t>(input_.near({1, 2, 3})),
-        static_cast<shm::RecordKind>(input_.below(7)),
+        static_cast<shm::RecordKind>(input_.below(8)),
         static_cast<std::uint32_t>(input_.near({0, 1, 56, max_frame_bytes + 1, 0xffffff}) ^
                                    (input_.one_in(2) ? input_.below(shm::min_ring_bytes) : 0))};
     const std::uint64_t word = header.pack();

@@ -35,6 +35,15 @@ TEST(ReadChoice, NoticesThatTheOtherWayHasBecomeFaster) {
   EXPECT_LT(count_reads(policy, transfer_bytes, fast, fast / 2), 50);
 }
 
+TEST(ReadChoice, SoonForgivesStreamsTheirSlowStart) {
+  ReadPolicy policy;
+  for (int transfer = 0; transfer < 16; ++transfer) {
+    const bool is_read = policy.choose_read(transfer_bytes);
+    policy.record(transfer_bytes, is_read, is_read ? slow : 10 * slow);
+  }
+  EXPECT_LT(count_reads(policy, transfer_bytes, slow, fast), 50);
+}
+
 TEST(ReadChoice, IsNotSwayedByOneStall) {
   ReadPolicy policy;
   count_reads(policy, transfer_bytes, fast, slow);

@@ -117,15 +117,15 @@ void on_control(Connection& connection, const Control& packet) {
   silent_ticks = 0;
   Reader reader(frame);
   MessageHead head{};
-  const bool is_short = reader.read(head) && reader.rest().size() <= short_bytes &&
+  const bool is_usual = reader.read(head) && reader.rest().size() <= max_eager_bytes &&
                         head.header_bytes == 0 && state == Link::State::open;
-  if (is_short && head.type == PacketType::eager_active) {
+  if (is_usual && head.type == PacketType::eager_active) {
     may_be_withdrawn = false;
     return on_active(*this, {head, 0, reader.rest().size(), 0}, reader.rest().first(0),
                      reader.rest());
   }
-  if (!is_short || head.type != PacketType::eager_tag ||
-      !try_deliver_short(*this, head, reader.rest())) {
+  if (!is_usual || head.type != PacketType::eager_tag ||
+      !try_deliver_at_once(*this, head, reader.rest())) {
     return on_any_frame(*this, frame);
   }
   may_be_withdrawn = false;

@@ -45,9 +45,9 @@ Result<Message*> probe(Engine& engine, const Match& match);
 /// Null unless `claim` names a message that has been claimed.
 [[nodiscard]] Message* find_claimed(Engine& engine, Claim claim);
 
-/// The short way, for a short message that fits the oldest receive. If false, nothing has happened.
-[[nodiscard]] inline bool try_deliver_short(Connection& connection, const MessageHead& head,
-                                            ConstBytes payload) {
+/// The short way, for a message that fits the oldest receive. If false, nothing has happened.
+[[nodiscard]] inline bool try_deliver_at_once(Connection& connection, const MessageHead& head,
+                                              ConstBytes payload) {
   Engine& engine = connection.engine;
   auto* receive =
       static_cast<Operation*>(engine.posted.oldest_if_accepting(head.tag, connection.id));
@@ -55,7 +55,7 @@ Result<Message*> probe(Engine& engine, const Match& match);
       !connection.account.spend_and_free(payload.size() + eager_overhead_bytes)) {
     return false;
   }
-  copy_short(receive->data.front().data(), payload.data(), payload.size());
+  copy_bytes(receive->data.front().data(), payload.data(), payload.size());
   unlist<PostedEntry>(*receive);
   receive->result.message = connection.envelope(head, payload.size());
   engine.take_step<Receive, Receive::State::posted, Receive::Event::eager>(receive->receive_state,

@@ -14,6 +14,7 @@ TEST(ShmDamage, ABadHeaderFailsOnlyItsLaneAfterTheGoodFrames) {
                               {2, RecordKind::frame, 8},
                               {1, RecordKind::frame, 0},
                               {1, RecordKind::frame, too_long},
+                              {1, RecordKind::spaced_frame, too_long},
                               {1, RecordKind::stream, stream_prefix_bytes},
                               {1, RecordKind::stream, min_ring_bytes - control_bytes},
                               {1, RecordKind::stream, 0xffffff},

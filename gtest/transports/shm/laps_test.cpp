@@ -18,10 +18,13 @@ struct Track : Pinned {
 
   /// False if there is no room.
   bool put(std::size_t size_bytes, LongLaps& laps, TimePoint now = {}) {
-    if (producer.wants_long_lap(size_bytes) && laps.grant(producer, now)) producer.lengthen_lap();
-    if (producer.make_room(size_bytes) != Producer::Room::enough) return false;
+    const RecordKind kind = size_bytes % 3 == 2 ? RecordKind::spaced_frame : RecordKind::frame;
+    const std::size_t room_bytes = spaced_bytes(kind, size_bytes);
+    if (producer.wants_long_lap(room_bytes) && laps.grant(producer, now)) producer.lengthen_lap();
+    if (producer.make_room(room_bytes) != Producer::Room::enough) return false;
     std::memset(producer.content(), 0xff, size_bytes);
-    producer.publish(RecordKind::frame, size_bytes);
+    producer.publish(kind, size_bytes);
+    if (kind == RecordKind::spaced_frame) producer.expect(room_bytes);
     sizes.push_back(size_bytes);
     return true;
   }

@@ -24,7 +24,7 @@ TEST(ShmMailbox, ADialogueOfShortFramesLeavesTheRingsAlone) {
     const Header header = Header::unpack(mailbox.peek(control_bytes));
     ASSERT_TRUE(mailbox.is_mail(header));
     Mailbox::Content answer;
-    mailbox.take(answer);
+    mailbox.take(header, answer);
     ASSERT_TRUE(is_pattern(std::span(answer).first(header.size_bytes), 2));
   }
   EXPECT_EQ(dialer.segment.incoming.header(control_bytes), 0U);
@@ -38,7 +38,7 @@ TEST(ShmMailbox, FramesBothWaysKeepTheirOrder) {
   const std::array ends{&pair.near, &pair.far};
   std::array<std::deque<Bytes>, 2> sent;
   const auto send = [&](std::size_t side) {
-    Bytes frame = pattern(header_bytes + random() % 70, random());
+    Bytes frame = pattern(header_bytes + random() % 160, random());
     if (ends.at(side)->send(frame)) sent.at(side).push_back(std::move(frame));
   };
   // Some answers are written while the question is still being delivered.

@@ -16,10 +16,15 @@ class ReadPolicy {
  public:
   [[nodiscard]] bool choose_read(std::size_t size_bytes) noexcept {
     SizeClass& sizes = class_of(size_bytes);
-    const std::uint64_t run = sizes.choices++ / run_length;
-    if (run < 4) return run % 2 == 0;
+    const std::uint64_t run = sizes.choices++ / (size_bytes < large_bytes ? run_length : 1);
+    // Until both ways have been timed, it mostly streams, which is the better guess.
+    if (sizes.read_ns_per_byte == 0) return run % runs_between_trials == 1;
+    if (sizes.stream_ns_per_byte == 0) return false;
     const bool read_is_faster = sizes.read_ns_per_byte <= sizes.stream_ns_per_byte;
-    return run % runs_between_trials == 0 ? !read_is_faster : read_is_faster;
+    // A ring is slow until its pages have been touched, so streams get more trials at first.
+    const bool is_trial =
+        run % runs_between_trials == 0 || (read_is_faster && std::has_single_bit(run));
+    return is_trial ? !read_is_faster : read_is_faster;
   }
 
   void record(std::size_t size_bytes, bool was_read, Duration time) noexcept {
@@ -37,6 +42,7 @@ class ReadPolicy {
  private:
   // The slower way is tried again now and then, a few times in a row so that its caches warm up.
   static constexpr std::uint64_t run_length = 4;
+  static constexpr std::size_t large_bytes = std::size_t{2} << 20;  // no cache holds these
   static constexpr std::uint64_t runs_between_trials = 64;
 
   struct SizeClass {

@@ -9,6 +9,7 @@
 #include "transports/reactor.hpp"
 #include "transports/shm/doorbell.hpp"
 #include "transports/shm/long_laps.hpp"
+#include "transports/shm/mailbox.hpp"
 #include "transports/shm/segment.hpp"
 
 namespace keel::detail::shm {
@@ -18,7 +19,7 @@ struct Home {
   Reactor& reactor;
   Belfry belfry{};
   LongLaps long_laps{};
-  bool has_mailed = false;  // since a lane was last polled
+  Grace grace{};
 
   /// For `Segment::join`.
   [[nodiscard]] std::uint64_t abilities() const noexcept {

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
 #include "transports/shm/layout.hpp"
 
@@ -23,8 +24,7 @@ class Consumer {
 
   /// Whether the next record is of this lap, and leaves a line for the record after it.
   [[nodiscard]] bool is_in_place(Header header) const noexcept {
-    return header.lap == lap_ &&
-           position_ + record_bytes(header.size_bytes) < ring_.lap_end(position_);
+    return header.lap == lap_ && position_ + room_of(header) < ring_.lap_end(position_);
   }
   [[nodiscard]] bool is_wrap(Header header) const noexcept {
     return header.pack() == Header{lap_, RecordKind::wrap, 0}.pack();
@@ -33,7 +33,7 @@ class Consumer {
   /// Moves past a record that is in place. Its content stays as it is until `report`.
   [[nodiscard]] ConstBytes take(Header header) noexcept {
     const ConstBytes content(ring_.at(position_) + header_bytes, header.size_bytes);
-    position_ += record_bytes(header.size_bytes);
+    position_ += room_of(header);
     return content;
   }
   void wrap() noexcept {
@@ -50,18 +50,24 @@ class Consumer {
   void report() noexcept {
     // Pairs with the loads in `Producer`, and precedes the load in `Doorbell::announce_room`.
     ring_.control().consumed.store(position_, std::memory_order_seq_cst);
-    next_report_ = ring_.offset(position_) < short_lap_bytes
-                       ? position_ + report_bytes
-                       : std::min(position_ + tail_report_bytes, ring_.lap_end(position_));
+    const bool is_in_tail = ring_.offset(position_) >= short_lap_bytes;
+    if (is_in_tail && !std::exchange(has_seen_tail_, true)) ring_.touch_tail();
+    next_report_ = !is_in_tail ? position_ + report_bytes
+                               : std::min(position_ + tail_report_bytes, ring_.lap_end(position_));
   }
 
   [[nodiscard]] std::uint64_t position() const noexcept { return position_; }
 
  private:
+  static std::size_t room_of(Header header) noexcept {
+    return record_bytes(spaced_bytes(header.kind, header.size_bytes));
+  }
+
   Ring ring_;
   std::uint64_t position_ = control_bytes;
   std::uint64_t next_report_ = report_bytes;
   std::uint32_t lap_ = 1;
+  bool has_seen_tail_ = false;
 };
 
 }  // namespace keel::detail::shm

@@ -29,7 +29,7 @@ class Distance {
   static constexpr std::uint32_t doubts_to_change = 3;
 
   bool is_far_ = false;
-  std::uint32_t doubts_ = 0;
+  std::uint32_t doubts_ = doubts_to_change - 1;  // the first trip decides
 };
 
 }  // namespace keel::detail::shm

@@ -61,7 +61,7 @@ class ShmLane final : public Lane, private Pollable {
   [[nodiscard]] bool may_mail(std::size_t size_bytes) const noexcept {
     return mailbox_.has_turn() && size_bytes <= Mailbox::most_bytes;
   }
-  void publish_frame(bool by_mail, std::size_t size_bytes);
+  void publish_frame(bool by_mail, RecordKind kind, std::size_t size_bytes);
   [[nodiscard]] std::uint64_t peek() const noexcept;
   std::size_t poll_slowly();
   std::size_t deliver(std::uint64_t word);

@@ -53,7 +53,7 @@ struct Control {
   alignas(separation_bytes) SharedWord consumed;  // the position before which all may be reused
   SharedWord wants_room;                          // the producer sleeps until `consumed` moves
 
-  alignas(separation_bytes) SharedWord mailbox;  // starts a line; only the dialer's ring uses it
+  alignas(separation_bytes) SharedWord mailbox;  // starts two lines; only the dialer's ring uses it
 };
 
 inline constexpr std::size_t control_bytes = sizeof(Control);
@@ -66,6 +66,7 @@ enum class RecordKind : std::uint8_t {
   // Frames in the mailbox, which have a position where records have their lap.
   dialers_mail = 4,
   acceptors_mail = 5,
+  spaced_frame = 6,  // a frame, and then `space_bytes` that are not used
 };
 
 /// The first word of a record, which starts a line. Storing it publishes the record.
@@ -93,13 +94,23 @@ inline constexpr std::size_t stream_prefix_bytes = line_bytes - header_bytes;
   return (header_bytes + size_bytes + line_bytes - 1) & ~(line_bytes - 1);
 }
 
+/// A core that reads a record fetches lines beyond its end, which the producer would have to take
+/// back for the next one. Where each frame is waited for, some space between them saves that time.
+inline constexpr std::size_t space_bytes = 1024;
+
+/// The size of a record's content, and of any space after it.
+[[nodiscard]] constexpr std::size_t spaced_bytes(RecordKind kind, std::size_t size_bytes) noexcept {
+  return size_bytes + (kind == RecordKind::spaced_frame ? space_bytes : 0);
+}
+
 /// How often a consumer publishes its position, in a short lap and in the tail.
 inline constexpr std::size_t report_bytes = short_lap_bytes / 8;
 inline constexpr std::size_t tail_report_bytes = short_lap_bytes;
 
 // Once the consumer has caught up, the largest frame fits: behind what the consumer has yet to
 // report, the padding that ends a lap, and the control block.
-static_assert(report_bytes + 2 * (record_bytes(max_frame_bytes) + line_bytes) + control_bytes <=
+static_assert(report_bytes + 2 * (record_bytes(max_frame_bytes + space_bytes) + line_bytes) +
+                  control_bytes <=
               short_lap_bytes);
 
 /// One ring, as mapped in this process.
@@ -117,6 +128,8 @@ struct Ring {
   [[nodiscard]] SharedWord& header(std::uint64_t position) const noexcept {
     return *reinterpret_cast<SharedWord*>(at(position));
   }
+  /// Maps the tail's pages in one call, in place of hundreds of page faults.
+  void touch_tail() const noexcept;
   /// Where the lap that holds `position` ends.
   [[nodiscard]] std::uint64_t lap_end(std::uint64_t position) const noexcept {
     return (position | (size_bytes - 1)) + 1;

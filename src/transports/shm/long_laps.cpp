@@ -9,21 +9,21 @@ bool LongLaps::grant(Producer& producer, TimePoint now) {
   auto holder = std::ranges::find(holders_, &producer, &Holder::producer);
   if (holder == holders_.end()) {
     if (producer.bulky_laps() < bulky_laps_to_qualify) return false;
-    if (holders_.size() < most_rings) {
-      holders_.push_back({&producer, now});
-      return true;
-    }
     holder = std::ranges::min_element(holders_, {}, &Holder::last_grant);
-    if (now - holder->last_grant < idle_time_to_lose) return false;
-    holder->last_grant = now;  // one whose consumer lags must not shield the others
-    if (!holder->producer->give_back_tail()) return false;
+    if (holder->producer != nullptr) {
+      if (now - holder->last_grant < idle_time_to_lose) return false;
+      holder->last_grant = now;  // one whose consumer lags must not shield the others
+      if (!holder->producer->give_back_tail()) return false;
+    }
   }
   *holder = {&producer, now};
   return true;
 }
 
 void LongLaps::forget(const Producer& producer) noexcept {
-  std::erase_if(holders_, [&](const Holder& each) { return each.producer == &producer; });
+  for (Holder& holder : holders_) {
+    if (holder.producer == &producer) holder = {};
+  }
 }
 
 }  // namespace keel::detail::shm

@@ -5,9 +5,10 @@
 // many peers would cost too much memory, so only a few of them get long laps at a time.
 #pragma once
 
+#include <array>
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
-#include <vector>
 
 #include "base/pinned.hpp"
 #include "keel/operations.hpp"
@@ -18,8 +19,8 @@ namespace keel::detail::shm {
 class LongLaps : Pinned {
  public:
   static constexpr std::size_t most_rings = 8;
-  /// Touching the pages for the first time takes about as long as this many short laps.
-  static constexpr std::uint32_t bulky_laps_to_qualify = 16;
+  /// Touching the pages takes a millisecond, which a lane with one large message is spared.
+  static constexpr std::uint32_t bulky_laps_to_qualify = 4;
   static constexpr std::chrono::seconds idle_time_to_lose{1};
 
   /// Whether the lap that `producer` is in may be long. It may take that right from an idle one.
@@ -28,11 +29,11 @@ class LongLaps : Pinned {
 
  private:
   struct Holder {
-    Producer* producer;
-    TimePoint last_grant;
+    Producer* producer = nullptr;
+    TimePoint last_grant = TimePoint::min();
   };
 
-  std::vector<Holder> holders_;
+  std::array<Holder, most_rings> holders_{};
 };
 
 }  // namespace keel::detail::shm

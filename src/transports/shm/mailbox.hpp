@@ -1,4 +1,4 @@
-// One cache line that the two sides of a lane take turns to write, for short frames.
+// Two cache lines that the two sides of a lane take turns to write, for short frames.
 //
 // Reading a line that another core has written brings it over for good, so an answer that goes into
 // the same line needs no further trip to gain it. Through the rings, each frame takes two trips.
@@ -17,7 +17,7 @@ namespace keel::detail::shm {
 
 class Mailbox {
  public:
-  static constexpr std::size_t most_bytes = line_bytes - header_bytes;
+  static constexpr std::size_t most_bytes = separation_bytes - header_bytes;
   using Content = std::array<std::byte, most_bytes>;
 
   Mailbox() noexcept = default;
@@ -44,6 +44,7 @@ class Mailbox {
   /// first: whoever has seen that record then sees such a frame too.
   [[nodiscard]] std::uint64_t peek(std::uint64_t position) const noexcept {
     if (has_turn_) return 0;
+    __builtin_prefetch(content() + line_bytes);  // both lines then travel at once
     const std::uint64_t word = line_->load(std::memory_order_acquire);
     const std::uint64_t sizeless = Header{place_of(position), peer_kind_, 0}.pack();
     return (word ^ sizeless) <= Header::most_size_bytes ? word : 0;
@@ -52,19 +53,12 @@ class Mailbox {
     return header.kind == peer_kind_ && header.size_bytes - 1 < most_bytes && !has_turn_;
   }
   /// Copies the frame out, since the answer may be written while it is still being read.
-  void take(Content& into) noexcept {
-    std::memcpy(into.data(), content(), most_bytes);
+  void take(Header header, Content& into) noexcept {
+    constexpr std::size_t first_bytes = line_bytes - header_bytes;
+    std::memcpy(into.data(), content(), first_bytes);
+    if (header.size_bytes > first_bytes)
+      std::memcpy(&into[first_bytes], content() + first_bytes, line_bytes);
     has_turn_ = true;
-  }
-
-  /// Waits some 70 ns. A look at the line between the peer's reading it and its writing the answer
-  /// would take the line away again.
-  static void leave_time_to_answer() noexcept {
-#if defined(__x86_64__)
-    asm volatile("pause; pause; pause");
-#elif defined(__aarch64__)
-    asm volatile("isb; isb; isb");
-#endif
   }
 
  private:
@@ -74,8 +68,34 @@ class Mailbox {
 
   SharedWord* line_ = nullptr;
   bool has_turn_ = false;
+
   RecordKind own_kind_{};
   RecordKind peer_kind_{};
+};
+
+/// Keeps a worker off its mailboxes for a moment after it has written to one. A look between the
+/// peer's reading a line and its writing the answer would take the line away again.
+class Grace {
+ public:
+#if defined(__x86_64__)
+  void start() noexcept { until_ticks_ = __builtin_ia32_rdtsc() + ticks_to_answer; }
+  void wait() noexcept {
+    if (until_ticks_ == 0) return;
+    // It also ends if the counter is behind, as that of another processor may be.
+    while (until_ticks_ - __builtin_ia32_rdtsc() <= ticks_to_answer) {
+    }
+    __builtin_ia32_lfence();  // or the look might be made on speculation
+    until_ticks_ = 0;
+  }
+
+ private:
+  static constexpr std::uint64_t ticks_to_answer = 170;  // some 65 ns
+
+  std::uint64_t until_ticks_ = 0;
+#else
+  void start() noexcept {}
+  void wait() noexcept {}
+#endif
 };
 
 }  // namespace keel::detail::shm

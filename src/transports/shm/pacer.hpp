@@ -17,6 +17,8 @@ class Pacer {
   void on_sent() noexcept { unanswered_ = 0; }
   /// Whether a frame has been sent since the last one came.
   [[nodiscard]] bool awaits_answer() const noexcept { return unanswered_ == 0; }
+  /// Whether just one has, so that a frame sent now is likely to be waited for.
+  [[nodiscard]] bool is_in_dialogue() const noexcept { return unanswered_ == 1; }
   /// True if the frame is part of a burst.
   [[nodiscard]] bool on_received() noexcept { return ++unanswered_ >= burst_frames; }
 

@@ -65,11 +65,7 @@ bool Producer::wants_long_lap(std::size_t size_bytes) const noexcept {
 }
 
 void Producer::lengthen_lap() noexcept {
-#ifdef MADV_POPULATE_WRITE
-  if (!std::exchange(has_tail_pages_, true)) {  // one call in place of hundreds of page faults
-    madvise(ring_.start + short_lap_bytes, ring_.size_bytes - short_lap_bytes, MADV_POPULATE_WRITE);
-  }
-#endif
+  if (!std::exchange(has_tail_pages_, true)) ring_.touch_tail();
   turn_ = ring_.lap_end(position_);
   stale_until_ = std::max(stale_until_, turn_);  // the tail was last written some laps ago
 }

@@ -44,16 +44,24 @@ class Producer {
   [[nodiscard]] std::byte* content() const noexcept { return ring_.at(position_) + header_bytes; }
 
   void publish(RecordKind kind, std::size_t size_bytes) noexcept {
-    const std::uint64_t next = position_ + record_bytes(size_bytes);
+    const std::size_t room_bytes = record_bytes(spaced_bytes(kind, size_bytes));
+    const std::uint64_t next = position_ + room_bytes;
     // The consumer looks at the next line at once, and must not take old payload for a header.
-    if (next < stale_until_) ring_.header(next).store(0, std::memory_order_relaxed);
-
-    if (record_bytes(size_bytes) > line_bytes) {
+    if (next < stale_until_ && next != cleared_)
+      ring_.header(next).store(0, std::memory_order_relaxed);
+    if (room_bytes > line_bytes) {
       stale_until_ = next + ring_.size_bytes;
-      if (size_bytes >= least_bulk_bytes) bulk_bytes_ += size_bytes;
+      if (size_bytes >= least_bulk_bytes) bulk_bytes_ += room_bytes;
     }
     store_header(kind, size_bytes);
     position_ = next;
+  }
+
+  /// Does now what publishing a record of this size would have to wait for.
+  void expect(std::size_t size_bytes) noexcept {
+    if (!fits(size_bytes)) return;
+    cleared_ = position_ + record_bytes(size_bytes);
+    ring_.header(cleared_).store(0, std::memory_order_relaxed);
   }
 
  private:
@@ -77,6 +85,7 @@ class Producer {
   std::uint64_t position_ = control_bytes;
   std::uint64_t limit_ = 0;        // a record that ends here or before fits
   std::uint64_t stale_until_ = 0;  // lines from here on start with zero or the last lap's header
+  std::uint64_t cleared_ = 0;      // by `expect`
   std::uint64_t consumed_ = 0;
   std::uint64_t last_loaded_ = 0;  // unchecked
   Distance distance_;

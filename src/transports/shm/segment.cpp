@@ -30,6 +30,12 @@ void prefer_this_node(const Ring& ring) {
 
 }  // namespace
 
+void Ring::touch_tail() const noexcept {
+#ifdef MADV_POPULATE_WRITE
+  madvise(start + short_lap_bytes, size_bytes - short_lap_bytes, MADV_POPULATE_WRITE);
+#endif
+}
+
 Result<Descriptor> make_segment_file(std::size_t ring_bytes) {
   return make_sealed_file("keel-lane", 2 * ring_bytes);
 }

@@ -13,12 +13,14 @@ namespace keel::detail::shm {
 namespace {
 
 constexpr std::size_t records_per_poll = 32;
+
 constexpr std::size_t bytes_per_poll = short_lap_bytes;
 
-// Small enough that the two cores copy at the same time.
-constexpr std::size_t chunk_bytes = std::size_t{64} * 1024;
+// Several chunks, so that the two cores copy at the same time.
+constexpr std::size_t chunks_per_call = 4;
+constexpr std::size_t least_chunk_bytes = std::size_t{16} * 1024;
 // A consumer that keeps up must not hold a sender in one call for long.
-constexpr std::size_t stream_bytes_per_call = 4 * chunk_bytes;
+constexpr std::size_t stream_bytes_per_call = std::size_t{256} * 1024;
 // Among more active lanes than this, idle ones leave the reactor's list.
 constexpr std::size_t crowd_size = 8;
 constexpr std::uint32_t idle_polls_per_check = 512;
@@ -67,12 +69,13 @@ class Gatherer {
 
 }  // namespace
 
-[[gnu::always_inline]] inline void ShmLane::publish_frame(bool by_mail, std::size_t size_bytes) {
+[[gnu::always_inline]] inline void ShmLane::publish_frame(bool by_mail, RecordKind kind,
+                                                          std::size_t size_bytes) {
   if (by_mail) {
     mailbox_.publish(producer_.position(), size_bytes);
-    home_.has_mailed = true;
+    home_.grace.start();
   } else {
-    producer_.publish(RecordKind::frame, size_bytes);
+    producer_.publish(kind, size_bytes);
   }
   pacer_.on_sent();
   doorbell_.announce_record();
@@ -86,16 +89,20 @@ class Gatherer {
 }
 
 bool ShmLane::try_send(ConstBytes head, Pieces payload, std::size_t frame_bytes) {
-  if (!producer_.fits(frame_bytes) && !make_room(frame_bytes)) [[unlikely]] {
+  const bool by_mail = may_mail(frame_bytes);
+  const bool is_spaced = frame_bytes > Mailbox::most_bytes && pacer_.is_in_dialogue();
+  const RecordKind kind = is_spaced ? RecordKind::spaced_frame : RecordKind::frame;
+  const std::size_t room_bytes = spaced_bytes(kind, frame_bytes);
+  if (!producer_.fits(room_bytes) && !make_room(room_bytes)) [[unlikely]] {
     return false;
   }
-  const bool by_mail = may_mail(frame_bytes);
   std::byte* to = copy_head(by_mail ? mailbox_.content() : producer_.content(), head);
   for (const ConstBytes piece : payload) {
     copy_piece(to, piece, producer_.is_far());
     to += piece.size();
   }
-  publish_frame(by_mail, frame_bytes);
+  publish_frame(by_mail, kind, frame_bytes);
+  if (is_spaced) producer_.expect(room_bytes);
   return true;
 }
 
@@ -112,7 +119,7 @@ bool ShmLane::try_send_short(std::uint64_t first, std::uint64_t second, std::uin
   std::memcpy(to + 2 * word_bytes, &third, word_bytes);
   if (payload.size() > short_bytes) __builtin_unreachable();
   copy_short(to + 3 * word_bytes, payload.data(), payload.size());
-  publish_frame(by_mail, 3 * word_bytes + payload.size());
+  publish_frame(by_mail, RecordKind::frame, 3 * word_bytes + payload.size());
   return true;
 }
 
@@ -121,10 +128,12 @@ std::size_t ShmLane::try_stream(StreamId stream, Pieces pieces) {
   for (const ConstBytes piece : pieces) offered_bytes += piece.size();
   offered_bytes = std::min(offered_bytes, stream_bytes_per_call);
 
+  const std::size_t step_bytes =
+      std::max(offered_bytes / chunks_per_call, least_chunk_bytes) / line_bytes * line_bytes;
   Gatherer gatherer(pieces);
   std::size_t sent_bytes = 0;
   while (sent_bytes < offered_bytes) {
-    const std::size_t part_bytes = std::min(offered_bytes - sent_bytes, chunk_bytes);
+    const std::size_t part_bytes = std::min(offered_bytes - sent_bytes, step_bytes);
     const std::size_t size_bytes = stream_prefix_bytes + part_bytes;
     if (!producer_.fits(size_bytes) && !make_room(size_bytes)) break;
     std::memcpy(producer_.content(), &stream, sizeof stream);
@@ -157,7 +166,7 @@ bool ShmLane::make_room(std::size_t size_bytes) {
 
 [[gnu::always_inline]] inline void ShmLane::deliver_mail(Header header) {
   Mailbox::Content content;
-  mailbox_.take(content);
+  mailbox_.take(header, content);
   std::ignore = pacer_.on_received();
   sink().on_frame(std::span(content).first(header.size_bytes));
 }
@@ -167,10 +176,7 @@ std::size_t ShmLane::poll() {
     return poll_slowly();
   }
   if (pacer_.holds_back()) return 0;
-  if (home_.has_mailed) {
-    home_.has_mailed = false;
-    Mailbox::leave_time_to_answer();
-  }
+  home_.grace.wait();
   if (const std::uint64_t word = peek(); word != 0) {
     const Header header = Header::unpack(word);
     if (!mailbox_.is_mail(header) || !pacer_.awaits_answer()) return deliver(word);
@@ -222,8 +228,9 @@ std::size_t ShmLane::deliver(std::uint64_t word) {
     const Header header = Header::unpack(word);
     if (mailbox_.is_mail(header)) {
       deliver_mail(header);
-    } else if (header.kind == RecordKind::frame && header.size_bytes - 1 < max_frame_bytes &&
-               consumer_.is_in_place(header)) [[likely]] {
+    } else if ((header.kind == RecordKind::frame || header.kind == RecordKind::spaced_frame) &&
+               header.size_bytes - 1 < max_frame_bytes && consumer_.is_in_place(header))
+        [[likely]] {
       const ConstBytes frame = consumer_.take(header);
       sink().on_frame(frame);
       if (pacer_.on_received() && consumer_.is_far() && frame.size() < large_copy_bytes)

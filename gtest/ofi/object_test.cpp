@@ -52,6 +52,20 @@ TEST(Ofi, EachSideGetsTheCapabilitiesThatItsHintsName) {
   EXPECT_EQ(info->caps, info->tx_attr->caps | info->rx_attr->caps | FI_LOCAL_COMM | FI_REMOTE_COMM);
 }
 
+TEST_P(OfiPair, OtherHostsAreOfferedOnlyWithTcp) {
+  const bool has_tcp = GetParam() == "tcp";
+  for (const std::uint64_t caps : {site->info->caps, site->info->domain_attr->caps}) {
+    EXPECT_EQ(caps & (FI_LOCAL_COMM | FI_REMOTE_COMM),
+              FI_LOCAL_COMM | (has_tcp ? FI_REMOTE_COMM : 0));
+  }
+  const Info hints = make_hints();
+  for (std::uint64_t* caps : {&hints->caps, &hints->domain_attr->caps}) {
+    *caps = FI_REMOTE_COMM;
+    EXPECT_EQ(get_info(hints) != nullptr, has_tcp);
+    *caps = 0;
+  }
+}
+
 TEST(Ofi, AnAddressThatIsNotInTheVectorIsInvalidEverywhere) {
   Site site;
   const Node node = site.add_node();

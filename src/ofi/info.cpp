@@ -3,10 +3,12 @@
 
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <bit>
 #include <cstdlib>
 #include <cstring>
 
+#include "keel/diagnostics.hpp"
 #include "ofi/limits.hpp"
 #include "ofi/name.hpp"
 #include "ofi/provider.hpp"
@@ -218,6 +220,26 @@ void fill(fi_info& info, std::uint32_t version, const fi_info& hints) {
   if ((info.tx_attr->op_flags & levels) == 0) info.tx_attr->op_flags |= FI_INJECT_COMPLETE;
 }
 
+// Settings that are not valid are reported when a domain is opened.
+bool is_confined_to_host() {
+  const Result<Context> context = Context::create();
+  return context && std::ranges::any_of(settings(context.value()), [](const SettingInfo& each) {
+           return each.name == "transports" && each.value == "shm";
+         });
+}
+
+// Takes `FI_REMOTE_COMM` out of the offer. False if the hints demand it.
+bool confine_to_host(fi_info& info, const fi_info& hints) {
+  info.caps &= ~FI_REMOTE_COMM;
+  info.domain_attr->caps &= ~FI_REMOTE_COMM;
+  const auto demands = [](const auto*... parts) {
+    return ((parts != nullptr && (parts->caps & FI_REMOTE_COMM) != 0) || ...);
+  };
+  if (!demands(&hints, hints.tx_attr, hints.rx_attr, hints.domain_attr)) return true;
+  warn("the client demands FI_REMOTE_COMM, but KEEL_TRANSPORTS allows only shm; add tcp to it");
+  return false;
+}
+
 }  // namespace
 
 bool satisfies(const fi_info& wanted) {
@@ -239,6 +261,7 @@ int get_info(std::uint32_t version, const char* node, const char* service, std::
   return without_exceptions<int>([&] {
     std::unique_ptr<fi_info, void (*)(fi_info*)> info(allocate_info(), fi_freeinfo);
     fill(*info, version, wanted);
+    if (is_confined_to_host() && !confine_to_host(*info, wanted)) return -FI_ENODATA;
     if (!set_names(*info, node, service, flags, wanted)) return -FI_ENODATA;
     *result = info.release();
     return 0;

@@ -19,12 +19,13 @@ mpirun=$(command -v mpirun.openmpi || echo mpirun)
 need "$mpirun"
 
 launch() {
-  FI_PROVIDER_PATH=$build/lib/libfabric FI_PROVIDER=keel KEEL_TRANSPORTS=$transport TMPDIR=$PWD \
+  FI_PROVIDER_PATH=$build/lib/libfabric FI_PROVIDER=keel KEEL_TRANSPORTS=$transports TMPDIR=$PWD \
     "${isolate[@]}" sh -c 'ip link set lo up && exec "$@"' sh "$mpirun" --timeout 280 \
     --allow-run-as-root --oversubscribe --bind-to none --mca oob_tcp_if_include lo \
     --mca mpi_yield_when_idle 1 --mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include keel "$@"
 }
-transport=$3
+# MPI demands a provider that reaches other hosts. On this one, Keel prefers shared memory.
+transports=${3/shm/shm,tcp}
 by_messages=(--mca btl self --mca osc pt2pt)
 
 scratch=$(mktemp -d)

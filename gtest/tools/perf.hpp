@@ -14,7 +14,7 @@ namespace keel::test {
 
 class Perf : public Program {
  public:
-  explicit Perf(const std::string& arguments) : Program(KEEL_PERF, arguments) {}
+  explicit Perf(const std::string& arguments);
 
   std::string await_address() { return "127.0.0.1:" + await_line("listening on port ").value(); }
 

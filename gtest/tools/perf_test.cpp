@@ -12,6 +12,9 @@
 #include "tools/perf.hpp"
 
 namespace keel::test {
+
+Perf::Perf(const std::string& arguments) : Program(KEEL_PERF, arguments) {}
+
 namespace {
 
 // Runs for hours, and prints its heading once it is connected.

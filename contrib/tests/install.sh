@@ -61,12 +61,13 @@ make_deb() (
   prefix=$(sed -n 's/^CMAKE_INSTALL_PREFIX:PATH=//p' "$build/CMakeCache.txt")
   trap 'set_prefix "$prefix"' EXIT
   set_prefix /usr
-  quietly cpack --config "$build/CPackConfig.cmake"
+  (umask 077 && quietly cpack --config "$build/CPackConfig.cmake")
 )
 
 check_deb() {
   make_deb
   dpkg-deb --raw-extract keel_*.deb deb
+  ! find deb/usr ! -perm -o=r | grep . || fail "users cannot read these"
   local needed
   for needed in libc6 libfabric1 libfmt libnuma1 libpmix libsodium libstdc++6; do
     expect "$needed" dpkg-deb --field keel_*.deb Depends

@@ -18,8 +18,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr int attempts_at_a_common_port = 32;
-constexpr int most_unsent_bytes = 128 * 1024;
-constexpr int loopback_window_bytes = 208 * 1024;  // the usual limit, which the kernel doubles
+constexpr int most_unsent_bytes = 1024 * 1024;
 
 // An option that the kernel refuses costs speed or promptness, and is no reason to fail.
 void set_option(const Descriptor& socket, int level, int name, std::int64_t value) {
@@ -158,11 +157,10 @@ Error connect_error(const Address& peer, int code) {
 
 void set_up_data_socket(const Descriptor& socket, const Address& peer, Duration peer_timeout) {
   set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
-  // A message waits behind all that the kernel holds, so that is kept to what fills the path.
+  // A message waits behind all that the kernel holds, so that is kept to about one chunk.
   set_option(socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, most_unsent_bytes);
-  if (peer.is_loopback()) return set_option(socket, SOL_SOCKET, SO_RCVBUF, loopback_window_bytes);
   // No TCP_USER_TIMEOUT here: it would end a connection whose live peer merely does not read.
-  keep_alive(socket, peer_timeout);
+  if (!peer.is_loopback()) keep_alive(socket, peer_timeout);
 }
 
 void set_up_sentinel_socket(const Descriptor& socket, Duration peer_timeout) {

@@ -218,12 +218,12 @@ void on_served(Connection& connection) {
   send_answers(connection);
 }
 
-void deregister(Engine& engine, LocalRegion& region) {
+std::shared_ptr<Arena> deregister(Engine& engine, LocalRegion& region) {
   while (!region.readers.empty()) {
     fire_serving(*static_cast<RmaTarget&>(region.readers.front()).serving.connection,
                  RmaServing::Event::deregistered);
   }
-  engine.regions.remove(region);
+  return engine.regions.remove(region);
 }
 
 }  // namespace keel::detail

@@ -18,6 +18,7 @@ void send_answers(Connection& connection);
 /// The lane has taken the last byte of a get.
 void on_served(Connection& connection);
 
-void deregister(Engine& engine, LocalRegion& region);
+/// Returns what `Regions::remove` does.
+std::shared_ptr<Arena> deregister(Engine& engine, LocalRegion& region);
 
 }  // namespace keel::detail

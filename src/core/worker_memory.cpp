@@ -53,8 +53,11 @@ Result<Region> Worker::register_memory(MutableBytes memory, const RegisterOption
 }
 
 Result<Region> Worker::allocate(std::size_t size_bytes, const AllocateOptions& options) {
-  return change<Result<Region>>(engine_, [&](Engine& engine) {
-    return engine.regions.allocate(size_bytes, options, make_nonce(engine));
+  auto own_arena = detail::Regions::make_own_arena(size_bytes, options);
+  return change<Result<Region>>(engine_, [&](Engine& engine) -> Result<Region> {
+    if (!own_arena) return own_arena.error();
+    return engine.regions.allocate(size_bytes, options, make_nonce(engine),
+                                   std::move(own_arena).value());
   });
 }
 
@@ -69,12 +72,13 @@ Result<std::vector<std::byte>> Worker::pack_key(Region region) {
 }
 
 Status Worker::deregister(Region region) {
+  std::shared_ptr<detail::Arena> unused;  // its pages take long to free, so it outlives the lock
   // Also while the worker is being destroyed, since the last handlers may free memory.
   return inspect<Status>(engine_, [&](Engine& engine) {
     LocalRegion* local = engine.regions.find(region);
     if (local == nullptr) return Status::invalid_argument;
     engine.driver.rouse();
-    detail::deregister(engine, *local);
+    unused = detail::deregister(engine, *local);
     return Status::ok;
   });
 }

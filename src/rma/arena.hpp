@@ -35,6 +35,10 @@ class Arena {
 
   Arena(SharedFile file, Pages pages, std::size_t unit_bytes) noexcept
       : file_(std::move(file)), pages_(pages), unit_bytes_(unit_bytes) {}
+  Arena(const Arena&) = delete;
+  Arena& operator=(const Arena&) = delete;
+  /// Peers may still have it mapped, which must not keep its pages.
+  ~Arena() { release(file_.mapping.bytes()); }
 
   /// Nothing if it does not fit.
   [[nodiscard]] std::optional<MutableBytes> cut(std::size_t size_bytes);

@@ -50,22 +50,27 @@ Result<Region> Regions::add(MutableBytes memory, Rights rights, std::uint64_t no
   return region->id;
 }
 
-Result<Region> Regions::allocate(std::size_t size_bytes, const AllocateOptions& options,
-                                 std::uint64_t nonce) {
+Result<std::shared_ptr<Arena>> Regions::make_own_arena(std::size_t size_bytes,
+                                                       const AllocateOptions& options) {
   if (size_bytes > largest_region_bytes) {
     return make_error(Status::limit_reached, "no process can map {} bytes", size_bytes);
   }
-  const bool is_common = !Arena::needs_its_own(size_bytes);
+  if (!Arena::needs_its_own(size_bytes)) return std::shared_ptr<Arena>();
+  return Arena::create_for(size_bytes, Placement::of(size_bytes, options.numa_node));
+}
+
+Result<Region> Regions::allocate(std::size_t size_bytes, const AllocateOptions& options,
+                                 std::uint64_t nonce, std::shared_ptr<Arena> own_arena) {
   const Placement placement = Placement::of(size_bytes, options.numa_node);
-  const auto common = is_common ? common_arenas_.find(placement) : common_arenas_.end();
-  std::shared_ptr<Arena> arena = common == common_arenas_.end() ? nullptr : common->second;
+  std::shared_ptr<Arena> arena = std::move(own_arena);
+  if (!arena && common_arenas_.contains(placement)) arena = common_arenas_[placement];
   std::optional<MutableBytes> memory = arena ? arena->cut(size_bytes) : std::nullopt;
   if (!memory) {
     auto fresh = Arena::create_for(size_bytes, placement);
     if (!fresh) return fresh.error();
     arena = std::move(fresh).value();
     memory = arena->cut(size_bytes);
-    if (is_common) let_go(std::exchange(common_arenas_[placement], arena));
+    let_go(std::exchange(common_arenas_[placement], arena));
   }
   KEEL_ASSERT(memory.has_value());
   Result<Region> id = add(*memory, options.rights, nonce);
@@ -78,22 +83,27 @@ Result<Region> Regions::allocate(std::size_t size_bytes, const AllocateOptions& 
   return id;
 }
 
-void Regions::remove(LocalRegion& region) {
+std::shared_ptr<Arena> Regions::remove(LocalRegion& region) {
   KEEL_ASSERT(region.readers.empty());
   // Pairs with the load in `Window::is_live`: a peer that has read what the memory holds from now
   // on sees this too, and discards it.
   if (const auto table = live_table()) table->region(region.key.region_id).exchange(0);
-  if (region.arena) region.arena->release(region.memory);
-  let_go(std::move(region.arena));
+  if (region.arena && !Arena::needs_its_own(region.memory.size()))
+    region.arena->release(region.memory);
+  std::shared_ptr<Arena> unused = let_go(std::move(region.arena));
   map_.destroy(region);
+  return unused;
 }
 
-void Regions::let_go(std::shared_ptr<Arena>&& held) {
-  const std::shared_ptr<Arena> arena = std::move(held);
-  const auto table = live_table();
-  if (!table || arena.use_count() != 1) return;
-  table->arena(arena->name()).store(0);
-  table->dropped_arenas().fetch_add(1);
+// Returns the arena if nothing else holds it.
+std::shared_ptr<Arena> Regions::let_go(std::shared_ptr<Arena>&& held) {
+  std::shared_ptr<Arena> arena = std::move(held);
+  if (arena.use_count() != 1) return nullptr;
+  if (const auto table = live_table()) {
+    table->arena(arena->name()).store(0);
+    table->dropped_arenas().fetch_add(1);
+  }
+  return arena;
 }
 
 }  // namespace keel::detail

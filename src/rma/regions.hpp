@@ -35,10 +35,14 @@ class Regions : Pinned {
   ~Regions();
 
   Result<Region> add(MutableBytes memory, Rights rights, std::uint64_t nonce);
+  /// The arena of a region that gets one to itself, or else null. That may take long, so it needs
+  /// no lock.
+  static Result<std::shared_ptr<Arena>> make_own_arena(std::size_t size_bytes,
+                                                       const AllocateOptions& options);
   Result<Region> allocate(std::size_t size_bytes, const AllocateOptions& options,
-                          std::uint64_t nonce);
-  /// It must have no readers left.
-  void remove(LocalRegion& region);
+                          std::uint64_t nonce, std::shared_ptr<Arena> own_arena);
+  /// It must have no readers left. An arena of its own is freed with the result.
+  std::shared_ptr<Arena> remove(LocalRegion& region);
 
   [[nodiscard]] LocalRegion* find(Region id) const noexcept { return map_.find(id); }
   /// The region that a peer names.
@@ -50,7 +54,7 @@ class Regions : Pinned {
 
  private:
   [[nodiscard]] std::optional<LiveTable> live_table();
-  void let_go(std::shared_ptr<Arena>&& held);
+  std::shared_ptr<Arena> let_go(std::shared_ptr<Arena>&& held);
 
   IdMap<LocalRegion, Region> map_;
   Token incarnation_;

@@ -1,6 +1,7 @@
 // Groups and reductions.
 #include <array>
 #include <numeric>
+#include <thread>
 
 #include "gaspi/ranks.hpp"
 
@@ -87,15 +88,63 @@ TEST_P(Gaspi, MisusedCollectivesFailAndDoNotHang) {
 
   // A commit that one member abandons is not paired with a later one.
   if (rank == 0) {
-    EXPECT_OK(gaspi_group_create(&group));
-    EXPECT_OK(gaspi_group_add(group, 0));
-    EXPECT_OK(gaspi_group_add(group, 1));
+    group = build_group({0, 1});
     EXPECT_EQ(gaspi_group_commit(group, GASPI_TEST), GASPI_TIMEOUT);
     EXPECT_OK(gaspi_group_delete(group));
   }
   EXPECT_OK(gaspi_barrier(GASPI_GROUP_ALL, GASPI_BLOCK));
   EXPECT_OK(gaspi_barrier(commit_group({0, 1}), GASPI_BLOCK));
   EXPECT_EQ(corrupt_ranks(), RankList{});
+}
+
+// Rank 0 abandons the commit, rank 1 has finished it by then, and rank 2 is still in it.
+TEST_P(Gaspi, AGroupWhoseCommitWasAbandonedCanBeBuiltAgain) {
+  if (!on_ranks(3)) return;
+  const auto meet = [] { EXPECT_OK(gaspi_barrier(GASPI_GROUP_ALL, GASPI_BLOCK)); };
+  for (const bool deletes_first : {false, true}) {
+    gaspi_group_t group = build_group({0, 1, 2});
+    if (rank != 1) expect_timeout([&](auto ms) { return gaspi_group_commit(group, ms); });
+    meet();
+    if (rank == 1) {
+      EXPECT_OK(gaspi_group_commit(group, GASPI_BLOCK));
+      if (deletes_first) gaspi_group_delete(group);
+    }
+    meet();
+    if (rank == 0) gaspi_group_delete(group);
+    if (rank == 1 && !deletes_first) {
+      EXPECT_EQ(gaspi_barrier(group, GASPI_BLOCK), GASPI_ERROR);
+      EXPECT_OK(gaspi_group_delete(group));
+    }
+    // The answer follows all that rank 0 has sent.
+    meet();
+    EXPECT_OK(gaspi_proc_ping(0, GASPI_BLOCK));
+    if (rank != 2) group = build_group({0, 1, 2});
+    EXPECT_OK(gaspi_group_commit(group, GASPI_BLOCK));
+    EXPECT_OK(gaspi_barrier(group, GASPI_BLOCK));
+  }
+}
+
+TEST_P(Gaspi, RanksThatAbandonCommitsAtAnyMomentEndInOneGroup) {
+  if (!on_ranks(3)) return;
+  for (unsigned round = 0; round < 40; ++round) {
+    gaspi_return_t result = GASPI_ERROR;
+    for (unsigned patience = (round + rank) % 4; result != GASPI_SUCCESS; ++patience) {
+      const gaspi_group_t group = build_group({0, 1, 2});
+      result = gaspi_group_commit(group, patience < 3 ? GASPI_TEST : GASPI_BLOCK);
+      if (result == GASPI_SUCCESS) result = gaspi_barrier(group, GASPI_BLOCK);
+      EXPECT_OK(gaspi_group_delete(group));
+    }
+  }
+}
+
+TEST_P(Gaspi, ThreadsTakeTurnsAtAGroupsCollectives) {
+  if (!on_ranks(2)) return;
+  const auto meet_often = [] {
+    for (int turn = 0; turn < 100; ++turn) EXPECT_OK(gaspi_barrier(GASPI_GROUP_ALL, GASPI_BLOCK));
+  };
+  std::thread other(meet_often);
+  meet_often();
+  other.join();
 }
 
 }  // namespace

@@ -79,10 +79,8 @@ TEST_P(Gaspi, ARankThatDiesBeforeJoiningIsCorruptFromTheStart) {
   if (std::getenv("GASPI_RANK") == std::string("0")) std::raise(SIGKILL);
   join();
   EXPECT_EQ(corrupt_ranks(), RankList{0});
-  gaspi_group_t group = 0;
-  EXPECT_OK(gaspi_group_create(&group));
-  for (gaspi_rank_t member = 0; member < size; ++member) EXPECT_OK(gaspi_group_add(group, member));
-  EXPECT_EQ(gaspi_group_commit(group, GASPI_BLOCK), GASPI_ERROR);
+  EXPECT_EQ(gaspi_group_commit(build_group({0, 1, 2}), GASPI_BLOCK), GASPI_ERROR);
+  EXPECT_EQ(gaspi_connect(0, GASPI_BLOCK), GASPI_ERROR);
   EXPECT_OK(gaspi_barrier(commit_group({1, 2}), GASPI_BLOCK));
 }
 
@@ -123,6 +121,22 @@ TEST_P(GaspiHeavy, SixtyFourRanksLoseRankZero) {
   int count = 0;
   EXPECT_OK(count_members(commit_group(all_but(size, 0)), count));
   EXPECT_EQ(count, 63);
+}
+
+TEST_P(Gaspi, ADeathIsLoggedUnlessItWasAskedFor) {
+  if (!on_ranks(3, 2, killed_status)) return;
+  make_segment(1);
+  if (rank != 0) {
+    await_signal();
+    std::raise(SIGKILL);
+  }
+  testing::internal::CaptureStderr();
+  EXPECT_OK(gaspi_proc_kill(1, GASPI_BLOCK));
+  EXPECT_OK(gaspi_notify(0, 2, 0, 1, 0, GASPI_BLOCK));
+  while (gaspi_proc_ping(2, GASPI_BLOCK) == GASPI_SUCCESS) gaspi_delay();
+  const std::string log = testing::internal::GetCapturedStderr();
+  EXPECT_EQ(count_in(log, "has lost rank 1"), 0) << log;
+  EXPECT_EQ(count_in(log, "has lost rank 2"), 1) << log;
 }
 
 }  // namespace

@@ -2,6 +2,8 @@
 #include <GASPI_Threads.h>
 #include <PGASPI.h>
 
+#include <set>
+
 #include "gaspi/ranks.hpp"
 #include "gaspi/script.hpp"
 
@@ -53,6 +55,22 @@ TEST_P(Gaspi, ATeamOfThreadsSharesARankAndItsCounters) {
   EXPECT_OK(gaspi_statistic_counter_get(0, 0, &value));
   EXPECT_EQ(value, 0);
   EXPECT_EQ(gaspi_statistic_counter_get(count, 0, &value), GASPI_ERR_INV_NUM);
+}
+
+TEST(GaspiErrors, EachCodeHasATextOfItsOwn) {
+  std::set<std::string> texts{"not a GASPI return code"};
+  for (int number = GASPI_ERROR; number <= GASPI_ERR_MEMALLOC; ++number) {
+    const auto code = static_cast<gaspi_return_t>(number);
+    gaspi_string_t copy = nullptr;
+    ASSERT_EQ(gaspi_print_error(code, &copy), GASPI_SUCCESS);
+    EXPECT_STREQ(copy, gaspi_error_str(code));
+    EXPECT_TRUE(texts.insert(copy).second) << copy;
+    std::free(copy);
+  }
+  EXPECT_STREQ(gaspi_error_str(GASPI_SUCCESS), "success");
+  EXPECT_STREQ(gaspi_error_str(GASPI_QUEUE_FULL), "the queue is full; call gaspi_wait");
+  EXPECT_STREQ(gaspi_error_str(static_cast<gaspi_return_t>(-2)), "not a GASPI return code");
+  EXPECT_EQ(gaspi_print_error(GASPI_ERROR, nullptr), GASPI_ERR_NULLPTR);
 }
 
 }  // namespace

@@ -63,7 +63,10 @@ TEST_F(GaspiScript, SignalsReachEveryRankAndNothingIsLeftBehind) {
           SIGTERM),
       5);
   EXPECT_EQ(count_in(program->output(), "caught"), 3);
-  EXPECT_EQ(interrupt("echo ready $GASPI_RANK; exec sleep 200", SIGKILL), killed_status);
+  EXPECT_EQ(interrupt("(setsid sleep 900 &); sleep 900 & echo ready $GASPI_RANK; wait", SIGKILL),
+            killed_status);
+  // The ranks' parent is a second process of the launcher's.
+  run(R"("$RUN" -n 1 sh -c 'setsid sleep 900 & kill -KILL $PPID; wait')", killed_status);
 }
 
 TEST_F(GaspiScript, MachineFilesAreReadAsPeopleTypeThem) {

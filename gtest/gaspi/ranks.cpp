@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <chrono>
 #include <csignal>
 #include <filesystem>
 #include <fstream>
@@ -16,6 +17,15 @@ INSTANTIATE_TEST_SUITE_P(, Gaspi, testing::Values("shm", "tcp"),
                          [](const auto& test) { return test.param; });
 INSTANTIATE_TEST_SUITE_P(, GaspiHeavy, testing::Values("shm", "tcp"),
                          [](const auto& test) { return test.param; });
+
+void expect_timeout(const std::function<gaspi_return_t(gaspi_timeout_t)>& call) {
+  using namespace std::chrono_literals;
+  EXPECT_EQ(call(GASPI_TEST), GASPI_TIMEOUT);
+  const auto start = std::chrono::steady_clock::now();
+  EXPECT_EQ(call(10), GASPI_TIMEOUT);
+  EXPECT_GE(std::chrono::steady_clock::now() - start, 10ms);
+  EXPECT_LT(std::chrono::steady_clock::now() - start, 3s);
+}
 
 std::size_t count_in(const std::string& text, const std::string& part) {
   std::size_t count = 0;
@@ -66,10 +76,15 @@ void Gaspi::make_segment(std::size_t word_count) {
   words = static_cast<std::uint64_t*>(start);
 }
 
-gaspi_group_t Gaspi::commit_group(const RankList& members) {
+gaspi_group_t Gaspi::build_group(const RankList& members) {
   gaspi_group_t group = 0;
   EXPECT_OK(gaspi_group_create(&group));
   for (const gaspi_rank_t member : members) EXPECT_OK(gaspi_group_add(group, member));
+  return group;
+}
+
+gaspi_group_t Gaspi::commit_group(const RankList& members) {
+  const gaspi_group_t group = build_group(members);
   EXPECT_OK(gaspi_group_commit(group, GASPI_BLOCK));
   return group;
 }

@@ -6,6 +6,7 @@
 #include <gtest/gtest.h>
 
 #include <cstdint>
+#include <functional>
 #include <string>
 #include <vector>
 
@@ -28,6 +29,7 @@ class Gaspi : public testing::TestWithParam<std::string> {
 
   /// Makes segment 0 on every rank.
   void make_segment(std::size_t word_count);
+  static gaspi_group_t build_group(const RankList& members);
   static gaspi_group_t commit_group(const RankList& members);
   [[nodiscard]] RankList corrupt_ranks() const;
   [[nodiscard]] gaspi_rank_t next() const { return static_cast<gaspi_rank_t>((rank + 1) % size); }
@@ -50,6 +52,9 @@ class Gaspi : public testing::TestWithParam<std::string> {
 using GaspiHeavy = Gaspi;
 
 inline constexpr int killed_status = 137;
+
+/// For a call that cannot end yet.
+void expect_timeout(const std::function<gaspi_return_t(gaspi_timeout_t)>& call);
 
 std::size_t count_in(const std::string& text, const std::string& part);
 

@@ -80,5 +80,45 @@ TEST_P(Gaspi, OneRankOutOfMemoryFailsTheSegmentEverywhere) {
   make_segment(1);
 }
 
+TEST_P(Gaspi, ASegmentWhoseMakingTimedOutGivesItsIdBack) {
+  if (!on_ranks(2)) return;
+  const std::array groups{commit_group({0, 1}), commit_group({0, 1}), commit_group({0, 1})};
+  const auto create = [](gaspi_segment_id_t id, gaspi_group_t group, gaspi_timeout_t timeout) {
+    return gaspi_segment_create(id, 8, group, timeout, GASPI_ALLOC_DEFAULT);
+  };
+  if (rank == 0) {
+    for (gaspi_segment_id_t id = 0; id < 3; ++id)
+      EXPECT_EQ(create(id, groups.at(id), GASPI_TEST), GASPI_TIMEOUT);
+    // It may still succeed, and only as it was asked for.
+    EXPECT_EQ(gaspi_segment_alloc(0, 8, GASPI_ALLOC_DEFAULT), GASPI_ERR_INV_SEG);
+    EXPECT_EQ(gaspi_segment_create(0, 16, groups[0], GASPI_TEST, GASPI_ALLOC_DEFAULT),
+              GASPI_ERR_ACTIVE_COLL);
+    EXPECT_OK(gaspi_group_delete(groups[1]));
+    EXPECT_OK(gaspi_segment_delete(2));
+    EXPECT_EQ(create(2, groups[2], GASPI_BLOCK), GASPI_ERROR);
+    EXPECT_EQ(listed_segments().size(), 1);
+  }
+  for (gaspi_segment_id_t id = 0; id < 3; ++id) EXPECT_OK(create(id, GASPI_GROUP_ALL, GASPI_BLOCK));
+  // No member waits for what was given up, and no error takes another group's segment away.
+  for (const gaspi_group_t group : {groups[0], groups[2]})
+    EXPECT_EQ(create(0, group, GASPI_BLOCK), GASPI_ERROR);
+  EXPECT_EQ(listed_segments().size(), 3);
+  signal(next());
+  await_signal();
+
+  const gaspi_group_t doomed = commit_group({0, 1});
+  if (rank == 0) {
+    EXPECT_EQ(create(3, doomed, GASPI_TEST), GASPI_TIMEOUT);
+    signal(1, 1);
+    await_signal(1);
+    EXPECT_OK(gaspi_proc_ping(1, GASPI_BLOCK));
+    EXPECT_OK(gaspi_segment_alloc(3, 8, GASPI_ALLOC_DEFAULT));
+  } else {
+    await_signal(1);
+    EXPECT_OK(gaspi_group_delete(doomed));
+    signal(0, 1);
+  }
+}
+
 }  // namespace
 }  // namespace keel::test

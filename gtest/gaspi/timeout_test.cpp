@@ -1,10 +1,10 @@
 // Calls keep their timeouts and can be continued, whatever other ranks and threads do.
+#include <GASPI_Threads.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include <array>
 #include <atomic>
-#include <chrono>
 #include <csignal>
 #include <fstream>
 #include <functional>
@@ -15,16 +15,6 @@
 namespace keel::test {
 namespace {
 
-template <class Call>
-void expect_timeout(Call call) {
-  using namespace std::chrono_literals;
-  EXPECT_EQ(call(GASPI_TEST), GASPI_TIMEOUT);
-  const auto start = std::chrono::steady_clock::now();
-  EXPECT_EQ(call(10), GASPI_TIMEOUT);
-  EXPECT_GE(std::chrono::steady_clock::now() - start, 10ms);
-  EXPECT_LT(std::chrono::steady_clock::now() - start, 3s);
-}
-
 TEST_P(Gaspi, CallsTimeOutOnAStoppedRankAndThenContinue) {
   if (!on_ranks(2)) return;
   constexpr std::size_t bound_bytes = 32 << 20;  // More than any buffer on the way takes.
@@ -32,10 +22,7 @@ TEST_P(Gaspi, CallsTimeOutOnAStoppedRankAndThenContinue) {
   EXPECT_OK(gaspi_segment_use(0, bound.data(), bound_bytes, GASPI_GROUP_ALL, GASPI_BLOCK, 0));
   EXPECT_OK(gaspi_segment_alloc(2, 8, GASPI_ALLOC_DEFAULT));
   const std::array groups{commit_group({0, 1}), commit_group({0, 1})};
-  gaspi_group_t fresh = 0;
-  EXPECT_OK(gaspi_group_create(&fresh));
-  EXPECT_OK(gaspi_group_add(fresh, 0));
-  EXPECT_OK(gaspi_group_add(fresh, 1));
+  const gaspi_group_t fresh = build_group({0, 1});
   int sum = rank + 1;
   gaspi_atomic_value_t old_value = 7;
   const auto other = next();
@@ -85,6 +72,29 @@ TEST_P(Gaspi, ThreadsThatBlockHoldUpNeitherATimeoutNorTheEnd) {
   EXPECT_OK(gaspi_barrier(GASPI_GROUP_ALL, GASPI_BLOCK));
   EXPECT_OK(gaspi_proc_term(GASPI_BLOCK));
   receiver.join();
+}
+
+TEST_P(Gaspi, ATeamsBarrierTimesOutOnThreadsAndOnRanks) {
+  if (!on_ranks(2)) return;
+  make_segment(1);
+  EXPECT_OK(gaspi_threads_init_user(2));
+  const auto sync = [](gaspi_timeout_t ms) { return gaspi_threads_sync_all(GASPI_GROUP_ALL, ms); };
+  if (rank == 1) await_signal();
+  expect_timeout(sync);
+  std::atomic<bool> has_tried = false;
+  std::thread other([&] {
+    if (rank == 0) expect_timeout(sync);
+    has_tried = true;
+    EXPECT_OK(sync(GASPI_BLOCK));
+  });
+  if (rank == 0) {
+    while (!has_tried) gaspi_delay();
+    expect_timeout(sync);
+    signal(1);
+  }
+  other.join();
+  EXPECT_OK(sync(GASPI_TEST));
+  expect_timeout(sync);
 }
 
 TEST_P(Gaspi, InitTimesOutAndContinues) {

@@ -169,5 +169,63 @@ TEST_P(Gaspi, BadArgumentsGetErrors) {
   EXPECT_EQ(number, 0);
 }
 
+TEST_P(Gaspi, QueuesComeAndGo) {
+  if (!on_ranks(2)) return;
+  make_segment(2);
+  gaspi_number_t most = 0;
+  gaspi_number_t count = 0;
+  gaspi_queue_id_t queue = 0;
+  EXPECT_OK(gaspi_queue_max(&most));
+  EXPECT_OK(gaspi_queue_num(&count));
+  for (; count < most; ++count) {
+    EXPECT_OK(gaspi_queue_create(&queue, GASPI_BLOCK));
+    EXPECT_EQ(queue, count);
+  }
+  EXPECT_EQ(gaspi_queue_create(&queue, GASPI_BLOCK), GASPI_ERR_INV_QUEUE);
+  EXPECT_EQ(gaspi_queue_create(nullptr, GASPI_BLOCK), GASPI_ERR_NULLPTR);
+  words[0] = rank + 1;
+  EXPECT_OK(gaspi_write_notify(0, 0, next(), 0, 8, 8, 0, 1, 20, GASPI_BLOCK));
+  EXPECT_OK(gaspi_queue_delete(20));
+  await_signal();
+  EXPECT_EQ(words[1], previous() + 1);
+  EXPECT_EQ(gaspi_queue_delete(20), GASPI_ERR_INV_QUEUE);
+  EXPECT_EQ(gaspi_notify(0, next(), 0, 1, 20, GASPI_BLOCK), GASPI_ERR_INV_QUEUE);
+  EXPECT_OK(gaspi_queue_num(&count));
+  EXPECT_EQ(count, most - 1);
+  EXPECT_OK(gaspi_queue_create(&queue, GASPI_BLOCK));
+  EXPECT_EQ(queue, 20);
+  EXPECT_OK(gaspi_queue_size(queue, &count));
+  EXPECT_EQ(count, 0);
+}
+
+TEST_P(Gaspi, RanksTalkAfterADisconnectAndAConnect) {
+  if (!on_ranks(2)) return;
+  make_segment(1);
+  for (const auto change : {gaspi_disconnect, gaspi_connect}) {
+    EXPECT_EQ(change(size, GASPI_BLOCK), GASPI_ERR_INV_RANK);
+    EXPECT_OK(change(next(), GASPI_TEST));
+    EXPECT_OK(change(next(), GASPI_BLOCK));
+    EXPECT_EQ(corrupt_ranks(), RankList{});
+  }
+  signal(next());
+  await_signal();
+}
+
+TEST_P(Gaspi, APurgeDropsThePassiveMessagesThatHaveArrived) {
+  if (!on_ranks(2)) return;
+  make_segment(1);
+  if (rank == 0) {
+    for (words[0] = 1; words[0] <= 2; ++words[0])
+      EXPECT_OK(gaspi_passive_send(0, 0, 1, 8, GASPI_BLOCK));
+    return;
+  }
+  gaspi_rank_t sender = 9;
+  EXPECT_EQ(gaspi_passive_receive(0, 0, &sender, 4, GASPI_BLOCK), GASPI_ERR_INV_COMMSIZE);
+  EXPECT_OK(gaspi_passive_queue_purge(GASPI_BLOCK));
+  EXPECT_OK(gaspi_passive_receive(0, 0, &sender, 8, GASPI_BLOCK));
+  EXPECT_EQ(sender, 0);
+  EXPECT_EQ(words[0], 2);
+}
+
 }  // namespace
 }  // namespace keel::test

@@ -71,7 +71,8 @@ gaspi_return_t gaspi_segment_num(gaspi_number_t* count);
 gaspi_return_t gaspi_segment_list(gaspi_number_t count, gaspi_segment_id_t* segments);
 gaspi_return_t gaspi_segment_ptr(gaspi_segment_id_t segment, gaspi_pointer_t* pointer);
 
-// One-sided communication. A call that posts checks all its arguments first, and does not wait. A
+// One-sided communication. A call that posts checks all its arguments first, and waits for no
+// other rank. On one host it copies while its timeout lasts, and leaves the rest to a thread. A
 // rank's death is reported by `gaspi_wait`.
 
 gaspi_return_t gaspi_write(gaspi_segment_id_t local_segment, gaspi_offset_t local_offset,
@@ -137,7 +138,8 @@ gaspi_return_t gaspi_notify_reset(gaspi_segment_id_t segment, gaspi_notification
 /// Waits until the queue's local memory is free, and empties it. `GASPI_ERROR` means that one of
 /// its requests failed or went to a rank that is dead; the queue is then empty and usable too.
 gaspi_return_t gaspi_wait(gaspi_queue_id_t queue, gaspi_timeout_t timeout);
-/// Withdraws the requests that have not started, waits for the others, and forgets any error.
+/// Withdraws what has not started, which may be the rest of a large transfer. It waits for the
+/// other requests, and forgets any error.
 gaspi_return_t gaspi_queue_purge(gaspi_queue_id_t queue, gaspi_timeout_t timeout);
 gaspi_return_t gaspi_queue_create(gaspi_queue_id_t* queue, gaspi_timeout_t timeout);
 gaspi_return_t gaspi_queue_delete(gaspi_queue_id_t queue);
@@ -170,8 +172,8 @@ gaspi_return_t gaspi_passive_receive(gaspi_segment_id_t segment, gaspi_offset_t 
 /// Drops the messages that have arrived and have not been received.
 gaspi_return_t gaspi_passive_queue_purge(gaspi_timeout_t timeout);
 
-// Collectives, one at a time on each group. After `GASPI_TIMEOUT`, the same call continues. After
-// `GASPI_ERROR` the group is of no more use: commit a new one.
+// Collectives, one at a time on each group: threads take turns. After `GASPI_TIMEOUT`, the same
+// call continues. After `GASPI_ERROR` the group is of no more use: commit a new one.
 
 /// Each member's earlier writes to the other members have landed when it ends.
 gaspi_return_t gaspi_barrier(gaspi_group_t group, gaspi_timeout_t timeout);

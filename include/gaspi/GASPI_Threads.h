@@ -22,7 +22,8 @@ gaspi_return_t gaspi_threads_get_total(gaspi_int* count);
 gaspi_return_t gaspi_threads_get_num_cores(gaspi_int* count);
 /// A barrier of the team.
 void gaspi_threads_sync(void);
-/// A barrier of the teams of a group's members.
+/// A barrier of the teams of a group's members. After `GASPI_TIMEOUT` a thread still counts as
+/// arrived, and its next call continues.
 gaspi_return_t gaspi_threads_sync_all(gaspi_group_t group, gaspi_timeout_t timeout);
 
 #pragma GCC visibility pop

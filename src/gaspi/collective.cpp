@@ -34,15 +34,11 @@ bool misses_message_of(const Group& group, gaspi_rank_t rank) {
       });
 }
 
-void give_up(Job& job, Group& group) {
-  announce_limit(job, group, group.entered - 1);
-  group.active.reset();
-  group.inbox.clear();
-}
-
 gaspi_return_t enter(Job& job, Group& group, const Reduction& reduction) {
   if (group.state != Group::State::committed) return GASPI_ERR_INV_GROUP;
-  if (group.has_caller) return GASPI_ERR_ACTIVE_COLL;
+  if (group.caller == std::this_thread::get_id()) return GASPI_ERR_ACTIVE_COLL;
+  group.is_contended |= group.caller.has_value();
+  if (group.caller) return GASPI_TIMEOUT;
   const auto& [first, second, third] = reduction.parameters;
   const std::uint64_t signature =
       fingerprint(std::array{static_cast<std::uint64_t>(reduction.kind), first, second, third});
@@ -200,6 +196,13 @@ void announce_limit(Job& job, Group& group, std::uint64_t last_possible) {
   }
 }
 
+void give_up(Job& job, Group& group) {
+  announce_limit(job, group, group.entered - 1);
+  if (group.caller) return;
+  group.active.reset();
+  group.inbox.clear();
+}
+
 void on_member_gone(Job& job, Group& group, gaspi_rank_t rank) {
   if (group.state != Group::State::committed || !std::ranges::binary_search(group.members, rank))
     return;
@@ -229,21 +232,24 @@ void on_contribution(Job& job, const Notice& notice, const ActiveMessage& messag
 gaspi_return_t run_collective(Job& job, gaspi_group_t id, const Reduction& reduction,
                               const Patience& patience) {
   std::shared_ptr<Group> group;
-  gaspi_return_t result = job.locked([&] {
+  gaspi_return_t result = job.await(patience.left(), [&] {
     group = job.groups[id];
     const gaspi_return_t entered = group ? enter(job, *group, reduction) : GASPI_ERR_INV_GROUP;
-    if (entered == GASPI_SUCCESS) group->has_caller = true;
+    if (entered == GASPI_SUCCESS) group->caller = std::this_thread::get_id();
     return entered;
   });
   if (result == GASPI_SUCCESS) {
     result = guarded([&] { return take_steps(job, group, reduction, patience); });
     job.locked([&] {
-      group->has_caller = false;
+      group->caller.reset();
+      if (std::exchange(group->is_contended, false)) job.rouse_other_callers();
       if (result == GASPI_SUCCESS) {
         finish(*group, reduction);
       } else if (result != GASPI_TIMEOUT) {
         give_up(job, *group);
       }
+      if (result != GASPI_TIMEOUT && reduction.conclude)
+        result = reduction.conclude(*group, result);
       return result;
     });
     job.worker.progress();  // Sends what a transport has been gathering.

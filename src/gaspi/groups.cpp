@@ -1,4 +1,8 @@
 // Builds, commits and deletes groups. To commit, each member offers its token to all the others.
+//
+// An offer bears the number of its commit, so all members pair the same offers, in whatever order
+// they arrive. Taking one back voids that number for all: a member that has finished that commit
+// has a failed group, and one that is still in it offers again under a later number.
 #include "gaspi/groups.hpp"
 
 #include <numeric>
@@ -17,50 +21,60 @@ void establish(const Job& job, Group& group) {
   group.steps = plan_steps(group.own_index, group.members.size());
 }
 
-void offer(Job& job, Group& group, gaspi_group_t id) {
-  group.state = Group::State::committing;
-  group.token = ++job.commits_started * most_ids + id;
-  group.members_hash = fingerprint(group.members);
+void tell_members(Job& job, const Group& group, Topic topic) {
   for (const gaspi_rank_t member : group.members) {
     tell(job, member,
-         {.topic = Topic::group_offer, .subject = group.token, .number = group.members_hash});
+         {.topic = topic,
+          .subject = group.token,
+          .number = group.commit_number,
+          .signature = group.members_hash});
   }
 }
 
-// Older commits of the same members take the older offers.
-std::size_t count_rivals(const Job& job, const Group& group) {
-  return std::ranges::count_if(job.groups, [&](const auto& other) {
-    return other && other->state == Group::State::committing &&
-           other->members_hash == group.members_hash && other->token < group.token;
-  });
+void skip_void_rounds(Commits& commits) {
+  while (commits.rounds[commits.next_number].is_void) commits.rounds.erase(commits.next_number++);
 }
 
-auto find_offer(Rank& member, const Group& group, std::size_t skipped) {
-  return std::ranges::find_if(member.offers, [&](const GroupOffer& candidate) {
-    return candidate.members_hash == group.members_hash && skipped-- == 0;
-  });
+// Null if this rank is past it.
+Commits::Round* find_round(Commits& commits, std::uint64_t number) {
+  const bool is_open = number >= commits.next_number || commits.rounds.contains(number);
+  return is_open ? &commits.rounds[number] : nullptr;
+}
+
+void offer(Job& job, Group& group, std::size_t id) {
+  group.state = Group::State::committing;
+  group.token = ++job.commits_started * most_ids + id;
+  group.members_hash = fingerprint(group.members);
+  Commits& commits = job.commits[group.members_hash];
+  skip_void_rounds(commits);
+  group.commit_number = commits.next_number++;
+  commits.rounds[group.commit_number].tokens[job.self] = group.token;
+  tell_members(job, group, Topic::group_offer);
+}
+
+void leave_round(Job& job, Group& group) {
+  job.commits[group.members_hash].rounds.erase(group.commit_number);
+  group = Group{.members = std::move(group.members)};
 }
 
 gaspi_return_t try_commit(Job& job, Group& group) {
-  const std::size_t rivals = count_rivals(job, group);
+  auto& rounds = job.commits[group.members_hash].rounds;
+  const auto& tokens = rounds[group.commit_number].tokens;
   bool is_complete = true;
   bool is_hopeless = false;
   for (const gaspi_rank_t rank : group.members) {
-    Rank& member = job.ranks[rank];
-    const bool has_offered = find_offer(member, group, rivals) != member.offers.end();
+    const Life life = job.ranks[rank].life;
+    const bool has_offered = tokens.contains(rank);
     is_complete &= has_offered;
     // Those who know of a death may never offer.
-    is_hopeless |= member.life == Life::dead || (member.life == Life::left && !has_offered);
+    is_hopeless |= life == Life::dead || (life == Life::left && !has_offered);
   }
   if (!is_complete) {
     if (is_hopeless) withdraw_offer(job, group);
     return is_hopeless ? GASPI_ERROR : GASPI_TIMEOUT;
   }
-  for (const gaspi_rank_t rank : group.members) {
-    const auto found = find_offer(job.ranks[rank], group, rivals);
-    group.member_tokens.push_back(found->token);
-    job.ranks[rank].offers.erase(found);
-  }
+  for (const gaspi_rank_t rank : group.members) group.member_tokens.push_back(tokens.at(rank));
+  rounds.erase(group.commit_number);
   establish(job, group);
   for (const gaspi_rank_t rank : group.members) {
     if (job.ranks[rank].life != Life::alive) on_member_gone(job, group, rank);
@@ -92,21 +106,30 @@ Group* find_group(const Job& job, std::uint64_t token) {
 }
 
 void withdraw_offer(Job& job, Group& group) {
-  for (const gaspi_rank_t member : group.members) {
-    tell(job, member, {.topic = Topic::group_withdraw, .subject = group.token});
-  }
-  group = Group{.members = std::move(group.members)};
+  tell_members(job, group, Topic::group_withdraw);
+  leave_round(job, group);
+}
+
+void on_group_offer(Job& job, const Notice& notice) {
+  if (Commits::Round* round = find_round(job.commits[notice.signature], notice.number))
+    round->tokens.try_emplace(notice.sender, notice.subject);
 }
 
 void on_group_withdraw(Job& job, const Notice& notice) {
-  std::erase_if(job.ranks[notice.sender].offers,
-                [&](const GroupOffer& candidate) { return candidate.token == notice.subject; });
-  // This rank may have taken the offer already.
-  for (const auto& group : job.groups) {
-    for (std::size_t index = 0; group && index < group->member_tokens.size(); ++index) {
-      if (group->members[index] == notice.sender && group->member_tokens[index] == notice.subject) {
-        announce_limit(job, *group, 0);
-      }
+  Commits& commits = job.commits[notice.signature];
+  if (Commits::Round* round = find_round(commits, notice.number)) round->is_void = true;
+  skip_void_rounds(commits);
+  for (std::size_t id = 0; id < most_ids; ++id) {
+    Group* group = job.groups[id].get();
+    if (group == nullptr || group->members_hash != notice.signature ||
+        group->commit_number != notice.number) {
+      continue;
+    }
+    if (group->state == Group::State::committed) {
+      announce_limit(job, *group, 0);
+    } else if (group->state == Group::State::committing) {
+      leave_round(job, *group);
+      offer(job, *group, id);
     }
   }
 }
@@ -154,6 +177,7 @@ gaspi_return_t pgaspi_group_delete(gaspi_group_t group) {
     if (found.state == Group::State::committed) {
       announce_limit(job, found, found.entered - (found.active ? 1 : 0));
     }
+    if (found.active && !found.caller) drop_unfinished_segment(job, found);
     job.groups[group].reset();
     job.rouse_other_callers();
     return GASPI_SUCCESS;

@@ -33,6 +33,8 @@ struct Reduction {
   /// Runs under the lock, on entry and not when the collective is continued. An error keeps this
   /// rank out. Questions that it asks of members are answered before the collective ends anywhere.
   std::function<gaspi_return_t(const Group&)> prepare{};
+  /// Runs under the lock when the collective has ended, and may change the result.
+  std::function<gaspi_return_t(const Group&, gaspi_return_t)> conclude{};
 };
 
 /// It takes the lock itself.
@@ -47,6 +49,10 @@ Group* find_group(const Job& job, std::uint64_t token);
 void withdraw_offer(Job& job, Group& group);
 /// Tells the members that this rank will finish no collective after `last_possible`.
 void announce_limit(Job& job, Group& group, std::uint64_t last_possible);
+/// Fails the active collective on every member. A thread that is in it gets the error.
+void give_up(Job& job, Group& group);
+/// Removes the segment that the group's active collective is making, if any.
+void drop_unfinished_segment(Job& job, const Group& group);
 void on_member_gone(Job& job, Group& group, gaspi_rank_t rank);
 
 }  // namespace keel::gaspi

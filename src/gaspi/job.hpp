@@ -1,12 +1,14 @@
 // This process's part in the job, and the way into it for every call.
 //
 // The worker's lock is the only one. Handlers and the conditions of `wait_until` run under it, so
-// all state is touched in those, and no thread holds a lock while it waits.
+// all state is touched in those, and no thread holds a lock while it waits. Nor does one hold it
+// for long: large copies go in turns, and segments are made and freed outside it.
 #pragma once
 
 #include <array>
 #include <atomic>
 #include <functional>
+#include <future>
 #include <list>
 #include <new>
 #include <set>
@@ -76,9 +78,9 @@ struct Job {
   gaspi_rank_t self = 0;
   gaspi_rank_t local_rank = 0;
   gaspi_rank_t local_count = 0;
-  bool has_dialled = false;
   std::optional<TimePoint> leaving_since;
   std::size_t closes_pending = 0;
+  std::future<void> signing_off;
   /// When some rank last said that it kills another.
   std::optional<TimePoint> last_kill;
 
@@ -87,6 +89,12 @@ struct Job {
   std::array<std::shared_ptr<Queue>, most_ids> queues;
   std::array<std::shared_ptr<Group>, most_ids> groups;
   std::uint64_t commits_started = 0;
+  /// By the hash of the members.
+  std::map<std::uint64_t, Commits> commits;
+  /// Whether a thread of the library's is working the backlogs off.
+  bool has_mover = false;
+  /// What has been copied under the lock since other threads were last let in.
+  std::size_t bytes_copied = 0;
   std::list<std::shared_ptr<Parcel>> passive_inbox;
   std::set<gaspi_rank_t> ranks_wanting_turn;
   std::map<std::pair<std::thread::id, Fetch::Arguments>, std::shared_ptr<Fetch>> fetches;

@@ -10,9 +10,7 @@ namespace {
 
 class NoLauncher final : public Launcher {
  public:
-  Addresses exchange(Worker& worker, const Patience& /*patience*/) override {
-    return std::vector<Address>{worker.address().value()};
-  }
+  Addresses exchange(Worker& worker) override { return {worker.address().value()}; }
 };
 
 bool is_set(const char* name) { return !variable(name).empty(); }

@@ -2,23 +2,22 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
-#include "gaspi/patience.hpp"
 #include "keel/worker.hpp"
 
 namespace keel::gaspi {
 
-/// Its functions throw an exception that says what to change.
+/// Its functions throw an exception that says what to change. They wait as long as it takes, so
+/// they run as errands.
 class Launcher {
  public:
   struct Place {
     unsigned rank = 0;
     unsigned rank_count = 1;
   };
-  using Addresses = std::optional<std::vector<Address>>;
+  using Addresses = std::vector<Address>;
 
   Launcher() = default;
   Launcher(const Launcher&) = delete;
@@ -28,8 +27,7 @@ class Launcher {
 
   [[nodiscard]] Place place() const { return place_; }
   /// Publishes the worker's address and gathers every rank's, which is empty if the rank has ended.
-  /// If time runs out it gives nothing, and the next call goes on.
-  virtual Addresses exchange(Worker& worker, const Patience& patience) = 0;
+  virtual Addresses exchange(Worker& worker) = 0;
   /// Every rank has this one's address.
   virtual void on_joined() {}
 

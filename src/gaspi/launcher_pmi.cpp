@@ -28,9 +28,8 @@ class PmiLauncher final : public Launcher {
     guarded([&] { return call("finalize").empty() ? GASPI_ERROR : GASPI_SUCCESS; });
   }
 
-  Addresses exchange(Worker& worker, const Patience& patience) override {
-    if (!has_published_) publish(to_hex(worker.address().value()) + end_mark);
-    if (!read_line(patience)) return std::nullopt;
+  Addresses exchange(Worker& worker) override {
+    publish(to_hex(worker.address().value()) + end_mark);
     std::vector<Address> addresses;
     for (unsigned rank = 0; rank < place_.rank_count; ++rank) {
       std::string text;
@@ -46,7 +45,6 @@ class PmiLauncher final : public Launcher {
   // Values are short, so an address is several.
   static constexpr std::size_t part_length = 250;
   static constexpr char end_mark = '.';
-  static constexpr gaspi_timeout_t answer_timeout_ms = 60'000;
 
   static std::string field(const std::string& line, const std::string& key) {
     const std::size_t found = line.find(' ' + key + '=');
@@ -65,8 +63,7 @@ class PmiLauncher final : public Launcher {
       call("put " + name_of(place_.rank, part) +
            " value=" + text.substr(part * part_length, part_length));
     }
-    write_line("barrier_in");
-    has_published_ = true;
+    call("barrier_in");
   }
 
   void write_line(const std::string& command) const {
@@ -77,26 +74,23 @@ class PmiLauncher final : public Launcher {
   }
 
   // The launcher speaks only when asked, so nothing follows a line.
-  std::optional<std::string> read_line(const Patience& patience) {
-    while (!received_.ends_with('\n')) {
+  [[nodiscard]] std::string read_line() const {
+    std::string line;
+    while (!line.ends_with('\n')) {
       pollfd readable{.fd = socket_, .events = POLLIN, .revents = 0};
-      if (poll(&readable, 1, static_cast<int>(std::min(patience.left_ms(), answer_timeout_ms))) <=
-          0) {
-        if (patience.has_run_out()) return std::nullopt;
-        continue;
-      }
+      if (poll(&readable, 1, -1) <= 0) continue;  // The socket may be one that does not block.
       std::array<char, 1024> chunk{};
       const ssize_t count = TEMP_FAILURE_RETRY(recv(socket_, chunk.data(), chunk.size(), 0));
       if (count <= 0) throw std::runtime_error("PMI: the launcher has gone");
-      received_.append(chunk.data(), count);
+      line.append(chunk.data(), count);
     }
-    received_.pop_back();
-    return std::exchange(received_, {});
+    line.pop_back();
+    return line;
   }
 
   std::string call(const std::string& command) {
     write_line(command);
-    std::string answer = read_line(Patience(answer_timeout_ms)).value_or("");
+    std::string answer = read_line();
     if (answer.empty() ||
         (answer.find(" rc=") != std::string::npos && field(answer, "rc") != "0")) {
       throw std::runtime_error("PMI: '" + command.substr(0, command.find(' ')) + "' got '" +
@@ -107,8 +101,6 @@ class PmiLauncher final : public Launcher {
 
   int socket_;
   std::string space_;
-  std::string received_;
-  bool has_published_ = false;
 };
 
 }  // namespace

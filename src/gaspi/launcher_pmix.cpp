@@ -6,9 +6,6 @@
 #include <pmix.h>
 #include <strings.h>
 
-#include <condition_variable>
-#include <mutex>
-
 namespace keel::gaspi {
 namespace {
 
@@ -22,15 +19,8 @@ class PmixLauncher final : public Launcher {
   }
   ~PmixLauncher() override { PMIx_Finalize(nullptr, 0); }
 
-  Addresses exchange(Worker& worker, const Patience& patience) override {
-    if (!has_published_) publish(worker.address().value());
-    std::unique_lock lock(mutex_);
-    while (!fence_status_) {
-      if (patience.has_run_out()) return std::nullopt;
-      fenced_.wait_for(lock, patience.left(std::chrono::hours(1)));
-    }
-    require(*fence_status_, "waiting for the other ranks");
-    lock.unlock();
+  Addresses exchange(Worker& worker) override {
+    publish(worker.address().value());
     std::vector<Address> addresses;
     for (unsigned rank = 0; rank < place_.rank_count; ++rank) {
       read(rank, address_key, PMIX_BYTE_OBJECT, [&](const pmix_value_t& value) {
@@ -61,34 +51,20 @@ class PmixLauncher final : public Launcher {
     require(is_right ? PMIX_SUCCESS : PMIX_ERR_TYPE_MISMATCH, std::string("reading ") + key);
   }
 
-  void publish(Address address) {
+  static void publish(Address address) {
     pmix_value_t value{};
     value.type = PMIX_BYTE_OBJECT;
     value.data.bo = {reinterpret_cast<char*>(address.data()), address.size()};
     require(PMIx_Put(PMIX_GLOBAL, address_key, &value), "PMIx_Put");
     require(PMIx_Commit(), "PMIx_Commit");
-    std::string_view(PMIX_COLLECT_DATA).copy(collect_.key, PMIX_MAX_KEYLEN);
-    collect_.value.type = PMIX_BOOL;
-    collect_.value.data.flag = true;
-    const pmix_status_t status = PMIx_Fence_nb(nullptr, 0, &collect_, 1, on_fenced, this);
-    if (status != PMIX_SUCCESS)
-      on_fenced(status == PMIX_OPERATION_SUCCEEDED ? PMIX_SUCCESS : status, this);
-    has_published_ = true;
-  }
-
-  static void on_fenced(pmix_status_t status, void* owner) {
-    auto& launcher = *static_cast<PmixLauncher*>(owner);
-    const std::lock_guard lock(launcher.mutex_);
-    launcher.fence_status_ = status;
-    launcher.fenced_.notify_all();
+    pmix_info_t collect{};
+    std::string_view(PMIX_COLLECT_DATA).copy(collect.key, PMIX_MAX_KEYLEN);
+    collect.value.type = PMIX_BOOL;
+    collect.value.data.flag = true;
+    require(PMIx_Fence(nullptr, 0, &collect, 1), "waiting for the other ranks");
   }
 
   pmix_proc_t self_{};
-  pmix_info_t collect_{};
-  bool has_published_ = false;
-  std::mutex mutex_;
-  std::condition_variable fenced_;
-  std::optional<pmix_status_t> fence_status_;
 };
 
 }  // namespace

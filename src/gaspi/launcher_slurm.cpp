@@ -28,23 +28,23 @@ class SlurmLauncher final : public Launcher {
     }
   }
 
-  Addresses exchange(Worker& worker, const Patience& patience) override {
-    if (!has_published_) publish(worker.address().value());
+  Addresses exchange(Worker& worker) override {
+    publish(worker.address().value());
+    Addresses addresses;
     std::chrono::milliseconds pause{1};
-    while (addresses_.size() < place_.rank_count) {
-      if (const File file{std::fopen(path_of(addresses_.size()).c_str(), "re")}) {
-        Address& address = addresses_.emplace_back(most_address_bytes);
+    while (addresses.size() < place_.rank_count) {
+      if (const File file{std::fopen(path_of(addresses.size()).c_str(), "re")}) {
+        Address& address = addresses.emplace_back(most_address_bytes);
         address.resize(std::fread(address.data(), 1, address.size(), file.get()));
         continue;
       }
       if (errno != ENOENT) fail("cannot read in");
-      if (patience.has_run_out()) return std::nullopt;
-      std::this_thread::sleep_for(patience.left(pause));
+      std::this_thread::sleep_for(pause);
       pause = std::min(2 * pause, std::chrono::milliseconds(200));
       // Makes an NFS client forget that the file was missing.
       utimensat(AT_FDCWD, directory_.c_str(), nullptr, 0);
     }
-    return std::move(addresses_);
+    return addresses;
   }
 
   void on_joined() override {
@@ -82,12 +82,9 @@ class SlurmLauncher final : public Launcher {
         std::rename(draft.c_str(), path_of(place_.rank).c_str()) != 0) {
       fail("cannot write in");
     }
-    has_published_ = true;
   }
 
   std::string directory_;
-  bool has_published_ = false;
-  std::vector<Address> addresses_;
 };
 
 }  // namespace

@@ -5,18 +5,23 @@
 #include <climits>
 #include <cstdio>
 
+#include "gaspi/errand.hpp"
 #include "gaspi/groups.hpp"
 #include "gaspi/messages.hpp"
+#include "gaspi/moves.hpp"
 
 namespace keel::gaspi {
 namespace {
 
-// How long a rank that leaves waits for one that does not answer, such as a stopped one.
+// How long a rank that leaves waits for a rank or launcher that does not answer.
 constexpr std::chrono::seconds farewell_time{5};
 
-// Held by the thread that is joining or leaving. It guards the next two.
+// Held by the thread that is joining or leaving. It guards the rest.
 std::atomic<bool> is_in_transition = false;
+std::future<void> exchange_errand;
+// Set by that errand, and kept if that fails: other ranks may have its address, and send to it.
 Job* joining_job = nullptr;
+bool has_met = false;
 bool has_joined_once = false;
 
 template <class Body>
@@ -40,9 +45,9 @@ void make_room_for_descriptors(std::size_t rank_count) {
 }
 
 // Faster ranks send as soon as the address is out, so all that their messages touch exists by then.
-std::unique_ptr<Job> make_job() {
+std::unique_ptr<Job> make_job(const gaspi_config_t& config) {
   auto job = std::make_unique<Job>();
-  job->config = freeze_config();
+  job->config = config;
   job->launcher = find_launcher();
   const auto [rank, count] = job->launcher->place();
   if (count > USHRT_MAX || rank >= count) {
@@ -69,7 +74,6 @@ std::unique_ptr<Job> make_job() {
 // Every pair is connected, so that each rank learns of each death from the kernel and needs nobody
 // to pass it on. No rank goes on before all have said hello, so none is dialled after it has left.
 gaspi_return_t dial_all(Job& job, const std::vector<Address>& addresses) {
-  job.has_dialled = true;
   std::array<char, HOST_NAME_MAX + 1> host{};
   gethostname(host.data(), host.size() - 1);
   for (gaspi_rank_t rank = 0; rank < job.rank_count(); ++rank) {
@@ -103,21 +107,29 @@ gaspi_return_t check_hellos(Job& job) {
   return GASPI_SUCCESS;
 }
 
+void meet_others(const gaspi_config_t& config) {
+  joining_job = make_job(config).release();
+  Job& job = *joining_job;
+  const Launcher::Addresses addresses = job.launcher->exchange(job.worker);
+  job.locked([&] { return dial_all(job, addresses); });
+}
+
 gaspi_return_t join_job(const Patience& patience) {
-  if (joining_job == nullptr) {
-    if (has_joined_once) return GASPI_ERR_INITED;
-    joining_job = make_job().release();
-    has_joined_once = true;
+  if (has_joined_once) return GASPI_ERR_INITED;
+  if (!has_met) {
+    if (!exchange_errand.valid()) {
+      if (joining_job != nullptr) return GASPI_ERROR;  // A rank has one try at publishing.
+      exchange_errand = start_errand([config = freeze_config()] { meet_others(config); });
+    }
+    if (!has_ended(exchange_errand, patience)) return GASPI_TIMEOUT;
+    exchange_errand.get();
+    has_met = true;
   }
   Job& job = *joining_job;
-  if (!job.has_dialled) {
-    const auto addresses = job.launcher->exchange(job.worker, patience);
-    if (!addresses) return GASPI_TIMEOUT;
-    job.locked([&] { return dial_all(job, *addresses); });
-  }
   const gaspi_return_t result = job.await(patience.left(), [&] { return check_hellos(job); });
   if (result != GASPI_SUCCESS) return result;
   job.launcher->on_joined();
+  has_joined_once = true;
   running_job = std::exchange(joining_job, nullptr);
   gaspi_uchar node = 0;
   if (pgaspi_numa_socket(&node) == GASPI_SUCCESS &&
@@ -127,21 +139,34 @@ gaspi_return_t join_job(const Patience& patience) {
   return GASPI_SUCCESS;
 }
 
-// A graceful close is what tells the others that this rank has left, and not died.
+void sign_off(Job& job) {
+  if (!job.launcher) return;
+  job.signing_off =
+      start_errand([launcher = std::move(job.launcher)]() mutable { launcher.reset(); });
+}
+
 gaspi_return_t start_leaving(Job& job) {
   if (job.leaving_since) return GASPI_SUCCESS;
+  sign_off(job);
   job.leaving_since = job.worker.now();
   for (const auto& group : job.groups) {
     if (group && group->state == Group::State::committing) withdraw_offer(job, *group);
   }
+  job.closes_pending = job.ranks.size();
+  for (Rank& rank : job.ranks) resume_backlog(job, rank);
+  job.worker.wake();
+  return GASPI_SUCCESS;
+}
+
+// A graceful close is what tells the others that this rank has left, and not died.
+bool has_closed_all(Job& job) {
   const CloseOptions options{.deadline = {.at = *job.leaving_since + farewell_time}};
-  for (const Rank& rank : job.ranks) {
-    ++job.closes_pending;
+  for (Rank& rank : job.ranks) {
+    if (!rank.backlog.empty() || std::exchange(rank.is_closing, true)) continue;
     job.when_done(job.worker.close(rank.endpoint, options),
                   [&job](Status) { --job.closes_pending; });
   }
-  job.worker.wake();
-  return GASPI_SUCCESS;
+  return job.closes_pending == 0;
 }
 
 // Calls that were waiting are on their way out. One that stays, in a user's reduction, keeps the
@@ -161,15 +186,21 @@ void destroy_job(Job* job) {
   delete job;
 }
 
+gaspi_return_t say_farewell(Job& job, const Patience& patience) {
+  if (job.locked([&] { return start_leaving(job); }) != GASPI_SUCCESS) return GASPI_ERROR;
+  const auto has_closed = [&] { return has_closed_all(job); };
+  if (job.worker.wait_until(has_closed, patience.left()) != Status::ok) return GASPI_TIMEOUT;
+  if (!job.signing_off.valid()) return GASPI_SUCCESS;
+  const TimePoint until = *job.leaving_since + farewell_time;
+  const auto status = job.signing_off.wait_for(patience.left(until - Clock::now()));
+  return status == std::future_status::ready || Clock::now() >= until ? GASPI_SUCCESS
+                                                                      : GASPI_TIMEOUT;
+}
+
 gaspi_return_t leave_job(const Patience& patience) {
-  Job* job = running_job;
-  if (job == nullptr) return GASPI_ERR_NOINIT;
-  if (job->locked([&] { return start_leaving(*job); }) != GASPI_SUCCESS) return GASPI_ERROR;
-  const auto has_closed = [&] { return job->closes_pending == 0; };
-  if (job->worker.wait_until(has_closed, patience.left()) != Status::ok) return GASPI_TIMEOUT;
-  running_job = nullptr;
-  destroy_job(job);
-  return GASPI_SUCCESS;
+  const gaspi_return_t result = with_job([&](Job& job) { return say_farewell(job, patience); });
+  if (result == GASPI_SUCCESS) destroy_job(running_job.exchange(nullptr));
+  return result;
 }
 
 }  // namespace
@@ -177,7 +208,12 @@ gaspi_return_t leave_job(const Patience& patience) {
 // The program's threads run on, so neither its exit handlers nor a wait for its locks are safe.
 void on_kill(Job& job) {
   if (ftrylockfile(stdout) == 0) std::fflush(stdout);
-  if (!is_in_transition.exchange(true)) job.launcher.reset();
+  guarded([&] {
+    if (is_in_transition.exchange(true)) return GASPI_SUCCESS;
+    sign_off(job);
+    job.signing_off.wait_for(farewell_time);
+    return GASPI_SUCCESS;
+  });
   _exit(0);
 }
 

@@ -66,6 +66,7 @@ void on_message(Job& job, const ActiveMessage& message) {
       return;
     case Topic::killing:
       job.last_kill = Clock::now();
+      if (notice.subject < job.ranks.size()) job.ranks[notice.subject].is_being_killed = true;
       return;
     case Topic::kill:
       on_kill(job);
@@ -75,7 +76,7 @@ void on_message(Job& job, const ActiveMessage& message) {
     case Topic::segment_gone:
       return on_segment(job, notice, {});
     case Topic::group_offer:
-      return sender.offers.push_back({.members_hash = notice.number, .token = notice.subject});
+      return on_group_offer(job, notice);
     case Topic::group_withdraw:
       return on_group_withdraw(job, notice);
     case Topic::group_limit:

@@ -8,15 +8,17 @@
 namespace keel::gaspi {
 
 enum class Topic : std::uint16_t {
-  hello,           ///< The sender has dialled every rank. The tail is its host's name.
-  ping,            ///< A question.
-  answer,          ///< To the oldest question.
-  killing,         ///< The sender is about to kill some rank.
-  kill,            ///< The receiver exits.
-  segment,         ///< A question. `subject` is a segment, and the tail its keys.
-  segment_gone,    ///< `subject` is a segment.
-  group_offer,     ///< `subject` is the sender's token, and `number` the hash of the members.
-  group_withdraw,  ///< `subject` is the sender's token.
+  hello,         ///< The sender has dialled every rank. The tail is its host's name.
+  ping,          ///< A question.
+  answer,        ///< To the oldest question.
+  killing,       ///< The sender is about to kill the rank `subject`.
+  kill,          ///< The receiver exits.
+  segment,       ///< A question. `subject` is a segment, and the tail its keys.
+  segment_gone,  ///< `subject` is a segment.
+  /// `subject` is the sender's token, `number` that of the commit, and `signature` the hash of the
+  /// members.
+  group_offer,
+  group_withdraw,  ///< Like the offer.
   /// `subject` is the receiver's token, `number` the last possible collective, and the tail the
   /// members that have died.
   group_limit,
@@ -55,6 +57,7 @@ void on_disconnect(Job& job, const EndpointInfo& info);
 void mark_dead(Job& job, gaspi_rank_t rank, std::string_view cause);
 [[noreturn]] void on_kill(Job& job);
 void on_segment(Job& job, const Notice& notice, ConstBytes keys);
+void on_group_offer(Job& job, const Notice& notice);
 void on_group_withdraw(Job& job, const Notice& notice);
 void on_group_limit(Job& job, const Notice& notice, ConstBytes dead);
 void on_contribution(Job& job, const Notice& notice, const ActiveMessage& message);

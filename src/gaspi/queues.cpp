@@ -1,6 +1,8 @@
 // Queues: waiting for them, locally and remotely, and making and ending them.
 #include "gaspi/queues.hpp"
 
+#include "gaspi/moves.hpp"
+
 namespace keel::gaspi {
 namespace {
 
@@ -42,14 +44,14 @@ gaspi_return_t await_queue(gaspi_queue_id_t id, gaspi_timeout_t timeout, Attempt
 
 bool has_settled(Job& job, gaspi_rank_t rank, std::uint64_t count) {
   Rank& target = job.ranks[rank];
-  if (target.flushing < count) {
-    target.flushing = target.written;
-    job.when_done(job.worker.flush(target.endpoint),
-                  [&target, covered = target.written](Status status) {
-                    target.flushed = std::max(target.flushed, covered);
-                    if (status != Status::ok)
-                      target.last_doubtful_write = std::max(target.last_doubtful_write, covered);
-                  });
+  const std::uint64_t posted = count_posted_writes(target);
+  if (target.flushing < count && count <= posted) {
+    target.flushing = posted;
+    job.when_done(job.worker.flush(target.endpoint), [&target, covered = posted](Status status) {
+      target.flushed = std::max(target.flushed, covered);
+      if (status != Status::ok)
+        target.last_doubtful_write = std::max(target.last_doubtful_write, covered);
+    });
   }
   return target.flushed >= count;
 }
@@ -66,6 +68,7 @@ gaspi_return_t pgaspi_wait_remote(gaspi_queue_id_t queue, gaspi_timeout_t timeou
 
 gaspi_return_t pgaspi_queue_purge(gaspi_queue_id_t queue, gaspi_timeout_t timeout) {
   return await_queue(queue, timeout, [](Job& job, Queue& found) {
+    drop_moves(job, found);
     for (const Request request : std::exchange(found.requests, {}))
       (void)job.worker.cancel(request);
     found.writes.clear();

@@ -16,7 +16,7 @@ void mark_gone(Job& job, gaspi_rank_t rank, Life life) {
 }  // namespace
 
 void mark_dead(Job& job, gaspi_rank_t rank, std::string_view cause) {
-  if (job.config.logger != 0 && !job.last_kill) {
+  if (job.config.logger != 0 && !job.ranks[rank].is_being_killed) {
     report("rank " + std::to_string(job.self) + " has lost rank " + std::to_string(rank) + ": " +
            std::string(cause));
   }
@@ -80,8 +80,9 @@ gaspi_return_t pgaspi_proc_kill(gaspi_rank_t rank, gaspi_timeout_t timeout) {
     if (rank >= job.ranks.size() || rank == job.self) return GASPI_ERR_INV_RANK;
     if (job.ranks[rank].life != Life::alive) return GASPI_SUCCESS;
     if (std::exchange(has_told, true)) return GASPI_TIMEOUT;
+    job.ranks[rank].is_being_killed = true;
     for (gaspi_rank_t other = 0; other < job.rank_count(); ++other) {
-      tell(job, other, {.topic = Topic::killing});
+      tell(job, other, {.topic = Topic::killing, .subject = rank});
     }
     tell(job, rank, {.topic = Topic::kill});
     return GASPI_TIMEOUT;

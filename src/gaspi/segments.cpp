@@ -12,14 +12,23 @@ struct SegmentOrder {
   std::optional<void*> pointer{};
 };
 
-gaspi_return_t check_order(const Job& job, const SegmentOrder& order) {
+// Whether an order may take the ID of a segment whose collective has timed out: if that can no
+// longer succeed, or the program has moved on to another group.
+bool may_replace(const Job& job, const Segment& segment, const Group* orderer) {
+  if (!segment.maker) return false;
+  const Group* maker = find_group(job, *segment.maker);
+  if (maker == nullptr) return true;
+  if (maker->caller || maker == orderer) return false;
+  return orderer != nullptr || maker->entered > maker->last_possible;
+}
+
+gaspi_return_t check_order(const Job& job, const SegmentOrder& order, const Group* orderer) {
   if (order.pointer && *order.pointer == nullptr) return GASPI_ERR_NULLPTR;
   if (order.size == 0) return GASPI_ERR_INV_SEGSIZE;
-  if (count_used(job.segments) >= job.config.segment_max && !job.segments[order.id]) {
-    return GASPI_ERR_MANY_SEG;
-  }
-  const bool is_free = order.id < job.config.segment_max && !job.segments[order.id];
-  return is_free ? GASPI_SUCCESS : GASPI_ERR_INV_SEG;
+  if (const Segment* used = job.segments[order.id].get())
+    return may_replace(job, *used, orderer) ? GASPI_SUCCESS : GASPI_ERR_INV_SEG;
+  if (count_used(job.segments) >= job.config.segment_max) return GASPI_ERR_MANY_SEG;
+  return order.id < job.config.segment_max ? GASPI_SUCCESS : GASPI_ERR_INV_SEG;
 }
 
 std::shared_ptr<Segment> build_segment(Job& job, const SegmentOrder& order) {
@@ -44,15 +53,14 @@ std::shared_ptr<Segment> build_segment(Job& job, const SegmentOrder& order) {
   return segment;
 }
 
-gaspi_return_t add_segment(Job& job, const SegmentOrder& order) {
+// Without the lock. It is null if there is no memory.
+std::shared_ptr<Segment> try_build_segment(Job& job, const SegmentOrder& order) {
   try {
-    job.segments[order.id] = build_segment(job, order);
+    return build_segment(job, order);
   } catch (const Exception& error) {
     report("cannot make segment " + std::to_string(order.id) + ": " + error.what());
-    return GASPI_ERR_MEMALLOC;
+    return nullptr;
   }
-  on_segment(job, {.sender = job.self, .subject = order.id}, job.segments[order.id]->keys);
-  return GASPI_SUCCESS;
 }
 
 gaspi_return_t register_segment(Job& job, gaspi_segment_id_t id, gaspi_rank_t rank) {
@@ -63,9 +71,11 @@ gaspi_return_t register_segment(Job& job, gaspi_segment_id_t id, gaspi_rank_t ra
   return check_answer(job.ranks[rank], ticket);
 }
 
-gaspi_return_t remove_segment(Job& job, gaspi_segment_id_t id) {
-  const std::shared_ptr<Segment> segment = std::move(job.segments[id]);
-  if (!segment) return GASPI_ERR_INV_SEG;
+std::shared_ptr<Segment> remove_segment(Job& job, gaspi_segment_id_t id) {
+  std::shared_ptr<Segment> segment = std::move(job.segments[id]);
+  if (!segment) return nullptr;
+  Group* maker = segment->maker ? find_group(job, *segment->maker) : nullptr;
+  if (maker != nullptr && maker->active) give_up(job, *maker);
   // The caller may free such memory now, even if a request still shares the segment.
   if (segment->is_bound)
     (void)job.worker.deregister(std::exchange(segment->data_region, Region::none));
@@ -74,28 +84,66 @@ gaspi_return_t remove_segment(Job& job, gaspi_segment_id_t id) {
     tell(job, rank, {.topic = Topic::segment_gone, .subject = id});
   }
   job.rouse_other_callers();
+  return segment;
+}
+
+// Another thread may have taken the ID while the segment was built.
+gaspi_return_t add_segment(Job& job, const SegmentOrder& order, const Group* orderer,
+                           const std::shared_ptr<Segment>& segment) {
+  const gaspi_return_t checked = check_order(job, order, orderer);
+  if (checked != GASPI_SUCCESS) return checked;
+  if (!segment) return GASPI_ERR_MEMALLOC;
+  remove_segment(job, order.id);
+  job.segments[order.id] = segment;
+  on_segment(job, {.sender = job.self, .subject = order.id}, segment->keys);
   return GASPI_SUCCESS;
 }
 
 gaspi_return_t make_alone(const SegmentOrder& order) {
-  return with_lock([&](Job& job) {
-    const gaspi_return_t checked = check_order(job, order);
-    return checked == GASPI_SUCCESS ? add_segment(job, order) : checked;
+  return with_job([&](Job& job) {
+    const gaspi_return_t checked = job.locked([&] { return check_order(job, order, nullptr); });
+    if (checked != GASPI_SUCCESS) return checked;
+    const std::shared_ptr<Segment> segment = try_build_segment(job, order);
+    return job.locked([&] { return add_segment(job, order, nullptr, segment); });
   });
 }
 
+// A call that continues a collective builds nothing, and must ask for the same segment.
+gaspi_return_t check_joint_order(const Job& job, const SegmentOrder& order, gaspi_group_t id,
+                                 bool& is_new) {
+  const Group* group = job.groups[id].get();
+  if (group == nullptr || group->state != Group::State::committed) return GASPI_ERR_INV_GROUP;
+  is_new = !group->active || group->caller;
+  if (is_new) {
+    return group->entered >= group->last_possible ? GASPI_ERROR : check_order(job, order, group);
+  }
+  const Segment* begun = job.segments[order.id].get();
+  if (begun == nullptr || begun->maker != group->token) return GASPI_SUCCESS;
+  const bool is_same = begun->data.size() == order.size &&
+                       (order.pointer ? *order.pointer == begun->data.data() : !begun->is_bound);
+  return is_same ? GASPI_SUCCESS : GASPI_ERR_ACTIVE_COLL;
+}
+
 // A member that has no memory takes part all the same, so that the others do not wait for it.
-gaspi_return_t make_together(Job& job, const SegmentOrder& order, gaspi_group_t group,
-                             gaspi_timeout_t timeout) {
-  unsigned char lacks_memory = 0;
+gaspi_return_t run_making(Job& job, const SegmentOrder& order, gaspi_group_t group,
+                          const Patience& patience, const std::shared_ptr<Segment>& segment) {
+  unsigned char lacks_memory = segment ? 0 : 1;
   const auto prepare = [&](const Group& members) {
-    const gaspi_return_t checked = check_order(job, order);
-    if (checked != GASPI_SUCCESS) return checked;
-    lacks_memory = add_segment(job, order) == GASPI_SUCCESS ? 0 : 1;
-    if (lacks_memory != 0) return GASPI_SUCCESS;
-    job.segments[order.id]->is_provisional = true;
+    if (!segment) return GASPI_SUCCESS;
+    const gaspi_return_t added = add_segment(job, order, &members, segment);
+    if (added != GASPI_SUCCESS) return added;
+    segment->maker = members.token;
     for (const gaspi_rank_t rank : members.members) register_segment(job, order.id, rank);
     return GASPI_SUCCESS;
+  };
+  const auto conclude = [&](const Group& members, gaspi_return_t result) {
+    if (result == GASPI_SUCCESS && lacks_memory != 0) result = GASPI_ERR_MEMALLOC;
+    if (result != GASPI_SUCCESS) drop_unfinished_segment(job, members);
+    Segment* made = job.segments[order.id].get();
+    if (made == nullptr || made->maker != members.token)
+      return result == GASPI_SUCCESS ? GASPI_ERROR : result;
+    made->maker.reset();
+    return result;
   };
   const auto either = [](void* left, void* right, void* result) {
     *static_cast<std::byte*>(result) =
@@ -108,22 +156,34 @@ gaspi_return_t make_together(Job& job, const SegmentOrder& order, gaspi_group_t 
                             .output = &lacks_memory,
                             .size_bytes = sizeof lacks_memory,
                             .combine = either,
-                            .prepare = prepare};
-  gaspi_return_t result = run_collective(job, group, reduction, Patience(timeout));
-  if (result == GASPI_SUCCESS && lacks_memory != 0) result = GASPI_ERR_MEMALLOC;
-  if (result != GASPI_SUCCESS && result != GASPI_ERROR && result != GASPI_ERR_MEMALLOC)
-    return result;
-  return job.locked([&] {
-    Segment* segment = job.segments[order.id].get();
-    if (segment != nullptr && std::exchange(segment->is_provisional, false) &&
-        result != GASPI_SUCCESS) {
-      remove_segment(job, order.id);
-    }
-    return result;
+                            .prepare = prepare,
+                            .conclude = conclude};
+  return run_collective(job, group, reduction, patience);
+}
+
+gaspi_return_t make_together(const SegmentOrder& order, gaspi_group_t group,
+                             gaspi_timeout_t timeout) {
+  return with_job([&](Job& job) {
+    const Patience patience(timeout);
+    bool is_new = false;
+    const gaspi_return_t checked =
+        job.locked([&] { return check_joint_order(job, order, group, is_new); });
+    // A group that has failed gives its error like any other collective.
+    if (checked != GASPI_SUCCESS && checked != GASPI_ERROR) return checked;
+    const bool builds = is_new && checked == GASPI_SUCCESS;
+    return run_making(job, order, group, patience,
+                      builds ? try_build_segment(job, order) : nullptr);
   });
 }
 
 }  // namespace
+
+void drop_unfinished_segment(Job& job, const Group& group) {
+  for (std::size_t id = 0; id < most_ids; ++id) {
+    if (job.segments[id] && job.segments[id]->maker == group.token)
+      remove_segment(job, static_cast<gaspi_segment_id_t>(id));
+  }
+}
 
 // With no valid keys, the segment is forgotten.
 void on_segment(Job& job, const Notice& notice, ConstBytes keys) {
@@ -153,15 +213,13 @@ gaspi_return_t pgaspi_segment_bind(gaspi_segment_id_t segment, gaspi_pointer_t p
 gaspi_return_t pgaspi_segment_create(gaspi_segment_id_t segment, gaspi_size_t size,
                                      gaspi_group_t group, gaspi_timeout_t timeout,
                                      gaspi_alloc_t /*policy*/) {
-  return with_job([&](Job& job) { return make_together(job, {segment, size}, group, timeout); });
+  return make_together({segment, size}, group, timeout);
 }
 
 gaspi_return_t pgaspi_segment_use(gaspi_segment_id_t segment, gaspi_pointer_t pointer,
                                   gaspi_size_t size, gaspi_group_t group, gaspi_timeout_t timeout,
                                   gaspi_memory_description_t /*description*/) {
-  return with_job([&](Job& job) {
-    return make_together(job, {segment, size, pointer}, group, timeout);
-  });
+  return make_together({segment, size, pointer}, group, timeout);
 }
 
 gaspi_return_t pgaspi_segment_register(gaspi_segment_id_t segment, gaspi_rank_t rank,
@@ -174,7 +232,13 @@ gaspi_return_t pgaspi_segment_register(gaspi_segment_id_t segment, gaspi_rank_t 
 }
 
 gaspi_return_t pgaspi_segment_delete(gaspi_segment_id_t segment) {
-  return with_lock([&](Job& job) { return remove_segment(job, segment); });
+  return with_job([&](Job& job) {
+    std::shared_ptr<Segment> removed;  // Its memory is freed after the lock.
+    return job.locked([&] {
+      removed = remove_segment(job, segment);
+      return removed ? GASPI_SUCCESS : GASPI_ERR_INV_SEG;
+    });
+  });
 }
 
 gaspi_return_t pgaspi_segment_num(gaspi_number_t* count) {

@@ -3,11 +3,12 @@
 
 #include <atomic>
 #include <cstdint>
-#include <deque>
+#include <list>
 #include <map>
 #include <memory>
 #include <optional>
 #include <string>
+#include <thread>
 #include <tuple>
 #include <vector>
 
@@ -37,10 +38,42 @@ struct RemoteSegment {
   RemoteKey notifications;
 };
 
-/// A member's wish to commit a group. Groups with the same members are paired in order.
-struct GroupOffer {
-  std::uint64_t members_hash = 0;
-  std::uint64_t token = 0;
+/// The commits of one set of members. Each member numbers its own from 1, and equal numbers pair.
+struct Commits {
+  struct Round {
+    /// A member has taken its offer back, so all skip this number.
+    bool is_void = false;
+    std::map<gaspi_rank_t, std::uint64_t> tokens{};
+  };
+
+  std::uint64_t next_number = 1;
+  /// Those that this rank is in, and later ones.
+  std::map<std::uint64_t, Round> rounds{};
+};
+
+struct Segment;
+struct Queue;
+struct Countdown;
+
+/// A piece of a read or write, or a notification alone.
+struct Move {
+  bool is_read = false;
+  MutableBytes bytes{};
+  std::uint64_t remote_offset = 0;
+  /// The notification that follows its last byte.
+  std::optional<Signal> signal{};
+};
+
+/// A move that waits for its turn, with all that it needs kept alive.
+struct WaitingMove {
+  Move move;
+  RemoteKey key;
+  RemoteKey signal_key;
+  std::shared_ptr<Queue> queue;
+  std::shared_ptr<Segment> local;
+  std::shared_ptr<Countdown> countdown;
+  /// The target's `written` before the call that made it.
+  std::uint64_t writes_before = 0;
 };
 
 enum class Life { alive, left, dead };
@@ -55,10 +88,17 @@ struct Rank {
   Life life = Life::alive;
   /// By a rank whose news of a failed collective came before this rank's own evidence.
   bool is_reported_dead = false;
+  /// By `gaspi_proc_kill`, so its death is no news.
+  bool is_being_killed = false;
+  bool is_closing = false;
   /// Known once it has said hello.
   std::optional<std::string> host{};
   std::vector<std::optional<RemoteSegment>> segments{};
-  std::deque<GroupOffer> offers{};
+
+  /// In the order of their calls.
+  std::list<WaitingMove> backlog{};
+  /// Of the requests that the worker has, and has not completed.
+  std::size_t bytes_under_way = 0;
 
   // Questions are answered in order, so their count is a ticket.
   std::uint64_t asked = 0;
@@ -97,14 +137,27 @@ struct Segment {
   Region data_region = Region::none;
   Region notification_region = Region::none;
   bool is_bound = false;
-  /// The collective that makes it has not ended yet.
-  bool is_provisional = false;
+  /// The token of the group whose collective makes it, until that has ended.
+  std::optional<std::uint64_t> maker;
   MutableBytes data;
   std::span<gaspi_notification_t> notifications;
   /// The two packed keys, of equal length.
   Bytes keys;
   /// The ranks that it has been registered with, and the tickets of their answers.
   std::map<gaspi_rank_t, std::uint64_t> tickets;
+};
+
+/// Sets a notification of this rank once all the reads of a call have succeeded.
+struct Countdown {
+  void count(Status status) {
+    // Release pairs with the acquire in `find_notification`.
+    if (status == Status::ok && --reads_left == 0)
+      segment->notification(id).store(1, std::memory_order_release);
+  }
+
+  std::shared_ptr<Segment> segment;
+  gaspi_notification_id_t id = 0;
+  std::size_t reads_left = 0;
 };
 
 /// The first and the last number, above zero, that each rank was given. Nothing needs a search.
@@ -136,6 +189,7 @@ struct Queue {
   explicit Queue(std::size_t rank_count) : targets(rank_count), writes(rank_count) {}
 
   std::size_t size = 0;
+  /// Requests that are under way, and moves that wait.
   std::size_t pending = 0;
   bool has_failed = false;
   /// Since the last wait: those that did not finish at once, and where all of them went.
@@ -171,6 +225,8 @@ struct Group {
   /// In ascending order.
   std::vector<gaspi_rank_t> members{};
   std::uint64_t members_hash = 0;
+  /// Among the `Commits` of these members.
+  std::uint64_t commit_number = 0;
   /// IDs differ between members and are reused, so a message names a group by its receiver's token.
   std::uint64_t token = 0;
   std::vector<std::uint64_t> member_tokens{};
@@ -182,7 +238,9 @@ struct Group {
   std::uint64_t last_possible = UINT64_MAX;
   std::uint64_t announced_limit = UINT64_MAX;
   std::optional<Collective> active{};
-  bool has_caller = false;
+  /// The thread that is in a collective. Others wait for their turn.
+  std::optional<std::thread::id> caller{};
+  bool is_contended = false;
   std::size_t sends_pending = 0;
   /// By collective and sender.
   std::map<std::pair<std::uint64_t, gaspi_rank_t>, std::shared_ptr<Parcel>> inbox{};

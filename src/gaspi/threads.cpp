@@ -11,15 +11,31 @@
 namespace keel::gaspi {
 namespace {
 
+/// A barrier of the team's threads, which is used again and again.
+struct Meeting {
+  int arrived = 0;
+  std::uint64_t round = 0;
+  /// Whether a thread is in the barrier of the ranks.
+  bool has_envoy = false;
+  gaspi_return_t last_result = GASPI_SUCCESS;
+};
+
 struct Team {
+  void resize(int count) {
+    size = count;
+    registered = 0;
+    // No thread takes an earlier team's round for one that has just ended.
+    for (Meeting* meeting : {&of_threads, &of_ranks}) *meeting = {.round = meeting->round + 2};
+    changed.notify_all();
+  }
+
   std::mutex mutex;
   std::condition_variable changed;
   int size = 0;
   int registered = 0;
   int running = 0;
-  int arrived = 0;
-  std::uint64_t round = 0;
-  gaspi_return_t round_result = GASPI_SUCCESS;
+  Meeting of_threads;
+  Meeting of_ranks;
 };
 
 // Never destroyed, since its threads may outlive `main`.
@@ -29,21 +45,39 @@ Team& team() {
 }
 
 thread_local int number_in_team = -1;
+// The round of `Team::of_ranks` in which this thread's call has timed out.
+thread_local std::optional<std::uint64_t> unfinished_round;
 
-// The last thread to arrive runs `action`, and all return its result.
+// Once all have arrived, one of those that have time left runs `action`, and all get its result.
+// A thread whose call times out still counts as arrived.
 template <class Action>
-gaspi_return_t meet(Action action) {
+gaspi_return_t meet(Meeting& meeting, std::optional<std::uint64_t>& round, const Patience& patience,
+                    Action action) {
   Team& all = team();
   std::unique_lock lock(all.mutex);
-  if (++all.arrived < all.size) {
-    all.changed.wait(lock, [&all, round = all.round] { return all.round != round; });
-    return all.round_result;
+  if (!round || meeting.round > *round + 1) {
+    round = meeting.round;
+    ++meeting.arrived;
   }
-  all.round_result = action();
-  all.arrived = 0;
-  ++all.round;
-  all.changed.notify_all();
-  return all.round_result;
+  while (meeting.round == round) {
+    if (meeting.arrived < all.size || meeting.has_envoy) {
+      if (patience.has_run_out()) return GASPI_TIMEOUT;
+      all.changed.wait_for(lock, patience.left(std::chrono::hours(1)));
+      continue;
+    }
+    meeting.has_envoy = true;
+    lock.unlock();
+    const gaspi_return_t result = action();
+    lock.lock();
+    if (meeting.round != round) break;
+    meeting.has_envoy = false;
+    all.changed.notify_all();
+    if (result == GASPI_TIMEOUT) return result;
+    meeting = {.round = *round + 1, .last_result = result};
+  }
+  const bool is_same_team = meeting.round == *round + 1;
+  round.reset();
+  return is_same_team ? meeting.last_result : GASPI_ERROR;
 }
 
 }  // namespace
@@ -59,8 +93,7 @@ gaspi_return_t gaspi_threads_get_num_cores(gaspi_int* count) {
 gaspi_return_t gaspi_threads_init_user(unsigned int count) {
   if (count == 0 || count > INT_MAX) return GASPI_ERR_INV_NUM;
   const std::lock_guard lock(team().mutex);
-  team().size = static_cast<int>(count);
-  team().registered = 0;
+  team().resize(static_cast<int>(count));
   return GASPI_SUCCESS;
 }
 
@@ -72,7 +105,7 @@ gaspi_return_t gaspi_threads_init(gaspi_int* count) {
 gaspi_return_t gaspi_threads_term() {
   std::unique_lock lock(team().mutex);
   team().changed.wait(lock, [] { return team().running == 0; });
-  team().size = team().registered = 0;
+  team().resize(0);
   return GASPI_SUCCESS;
 }
 
@@ -113,11 +146,14 @@ gaspi_return_t gaspi_threads_get_total(gaspi_int* count) {
 }
 
 void gaspi_threads_sync() {
-  meet([] { return GASPI_SUCCESS; });
+  std::optional<std::uint64_t> round;
+  meet(team().of_threads, round, Patience(GASPI_BLOCK), [] { return GASPI_SUCCESS; });
 }
 
 gaspi_return_t gaspi_threads_sync_all(gaspi_group_t group, gaspi_timeout_t timeout) {
-  return meet([&] { return pgaspi_barrier(group, timeout); });
+  const Patience patience(timeout);
+  return meet(team().of_ranks, unfinished_round, patience,
+              [&] { return pgaspi_barrier(group, patience.left_ms()); });
 }
 
 }  // extern "C"

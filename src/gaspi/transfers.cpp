@@ -1,7 +1,8 @@
 // Reads, writes and notifications. Every call is a list of pieces, and maybe a notification.
 #include <cstring>
+#include <numeric>
 
-#include "gaspi/job.hpp"
+#include "gaspi/moves.hpp"
 
 namespace keel::gaspi {
 namespace {
@@ -79,99 +80,75 @@ gaspi_return_t admit(Job& job, const Transfer& transfer, gaspi_rank_t notified_r
   return GASPI_SUCCESS;
 }
 
-// Sets a notification of this rank once all the reads of a call have succeeded.
-struct Countdown {
-  std::shared_ptr<Segment> segment;
-  gaspi_notification_id_t id = 0;
-  gaspi_number_t reads_left = 0;
-
-  void count(Status status) {
-    // Release pairs with the acquire in `find_notification`.
-    if (status == Status::ok && --reads_left == 0)
-      segment->notification(id).store(1, std::memory_order_release);
-  }
-};
-
-void track(Job& job, const std::shared_ptr<Queue>& queue, Request request,
-           const std::shared_ptr<Segment>& memory,
-           const std::shared_ptr<Countdown>& countdown = {}) {
-  if (!request.pending()) {
-    queue->has_failed |= request.status() != Status::ok;
-    if (countdown) countdown->count(request.status());
-    return;
-  }
-  ++queue->pending;
-  queue->requests.push_back(request);
-  job.when_done(request, [queue, memory, countdown](Status status) {
-    --queue->pending;
-    queue->has_failed |= status != Status::ok;
-    if (countdown) countdown->count(status);
-  });
+std::size_t total_bytes(const Transfer& transfer) {
+  if (!transfer.pieces) return 0;
+  return std::reduce(transfer.pieces->sizes, transfer.pieces->sizes + transfer.pieces->count);
 }
 
-// The notification rides on the last piece, behind a fence that keeps it after all earlier writes.
-void post_writes(Job& job, const Transfer& transfer) {
-  Rank& target = job.ranks[transfer.rank];
-  const std::shared_ptr<Queue>& queue = job.queues[transfer.queue];
-  queue->writes.set(transfer.rank, ++target.written);
-  const auto fence_and_signal = [&] {
-    const auto [segment, id, value] = *transfer.notification;
-    (void)job.worker.fence(target.endpoint);
-    return PutOptions{.signal = Signal{.offset = id * sizeof value,
-                                       .update = Atomic::of(AtomicOp::swap, value),
-                                       .key = &target.segments[segment]->notifications}};
-  };
-  if (!transfer.pieces) {
-    const PutOptions options = fence_and_signal();
-    return track(job, queue, job.worker.put(target.endpoint, *options.signal->key, 0, {}, options),
-                 {});
-  }
-  const Pieces& pieces = *transfer.pieces;
-  for (gaspi_number_t index = 0; index < pieces.count; ++index) {
-    const std::shared_ptr<Segment>& local = job.segments[pieces.local_segments[index]];
-    const bool notifies = transfer.notification && index + 1 == pieces.count;
-    const Request request =
-        job.worker.put(target.endpoint, target.segments[pieces.remote_segments[index]]->data,
-                       pieces.remote_offsets[index],
-                       local->data.subspan(pieces.local_offsets[index], pieces.sizes[index]),
-                       notifies ? fence_and_signal() : PutOptions{});
-    track(job, queue, request, local);
-  }
-}
-
-void post_reads(Job& job, const Transfer& transfer) {
+// A write's notification rides on its last piece.
+template <class Take>
+void split_into_moves(Job& job, const Transfer& transfer, bool is_read, Take take) {
   const Rank& target = job.ranks[transfer.rank];
-  const Pieces& pieces = *transfer.pieces;
+  const std::shared_ptr<Queue>& queue = job.queues[transfer.queue];
+  std::optional<Signal> signal;
   std::shared_ptr<Countdown> countdown;
-  if (const auto& notification = transfer.notification) {
-    countdown = std::make_shared<Countdown>(
-        Countdown{job.segments[notification->segment], notification->id, pieces.count});
+  if (transfer.notification) {
+    const auto [segment, id, value] = *transfer.notification;
+    if (is_read) {
+      countdown =
+          std::make_shared<Countdown>(Countdown{job.segments[segment], id, transfer.pieces->count});
+    } else {
+      signal = Signal{.offset = id * sizeof value,
+                      .update = Atomic::of(AtomicOp::swap, value),
+                      .key = &target.segments[segment]->notifications};
+    }
   }
+  if (!transfer.pieces) return take({.signal = signal}, *signal->key, {queue, {}, {}});
+  const Pieces& pieces = *transfer.pieces;
   for (gaspi_number_t index = 0; index < pieces.count; ++index) {
     const std::shared_ptr<Segment>& local = job.segments[pieces.local_segments[index]];
-    const Request request =
-        job.worker.get(target.endpoint, target.segments[pieces.remote_segments[index]]->data,
-                       pieces.remote_offsets[index],
-                       local->data.subspan(pieces.local_offsets[index], pieces.sizes[index]));
-    track(job, job.queues[transfer.queue], request, local, countdown);
+    take({.is_read = is_read,
+          .bytes = local->data.subspan(pieces.local_offsets[index], pieces.sizes[index]),
+          .remote_offset = pieces.remote_offsets[index],
+          .signal = index + 1 == pieces.count ? signal : std::nullopt},
+         target.segments[pieces.remote_segments[index]]->data, {queue, local, countdown});
   }
   if (countdown && countdown->reads_left == 0) job.rouse_other_callers();
 }
 
-gaspi_return_t start_writes(const Transfer& transfer) {
-  return with_lock([&](Job& job) {
-    const gaspi_return_t result = admit(job, transfer, transfer.rank);
-    if (result == GASPI_SUCCESS) post_writes(job, transfer);
+// Returns how many turns at the backlog are the caller's share.
+std::size_t submit(Job& job, const Transfer& transfer, bool is_read) {
+  Rank& target = job.ranks[transfer.rank];
+  const std::size_t size_bytes = total_bytes(transfer);
+  const bool posts = may_post(job, target, size_bytes);
+  split_into_moves(job, transfer, is_read,
+                   [&](const Move& move, const RemoteKey& key, const MoveOwners& owners) {
+                     posts ? post_move(job, target, move, key, owners)
+                           : defer_move(target, move, key, owners);
+                   });
+  if (!is_read) job.queues[transfer.queue]->writes.set(transfer.rank, ++target.written);
+  return posts || !needs_caller(job, target) ? 0 : size_bytes / turn_bytes + 1;
+}
+
+gaspi_return_t start(const Transfer& transfer, bool is_read, gaspi_timeout_t timeout) {
+  return with_job([&](Job& job) {
+    std::size_t turns = 0;
+    const gaspi_return_t result = job.locked([&] {
+      const gaspi_return_t admitted = admit(job, transfer, is_read ? job.self : transfer.rank);
+      if (admitted == GASPI_SUCCESS) turns = submit(job, transfer, is_read);
+      return admitted;
+    });
+    if (turns > 0) work_off(job, transfer.rank, turns, Patience(timeout));
     return result;
   });
 }
 
-gaspi_return_t start_reads(const Transfer& transfer) {
-  return with_lock([&](Job& job) {
-    const gaspi_return_t result = admit(job, transfer, job.self);
-    if (result == GASPI_SUCCESS) post_reads(job, transfer);
-    return result;
-  });
+gaspi_return_t start_writes(gaspi_timeout_t timeout, const Transfer& transfer) {
+  return start(transfer, false, timeout);
+}
+
+gaspi_return_t start_reads(gaspi_timeout_t timeout, const Transfer& transfer) {
+  return start(transfer, true, timeout);
 }
 
 gaspi_return_t find_notification(const Segment& segment, std::size_t first, std::size_t count,
@@ -201,56 +178,56 @@ extern "C" {
 gaspi_return_t pgaspi_write(gaspi_segment_id_t local_segment, gaspi_offset_t local_offset,
                             gaspi_rank_t rank, gaspi_segment_id_t remote_segment,
                             gaspi_offset_t remote_offset, gaspi_size_t size, gaspi_queue_id_t queue,
-                            gaspi_timeout_t /*timeout*/) {
+                            gaspi_timeout_t timeout) {
   return start_writes(
-      {rank, queue,
-       Pieces{1, &local_segment, &local_offset, &remote_segment, &remote_offset, &size}});
+      timeout, {rank, queue,
+                Pieces{1, &local_segment, &local_offset, &remote_segment, &remote_offset, &size}});
 }
 
 gaspi_return_t pgaspi_read(gaspi_segment_id_t local_segment, gaspi_offset_t local_offset,
                            gaspi_rank_t rank, gaspi_segment_id_t remote_segment,
                            gaspi_offset_t remote_offset, gaspi_size_t size, gaspi_queue_id_t queue,
-                           gaspi_timeout_t /*timeout*/) {
+                           gaspi_timeout_t timeout) {
   return start_reads(
-      {rank, queue,
-       Pieces{1, &local_segment, &local_offset, &remote_segment, &remote_offset, &size}});
+      timeout, {rank, queue,
+                Pieces{1, &local_segment, &local_offset, &remote_segment, &remote_offset, &size}});
 }
 
 gaspi_return_t pgaspi_write_list(gaspi_number_t count, gaspi_segment_id_t* local_segments,
                                  gaspi_offset_t* local_offsets, gaspi_rank_t rank,
                                  gaspi_segment_id_t* remote_segments,
                                  gaspi_offset_t* remote_offsets, gaspi_size_t* sizes,
-                                 gaspi_queue_id_t queue, gaspi_timeout_t /*timeout*/) {
-  return start_writes(
-      {rank, queue,
-       Pieces{count, local_segments, local_offsets, remote_segments, remote_offsets, sizes}});
+                                 gaspi_queue_id_t queue, gaspi_timeout_t timeout) {
+  return start_writes(timeout, {rank, queue,
+                                Pieces{count, local_segments, local_offsets, remote_segments,
+                                       remote_offsets, sizes}});
 }
 
 gaspi_return_t pgaspi_read_list(gaspi_number_t count, gaspi_segment_id_t* local_segments,
                                 gaspi_offset_t* local_offsets, gaspi_rank_t rank,
                                 gaspi_segment_id_t* remote_segments, gaspi_offset_t* remote_offsets,
                                 gaspi_size_t* sizes, gaspi_queue_id_t queue,
-                                gaspi_timeout_t /*timeout*/) {
-  return start_reads(
-      {rank, queue,
-       Pieces{count, local_segments, local_offsets, remote_segments, remote_offsets, sizes}});
+                                gaspi_timeout_t timeout) {
+  return start_reads(timeout, {rank, queue,
+                               Pieces{count, local_segments, local_offsets, remote_segments,
+                                      remote_offsets, sizes}});
 }
 
 gaspi_return_t pgaspi_notify(gaspi_segment_id_t segment, gaspi_rank_t rank,
                              gaspi_notification_id_t id, gaspi_notification_t value,
-                             gaspi_queue_id_t queue, gaspi_timeout_t /*timeout*/) {
-  return start_writes({rank, queue, std::nullopt, Notification{segment, id, value}});
+                             gaspi_queue_id_t queue, gaspi_timeout_t timeout) {
+  return start_writes(timeout, {rank, queue, std::nullopt, Notification{segment, id, value}});
 }
 
 gaspi_return_t pgaspi_write_notify(gaspi_segment_id_t local_segment, gaspi_offset_t local_offset,
                                    gaspi_rank_t rank, gaspi_segment_id_t remote_segment,
                                    gaspi_offset_t remote_offset, gaspi_size_t size,
                                    gaspi_notification_id_t id, gaspi_notification_t value,
-                                   gaspi_queue_id_t queue, gaspi_timeout_t /*timeout*/) {
+                                   gaspi_queue_id_t queue, gaspi_timeout_t timeout) {
   return start_writes(
-      {rank, queue,
-       Pieces{1, &local_segment, &local_offset, &remote_segment, &remote_offset, &size},
-       Notification{remote_segment, id, value}});
+      timeout, {rank, queue,
+                Pieces{1, &local_segment, &local_offset, &remote_segment, &remote_offset, &size},
+                Notification{remote_segment, id, value}});
 }
 
 gaspi_return_t pgaspi_write_list_notify(gaspi_number_t count, gaspi_segment_id_t* local_segments,
@@ -259,22 +236,22 @@ gaspi_return_t pgaspi_write_list_notify(gaspi_number_t count, gaspi_segment_id_t
                                         gaspi_offset_t* remote_offsets, gaspi_size_t* sizes,
                                         gaspi_segment_id_t notified_segment,
                                         gaspi_notification_id_t id, gaspi_notification_t value,
-                                        gaspi_queue_id_t queue, gaspi_timeout_t /*timeout*/) {
-  return start_writes(
-      {rank, queue,
-       Pieces{count, local_segments, local_offsets, remote_segments, remote_offsets, sizes},
-       Notification{notified_segment, id, value}});
+                                        gaspi_queue_id_t queue, gaspi_timeout_t timeout) {
+  return start_writes(timeout, {rank, queue,
+                                Pieces{count, local_segments, local_offsets, remote_segments,
+                                       remote_offsets, sizes},
+                                Notification{notified_segment, id, value}});
 }
 
 gaspi_return_t pgaspi_read_notify(gaspi_segment_id_t local_segment, gaspi_offset_t local_offset,
                                   gaspi_rank_t rank, gaspi_segment_id_t remote_segment,
                                   gaspi_offset_t remote_offset, gaspi_size_t size,
                                   gaspi_notification_id_t id, gaspi_queue_id_t queue,
-                                  gaspi_timeout_t /*timeout*/) {
+                                  gaspi_timeout_t timeout) {
   return start_reads(
-      {rank, queue,
-       Pieces{1, &local_segment, &local_offset, &remote_segment, &remote_offset, &size},
-       Notification{local_segment, id}});
+      timeout, {rank, queue,
+                Pieces{1, &local_segment, &local_offset, &remote_segment, &remote_offset, &size},
+                Notification{local_segment, id}});
 }
 
 gaspi_return_t pgaspi_read_list_notify(gaspi_number_t count, gaspi_segment_id_t* local_segments,
@@ -283,11 +260,11 @@ gaspi_return_t pgaspi_read_list_notify(gaspi_number_t count, gaspi_segment_id_t*
                                        gaspi_offset_t* remote_offsets, gaspi_size_t* sizes,
                                        gaspi_segment_id_t notified_segment,
                                        gaspi_notification_id_t id, gaspi_queue_id_t queue,
-                                       gaspi_timeout_t /*timeout*/) {
-  return start_reads(
-      {rank, queue,
-       Pieces{count, local_segments, local_offsets, remote_segments, remote_offsets, sizes},
-       Notification{notified_segment, id}});
+                                       gaspi_timeout_t timeout) {
+  return start_reads(timeout, {rank, queue,
+                               Pieces{count, local_segments, local_offsets, remote_segments,
+                                      remote_offsets, sizes},
+                               Notification{notified_segment, id}});
 }
 
 gaspi_return_t pgaspi_notify_waitsome(gaspi_segment_id_t segment, gaspi_notification_id_t first,

@@ -1,4 +1,8 @@
 // Children stay in the launcher's process group, so that job control and rank 0's terminal work.
+//
+// A process that is killed cannot clean up, so the launcher is two. The one that the user has
+// started only takes signals. Its child, the keeper, does the work. Whichever ends, the other kills
+// the rest.
 #include "gaspi_run/children.hpp"
 
 #include <dirent.h>
@@ -39,6 +43,49 @@ void kill_own_children() {
   closedir(processes);
 }
 
+// Orphans become this process's children, one generation after another.
+void kill_descendants() {
+  for (pid_t ended = 0; (ended = waitpid(-1, nullptr, WNOHANG)) >= 0;) {
+    if (ended > 0) continue;
+    kill_own_children();
+    usleep(1000);
+  }
+}
+
+int exit_code(int status) {
+  return WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+}
+
+// Added to a signal's number on its way to the keeper.
+constexpr int from_terminal = 128;
+
+[[noreturn]] void serve_keeper(pid_t keeper, int line, const sigset_t& watched) {
+  int status = 0;
+  while (waitpid(keeper, &status, WNOHANG) == 0) {
+    siginfo_t info{};
+    const int number = sigwaitinfo(&watched, &info);
+    if (number < 0 || number == SIGCHLD) continue;
+    const bool is_from_terminal = info.si_code == SI_KERNEL && number != SIGHUP;
+    const auto byte = static_cast<unsigned char>(number + (is_from_terminal ? from_terminal : 0));
+    send(line, &byte, 1, MSG_DONTWAIT | MSG_NOSIGNAL);
+  }
+  kill_descendants();
+  _exit(exit_code(status));
+}
+
+// Returns only in the keeper, with the descriptor on which signals come.
+int become_keeper(const sigset_t& watched) {
+  std::array<int, 2> ends{};
+  checked(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()), "socketpair");
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
+  const pid_t keeper = checked(fork(), "cannot start a process");
+  close(ends[keeper == 0 ? 1 : 0]);
+  if (keeper != 0) serve_keeper(keeper, ends[1], watched);
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
+  prctl(PR_SET_NAME, "gaspi_keeper");  // Killing the launcher by its name spares this one.
+  return ends[0];
+}
+
 }  // namespace
 
 Children::Children(bool is_agent) : is_agent_(is_agent) {
@@ -50,18 +97,16 @@ Children::Children(bool is_agent) : is_agent_(is_agent) {
   sigaddset(&blocked, SIGPIPE);
   std::signal(SIGCHLD, SIG_DFL);
   pthread_sigmask(SIG_BLOCK, &blocked, &original_mask_);
-  signals_ = checked(signalfd(-1, &watched, SFD_CLOEXEC | SFD_NONBLOCK), "signalfd");
-  prctl(PR_SET_CHILD_SUBREAPER, 1);
+  signals_ = become_keeper(watched);
+  sigemptyset(&watched);
+  sigaddset(&watched, SIGCHLD);
+  endings_ = checked(signalfd(-1, &watched, SFD_CLOEXEC | SFD_NONBLOCK), "signalfd");
 }
 
-// Orphans become this process's children, one generation after another.
 Children::~Children() {
-  for (pid_t ended = 0; (ended = waitpid(-1, nullptr, WNOHANG)) >= 0;) {
-    if (ended > 0) continue;
-    kill_own_children();
-    usleep(1000);
-  }
+  kill_descendants();
   close(signals_);
+  close(endings_);
 }
 
 pid_t Children::spawn(Words command, const Words& environment, int input, bool is_shell) {
@@ -123,7 +168,7 @@ void Children::reap(const std::function<void(unsigned rank)>& on_ended) {
     const auto ended = children_.extract(pid);
     if (!ended) continue;
     const Child& child = ended.mapped();
-    const int code = WIFSIGNALED(status) ? 128 + WTERMSIG(status) : WEXITSTATUS(status);
+    const int code = exit_code(status);
     if (WIFSIGNALED(status)) {
       std::fprintf(stderr, "gaspi_run: %s was ended by signal %d (%s)\n", child.name.c_str(),
                    WTERMSIG(status), strsignal(WTERMSIG(status)));
@@ -140,6 +185,7 @@ int Children::wait(Worker& worker, const std::function<void(unsigned rank)>& on_
   while (!children_.empty()) {
     std::vector<pollfd> watched{{is_agent_ ? STDIN_FILENO : -1, POLLIN, 0},
                                 {signals_, POLLIN, 0},
+                                {endings_, POLLIN, 0},
                                 {worker.descriptor(), POLLIN, 0}};
     for (auto& [pid, child] : children_) {
       if (child.unsent.empty()) continue;
@@ -151,19 +197,13 @@ int Children::wait(Worker& worker, const std::function<void(unsigned rank)>& on_
     }
     poll(watched.data(), watched.size(), worker.arm() ? -1 : 0);
     worker.progress();
-    if (watched.front().revents != 0) {
-      char signal = 0;
-      if (read(STDIN_FILENO, &signal, 1) != 1) return 128 + SIGHUP;
-      pass_on(signal, false);
+    for (const pollfd& source : {watched[0], watched[1]}) {
+      if (source.revents == 0) continue;
+      unsigned char byte = 0;
+      if (read(source.fd, &byte, 1) != 1) return 128 + SIGHUP;
+      pass_on(byte % from_terminal, byte >= from_terminal);
     }
-    for (signalfd_siginfo info{}; read(signals_, &info, sizeof info) > 0;) {
-      const auto number = static_cast<int>(info.ssi_signo);
-      if (number == SIGCHLD) {
-        reap(on_ended);
-      } else {
-        pass_on(number, info.ssi_code == SI_KERNEL && number != SIGHUP);
-      }
-    }
+    for (signalfd_siginfo info{}; read(endings_, &info, sizeof info) > 0;) reap(on_ended);
   }
   return first_failure_;
 }

@@ -17,6 +17,7 @@ namespace keel::run {
 class Children {
  public:
   /// An agent takes signals from its standard input, a byte each, and ends when that does.
+  /// It returns in a new process, so it comes before any worker.
   explicit Children(bool is_agent);
   Children(const Children&) = delete;
   Children& operator=(const Children&) = delete;
@@ -47,6 +48,7 @@ class Children {
   bool was_asked_to_end_ = false;
   sigset_t original_mask_{};
   int signals_ = -1;
+  int endings_ = -1;
   int first_failure_ = 0;
   std::map<pid_t, Child> children_;
 };

@@ -8,9 +8,11 @@
 namespace keel::detail {
 
 void RecursiveLock::wait() noexcept {
+  waiters_.fetch_add(1, std::memory_order_relaxed);
   while (state_.exchange(State::contended, std::memory_order_acquire) != State::free) {
     syscall(SYS_futex, &state_, FUTEX_WAIT_PRIVATE, State::contended, nullptr);
   }
+  waiters_.fetch_sub(1, std::memory_order_relaxed);
 }
 
 void RecursiveLock::wake(const void* state) noexcept {

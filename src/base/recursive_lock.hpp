@@ -33,6 +33,11 @@ class RecursiveLock : Pinned {
     if (state_.exchange(State::free, std::memory_order_release) == State::contended) wake(&state_);
   }
 
+  /// A hint, which orders nothing.
+  [[nodiscard]] bool has_waiters() const noexcept {
+    return waiters_.load(std::memory_order_relaxed) != 0;
+  }
+
  private:
   enum class State : std::uint32_t { free, held, contended };
 
@@ -43,6 +48,7 @@ class RecursiveLock : Pinned {
   std::atomic<State> state_ = State::free;
   std::uint32_t depth_ = 0;  // beyond the first
   std::atomic<const void*> owner_ = nullptr;
+  std::atomic<std::uint32_t> waiters_ = 0;
 };
 
 }  // namespace keel::detail

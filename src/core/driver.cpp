@@ -167,6 +167,14 @@ void Driver::wake() {
   engine_.platform.notify();
 }
 
+// The mutex is not fair: it would be taken again long before a thread that sleeps on it has woken.
+void Driver::let_others_in(bool insists) {
+  unlock();
+  for (int naps = insists ? 8 : 0; naps > 0 && mutex_.has_waiters(); --naps)
+    std::this_thread::sleep_for(std::chrono::microseconds(20));
+  lock();
+}
+
 // False if nothing can ever end the sleep.
 bool Driver::sleep(TimePoint until) {
   if (has_sleeper_) {
@@ -216,14 +224,16 @@ Status Driver::wait_until(Duration timeout, const IsDone& is_done) {
   TimePoint now = engine_.platform.now();
   const TimePoint until = after(now, timeout);
   TimePoint spin_until = now + spin_time;
+  TimePoint held_since = now;
   bool slept = false;
   while (now < until && !stopped_ && !engine_.thrown) {
     if (now >= spin_until) {
       if (!std::exchange(slept, true)) ++fruitless_spins_;
       if (!sleep(until)) return Status::timed_out;
     } else {
-      unlock();  // lets other threads in
-      lock();
+      const bool has_held_long = now - held_since > std::chrono::milliseconds(1);
+      if (has_held_long) held_since = now;
+      let_others_in(has_held_long);
     }
     const std::uint64_t events_before = events_;
     for (int turn = 0; turn < turns_per_clock_reading; ++turn) {

@@ -87,6 +87,7 @@ class Driver : Pinned {
     armed_ = armed;
     update_plain();
   }
+  void let_others_in(bool insists);
   void run_progress_thread();
   template <class IsDone>
   Status wait_until(Duration timeout, const IsDone& is_done);

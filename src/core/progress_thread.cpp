@@ -45,8 +45,7 @@ void Driver::run_progress_thread() {
     } else if (!is_alone || event_loop_ != std::thread::id()) {
       stopping_.wait_for(lock, tick);
     } else if (events != 0 || !arm()) {
-      lock.unlock();
-      lock.lock();
+      let_others_in(true);
     } else {
       sleep_armed(TimePoint::max());
     }

@@ -25,3 +25,14 @@ if(KEEL_WITH_GASPI)
   target_link_libraries(stencil PRIVATE keel::gaspi)
   target_compile_options(stencil PRIVATE -O0)
 endif()
+
+# They need each other, so gtest/asio runs them. Asio is too slow to compile for every sanitizer.
+if(NOT KEEL_SANITIZE)
+  foreach(name rpc_client rpc_server)
+    add_executable(${name} ${name}.cpp)
+    target_link_libraries(${name} PRIVATE keel::asio)
+    target_compile_options(${name} PRIVATE -O0)
+    # Boost 1.74 does not find Clang's coroutines by itself.
+    target_compile_definitions(${name} PRIVATE BOOST_ASIO_HAS_CO_AWAIT BOOST_ASIO_HAS_STD_COROUTINE)
+  endforeach()
+endif()

@@ -34,6 +34,7 @@ ALLOWED = {
 INCLUDE = re.compile(r'\s*#\s*include\s*[<"]([^>"]+)[>"]')
 # The C++ library's headers are the ones with neither a directory nor a suffix.
 STANDARD_HEADER = re.compile(r"[a-z_]+")
+C_HEADERS = ("stddef.h", "stdint.h")
 
 
 def resolve(name: str, includer: str, tree: set[str]) -> str | None:
@@ -44,6 +45,14 @@ def resolve(name: str, includer: str, tree: set[str]) -> str | None:
         if candidate in tree:
             return candidate
     return None
+
+
+def may_depend_on(header: str, name: str) -> bool:
+    """Whether a public header may include `name` from outside the project."""
+    if header.endswith(".h"):
+        return name in C_HEADERS
+    is_adapter = header.startswith("include/keel/asio")
+    return bool(STANDARD_HEADER.fullmatch(name)) or (is_adapter and name.startswith("boost/"))
 
 
 def violations(path: str, text: str, tree: set[str]) -> list[str]:
@@ -61,6 +70,6 @@ def violations(path: str, text: str, tree: set[str]) -> list[str]:
         if target := resolve(name, path, tree):
             if not target.startswith((layer, *ALLOWED[layer])):
                 found.append(f"{path}:{number}: {layer} may not include {target}")
-        elif layer in API and not STANDARD_HEADER.fullmatch(name):
+        elif layer in API and not may_depend_on(path, name):
             found.append(f"{path}:{number}: {name} is not in the standard library")
     return found

@@ -90,9 +90,27 @@ install_ruff() {
     say "Could not install ruff, so the stage lint fails until it is on the PATH. The others need none."
 }
 
+# Asio has cancellation slots from Boost 1.77. A newer package would replace the system's, so the
+# tests get its headers in the build directory.
+unpack_newer_boost() {
+  local package=libboost1.81-dev scratch=build/boost.part version
+  version=$(g++ -xc++ -E -P -include boost/version.hpp - <<<BOOST_VERSION 2>/dev/null) || return 0
+  if [[ -d build/boost ]] || ((version >= 107700)) || ! has_command apt-get; then return; fi
+  apt_offers $package || apt_get update || true
+  apt_offers $package || return 0
+  say "Unpacking $package into build/boost"
+  rm -rf $scratch
+  mkdir -p $scratch
+  (cd $scratch && { apt-get -qq download $package || { apt_get update && apt-get -qq download $package; }; })
+  dpkg -x $scratch/*.deb $scratch/files
+  mv $scratch/files build/boost
+  rm -rf $scratch
+}
+
 set_up_build() { install_missing "${build_packages[@]}"; }
 
 set_up_tests() {
   install_missing "${build_packages[@]}" "${test_packages[@]}"
   install_ruff
+  unpack_newer_boost
 }

@@ -1,0 +1,171 @@
+// Each operation of the adapter does what the worker's does.
+#include <array>
+#include <cstring>
+
+#include "asio/rig.hpp"
+
+namespace keel::test {
+namespace {
+
+INSTANTIATE_TEST_SUITE_P(Transports, Asio, testing::Values("shm", "tcp"),
+                         [](const auto& each) { return each.param; });
+
+TEST_P(Asio, MessagesOfEverySizeArriveAndThenRunReturns) {
+  for (const std::size_t size : {std::size_t{0}, std::size_t{8}, large_bytes}) {
+    const std::string text(size, 'k');
+    std::string buffer(size, '\0');
+    Outcome sent, got;
+    client->async_send(to_server, 7, text, {.immediate = 9}, sent.handler());
+    server->async_receive({.tag = 7}, buffer, {}, got.handler());
+    EXPECT_EQ(sent.calls + got.calls, 0);
+    run();
+    EXPECT_EQ(sent.calls * got.calls, 1);
+    EXPECT_FALSE(sent.error || got.error);
+    EXPECT_EQ(got.value.message.source, to_client);
+    EXPECT_EQ(got.value.message.immediate, 9U);
+    EXPECT_TRUE(buffer == text);
+  }
+}
+
+TEST_P(Asio, AnErrorComesAsACodeAndInTheCompletion) {
+  const std::string text = "too long";
+  std::string buffer(3, '\0');
+  Outcome got, refused, late;
+  client->async_send(to_server, 1, text, {}, ignore);
+  server->async_receive({.tag = 1}, buffer, {}, got.handler());
+  client->async_send(Endpoint::none, 1, text, {}, refused.handler());
+  client->async_receive({}, {}, {(*client)->now() + 1ms}, late.handler());
+  EXPECT_EQ(refused.calls, 0);
+  run();
+  EXPECT_EQ(got.error, Status::truncated);
+  EXPECT_EQ(got.error.message(), "truncated");
+  EXPECT_EQ(got.value.message.length, text.size());
+  EXPECT_EQ(refused.error, Status::invalid_argument);
+  EXPECT_EQ(late.value.status, Status::timed_out);
+}
+
+TEST_P(Asio, AFailedConnectSaysWhyAndLeavesNoEndpoint) {
+  const std::uint64_t before = (*client)->counter("endpoints").value();
+  const Listener locked = server->listen("127.0.0.1:0", {.key = "right"}).value();
+  const std::string there = "127.0.0.1:" + std::to_string((*server)->port(locked).value());
+  Outcome<EndpointInfo> rejected, malformed;
+  server->async_serve(ignore);
+  client->async_connect(there, {.key = "wrong"}, rejected.handler());
+  client->async_connect("no port", {}, malformed.handler());
+  await(rejected);
+  server->cancel();
+  run();
+  EXPECT_EQ(rejected.error, Status::rejected);
+  EXPECT_EQ(rejected.value.endpoint, Endpoint::none);
+  EXPECT_NE(rejected.value.error.message.find("key"), std::string::npos);
+  EXPECT_EQ(malformed.error, Status::invalid_argument);
+  EXPECT_EQ((*client)->counter("endpoints").value(), before);
+}
+
+TEST_P(Asio, ConnectsByAddress) {
+  Outcome<EndpointInfo> connected;
+  server->async_serve(ignore);
+  client->async_connect((*server)->address().value(), {}, connected.handler());
+  await(connected);
+  EXPECT_EQ(connected.value.state, EndpointState::open);
+}
+
+TEST_P(Asio, ClientsWaitInTheBacklogAndNoMoreThanThat) {
+  const Listener small = server->listen("127.0.0.1:0", {}, 1).value();
+  const std::string there = "127.0.0.1:" + std::to_string((*server)->port(small).value());
+  const std::array greeting{std::byte{42}};
+  Outcome<EndpointInfo> first, second;
+  server->async_serve(ignore);
+  client->async_connect(there, {.greeting = greeting}, first.handler());
+  await(first);
+  client->async_connect(there, {}, second.handler());
+  await(second);
+  EXPECT_FALSE(first.error);
+  EXPECT_EQ(second.error, Status::rejected);
+
+  Outcome<Accepted> accepted, ended, stale;
+  server->async_accept(small, accepted.handler());
+  server->async_accept(small, ended.handler());
+  EXPECT_EQ(server->close(small), Status::ok);
+  server->async_accept(small, stale.handler());
+  await(stale);
+  EXPECT_EQ(accepted.value.greeting, std::vector{std::byte{42}});
+  EXPECT_EQ(ended.error, Status::closed);
+  EXPECT_EQ(stale.error, Status::invalid_argument);
+}
+
+TEST_P(Asio, ActiveMessagesQueueInOrder) {
+  ASSERT_EQ(server->queue_active(3), Status::ok);
+  const std::string header = "h";
+  const std::array texts{std::string("short"), std::string(large_bytes, 'x')};
+  for (const std::string& text : texts) {
+    client->async_send_active(to_server, 3, header, text, {}, ignore);
+  }
+  for (const std::string& text : texts) {
+    Outcome<KeptMessage> kept;
+    server->async_receive_active(3, kept.handler());
+    await(kept);
+    EXPECT_EQ(kept.value.header, std::vector{std::byte{'h'}});
+    std::string buffer(kept.value.message.length, '\0');
+    Outcome got;
+    server->async_receive(kept.value.claim, buffer, {}, got.handler());
+    await(got);
+    EXPECT_TRUE(buffer == text);
+  }
+  run();
+}
+
+TEST_P(Asio, ASenderThatOverrunsTheQueueLosesItsEndpoint) {
+  ASSERT_EQ(server->queue_active(3, 1), Status::ok);
+  server->async_serve(ignore);
+  Outcome noticed;
+  client->async_receive({.source = to_server}, {}, {}, noticed.handler());
+  client->async_send_active(to_server, 3, {}, {}, {}, ignore);
+  client->async_send_active(to_server, 3, {}, {}, {}, ignore);
+  await(noticed);
+  EXPECT_EQ(noticed.error, Status::peer_failed);
+}
+
+TEST_P(Asio, AServingWorkerAnswersRemoteAccesses) {
+  std::array<std::uint64_t, 3> words{};
+  const Region region =
+      (*server)->register_memory(std::as_writable_bytes(std::span(words))).value();
+  const RemoteKey key = RemoteKey::unpack((*server)->pack_key(region).value()).value();
+  Outcome served, added, flushed, got;
+  server->async_serve(served.handler());
+
+  const std::uint64_t five = 5;
+  const Signal signal{.offset = 16, .update = Atomic::of(AtomicOp::swap, five), .key = &key};
+  client->async_put(to_server, key, 0, {&five, 8}, {.signal = signal}, ignore);
+  client->async_flush(to_server, {}, flushed.handler());
+  await(flushed);
+  std::uint64_t fetched = 0;
+  client->async_atomic(to_server, key, 0, Atomic::of(AtomicOp::add, five), &fetched, {},
+                       added.handler());
+  await(added);
+  std::array<std::uint64_t, 3> copy{};
+  client->async_get(to_server, key, 0, copy, {}, got.handler());
+  await(got);
+  EXPECT_EQ(fetched, 5U);
+  EXPECT_EQ(copy, (std::array<std::uint64_t, 3>{10, 0, 5}));
+
+  server->cancel();
+  run();
+  EXPECT_EQ(served.error, asio::error::operation_aborted);
+  EXPECT_EQ(served.value.status, Status::cancelled);
+  EXPECT_EQ((*server)->deregister(region), Status::ok);
+}
+
+TEST_P(Asio, AGracefulCloseEndsThePeersReceive) {
+  Outcome closed, ended;
+  server->async_receive({.source = to_client}, {}, {}, ended.handler());
+  server->async_serve(ignore);
+  client->async_close(to_server, {}, closed.handler());
+  await(closed);
+  await(ended);
+  EXPECT_FALSE(closed.error);
+  EXPECT_EQ(ended.error, Status::closed);
+}
+
+}  // namespace
+}  // namespace keel::test

@@ -1,0 +1,283 @@
+// A worker as a Boost.Asio I/O object, for callbacks, futures and coroutines. It needs the headers
+// of Boost 1.74 or later, and no other part of Keel includes it.
+#pragma once
+
+#include <concepts>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include <boost/asio/async_result.hpp>
+#include <boost/asio/execution/context.hpp>
+#include <boost/asio/query.hpp>
+
+#include "keel/asio/dial.hpp"
+#include "keel/asio/error.hpp"
+#include "keel/asio/inbox.hpp"
+#include "keel/asio/loop.hpp"
+#include "keel/keel.hpp"
+
+namespace keel {
+
+/// A client that a listener has accepted. Its endpoint stays valid until it is closed.
+struct Accepted {
+  Endpoint endpoint = Endpoint::none;
+  std::string remote{};
+  std::vector<std::byte> greeting{};
+};
+
+/// An active message whose payload waits to be received or discarded, by its claim.
+struct KeptMessage {
+  Claim claim = Claim::none;
+  Envelope message{};
+  std::vector<std::byte> header{};
+};
+
+/// Owns a worker, and drives it on an executor for as long as an operation is pending.
+///
+/// Each `async_` call takes any completion token, and does what the worker's call of that name
+/// does. Its handler gets `(boost::system::error_code, Completion)` unless the call says otherwise;
+/// it runs once, on its associated executor, and never inside the call that starts the operation.
+/// The bytes of every buffer must stay valid until then. Any thread may make any call.
+class AsyncWorker {
+  // These come first because the calls below deduce their types from them.
+  template <class Value, class Token, class Begin>
+  auto initiate(Token&& token, Begin begin) {
+    auto initiation = [loop = loop_, start = std::move(begin)](auto handler) {
+      loop->template start<Value>(std::move(handler), start);
+    };
+    return boost::asio::async_initiate<Token, void(boost::system::error_code, Value)>(
+        std::move(initiation), token);
+  }
+
+  template <class Token, class Post>
+  auto initiate_request(Token&& token, Post post) {
+    auto begin = [make = std::move(post)](detail::AsyncLoop& loop, const auto& operation) {
+      loop.follow(*operation, make(loop.worker));
+    };
+    return initiate<Completion>(std::forward<Token>(token), std::move(begin));
+  }
+
+  template <class Value, class Token>
+  auto initiate_take(Token&& token, std::shared_ptr<detail::AsyncInbox<Value>> inbox) {
+    auto begin = [from = std::move(inbox)](detail::AsyncLoop& loop, const auto& operation) {
+      from ? from->take(loop, operation) : loop.finish(*operation, Status::invalid_argument);
+    };
+    return initiate<Value>(std::forward<Token>(token), std::move(begin));
+  }
+
+ public:
+  using executor_type = boost::asio::any_io_executor;
+
+  /// Throws `Exception` if no worker can be made.
+  AsyncWorker(const executor_type& executor, const Context& context)
+      : loop_(std::make_shared<detail::AsyncLoop>(
+            executor, context.create_worker({.thread_safe = true}).value())) {
+    boost::asio::use_service<detail::AsyncService>(
+        boost::asio::query(executor, boost::asio::execution::context))
+        .add(loop_);
+  }
+  AsyncWorker(const AsyncWorker&) = delete;
+  AsyncWorker& operator=(const AsyncWorker&) = delete;
+  /// Destroys the worker, and pending operations end with `aborted`. If the execution context is
+  /// destroyed first, the worker goes with it, and handlers are destroyed without being run.
+  ~AsyncWorker() { loop_->stop(true); }
+
+  [[nodiscard]] executor_type get_executor() const { return loop_->executor(); }
+
+  /// The worker, for every call but those that drive it: `progress`, `arm` and the waits.
+  Worker* operator->() const noexcept { return &loop_->worker; }
+  Worker& operator*() const noexcept { return loop_->worker; }
+
+  /// Asks to withdraw every pending operation. One that is too late reports its true outcome.
+  void cancel() {
+    const std::lock_guard lock(loop_->mutex);
+    loop_->cancel_all();
+  }
+
+  /// Reports the outcome of a request that was posted on the worker itself.
+  template <class Token>
+  auto async_wait(Request request, Token&& token) {
+    return initiate_request(std::forward<Token>(token), [request](Worker&) { return request; });
+  }
+
+  /// Keeps the worker driven until it is cancelled, for peers that access its memory or reach its
+  /// own handlers.
+  template <class Token>
+  auto async_serve(Token&& token) {
+    return initiate<Completion>(std::forward<Token>(token), [](detail::AsyncLoop&, const auto&) {});
+  }
+
+  /// @name Connecting
+  /// @{
+
+  /// Connects to a listener, and gives `(error_code, EndpointInfo)`. After an error, which the
+  /// info explains, there is no endpoint to close.
+  template <class Token>
+  auto async_connect(std::string_view host_port, const ConnectOptions& options, Token&& token) {
+    return initiate<EndpointInfo>(std::forward<Token>(token),
+                                  detail::Dial<std::string>(host_port, options));
+  }
+  /// The same, by address. A cancel leaves that endpoint connecting, since others may share it.
+  template <class Token>
+  auto async_connect(ConstBytes address, const ConnectOptions& options, Token&& token) {
+    return initiate<EndpointInfo>(std::forward<Token>(token),
+                                  detail::Dial<Address>(address, options));
+  }
+
+  /// Listens for `async_accept`. While `backlog` clients wait for that, others are rejected.
+  Result<Listener> listen(std::string_view host_port, const ListenOptions& options = {},
+                          std::size_t backlog = 1024) {
+    const std::lock_guard lock(loop_->mutex);
+    const auto inbox = std::make_shared<detail::AsyncInbox<Accepted>>(backlog);
+    const auto admit = [inbox, loop = loop_.get()](const Applicant& client) {
+      if (inbox->is_full()) return false;
+      inbox->give(*loop, {client.endpoint, std::string(client.remote), copy(client.greeting)});
+      return true;
+    };
+    Result<Listener> listener = loop_->worker.listen(host_port, admit, options);
+    if (listener) listeners_[listener.value()] = inbox;
+    return listener;
+  }
+  /// Gives `(error_code, Accepted)`.
+  template <class Token>
+  auto async_accept(Listener listener, Token&& token) {
+    return initiate_take(std::forward<Token>(token), find(listeners_, listener));
+  }
+  /// Stops listening, drops the clients that wait, and ends each `async_accept` with `closed`.
+  Status close(Listener listener) {
+    const std::lock_guard lock(loop_->mutex);
+    if (const auto entry = listeners_.extract(listener)) {
+      for (const Accepted& client : entry.mapped()->close(*loop_)) loop_->drop(client.endpoint);
+    }
+    return loop_->worker.close(listener);
+  }
+
+  template <class Token>
+  auto async_close(Target target, const CloseOptions& options, Token&& token) {
+    return initiate_request(std::forward<Token>(token),
+                            [=](Worker& worker) { return worker.close(target, options); });
+  }
+
+  /// @}
+  /// @name Messages
+  /// @{
+
+  template <class Token>
+  auto async_send(Target target, Tag tag, const ConstBuffers& data, const SendOptions& options,
+                  Token&& token) {
+    return initiate_request(std::forward<Token>(token),
+                            [=, held = detail::HeldBuffers(data)](Worker& worker) {
+                              return worker.send(target, tag, held.get(), options);
+                            });
+  }
+  template <class Token>
+  auto async_receive(const Match& match, const MutableBuffers& buffer, const Deadline& deadline,
+                     Token&& token) {
+    return initiate_request(std::forward<Token>(token),
+                            [=, held = detail::HeldBuffers(buffer)](Worker& worker) {
+                              return worker.receive(match, held.get(), deadline);
+                            });
+  }
+  template <std::same_as<Claim> Handle, class Token>
+  auto async_receive(Handle claim, const MutableBuffers& buffer, const Deadline& deadline,
+                     Token&& token) {
+    return initiate_request(std::forward<Token>(token),
+                            [=, held = detail::HeldBuffers(buffer)](Worker& worker) {
+                              return worker.receive(claim, held.get(), deadline);
+                            });
+  }
+
+  template <class Token>
+  auto async_send_active(Target target, HandlerId id, const ConstBuffers& header,
+                         const ConstBuffers& data, const SendOptions& options, Token&& token) {
+    return initiate_request(
+        std::forward<Token>(token),
+        [=, head = detail::HeldBuffers(header), held = detail::HeldBuffers(data)](Worker& worker) {
+          return worker.send_active(target, id, head.get(), held.get(), options);
+        });
+  }
+  /// Keeps the active messages for `id`, for `async_receive_active`. One that finds `backlog` of
+  /// them waiting cannot be refused, so its endpoint is closed by force.
+  Status queue_active(HandlerId id, std::size_t backlog = 65536) {
+    const std::lock_guard lock(loop_->mutex);
+    if (queues_.contains(id)) return Status::invalid_argument;
+    const auto inbox = std::make_shared<detail::AsyncInbox<KeptMessage>>(backlog);
+    const auto keep = [inbox, loop = loop_.get()](const ActiveMessage& active) {
+      if (inbox->is_full()) return loop->drop(active.message.source);
+      const Result<Claim> claim = loop->worker.keep(active);
+      if (!claim) return loop->drop(active.message.source);
+      inbox->give(*loop, {claim.value(), active.message, copy(active.header)});
+    };
+    const Status status = loop_->worker.on_active(id, keep);
+    if (status == Status::ok) queues_[id] = inbox;
+    return status;
+  }
+  /// Gives `(error_code, KeptMessage)`.
+  template <class Token>
+  auto async_receive_active(HandlerId id, Token&& token) {
+    return initiate_take(std::forward<Token>(token), find(queues_, id));
+  }
+
+  /// @}
+  /// @name Remote memory access
+  /// @{
+
+  template <class Token>
+  auto async_put(Target target, const RemoteKey& key, std::uint64_t offset,
+                 const ConstBuffers& data, const PutOptions& options, Token&& token) {
+    const bool has_own_key = options.signal && options.signal->key != nullptr;
+    return initiate_request(std::forward<Token>(token),
+                            [=, signal_key = has_own_key ? *options.signal->key : RemoteKey(),
+                             held = detail::HeldBuffers(data)](Worker& worker) {
+                              PutOptions own = options;
+                              if (has_own_key) own.signal->key = &signal_key;
+                              return worker.put(target, key, offset, held.get(), own);
+                            });
+  }
+  template <class Token>
+  auto async_get(Target target, const RemoteKey& key, std::uint64_t offset,
+                 const MutableBuffers& buffer, const Deadline& deadline, Token&& token) {
+    return initiate_request(std::forward<Token>(token),
+                            [=, held = detail::HeldBuffers(buffer)](Worker& worker) {
+                              return worker.get(target, key, offset, held.get(), deadline);
+                            });
+  }
+  template <class Token>
+  auto async_atomic(Target target, const RemoteKey& key, std::uint64_t offset,
+                    const Atomic& operation, void* fetched, const Deadline& deadline,
+                    Token&& token) {
+    return initiate_request(std::forward<Token>(token), [=](Worker& worker) {
+      return worker.atomic(target, key, offset, operation, fetched, deadline);
+    });
+  }
+  template <class Token>
+  auto async_flush(Target target, const Deadline& deadline, Token&& token) {
+    return initiate_request(std::forward<Token>(token),
+                            [=](Worker& worker) { return worker.flush(target, deadline); });
+  }
+
+  /// @}
+
+ private:
+  static std::vector<std::byte> copy(ConstBytes bytes) { return {bytes.begin(), bytes.end()}; }
+
+  template <class Key, class Inbox>
+  Inbox find(const std::map<Key, Inbox>& inboxes, Key key) {
+    const std::lock_guard lock(loop_->mutex);
+    const auto found = inboxes.find(key);
+    return found == inboxes.end() ? nullptr : found->second;
+  }
+
+  std::shared_ptr<detail::AsyncLoop> loop_;
+  std::map<Listener, std::shared_ptr<detail::AsyncInbox<Accepted>>> listeners_;
+  std::map<HandlerId, std::shared_ptr<detail::AsyncInbox<KeptMessage>>> queues_;
+};
+
+}  // namespace keel

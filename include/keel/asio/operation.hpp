@@ -1,0 +1,115 @@
+// One asynchronous operation: its handler, and the copies that let it start late. Not public.
+#pragma once
+
+#include <cstddef>
+#include <list>
+#include <memory>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include <boost/asio/any_io_executor.hpp>
+#include <boost/asio/associated_executor.hpp>
+#include <boost/asio/dispatch.hpp>
+#include <boost/asio/executor_work_guard.hpp>
+#include <boost/asio/version.hpp>
+#if BOOST_ASIO_VERSION >= 102000
+#include <boost/asio/associated_cancellation_slot.hpp>
+#endif
+
+#include "keel/asio/error.hpp"
+#include "keel/buffers.hpp"
+#include "keel/operations.hpp"
+
+namespace keel::detail {
+
+class AsyncOperation;
+using AsyncOperations = std::list<std::shared_ptr<AsyncOperation>>;
+
+class AsyncOperation {
+ public:
+  AsyncOperation() = default;
+  AsyncOperation(const AsyncOperation&) = delete;
+  AsyncOperation& operator=(const AsyncOperation&) = delete;
+  virtual ~AsyncOperation() = default;
+
+  /// Passes the outcome to the handler, on the handler's executor.
+  virtual void deliver() = 0;
+
+  Status status = Status::pending;
+  /// Not pending if the operation waits in the adapter, and the worker knows nothing of it.
+  Request request{};
+  /// Where it is listed while `status` is pending.
+  AsyncOperations::iterator place{};
+};
+
+template <class Value>
+class AsyncOperationOf : public AsyncOperation {
+ public:
+  Value value{};
+};
+
+template <class Value, class Handler>
+class HandledOperation final : public AsyncOperationOf<Value> {
+ public:
+  HandledOperation(Handler handler, const boost::asio::any_io_executor& fallback)
+      : work_(boost::asio::get_associated_executor(handler, fallback)),
+        handler_(std::move(handler)) {}
+
+  /// Has the handler's cancellation slot, if it has one, call `cancel`. Every type of cancellation
+  /// is honoured, since one that wins leaves no effect.
+  template <class Cancel>
+  void on_cancellation([[maybe_unused]] const Cancel& cancel) {
+#if BOOST_ASIO_VERSION >= 102000
+    auto slot = boost::asio::get_associated_cancellation_slot(handler_);
+    if (!slot.is_connected()) return;
+    slot.assign([cancel](boost::asio::cancellation_type type) {
+      if (type != boost::asio::cancellation_type::none) cancel();
+    });
+#endif
+  }
+
+  void deliver() override {
+    if constexpr (std::is_same_v<Value, Completion>) {
+      if (this->value.status == Status::pending) this->value = {this->status};
+    }
+    auto call = [handler = std::move(handler_), error = make_error_code(this->status),
+                 result = std::move(this->value)]() mutable {
+#if BOOST_ASIO_VERSION >= 102000
+      // Only here, since a slot belongs to its handler's executor.
+      boost::asio::get_associated_cancellation_slot(handler).clear();
+#endif
+      std::move(handler)(error, std::move(result));
+    };
+    boost::asio::dispatch(work_.get_executor(), std::move(call));
+    work_.reset();
+  }
+
+ private:
+  using Executor = boost::asio::associated_executor_t<Handler, boost::asio::any_io_executor>;
+
+  boost::asio::executor_work_guard<Executor> work_;
+  Handler handler_;
+};
+
+/// Buffers with their own copy of a list's array, for a token that starts the operation later.
+template <class Byte>
+class HeldBuffers {
+ public:
+  explicit HeldBuffers(const Buffers<Byte>& buffers) {
+    if (buffers.is_list()) {
+      list_.assign(buffers.pieces().begin(), buffers.pieces().end());
+    } else {
+      single_ = buffers;
+    }
+  }
+  [[nodiscard]] Buffers<Byte> get() const noexcept {
+    return list_.empty() ? single_ : Buffers<Byte>(list_);
+  }
+
+ private:
+  Buffers<Byte> single_;
+  std::vector<typename Buffers<Byte>::Piece> list_;
+};
+
+}  // namespace keel::detail

@@ -11,6 +11,13 @@ endfunction()
 keel_add_example(hello)
 keel_add_example(manager)
 
+add_executable(hello_c hello.c)
+target_link_libraries(hello_c PRIVATE keel::keel)
+if(KEEL_BUILD_TESTS)
+  add_test(NAME Example.hello_c COMMAND hello_c)
+  set_tests_properties(Example.hello_c PROPERTIES TIMEOUT 120 ENVIRONMENT KEEL_TCP_INTERFACES=lo)
+endif()
+
 if(KEEL_BUILD_TESTS)
   find_package(GTest REQUIRED)
   keel_add_example(recovery_test)

@@ -20,6 +20,7 @@ function(keel_add_unit name)
 endfunction()
 
 add_subdirectory(base)
+add_subdirectory(capi)
 add_subdirectory(core)
 add_subdirectory(rma)
 add_subdirectory(sim)
@@ -34,7 +35,12 @@ target_include_directories(keel PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/i
 target_link_libraries(keel PRIVATE ${keel_dependencies})
 # A name look-up that was abandoned may still run the library's code, so it is never unloaded.
 target_link_options(keel PRIVATE LINKER:-z,nodelete)
-if(NOT BUILD_SHARED_LIBS)
+if(BUILD_SHARED_LIBS)
+  # The C functions call the C++ ones directly, and not through the table of dynamic symbols.
+  target_link_options(keel PRIVATE LINKER:-Bsymbolic-functions
+                      LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+  set_target_properties(keel PROPERTIES LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+else()
   target_link_options(keel INTERFACE LINKER:-z,nodelete)
 endif()
 set_target_properties(keel PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})

@@ -48,7 +48,7 @@ def read_targets() -> dict[Path, Target]:
         sources = [entry["file"]]
         if "/Unity/" in entry["file"]:
             sources = re.findall(r'#include "(.*)"', Path(entry["file"]).read_text())
-        for source in sources:
+        for source in (each for each in sources if not each.endswith(".c")):
             targets.setdefault(Path(source).resolve(), target)
     return targets
 
@@ -64,6 +64,8 @@ def plan(files: Iterable[Path], targets: dict[Path, Target]) -> list[Unit]:
     """Puts every file in one unit. A file that nothing compiles borrows a neighbour's flags."""
     units: dict[tuple[Path, Target], Unit] = {}
     for path in sorted(files):
+        if path.suffix == ".h" and path.with_suffix(".c").exists():
+            continue  # only C includes it
         target = targets.get(path) or nearest_target(path, targets)
         alone = path.suffix == ".cpp" and path not in targets
         key = (path if alone else path.parent, target)

@@ -25,6 +25,7 @@ refuses() {
 run_programs() {
   if [[ ";$2;" == *";C;"* ]]; then
     expect "ranks: 1" "$1/ranks"
+    expect "Hello from C" "$1/hello_c"
   fi
   if [[ $2 == *CXX* ]]; then
     expect "Hello from another process" "$1/hello_cpp"
@@ -56,6 +57,7 @@ use_pkg_config() (
   local rpath=-Wl,-rpath,${PKG_CONFIG_PATH%/*}
   mkdir "$directory"
   quietly cc -std=c99 consumer/ranks.c -o "$directory/ranks" "${gaspi[@]}" "$rpath"
+  quietly cc -std=c99 consumer/hello.c -o "$directory/hello_c" "${keel[@]}" "$rpath"
   quietly c++ -std=c++20 consumer/hello.cpp -o "$directory/hello_cpp" "${keel[@]}" "$rpath"
   run_programs "$directory" "C;CXX"
 )

@@ -5,7 +5,8 @@
 #include "keel/sim.hpp"
 #include "sim/tap.hpp"
 
-class keel::sim::Stage::Impl : detail::Pinned {
+// A nested class is exported with its outer one, unless it is told otherwise.
+class [[gnu::visibility("hidden")]] keel::sim::Stage::Impl : detail::Pinned {
  public:
   virtual ~Impl() = default;
 

@@ -1,0 +1,214 @@
+// Keel's C API, in C99. Each call does what its namesake in the C++ API does.
+//
+// A call returns a status, or a request that holds one. After an error, `keel_last_error` has a
+// sentence, and a handle that the call was to make is null. No pointer may be null unless its size
+// is zero, it points to parameters, or the call says so.
+//
+// A call that gives bytes takes a buffer and its capacity, and sets `*size` to what there is. If
+// that does not fit, it writes none of it and gives `KEEL_TRUNCATED`.
+#ifndef KEEL_KEEL_H
+#define KEEL_KEEL_H
+
+#include "keel/c/diagnostics.h"
+#include "keel/c/types.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+// NOLINTBEGIN(modernize-*): this is C
+
+/// Such as "0.1.0".
+KEEL_C_API const char* keel_version(void);
+/// Such as "timed_out".
+KEEL_C_API const char* keel_status_name(keel_status_t status);
+/// What the status means, in words.
+KEEL_C_API const char* keel_status_message(keel_status_t status);
+/// What went wrong in this thread's last call that failed. It lasts until the next one does.
+KEEL_C_API const char* keel_last_error(void);
+
+/// @name Contexts and workers
+/// No other thread may begin a call on a handle while that is being destroyed.
+/// @{
+
+/// Takes the defaults, then the `KEEL_*` variables, then the settings in `params`.
+KEEL_C_API keel_status_t keel_context_create(const keel_context_params_t* params,
+                                             keel_context_t* context);
+/// Its workers go on.
+KEEL_C_API keel_status_t keel_context_destroy(keel_context_t context);
+KEEL_C_API keel_status_t keel_worker_create(keel_context_t context,
+                                            const keel_worker_params_t* params,
+                                            keel_worker_t* worker);
+/// Force-closes every endpoint and runs every outstanding completion handler. It never blocks.
+KEEL_C_API keel_status_t keel_worker_destroy(keel_worker_t worker);
+
+/// @}
+/// @name Connecting
+/// @{
+
+/// What other workers pass to `keel_connect_address` or `keel_insert`. Keep it from strangers.
+KEEL_C_API keel_status_t keel_address(keel_worker_t worker, void* buffer, size_t capacity,
+                                      size_t* size);
+/// An address of `KEEL_SHORT_ADDRESS_BYTES`.
+KEEL_C_API keel_status_t keel_short_address(keel_worker_t worker, void* buffer, size_t capacity,
+                                            size_t* size);
+KEEL_C_API keel_status_t keel_check_address(const void* address, size_t size);
+
+/// Starts a new connection to the listener at "host:port". Operations may be posted at once.
+KEEL_C_API keel_status_t keel_connect(keel_worker_t worker, const char* host_port,
+                                      const keel_connect_params_t* params,
+                                      keel_endpoint_t* endpoint);
+/// Two workers share one such endpoint, whichever of them asks and however often.
+KEEL_C_API keel_status_t keel_connect_address(keel_worker_t worker, const void* address,
+                                              size_t size, const keel_connect_params_t* params,
+                                              keel_endpoint_t* endpoint);
+/// Completes once the endpoint is connected, or with the reason that it never will be.
+KEEL_C_API keel_request_t keel_connected(keel_worker_t worker, keel_target_t target,
+                                         const keel_op_params_t* params);
+/// Ends an endpoint and releases its handle. It takes `KEEL_FORCE`.
+KEEL_C_API keel_request_t keel_close(keel_worker_t worker, keel_target_t target,
+                                     const keel_op_params_t* params);
+KEEL_C_API keel_status_t keel_endpoint_info(keel_worker_t worker, keel_target_t target,
+                                            keel_endpoint_info_t* info);
+/// `handler` runs once for each endpoint that fails or that its peer closes. Null removes it.
+KEEL_C_API keel_status_t keel_on_disconnect(keel_worker_t worker, keel_endpoint_handler_t handler,
+                                            void* user);
+
+/// Port 0 takes a free port, and an empty host every address.
+KEEL_C_API keel_status_t keel_listen(keel_worker_t worker, const char* host_port,
+                                     const keel_listen_params_t* params, keel_listener_t* listener);
+KEEL_C_API keel_status_t keel_listener_port(keel_worker_t worker, keel_listener_t listener,
+                                            uint16_t* port);
+KEEL_C_API keel_status_t keel_listener_close(keel_worker_t worker, keel_listener_t listener);
+
+/// Gives the address the lowest free number of the address table, without connecting.
+KEEL_C_API keel_status_t keel_insert(keel_worker_t worker, const void* address, size_t size,
+                                     keel_peer_t* peer);
+KEEL_C_API keel_status_t keel_remove(keel_worker_t worker, keel_peer_t peer);
+KEEL_C_API keel_status_t keel_lookup(keel_worker_t worker, keel_peer_t peer, void* buffer,
+                                     size_t capacity, size_t* size);
+
+/// @}
+/// @name Messages
+/// Sends take `KEEL_IMMEDIATE` and `KEEL_SYNCHRONOUS`.
+/// @{
+
+/// Completes when `data` may be reused.
+KEEL_C_API keel_request_t keel_send(keel_worker_t worker, keel_target_t target, uint64_t tag,
+                                    const void* data, size_t size, const keel_op_params_t* params);
+/// Takes a message from `source` whose tag agrees with `tag` in the bits of `mask`.
+KEEL_C_API keel_request_t keel_receive(keel_worker_t worker, keel_target_t source, uint64_t tag,
+                                       uint64_t mask, void* buffer, size_t size,
+                                       const keel_op_params_t* params);
+/// The message that a receive would match now, or `KEEL_PENDING` if there is none. Unless `claim`
+/// is null, the message is set aside, and must be received by that claim or discarded.
+KEEL_C_API keel_status_t keel_probe(keel_worker_t worker, keel_target_t source, uint64_t tag,
+                                    uint64_t mask, keel_envelope_t* message, keel_claim_t* claim);
+KEEL_C_API keel_request_t keel_receive_claimed(keel_worker_t worker, keel_claim_t claim,
+                                               void* buffer, size_t size,
+                                               const keel_op_params_t* params);
+KEEL_C_API keel_status_t keel_discard(keel_worker_t worker, keel_claim_t claim);
+
+/// Sets or replaces the handler for `id`. Null removes it.
+KEEL_C_API keel_status_t keel_on_active(keel_worker_t worker, uint32_t id,
+                                        keel_active_handler_t handler, void* user);
+/// `header` is copied, and is one piece also with `KEEL_LIST`.
+KEEL_C_API keel_request_t keel_send_active(keel_worker_t worker, keel_target_t target, uint32_t id,
+                                           const void* header, size_t header_size, const void* data,
+                                           size_t size, const keel_op_params_t* params);
+/// Inside the handler: claims the payload, to be received or discarded now or later.
+KEEL_C_API keel_status_t keel_keep(keel_worker_t worker, const keel_active_message_t* message,
+                                   keel_claim_t* claim);
+/// The bytes of a claimed message that is no rendezvous, until it is received or discarded.
+KEEL_C_API keel_status_t keel_payload(keel_worker_t worker, keel_claim_t claim, const void** data,
+                                      size_t* size);
+
+/// @}
+/// @name Remote memory access
+/// @{
+
+/// Opens the caller's memory to peers. It must stay valid until `keel_deregister`.
+KEEL_C_API keel_status_t keel_register_memory(keel_worker_t worker, void* memory, size_t size,
+                                              const keel_region_params_t* params,
+                                              keel_region_t* region);
+/// Zeroed, page-aligned memory that peers on this host access with no help from this worker.
+KEEL_C_API keel_status_t keel_allocate(keel_worker_t worker, size_t size,
+                                       const keel_region_params_t* params, keel_region_t* region);
+KEEL_C_API keel_status_t keel_region_memory(keel_worker_t worker, keel_region_t region,
+                                            void** memory, size_t* size);
+/// Ends all remote access, also what is under way, and frees memory that was allocated.
+KEEL_C_API keel_status_t keel_deregister(keel_worker_t worker, keel_region_t region);
+
+/// What peers pass to `keel_unpack_key`.
+KEEL_C_API keel_status_t keel_pack_key(keel_worker_t worker, keel_region_t region, void* buffer,
+                                       size_t capacity, size_t* size);
+KEEL_C_API keel_status_t keel_unpack_key(const void* packed, size_t size, keel_key_t* key);
+/// The size of the key's region, and its bits of `enum keel_right`.
+KEEL_C_API keel_status_t keel_key_info(const keel_key_t* key, uint64_t* size, uint32_t* rights);
+
+/// Completes when `data` may be reused. Only a flush tells that the target has it.
+KEEL_C_API keel_request_t keel_put(keel_worker_t worker, keel_target_t target,
+                                   const keel_key_t* key, uint64_t offset, const void* data,
+                                   size_t size, const keel_op_params_t* params);
+KEEL_C_API keel_request_t keel_get(keel_worker_t worker, keel_target_t target,
+                                   const keel_key_t* key, uint64_t offset, void* buffer,
+                                   size_t size, const keel_op_params_t* params);
+/// Unless `fetched` is null, it gets the word's earlier value, in the operation's type.
+KEEL_C_API keel_request_t keel_atomic(keel_worker_t worker, keel_target_t target,
+                                      const keel_key_t* key, uint64_t offset,
+                                      const keel_atomic_t* operation, void* fetched,
+                                      const keel_op_params_t* params);
+/// Completes when all earlier accesses to the target, or to any, have taken effect there.
+KEEL_C_API keel_request_t keel_flush(keel_worker_t worker, keel_target_t target,
+                                     const keel_op_params_t* params);
+/// Later accesses to the target, or to each, take effect after earlier ones.
+KEEL_C_API keel_status_t keel_fence(keel_worker_t worker, keel_target_t target);
+
+/// @}
+/// @name Requests
+/// An outcome is reported once. `completion` may be null.
+/// @{
+
+/// The outcome, or `KEEL_PENDING`. It does not drive the worker.
+KEEL_C_API keel_status_t keel_test(keel_worker_t worker, keel_request_t request,
+                                   keel_completion_t* completion);
+/// Drives the worker until there is an outcome. After `timeout_ns` it gives `KEEL_PENDING`.
+KEEL_C_API keel_status_t keel_wait(keel_worker_t worker, keel_request_t request, int64_t timeout_ns,
+                                   keel_completion_t* completion);
+/// If this gives `KEEL_OK`, `handler` runs exactly once, from a later call that drives the worker
+/// or destroys it.
+KEEL_C_API keel_status_t keel_on_complete(keel_worker_t worker, keel_request_t request,
+                                          keel_completion_handler_t handler, void* user);
+/// Asks to withdraw a request. Its outcome tells whether that won.
+KEEL_C_API keel_status_t keel_cancel(keel_worker_t worker, keel_request_t request);
+
+/// @}
+/// @name Driving
+/// Handlers run inside the first three calls and `keel_wait`. They may make any call but these,
+/// and must return: no `longjmp`.
+/// @{
+
+/// Does what can be done without blocking. Unless `events` is null, it gets zero if that was
+/// nothing.
+KEEL_C_API keel_status_t keel_progress(keel_worker_t worker, size_t* events);
+/// Until something has happened or `keel_wake` was called, or else `KEEL_TIMED_OUT`.
+KEEL_C_API keel_status_t keel_wait_event(keel_worker_t worker, int64_t timeout_ns);
+/// Until `condition` holds, or else `KEEL_TIMED_OUT`.
+KEEL_C_API keel_status_t keel_wait_until(keel_worker_t worker, keel_condition_t condition,
+                                         void* user, int64_t timeout_ns);
+/// Any thread may call it.
+KEEL_C_API keel_status_t keel_wake(keel_worker_t worker);
+/// For a foreign event loop: once armed, it becomes readable when there is something to do.
+KEEL_C_API keel_status_t keel_descriptor(keel_worker_t worker, int* descriptor);
+/// Gives `KEEL_PENDING` if there is work already: call `keel_progress`, and try again.
+KEEL_C_API keel_status_t keel_arm(keel_worker_t worker);
+/// The clock of this worker's deadlines.
+KEEL_C_API keel_status_t keel_now(keel_worker_t worker, int64_t* time_ns);
+
+/// @}
+
+// NOLINTEND(modernize-*)
+#ifdef __cplusplus
+}
+#endif
+
+#endif

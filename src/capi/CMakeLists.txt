@@ -1,0 +1,2 @@
+keel_add_unit(capi
+  diagnostics.cpp endpoints.cpp errors.cpp memory.cpp messages.cpp values.cpp workers.cpp worlds.cpp)

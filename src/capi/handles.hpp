@@ -1,0 +1,74 @@
+// The tables behind the handles of contexts, workers and worlds. Their memory is never freed, so a
+// look-up needs no lock, and any number at all is safe to look up.
+#pragma once
+
+#include <array>
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+
+#include "capi/errors.hpp"
+#include "keel/keel.h"
+#include "keel/keel.hpp"
+
+namespace keel::capi {
+
+/// Shared by the tables, so that no two handles of a process are ever equal.
+inline std::atomic<std::uint64_t> handles_issued = 0;
+
+template <class T>
+class HandleTable {
+ public:
+  static constexpr std::size_t capacity = std::size_t{1} << 16;
+
+  /// Only what is `destroyable` can be given to `begin_removal`.
+  [[nodiscard]] std::uint64_t add(T* object, bool destroyable = true) {
+    for (std::size_t index = 0; index < capacity; ++index) {
+      Slot& slot = slots_[index];
+      if (slot.taken.load(std::memory_order_relaxed) || slot.taken.exchange(true)) continue;
+      slot.object = object;
+      slot.destroyable = destroyable;
+      const std::uint64_t id = ++handles_issued * capacity + index;
+      slot.id.store(id, std::memory_order_release);  // pairs with the load in `find`
+      return id;
+    }
+    refuse("this process has 65,536 of these already; destroy some", Status::limit_reached);
+  }
+
+  [[nodiscard]] T* find(std::uint64_t id) const noexcept {
+    const Slot& slot = slots_[id % capacity];
+    return slot.id.load(std::memory_order_acquire) == id && id != 0 ? slot.object : nullptr;
+  }
+
+  /// True for one caller only. The handle serves until `remove`, for the last handlers' sake.
+  [[nodiscard]] bool begin_removal(std::uint64_t id) noexcept {
+    return find(id) != nullptr && slots_[id % capacity].destroyable.exchange(false);
+  }
+  void remove(std::uint64_t id) noexcept {
+    Slot& slot = slots_[id % capacity];
+    slot.id = 0;
+    slot.taken = false;
+  }
+
+ private:
+  struct Slot {
+    std::atomic<std::uint64_t> id = 0;
+    T* object = nullptr;
+    std::atomic<bool> taken = false;
+    std::atomic<bool> destroyable = false;
+  };
+
+  std::array<Slot, capacity> slots_{};
+};
+
+inline HandleTable<const Context> contexts;
+inline HandleTable<Worker> workers;
+
+[[nodiscard]] inline const Context& from_c(keel_context_t handle) {
+  return need(contexts.find(handle.id), "the context is null, or has been destroyed");
+}
+[[nodiscard]] inline Worker& from_c(keel_worker_t handle) {
+  return need(workers.find(handle.id), "the worker is null, or has been destroyed");
+}
+
+}  // namespace keel::capi

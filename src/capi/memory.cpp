@@ -1,0 +1,163 @@
+// The C API: regions, keys and remote memory access.
+#include <array>
+#include <new>
+
+#include "capi/posting.hpp"
+
+namespace keel::capi {
+namespace {
+
+// What a `keel_key_t` holds. The mark tells it from memory that was never unpacked into.
+struct MarkedKey {
+  static constexpr std::uint64_t unpacked = 0x6b65'656c'5f6b'6579;
+  std::uint64_t mark;
+  RemoteKey key;
+};
+static_assert(sizeof(MarkedKey) <= sizeof(keel_key_t) && alignof(MarkedKey) <= alignof(keel_key_t));
+static_assert(std::is_trivially_copyable_v<MarkedKey>);
+static_assert(KEEL_ATOMIC_COMPARE_SWAP == static_cast<int>(AtomicOp::compare_swap));
+static_assert((KEEL_RIGHT_READ | KEEL_RIGHT_WRITE | KEEL_RIGHT_ATOMIC) ==
+              static_cast<int>(Rights::all));
+
+const RemoteKey& remote_key(const keel_key_t* key) {
+  if (need(key, "the key is null").opaque[0] != MarkedKey::unpacked) {
+    refuse("the key is not from keel_unpack_key", Status::invalid_key);
+  }
+  return std::launder(reinterpret_cast<const MarkedKey*>(key))->key;
+}
+
+Atomic atomic_of(const keel_atomic_t& operation) {
+  using enum AtomicType;
+  static constexpr std::array types{uint64, int64, uint32, int32, float64, float32};
+  const auto type = static_cast<std::size_t>(operation.type);
+  if (type >= types.size() || operation.op < 0 || operation.op > KEEL_ATOMIC_COMPARE_SWAP) {
+    refuse("this release does not know that atomic operation or type", Status::unsupported);
+  }
+  return {static_cast<AtomicOp>(operation.op), types[type], operation.operand, operation.expected};
+}
+
+Signal signal_of(const keel_signal_params_t* given) {
+  const keel_signal_params_t params = read(given);
+  check_flags(params.flags, KEEL_NO_WAKE);
+  return {.offset = params.offset,
+          .update = atomic_of(params.update),
+          .key = params.key == nullptr ? nullptr : &remote_key(params.key),
+          .wake = params.flags == 0};
+}
+
+AllocateOptions region_options(const keel_region_params_t* given, std::uint64_t allowed) {
+  const keel_region_params_t params = read(given);
+  check_flags(params.flags, allowed);
+  const std::uint32_t all = number(Rights::all);
+  if (params.denied_rights > all) refuse("this release has no such right", Status::unsupported);
+  if (params.numa_node != 0 && params.flags == 0) {
+    refuse("numa_node is set without KEEL_ON_NUMA_NODE");
+  }
+  return {.rights = static_cast<Rights>(all & ~params.denied_rights),
+          .numa_node = params.flags == 0 ? std::nullopt : std::optional(params.numa_node)};
+}
+
+}  // namespace
+
+extern "C" {
+
+KEEL_C_API keel_status_t keel_register_memory(keel_worker_t worker, void* memory, size_t size,
+                                              const keel_region_params_t* params,
+                                              keel_region_t* region) {
+  return guard(__func__, [&] {
+    keel_region_t& result = output(region);
+    const RegisterOptions options{.rights = region_options(params, 0).rights};
+    result.id = number(from_c(worker).register_memory(bytes(memory, size), options).value());
+  });
+}
+
+KEEL_C_API keel_status_t keel_allocate(keel_worker_t worker, size_t size,
+                                       const keel_region_params_t* params, keel_region_t* region) {
+  return guard(__func__, [&] {
+    keel_region_t& result = output(region);
+    const AllocateOptions options = region_options(params, KEEL_ON_NUMA_NODE);
+    result.id = number(from_c(worker).allocate(size, options).value());
+  });
+}
+
+KEEL_C_API keel_status_t keel_region_memory(keel_worker_t worker, keel_region_t region,
+                                            void** memory, size_t* size) {
+  return guard(__func__, [&] {
+    void*& first = output(memory);
+    std::size_t& count = output(size);
+    const MutableBytes whole = from_c(worker).memory(Region{region.id}).value();
+    first = whole.data();
+    count = whole.size();
+  });
+}
+
+KEEL_C_API keel_status_t keel_deregister(keel_worker_t worker, keel_region_t region) {
+  return guard(__func__, [&] { return from_c(worker).deregister(Region{region.id}); });
+}
+
+KEEL_C_API keel_status_t keel_pack_key(keel_worker_t worker, keel_region_t region, void* buffer,
+                                       size_t capacity, size_t* size) {
+  return guard(__func__, [&] {
+    std::size_t& result = output(size);
+    return copy_out(from_c(worker).pack_key(Region{region.id}).value(), buffer, capacity, result);
+  });
+}
+
+KEEL_C_API keel_status_t keel_unpack_key(const void* packed, size_t size, keel_key_t* key) {
+  return guard(__func__, [&] {
+    keel_key_t& result = output(key);
+    const MarkedKey marked{MarkedKey::unpacked, RemoteKey::unpack(bytes(packed, size)).value()};
+    std::memcpy(&result, &marked, sizeof marked);
+  });
+}
+
+KEEL_C_API keel_status_t keel_key_info(const keel_key_t* key, uint64_t* size, uint32_t* rights) {
+  return guard(__func__, [&] {
+    std::uint64_t& size_bytes = output(size);
+    std::uint32_t& bits = output(rights);
+    size_bytes = remote_key(key).size_bytes();
+    bits = number(remote_key(key).rights());
+  });
+}
+
+KEEL_C_API keel_request_t keel_put(keel_worker_t worker, keel_target_t target,
+                                   const keel_key_t* key, uint64_t offset, const void* data,
+                                   size_t size, const keel_op_params_t* params) {
+  return post(__func__, worker, target, params, KEEL_LIST | takes_signal,
+              [=](Worker& own, Target to, auto& with) {
+                PutOptions options{.deadline = with.deadline()};
+                if (with.signal != nullptr) options.signal = signal_of(with.signal);
+                return own.put(to, remote_key(key), offset, with.buffers(data, size), options);
+              });
+}
+
+KEEL_C_API keel_request_t keel_get(keel_worker_t worker, keel_target_t target,
+                                   const keel_key_t* key, uint64_t offset, void* buffer,
+                                   size_t size, const keel_op_params_t* params) {
+  return post(__func__, worker, target, params, KEEL_LIST, [=](Worker& own, Target to, auto& with) {
+    return own.get(to, remote_key(key), offset, with.buffers(buffer, size), with.deadline());
+  });
+}
+
+KEEL_C_API keel_request_t keel_atomic(keel_worker_t worker, keel_target_t target,
+                                      const keel_key_t* key, uint64_t offset,
+                                      const keel_atomic_t* operation, void* fetched,
+                                      const keel_op_params_t* params) {
+  return post(__func__, worker, target, params, 0, [=](Worker& own, Target to, auto& with) {
+    return own.atomic(to, remote_key(key), offset, atomic_of(need(operation)), fetched,
+                      with.deadline());
+  });
+}
+
+KEEL_C_API keel_request_t keel_flush(keel_worker_t worker, keel_target_t target,
+                                     const keel_op_params_t* params) {
+  return post(__func__, worker, target, params, 0,
+              [](Worker& own, Target to, auto& with) { return own.flush(to, with.deadline()); });
+}
+
+KEEL_C_API keel_status_t keel_fence(keel_worker_t worker, keel_target_t target) {
+  return guard(__func__, [&] { return from_c(worker).fence(from_c(target)); });
+}
+
+}  // extern "C"
+}  // namespace keel::capi

@@ -1,0 +1,96 @@
+// What every C call that returns a request does: it reads its parameters, and explains a refusal.
+#pragma once
+
+#include <vector>
+
+#include "capi/values.hpp"
+
+namespace keel::capi {
+
+/// In place of a flag, for the call that takes a signal.
+inline constexpr std::uint64_t takes_signal = std::uint64_t{1} << 63;
+
+/// The parameters of a call that has none. It has a type of its own so that they cost nothing.
+struct NoParams {
+  static constexpr const keel_signal_params_t* signal = nullptr;
+  static constexpr bool has(std::uint64_t /*flag*/) noexcept { return false; }
+  static constexpr Deadline deadline() noexcept { return {}; }
+  static constexpr SendOptions send_options() noexcept { return {}; }
+  static ConstBuffers buffers(const void* data, std::size_t size) { return bytes(data, size); }
+  static MutableBuffers buffers(void* data, std::size_t size) { return bytes(data, size); }
+};
+
+class Params : public keel_op_params_t {
+ public:
+  Params(const keel_op_params_t* given, std::uint64_t allowed) : keel_op_params_t(read(given)) {
+    check_flags(flags, allowed | KEEL_HARD_DEADLINE);
+    if (immediate != 0 && !has(KEEL_IMMEDIATE)) refuse("immediate is set without KEEL_IMMEDIATE");
+    if (signal != nullptr && (allowed & takes_signal) == 0) refuse("only a put takes a signal");
+  }
+
+  [[nodiscard]] bool has(std::uint64_t flag) const noexcept { return (flags & flag) != 0; }
+  [[nodiscard]] Deadline deadline() const noexcept {
+    return capi::deadline(deadline_ns, has(KEEL_HARD_DEADLINE));
+  }
+  [[nodiscard]] SendOptions send_options() const noexcept {
+    return {.immediate = has(KEEL_IMMEDIATE) ? std::optional(immediate) : std::nullopt,
+            .synchronous = has(KEEL_SYNCHRONOUS),
+            .deadline = deadline()};
+  }
+  [[nodiscard]] ConstBuffers buffers(const void* data, std::size_t size) {
+    return has(KEEL_LIST) ? ConstBuffers(list(gather_, data, size)) : bytes(data, size);
+  }
+  [[nodiscard]] MutableBuffers buffers(void* data, std::size_t size) {
+    return has(KEEL_LIST) ? MutableBuffers(list(scatter_, data, size)) : bytes(data, size);
+  }
+
+ private:
+  template <class Piece>
+  static const std::vector<Piece>& list(std::vector<Piece>& pieces, const void* data,
+                                        std::size_t count) {
+    const auto given = array(static_cast<const keel_piece_t*>(data), count);
+    pieces.reserve(count);
+    for (const keel_piece_t& piece : given) pieces.push_back(bytes(piece.data, piece.size));
+    return pieces;
+  }
+
+  std::vector<ConstBytes> gather_;
+  std::vector<MutableBytes> scatter_;
+};
+
+/// An endpoint that has ended knows why.
+[[gnu::cold, gnu::noinline]] inline void explain(const char* call, Worker& worker, Target target,
+                                                 Status status) {
+  const Result<EndpointInfo> info = worker.info(target);
+  const Error error = info ? info->error : info.error();
+  fail(call, status, error.status == status && !target.is_any() ? error.message : "");
+}
+
+template <class Body>
+[[gnu::noinline]] Request post_with(const keel_op_params_t* given, std::uint64_t allowed,
+                                    Worker& worker, Target target, Body body) {
+  Params params(given, allowed);
+  return body(worker, target, params);
+}
+
+/// `body` gets the worker, the target, and `Params` or `NoParams`.
+template <class Body>
+[[gnu::always_inline]] inline keel_request_t post(const char* call, keel_worker_t handle,
+                                                  keel_target_t other,
+                                                  const keel_op_params_t* given,
+                                                  std::uint64_t allowed, Body body) noexcept {
+  try {
+    Worker& worker = from_c(handle);
+    const Target target = from_c(other);
+    const NoParams none;
+    const Request request = given == nullptr ? body(worker, target, none)
+                                             : post_with(given, allowed, worker, target, body);
+    if (is_error(request.status())) [[unlikely]]
+      explain(call, worker, target, request.status());
+    return to_c(request);
+  } catch (...) {
+    return {finished_request, fail_by_exception(call)};
+  }
+}
+
+}  // namespace keel::capi

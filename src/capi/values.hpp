@@ -1,0 +1,101 @@
+// Values in their C and their C++ form. Whatever comes from C is checked on the way.
+#pragma once
+
+#include <cstring>
+#include <string_view>
+#include <vector>
+
+#include "capi/handles.hpp"
+
+namespace keel::capi {
+
+/// The ID of a request that was over at once. It tells that from one that is merely zeroed.
+inline constexpr std::uint64_t finished_request = UINT64_MAX;
+
+[[nodiscard]] inline keel_request_t to_c(Request request) noexcept {
+  return {request.pending() ? request.id() : finished_request,
+          static_cast<keel_status_t>(request.status())};
+}
+[[nodiscard]] inline Request from_c(keel_request_t request) {
+  if (request.status == KEEL_PENDING) return Request(request.id);
+  if (request.id != finished_request) refuse("the request is null");
+  return Request(Status{request.status});
+}
+
+[[nodiscard]] inline Target from_c(keel_target_t target) {
+  if (target.kind == KEEL_TARGET_ENDPOINT) return Endpoint{target.value};
+  if (target.kind == KEEL_TARGET_PEER && target.value <= KEEL_NO_PEER) {
+    return static_cast<Peer>(target.value);
+  }
+  if (target.kind == KEEL_TARGET_ANY && target.value == 0) return {};
+  refuse("the target is not from keel_endpoint_target, keel_peer_target or keel_any_target");
+}
+
+template <class Handle>
+[[nodiscard]] auto number(Handle handle) noexcept {
+  return static_cast<std::underlying_type_t<Handle>>(handle);
+}
+
+[[nodiscard]] inline keel_envelope_t to_c(const Envelope& message) noexcept {
+  return {.source = {number(message.source)},
+          .tag = message.tag,
+          .length = message.length,
+          .immediate = message.immediate.value_or(0),
+          .peer = number(message.peer),
+          .flags = message.immediate ? std::uint32_t{KEEL_IMMEDIATE} : 0,
+          .reserved = {}};
+}
+[[nodiscard]] inline keel_completion_t to_c(const Completion& completion) noexcept {
+  return {number(completion.status), number(completion.cause), to_c(completion.message), {}};
+}
+[[nodiscard]] keel_endpoint_info_t to_c(const EndpointInfo& info) noexcept;
+
+/// The place of a result, which is null until there is one.
+template <class T>
+[[nodiscard]] T& output(T* place) {
+  return need(place, "the pointer for its result is null") = T{};
+}
+
+[[nodiscard]] inline std::string_view text(const char* characters) {
+  return &need(characters, "a string is null");
+}
+
+template <class T>
+[[nodiscard]] std::span<T> array(T* first, std::size_t count) {
+  if (count != 0) need(first, "a pointer is null, and its size is not zero");
+  if (count > PTRDIFF_MAX / sizeof(T)) refuse("a size or a count is beyond all memory");
+  return {first, count};
+}
+[[nodiscard]] inline ConstBytes bytes(const void* data, std::size_t size) {
+  return array(static_cast<const std::byte*>(data), size);
+}
+[[nodiscard]] inline MutableBytes bytes(void* data, std::size_t size) {
+  return array(static_cast<std::byte*>(data), size);
+}
+
+/// Gives the caller all of `result`, or only its size.
+[[nodiscard]] Status copy_out(ConstBytes result, void* buffer, std::size_t capacity,
+                              std::size_t& size);
+
+/// Refuses a `struct_size` that no release's header can have produced.
+void check_struct_size(std::size_t size);
+/// Copies a struct of any release over a zeroed one of this release.
+void read_struct(const void* theirs, void* ours, std::size_t our_size);
+
+template <class Params>
+[[nodiscard]] Params read(const Params* given) {
+  static_assert(std::has_unique_object_representations_v<Params>, "a new field may be in padding");
+  Params params{};
+  if (given != nullptr) read_struct(given, &params, sizeof params);
+  return params;
+}
+
+void check_flags(std::uint64_t flags, std::uint64_t allowed);
+
+[[nodiscard]] inline Deadline deadline(std::int64_t time_ns, bool hard = false) noexcept {
+  return {time_ns == 0 ? TimePoint::max() : TimePoint(Duration(time_ns)), hard};
+}
+
+[[nodiscard]] Settings settings_of(const keel_context_params_t* given);
+
+}  // namespace keel::capi

@@ -8,7 +8,7 @@ build_packages=(g++:g++ cmake:cmake ninja-build:ninja libboost-dev libnuma-dev l
 test_packages=(libgtest-dev clang:clang++ libclang-rt-dev clang-format:clang-format
   clang-tidy:clang-tidy shellcheck:shellcheck python3:python3 mypy:mypy iproute2:ip nftables:nft
   openmpi-bin libopenmpi-dev hpcc:hpcc netpipe-openmpi valgrind libfabric-bin:fi_info git:git
-  dpkg-dev:dpkg-shlibdeps file:file doxygen:doxygen)
+  dpkg-dev:dpkg-shlibdeps file:file abigail-tools:abidiff doxygen:doxygen)
 
 linters=$PWD/build/linters
 export PATH=$PATH:/usr/sbin:/sbin:$linters/bin

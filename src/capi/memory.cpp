@@ -13,7 +13,8 @@ struct MarkedKey {
   std::uint64_t mark;
   RemoteKey key;
 };
-static_assert(sizeof(MarkedKey) <= sizeof(keel_key_t) && alignof(MarkedKey) <= alignof(keel_key_t));
+static_assert(sizeof(MarkedKey) <= sizeof(keel_key_t));
+static_assert(alignof(MarkedKey) == alignof(keel_key_t));  // NOLINT(misc-redundant-expression)
 static_assert(std::is_trivially_copyable_v<MarkedKey>);
 static_assert(KEEL_ATOMIC_COMPARE_SWAP == static_cast<int>(AtomicOp::compare_swap));
 static_assert((KEEL_RIGHT_READ | KEEL_RIGHT_WRITE | KEEL_RIGHT_ATOMIC) ==

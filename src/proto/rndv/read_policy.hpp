@@ -16,7 +16,10 @@ class ReadPolicy {
  public:
   [[nodiscard]] bool choose_read(std::size_t size_bytes) noexcept {
     SizeClass& sizes = class_of(size_bytes);
-    const std::uint64_t run = sizes.choices++ / (size_bytes < large_bytes ? run_length : 1);
+    const bool is_large = size_bytes >= large_bytes;
+    // One core's read is no match for two cores' stream, so a long trial needs a slow sender.
+    if (is_large && sizes.stream_ns_per_byte < unbeaten_ns_per_byte) return false;
+    const std::uint64_t run = sizes.choices++ / (is_large ? 1 : run_length);
     // Until both ways have been timed, it mostly streams, which is the better guess.
     if (sizes.read_ns_per_byte == 0) return run % runs_between_trials == 1;
     if (sizes.stream_ns_per_byte == 0) return false;
@@ -43,6 +46,7 @@ class ReadPolicy {
   // The slower way is tried again now and then, a few times in a row so that its caches warm up.
   static constexpr std::uint64_t run_length = 4;
   static constexpr std::size_t large_bytes = std::size_t{2} << 20;  // no cache holds these
+  static constexpr double unbeaten_ns_per_byte = 0.2;
   static constexpr std::uint64_t runs_between_trials = 64;
 
   struct SizeClass {

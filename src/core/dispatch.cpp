@@ -111,13 +111,25 @@ void on_control(Connection& connection, const Control& packet) {
   on_active(connection, {head, 0, reader.rest().size(), 0}, header, reader.rest());
 }
 
+// Copied whole, it would be stored wide and then loaded in parts, which stalls the processor.
+bool read_in_words(Reader& reader, MessageHead& head) {
+  std::uint64_t first = 0;
+  if (reader.rest().size() < sizeof head || !reader.read(first)) return false;
+  static_assert(offsetof(MessageHead, flags) == 1 && offsetof(MessageHead, header_bytes) == 2 &&
+                offsetof(MessageHead, tag) == sizeof first);
+  head.type = static_cast<PacketType>(first & 0xff);
+  head.flags = static_cast<std::uint8_t>(first >> 8);
+  head.header_bytes = static_cast<std::uint16_t>(first >> 16);
+  return reader.read(head.tag) && reader.read(head.immediate);
+}
+
 }  // namespace
 
 [[gnu::flatten]] void Connection::on_frame(ConstBytes frame) {
   silent_ticks = 0;
   Reader reader(frame);
   MessageHead head{};
-  const bool is_usual = reader.read(head) && reader.rest().size() <= max_eager_bytes &&
+  const bool is_usual = read_in_words(reader, head) && reader.rest().size() <= max_eager_bytes &&
                         head.header_bytes == 0 && state == Link::State::open;
   if (is_usual && head.type == PacketType::eager_active) {
     may_be_withdrawn = false;

@@ -65,9 +65,27 @@ template <class Byte>
 
 }  // namespace
 
-[[gnu::flatten]] Request post_put(Connection& connection, const KeyFields& key,
-                                  std::uint64_t offset, const ConstBuffers& data,
-                                  const PutOptions& options) {
+bool try_put_short(Connection* connection, const KeyFields& key, std::uint64_t offset,
+                   const ConstBuffers& data) {
+  if (connection == nullptr || !connection->initiator || !is_one_piece(data)) return false;
+  RmaInitiator& initiator = *connection->initiator;
+  const ConstBytes bytes = data.pieces().front();
+  // Only a connected peer on this host has a window.
+  if (!initiator.is_linked() || !initiator.window.is_open(key) || !is_unfenced(initiator) ||
+      check_owner(*connection, key, key.check(offset, bytes.size(), Rights::write)) != Status::ok ||
+      !initiator.window.is_live(key)) {
+    return false;
+  }
+  std::byte* region = initiator.window.locate_recent(key);
+  if (region == nullptr || !connection->lane->was_peer_there()) return false;
+  copy_to_region(region + offset, bytes);
+  (void)connection->lane->is_peer_there();  // as in `put_directly`
+  return true;
+}
+
+[[gnu::flatten, gnu::noinline]] Request post_put(Connection& connection, const KeyFields& key,
+                                                 std::uint64_t offset, const ConstBuffers& data,
+                                                 const PutOptions& options) {
   RmaInitiator& initiator = use_initiator(connection);
   const auto size_bytes = checked_size(data);
   if (!size_bytes) return conclude(initiator, Status::invalid_argument);

@@ -44,6 +44,14 @@ Return with_endpoint_or_all(Engine* engine, Target target, Body body) {
   });
 }
 
+[[gnu::noinline]] Request put_any(Engine* engine, Target target, const RemoteKey& key,
+                                  std::uint64_t offset, const ConstBuffers& data,
+                                  const PutOptions& options) {
+  return post(engine, target, [&](Connection& connection) {
+    return post_put(connection, KeyAccess::fields(key), offset, data, options);
+  });
+}
+
 }  // namespace
 
 Result<Region> Worker::register_memory(MutableBytes memory, const RegisterOptions& options) {
@@ -83,11 +91,13 @@ Status Worker::deregister(Region region) {
   });
 }
 
-Request Worker::put(Target target, const RemoteKey& key, std::uint64_t offset,
-                    const ConstBuffers& data, const PutOptions& options) {
-  return post(engine_, target, [&](Connection& connection) {
-    return post_put(connection, KeyAccess::fields(key), offset, data, options);
-  });
+[[gnu::flatten]] Request Worker::put(Target target, const RemoteKey& key, std::uint64_t offset,
+                                     const ConstBuffers& data, const PutOptions& options) {
+  const auto short_way = [&](Engine& engine) {
+    return try_put_short(find_connection(engine, target), KeyAccess::fields(key), offset, data);
+  };
+  if (!options.signal && try_briefly(engine_, short_way)) return Request(Status::ok);
+  return put_any(engine_, target, key, offset, data, options);
 }
 
 Request Worker::get(Target target, const RemoteKey& key, std::uint64_t offset,

@@ -17,6 +17,9 @@ class Window {
   [[nodiscard]] bool open(int process, const KeyFields& key) {
     if (key.live_table.inode != table_inode_) [[unlikely]]
       map_table(process, key);
+    return is_open(key);
+  }
+  [[nodiscard]] bool is_open(const KeyFields& key) const noexcept {
     return key.live_table.inode == table_inode_ && !table_.bytes().empty();
   }
 
@@ -30,14 +33,13 @@ class Window {
   /// Where the region lies in this process; null if it cannot be mapped.
   [[nodiscard]] std::byte* locate(const KeyFields& key) {
     if (key.arena.inode == 0) return nullptr;
-    const LiveTable::Word dropped = LiveTable(table_.bytes()).dropped_arenas();
-    if (key.arena.inode != recent_inode_ || dropped.load(std::memory_order_relaxed) != dropped_)
-        [[unlikely]] {
+    if (!is_recent(key)) [[unlikely]]
       choose_arena(key.arena);
-    }
-    const bool fits =
-        key.arena_offset < recent_.size() && key.size_bytes <= recent_.size() - key.arena_offset;
-    return fits ? recent_.data() + key.arena_offset : nullptr;
+    return place_of(key);
+  }
+  /// The same, but also null unless it lies in the arena that was located last.
+  [[nodiscard]] std::byte* locate_recent(const KeyFields& key) const noexcept {
+    return key.arena.inode != 0 && is_recent(key) ? place_of(key) : nullptr;
   }
 
   /// Changes whenever what `locate` has returned may have become invalid.
@@ -49,6 +51,15 @@ class Window {
     Mapping mapping;  // empty if that has failed, so that it is not tried for each access
   };
 
+  [[nodiscard]] bool is_recent(const KeyFields& key) const noexcept {
+    return key.arena.inode == recent_inode_ &&
+           LiveTable(table_.bytes()).dropped_arenas().load(std::memory_order_relaxed) == dropped_;
+  }
+  [[nodiscard]] std::byte* place_of(const KeyFields& key) const noexcept {
+    const bool fits =
+        key.arena_offset < recent_.size() && key.size_bytes <= recent_.size() - key.arena_offset;
+    return fits ? recent_.data() + key.arena_offset : nullptr;
+  }
   void map_table(int process, const KeyFields& key);
   void choose_arena(const FileName& name);
 

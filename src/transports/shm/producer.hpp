@@ -57,6 +57,15 @@ class Producer {
     position_ = next;
   }
 
+  /// In a burst of one-line records, gains several lines at a time. The stores then wait for them
+  /// together, and not each in turn. A prefetch would not do: it leaves a shared line shared.
+  void claim_ahead() noexcept {
+    constexpr std::size_t batch_bytes = 8 * line_bytes;
+    if (position_ % batch_bytes != 0 || !fits(2 * batch_bytes)) return;
+    for (std::size_t ahead = batch_bytes; ahead < 2 * batch_bytes; ahead += line_bytes) {
+      content()[ahead] = std::byte{0};
+    }
+  }
   /// Does now what publishing a record of this size would have to wait for.
   void expect(std::size_t size_bytes) noexcept {
     if (!fits(size_bytes)) return;

@@ -119,7 +119,9 @@ bool ShmLane::try_send_short(std::uint64_t first, std::uint64_t second, std::uin
   std::memcpy(to + 2 * word_bytes, &third, word_bytes);
   if (payload.size() > short_bytes) __builtin_unreachable();
   copy_short(to + 3 * word_bytes, payload.data(), payload.size());
+  const bool is_burst = pacer_.awaits_answer() && !by_mail;
   publish_frame(by_mail, RecordKind::frame, 3 * word_bytes + payload.size());
+  if (is_burst) producer_.claim_ahead();
   return true;
 }
 
@@ -222,6 +224,7 @@ std::size_t ShmLane::deliver(std::uint64_t word) {
   // An answer that was being waited for goes up at once, without a look at the line behind it.
   const std::size_t most = pacer_.awaits_answer() && idle_polls_ > 0 ? 1 : records_per_poll;
   idle_polls_ = 0;
+  const bool is_far = consumer_.is_far();
   const std::uint64_t last_position = consumer_.position() + bytes_per_poll;
   std::size_t count = 0;
   do {
@@ -233,8 +236,7 @@ std::size_t ShmLane::deliver(std::uint64_t word) {
         [[likely]] {
       const ConstBytes frame = consumer_.take(header);
       sink().on_frame(frame);
-      if (pacer_.on_received() && consumer_.is_far() && frame.size() < large_copy_bytes)
-        release_lines(frame);
+      if (pacer_.on_received() && is_far && frame.size() < large_copy_bytes) release_lines(frame);
     } else {
       deliver_other(header);
     }

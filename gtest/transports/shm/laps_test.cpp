@@ -40,7 +40,7 @@ struct Track : Pinned {
         ASSERT_TRUE(content.front() == std::byte{0xff} && content.back() == std::byte{0xff});
         sizes.pop_front();
       }
-      if (consumer.report_is_due()) consumer.report();
+      if (consumer.report_is_due()) consumer.report(is_crowded);
     }
     ASSERT_TRUE(sizes.empty());
   }
@@ -61,6 +61,7 @@ struct Track : Pinned {
   Producer producer{segment.outgoing};
   Consumer consumer{segment.outgoing};
   std::deque<std::size_t> sizes;
+  bool is_crowded = false;
 };
 
 constexpr std::size_t bytes_to_qualify = (LongLaps::bulky_laps_to_qualify + 4) * short_lap_bytes;
@@ -72,6 +73,14 @@ TEST(ShmLaps, SmallFramesNeverReachTheTail) {
   EXPECT_EQ(track.resident_bytes(), short_lap_bytes);
   track.pass(bytes_to_qualify, 16 * kib, laps);
   EXPECT_EQ(track.resident_bytes(), Track::ring_bytes);
+}
+
+TEST(ShmLaps, AConsumerOfManyRingsGetsShortLaps) {
+  LongLaps laps;
+  Track track;
+  track.is_crowded = true;
+  track.pass(bytes_to_qualify, 16 * kib, laps);
+  EXPECT_LE(track.resident_bytes(), short_lap_bytes);
 }
 
 TEST(ShmLaps, OneRingTooManyWaitsUntilAnotherHasBeenIdle) {

@@ -47,7 +47,8 @@ class Consumer {
 
   [[nodiscard]] bool report_is_due() const noexcept { return position_ >= next_report_; }
   /// Gives all that was taken back to the producer.
-  void report() noexcept {
+  void report(bool is_crowded = false) noexcept {
+    ring_.control().is_crowded.store(is_crowded ? 1 : 0, std::memory_order_relaxed);
     // Pairs with the loads in `Producer`, and precedes the load in `Doorbell::announce_room`.
     ring_.control().consumed.store(position_, std::memory_order_seq_cst);
     const bool is_in_tail = ring_.offset(position_) >= short_lap_bytes;

@@ -61,7 +61,8 @@ void Producer::wrap() noexcept {
 }
 
 bool Producer::wants_long_lap(std::size_t size_bytes) const noexcept {
-  return turn_ != ring_.lap_end(position_) && would_wrap(size_bytes) && is_lap_bulky();
+  return turn_ != ring_.lap_end(position_) && would_wrap(size_bytes) && is_lap_bulky() &&
+         ring_.control().is_crowded.load(std::memory_order_relaxed) == 0;
 }
 
 void Producer::lengthen_lap() noexcept {

@@ -24,7 +24,8 @@ class Producer {
   }
   /// Looks at the consumer's position and starts a new lap, as far as either is needed.
   [[nodiscard]] Room make_room(std::size_t size_bytes) noexcept;
-  /// Whether a record would end a short lap that has held mostly bulk data, and a tail is there.
+  /// Whether a record would end a short lap that has held mostly bulk data, and the tail may be
+  /// used.
   [[nodiscard]] bool wants_long_lap(std::size_t size_bytes) const noexcept;
   /// How many such laps have come in a row.
   [[nodiscard]] std::uint32_t bulky_laps() const noexcept { return bulky_laps_; }

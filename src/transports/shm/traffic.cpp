@@ -245,7 +245,7 @@ std::size_t ShmLane::deliver(std::uint64_t word) {
       return count;
     }
     if (consumer_.report_is_due()) [[unlikely]] {
-      consumer_.report();
+      consumer_.report(home_.reactor.active_count() > crowd_size);
       doorbell_.announce_room();
       if (header.kind != RecordKind::wrap && consumer_.position() >= last_position) break;
     }

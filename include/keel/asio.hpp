@@ -75,7 +75,7 @@ class AsyncWorker {
  public:
   using executor_type = boost::asio::any_io_executor;
 
-  /// Throws `Exception` if no worker can be made.
+  /// Throws `Exception` if no worker can be made, and Boost's error if Asio cannot watch it.
   AsyncWorker(const executor_type& executor, const Context& context)
       : loop_(std::make_shared<detail::AsyncLoop>(
             executor, context.create_worker({.thread_safe = true}).value())) {

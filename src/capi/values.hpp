@@ -36,17 +36,27 @@ template <class Handle>
   return static_cast<std::underlying_type_t<Handle>>(handle);
 }
 
-[[nodiscard]] inline keel_envelope_t to_c(const Envelope& message) noexcept {
-  return {.source = {number(message.source)},
-          .tag = message.tag,
-          .length = message.length,
-          .immediate = message.immediate.value_or(0),
-          .peer = number(message.peer),
-          .flags = message.immediate ? std::uint32_t{KEEL_IMMEDIATE} : 0,
-          .reserved = {}};
+// Field by field: a copy of a whole struct would stall on the narrower stores that have just set
+// it.
+inline void fill(keel_envelope_t& out, const Envelope& message) noexcept {
+  out.source.id = number(message.source);
+  out.tag = message.tag;
+  out.length = message.length;
+  out.immediate = message.immediate.value_or(0);
+  out.peer = number(message.peer);
+  out.flags = message.immediate ? std::uint32_t{KEEL_IMMEDIATE} : 0;
+  out.reserved[0] = out.reserved[1] = 0;
 }
-[[nodiscard]] inline keel_completion_t to_c(const Completion& completion) noexcept {
-  return {number(completion.status), number(completion.cause), to_c(completion.message), {}};
+inline void fill(keel_completion_t& out, const Completion& completion) noexcept {
+  out.status = number(completion.status);
+  out.cause = number(completion.cause);
+  fill(out.message, completion.message);
+  out.reserved[0] = out.reserved[1] = 0;
+}
+[[nodiscard]] inline keel_envelope_t to_c(const Envelope& message) noexcept {
+  keel_envelope_t result;
+  fill(result, message);
+  return result;
 }
 [[nodiscard]] keel_endpoint_info_t to_c(const EndpointInfo& info) noexcept;
 

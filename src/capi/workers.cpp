@@ -21,13 +21,13 @@ template <class Collect>
                                                    Collect collect) noexcept {
   try {
     const Completion outcome = collect(from_c(handle), from_c(request));
-    if (completion != nullptr) *completion = to_c(outcome);
+    if (completion != nullptr) fill(*completion, outcome);
     // The call that refused an operation has left a better sentence.
     if (is_error(outcome.status) && request.status == KEEL_PENDING) fail(call, outcome.status);
     return number(outcome.status);
   } catch (...) {
     const keel_status_t status = fail_by_exception(call);
-    if (completion != nullptr) *completion = to_c(Completion{Status{status}});
+    if (completion != nullptr) fill(*completion, Completion{Status{status}});
     return status;
   }
 }
@@ -97,7 +97,8 @@ KEEL_C_API keel_status_t keel_on_complete(keel_worker_t worker, keel_request_t r
     need(handler, "the handler is null");
     // Two words, which a `std::function` holds without allocating.
     return from_c(worker).on_complete(from_c(request), [handler, user](const Completion& outcome) {
-      const keel_completion_t completion = to_c(outcome);
+      keel_completion_t completion;
+      fill(completion, outcome);
       call_back(handler, &completion, user);
     });
   });

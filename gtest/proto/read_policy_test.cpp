@@ -25,15 +25,15 @@ TEST(ReadChoice, SettlesOnTheFasterWayForEachSize) {
   ReadPolicy policy;
   EXPECT_GT(count_reads(policy, transfer_bytes, fast, slow), 950);
   EXPECT_LT(count_reads(policy, 4 * transfer_bytes, slow, fast), 50);
-  }
+}
 
 TEST(ReadChoice, ALargeReadIsTriedOnlyIfStreamsAreSlow) {
   using std::chrono::milliseconds;
   constexpr std::size_t size_bytes = 100'000'000;
   ReadPolicy policy;
+  EXPECT_EQ(count_reads(policy, SIZE_MAX, fast, slow), 0);
   EXPECT_EQ(count_reads(policy, size_bytes, milliseconds(30), milliseconds(10)), 0);
   EXPECT_GT(count_reads(policy, size_bytes, milliseconds(30), milliseconds(500)), 950);
-  EXPECT_EQ(count_reads(policy, SIZE_MAX, fast, slow), 0);
 }
 
 TEST(ReadChoice, NoticesThatTheOtherWayHasBecomeFaster) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <gtest/gtest.h>
-#include <linux/filter.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <poll.h>
@@ -89,11 +88,11 @@ class RawSocket {
     setsockopt(get(), SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
     close();
   }
-  /// Has the kernel drop every packet for this socket, as a partition would.
+  /// Has the kernel drop every packet for this socket, as a partition would: none is sent with so
+  /// high a time to live. Some kernels let only root give a TCP socket a filter.
   void go_silent() const {
-    sock_filter drop_all{BPF_RET | BPF_K, 0, 0, 0};
-    const sock_fprog program{1, &drop_all};
-    ASSERT_EQ(setsockopt(get(), SOL_SOCKET, SO_ATTACH_FILTER, &program, sizeof program), 0);
+    const int highest = 255;
+    ASSERT_EQ(setsockopt(get(), IPPROTO_IP, IP_MINTTL, &highest, sizeof highest), 0);
   }
 
  private:

@@ -28,7 +28,7 @@ from lib import ROOT
 
 COMPILERS = {"c": ["gcc", "-xc", "-std=c99"], "cpp": ["g++", "-xc++", "-std=c++20"]}
 PRELUDES = {
-    "c": "stdbool.h stdint.h stdio.h stdlib.h string.h",
+    "c": "stdbool.h stdint.h stdio.h stdlib.h string.h keel/keel.h",
     "cpp": "array chrono cstdio cstring iostream span string vector keel/keel.hpp keel/sim.hpp",
 }
 WARNINGS = "-Werror -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-sign-conversion"
@@ -98,10 +98,7 @@ def read(page: Path, text: str) -> tuple[list[Sample], list[str]]:
 
 
 def prelude(language: str) -> str:
-    headers = PRELUDES[language].split()
-    if (ROOT / "include/keel/keel.h").exists() and language == "c":
-        headers.append("keel/keel.h")
-    return "".join(f"#include <{header}>\n" for header in headers)
+    return "".join(f"#include <{header}>\n" for header in PRELUDES[language].split())
 
 
 def plan(samples: Iterable[Sample]) -> list[Unit]:

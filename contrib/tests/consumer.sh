@@ -39,9 +39,9 @@ build_consumer() {
   run_programs "$1" "$2"
 }
 
-# use_cmake PREFIX LANGUAGES
+# use_cmake PREFIX LANGUAGES OPTION...
 use_cmake() {
-  build_consumer "$1-${2/;/-}" "$2" -DCMAKE_PREFIX_PATH="$PWD/$1"
+  build_consumer "$1-${2/;/-}" "$2" -DCMAKE_PREFIX_PATH="$PWD/$1" "${@:3}"
   expect "keel_DIR:PATH=$PWD/$1/" cat "$1-${2/;/-}/CMakeCache.txt"
 }
 

@@ -40,7 +40,8 @@ use_tools() {
 
 check_installed() {
   install_and_move "$build" shared
-  use_cmake shared CXX
+  use_cmake shared CXX -DWITH_ASIO=ON
+  refuses 127.0.0.1:no-port timeout 60 shared-CXX/rpc_server 127.0.0.1:no-port
   use_cmake shared C
   expect "ranks: 2" shared/bin/gaspi_run -n 2 shared-C/ranks
   use_pkg_config shared

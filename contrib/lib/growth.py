@@ -52,7 +52,11 @@ TESTS = (
     Test("idle-peers", {"*": Goal("ratio", 1.2)}),
     Test(
         "peer-memory",
-        {"peer*": Goal("figure", 16384), "address": Goal("figure", 256)},
+        {
+            "peer": Goal("figure", 16384),
+            "peer-after-traffic": Goal("figure", 16384),
+            "address": Goal("figure", 256),
+        },
         most_rounds=None,
     ),
     Test("connect", {"*": Goal("ratio", 12)}, most_rounds=3),

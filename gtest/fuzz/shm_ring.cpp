@@ -101,6 +101,7 @@ class RingFuzzer final : public LaneSink {
 
   void change_lap() {
     if (input_.one_in(4)) return void(producer_.give_back_tail());
+    if (input_.one_in(4)) return void(producer_.give_back_all());
     producer_.lengthen_lap();
   }
 

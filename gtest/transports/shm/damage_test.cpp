@@ -18,6 +18,7 @@ TEST(ShmDamage, ABadHeaderFailsOnlyItsLaneAfterTheGoodFrames) {
                               {1, RecordKind::stream, stream_prefix_bytes},
                               {1, RecordKind::stream, min_ring_bytes - control_bytes},
                               {1, RecordKind::stream, 0xffffff},
+                              {1, RecordKind::dialers_mail, 8},
                               {1, RecordKind::wrap, 8},
                               {7, RecordKind::wrap, 0}}) {
     const RawDialer dialer(pair.server);

@@ -1,26 +1,32 @@
-// Only bulk data uses a ring's tail, only in a few rings at a time, and with no harm to its
-// records.
+// Only bulk data uses a ring's tail, an idle ring keeps one page, and neither harms its records.
 #include <sys/mman.h>
 
 #include <algorithm>
 #include <random>
 
 #include "transports/shm/consumer.hpp"
-#include "transports/shm/long_laps.hpp"
+#include "transports/shm/producer.hpp"
 #include "transports/shm/rig.hpp"
 
 namespace keel::detail::shm {
 namespace {
+
+std::size_t resident_bytes(const Ring& ring) {
+  const auto page_bytes = static_cast<std::size_t>(getpagesize());
+  std::vector<unsigned char> pages(ring.size_bytes / page_bytes);
+  EXPECT_EQ(mincore(ring.start, ring.size_bytes, pages.data()), 0);
+  return page_bytes * std::ranges::count_if(pages, [](auto page) { return page % 2 == 1; });
+}
 
 // Both ends of one ring.
 struct Track : Pinned {
   static constexpr std::size_t ring_bytes = 4 * short_lap_bytes;
 
   /// False if there is no room.
-  bool put(std::size_t size_bytes, LongLaps& laps, TimePoint now = {}) {
+  bool put(std::size_t size_bytes) {
     const RecordKind kind = size_bytes % 3 == 2 ? RecordKind::spaced_frame : RecordKind::frame;
     const std::size_t room_bytes = spaced_bytes(kind, size_bytes);
-    if (producer.wants_long_lap(room_bytes) && laps.grant(producer, now)) producer.lengthen_lap();
+    if (producer.wants_long_lap(room_bytes)) producer.lengthen_lap();
     if (producer.make_room(room_bytes) != Producer::Room::enough) return false;
     std::memset(producer.content(), 0xff, size_bytes);
     producer.publish(kind, size_bytes);
@@ -44,17 +50,11 @@ struct Track : Pinned {
     }
     ASSERT_TRUE(sizes.empty());
   }
-  void pass(std::size_t total_bytes, std::size_t size_bytes, LongLaps& laps, TimePoint now = {}) {
+  void pass(std::size_t total_bytes, std::size_t size_bytes) {
     for (std::size_t passed = 0; passed < total_bytes; passed += size_bytes) {
-      ASSERT_TRUE(put(size_bytes, laps, now));
+      ASSERT_TRUE(put(size_bytes));
       ASSERT_NO_FATAL_FAILURE(take_all());
     }
-  }
-  [[nodiscard]] std::size_t resident_bytes() const {
-    const auto page_bytes = static_cast<std::size_t>(getpagesize());
-    std::vector<unsigned char> pages(ring_bytes / page_bytes);
-    EXPECT_EQ(mincore(segment.outgoing.start, ring_bytes, pages.data()), 0);
-    return page_bytes * std::ranges::count_if(pages, [](auto page) { return page % 2 == 1; });
   }
 
   Segment segment = Segment::map(make_segment_file(ring_bytes).value(), Side::dialer).value();
@@ -64,55 +64,110 @@ struct Track : Pinned {
   bool is_crowded = false;
 };
 
-constexpr std::size_t bytes_to_qualify = (LongLaps::bulky_laps_to_qualify + 4) * short_lap_bytes;
-
-TEST(ShmLaps, SmallFramesNeverReachTheTail) {
-  LongLaps laps;
+TEST(ShmLaps, OnlyBulkForAConsumerOfFewRingsReachesTheTail) {
   Track track;
-  track.pass(bytes_to_qualify, 400, laps);
-  EXPECT_EQ(track.resident_bytes(), short_lap_bytes);
-  track.pass(bytes_to_qualify, 16 * kib, laps);
-  EXPECT_EQ(track.resident_bytes(), Track::ring_bytes);
-}
-
-TEST(ShmLaps, AConsumerOfManyRingsGetsShortLaps) {
-  LongLaps laps;
-  Track track;
+  track.pass(Track::ring_bytes, 400);
+  EXPECT_EQ(resident_bytes(track.segment.outgoing), short_lap_bytes);
   track.is_crowded = true;
-  track.pass(bytes_to_qualify, 16 * kib, laps);
-  EXPECT_LE(track.resident_bytes(), short_lap_bytes);
+  track.pass(Track::ring_bytes, 16 * kib);
+  EXPECT_EQ(resident_bytes(track.segment.outgoing), short_lap_bytes);
+  track.is_crowded = false;
+  track.pass(2 * Track::ring_bytes, 16 * kib);
+  EXPECT_GT(resident_bytes(track.segment.outgoing), 3 * short_lap_bytes);
 }
 
-TEST(ShmLaps, OneRingTooManyWaitsUntilAnotherHasBeenIdle) {
-  LongLaps laps;
-  std::array<Track, LongLaps::most_rings> holders;
-  Track late;
-  for (Track& each : holders) each.pass(bytes_to_qualify, 16 * kib, laps);
-  late.pass(bytes_to_qualify, 16 * kib, laps);
-  EXPECT_LE(late.resident_bytes(), short_lap_bytes);
+// A server, and peers whose rings the test can look at.
+class ShmPages : public testing::Test {
+ protected:
+  struct Peer {
+    explicit Peer(Node& node)
+        : dialer(node, Track::ring_bytes), end(node.accept()), consumer(dialer.segment.incoming) {}
 
-  late.pass(bytes_to_qualify, 16 * kib, laps, TimePoint(LongLaps::idle_time_to_lose));
-  EXPECT_EQ(late.resident_bytes(), Track::ring_bytes);
-  EXPECT_LE(holders[0].resident_bytes(), short_lap_bytes + tail_report_bytes + 64 * kib);
-  EXPECT_EQ(holders[1].resident_bytes(), Track::ring_bytes);
-  holders[0].pass(Track::ring_bytes, 16 * kib, laps);
+    void read_all() {
+      while (const std::uint64_t word = consumer.peek()) {
+        const Header header = Header::unpack(word);
+        consumer.is_wrap(header) ? consumer.wrap() : void(consumer.take(header));
+      }
+      dialer.segment.incoming.control().consumed = consumer.position();
+    }
+    void get_bulk() {
+      for (int lap = 0; lap < 8; ++lap) {
+        EXPECT_GT(end.fill(pattern(16 * kib, 1)), 0U);
+        read_all();
+      }
+    }
+    [[nodiscard]] std::size_t weight() const { return resident_bytes(dialer.segment.incoming); }
+
+    RawDialer dialer;
+    End& end;
+    Consumer consumer;
+  };
+
+  void tick(int count) const {
+    while (count-- > 0) server.reactor->timers().expire(Reactor::now() + std::chrono::hours(1));
+  }
+
+  Node server;
+};
+
+TEST_F(ShmPages, EightRingsHaveLongLapsUntilTheyAreIdle) {
+  std::deque<Peer> peers;
+  for (int count = 0; count < 9; ++count) peers.emplace_back(server).get_bulk();
+  EXPECT_EQ(peers[7].weight(), Track::ring_bytes);
+  EXPECT_LE(peers[8].weight(), short_lap_bytes);
+  tick(2);
+  for (const Peer& peer : peers) EXPECT_EQ(peer.weight(), getpagesize());
+  server.settle();
+  EXPECT_TRUE(server.reactor->timers().empty());
+  peers[8].get_bulk();
+  EXPECT_EQ(peers[8].weight(), Track::ring_bytes);
+}
+
+TEST_F(ShmPages, GivingPagesBackLosesNoNewsOfRoom) {
+  Peer peer(server);
+  peer.get_bulk();
+  EXPECT_GT(peer.end.fill(pattern(16 * kib, 1)), 0U);
+  server.settle();
+  tick(3);
+  EXPECT_GT(peer.weight(), 3 * short_lap_bytes) << "all of it has yet to be read";
+  const std::size_t calls_before = peer.end.writable_calls;
+  peer.read_all();
+  tick(3);
+  server.reactor->poll();
+  EXPECT_GT(peer.end.writable_calls, calls_before);
+}
+
+TEST_F(ShmPages, AnIdleConsumerSaysThatItHasReadAll) {
+  const RawDialer dialer(server);
+  Producer producer(dialer.segment.outgoing);
+  const End& end = server.accept();
+  for (std::size_t round = 1; round <= 3; ++round) {
+    for (int frame = 0; frame < 2; ++frame) {
+      ASSERT_EQ(producer.make_room(5000), Producer::Room::enough);
+      producer.publish(RecordKind::frame, 5000);
+      server.reactor->poll();
+    }
+    ASSERT_EQ(end.frames.size(), 2 * round);
+    tick(1);
+    EXPECT_TRUE(producer.give_back_all());
+  }
 }
 
 TEST(ShmLaps, RecordsSurviveAnyMixOfLapsAndGivingBack) {
-  LongLaps laps;
   Track track;
   std::mt19937_64 random(1);
-  track.pass(bytes_to_qualify, 16 * kib, laps);
   for (int round = 0; round < 400 && !HasFailure(); ++round) {
     const bool is_bulk = random() % 2 == 0;
     for (std::uint64_t count = random() % (is_bulk ? 60 : 3000); count > 0; --count) {
       const std::size_t size_bytes = 1 + random() % (is_bulk ? max_frame_bytes : 56);
-      if (track.put(size_bytes, laps)) continue;
+      if (track.put(size_bytes)) continue;
       track.take_all();
-      ASSERT_TRUE(track.put(size_bytes, laps)) << "an empty ring refused " << size_bytes;
+      ASSERT_TRUE(track.put(size_bytes)) << "an empty ring refused " << size_bytes;
     }
     if (random() % 2 == 0) track.take_all();
     if (random() % 4 == 0) std::ignore = track.producer.give_back_tail();
+    if (random() % 4 == 0) track.consumer.report();
+    std::ignore = track.producer.give_back_all();
   }
   track.take_all();
 }

@@ -22,7 +22,7 @@ TEST(ShmMailbox, ADialogueOfShortFramesLeavesTheRingsAlone) {
 
     ASSERT_TRUE(end.send(pattern(size_bytes, 2)));
     const Header header = Header::unpack(mailbox.peek(control_bytes));
-    ASSERT_TRUE(mailbox.is_mail(header));
+    ASSERT_TRUE(mailbox.is_mail(header, control_bytes));
     Mailbox::Content answer;
     mailbox.take(header, answer);
     ASSERT_TRUE(is_pattern(std::span(answer).first(header.size_bytes), 2));

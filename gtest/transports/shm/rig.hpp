@@ -147,8 +147,9 @@ inline Descriptor connect_to(const Node& node) {
 
 /// A dialer whose memory the test writes as it likes.
 struct RawDialer {
-  explicit RawDialer(const Node& node) : socket(connect_to(node)) {
-    const Descriptor file = make_segment_file(min_ring_bytes).value();
+  explicit RawDialer(const Node& node, std::size_t ring_bytes = min_ring_bytes)
+      : socket(connect_to(node)) {
+    const Descriptor file = make_segment_file(ring_bytes).value();
     segment = Segment::map(file, Side::dialer).value();
     segment.join(obeys_barriers);
     EXPECT_TRUE(send_offer(socket, file));

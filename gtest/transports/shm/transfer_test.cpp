@@ -129,7 +129,7 @@ TEST(ShmTransfer, AStreamOfUnevenPiecesArrivesBetweenItsFrames) {
 TEST(ShmTransfer, TheDialerChoosesTheRingSize) {
   Pair pair(Settings{{"shm_ring_size", "1MiB"}});
   std::size_t most_bytes = 0;
-  for (std::uint32_t lap = 0; lap < 2 * LongLaps::bulky_laps_to_qualify; ++lap) {
+  for (std::uint32_t lap = 0; lap < 10; ++lap) {
     most_bytes = std::max(most_bytes, pair.far.fill(pattern(8 * kib, 1)) * 8 * kib);
     pair.client.settle();
     pair.near.frames.clear();

@@ -8,7 +8,6 @@
 #include "base/descriptor.hpp"
 #include "transports/reactor.hpp"
 #include "transports/shm/doorbell.hpp"
-#include "transports/shm/long_laps.hpp"
 #include "transports/shm/mailbox.hpp"
 #include "transports/shm/segment.hpp"
 
@@ -18,7 +17,7 @@ namespace keel::detail::shm {
 struct Home {
   Reactor& reactor;
   Belfry belfry{};
-  LongLaps long_laps{};
+  std::size_t long_rings = 0;  // outgoing ones whose tails are in memory
   Grace grace{};
 
   /// For `Segment::join`.

@@ -57,6 +57,8 @@ class Consumer {
                                : std::min(position_ + tail_report_bytes, ring_.lap_end(position_));
   }
 
+  void report_next_record() noexcept { next_report_ = position_ + 1; }
+
   [[nodiscard]] std::uint64_t position() const noexcept { return position_; }
 
  private:
@@ -66,7 +68,7 @@ class Consumer {
 
   Ring ring_;
   std::uint64_t position_ = control_bytes;
-  std::uint64_t next_report_ = report_bytes;
+  std::uint64_t next_report_ = 0;
   std::uint32_t lap_ = 1;
   bool has_seen_tail_ = false;
 };

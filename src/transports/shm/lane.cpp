@@ -125,7 +125,8 @@ void ShmLane::close() {
   if (std::exchange(state_, State::closed) == State::closed) return;
   dialer_.reset();
   producer_.forget_room();
-  home_.long_laps.forget(producer_);
+  drop_tail();
+  tick_.stop();
   doorbell_.detach();
   home_.reactor.deactivate(*this);
   socket_watch_.stop();

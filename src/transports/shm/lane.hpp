@@ -54,6 +54,8 @@ class ShmLane final : public Lane, private Pollable {
     closed,
   };
 
+  enum class Tail : std::uint8_t { absent, used, unused /* since the last tick */ };
+
   // The data path, in `traffic.cpp`.
   std::size_t poll() override;
   [[nodiscard]] bool arm() override;
@@ -67,11 +69,18 @@ class ShmLane final : public Lane, private Pollable {
   std::size_t deliver(std::uint64_t word);
   void deliver_mail(Header header);
   void deliver_other(Header header);
+  void report_position();
   void rest_if_crowded();
   [[nodiscard]] bool has_work() noexcept;
   [[nodiscard]] bool is_receiving() const noexcept {
     return state_ == State::open || state_ == State::draining;
   }
+
+  // The ring's memory, in `pages.cpp`.
+  void consider_long_lap(std::size_t size_bytes);
+  void drop_tail() noexcept;
+  void keep_ticking();
+  void on_tick();
 
   // The lane's life, in `lane.cpp`.
   void on_socket(std::uint32_t events);
@@ -93,6 +102,9 @@ class ShmLane final : public Lane, private Pollable {
   Descriptor socket_;
   Doorbell doorbell_;
 
+  Tail tail_ = Tail::absent;
+  std::uint64_t ticked_position_ = 0;
+  Timer tick_;
   Segment segment_;  // outlives `close`, since the sink may be reading a frame
   CrossMemoryReader reader_;
   int peer_process_ = 0;

@@ -49,8 +49,9 @@ class Mailbox {
     const std::uint64_t sizeless = Header{place_of(position), peer_kind_, 0}.pack();
     return (word ^ sizeless) <= Header::most_size_bytes ? word : 0;
   }
-  [[nodiscard]] bool is_mail(Header header) const noexcept {
-    return header.kind == peer_kind_ && header.size_bytes - 1 < most_bytes && !has_turn_;
+  [[nodiscard]] bool is_mail(Header header, std::uint64_t position) const noexcept {
+    return header.kind == peer_kind_ && header.lap == place_of(position) &&
+           header.size_bytes - 1 < most_bytes && !has_turn_;
   }
   /// Copies the frame out, since the answer may be written while it is still being read.
   void take(Header header, Content& into) noexcept {

@@ -66,24 +66,40 @@ bool Producer::wants_long_lap(std::size_t size_bytes) const noexcept {
 }
 
 void Producer::lengthen_lap() noexcept {
-  if (!std::exchange(has_tail_pages_, true)) ring_.touch_tail();
   turn_ = ring_.lap_end(position_);
   stale_until_ = std::max(stale_until_, turn_);  // the tail was last written some laps ago
 }
 
-bool Producer::give_back_tail() noexcept {
-  if (!read_consumed() || ring_.lap_end(consumed_) != ring_.lap_end(position_)) return false;
+// It leaves `consumed_` alone, or a lane that waits for room would never see the consumer move. A
+// false value harms only the peer that wrote it.
+std::uint64_t Producer::glance_at_consumed() const noexcept {
+  // Pairs with the store in `Consumer::report`.
+  return std::min(ring_.control().consumed.load(std::memory_order_acquire), position_);
+}
+
+// The whole pages between two offsets. They read as zeros afterwards, which is no record.
+void Producer::free_pages(std::size_t from, std::size_t to) const noexcept {
   const auto page_bytes = static_cast<std::size_t>(getpagesize());
-  const auto remove = [&](std::size_t from, std::size_t to) {
-    from = std::max(from, short_lap_bytes);
-    if (from < to) madvise(ring_.start + from, to - from, MADV_REMOVE);
-  };
-  // What the consumer may have yet to read stays, and so does the line that it polls.
-  remove(0, ring_.offset(consumed_) / page_bytes * page_bytes);
-  remove((ring_.offset(position_) / page_bytes + 1) * page_bytes, ring_.size_bytes);
+  from = (from + page_bytes - 1) / page_bytes * page_bytes;
+  to = to / page_bytes * page_bytes;
+  if (from < to) madvise(ring_.start + from, to - from, MADV_REMOVE);
+}
+
+bool Producer::give_back_all() noexcept {
+  if (std::max<std::uint64_t>(glance_at_consumed(), control_bytes) != position_) return false;
+  if (position_ != control_bytes) free_pages(control_bytes, ring_.size_bytes);
+  forget_room();
+  return true;
+}
+
+bool Producer::give_back_tail() noexcept {
+  const std::uint64_t consumed = glance_at_consumed();
+  if (ring_.lap_end(consumed) != ring_.lap_end(position_)) return false;
+  free_pages(short_lap_bytes, ring_.offset(consumed));
+  free_pages(std::max(short_lap_bytes, ring_.offset(position_)), ring_.size_bytes);
   turn_ = position_ - ring_.offset(position_) + short_lap_bytes;
   bulk_bytes_ = 0;
-  has_tail_pages_ = false;
+
   bulky_laps_ = 0;
   forget_room();
   return true;

@@ -33,6 +33,8 @@ class Producer {
   void lengthen_lap() noexcept;
   /// Ends a long lap, and frees the tail's pages. False if the consumer is too far behind for that.
   [[nodiscard]] bool give_back_tail() noexcept;
+  /// Frees all pages but the first, and makes `fits` false. False unless all has been consumed.
+  [[nodiscard]] bool give_back_all() noexcept;
 
   /// Makes `fits` false until the next `make_room`.
   void forget_room() noexcept { limit_ = 0; }
@@ -90,6 +92,8 @@ class Producer {
   [[nodiscard]] std::uint64_t load_consumed() noexcept;
   [[nodiscard]] bool read_consumed() noexcept;
   void wrap() noexcept;
+  [[nodiscard]] std::uint64_t glance_at_consumed() const noexcept;
+  void free_pages(std::size_t from, std::size_t to) const noexcept;
 
   Ring ring_;
   std::uint64_t position_ = control_bytes;
@@ -102,7 +106,7 @@ class Producer {
   std::uint64_t turn_ = short_lap_bytes;  // where this lap ends
   std::size_t bulk_bytes_ = 0;            // of this lap's large records
   std::uint32_t bulky_laps_ = 0;
-  bool has_tail_pages_ = false;
+
   std::uint32_t lap_ = 1;
 };
 

@@ -149,9 +149,8 @@ std::size_t ShmLane::try_stream(StreamId stream, Pieces pieces) {
 
 bool ShmLane::make_room(std::size_t size_bytes) {
   if (state_ != State::open) return false;
-  if (producer_.wants_long_lap(size_bytes) && home_.long_laps.grant(producer_, Reactor::now())) {
-    producer_.lengthen_lap();
-  }
+  keep_ticking();
+  consider_long_lap(size_bytes);
   const Producer::Room room = producer_.make_room(size_bytes);
   if (room == Producer::Room::damaged) {
     end(State::failing,
@@ -181,7 +180,8 @@ std::size_t ShmLane::poll() {
   home_.grace.wait();
   if (const std::uint64_t word = peek(); word != 0) {
     const Header header = Header::unpack(word);
-    if (!mailbox_.is_mail(header) || !pacer_.awaits_answer()) return deliver(word);
+    if (!mailbox_.is_mail(header, consumer_.position()) || !pacer_.awaits_answer())
+      return deliver(word);
     idle_polls_ = 0;
     doorbell_.count_records(1);
     deliver_mail(header);
@@ -229,7 +229,7 @@ std::size_t ShmLane::deliver(std::uint64_t word) {
   std::size_t count = 0;
   do {
     const Header header = Header::unpack(word);
-    if (mailbox_.is_mail(header)) {
+    if (mailbox_.is_mail(header, consumer_.position())) {
       deliver_mail(header);
     } else if ((header.kind == RecordKind::frame || header.kind == RecordKind::spaced_frame) &&
                header.size_bytes - 1 < max_frame_bytes && consumer_.is_in_place(header))
@@ -245,14 +245,19 @@ std::size_t ShmLane::deliver(std::uint64_t word) {
       return count;
     }
     if (consumer_.report_is_due()) [[unlikely]] {
-      consumer_.report(home_.reactor.active_count() > crowd_size);
-      doorbell_.announce_room();
+      report_position();
+      keep_ticking();
       if (header.kind != RecordKind::wrap && consumer_.position() >= last_position) break;
     }
   } while (count < most && (word = peek()) != 0);
   doorbell_.count_records(count);
   if (word == 0) pacer_.on_caught_up();
   return count;
+}
+
+void ShmLane::report_position() {
+  consumer_.report(home_.reactor.active_count() > crowd_size);
+  doorbell_.announce_room();
 }
 
 void ShmLane::deliver_other(Header header) {

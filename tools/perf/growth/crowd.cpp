@@ -12,7 +12,7 @@ namespace {
 
 // A worker's own descriptors, and those of two peers.
 constexpr std::size_t descriptors_per_worker = 16;
-constexpr std::uint64_t roll_call = 0x726f6c6c;
+constexpr std::array<std::byte, Crowd::long_call_bytes> roll_call{};
 
 std::size_t workers_per_part() {
   return std::max<std::size_t>(raise_descriptor_limit() / descriptors_per_worker, 1);
@@ -24,8 +24,9 @@ void drive_until_armed(Worker& worker) {
 }
 
 // The payload is static, so a send that has to wait needs nobody to look after it.
-void send_roll_call(Worker& worker, Endpoint peer) {
-  const Request request = worker.send_active(peer, Crowd::echo, {}, {&roll_call, sizeof roll_call});
+void send_roll_call(Worker& worker, Endpoint peer, std::size_t size_bytes) {
+  const Request request = worker.send_active(
+      peer, Crowd::echo, {}, {roll_call.data(), std::min(size_bytes, roll_call.size())});
   if (!request.pending()) return require_ok(request.status(), "sending");
   worker.on_complete(request, [](const Completion& done) { require_ok(done.status, "sending"); });
 }
@@ -42,7 +43,7 @@ Crowd::Crowd(const Trial& trial, const Board& board, std::size_t size, std::size
   for (std::size_t index = 0; index < workers_.size(); ++index) {
     Worker& worker = workers_[index] = context.create_worker().value();
     worker.on_active(echo, [&worker](const ActiveMessage& active) {
-      send_roll_call(worker, active.message.source);
+      send_roll_call(worker, active.message.source, active.message.length);
     });
     board.post(first + index, worker);
     epoll_event event{EPOLLIN, {.ptr = &worker}};
@@ -85,10 +86,10 @@ void await_connections(Worker& worker, const std::vector<Endpoint>& endpoints) {
   }
 }
 
-void call_the_roll(Worker& worker, const std::vector<Endpoint>& crowd) {
+void call_the_roll(Worker& worker, const std::vector<Endpoint>& crowd, std::size_t size_bytes) {
   std::size_t echoes = 0;
   worker.on_active(Crowd::echo, [&echoes](const ActiveMessage&) { ++echoes; });
-  for (const Endpoint endpoint : crowd) send_roll_call(worker, endpoint);
+  for (const Endpoint endpoint : crowd) send_roll_call(worker, endpoint, size_bytes);
   require_ok(worker.wait_until([&] { return echoes == crowd.size(); }), "waiting for echoes");
   worker.on_active(Crowd::echo, {});
 }

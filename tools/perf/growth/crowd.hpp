@@ -11,6 +11,7 @@ namespace keel::perf {
 /// One process's part of a crowd. Each worker sends back the active messages that it gets.
 class Crowd {
  public:
+  static constexpr std::size_t long_call_bytes = 1024;
   static constexpr HandlerId echo = 1;
 
   /// How many processes a crowd of `size` needs, each keeping inside its limit on descriptors.
@@ -39,6 +40,6 @@ std::vector<Endpoint> connect_to_crowd(Worker& worker, const Board& board, std::
 void await_connections(Worker& worker, const std::vector<Endpoint>& endpoints);
 
 /// Sends an 8-byte message to each of the crowd's workers, and waits for the echoes.
-void call_the_roll(Worker& worker, const std::vector<Endpoint>& crowd);
+void call_the_roll(Worker& worker, const std::vector<Endpoint>& crowd, std::size_t size_bytes = 8);
 
 }  // namespace keel::perf

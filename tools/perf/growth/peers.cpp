@@ -6,6 +6,8 @@ namespace keel::perf {
 namespace {
 
 constexpr std::size_t addresses_per_peer = 10;
+// By default, long enough for idle rings to give their pages back.
+constexpr std::chrono::milliseconds rest_per_iteration{70};
 
 void report_weight(const Trial& trial, std::string name, std::size_t before_bytes,
                    std::size_t count) {
@@ -46,7 +48,11 @@ void weigh_crowd(const Trial& trial, const Board& board) {
   for (const Endpoint endpoint : crowd) require_transport(trial, worker, endpoint);
   call_the_roll(worker, crowd);
   report_weight(trial, "peer", before_bytes, crowd.size());
-  for (std::uint64_t call = 0; call < trial.iterations; ++call) call_the_roll(worker, crowd);
+  for (std::uint64_t call = 0; call < trial.iterations; ++call) {
+    call_the_roll(worker, crowd, Crowd::long_call_bytes);
+  }
+  report_weight(trial, "peer-while-busy", before_bytes, crowd.size());
+  (void)worker.wait_until([] { return false; }, trial.iterations * rest_per_iteration);
   report_weight(trial, "peer-after-traffic", before_bytes, crowd.size());
 }
 

@@ -52,6 +52,20 @@ TEST(ReadChoice, SoonForgivesStreamsTheirSlowStart) {
   EXPECT_LT(count_reads(policy, transfer_bytes, slow, fast), 50);
 }
 
+TEST(ReadChoice, SoonStopsWaitingForABusySender) {
+  using std::chrono::microseconds;
+  constexpr std::size_t size_bytes = 4 << 20;
+  ReadPolicy policy;
+  count_reads(policy, size_bytes, microseconds(600), microseconds(200));
+  int streams = 0;
+  for (int transfer = 0; transfer < 16; ++transfer) {
+    const bool is_read = policy.choose_read(size_bytes);
+    policy.record(size_bytes, is_read, microseconds(is_read ? 600 : 30'000));
+    streams += is_read ? 0 : 1;
+  }
+  EXPECT_LE(streams, 6);
+}
+
 TEST(ReadChoice, IsNotSwayedByOneStall) {
   ReadPolicy policy;
   count_reads(policy, transfer_bytes, fast, slow);

@@ -7,6 +7,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <utility>
 
 #include "keel/operations.hpp"
 
@@ -34,8 +35,11 @@ class ReadPolicy {
     SizeClass& sizes = class_of(size_bytes);
     double& estimate = was_read ? sizes.read_ns_per_byte : sizes.stream_ns_per_byte;
     const double sample = static_cast<double>(time.count()) / static_cast<double>(size_bytes);
-    // A page fault or a preemption makes a sample slow, but nothing makes one fast by accident.
-    if (estimate == 0 || sample < estimate / 2) {
+    // A page fault or a preemption makes a sample slow, but nothing makes one fast by accident. Two
+    // streams in a row that stall have a sender that is busy.
+    const bool has_stalled = !was_read && sample > 4 * estimate && estimate != 0;
+    const bool is_busy = !was_read && std::exchange(sizes.has_stalled, has_stalled) && has_stalled;
+    if (estimate == 0 || sample < estimate / 2 || is_busy) {
       estimate = sample;
     } else {
       estimate += (std::min(sample, 1.5 * estimate) - estimate) / 4;
@@ -53,6 +57,7 @@ class ReadPolicy {
     std::uint64_t choices = 0;
     double read_ns_per_byte = 0;
     double stream_ns_per_byte = 0;
+    bool has_stalled = false;  // the last stream
   };
 
   SizeClass& class_of(std::size_t size_bytes) noexcept {

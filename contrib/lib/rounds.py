@@ -1,11 +1,10 @@
 """Compares contenders on a machine whose speed drifts: short runs in turn, judged in pairs."""
 
-import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
 
-from lib.contenders import Case, Contender, RunError
+from lib.contenders import Case, Contender
 from lib.rows import MIB, Metric
 
 KEEL = "keel"
@@ -54,19 +53,12 @@ def calibrate(contender: Contender, case: Case, seconds: float) -> int:
 def calibrate_able(
     contenders: Mapping[str, Contender], case: Case, seconds: float
 ) -> dict[str, int]:
-    """Leaves out a rival that cannot run the case, as UCX's peer-failure mode cannot atomics."""
-    iterations = {}
-    failures = {}
-    for name, contender in contenders.items():
-        try:
-            iterations[name] = calibrate(contender, case, seconds)
-        except RunError as error:
-            failures[name] = error
-    for name, failure in failures.items():
-        if name in (KEEL, BARE) or not rivals_in(iterations):
-            raise failure
-        print(f"{case.row.name} over {case.transport}: {name} cannot run it", file=sys.stderr)
-    return iterations
+    """Leaves out only a rival that is known not to run the case."""
+    return {
+        name: calibrate(contender, case, seconds)
+        for name, contender in contenders.items()
+        if name not in case.row.unable
+    }
 
 
 def measure(

@@ -49,6 +49,8 @@ class Row:
     ucx_flags: tuple[str, ...] = ()
     # By transport.
     targets: Mapping[str, Target] = field(default_factory=dict)
+    # The modes of UCX that cannot run it.
+    unable: tuple[str, ...] = ()
 
     @property
     def legs(self) -> int:
@@ -75,7 +77,15 @@ ROWS = (
     Row("put-bw-1m", BANDWIDTH, "put-bw", "ucp_put_bw", MIB, 32, targets=ACCESS_BANDWIDTH),
     Row("get-lat-8", LATENCY, "get-lat", "ucp_get", 8, targets=ACCESS_LATENCY),
     Row("get-bw-1m", BANDWIDTH, "get-bw", "ucp_get", MIB, 32, targets=ACCESS_BANDWIDTH),
-    Row("fadd-lat-8", LATENCY, "fadd-lat", "ucp_fadd", 8, targets=ACCESS_LATENCY),
+    Row(
+        "fadd-lat-8",
+        LATENCY,
+        "fadd-lat",
+        "ucp_fadd",
+        8,
+        targets=ACCESS_LATENCY,
+        unable=("peer-failure",),
+    ),
 )
 
 

@@ -3,14 +3,14 @@
 import json
 import tempfile
 import unittest
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 from xml.etree import ElementTree
 
 from lib import growth, records
 from lib.chart import draw
-from lib.contenders import Case, RunError, is_listening, parse_keel, parse_ucx, sharpen
+from lib.contenders import Case, Contender, RunError, is_listening, parse_keel, parse_ucx, sharpen
 from lib.fabrics import parse_mpi, parse_pingpong
 from lib.records import Record
 from lib.rounds import BARE, BASELINE, KEEL, Spread, calibrate, judge, measure
@@ -96,16 +96,17 @@ class TakingTurns(unittest.TestCase):
         self.assertEqual("".join(log[2:]), "abbaab")
         self.assertEqual(samples, {"a": [3, 6, 7], "b": [4, 5, 8]})
 
-    def test_a_rival_that_cannot_run_is_left_out_unless_it_is_the_last(self) -> None:
+    def test_only_a_rival_that_is_known_not_to_run_is_left_out(self) -> None:
         class Unable:
             def run(self, case: Case, iterations: int) -> Figures:
                 raise RunError(f"{case.row.name} x {iterations}")
 
         keel, able = Recorder(KEEL, []), Recorder("able", [])
-        samples = measure({KEEL: keel, "able": able, "unable": Unable()}, self.ping_pong, 1, 1)
-        self.assertEqual(list(samples), [KEEL, "able"])
+        contenders: dict[str, Contender] = {KEEL: keel, "able": able, "unable": Unable()}
+        excusing = replace(self.ping_pong, row=replace(self.ping_pong.row, unable=("unable",)))
+        self.assertEqual(list(measure(contenders, excusing, 1, 1)), [KEEL, "able"])
         with self.assertRaises(RunError):
-            measure({KEEL: keel, "unable": Unable()}, self.ping_pong, 1, 1)
+            measure(contenders, self.ping_pong, 1, 1)
         with self.assertRaises(RunError):
             measure({KEEL: Unable(), "a": able, "b": able}, self.ping_pong, 1, 1)
 

@@ -78,10 +78,9 @@ TEST(Instructions, SmallMessagesKeepToTheirBudgets) {
   }
   fmt::print("{}", lines);
   Counts budgets = read_budgets();
-  if (budgets.empty()) {
-    GTEST_SKIP() << "this compiler, architecture and flags have no budgets, so nothing is checked; "
-                    "to guard them too, add the lines above to " KEEL_BUDGETS;
-  }
+  KEEL_SKIP_WITHOUT(
+      !budgets.empty(),
+      "budgets for this compiler and architecture: add the lines above to " KEEL_BUDGETS);
   EXPECT_EQ(counts.size(), budgets.size()) << "a path has no budget, or a budget no path";
   for (const auto& [path, count] : counts) {
     const double budget = budgets[path];

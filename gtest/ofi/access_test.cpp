@@ -129,10 +129,10 @@ TEST_P(OfiPair, AtomicsApplyInOrderToEveryElement) {
 TEST(Ofi, AutomaticProgressServesPeersWhileTheOwnerMakesNoCall) {
   const Info hints = make_hints();
   hints->domain_attr->data_progress = FI_PROGRESS_AUTO;
-  hints->domain_attr->mr_mode = 1;  // FI_MR_BASIC, which libfabric 2 deprecates
+  hints->domain_attr->mr_mode = 1;          // FI_MR_BASIC, which libfabric 2 deprecates
+  Data memory = pattern(rendezvous_bytes);  // outlives its region
   Site idle(hints);
   Site busy;
-  Data memory = pattern(rendezvous_bytes);
   const std::uint64_t key = fi_mr_key(idle.add_region(memory.data(), memory.size(), 0));
   const fi_addr_t owner = busy.insert(idle.add_node().name());
   const Node reader = busy.add_node();

@@ -74,6 +74,18 @@ TEST_P(Gaspi, ARankThatDiesAfterItsPartFailsNothingBefore) {
   EXPECT_EQ(count_members(GASPI_GROUP_ALL, count), GASPI_ERROR);
 }
 
+TEST_P(Gaspi, APartThatEndsABurstHasLeftWhenItsCollectiveReturns) {
+  if (!on_ranks(2, 1, killed_status)) return;
+  std::array<gaspi_group_t, 6> groups{};
+  for (gaspi_group_t& group : groups) group = commit_group({0, 1});
+  if (rank == 0) {
+    usleep(20'000);  // It computes, so that its progress thread takes over and falls asleep.
+    for (const gaspi_group_t group : groups) EXPECT_OK(gaspi_group_delete(group));
+  }
+  EXPECT_OK(gaspi_barrier(GASPI_GROUP_ALL, GASPI_BLOCK));
+  if (rank == 0) std::raise(SIGKILL);
+}
+
 TEST_P(Gaspi, ARankThatDiesBeforeJoiningIsCorruptFromTheStart) {
   if (!is_launched(3, 1, killed_status)) return;
   if (std::getenv("GASPI_RANK") == std::string("0")) std::raise(SIGKILL);

@@ -31,6 +31,7 @@ std::size_t Driver::progress_with_care() {
   std::size_t events = 0;
   // Polling would swallow the very notification that is to wake the sleeper.
   if (has_sleeper_) [[unlikely]] {
+    engine_.call_user([&] { engine_.platform.flush(); });
     rouse();
   } else {
     disarm();

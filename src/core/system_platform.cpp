@@ -27,6 +27,7 @@ class SystemPlatform final : public Platform {
   PortTransport& port_transport() override { return *tcp_; }
 
   std::size_t poll() override { return reactor_->poll(); }
+  void flush() override { reactor_->flush(); }
   bool arm() override { return reactor_->arm(); }
   bool sleep(TimePoint until) override {
     reactor_->sleep(until);

@@ -46,6 +46,10 @@ class Platform : Pinned {
   /// nothing happened. It does bounded work, and may leave idle sockets for a later call.
   virtual std::size_t poll() = 0;
 
+  /// Sends what lanes have gathered, as `poll` does. It calls no sink, and so may run during
+  /// `sleep`.
+  virtual void flush() {}
+
   /// False if `poll` has work. Otherwise, whatever gives it work later makes `descriptor` readable
   /// and ends `sleep`, provided that no lane is used and no timer started in the meantime.
   [[nodiscard]] virtual bool arm() = 0;

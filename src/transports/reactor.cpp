@@ -103,6 +103,10 @@ std::size_t Reactor::poll() {
   return events;
 }
 
+void Reactor::flush() {
+  for (Pollable& each : active_) each.flush();
+}
+
 std::int64_t Reactor::coarse_tick() noexcept {
   timespec time{};
   clock_gettime(CLOCK_MONOTONIC_COARSE, &time);

@@ -59,6 +59,8 @@ class Pollable : public ListHook<Pollable> {
  public:
   /// Does bounded work, and returns zero if there was none.
   virtual std::size_t poll() = 0;
+  /// Sends what it has gathered. It calls no sink, and stays active.
+  virtual void flush() {}
   /// The worker is about to sleep. False if there is work; otherwise a watched descriptor must
   /// become ready when there is. It calls no sink.
   [[nodiscard]] virtual bool arm() = 0;
@@ -90,8 +92,9 @@ class Reactor : Pinned {
   /// says so here, since its turn lasts as long as dozens of others.
   void spend(std::uint32_t turns) noexcept { turns_ += turns; }
 
-  // These five are `Platform`'s.
+  // These six are `Platform`'s.
   std::size_t poll();
+  void flush();
   [[nodiscard]] bool arm();
   void sleep(TimePoint until) const;
   void notify() const;

@@ -50,6 +50,7 @@ class TcpLane final : public Lane, Pollable {
   enum class State : std::uint8_t { connecting, open, closed };
 
   std::size_t poll() override;
+  void flush() override { end_turn(); }
   bool arm() override;
   void on_connected(Result<Connections> connections);
   void on_ready(std::uint32_t events);

@@ -86,6 +86,27 @@ TEST_P(Gaspi, APurgeAndADeathEndWhatHasNotLeft) {
   EXPECT_OK(gaspi_segment_delete(0));
 }
 
+TEST_P(Gaspi, NoNotificationFollowsAWriteThatWasDropped) {
+  if (!on_ranks(2)) return;
+  make_segment(1);
+  std::vector<std::byte> bound(32 * mebibyte);
+  EXPECT_OK(gaspi_segment_use(1, bound.data(), bound.size(), GASPI_GROUP_ALL, GASPI_BLOCK, 0));
+  const pid_t stopped = stop_rank_one();
+  if (rank == 0) {
+    EXPECT_OK(gaspi_write(1, 0, 1, 1, 0, bound.size(), 0, GASPI_TEST));
+    EXPECT_OK(gaspi_notify(0, 1, 7, 1, 1, GASPI_BLOCK));
+    EXPECT_NE(gaspi_queue_purge(0, GASPI_TEST), GASPI_ERROR);
+    kill(stopped, SIGCONT);
+    EXPECT_OK(gaspi_queue_purge(0, GASPI_BLOCK));
+    EXPECT_EQ(gaspi_wait(1, GASPI_BLOCK), GASPI_ERROR);
+  }
+  EXPECT_OK(gaspi_barrier(GASPI_GROUP_ALL, GASPI_BLOCK));
+  gaspi_notification_id_t id = 0;
+  EXPECT_EQ(gaspi_notify_waitsome(0, 7, 1, &id, GASPI_TEST), GASPI_TIMEOUT);
+  EXPECT_OK(gaspi_barrier(GASPI_GROUP_ALL, GASPI_BLOCK));
+  EXPECT_OK(gaspi_segment_delete(1));
+}
+
 // A thread's page faults tell how much of fresh memory it has copied.
 TEST_P(GaspiHeavy, ACopyOutlastsItsCallAndNeedsNoOther) {
   if (!on_ranks(2)) return;

@@ -56,6 +56,28 @@ TEST_P(Gaspi, CallsTimeOutOnAStoppedRankAndThenContinue) {
   EXPECT_EQ(std::atomic_ref(bound[0]).load(), 5);
 }
 
+TEST_P(Gaspi, AnAtomicThatTimedOutIsNotTakenForOneOnALaterSegment) {
+  if (!on_ranks(2)) return;
+  make_segment(1);
+  std::array<std::uint64_t, 2> bound{};
+  gaspi_atomic_value_t old_value = 0;
+  EXPECT_OK(gaspi_segment_use(1, bound.data(), 8, GASPI_GROUP_ALL, GASPI_BLOCK, 0));
+  const pid_t stopped = stop_rank_one();
+  if (rank == 0) {
+    EXPECT_EQ(gaspi_atomic_fetch_add(1, 0, 1, 5, &old_value, GASPI_TEST), GASPI_TIMEOUT);
+    kill(stopped, SIGCONT);
+  }
+  EXPECT_OK(gaspi_barrier(GASPI_GROUP_ALL, GASPI_BLOCK));
+  EXPECT_OK(gaspi_segment_delete(1));
+  EXPECT_OK(gaspi_segment_use(1, &bound[1], 8, GASPI_GROUP_ALL, GASPI_BLOCK, 0));
+  if (rank == 0) {
+    EXPECT_OK(gaspi_atomic_fetch_add(1, 0, 1, 5, &old_value, GASPI_BLOCK));
+  }
+  EXPECT_OK(gaspi_barrier(GASPI_GROUP_ALL, GASPI_BLOCK));
+  EXPECT_EQ(std::atomic_ref(bound[1]).load(), rank == 1 ? 5 : 0);
+  EXPECT_OK(gaspi_segment_delete(1));
+}
+
 TEST_P(Gaspi, ThreadsThatBlockHoldUpNeitherATimeoutNorTheEnd) {
   if (!on_ranks(2)) return;
   make_segment(2);

@@ -18,7 +18,7 @@ constexpr std::chrono::seconds farewell_time{5};
 
 // Held by the thread that is joining or leaving. It guards the rest.
 std::atomic<bool> is_in_transition = false;
-std::future<void> exchange_errand;
+std::future<gaspi_return_t> exchange_errand;
 // Set by that errand, and kept if that fails: other ranks may have its address, and send to it.
 Job* joining_job = nullptr;
 bool has_met = false;
@@ -119,10 +119,15 @@ gaspi_return_t join_job(const Patience& patience) {
   if (!has_met) {
     if (!exchange_errand.valid()) {
       if (joining_job != nullptr) return GASPI_ERROR;  // A rank has one try at publishing.
-      exchange_errand = start_errand([config = freeze_config()] { meet_others(config); });
+      exchange_errand = start_errand([config = freeze_config()] {
+        return guarded([&] {
+          meet_others(config);
+          return GASPI_SUCCESS;
+        });
+      });
     }
     if (!has_ended(exchange_errand, patience)) return GASPI_TIMEOUT;
-    exchange_errand.get();
+    if (const gaspi_return_t met = exchange_errand.get(); met != GASPI_SUCCESS) return met;
     has_met = true;
   }
   Job& job = *joining_job;

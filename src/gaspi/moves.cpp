@@ -1,6 +1,8 @@
 // Posts moves, and works backlogs off.
 #include "gaspi/moves.hpp"
 
+#include <algorithm>
+
 #include "gaspi/errand.hpp"
 
 namespace keel::gaspi {
@@ -19,6 +21,17 @@ bool can_go_on(const Job& job, const Rank& target) {
   return !target.backlog.empty() && (target.bytes_under_way < turn_bytes || job.leaving_since);
 }
 
+// A notification behind a write that is dropped would tell its target something false.
+template <class Iterator>
+void withhold_notifications_behind(Iterator move, Iterator end) {
+  if (move->move.is_read) return;
+  while (++move != end) {
+    if (move->move.is_read || !move->move.signal) continue;
+    move->move.signal.reset();
+    move->queue->has_failed = true;
+  }
+}
+
 // Returns its size.
 std::size_t post_slice(Job& job, Rank& target) {
   WaitingMove& first = target.backlog.front();
@@ -27,6 +40,7 @@ std::size_t post_slice(Job& job, Rank& target) {
   if (slice.signal) slice.signal->key = &first.signal_key;
   if (first.local && first.local->data_region == Region::none) {
     first.queue->has_failed = true;  // It was bound, and its memory is the program's again.
+    withhold_notifications_behind(target.backlog.begin(), target.backlog.end());
   } else if (slice.bytes.size() > slice_bytes) {
     slice.bytes = slice.bytes.first(slice_bytes);
     slice.signal.reset();
@@ -150,8 +164,12 @@ void resume_backlog(Job& job, Rank& target) {
 
 void drop_moves(Job& job, Queue& queue) {
   for (const gaspi_rank_t rank : queue.targets.ranks()) {
-    const std::size_t dropped = job.ranks[rank].backlog.remove_if(
-        [&](const WaitingMove& move) { return move.queue.get() == &queue; });
+    auto& backlog = job.ranks[rank].backlog;
+    const auto is_dropped = [&](const WaitingMove& move) { return move.queue.get() == &queue; };
+    const auto first_write = std::ranges::find_if(
+        backlog, [&](const WaitingMove& move) { return is_dropped(move) && !move.move.is_read; });
+    if (first_write != backlog.end()) withhold_notifications_behind(first_write, backlog.end());
+    const std::size_t dropped = backlog.remove_if(is_dropped);
     queue.pending -= dropped;
     if (dropped != 0) job.rouse_other_callers();
   }

@@ -191,7 +191,14 @@ void on_segment(Job& job, const Notice& notice, ConstBytes keys) {
   auto& known = job.ranks[notice.sender].segments;
   if (known.size() <= notice.subject) known.resize(notice.subject + 1);
   known[notice.subject].reset();
-  if (keys.empty()) return;
+  if (keys.empty()) {
+    // No call on the ID's next holder may pick up an atomic that was meant for this one.
+    std::erase_if(job.fetches, [&](const auto& entry) {
+      const Fetch::Arguments& arguments = entry.first.second;
+      return std::get<0>(arguments) == notice.sender && std::get<1>(arguments) == notice.subject;
+    });
+    return;
+  }
   const auto data = RemoteKey::unpack(keys.first(keys.size() / 2));
   const auto notifications = RemoteKey::unpack(keys.subspan(keys.size() / 2));
   if (data && notifications)

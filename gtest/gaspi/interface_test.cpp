@@ -23,7 +23,8 @@ TEST_F(GaspiScriptHeavy, EachHeaderCompilesAloneAsC99AndCpp) {
 
 TEST_F(GaspiScriptHeavy, TheLibraryExportsWhatItsHeadersDeclareAndNothingElse) {
   EXPECT_EQ(run(R"(
-    nm -D --defined-only "$LIBRARY" | cut -d ' ' -f 2- | sort > exported
+    # An absolute symbol is the name of a version, which only some linkers list.
+    nm -D --defined-only "$LIBRARY" | awk '$2 != "A" { sub(/@.*/, ""); print $2, $3 }' | sort > exported
     names() { cc -E -P "$SOURCE/include/gaspi/$1" | grep -oE '\bgaspi_\w+\(' | tr -d '('; }
     { names GASPI_Ext.h | sed 's/.*/W &\nT p&/'; names GASPI_Threads.h | sed -n 's/^gaspi_threads/T &/p'; } |
       sort | diff - exported

@@ -66,6 +66,7 @@ typedef struct seen {
 
 static void keep_message(const keel_active_message_t* message, void* user) {
   seen_t* seen = user;
+  CHECK(message->struct_size == sizeof *message);
   memcpy(seen->text, message->header, message->header_size);
   seen->flags = message->flags;
   OK(keel_keep(seen->worker, message, &seen->claim));
@@ -144,6 +145,7 @@ TEST(RemoteMemoryIsWrittenReadAndUpdatedWithinItsRights) {
 
 static int admit(const keel_applicant_t* applicant, void* user) {
   (void)user;
+  CHECK(applicant->struct_size == sizeof *applicant);
   return strlen(applicant->remote) > 0 && applicant->greeting_size == 2;
 }
 
@@ -186,6 +188,17 @@ TEST(AListenerChoosesItsClientsAndAFailureIsExplained) {
   CHECK(strcmp(keel_status_name(info.error), "peer_failed") == 0);
   CHECK(strstr(keel_status_message(info.error), "peer") && *keel_status_message(-1));
   CHECK(*keel_status_name(-1) && strchr(keel_version(), '.'));
+  stop_rig(&rig);
+}
+
+TEST(AnInfoFromAnotherReleaseTellsHowMuchWasFilledIn) {
+  const rig_t rig = start_rig();
+  keel_endpoint_info_t roomy[2] = {{.struct_size = sizeof *roomy + 8}};
+  OK(keel_endpoint_info(rig.client, rig.to_server, roomy));
+  CHECK(roomy->struct_size == sizeof *roomy);
+  roomy->struct_size = 16;
+  OK(keel_endpoint_info(rig.client, rig.to_server, roomy));
+  CHECK(roomy->struct_size == 16);
   stop_rig(&rig);
 }
 
@@ -242,22 +255,30 @@ TEST(AForeignLoopSleepsOnTheDescriptor) {
 // Each visitor adds to a text.
 #define NOTE(...) snprintf((char*)user + strlen(user), 8192 - strlen(user), __VA_ARGS__)
 static void note_setting(const keel_setting_info_t* each, void* user) {
+  CHECK(each->struct_size == sizeof *each);
   NOTE("%s=%s by %s;", each->variable, each->value, each->source);
 }
 static void note_transport(const keel_transport_info_t* each, void* user) {
+  CHECK(each->struct_size == sizeof *each);
   NOTE("%s/%s=%d;", each->name, each->device ? each->device : "", each->usable);
 }
-static void note_node(const keel_numa_node_info_t* each, void* user) { NOTE("node %d;", each->id); }
+static void note_node(const keel_numa_node_info_t* each, void* user) {
+  CHECK(each->struct_size == sizeof *each);
+  NOTE("node %d;", each->id);
+}
 static void note_counter(const char* name, uint64_t value, void* user) {
   NOTE("%s=%d;", name, (int)value);
 }
 static void note_request(const keel_request_info_t* each, void* user) {
+  CHECK(each->struct_size == sizeof *each);
   NOTE("%s %s %d;", each->kind, each->state, (int)each->tag);
 }
 static void note_message(const keel_message_info_t* each, void* user) {
+  CHECK(each->struct_size == sizeof *each);
   NOTE("message of %d;", (int)each->message.length);
 }
 static void note_endpoint(const keel_endpoint_info_t* each, void* user) {
+  CHECK(each->struct_size == sizeof *each);
   NOTE("endpoint on %s;", each->transport);
 }
 static void note_text(const char* text, void* user) { NOTE("dump: %s", text); }

@@ -6,6 +6,8 @@
 //
 // A call that gives bytes takes a buffer and its capacity, and sets `*size` to what there is. If
 // that does not fit, it writes none of it and gives `KEEL_TRUNCATED`.
+//
+// A thread must not be cancelled or exit inside a call: stop one that waits with `keel_wake`.
 #ifndef KEEL_KEEL_H
 #define KEEL_KEEL_H
 
@@ -27,7 +29,7 @@ KEEL_C_API const char* keel_status_message(keel_status_t status);
 KEEL_C_API const char* keel_last_error(void);
 
 /// @name Contexts and workers
-/// No other thread may begin a call on a handle while that is being destroyed.
+/// While one is being destroyed, no other thread may be inside a call on it, or begin one.
 /// @{
 
 /// Takes the defaults, then the `KEEL_*` variables, then the settings in `params`.
@@ -38,7 +40,12 @@ KEEL_C_API keel_status_t keel_context_destroy(keel_context_t context);
 KEEL_C_API keel_status_t keel_worker_create(keel_context_t context,
                                             const keel_worker_params_t* params,
                                             keel_worker_t* worker);
-/// Force-closes every endpoint and runs every outstanding completion handler. It never blocks.
+/// Force-closes every endpoint and runs every outstanding completion handler. It waits for no peer,
+/// but for a handler that runs on another thread, and for the progress thread to end.
+///
+/// The one call that another thread may be in is a driving call that has run a handler or its
+/// condition already; a wait then ends with `KEEL_ABORTED`. With a progress thread, a handler may
+/// destroy the worker only if the program makes no further call on it.
 KEEL_C_API keel_status_t keel_worker_destroy(keel_worker_t worker);
 
 /// @}

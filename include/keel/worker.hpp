@@ -36,6 +36,8 @@ inline constexpr std::size_t short_address_bytes = 64;
 /// those calls and the destructor. They may call anything on the worker, but they cannot drive it:
 /// there, `progress` does nothing and a `wait` that would block gives `invalid_argument`. What a
 /// handler throws comes out of the driving call, with the worker intact.
+///
+/// A thread must not be cancelled or exit inside a call: stop one that waits with `wake`.
 class KEEL_API Worker {
  public:
   /// No worker, as after a move: every call gives `invalid_argument`.
@@ -44,7 +46,13 @@ class KEEL_API Worker {
   Worker& operator=(Worker&& other) noexcept;
   Worker(const Worker&) = delete;
   Worker& operator=(const Worker&) = delete;
-  /// Force-closes every endpoint and runs every outstanding completion handler. It never blocks.
+  /// Force-closes every endpoint and runs every outstanding completion handler. It waits for no
+  /// peer, but for a handler that runs on another thread, and for the progress thread to end.
+  ///
+  /// Another thread may be in a driving call that has run a handler or its condition already; a
+  /// wait then ends with `aborted`. Otherwise no other thread may be inside a call, or begin one.
+  /// So with a progress thread, a handler may destroy the worker only if the program makes no
+  /// further call on it.
   ~Worker();
 
   /// @name Connecting

@@ -21,7 +21,8 @@ keel_status_t visit_all(const char* call, Visitor* visit, void* user, List list,
 Snapshot snapshot_of(keel_worker_t worker) { return snapshot(from_c(worker)).value(); }
 
 keel_setting_info_t setting_info(const SettingInfo& setting) {
-  return {.name = setting.name.data(),
+  return {.struct_size = sizeof(keel_setting_info_t),
+          .name = setting.name.data(),
           .variable = setting.variable.c_str(),
           .value = setting.value.c_str(),
           .default_value = setting.default_value.data(),
@@ -31,11 +32,13 @@ keel_setting_info_t setting_info(const SettingInfo& setting) {
 }
 
 keel_numa_node_info_t node_info(const NumaNode& node) {
-  return {node.memory_bytes, node.cpus.data(), node.cpus.size(), node.id};
+  return {sizeof(keel_numa_node_info_t), node.memory_bytes, node.cpus.data(), node.cpus.size(),
+          node.id};
 }
 
 keel_request_info_t request_info(const PendingRequest& pending) {
-  return {.request = to_c(pending.request),
+  return {.struct_size = sizeof(keel_request_info_t),
+          .request = to_c(pending.request),
           .kind = pending.kind.data(),
           .state = pending.state.data(),
           .waits_for = pending.waits_for.data(),
@@ -52,7 +55,8 @@ keel_message_info_t message_info(const WaitingMessage& waiting) {
   std::uint64_t flags = 0;
   if (waiting.rendezvous) flags |= KEEL_RENDEZVOUS;
   if (waiting.claimed) flags |= KEEL_CLAIMED;
-  return {to_c(waiting.message), waiting.remote.c_str(), flags, waiting.age.count()};
+  return {sizeof(keel_message_info_t), to_c(waiting.message), waiting.remote.c_str(), flags,
+          waiting.age.count()};
 }
 
 }  // namespace
@@ -72,10 +76,12 @@ KEEL_C_API keel_status_t keel_list_transports(keel_context_t context,
   return guard(__func__, [&] {
     need(visit, "the visitor is null");
     for (const TransportInfo& each : transports(from_c(context))) {
-      keel_transport_info_t info{each.name.data(), nullptr, each.reason.c_str(), each.usable};
+      keel_transport_info_t info{sizeof info, each.name.data(), nullptr, each.reason.c_str(),
+                                 each.usable};
       call_back(visit, &info, user);
       for (const DeviceInfo& device : each.devices) {
-        info = {each.name.data(), device.name.c_str(), device.reason.c_str(), device.usable};
+        info = {sizeof info, each.name.data(), device.name.c_str(), device.reason.c_str(),
+                device.usable};
         call_back(visit, &info, user);
       }
     }

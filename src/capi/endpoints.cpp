@@ -22,8 +22,11 @@ AcceptHandler accept_handler(keel_accept_handler_t handler, void* user) {
   if (handler == nullptr) return {};
   return [=](const Applicant& client) {
     const std::string remote(client.remote);
-    const keel_applicant_t applicant{
-        {number(client.endpoint)}, remote.c_str(), client.greeting.data(), client.greeting.size()};
+    const keel_applicant_t applicant{sizeof applicant,
+                                     {number(client.endpoint)},
+                                     remote.c_str(),
+                                     client.greeting.data(),
+                                     client.greeting.size()};
     return call_back(handler, &applicant, user) != 0;
   };
 }
@@ -95,9 +98,9 @@ KEEL_C_API keel_status_t keel_endpoint_info(keel_worker_t worker, keel_target_t 
     std::memcpy(&size, &need(info), sizeof size);
     check_struct_size(size);
     keel_endpoint_info_t known = to_c(from_c(worker).info(from_c(target)).value());
-    known.struct_size = size;
+    known.struct_size = std::min(size, sizeof known);
     std::memset(info, 0, size);
-    std::memcpy(info, &known, std::min(size, sizeof known));
+    std::memcpy(info, &known, known.struct_size);
   });
 }
 

@@ -15,6 +15,8 @@ namespace keel::capi {
 
 /// Shared by the tables, so that no two handles of a process are ever equal.
 inline std::atomic<std::uint64_t> handles_issued = 0;
+/// Changes only in a child of `fork`, while that has one thread.
+inline std::uint32_t forks = 0;
 
 template <class T>
 class HandleTable {
@@ -27,6 +29,7 @@ class HandleTable {
       Slot& slot = slots_[index];
       if (slot.taken.load(std::memory_order_relaxed) || slot.taken.exchange(true)) continue;
       slot.object = object;
+      slot.forks = forks;
       slot.destroyable = destroyable;
       const std::uint64_t id = ++handles_issued * capacity + index;
       slot.id.store(id, std::memory_order_release);  // pairs with the load in `find`
@@ -38,6 +41,11 @@ class HandleTable {
   [[nodiscard]] T* find(std::uint64_t id) const noexcept {
     const Slot& slot = slots_[id % capacity];
     return slot.id.load(std::memory_order_acquire) == id && id != 0 ? slot.object : nullptr;
+  }
+
+  /// For an `id` that `find` knows.
+  [[nodiscard]] bool predates_fork(std::uint64_t id) const noexcept {
+    return slots_[id % capacity].forks != forks;
   }
 
   /// True for one caller only. The handle serves until `remove`, for the last handlers' sake.
@@ -54,6 +62,7 @@ class HandleTable {
   struct Slot {
     std::atomic<std::uint64_t> id = 0;
     T* object = nullptr;
+    std::uint32_t forks = 0;
     std::atomic<bool> taken = false;
     std::atomic<bool> destroyable = false;
   };

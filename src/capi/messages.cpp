@@ -10,6 +10,7 @@ ActiveHandler active_handler(keel_active_handler_t handler, void* user) {
   if (handler == nullptr) return {};
   return [=](const ActiveMessage& active) {
     const keel_active_message_t message{
+        .struct_size = sizeof message,
         .message = to_c(active.message),
         .flags = active.rendezvous ? std::uint64_t{KEEL_RENDEZVOUS} : 0,
         .header = active.header.data(),

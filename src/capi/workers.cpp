@@ -1,4 +1,6 @@
 // The C API: contexts and workers, requests, and driving.
+#include <pthread.h>
+
 #include <memory>
 
 #include "capi/values.hpp"
@@ -12,6 +14,18 @@ std::uint64_t adopt(Table& table, T object) {
   const std::uint64_t id = table.add(owned.get());
   (void)owned.release();
   return id;
+}
+
+[[gnu::cold, gnu::noinline]] void require_usable(Worker& worker) {
+  (void)worker.counter("requests").value();  // throws the worker's own refusal
+}
+
+// For the calls whose C++ form has no way to say so, or no sentence.
+[[gnu::always_inline]] inline Worker& uninherited(keel_worker_t handle) {
+  Worker& worker = from_c(handle);
+  if (workers.predates_fork(handle.id)) [[unlikely]]
+    require_usable(worker);
+  return worker;
 }
 
 template <class Collect>
@@ -57,6 +71,7 @@ KEEL_C_API keel_status_t keel_worker_create(keel_context_t context,
                                             const keel_worker_params_t* params,
                                             keel_worker_t* worker) {
   return guard(__func__, [&] {
+    [[maybe_unused]] static const int counting = pthread_atfork(nullptr, nullptr, [] { ++forks; });
     keel_worker_t& result = output(worker);
     const std::uint64_t flags = read(params).flags;
     check_flags(flags, KEEL_THREAD_SAFE | KEEL_PROGRESS_THREAD);
@@ -111,26 +126,26 @@ KEEL_C_API keel_status_t keel_cancel(keel_worker_t worker, keel_request_t reques
 KEEL_C_API keel_status_t keel_progress(keel_worker_t worker, size_t* events) {
   if (events != nullptr) *events = 0;
   return guard(__func__, [&] {
-    const std::size_t count = from_c(worker).progress();
+    const std::size_t count = uninherited(worker).progress();
     if (events != nullptr) *events = count;
   });
 }
 
 KEEL_C_API keel_status_t keel_wait_event(keel_worker_t worker, int64_t timeout_ns) {
-  return guard(__func__, [&] { return from_c(worker).wait(Duration(timeout_ns)); });
+  return guard(__func__, [&] { return uninherited(worker).wait(Duration(timeout_ns)); });
 }
 
 KEEL_C_API keel_status_t keel_wait_until(keel_worker_t worker, keel_condition_t condition,
                                          void* user, int64_t timeout_ns) {
   return guard(__func__, [&] {
     need(condition, "the condition is null");
-    return from_c(worker).wait_until([=] { return call_back(condition, user) != 0; },
-                                     Duration(timeout_ns));
+    return uninherited(worker).wait_until([=] { return call_back(condition, user) != 0; },
+                                          Duration(timeout_ns));
   });
 }
 
 KEEL_C_API keel_status_t keel_wake(keel_worker_t worker) {
-  return guard(__func__, [&] { from_c(worker).wake(); });
+  return guard(__func__, [&] { uninherited(worker).wake(); });
 }
 
 KEEL_C_API keel_status_t keel_descriptor(keel_worker_t worker, int* descriptor) {
@@ -142,7 +157,7 @@ KEEL_C_API keel_status_t keel_descriptor(keel_worker_t worker, int* descriptor) 
 }
 
 KEEL_C_API keel_status_t keel_arm(keel_worker_t worker) {
-  return guard(__func__, [&] { return from_c(worker).arm() ? Status::ok : Status::pending; });
+  return guard(__func__, [&] { return uninherited(worker).arm() ? Status::ok : Status::pending; });
 }
 
 KEEL_C_API keel_status_t keel_now(keel_worker_t worker, int64_t* time_ns) {

@@ -1,8 +1,11 @@
 // The progress loop, and the way to sleep: arm, check again, wait.
 #include "core/driver.hpp"
 
+#include <pthread.h>
+
 #include <algorithm>
 
+#include "base/scope.hpp"
 #include "core/admission.hpp"
 #include "core/engine.hpp"
 #include "core/lifecycle.hpp"
@@ -217,6 +220,10 @@ Duration Driver::next_spin_time() noexcept {
 template <class IsDone>
 Status Driver::wait_until(Duration timeout, const IsDone& is_done) {
   if (driving_ || stopped_) return Status::invalid_argument;
+  // A cancelled thread unwinds, which nothing below a poll or a sleep can let it do.
+  int cancel_state = 0;
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+  const ScopeExit restore([cancel_state] { pthread_setcancelstate(cancel_state, nullptr); });
   progress();
   if (is_done()) return Status::ok;
 

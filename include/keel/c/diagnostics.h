@@ -2,7 +2,8 @@
 // keel/keel.h instead.
 //
 // A call that lists things passes each to `visit` before it returns. What a visitor gets lasts
-// until it returns, and later releases may append fields to it.
+// until it returns. Later releases may append fields to it, and `struct_size` tells how many bytes
+// the library has filled in.
 #ifndef KEEL_C_DIAGNOSTICS_H
 #define KEEL_C_DIAGNOSTICS_H
 
@@ -14,6 +15,7 @@ extern "C" {
 // NOLINTBEGIN(readability-identifier-naming, modernize-*): this is C
 
 typedef struct keel_setting_info {
+  size_t struct_size;
   const char* name;
   const char* variable;
   const char* value;
@@ -28,6 +30,7 @@ KEEL_C_API keel_status_t keel_list_settings(keel_context_t context, keel_setting
 
 /// A transport, or one of its devices, which follow it.
 typedef struct keel_transport_info {
+  size_t struct_size;
   const char* name;
   const char* device;  ///< Null for the transport itself.
   const char* reason;  ///< Why it is usable or not.
@@ -38,6 +41,7 @@ KEEL_C_API keel_status_t keel_list_transports(keel_context_t context,
                                               keel_transport_visitor_t visit, void* user);
 
 typedef struct keel_numa_node_info {
+  size_t struct_size;
   uint64_t memory_bytes;
   const int* cpus;
   size_t cpu_count;
@@ -53,6 +57,7 @@ KEEL_C_API keel_status_t keel_counter(keel_worker_t worker, const char* name, ui
 
 /// A request that has no outcome yet, as `keel::PendingRequest` describes it.
 typedef struct keel_request_info {
+  size_t struct_size;
   keel_request_t request;
   const char* kind;
   const char* state;
@@ -71,6 +76,7 @@ KEEL_C_API keel_status_t keel_list_requests(keel_worker_t worker, keel_request_v
 
 /// A message that is here, and that the program has not received.
 typedef struct keel_message_info {
+  size_t struct_size;
   keel_envelope_t message;
   const char* remote;
   uint64_t flags;  ///< `KEEL_RENDEZVOUS`, `KEEL_CLAIMED`.

@@ -101,7 +101,7 @@ enum keel_limit {
 
 /// The bits of every `flags` field. A call refuses those that do not apply to it.
 enum keel_flag {
-  KEEL_THREAD_SAFE = 1 << 0,      ///< Any thread may call the worker at any time.
+  KEEL_THREAD_SAFE = 1 << 0,      ///< Any thread may call the worker while it lives.
   KEEL_PROGRESS_THREAD = 1 << 1,  ///< A thread drives the worker while the program does not.
   KEEL_LIST = 1 << 2,             ///< The data is an array of `keel_piece_t`, and its size a count.
   KEEL_HARD_DEADLINE = 1 << 3,    ///< The deadline gives up the endpoint if need be.
@@ -189,10 +189,12 @@ typedef struct keel_completion {
 
 /// @}
 /// @name What handlers get
-/// These last until the handler returns. Later releases may append fields.
+/// These last until the handler returns. Later releases may append fields, and `struct_size` tells
+/// how many bytes the library has filled in.
 /// @{
 
 typedef struct keel_active_message {
+  size_t struct_size;
   keel_envelope_t message;
   uint64_t flags;  ///< With `KEEL_RENDEZVOUS` there is no payload here: keep it and receive it.
   const void* header;
@@ -203,13 +205,15 @@ typedef struct keel_active_message {
 
 /// A client that asks a listener for a connection.
 typedef struct keel_applicant {
+  size_t struct_size;
   keel_endpoint_t endpoint;
-  const char* remote;
+  const char* remote;  ///< Such as "127.0.0.1:40312", or over shared memory "process 4711".
   const void* greeting;
   size_t greeting_size;
 } keel_applicant_t;
 
-/// Set `struct_size` before `keel_endpoint_info` fills one in. A text that is too long is cut.
+/// Set `struct_size` before `keel_endpoint_info` fills one in; an older library lowers it to what
+/// it knows. A text that is too long is cut.
 typedef struct keel_endpoint_information {
   size_t struct_size;
   keel_endpoint_t endpoint;

@@ -30,6 +30,26 @@ TEST_P(Asio, CancelWithdrawsEveryOperation) {
   EXPECT_EQ(connected.value.endpoint, Endpoint::none);
 }
 
+TEST_P(Asio, ACancelledConnectByAddressLeavesOnlyAnEndpointThatOthersAskedFor) {
+  const Address address = (*server)->address().value();
+  const std::uint64_t before = (*client)->counter("endpoints").value();
+  Outcome<EndpointInfo> alone, joined;
+  client->async_connect(address, {}, alone.handler());
+  client->cancel();
+  run();
+  EXPECT_EQ(alone.error, asio::error::operation_aborted);
+  EXPECT_EQ(alone.value.endpoint, Endpoint::none);
+  EXPECT_EQ((*client)->counter("endpoints").value(), before);
+
+  client->async_connect(address, {}, joined.handler());
+  const Endpoint shared = (*client)->connect(address).value();
+  client->cancel();
+  run();
+  EXPECT_EQ(joined.error, asio::error::operation_aborted);
+  EXPECT_EQ(joined.value.endpoint, shared);
+  EXPECT_EQ((*client)->info(shared)->state, EndpointState::connecting);
+}
+
 TEST_P(Asio, CancellingOneRequestLeavesTheOthers) {
   Outcome withdrawn, got;
   const Request request = (*server)->receive({}, {});
@@ -121,7 +141,7 @@ TEST_P(Asio, ASlotMayFireAfterTheAdapterHasGone) {
   server.reset();
   signal.emit(asio::cancellation_type::terminal);
   run();
-  EXPECT_EQ(got.error, Status::aborted);
+  EXPECT_EQ(got.error, asio::error::operation_aborted);
 }
 
 asio::awaitable<void> accept_one(AsyncWorker& worker, Listener listener) {

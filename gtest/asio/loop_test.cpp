@@ -95,9 +95,10 @@ TEST_P(Asio, DestroyingTheAdapterAbortsWhatIsPending) {
   server.reset();
   EXPECT_EQ(got.calls, 0);
   run();
-  EXPECT_EQ(got.error, Status::aborted);
-  EXPECT_EQ(accepted.error, Status::aborted);
-  EXPECT_EQ(connected.error, Status::aborted);
+  EXPECT_EQ(got.error, asio::error::operation_aborted);
+  EXPECT_EQ(got.value.status, Status::aborted);
+  EXPECT_EQ(accepted.error, asio::error::operation_aborted);
+  EXPECT_EQ(connected.error, asio::error::operation_aborted);
 }
 
 TEST_P(Asio, AWorkersOwnHandlerMayDestroyTheAdapter) {
@@ -106,7 +107,7 @@ TEST_P(Asio, AWorkersOwnHandlerMayDestroyTheAdapter) {
   server->async_receive({}, {}, {}, got.handler());
   client->async_send_active(to_server, 1, {}, {}, {}, ignore);
   run();
-  EXPECT_EQ(got.error, Status::aborted);
+  EXPECT_EQ(got.error, asio::error::operation_aborted);
 }
 
 TEST_P(Asio, DestroyingTheContextFreesHandlersUnrunEvenOneThatOwnsItsAdapter) {

@@ -42,6 +42,9 @@ TEST_P(Asio, AnErrorComesAsACodeAndInTheCompletion) {
   EXPECT_EQ(got.value.message.length, text.size());
   EXPECT_EQ(refused.error, Status::invalid_argument);
   EXPECT_EQ(late.value.status, Status::timed_out);
+  EXPECT_EQ(late.error, boost::system::errc::timed_out);
+  EXPECT_EQ(got.error, boost::system::errc::message_size);
+  EXPECT_NE(got.error, boost::system::errc::timed_out);
 }
 
 TEST_P(Asio, AFailedConnectSaysWhyAndLeavesNoEndpoint) {
@@ -92,38 +95,6 @@ TEST_P(Asio, ClientsWaitInTheBacklogAndNoMoreThanThat) {
   EXPECT_EQ(accepted.value.greeting, std::vector{std::byte{42}});
   EXPECT_EQ(ended.error, Status::closed);
   EXPECT_EQ(stale.error, Status::invalid_argument);
-}
-
-TEST_P(Asio, ActiveMessagesQueueInOrder) {
-  ASSERT_EQ(server->queue_active(3), Status::ok);
-  const std::string header = "h";
-  const std::array texts{std::string("short"), std::string(large_bytes, 'x')};
-  for (const std::string& text : texts) {
-    client->async_send_active(to_server, 3, header, text, {}, ignore);
-  }
-  for (const std::string& text : texts) {
-    Outcome<KeptMessage> kept;
-    server->async_receive_active(3, kept.handler());
-    await(kept);
-    EXPECT_EQ(kept.value.header, std::vector{std::byte{'h'}});
-    std::string buffer(kept.value.message.length, '\0');
-    Outcome got;
-    server->async_receive(kept.value.claim, buffer, {}, got.handler());
-    await(got);
-    EXPECT_TRUE(buffer == text);
-  }
-  run();
-}
-
-TEST_P(Asio, ASenderThatOverrunsTheQueueLosesItsEndpoint) {
-  ASSERT_EQ(server->queue_active(3, 1), Status::ok);
-  server->async_serve(ignore);
-  Outcome noticed;
-  client->async_receive({.source = to_server}, {}, {}, noticed.handler());
-  client->async_send_active(to_server, 3, {}, {}, {}, ignore);
-  client->async_send_active(to_server, 3, {}, {}, {}, ignore);
-  await(noticed);
-  EXPECT_EQ(noticed.error, Status::peer_failed);
 }
 
 TEST_P(Asio, AServingWorkerAnswersRemoteAccesses) {

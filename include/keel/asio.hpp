@@ -85,8 +85,9 @@ class AsyncWorker {
   }
   AsyncWorker(const AsyncWorker&) = delete;
   AsyncWorker& operator=(const AsyncWorker&) = delete;
-  /// Destroys the worker, and pending operations end with `aborted`. If the execution context is
-  /// destroyed first, the worker goes with it, and handlers are destroyed without being run.
+  /// Destroys the worker, and pending operations end with the status `aborted` and the code
+  /// `operation_aborted`. If the execution context is destroyed first, the worker goes with it, and
+  /// handlers are destroyed without being run.
   ~AsyncWorker() { loop_->stop(true); }
 
   [[nodiscard]] executor_type get_executor() const { return loop_->executor(); }
@@ -124,7 +125,8 @@ class AsyncWorker {
     return initiate<EndpointInfo>(std::forward<Token>(token),
                                   detail::Dial<std::string>(host_port, options));
   }
-  /// The same, by address. A cancel leaves that endpoint connecting, since others may share it.
+  /// The same, by address, but that a cancel leaves an endpoint that is `shared`, in the address
+  /// table or open already. The info then names it, and it stays valid until it is closed.
   template <class Token>
   auto async_connect(ConstBytes address, const ConnectOptions& options, Token&& token) {
     return initiate<EndpointInfo>(std::forward<Token>(token),
@@ -135,7 +137,8 @@ class AsyncWorker {
   Result<Listener> listen(std::string_view host_port, const ListenOptions& options = {},
                           std::size_t backlog = 1024) {
     const std::lock_guard lock(loop_->mutex);
-    const auto inbox = std::make_shared<detail::AsyncInbox<Accepted>>(backlog);
+    const auto inbox = std::make_shared<detail::AsyncInbox<Accepted>>();
+    inbox->limit(backlog);
     const auto admit = [inbox, loop = loop_.get()](const Applicant& client) {
       if (inbox->is_full()) return false;
       inbox->give(*loop, {client.endpoint, std::string(client.remote), copy(client.greeting)});
@@ -154,7 +157,7 @@ class AsyncWorker {
   Status close(Listener listener) {
     const std::lock_guard lock(loop_->mutex);
     if (const auto entry = listeners_.extract(listener)) {
-      for (const Accepted& client : entry.mapped()->close(*loop_)) loop_->drop(client.endpoint);
+      for (const auto& client : entry.mapped()->close(*loop_)) loop_->drop(client.value.endpoint);
     }
     return loop_->worker.close(listener);
   }
@@ -204,20 +207,38 @@ class AsyncWorker {
         });
   }
   /// Keeps the active messages for `id`, for `async_receive_active`. One that finds `backlog` of
-  /// them waiting cannot be refused, so its endpoint is closed by force.
-  Status queue_active(HandlerId id, std::size_t backlog = 65536) {
+  /// them or `backlog_bytes` waiting cannot be refused, so its endpoint is closed by force, with a
+  /// warning in the log. A second call sets the worker's handler and the limits again.
+  Status queue_active(HandlerId id, std::size_t backlog = 65536,
+                      std::size_t backlog_bytes = std::size_t{256} << 20) {
     const std::lock_guard lock(loop_->mutex);
-    if (queues_.contains(id)) return Status::invalid_argument;
-    const auto inbox = std::make_shared<detail::AsyncInbox<KeptMessage>>(backlog);
+    auto inbox = find(queues_, id);
+    if (!inbox) inbox = std::make_shared<detail::AsyncInbox<KeptMessage>>();
     const auto keep = [inbox, loop = loop_.get()](const ActiveMessage& active) {
-      if (inbox->is_full()) return loop->drop(active.message.source);
+      if (inbox->is_full()) {
+        return cut_off(*loop, active,
+                       "its queue is full; receive sooner, or give queue_active higher limits");
+      }
       const Result<Claim> claim = loop->worker.keep(active);
-      if (!claim) return loop->drop(active.message.source);
-      inbox->give(*loop, {claim.value(), active.message, copy(active.header)});
+      if (!claim) return cut_off(*loop, active, claim.error().message);
+      inbox->give(*loop, {claim.value(), active.message, copy(active.header)},
+                  active.header.size() + active.payload.size());
     };
-    const Status status = loop_->worker.on_active(id, keep);
-    if (status == Status::ok) queues_[id] = inbox;
-    return status;
+    if (const Status status = loop_->worker.on_active(id, keep); status != Status::ok)
+      return status;
+    inbox->limit(backlog, backlog_bytes);
+    queues_[id] = inbox;
+    return Status::ok;
+  }
+  /// Removes the worker's handler for `id`, discards the messages that wait, and ends each
+  /// `async_receive_active` with `closed`.
+  Status close_queue(HandlerId id) {
+    const std::lock_guard lock(loop_->mutex);
+    const auto entry = queues_.extract(id);
+    if (!entry) return Status::invalid_argument;
+    for (const auto& kept : entry.mapped()->close(*loop_))
+      (void)loop_->worker.discard(kept.value.claim);
+    return loop_->worker.on_active(id, {});
   }
   /// Gives `(error_code, KeptMessage)`.
   template <class Token>
@@ -267,6 +288,15 @@ class AsyncWorker {
 
  private:
   static std::vector<std::byte> copy(ConstBytes bytes) { return {bytes.begin(), bytes.end()}; }
+
+  static void cut_off(detail::AsyncLoop& loop, const ActiveMessage& active,
+                      const std::string& why) {
+    const Result<EndpointInfo> sender = loop.worker.info(active.message.source);
+    if (!sender) return;
+    (void)warn(loop.worker, "cuts off " + sender->remote + ", whose active message for handler " +
+                                std::to_string(active.message.tag) + " cannot be kept: " + why);
+    loop.drop(active.message.source);
+  }
 
   template <class Key, class Inbox>
   Inbox find(const std::map<Key, Inbox>& inboxes, Key key) {

@@ -135,6 +135,8 @@ using LogSink = std::function<void(LogLevel, std::string_view)>;
 /// A sink runs on any thread, one call at a time. It must not call a worker, or wait for a thread
 /// that does. What it throws is dropped.
 KEEL_API void set_log_sink(LogSink sink);
+/// Logs a warning under the worker's name, for a layer that is built on it.
+KEEL_API Status warn(Worker& worker, std::string_view message);
 
 /// The enumerator's name.
 [[nodiscard]] KEEL_API std::string_view to_string(LogLevel level) noexcept;

@@ -112,7 +112,8 @@ struct ListenOptions {
 struct Applicant {
   /// The endpoint that it will have. Sends may be posted on it already.
   Endpoint endpoint = Endpoint::none;
-  /// Where the client is, such as "127.0.0.1:40312".
+  /// Where the client is, for people to read: over TCP such as "127.0.0.1:40312", and over shared
+  /// memory such as "process 4711", or "a process in another PID namespace".
   std::string_view remote{};
   ConstBytes greeting{};
 };
@@ -153,6 +154,8 @@ struct EndpointInfo {
   Error error{};
   /// Why it has that transport, and not a preferred one; empty until connected.
   std::string transport_reason{};
+  /// A `connect` by address has found it there already, so a `close` may end it for others too.
+  bool shared = false;
 };
 
 /// One of `Worker::counters`. The name is a literal.

@@ -73,6 +73,8 @@ Result<Endpoint> connect_address(Engine& engine, ConstBytes address,
   Connection* connection = engine.directory.current(unpacked->identity.incarnation);
   if (connection == nullptr || !Link::takes_sends(connection->state)) {
     connection = dial(engine, unpacked.value());
+  } else {
+    connection->is_shared = true;
   }
   if (connection == nullptr) return too_many_endpoints();
   connection->hold = Hold::held;

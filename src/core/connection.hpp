@@ -100,6 +100,7 @@ struct Connection final : LaneSink, ListHook<Queued>, Pinned {
   std::string remote_name;
   Error error;
   bool closed_in_order = false;
+  bool is_shared = false;  ///< As in `EndpointInfo`.
 };
 
 }  // namespace keel::detail

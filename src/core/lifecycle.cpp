@@ -290,7 +290,8 @@ EndpointInfo describe(const Connection& connection) {
           connection.remote_name,
           connection.eager_limit_bytes,
           connection.error,
-          connection.transport_reason};
+          connection.transport_reason,
+          connection.is_shared};
 }
 
 }  // namespace keel::detail

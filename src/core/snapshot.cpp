@@ -189,3 +189,10 @@ void start_hang_report(Engine& engine) {
 keel::Result<keel::Snapshot> keel::snapshot(Worker& worker) {
   return detail::inspect<Result<Snapshot>>(detail::Access::engine(worker), detail::take_snapshot);
 }
+
+keel::Status keel::warn(Worker& worker, std::string_view message) {
+  return detail::inspect<Status>(detail::Access::engine(worker), [&](const detail::Engine& engine) {
+    narrate(engine, LogLevel::warning, "{}", message);
+    return Status::ok;
+  });
+}

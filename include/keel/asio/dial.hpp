@@ -39,14 +39,21 @@ class Dial {
   }
 
  private:
+  // One that has opened meanwhile may be the peer's own way here.
+  static bool is_wanted_by_others(const EndpointInfo& info) {
+    return std::is_same_v<Where, Address> &&
+           (info.shared || info.peer != Peer::none || info.state == EndpointState::open);
+  }
+
   static void settle(AsyncLoop& loop, EndpointInfo& info, Status status) {
     const Endpoint endpoint = info.endpoint;
     if (Result<EndpointInfo> known = loop.worker.info(endpoint)) info = std::move(known).value();
     if (status == Status::ok) return;
-    if (std::is_same_v<Where, std::string> || status != Status::cancelled) loop.drop(endpoint);
+    if (info.error.status != status) info.error = {status, std::string(to_string(status))};
+    if (status == Status::cancelled && is_wanted_by_others(info)) return;
+    loop.drop(endpoint);
     info.endpoint = Endpoint::none;
     info.state = EndpointState::failed;
-    if (info.error.status != status) info.error = {status, std::string(to_string(status))};
   }
 
   Where where_;

@@ -24,6 +24,27 @@ class StatusCategory final : public boost::system::error_category {
   [[nodiscard]] std::string message(int value) const override {
     return std::string(to_string(static_cast<Status>(value)));
   }
+
+  [[nodiscard]] boost::system::error_condition default_error_condition(
+      int value) const noexcept override {
+    namespace errc = boost::system::errc;
+    switch (static_cast<Status>(value)) {
+      // clang-format off
+      case Status::timed_out: return errc::timed_out;
+      case Status::truncated: return errc::message_size;
+      case Status::closed: return errc::not_connected;
+      case Status::aborted: return errc::connection_aborted;
+      case Status::peer_failed: return errc::connection_reset;
+      case Status::unreachable: return errc::host_unreachable;
+      case Status::rejected: return errc::connection_refused;
+      case Status::protocol_error: return errc::protocol_error;
+      case Status::invalid_argument: return errc::invalid_argument;
+      case Status::unsupported: return errc::not_supported;
+      case Status::access_denied: return errc::permission_denied;
+      default: return {value, *this};
+        // clang-format on
+    }
+  }
 };
 
 }  // namespace detail

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <list>
 #include <memory>
 #include <utility>
@@ -13,16 +14,28 @@ namespace keel::detail {
 template <class Value>
 class AsyncInbox {
  public:
-  explicit AsyncInbox(std::size_t backlog) : backlog_(backlog) {}
+  struct Entry {
+    Value value;
+    std::size_t bytes = 0;
+  };
+
+  void limit(std::size_t backlog, std::size_t backlog_bytes = SIZE_MAX) {
+    backlog_ = backlog;
+    backlog_bytes_ = backlog_bytes;
+  }
 
   [[nodiscard]] bool is_full() {
     forget_cancelled();
-    return takers_.empty() && values_.size() >= backlog_;
+    return takers_.empty() && (values_.size() >= backlog_ || bytes_ >= backlog_bytes_);
   }
 
-  void give(AsyncLoop& loop, Value value) {
+  void give(AsyncLoop& loop, Value value, std::size_t bytes = 0) {
     forget_cancelled();
-    if (takers_.empty()) return values_.push_back(std::move(value));
+    if (takers_.empty()) {
+      values_.push_back({std::move(value), bytes});
+      bytes_ += bytes;
+      return loop.hold_back();
+    }
     const auto taker = takers_.front().lock();
     takers_.pop_front();
     taker->value = std::move(value);
@@ -33,13 +46,15 @@ class AsyncInbox {
     if (is_closed_) return loop.finish(*taker, Status::closed);
     forget_cancelled();
     if (values_.empty()) return takers_.push_back(taker);
-    taker->value = std::move(values_.front());
+    taker->value = std::move(values_.front().value);
+    bytes_ -= values_.front().bytes;
     values_.pop_front();
+    if (!values_.empty()) loop.hold_back();
     loop.finish(*taker, Status::ok);
   }
 
   /// Ends the operations that wait, and returns what nobody has taken.
-  std::list<Value> close(AsyncLoop& loop) {
+  std::list<Entry> close(AsyncLoop& loop) {
     is_closed_ = true;
     for (; forget_cancelled(), !takers_.empty(); takers_.pop_front()) {
       loop.finish(*takers_.front().lock(), Status::closed);
@@ -57,8 +72,10 @@ class AsyncInbox {
     while (!takers_.empty() && has_ended(takers_.back())) takers_.pop_back();
   }
 
-  std::size_t backlog_;
-  std::list<Value> values_;
+  std::size_t backlog_ = 0;
+  std::size_t backlog_bytes_ = 0;
+  std::size_t bytes_ = 0;
+  std::list<Entry> values_;
   std::list<std::weak_ptr<AsyncOperationOf<Value>>> takers_;
   bool is_closed_ = false;
 };

@@ -63,6 +63,8 @@ class AsyncLoop : public std::enable_shared_from_this<AsyncLoop> {
       finish(operation, completion.status);
     };
     if (!request.pending()) return end({request.status()});
+    // What is over already must not cost a `progress`, which would bring more messages.
+    if (const Completion now = worker.test(request); now.status != Status::pending) return end(now);
     const Status attached = worker.on_complete(request, end);
     if (attached != Status::ok) return end({attached});
     operation.request = request;
@@ -74,6 +76,9 @@ class AsyncLoop : public std::enable_shared_from_this<AsyncLoop> {
 
   void finish(AsyncOperation& operation, Status status) {
     operation.status = status;
+    // As when any other I/O object is destroyed.
+    operation.code =
+        make_error_code(status == Status::aborted && !watch_ ? Status::cancelled : status);
     if (!executor_) return;
     std::shared_ptr<AsyncOperation> own = std::move(*operation.place);
     pending_.erase(operation.place);
@@ -90,6 +95,10 @@ class AsyncLoop : public std::enable_shared_from_this<AsyncLoop> {
   void cancel_all() {
     for (const auto& operation : AsyncOperations(pending_)) cancel(*operation);
   }
+
+  /// Lets a consumer with a backlog come back for more before the worker reads on, so that the lane
+  /// fills up and slows the sender. It lapses, since the consumer may be waiting for the worker.
+  void hold_back() { turns_to_skip_ = 8; }
 
   /// Ends an endpoint that nobody will be told of.
   void drop(Endpoint endpoint) {
@@ -141,6 +150,10 @@ class AsyncLoop : public std::enable_shared_from_this<AsyncLoop> {
   void turn() {
     const std::lock_guard lock(mutex);
     state_ = State::running;
+    if (turns_to_skip_ > 0) {
+      --turns_to_skip_;
+      return go_on(true);
+    }
     std::size_t events = 0;
     try {
       events = worker.progress();
@@ -166,6 +179,7 @@ class AsyncLoop : public std::enable_shared_from_this<AsyncLoop> {
   std::optional<boost::asio::any_io_executor> executor_ = watch_->get_executor();
   AsyncOperations pending_;
   State state_ = State::idle;
+  int turns_to_skip_ = 0;
 };
 
 /// Stops the loops of an execution context that is being destroyed. A handler may own the adapter

@@ -37,6 +37,7 @@ class AsyncOperation {
   virtual void deliver() = 0;
 
   Status status = Status::pending;
+  boost::system::error_code code{};
   /// Not pending if the operation waits in the adapter, and the worker knows nothing of it.
   Request request{};
   /// Where it is listed while `status` is pending.
@@ -73,7 +74,7 @@ class HandledOperation final : public AsyncOperationOf<Value> {
     if constexpr (std::is_same_v<Value, Completion>) {
       if (this->value.status == Status::pending) this->value = {this->status};
     }
-    auto call = [handler = std::move(handler_), error = make_error_code(this->status),
+    auto call = [handler = std::move(handler_), error = this->code,
                  result = std::move(this->value)]() mutable {
 #if BOOST_ASIO_VERSION >= 102000
       // Only here, since a slot belongs to its handler's executor.

@@ -22,7 +22,7 @@ DEFINITION = re.compile(
 )
 FUNCTION = re.compile(r"(?P<scope>[\w:]+)::(?P<name>\w+)\((?P<arguments>.*)\)( const)?")
 PLACES = ["--no-corpus-path", "--no-comp-dir-path", "--no-show-locs", "--no-elf-needed"]
-# The C structs that carry their size, and those that only the library makes.
+# The C structs that carry their size.
 MAY_GROW = re.compile(r"keel_(\w+_params|\w+_info|endpoint_information|active_message|applicant)")
 
 
@@ -154,6 +154,22 @@ def without_growth(old: str, new: str) -> str:
                 if int(field.attrib["layout-offset-in-bits"]) >= size:
                     struct.remove(field)
     return ElementTree.tostring(corpus, encoding="unicode")
+
+
+def latecomers(old: str, new: str) -> list[str]:
+    """The symbols that `new` adds to a version of `old`.
+
+    A program that needs one would load with the old library, and fail only at the call.
+    """
+    before, after = (
+        {
+            (symbol.attrib["name"], symbol.attrib["version"])
+            for symbol in ElementTree.fromstring(text).iterfind(".//elf-symbol[@version]")
+        }
+        for text in (old, new)
+    )
+    versions = {version for _, version in before}
+    return sorted(f"{name}@{version}" for name, version in after - before if version in versions)
 
 
 def breakage(old: str, new: str) -> str:

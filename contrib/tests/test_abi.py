@@ -59,6 +59,15 @@ class Abi(unittest.TestCase):
             with self.subTest(after):
                 self.assertNotEqual(abi.breakage(old, describe(HEADER.replace(before, after))), "")
 
+    def test_a_new_symbol_needs_a_new_version(self) -> None:
+        def corpus(**versions: str) -> str:
+            symbols = (f"<elf-symbol name='{n}' version='{v}'/>" for n, v in versions.items())
+            return f"<abi-corpus>{''.join(symbols)}</abi-corpus>"
+
+        new = corpus(kept="KEEL_0.1", late="KEEL_0.1", added="KEEL_0.2")
+        self.assertEqual(abi.latecomers(corpus(kept="KEEL_0.1"), new), ["late@KEEL_0.1"])
+        self.assertEqual(abi.latecomers(new, new), [])
+
     def test_a_foreign_or_unversioned_export_is_named(self) -> None:
         wrong = [abi.Symbol("_Z", "std::sort()", "KEEL_0.1"), abi.Symbol("keel_a", "keel_a", "")]
         self.assertEqual(len(abi.strays([*SYMBOLS, *wrong], "keel")), 2)

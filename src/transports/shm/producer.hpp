@@ -60,11 +60,12 @@ class Producer {
     position_ = next;
   }
 
-  /// In a burst of one-line records, gains several lines at a time. The stores then wait for them
+  /// In a burst of small records, gains several lines at a time. The stores then wait for them
   /// together, and not each in turn. A prefetch would not do: it leaves a shared line shared.
   void claim_ahead() noexcept {
     constexpr std::size_t batch_bytes = 8 * line_bytes;
-    if (position_ % batch_bytes != 0 || !fits(2 * batch_bytes)) return;
+    if (position_ < next_claim_ || !fits(2 * batch_bytes)) return;
+    next_claim_ = position_ + batch_bytes;
     for (std::size_t ahead = batch_bytes; ahead < 2 * batch_bytes; ahead += line_bytes) {
       content()[ahead] = std::byte{0};
     }
@@ -100,6 +101,7 @@ class Producer {
   std::uint64_t limit_ = 0;        // a record that ends here or before fits
   std::uint64_t stale_until_ = 0;  // lines from here on start with zero or the last lap's header
   std::uint64_t cleared_ = 0;      // by `expect`
+  std::uint64_t next_claim_ = 0;
   std::uint64_t consumed_ = 0;
   std::uint64_t last_loaded_ = 0;  // unchecked
   Distance distance_;

@@ -101,7 +101,9 @@ bool ShmLane::try_send(ConstBytes head, Pieces payload, std::size_t frame_bytes)
     copy_piece(to, piece, producer_.is_far());
     to += piece.size();
   }
+  const bool is_burst = pacer_.awaits_answer() && !by_mail && frame_bytes <= Mailbox::most_bytes;
   publish_frame(by_mail, kind, frame_bytes);
+  if (is_burst) producer_.claim_ahead();
   if (is_spaced) producer_.expect(room_bytes);
   return true;
 }

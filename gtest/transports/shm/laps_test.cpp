@@ -123,6 +123,30 @@ TEST_F(ShmPages, EightRingsHaveLongLapsUntilTheyAreIdle) {
   EXPECT_EQ(peers[8].weight(), Track::ring_bytes);
 }
 
+TEST_F(ShmPages, AConsumerOfEightTailsWantsNoMoreUntilTheyAreIdle) {
+  std::deque<RawDialer> dialers;
+  const auto is_told_of_a_crowd = [&] {
+    const Ring ring = dialers.emplace_back(server, Track::ring_bytes).segment.outgoing;
+    server.accept();
+    Producer producer(ring);
+    producer.lengthen_lap();
+    const auto send = [&] {
+      EXPECT_EQ(producer.make_room(60 * kib), Producer::Room::enough);
+      producer.publish(RecordKind::frame, 60 * kib);
+    };
+    send();
+    server.reactor->poll();
+    if (ring.control().is_crowded != 0) return true;
+    for (int count = 0; count < 6; ++count) send();
+    server.settle();
+    return false;
+  };
+  for (int count = 0; count < 8; ++count) EXPECT_FALSE(is_told_of_a_crowd());
+  EXPECT_TRUE(is_told_of_a_crowd());
+  tick(2);
+  EXPECT_FALSE(is_told_of_a_crowd());
+}
+
 TEST_F(ShmPages, GivingPagesBackLosesNoNewsOfRoom) {
   Peer peer(server);
   peer.get_bulk();

@@ -17,7 +17,9 @@ namespace keel::detail::shm {
 struct Home {
   Reactor& reactor;
   Belfry belfry{};
-  std::size_t long_rings = 0;  // outgoing ones whose tails are in memory
+  // How many rings have their tails in memory.
+  std::size_t outgoing_tails = 0;
+  std::size_t incoming_tails = 0;
   Grace grace{};
 
   /// For `Segment::join`.

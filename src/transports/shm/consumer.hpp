@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <utility>
 
 #include "transports/shm/layout.hpp"
 
@@ -45,16 +44,18 @@ class Consumer {
     return ring_.control().is_far.load(std::memory_order_relaxed) != 0;
   }
 
+  [[nodiscard]] bool is_in_tail() const noexcept {
+    return ring_.offset(position_) >= short_lap_bytes;
+  }
   [[nodiscard]] bool report_is_due() const noexcept { return position_ >= next_report_; }
   /// Gives all that was taken back to the producer.
   void report(bool is_crowded = false) noexcept {
     ring_.control().is_crowded.store(is_crowded ? 1 : 0, std::memory_order_relaxed);
     // Pairs with the loads in `Producer`, and precedes the load in `Doorbell::announce_room`.
     ring_.control().consumed.store(position_, std::memory_order_seq_cst);
-    const bool is_in_tail = ring_.offset(position_) >= short_lap_bytes;
-    if (is_in_tail && !std::exchange(has_seen_tail_, true)) ring_.touch_tail();
-    next_report_ = !is_in_tail ? position_ + report_bytes
-                               : std::min(position_ + tail_report_bytes, ring_.lap_end(position_));
+    next_report_ = !is_in_tail()
+                       ? position_ + report_bytes
+                       : std::min(position_ + tail_report_bytes, ring_.lap_end(position_));
   }
 
   void report_next_record() noexcept { next_report_ = position_ + 1; }
@@ -70,7 +71,6 @@ class Consumer {
   std::uint64_t position_ = control_bytes;
   std::uint64_t next_report_ = 0;
   std::uint32_t lap_ = 1;
-  bool has_seen_tail_ = false;
 };
 
 }  // namespace keel::detail::shm

@@ -125,7 +125,8 @@ void ShmLane::close() {
   if (std::exchange(state_, State::closed) == State::closed) return;
   dialer_.reset();
   producer_.forget_room();
-  drop_tail();
+  drop(outgoing_tail_, home_.outgoing_tails);
+  drop(incoming_tail_, home_.incoming_tails);
   tick_.stop();
   doorbell_.detach();
   home_.reactor.deactivate(*this);

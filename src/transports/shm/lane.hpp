@@ -69,7 +69,7 @@ class ShmLane final : public Lane, private Pollable {
   std::size_t deliver(std::uint64_t word);
   void deliver_mail(Header header);
   void deliver_other(Header header);
-  void report_position();
+
   void rest_if_crowded();
   [[nodiscard]] bool has_work() noexcept;
   [[nodiscard]] bool is_receiving() const noexcept {
@@ -78,7 +78,9 @@ class ShmLane final : public Lane, private Pollable {
 
   // The ring's memory, in `pages.cpp`.
   void consider_long_lap(std::size_t size_bytes);
-  void drop_tail() noexcept;
+  void on_report_due();
+  void report_position();
+  static void drop(Tail& tail, std::size_t& count) noexcept;
   void keep_ticking();
   void on_tick();
 
@@ -102,7 +104,8 @@ class ShmLane final : public Lane, private Pollable {
   Descriptor socket_;
   Doorbell doorbell_;
 
-  Tail tail_ = Tail::absent;
+  Tail outgoing_tail_ = Tail::absent;
+  Tail incoming_tail_ = Tail::absent;
   std::uint64_t ticked_position_ = 0;
   Timer tick_;
   Segment segment_;  // outlives `close`, since the sink may be reading a frame

@@ -52,7 +52,7 @@ struct Control {
 
   alignas(separation_bytes) SharedWord consumed;  // the position before which all may be reused
   SharedWord wants_room;                          // the producer sleeps until `consumed` moves
-  SharedWord is_crowded;  // the consumer serves so many rings that long laps would only cost memory
+  SharedWord is_crowded;                          // the consumer holds as many tails as it will
 
   alignas(separation_bytes) SharedWord mailbox;  // starts two lines; only the dialer's ring uses it
 };

@@ -12,7 +12,7 @@
 namespace keel::detail::shm {
 namespace {
 
-constexpr std::size_t most_long_rings = 8;
+constexpr std::size_t most_tails = 8;  // each way
 // Touching the pages takes a millisecond, which a lane with one large message is spared.
 constexpr std::uint32_t bulky_laps_to_qualify = 4;
 using Tick = std::chrono::duration<std::int64_t, std::ratio<2>>;
@@ -21,18 +21,32 @@ using Tick = std::chrono::duration<std::int64_t, std::ratio<2>>;
 
 void ShmLane::consider_long_lap(std::size_t size_bytes) {
   if (!producer_.wants_long_lap(size_bytes)) return;
-  if (tail_ == Tail::absent) {
-    if (producer_.bulky_laps() < bulky_laps_to_qualify || home_.long_rings == most_long_rings)
+  if (outgoing_tail_ == Tail::absent) {
+    if (producer_.bulky_laps() < bulky_laps_to_qualify || home_.outgoing_tails == most_tails)
       return;
-    ++home_.long_rings;
+    ++home_.outgoing_tails;
     segment_.outgoing.touch_tail();
   }
-  tail_ = Tail::used;
+  outgoing_tail_ = Tail::used;
   producer_.lengthen_lap();
 }
 
-void ShmLane::drop_tail() noexcept {
-  if (std::exchange(tail_, Tail::absent) != Tail::absent) --home_.long_rings;
+void ShmLane::on_report_due() {
+  if (consumer_.is_in_tail() && std::exchange(incoming_tail_, Tail::used) == Tail::absent) {
+    ++home_.incoming_tails;
+    segment_.incoming.touch_tail();
+  }
+  report_position();
+  keep_ticking();
+}
+
+void ShmLane::report_position() {
+  consumer_.report(incoming_tail_ == Tail::absent && home_.incoming_tails >= most_tails);
+  doorbell_.announce_room();
+}
+
+void ShmLane::drop(Tail& tail, std::size_t& count) noexcept {
+  if (std::exchange(tail, Tail::absent) != Tail::absent) --count;
 }
 
 // All lanes tick together, so that they wake a sleeper once.
@@ -47,11 +61,15 @@ void ShmLane::on_tick() {
   report_position();  // the peer's pages can go only once it knows that all have been read
   consumer_.report_next_record();
 
-  if (tail_ == Tail::unused && producer_.give_back_tail()) drop_tail();
-  if (tail_ == Tail::used) tail_ = Tail::unused;
+  if (outgoing_tail_ == Tail::unused && producer_.give_back_tail())
+    drop(outgoing_tail_, home_.outgoing_tails);
+  if (outgoing_tail_ == Tail::used) outgoing_tail_ = Tail::unused;
+  if (incoming_tail_ == Tail::unused) drop(incoming_tail_, home_.incoming_tails);
+  if (incoming_tail_ == Tail::used) incoming_tail_ = Tail::unused;
+  const bool has_tail = outgoing_tail_ != Tail::absent || incoming_tail_ != Tail::absent;
   const bool has_sent =
       std::exchange(ticked_position_, producer_.position()) != producer_.position();
-  if (has_sent || tail_ != Tail::absent || !producer_.give_back_all()) keep_ticking();
+  if (has_sent || has_tail || !producer_.give_back_all()) keep_ticking();
 }
 
 }  // namespace keel::detail::shm

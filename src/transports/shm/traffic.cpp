@@ -247,19 +247,13 @@ std::size_t ShmLane::deliver(std::uint64_t word) {
       return count;
     }
     if (consumer_.report_is_due()) [[unlikely]] {
-      report_position();
-      keep_ticking();
+      on_report_due();
       if (header.kind != RecordKind::wrap && consumer_.position() >= last_position) break;
     }
   } while (count < most && (word = peek()) != 0);
   doorbell_.count_records(count);
   if (word == 0) pacer_.on_caught_up();
   return count;
-}
-
-void ShmLane::report_position() {
-  consumer_.report(home_.reactor.active_count() > crowd_size);
-  doorbell_.announce_room();
 }
 
 void ShmLane::deliver_other(Header header) {

@@ -112,7 +112,8 @@ class ShmPages : public testing::Test {
 
 TEST_F(ShmPages, EightRingsHaveLongLapsUntilTheyAreIdle) {
   std::deque<Peer> peers;
-  for (int count = 0; count < 9; ++count) peers.emplace_back(server).get_bulk();
+  for (int count = 0; count < 9; ++count) peers.emplace_back(server);
+  for (Peer& peer : peers) peer.get_bulk();
   EXPECT_EQ(peers[7].weight(), Track::ring_bytes);
   EXPECT_LE(peers[8].weight(), short_lap_bytes);
   tick(2);

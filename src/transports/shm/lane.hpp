@@ -82,6 +82,7 @@ class ShmLane final : public Lane, private Pollable {
   void report_position();
   static void drop(Tail& tail, std::size_t& count) noexcept;
   void keep_ticking();
+  void tick_in(std::int64_t boundaries);
   void on_tick();
 
   // The lane's life, in `lane.cpp`.

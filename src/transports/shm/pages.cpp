@@ -49,10 +49,14 @@ void ShmLane::drop(Tail& tail, std::size_t& count) noexcept {
   if (std::exchange(tail, Tail::absent) != Tail::absent) --count;
 }
 
-// All lanes tick together, so that they wake a sleeper once.
+// A whole tick passes before the first, so that a short exchange is followed by undisturbed sleep.
 void ShmLane::keep_ticking() {
-  if (tick_.running()) return;
-  const TimePoint next = std::chrono::floor<Tick>(Reactor::now()) + Tick(1);
+  if (!tick_.running()) tick_in(2);
+}
+
+// All lanes tick together, so that they wake a sleeper once.
+void ShmLane::tick_in(std::int64_t boundaries) {
+  const TimePoint next = std::chrono::floor<Tick>(Reactor::now()) + Tick(boundaries);
   tick_.start<&ShmLane::on_tick>(home_.reactor.timers(), next, *this);
 }
 
@@ -69,7 +73,7 @@ void ShmLane::on_tick() {
   const bool has_tail = outgoing_tail_ != Tail::absent || incoming_tail_ != Tail::absent;
   const bool has_sent =
       std::exchange(ticked_position_, producer_.position()) != producer_.position();
-  if (has_sent || has_tail || !producer_.give_back_all()) keep_ticking();
+  if (has_sent || has_tail || !producer_.give_back_all()) tick_in(1);
 }
 
 }  // namespace keel::detail::shm

@@ -107,6 +107,12 @@ class ShmPages : public testing::Test {
     while (count-- > 0) server.reactor->timers().expire(Reactor::now() + std::chrono::hours(1));
   }
 
+  // One `expire` may not reach every lane, since the clock stands still.
+  void tick_until_idle() const {
+    tick(100);
+    EXPECT_TRUE(server.reactor->timers().empty());
+  }
+
   Node server;
 };
 
@@ -116,10 +122,8 @@ TEST_F(ShmPages, EightRingsHaveLongLapsUntilTheyAreIdle) {
   for (Peer& peer : peers) peer.get_bulk();
   EXPECT_EQ(peers[7].weight(), Track::ring_bytes);
   EXPECT_LE(peers[8].weight(), short_lap_bytes);
-  tick(2);
+  tick_until_idle();
   for (const Peer& peer : peers) EXPECT_EQ(peer.weight(), getpagesize());
-  server.settle();
-  EXPECT_TRUE(server.reactor->timers().empty());
   peers[8].get_bulk();
   EXPECT_EQ(peers[8].weight(), Track::ring_bytes);
 }
@@ -144,7 +148,7 @@ TEST_F(ShmPages, AConsumerOfEightTailsWantsNoMoreUntilTheyAreIdle) {
   };
   for (int count = 0; count < 8; ++count) EXPECT_FALSE(is_told_of_a_crowd());
   EXPECT_TRUE(is_told_of_a_crowd());
-  tick(2);
+  tick_until_idle();
   EXPECT_FALSE(is_told_of_a_crowd());
 }
 

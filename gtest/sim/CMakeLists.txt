@@ -3,14 +3,9 @@ keel_add_test(sim_test
   remote_access.cpp world_test.cpp)
 
 if(KEEL_BUILD_TOOLS)
-  # Under AddressSanitizer this is about a minute. The workloads have no threads, so ThreadSanitizer
-  # gets only a taste.
-  if(KEEL_SANITIZE MATCHES thread)
-    set(arguments --seeds 0:200)
-  else()
-    set(arguments --seeds 0:12000 --require-coverage)
-  endif()
-  add_test(NAME KeelSim.RandomWorkloadsKeepThePromises COMMAND keel-sim ${arguments})
+  # Under AddressSanitizer this is about a minute.
+  add_test(NAME KeelSim.RandomWorkloadsKeepThePromises
+           COMMAND keel-sim --seeds 0:12000 --require-coverage)
   # One packet sets off both a reset and a pause, and the reset must still be reported at once.
   add_test(NAME KeelSim.ResetAndPauseAtOnePacket COMMAND keel-sim --seed 975921)
   add_test(NAME KeelSim.CommandLine

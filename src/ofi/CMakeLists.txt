@@ -11,6 +11,9 @@ target_compile_definitions(keel-fi PRIVATE KEEL_MAJOR=${PROJECT_VERSION_MAJOR}
                                            KEEL_MINOR=${PROJECT_VERSION_MINOR})
 # libfabric's tables grow with each release, and take a null entry for an optional call.
 target_compile_options(keel-fi PRIVATE -Wno-missing-field-initializers)
+if(KEEL_SANITIZE)
+  target_compile_options(keel-fi PRIVATE -O0) # Optimising its inlined paths would take a minute.
+endif()
 # A progress thread may outlive libfabric's wish to unload the provider.
 target_link_options(keel-fi PRIVATE LINKER:-z,nodelete
                     LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

@@ -1,0 +1,24 @@
+find_path(KEEL_VERBS_INCLUDE_DIR infiniband/verbs.h)
+find_library(KEEL_VERBS_LIBRARY ibverbs)
+if(NOT KEEL_VERBS_INCLUDE_DIR OR NOT KEEL_VERBS_LIBRARY)
+  return()
+endif()
+
+# A module cannot be linked against, so no RPATH leads to it: only LD_LIBRARY_PATH does.
+set(model_directory ${PROJECT_BINARY_DIR}/verbs-model)
+add_library(verbs_model MODULE
+            completions.cpp control.cpp devices.cpp events.cpp memory.cpp model.cpp names.cpp
+            pages.cpp paths.cpp posting.cpp queues.cpp scheduler.cpp states.cpp transfer.cpp)
+target_include_directories(verbs_model PRIVATE ${PROJECT_SOURCE_DIR}/gtest)
+target_include_directories(verbs_model SYSTEM PRIVATE ${KEEL_VERBS_INCLUDE_DIR})
+target_compile_options(verbs_model PRIVATE -O1)
+target_link_libraries(verbs_model PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
+target_link_options(verbs_model PRIVATE LINKER:-soname,libibverbs.so.1 LINKER:-z,nodelete
+                    LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/symbols.map)
+set_target_properties(verbs_model PROPERTIES
+                      OUTPUT_NAME ibverbs SUFFIX .so.1 LIBRARY_OUTPUT_DIRECTORY ${model_directory}
+                      CXX_VISIBILITY_PRESET default UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0
+                      LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/symbols.map)
+foreach(node -1 0 1 2 3 4 5 6 7)
+  file(WRITE ${model_directory}/sysfs/node${node}/device/numa_node "${node}\n")
+endforeach()

@@ -39,6 +39,17 @@ if(keel_missing)
   message(FATAL_ERROR "Install what Keel needs, or add its prefix to CMAKE_PREFIX_PATH:${keel_missing}")
 endif()
 
+if(KEEL_WITH_IB)
+  find_path(KEEL_VERBS_INCLUDE_DIR infiniband/verbs.h)
+  find_library(KEEL_VERBS_LIBRARY ibverbs)
+  set(newest_verb "")
+  if(EXISTS ${KEEL_VERBS_INCLUDE_DIR}/infiniband/verbs.h)
+    file(STRINGS ${KEEL_VERBS_INCLUDE_DIR}/infiniband/verbs.h newest_verb REGEX "ibv_query_gid_ex")
+  endif()
+  keel_needs(KEEL_WITH_IB "rdma-core 32 or later (Debian: libibverbs-dev)"
+             KEEL_VERBS_LIBRARY AND newest_verb)
+endif()
+
 if(KEEL_WITH_OFI)
   find_path(KEEL_FABRIC_INCLUDE_DIR rdma/providers/fi_prov.h)
   find_library(KEEL_FABRIC_LIBRARY fabric)

@@ -23,6 +23,7 @@ function(keel_part name default help)
   set(${name} ${choice} PARENT_SCOPE)
 endfunction()
 
+keel_part(KEEL_WITH_IB AUTO "Build the verbs transport, for InfiniBand and RoCE")
 keel_part(KEEL_WITH_GASPI AUTO "Build the GASPI library")
 keel_part(KEEL_WITH_PMIX AUTO "Let GASPI programs start under launchers that offer PMIx")
 keel_part(KEEL_WITH_OFI ${auto_at_top_level} "Build the libfabric provider")

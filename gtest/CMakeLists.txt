@@ -10,7 +10,21 @@ function(keel_add_test name)
   # Test bodies gain nothing from the optimiser, and take several times as long to compile with it.
   target_compile_options(${name} PRIVATE -O0)
   set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
-  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES PROPERTIES TIMEOUT 300)
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES TEST_FILTER "-*/ib_*:Ib*"
+                       PROPERTIES TIMEOUT 300)
+endfunction()
+
+# keel_test_on_model(NAME) runs that program's tests of verbs on the model of a device, which joins
+# only threads. They are the scenarios in the setups ib_*, and the suites Ib*.
+function(keel_test_on_model name)
+  if(NOT KEEL_WITH_IB)
+    return()
+  endif()
+  add_dependencies(${name} verbs_model)
+  gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES TEST_PREFIX model.
+                       TEST_FILTER "*/ib_*:Ib*:-*_processes"
+                       PROPERTIES TIMEOUT 300
+                                  ENVIRONMENT LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/verbs-model)
 endfunction()
 
 file(GLOB_RECURSE suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */CMakeLists.txt)

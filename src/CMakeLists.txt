@@ -1,4 +1,7 @@
 set(keel_dependencies Threads::Threads fmt::fmt ${KEEL_SODIUM_LIBRARY} ${KEEL_NUMA_LIBRARY})
+if(KEEL_WITH_IB)
+  list(APPEND keel_dependencies ${KEEL_VERBS_LIBRARY})
+endif()
 
 # The library's code with its private names visible, which is what the tests link.
 add_library(keel_objects OBJECT)

@@ -4,7 +4,8 @@
 
 # PACKAGE:COMMAND is satisfied by that command, wherever it came from.
 build_packages=(g++:g++ cmake:cmake ninja-build:ninja libboost-dev libnuma-dev libfmt-dev
-  libcli11-dev nlohmann-json3-dev libsodium-dev libfabric-dev pkgconf:pkg-config libpmix-dev)
+  libcli11-dev nlohmann-json3-dev libsodium-dev libfabric-dev pkgconf:pkg-config libpmix-dev
+  libibverbs-dev ibverbs-providers)
 test_packages=(libgtest-dev clang:clang++ libclang-rt-dev clang-format:clang-format
   clang-tidy:clang-tidy shellcheck:shellcheck python3:python3 mypy:mypy iproute2:ip nftables:nft
   openmpi-bin libopenmpi-dev hpcc:hpcc netpipe-openmpi valgrind libfabric-bin:fi_info git:git

@@ -12,4 +12,5 @@ keel_add_test(keel_api_allocation_test allocation_test.cpp)
 
 foreach(part messages lifetime memory allocation)
   target_link_libraries(keel_api_${part}_test PRIVATE keel_test_support)
+  keel_test_on_model(keel_api_${part}_test)
 endforeach()

@@ -30,7 +30,29 @@ TEST(PackedKey, OneOfVersionOneOpensAndPacksToTheSameBytes) {
   EXPECT_EQ(fields.arena.inode, 1002U);
   EXPECT_EQ(fields.arena.descriptor, 8U);
   EXPECT_EQ(fields.arena_offset, 0x3000U);
+  EXPECT_FALSE(fields.device);
   EXPECT_EQ(pack_key(fields), stored_key());
+}
+
+TEST(PackedKey, ItsDeviceKeyIsFoundAmongSectionsOfOtherKinds) {
+  KeyFields fields = KeyAccess::fields(RemoteKey::unpack(stored_key()).value());
+  const ConstBytes fixed = bytes_of(fields).first(96);
+  const Bytes section = from_hex(
+      "01001000"
+      "0010200000003000"
+      "78563412"
+      "01000000");
+  fields.device = {0x30000000201000, 0x12345678, DeviceKey::has_atomics};
+  const auto body_with = [&](std::string_view before) {
+    Bytes body(fixed.begin(), fixed.end());
+    append(body, from_hex(before));
+    append(body, section);
+    return body;
+  };
+  EXPECT_EQ(pack_key(fields), seal({0x4b4b, 1, "", "", Status::invalid_key}, body_with("")));
+  EXPECT_EQ(KeyAccess::fields(unpack_sealed(1, body_with("09000300aabbcc")).value()).device,
+            fields.device);
+  EXPECT_FALSE(KeyAccess::fields(unpack_sealed(1, body_with("0900ff00")).value()).device);
 }
 
 TEST(PackedKey, AnyDamageIsNoticed) {

@@ -1,6 +1,8 @@
 // Lists the setups, and casts a test's scripts as the parts of a stage.
 #include "support/scenario.hpp"
 
+#include <algorithm>
+
 #include "support/simulated_stage.hpp"
 
 namespace keel::test {
@@ -19,6 +21,7 @@ std::vector<Arrangement> real_setups() {
   // Both transports are allowed, so that every test shows that shared memory is chosen unasked.
   add_on_real_stages(setups, "shm", "shm", {{"transports", "shm,tcp"}});
   add_on_real_stages(setups, "tcp", "tcp", {{"transports", "tcp"}});
+  add_on_real_stages(setups, "ib", "ib", {{"transports", "ib,tcp"}});
   return setups;
 }
 
@@ -35,6 +38,17 @@ std::vector<Arrangement> every_data_path() {
                        {{"transports", "shm"}, {"shm_cross_memory", choice}});
   }
   return setups;
+}
+
+bool has_rdma_device() {
+  const std::vector<TransportInfo> all =
+      transports(Context::create({{"transports", "all"}}).value());
+  return std::ranges::find(all, "ib", &TransportInfo::name)->usable;
+}
+
+void Scenario::SetUp() {
+  KEEL_SKIP_WITHOUT(transport() != "ib" || has_rdma_device(),
+                    "an RDMA device, or the model of one");
 }
 
 void Scenario::set(const std::string& name, const std::string& value) {
@@ -70,7 +84,7 @@ void Scenario::run(const std::vector<Script>& scripts) const {
       if (me.rank != 0) me.peer = me.connect(me.other);
       me.barrier();
       if (me.rank == 0) me.peer = me.connect(me.other);
-      ASSERT_EQ(me.info().transport, transport());
+      ASSERT_EQ(me.info().transport, transport()) << me.info().transport_reason;
       // With every worker still, no script's first message or close can overtake a barrier.
       me.idle_barrier();
       script(me);

@@ -29,7 +29,11 @@ inline std::ostream& operator<<(std::ostream& out, const Arrangement& setup) {
   return out << setup.name;
 }
 
-/// Shared memory and TCP, on threads and in processes: for tests that need the operating system.
+/// Whether the verbs transport can be used, on a device or on the model of one.
+[[nodiscard]] bool has_rdma_device();
+
+/// Shared memory, TCP and verbs, on threads and in processes: for tests that need the operating
+/// system.
 [[nodiscard]] std::vector<Arrangement> real_setups();
 /// For tests that keep to the worker and the role's helpers.
 [[nodiscard]] std::vector<Arrangement> every_setup();
@@ -40,6 +44,8 @@ using Script = std::function<void(Role&)>;
 
 class Scenario : public testing::TestWithParam<Arrangement> {
  protected:
+  void SetUp() override;
+
   /// Overrides a setting for the roles of later runs: for all of them, or for one rank.
   void set(const std::string& name, const std::string& value);
   void set(std::size_t rank, const std::string& name, const std::string& value);

@@ -75,30 +75,61 @@ constexpr Field choice_field{
 constexpr std::array<std::string_view, 3> cross_memory_names{"auto", "always", "never"};
 constexpr std::array<std::string_view, 4> level_names{"off", "warning", "info", "debug"};
 
+template <auto Member, std::uint64_t least, std::uint64_t most>
+constexpr Field automatic_field{
+    [](Config& config, std::string_view text) {
+      const auto number = parse_size(text);
+      const bool is_valid = number && *number == std::clamp(*number, least, most);
+      config.*Member = is_valid ? std::optional(static_cast<int>(*number)) : std::nullopt;
+      return is_valid || normalised(text) == "auto";
+    },
+    [](const Config& config) {
+      const std::optional<int>& number = config.*Member;
+      return number ? std::to_string(*number) : "auto";
+    }};
+
+std::string joined(const std::vector<std::string>& names) {
+  std::string list;
+  for (const std::string& name : names) list += (list.empty() ? "" : ",") + name;
+  return list;
+}
+
+template <auto Member>
+constexpr Field names_field{
+    [](Config& config, std::string_view text) {
+      config.*Member = split_list(normalised(text) == "all" ? "" : unwrapped(text));
+      return true;
+    },
+    [](const Config& config) { return (config.*Member).empty() ? "all" : joined(config.*Member); }};
+
+constexpr std::array<std::pair<std::string_view, bool Config::*>, 3> transport_names{
+    {{"shm", &Config::use_shm}, {"ib", &Config::use_ib}, {"tcp", &Config::use_tcp}}};
+
 bool read_transports(Config& config, std::string_view text) {
-  config.use_shm = config.use_tcp = false;
-  for (const std::string& word : split_list(normalised(text))) {
-    if (word != "shm" && word != "tcp" && word != "all") return false;
-    config.use_shm |= word != "tcp";
-    config.use_tcp |= word != "shm";
+  const std::vector<std::string> words = split_list(normalised(text));
+  const auto all_count = std::ranges::count(words, "all");
+  auto known_count = all_count;
+  for (const auto& [name, is_used] : transport_names) {
+    const auto count = std::ranges::count(words, name);
+    config.*is_used = count + all_count > 0;
+    known_count += count;
   }
-  return config.use_shm || config.use_tcp;
+  return !words.empty() && known_count == std::ssize(words);
 }
 
 std::string show_transports(const Config& config) {
-  if (config.use_shm && config.use_tcp) return "shm,tcp";
-  return config.use_shm ? "shm" : "tcp";
+  std::vector<std::string> names;
+  for (const auto& [name, is_used] : transport_names) {
+    if (config.*is_used) names.emplace_back(name);
+  }
+  return joined(names);
 }
 
-bool read_interfaces(Config& config, std::string_view text) {
-  config.tcp_interfaces = split_list(normalised(text) == "all" ? "" : unwrapped(text));
-  return true;
-}
+constexpr Field mtu_field = automatic_field<&Config::ib_mtu_bytes, 256, 4096>;
 
-std::string show_interfaces(const Config& config) {
-  std::string list;
-  for (const std::string& name : config.tcp_interfaces) list += (list.empty() ? "" : ",") + name;
-  return list.empty() ? "all" : list;
+bool read_mtu(Config& config, std::string_view text) {
+  return mtu_field.read(config, text) &&
+         std::has_single_bit(static_cast<unsigned>(config.ib_mtu_bytes.value_or(1)));
 }
 
 constexpr Field ring_field = size_field<&Config::shm_ring_bytes, 256 * kib, 64 * mib>;
@@ -116,10 +147,10 @@ bool read_level(Config& config, std::string_view text) {
 // A test holds docs/settings.md against this table.
 // clang-format off
 constexpr auto definitions = std::to_array<Definition>({
-    {"transports", "shm,tcp", "a list of shm and tcp", {read_transports, show_transports},
+    {"transports", "shm,ib,tcp", "a list of shm, ib and tcp", {read_transports, show_transports},
      "The transports that may carry messages."},
     {"tcp_interfaces", "all", "a list of interface names, or all",
-     {read_interfaces, show_interfaces},
+     names_field<&Config::tcp_interfaces>,
      "The interfaces on which a worker's address can be reached."},
     {"tcp_eager_limit", "64KiB", "a size from 0 to 64KiB",
      size_field<&Config::tcp_eager_limit_bytes, 0, 64 * kib>,
@@ -133,6 +164,30 @@ constexpr auto definitions = std::to_array<Definition>({
      choice_field<&Config::shm_cross_memory, cross_memory_names>,
      "Whether a rendezvous is read from the sender's memory, or else copied through the ring; "
      "auto times both for each size, and takes the faster."},
+    {"ib_devices", "all", "a list of devices or ports, such as mlx5_0:1, or all",
+     names_field<&Config::ib_devices>,
+     "The RDMA ports among which a worker chooses."},
+    {"ib_gid_index", "auto", "a number from 0 to 255, or auto",
+     automatic_field<&Config::ib_gid_index, 0, 255>,
+     "The entry of the port's GID table to use."},
+    {"ib_mtu", "auto", "a power of two from 256 to 4096, or auto",
+     {read_mtu, mtu_field.show},
+     "The largest packet, where that is less than both ports' MTU."},
+    {"ib_service_level", "0", "a number from 0 to 15",
+     count_field<&Config::ib_service_level, 0, 15>,
+     "The service level of RDMA packets."},
+    {"ib_traffic_class", "0", "a number from 0 to 255",
+     count_field<&Config::ib_traffic_class, 0, 255>,
+     "The traffic class of RoCE packets: four times the DSCP, plus the ECN bits."},
+    {"ib_eager_limit", "8KiB", "a size from 0 to 8KiB",
+     size_field<&Config::ib_eager_limit_bytes, 0, 8 * kib>,
+     "The largest payload that travels with its message over verbs."},
+    {"ib_pin_threshold", "256KiB", "a size from 16KiB to 1TiB",
+     size_field<&Config::ib_pin_threshold_bytes, 16 * kib, tib>,
+     "The smallest buffer outside a region that is registered for one transfer, and not copied."},
+    {"ib_receive_memory", "64MiB", "a size from 0 to 1TiB",
+     size_field<&Config::ib_receive_memory_bytes, 0, tib>,
+     "Pinned receive buffers, past which each further peer gets the fewest."},
     {"unexpected_bytes", "256MiB", "a size from 0 to 1TiB",
      size_field<&Config::unexpected_bytes, 0, tib>,
      "Memory for eager messages that wait for a receive. Each counts as its payload and 256 bytes."},

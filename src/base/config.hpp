@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -15,6 +16,7 @@ enum class CrossMemory { automatic, always, never };
 
 struct Config {
   bool use_shm{};
+  bool use_ib{};
   bool use_tcp{};
   /// Names of the interfaces that a worker's address offers; empty for all that are up.
   std::vector<std::string> tcp_interfaces;
@@ -23,6 +25,16 @@ struct Config {
   /// A power of two, and at least 256 KiB.
   std::size_t shm_ring_bytes{};
   CrossMemory shm_cross_memory{};
+  /// Names of devices or of ports, such as "mlx5_0:1"; empty for all.
+  std::vector<std::string> ib_devices;
+  /// Nothing if it is to be found, like the next.
+  std::optional<int> ib_gid_index;
+  std::optional<int> ib_mtu_bytes;
+  std::size_t ib_service_level{};
+  std::size_t ib_traffic_class{};
+  std::size_t ib_eager_limit_bytes{};
+  std::size_t ib_pin_threshold_bytes{};
+  std::size_t ib_receive_memory_bytes{};
   std::size_t unexpected_bytes{};
   std::size_t unexpected_messages{};
   Duration peer_timeout{};

@@ -16,6 +16,11 @@ struct Counters {
   std::uint64_t budget_fallbacks = 0;  // eager sends that went by rendezvous for want of budget
   std::uint64_t bytes_read_directly = 0;
   std::uint64_t bytes_streamed_in = 0;
+  std::uint64_t ib_bytes_sent = 0;
+  std::uint64_t ib_bytes_read = 0;
+  std::uint64_t ib_bytes_written = 0;
+  std::uint64_t ib_atomics = 0;
+  std::uint64_t ib_registrations = 0;  // of the caller's memory
 };
 
 }  // namespace keel::detail

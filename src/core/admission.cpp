@@ -8,6 +8,7 @@
 #include "core/engine.hpp"
 #include "core/lifecycle.hpp"
 #include "core/narration.hpp"
+#include "core/upgrade.hpp"
 
 namespace keel::detail {
 namespace {
@@ -71,7 +72,8 @@ class Admission::Visitor final : public HandshakeLane {
   Timer patience;
   int parting_ticks = 0;
   Listener door = Listener::none;
-  bool may_name_a_door = false;
+  const Transport* transport = nullptr;
+  bool may_upgrade = false;
   Token secret{};
   ConnectRequest request;
   // Kept here, since a late request can outlive the endpoint that has overtaken it.
@@ -140,11 +142,10 @@ Result<Listener> Admission::listen(std::string_view host_port, AcceptHandler han
     doors_.destroy(*door);
     return port.error();
   }
-  const auto usable = engine_.platform.transports();
   door->port = std::move(port).value();
   if (handler) door->handler = std::make_shared<AcceptHandler>(std::move(handler));
   door->secret = secret_of_key(options.key);
-  door->introduction_only = std::find(usable.begin(), usable.end(), &transport) == usable.end();
+
   append_locators(door->better_locators, better.value());
   narrate(engine_, LogLevel::info, "listens at '{}', on port {}", host_port, door->port->number());
   return door->id;
@@ -178,8 +179,7 @@ void Admission::on_lane(std::unique_ptr<Lane> lane, const Transport& transport, 
   visitor.list = &unproven_;
   visitor.position = std::prev(unproven_.end());
   visitor.door = door;
-  // Or else the worker's own port would lead to a listener that was bound more narrowly.
-  visitor.may_name_a_door = &transport != &engine_.platform.port_transport();
+  visitor.transport = &transport;
   if (engine_.driver.has_stopped()) return drop(visitor);
   visitor.wait_for(engine_.config.handshake_timeout);
 }
@@ -196,7 +196,9 @@ void Admission::on_hello(Visitor& visitor, ConstBytes frame) {
   if (frame.size() != sizeof hello) return turn_away(visitor, std::nullopt);
 
   const bool is_on_port = visitor.door != Listener::none;
-  if (!is_on_port && visitor.may_name_a_door) visitor.door = Listener{hello.listener_id};
+  const bool is_by_port_transport = visitor.transport == &engine_.platform.port_transport();
+  // Or else the worker's own port would lead to a listener that was bound more narrowly.
+  if (!is_on_port && !is_by_port_transport) visitor.door = Listener{hello.listener_id};
   const Door* door = doors_.find(visitor.door);
   const bool names_us = hello.server == engine_.identity.incarnation;
   const bool is_meant = is_on_port && hello.server == Token{}
@@ -206,24 +208,43 @@ void Admission::on_hello(Visitor& visitor, ConstBytes frame) {
     return turn_away(visitor, Refusal::wrong_worker);
   }
 
-  const bool introduction_only = is_on_port && door != nullptr && door->introduction_only;
+  Rdma* rdma = is_by_port_transport ? engine_.platform.rdma() : nullptr;
+  visitor.may_upgrade = rdma != nullptr && !rdma->absence();
+  const int flags =
+      (carries_messages(engine_, *visitor.transport) ? 0 : Challenge::introduction_only) |
+      (visitor.may_upgrade ? Challenge::has_rdma : 0);
   visitor.stage = Visitor::Stage::awaits_request;
   visitor.secret = door == nullptr ? engine_.identity.secret : door->secret;
-  visitor.transcript.challenge = {
-      .flags = introduction_only ? Challenge::introduction_only : std::uint8_t{0},
-      .server = engine_.identity.incarnation,
-      .nonce = engine_.random_token(),
-      .listener_id = static_cast<std::uint64_t>(visitor.door)};
+  visitor.transcript.challenge = {.flags = static_cast<std::uint8_t>(flags),
+                                  .server = engine_.identity.incarnation,
+                                  .nonce = engine_.random_token(),
+                                  .listener_id = static_cast<std::uint64_t>(visitor.door)};
   visitor.send(visitor.transcript.challenge,
                door == nullptr ? ConstBytes() : ConstBytes(door->better_locators));
 }
 
+// Only a client that has the secret gets a queue pair.
+void Admission::on_upgrade(Visitor& visitor, const Upgrade& offer, ConstBytes card) {
+  if (!std::exchange(visitor.may_upgrade, false) || offer.kind != Upgrade::Kind::offer) {
+    return turn_away(visitor, std::nullopt);
+  }
+  if (!same_secret(offer.proof, visitor.transcript.proof(visitor.secret, offer, card))) {
+    return turn_away(visitor, Refusal::wrong_key);
+  }
+  answer_upgrade(engine_, visitor, visitor.secret, card);
+}
+
 void Admission::on_request(Visitor& visitor, ConstBytes frame) {
+  Upgrade offer;
+  if (ConstBytes card; read_upgrade(frame, offer, card)) return on_upgrade(visitor, offer, card);
+  visitor.drop_upgrade();  // unless the request has come by it
+  const bool only_introduces =
+      (visitor.transcript.challenge.flags & Challenge::introduction_only) != 0 &&
+      visitor.lane().rdma() == nullptr;
   Reader reader(frame);
   ConnectRequest& request = visitor.request;
   if (!reader.read(request) || request.type != PacketType::request ||
-      reader.rest().size() > max_greeting_bytes ||
-      (visitor.transcript.challenge.flags & Challenge::introduction_only) != 0) {
+      reader.rest().size() > max_greeting_bytes || only_introduces) {
     return turn_away(visitor, std::nullopt);
   }
   const Bytes greeting(reader.rest().begin(), reader.rest().end());

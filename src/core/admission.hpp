@@ -53,12 +53,12 @@ class Admission : Pinned {
     std::shared_ptr<AcceptHandler> handler;
     Token secret{};
     Bytes better_locators;
-    bool introduction_only = false;
   };
 
   Result<std::vector<Locator>> serve(const Transport* stop_at);
   void on_lane(std::unique_ptr<Lane> lane, const Transport& transport, Listener door);
   void on_hello(Visitor& visitor, ConstBytes frame);
+  void on_upgrade(Visitor& visitor, const Upgrade& offer, ConstBytes card);
   void on_request(Visitor& visitor, ConstBytes frame);
   void admit_client(Visitor& visitor, const Door& door, ConstBytes greeting);
   void admit_worker(Visitor& visitor);

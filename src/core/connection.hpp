@@ -38,6 +38,7 @@ struct Connection final : LaneSink, ListHook<Queued>, Pinned {
   void on_stream(StreamId stream, ConstBytes piece) override;
   MutableBytes landing(StreamId stream) override;
   void on_writable() override;
+  void on_transfer(std::uint64_t transfer, bool is_done) override;
   void on_failure(const Error& failure) override;
 
   [[nodiscard]] bool has_ended() const noexcept { return state == Link::State::ended; }
@@ -92,6 +93,7 @@ struct Connection final : LaneSink, ListHook<Queued>, Pinned {
   std::uint64_t peer_epoch = 0;
   std::unique_ptr<Dialer> dialer;
   SelfLane* self_lane = nullptr;
+  RdmaLane* rdma_lane = nullptr;
   Timer connect_deadline;
   TimePoint connect_by = TimePoint::max();
 

@@ -7,6 +7,7 @@
 #include "core/engine.hpp"
 #include "core/lifecycle.hpp"
 #include "core/narration.hpp"
+#include "core/upgrade.hpp"
 
 namespace keel::detail {
 namespace {
@@ -40,10 +41,18 @@ Error explain(const Refuse& refuse) {
   return {Status::rejected, "it refused for a reason that this Keel does not know"};
 }
 
+bool may_carry(const Engine& engine, const HandshakeLane& lane, const Transport& transport) {
+  return lane.lane().rdma() != nullptr ||
+         ((lane.transcript.challenge.flags & Challenge::introduction_only) == 0 &&
+          carries_messages(engine, transport));
+}
+
 }  // namespace
 
 class Dialer::Attempt final : public HandshakeLane {
  public:
+  enum class Stage { awaits_challenge, awaits_upgrade, tries_upgrade, awaits_accept };
+
   Attempt(Dialer& dialer, Candidate tried, std::unique_ptr<Lane> dialed)
       : HandshakeLane(std::move(dialed)), candidate(std::move(tried)), dialer_(dialer) {}
 
@@ -53,7 +62,15 @@ class Dialer::Attempt final : public HandshakeLane {
                               error.status == Status::peer_failed && dialer_.requested_ != this);
   }
 
+  void on_upgrade_tried(const std::optional<Error>& error) override {
+    if (!error) return dialer_.request(*this);
+    // The server's answer is still to come, and must not be taken for that to a request.
+    if (stage == Stage::awaits_upgrade) return;
+    dialer_.stay_on_port(*this, *error);
+  }
+
   Candidate candidate;
+  Stage stage = Stage::awaits_challenge;
 
  private:
   Dialer& dialer_;
@@ -116,14 +133,14 @@ std::vector<Dialer::Candidate> Dialer::candidates_for(const std::vector<Locator>
       return each.transport == transport->id();
     });
     if (locator == locators.end()) {
-      note_failure(*transport, transport->name(),
+      note_failure(transport->name(), transport->name(),
                    {Status::unreachable, "the peer does not offer it (see KEEL_TRANSPORTS)"});
       continue;
     }
     const auto routes = locator->is_short ? transport->routes_from_short(locator->bytes)
                                           : transport->routes(locator->bytes);
     if (!routes) {
-      note_failure(*transport, transport->name(), routes.error());
+      note_failure(transport->name(), transport->name(), routes.error());
       continue;
     }
     for (const Route& route : routes.value()) candidates.push_back({transport, route});
@@ -162,7 +179,7 @@ bool Dialer::start_attempt(const Candidate& candidate) {
           connection_.remote_name);
   auto lane = candidate.transport->dial(candidate.route);
   if (!lane) {
-    note_failure(*candidate.transport, candidate.route.name, lane.error());
+    note_failure(candidate.transport->name(), candidate.route.name, lane.error());
     return false;
   }
   Attempt& attempt =
@@ -209,9 +226,9 @@ void Dialer::stop() {
   if (was_oldest && !dialing.empty()) dialing.front().try_next_in(Duration());
 }
 
-void Dialer::note_failure(const Transport& transport, std::string_view where, const Error& error) {
+void Dialer::note_failure(std::string_view transport, std::string_view where, const Error& error) {
   constexpr std::size_t longest_message = 2000;
-  last_failures_[transport.name()] = error.message;
+  last_failures_[transport] = error.message;
   // These say more than that nobody was there.
   if (error.status == Status::limit_reached || error.status == Status::unsupported) {
     failure_.status = error.status;
@@ -227,7 +244,7 @@ void Dialer::on_attempt_failed(Attempt& attempt, const Error& error, bool may_re
   narrate(engine_, LogLevel::debug, "{} does not lead to {}: {}", attempt.candidate.route.name,
           connection_.remote_name, error.message);
   if (requested_ == &attempt && !may_redial) return end_connection(connection_, error);
-  note_failure(*attempt.candidate.transport, attempt.candidate.route.name, error);
+  note_failure(attempt.candidate.transport->name(), attempt.candidate.route.name, error);
   drop(attempt);
   if (!may_redial) return try_next();
   candidates_.insert(candidates_.begin(), attempt.candidate);
@@ -240,11 +257,15 @@ void Dialer::on_frame(Attempt& attempt, ConstBytes frame) {
     return on_refuse(attempt, refuse);
   }
   Reader reader(frame);
-  if (requested_ == &attempt) {
+  if (attempt.stage == Attempt::Stage::awaits_accept) {
     Accept accept;
     if (reader.read_last(accept) && accept.type == PacketType::accept)
       return on_accept(attempt, accept);
-  } else {
+  } else if (attempt.stage == Attempt::Stage::awaits_upgrade) {
+    Upgrade answer;
+    if (ConstBytes body; read_upgrade(frame, answer, body))
+      return on_upgrade(attempt, answer, body);
+  } else if (attempt.stage == Attempt::Stage::awaits_challenge) {
     Challenge& challenge = attempt.transcript.challenge;
     if (reader.read(challenge) && challenge.type == PacketType::challenge &&
         challenge.server != Token{}) {
@@ -264,13 +285,41 @@ void Dialer::on_challenge(Attempt& attempt, ConstBytes locators) {
   } else if (server_.incarnation != challenge.server) {
     return on_refuse(attempt, {.reason = Refusal::wrong_worker});
   }
-  const auto usable = engine_.platform.transports();
-  if ((challenge.flags & Challenge::introduction_only) != 0 ||
-      std::find(usable.begin(), usable.end(), attempt.candidate.transport) == usable.end()) {
+  if (engine_.platform.rdma() == nullptr ||
+      attempt.candidate.transport != &engine_.platform.port_transport()) {
+    return request(attempt);
+  }
+  if (const auto error = offer_upgrade(engine_, attempt, server_.secret)) {
+    return stay_on_port(attempt, *error);
+  }
+  attempt.stage = Attempt::Stage::awaits_upgrade;
+  keep_only(&attempt);
+}
+
+void Dialer::on_upgrade(Attempt& attempt, const Upgrade& answer, ConstBytes body) {
+  if (answer.kind == Upgrade::Kind::offer ||
+      !same_secret(answer.proof, attempt.transcript.proof(server_.secret, answer, body))) {
+    return on_refuse(attempt, {.reason = Refusal::wrong_key});
+  }
+  attempt.stage = Attempt::Stage::tries_upgrade;
+  if (const auto error = join_upgrade(attempt, answer, body)) stay_on_port(attempt, *error);
+}
+
+void Dialer::stay_on_port(Attempt& attempt, const Error& why) {
+  attempt.drop_upgrade();
+  last_failures_[rdma_name] = why.message;
+  if (!may_carry(engine_, attempt, *attempt.candidate.transport))
+    note_failure(rdma_name, rdma_name, why);
+  request(attempt);
+}
+
+void Dialer::request(Attempt& attempt) {
+  if (!may_carry(engine_, attempt, *attempt.candidate.transport)) {
     return on_attempt_failed(
         attempt, {Status::unreachable, "one side does not allow it (see KEEL_TRANSPORTS)"}, false);
   }
   keep_only(&attempt);
+  attempt.stage = Attempt::Stage::awaits_accept;
   requested_ = &attempt;
   const Remote* remote = connection_.remote;
   ConnectRequest request{.epoch = connection_.epoch,
@@ -308,7 +357,7 @@ void Dialer::on_accept(Attempt& attempt, const Accept& accept) {
   }
   connection_.peer_incarnation = server_.incarnation;
   connection_.transport_reason =
-      explain_dialed(engine_, attempt.candidate.transport->name(), last_failures_);
+      explain_dialed(engine_, attempt.lane().transport_name(), last_failures_);
   open_connection(connection_, attempt.take_lane(), accept.epoch, accept.budget_bytes);
 }
 

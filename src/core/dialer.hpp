@@ -58,12 +58,15 @@ class Dialer : Pinned, public ListHook<Dialer> {
   [[nodiscard]] bool start_attempt(const Candidate& candidate);
   void drop(Attempt& attempt);
   void keep_only(Attempt* attempt);
-  void note_failure(const Transport& transport, std::string_view where, const Error& error);
+  void note_failure(std::string_view transport, std::string_view where, const Error& error);
   void on_attempt_failed(Attempt& attempt, const Error& error, bool may_redial);
 
   void on_frame(Attempt& attempt, ConstBytes frame);
   void on_challenge(Attempt& attempt, ConstBytes locators);
   [[nodiscard]] bool move_to_better_transport(Attempt& attempt, ConstBytes locators);
+  void on_upgrade(Attempt& attempt, const Upgrade& answer, ConstBytes body);
+  void stay_on_port(Attempt& attempt, const Error& why);
+  void request(Attempt& attempt);
   void on_accept(Attempt& attempt, const Accept& accept);
   void on_refuse(Attempt& attempt, const Refuse& refuse);
 

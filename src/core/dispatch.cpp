@@ -6,6 +6,7 @@
 #include "core/moving.hpp"
 #include "core/output.hpp"
 #include "core/receiving.hpp"
+#include "core/rma_device.hpp"
 #include "core/rma_initiator.hpp"
 #include "core/rma_target.hpp"
 #include "core/sending.hpp"
@@ -163,6 +164,15 @@ void Connection::on_stream(StreamId stream, ConstBytes piece) {
 
 void Connection::on_writable() {
   if (blocked) engine.schedule(*this);
+}
+
+// What a device has, no cancel and no packet can end, so its request is still there.
+void Connection::on_transfer(std::uint64_t transfer, bool is_done) {
+  Operation* operation = engine.requests.find(transfer);
+  if (operation != nullptr && operation->kind == Operation::Kind::receive) {
+    return on_payload_read(*operation, is_done);
+  }
+  on_rma_transfer(*initiator, operation, transfer, is_done);
 }
 
 void Connection::on_failure(const Error& failure) { on_lane_failure(*this, failure); }

@@ -2,12 +2,14 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string_view>
 
 #include "base/bytes.hpp"
 #include "base/crypto.hpp"
 #include "proto/packets.hpp"
-#include "transports/lane.hpp"
+#include "transports/rdma.hpp"
+#include "transports/transport.hpp"
 
 namespace keel::detail {
 
@@ -21,11 +23,23 @@ struct Transcript {
     request.proof = {};
     return keyed_hash(secret, {bytes_of(hello), bytes_of(challenge), bytes_of(request), greeting});
   }
+  [[nodiscard]] Token proof(const Token& secret, Upgrade upgrade, ConstBytes body) const {
+    upgrade.proof = {};
+    return keyed_hash(secret, {bytes_of(hello), bytes_of(challenge), bytes_of(upgrade), body});
+  }
   [[nodiscard]] Token proof(const Token& secret, Accept accept) const {
     accept.proof = {};
     return keyed_hash(secret, {bytes_of(hello), bytes_of(challenge), bytes_of(accept)});
   }
 };
+
+/// Reads an UPGRADE, and leaves its body in `body`. False if the frame is anything else.
+[[nodiscard]] inline bool read_upgrade(ConstBytes frame, Upgrade& upgrade, ConstBytes& body) {
+  Reader reader(frame);
+  if (!reader.read(upgrade) || upgrade.type != PacketType::upgrade) return false;
+  body = reader.rest();
+  return body.size() <= Upgrade::most_body_bytes;
+}
 
 /// The secret of a listener with this key.
 [[nodiscard]] inline Token secret_of_key(std::string_view key) {
@@ -43,8 +57,22 @@ class HandshakeLane : public LaneSink, Pinned {
   [[nodiscard]] Lane& lane() const noexcept { return *lane_; }
   [[nodiscard]] std::unique_ptr<Lane> take_lane() noexcept { return std::move(lane_); }
   void close() {
+    drop_upgrade();
     if (lane_) lane_->close();
   }
+
+  /// Keeps a second lane. The rest of the handshake moves to it as soon as it is seen to work.
+  RdmaLane& hold_upgrade(std::unique_ptr<RdmaLane> upgrade) {
+    upgrade_ = std::move(upgrade);
+    upgrade_->set_sink(upgrade_sink_);
+    return *upgrade_;
+  }
+  [[nodiscard]] RdmaLane& upgrade() const noexcept { return *upgrade_; }
+  void drop_upgrade() {
+    if (upgrade_) upgrade_->close();
+  }
+  /// The second lane has reached its peer and is now `lane`, or else has failed with `error`.
+  virtual void on_upgrade_tried(const std::optional<Error>& /*error*/) {}
 
   template <WireStruct Packet>
   void send(const Packet& packet, ConstBytes tail = {}) {
@@ -65,6 +93,26 @@ class HandshakeLane : public LaneSink, Pinned {
   Transcript transcript;
 
  private:
+  class UpgradeSink final : public LaneSink {
+   public:
+    explicit UpgradeSink(HandshakeLane& owner) : owner_(owner) {}
+    void on_frame(ConstBytes frame) override { owner_.move_up().on_frame(frame); }
+    void on_stream(StreamId stream, ConstBytes piece) override { owner_.on_stream(stream, piece); }
+    MutableBytes landing(StreamId /*stream*/) override { return {}; }
+    void on_writable() override { owner_.move_up().on_upgrade_tried(std::nullopt); }
+    void on_failure(const Error& error) override { owner_.on_upgrade_tried(error); }
+
+   private:
+    HandshakeLane& owner_;
+  };
+
+  HandshakeLane& move_up() {
+    upgrade_->keep(std::move(lane_));
+    lane_ = std::move(upgrade_);
+    lane_->set_sink(*this);
+    return *this;
+  }
+
   void flush() {
     if (unsent_.empty()) return;
     const ConstBytes tail = ConstBytes(unsent_).subspan(head_bytes_);
@@ -73,7 +121,9 @@ class HandshakeLane : public LaneSink, Pinned {
     }
   }
 
+  UpgradeSink upgrade_sink_{*this};
   std::unique_ptr<Lane> lane_;
+  std::unique_ptr<RdmaLane> upgrade_;
   Bytes unsent_;
   std::size_t head_bytes_ = 0;
 };

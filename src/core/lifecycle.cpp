@@ -75,6 +75,7 @@ void wind_up(Connection& connection) {
   if (connection.lane) connection.lane->close();
   engine.retire(std::move(connection.lane));
   connection.self_lane = nullptr;
+  connection.rdma_lane = nullptr;
   connection.blocked = true;
   connection.controls = {};
   engine.budgets.close(connection.account);
@@ -159,7 +160,8 @@ void open_connection(Connection& connection, std::unique_ptr<Lane> lane, std::ui
   connection.eager_limit_bytes = lane->eager_limit_bytes();
   connection.transport_name = lane->transport_name();
   connection.remote_name = lane->remote();
-  if (connection.initiator) connection.initiator->peer_process = lane->peer_process();
+  if (connection.initiator) attach_lane(*connection.initiator, *lane);
+  connection.rdma_lane = lane->rdma();
   connection.lane = std::move(lane);
   connection.peer_epoch = peer_epoch;
   if (Remote* remote = connection.remote) {

@@ -56,6 +56,13 @@ void fire_receive(Operation& receive, ReceiveEvent event) {
     case ReceiveAction::complete:  // `deliver_eager` takes that step itself
       return;
     case ReceiveAction::read:
+      if (connection->rdma_lane != nullptr) {
+        return connection->rdma_lane->start(
+            {.kind = Transfer::Kind::read,
+             .id = receive.number(),
+             .remote = {receive.remote_address, receive.head.device_key}},
+            receive.data);
+      }
       connection->reads.push_back(receive);
       return engine.schedule(*connection);
     case ReceiveAction::send_rtr:
@@ -91,6 +98,11 @@ void start_moving(Operation& receive, Connection& from, const Rts& rts) {
   receive.skip_bytes = 0;
   if (receive.moving_bytes == 0) return fire_receive(receive, ReceiveEvent::rts_empty);
 
+  if (from.rdma_lane != nullptr && rts.address != 0) {
+    receive.remote_address = rts.address;
+    receive.head.device_key = rts.head.device_key;
+    return fire_receive(receive, ReceiveEvent::rts_read);
+  }
   const bool may_read =
       engine.config.shm_cross_memory != CrossMemory::never && from.lane->can_read();
   receive.remote_address = may_read ? rts.address : 0;
@@ -124,6 +136,11 @@ void read_some(Operation& receive) {
   if (receive.data.remaining() > 0) return;
   record_speed(receive, true);
   fire_receive(receive, ReceiveEvent::last_byte);
+}
+
+void on_payload_read(Operation& receive, bool is_done) {
+  receive.remote_address = 0;
+  fire_receive(receive, is_done ? ReceiveEvent::last_byte : ReceiveEvent::read_refused);
 }
 
 MutableBytes receive_landing(const Connection& connection, StreamId stream) {

@@ -19,6 +19,8 @@ inline void deliver_eager(Operation& receive, const Connection& from, const Mess
 void start_moving(Operation& receive, Connection& from, const Rts& rts);
 /// Copies a bounded amount from the sender's memory.
 void read_some(Operation& receive);
+/// An RDMA device has read all of the payload, or has been denied it.
+void on_payload_read(Operation& receive, bool is_done);
 
 /// Where the next bytes of a rendezvous belong; empty if nowhere.
 [[nodiscard]] MutableBytes receive_landing(const Connection& connection, StreamId stream);

@@ -1,13 +1,24 @@
 // Puts the choice of a transport into words.
 #include "core/narration.hpp"
 
+#include <array>
+#include <optional>
+
 namespace keel::detail {
 namespace {
 
-constexpr std::string_view shm_left_out = "not shm: the setting transports leaves it out here";
-
-bool lacks_shm(const Engine& engine, std::string_view chosen) {
-  return chosen == "tcp" && !engine.config.use_shm;
+// `why_not` is asked about each transport that is preferred to `chosen`, and that is allowed here.
+template <class WhyNot>
+std::string explain_choice(const Engine& engine, std::string_view chosen, WhyNot why_not) {
+  const std::array<std::pair<std::string_view, bool>, 2> preferred{
+      {{"shm", engine.config.use_shm}, {rdma_name, engine.config.use_ib}}};
+  std::string reason;
+  for (const auto& [name, is_allowed] : preferred) {
+    if (name == chosen || (chosen != "tcp" && chosen != rdma_name)) break;
+    reason += fmt::format("{}not {}: {}", reason.empty() ? "" : "; ", name,
+                          is_allowed ? why_not(name) : "the setting transports leaves it out here");
+  }
+  return reason.empty() ? "it is the first choice" : reason;
 }
 
 }  // namespace
@@ -20,22 +31,19 @@ std::string worker_name(const Token& incarnation) {
 
 std::string explain_dialed(const Engine& engine, std::string_view chosen,
                            const std::map<std::string_view, std::string>& failures) {
-  std::string reason(lacks_shm(engine, chosen) ? shm_left_out : "");
-  for (const Transport* transport : engine.platform.transports()) {
-    if (transport->name() == chosen) break;
-    const auto failure = failures.find(transport->name());
-    reason += fmt::format("{}not {}: {}", reason.empty() ? "" : "; ", transport->name(),
-                          failure == failures.end()
-                              ? "the listener does not offer it (see KEEL_TRANSPORTS)"
-                              : failure->second);
-  }
-  return reason.empty() ? "it is the first choice" : reason;
+  return explain_choice(engine, chosen, [&](std::string_view name) -> std::string {
+    const auto failure = failures.find(name);
+    return failure == failures.end() ? "the listener does not offer it (see KEEL_TRANSPORTS)"
+                                     : failure->second;
+  });
 }
 
 std::string explain_accepted(const Engine& engine, std::string_view chosen) {
-  if (lacks_shm(engine, chosen)) return std::string(shm_left_out);
-  if (engine.platform.transports().front()->name() == chosen) return "it is the first choice";
-  return "the peer has connected on it, and the peer's endpoint tells why";
+  return explain_choice(engine, chosen, [&](std::string_view name) -> std::string {
+    Rdma* rdma = name == rdma_name ? engine.platform.rdma() : nullptr;
+    const std::optional<Error> absence = rdma == nullptr ? std::nullopt : rdma->absence();
+    return absence ? absence->message : "the peer has connected, and the peer's endpoint tells why";
+  });
 }
 
 }  // namespace keel::detail

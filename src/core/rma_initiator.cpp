@@ -3,6 +3,7 @@
 
 #include "core/lifecycle.hpp"
 #include "core/output.hpp"
+#include "core/rma_device.hpp"
 #include "core/rma_direct.hpp"
 #include "core/rma_flush.hpp"
 
@@ -21,6 +22,7 @@ void finish_rma(Operation& operation, Status status, Status cause) {
 }
 
 void count_awaiting(Operation& operation, int change) {
+  if (order_of(operation).is_on_device) return;
   RmaInitiator& initiator = *operation.connection->initiator;
   initiator.awaiting_count += change;
   if (order_of(operation).command.type == PacketType::get) initiator.gets_awaiting += change;
@@ -96,6 +98,7 @@ bool try_send_command(RmaInitiator& initiator, Operation& operation) {
 
 // A flush needs a packet only if no answer that is on its way will confirm all before it.
 bool try_issue_probe(RmaInitiator& initiator, Operation& probe) {
+  if (!initiator.device.is_settled()) return confirm_writes(initiator), false;
   if (initiator.has_unconfirmed)
     return !initiator.connection.blocked && try_send_command(initiator, probe);
   complete(probe, initiator.awaiting.empty() ? RmaEvent::performed : RmaEvent::asked, Status::ok);
@@ -125,15 +128,25 @@ bool try_issue_front(RmaInitiator& initiator) {
   }
 
   if (std::exchange(initiator.fences_passed, order.fences) != order.fences) {
-    initiator.gets_come_first = initiator.packets_come_first = true;
+    initiator.gets_come_first = initiator.other_paths_come_first = true;
   }
   if (initiator.gets_awaiting == 0) initiator.gets_come_first = false;
-  if (initiator.is_settled()) initiator.packets_come_first = false;
+  if (initiator.is_settled()) initiator.other_paths_come_first = false;
   if (initiator.gets_come_first) return false;
 
-  if (may_go_directly(initiator, order)) {
-    if (initiator.packets_come_first)
+  const bool by_device = may_go_by_device(initiator, operation);
+  const bool directly = !by_device && may_go_directly(initiator, order);
+  if (initiator.other_paths_come_first) {
+    const DeviceAccess& device = initiator.device;
+    if (by_device ? device.unordered_count > 0 : !device.is_settled()) {
+      return confirm_writes(initiator), false;
+    }
+    if ((by_device || directly) && !initiator.packets_are_settled()) {
       return initiator.has_unconfirmed && ask_for_confirmation(initiator);
+    }
+  }
+  if (by_device) return try_start_transfer(initiator, operation);
+  if (directly) {
     if (const DirectOutcome outcome = perform_directly(initiator, operation)) {
       complete(operation, RmaEvent::performed, *outcome);
       return true;
@@ -164,8 +177,13 @@ std::string_view take_answer(Operation& operation, const RmaAnswer& answer, Cons
 
 [[gnu::noinline]] RmaInitiator& make_initiator(Connection& connection) {
   connection.initiator = std::make_unique<RmaInitiator>(connection);
-  if (connection.lane) connection.initiator->peer_process = connection.lane->peer_process();
+  if (connection.lane) attach_lane(*connection.initiator, *connection.lane);
   return *connection.initiator;
+}
+
+void attach_lane(RmaInitiator& initiator, Lane& lane) {
+  initiator.peer_process = lane.peer_process();
+  initiator.device.lane = lane.rdma();
 }
 
 Operation* create_rma_operation(RmaInitiator& initiator, const RmaOrder& order) {
@@ -186,6 +204,7 @@ RmaOrder& order_of(Operation& operation) noexcept {
 void issue_queued(RmaInitiator& initiator) {
   constexpr int operations_per_turn = 1024;
   Connection& connection = initiator.connection;
+  if (!initiator.device.signals.empty()) send_signals(initiator);
   for (int issued = 0; !initiator.queue.empty(); ++issued) {
     if (!connection.lane || initiator.streaming != nullptr) return;
     if (issued == operations_per_turn) return connection.engine.schedule(connection);
@@ -228,9 +247,11 @@ void fire_rma(Operation& operation, RmaEvent event) {
       return engine.schedule(connection);
     case RmaAction::await:
       unlist<Queued>(operation);
+      if (order_of(operation).is_on_device) return initiator.device.transfers.push_back(operation);
       initiator.awaiting.push_back(operation);
       note_transfer_ended(connection);
       return count_awaiting(operation, 1);
+
     case RmaAction::withdraw:
       engine.schedule(connection);
       return finish_rma(operation, operation.withdrawal, operation.withdrawal);
@@ -283,8 +304,8 @@ Operation* find_streamed_get(const Connection& connection, StreamId stream) {
 
 bool has_issued_all(RmaInitiator& initiator) {
   const auto is_drained = [&] { return initiator.queue.empty() && initiator.streaming == nullptr; };
-  if (is_drained() && initiator.has_unconfirmed && ask_for_confirmation(initiator))
-    issue_queued(initiator);
+  const bool is_unconfirmed = initiator.has_unconfirmed || !initiator.device.is_settled();
+  if (is_drained() && is_unconfirmed && ask_for_confirmation(initiator)) issue_queued(initiator);
   return is_drained() && !initiator.connection.has_ended();
 }
 
@@ -292,14 +313,19 @@ void lose_all(RmaInitiator& initiator) {
   const Connection& connection = initiator.connection;
   initiator.peer_process = 0;
   initiator.window = {};
-  if (std::exchange(initiator.has_unconfirmed, false) || !initiator.awaiting.empty()) {
+  DeviceAccess& device = initiator.device;
+  if (std::exchange(initiator.has_unconfirmed, false) || !initiator.awaiting.empty() ||
+      !device.is_settled()) {
     note_outcome(initiator, Status::outcome_unknown);
   }
   // What went directly into a peer that has died is of no use to anybody.
   if (initiator.is_linked() && connection.error.status != Status::closed) {
     note_outcome(initiator, connection.error.status);
   }
-  while (!initiator.awaiting.empty()) fire_rma(initiator.awaiting.front(), RmaEvent::lost);
+  for (auto* under_way : {&device.signals, &device.transfers, &initiator.awaiting}) {
+    while (!under_way->empty()) fire_rma(under_way->front(), RmaEvent::lost);
+  }
+  device = {};
   if (initiator.streaming != nullptr) fire_rma(*initiator.streaming, RmaEvent::lost);
   while (!initiator.queue.empty()) fire_rma(initiator.queue.front(), RmaEvent::lost);
 }

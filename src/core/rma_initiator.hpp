@@ -7,6 +7,8 @@
 namespace keel::detail {
 
 RmaInitiator& make_initiator(Connection& connection);
+/// Notes the ways to the peer's memory that the lane has.
+void attach_lane(RmaInitiator& initiator, Lane& lane);
 
 /// The endpoint's initiator, marked for the worker's next flush.
 inline RmaInitiator& use_initiator(Connection& connection) {

@@ -9,6 +9,7 @@
 #include "rma/machines.hpp"
 #include "rma/regions.hpp"
 #include "rma/window.hpp"
+#include "transports/rdma.hpp"
 
 namespace keel::detail {
 
@@ -19,6 +20,7 @@ struct RmaOrder {
   KeyFields key;
   KeyFields signal_key;
   bool wakes = false;
+  bool is_on_device = false;
   std::uint64_t fences = 0;    // how many were posted before it
   std::uint64_t flush_id = 0;  // the caller's request that waits for this flush, if any
 };
@@ -33,12 +35,29 @@ struct FirstError {
   Status cause = status;
 };
 
+/// What this side's RDMA device is doing to the peer's memory.
+struct DeviceAccess {
+  [[nodiscard]] bool is_settled() const noexcept { return transfer_count == 0 && !has_unconfirmed; }
+
+  RdmaLane* lane = nullptr;
+  List<Operation, Queued> transfers;
+  List<Operation, Queued> signals;  // puts whose data has landed
+  std::size_t transfer_count = 0;   // of both lists, and the confirmations
+  /// Those of both lists that a later transfer could overtake: all but puts with no signal.
+  std::size_t unordered_count = 0;
+  /// Writes have started since the last confirmation.
+  bool has_unconfirmed = false;
+};
+
 /// This side's operations on the peer's memory.
 struct RmaInitiator : ListHook<RmaInitiator> {  // listed while the worker's flush concerns it
   explicit RmaInitiator(Connection& owner) noexcept : connection(owner) {}
 
   /// Whether all that has left the queue has taken effect.
   [[nodiscard]] bool is_settled() const noexcept {
+    return packets_are_settled() && device.is_settled();
+  }
+  [[nodiscard]] bool packets_are_settled() const noexcept {
     return awaiting.empty() && !has_unconfirmed && streaming == nullptr;
   }
 
@@ -52,15 +71,16 @@ struct RmaInitiator : ListHook<RmaInitiator> {  // listed while the worker's flu
   bool has_unconfirmed = false;
   FirstError first_error;
 
-  // The target takes packets in order, so a fence has only two things to hold back: packets behind
-  // a get, whose bytes are read late, and direct access behind any packet.
+  // The target takes packets in order, so a fence holds back only packets behind a get, whose bytes
+  // are read late, and whatever takes another path than what came before.
   std::uint64_t fences_posted = 0;
   std::uint64_t fences_passed = 0;
   bool gets_come_first = false;
-  bool packets_come_first = false;
+  bool other_paths_come_first = false;
 
   int peer_process = 0;  // zero if there is no direct access
   Window window;
+  DeviceAccess device;
 };
 
 /// The peer's operations on this side's memory.

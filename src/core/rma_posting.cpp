@@ -2,6 +2,7 @@
 #include "core/rma_posting.hpp"
 
 #include "core/interrupt.hpp"
+#include "core/rma_device.hpp"
 #include "core/rma_direct.hpp"
 #include "core/rma_initiator.hpp"
 
@@ -27,7 +28,7 @@ RmaCommand command_for(const KeyFields& key, std::uint64_t offset, const Atomic&
 
 // Whether no fence stands between an operation that is posted now and its target.
 bool is_unfenced(const RmaInitiator& initiator) {
-  return initiator.connection.state == Link::State::open && !initiator.packets_come_first &&
+  return initiator.connection.state == Link::State::open && !initiator.other_paths_come_first &&
          initiator.fences_passed == initiator.fences_posted;
 }
 
@@ -106,6 +107,11 @@ bool try_put_short(Connection* connection, const KeyFields& key, std::uint64_t o
                                           signal.offset, signal.update)) {
       if (signal.wake && *outcome == Status::ok) wake_target(connection);
       return conclude(initiator, *outcome);
+    }
+    if (initiator.device.lane != nullptr && signal_key == nullptr && !data.is_list() &&
+        initiator.queue.empty() &&
+        try_write_at_once(initiator, key, offset, data.pieces().front())) {
+      return Request(Status::ok);
     }
   }
   RmaCommand command = command_for(PacketType::put, key, offset, *size_bytes);

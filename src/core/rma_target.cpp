@@ -223,6 +223,7 @@ std::shared_ptr<Arena> deregister(Engine& engine, LocalRegion& region) {
     fire_serving(*static_cast<RmaTarget&>(region.readers.front()).serving.connection,
                  RmaServing::Event::deregistered);
   }
+  if (Rdma* rdma = engine.platform.rdma()) rdma->remove_region(region.id, region.memory);
   return engine.regions.remove(region);
 }
 

@@ -10,6 +10,10 @@ namespace {
 using SendEvent = RendezvousSend::Event;
 using SendAction = RendezvousSend::Action;
 
+void take_payload_back(const Operation& send) {
+  if (RdmaLane* lane = send.connection->rdma_lane) lane->take_back(send.number());
+}
+
 void act(Operation& send, SendAction action) {
   Connection& connection = *send.connection;
   Requests& requests = send.engine.requests;
@@ -26,6 +30,7 @@ void act(Operation& send, SendAction action) {
       connection.streams.push_back(send);
       return send.engine.schedule(connection);
     case SendAction::complete:
+      take_payload_back(send);
       requests.finish(send, send.result.cause);
       return note_transfer_ended(connection);
     case SendAction::give_up_endpoint:
@@ -73,13 +78,25 @@ bool try_send_eager(Operation& send) {
   return true;
 }
 
+// Where the receiver may read the payload; nowhere if it is to be streamed.
+DeviceKey lend_payload(const Operation& send) {
+  const Connection& connection = *send.connection;
+  if (!send.data.is_contiguous()) return {};
+  const ConstBytes payload = send.data.front();
+  if (connection.rdma_lane != nullptr) return connection.rdma_lane->lend(send.number(), payload);
+  return {connection.lane->can_read() ? reinterpret_cast<std::uintptr_t>(payload.data()) : 0};
+}
+
 bool try_send_rts(Operation& send) {
   Connection& connection = *send.connection;
-  const bool is_readable = send.data.is_contiguous() && connection.lane->can_read();
-  const Rts rts{send.head, send.number(), send.data.remaining(),
-                is_readable ? reinterpret_cast<std::uintptr_t>(send.data.front().data()) : 0};
+  const DeviceKey loan = lend_payload(send);
+  Rts rts{send.head, send.number(), send.data.remaining(), loan.address};
+  rts.head.device_key = loan.key;
   const ConstBytes header = send.header.bytes();
-  if (!try_send(connection, bytes_of(rts), {&header, 1}, sizeof rts + header.size())) return false;
+  if (!try_send(connection, bytes_of(rts), {&header, 1}, sizeof rts + header.size())) {
+    take_payload_back(send);
+    return false;
+  }
   ++send.engine.counters.rendezvous_offered;
   unlist<Queued>(send);
   connection.transfers.push_back(send);

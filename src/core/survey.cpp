@@ -8,6 +8,7 @@
 
 #include "core/access.hpp"
 #include "keel/diagnostics.hpp"
+#include "transports/ib/transport.hpp"
 #include "transports/shm/transport.hpp"
 #include "transports/tcp/transport.hpp"
 
@@ -56,6 +57,7 @@ std::vector<TransportInfo> transports(const Context& context) {
   if (!config) return {};
   return {{"self", true, "it carries what a worker sends to itself"},
           detail::shm::survey(*config),
+          detail::ib::survey(*config),
           detail::tcp::survey(*config)};
 }
 

@@ -1,8 +1,10 @@
-// The platform of real clocks, shared memory and sockets.
+// The platform of real clocks, shared memory, sockets and RDMA devices.
 #include <vector>
 
 #include "base/crypto.hpp"
+#include "base/error.hpp"
 #include "core/access.hpp"
+#include "transports/ib/transport.hpp"
 #include "transports/reactor.hpp"
 #include "transports/shm/transport.hpp"
 #include "transports/tcp/transport.hpp"
@@ -18,13 +20,16 @@ class SystemPlatform final : public Platform {
       shm_ = shm::make_transport(*reactor_);
       transports_.push_back(shm_.get());
     }
-    if (reactor_->config().use_tcp) transports_.push_back(tcp_.get());
+    if (reactor_->config().use_ib) ib_ = ib::make_transport(*reactor_);
+    // Workers meet over TCP to use their RDMA devices.
+    if (reactor_->config().use_tcp || (ib_ && !ib_->absence())) transports_.push_back(tcp_.get());
   }
 
   TimePoint now() override { return Reactor::now(); }
   void random(MutableBytes bytes) override { fill_random(bytes); }
   std::span<Transport* const> transports() override { return transports_; }
   PortTransport& port_transport() override { return *tcp_; }
+  Rdma* rdma() override { return ib_.get(); }
 
   std::size_t poll() override { return reactor_->poll(); }
   void flush() override { reactor_->flush(); }
@@ -43,6 +48,7 @@ class SystemPlatform final : public Platform {
   std::unique_ptr<Reactor> reactor_;
   std::unique_ptr<PortTransport> tcp_;
   std::unique_ptr<Transport> shm_;
+  std::unique_ptr<Rdma> ib_;
   std::vector<Transport*> transports_;
 };
 
@@ -51,7 +57,11 @@ class SystemPlatform final : public Platform {
 Result<std::unique_ptr<Platform>> make_system_platform(const Config& config) {
   auto reactor = Reactor::create(config);
   if (!reactor) return reactor.error();
-  return std::unique_ptr<Platform>(std::make_unique<SystemPlatform>(std::move(reactor).value()));
+  std::unique_ptr<Platform> platform = std::make_unique<SystemPlatform>(std::move(reactor).value());
+  if (!platform->transports().empty()) return platform;
+  return make_error(
+      Status::unsupported, "the setting transports (KEEL_TRANSPORTS) allows only ib, but {}",
+      platform->rdma()->absence().value_or(Error{Status::unsupported, "it failed"}).message);
 }
 
 }  // namespace keel::detail

@@ -23,10 +23,16 @@ std::uint64_t make_nonce(Engine& engine) {
   return nonce;
 }
 
+Result<Region> tell_device(Engine& engine, Result<Region> made) {
+  detail::Rdma* rdma = engine.platform.rdma();
+  if (made && rdma != nullptr) rdma->add_region(*made, engine.regions.find(*made)->memory);
+  return made;
+}
+
 template <class Value, class Body>
 Result<Value> with_region(Engine* engine, Region id, Body body) {
   return inspect<Result<Value>>(engine, [&](Engine& usable) -> Result<Value> {
-    const LocalRegion* region = usable.regions.find(id);
+    LocalRegion* region = usable.regions.find(id);
     if (region == nullptr)
       return Error{Status::invalid_argument, "that is no region of this worker"};
     return body(*region);
@@ -56,7 +62,7 @@ Return with_endpoint_or_all(Engine* engine, Target target, Body body) {
 
 Result<Region> Worker::register_memory(MutableBytes memory, const RegisterOptions& options) {
   return change<Result<Region>>(engine_, [&](Engine& engine) {
-    return engine.regions.add(memory, options.rights, make_nonce(engine));
+    return tell_device(engine, engine.regions.add(memory, options.rights, make_nonce(engine)));
   });
 }
 
@@ -64,8 +70,8 @@ Result<Region> Worker::allocate(std::size_t size_bytes, const AllocateOptions& o
   auto own_arena = detail::Regions::make_own_arena(size_bytes, options);
   return change<Result<Region>>(engine_, [&](Engine& engine) -> Result<Region> {
     if (!own_arena) return own_arena.error();
-    return engine.regions.allocate(size_bytes, options, make_nonce(engine),
-                                   std::move(own_arena).value());
+    return tell_device(engine, engine.regions.allocate(size_bytes, options, make_nonce(engine),
+                                                       std::move(own_arena).value()));
   });
 }
 
@@ -75,8 +81,14 @@ Result<MutableBytes> Worker::memory(Region region) {
 }
 
 Result<std::vector<std::byte>> Worker::pack_key(Region region) {
-  return with_region<detail::Bytes>(
-      engine_, region, [](const LocalRegion& local) { return detail::pack_key(local.key); });
+  return with_region<detail::Bytes>(engine_, region, [this](LocalRegion& local) {
+    // Only now, since registering takes the pages, and pins them.
+    detail::Rdma* rdma = engine_->platform.rdma();
+    if (!std::exchange(local.has_been_packed, true) && rdma != nullptr) {
+      local.key.device = rdma->expose(local.id, local.memory, local.key.rights);
+    }
+    return detail::pack_key(local.key);
+  });
 }
 
 Status Worker::deregister(Region region) {

@@ -2,6 +2,7 @@
 // are sent as zero and ignored. Rendezvous data is no packet but a stream, named by the RTR.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 
 #include "base/crypto.hpp"
@@ -36,6 +37,7 @@ enum class PacketType : std::uint8_t {
   atomic = 21,
   flush = 22,
   answer = 23,
+  upgrade = 24,
 };
 
 /// Opens an eager message or an RTS. An active message's header follows the fixed part, and an
@@ -47,8 +49,8 @@ struct MessageHead {
   PacketType type;
   std::uint8_t flags;
   std::uint16_t header_bytes;
-  std::uint32_t reserved;
-  std::uint64_t tag;  // or handler ID
+  std::uint32_t device_key;  // of an RTS's address, over verbs
+  std::uint64_t tag;         // or handler ID
   std::uint64_t immediate;
 };
 static_assert(sizeof(MessageHead) == 24);
@@ -104,6 +106,7 @@ static_assert(sizeof(Hello) == 64);
 /// A listener's is followed by the locators of the transports that it would rather use.
 struct Challenge {
   static constexpr std::uint8_t introduction_only = 1;  // this lane may carry no messages
+  static constexpr std::uint8_t has_rdma = 2;           // an `Upgrade` may follow
 
   PacketType type = PacketType::challenge;
   std::uint8_t flags = 0;
@@ -113,6 +116,19 @@ struct Challenge {
   std::uint64_t listener_id = 0;
 };
 static_assert(sizeof(Challenge) == 48);
+
+/// Moves the rest of the handshake, and the endpoint, to the two sides' RDMA devices. A card of the
+/// verbs transport follows, or the reason for having none.
+struct Upgrade {
+  enum class Kind : std::uint8_t { offer = 1, answer = 2, declined = 3, exhausted = 4 };
+  static constexpr std::size_t most_body_bytes = 1024;
+
+  PacketType type = PacketType::upgrade;
+  Kind kind{};
+  std::array<std::uint8_t, 6> reserved{};
+  Token proof{};
+};
+static_assert(sizeof(Upgrade) == 24);
 
 /// Sent on one lane only, however many were tried. The greeting follows.
 struct ConnectRequest {

@@ -2,11 +2,13 @@
 #pragma once
 
 #include <array>
+#include <cstddef>
 #include <cstdint>
 #include <new>
 
 #include "base/bytes.hpp"
 #include "base/crypto.hpp"
+#include "base/device_key.hpp"
 #include "rma/atomics.hpp"
 #include "rma/packets.hpp"
 
@@ -29,6 +31,7 @@ struct KeyFields {
   FileName live_table;
   FileName arena;  // of a region that was allocated
   std::uint64_t arena_offset = 0;
+  DeviceKey device{};  // it is packed as a section, after all the above
 
   [[nodiscard]] Verdict check(std::uint64_t offset, std::uint64_t length,
                               Rights right) const noexcept {
@@ -47,7 +50,7 @@ struct KeyFields {
     return verdict == Verdict::done && !is_aligned ? Verdict::invalid_atomic : verdict;
   }
 };
-static_assert(sizeof(KeyFields) == 96);
+static_assert(offsetof(KeyFields, device) == 96);
 
 [[nodiscard]] Bytes pack_key(const KeyFields& fields);
 

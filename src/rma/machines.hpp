@@ -15,7 +15,7 @@ struct RmaRequest {
   enum class Event : std::uint8_t {
     performed,  // directly, or the lane has taken all of a command that wants no answer
     announced,  // the lane has taken a put whose payload is to be streamed
-    asked,      // the lane has taken a command that wants an answer
+    asked,      // the lane has taken a command that wants an answer, or an RDMA device a transfer
     answered,
     cancel,  // or an ordinary deadline
     hard_deadline,

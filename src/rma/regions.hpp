@@ -25,6 +25,7 @@ struct LocalRegion {
   MutableBytes memory;
   std::shared_ptr<Arena> arena;  // if it was allocated
   List<RegionReader> readers;
+  bool has_been_packed = false;
 };
 
 class Regions : Pinned {

@@ -1,4 +1,5 @@
 target_sources(keel_objects PRIVATE listening_socket.cpp reactor.cpp self/lane.cpp)
+add_subdirectory(ib)
 add_subdirectory(shm)
 add_subdirectory(sim)
 add_subdirectory(tcp)

@@ -40,6 +40,9 @@ class LaneSink {
   /// A lane that refused bytes may take some again. It may come more often than that.
   virtual void on_writable() = 0;
 
+  /// A transfer of an `RdmaLane` has ended: it is done, or else the peer's device has denied it.
+  virtual void on_transfer(std::uint64_t /*id*/, bool /*is_done*/) {}
+
   /// The lane is dead: `unreachable` if it never connected, `peer_failed` once it has,
   /// `protocol_error` or `limit_reached`. It is the last call, and follows all that arrived whole.
   virtual void on_failure(const Error& error) = 0;
@@ -47,6 +50,8 @@ class LaneSink {
  protected:
   ~LaneSink() = default;
 };
+
+class RdmaLane;
 
 enum class ReadResult {
   done,
@@ -63,10 +68,11 @@ class Lane : Pinned {
 
   virtual void set_sink(LaneSink& sink) { sink_ = &sink; }
 
-  /// Sends `head` and then `payload` as one frame of `frame_bytes`, at most `max_frame_bytes`; the
-  /// head is a non-zero multiple of 8 bytes. True if the lane took it all: it then goes out with no
-  /// further call, as far as the peer has room. False if it took none: `on_writable` or
-  /// `on_failure` follows. A lane that is still connecting takes none.
+  /// Sends `head` and then `payload` as one frame of `frame_bytes`: at most the eager limit and
+  /// the headers that `max_frame_bytes` allows. The head is a non-zero multiple of 8 bytes. True if
+  /// the lane took it all: it then goes out with no further call, as far as the peer has room.
+  /// False if it took none: `on_writable` or `on_failure` follows. A lane that is still connecting
+  /// takes none.
   [[nodiscard]] virtual bool try_send(ConstBytes head, Pieces payload, std::size_t frame_bytes) = 0;
 
   /// `try_send` for a head of three words and at most `short_bytes`, all passed in registers.
@@ -90,17 +96,20 @@ class Lane : Pinned {
     return ReadResult::refused;
   }
 
+  /// Null unless it is one.
+  [[nodiscard]] virtual RdmaLane* rdma() { return nullptr; }
+
   /// The peer's process as the kernel names it, if that is on this host; else zero.
   [[nodiscard]] virtual int peer_process() const { return 0; }
-  /// For access to that process's memory, which involves no packet that could fail. It is cheap,
-  /// and learns of a death within milliseconds. If it is false, `on_failure` follows.
+  /// For access to the peer's memory, which involves no packet that could fail. It is cheap, and
+  /// learns of a death within milliseconds. If it is false, `on_failure` follows.
   [[nodiscard]] virtual bool is_peer_there() { return true; }
   /// The same, from what is known without looking at a clock or asking the kernel.
   [[nodiscard]] virtual bool was_peer_there() { return is_peer_there(); }
 
   /// The fence: when it returns the sink gets no more calls, and no read by the peer can succeed.
-  /// It never blocks. What was taken still goes out where that needs no waiting, and then the
-  /// peer's lane fails.
+  /// It never waits for the peer's program. What was taken still goes out where that needs no
+  /// such wait, and then the peer's lane fails.
   virtual void close() = 0;
 
   [[nodiscard]] virtual std::string_view transport_name() const = 0;

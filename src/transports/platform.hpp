@@ -10,6 +10,7 @@
 #include "base/pinned.hpp"
 #include "base/timers.hpp"
 #include "keel/operations.hpp"
+#include "transports/rdma.hpp"
 #include "transports/transport.hpp"
 
 namespace keel::detail {
@@ -37,10 +38,12 @@ class Platform : Pinned {
   [[nodiscard]] virtual TimePoint now() = 0;
   virtual void random(MutableBytes bytes) = 0;
 
-  /// Those that may carry messages, the preferred one first.
+  /// Those by which the worker is reached, the preferred one first.
   [[nodiscard]] virtual std::span<Transport* const> transports() = 0;
   /// The one that serves `host:port`. If it is not among `transports`, it only makes introductions.
   [[nodiscard]] virtual PortTransport& port_transport() = 0;
+  /// What a lane of `port_transport` moves to where it can; null if it may not.
+  [[nodiscard]] virtual Rdma* rdma() { return nullptr; }
 
   /// Delivers what has arrived and fires the timers that are due, without blocking. Returns zero if
   /// nothing happened. It does bounded work, and may leave idle sockets for a later call.

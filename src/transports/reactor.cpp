@@ -124,6 +124,7 @@ std::size_t Reactor::poll_kernel() {
   const int count = epoll_wait(epoll_.get(), ready_.data(), static_cast<int>(ready_.size()), 0);
   ready_count_ = static_cast<std::size_t>(std::max(count, 0));
   turns_ = ready_count_ == ready_.size() ? turns_between_looks : 0;
+  overlooked_ = 0;
   std::size_t events = 0;
   for (const epoll_event& event : std::span(ready_).first(ready_count_)) {
     auto* watch = static_cast<Watch*>(event.data.ptr);
@@ -132,7 +133,8 @@ std::size_t Reactor::poll_kernel() {
     watch->call_(watch->owner_, event.events);
   }
   ready_count_ = 0;
-  return timers_.empty() ? events : events + timers_.expire(now());
+  if (!timers_.empty()) events += timers_.expire(now());
+  return events - overlooked_;
 }
 
 bool Reactor::arm() {

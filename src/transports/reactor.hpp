@@ -92,6 +92,9 @@ class Reactor : Pinned {
   /// says so here, since its turn lasts as long as dozens of others.
   void spend(std::uint32_t turns) noexcept { turns_ += turns; }
 
+  /// For a watch or a timer that is running, and has done nothing that should end a caller's wait.
+  void overlook_event() noexcept { ++overlooked_; }
+
   // These six are `Platform`'s.
   std::size_t poll();
   void flush();
@@ -124,6 +127,7 @@ class Reactor : Pinned {
   Descriptor alarm_;
   TimePoint alarm_time_ = TimePoint::max();
   std::array<epoll_event, 64> ready_{};
+  std::size_t overlooked_ = 0;
   std::size_t ready_count_ = 0;  // of the events that are being dispatched
   Watch notifier_watch_;
   Watch alarm_watch_;

@@ -2,6 +2,8 @@
 // all that arrived before it is delivered first.
 #include "transports/tcp/lane.hpp"
 
+#include <poll.h>
+
 #include <tuple>
 #include <utility>
 
@@ -98,6 +100,11 @@ void TcpLane::note_write(bool taken) {
   heat();  // an answer is likely
   // Hot or not, the lane needs the next turn, to flush and to end the burst.
   if (!is_active()) commons_.reactor.activate(*this);
+}
+
+bool TcpLane::is_peer_there() {
+  pollfd hang_up{socket_.get(), POLLRDHUP, 0};
+  return state_ == State::open && ::poll(&hang_up, 1, 0) != 1;
 }
 
 void TcpLane::close() {

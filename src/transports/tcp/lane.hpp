@@ -41,6 +41,7 @@ class TcpLane final : public Lane, Pollable {
   void set_sink(LaneSink& sink) override;
   bool try_send(ConstBytes head, Pieces payload, std::size_t frame_bytes) override;
   std::size_t try_stream(StreamId stream, Pieces pieces) override;
+  bool is_peer_there() override;
   void close() override;
   [[nodiscard]] std::string_view transport_name() const override { return "tcp"; }
   [[nodiscard]] std::string remote() const override { return to_string(peer_); }

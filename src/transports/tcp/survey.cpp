@@ -50,7 +50,7 @@ TransportInfo survey(const Config& config) {
   }
   const auto addresses = select_addresses(*host, config.tcp_interfaces);
   if (!config.use_tcp) {
-    info.reason = "the setting transports leaves it out, so a listener's port only introduces";
+    info.reason = "the setting transports leaves it out, so its ports only introduce";
   } else if (!addresses) {
     info.reason = addresses.error().message;
   } else {

@@ -1,0 +1,26 @@
+// The step of the handshake in which two workers that have met on a port move to their RDMA
+// devices.
+#pragma once
+
+#include <memory>
+#include <optional>
+
+#include "core/handshake.hpp"
+
+namespace keel::detail {
+
+class Engine;
+
+/// Whether a lane of this transport may become an endpoint's, or else only introduces.
+[[nodiscard]] bool carries_messages(const Engine& engine, const Transport& transport);
+
+/// The client sends its card, or learns why it cannot.
+[[nodiscard]] std::optional<Error> offer_upgrade(Engine& engine, HandshakeLane& lane,
+                                                 const Token& secret);
+/// The server sends its own card for a proven offer, or why it has none.
+void answer_upgrade(Engine& engine, HandshakeLane& lane, const Token& secret, ConstBytes card);
+/// The client takes a proven answer. Unless that fails, `on_upgrade_tried` follows.
+[[nodiscard]] std::optional<Error> join_upgrade(HandshakeLane& lane, const Upgrade& answer,
+                                                ConstBytes body);
+
+}  // namespace keel::detail

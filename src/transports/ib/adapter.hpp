@@ -1,0 +1,74 @@
+// Finds the ports of this host's RDMA devices, and opens the best one for a worker.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/config.hpp"
+#include "transports/ib/verbs.hpp"
+
+namespace keel::detail::ib {
+
+enum class Network : std::uint8_t { infiniband = 1, roce_v1 = 2, roce_v2 = 3 };
+
+/// One of a port's addresses.
+struct Gid {
+  std::array<std::uint8_t, 16> bytes{};
+  Network network{};
+  std::uint8_t index = 0;  // in its owner's table
+  std::array<std::uint8_t, 2> reserved{};
+
+  [[nodiscard]] bool is_ipv4() const noexcept;
+  [[nodiscard]] bool is_link_local() const noexcept {
+    return bytes[0] == 0xfe && (bytes[1] & 0xc0) == 0x80;
+  }
+};
+static_assert(sizeof(Gid) == 20);
+
+[[nodiscard]] std::string to_string(const Gid& gid);
+
+/// What an active port is like now. Its addresses may change while a worker lives.
+struct PortState {
+  std::uint16_t lid = 0;
+  ibv_mtu mtu{};
+  bool needs_global_route = false;
+  std::uint32_t max_message_bytes = 0;
+  unsigned gigabits = 0;  // a second, roughly
+  std::vector<Gid> gids;  // the best first, and never none
+
+  [[nodiscard]] bool is_infiniband() const noexcept {
+    return gids.front().network == Network::infiniband;
+  }
+};
+
+struct FoundPort {
+  std::shared_ptr<ibv_context> context{};  // null if the device has not been opened
+  std::string name;                      // such as "mlx5_0:1"
+  std::uint8_t number = 0;
+  int numa_node = -1;
+  Result<PortState> state;  // or why the port cannot be used
+};
+
+/// Why this host has no device, if that is so. It opens none.
+[[nodiscard]] std::optional<Error> lack_of_devices();
+/// The NUMA node on which the calling thread runs.
+[[nodiscard]] int current_numa_node();
+/// Every port of every device. Those that can be used come first, the best at the front.
+[[nodiscard]] Result<std::vector<FoundPort>> find_ports(const Config& config, int numa_node);
+
+/// The one port that a worker uses.
+struct Adapter {
+  static Result<Adapter> open(const Config& config, int numa_node);
+  [[nodiscard]] Result<PortState> examine(const Config& config) const;
+
+  std::shared_ptr<ibv_context> context;
+  Owned<ibv_pd> domain{};
+  ibv_device_attr limits{};
+  std::string name;
+  std::uint8_t port = 0;
+};
+
+}  // namespace keel::detail::ib

@@ -1,0 +1,249 @@
+// The polling of a device, and all that it does now and then.
+#include "transports/ib/hub.hpp"
+
+#include <algorithm>
+#include <thread>
+
+#include "base/error.hpp"
+#include "base/scope.hpp"
+#include "transports/ib/queue_pair.hpp"
+
+namespace keel::detail::ib {
+namespace {
+
+// A network that is there answers in microseconds, and one that is emulated in milliseconds.
+constexpr std::chrono::milliseconds longest_wait{250};
+constexpr std::uint32_t no_queue = 0;  // the number of a management queue pair
+// Not every device says when a queue pair has given back its last receive buffer.
+constexpr int ticks_in_grave = 2;
+
+bool names_queue_pair(ibv_event_type type) {
+  return type == IBV_EVENT_QP_FATAL || type == IBV_EVENT_QP_REQ_ERR ||
+         type == IBV_EVENT_QP_ACCESS_ERR || type == IBV_EVENT_QP_LAST_WQE_REACHED;
+}
+
+}  // namespace
+
+Hub::Hub(Reactor& reactor, const Adapter& its_adapter, Registry& its_registry)
+    : config(reactor.config()),
+      counters(reactor.counters()),
+      adapter(its_adapter),
+      registry(its_registry),
+      completions(its_adapter),
+      receives(its_adapter, config),
+      inline_bytes(most_inline_bytes),
+      reactor_(reactor),
+      slots_(*its_adapter.domain) {}
+
+Hub::~Hub() {
+  graves_.clear();
+  reactor_.deactivate(*this);
+}
+
+Result<std::unique_ptr<Hub>> Hub::create(Reactor& reactor, const Adapter& adapter,
+                                         Registry& registry) {
+  std::unique_ptr<Hub> hub(new Hub(reactor, adapter, registry));
+  if (auto error = hub->open()) return *error;
+  return hub;
+}
+
+std::optional<Error> Hub::open() {
+  auto pages = PinnedPages::create(*adapter.domain, 2 * page_bytes,
+                                   IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ);
+  if (!pages) return pages.error();
+  pages_ = std::move(pages).value();
+  const int events = adapter.context->async_fd;
+  auto error = slots_.grow();
+  if (!error) error = receives.open();
+  if (!error) error = completions.open();
+  if (!error) error = make_non_blocking(events);
+  if (!error) error = event_watch_.start<&Hub::on_events>(reactor_, events, EPOLLIN, *this);
+  if (error) return error;
+  return notice_watch_.start<&Hub::on_notice>(reactor_, completions.descriptor(), EPOLLIN, *this);
+}
+
+DeviceKey Hub::page() const noexcept {
+  return {bin(0).addr + page_bytes, pages_->registration().rkey};
+}
+
+ibv_sge Hub::bin(std::uint32_t size_bytes) const noexcept {
+  return Slot{pages_->bytes().data(), pages_->registration().lkey}.first(size_bytes);
+}
+
+void Hub::add(Member& member) {
+  members_.push_back(member);
+  reactor_.activate(*this);
+  start_timer();
+}
+
+void Hub::report_later(Member& member) noexcept {
+  if (!is_listed<Condemned>(member)) condemned_.push_back(member);
+}
+
+void Hub::keep_until_drained(std::unique_ptr<Remains> remains) {
+  graves_.push_back({std::move(remains)});
+}
+
+void Hub::attach(std::uint32_t queue_number, Handler& handler) {
+  handlers_[queue_number] = &handler;
+  recent_ = {};
+}
+
+Handler* Hub::find(std::uint32_t queue_number) noexcept {
+  if (recent_.first != queue_number) {
+    const auto found = handlers_.find(queue_number);
+    recent_ = {queue_number, found == handlers_.end() ? nullptr : found->second};
+  }
+  return recent_.second;
+}
+
+void Hub::destroy(Owned<ibv_qp> pair) noexcept {
+  const std::uint32_t number = pair->qp_num;
+  completions.collect_all();  // some devices would throw its receive buffers away
+  pair.reset();
+  completions.collect_all();  // and others keep its completions, though its number is free
+  handlers_.erase(number);
+  recent_ = {};
+  for (ibv_wc& completion : completions.waiting()) {
+    if (completion.qp_num != number) continue;
+    if (Slot* slot = ReceiveQueue::slot_of(completion)) receives.recycle(*slot);
+    completion = {};
+    static_assert(no_queue == 0);
+  }
+}
+
+void Hub::await(std::uint32_t queue_number, std::uint64_t id,
+                const std::function<bool()>& is_worth_it) {
+  const TimePoint start = Reactor::now();
+  const auto ends_the_wait = [&](const ibv_wc& each) {
+    return each.qp_num == queue_number && (each.wr_id == id || each.status != IBV_WC_SUCCESS);
+  };
+  while (start >= next_wait_ && !completions.is_broken()) {
+    const bool is_late = Reactor::now() - start > longest_wait;
+    completions.collect_all();
+    if (std::ranges::any_of(completions.waiting(), ends_the_wait) || !is_worth_it()) return;
+    if (is_late) next_wait_ = Reactor::now() + 4 * longest_wait;
+    std::this_thread::yield();
+  }
+}
+
+Slot* Hub::take_new_slot(Member& member) {
+  may_grow_slots_ = may_grow_slots_ && !slots_.grow().has_value();
+  if (may_grow_slots_) return &slots_.take();
+  if (!is_listed<WaitsForSlots>(member)) slot_waiters_.push_back(member);
+  return nullptr;
+}
+
+std::size_t Hub::poll() {
+  completions.collect();
+  const std::size_t events = completions.empty() ? 0 : dispatch();
+  return has_chores() ? events + do_chores() : events;
+}
+
+// Only those that are here now, since a sink that closes a lane collects more.
+std::size_t Hub::dispatch() {
+  std::size_t events = 0;
+  for (std::size_t due = completions.waiting().size(); due > 0; --due) {
+    const ibv_wc completion = completions.take();
+    const ScopeExit recycle([&] {
+      if (Slot* slot = ReceiveQueue::slot_of(completion)) receives.recycle(*slot);
+    });
+    if (Handler* handler = find(completion.qp_num))
+      events += handler->on_completion(completion) ? 1 : 0;
+  }
+  return events;
+}
+
+bool Hub::has_chores() const noexcept {
+  const bool has_broken = !breakage_ && (completions.is_broken() || receives.fault() != 0);
+  return tick_is_due_ || has_broken || !condemned_.empty() || handlers_.empty() ||
+         (!slot_waiters_.empty() && slots_.has_free());
+}
+
+std::size_t Hub::do_chores() {
+  if (completions.is_broken()) break_down("its completions cannot be read");
+  if (receives.fault() != 0) break_down("it takes no receive buffers");
+  std::size_t events = 0;
+  if (tick_is_due_ || !condemned_.empty()) {
+    // What a lane has been sent is delivered before it fails, or is accused of silence.
+    List<Member, Condemned> due;
+    due.swap(condemned_);
+    const ScopeExit keep_the_rest([&] { condemned_.splice(condemned_.begin(), due); });
+    completions.collect_all();
+    events += dispatch();
+    if (std::exchange(tick_is_due_, false)) tick();
+    for (; !due.empty(); ++events) due.front().report_failure();
+  }
+  for (; !slot_waiters_.empty() && slots_.has_free(); ++events) {
+    Member& member = slot_waiters_.front();
+    slot_waiters_.pop_front();
+    member.on_slots();
+  }
+  if (handlers_.empty() && completions.empty()) reactor_.deactivate(*this);
+  return events;
+}
+
+bool Hub::arm() {
+  completions.arm();
+  completions.collect();  // a notice comes only for what is added from now on
+  return completions.empty() && !has_chores();
+}
+
+// Whatever comes of it is counted by `poll`.
+void Hub::on_notice(std::uint32_t /*events*/) {
+  reactor_.overlook_event();
+  completions.take_notices();
+  if (completions.is_broken()) notice_watch_.stop();
+}
+
+void Hub::on_events(std::uint32_t /*events*/) {
+  reactor_.overlook_event();
+  ibv_async_event event{};
+  while (ibv_get_async_event(adapter.context.get(), &event) == 0) {
+    const ibv_event_type type = event.event_type;
+    const std::uint32_t number = names_queue_pair(type) ? event.element.qp->qp_num : no_queue;
+    ibv_ack_async_event(&event);  // at once, or destroying its object would wait for ever
+    on_event(type, number);
+  }
+  if (errno != EAGAIN && errno != EINTR) {
+    event_watch_.stop();
+    break_down("it has been removed");
+  }
+  graves_.remove_if([](const Grave& grave) { return grave.remains->is_drained(); });
+}
+
+// A port that goes down ends nothing: its lanes outlive a short outage, and else fall silent.
+void Hub::on_event(ibv_event_type type, std::uint32_t queue_number) {
+  if (type == IBV_EVENT_DEVICE_FATAL || type == IBV_EVENT_CQ_ERR || type == IBV_EVENT_SRQ_ERR) {
+    break_down(ibv_event_type_str(type));
+  } else if (Handler* handler = find(queue_number)) {
+    handler->on_fault(type);
+  }
+}
+
+void Hub::break_down(std::string_view cause) {
+  if (breakage_) return;
+  breakage_ = make_error(Status::unreachable, "the device {} has failed: {}", adapter.name, cause);
+  for (Member& member : members_) member.condemn({Status::peer_failed, breakage_->message});
+}
+
+void Hub::start_timer() {
+  if (timer_.running()) return;
+  timer_.start<&Hub::on_timer>(
+      reactor_.timers(), after(Reactor::now(), config.peer_timeout / ticks_per_timeout), *this);
+}
+
+void Hub::on_timer() {
+  reactor_.overlook_event();
+  tick_is_due_ = true;
+}
+
+void Hub::tick() {
+  may_grow_slots_ = true;
+  for (Member& member : members_) member.on_tick();
+  graves_.remove_if(
+      [](Grave& grave) { return grave.remains->is_drained() || ++grave.ticks == ticks_in_grave; });
+  if (!handlers_.empty()) start_timer();
+}
+
+}  // namespace keel::detail::ib

@@ -1,0 +1,104 @@
+// A lane over verbs: it joins its two halves to a peer's, and decides when that peer has failed.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <unordered_map>
+
+#include "transports/ib/messenger.hpp"
+#include "transports/ib/mover.hpp"
+#include "transports/rdma.hpp"
+
+namespace keel::detail::ib {
+
+class IbLane final : public RdmaLane, Member {
+ public:
+  /// Call `open` next.
+  IbLane(Hub& hub, PortState port, std::string remote);
+  ~IbLane() override { close(); }
+
+  /// Makes the queue pairs.
+  [[nodiscard]] std::optional<Error> open();
+  /// Connects them, on the side that answers.
+  [[nodiscard]] std::optional<Error> accept(const PeerCard& peer);
+
+  [[nodiscard]] Bytes card() const override;
+  std::optional<Error> join(ConstBytes card) override;
+  void keep(std::unique_ptr<Lane> introducer) override;
+
+  bool try_send(ConstBytes head, Pieces payload, std::size_t frame_bytes) override {
+    return is_sound() && messenger_->try_send(head, payload, frame_bytes);
+  }
+  std::size_t try_stream(StreamId stream, Pieces pieces) override {
+    return is_sound() ? messenger_->try_stream(stream, pieces) : 0;
+  }
+  DeviceKey lend(std::uint64_t id, ConstBytes memory) override;
+  void take_back(std::uint64_t id) override { loans_.erase(id); }
+  [[nodiscard]] bool reaches(const DeviceKey& remote) const override {
+    return mover_.reaches(remote);
+  }
+  [[nodiscard]] bool has_atomics() const override {
+    return hub_.adapter.limits.atomic_cap != IBV_ATOMIC_NONE;
+  }
+  bool try_write(const DeviceKey& remote, std::uint64_t offset, ConstBytes data) override {
+    return is_sound() && mover_.try_write(remote, offset, data);
+  }
+  void start(const Transfer& transfer, const Segments& local) override {
+    if (is_sound()) mover_.start(transfer, local);
+  }
+  void close() override;
+
+  [[nodiscard]] std::string_view transport_name() const override { return rdma_name; }
+  [[nodiscard]] std::string remote() const override;
+  [[nodiscard]] std::size_t eager_limit_bytes() const override {
+    return hub_.config.ib_eager_limit_bytes;
+  }
+
+ private:
+  enum class State : std::uint8_t {
+    offered,
+    joined,  // but the handshake has not chosen it yet
+    open,
+    closed,
+  };
+
+  class IntroducerSink final : public LaneSink {
+   public:
+    explicit IntroducerSink(IbLane& lane) : lane_(lane) {}
+    void on_frame(ConstBytes frame) override { lane_.on_introducers_frame(frame); }
+    void on_stream(StreamId /*stream*/, ConstBytes /*piece*/) override { lane_.on_stray(); }
+    MutableBytes landing(StreamId /*stream*/) override { return {}; }
+    void on_writable() override {}
+    void on_failure(const Error& error) override { lane_.condemn(error); }
+
+   private:
+    IbLane& lane_;
+  };
+
+  [[nodiscard]] bool is_sound() const noexcept { return state_ == State::open && !verdict_; }
+  void on_introducers_frame(ConstBytes frame);
+  void on_stray();
+  void send_renewal(const Renewal& renewal);
+
+  void condemn(const Error& error) override;
+  void report_failure() override;
+  void on_tick() override;
+  void on_slots() override;
+  [[nodiscard]] LaneSink& listener() const override { return sink(); }
+
+  Hub& hub_;
+  State state_ = State::offered;
+  PortState port_;
+  std::optional<Path> path_;
+  std::string introduced_as_;
+  std::optional<Error> verdict_;
+  std::unique_ptr<Messenger> messenger_;  // the hub has it once the lane has closed
+  Mover mover_;
+  std::unordered_map<std::uint64_t, Pin> loans_;
+  IntroducerSink introducer_sink_{*this};
+  std::unique_ptr<Lane> introducer_;
+};
+
+}  // namespace keel::detail::ib

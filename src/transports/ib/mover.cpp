@@ -1,0 +1,219 @@
+// Posts transfers in order, reports their ends, and recovers from a denial.
+#include "transports/ib/mover.hpp"
+
+#include <algorithm>
+
+#include "base/error.hpp"
+
+namespace keel::detail::ib {
+namespace {
+
+// Completions are the sign that the peer's device is there, so they must keep coming.
+constexpr std::size_t largest_work_bytes = std::size_t{1} << 20;
+constexpr std::size_t works_per_post = 16;
+constexpr std::uint64_t path_trial = UINT64_MAX;  // the ID of its transfer
+
+}  // namespace
+
+Mover::Mover(Hub& hub, Member& lane, Courier courier)
+    : hub_(hub), lane_(lane), courier_(std::move(courier)), outgoing_(hub), incoming_(hub) {}
+
+std::optional<Error> Mover::create_outgoing() {
+  return outgoing_.create({completions_, nullptr, depth, Work::most_pieces, 0}, *this);
+}
+
+std::optional<Error> Mover::create_incoming() {
+  const bool has_atomics = hub_.adapter.limits.atomic_cap == IBV_ATOMIC_GLOB;
+  const unsigned access = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
+                          (has_atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0);
+  return incoming_.create({.completions = completions_, .remote_access = access}, responder_);
+}
+
+std::optional<Error> Mover::open(ibv_cq* completions, const PortState& port) {
+  completions_ = completions;
+  most_work_bytes_ = std::min<std::size_t>(largest_work_bytes, port.max_message_bytes);
+  if (auto error = create_outgoing()) return error;
+  works_.set_capacity(outgoing_.room());
+  return create_incoming();
+}
+
+void Mover::fill(Card& card) const {
+  card.reads = reads_served(hub_.adapter);
+  card.outgoing = outgoing_.name();
+  card.incoming = incoming_.name();
+  card.page = hub_.page();
+}
+
+std::optional<Error> Mover::connect(const Path& path, const Card& peer) {
+  path_ = path;
+  peer_page_ = peer.page;
+  auto error = incoming_.connect(path, peer.outgoing);
+  if (!error) error = outgoing_.connect(path, peer.incoming);
+  if (!error) state_ = State::ready;
+  return error;
+}
+
+bool Mover::try_write(const DeviceKey& remote, std::uint64_t offset, ConstBytes data) {
+  if (state_ != State::ready || !waiting_.empty() || works_.full() || data.size() > copied_bytes) {
+    return false;
+  }
+  Work work;
+  if (data.size() > outgoing_.inline_bytes()) {
+    work.slot = hub_.take_slot(lane_);
+    if (work.slot == nullptr) return false;
+    work.pieces[work.piece_count++] = work.slot->first(data.size());
+  }
+  copy_bytes(work.slot == nullptr ? work.inline_data.data() : work.slot->data, data.data(),
+             data.size());
+  work.opcode = IBV_WR_RDMA_WRITE;
+  work.remote = remote;
+  work.offset = offset;
+  work.size_bytes = data.size();
+  works_.push_back(work);
+  post_works();
+  hub_.counters.ib_bytes_written += data.size();
+  return true;
+}
+
+void Mover::start(const Transfer& transfer, const Segments& local) {
+  Transfer& kept = waiting_.emplace_back(transfer, local).transfer;
+  if (kept.kind == Transfer::Kind::confirm) {
+    // The answer to a write shows only that the device has it. A read follows it into memory.
+    kept.remote = peer_page_;
+    kept.operand = kept.id == path_trial ? page_bytes : 1;
+  }
+  pump();
+}
+
+void Mover::try_path() { start({.kind = Transfer::Kind::confirm, .id = path_trial}, {}); }
+
+void Mover::pump() {
+  if (state_ != State::ready) return;
+  while (!waiting_.empty() && !works_.full()) {
+    Work work;
+    if (!waiting_.front().cut(work, hub_, lane_, {most_work_bytes_, outgoing_.most_pieces()}))
+      break;
+    works_.push_back(work);
+    if (work.is_last) under_way_.splice(under_way_.end(), waiting_, waiting_.begin());
+  }
+  post_works();
+}
+
+void Mover::post_works() {
+  std::array<ibv_send_wr, works_per_post> requests;
+  while (posted_count_ < works_.size() && state_ == State::ready) {
+    const std::span batch(requests.data(),
+                          std::min(requests.size(), works_.size() - posted_count_));
+    for (ibv_send_wr& request : batch) {
+      Work& work = works_[posted_count_++];
+      work.describe(request);
+      outgoing_.number(request, work.job != nullptr || work.slot != nullptr);
+    }
+    if (const auto error = outgoing_.post(batch)) fail(*error);
+  }
+}
+
+bool Mover::on_completion(const ibv_wc& completion) {
+  if (state_ != State::ready) return false;
+  const bool is_denied = completion.status == IBV_WC_REM_ACCESS_ERR;
+  if (completion.status != IBV_WC_SUCCESS && !is_denied) return fail(explain(completion)), false;
+  for (std::size_t count = outgoing_.retire(completion); count > (is_denied ? 1 : 0); --count) {
+    finish_front();
+  }
+  if (is_denied) deny(works_.front().remote);
+  pump();
+  return report();
+}
+
+void Mover::finish_front() {
+  const Work& work = works_.front();
+  if (work.job != nullptr) work.job->land(work, hub_.counters);
+  if (work.slot != nullptr) hub_.give_back(*work.slot);
+  if (work.is_last) ended_.splice(ended_.end(), under_way_, under_way_.begin());
+  works_.pop_front();
+  --posted_count_;
+}
+
+// A key never comes back, so all that waits with the same one is denied too.
+void Mover::deny(DeviceKey key) {
+  if (key == peer_page_) return fail({Status::protocol_error, "it denies access to its own page"});
+  state_ = State::renewing;
+  denied_ = key;
+  if (auto error = create_outgoing()) return fail({Status::limit_reached, error->message});
+  posted_count_ = 0;
+
+  for (std::list<Job>* jobs : {&under_way_, &waiting_}) {
+    for (auto next = jobs->begin(); next != jobs->end();) {
+      const auto job = next++;
+      job->is_denied = job->transfer.remote == key || job->transfer.guard == key;
+      if (job->is_denied) ended_.splice(ended_.end(), *jobs, job);
+    }
+  }
+  bool has_lost_write = false;
+  for (auto work = works_.begin(); work != works_.end();) {
+    if (work->job == nullptr ? work->remote != key : !work->job->is_denied) {
+      ++work;
+      continue;
+    }
+    has_lost_write |= work->job == nullptr;
+    if (work->slot != nullptr) hub_.give_back(*work->slot);
+    work = works_.erase(work);
+  }
+  if (has_lost_write) ended_.emplace_back(Transfer{}, Segments()).is_denied = true;
+  courier_({.type = Renewal::Type::ask, .queue = outgoing_.name()});
+}
+
+// A sink may close the lane, which empties the list.
+bool Mover::report() {
+  const bool has_any = !ended_.empty();
+  while (!ended_.empty()) {
+    const std::uint64_t id = ended_.front().transfer.id;
+    const bool is_done = !ended_.front().is_denied;
+    ended_.pop_front();  // its memory is unpinned before its owner has it back
+    if (id == path_trial) {
+      lane_.listener().on_writable();
+    } else {
+      lane_.listener().on_transfer(id, is_done);
+    }
+  }
+  return has_any;
+}
+
+void Mover::on_renewal(const Renewal& renewal) {
+  if (state_ == State::broken) return;
+  std::optional<Error> error;
+  if (renewal.type == Renewal::Type::ask) {
+    error = create_incoming();
+    if (!error) error = incoming_.connect(path_, renewal.queue);
+    if (!error) courier_({.type = Renewal::Type::answer, .queue = incoming_.name()});
+  } else if (state_ == State::renewing) {
+    error = outgoing_.connect(path_, renewal.queue);
+    if (!error) state_ = State::ready;
+    pump();
+  } else {
+    return fail({Status::protocol_error, "it has answered a renewal that was not asked for"});
+  }
+  if (!error) return;
+  const bool is_limit = error->status == Status::limit_reached;
+  fail({is_limit ? Status::limit_reached : Status::peer_failed, error->message});
+}
+
+void Mover::fail(const Error& error) {
+  state_ = State::broken;
+  lane_.condemn(error);
+}
+
+void Mover::close() noexcept {
+  state_ = State::broken;
+  incoming_.destroy();
+  outgoing_.destroy();
+  for (const Work& work : works_) {
+    if (work.slot != nullptr) hub_.give_back(*work.slot);
+  }
+  works_.clear();
+  waiting_.clear();
+  under_way_.clear();
+  ended_.clear();
+}
+
+}  // namespace keel::detail::ib

@@ -1,0 +1,87 @@
+// The half of a lane that reads, writes and updates the peer's memory.
+//
+// A denied access puts both ends of a queue pair into error. So each direction has a pair of its
+// own, apart from the messages: it is replaced, and what was flushed behind the denial is posted
+// again. None of that has reached the peer's memory.
+#pragma once
+
+#include <boost/circular_buffer.hpp>
+#include <cstdint>
+#include <functional>
+#include <list>
+#include <optional>
+#include <vector>
+
+#include "transports/ib/queue_pair.hpp"
+#include "transports/ib/work.hpp"
+
+namespace keel::detail::ib {
+
+class Mover final : Handler, Pinned {
+ public:
+  /// The most completions that it can have under way.
+  static constexpr int depth = 64;
+  /// Sends a renewal to the peer's mover.
+  using Courier = std::function<void(const Renewal&)>;
+
+  Mover(Hub& hub, Member& lane, Courier courier);
+  ~Mover() { close(); }
+
+  [[nodiscard]] std::optional<Error> open(ibv_cq* completions, const PortState& port);
+  [[nodiscard]] std::optional<Error> connect(const Path& path, const Card& peer);
+  void fill(Card& card) const;
+  void on_renewal(const Renewal& renewal);
+
+  // As in `RdmaLane`.
+  [[nodiscard]] bool reaches(const DeviceKey& remote) const { return remote && remote != denied_; }
+  [[nodiscard]] bool try_write(const DeviceKey& remote, std::uint64_t offset, ConstBytes data);
+  void start(const Transfer& transfer, const Segments& local);
+  /// Reads a packet of the largest size, which shows that the path works. `on_writable` follows.
+  void try_path();
+
+  /// Posts what has been waiting for room or for slots.
+  void pump();
+  /// Returns for how many ticks the peer's device has not answered.
+  [[nodiscard]] int on_tick() { return state_ == State::ready ? outgoing_.count_silence() : 0; }
+  /// The fence, for both directions.
+  void close() noexcept;
+
+ private:
+  enum class State : std::uint8_t { unconnected, ready, renewing, broken };
+
+  // Its faults are the peer's to notice, whose accesses it serves.
+  struct Responder final : Handler {
+    bool on_completion(const ibv_wc& /*completion*/) override { return false; }
+    void on_fault(ibv_event_type /*event*/) override {}
+  };
+
+  [[nodiscard]] std::optional<Error> create_outgoing();
+  [[nodiscard]] std::optional<Error> create_incoming();
+  bool on_completion(const ibv_wc& completion) override;
+  void on_fault(ibv_event_type event) override { fail(explain(event)); }
+  void post_works();
+  void finish_front();
+  void deny(DeviceKey key);
+  [[nodiscard]] bool report();
+  void fail(const Error& error);
+
+  Hub& hub_;
+  Member& lane_;
+  Courier courier_;
+  State state_ = State::unconnected;
+  ibv_cq* completions_ = nullptr;
+  Path path_;
+  DeviceKey peer_page_;
+  DeviceKey denied_;
+  std::size_t most_work_bytes_ = 0;
+  std::list<Job> waiting_;  // the first may be partly cut into works
+  std::list<Job> under_way_;
+  std::list<Job> ended_;
+  boost::circular_buffer<Work> works_;
+  std::size_t posted_count_ = 0;  // at the front of `works_`
+  Responder responder_;
+  QueuePair outgoing_;
+  QueuePair incoming_;
+};
+
+}  // namespace keel::detail::ib

@@ -1,0 +1,139 @@
+// Takes a queue pair through its states.
+#include "transports/ib/queue_pair.hpp"
+
+#include <algorithm>
+
+#include "base/crypto.hpp"
+#include "base/error.hpp"
+
+namespace keel::detail::ib {
+namespace {
+
+constexpr std::uint32_t mask_24_bits = 0xffffff;
+constexpr int most_reads = 16;
+constexpr std::uint8_t most_retries = 6;  // with one more, Soft-RoCE never gives up
+constexpr std::uint8_t no_limit = 7;
+constexpr std::uint8_t not_ready_delay = 12;  // 0.64 ms
+
+std::uint32_t cut_to(std::uint32_t wanted, int limit) {
+  return std::min(wanted, static_cast<std::uint32_t>(std::max(limit, 1)));
+}
+
+// The device waits 4.096 us times two to this power for each answer. All its tries take at most
+// half of `peer_timeout`, since it may be late by as much again.
+std::uint8_t timeout_exponent(Duration peer_timeout) {
+  const Duration each_try = peer_timeout / 2 / (most_retries + 1);
+  const auto units = static_cast<std::uint64_t>(each_try / std::chrono::nanoseconds(4096));
+  return static_cast<std::uint8_t>(std::bit_width(units) - 1);
+}
+
+}  // namespace
+
+std::uint8_t reads_served(const Adapter& adapter) {
+  return static_cast<std::uint8_t>(std::min(adapter.limits.max_qp_rd_atom, most_reads));
+}
+
+std::optional<Error> QueuePair::create(const Shape& shape, Handler& handler) {
+  destroy();
+  const ibv_device_attr& limits = hub_.adapter.limits;
+  depth_ = cut_to(shape.depth, limits.max_qp_wr);
+  most_pieces_ = cut_to(shape.pieces, std::min(limits.max_sge, limits.max_sge_rd));
+  const std::uint32_t own_receives = shape.receives == nullptr ? 1 : 0;
+  // No verb tells how much inline data a device takes.
+  for (inline_bytes_ = hub_.inline_bytes;; inline_bytes_ = inline_bytes_ / 2 / 32 * 32) {
+    ibv_qp_init_attr wanted{};
+    wanted.send_cq = wanted.recv_cq = shape.completions;
+    wanted.srq = shape.receives;
+    wanted.cap = {depth_, own_receives, most_pieces_, own_receives, inline_bytes_};
+    wanted.qp_type = IBV_QPT_RC;
+    pair_.reset(ibv_create_qp(hub_.adapter.domain.get(), &wanted));
+    if (pair_) break;
+    if (errno != EINVAL || inline_bytes_ == 0)
+      return verbs_error("cannot make a queue pair", errno);
+  }
+  hub_.inline_bytes = inline_bytes_;
+  hub_.attach(pair_->qp_num, handler);
+  posted_ = signalled_ = retired_ = 0;
+  silent_ticks_ = 0;
+  // At random, so that packets for an earlier queue pair of this number are out of sequence.
+  fill_random(writable_bytes_of(name_.first_packet));
+  name_ = {pair_->qp_num, name_.first_packet & mask_24_bits};
+
+  ibv_qp_attr initial{};
+  initial.qp_state = IBV_QPS_INIT;
+  initial.port_num = hub_.adapter.port;
+  initial.qp_access_flags = shape.remote_access;
+  return modify(initial, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+}
+
+std::optional<Error> QueuePair::connect(const Path& path, const QueueName& peer) {
+  ibv_qp_attr receiving{};
+  receiving.qp_state = IBV_QPS_RTR;
+  receiving.ah_attr = path.address;
+  receiving.path_mtu = path.mtu;
+  receiving.dest_qp_num = peer.number & mask_24_bits;
+  receiving.rq_psn = peer.first_packet & mask_24_bits;
+  receiving.max_dest_rd_atomic = reads_served(hub_.adapter);
+  receiving.min_rnr_timer = not_ready_delay;
+  if (auto error = modify(receiving, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                                         IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER)) {
+    return make_error(error->status, "{} has no path to {}: {}", hub_.adapter.name, to_string(path),
+                      error->message);
+  }
+  ibv_qp_attr sending{};
+  sending.qp_state = IBV_QPS_RTS;
+  sending.sq_psn = name_.first_packet;
+  sending.timeout = timeout_exponent(hub_.config.peer_timeout);
+  sending.retry_cnt = most_retries;
+  sending.rnr_retry = no_limit;
+  sending.max_rd_atomic = static_cast<std::uint8_t>(
+      std::min<int>(path.peer_reads, hub_.adapter.limits.max_qp_init_rd_atom));
+  return modify(sending, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
+                             IBV_QP_MAX_QP_RD_ATOMIC);
+}
+
+std::optional<Error> QueuePair::modify(ibv_qp_attr& attributes, int mask) {
+  const int code = ibv_modify_qp(pair_.get(), &attributes, mask | IBV_QP_STATE);
+  if (code == 0) return std::nullopt;
+  return system_error("cannot set a queue pair up", code, Status::unreachable);
+}
+
+void QueuePair::force_error() noexcept {
+  ibv_qp_attr attributes{};
+  attributes.qp_state = IBV_QPS_ERR;
+  // If the device refuses even that, only destroying it is a fence.
+  if (pair_ && ibv_modify_qp(pair_.get(), &attributes, IBV_QP_STATE) != 0) destroy();
+}
+
+void QueuePair::destroy() noexcept {
+  if (pair_) hub_.destroy(std::move(pair_));
+}
+
+std::optional<Error> QueuePair::post(std::span<ibv_send_wr> requests) {
+  for (std::size_t index = 1; index < requests.size(); ++index) {
+    requests[index - 1].next = &requests[index];
+  }
+  ibv_send_wr* refused = nullptr;
+  const int code = ibv_post_send(pair_.get(), requests.data(), &refused);
+  if (code == 0) [[likely]]
+    return std::nullopt;
+  return Error{Status::peer_failed, system_error("the device has refused a request", code).message};
+}
+
+Error explain(const ibv_wc& completion) {
+  if (completion.status == IBV_WC_RETRY_EXC_ERR) {
+    return {Status::peer_failed, "its device does not answer: it is down or cut off"};
+  }
+  if (completion.status == IBV_WC_LOC_LEN_ERR && ReceiveQueue::slot_of(completion) != nullptr) {
+    return {Status::protocol_error, "it sent more than a receive buffer holds"};
+  }
+  return make_error(Status::peer_failed, "a request has failed in the device: {}",
+                    ibv_wc_status_str(completion.status));
+}
+
+Error explain(ibv_event_type event) {
+  return make_error(Status::peer_failed, "its queue pair is in error: {}",
+                    ibv_event_type_str(event));
+}
+
+}  // namespace keel::detail::ib

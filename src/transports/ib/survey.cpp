@@ -1,0 +1,51 @@
+// Says of each RDMA port whether a worker would use it.
+#include <sys/resource.h>
+
+#include <algorithm>
+
+#include "base/error.hpp"
+#include "base/units.hpp"
+#include "transports/ib/adapter.hpp"
+#include "transports/ib/transport.hpp"
+
+namespace keel::detail::ib {
+namespace {
+
+DeviceInfo survey_port(const FoundPort& port) {
+  if (!port.state) return {port.name, false, port.state.error().message};
+  const Gid& gid = port.state->gids.front();
+  std::string reason = port.state->is_infiniband()
+                           ? fmt::format("InfiniBand with LID {}", port.state->lid)
+                           : fmt::format("{} at GID index {}", to_string(gid), gid.index);
+  reason += fmt::format(", MTU {}", 128 << port.state->mtu);
+  if (port.numa_node >= 0) reason += fmt::format(", on NUMA node {}", port.numa_node);
+  return {port.name, true, reason};
+}
+
+std::string describe_memory_limit() {
+  rlimit limit{};
+  if (getrlimit(RLIMIT_MEMLOCK, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY) return {};
+  return fmt::format("; the locked-memory limit RLIMIT_MEMLOCK is {} (raise it with ulimit -l)",
+                     format_size(limit.rlim_cur));
+}
+
+}  // namespace
+
+TransportInfo survey(const Config& config) {
+  const auto ports = find_ports(config, current_numa_node());
+  if (!ports) return {rdma_name, false, ports.error().message};
+  TransportInfo info{rdma_name};
+  std::ranges::transform(*ports, std::back_inserter(info.devices), survey_port);
+  if (!config.use_ib) {
+    info.reason = "the setting transports leaves it out";
+  } else if (ports->empty() || !ports->front().state) {
+    info.reason = "no RDMA port can be used";
+  } else {
+    info.usable = true;
+    info.reason = fmt::format("a worker on this NUMA node takes {}{}", ports->front().name,
+                              describe_memory_limit());
+  }
+  return info;
+}
+
+}  // namespace keel::detail::ib

@@ -1,0 +1,93 @@
+// Puts the verbs transport together, each part when it is first needed.
+#include "transports/ib/transport.hpp"
+
+#include "transports/ib/lane.hpp"
+
+namespace keel::detail::ib {
+namespace {
+
+class IbTransport final : public Rdma {
+ public:
+  explicit IbTransport(Reactor& reactor)
+      : reactor_(reactor), registry_(reactor.config(), reactor.counters()) {}
+
+  std::optional<Error> absence() override {
+    if (adapter_ || lack_) return lack_;
+    std::optional<Error> lack = lack_of_devices();
+    if (lack && lack->status == Status::unreachable) lack_ = lack;
+    return lack;
+  }
+
+  Result<std::unique_ptr<RdmaLane>> offer(std::string remote) override {
+    auto lane = make_lane(std::move(remote));
+    if (!lane) return lane.error();
+    return std::unique_ptr<RdmaLane>(std::move(lane).value());
+  }
+
+  Result<std::unique_ptr<RdmaLane>> answer(std::string remote, ConstBytes card) override {
+    const Result<PeerCard> peer = parse_card(card);
+    if (!peer) return peer.error();
+    auto lane = make_lane(std::move(remote));
+    if (!lane) return lane.error();
+    if (auto error = lane.value()->accept(*peer)) return *error;
+    return std::unique_ptr<RdmaLane>(std::move(lane).value());
+  }
+
+  void add_region(Region id, MutableBytes memory) override {
+    if (!lack_) registry_.add_region(id, memory);
+  }
+  DeviceKey expose(Region id, MutableBytes memory, Rights rights) override {
+    return open_adapter().has_value() ? DeviceKey() : registry_.expose(id, memory, rights);
+  }
+  void remove_region(Region id, MutableBytes memory) override {
+    registry_.remove_region(id, memory);
+  }
+
+ private:
+  std::optional<Error> open_adapter() {
+    if (adapter_) return std::nullopt;
+    if (auto error = absence()) return error;
+    // Opening every device takes long, and a port that is down does not come up that soon.
+    if (refusal_ && Reactor::now() < next_try_) return refusal_;
+    auto adapter = Adapter::open(reactor_.config(), numa_node_);
+    if (!adapter) {
+      next_try_ = Reactor::now() + std::chrono::seconds(1);
+      return refusal_ = adapter.error();
+    }
+    adapter_ = std::make_unique<Adapter>(std::move(adapter).value());
+    registry_.attach(*adapter_);
+    return std::nullopt;
+  }
+
+  Result<std::unique_ptr<IbLane>> make_lane(std::string remote) {
+    if (auto error = open_adapter()) return *error;
+    if (!hub_) {
+      auto hub = Hub::create(reactor_, *adapter_, registry_);
+      if (!hub) return hub.error();
+      hub_ = std::move(hub).value();
+    }
+    if (const auto& error = hub_->breakage()) return *error;
+    auto port = adapter_->examine(reactor_.config());
+    if (!port) return port.error();
+    auto lane = std::make_unique<IbLane>(*hub_, std::move(port).value(), std::move(remote));
+    if (auto error = lane->open()) return *error;
+    return lane;
+  }
+
+  Reactor& reactor_;
+  int numa_node_ = current_numa_node();  // of the thread that makes the worker
+  std::optional<Error> lack_;
+  std::optional<Error> refusal_;
+  TimePoint next_try_;
+  std::unique_ptr<Adapter> adapter_;
+  Registry registry_;
+  std::unique_ptr<Hub> hub_;
+};
+
+}  // namespace
+
+std::unique_ptr<Rdma> make_transport(Reactor& reactor) {
+  return std::make_unique<IbTransport>(reactor);
+}
+
+}  // namespace keel::detail::ib

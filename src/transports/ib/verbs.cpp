@@ -1,0 +1,39 @@
+// Says which limit a verb has met.
+#include "transports/ib/verbs.hpp"
+
+#include <fcntl.h>
+#include <sys/resource.h>
+
+#include <system_error>
+
+#include "base/error.hpp"
+#include "base/units.hpp"
+
+namespace keel::detail::ib {
+
+Error verbs_error(std::string_view what, int code) {
+  rlimit limit{};
+  // A limit of zero gives EPERM, and a queue that is mapped locked gives EAGAIN.
+  if ((code != ENOMEM && code != EPERM && code != EAGAIN) ||
+      getrlimit(RLIMIT_MEMLOCK, &limit) != 0) {
+    return system_error(what, code);
+  }
+  const std::string reason = std::generic_category().message(code);
+  if (limit.rlim_cur == RLIM_INFINITY) {
+    return make_error(Status::limit_reached,
+                      "{}: {} (RLIMIT_MEMLOCK is unlimited, so the device or the host is full)",
+                      what, reason);
+  }
+  return make_error(
+      Status::limit_reached,
+      "{}: {} (the locked-memory limit RLIMIT_MEMLOCK is {}; raise it with ulimit -l)", what,
+      reason, format_size(limit.rlim_cur));
+}
+
+std::optional<Error> make_non_blocking(int descriptor) {
+  const int flags = fcntl(descriptor, F_GETFL);
+  if (flags >= 0 && fcntl(descriptor, F_SETFL, flags | O_NONBLOCK) == 0) return std::nullopt;
+  return system_error("cannot make a device's events non-blocking", errno);
+}
+
+}  // namespace keel::detail::ib

@@ -1,0 +1,34 @@
+// Owners for the objects of libibverbs, and its errors in words.
+#pragma once
+
+#include <infiniband/verbs.h>
+
+#include <memory>
+#include <optional>
+#include <string_view>
+
+#include "keel/status.hpp"
+
+namespace keel::detail::ib {
+
+struct Release {
+  void operator()(ibv_device** list) const noexcept { ibv_free_device_list(list); }
+  void operator()(ibv_context* context) const noexcept { ibv_close_device(context); }
+  void operator()(ibv_pd* domain) const noexcept { ibv_dealloc_pd(domain); }
+  void operator()(ibv_mr* memory) const noexcept { ibv_dereg_mr(memory); }
+  void operator()(ibv_comp_channel* channel) const noexcept { ibv_destroy_comp_channel(channel); }
+  void operator()(ibv_cq* queue) const noexcept { ibv_destroy_cq(queue); }
+  void operator()(ibv_srq* queue) const noexcept { ibv_destroy_srq(queue); }
+  void operator()(ibv_qp* pair) const noexcept { ibv_destroy_qp(pair); }
+};
+
+template <class Object>
+using Owned = std::unique_ptr<Object, Release>;
+
+/// Like `system_error`, for a verb that pins memory: the limit that it names is RLIMIT_MEMLOCK.
+[[nodiscard]] Error verbs_error(std::string_view what, int code);
+
+/// For the descriptors on which a device's events are read.
+[[nodiscard]] std::optional<Error> make_non_blocking(int descriptor);
+
+}  // namespace keel::detail::ib

@@ -164,6 +164,7 @@ TEST_P(Deregistration, AnOldKeyDoesNotOpenTheRegionThatHasItsPlace) {
 }
 
 TEST_P(Deregistration, InMidPutTheRestAndTheSignalAreDropped) {
+  forbid_direct_access();
   constexpr std::size_t size = 4 * mib;
   access(
       Backing::registered, size + 8,

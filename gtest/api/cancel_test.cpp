@@ -102,7 +102,7 @@ TEST_P(Cancel, ItLosesToAClaim) {
 
 TEST_P(Cancel, ItIsTooLateOnceTheDataFlows) {
   constexpr std::size_t size = 32 * mib;  // more than any ring or socket holds
-  set("shm_cross_memory", "never");
+  forbid_direct_access();
   run(
       [](Role& me) {
         const Request send = me.post_send(1, size);

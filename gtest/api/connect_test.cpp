@@ -161,7 +161,7 @@ TEST_P(Connect, AWorkerThatHasGoneIsUnreachable) {
 
 TEST_P(TransportChoice, TheBestTransportThatBothSidesAllowIsChosen) {
   for (const std::size_t limited : {0U, 1U}) {
-    set("transports", "shm,tcp");
+    set("transports", transport() == "ib" ? "all" : "shm,tcp");
     set(limited, "transports", transport());
     run_both([](Role& me) { me.converse(); });
   }

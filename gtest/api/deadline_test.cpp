@@ -116,7 +116,7 @@ TEST_P(Deadlines, AHardOneGivesUpTheEndpointToGetASendBufferBack) {
 }
 
 TEST_P(Deadlines, OnlyAHardOneEndsAReceiveThatHasMatched) {
-  set("shm_cross_memory", "never");
+  forbid_direct_access();
   run(
       [](Role& me) {
         const Request first = me.post_send(1, large_bytes);

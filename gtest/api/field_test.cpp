@@ -15,7 +15,7 @@ TEST_P(Field, ASenderThatClosesAndExitsWithUnreadDataStillDeliversThenClosesInOr
       [](Role& me) {
         me.idle_barrier();
         me.send(1, 4 * mib);
-        me.send(2, 20 * kib);
+        me.send(2, 8 * kib);
         EXPECT_EQ(me.status(me.worker.close(me.peer)), Status::ok);
         me.die();
       },
@@ -25,7 +25,7 @@ TEST_P(Field, ASenderThatClosesAndExitsWithUnreadDataStillDeliversThenClosesInOr
         me.receive(1, 4 * mib);
         me.watch(me.post_send(3, kib));
         me.until([&] { return me.info().state >= EndpointState::closed; });
-        me.receive(2, 20 * kib);
+        me.receive(2, 8 * kib);
         EXPECT_EQ(me.info().state, EndpointState::closed);
         EXPECT_EQ(me.disconnect().error.status, Status::closed);
       });
@@ -182,7 +182,7 @@ TEST_P(FieldSleep, ASleepingSenderWakesAsSoonAsThereIsRoom) {
   set("spin_time", "0");
   run(
       [](Role& me) {
-        const ConstBytes data = me.payload(30 * kib, 1);
+        const ConstBytes data = me.payload(std::min(30 * kib, me.info().eager_limit_bytes), 1);
         const Watched* last = nullptr;
         for (int sent = 0; sent < count; ++sent) {
           last = &me.watch(me.worker.send_active(me.peer, 1, {}, data));

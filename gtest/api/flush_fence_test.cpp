@@ -187,6 +187,7 @@ TEST_P(Fence, APutDoesNotChangeWhatAnEarlierGetReads) {
 }
 
 TEST_P(Fence, MappedAccessWaitsForPackets) {
+  forbid_direct_access();
   access(
       Backing::allocated, 8,
       [](Role& me, const Accessor& flag) {

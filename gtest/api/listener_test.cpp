@@ -60,7 +60,7 @@ TEST_P(RealListening, AClientConnectsByIpv6) {
 
 TEST_P(RealListening, ItGivesTheBestTransportThatBothSidesAllow) {
   for (const std::size_t limited : {0U, 1U}) {
-    set("transports", "shm,tcp");
+    set("transports", transport() == "ib" ? "all" : "shm,tcp");
     set(limited, "transports", transport());
     run_apart(meeting("127.0.0.1", "127.0.0.1", transport()));
   }

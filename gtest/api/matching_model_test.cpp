@@ -115,8 +115,7 @@ class ModelReceiver {
 
 // With --gtest_shuffle --gtest_repeat=N each repetition takes new seeds.
 TEST_P(MatchingModel, EveryOutcomeIsTheModels) {
-  set("shm_eager_limit", std::to_string(model::eager_limit_bytes));
-  set("tcp_eager_limit", std::to_string(model::eager_limit_bytes));
+  set_eager_limit(model::eager_limit_bytes);
   const int base = GTEST_FLAG_GET(shuffle) ? testing::UnitTest::GetInstance()->random_seed() : 0;
   for (std::uint64_t seed = 3U * base; seed < 3U * base + 3 && !HasFailure(); ++seed) {
     const model::Plan plan = model::Planner(seed).write(24);

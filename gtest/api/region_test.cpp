@@ -104,6 +104,7 @@ TEST(Regions, RegionsThatDifferInPlacementNeedNoMappingEach) {
 TEST_P(ManyRegions, AHundredThousandNeedNoDescriptorOrMappingEach) {
   static constexpr std::size_t count = 100'000;
   constexpr std::size_t stride = 3'333;
+  set("ib_zero_copy", "off");  // the model of a device splits the mappings that it registers
   run(
       [](Role& me) {
         const std::ptrdiff_t descriptors = open_descriptors();

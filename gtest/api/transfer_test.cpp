@@ -79,9 +79,9 @@ TEST_P(Transfer, RendezvousStartsJustAboveTheEagerLimit) {
 }
 
 TEST_P(Transfer, TheEagerLimitIsASettingDownToZero) {
-  for (const std::size_t limit : {std::size_t{0}, std::size_t{100}, 64 * kib}) {
-    set("shm_eager_limit", std::to_string(limit));
-    set("tcp_eager_limit", std::to_string(limit));
+  const std::size_t highest = transport() == "ib" ? 8 * kib : 64 * kib;
+  for (const std::size_t limit : {std::size_t{0}, std::size_t{100}, highest}) {
+    set_eager_limit(limit);
     run_both([limit](Role& me) {
       EXPECT_EQ(me.info().eager_limit_bytes, limit);
       for (const std::size_t size : {limit, limit + 1}) {
@@ -236,12 +236,16 @@ bool kernel_has_cross_memory() {
 // Between processes the kernel may refuse a read for many reasons, so there none is demanded.
 TEST_P(Transfer, ALargePayloadMovesOnceAndInTheWayThatTheSettingNames) {
   const std::string& setup = GetParam().name;
-  const bool may_read = transport() != "tcp" && setup.find("never") == std::string::npos;
-  const bool must_read = setup.ends_with("always_threads") && kernel_has_cross_memory();
+  const bool may_read = transport() != "tcp" && setup.find("never") == std::string::npos &&
+                        !setup.starts_with("ib_copied");
+  const bool must_read = transport() == "ib"
+                             ? may_read
+                             : setup.ends_with("always_threads") && kernel_has_cross_memory();
   run([](Role& me) { me.send(1, 2 * mib); },
       [&](Role& me) {
         me.receive(1, 2 * mib);
-        const std::uint64_t read_bytes = me.counter("bytes_read_directly");
+        const std::uint64_t read_bytes =
+            me.counter(transport() == "ib" ? "ib_bytes_read" : "bytes_read_directly");
         EXPECT_EQ(read_bytes + me.counter("bytes_streamed_in"), 2 * mib);
         EXPECT_TRUE(may_read || read_bytes == 0);
         EXPECT_TRUE(!must_read || read_bytes == 2 * mib);

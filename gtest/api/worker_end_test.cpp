@@ -62,7 +62,7 @@ TEST_P(WorkerEnd, WholeMessagesOutliveTheirSenderAndOffersDoNot) {
 
 TEST_P(WorkerEnd, AHalfReceivedMessageEndsWithTheCause) {
   constexpr std::size_t size = 32 * mib;  // more than any ring or socket holds
-  set("shm_cross_memory", "never");
+  forbid_direct_access();
   run(
       [](Role& me) {
         me.arrival({.tag = 1});

@@ -15,7 +15,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-KEEL_SCENARIOS(Death, process_setups());
+KEEL_SCENARIOS(Death, every_process_setup());
 
 TEST_P(Death, AThousandKillsLeaveTheSurvivorAndItsOtherPeerUnharmed) {
   // --gtest_random_seed=N --gtest_shuffle gives other moments.
@@ -102,7 +102,7 @@ class Noticing : public Scenario {
     }
   }
 };
-INSTANTIATE_TEST_SUITE_P(, Noticing, testing::ValuesIn(process_setups()),
+INSTANTIATE_TEST_SUITE_P(, Noticing, testing::ValuesIn(every_process_setup()),
                          testing::PrintToStringParamName());
 
 TEST_P(Noticing, ADeathIsNoticedHoweverTheWorkerIsDriven) { in_every_manner(Legacy::nothing); }

@@ -18,7 +18,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-KEEL_SCENARIOS(Guest, process_setups());
+KEEL_SCENARIOS(Guest, every_process_setup());
 
 // Both roles call it. Mixed traffic flows until `is_enough` holds on both sides, and ends in order.
 void chatter(Role& me, const std::function<bool(int payloads)>& is_enough) {

@@ -56,6 +56,8 @@ void be_victim(const Storm& storm, const Address& survivor, const std::string& l
   std::mt19937_64 random(seed);
   Settings settings = storm.setup.settings;
   settings.push_back({"shm_cross_memory", random() % 2 == 0 ? "always" : "never"});
+  if (storm.setup.transport == "ib")
+    settings.push_back({"ib_zero_copy", seed % 4 == 0 ? "off" : "on"});
   Worker worker = make_worker(settings);
   Traffic traffic(worker);
   const std::uint64_t way = random() % 3;

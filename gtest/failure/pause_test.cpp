@@ -12,11 +12,11 @@ namespace {
 
 using namespace std::chrono_literals;
 
-KEEL_SCENARIOS(Pause, process_setups());
+KEEL_SCENARIOS(Pause, every_process_setup());
 
 TEST_P(Pause, APeerThatComputesWithFullBuffersIsNeverAccused) {
   set("peer_timeout", "3s");
-  set("shm_cross_memory", "never");
+  forbid_direct_access();
   run_both([](Role& me) { compute_with_full_buffers(me, 4s); });
 }
 
@@ -53,6 +53,10 @@ std::vector<Arrangement> each_way_of_moving() {
                       {{"transports", "shm"}, {"shm_cross_memory", choice}},
                       run_in_processes});
   }
+  setups.push_back({"ib_copied_processes",
+                    "ib",
+                    {{"transports", "ib"}, {"ib_zero_copy", "off"}},
+                    run_in_processes});
   return setups;
 }
 

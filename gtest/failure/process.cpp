@@ -138,6 +138,12 @@ std::vector<Arrangement> process_setups() {
           {"tcp", "tcp", {{"transports", "tcp"}}, run_in_processes}};
 }
 
+std::vector<Arrangement> every_process_setup() {
+  std::vector<Arrangement> setups = process_setups();
+  setups.push_back({"ib_processes", "ib", {{"transports", "ib"}}, run_in_processes});
+  return setups;
+}
+
 void run_casts(const std::vector<Cast>& casts) {
   std::vector<Part> parts(casts.size());
   for (std::size_t rank = 0; rank < casts.size(); ++rank) {

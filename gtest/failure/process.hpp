@@ -84,6 +84,8 @@ class LoweredLimit {
 
 /// Shared memory and TCP, with a process for each role.
 [[nodiscard]] std::vector<Arrangement> process_setups();
+/// Also verbs, which takes a real device.
+[[nodiscard]] std::vector<Arrangement> every_process_setup();
 
 /// A role whose process is changed before it gets its worker.
 struct Cast {

@@ -102,7 +102,7 @@ class RegionScenario : public Scenario {
   }
   /// Runs them on each backing whose operations can be made to need the target.
   void access_by_packets(std::size_t size_bytes, const Initiator& initiator, const Owner& owner) {
-    set("shm_cross_memory", "never");
+    forbid_direct_access();
     if (transport() != "shm") access(Backing::allocated, size_bytes, initiator, owner);
     access(Backing::registered, size_bytes, initiator, owner);
   }

@@ -37,6 +37,7 @@ std::vector<Arrangement> every_data_path() {
     add_on_real_stages(setups, "shm_cross_memory_" + choice, "shm",
                        {{"transports", "shm"}, {"shm_cross_memory", choice}});
   }
+  add_on_real_stages(setups, "ib_copied", "ib", {{"transports", "ib"}, {"ib_zero_copy", "off"}});
   return setups;
 }
 
@@ -57,6 +58,12 @@ void Scenario::set(const std::string& name, const std::string& value) {
 
 void Scenario::set(std::size_t rank, const std::string& name, const std::string& value) {
   overrides_.push_back({rank, {name, value}});
+}
+
+void Scenario::set_eager_limit(std::size_t limit_bytes) {
+  set("shm_eager_limit", std::to_string(limit_bytes));
+  set("tcp_eager_limit", std::to_string(limit_bytes));
+  set("ib_eager_limit", std::to_string(std::min(limit_bytes, 8 * kib)));
 }
 
 void Scenario::run_apart(const std::vector<Script>& scripts) const {
@@ -85,6 +92,7 @@ void Scenario::run(const std::vector<Script>& scripts) const {
       me.barrier();
       if (me.rank == 0) me.peer = me.connect(me.other);
       ASSERT_EQ(me.info().transport, transport()) << me.info().transport_reason;
+      EXPECT_EQ(me.counter("ib_bytes_sent") > 0, transport() == "ib");
       // With every worker still, no script's first message or close can overtake a barrier.
       me.idle_barrier();
       script(me);

@@ -37,7 +37,7 @@ inline std::ostream& operator<<(std::ostream& out, const Arrangement& setup) {
 [[nodiscard]] std::vector<Arrangement> real_setups();
 /// For tests that keep to the worker and the role's helpers.
 [[nodiscard]] std::vector<Arrangement> every_setup();
-/// Also each way in which shared memory moves a large payload.
+/// Also each way in which shared memory and verbs move a large payload.
 [[nodiscard]] std::vector<Arrangement> every_data_path();
 
 using Script = std::function<void(Role&)>;
@@ -49,6 +49,13 @@ class Scenario : public testing::TestWithParam<Arrangement> {
   /// Overrides a setting for the roles of later runs: for all of them, or for one rank.
   void set(const std::string& name, const std::string& value);
   void set(std::size_t rank, const std::string& name, const std::string& value);
+  /// Makes every payload and every access to registered memory need both workers to be driven.
+  void forbid_direct_access() {
+    set("shm_cross_memory", "never");
+    set("ib_zero_copy", "off");
+  }
+  /// For every transport, as far as it goes.
+  void set_eager_limit(std::size_t limit_bytes);
   void make_thread_safe() { options_.thread_safe = true; }
 
   /// Runs roles that have not connected.

@@ -138,6 +138,15 @@ bool read_ring(Config& config, std::string_view text) {
   return ring_field.read(config, text) && std::has_single_bit(config.shm_ring_bytes);
 }
 
+constexpr std::array<std::string_view, 2> switch_names{"off", "on"};
+constexpr Field zero_copy_field = choice_field<&Config::ib_zero_copy, switch_names>;
+
+bool read_zero_copy(Config& config, std::string_view text) {
+  const std::string word = normalised(text);
+  if (word == "no" || word == "false" || word == "0") return zero_copy_field.read(config, "off");
+  return zero_copy_field.read(config, word == "yes" || word == "true" || word == "1" ? "on" : word);
+}
+
 constexpr Field level_field = choice_field<&Config::log_level, level_names>;
 
 bool read_level(Config& config, std::string_view text) {
@@ -182,6 +191,8 @@ constexpr auto definitions = std::to_array<Definition>({
     {"ib_eager_limit", "8KiB", "a size from 0 to 8KiB",
      size_field<&Config::ib_eager_limit_bytes, 0, 8 * kib>,
      "The largest payload that travels with its message over verbs."},
+    {"ib_zero_copy", "on", "on or off", {read_zero_copy, zero_copy_field.show},
+     "Whether the program's memory may be registered with the RDMA device, or is always copied."},
     {"ib_pin_threshold", "256KiB", "a size from 16KiB to 1TiB",
      size_field<&Config::ib_pin_threshold_bytes, 16 * kib, tib>,
      "The smallest buffer outside a region that is registered for one transfer, and not copied."},

@@ -243,7 +243,11 @@ void Dialer::on_attempt_failed(Attempt& attempt, const Error& error, bool may_re
   may_redial &= redials_ < most_redials;
   narrate(engine_, LogLevel::debug, "{} does not lead to {}: {}", attempt.candidate.route.name,
           connection_.remote_name, error.message);
-  if (requested_ == &attempt && !may_redial) return end_connection(connection_, error);
+  // The right worker has said no, or may have said yes.
+  const bool is_final =
+      requested_ == &attempt ||
+      (attempt.stage != Attempt::Stage::awaits_challenge && error.status == Status::rejected);
+  if (is_final && !may_redial) return end_connection(connection_, error);
   note_failure(attempt.candidate.transport->name(), attempt.candidate.route.name, error);
   drop(attempt);
   if (!may_redial) return try_next();

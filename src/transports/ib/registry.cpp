@@ -27,7 +27,7 @@ void Registry::attach(const Adapter& adapter) {
 Pin Registry::pin(ConstBytes piece, unsigned access) {
   const std::uint64_t skipped_bytes = reinterpret_cast<std::uintptr_t>(piece.data()) % stride_bytes;
   const std::uint64_t span_bytes = (skipped_bytes + piece.size()) / stride_bytes * stride_bytes;
-  if (span_bytes >= address_limit - next_address_) return nullptr;
+  if (!config_.ib_zero_copy || span_bytes >= address_limit - next_address_) return nullptr;
   auto made = std::make_shared<Registration>();
   made->memory = piece;
   made->address = next_address_ + skipped_bytes;

@@ -59,7 +59,7 @@ class Registry : Pinned {
   [[nodiscard]] bool is_worth_pinning(ConstBytes piece) const noexcept {
     return piece.size() >= config_.ib_pin_threshold_bytes;
   }
-  /// A registration for one use; null if the system refuses.
+  /// A registration for one use; null if the system or a setting forbids it.
   [[nodiscard]] Pin pin(ConstBytes piece, unsigned access);
 
  private:

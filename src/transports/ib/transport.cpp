@@ -37,7 +37,8 @@ class IbTransport final : public Rdma {
     if (!lack_) registry_.add_region(id, memory);
   }
   DeviceKey expose(Region id, MutableBytes memory, Rights rights) override {
-    return open_adapter().has_value() ? DeviceKey() : registry_.expose(id, memory, rights);
+    if (!reactor_.config().ib_zero_copy || open_adapter().has_value()) return {};
+    return registry_.expose(id, memory, rights);
   }
   void remove_region(Region id, MutableBytes memory) override {
     registry_.remove_region(id, memory);

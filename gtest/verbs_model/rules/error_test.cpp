@@ -21,8 +21,8 @@ TEST_F(Rules, ARemoteAccessErrorEndsBothQueuePairsAndFlushesTheRest) {
   EXPECT_EQ(second.status, IBV_WC_WR_FLUSH_ERR);
   EXPECT_EQ(second.wr_id, 2U);
   EXPECT_EQ(a->state(), IBV_QPS_ERR);
-  expect_strict(b->gets_event(IBV_EVENT_QP_ACCESS_ERR, 500), true, {});
-  expect_strict(b->state(), IBV_QPS_ERR, {});
+  expect_strict(b->gets_event(IBV_EVENT_QP_ACCESS_ERR, 500), true, {false});  // not Soft-RoCE
+  EXPECT_EQ(b->state(), IBV_QPS_ERR);
   EXPECT_EQ(a->outcome(later), IBV_WC_WR_FLUSH_ERR);
 }
 
@@ -58,7 +58,7 @@ TEST_F(Rules, ALocalBufferNeedsItsKeyItsBoundsAndItsRight) {
   connect();
   Request request = write(8);
   request.list[0].lkey ^= 0x7700;
-  EXPECT_EQ(a->outcome(request), IBV_WC_LOC_PROT_ERR);
+  expect_strict(a->outcome(request), IBV_WC_LOC_PROT_ERR, {IBV_WC_LOC_QP_OP_ERR});  // Soft-RoCE
   expect_violation("names no registration");
   EXPECT_EQ(a->state(), IBV_QPS_ERR);
   EXPECT_EQ(b->state(), IBV_QPS_RTS);
@@ -83,7 +83,7 @@ TEST_F(Rules, AnAtomicMustBeAligned) {
   connect();
   const Request request{IBV_WR_ATOMIC_FETCH_AND_ADD, {a->local(0, 8)}, b->remote(4, 8)};
   const int error = a->post(request);
-  expect_strict(error, 0, {});
+  expect_strict(error, 0, {EINVAL});  // Soft-RoCE refuses it at once
   if (error != 0) return;
   EXPECT_EQ(a->completion().status, IBV_WC_REM_INV_REQ_ERR);
   expect_violation("misaligned");
@@ -91,16 +91,17 @@ TEST_F(Rules, AnAtomicMustBeAligned) {
 
 TEST_F(Rules, AReadNeedsResourcesAtTheResponder) {
   connect({}, [](ibv_qp_attr& all) { all.max_dest_rd_atomic = 0; });
-  expect_strict(b->outcome({IBV_WR_RDMA_READ, {b->local(0, 8)}, a->remote(0, 8)}),
-                IBV_WC_REM_INV_REQ_ERR, {});
+  EXPECT_EQ(b->outcome({IBV_WR_RDMA_READ, {b->local(0, 8)}, a->remote(0, 8)}),
+            IBV_WC_REM_INV_REQ_ERR);
   expect_violation("max_dest_rd_atomic");
 }
 
 TEST_F(Rules, AMessageMustFitItsReceive) {
   connect();
   ASSERT_EQ(b->receive({b->local(0, 8)}), 0);
-  expect_strict(a->outcome(send(9)), IBV_WC_REM_INV_REQ_ERR, {});
-  expect_strict(b->completion().status, IBV_WC_LOC_LEN_ERR, {});
+  // Soft-RoCE has one pair of statuses for every fault of a receive.
+  expect_strict(a->outcome(send(9)), IBV_WC_REM_INV_REQ_ERR, {IBV_WC_REM_OP_ERR});
+  expect_strict(b->completion().status, IBV_WC_LOC_LEN_ERR, {IBV_WC_LOC_QP_OP_ERR});
   EXPECT_EQ(b->state(), IBV_QPS_ERR);
   expect_violation("longer than the receive buffer");
 }
@@ -108,8 +109,8 @@ TEST_F(Rules, AMessageMustFitItsReceive) {
 TEST_F(Rules, AReceiveNeedsWritableMemory) {
   connect();
   ASSERT_EQ(b->receive({b->local(0, 8, b->add_region(0))}), 0);
-  expect_strict(a->outcome(send(8)), IBV_WC_REM_OP_ERR, {});
-  expect_strict(b->completion().status, IBV_WC_LOC_PROT_ERR, {});
+  EXPECT_EQ(a->outcome(send(8)), IBV_WC_REM_OP_ERR);
+  expect_strict(b->completion().status, IBV_WC_LOC_PROT_ERR, {IBV_WC_LOC_QP_OP_ERR});  // Soft-RoCE
   expect_violation("receive buffer is refused");
 }
 
@@ -125,20 +126,71 @@ TEST_F(Rules, ASendWaitsForAReceiveAsLongAsItsRetriesLast) {
   expect_violation("not ready");
 }
 
-TEST_F(Rules, PacketsThatDoNotMatchGoUnanswered) {
-  if (model != nullptr) model->set_behaviour({.retry_time = std::chrono::milliseconds(1)});
+class Unanswered : public Rules {
+ protected:
+  static constexpr int no_completion = -1;
+
+  int end_of(const Request& request) {
+    if (model != nullptr) model->set_behaviour({.retry_time = std::chrono::milliseconds(1)});
+    EXPECT_EQ(ibv_req_notify_cq(a->cq, 0), 0);
+    EXPECT_EQ(a->post(request), 0);
+    // The retries take about half a second.
+    const bool ended = is_readable(a->channel->fd, model != nullptr ? patience_ms : 8000);
+    return ended ? static_cast<int>(a->completion().status) : no_completion;
+  }
+};
+
+TEST_F(Unanswered, AreThePacketsForAnotherQueuePair) {
   connect({}, [](ibv_qp_attr& all) { all.dest_qp_num += 1000; });
-  EXPECT_EQ(a->outcome(write(8)), IBV_WC_RETRY_EXC_ERR);
+  EXPECT_EQ(end_of(write(8)), IBV_WC_RETRY_EXC_ERR);
+}
+
+TEST_F(Unanswered, AreThePacketsOutOfSequence) {
   connect({}, [](ibv_qp_attr& all) { all.sq_psn = 1000; });
-  EXPECT_EQ(a->outcome(write(8)), IBV_WC_RETRY_EXC_ERR);
+  EXPECT_EQ(end_of(write(8)), IBV_WC_RETRY_EXC_ERR);
+}
+
+TEST_F(Unanswered, AreThePacketsOfAnotherMtu) {
   connect({}, [](ibv_qp_attr& all) { all.path_mtu = IBV_MTU_512; });
-  expect_strict(a->outcome(write(4096)), IBV_WC_RETRY_EXC_ERR, {IBV_WC_REM_INV_REQ_ERR});
+  expect_strict(end_of(write(4096)), IBV_WC_RETRY_EXC_ERR, {IBV_WC_REM_INV_REQ_ERR});
+}
+
+TEST_F(Unanswered, AreThePacketsForAQueuePairInError) {
   connect();
   ASSERT_EQ(b->move_to(IBV_QPS_ERR), 0);
-  EXPECT_EQ(a->outcome({.opcode = IBV_WR_RDMA_WRITE}), IBV_WC_RETRY_EXC_ERR);
+  EXPECT_EQ(end_of({.opcode = IBV_WR_RDMA_WRITE}), IBV_WC_RETRY_EXC_ERR);
+}
+
+TEST_F(Unanswered, AreThePacketsForAQueuePairThatIsDestroyed) {
   connect();
   b->destroy_queue_pair();
-  EXPECT_EQ(a->outcome({.opcode = IBV_WR_RDMA_WRITE}), IBV_WC_RETRY_EXC_ERR);
+  EXPECT_EQ(end_of({.opcode = IBV_WR_RDMA_WRITE}), IBV_WC_RETRY_EXC_ERR);
+}
+
+TEST_F(Rules, ARequestThatComesTooEarlyIsRetried) {
+  if (model != nullptr) model->set_behaviour({.retry_time = std::nullopt});
+  open();
+  ibv_qp_attr patient = a->attributes_for(*b);
+  patient.timeout = 17;
+  a->bring_up(patient);
+  ASSERT_EQ(a->post(write(8)), 0);
+  EXPECT_TRUE(a->has_no_completion());
+  b->bring_up(b->attributes_for(*a));
+  EXPECT_EQ(a->completion().status, IBV_WC_SUCCESS);
+}
+
+TEST_F(Rules, ErrorFlushesSendsInOrderWhetherSignalledOrNot) {
+  connect({}, [](ibv_qp_attr& all) { all.timeout = 0; });  // which waits for ever
+  b->destroy_queue_pair();
+  for (const std::uint64_t id : {1, 2, 3}) {
+    ASSERT_EQ(a->post({.opcode = IBV_WR_RDMA_WRITE, .flags = 0, .id = id}), 0);
+  }
+  ASSERT_EQ(a->move_to(IBV_QPS_ERR), 0);
+  for (const std::uint64_t id : {1, 2, 3}) {
+    const ibv_wc wc = a->completion();
+    EXPECT_EQ(wc.status, IBV_WC_WR_FLUSH_ERR);
+    EXPECT_EQ(wc.wr_id, id);
+  }
 }
 
 TEST_F(Rules, ErrorFlushesOwnReceivesAndLeavesSharedOnes) {
@@ -152,7 +204,7 @@ TEST_F(Rules, ErrorFlushesOwnReceivesAndLeavesSharedOnes) {
   ASSERT_EQ(a->receive({a->local(0, 8)}), 0);
   ASSERT_EQ(a->move_to(IBV_QPS_ERR), 0);
   EXPECT_TRUE(a->has_no_completion());
-  expect_strict(a->gets_event(IBV_EVENT_QP_LAST_WQE_REACHED, 500), true, {false});
+  expect_strict(a->gets_event(IBV_EVENT_QP_LAST_WQE_REACHED, 500), true, {false});  // not Soft-RoCE
 }
 
 TEST_F(Rules, AQueuePairTakesItsUnpolledCompletionsWithIt) {
@@ -161,14 +213,14 @@ TEST_F(Rules, AQueuePairTakesItsUnpolledCompletionsWithIt) {
   ASSERT_EQ(a->post(write(8)), 0);
   ASSERT_TRUE(is_readable(a->channel->fd, patience_ms));
   a->destroy_queue_pair();
-  expect_strict(a->has_no_completion(), true, {});
+  expect_strict(a->has_no_completion(), true, {false});  // Soft-RoCE leaves them
 }
 
 TEST_F(Rules, AnOverrunCompletionQueueRaisesAnEvent) {
   connect({.completions = 2});
   for (int each = 0; each <= a->cq->cqe; ++each) ASSERT_EQ(a->post(write(8)), 0);
   EXPECT_TRUE(a->gets_event(IBV_EVENT_CQ_ERR));
-  expect_strict(a->gets_event(IBV_EVENT_QP_FATAL, 500), true, {});
+  expect_strict(a->gets_event(IBV_EVENT_QP_FATAL, 500), true, {false});  // not Soft-RoCE
   expect_violation("overrun");
 }
 
@@ -178,7 +230,7 @@ TEST_F(Rules, AFirstPacketInRtrRaisesAnEvent) {
   ASSERT_EQ(b->move_to(IBV_QPS_INIT, b->attributes_for(*a), init_mask), 0);
   ASSERT_EQ(b->move_to(IBV_QPS_RTR, b->attributes_for(*a), rtr_mask), 0);
   EXPECT_EQ(a->outcome(write(8)), IBV_WC_SUCCESS);
-  expect_strict(b->gets_event(IBV_EVENT_COMM_EST, 500), true, {});
+  expect_strict(b->gets_event(IBV_EVENT_COMM_EST, 500), true, {false});  // not Soft-RoCE
 }
 
 }  // namespace

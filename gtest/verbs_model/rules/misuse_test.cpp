@@ -25,7 +25,7 @@ TEST_F(Rules, NoStateIsSkipped) {
   open();
   EXPECT_EQ(a->move_to(IBV_QPS_RTR, a->attributes_for(*b), rtr_mask), EINVAL);
   EXPECT_EQ(a->move_to(IBV_QPS_RTS, a->attributes_for(*b), rts_mask), EINVAL);
-  expect_strict(a->move_to(IBV_QPS_ERR), EINVAL, {});
+  EXPECT_EQ(a->move_to(IBV_QPS_ERR), EINVAL);
   expect_violation("no way from RESET");
 }
 
@@ -42,14 +42,14 @@ TEST_F(Rules, APathMustExist) {
   EXPECT_NE(a->move_to(IBV_QPS_RTR, bad, rtr_mask), 0);
   bad = good;
   bad.max_dest_rd_atomic = 255;
-  EXPECT_EQ(a->move_to(IBV_QPS_RTR, bad, rtr_mask), EINVAL);
+  expect_strict(a->move_to(IBV_QPS_RTR, bad, rtr_mask), EINVAL, {0});  // Soft-RoCE does not look
   expect_violation("ibv_modify_qp");
 }
 
 TEST_F(Rules, NothingIsSentBeforeRts) {
   open();
   ASSERT_EQ(a->move_to(IBV_QPS_INIT, a->attributes_for(*b), init_mask), 0);
-  expect_strict(a->post(write(8)), EINVAL, {});
+  expect_strict(a->post(write(8)), EINVAL, {0});  // some providers do not look
   expect_violation("not ready to send");
 }
 
@@ -61,7 +61,7 @@ TEST_F(Rules, ASendHoldsItsPlaceUntilALaterCompletionIsPolled) {
   for (std::uint32_t each = 1; each < a->cap.max_send_wr; ++each) ASSERT_EQ(a->post(quiet), 0);
   ASSERT_EQ(a->post(write(8)), 0);
   ASSERT_TRUE(is_readable(a->channel->fd, patience_ms));
-  expect_strict(a->post(quiet), ENOMEM, {});
+  expect_strict(a->post(quiet), ENOMEM, {0});  // Soft-RoCE frees a place as its request ends
   expect_violation("overruns");
   ASSERT_EQ(a->completion().status, IBV_WC_SUCCESS);
   EXPECT_EQ(a->outcome(write(8)), IBV_WC_SUCCESS);
@@ -72,7 +72,11 @@ TEST_F(Rules, AReceiveQueueHasItsLimits) {
   EXPECT_EQ(a->receive(std::vector(65, a->local(0, 8))), EINVAL);
   expect_violation("SGEs");
   for (std::uint32_t each = 0; each < a->receive_places; ++each) ASSERT_EQ(a->receive({}), 0);
-  expect_strict(a->receive({}), ENOMEM, {});
+  // Soft-RoCE rounds an SRQ up without saying so.
+  std::uint32_t spare = 0;
+  while (spare < 1000 && a->receive({}) == 0) ++spare;
+  expect_strict(spare > 0, false, {true});
+  EXPECT_EQ(a->receive({}), ENOMEM);
   expect_violation("overruns");
 }
 
@@ -127,7 +131,7 @@ TEST_F(Rules, OnlyMemoryThatAllowsTheAccessIsRegistered) {
   expect_violation("need local write");
   EXPECT_EQ(error_of(a->memory + 8, 8, 16, 0), EINVAL);
   expect_violation("page offset");
-  expect_strict(error_of(a->memory, 0, 0, 0), EINVAL, {});
+  EXPECT_EQ(error_of(a->memory, 0, 0, 0), EINVAL);
   expect_violation("length is zero");
 }
 

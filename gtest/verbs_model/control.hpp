@@ -96,6 +96,7 @@ inline std::vector<Device> default_devices() {
 /// Where devices differ, and what a test allows.
 struct Behaviour {
   /// How long packets go unanswered before IBV_WC_RETRY_EXC_ERR. Empty: no error ever comes.
+  /// Nor does one with a timeout of 0, or with a retry_cnt of 7, which Soft-RoCE takes for endless.
   std::optional<std::chrono::milliseconds> retry_time = std::chrono::milliseconds(250);
   bool last_wqe_event = true;
   bool destroy_removes_completions = true;

@@ -8,7 +8,7 @@ namespace {
 
 constexpr std::uint64_t part_unit_bytes = 4096;
 constexpr std::uint64_t most_part_units = 32;
-constexpr std::uint8_t endless_rnr_retry = 7;
+constexpr std::uint8_t endless_retries = 7;
 
 template <typename Word>
 bool is_word(const std::byte* at, std::size_t length) {
@@ -134,7 +134,9 @@ class Attempt {
     peer_ = responder_of(pair_);
     if (peer_ != nullptr) return true;
     std::optional<Clock::duration> patience = model().behaviour.retry_time;
-    if (pair_.attributes.timeout == 0) patience.reset();
+    if (pair_.attributes.timeout == 0 || pair_.attributes.retry_cnt == endless_retries) {
+      patience.reset();
+    }
     stall(Stall::unanswered, patience, IBV_WC_RETRY_EXC_ERR);
     return false;
   }
@@ -189,7 +191,7 @@ class Attempt {
     }
     const std::uint8_t retries = pair_.attributes.rnr_retry;
     std::optional<Clock::duration> patience = retries * rnr_delay(peer_->attributes.min_rnr_timer);
-    if (retries == endless_rnr_retry) patience.reset();
+    if (retries == endless_retries) patience.reset();
     stall(Stall::no_receive, patience, IBV_WC_RNR_RETRY_EXC_ERR);
     return false;
   }

@@ -58,13 +58,15 @@ TEST_F(Rules, ALocalBufferNeedsItsKeyItsBoundsAndItsRight) {
   connect();
   Request request = write(8);
   request.list[0].lkey ^= 0x7700;
-  expect_strict(a->outcome(request), IBV_WC_LOC_PROT_ERR, {IBV_WC_LOC_QP_OP_ERR});  // Soft-RoCE
+  // Soft-RoCE gives the first of these in Linux 6.1, and the second in 6.12.
+  expect_strict(a->outcome(request), IBV_WC_LOC_PROT_ERR,
+                {IBV_WC_LOC_QP_OP_ERR, IBV_WC_WR_FLUSH_ERR});
   expect_violation("names no registration");
   EXPECT_EQ(a->state(), IBV_QPS_ERR);
   EXPECT_EQ(b->state(), IBV_QPS_RTS);
   connect();
-  EXPECT_EQ(a->outcome({IBV_WR_RDMA_WRITE, {a->local(memory_bytes - 7, 8)}, b->remote(0, 8)}),
-            IBV_WC_LOC_PROT_ERR);
+  expect_strict(a->outcome({IBV_WR_RDMA_WRITE, {a->local(memory_bytes - 7, 8)}, b->remote(0, 8)}),
+                IBV_WC_LOC_PROT_ERR, {IBV_WC_WR_FLUSH_ERR});
   expect_violation("outside");
   connect();
   EXPECT_EQ(a->outcome({IBV_WR_RDMA_READ, {a->local(0, 8, a->add_region(0))}, b->remote(0, 8)}),
@@ -130,12 +132,11 @@ class Unanswered : public Rules {
  protected:
   static constexpr int no_completion = -1;
 
-  int end_of(const Request& request) {
+  int end_of(const Request& request, int wait_ms = patience_ms) {
     if (model != nullptr) model->set_behaviour({.retry_time = std::chrono::milliseconds(1)});
     EXPECT_EQ(ibv_req_notify_cq(a->cq, 0), 0);
     EXPECT_EQ(a->post(request), 0);
-    // The retries take about half a second.
-    const bool ended = is_readable(a->channel->fd, model != nullptr ? patience_ms : 8000);
+    const bool ended = is_readable(a->channel->fd, wait_ms);
     return ended ? static_cast<int>(a->completion().status) : no_completion;
   }
 };
@@ -152,6 +153,7 @@ TEST_F(Unanswered, AreThePacketsOutOfSequence) {
 
 TEST_F(Unanswered, AreThePacketsOfAnotherMtu) {
   connect({}, [](ibv_qp_attr& all) { all.path_mtu = IBV_MTU_512; });
+  // A real responder refuses the first packet of a wrong size, and lets short messages pass.
   expect_strict(end_of(write(4096)), IBV_WC_RETRY_EXC_ERR, {IBV_WC_REM_INV_REQ_ERR});
 }
 
@@ -165,6 +167,14 @@ TEST_F(Unanswered, AreThePacketsForAQueuePairThatIsDestroyed) {
   connect();
   b->destroy_queue_pair();
   EXPECT_EQ(end_of({.opcode = IBV_WR_RDMA_WRITE}), IBV_WC_RETRY_EXC_ERR);
+}
+
+TEST_F(Unanswered, PacketsMayBeRetriedForEverWithACountOfSeven) {
+  connect({}, [](ibv_qp_attr& all) { all.retry_cnt = 7; });
+  b->destroy_queue_pair();
+  // Soft-RoCE never gives up; a device that counts does so after half a second.
+  expect_strict(end_of(write(8), model != nullptr ? 20 : 5000), no_completion,
+                {IBV_WC_RETRY_EXC_ERR});
 }
 
 TEST_F(Rules, ARequestThatComesTooEarlyIsRetried) {
@@ -204,7 +214,7 @@ TEST_F(Rules, ErrorFlushesOwnReceivesAndLeavesSharedOnes) {
   ASSERT_EQ(a->receive({a->local(0, 8)}), 0);
   ASSERT_EQ(a->move_to(IBV_QPS_ERR), 0);
   EXPECT_TRUE(a->has_no_completion());
-  expect_strict(a->gets_event(IBV_EVENT_QP_LAST_WQE_REACHED, 500), true, {false});  // not Soft-RoCE
+  expect_strict(a->gets_event(IBV_EVENT_QP_LAST_WQE_REACHED, 500), true, {false});  // Linux 6.1
 }
 
 TEST_F(Rules, AQueuePairTakesItsUnpolledCompletionsWithIt) {

@@ -72,7 +72,7 @@ TEST_F(Rules, AReceiveQueueHasItsLimits) {
   EXPECT_EQ(a->receive(std::vector(65, a->local(0, 8))), EINVAL);
   expect_violation("SGEs");
   for (std::uint32_t each = 0; each < a->receive_places; ++each) ASSERT_EQ(a->receive({}), 0);
-  // Soft-RoCE rounds an SRQ up without saying so.
+  // Soft-RoCE of Linux 6.1 rounds an SRQ up without saying so.
   std::uint32_t spare = 0;
   while (spare < 1000 && a->receive({}) == 0) ++spare;
   expect_strict(spare > 0, false, {true});

@@ -93,7 +93,8 @@ ibv_qp_attr End::attributes_for(const End& peer) const {
   all.max_rd_atomic = all.max_dest_rd_atomic = 4;
   all.min_rnr_timer = 12;
   all.timeout = 14;
-  all.retry_cnt = all.rnr_retry = 7;
+  all.retry_cnt = 6;
+  all.rnr_retry = 7;
   all.ah_attr.dlid = peer.port.lid;
   all.ah_attr.is_global = port.link_layer == IBV_LINK_LAYER_ETHERNET;
   all.ah_attr.grh = {peer.gid.gid, 0, static_cast<std::uint8_t>(gid.gid_index), 64, 0};

@@ -54,12 +54,15 @@ void mark_pages(Region& region) {
   const int policy = policy_at(start);
   if (policy != MPOL_DEFAULT && policy != MPOL_LOCAL) return;  // the program's own must stay
   // The new mark would hide that older registrations of these addresses have lost theirs.
+  std::pair<const std::byte*, const std::byte*> sound;  // spares asking again for the same range
   for (Region* older : model().regions) {
     if (older == nullptr || !older->marked || older->stale) continue;
     const auto* older_start = static_cast<const std::byte*>(older->addr);
     const std::byte* from = std::max(start, older_start);
     const std::byte* to = std::min(start + region.length, older_start + older->length);
-    if (from < to) older->stale = !has_same_pages(*older, from, to - from);
+    if (from >= to || sound == std::pair(from, to)) continue;
+    older->stale = !has_same_pages(*older, from, to - from);
+    if (!older->stale) sound = {from, to};
   }
   region.marked = syscall(SYS_mbind, page_start(start), pinned_size(start, region.length),
                           MPOL_LOCAL, nullptr, 0UL, 0U) == 0 &&

@@ -1,6 +1,7 @@
 // The controls of the model, and the faults of a program that only the model can see.
 #include <sys/syscall.h>
 #include <sys/wait.h>
+#include <unistd.h>
 
 #include <fstream>
 
@@ -113,6 +114,7 @@ TEST_F(Controls, AKeyIsReusedAtOnce) {
   connect();
   model->pause();
   ASSERT_EQ(a->post(write(8)), 0);
+  model->settle();  // so that the request is held, and not looked at between the two registrations
   const std::uint32_t key = a->regions[0]->lkey;
   ibv_dereg_mr(a->regions[0]);
   a->regions[0] = ibv_reg_mr(a->pd, a->memory, 8, 0);
@@ -130,7 +132,7 @@ TEST_F(Controls, ARegistrationDoesNotFollowItsAddress) {
   b->memory = map_memory(memory_bytes);
   expect_violation("after its memory was unmapped");
 
-  int policy = 0;
+  int policy = 0;  // without memory policies the model cannot tell a new mapping from the old
   if (syscall(SYS_get_mempolicy, &policy, nullptr, 0UL, nullptr, 0UL) != 0) return;
   for (const bool registered_again : {false, true}) {
     connect();

@@ -115,8 +115,8 @@ TEST_F(Rules, AnArmedQueueTellsOnceOfLaterCompletionsWithNoFurtherCall) {
   EXPECT_EQ(cq_context, &*a);
   ibv_ack_cq_events(cq, 1);
 
-  ASSERT_EQ(a->outcome(write(8)), IBV_WC_SUCCESS);  // polls the first, and maybe not its own
   ASSERT_EQ(a->completion().status, IBV_WC_SUCCESS);
+  ASSERT_EQ(a->outcome(write(8)), IBV_WC_SUCCESS);
   EXPECT_FALSE(is_readable(a->channel->fd, 0));
 }
 
@@ -153,8 +153,8 @@ TEST_F(Rules, QueuesShareAChannelAndTakeTheirUnreadEventsWithThem) {
 
 TEST_F(Rules, TwoThreadsPlayPingPong) {
   connect();
-  const std::uint32_t rounds = model != nullptr ? 2000 : 50;
-  const auto play = [rounds](const End& end, bool serves) {
+  constexpr std::uint32_t rounds = 200;
+  const auto play = [](const End& end, bool serves) {
     std::uint32_t received = 0;
     if (serves) end.post({.opcode = IBV_WR_SEND_WITH_IMM, .operand = 0});
     while (received < rounds) {

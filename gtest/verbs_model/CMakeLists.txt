@@ -1,6 +1,4 @@
-find_path(KEEL_VERBS_INCLUDE_DIR infiniband/verbs.h)
-find_library(KEEL_VERBS_LIBRARY ibverbs)
-if(NOT KEEL_VERBS_INCLUDE_DIR OR NOT KEEL_VERBS_LIBRARY)
+if(NOT KEEL_WITH_IB)
   return()
 endif()
 

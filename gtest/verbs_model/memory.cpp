@@ -146,7 +146,5 @@ int ibv_dereg_mr(ibv_mr* mr) {
 // Like a recent kernel, the model needs no preparation for fork.
 int ibv_fork_init() { return 0; }
 
-ibv_fork_status ibv_is_fork_initialized() { return IBV_FORK_UNNEEDED; }
-
 }  // extern "C"
 }  // namespace verbs_model

@@ -38,10 +38,9 @@ detail::DeviceKey find_device_key(detail::Reader sections) {
 detail::Bytes detail::pack_key(const KeyFields& fields) {
   Bytes body;
   append(body, bytes_of(fields).first(fixed_bytes));
-  if (fields.device) {
-    append(body, bytes_of(SectionHead{SectionHead::verbs, sizeof fields.device}));
-    append(body, bytes_of(fields.device));
-  }
+  // Even an empty one, so that a program's keys have one size, whatever its hosts' devices.
+  append(body, bytes_of(SectionHead{SectionHead::verbs, sizeof fields.device}));
+  append(body, bytes_of(fields.device));
   return seal(key_format, body);
 }
 

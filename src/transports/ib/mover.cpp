@@ -107,10 +107,24 @@ void Mover::post_works() {
     for (ibv_send_wr& request : batch) {
       Work& work = works_[posted_count_++];
       work.describe(request);
+      if (must_wait_for_reads(work)) request.send_flags |= IBV_SEND_FENCE;
       outgoing_.number(request, work.job != nullptr || work.slot != nullptr);
     }
     if (const auto error = outgoing_.post(batch)) fail(*error);
   }
+}
+
+// A device may carry a write or an atomic out before an earlier read has ended. If that read were
+// then denied, the later one would be flushed though it has taken effect, and posted again.
+bool Mover::must_wait_for_reads(const Work& work) noexcept {
+  const std::uint64_t id = work.job == nullptr ? 0 : work.job->transfer.id;
+  const bool is_read = work.opcode == IBV_WR_RDMA_READ;
+  if (is_read && work.remote == peer_page_) return false;
+  // A write stands or falls with its own guard, so the guard waits in its place.
+  const bool only_reads = is_read && work.job->transfer.kind == Transfer::Kind::read;
+  const bool must_wait = last_reader_ != 0 && last_reader_ != id && !only_reads;
+  if (is_read || must_wait) last_reader_ = is_read ? id : 0;
+  return must_wait;
 }
 
 bool Mover::on_completion(const ibv_wc& completion) {

@@ -60,6 +60,7 @@ class Mover final : Handler, Pinned {
   bool on_completion(const ibv_wc& completion) override;
   void on_fault(ibv_event_type event) override { fail(explain(event)); }
   void post_works();
+  [[nodiscard]] bool must_wait_for_reads(const Work& work) noexcept;
   void finish_front();
   void deny(DeviceKey key);
   [[nodiscard]] bool report();
@@ -78,7 +79,8 @@ class Mover final : Handler, Pinned {
   std::list<Job> under_way_;
   std::list<Job> ended_;
   boost::circular_buffer<Work> works_;
-  std::size_t posted_count_ = 0;  // at the front of `works_`
+  std::size_t posted_count_ = 0;   // at the front of `works_`
+  std::uint64_t last_reader_ = 0;  // the transfer whose read nothing has waited for yet
   Responder responder_;
   QueuePair outgoing_;
   QueuePair incoming_;

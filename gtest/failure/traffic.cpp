@@ -26,11 +26,12 @@ bool is_end_of_endpoint(Status status) {
 
 }  // namespace
 
-// The first is what makes the other side join in.
+// The first is what makes the other side join in. On every transport each is all eager or all
+// rendezvous, since a death takes the offers away and would leave gaps between the others.
 const std::vector<Traffic::Flow> Traffic::flows{{1, true, 0, 2 * kib},
                                                 {2, true, 65 * kib, 130 * kib},
                                                 {3, false, 0, 64},
-                                                {4, false, kib, 32 * kib},
+                                                {4, false, kib, 8 * kib},
                                                 {5, false, 65 * kib, longest_payload_bytes}};
 
 const Traffic::Flow Traffic::puts{0, false, 0, 96 * kib};

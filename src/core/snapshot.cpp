@@ -29,7 +29,7 @@ Phase phase_of(RendezvousSend::State state) {
 }
 
 Phase phase_of(Receive::State state) {
-  if (state == Receive::State::reading) return {"reading", "this worker to be driven"};
+  if (state == Receive::State::reading) return {"reading", "this worker to read the payload"};
   if (state == Receive::State::receiving) return {"receiving", "the peer to send the payload"};
   return {"posted", "a matching message"};
 }

@@ -143,7 +143,8 @@ void survive(Role& me, const Storm& storm) {
     }
     me.until([&, served = from_bystander] {
       return from_bystander > served && traffic.endpoint_count() == 1 &&
-             me.counter("endpoints") == 1 && count_descriptors() == descriptors;
+             me.counter("endpoints") == 1 && count_descriptors() == descriptors &&
+             me.counter("ib_queue_pairs") == (storm.setup.transport == "ib" ? 3 : 0);
     });
     footprints.push_back(measure_footprint());
     footprints.back().heap_bytes -= traffic.buffer_bytes();

@@ -162,6 +162,7 @@ std::vector<Counter> Worker::counters() {
       {"regions", engine.regions.size()},
       {"unexpected_bytes", engine.unexpected_bytes},
       {"pending_connections", engine.admission->pending_count()},
+      {"ib_queue_pairs", counts.ib_queue_pairs},
   };
 }
 

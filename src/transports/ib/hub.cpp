@@ -86,6 +86,7 @@ void Hub::keep_until_drained(std::unique_ptr<Remains> remains) {
 
 void Hub::attach(std::uint32_t queue_number, Handler& handler) {
   handlers_[queue_number] = &handler;
+  counters.ib_queue_pairs = handlers_.size();
   recent_ = {};
 }
 
@@ -103,6 +104,7 @@ void Hub::destroy(Owned<ibv_qp> pair) noexcept {
   pair.reset();
   completions.collect_all();  // and others keep its completions, though its number is free
   handlers_.erase(number);
+  counters.ib_queue_pairs = handlers_.size();
   recent_ = {};
   for (ibv_wc& completion : completions.waiting()) {
     if (completion.qp_num != number) continue;

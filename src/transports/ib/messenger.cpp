@@ -6,6 +6,7 @@
 
 #include "base/assert.hpp"
 #include "base/bytes.hpp"
+#include "base/gatherer.hpp"
 
 namespace keel::detail::ib {
 namespace {
@@ -17,28 +18,9 @@ constexpr std::size_t chunks_per_post = 16;
 constexpr std::size_t first_share = 32;
 constexpr std::size_t largest_first_window = 64;
 
-// Copies the next bytes of `pieces`, as far as they fit.
-class Gatherer {
- public:
-  explicit Gatherer(Pieces pieces) : later_(pieces) {}
-
-  [[nodiscard]] bool is_done() const noexcept { return front_.empty() && later_.empty(); }
-  std::size_t copy_to(std::byte* to, std::size_t room_bytes) noexcept {
-    std::size_t done_bytes = 0;
-    while (done_bytes < room_bytes && !is_done()) {
-      if (front_.empty()) front_ = std::exchange(later_, later_.subspan(1)).front();
-      const std::size_t step = std::min(front_.size(), room_bytes - done_bytes);
-      copy_bytes(to + done_bytes, front_.data(), step);
-      front_ = front_.subspan(step);
-      done_bytes += step;
-    }
-    return done_bytes;
-  }
-
- private:
-  ConstBytes front_;
-  Pieces later_;
-};
+void copy_part(std::byte* to, ConstBytes part) noexcept {
+  copy_bytes(to, part.data(), part.size());
+}
 
 }  // namespace
 
@@ -107,7 +89,7 @@ bool Messenger::try_send(ConstBytes head, Pieces payload, std::size_t frame_byte
 
   const Slot place = is_inline ? Slot{small.data(), 0} : *slot;
   copy_bytes(place.data, head.data(), head.size());
-  Gatherer(payload).copy_to(place.data + head.size(), frame_bytes - head.size());
+  Gatherer(payload).fill({place.data + head.size(), frame_bytes - head.size()}, copy_part);
   ibv_sge piece = place.first(frame_bytes);
   ibv_send_wr request{};
   request.sg_list = &piece;
@@ -130,7 +112,7 @@ std::size_t Messenger::try_stream(StreamId stream, Pieces pieces) {
     if (slot == nullptr) break;
     std::memcpy(slot->data, &stream, sizeof stream);
     const std::size_t size_bytes =
-        source.copy_to(slot->data + sizeof stream, slot_bytes - sizeof stream);
+        source.fill({slot->data + sizeof stream, slot_bytes - sizeof stream}, copy_part);
     taken_bytes += size_bytes;
     chunks[count] = slot->first(sizeof stream + size_bytes);
     requests[count] = {};

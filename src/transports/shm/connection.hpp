@@ -8,7 +8,7 @@
 #include "base/descriptor.hpp"
 #include "transports/reactor.hpp"
 #include "transports/shm/doorbell.hpp"
-#include "transports/shm/mailbox.hpp"
+#include "transports/shm/grace.hpp"
 #include "transports/shm/segment.hpp"
 
 namespace keel::detail::shm {

@@ -6,6 +6,7 @@
 
 #include "base/bytes.hpp"
 #include "base/error.hpp"
+#include "base/gatherer.hpp"
 #include "transports/shm/cache.hpp"
 #include "transports/shm/lane.hpp"
 
@@ -43,34 +44,11 @@ void copy_piece(std::byte* to, ConstBytes piece, bool is_far) noexcept {
   }
 }
 
-// Copies a list of pieces out in parts of any size.
-class Gatherer {
- public:
-  explicit Gatherer(Pieces pieces) noexcept : rest_(pieces) {}
-
-  void copy(std::byte* to, std::size_t size_bytes, bool is_far) noexcept {
-    while (size_bytes != 0) {
-      if (current_.empty()) {
-        current_ = rest_.front();
-        rest_ = rest_.subspan(1);
-      }
-      const std::size_t part_bytes = std::min(size_bytes, current_.size());
-      copy_piece(to, current_.first(part_bytes), is_far);
-      current_ = current_.subspan(part_bytes);
-      to += part_bytes;
-      size_bytes -= part_bytes;
-    }
-  }
-
- private:
-  ConstBytes current_;
-  Pieces rest_;
-};
-
 }  // namespace
 
 [[gnu::always_inline]] inline void ShmLane::publish_frame(bool by_mail, RecordKind kind,
                                                           std::size_t size_bytes) {
+  const bool is_burst = pacer_.awaits_answer() && !by_mail && size_bytes <= Mailbox::most_bytes;
   if (by_mail) {
     mailbox_.publish(producer_.position(), size_bytes);
     home_.grace.start();
@@ -79,6 +57,7 @@ class Gatherer {
   }
   pacer_.on_sent();
   doorbell_.announce_record();
+  if (is_burst) producer_.claim_ahead();
 }
 
 // The header of the next frame or record, or zero.
@@ -101,9 +80,7 @@ bool ShmLane::try_send(ConstBytes head, Pieces payload, std::size_t frame_bytes)
     copy_piece(to, piece, producer_.is_far());
     to += piece.size();
   }
-  const bool is_burst = pacer_.awaits_answer() && !by_mail && frame_bytes <= Mailbox::most_bytes;
   publish_frame(by_mail, kind, frame_bytes);
-  if (is_burst) producer_.claim_ahead();
   if (is_spaced) producer_.expect(room_bytes);
   return true;
 }
@@ -121,9 +98,7 @@ bool ShmLane::try_send_short(std::uint64_t first, std::uint64_t second, std::uin
   std::memcpy(to + 2 * word_bytes, &third, word_bytes);
   if (payload.size() > short_bytes) __builtin_unreachable();
   copy_short(to + 3 * word_bytes, payload.data(), payload.size());
-  const bool is_burst = pacer_.awaits_answer() && !by_mail;
   publish_frame(by_mail, RecordKind::frame, 3 * word_bytes + payload.size());
-  if (is_burst) producer_.claim_ahead();
   return true;
 }
 
@@ -141,7 +116,10 @@ std::size_t ShmLane::try_stream(StreamId stream, Pieces pieces) {
     const std::size_t size_bytes = stream_prefix_bytes + part_bytes;
     if (!producer_.fits(size_bytes) && !make_room(size_bytes)) break;
     std::memcpy(producer_.content(), &stream, sizeof stream);
-    gatherer.copy(producer_.content() + stream_prefix_bytes, part_bytes, producer_.is_far());
+    gatherer.fill({producer_.content() + stream_prefix_bytes, part_bytes},
+                  [is_far = producer_.is_far()](std::byte* to, ConstBytes part) {
+                    copy_piece(to, part, is_far);
+                  });
     producer_.publish(RecordKind::stream, size_bytes);
     doorbell_.announce_record();
     sent_bytes += part_bytes;

@@ -46,7 +46,7 @@ struct PortState {
 
 struct FoundPort {
   std::shared_ptr<ibv_context> context{};  // null if the device has not been opened
-  std::string name;                      // such as "mlx5_0:1"
+  std::string name;                        // such as "mlx5_0:1"
   std::uint8_t number = 0;
   int numa_node = -1;
   Result<PortState> state;  // or why the port cannot be used

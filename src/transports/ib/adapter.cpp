@@ -46,6 +46,7 @@ Result<std::vector<Gid>> read_gids(ibv_context& context, std::uint8_t port,
     std::memcpy(gid.bytes.data(), &entry.gid, gid.bytes.size());
     gid.network = entry.gid_type == IBV_GID_TYPE_ROCE_V2 ? Network::roce_v2 : Network::roce_v1;
     if (is_infiniband) gid.network = Network::infiniband;
+    gid.needs_global_route = !is_infiniband || (attributes.flags & IBV_QPF_GRH_REQUIRED) != 0;
     if (gid.bytes != Gid().bytes) gids.push_back(gid);
   }
   if (gids.empty() && config.ib_gid_index) {
@@ -81,7 +82,6 @@ Result<PortState> examine_port(ibv_context& context, std::uint8_t port, const Co
   while (config.ib_mtu_bytes && (128 << mtu) > *config.ib_mtu_bytes) mtu = ibv_mtu(mtu - 1);
   return PortState{.lid = attributes.lid,
                    .mtu = mtu,
-                   .needs_global_route = (attributes.flags & IBV_QPF_GRH_REQUIRED) != 0,
                    .max_message_bytes = attributes.max_msg_sz,
                    .gigabits = gigabits_of(attributes),
                    .gids = std::move(gids).value()};

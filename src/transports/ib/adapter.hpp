@@ -18,8 +18,9 @@ enum class Network : std::uint8_t { infiniband = 1, roce_v1 = 2, roce_v2 = 3 };
 struct Gid {
   std::array<std::uint8_t, 16> bytes{};
   Network network{};
-  std::uint8_t index = 0;  // in its owner's table
-  std::array<std::uint8_t, 2> reserved{};
+  std::uint8_t index = 0;               // in its owner's table
+  std::uint8_t needs_global_route = 0;  // its port takes no packet by LID alone
+  std::uint8_t reserved = 0;
 
   [[nodiscard]] bool is_ipv4() const noexcept;
   [[nodiscard]] bool is_link_local() const noexcept {
@@ -34,7 +35,6 @@ static_assert(sizeof(Gid) == 20);
 struct PortState {
   std::uint16_t lid = 0;
   ibv_mtu mtu{};
-  bool needs_global_route = false;
   std::uint32_t max_message_bytes = 0;
   unsigned gigabits = 0;  // a second, roughly
   std::vector<Gid> gids;  // the best first, and never none

@@ -81,7 +81,7 @@ Result<Path> choose_path(const Config& config, std::uint8_t port, const PortStat
   address.port_num = port;
   address.sl = static_cast<std::uint8_t>(config.ib_service_level);
   if (here.is_infiniband()) address.dlid = peer.card.lid;
-  if (here.is_infiniband() && !here.needs_global_route) return *path;
+  if (path->own_gid.needs_global_route == 0 && path->peer_gid.needs_global_route == 0) return *path;
   address.is_global = 1;
   std::memcpy(&address.grh.dgid, path->peer_gid.bytes.data(), sizeof address.grh.dgid);
   address.grh.sgid_index = path->own_gid.index;

@@ -11,6 +11,7 @@ namespace {
 
 constexpr int subnet_prefix_bits = 64;
 constexpr std::uint8_t hop_limit = 64;
+constexpr std::uint16_t first_multicast_lid = 0xc000;
 
 int common_bits(const Gid& one, const Gid& other) {
   const auto [left, right] = std::ranges::mismatch(one.bytes, other.bytes);
@@ -23,6 +24,11 @@ bool are_alike(const Gid& one, const Gid& other) {
   if (one.network != other.network) return false;
   if (one.network == Network::infiniband) return common_bits(one, other) >= subnet_prefix_bits;
   return one.is_ipv4() == other.is_ipv4() && one.is_link_local() == other.is_link_local();
+}
+
+bool is_sound(const Gid& gid, const Card& card) {
+  if (gid.network == Network::infiniband) return card.lid != 0 && card.lid < first_multicast_lid;
+  return gid.network == Network::roce_v1 || gid.network == Network::roce_v2;
 }
 
 // Of the best kind that both have, the two that are most likely to share a subnet.
@@ -60,8 +66,9 @@ Result<PeerCard> parse_card(ConstBytes bytes) {
   const bool is_whole = reader.read(peer.card);
   for (Gid gid; peer.gids.size() < Card::most_gids && reader.read(gid);) peer.gids.push_back(gid);
   if (!is_whole || !reader.rest().empty() || peer.gids.empty() || card.mtu < IBV_MTU_256 ||
-      card.mtu > IBV_MTU_4096 || card.reads == 0 || card.credits == 0 || !card.page) {
-    return Error{Status::protocol_error, "the peer has described its RDMA port wrongly"};
+      card.mtu > IBV_MTU_4096 || card.reads == 0 || card.credits == 0 || !card.page ||
+      !std::ranges::all_of(peer.gids, [&](const Gid& gid) { return is_sound(gid, card); })) {
+    return Error{Status::protocol_error, "the card of an RDMA port is damaged"};
   }
   return peer;
 }

@@ -21,7 +21,7 @@ struct QueueName {
 
 /// One side's part of a lane. One to `most_gids` of `Gid` follow; an answer has the chosen one.
 struct Card {
-  static constexpr std::size_t most_gids = 8;
+  static constexpr std::size_t most_gids = 48;  // all that an UPGRADE has room for
 
   std::uint8_t version = 1;
   std::uint8_t mtu = 0;           // 1 for 256 bytes, up to 5 for 4096

@@ -2,11 +2,13 @@
 #include "transports/ib/adapter.hpp"
 
 #include <arpa/inet.h>
+#include <fmt/format.h>
 #include <sched.h>
 
 #include <algorithm>
 #include <cstring>
 #include <fstream>
+#include <span>
 #include <tuple>
 
 #include "base/error.hpp"
@@ -33,13 +35,11 @@ int rank_of(const Gid& gid) {
   return gid.is_link_local() ? 2 : 1;
 }
 
-Result<std::vector<Gid>> read_gids(ibv_context& context, std::uint8_t port,
-                                   const ibv_port_attr& attributes, const Config& config) {
+std::vector<Gid> read_gids(ibv_context& context, std::uint8_t port, const ibv_port_attr& attributes,
+                           int most) {
   const bool is_infiniband = attributes.link_layer != IBV_LINK_LAYER_ETHERNET;
-  const int first = config.ib_gid_index.value_or(0);
-  const int end = config.ib_gid_index || is_infiniband ? first + 1 : 256;
   std::vector<Gid> gids;
-  for (int index = first; index < std::min(end, attributes.gid_tbl_len); ++index) {
+  for (int index = 0; index < std::min(most, attributes.gid_tbl_len); ++index) {
     ibv_gid_entry entry{};
     if (ibv_query_gid_ex(&context, port, index, &entry, 0) != 0) continue;
     Gid gid{.index = static_cast<std::uint8_t>(index)};
@@ -49,12 +49,29 @@ Result<std::vector<Gid>> read_gids(ibv_context& context, std::uint8_t port,
     gid.needs_global_route = !is_infiniband || (attributes.flags & IBV_QPF_GRH_REQUIRED) != 0;
     if (gid.bytes != Gid().bytes) gids.push_back(gid);
   }
-  if (gids.empty() && config.ib_gid_index) {
-    return unusable(fmt::format("it has no GID at index {} (the setting ib_gid_index)", first));
-  }
-  if (gids.empty()) return unusable("it has no GID; give its network interface an address");
   std::ranges::stable_sort(gids, {}, rank_of);
   return gids;
+}
+
+Result<std::vector<Gid>> select_gids(ibv_context& context, std::uint8_t port,
+                                     const ibv_port_attr& attributes, const Config& config) {
+  constexpr int whole_table = 256;
+  const int usual = attributes.link_layer == IBV_LINK_LAYER_ETHERNET ? whole_table : 1;
+  const std::optional<int> wanted = config.ib_gid_index;
+  std::vector<Gid> gids = read_gids(context, port, attributes, wanted ? *wanted + 1 : usual);
+  std::erase_if(gids, [&](const Gid& gid) { return wanted && gid.index != *wanted; });
+  if (!gids.empty()) return gids;
+
+  constexpr std::size_t most_listed = 8;
+  gids = read_gids(context, port, attributes, usual);
+  if (!wanted || gids.empty()) {
+    return unusable("it has no GID; give its network interface an address");
+  }
+  std::string reason = fmt::format("it has no GID at index {} (the setting ib_gid_index)", *wanted);
+  for (const Gid& gid : std::span(gids).first(std::min(gids.size(), most_listed))) {
+    reason += fmt::format(", {} is {}", gid.index, to_string(gid));
+  }
+  return unusable(reason);
 }
 
 // Both are coded as one bit each.
@@ -76,7 +93,7 @@ Result<PortState> examine_port(ibv_context& context, std::uint8_t port, const Co
                     "network interface",
                     ibv_port_state_str(attributes.state)));
   }
-  auto gids = read_gids(context, port, attributes, config);
+  auto gids = select_gids(context, port, attributes, config);
   if (!gids) return gids.error();
   ibv_mtu mtu = attributes.active_mtu;
   while (config.ib_mtu_bytes && (128 << mtu) > *config.ib_mtu_bytes) mtu = ibv_mtu(mtu - 1);
@@ -122,7 +139,8 @@ Result<std::shared_ptr<ibv_context>> open_device(ibv_device& device, ibv_device_
 
 void add_ports(std::vector<FoundPort>& ports, ibv_device& device, const Config& config) {
   const std::string name = ibv_get_device_name(&device);
-  const Error left_out = unusable("the setting ib_devices leaves it out");
+  const Error left_out = unusable(fmt::format("the setting ib_devices is '{}', which leaves it out",
+                                              fmt::join(config.ib_devices, ",")));
   if (!is_wanted(config, name)) return ports.push_back({.name = name, .state = left_out});
   ibv_device_attr limits{};
   const auto context = open_device(device, limits);

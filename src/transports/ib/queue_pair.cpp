@@ -48,8 +48,12 @@ std::optional<Error> QueuePair::create(const Shape& shape, Handler& handler) {
     wanted.qp_type = IBV_QPT_RC;
     pair_.reset(ibv_create_qp(hub_.adapter.domain.get(), &wanted));
     if (pair_) break;
-    if (errno != EINVAL || inline_bytes_ == 0)
-      return verbs_error("cannot make a queue pair", errno);
+    const int code = errno;
+    if (code == EINVAL && inline_bytes_ > 0) continue;
+    // Nothing tells a device that has run out of them from a lack of locked memory.
+    return verbs_error(fmt::format("cannot make a queue pair, of which {} has at most {}",
+                                   hub_.adapter.name, limits.max_qp),
+                       code);
   }
   hub_.inline_bytes = inline_bytes_;
   hub_.attach(pair_->qp_num, handler);

@@ -155,15 +155,6 @@ void add_ports(std::vector<FoundPort>& ports, ibv_device& device, const Config& 
   }
 }
 
-Error explain_none(const std::vector<FoundPort>& ports) {
-  Error error{Status::unreachable, "no RDMA port can be used"};
-  for (const FoundPort& port : ports) {
-    if (port.state.status() == Status::limit_reached) error.status = Status::limit_reached;
-    error.message += fmt::format(" ({}: {})", port.name, port.state.error().message);
-  }
-  return error;
-}
-
 }  // namespace
 
 bool Gid::is_ipv4() const noexcept {
@@ -206,10 +197,20 @@ Result<std::vector<FoundPort>> find_ports(const Config& config, int numa_node) {
   return ports;
 }
 
+std::optional<Error> lack_of_ports(const std::vector<FoundPort>& ports) {
+  if (!ports.empty() && ports.front().state) return std::nullopt;
+  Error error{Status::unreachable, "no RDMA port can be used"};
+  for (const FoundPort& port : ports) {
+    if (port.state.status() == Status::limit_reached) error.status = Status::limit_reached;
+    error.message += fmt::format(" ({}: {})", port.name, port.state.error().message);
+  }
+  return error;
+}
+
 Result<Adapter> Adapter::open(const Config& config, int numa_node) {
   const auto ports = find_ports(config, numa_node);
   if (!ports) return ports.error();
-  if (ports->empty() || !ports->front().state) return explain_none(*ports);
+  if (auto error = lack_of_ports(*ports)) return *error;
   const FoundPort& best = ports->front();
   Adapter adapter{.context = best.context, .name = best.name, .port = best.number};
   if (const int code = ibv_query_device(adapter.context.get(), &adapter.limits)) {

@@ -58,6 +58,8 @@ struct FoundPort {
 [[nodiscard]] int current_numa_node();
 /// Every port of every device. Those that can be used come first, the best at the front.
 [[nodiscard]] Result<std::vector<FoundPort>> find_ports(const Config& config, int numa_node);
+/// Why none of those can be used, if that is so.
+[[nodiscard]] std::optional<Error> lack_of_ports(const std::vector<FoundPort>& ports);
 
 /// The one port that a worker uses.
 struct Adapter {

@@ -29,6 +29,15 @@ std::string describe_memory_limit() {
                      format_size(limit.rlim_cur));
 }
 
+// Only making a lane shows that the limits allow one. It is never connected.
+std::optional<Error> try_lane(const Config& config) {
+  const auto reactor = Reactor::create(config);
+  if (!reactor) return reactor.error();
+  const std::unique_ptr<Rdma> transport = make_transport(**reactor);
+  const auto lane = transport->offer({});
+  return lane ? std::nullopt : std::optional(lane.error());
+}
+
 }  // namespace
 
 TransportInfo survey(const Config& config) {
@@ -38,8 +47,10 @@ TransportInfo survey(const Config& config) {
   std::ranges::transform(*ports, std::back_inserter(info.devices), survey_port);
   if (!config.use_ib) {
     info.reason = "the setting transports leaves it out";
-  } else if (ports->empty() || !ports->front().state) {
-    info.reason = "no RDMA port can be used";
+  } else if (const auto lack = lack_of_ports(*ports)) {
+    info.reason = lack->message;
+  } else if (const auto error = try_lane(config)) {
+    info.reason = error->message;
   } else {
     info.usable = true;
     info.reason = fmt::format("a worker on this NUMA node takes {}{}", ports->front().name,

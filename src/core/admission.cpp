@@ -74,6 +74,7 @@ class Admission::Visitor final : public HandshakeLane {
   Listener door = Listener::none;
   const Transport* transport = nullptr;
   bool may_upgrade = false;
+  std::string why_declined;
   Token secret{};
   ConnectRequest request;
   // Kept here, since a late request can outlive the endpoint that has overtaken it.
@@ -231,7 +232,9 @@ void Admission::on_upgrade(Visitor& visitor, const Upgrade& offer, ConstBytes ca
   if (!same_secret(offer.proof, visitor.transcript.proof(visitor.secret, offer, card))) {
     return turn_away(visitor, Refusal::wrong_key);
   }
-  answer_upgrade(engine_, visitor, visitor.secret, card);
+  if (const auto error = answer_upgrade(engine_, visitor, visitor.secret, card)) {
+    visitor.why_declined = error->message;
+  }
 }
 
 void Admission::on_request(Visitor& visitor, ConstBytes frame) {
@@ -322,7 +325,8 @@ void Admission::accept(Visitor& visitor, Connection& connection) {
   append(connection.accept_packet, bytes_of(packet));
   connection.peer_incarnation = visitor.transcript.hello.client;
   connection.may_be_withdrawn = visitor.door == Listener::none;
-  connection.transport_reason = explain_accepted(engine_, visitor.lane().transport_name());
+  connection.transport_reason =
+      explain_accepted(engine_, visitor.lane().transport_name(), visitor.why_declined);
   std::unique_ptr<Lane> lane = visitor.take_lane();
   drop(visitor);
   open_connection(connection, std::move(lane), visitor.request.epoch, visitor.request.budget_bytes);

@@ -38,8 +38,10 @@ std::string explain_dialed(const Engine& engine, std::string_view chosen,
   });
 }
 
-std::string explain_accepted(const Engine& engine, std::string_view chosen) {
+std::string explain_accepted(const Engine& engine, std::string_view chosen,
+                             const std::string& declined) {
   return explain_choice(engine, chosen, [&](std::string_view name) -> std::string {
+    if (name == rdma_name && !declined.empty()) return declined;
     Rdma* rdma = name == rdma_name ? engine.platform.rdma() : nullptr;
     const std::optional<Error> absence = rdma == nullptr ? std::nullopt : rdma->absence();
     return absence ? absence->message : "the peer has connected, and the peer's endpoint tells why";

@@ -27,7 +27,9 @@ void narrate(const Engine& engine, LogLevel level, fmt::format_string<Arguments.
 /// Why this side has settled on `chosen`. `failures` has the last of each transport, by its name.
 [[nodiscard]] std::string explain_dialed(const Engine& engine, std::string_view chosen,
                                          const std::map<std::string_view, std::string>& failures);
-/// The same, as far as the side that was dialed can know.
-[[nodiscard]] std::string explain_accepted(const Engine& engine, std::string_view chosen);
+/// The same, as far as the side that was dialed can know. `declined` is why it has turned an
+/// upgrade down, or empty.
+[[nodiscard]] std::string explain_accepted(const Engine& engine, std::string_view chosen,
+                                           const std::string& declined);
 
 }  // namespace keel::detail

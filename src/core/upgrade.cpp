@@ -54,17 +54,20 @@ std::optional<Error> offer_upgrade(Engine& engine, HandshakeLane& lane, const To
   return std::nullopt;
 }
 
-void answer_upgrade(Engine& engine, HandshakeLane& lane, const Token& secret, ConstBytes card) {
+std::optional<Error> answer_upgrade(Engine& engine, HandshakeLane& lane, const Token& secret,
+                                    ConstBytes card) {
   auto answered = engine.platform.rdma()->answer(lane.lane().remote(), card);
   if (answered) {
-    return send_upgrade(lane, secret, Upgrade::Kind::answer,
-                        lane.hold_upgrade(std::move(answered).value()).card());
+    send_upgrade(lane, secret, Upgrade::Kind::answer,
+                 lane.hold_upgrade(std::move(answered).value()).card());
+    return std::nullopt;
   }
   const Error error = answered.error();
   warn_of_limit(engine, error);
   const bool is_limit = error.status == Status::limit_reached;
   send_upgrade(lane, secret, is_limit ? Upgrade::Kind::exhausted : Upgrade::Kind::declined,
                std::as_bytes(std::span(error.message)));
+  return error;
 }
 
 std::optional<Error> join_upgrade(HandshakeLane& lane, const Upgrade& answer, ConstBytes body) {

@@ -17,8 +17,9 @@ class Engine;
 /// The client sends its card, or learns why it cannot.
 [[nodiscard]] std::optional<Error> offer_upgrade(Engine& engine, HandshakeLane& lane,
                                                  const Token& secret);
-/// The server sends its own card for a proven offer, or why it has none.
-void answer_upgrade(Engine& engine, HandshakeLane& lane, const Token& secret, ConstBytes card);
+/// The server sends its own card for a proven offer, or why it has none, which it also returns.
+[[nodiscard]] std::optional<Error> answer_upgrade(Engine& engine, HandshakeLane& lane,
+                                                  const Token& secret, ConstBytes card);
 /// The client takes a proven answer. Unless that fails, `on_upgrade_tried` follows.
 [[nodiscard]] std::optional<Error> join_upgrade(HandshakeLane& lane, const Upgrade& answer,
                                                 ConstBytes body);

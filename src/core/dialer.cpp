@@ -41,6 +41,10 @@ Error explain(const Refuse& refuse) {
   return {Status::rejected, "it refused for a reason that this Keel does not know"};
 }
 
+bool is_answer(const Upgrade& upgrade) {
+  return upgrade.kind >= Upgrade::Kind::answer && upgrade.kind <= Upgrade::Kind::exhausted;
+}
+
 bool may_carry(const Engine& engine, const HandshakeLane& lane, const Transport& transport) {
   return lane.lane().rdma() != nullptr ||
          ((lane.transcript.challenge.flags & Challenge::introduction_only) == 0 &&
@@ -243,10 +247,10 @@ void Dialer::on_attempt_failed(Attempt& attempt, const Error& error, bool may_re
   may_redial &= redials_ < most_redials;
   narrate(engine_, LogLevel::debug, "{} does not lead to {}: {}", attempt.candidate.route.name,
           connection_.remote_name, error.message);
-  // The right worker has said no, or may have said yes.
+  // The right worker has said no or has broken the protocol, or may have said yes.
   const bool is_final =
       requested_ == &attempt ||
-      (attempt.stage != Attempt::Stage::awaits_challenge && error.status == Status::rejected);
+      (attempt.stage != Attempt::Stage::awaits_challenge && error.status != Status::unreachable);
   if (is_final && !may_redial) return end_connection(connection_, error);
   note_failure(attempt.candidate.transport->name(), attempt.candidate.route.name, error);
   drop(attempt);
@@ -267,8 +271,9 @@ void Dialer::on_frame(Attempt& attempt, ConstBytes frame) {
       return on_accept(attempt, accept);
   } else if (attempt.stage == Attempt::Stage::awaits_upgrade) {
     Upgrade answer;
-    if (ConstBytes body; read_upgrade(frame, answer, body))
+    if (ConstBytes body; read_upgrade(frame, answer, body) && is_answer(answer)) {
       return on_upgrade(attempt, answer, body);
+    }
   } else if (attempt.stage == Attempt::Stage::awaits_challenge) {
     Challenge& challenge = attempt.transcript.challenge;
     if (reader.read(challenge) && challenge.type == PacketType::challenge &&
@@ -301,8 +306,7 @@ void Dialer::on_challenge(Attempt& attempt, ConstBytes locators) {
 }
 
 void Dialer::on_upgrade(Attempt& attempt, const Upgrade& answer, ConstBytes body) {
-  if (answer.kind == Upgrade::Kind::offer ||
-      !same_secret(answer.proof, attempt.transcript.proof(server_.secret, answer, body))) {
+  if (!same_secret(answer.proof, attempt.transcript.proof(server_.secret, answer, body))) {
     return on_refuse(attempt, {.reason = Refusal::wrong_key});
   }
   attempt.stage = Attempt::Stage::tries_upgrade;

@@ -17,6 +17,11 @@ constexpr std::chrono::milliseconds head_start{50};
 // A server hangs up on a client that is slow, and a client is slow while its program computes.
 constexpr int most_redials = 10;
 constexpr std::chrono::milliseconds first_redial_delay{1};
+// A server may not wait for the trial of a silent path to end. But it also cuts one short when it
+// is crowded, and finds one long when this side is busy. So it takes two long ones, or five short.
+constexpr std::chrono::seconds long_trial{1};
+constexpr int doubts_of_long_trial = 3;
+constexpr int most_doubts = 5;
 
 Error explain(const Refuse& refuse) {
   switch (refuse.reason) {
@@ -75,6 +80,7 @@ class Dialer::Attempt final : public HandshakeLane {
 
   Candidate candidate;
   Stage stage = Stage::awaits_challenge;
+  TimePoint trial_start;
 
  private:
   Dialer& dialer_;
@@ -255,6 +261,10 @@ void Dialer::on_attempt_failed(Attempt& attempt, const Error& error, bool may_re
   note_failure(attempt.candidate.transport->name(), attempt.candidate.route.name, error);
   drop(attempt);
   if (!may_redial) return try_next();
+  if (attempt.stage == Attempt::Stage::tries_upgrade) {
+    path_doubts_ +=
+        engine_.platform.now() - attempt.trial_start < long_trial ? 1 : doubts_of_long_trial;
+  }
   candidates_.insert(candidates_.begin(), attempt.candidate);
   try_next_in(first_redial_delay * (1 << redials_++));
 }
@@ -298,6 +308,11 @@ void Dialer::on_challenge(Attempt& attempt, ConstBytes locators) {
       attempt.candidate.transport != &engine_.platform.port_transport()) {
     return request(attempt);
   }
+  if (path_doubts_ >= most_doubts) {
+    return stay_on_port(attempt,
+                        {Status::unreachable,
+                         "the peer's device has not answered within the peer's handshake_timeout"});
+  }
   if (const auto error = offer_upgrade(engine_, attempt, server_.secret)) {
     return stay_on_port(attempt, *error);
   }
@@ -310,6 +325,7 @@ void Dialer::on_upgrade(Attempt& attempt, const Upgrade& answer, ConstBytes body
     return on_refuse(attempt, {.reason = Refusal::wrong_key});
   }
   attempt.stage = Attempt::Stage::tries_upgrade;
+  attempt.trial_start = engine_.platform.now();
   if (const auto error = join_upgrade(attempt, answer, body)) stay_on_port(attempt, *error);
 }
 

@@ -83,6 +83,7 @@ class Dialer : Pinned, public ListHook<Dialer> {
   Attempt* requested_ = nullptr;
   Timer next_try_;
   int redials_ = 0;
+  int path_doubts_ = 0;  // that the two RDMA devices reach each other
   Error failure_{Status::unreachable, {}};
   std::map<std::string_view, std::string> last_failures_;  // by the transport's name
 };

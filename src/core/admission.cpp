@@ -56,6 +56,10 @@ class Admission::Visitor final : public HandshakeLane {
     if (error.status == Status::protocol_error) return admission_.turn_away(*this, std::nullopt);
     admission_.drop(*this);
   }
+  // If the path just does not work, the client goes on by the first lane.
+  void on_upgrade_tried(const std::optional<Error>& error) override {
+    if (error && error->status == Status::protocol_error) on_failure(*error);
+  }
   void on_too_slow() {
     if (stage != Stage::refused) return admission_.turn_away(*this, Refusal::try_again);
     if (++parting_ticks == most_parting_ticks) return admission_.drop(*this);

@@ -88,9 +88,10 @@ void IbLane::on_introducers_frame(ConstBytes frame) {
       (renewal.type == Renewal::Type::ask || renewal.type == Renewal::Type::answer)) {
     return mover_.on_renewal(renewal);
   }
-  // A server that has given the handshake up says so on the lane that it knows.
-  if (messenger_->has_received()) return on_stray();
-  sink().on_frame(frame);
+  on_stray();
+  // A server that has given the handshake up says so on the lane that it knows, as its last word.
+  if (!messenger_->has_received() && !std::exchange(has_had_last_word_, true))
+    sink().on_frame(frame);
 }
 
 void IbLane::on_stray() {
@@ -124,7 +125,7 @@ void IbLane::on_slots() {
 void IbLane::condemn(const Error& error) {
   if (verdict_ || state_ == State::closed) return;
   verdict_ = error;
-  if (state_ != State::open) {
+  if (state_ != State::open && error.status != Status::protocol_error) {
     verdict_ = make_error(Status::unreachable, "cannot reach {}: {}", remote(), error.message);
   }
   hub_.report_later(*this);

@@ -94,6 +94,7 @@ class IbLane final : public RdmaLane, Member {
   std::optional<Path> path_;
   std::string introduced_as_;
   std::optional<Error> verdict_;
+  bool has_had_last_word_ = false;
   std::unique_ptr<Messenger> messenger_;  // the hub has it once the lane has closed
   Mover mover_;
   std::unordered_map<std::uint64_t, Pin> loans_;

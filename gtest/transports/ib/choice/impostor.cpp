@@ -1,0 +1,200 @@
+// The steps of both sides of a handshake, one by one.
+#include "transports/ib/choice/impostor.hpp"
+
+#include <bit>
+
+#include "transports/tcp/resolver.hpp"
+#include "transports/tcp/sockets.hpp"
+#include "transports/tcp/transport.hpp"
+
+namespace keel::test {
+namespace {
+
+constexpr detail::Token impostors_incarnation{std::byte{1}};
+constexpr std::uint16_t impostors_credits = 8;
+
+Bytes take_front(std::deque<Bytes>& frames) {
+  if (frames.empty()) return {};
+  Bytes frame = std::move(frames.front());
+  frames.pop_front();
+  return frame;
+}
+
+}  // namespace
+
+std::function<void(Bytes&)> filling(std::size_t offset, std::size_t size_bytes,
+                                    std::uint8_t value) {
+  return [=](Bytes& card) { std::memset(&card.at(offset), value, size_bytes); };
+}
+
+std::vector<Damage> plain_damages() {
+  using ib::Card;
+  constexpr std::string_view damaged = "card of an RDMA port is damaged";
+  const auto resizing = [](std::size_t size) { return [=](Bytes& card) { card.resize(size); }; };
+  return {{filling(offsetof(Card, version), 1, 2), "versions 2 and 1"},
+          {filling(offsetof(Card, mtu), 1, 0), damaged},
+          {filling(offsetof(Card, mtu), 1, 6), damaged},
+          {filling(offsetof(Card, reads), 1, 0), damaged},
+          {filling(offsetof(Card, lid), 2, 0), damaged},
+          {filling(offsetof(Card, lid), 2, 0xff), damaged},
+          {filling(offsetof(Card, credits), 2, 0), damaged},
+          {filling(offsetof(Card, page), 8, 0), damaged},
+          {filling(sizeof(Card), 16, 0xff), "different networks"},
+          {filling(sizeof(Card) + offsetof(ib::Gid, network), 1, 9), damaged},
+          {resizing(0), damaged},
+          {resizing(sizeof(Card) - 1), damaged},
+          {resizing(sizeof(Card)), damaged},
+          {resizing(sizeof(Card) + sizeof(ib::Gid) + 1), damaged},
+          {resizing(detail::Upgrade::most_body_bytes), damaged}};
+}
+
+Impostor::Impostor(Side& victim)
+    : victim_(victim),
+      config_(*detail::make_config(settings_with({}), detail::environment_settings())),
+      reactor_(detail::Reactor::create(config_).value()),
+      transport_(detail::tcp::make_transport(*reactor_)),
+      adapter_(ib::Adapter::open(config_, ib::current_numa_node()).value()),
+      registry_(config_, reactor_->counters()),
+      hub_(ib::Hub::create(*reactor_, adapter_, registry_).value()),
+      completions_(*hub_->completions.reserve(256)),
+      outbox_(2 * ib::slot_bytes),
+      messages_(*hub_),
+      responder_(*hub_) {
+  registry_.attach(adapter_);
+  outbox_pin_ = registry_.pin(outbox_, 0);
+  EXPECT_FALSE(hub_->receives.promise(impostors_credits + 1));
+}
+
+void Impostor::adopt(std::unique_ptr<detail::Lane> lane) {
+  if (!lanes_.empty()) tcp().close();
+  lanes_.push_back(std::move(lane));
+  tcp().set_sink(*this);
+  is_hung_up_ = false;
+  from_tcp_.clear();
+}
+
+void Impostor::greet() {
+  const Listener listener = *victim_->listen("127.0.0.1:0", {}, {.key = key});
+  const std::array addresses{detail::tcp::parse_ip("127.0.0.1", *victim_->port(listener)).value()};
+  adopt(transport_->dial(detail::tcp::to_routes(addresses).front()).value());
+  transcript_.hello = {.client = impostors_incarnation};
+  send_by_tcp(packet_of(transcript_.hello));
+  transcript_.challenge = head_of<detail::Challenge>(take_from_tcp());
+}
+
+Endpoint Impostor::attract() {
+  const auto acceptor = [this](std::unique_ptr<detail::Lane> lane) { adopt(std::move(lane)); };
+  port_ = transport_->listen("127.0.0.1:0", acceptor).value();
+  return *victim_->connect("127.0.0.1:" + std::to_string(port_->number()), {.key = key});
+}
+
+void Impostor::take_hello() {
+  await([&] { return lanes_.size() > hellos_; });
+  hellos_ = lanes_.size();
+  transcript_.hello = head_of<detail::Hello>(take_from_tcp());
+}
+
+void Impostor::challenge() {
+  transcript_.challenge = {.flags = detail::Challenge::has_rdma, .server = impostors_incarnation};
+  send_by_tcp(packet_of(transcript_.challenge));
+}
+
+Bytes Impostor::new_card() {
+  EXPECT_FALSE(messages_.create(
+      {completions_, hub_->receives.handle(), 4, 1, IBV_ACCESS_REMOTE_WRITE}, *this));
+  EXPECT_FALSE(responder_.create(
+      {.completions = completions_, .remote_access = IBV_ACCESS_REMOTE_READ}, *this));
+  from_verbs_.clear();
+  const ib::PortState port = *adapter_.examine(config_);
+  return ib::pack_card({.mtu = static_cast<std::uint8_t>(port.mtu),
+                        .reads = ib::reads_served(adapter_),
+                        .chosen_index = port.gids[0].index,  // the victim is on the same port
+                        .lid = port.lid,
+                        .credits = impostors_credits,
+                        .messages = messages_.name(),
+                        .outgoing = responder_.name(),
+                        .incoming = responder_.name(),
+                        .page = hub_->page()},
+                       std::span(port.gids).first(1));
+}
+
+void Impostor::join(ConstBytes upgrade) {
+  detail::Upgrade head;
+  ConstBytes card;
+  if (!read_upgrade(upgrade, head, card)) throw std::runtime_error("that is no UPGRADE");
+  const ib::PeerCard peer = ib::parse_card(card).value();
+  const ib::Path path = *ib::choose_path(config_, adapter_.port, *adapter_.examine(config_), peer);
+  EXPECT_FALSE(messages_.connect(path, peer.card.messages));
+  EXPECT_FALSE(responder_.connect(path, peer.card.outgoing));
+}
+
+Bytes Impostor::upgrade(detail::Upgrade::Kind kind, ConstBytes body) const {
+  detail::Upgrade packet{.kind = kind};
+  packet.proof = transcript_.proof(secret, packet, body);
+  return packet_of(packet, body);
+}
+
+Bytes Impostor::request() const {
+  detail::ConnectRequest packet{.epoch = 1};
+  packet.proof = transcript_.proof(secret, packet, {});
+  return packet_of(packet);
+}
+
+Bytes Impostor::accept() const {
+  detail::Accept packet{.epoch = 1};
+  packet.proof = transcript_.proof(secret, packet);
+  return packet_of(packet);
+}
+
+void Impostor::send_by_tcp(ConstBytes frame) {
+  const std::array rest{frame.subspan(8)};
+  const auto is_taken = [&] {
+    return is_hung_up_ || tcp().try_send(frame.first(8), rest, frame.size());
+  };
+  await(is_taken);
+  reactor_->flush();
+}
+
+Bytes Impostor::take_from_tcp() {
+  await([&] { return !from_tcp_.empty() || is_hung_up_; });
+  return take_front(from_tcp_);
+}
+
+void Impostor::send_by_verbs(ConstBytes bytes, ib::Label label, ibv_wr_opcode opcode) {
+  std::ranges::copy(bytes, outbox_.begin());
+  ibv_sge piece{outbox_pin_->address, static_cast<std::uint32_t>(bytes.size()),
+                outbox_pin_->handle->lkey};
+  ibv_send_wr work{};
+  work.sg_list = &piece;
+  work.num_sge = bytes.empty() ? 0 : 1;
+  work.opcode = opcode;
+  work.imm_data = std::bit_cast<std::uint32_t>(label);
+  messages_.number(work, true);
+  ASSERT_FALSE(messages_.post({&work, 1}));
+  await([&] { return !messages_.awaits_completion() || is_hung_up_; });
+}
+
+Bytes Impostor::take_from_verbs() {
+  await([&] { return !from_verbs_.empty() || is_hung_up_; });
+  return take_front(from_verbs_);
+}
+
+// No buffer is posted again, so the victim's sends stall once the first few are full.
+bool Impostor::on_completion(const ibv_wc& completion) {
+  const ib::Slot* slot = ib::ReceiveQueue::slot_of(completion);
+  if (slot == nullptr && completion.qp_num == messages_.name().number) messages_.retire(completion);
+  if (slot != nullptr && completion.status == IBV_WC_SUCCESS && completion.byte_len > 0) {
+    from_verbs_.emplace_back(slot->data, slot->data + completion.byte_len);
+  }
+  return true;
+}
+
+bool Impostor::take_turn() {
+  hub_->completions.arm();
+  hub_->completions.collect_all();
+  const bool has_completed = !hub_->completions.empty();
+  while (!hub_->completions.empty()) on_completion(hub_->completions.take());
+  return reactor_->poll() == 0 && reactor_->arm() && !has_completed;
+}
+
+}  // namespace keel::test

@@ -1,0 +1,173 @@
+// Whatever a server answers, the client gets an endpoint or a clear error.
+#include "transports/ib/choice/impostor.hpp"
+
+namespace keel::test {
+namespace {
+
+using AnswerKind = detail::Upgrade::Kind;
+
+struct Call {
+  explicit Call(const Settings& settings = {}) : client({.settings = settings}) {}
+
+  void take_offer() {
+    server.take_hello();
+    server.challenge();
+    card = server.new_card();
+    server.join(server.take_from_tcp());
+  }
+  void answer() { server.send_by_tcp(server.upgrade(AnswerKind::answer, card)); }
+  void take_request() {
+    take_offer();
+    answer();
+    head_of<detail::ConnectRequest>(server.take_from_verbs());
+  }
+
+  EndpointInfo outcome() {
+    (void)finish(client, server, client->connected(endpoint));
+    return *client->info(endpoint);
+  }
+  void expect_tcp(std::string_view words) {
+    head_of<detail::ConnectRequest>(server.take_from_tcp());
+    server.send_by_tcp(server.accept());
+    EXPECT_EQ(outcome().transport, "tcp");
+    EXPECT_TRUE(says(outcome().transport_reason, words));
+    server.await_victims_queue_pairs(0);
+  }
+  void expect_error(Status status, std::string_view words) {
+    server.await([&] { return client->info(endpoint)->state == EndpointState::failed; });
+    EXPECT_TRUE(is_error(outcome().error, status, words));
+    server.await_victims_queue_pairs(0);
+  }
+
+  Side client;
+  Impostor server{client};
+  Endpoint endpoint = server.attract();
+  Bytes card;
+};
+
+using IbWrongServer = OnAnyDevice;
+// On a real network, a damaged card could lead to another host.
+using IbWrongAnswer = OnModel;
+
+TEST_F(IbWrongAnswer, ADamagedCardLeadsToTcp) {
+  using ib::Card;
+  model().set_behaviour({.retry_time = std::chrono::milliseconds(10)});
+  std::vector<Damage> damages = plain_damages();
+  damages.insert(damages.end(),
+                 {{filling(offsetof(Card, chosen_index), 1, 9), "not offered"},
+                  {filling(offsetof(Card, lid), 1, 77), "does not answer"},
+                  {filling(offsetof(Card, mtu), 1, IBV_MTU_256), "does not answer"},
+                  {filling(offsetof(Card, incoming), 4, 0xff), "does not answer"},
+                  {filling(offsetof(Card, page), 8, 0xff), "denies access to its own page"},
+                  {filling(offsetof(Card, page) + 8, 4, 0xff), "denies access to its own page"}});
+  for (const Damage& damage : damages) {
+    Call call;
+    call.take_offer();
+    damage.apply(call.card);
+    call.answer();
+    call.expect_tcp(damage.words);
+  }
+}
+
+TEST_F(IbWrongAnswer, ACardThatLosesTheRequestFailsTheEndpoint) {
+  model().set_behaviour({.retry_time = std::chrono::milliseconds(10)});
+  Call call;
+  call.take_offer();
+  filling(offsetof(ib::Card, messages), 4, 0xff)(call.card);
+  call.answer();
+  call.expect_error(Status::peer_failed, "does not answer");
+}
+
+TEST_F(IbWrongServer, ItsReasonIsPassedOnWithoutControlCharacters) {
+  Call call;
+  call.take_offer();
+  call.server.send_by_tcp(call.server.upgrade(AnswerKind::declined, bytes_of_text("a\x1b[2J\nb")));
+  call.expect_tcp("not ib: at the peer, a?[2J?b");
+}
+
+TEST_F(IbWrongServer, AnAnswerNeedsTheSecret) {
+  Call call;
+  call.take_offer();
+  call.server.secret = {};
+  call.answer();
+  call.expect_error(Status::rejected, "same key");
+}
+
+TEST_F(IbWrongServer, AnAnswerOfAnotherKindIsNotTaken) {
+  for (const AnswerKind kind : {AnswerKind{0}, AnswerKind::offer, AnswerKind{5}}) {
+    Call call;
+    call.take_offer();
+    call.server.send_by_tcp(call.server.upgrade(kind, call.card));
+    call.expect_error(Status::protocol_error, "does not follow Keel's handshake");
+  }
+}
+
+TEST_F(IbWrongServer, APacketOutOfTurnIsAnError) {
+  const std::initializer_list<std::function<void(Call&, Impostor&)>> missteps{
+      [](Call& call, Impostor& me) {
+        call.take_offer();
+        me.send_by_tcp(me.accept());
+      },
+      [](Call& call, Impostor& me) {
+        call.take_offer();
+        me.send_by_tcp(me.upgrade(AnswerKind::answer, Bytes(1025)));
+      },
+      [](Call& call, Impostor&) {
+        call.take_offer();
+        call.answer();
+        call.answer();
+      },
+      [](Call& call, Impostor& me) {
+        call.take_request();
+        me.send_by_verbs(me.upgrade(AnswerKind::answer, call.card));
+      }};
+  for (const auto& misstep : missteps) {
+    Call call;
+    misstep(call, call.server);
+    call.expect_error(Status::protocol_error, "does not follow Keel's handshake");
+  }
+}
+
+TEST_F(IbWrongServer, NoMessageComesByTheIntroducingConnection) {
+  Call call(Settings{{"transports", "ib"}});
+  call.take_request();
+  call.server.send_by_tcp(call.server.accept());
+  call.server.send_by_tcp(
+      packet_of(detail::MessageHead{detail::PacketType::eager_tag, 0, 0, 0, 1, 0}));
+  call.expect_error(Status::protocol_error, "only introduces");
+  EXPECT_FALSE(call.client->probe({.tag = 1})->has_value());
+}
+
+TEST_F(IbWrongServer, AClientThatIsTimedOutAtAnyStepDialsAgainAndGetsVerbs) {
+  const std::initializer_list<std::function<void(Call&)>> steps{
+      [](Call& call) { call.server.take_hello(); },
+      [](Call& call) {
+        call.server.take_hello();
+        call.server.challenge();
+      },
+      [](Call& call) { call.take_offer(); },
+      [](Call& call) {
+        call.take_offer();
+        call.answer();
+      },
+      [](Call& call) { call.take_request(); }};
+  for (const auto& step : steps) {
+    Call call;
+    step(call);
+    call.server.send_by_tcp(packet_of(detail::Refuse{.reason = detail::Refusal::try_again}));
+    call.take_request();
+    call.server.send_by_verbs(call.server.accept());
+    EXPECT_EQ(call.outcome().transport, "ib") << call.outcome().error.message;
+    call.server.await_victims_queue_pairs(3);
+  }
+}
+
+TEST_F(IbWrongServer, AHangUpAfterTheRequestFailsTheEndpoint) {
+  Call call;
+  call.take_request();
+  call.server.tcp().close();
+  call.expect_error(Status::peer_failed, "");
+}
+
+}  // namespace
+}  // namespace keel::test

@@ -12,8 +12,9 @@
 
 namespace keel::test {
 
+/// It is the same on a host with an RDMA device.
 inline Worker loopback_worker(Settings settings) {
-  settings.push_back({"tcp_interfaces", "lo"});
+  settings.insert(settings.begin(), {{"tcp_interfaces", "lo"}, {"transports", "shm,tcp"}});
   return Context::create(settings)->create_worker().value();
 }
 

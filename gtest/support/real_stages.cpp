@@ -8,6 +8,7 @@
 #include <array>
 #include <csignal>
 #include <cstdio>
+#include <cstdlib>
 #include <future>
 #include <system_error>
 
@@ -141,6 +142,8 @@ void reap(pid_t child, std::size_t index, WallClock::time_point limit) {
 
 Worker make_worker(const Settings& settings, const WorkerOptions& options) {
   Settings all{{"tcp_interfaces", "lo"}};
+  // A test that expects TCP must get it on a host with an RDMA device too.
+  if (secure_getenv("KEEL_TRANSPORTS") == nullptr) all.push_back({"transports", "shm,tcp"});
   all.insert(all.end(), settings.begin(), settings.end());
   return Context::create(all)->create_worker(options).value();
 }

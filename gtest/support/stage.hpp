@@ -44,7 +44,7 @@ void run_on_threads(std::span<const Part> parts);
 /// Each part gets a forked child, so it sees a copy of what it captures.
 void run_in_processes(std::span<const Part> parts);
 
-/// A worker that offers only the loopback interface, unless `settings` say otherwise.
+/// A worker that offers only the loopback interface and no verbs, unless `settings` say otherwise.
 [[nodiscard]] Worker make_worker(const Settings& settings = {}, const WorkerOptions& options = {});
 
 }  // namespace keel::test

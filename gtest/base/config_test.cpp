@@ -3,6 +3,8 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
+#include <array>
 #include <cstdlib>
 
 #include "support/checks.hpp"
@@ -12,9 +14,10 @@ namespace {
 
 using test::is_error;
 
-TEST(Config, TheDefaultsAllowBothTransportsAndNoticeASilentPeer) {
+TEST(Config, TheDefaultsAllowEveryTransportAndNoticeASilentPeer) {
   const Config config = make_config({}).value();
-  EXPECT_TRUE(config.use_shm && config.use_tcp);
+  EXPECT_TRUE(config.use_shm && config.use_ib && config.use_tcp);
+  EXPECT_TRUE(config.ib_devices.empty() && !config.ib_gid_index && !config.ib_mtu_bytes);
   EXPECT_TRUE(config.tcp_interfaces.empty());
   EXPECT_EQ(config.shm_cross_memory, CrossMemory::automatic);
   EXPECT_EQ(config.peer_timeout, std::chrono::seconds(10));
@@ -30,19 +33,49 @@ TEST(Config, CaseAndSpaceDoNotMatterAndTheLastValueWins) {
                                      {"shm_ring_size", "1 MiB"},
                                      {"progress_timeout", "30s"}})
                             .value();
-  EXPECT_TRUE(config.use_tcp && !config.use_shm);
+  EXPECT_TRUE(config.use_tcp && !config.use_shm && !config.use_ib);
   EXPECT_EQ(config.tcp_interfaces, (std::vector<std::string>{"lo", "enP1s0"}));
   EXPECT_EQ(config.shm_cross_memory, CrossMemory::never);
   EXPECT_EQ(config.shm_ring_bytes, 1U << 20U);
   EXPECT_EQ(config.progress_timeout, std::chrono::seconds(30));
 }
 
+TEST(Config, TheSettingsOfVerbsAreUnderstoodAsPeopleTypeThem) {
+  const std::vector<std::array<std::string, 3>> typed_and_shown{
+      {"transports", "TCP; IB", "ib,tcp"},
+      {"transports", "All", "shm,ib,tcp"},
+      {"ib_devices", "\"mlx5_0:1, rocep1s0F1\"", "mlx5_0:1,rocep1s0F1"},
+      {"ib_devices", " ALL ", "all"},
+      {"ib_gid_index", "0", "0"},
+      {"ib_gid_index", "'03'\r", "3"},
+      {"ib_gid_index", "Auto", "auto"},
+      {"ib_mtu", "4K", "4096"},
+      {"ib_mtu", "1024 bytes", "1024"},
+      {"ib_mtu", "AUTO", "auto"},
+      {"ib_service_level", " 15", "15"},
+      {"ib_traffic_class", "106.0", "106"},
+      {"ib_eager_limit", "0", "0"},
+      {"ib_zero_copy", "False", "off"},
+      {"ib_zero_copy", "1", "on"},
+      {"ib_pin_threshold", "0.5 MB", "512KiB"},
+      {"ib_receive_memory", "1g", "1GiB"}};
+  for (const auto& [name, typed, shown] : typed_and_shown) {
+    const std::vector<SettingInfo> table = describe_settings(*make_config({{name, typed}}));
+    EXPECT_EQ(std::ranges::find(table, name, &SettingInfo::name)->value, shown) << typed;
+  }
+}
+
 TEST(Config, AValueOutOfRangeIsRefusedByName) {
   const Settings wrong{
-      {"transports", ""},          {"transports", "shm,udp"},    {"tcp_eager_limit", "65537"},
-      {"shm_eager_limit", "-1"},   {"shm_ring_size", "128KiB"},  {"shm_ring_size", "300KiB"},
-      {"shm_cross_memory", "yes"}, {"unexpected_messages", "0"}, {"peer_timeout", "off"},
-      {"peer_timeout", "10"},      {"handshake_timeout", "2h"},  {"log_level", "loud"}};
+      {"transports", ""},           {"transports", "shm,udp"},    {"tcp_eager_limit", "65537"},
+      {"shm_eager_limit", "-1"},    {"shm_ring_size", "128KiB"},  {"shm_ring_size", "300KiB"},
+      {"shm_cross_memory", "yes"},  {"unexpected_messages", "0"}, {"peer_timeout", "off"},
+      {"peer_timeout", "10"},       {"handshake_timeout", "2h"},  {"log_level", "loud"},
+      {"transports", "verbs"},      {"ib_zero_copy", "2"},        {"ib_gid_index", "-1"},
+      {"ib_gid_index", "256"},      {"ib_gid_index", "1,3"},      {"ib_mtu", "128"},
+      {"ib_mtu", "1500"},           {"ib_mtu", "4.096"},          {"ib_mtu", "8192"},
+      {"ib_service_level", "16"},   {"ib_traffic_class", "0x68"}, {"ib_eager_limit", "9KiB"},
+      {"ib_pin_threshold", "8KiB"}, {"ib_receive_memory", "auto"}};
   for (const Setting& setting : wrong) {
     const Error error = make_config({setting}).error();
     EXPECT_TRUE(is_error(error, Status::invalid_argument, setting.name));

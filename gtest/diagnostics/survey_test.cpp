@@ -86,6 +86,15 @@ TEST(Survey, ThisProcessorIsOnItsNodeAndMemoryCanBePlacedThere) {
               loopback_worker({}).allocate(1, {.numa_node = node->id}).ok());
 }
 
+TEST(Survey, ListsTheTransportsInTheOrderOfPreference) {
+  std::vector<std::string_view> names;
+  for (const TransportInfo& each : transports(*Context::create())) {
+    names.push_back(each.name);
+    EXPECT_FALSE(each.reason.empty()) << each.name;
+  }
+  EXPECT_EQ(names, (std::vector<std::string_view>{"self", "shm", "ib", "tcp"}));
+}
+
 TEST(Survey, WhatASettingRulesOutNamesThatSetting) {
   const auto expect_ruled_out = [](const auto& part, std::string_view setting) {
     EXPECT_FALSE(part.usable) << setting;
@@ -93,6 +102,8 @@ TEST(Survey, WhatASettingRulesOutNamesThatSetting) {
   };
   expect_ruled_out(transport_under({{"transports", "tcp"}}, "shm"), "transports");
   expect_ruled_out(transport_under({{"transports", "shm"}}, "tcp"), "transports");
+  EXPECT_FALSE(transport_under({{"transports", "shm,tcp"}}, "ib").usable);
+  EXPECT_FALSE(transport_under({{"ib_devices", "nonesuch0"}}, "ib").usable);
   const TransportInfo tcp = transport_under({{"tcp_interfaces", "nonesuch0"}}, "tcp");
   expect_ruled_out(tcp, "tcp_interfaces");
   expect_ruled_out(named(tcp.devices, "lo"), "tcp_interfaces");
@@ -118,11 +129,11 @@ TEST(TransportReason, EachSideSaysWhyNotSharedMemory) {
     const char* server_says;
   };
   for (const Case& each : std::initializer_list<Case>{
-           {"all", "all", false, "shm: it is the first choice", "first choice"},
-           {"all", "all", true, "shm: it is the first choice", "first choice"},
-           {"tcp", "all", false, "tcp: not shm: the setting transports", "the peer's endpoint"},
-           {"all", "tcp", false, "tcp: not shm: the peer does not offer", "setting transports"},
-           {"all", "tcp", true, "tcp: not shm: the listener does not offer",
+           {"shm,tcp", "shm,tcp", false, "shm: it is the first choice", "first choice"},
+           {"shm,tcp", "shm,tcp", true, "shm: it is the first choice", "first choice"},
+           {"tcp", "shm,tcp", false, "tcp: not shm: the setting transports", "the peer's endpoint"},
+           {"shm,tcp", "tcp", false, "tcp: not shm: the peer does not offer", "setting transports"},
+           {"shm,tcp", "tcp", true, "tcp: not shm: the listener does not offer",
             "setting transports"}}) {
     WorkerPair pair({{"transports", each.of_client}}, {{"transports", each.of_server}});
     const EndpointInfo info = *pair.client.info(pair.connect(each.by_port));
@@ -140,6 +151,7 @@ TEST(TransportReason, AFailureOfSharedMemoryIsPassedOn) {
     const EndpointInfo info = *pair.client.info(pair.connect(by_port));
     EXPECT_EQ(info.transport, "tcp");
     EXPECT_TRUE(has(info.transport_reason, "RLIMIT_FSIZE")) << info.transport_reason;
+    EXPECT_TRUE(has(info.transport_reason, "; not ib: the setting transports leaves it out here"));
   }
   EXPECT_EQ(pair.client.info(*pair.client.connect(*pair.client.address()))->transport_reason,
             "the peer is this worker");

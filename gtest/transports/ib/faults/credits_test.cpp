@@ -1,0 +1,160 @@
+// Senders never overrun a receiver, and spend as little of the device as they can.
+#include <algorithm>
+#include <deque>
+#include <random>
+#include <thread>
+
+#include "transports/ib/faults/flow.hpp"
+#include "transports/ib/window.hpp"
+
+namespace keel::test {
+namespace {
+
+using detail::ib::Window;
+using IbCredits = IbRig;
+using IbEconomy = IbModelRig;
+
+// Two windows, and what is on its way between them.
+class Exchange {
+ public:
+  explicit Exchange(std::uint16_t size) : window_(size), credits_(size) {}
+
+  void try_send() {
+    if (credits_ == 0) return;
+    --credits_;
+    forth_.push_back(0);
+  }
+  void try_receive() {
+    if (forth_.empty()) return;
+    forth_.pop_front();
+    EXPECT_TRUE(window_.spend());
+    grant_if_due();
+  }
+  void reply() { back_.push_back({window_.take_credits(), false}); }
+  void try_read_back() {
+    if (back_.empty()) return;
+    credits_ += back_.front().credits;
+    back_.pop_front();
+  }
+  void enlarge() {
+    window_.enlarge(std::min<std::uint16_t>(window_.size(), Window::most_size - window_.size()));
+  }
+
+  [[nodiscard]] bool is_within_bounds() const {
+    return std::ranges::count(back_, true, &Reply::is_grant) <= 1 &&
+           forth_.size() + credits_ <= window_.size();
+  }
+  [[nodiscard]] bool is_stuck() const { return credits_ == 0 && forth_.empty() && back_.empty(); }
+
+ private:
+  struct Reply {
+    std::uint16_t credits;
+    bool is_grant;
+  };
+
+  void grant_if_due() {
+    if (!window_.grant_is_due()) return;
+    window_.note_grant();
+    back_.push_back({window_.take_credits(), true});
+  }
+
+  Window window_;
+  std::size_t credits_;
+  std::deque<int> forth_;
+  std::deque<Reply> back_;
+};
+
+TEST(IbWindow, AtMostOneGrantIsOnItsWayAndNoSenderIsStuck) {
+  for (std::uint64_t seed = 0; seed < 200; ++seed) {
+    std::mt19937_64 random(seed);
+    Exchange exchange(static_cast<std::uint16_t>(Window::least_size + random() % 16));
+    const auto weight = [&](int most) { return static_cast<double>(random() % most); };
+    std::discrete_distribution<int> choose{1 + weight(99), 1 + weight(99), 1 + weight(99),
+                                           weight(2) * weight(30), weight(2) / 4};
+    constexpr std::array steps{&Exchange::try_send, &Exchange::try_receive,
+                               &Exchange::try_read_back, &Exchange::reply, &Exchange::enlarge};
+    for (int step = 0; step < 1000; ++step) {
+      (exchange.*steps[choose(random)])();
+      ASSERT_TRUE(exchange.is_within_bounds()) << "seed " << seed;
+      ASSERT_FALSE(exchange.is_stuck()) << "seed " << seed;
+    }
+  }
+}
+
+// The model takes receiver-not-ready for a violation.
+TEST_F(IbCredits, ManySendersDoNotOverrunAReceiverThatStandsStill) {
+  constexpr Tag count = 200;
+  Side& receiver = add_side({{"ib_receive_memory", "2MiB"}});
+  Side& sender = add_side();
+  std::vector<Link> links;
+  while (links.size() < 24) links.push_back(connect(sender, receiver));
+  const Bytes& data = sender.keep(pattern(kib, 1));
+  Bytes& buffer = receiver.keep(blank(kib));
+  // The windows grow in the first round.
+  for (int round = 0; round < 2; ++round) {
+    const Outcome* last = nullptr;
+    for (const auto& [near, far] : links) {
+      for (Tag tag = 0; tag < count; ++tag)
+        last = &sender.watch(near->send(near.endpoint, tag, data));
+    }
+    while (sender.worker.wait(20ms) == Status::ok) continue;
+    EXPECT_EQ(last->count, 0);
+    for (const auto& [near, far] : links) {
+      for (Tag tag = 0; tag < count; ++tag) {
+        const Outcome& got =
+            receiver.watch(far->receive({.mask = 0, .source = far.endpoint}, buffer));
+        ASSERT_EQ(await(got), Status::ok);
+        ASSERT_EQ(got.message.tag, tag);
+      }
+    }
+  }
+  EXPECT_TRUE(model == nullptr || model->statistics().receiver_not_ready == 0);
+}
+
+TEST_F(IbCredits, ASleepingSenderWakesForThem) {
+  // So long a timeout has no tick wake it in their place.
+  const auto [near, far] = connect_new_sides({{"spin_time", "off"}, {"peer_timeout", "1h"}});
+  Request last;
+  for (Tag tag = 0; tag < 2000; ++tag) {
+    if (last.pending()) near.side->watch(last);
+    last = near->send(near.endpoint, tag, {});
+  }
+  ASSERT_TRUE(last.pending());
+  const std::jthread receiver([&end = far] {
+    EXPECT_EQ(end->wait(end->receive({.tag = 1999}, {}), patience).status, Status::ok);
+  });
+  const TimePoint start = Clock::now();
+  EXPECT_EQ(near->wait(last, patience).status, Status::ok);
+  EXPECT_LT(Clock::now() - start, patience);
+}
+
+TEST_F(IbEconomy, SmallMessagesGoInlineAndFewAskForACompletion) {
+  constexpr std::uint64_t count = 320;
+  const auto [near, far] = connect_new_sides();
+  const verbs_model::Statistics before = model->statistics();
+  const Bytes& data = near.side->keep(pattern(64, 1));
+  for (Tag tag = 1; tag <= count; ++tag) near.side->watch(near->send(near.endpoint, tag, data));
+  EXPECT_EQ(await(far, far->receive({.tag = count}, far.side->keep(blank(64)))), Status::ok);
+  const verbs_model::Statistics after = model->statistics();
+  EXPECT_GE(after.requests_inline - before.requests_inline, count);
+  EXPECT_LT(after.requests_signalled - before.requests_signalled, count / 8);
+  EXPECT_LT(after.post_srq_recv_calls - before.post_srq_recv_calls, count / 8);
+}
+
+TEST_F(IbEconomy, LongTransfersArePostedInBatches) {
+  const Link link = connect_new_sides({{"ib_pin_threshold", "1GiB"}});
+  for (const Path path : {Path::stream, Path::put, Path::get}) {
+    const verbs_model::Statistics before = model->statistics();
+    const Flow flow(link, path, 4 * long_bytes);
+    // As with a device that is quicker than its caller, several requests end at once.
+    drive_until([&] { return model->settle(), flow.is_over(); });
+    flow.expect_truth();
+    const verbs_model::Statistics after = model->statistics();
+    EXPECT_LT(4 * (after.post_send_calls - before.post_send_calls),
+              after.requests_posted - before.requests_posted)
+        << "path " << static_cast<int>(path);
+  }
+}
+
+}  // namespace
+}  // namespace keel::test

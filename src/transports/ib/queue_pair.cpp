@@ -67,7 +67,9 @@ std::optional<Error> QueuePair::create(const Shape& shape, Handler& handler) {
   initial.qp_state = IBV_QPS_INIT;
   initial.port_num = hub_.adapter.port;
   initial.qp_access_flags = shape.remote_access;
-  return modify(initial, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+  auto error = modify(initial, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+  if (error) destroy();  // one that is still in reset could not be forced into error
+  return error;
 }
 
 std::optional<Error> QueuePair::connect(const Path& path, const QueueName& peer) {

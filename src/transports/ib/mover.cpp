@@ -135,7 +135,8 @@ bool Mover::on_completion(const ibv_wc& completion) {
     finish_front();
   }
   if (is_denied) deny(works_.front().remote);
-  pump();
+  // Each post rings the device, so a queue that was full is filled up a quarter at a time.
+  if (works_.reserve() >= works_.capacity() / 4) pump();
   return report();
 }
 

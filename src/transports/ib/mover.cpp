@@ -154,7 +154,7 @@ void Mover::deny(DeviceKey key) {
   if (key == peer_page_) return fail({Status::protocol_error, "it denies access to its own page"});
   state_ = State::renewing;
   denied_ = key;
-  if (auto error = create_outgoing()) return fail({Status::limit_reached, error->message});
+  if (auto error = create_outgoing()) return fail_to_renew(*error);
   posted_count_ = 0;
 
   for (std::list<Job>* jobs : {&under_way_, &waiting_}) {
@@ -208,9 +208,12 @@ void Mover::on_renewal(const Renewal& renewal) {
   } else {
     return fail({Status::protocol_error, "it has answered a renewal that was not asked for"});
   }
-  if (!error) return;
-  const bool is_limit = error->status == Status::limit_reached;
-  fail({is_limit ? Status::limit_reached : Status::peer_failed, error->message});
+  if (error) fail_to_renew(*error);
+}
+
+void Mover::fail_to_renew(const Error& error) {
+  const bool is_limit = error.status == Status::limit_reached;
+  fail({is_limit ? Status::limit_reached : Status::peer_failed, error.message});
 }
 
 void Mover::fail(const Error& error) {

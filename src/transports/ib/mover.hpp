@@ -64,6 +64,7 @@ class Mover final : Handler, Pinned {
   void finish_front();
   void deny(DeviceKey key);
   [[nodiscard]] bool report();
+  void fail_to_renew(const Error& error);
   void fail(const Error& error);
 
   Hub& hub_;

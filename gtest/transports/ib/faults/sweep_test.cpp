@@ -27,6 +27,7 @@ class IbSweep : public IbModelRig {
   }
 
   void sweep(Verb verb, int error) {
+    limit_status_ = error == ENOMEM ? Status::limit_reached : Status::peer_failed;
     sweep([&](std::uint64_t nth) { model->fail_call(verb, nth, error); }, verb == Verb::poll_cq);
   }
 
@@ -51,7 +52,7 @@ class IbSweep : public IbModelRig {
     const auto [near, far] = link;
     const std::vector<Flow> flows = start_flows(link, 20 * kib);
     await_flows(*this, flows);
-    for (const Flow& flow : flows) flow.expect_truth({Status::peer_failed, Status::limit_reached});
+    for (const Flow& flow : flows) flow.expect_truth({Status::peer_failed, limit_status_});
 
     Bytes& word = far.side->keep(Bytes(8));
     const RemoteKey stale = far.side->stale_key(word);
@@ -61,14 +62,20 @@ class IbSweep : public IbModelRig {
     const Atomic one = Atomic::of(AtomicOp::add, std::uint64_t{1});
     const Status added =
         await(near, near->atomic(near.endpoint, key, 0, one, near.side->keep(blank(8)).data()));
-    EXPECT_NE(await(denied), Status::ok);
+    EXPECT_TRUE(await(denied) == Status::invalid_key || denied.cause == Status::peer_failed ||
+                denied.cause == limit_status_)
+        << denied.cause;
     EXPECT_TRUE(added != Status::ok || word[0] == std::byte{1});
     return added == Status::ok && denied.status == Status::invalid_key &&
            near.info().transport == "ib" && std::ranges::all_of(flows, &Flow::has_succeeded);
   }
+
+  Status limit_status_ = Status::peer_failed;  // only a lack of memory may pass for a limit
 };
 
-TEST_F(IbSweep, EachVerbThatCreates) { sweep(Verb::any_creating, ENOMEM); }
+TEST_F(IbSweep, EachVerbThatCreates) {
+  for (const int error : {ENOMEM, EIO}) sweep(Verb::any_creating, error);
+}
 
 TEST_F(IbSweep, EachQuery) {
   for (const Verb verb : {Verb::query_device, Verb::query_port, Verb::query_gid}) sweep(verb, EIO);

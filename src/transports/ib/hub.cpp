@@ -165,6 +165,7 @@ bool Hub::has_chores() const noexcept {
 std::size_t Hub::do_chores() {
   if (completions.is_broken()) break_down("its completions cannot be read");
   if (receives.fault() != 0) break_down("it takes no receive buffers");
+  if (!condemned_.empty()) read_events();  // one of them may be the cause
   std::size_t events = 0;
   if (tick_is_due_ || !condemned_.empty()) {
     // What a lane has been sent is delivered before it fails, or is accused of silence.
@@ -200,6 +201,10 @@ void Hub::on_notice(std::uint32_t /*events*/) {
 
 void Hub::on_events(std::uint32_t /*events*/) {
   reactor_.overlook_event();
+  read_events();
+}
+
+void Hub::read_events() {
   ibv_async_event event{};
   while (ibv_get_async_event(adapter.context.get(), &event) == 0) {
     const ibv_event_type type = event.event_type;

@@ -116,6 +116,7 @@ class Hub final : Pollable, Pinned {
 
   void on_notice(std::uint32_t events);
   void on_events(std::uint32_t events);
+  void read_events();
   void on_event(ibv_event_type type, std::uint32_t queue_number);
   void break_down(std::string_view cause);
   void on_timer();

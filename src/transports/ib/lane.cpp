@@ -123,7 +123,7 @@ void IbLane::on_slots() {
 }
 
 void IbLane::condemn(const Error& error) {
-  if (verdict_ || state_ == State::closed) return;
+  if ((verdict_ && !verdict_->message.ends_with(unexplained)) || state_ == State::closed) return;
   verdict_ = error;
   if (state_ != State::open && error.status != Status::protocol_error) {
     verdict_ = make_error(Status::unreachable, "cannot reach {}: {}", remote(), error.message);

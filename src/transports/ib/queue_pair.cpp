@@ -127,6 +127,9 @@ std::optional<Error> QueuePair::post(std::span<ibv_send_wr> requests) {
 }
 
 Error explain(const ibv_wc& completion) {
+  if (completion.status == IBV_WC_WR_FLUSH_ERR) {
+    return {Status::peer_failed, std::string(unexplained)};
+  }
   if (completion.status == IBV_WC_RETRY_EXC_ERR) {
     return {Status::peer_failed, "its device does not answer: it is down or cut off"};
   }
@@ -138,8 +141,9 @@ Error explain(const ibv_wc& completion) {
 }
 
 Error explain(ibv_event_type event) {
-  return make_error(Status::peer_failed, "its queue pair is in error: {}",
-                    ibv_event_type_str(event));
+  if (event == IBV_EVENT_QP_LAST_WQE_REACHED)
+    return {Status::peer_failed, std::string(unexplained)};
+  return make_error(Status::peer_failed, "{}: {}", unexplained, ibv_event_type_str(event));
 }
 
 }  // namespace keel::detail::ib

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <string_view>
 
 #include "transports/ib/card.hpp"
 #include "transports/ib/hub.hpp"
@@ -85,6 +86,9 @@ class QueuePair : Pinned {
   std::uint64_t signalled_ = 0;
   std::uint64_t retired_ = 0;
 };
+
+/// All that a flushed request tells. Its cause is in another completion, or in an event.
+inline constexpr std::string_view unexplained = "its queue pair is in error";
 
 /// Why a request has failed, as the failure of its lane.
 [[nodiscard]] Error explain(const ibv_wc& completion);

@@ -79,12 +79,13 @@ TEST_F(IbDevice, AFailedRequestFailsItsEndpointAndSaysHow) {
   const Link first = connect_new_sides();
   for (const ibv_wr_opcode opcode : {IBV_WR_SEND_WITH_IMM, IBV_WR_RDMA_READ, IBV_WR_RDMA_WRITE}) {
     for (const ibv_wc_status status :
-         {IBV_WC_LOC_LEN_ERR, IBV_WC_LOC_PROT_ERR, IBV_WC_WR_FLUSH_ERR, IBV_WC_REM_INV_REQ_ERR,
-          IBV_WC_REM_OP_ERR, IBV_WC_RNR_RETRY_EXC_ERR, IBV_WC_FATAL_ERR, IBV_WC_GENERAL_ERR}) {
+         {IBV_WC_LOC_LEN_ERR, IBV_WC_LOC_PROT_ERR, IBV_WC_REM_INV_REQ_ERR, IBV_WC_REM_OP_ERR,
+          IBV_WC_RNR_RETRY_EXC_ERR, IBV_WC_FATAL_ERR, IBV_WC_GENERAL_ERR}) {
       SCOPED_TRACE(testing::Message() << "opcode " << opcode << ", status " << status);
       const Link link = connect(*first.near.side, *first.far.side);
       model->fail_request(2, status, opcode);
       std::vector<Flow> flows = start_flows(link, 40 * kib);
+      model->settle();  // so that the event which follows an error is there as soon as the error
       expect_failure(*this, link, flows);
       const std::string words = link.near.info().error.message + link.far.info().error.message;
       EXPECT_NE(words.find(ibv_wc_status_str(status)), std::string::npos) << words;
@@ -134,6 +135,7 @@ TEST_F(IbDevice, OnceItHasFailedNewEndpointsUseTcpAndSayWhy) {
     const Link link = start_under_way(flows);
     model->inject_event(event, device_name(0));
     model->resume();
+    model->settle();  // the flushed requests must not hide the event
     expect_failure(*this, link, flows);
     EXPECT_TRUE(is_error(link.near.info().error, Status::peer_failed, ibv_event_type_str(event)));
     expect_tcp_because(*link.near.side, *link.far.side, "the device model0:1 has failed");

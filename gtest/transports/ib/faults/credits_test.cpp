@@ -128,6 +128,26 @@ TEST_F(IbCredits, ASleepingSenderWakesForThem) {
   EXPECT_LT(Clock::now() - start, patience);
 }
 
+TEST_F(IbEconomy, EndpointsShareTheBuffersThatThereAreOnceNothingMoreCanBePinned) {
+  std::vector<Link> links{connect_new_sides({{"log_level", "off"}})};
+  while (links.size() < 4) links.push_back(connect(*links[0].near.side, *links[0].far.side));
+  const verbs_model::Statistics before = model->statistics();
+  model->set_behaviour({.locked_limit_bytes = before.pinned_bytes});
+  // The first takes every buffer, and the others wait for its end.
+  model->hold_after(kib);
+  const Flow greedy(links[0], Path::stream, long_bytes);
+  drive_until([] { return model->holding(); });
+  std::vector<Flow> flows;
+  for (const Link& link : std::span(links).subspan(1)) {
+    for (const Flow& flow : start_flows(link, large_bytes)) flows.push_back(flow);
+  }
+  release(links[0]);
+  model->resume();
+  await_flows(*this, flows);
+  for (const Flow& flow : flows) flow.expect_truth();
+  EXPECT_EQ(model->statistics().registrations, before.registrations);
+}
+
 TEST_F(IbEconomy, SmallMessagesGoInlineAndFewAskForACompletion) {
   constexpr std::uint64_t count = 320;
   const auto [near, far] = connect_new_sides();

@@ -9,6 +9,8 @@
 #include <tuple>
 
 #include "keel/keel.hpp"
+#include "support/checks.hpp"
+#include "support/scenario.hpp"
 #include "tools/perf.hpp"
 
 namespace keel::test {
@@ -22,6 +24,10 @@ constexpr std::string_view endless = "--iters 100000000000";
 
 class PerfRun : public testing::TestWithParam<std::tuple<std::string, std::string>> {
  protected:
+  void SetUp() override {
+    if (transport_ == "ib" && !has_rdma_device()) GTEST_SKIP() << "this needs an RDMA device";
+  }
+
   const std::string test_ = std::get<0>(GetParam());
   const std::string transport_ = std::get<1>(GetParam());
   const std::string command_ = fmt::format("{} --transport {} ", test_, transport_);
@@ -34,7 +40,8 @@ TEST_P(PerfRun, VerifiesEverySizeAndReportsFiguresThatAgree) {
   EXPECT_EQ(results[11]["size"], 1024);
   EXPECT_EQ(results[20]["size"], 300 * 1024);
   for (const nlohmann::json& result : results) {
-    EXPECT_EQ(result.size(), 8U);
+    EXPECT_EQ(result.size(), 9U);
+    EXPECT_EQ(result.at("buffers"), "plain");
     EXPECT_EQ(result.at("test"), test_);
     EXPECT_EQ(result.at("transport"), transport_);
     const double rate = result.at("messages_per_s");
@@ -44,6 +51,13 @@ TEST_P(PerfRun, VerifiesEverySizeAndReportsFiguresThatAgree) {
     EXPECT_GT(result.at("p99_us"), 0);
     EXPECT_GE(result.at("p99_us"), result.at("p50_us"));
   }
+}
+
+TEST_P(PerfRun, VerifiesBuffersThatLieInRegions) {
+  const auto results =
+      Perf(command_ + "--buffers region --size 150K:300K --iters 10 --verify --json").results();
+  ASSERT_EQ(results.size(), 2U);
+  EXPECT_EQ(results[1].at("buffers"), "region");
 }
 
 TEST_P(PerfRun, FinishesWithBothSidesOnOneCpu) {
@@ -80,14 +94,37 @@ TEST(PerfMemory, VerifiesPingPongPutsAndAtomics) {
   Perf("fadd-lat --size 16").expect_failure("4 or 8");
 }
 
+std::string name_of_run(const testing::TestParamInfo<PerfRun::ParamType>& row) {
+  const auto& [test, transport] = row.param;
+  // The model of a device joins no processes, and this ending keeps a test off it.
+  std::string name = test + "_" + transport + (transport == "ib" ? "_processes" : "");
+  return name.replace(name.find('-'), 1, "_");
+}
+
 INSTANTIATE_TEST_SUITE_P(All, PerfRun,
                          testing::Combine(testing::Values("tag-lat", "tag-bw", "am-lat", "am-bw",
                                                           "put-bw", "get-lat", "get-bw"),
                                           testing::Values("shm", "tcp")),
-                         [](const auto& row) {
-                           std::string name = std::get<0>(row.param) + "_" + std::get<1>(row.param);
-                           return name.replace(name.find('-'), 1, "_");
-                         });
+                         name_of_run);
+INSTANTIATE_TEST_SUITE_P(Ib, PerfRun,
+                         testing::Combine(testing::Values("tag-bw", "put-bw", "get-bw"),
+                                          testing::Values("ib")),
+                         name_of_run);
+
+// This test of growth has both its workers in one process.
+TEST(IbPerf, MeasuresOverVerbs) {
+  KEEL_SKIP_WITHOUT(has_rdma_device(), "an RDMA device, or the model of one");
+  const auto results = Perf("match --transport ib --count 20 --rounds 1 --json").results();
+  ASSERT_FALSE(results.empty());
+  EXPECT_EQ(results[0].at("transport"), "ib");
+}
+
+TEST(PerfTool, IbWithoutAPortIsAnError) {
+  Program perf("env", "KEEL_IB_DEVICES=none " KEEL_PERF " tag-lat --transport ib");
+  EXPECT_EQ(perf.finish(), 1);
+  EXPECT_NE(perf.output().find("--transport ib cannot be used: "), std::string::npos)
+      << perf.output();
+}
 
 TEST(PerfTool, LeavesNoProcessBehindWhenKilled) {
   Perf perf(fmt::format("tag-lat {}", endless));
@@ -142,7 +179,8 @@ TEST(PerfTool, AWrongCommandLineGetsItsCause) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"", "TEST"},
       {"tag-latency", "no test 'tag-latency'"},
-      {"tag-lat --transport ib", "no ib transport"},
+      {"tag-lat --buffers pinned", "--buffers"},
+      {"match --buffers region", "does not take --buffers"},
       {"tag-lat --transport udp", "--transport"},
       {"tag-lat --size=-1", "--size"},
       {"tag-lat --size 8:", "--size"},

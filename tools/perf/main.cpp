@@ -30,13 +30,16 @@ bool on_separate_cpus(const Options& options) {
 
 void run_plan(Session& session, const Plan& plan, const Options& options) {
   if (!options.transport.empty() && session.transport() != options.transport) {
-    throw std::runtime_error(
-        fmt::format("the connection uses {}, not {}: check the other side's host and --transport",
-                    session.transport(), options.transport));
+    throw std::runtime_error(fmt::format(
+        "the connection uses {}, not {} ({}): check the other side's host and --transport",
+        session.transport(), options.transport,
+        session.worker().info(session.peer())->transport_reason));
   }
   const Benchmark& benchmark = find_benchmark(plan.test);
   std::optional<Report> report;
-  if (session.is_initiator()) report.emplace(benchmark, session.transport(), options.json);
+  if (session.is_initiator())
+    report.emplace(benchmark, session.transport(), plan.in_regions, options.json);
+  if (plan.in_regions) session.allocate_in_regions();
   for (const Step& step : steps_of(plan)) {
     const Timing timing = benchmark.run(session, step);
     // A result counts only once the other side has found nothing wrong.
@@ -87,7 +90,7 @@ void run_both_sides(const Options& options) {
 }
 
 void run_bare(const Benchmark& benchmark, const Options& options) {
-  const Report report(benchmark, "none", options.json);
+  const Report report(benchmark, "none", /*in_regions=*/false, options.json);
   for (const Step& step : steps_of(options.plan)) {
     report.add(step.size_bytes, benchmark.run_bare(step, cpu_pair(options)));
   }

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <stdexcept>
 
+#include "keel/diagnostics.hpp"
 #include "perf/benchmarks.hpp"
 #include "perf/growth/trial.hpp"
 
@@ -57,6 +58,10 @@ void declare_options(CLI::App& app, Options& options) {
   app.add_option("--iters", plan.iterations, "Timed iterations of each size")->check(count);
   app.add_option("--warmup", plan.warmup, "Iterations before those (a tenth)")->check(count);
   app.add_option("--window", plan.window, "Unfinished messages in a stream (32)")->check(count);
+  app.add_option_function<std::string>(
+         "--buffers", [&plan](const std::string& kind) { plan.in_regions = kind == "region"; },
+         "Local buffers; ib registers a region only once (plain)")
+      ->check(CLI::IsMember({"plain", "region"}));
   app.add_option("--count", options.count, "The N of a test of growth")
       ->check(CLI::Range(1, 10'000'000).description(""));
   app.add_option("--rounds", options.rounds, "How often it alternates with its baseline")
@@ -85,7 +90,7 @@ void check_test(const CLI::App& app, const Plan& plan) {
     }
   };
   if (const GrowthTest* test = find_growth_test(plan.test)) {
-    refuse({"--size", "--warmup", "--window", "--listen", "--connect"});
+    refuse({"--size", "--warmup", "--window", "--buffers", "--listen", "--connect"});
     if (test->count == 0) refuse({"--count"});
     if (test->iterations == 0) refuse({"--iters"});
     if (test->rounds == 0) refuse({"--rounds"});
@@ -94,9 +99,18 @@ void check_test(const CLI::App& app, const Plan& plan) {
   }
   refuse({"--count", "--rounds"});
   if (find_benchmark(plan.test).run_bare != nullptr) {
-    refuse({"--transport", "--verify", "--listen", "--connect"});
+    refuse({"--transport", "--buffers", "--verify", "--listen", "--connect"});
   }
   (void)steps_of(plan);
+}
+
+void require_rdma_port() {
+  const Context context = Context::create(settings_for("ib", /*on_loopback=*/false)).value();
+  for (const TransportInfo& transport : transports(context)) {
+    if (transport.name != "ib" || transport.usable) continue;
+    throw std::runtime_error(
+        fmt::format("--transport ib cannot be used: {} (see keel-info)", transport.reason));
+  }
 }
 
 }  // namespace
@@ -106,6 +120,8 @@ Settings settings_for(const std::string& transport, bool on_loopback) {
   // Asking for shared memory leaves the default, in which it comes first.
   if (transport == "shm") settings.push_back({"transports", "shm,tcp"});
   if (transport == "tcp") settings.push_back({"transports", "tcp"});
+  // With TCP to fall back on, the endpoint can say why it has not got ib.
+  if (transport == "ib") settings.push_back({"transports", "ib,tcp"});
   if (on_loopback) settings.push_back({"tcp_interfaces", "lo"});
   return settings;
 }
@@ -121,10 +137,8 @@ std::optional<Options> parse_options(int argc, const char* const* argv) {
     return std::nullopt;
   }
   if (options.cpus.size() > 2) throw std::runtime_error("--cpus takes two CPUs, such as 0,1");
-  if (options.transport == "ib") {
-    throw std::runtime_error("this build of Keel has no ib transport: use shm or tcp");
-  }
   check_test(app, options.plan);
+  if (options.transport == "ib") require_rdma_port();
   return options;
 }
 

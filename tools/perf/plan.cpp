@@ -58,7 +58,8 @@ std::string encode(const Plan& plan) {
   nlohmann::json object = {{"test", plan.test},
                            {"min_size", plan.min_size_bytes},
                            {"max_size", plan.max_size_bytes},
-                           {"verify", plan.verify}};
+                           {"verify", plan.verify},
+                           {"in_regions", plan.in_regions}};
   if (plan.iterations) object["iterations"] = *plan.iterations;
   if (plan.warmup) object["warmup"] = *plan.warmup;
   if (plan.window) object["window"] = *plan.window;
@@ -75,7 +76,8 @@ Plan decode_plan(ConstBytes greeting) {
             .iterations = optional_number(object, "iterations"),
             .warmup = optional_number(object, "warmup"),
             .window = optional_number(object, "window"),
-            .verify = object.at("verify").get<bool>()};
+            .verify = object.at("verify").get<bool>(),
+            .in_regions = object.value("in_regions", false)};
   } catch (const nlohmann::json::exception& error) {
     throw std::runtime_error(fmt::format("the client is not keel-perf: {}", error.what()));
   }

@@ -23,6 +23,8 @@ struct Plan {
   std::optional<std::uint64_t> warmup;
   std::optional<std::size_t> window;
   bool verify = false;
+  /// Whether local buffers lie in regions, whose registration with an RDMA device is reused.
+  bool in_regions = false;
 };
 
 /// One size of a plan, with nothing left open.

@@ -33,11 +33,14 @@ constexpr std::string_view growth_line = "{:<11} {:<9} {:<21} {:>12} {:>12} {:>8
 
 }  // namespace
 
-Report::Report(const Benchmark& benchmark, std::string_view transport, bool json)
-    : benchmark_(benchmark), transport_(transport), json_(json) {
+Report::Report(const Benchmark& benchmark, std::string_view transport, bool in_regions, bool json)
+    : benchmark_(benchmark),
+      transport_(transport),
+      buffers_(in_regions ? "region" : "plain"),
+      json_(json) {
   if (json_) return;
-  fmt::print("{:<10} {:<9} {:>10} {:>11} {:>10} {:>10} {:>10} {:>11}\n", "test", "transport",
-             "bytes", "latency µs", "p50 µs", "p99 µs", "MiB/s", "messages/s");
+  fmt::print("{:<10} {:<9} {:<7} {:>10} {:>11} {:>10} {:>10} {:>10} {:>11}\n", "test", "transport",
+             "buffers", "bytes", "latency µs", "p50 µs", "p99 µs", "MiB/s", "messages/s");
   flush_output();
 }
 
@@ -50,6 +53,7 @@ void Report::add(std::size_t size_bytes, const Timing& iteration) const {
   if (json_) {
     const nlohmann::ordered_json line = {{"test", benchmark_.name},
                                          {"transport", transport_},
+                                         {"buffers", buffers_},
                                          {"size", size_bytes},
                                          {"latency_us", latency_us},
                                          {"p50_us", p50_us},
@@ -58,9 +62,9 @@ void Report::add(std::size_t size_bytes, const Timing& iteration) const {
                                          {"messages_per_s", messages_per_s}};
     fmt::print("{}\n", line.dump());
   } else {
-    fmt::print("{:<10} {:<9} {:>10} {:>11.3f} {:>10.3f} {:>10.3f} {:>10.1f} {:>11.0f}\n",
-               benchmark_.name, transport_, size_bytes, latency_us, p50_us, p99_us, bandwidth_mib_s,
-               messages_per_s);
+    fmt::print("{:<10} {:<9} {:<7} {:>10} {:>11.3f} {:>10.3f} {:>10.3f} {:>10.1f} {:>11.0f}\n",
+               benchmark_.name, transport_, buffers_, size_bytes, latency_us, p50_us, p99_us,
+               bandwidth_mib_s, messages_per_s);
   }
   flush_output();
 }

@@ -14,13 +14,14 @@ namespace keel::perf {
 class Report {
  public:
   /// Prints the table's heading.
-  Report(const Benchmark& benchmark, std::string_view transport, bool json);
+  Report(const Benchmark& benchmark, std::string_view transport, bool in_regions, bool json);
 
   void add(std::size_t size_bytes, const Timing& iteration) const;
 
  private:
   const Benchmark& benchmark_;
   std::string_view transport_;
+  std::string_view buffers_;
   bool json_;
 };
 

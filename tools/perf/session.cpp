@@ -66,7 +66,15 @@ void Session::finish() {
 
 MutableBytes Session::allocate(std::size_t size_bytes) {
   memory_.push_back(allocate_pages(size_bytes));
-  return {memory_.back().get(), size_bytes};
+  const MutableBytes bytes(memory_.back().get(), size_bytes);
+  if (in_regions_) regions_.push_back(worker_.register_memory(bytes).value());
+  return bytes;
+}
+
+void Session::release_memory() {
+  for (const Region region : regions_) worker_.deregister(region);
+  regions_.clear();
+  memory_.clear();
 }
 
 void Session::await(Request request, const char* what) {

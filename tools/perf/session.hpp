@@ -43,7 +43,9 @@ class Session {
   /// Page-aligned memory. It outlives the worker, since an error may leave operations unfinished.
   MutableBytes allocate(std::size_t size_bytes);
   /// Frees it all, once no operation is unfinished.
-  void release_memory() noexcept { memory_.clear(); }
+  void release_memory();
+  /// Makes a region of all that is allocated from now on.
+  void allocate_in_regions() noexcept { in_regions_ = true; }
 
   /// For a test that polls memory: a store wakes nobody, so a side that gives way only naps.
   void expect_no_wake_ups() noexcept { longest_sleep_ = std::chrono::microseconds(50); }
@@ -83,7 +85,9 @@ class Session {
   [[noreturn]] void fail(std::string_view what, Status status);
 
   bool has_own_cpu_;
+  bool in_regions_ = false;
   std::vector<Pages> memory_;
+  std::vector<Region> regions_;
   Listener listener_ = Listener::none;
   Endpoint peer_ = Endpoint::none;
   std::vector<std::byte> greeting_;

@@ -1,5 +1,5 @@
 // Many processes on two CPUs, of which each sends 8 bytes to every other and waits for theirs. The
-// baseline does the same on blocking sockets: Unix ones, or TCP if that is the transport.
+// baseline does the same on blocking sockets: Unix ones beside shared memory, or else TCP.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -80,7 +80,7 @@ class Exchanger {
 
 // Row by row, each process's end of its connection to each other.
 std::vector<Socket> make_mesh(const Trial& trial, std::size_t size) {
-  const auto family = trial.transport == "tcp" ? Socket::Family::tcp : Socket::Family::local;
+  const auto family = trial.transport == "shm" ? Socket::Family::local : Socket::Family::tcp;
   std::vector<Socket> mesh(size * size);
   for (std::size_t one = 0; one < size; ++one) {
     for (std::size_t other = 0; other < one; ++other) {

@@ -70,7 +70,7 @@ Finding measure_idle_load(const Trial& trial, Worker& worker) {
 
 void wake_from_sleep(const Trial& trial) {
   const auto ends =
-      Socket::pair(trial.transport == "tcp" ? Socket::Family::tcp : Socket::Family::local);
+      Socket::pair(trial.transport == "shm" ? Socket::Family::local : Socket::Family::tcp);
   const Board seats(4);
   Crew crew(2);
   crew.run([&](std::size_t rank) {

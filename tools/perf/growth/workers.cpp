@@ -34,9 +34,9 @@ void require_transport(const Trial& trial, Worker& worker, Target target) {
   if (info.error.status != Status::ok) throw Exception(info.error);
   if (info.transport == trial.transport) return;
   throw std::runtime_error(
-      fmt::format("a connection uses '{}', not {}: lower --count, or raise "
-                  "the limits on descriptors and mappings",
-                  info.transport, trial.transport));
+      fmt::format("a connection uses '{}', not {} ({}): lower --count, or raise "
+                  "the limits on descriptors, mappings and locked memory",
+                  info.transport, trial.transport, info.transport_reason));
 }
 
 void Board::post(std::size_t index, Worker& worker) const {

@@ -39,8 +39,16 @@ keel_install_binary(keel ${CMAKE_INSTALL_LIBDIR} EXPORT keel-targets)
 install(TARGETS keel_sim EXPORT keel-targets)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/keel TYPE INCLUDE)
 install(FILES ${PROJECT_SOURCE_DIR}/LICENSE DESTINATION ${CMAKE_INSTALL_DATAROOTDIR}/doc/keel)
+if(KEEL_WITH_IB)
+  # Not by its .pc file, which with --static adds the drivers of every device.
+  cmake_path(GET KEEL_VERBS_LIBRARY PARENT_PATH verbs_directory)
+  set(verbs_flags -libverbs)
+  if(NOT verbs_directory IN_LIST CMAKE_CXX_IMPLICIT_LINK_DIRECTORIES)
+    list(PREPEND verbs_flags -L${verbs_directory})
+  endif()
+endif()
 keel_install_pc(keel "${PROJECT_DESCRIPTION}" "fmt libsodium numa"
-                "${runtime_flags};-pthread;-Wl,-z,nodelete")
+                "${verbs_flags};${runtime_flags};-pthread;-Wl,-z,nodelete")
 
 if(KEEL_WITH_GASPI)
   keel_install_binary(keel-gaspi ${CMAKE_INSTALL_LIBDIR} EXPORT keel-targets)

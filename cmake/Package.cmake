@@ -6,8 +6,8 @@ set(CPACK_RESOURCE_FILE_LICENSE ${PROJECT_SOURCE_DIR}/LICENSE)
 set(CPACK_PACKAGE_CONTACT "The Keel project" CACHE STRING "The Maintainer of the Debian package")
 set(CPACK_PACKAGE_DESCRIPTION
     "Tagged messages, active messages, remote memory access and atomics over
-shared memory and TCP. This package holds the libraries, their headers and
-the tools.")
+shared memory, TCP, InfiniBand and RoCE. This package holds the libraries,
+their headers and the tools.")
 set(CPACK_STRIP_FILES ON)
 set(CPACK_PRE_BUILD_SCRIPTS ${CMAKE_CURRENT_LIST_DIR}/PackagePermissions.cmake)
 
@@ -15,6 +15,10 @@ set(CPACK_DEBIAN_FILE_NAME DEB-DEFAULT)
 set(CPACK_DEBIAN_PACKAGE_SECTION libdevel)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS libboost-dev)
+if(KEEL_WITH_IB)
+  # libibverbs loads them at run time, and without them finds no device.
+  set(CPACK_DEBIAN_PACKAGE_RECOMMENDS ibverbs-providers)
+endif()
 file(WRITE ${PROJECT_BINARY_DIR}/debian/triggers "activate-noawait ldconfig\n")
 set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${PROJECT_BINARY_DIR}/debian/triggers)
 set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
@@ -26,6 +30,9 @@ if(BUILD_SHARED_LIBS)
   list(APPEND CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${shlibs})
 else()
   set(CPACK_DEBIAN_PACKAGE_DEPENDS "libfmt-dev, libnuma-dev, libsodium-dev")
+  if(KEEL_WITH_IB)
+    string(APPEND CPACK_DEBIAN_PACKAGE_DEPENDS ", libibverbs-dev")
+  endif()
   if(KEEL_WITH_GASPI AND KEEL_WITH_PMIX)
     string(APPEND CPACK_DEBIAN_PACKAGE_DEPENDS ", libpmix-dev")
   endif()

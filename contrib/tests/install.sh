@@ -24,6 +24,7 @@ install_and_move() {
   mv "staging$scratch/original" "$2"
   [[ -z $(find staging ! -type d) ]] || fail "files are installed outside the prefix"
   ! grep -rlIF -e "$tree/" -e "$1" -e "$scratch/original" "$2" || fail "these files name old paths"
+  ! find "$2" -iname '*verbs*' | grep . || fail "the model of a device is installed"
 }
 
 # use_tools PREFIX
@@ -70,9 +71,10 @@ check_deb() {
   dpkg-deb --raw-extract keel_*.deb deb
   ! find deb/usr ! -perm -o=r | grep . || fail "users cannot read these"
   local needed
-  for needed in libc6 libfabric1 libfmt libnuma1 libpmix libsodium libstdc++6; do
+  for needed in libc6 libfabric1 libfmt libibverbs1 libnuma1 libpmix libsodium libstdc++6; do
     expect "$needed" dpkg-deb --field keel_*.deb Depends
   done
+  expect ibverbs-providers dpkg-deb --field keel_*.deb Recommends
   expect "activate-noawait ldconfig" cat deb/DEBIAN/triggers
   quietly ls "deb/usr/lib/$(dpkg-architecture -qDEB_HOST_MULTIARCH)/libfabric/libkeel-fi.so"
   mv deb/usr packaged
@@ -118,18 +120,24 @@ check_fetched() {
 
 check_options() {
   local configure=(cmake -S "$tree" -B options -G Ninja)
-  mkdir -p old/rdma
+  mkdir -p old/rdma old/infiniband
+  touch old/infiniband/verbs.h
   printf '#define FI_MAJOR_VERSION 1\n#define FI_MINOR_VERSION 11\n' >old/rdma/fabric.h
   expect "KEEL_WITH_OFI is off" "${configure[@]}" -DKEEL_FABRIC_INCLUDE_DIR="$scratch/old" \
     -DCMAKE_DISABLE_FIND_PACKAGE_{PkgConfig,CLI11,GTest}=ON
+  expect "KEEL_WITH_IB is off" "${configure[@]}" -DKEEL_VERBS_INCLUDE_DIR="$scratch/old"
   refuses libgtest-dev "${configure[@]}" -DKEEL_BUILD_TESTS=ON
   refuses libcli11-dev "${configure[@]}" -DKEEL_BUILD_TOOLS=ON
   refuses libpmix-dev "${configure[@]}" -DKEEL_WITH_PMIX=ON
   refuses "only GASPI" "${configure[@]}" -DKEEL_WITH_GASPI=OFF
   refuses libfabric-dev "${configure[@]}" -DKEEL_WITH_OFI=ON
+  refuses "KEEL_WITH_IB is ON, which needs rdma-core" "${configure[@]}" -DKEEL_WITH_IB=ON
   refuses libfmt-dev "${configure[@]}" -DCMAKE_DISABLE_FIND_PACKAGE_fmt=ON
   refuses "AUTO, ON or OFF" "${configure[@]}" -DKEEL_WITH_OFI=maybe
-  quietly "${configure[@]}" -U 'CMAKE_DISABLE_*' -U 'KEEL_*' -DKEEL_WITH_GASPI=OFF
+  quietly "${configure[@]}" -U 'CMAKE_DISABLE_*' -U 'KEEL_*' -DKEEL_WITH_GASPI=OFF -DKEEL_WITH_IB=OFF
+  quietly ninja -C options -t commands keel
+  [[ $output != *ibverbs* ]] || fail "with KEEL_WITH_IB=OFF the library links libibverbs"
+  ! grep ibverbs options/keel.pc || fail "with KEEL_WITH_IB=OFF keel.pc names libibverbs"
 }
 
 (($# > 0)) || set -- installed options deb fetched

@@ -14,8 +14,9 @@ target_compile_definitions(gaspi_test PRIVATE
   KEEL_GASPI_RUN="$<TARGET_FILE:gaspi_run>" KEEL_STENCIL="$<TARGET_FILE:stencil>"
   KEEL_GASPI_LIBRARY="$<TARGET_FILE:keel-gaspi>" KEEL_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 add_dependencies(gaspi_test gaspi_run stencil)
-gtest_discover_tests(gaspi_test DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES TEST_FILTER -*Heavy*
+gtest_discover_tests(gaspi_test DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES TEST_FILTER -*Heavy*:Ib*
                      PROPERTIES TIMEOUT 300)
+keel_test_on_model(gaspi_test)
 if(NOT BUILD_SHARED_LIBS)
   set(but_those_of_the_shared_library -*TheLibraryExports*:*BesideMpi)
 endif()

@@ -1,6 +1,7 @@
 // The headers and the library's symbols, as compilers and linkers see them.
 #include <GASPI_Threads.h>
 #include <PGASPI.h>
+#include <dlfcn.h>
 
 #include <set>
 
@@ -56,6 +57,24 @@ TEST_P(Gaspi, ATeamOfThreadsSharesARankAndItsCounters) {
   EXPECT_OK(gaspi_statistic_counter_get(0, 0, &value));
   EXPECT_EQ(value, 0);
   EXPECT_EQ(gaspi_statistic_counter_get(count, 0, &value), GASPI_ERR_INV_NUM);
+}
+
+TEST_P(Gaspi, TheNetworkIsEthernetUnlessVerbsAreUsed) {
+  if (!on_ranks(1)) return;
+  gaspi_network_t network{};
+  gaspi_config_t config{};
+  EXPECT_OK(gaspi_network_type(&network));
+  EXPECT_OK(gaspi_config_get(&config));
+  EXPECT_EQ(network == GASPI_ETHERNET, GetParam() != "ib");
+  EXPECT_EQ(config.network, network);
+}
+
+TEST(IbGaspi, TheNetworkIsThatOfTheDevice) {
+  if (dlsym(RTLD_DEFAULT, "verbs_model_control") == nullptr)
+    GTEST_SKIP() << "this needs the model of a device";
+  gaspi_network_t network{};
+  EXPECT_OK(gaspi_network_type(&network));
+  EXPECT_EQ(network, GASPI_IB);
 }
 
 TEST(GaspiErrors, EachCodeHasATextOfItsOwn) {

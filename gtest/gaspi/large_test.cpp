@@ -73,7 +73,7 @@ TEST_P(Gaspi, LargeTransfersArriveWholeAndInOrder) {
 }
 
 TEST_P(Gaspi, APurgeAndADeathEndWhatHasNotLeft) {
-  if (!on_ranks(2, 1, killed_status)) return;
+  if (!on_ranks_that_copy(2, 1, killed_status)) return;
   std::vector<std::byte> bound(32 * mebibyte);
   EXPECT_OK(gaspi_segment_use(0, bound.data(), bound.size(), GASPI_GROUP_ALL, GASPI_BLOCK, 0));
   const pid_t stopped = stop_rank_one();
@@ -87,7 +87,7 @@ TEST_P(Gaspi, APurgeAndADeathEndWhatHasNotLeft) {
 }
 
 TEST_P(Gaspi, NoNotificationFollowsAWriteThatWasDropped) {
-  if (!on_ranks(2)) return;
+  if (!on_ranks_that_copy(2)) return;
   make_segment(1);
   std::vector<std::byte> bound(32 * mebibyte);
   EXPECT_OK(gaspi_segment_use(1, bound.data(), bound.size(), GASPI_GROUP_ALL, GASPI_BLOCK, 0));

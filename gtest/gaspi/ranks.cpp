@@ -17,6 +17,8 @@ INSTANTIATE_TEST_SUITE_P(, Gaspi, testing::Values("shm", "tcp"),
                          [](const auto& test) { return test.param; });
 INSTANTIATE_TEST_SUITE_P(, GaspiHeavy, testing::Values("shm", "tcp"),
                          [](const auto& test) { return test.param; });
+INSTANTIATE_TEST_SUITE_P(Ib, Gaspi, testing::Values("ib"),
+                         [](const auto& /*test*/) { return "ib_processes"; });
 
 void expect_timeout(const std::function<gaspi_return_t(gaspi_timeout_t)>& call) {
   using namespace std::chrono_literals;
@@ -54,10 +56,24 @@ bool Gaspi::on_ranks(unsigned ranks, unsigned casualties, int status) {
   return true;
 }
 
+bool Gaspi::on_ranks_that_copy(unsigned ranks, unsigned casualties, int status) {
+  if (!is_launched(ranks, casualties, status)) return false;
+  setenv("KEEL_IB_ZERO_COPY", "off", 1);
+  join();
+  return true;
+}
+
 void Gaspi::join() {
   EXPECT_OK(gaspi_proc_init(GASPI_BLOCK));
   EXPECT_OK(gaspi_proc_rank(&rank));
   EXPECT_OK(gaspi_proc_num(&size));
+}
+
+void Gaspi::SetUp() {
+  if (GetParam() != "ib") return;
+  gaspi_network_t network{};
+  ASSERT_EQ(gaspi_network_type(&network), GASPI_SUCCESS);
+  if (network == GASPI_ETHERNET) GTEST_SKIP() << "this needs an RDMA device";
 }
 
 void Gaspi::TearDown() {

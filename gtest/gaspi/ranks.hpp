@@ -24,7 +24,10 @@ class Gaspi : public testing::TestWithParam<std::string> {
   static bool is_launched(unsigned ranks, unsigned casualties = 0, int status = 0);
   /// Also joins the job.
   bool on_ranks(unsigned ranks, unsigned casualties = 0, int status = 0);
+  /// The same, for a test that needs a stopped rank to take nothing, which an RDMA device would.
+  bool on_ranks_that_copy(unsigned ranks, unsigned casualties = 0, int status = 0);
   void join();
+  void SetUp() override;
   void TearDown() override;
 
   /// Makes segment 0 on every rank.

@@ -16,7 +16,7 @@ namespace keel::test {
 namespace {
 
 TEST_P(Gaspi, CallsTimeOutOnAStoppedRankAndThenContinue) {
-  if (!on_ranks(2)) return;
+  if (!on_ranks_that_copy(2)) return;
   constexpr std::size_t bound_bytes = 32 << 20;  // More than any buffer on the way takes.
   static std::array<std::uint64_t, bound_bytes / 8> bound;
   EXPECT_OK(gaspi_segment_use(0, bound.data(), bound_bytes, GASPI_GROUP_ALL, GASPI_BLOCK, 0));
@@ -57,7 +57,7 @@ TEST_P(Gaspi, CallsTimeOutOnAStoppedRankAndThenContinue) {
 }
 
 TEST_P(Gaspi, AnAtomicThatTimedOutIsNotTakenForOneOnALaterSegment) {
-  if (!on_ranks(2)) return;
+  if (!on_ranks_that_copy(2)) return;
   make_segment(1);
   std::array<std::uint64_t, 2> bound{};
   gaspi_atomic_value_t old_value = 0;

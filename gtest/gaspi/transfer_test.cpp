@@ -37,7 +37,7 @@ TEST_P(Gaspi, ANotificationNeverOvertakesEarlierWrites) {
 }
 
 TEST_P(Gaspi, OnlyARemoteWaitWaitsForTheTarget) {
-  if (!on_ranks(2)) return;
+  if (!on_ranks_that_copy(2)) return;
   static std::uint64_t word = 0;
   EXPECT_OK(gaspi_segment_use(0, &word, 8, GASPI_GROUP_ALL, GASPI_BLOCK, 0));
   const pid_t stopped = stop_rank_one();

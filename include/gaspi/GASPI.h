@@ -200,6 +200,7 @@ gaspi_return_t gaspi_passive_transfer_size_max(gaspi_size_t* size);
 gaspi_return_t gaspi_allreduce_buf_size(gaspi_size_t* size);
 gaspi_return_t gaspi_allreduce_elem_max(gaspi_number_t* count);
 gaspi_return_t gaspi_atomic_max(gaspi_atomic_value_t* value);
+/// `GASPI_IB` or `GASPI_ROCE` if Keel may use such a port, and otherwise `GASPI_ETHERNET`.
 gaspi_return_t gaspi_network_type(gaspi_network_t* network);
 gaspi_return_t gaspi_build_infrastructure(gaspi_number_t* topology);
 /// The release of GPI-2 whose interface this is.

@@ -3,12 +3,14 @@
 #include <mutex>
 
 #include "gaspi/job.hpp"
+#include "keel/diagnostics.hpp"
 
 namespace keel::gaspi {
 namespace {
 
 std::mutex config_mutex;
 bool is_config_frozen = false;
+bool has_network = false;
 gaspi_config_t settings{
     .logger = 1,
     .sn_port = 0,
@@ -59,6 +61,25 @@ gaspi_config_t current_config() {
   return settings;
 }
 
+// What leads to other hosts. The port that a worker takes is listed first.
+gaspi_network_t find_network() {
+  const Result<Context> context = Context::create();
+  if (!context) return GASPI_ETHERNET;  // `gaspi_proc_init` reports it
+  for (const TransportInfo& transport : transports(*context)) {
+    if (transport.name != "ib" || !transport.usable) continue;
+    return transport.devices.front().reason.starts_with("RoCE") ? GASPI_ROCE : GASPI_IB;
+  }
+  return GASPI_ETHERNET;
+}
+
+// Only for those who ask, since finding the network opens every device.
+gaspi_config_t config_with_network() {
+  const std::lock_guard lock(config_mutex);
+  if (!has_network) settings.network = settings.dev_config.network_type = find_network();
+  has_network = true;
+  return settings;
+}
+
 }  // namespace
 
 gaspi_config_t freeze_config() {
@@ -69,7 +90,9 @@ gaspi_config_t freeze_config() {
 
 extern "C" {
 
-gaspi_return_t pgaspi_config_get(gaspi_config_t* config) { return give(config, current_config()); }
+gaspi_return_t pgaspi_config_get(gaspi_config_t* config) {
+  return guarded([&] { return give(config, config_with_network()); });
+}
 
 gaspi_return_t pgaspi_config_set(gaspi_config_t config) {
   return guarded([&] {
@@ -77,6 +100,7 @@ gaspi_return_t pgaspi_config_set(gaspi_config_t config) {
     if (is_config_frozen) return GASPI_ERR_INITED;
     if (!is_valid(config)) return GASPI_ERR_CONFIG;
     settings = config;
+    has_network = true;
     return GASPI_SUCCESS;
   });
 }
@@ -109,7 +133,7 @@ gaspi_return_t pgaspi_allreduce_buf_size(gaspi_size_t* size) {
   return give(size, current_config().allreduce_buf_size);
 }
 gaspi_return_t pgaspi_network_type(gaspi_network_t* network) {
-  return give(network, current_config().network);
+  return guarded([&] { return give(network, config_with_network().network); });
 }
 gaspi_return_t pgaspi_build_infrastructure(gaspi_number_t* topology) {
   return give(topology, current_config().build_infrastructure);

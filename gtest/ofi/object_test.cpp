@@ -52,18 +52,28 @@ TEST(Ofi, EachSideGetsTheCapabilitiesThatItsHintsName) {
   EXPECT_EQ(info->caps, info->tx_attr->caps | info->rx_attr->caps | FI_LOCAL_COMM | FI_REMOTE_COMM);
 }
 
-TEST_P(OfiPair, OtherHostsAreOfferedOnlyWithTcp) {
-  const bool has_tcp = GetParam() == "tcp";
+TEST_P(OfiPair, OtherHostsAreOfferedOnlyWithANetwork) {
+  const bool has_network = GetParam() != "shm";
   for (const std::uint64_t caps : {site->info->caps, site->info->domain_attr->caps}) {
     EXPECT_EQ(caps & (FI_LOCAL_COMM | FI_REMOTE_COMM),
-              FI_LOCAL_COMM | (has_tcp ? FI_REMOTE_COMM : 0));
+              FI_LOCAL_COMM | (has_network ? FI_REMOTE_COMM : 0));
   }
   const Info hints = make_hints();
   for (std::uint64_t* caps : {&hints->caps, &hints->domain_attr->caps}) {
     *caps = FI_REMOTE_COMM;
-    EXPECT_EQ(get_info(hints) != nullptr, has_tcp);
+    EXPECT_EQ(get_info(hints) != nullptr, has_network);
     *caps = 0;
   }
+}
+
+TEST(Ofi, VerbsWithoutAPortReachNoOtherHost) {
+  setenv("KEEL_TRANSPORTS", "shm,ib", 1);
+  setenv("KEEL_IB_DEVICES", "none", 1);
+  const Info info = get_info(make_hints());
+  unsetenv("KEEL_TRANSPORTS");
+  unsetenv("KEEL_IB_DEVICES");
+  ASSERT_TRUE(info);
+  EXPECT_EQ(info->caps & FI_REMOTE_COMM, 0U);
 }
 
 TEST(Ofi, AnAddressThatIsNotInTheVectorIsInvalidEverywhere) {

@@ -5,9 +5,14 @@
 #include <cstring>
 #include <stdexcept>
 
+#include "support/scenario.hpp"
+
 namespace keel::test {
 
 INSTANTIATE_TEST_SUITE_P(, OfiPair, testing::Values("shm", "tcp"),
+                         [](const auto& each) { return each.param; });
+// Not on the model of a device, since libfabric links more of libibverbs than that has.
+INSTANTIATE_TEST_SUITE_P(Ib, OfiPair, testing::Values("ib"),
                          [](const auto& each) { return each.param; });
 
 Info make_hints() {
@@ -144,7 +149,8 @@ fid_mr* Site::add_region(void* memory, std::size_t size_bytes, std::uint64_t key
   return region;
 }
 
-OfiPair::OfiPair() {
+void OfiPair::SetUp() {
+  if (GetParam() == "ib" && !has_rdma_device()) GTEST_SKIP() << "this needs an RDMA device";
   setenv("KEEL_TRANSPORTS", GetParam().c_str(), 1);
   site = std::make_unique<Site>();
   one = site->add_node();

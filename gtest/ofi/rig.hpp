@@ -93,10 +93,11 @@ class Site {
 /// Two nodes on one site, over each transport.
 class OfiPair : public testing::TestWithParam<std::string> {
  public:
-  OfiPair();
   ~OfiPair() override;
 
  protected:
+  void SetUp() override;
+
   std::unique_ptr<Site> site;
   Node one;
   Node two;

@@ -223,9 +223,13 @@ void fill(fi_info& info, std::uint32_t version, const fi_info& hints) {
 // Settings that are not valid are reported when a domain is opened.
 bool is_confined_to_host() {
   const Result<Context> context = Context::create();
-  return context && std::ranges::any_of(settings(context.value()), [](const SettingInfo& each) {
-           return each.name == "transports" && each.value == "shm";
-         });
+  if (!context) return false;
+  const std::vector<SettingInfo> all = settings(*context);
+  const std::string& allowed = std::ranges::find(all, "transports", &SettingInfo::name)->value;
+  if (allowed.find("tcp") != std::string::npos) return false;
+  return std::ranges::none_of(transports(*context), [](const TransportInfo& each) {
+    return each.name == "ib" && each.usable;
+  });
 }
 
 // Takes `FI_REMOTE_COMM` out of the offer. False if the hints demand it.
@@ -236,7 +240,9 @@ bool confine_to_host(fi_info& info, const fi_info& hints) {
     return ((parts != nullptr && (parts->caps & FI_REMOTE_COMM) != 0) || ...);
   };
   if (!demands(&hints, hints.tx_attr, hints.rx_attr, hints.domain_attr)) return true;
-  warn("the client demands FI_REMOTE_COMM, but KEEL_TRANSPORTS allows only shm; add tcp to it");
+  warn(
+      "the client demands FI_REMOTE_COMM, but KEEL_TRANSPORTS allows no network that this host "
+      "has; add tcp to it");
   return false;
 }
 

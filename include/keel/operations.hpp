@@ -144,7 +144,7 @@ struct EndpointInfo {
   Endpoint endpoint = Endpoint::none;
   Peer peer = Peer::none;
   EndpointState state = EndpointState::connecting;
-  /// "shm", "tcp" or "self", and later releases may add more. A literal; empty until connected.
+  /// "shm", "ib", "tcp" or "self"; later releases may add more. A literal; empty until connected.
   std::string_view transport{};
   /// Where the other side is.
   std::string remote{};

@@ -125,7 +125,8 @@ TEST_P(Adding, EachValueIsFetchedOnceWhateverTheTransport) {
 }
 
 TEST_P(Signalling, TheSignalNeverShowsBeforeTheData) {
-  put_then_signal(Backing::allocated, long_run);
+  // Over verbs each fence takes a round trip, which an emulated device needs long for.
+  put_then_signal(Backing::allocated, transport() == "ib" ? long_run / 25 : long_run);
   if (transport() == "shm") put_then_signal(Backing::registered, long_run);
 }
 

@@ -5,7 +5,7 @@
 
 namespace keel::detail {
 
-/// No worker hands the same address out twice, so a stale key never names later memory.
+/// No two regions of a worker get the same addresses, so a stale key never names later memory.
 struct DeviceKey {
   /// The device's atomics are atomic with the processor's.
   static constexpr std::uint32_t has_atomics = 1;

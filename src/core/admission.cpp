@@ -332,6 +332,7 @@ void Admission::accept(Visitor& visitor, Connection& connection) {
   connection.transport_reason =
       explain_accepted(engine_, visitor.lane().transport_name(), visitor.why_declined);
   std::unique_ptr<Lane> lane = visitor.take_lane();
+  if (RdmaLane* rdma = lane->rdma()) rdma->admit();
   drop(visitor);
   open_connection(connection, std::move(lane), visitor.request.epoch, visitor.request.budget_bytes);
 }

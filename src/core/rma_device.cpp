@@ -49,6 +49,7 @@ Transfer transfer_of(Operation& operation) {
           .remote = order.key.device,
           .offset = command.offset,
           .guard = needs_guard(order) ? order.signal_key.device : DeviceKey(),
+          .is_confirmed = has_signal(order),
           .operand = command.value,
           .expected = command.expected};
 }
@@ -97,7 +98,7 @@ bool try_start_transfer(RmaInitiator& initiator, Operation& operation) {
   device.lane->start(transfer_of(operation), operation.data);
   ++device.transfer_count;
   if (!is_plain_write(order)) ++device.unordered_count;
-  if (order.command.type == PacketType::put) device.has_unconfirmed = true;
+  if (is_plain_write(order)) device.has_unconfirmed = true;
   order.is_on_device = true;
   fire_rma(operation, RmaRequest::Event::asked);
   return true;

@@ -21,6 +21,7 @@ void act(Operation& send, SendAction action) {
     case SendAction::none:
       return;
     case SendAction::withdraw:
+      take_payload_back(send);
       return requests.finish(send, send.withdrawal);
     case SendAction::fail_unsent:
       return requests.finish(send, connection.error.status);
@@ -78,7 +79,8 @@ bool try_send_eager(Operation& send) {
   return true;
 }
 
-// Where the receiver may read the payload; nowhere if it is to be streamed.
+// Where the receiver may read the payload; nowhere if it is to be streamed. A loan outlasts a
+// refused RTS, since it takes long to make.
 DeviceKey lend_payload(const Operation& send) {
   const Connection& connection = *send.connection;
   if (!send.data.is_contiguous()) return {};
@@ -93,10 +95,7 @@ bool try_send_rts(Operation& send) {
   Rts rts{send.head, send.number(), send.data.remaining(), loan.address};
   rts.head.device_key = loan.key;
   const ConstBytes header = send.header.bytes();
-  if (!try_send(connection, bytes_of(rts), {&header, 1}, sizeof rts + header.size())) {
-    take_payload_back(send);
-    return false;
-  }
+  if (!try_send(connection, bytes_of(rts), {&header, 1}, sizeof rts + header.size())) return false;
   ++send.engine.counters.rendezvous_offered;
   unlist<Queued>(send);
   connection.transfers.push_back(send);

@@ -80,12 +80,19 @@ Result<MutableBytes> Worker::memory(Region region) {
                                    [](const LocalRegion& local) { return local.memory; });
 }
 
+// Only now is the region opened to an RDMA device, since that takes its pages and pins them.
 Result<std::vector<std::byte>> Worker::pack_key(Region region) {
-  return with_region<detail::Bytes>(engine_, region, [this](LocalRegion& local) {
-    // Only now, since registering takes the pages, and pins them.
-    detail::Rdma* rdma = engine_->platform.rdma();
-    if (!std::exchange(local.has_been_packed, true) && rdma != nullptr) {
-      local.key.device = rdma->expose(local.id, local.memory, local.key.rights);
+  const auto exposer = with_region<detail::Exposer>(engine_, region, [this](LocalRegion& local) {
+    detail::Rdma* rdma = local.has_been_packed ? nullptr : engine_->platform.rdma();
+    return rdma == nullptr ? nullptr : rdma->prepare_exposure(local.memory, local.key.rights);
+  });
+  if (!exposer) return exposer.error();
+  detail::Exposure exposure = *exposer ? (*exposer)() : detail::Exposure();
+  return with_region<detail::Bytes>(engine_, region, [&](LocalRegion& local) {
+    if (!std::exchange(local.has_been_packed, true) && exposure.key) {
+      local.key.device = exposure.key;
+      local.registration = std::move(exposure.registration);
+      ++engine_->counters.ib_registrations;
     }
     return detail::pack_key(local.key);
   });

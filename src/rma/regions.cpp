@@ -85,6 +85,7 @@ Result<Region> Regions::allocate(std::size_t size_bytes, const AllocateOptions& 
 
 std::shared_ptr<Arena> Regions::remove(LocalRegion& region) {
   KEEL_ASSERT(region.readers.empty());
+  region.registration.reset();
   // Pairs with the load in `Window::is_live`: a peer that has read what the memory holds from now
   // on sees this too, and discards it.
   if (const auto table = live_table()) table->region(region.key.region_id).exchange(0);

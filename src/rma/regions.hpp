@@ -26,6 +26,7 @@ struct LocalRegion {
   std::shared_ptr<Arena> arena;  // if it was allocated
   List<RegionReader> readers;
   bool has_been_packed = false;
+  std::shared_ptr<const void> registration;  // with an RDMA device, for `key.device`
 };
 
 class Regions : Pinned {

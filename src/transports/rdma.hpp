@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -32,6 +33,8 @@ struct Transfer {
   std::uint64_t offset = 0;
   /// Readable memory that must still be there, or else the transfer is denied untouched.
   DeviceKey guard{};
+  /// A write ends only once it is in the peer's memory, so that what follows by any path is later.
+  bool is_confirmed = false;
   std::uint64_t operand = 0;
   std::uint64_t expected = 0;
 };
@@ -50,7 +53,10 @@ class RdmaLane : public Lane {
   /// Takes over the lane on which the two met. Its end is the first sign of the peer's death.
   virtual void keep(std::unique_ptr<Lane> introducer) = 0;
 
-  /// Lets the peer read `memory`; no key if it is better streamed.
+  /// The endpoint is wanted, and so may have more than the fewest buffers.
+  virtual void admit() = 0;
+
+  /// Lets the peer read `memory`; no key if it is better streamed. The same ID gives the same key.
   [[nodiscard]] virtual DeviceKey lend(std::uint64_t id, ConstBytes memory) = 0;
   /// Does nothing unless `id` names a loan.
   virtual void take_back(std::uint64_t id) = 0;
@@ -65,6 +71,16 @@ class RdmaLane : public Lane {
   virtual void start(const Transfer& transfer, const Segments& local) = 0;
 };
 
+/// A region, opened to peers' devices.
+struct Exposure {
+  DeviceKey key;  // none if that could not be done
+  /// The key is denied once this has gone, which must be before the device.
+  std::shared_ptr<const void> registration;
+};
+
+/// It takes and pins the pages, which may take long, so it needs no lock.
+using Exposer = std::function<Exposure()>;
+
 class Rdma : Pinned {
  public:
   virtual ~Rdma() = default;
@@ -78,10 +94,9 @@ class Rdma : Pinned {
 
   /// Memory that stays mapped until `remove_region`, so that its registration can be reused.
   virtual void add_region(Region id, MutableBytes memory) = 0;
-  /// Opens a region to peers' devices; no key if that cannot be done.
-  [[nodiscard]] virtual DeviceKey expose(Region id, MutableBytes memory, Rights rights) = 0;
-  /// When it returns, the region's key is denied.
   virtual void remove_region(Region id, MutableBytes memory) = 0;
+  /// Empty if no device can have the region.
+  [[nodiscard]] virtual Exposer prepare_exposure(MutableBytes memory, Rights rights) = 0;
 };
 
 }  // namespace keel::detail

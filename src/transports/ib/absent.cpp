@@ -17,9 +17,7 @@ class Absent final : public Rdma {
     return not_built();
   }
   void add_region(Region /*id*/, MutableBytes /*memory*/) override {}
-  DeviceKey expose(Region /*id*/, MutableBytes /*memory*/, Rights /*rights*/) override {
-    return {};
-  }
+  Exposer prepare_exposure(MutableBytes /*memory*/, Rights /*rights*/) override { return {}; }
   void remove_region(Region /*id*/, MutableBytes /*memory*/) override {}
 };
 

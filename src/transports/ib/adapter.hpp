@@ -66,6 +66,12 @@ struct Adapter {
   static Result<Adapter> open(const Config& config, int numa_node);
   [[nodiscard]] Result<PortState> examine(const Config& config) const;
 
+  // What no verb tells, by the PCI vendor.
+  /// VMware's device knows a registration only by its real addresses.
+  [[nodiscard]] bool takes_device_addresses() const noexcept { return limits.vendor_id != 0x15ad; }
+  /// Broadcom's driver blames an error on the oldest request that has had no completion.
+  [[nodiscard]] bool names_failed_request() const noexcept { return limits.vendor_id != 0x14e4; }
+
   std::shared_ptr<ibv_context> context;
   Owned<ibv_pd> domain{};
   ibv_device_attr limits{};

@@ -13,6 +13,9 @@ namespace {
 
 // A network that is there answers in microseconds, and one that is emulated in milliseconds.
 constexpr std::chrono::milliseconds longest_wait{250};
+// Once one close has waited in vain, a thousand more may be about to.
+constexpr std::chrono::milliseconds wary_wait{2};
+constexpr std::chrono::seconds wary_time{1};
 constexpr std::uint32_t no_queue = 0;  // the number of a management queue pair
 // Not every device says when a queue pair has given back its last receive buffer.
 constexpr int ticks_in_grave = 2;
@@ -120,11 +123,12 @@ void Hub::await(std::uint32_t queue_number, std::uint64_t id,
   const auto ends_the_wait = [&](const ibv_wc& each) {
     return each.qp_num == queue_number && (each.wr_id == id || each.status != IBV_WC_SUCCESS);
   };
-  while (start >= next_wait_ && !completions.is_broken()) {
-    const bool is_late = Reactor::now() - start > longest_wait;
+  const TimePoint until = start + (start < wary_until_ ? wary_wait : longest_wait);
+  while (!completions.is_broken()) {
+    const TimePoint now = Reactor::now();
     completions.collect_all();
     if (std::ranges::any_of(completions.waiting(), ends_the_wait) || !is_worth_it()) return;
-    if (is_late) next_wait_ = Reactor::now() + 4 * longest_wait;
+    if (now > until) return void(wary_until_ = now + wary_time);
     std::this_thread::yield();
   }
 }

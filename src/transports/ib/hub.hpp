@@ -39,6 +39,9 @@ class Remains {
   [[nodiscard]] virtual bool is_drained() const = 0;
 };
 
+/// One error leaves several signs, in no set order. A lane reports the one that tells the most.
+enum class Sign : std::uint8_t { flush, event, cause };
+
 struct Condemned;
 struct WaitsForSlots;
 
@@ -46,7 +49,8 @@ struct WaitsForSlots;
 class Member : public ListHook<Member>, public ListHook<Condemned>, public ListHook<WaitsForSlots> {
  public:
   /// Has the lane fail once all that has arrived is delivered. It calls no sink.
-  virtual void condemn(const Error& error) = 0;
+  virtual void condemn(const Error& error, Sign sign) = 0;
+  void condemn(const Error& error) { condemn(error, Sign::cause); }
   virtual void report_failure() = 0;
   virtual void on_tick() = 0;
   /// Slots are free again.
@@ -134,7 +138,7 @@ class Hub final : Pollable, Pinned {
   List<Member, WaitsForSlots> slot_waiters_;
   std::list<Grave> graves_;
   std::optional<Error> breakage_;
-  TimePoint next_wait_;  // a network that has kept one close waiting does not get to do so again
+  TimePoint wary_until_;
   bool tick_is_due_ = false;
   Timer timer_;
   Watch notice_watch_;

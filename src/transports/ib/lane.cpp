@@ -32,7 +32,7 @@ Bytes IbLane::card() const {
   Card card{.mtu = static_cast<std::uint8_t>(port_.mtu),
             .chosen_index = path_ ? path_->peer_gid.index : std::uint8_t{0},
             .lid = port_.lid,
-            .credits = messenger_->window_size(),
+            .credits = Window::least_size,
             .messages = messenger_->name()};
   mover_.fill(card);
   return pack_card(card, path_ ? std::span(&path_->own_gid, 1) : std::span(port_.gids));
@@ -73,13 +73,15 @@ std::string IbLane::remote() const {
 
 DeviceKey IbLane::lend(std::uint64_t id, ConstBytes memory) {
   if (!is_sound() || memory.size() <= copied_bytes) return {};
-  Registry& registry = hub_.registry;
-  Pin pin = registry.find(memory);
-  if (!pin && registry.is_worth_pinning(memory)) pin = registry.pin(memory, IBV_ACCESS_REMOTE_READ);
-  if (!pin) return {};
-  const DeviceKey key{pin->address_of(memory), pin->handle->rkey};
-  loans_[id] = std::move(pin);
-  return key;
+  const auto [loan, is_new] = loans_.try_emplace(id);
+  Pin& pin = loan->second;
+  if (is_new) {
+    Registry& registry = hub_.registry;
+    pin = registry.find(memory);
+    if (!pin && registry.is_worth_pinning(memory))
+      pin = registry.pin(memory, IBV_ACCESS_REMOTE_READ);
+  }
+  return pin ? DeviceKey{address_of(memory), pin->rkey} : DeviceKey();
 }
 
 void IbLane::on_introducers_frame(ConstBytes frame) {
@@ -122,8 +124,9 @@ void IbLane::on_slots() {
   if (is_sound()) sink().on_writable();
 }
 
-void IbLane::condemn(const Error& error) {
-  if ((verdict_ && !verdict_->message.ends_with(unexplained)) || state_ == State::closed) return;
+void IbLane::condemn(const Error& error, Sign sign) {
+  if ((verdict_ && sign <= sign_) || state_ == State::closed) return;
+  sign_ = sign;
   verdict_ = error;
   if (state_ != State::open && error.status != Status::protocol_error) {
     verdict_ = make_error(Status::unreachable, "cannot reach {}: {}", remote(), error.message);

@@ -34,6 +34,7 @@ class IbLane final : public RdmaLane, Member {
   std::size_t try_stream(StreamId stream, Pieces pieces) override {
     return is_sound() ? messenger_->try_stream(stream, pieces) : 0;
   }
+  void admit() override { messenger_->widen_window(); }
   DeviceKey lend(std::uint64_t id, ConstBytes memory) override;
   void take_back(std::uint64_t id) override { loans_.erase(id); }
   [[nodiscard]] bool reaches(const DeviceKey& remote) const override {
@@ -82,7 +83,8 @@ class IbLane final : public RdmaLane, Member {
   void on_stray();
   void send_renewal(const Renewal& renewal);
 
-  void condemn(const Error& error) override;
+  using Member::condemn;
+  void condemn(const Error& error, Sign sign) override;
   void report_failure() override;
   void on_tick() override;
   void on_slots() override;
@@ -94,6 +96,7 @@ class IbLane final : public RdmaLane, Member {
   std::optional<Path> path_;
   std::string introduced_as_;
   std::optional<Error> verdict_;
+  Sign sign_ = Sign::flush;  // of the verdict
   bool has_had_last_word_ = false;
   std::unique_ptr<Messenger> messenger_;  // the hub has it once the lane has closed
   Mover mover_;

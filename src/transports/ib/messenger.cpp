@@ -38,17 +38,15 @@ std::optional<Error> Messenger::open(int other_entries) {
   completions_ = *queue;
   entries_ = entries;
 
-  std::size_t size = std::clamp<std::size_t>(hub_.receives.budget() / first_share,
-                                             Window::least_size, largest_first_window);
-  std::optional<Error> error = hub_.receives.promise(size + 1);
-  if (error && std::exchange(size, Window::least_size) != Window::least_size) {
-    error = hub_.receives.promise(size + 1);
-  }
-  if (error) return error;
-  window_ = Window(static_cast<std::uint16_t>(size));
+  if (auto error = hub_.receives.promise(Window::least_size + 1)) return error;
+  window_ = Window(Window::least_size);
   // The peer's probes are writes of no bytes.
   return pair_.create(
       {completions_, hub_.receives.handle(), send_depth, 1, IBV_ACCESS_REMOTE_WRITE}, *this);
+}
+
+void Messenger::widen_window() {
+  grow_window_to(std::min(hub_.receives.budget() / first_share, largest_first_window));
 }
 
 std::optional<Error> Messenger::connect(const Path& path, const Card& peer) {
@@ -76,7 +74,7 @@ void Messenger::prepare(ibv_send_wr& request, Content content, Slot* slot) {
 }
 
 void Messenger::post(std::span<ibv_send_wr> requests) {
-  if (const auto error = pair_.post(requests)) fail(*error);
+  if (const auto error = pair_.post(requests)) fail({*error});
 }
 
 bool Messenger::try_send(ConstBytes head, Pieces payload, std::size_t frame_bytes) {
@@ -159,11 +157,11 @@ void Messenger::close() noexcept {
   pair_.force_error();
 }
 
-void Messenger::fail(const Error& error) {
+void Messenger::fail(const Fault& fault) {
   is_broken_ = true;
   if (lane_ == nullptr) return;
-  lane_->condemn(error);
-  if (error.status == Status::protocol_error) lane_ = nullptr;
+  lane_->condemn(fault.error, fault.sign);
+  if (fault.error.status == Status::protocol_error) lane_ = nullptr;
 }
 
 void Messenger::on_fault(ibv_event_type event) {
@@ -195,10 +193,10 @@ bool Messenger::on_received(const ibv_wc& completion, ConstBytes bytes) {
   // A write with immediate data takes a buffer too, but leaves it as it was.
   if (completion.opcode != IBV_WC_RECV || (completion.wc_flags & IBV_WC_WITH_IMM) == 0 ||
       credits_ > UINT16_MAX || (label.content != Content::grant && !window_.spend())) {
-    fail({Status::protocol_error, "it sent a message with no label, or beyond its credits"});
+    fail({{Status::protocol_error, "it sent a message with no label, or beyond its credits"}});
     return false;
   }
-  if ((label.flags & Label::last_credit) != 0) enlarge_window();
+  if ((label.flags & Label::last_credit) != 0) grow_window_to(std::size_t{2} * window_.size());
   const bool has_delivered = label.content != Content::grant && deliver(label.content, bytes);
   grant_if_due();
   return wake_sender() || has_delivered;
@@ -212,7 +210,7 @@ bool Messenger::deliver(Content content, ConstBytes bytes) {
   } else if (content == Content::chunk && reader.read(stream) && !reader.rest().empty()) {
     lane_->listener().on_stream(stream, reader.rest());
   } else {
-    fail({Status::protocol_error, "it sent a message of an unknown kind, or an empty one"});
+    fail({{Status::protocol_error, "it sent a message of an unknown kind, or an empty one"}});
     return false;
   }
   return true;
@@ -225,9 +223,10 @@ bool Messenger::wake_sender() {
   return true;
 }
 
-void Messenger::enlarge_window() {
-  const auto more = static_cast<std::uint16_t>(std::min<std::size_t>(
-      std::min<int>(window_.size(), Window::most_size - window_.size()), hub_.receives.budget()));
+void Messenger::grow_window_to(std::size_t size) {
+  size = std::clamp<std::size_t>(size, window_.size(), Window::most_size);
+  const auto more =
+      static_cast<std::uint16_t>(std::min(size - window_.size(), hub_.receives.budget()));
   if (more > 0 && !hub_.receives.promise(more).has_value()) window_.enlarge(more);
 }
 

@@ -20,7 +20,8 @@ class Messenger final : public Remains, Handler, Pinned {
   [[nodiscard]] std::optional<Error> connect(const Path& path, const Card& peer);
   [[nodiscard]] ibv_cq* completions() const noexcept { return completions_; }
   [[nodiscard]] const QueueName& name() const noexcept { return pair_.name(); }
-  [[nodiscard]] std::uint16_t window_size() const noexcept { return window_.size(); }
+  /// It starts with the fewest credits. The peer learns of more with the next message.
+  void widen_window();
   [[nodiscard]] bool has_received() const noexcept { return window_.has_received(); }
 
   // As in `Lane`.
@@ -47,8 +48,8 @@ class Messenger final : public Remains, Handler, Pinned {
   [[nodiscard]] bool on_received(const ibv_wc& completion, ConstBytes bytes);
   [[nodiscard]] bool deliver(Content content, ConstBytes bytes);
   [[nodiscard]] bool wake_sender();
-  void enlarge_window();
-  void fail(const Error& error);
+  void grow_window_to(std::size_t size);
+  void fail(const Fault& fault);
 
   [[nodiscard]] bool may_send() noexcept;
   [[nodiscard]] Slot* take_slot();

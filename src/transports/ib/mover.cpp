@@ -76,12 +76,7 @@ bool Mover::try_write(const DeviceKey& remote, std::uint64_t offset, ConstBytes 
 }
 
 void Mover::start(const Transfer& transfer, const Segments& local) {
-  Transfer& kept = waiting_.emplace_back(transfer, local).transfer;
-  if (kept.kind == Transfer::Kind::confirm) {
-    // The answer to a write shows only that the device has it. A read follows it into memory.
-    kept.remote = peer_page_;
-    kept.operand = kept.id == path_trial ? page_bytes : 1;
-  }
+  waiting_.emplace_back(transfer, local, peer_page_, transfer.id == path_trial ? page_bytes : 1);
   pump();
 }
 
@@ -108,9 +103,10 @@ void Mover::post_works() {
       Work& work = works_[posted_count_++];
       work.describe(request);
       if (must_wait_for_reads(work)) request.send_flags |= IBV_SEND_FENCE;
-      outgoing_.number(request, work.job != nullptr || work.slot != nullptr);
+      outgoing_.number(request, work.job != nullptr || work.slot != nullptr ||
+                                    !hub_.adapter.names_failed_request());
     }
-    if (const auto error = outgoing_.post(batch)) fail(*error);
+    if (const auto error = outgoing_.post(batch)) fail({*error});
   }
 }
 
@@ -140,6 +136,11 @@ bool Mover::on_completion(const ibv_wc& completion) {
   return report();
 }
 
+// Some devices raise an event for a denial too. The completion that is to come tells which it is.
+void Mover::on_fault(ibv_event_type event) {
+  if (!outgoing_.awaits_completion()) fail(explain(event));
+}
+
 void Mover::finish_front() {
   const Work& work = works_.front();
   if (work.job != nullptr) work.job->land(work, hub_.counters);
@@ -151,7 +152,8 @@ void Mover::finish_front() {
 
 // A key never comes back, so all that waits with the same one is denied too.
 void Mover::deny(DeviceKey key) {
-  if (key == peer_page_) return fail({Status::protocol_error, "it denies access to its own page"});
+  if (key == peer_page_)
+    return fail({{Status::protocol_error, "it denies access to its own page"}});
   state_ = State::renewing;
   denied_ = key;
   if (auto error = create_outgoing()) return fail_to_renew(*error);
@@ -206,19 +208,19 @@ void Mover::on_renewal(const Renewal& renewal) {
     if (!error) state_ = State::ready;
     pump();
   } else {
-    return fail({Status::protocol_error, "it has answered a renewal that was not asked for"});
+    return fail({{Status::protocol_error, "it has answered a renewal that was not asked for"}});
   }
   if (error) fail_to_renew(*error);
 }
 
 void Mover::fail_to_renew(const Error& error) {
   const bool is_limit = error.status == Status::limit_reached;
-  fail({is_limit ? Status::limit_reached : Status::peer_failed, error.message});
+  fail({{is_limit ? Status::limit_reached : Status::peer_failed, error.message}});
 }
 
-void Mover::fail(const Error& error) {
+void Mover::fail(const Fault& fault) {
   state_ = State::broken;
-  lane_.condemn(error);
+  lane_.condemn(fault.error, fault.sign);
 }
 
 void Mover::close() noexcept {

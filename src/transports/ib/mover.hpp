@@ -58,14 +58,14 @@ class Mover final : Handler, Pinned {
   [[nodiscard]] std::optional<Error> create_outgoing();
   [[nodiscard]] std::optional<Error> create_incoming();
   bool on_completion(const ibv_wc& completion) override;
-  void on_fault(ibv_event_type event) override { fail(explain(event)); }
+  void on_fault(ibv_event_type event) override;
   void post_works();
   [[nodiscard]] bool must_wait_for_reads(const Work& work) noexcept;
   void finish_front();
   void deny(DeviceKey key);
   [[nodiscard]] bool report();
   void fail_to_renew(const Error& error);
-  void fail(const Error& error);
+  void fail(const Fault& fault);
 
   Hub& hub_;
   Member& lane_;

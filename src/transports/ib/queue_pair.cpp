@@ -27,6 +27,8 @@ std::uint8_t timeout_exponent(Duration peer_timeout) {
   return static_cast<std::uint8_t>(std::bit_width(units) - 1);
 }
 
+Fault flushed() { return {{Status::peer_failed, "its queue pair is in error"}, Sign::flush}; }
+
 }  // namespace
 
 std::uint8_t reads_served(const Adapter& adapter) {
@@ -46,8 +48,12 @@ std::optional<Error> QueuePair::create(const Shape& shape, Handler& handler) {
     wanted.srq = shape.receives;
     wanted.cap = {depth_, own_receives, most_pieces_, own_receives, inline_bytes_};
     wanted.qp_type = IBV_QPT_RC;
+    errno = EINVAL;  // some drivers refuse without setting it
     pair_.reset(ibv_create_qp(hub_.adapter.domain.get(), &wanted));
-    if (pair_) break;
+    if (pair_) {
+      inline_bytes_ = std::min(inline_bytes_, wanted.cap.max_inline_data);  // and some give less
+      break;
+    }
     const int code = errno;
     if (code == EINVAL && inline_bytes_ > 0) continue;
     // Nothing tells a device that has run out of them from a lack of locked memory.
@@ -126,24 +132,23 @@ std::optional<Error> QueuePair::post(std::span<ibv_send_wr> requests) {
   return Error{Status::peer_failed, system_error("the device has refused a request", code).message};
 }
 
-Error explain(const ibv_wc& completion) {
-  if (completion.status == IBV_WC_WR_FLUSH_ERR) {
-    return {Status::peer_failed, std::string(unexplained)};
-  }
+Fault explain(const ibv_wc& completion) {
+  if (completion.status == IBV_WC_WR_FLUSH_ERR) return flushed();
   if (completion.status == IBV_WC_RETRY_EXC_ERR) {
-    return {Status::peer_failed, "its device does not answer: it is down or cut off"};
+    return {{Status::peer_failed, "its device does not answer: it is down or cut off"}};
   }
   if (completion.status == IBV_WC_LOC_LEN_ERR && ReceiveQueue::slot_of(completion) != nullptr) {
-    return {Status::protocol_error, "it sent more than a receive buffer holds"};
+    return {{Status::protocol_error, "it sent more than a receive buffer holds"}};
   }
-  return make_error(Status::peer_failed, "a request has failed in the device: {}",
-                    ibv_wc_status_str(completion.status));
+  return {make_error(Status::peer_failed, "a request has failed in the device: {}",
+                     ibv_wc_status_str(completion.status))};
 }
 
-Error explain(ibv_event_type event) {
-  if (event == IBV_EVENT_QP_LAST_WQE_REACHED)
-    return {Status::peer_failed, std::string(unexplained)};
-  return make_error(Status::peer_failed, "{}: {}", unexplained, ibv_event_type_str(event));
+Fault explain(ibv_event_type event) {
+  if (event == IBV_EVENT_QP_LAST_WQE_REACHED) return flushed();
+  return {
+      make_error(Status::peer_failed, "{}: {}", flushed().error.message, ibv_event_type_str(event)),
+      Sign::event};
 }
 
 }  // namespace keel::detail::ib

@@ -87,11 +87,13 @@ class QueuePair : Pinned {
   std::uint64_t retired_ = 0;
 };
 
-/// All that a flushed request tells. Its cause is in another completion, or in an event.
-inline constexpr std::string_view unexplained = "its queue pair is in error";
+/// The failure of a lane.
+struct Fault {
+  Error error;
+  Sign sign = Sign::cause;
+};
 
-/// Why a request has failed, as the failure of its lane.
-[[nodiscard]] Error explain(const ibv_wc& completion);
-[[nodiscard]] Error explain(ibv_event_type event);
+[[nodiscard]] Fault explain(const ibv_wc& completion);
+[[nodiscard]] Fault explain(ibv_event_type event);
 
 }  // namespace keel::detail::ib

@@ -1,4 +1,4 @@
-// Gives each registration device addresses of its own, and finds the region around a buffer.
+// Gives each region's key device addresses of its own, and finds the region around a buffer.
 #include "transports/ib/registry.hpp"
 
 #include "base/bytes.hpp"
@@ -8,11 +8,23 @@
 namespace keel::detail::ib {
 namespace {
 
-// A device address agrees with the real one below this, so that the device can use huge pages.
-constexpr std::uint64_t stride_bytes = std::uint64_t{2} << 20;
+// A device address agrees with the real one below this. Some drivers choose a page size of up to
+// this much by the real address alone, and would else reach other memory.
+constexpr std::uint64_t stride_bytes = std::uint64_t{1} << 31;
+constexpr std::uint64_t first_address = std::uint64_t{1} << 57;  // above every real one
 constexpr std::uint64_t address_limit = std::uint64_t{1} << 63;
 
 bool has_right(Rights rights, Rights right) { return (rights | right) == rights; }
+
+Pin register_at(ibv_pd& domain, ConstBytes memory, std::uint64_t address, unsigned access,
+                LogLevel log_level) {
+  Owned<ibv_mr> made(ibv_reg_mr_iova2(&domain, const_cast<std::byte*>(memory.data()), memory.size(),
+                                      address, access));
+  if (made) return made;
+  const Error error = verbs_error("cannot pin memory for RDMA, so it is copied instead", errno);
+  if (error.status == Status::limit_reached) warn_once(log_level, error.message);
+  return nullptr;
+}
 
 }  // namespace
 
@@ -21,25 +33,13 @@ void Registry::attach(const Adapter& adapter) {
   // At random, so that another worker's key is wrong here too.
   std::uint32_t strides = 0;
   fill_random(writable_bytes_of(strides));
-  next_address_ = (std::uint64_t{strides} + 1) * stride_bytes;
+  next_address_ = first_address + strides / 4 * stride_bytes;
 }
 
 Pin Registry::pin(ConstBytes piece, unsigned access) {
-  const std::uint64_t skipped_bytes = reinterpret_cast<std::uintptr_t>(piece.data()) % stride_bytes;
-  const std::uint64_t span_bytes = (skipped_bytes + piece.size()) / stride_bytes * stride_bytes;
-  if (!config_.ib_zero_copy || span_bytes >= address_limit - next_address_) return nullptr;
-  auto made = std::make_shared<Registration>();
-  made->memory = piece;
-  made->address = next_address_ + skipped_bytes;
-  made->handle.reset(ibv_reg_mr_iova2(adapter_->domain.get(), const_cast<std::byte*>(piece.data()),
-                                      piece.size(), made->address, access));
-  if (!made->handle) {
-    const Error error = verbs_error("cannot pin memory for RDMA, so it is copied instead", errno);
-    if (error.status == Status::limit_reached) warn_once(config_.log_level, error.message);
-    return nullptr;
-  }
-  next_address_ += span_bytes + stride_bytes;
-  ++counters_.ib_registrations;
+  if (!config_.ib_zero_copy) return nullptr;
+  Pin made = register_at(*adapter_->domain, piece, address_of(piece), access, config_.log_level);
+  if (made) ++counters_.ib_registrations;
   return made;
 }
 
@@ -47,21 +47,26 @@ void Registry::add_region(Region id, MutableBytes memory) {
   if (memory.size() > copied_bytes) buffers_.emplace(std::pair(memory.data(), id), Buffer{memory});
 }
 
-DeviceKey Registry::expose(Region id, MutableBytes memory, Rights rights) {
+Exposer Registry::prepare_exposure(MutableBytes memory, Rights rights) {
   const bool has_atomics =
       has_right(rights, Rights::atomic) && adapter_->limits.atomic_cap == IBV_ATOMIC_GLOB;
   unsigned access = has_atomics ? IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_LOCAL_WRITE : 0;
   if (has_right(rights, Rights::write)) access |= IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_LOCAL_WRITE;
   if (has_right(rights, Rights::read)) access |= IBV_ACCESS_REMOTE_READ;
-  const Pin made = access == 0 || memory.empty() ? nullptr : pin(memory, access);
-  if (!made) return {};
-  exposed_[id] = made;
-  return {made->address, made->handle->rkey, has_atomics ? DeviceKey::has_atomics : 0};
-}
-
-void Registry::remove_region(Region id, MutableBytes memory) {
-  exposed_.erase(id);
-  buffers_.erase({memory.data(), id});
+  const std::uint64_t skipped_bytes = address_of(memory) % stride_bytes;
+  const std::uint64_t span_bytes =
+      ((skipped_bytes + memory.size()) / stride_bytes + 1) * stride_bytes;
+  if (access == 0 || memory.empty() || !adapter_->takes_device_addresses() ||
+      span_bytes > address_limit - next_address_) {
+    return {};
+  }
+  const std::uint64_t address =
+      std::exchange(next_address_, next_address_ + span_bytes) + skipped_bytes;
+  return [=, domain = adapter_->domain.get(), log_level = config_.log_level]() -> Exposure {
+    const Pin made = register_at(*domain, memory, address, access, log_level);
+    if (!made) return {};
+    return {{address, made->rkey, has_atomics ? DeviceKey::has_atomics : 0}, made};
+  };
 }
 
 // Of regions that overlap, only the one that starts last is considered.
@@ -69,7 +74,7 @@ Pin Registry::find(ConstBytes piece) {
   const auto next = buffers_.upper_bound({piece.data(), Region{UINT64_MAX}});
   if (next == buffers_.begin()) return nullptr;
   Buffer& buffer = std::prev(next)->second;
-  if (buffer.is_refused || !Registration{.memory = buffer.memory}.covers(piece)) return nullptr;
+  if (buffer.is_refused || !covers(buffer.memory, piece)) return nullptr;
   if (!buffer.pin) buffer.pin = pin(buffer.memory, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ);
   buffer.is_refused = !buffer.pin;
   return buffer.pin;

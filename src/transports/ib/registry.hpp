@@ -7,41 +7,33 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <unordered_map>
 #include <utility>
 
 #include "base/config.hpp"
 #include "base/counters.hpp"
-#include "base/device_key.hpp"
-#include "keel/memory.hpp"
 #include "transports/ib/adapter.hpp"
+#include "transports/rdma.hpp"
 
 namespace keel::detail::ib {
 
-struct Registration {
-  [[nodiscard]] bool covers(ConstBytes piece) const noexcept {
-    const std::uintptr_t offset = offset_of(piece);
-    return offset <= memory.size() && piece.size() <= memory.size() - offset;
-  }
-  /// Where the device finds a piece that it covers.
-  [[nodiscard]] std::uint64_t address_of(ConstBytes piece) const noexcept {
-    return address + offset_of(piece);
-  }
-  [[nodiscard]] std::uintptr_t offset_of(ConstBytes piece) const noexcept {
-    return reinterpret_cast<std::uintptr_t>(piece.data()) -
-           reinterpret_cast<std::uintptr_t>(memory.data());
-  }
-
-  Owned<ibv_mr> handle{};
-  ConstBytes memory;
-  std::uint64_t address = 0;
-};
-
-/// Keeps memory registered.
-using Pin = std::shared_ptr<const Registration>;
+/// Keeps memory registered, under its own addresses.
+using Pin = std::shared_ptr<const ibv_mr>;
 
 /// Transfers of at most this are always copied.
 inline constexpr std::size_t copied_bytes = 8192;
+
+[[nodiscard]] inline std::uint64_t address_of(ConstBytes piece) noexcept {
+  return reinterpret_cast<std::uintptr_t>(piece.data());
+}
+
+[[nodiscard]] inline bool covers(ConstBytes memory, ConstBytes piece) noexcept {
+  const std::uint64_t offset = address_of(piece) - address_of(memory);
+  return offset <= memory.size() && piece.size() <= memory.size() - offset;
+}
+
+[[nodiscard]] inline ConstBytes memory_of(const ibv_mr& registration) noexcept {
+  return {static_cast<const std::byte*>(registration.addr), registration.length};
+}
 
 class Registry : Pinned {
  public:
@@ -50,9 +42,10 @@ class Registry : Pinned {
   /// It comes before any registration. `adapter` must outlive this object.
   void attach(const Adapter& adapter);
 
+  // As in `Rdma`.
   void add_region(Region id, MutableBytes memory);
-  [[nodiscard]] DeviceKey expose(Region id, MutableBytes memory, Rights rights);
-  void remove_region(Region id, MutableBytes memory);
+  [[nodiscard]] Exposer prepare_exposure(MutableBytes memory, Rights rights);
+  void remove_region(Region id, MutableBytes memory) { buffers_.erase({memory.data(), id}); }
 
   /// The registration of a region that holds `piece`, for any local use and for remote reads.
   [[nodiscard]] Pin find(ConstBytes piece);
@@ -75,7 +68,6 @@ class Registry : Pinned {
   const Adapter* adapter_ = nullptr;
   std::uint64_t next_address_ = 0;
   std::map<std::pair<const std::byte*, Region>, Buffer> buffers_;
-  std::unordered_map<Region, Pin> exposed_;
 };
 
 }  // namespace keel::detail::ib

@@ -21,6 +21,7 @@ class IbTransport final : public Rdma {
   Result<std::unique_ptr<RdmaLane>> offer(std::string remote) override {
     auto lane = make_lane(std::move(remote));
     if (!lane) return lane.error();
+    lane.value()->admit();  // this side has asked for it
     return std::unique_ptr<RdmaLane>(std::move(lane).value());
   }
 
@@ -36,9 +37,9 @@ class IbTransport final : public Rdma {
   void add_region(Region id, MutableBytes memory) override {
     if (!lack_) registry_.add_region(id, memory);
   }
-  DeviceKey expose(Region id, MutableBytes memory, Rights rights) override {
+  Exposer prepare_exposure(MutableBytes memory, Rights rights) override {
     if (!reactor_.config().ib_zero_copy || open_adapter().has_value()) return {};
-    return registry_.expose(id, memory, rights);
+    return registry_.prepare_exposure(memory, rights);
   }
   void remove_region(Region id, MutableBytes memory) override {
     registry_.remove_region(id, memory);

@@ -43,23 +43,37 @@ void Work::describe(ibv_send_wr& request) noexcept {
   }
 }
 
-Job::Job(const Transfer& its_transfer, const Segments& local)
+Job::Job(const Transfer& its_transfer, const Segments& local, const DeviceKey& page,
+         std::uint32_t page_read_bytes)
     : transfer(its_transfer),
       uncut_(local),
       unlanded_(its_transfer.kind == Transfer::Kind::write ? Segments() : local),
       offset_(its_transfer.offset),
+      page_(page),
+      page_read_bytes_(page_read_bytes),
       needs_guard_(its_transfer.guard),
+      needs_data_(its_transfer.kind != Transfer::Kind::confirm),
+      needs_confirmation_(!needs_data_ || its_transfer.is_confirmed),
       may_find_(local.remaining() > copied_bytes),
       may_pin_(may_find_) {}
 
 bool Job::cut(Work& work, Hub& hub, Member& lane, const WorkLimits& limits) {
   work.job = this;
-  if (std::exchange(needs_guard_, false)) return glance(work, hub, transfer.guard, 1), true;
-  if (transfer.kind == Transfer::Kind::confirm) {
-    // For a confirmation, the operand is how much to read.
-    glance(work, hub, transfer.remote, static_cast<std::uint32_t>(transfer.operand));
-    return work.is_last = true;
+  if (std::exchange(needs_guard_, false)) {
+    glance(work, hub, transfer.guard, 1);
+  } else if (needs_data_) {
+    if (!cut_data(work, hub, lane, limits)) return false;
+    needs_data_ = uncut_.remaining() > 0;
+  } else {
+    // The answer to a write shows only that the device has it. A read follows it into memory.
+    glance(work, hub, page_, page_read_bytes_);
+    needs_confirmation_ = false;
   }
+  work.is_last = !needs_data_ && !needs_confirmation_;
+  return true;
+}
+
+bool Job::cut_data(Work& work, Hub& hub, Member& lane, const WorkLimits& limits) {
   work.opcode = opcode_of(transfer.kind);
   work.remote = transfer.remote;
   work.offset = offset_;
@@ -81,7 +95,6 @@ bool Job::cut(Work& work, Hub& hub, Member& lane, const WorkLimits& limits) {
     uncut_.advance(work.size_bytes);
   }
   offset_ += work.size_bytes;
-  work.is_last = uncut_.remaining() == 0;
   return true;
 }
 
@@ -89,19 +102,18 @@ void Job::cut_in_place(Work& work, Registry& registry, const WorkLimits& limits)
   while (uncut_.remaining() > 0 && work.size_bytes < limits.bytes &&
          work.piece_count < static_cast<int>(limits.pieces)) {
     const ConstBytes piece = uncut_.front();
-    const Registration* registration = registration_for(piece, registry);
+    const ibv_mr* registration = registration_for(piece, registry);
     if (registration == nullptr) return;
     const std::size_t size_bytes = std::min(piece.size(), limits.bytes - work.size_bytes);
-    work.pieces[work.piece_count++] = {registration->address_of(piece),
-                                       static_cast<std::uint32_t>(size_bytes),
-                                       registration->handle->lkey};
+    work.pieces[work.piece_count++] = {address_of(piece), static_cast<std::uint32_t>(size_bytes),
+                                       registration->lkey};
     work.size_bytes += size_bytes;
     uncut_.advance(size_bytes);
   }
 }
 
-const Registration* Job::registration_for(ConstBytes piece, Registry& registry) {
-  if (!pins_.empty() && pins_.back()->covers(piece)) return pins_.back().get();
+const ibv_mr* Job::registration_for(ConstBytes piece, Registry& registry) {
+  if (!pins_.empty() && covers(memory_of(*pins_.back()), piece)) return pins_.back().get();
   Pin pin = registry.find(piece);
   if (!pin && may_pin_ && registry.is_worth_pinning(piece)) {
     pin = registry.pin(piece, transfer.kind == Transfer::Kind::read ? IBV_ACCESS_LOCAL_WRITE : 0);

@@ -39,7 +39,9 @@ struct WorkLimits {
 };
 
 struct Job {
-  Job(const Transfer& its_transfer, const Segments& local);
+  /// A confirmation reads `page_read_bytes` of the peer's `page`.
+  Job(const Transfer& its_transfer, const Segments& local, const DeviceKey& page = {},
+      std::uint32_t page_read_bytes = 1);
 
   /// Fills `work` with the next part. False if that must wait for a slot.
   [[nodiscard]] bool cut(Work& work, Hub& hub, Member& lane, const WorkLimits& limits);
@@ -50,13 +52,18 @@ struct Job {
   bool is_denied = false;
 
  private:
-  [[nodiscard]] const Registration* registration_for(ConstBytes piece, Registry& registry);
+  [[nodiscard]] bool cut_data(Work& work, Hub& hub, Member& lane, const WorkLimits& limits);
+  [[nodiscard]] const ibv_mr* registration_for(ConstBytes piece, Registry& registry);
   void cut_in_place(Work& work, Registry& registry, const WorkLimits& limits);
 
   Segments uncut_;
   Segments unlanded_;
   std::uint64_t offset_;
+  DeviceKey page_;
+  std::uint32_t page_read_bytes_;
   bool needs_guard_;
+  bool needs_data_;
+  bool needs_confirmation_;
   bool may_find_;  // registrations to reuse
   bool may_pin_;
   std::vector<Pin> pins_;

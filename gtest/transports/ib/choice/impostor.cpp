@@ -162,8 +162,8 @@ Bytes Impostor::take_from_tcp() {
 
 void Impostor::send_by_verbs(ConstBytes bytes, ib::Label label, ibv_wr_opcode opcode) {
   std::ranges::copy(bytes, outbox_.begin());
-  ibv_sge piece{outbox_pin_->address, static_cast<std::uint32_t>(bytes.size()),
-                outbox_pin_->handle->lkey};
+  ibv_sge piece{reinterpret_cast<std::uintptr_t>(outbox_pin_->addr),
+                static_cast<std::uint32_t>(bytes.size()), outbox_pin_->lkey};
   ibv_send_wr work{};
   work.sg_list = &piece;
   work.num_sge = bytes.empty() ? 0 : 1;

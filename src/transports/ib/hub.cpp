@@ -84,6 +84,7 @@ void Hub::report_later(Member& member) noexcept {
 }
 
 void Hub::keep_until_drained(std::unique_ptr<Remains> remains) {
+  has_drained_grave_ |= remains->is_drained();  // but it may be on the call stack
   graves_.push_back({std::move(remains)});
 }
 
@@ -162,8 +163,8 @@ std::size_t Hub::dispatch() {
 
 bool Hub::has_chores() const noexcept {
   const bool has_broken = !breakage_ && (completions.is_broken() || receives.fault() != 0);
-  return tick_is_due_ || has_broken || !condemned_.empty() || handlers_.empty() ||
-         (!slot_waiters_.empty() && slots_.has_free());
+  return tick_is_due_ || has_broken || has_drained_grave_ || !condemned_.empty() ||
+         handlers_.empty() || (!slot_waiters_.empty() && slots_.has_free());
 }
 
 std::size_t Hub::do_chores() {
@@ -186,6 +187,7 @@ std::size_t Hub::do_chores() {
     slot_waiters_.pop_front();
     member.on_slots();
   }
+  if (has_drained_grave_) clear_graves();
   if (handlers_.empty() && completions.empty()) reactor_.deactivate(*this);
   return events;
 }
@@ -220,6 +222,11 @@ void Hub::read_events() {
     event_watch_.stop();
     break_down("it has been removed");
   }
+  clear_graves();
+}
+
+void Hub::clear_graves() {
+  has_drained_grave_ = false;
   graves_.remove_if([](const Grave& grave) { return grave.remains->is_drained(); });
 }
 
@@ -252,8 +259,7 @@ void Hub::on_timer() {
 void Hub::tick() {
   may_grow_slots_ = true;
   for (Member& member : members_) member.on_tick();
-  graves_.remove_if(
-      [](Grave& grave) { return grave.remains->is_drained() || ++grave.ticks == ticks_in_grave; });
+  graves_.remove_if([](Grave& grave) { return ++grave.ticks == ticks_in_grave; });
   if (!handlers_.empty()) start_timer();
 }
 

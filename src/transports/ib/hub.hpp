@@ -121,6 +121,7 @@ class Hub final : Pollable, Pinned {
   void on_notice(std::uint32_t events);
   void on_events(std::uint32_t events);
   void read_events();
+  void clear_graves();
   void on_event(ibv_event_type type, std::uint32_t queue_number);
   void break_down(std::string_view cause);
   void on_timer();
@@ -140,6 +141,7 @@ class Hub final : Pollable, Pinned {
   std::optional<Error> breakage_;
   TimePoint wary_until_;
   bool tick_is_due_ = false;
+  bool has_drained_grave_ = false;
   Timer timer_;
   Watch notice_watch_;
   Watch event_watch_;

@@ -37,7 +37,9 @@ void drive(const std::vector<Party*>& parties, const std::function<bool()>& cond
   const auto limit = std::chrono::steady_clock::now() + std::chrono::seconds(60);
   for (std::vector<pollfd> idle; !condition(); idle.clear()) {
     if (std::chrono::steady_clock::now() > limit) {
-      throw std::runtime_error("the condition never came to hold");
+      std::string message = "the condition never came to hold";
+      for (Party* party : parties) message += "\n" + party->describe();
+      throw std::runtime_error(message);
     }
     for (Party* party : parties) {
       if (party->take_turn()) idle.push_back({party->descriptor(), POLLIN, 0});

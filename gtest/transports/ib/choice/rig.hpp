@@ -36,6 +36,8 @@ class Party : detail::Pinned {
   /// True if it may sleep until its descriptor is readable.
   virtual bool take_turn() = 0;
   virtual int descriptor() = 0;
+  /// What it waits for.
+  virtual std::string describe() { return {}; }
 
  protected:
   ~Party() = default;
@@ -72,6 +74,7 @@ class Side final : public Party {
 
   bool take_turn() override { return (*this)->progress() == 0 && worker_.arm(); }
   int descriptor() override { return worker_.descriptor(); }
+  std::string describe() override { return to_string(*snapshot(worker_), 8); }
 
  private:
   Host host_;

@@ -68,15 +68,7 @@ std::vector<WrongMessage> wrong_messages() {
           {Bytes(7), {ib::Content::chunk}, "empty"},
           {Bytes(8), {ib::Content::chunk}, "empty"},
           {{}, {ib::Content::grant, 0, UINT16_MAX}, "credits"},
-          {Bytes(ib::slot_bytes + 1), {ib::Content::frame}, "more than a receive buffer"},
           {Bytes(ib::slot_bytes, std::byte{0xee}), {ib::Content::frame}, ""}};
-}
-
-// The model blames the sender of a message that is too long, which here is the test.
-void excuse(const WrongMessage& wrong) {
-  verbs_model::Control* model = verbs_model::find();
-  if (model == nullptr || wrong.bytes.size() <= ib::slot_bytes) return;
-  EXPECT_EQ(model->take_violations().size(), 1U);
 }
 
 using IbWrongClient = OnAnyDevice;
@@ -198,7 +190,6 @@ TEST_F(IbWrongClient, AWrongMessageInPlaceOfTheRequestIsDropped) {
     visit.swap_cards();
     visit.client.send_by_verbs(wrong.bytes, wrong.label, wrong.opcode);
     visit.expect_dropped();
-    excuse(wrong);
   }
 }
 
@@ -209,8 +200,22 @@ TEST_F(IbWrongClient, AWrongMessageFailsTheEndpoint) {
     visit.open();
     visit.client.send_by_verbs(wrong.bytes, wrong.label, wrong.opcode);
     visit.expect_protocol_error(wrong.words);
-    excuse(wrong);
   }
+}
+
+TEST_F(IbWrongClient, AMessageThatIsTooLongFailsTheEndpoint) {
+  Visit visit;
+  visit.open();
+  visit.client.send_by_verbs(Bytes(ib::slot_bytes + 1));
+  if (verbs_model::Control* model = verbs_model::find()) {
+    visit.expect_protocol_error("more than a receive buffer");
+    EXPECT_EQ(model->take_violations().size(), 1U) << "the model blames the sender, this test";
+    return;
+  }
+  // Soft-RoCE reports it as a fault of its own.
+  visit.client.await([&] { return visit.ending.has_value(); });
+  EXPECT_NE(visit.ending.value_or(Error()).status, Status::ok);
+  visit.expect_service();
 }
 
 // Credits return as fast as messages are read, so only a client that reads none can outrun them.

@@ -96,26 +96,29 @@ TEST_F(IbSmallDevice, WhatAClosedLaneHeldServesTheNext) {
   }
 }
 
-// The kernel's own limit on a real device, from which root is exempt by a capability.
+// On a real device this is the kernel's own limit. Root's exemption goes before any device is
+// opened, since the kernel takes no command from a process whose rights have changed since then.
 class IbLockedMemory : public OnAnyDevice {
  protected:
   IbLockedMemory() {
     getrlimit(RLIMIT_MEMLOCK, &usual_limit_);
-    syscall(SYS_capget, &header_, usual_rights_.data());
     static rlim_t earlier_tests = 0;  // a process gives each warning once, so theirs must differ
     low_bytes_ = std::min(16 * kib + earlier_tests++, usual_limit_.rlim_max);
-  }
-  ~IbLockedMemory() override { impose(false); }
-
-  void impose(bool is_low) {
-    const rlimit limit{is_low ? low_bytes_ : usual_limit_.rlim_cur, usual_limit_.rlim_max};
+    syscall(SYS_capget, &header_, usual_rights_.data());
     auto rights = usual_rights_;
-    if (is_low) rights[0].effective &= ~CAP_TO_MASK(CAP_IPC_LOCK);
+    rights[0].effective &= ~CAP_TO_MASK(CAP_IPC_LOCK);
+    syscall(SYS_capset, &header_, rights.data());
+  }
+  ~IbLockedMemory() override {
+    impose(false);
+    syscall(SYS_capset, &header_, usual_rights_.data());
+  }
+
+  void impose(bool is_low) const {
+    const rlimit limit{is_low ? low_bytes_ : usual_limit_.rlim_cur, usual_limit_.rlim_max};
     ASSERT_EQ(setrlimit(RLIMIT_MEMLOCK, &limit), 0);
     if (verbs_model::Control* model = verbs_model::find()) {
       model->set_behaviour({.locked_limit_bytes = is_low ? low_bytes_ : verbs_model::unlimited});
-    } else {
-      ASSERT_EQ(syscall(SYS_capset, &header_, rights.data()), 0);
     }
   }
   Host host(bool is_low, const char* transports) {

@@ -22,9 +22,12 @@ function(keel_test_on_model name)
   endif()
   add_dependencies(${name} verbs_model)
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES TEST_PREFIX model.
+                       TEST_LIST on_model
                        TEST_FILTER "*/ib_*:Ib*:-*_processes"
                        PROPERTIES TIMEOUT 300
                                   ENVIRONMENT LD_LIBRARY_PATH=${PROJECT_BINARY_DIR}/verbs-model)
+  set_property(DIRECTORY APPEND PROPERTY TEST_INCLUDE_FILES
+               ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/on_model.cmake)
 endfunction()
 
 file(GLOB_RECURSE suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */CMakeLists.txt)

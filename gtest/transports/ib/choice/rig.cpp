@@ -50,10 +50,6 @@ void drive(const std::vector<Party*>& parties, const std::function<bool()>& cond
 
 Settings settings_with(const Settings& more) {
   Settings all{{"tcp_interfaces", "lo"}, {"transports", "ib,tcp"}, {"log_level", "off"}};
-  // The environment may describe a real device.
-  if (verbs_model::find() != nullptr) {
-    all.insert(all.end(), {{"ib_devices", "all"}, {"ib_gid_index", "auto"}, {"ib_mtu", "auto"}});
-  }
   all.insert(all.end(), more.begin(), more.end());
   return all;
 }

@@ -224,7 +224,32 @@ class Attempt {
     }
     ++model().statistics.remote_access_errors;
     raise_event(*peer_, IBV_EVENT_QP_ACCESS_ERR);
-    return fail_both(IBV_WC_REM_ACCESS_ERR);
+    const bool is_within_read = request_.opcode == IBV_WR_RDMA_READ && request_.moved > 0;
+    if (is_within_read) let_atomics_overtake();
+    if (!is_within_read || model().behaviour.denies_within_read) {
+      return fail_both(IBV_WC_REM_ACCESS_ERR);
+    }
+    enter_error(*peer_);
+    pair_.stall = Stall::none;
+    return false;
+  }
+
+  // Up to a fence, a responder may carry out what follows a read that it is still answering. That
+  // shows when the read then fails: they are flushed, though they have taken effect.
+  void let_atomics_overtake() const {
+    for (std::uint64_t each = pair_.sends.executed + 1; each != pair_.sends.posted; ++each) {
+      const SendRequest& later = pair_.sends.requests[each];
+      const ibv_sge word{later.remote_address, static_cast<std::uint32_t>(later.length),
+                         later.rkey};
+      const Buffers target{peer_->pd, {&word, 1}, right_for(later.opcode), true};
+      const bool was_allowed = later.rkey == request_.rkey || objection_to(target) == nullptr;
+      if ((later.flags & IBV_SEND_FENCE) != 0 || !was_allowed) return;
+      if (!is_atomic(later.opcode) || later.remote_address % 8 != 0 || objection_to(target))
+        continue;
+      std::array<std::byte, 8> lost{};
+      const std::span place = piece_of(target, 0, lost.size());
+      if (place.size() == lost.size()) apply_atomic(later, place.data(), lost.data());
+    }
   }
 
   bool move_part() {

@@ -140,7 +140,8 @@ TEST_F(IbDenial, ALargePutWhoseSignalsRegionHasGoneWritesNothing) {
 
 class IbDeregistering : public IbRig {
  protected:
-  // Returns the status of the access. A real device may have been too quick to be cut short.
+  // Returns the status of the access, which an atomic follows. A real device may have been too
+  // quick to be cut short.
   Status cut_short(Path path) {
     constexpr std::size_t size_bytes = 4 * long_bytes;
     link_ = connect_new_sides({{"peer_timeout", model != nullptr ? "20s" : "5s"}});
@@ -156,6 +157,8 @@ class IbDeregistering : public IbRig {
       access = &near.side->watch(path == Path::put ? near->put(near.endpoint, key, 0, buffer)
                                                    : near->get(near.endpoint, key, 0, buffer));
     });
+    Bytes& counter = owner.keep(Bytes(8));
+    near.side->watch(near->atomic(near.endpoint, owner.open(counter), 0, add_one));
     EXPECT_EQ(owner.worker.deregister(region), Status::ok);
     std::ranges::copy(later, memory.begin());
     if (model != nullptr) model->resume();
@@ -165,9 +168,11 @@ class IbDeregistering : public IbRig {
     }
     if (access->status != Status::peer_failed) {
       EXPECT_EQ(await(near, near->flush(near.endpoint)), access->status);
+      EXPECT_EQ(counter[0], std::byte{1});
       expect_working(*this, link_);
     }
     EXPECT_TRUE(is_blank(memory));
+    std::printf("it ends with %s\n", to_string(access->status).data());
     return access->status;
   }
 
@@ -179,12 +184,18 @@ TEST_F(IbDeregistering, EndsAPutThatIsUnderWay) {
   EXPECT_TRUE(status == Status::invalid_key || status == Status::ok) << status;
 }
 
-// Soft-RoCE takes no notice of a denial in the middle of a read, and gives the peer up.
+// A real device may be one of the next test's kind.
 TEST_F(IbDeregistering, EndsAGetThatIsUnderWay) {
   const Status status = cut_short(Path::get);
   EXPECT_TRUE(status == Status::invalid_key || status == Status::ok ||
               (status == Status::peer_failed && model == nullptr))
       << status;
+}
+
+TEST_F(IbDeregistering, EndsTheEndpointIfTheReaderIsNotTold) {
+  KEEL_SKIP_UNLESS_ON_MODEL();
+  model->set_behaviour({.retry_time = 20ms, .denies_within_read = false});
+  EXPECT_EQ(cut_short(Path::get), Status::peer_failed);
 }
 
 TEST_F(IbDeregistering, DoesNotEndATransferOfTheOwners) {

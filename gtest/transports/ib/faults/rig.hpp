@@ -111,3 +111,6 @@ class IbModelRig : public IbRig {
 };
 
 }  // namespace keel::test
+
+#define KEEL_SKIP_UNLESS_ON_MODEL() \
+  if (model == nullptr) GTEST_SKIP() << "this needs the model of a device"

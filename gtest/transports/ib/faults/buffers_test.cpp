@@ -15,9 +15,8 @@ class IbBuffers : public IbRig {
         const auto [quitter, other] = is_near ? link : link.reversed();
         std::optional<Flow> flow;
         reach_mid_transfer(*this, link, [&] { flow.emplace(link, path, long_bytes); });
-        const bool was_over = flow->is_over();
         quit(quitter);
-        if (!was_over) flow->reuse_buffers_of(*quitter.side);
+        flow->reuse_buffers_of(*quitter.side);
         if (model != nullptr) model->resume();
         await_flows(*this, {&*flow, 1});
         drive_until([&end = other] { return end.has_failed(); });
@@ -29,14 +28,16 @@ class IbBuffers : public IbRig {
     }
   }
 
-  // Fewer than the smallest first window, so the lane takes them all.
+  // Fewer than a first window, so the lane takes them all.
   void expect_delivery_despite(const std::function<void(const End&)>& quit) {
-    constexpr Tag count = 20;
+    constexpr Tag count = 48;
     const auto [near, far] = connect_new_sides();
+    if (model != nullptr) model->pause();
     for (Tag tag = 0; tag < count; ++tag) {
       const Bytes message = pattern(tag % 2 == 0 ? 8 * kib : 8, tag);
       ASSERT_EQ(near->send(near.endpoint, tag, message).status(), Status::ok);
     }
+    if (model != nullptr) model->resume();
     quit(near);
     drive_until([&end = far] { return end.has_failed(); });
     for (Tag tag = 0; tag < count; ++tag) {

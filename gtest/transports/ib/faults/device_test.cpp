@@ -112,6 +112,16 @@ TEST_F(IbDevice, AnEventThatBreaksAQueuePairFailsItsEndpoint) {
   }
 }
 
+TEST_F(IbDevice, TheCauseIsNamedThoughItsConsequenceComesFirst) {
+  const Link link = connect_new_sides();
+  for (const ibv_event_type event : {IBV_EVENT_QP_LAST_WQE_REACHED, IBV_EVENT_QP_FATAL}) {
+    model->inject_event(event, live_queue_pairs().front()->qp_num);
+  }
+  expect_failure(*this, link, {});
+  EXPECT_TRUE(is_error(link.near.info().error, Status::peer_failed,
+                       ibv_event_type_str(IBV_EVENT_QP_FATAL)));
+}
+
 TEST_F(IbDevice, AnEventThatOnlyInformsEndsNothing) {
   std::vector<Flow> flows;
   start_under_way(flows);
@@ -163,7 +173,7 @@ TEST_F(IbDevice, FailedEndpointsLeaveTheirReceiveBuffers) {
     model->set_behaviour(
         {.last_wqe_event = is_obliging, .destroy_removes_completions = is_obliging});
     const Link lasting = connect_new_sides({{"ib_receive_memory", "0"}});
-    for (int round = 0; round < 60; ++round) {
+    for (int round = 0; round < 200; ++round) {
       const Link link = connect(*lasting.near.side, *lasting.far.side);
       model->hold_after(20 * kib);
       const Flow flow(link, Path::stream, 64 * kib);

@@ -50,7 +50,7 @@ void Flow::expect_truth(std::initializer_list<Status> causes) const {
         << outcome->status << " because of " << outcome->cause;
   }
   if (has_succeeded()) {
-    EXPECT_TRUE(is_pattern(destination_, tag_));
+    EXPECT_TRUE(had_arrived_ || is_pattern(destination_, tag_));
     EXPECT_TRUE(first_->status == Status::ok || first_->status == Status::outcome_unknown);
   } else if (path_ == Path::read || path_ == Path::stream) {
     EXPECT_NE(first_->status, Status::ok);
@@ -67,6 +67,7 @@ void Flow::reuse_buffers_of(const Side& side) {
   if (buffer.data() == source_.data()) {
     std::ranges::copy(pattern(buffer.size(), ~tag_), buffer.begin());
   } else {
+    had_arrived_ = is_pattern(buffer, tag_);
     std::ranges::copy(blank(buffer.size()), buffer.begin());
   }
   reused_.emplace_back(buffer);

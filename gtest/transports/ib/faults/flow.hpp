@@ -39,6 +39,7 @@ class Flow {
   const Outcome* first_ = nullptr;
   const Outcome* last_ = nullptr;  // if it is ok, the bytes are there
   std::vector<ConstBytes> reused_;
+  bool had_arrived_ = false;  // when the destination was reused
 };
 
 /// A flow on each path, in both directions.

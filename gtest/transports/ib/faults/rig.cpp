@@ -68,7 +68,7 @@ void IbRig::SetUp() {
 }
 
 void IbModelRig::SetUp() {
-  if (model == nullptr) GTEST_SKIP() << "this needs the model of a device";
+  KEEL_SKIP_UNLESS_ON_MODEL();
   IbRig::SetUp();
 }
 

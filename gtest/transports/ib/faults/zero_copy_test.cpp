@@ -132,7 +132,7 @@ TEST_F(IbZeroCopy, PutsAndGetsNeedNoTarget) {
 TEST_F(IbZeroCopy, ListsLongerThanTheDeviceTakesAreSplit) { move_lists(200 * kib, 100); }
 
 TEST_F(IbZeroCopy, TransfersLargerThanTheDeviceTakesAreSplit) {
-  if (model == nullptr) GTEST_SKIP() << "this needs the model of a device";
+  KEEL_SKIP_UNLESS_ON_MODEL();
   set_both_devices([](verbs_model::Device& device) {
     device.max_msg_sz = 16 * kib;
     device.max_sge = device.max_sge_rd = 1;

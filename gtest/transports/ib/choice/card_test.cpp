@@ -1,5 +1,6 @@
 // A card of any bytes is refused with a reason, or else gives a path that this side's port can
 // take.
+#include <algorithm>
 #include <random>
 
 #include "transports/ib/card.hpp"

@@ -1,7 +1,9 @@
 // The steps of both sides of a handshake, one by one.
 #include "transports/ib/choice/impostor.hpp"
 
+#include <algorithm>
 #include <bit>
+#include <cstring>
 
 #include "transports/tcp/resolver.hpp"
 #include "transports/tcp/sockets.hpp"

@@ -3,6 +3,8 @@
 #include <sys/resource.h>
 #include <sys/syscall.h>
 
+#include <algorithm>
+
 #include "diagnostics/pair.hpp"
 #include "transports/ib/choice/rig.hpp"
 

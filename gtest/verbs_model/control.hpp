@@ -100,7 +100,7 @@ struct Behaviour {
   std::optional<std::chrono::milliseconds> retry_time = std::chrono::milliseconds(250);
   bool last_wqe_event = true;
   bool destroy_removes_completions = true;
-  /// Whether a reader learns of a denial once its read has begun. On Soft-RoCE it meets silence.
+  /// Whether a reader learns of a denial in mid-read. On Linux 6.1's Soft-RoCE it does not.
   bool denies_within_read = true;
   bool allow_receiver_not_ready = false;
   std::uint64_t locked_limit_bytes = unlimited;  // counted in whole pages, for each registration

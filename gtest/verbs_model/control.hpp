@@ -64,6 +64,9 @@ struct Device {
   int max_sge = 8;
   int max_sge_rd = 4;
   std::uint32_t max_inline = 128;
+  /// What ibv_create_qp does when it is asked for more.
+  enum class Excess { refused, refused_without_errno, cut } excess_inline = Excess::refused;
+  std::uint32_t vendor_id = 0;
   std::uint32_t max_msg_sz = 1U << 30;
   int max_qp = 4096;
   int max_qp_wr = 4096;

@@ -137,6 +137,7 @@ int ibv_query_device(ibv_context* context, ibv_device_attr* device_attr) {
   out.page_size_cap = sysconf(_SC_PAGESIZE);
   out.device_cap_flags = IBV_DEVICE_RC_RNR_NAK_GEN | IBV_DEVICE_PORT_ACTIVE_EVENT;
   out.max_cq = out.max_mr = out.max_pd = out.max_srq = 1 << 22;
+  out.vendor_id = spec.vendor_id;
   out.max_qp = spec.max_qp;
   out.max_qp_wr = spec.max_qp_wr;
   out.max_sge = spec.max_sge;

@@ -34,8 +34,6 @@ int judge_queue_pair(ibv_pd* pd, const ibv_qp_init_attr& wanted) {
         exceeds(cap.max_recv_sge, std::min(spec.max_sge, most_sges), verb, "max_recv_sge")))) {
     return EINVAL;
   }
-  // No verb tells this limit, so trying is no misuse.
-  if (cap.max_inline_data > spec.max_inline) return EINVAL;
   return adapter.queue_pairs < spec.max_qp ? 0 : ENOMEM;
 }
 
@@ -85,9 +83,16 @@ int ibv_destroy_srq(ibv_srq* srq) {
 }
 
 ibv_qp* ibv_create_qp(ibv_pd* pd, ibv_qp_init_attr* qp_init_attr) {
+  const int errno_before = errno;
   const Lock lock;
-  if (const int error = judge_queue_pair(pd, *qp_init_attr)) return null_with(error);
   ibv_qp_cap& cap = qp_init_attr->cap;
+  if (const int error = judge_queue_pair(pd, *qp_init_attr)) return null_with(error);
+  // No verb tells this limit, so trying is no misuse.
+  if (const Device& spec = adapter_of(pd->context).spec; cap.max_inline_data > spec.max_inline) {
+    if (spec.excess_inline == Device::Excess::refused) return null_with(EINVAL);
+    if (spec.excess_inline == Device::Excess::refused_without_errno) return null_with(errno_before);
+    cap.max_inline_data = spec.max_inline;
+  }
   if (qp_init_attr->srq != nullptr) cap.max_recv_wr = cap.max_recv_sge = 0;
   auto* pair = new QueuePair();
   pair->context = pd->context;

@@ -16,6 +16,7 @@ constexpr std::chrono::milliseconds longest_wait{250};
 // Once one close has waited in vain, a thousand more may be about to.
 constexpr std::chrono::milliseconds wary_wait{2};
 constexpr std::chrono::seconds wary_time{1};
+constexpr int least_polls = 64;  // a device in software needs the processor, and not only time
 constexpr std::uint32_t no_queue = 0;  // the number of a management queue pair
 // Not every device says when a queue pair has given back its last receive buffer.
 constexpr int ticks_in_grave = 2;
@@ -125,11 +126,11 @@ void Hub::await(std::uint32_t queue_number, std::uint64_t id,
     return each.qp_num == queue_number && (each.wr_id == id || each.status != IBV_WC_SUCCESS);
   };
   const TimePoint until = start + (start < wary_until_ ? wary_wait : longest_wait);
-  while (!completions.is_broken()) {
+  for (int polls = 1; !completions.is_broken(); ++polls) {
     const TimePoint now = Reactor::now();
     completions.collect_all();
     if (std::ranges::any_of(completions.waiting(), ends_the_wait) || !is_worth_it()) return;
-    if (now > until) return void(wary_until_ = now + wary_time);
+    if (now > until && polls >= least_polls) return void(wary_until_ = now + wary_time);
     std::this_thread::yield();
   }
 }

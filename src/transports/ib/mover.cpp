@@ -23,6 +23,7 @@ std::optional<Error> Mover::create_outgoing() {
 }
 
 std::optional<Error> Mover::create_incoming() {
+  removals_before_ = hub_.registry.removals();
   const bool has_atomics = hub_.adapter.limits.atomic_cap == IBV_ATOMIC_GLOB;
   const unsigned access = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
                           (has_atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0);
@@ -125,12 +126,15 @@ bool Mover::must_wait_for_reads(const Work& work) noexcept {
 
 bool Mover::on_completion(const ibv_wc& completion) {
   if (state_ != State::ready) return false;
-  const bool is_denied = completion.status == IBV_WC_REM_ACCESS_ERR;
-  if (completion.status != IBV_WC_SUCCESS && !is_denied) return fail(explain(completion)), false;
-  for (std::size_t count = outgoing_.retire(completion); count > (is_denied ? 1 : 0); --count) {
+  const bool has_succeeded = completion.status == IBV_WC_SUCCESS;
+  if (!has_succeeded && completion.status != IBV_WC_REM_ACCESS_ERR &&
+      completion.status != IBV_WC_RETRY_EXC_ERR) {
+    return fail(explain(completion)), false;
+  }
+  for (std::size_t count = outgoing_.retire(completion); count > (has_succeeded ? 0 : 1); --count) {
     finish_front();
   }
-  if (is_denied) deny(works_.front().remote);
+  if (!has_succeeded) on_error(completion);
   // Each post rings the device, so a queue that was full is filled up a quarter at a time.
   if (works_.reserve() >= works_.capacity() / 4) pump();
   return report();
@@ -150,15 +154,31 @@ void Mover::finish_front() {
   --posted_count_;
 }
 
-// A key never comes back, so all that waits with the same one is denied too.
-void Mover::deny(DeviceKey key) {
+void Mover::on_error(const ibv_wc& completion) {
+  const Work& work = works_.front();
+  const DeviceKey key = work.remote;
+  if (completion.status == IBV_WC_RETRY_EXC_ERR) {
+    // A queue pair denies only once, and that may be lost. Reading again is harmless, and nothing
+    // but reads can have overtaken this one.
+    const bool is_read = work.job != nullptr && work.job->transfer.kind == Transfer::Kind::read;
+    return is_read ? renew(true) : fail(explain(completion));
+  }
   if (key == peer_page_)
     return fail({{Status::protocol_error, "it denies access to its own page"}});
+  renew(false);
+  deny(key);
+}
+
+void Mover::renew(bool is_guess) {
   state_ = State::renewing;
-  denied_ = key;
   if (auto error = create_outgoing()) return fail_to_renew(*error);
   posted_count_ = 0;
+  courier_({.type = Renewal::Type::ask, .is_guess = is_guess, .queue = outgoing_.name()});
+}
 
+// A key never comes back, so all that waits with the same one is denied too.
+void Mover::deny(DeviceKey key) {
+  denied_ = key;
   for (std::list<Job>* jobs : {&under_way_, &waiting_}) {
     for (auto next = jobs->begin(); next != jobs->end();) {
       const auto job = next++;
@@ -177,7 +197,6 @@ void Mover::deny(DeviceKey key) {
     work = works_.erase(work);
   }
   if (has_lost_write) ended_.emplace_back(Transfer{}, Segments()).is_denied = true;
-  courier_({.type = Renewal::Type::ask, .queue = outgoing_.name()});
 }
 
 // A sink may close the lane, which empties the list.
@@ -200,6 +219,9 @@ void Mover::on_renewal(const Renewal& renewal) {
   if (state_ == State::broken) return;
   std::optional<Error> error;
   if (renewal.type == Renewal::Type::ask) {
+    if (renewal.is_guess != 0 && hub_.registry.removals() == removals_before_) {
+      return fail({{Status::peer_failed, "its reads do not reach this device: it is cut off"}});
+    }
     error = create_incoming();
     if (!error) error = incoming_.connect(path_, renewal.queue);
     if (!error) courier_({.type = Renewal::Type::answer, .queue = incoming_.name()});

@@ -62,6 +62,8 @@ class Mover final : Handler, Pinned {
   void post_works();
   [[nodiscard]] bool must_wait_for_reads(const Work& work) noexcept;
   void finish_front();
+  void on_error(const ibv_wc& completion);
+  void renew(bool is_guess);
   void deny(DeviceKey key);
   [[nodiscard]] bool report();
   void fail_to_renew(const Error& error);
@@ -80,8 +82,9 @@ class Mover final : Handler, Pinned {
   std::list<Job> under_way_;
   std::list<Job> ended_;
   boost::circular_buffer<Work> works_;
-  std::size_t posted_count_ = 0;   // at the front of `works_`
-  std::uint64_t last_reader_ = 0;  // the transfer whose read nothing has waited for yet
+  std::size_t posted_count_ = 0;       // at the front of `works_`
+  std::uint64_t last_reader_ = 0;      // the transfer whose read nothing has waited for yet
+  std::uint64_t removals_before_ = 0;  // of regions, when `incoming_` was made
   Responder responder_;
   QueuePair outgoing_;
   QueuePair incoming_;

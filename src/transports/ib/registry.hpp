@@ -45,7 +45,11 @@ class Registry : Pinned {
   // As in `Rdma`.
   void add_region(Region id, MutableBytes memory);
   [[nodiscard]] Exposer prepare_exposure(MutableBytes memory, Rights rights);
-  void remove_region(Region id, MutableBytes memory) { buffers_.erase({memory.data(), id}); }
+  void remove_region(Region id, MutableBytes memory) {
+    buffers_.erase({memory.data(), id});
+    ++removals_;
+  }
+  [[nodiscard]] std::uint64_t removals() const noexcept { return removals_; }
 
   /// The registration of a region that holds `piece`, for any local use and for remote reads.
   [[nodiscard]] Pin find(ConstBytes piece);
@@ -67,6 +71,7 @@ class Registry : Pinned {
   Counters& counters_;
   const Adapter* adapter_ = nullptr;
   std::uint64_t next_address_ = 0;
+  std::uint64_t removals_ = 0;
   std::map<std::pair<const std::byte*, Region>, Buffer> buffers_;
 };
 

@@ -57,7 +57,8 @@ struct Renewal {
   enum class Type : std::uint8_t { ask = 0x81, answer = 0x82 };
 
   Type type{};
-  std::array<std::uint8_t, 7> reserved{};
+  std::uint8_t is_guess = 0;  // a read has gone unanswered, and its denial may have been lost
+  std::array<std::uint8_t, 6> reserved{};
   QueueName queue;
 };
 static_assert(sizeof(Renewal) == 16);

@@ -84,6 +84,15 @@ TEST_F(IbWrongOffer, WithoutTheSecretItGetsNoQueuePair) {
   EXPECT_TRUE(model().fault_pending());
 }
 
+TEST_F(IbWrongOffer, AClientGetsMoreThanTheFewestBuffersOnlyOnceItIsAccepted) {
+  Visit visit;
+  visit.swap_cards();
+  const std::uint64_t pinned_bytes = model().statistics().pinned_bytes;
+  visit.client.send_by_verbs(visit.client.request());
+  head_of<detail::Accept>(visit.client.take_from_verbs());
+  EXPECT_GE(model().statistics().pinned_bytes, pinned_bytes + 32 * ib::slot_bytes);
+}
+
 TEST_F(IbWrongOffer, TheProofCoversTheCard) {
   Visit visit;
   Bytes offer = visit.client.upgrade(UpgradeKind::offer, visit.card);

@@ -3,7 +3,7 @@ if(NOT KEEL_WITH_IB)
 endif()
 
 keel_add_test(keel_ib_faults_test
-  buffers_test.cpp cable.cpp credits_test.cpp denial_test.cpp device_test.cpp flow.cpp
+  buffers_test.cpp cable.cpp credits_test.cpp denial_test.cpp device_test.cpp drivers_test.cpp flow.cpp
   order_test.cpp outage_test.cpp queue_pairs.cpp rig.cpp sweep_test.cpp zero_copy_test.cpp
   ../../../support/payload.cpp)
 target_link_libraries(keel_ib_faults_test PRIVATE ${CMAKE_DL_LIBS})

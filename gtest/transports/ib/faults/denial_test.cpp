@@ -166,11 +166,9 @@ class IbDeregistering : public IbRig {
     if (await(*access) == Status::ok) {
       EXPECT_TRUE(model == nullptr && is_pattern(buffer, path == Path::put ? 2 : 1));
     }
-    if (access->status != Status::peer_failed) {
-      EXPECT_EQ(await(near, near->flush(near.endpoint)), access->status);
-      EXPECT_EQ(counter[0], std::byte{1});
-      expect_working(*this, link_);
-    }
+    EXPECT_EQ(await(near, near->flush(near.endpoint)), access->status);
+    EXPECT_EQ(counter[0], std::byte{1});
+    expect_working(*this, link_);
     EXPECT_TRUE(is_blank(memory));
     std::printf("it ends with %s\n", to_string(access->status).data());
     return access->status;
@@ -184,18 +182,15 @@ TEST_F(IbDeregistering, EndsAPutThatIsUnderWay) {
   EXPECT_TRUE(status == Status::invalid_key || status == Status::ok) << status;
 }
 
-// A real device may be one of the next test's kind.
 TEST_F(IbDeregistering, EndsAGetThatIsUnderWay) {
   const Status status = cut_short(Path::get);
-  EXPECT_TRUE(status == Status::invalid_key || status == Status::ok ||
-              (status == Status::peer_failed && model == nullptr))
-      << status;
+  EXPECT_TRUE(status == Status::invalid_key || status == Status::ok) << status;
 }
 
-TEST_F(IbDeregistering, EndsTheEndpointIfTheReaderIsNotTold) {
+TEST_F(IbDeregistering, EndsOnlyTheGetThoughItsDenialIsLost) {
   KEEL_SKIP_UNLESS_ON_MODEL();
   model->set_behaviour({.retry_time = 20ms, .denies_within_read = false});
-  EXPECT_EQ(cut_short(Path::get), Status::peer_failed);
+  EXPECT_EQ(cut_short(Path::get), Status::invalid_key);
 }
 
 TEST_F(IbDeregistering, DoesNotEndATransferOfTheOwners) {

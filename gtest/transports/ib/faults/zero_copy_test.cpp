@@ -205,5 +205,28 @@ TEST_F(IbZeroCopy, OnlyAtomicsThatAreAtomicWithTheProcessorsGoByTheDevice) {
   }
 }
 
+TEST_F(IbZeroCopy, ASendThatWaitsForACreditIsRegisteredOnce) {
+  const auto [near, far] = connect_new_sides({{"ib_receive_memory", "0"}});
+  constexpr Tag count = 20;
+  const Bytes& data = near.side->keep(pattern(large_bytes, 1));
+  for (Tag tag = 0; tag < count; ++tag) near.side->watch(near->send(near.endpoint, tag, data));
+  drive_until([&, &end = far] { return end.side->count("messages") == count; });
+  EXPECT_EQ(near.side->count("ib_registrations"), count);
+}
+
+TEST_F(IbZeroCopy, ASignalWaitsForAReadThatFollowsItsData) {
+  KEEL_SKIP_UNLESS_ON_MODEL();
+  const auto [near, far] = connect_new_sides();
+  Bytes& target = far.side->keep(Bytes(large_bytes + 8));
+  const RemoteKey key = far.side->open(target);
+  const Bytes& data = near.side->keep(pattern(large_bytes, 1));
+  const std::uint64_t read_before = model->statistics().read_bytes;
+  const Signal signal{.update = Atomic::of(AtomicOp::add, std::uint64_t{1})};
+  near.side->watch(near->put(near.endpoint, key, 8, data, {.signal = signal}));
+  drive_until([&] { return target[0] == std::byte{1}; });
+  EXPECT_GT(model->statistics().read_bytes, read_before);
+  EXPECT_TRUE(is_pattern(ConstBytes(target).subspan(8), 1));
+}
+
 }  // namespace
 }  // namespace keel::test

@@ -63,7 +63,7 @@ void Side::destroy() {
 
 void IbRig::SetUp() {
   if (model != nullptr) model->reset();
-  if (!has_device()) GTEST_SKIP() << "this host has no RDMA device";
+  KEEL_SKIP_WITHOUT(has_device(), "an RDMA device, or the model of one");
   descriptor_count_ = count_descriptors();
 }
 

@@ -1,6 +1,7 @@
 // Makes, connects and ends the two ends of the tests of rules.
 #include "verbs_model/rules/rig.hpp"
 
+#include <cstdlib>
 #include <stdexcept>
 
 namespace verbs_model {
@@ -196,7 +197,9 @@ void Rules::SetUp() {
   if (model != nullptr) return model->reset();
   int count = 0;
   if (ibv_device** list = ibv_get_device_list(&count)) ibv_free_device_list(list);
-  if (count == 0) GTEST_SKIP() << "there is no RDMA device";
+  if (count > 0) return;
+  if (secure_getenv("CI") != nullptr) FAIL() << "CI lacks the model of a device";
+  GTEST_SKIP() << "there is no RDMA device";
 }
 
 void Rules::TearDown() {

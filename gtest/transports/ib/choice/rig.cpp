@@ -18,7 +18,7 @@ void enter(const Host& host) {
 void OnAnyDevice::SetUp() {
   if (verbs_model::Control* model = verbs_model::find()) return model->reset();
   const TransportInfo ib = survey_of({});
-  if (!ib.usable) GTEST_SKIP() << "this needs an RDMA device, or the model of one: " << ib.reason;
+  KEEL_SKIP_WITHOUT(ib.usable, "an RDMA device, or the model of one: " + ib.reason);
 }
 
 void OnAnyDevice::TearDown() {

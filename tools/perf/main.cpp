@@ -16,8 +16,8 @@
 namespace keel::perf {
 namespace {
 
-Settings settings_for(const Options& options) {
-  return perf::settings_for(options.transport, !options.listen && !options.connect);
+Settings settings_of(const Options& options) {
+  return settings_for(options.transport, !options.listen && !options.connect);
 }
 
 CpuPair cpu_pair(const Options& options) {
@@ -52,14 +52,14 @@ void run_plan(Session& session, const Plan& plan, const Options& options) {
 
 void initiate(const Options& options, std::string_view host_port) {
   if (!options.cpus.empty()) pin_to_cpu(options.cpus.front());
-  Session session(settings_for(options), on_separate_cpus(options));
+  Session session(settings_of(options), on_separate_cpus(options));
   session.connect(host_port, options.plan);
   run_plan(session, options.plan, options);
 }
 
 void respond(const Options& options, std::string_view host_port, const AnnouncePort& announce) {
   if (!options.cpus.empty()) pin_to_cpu(options.cpus.back());
-  Session session(settings_for(options), on_separate_cpus(options));
+  Session session(settings_of(options), on_separate_cpus(options));
   announce(session.listen(host_port));
   const Plan plan = session.accept();
   if (plan.test != options.plan.test) {

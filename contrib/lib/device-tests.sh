@@ -10,7 +10,7 @@ filter_for() {
 programs_with_tests() {
   local program listing
   for program in "$build"/bin/*_test; do
-    [[ -x $program ]] || continue
+    [[ -x $program && $program != */capi_test ]] || continue # that one is no GoogleTest program
     # One that cannot even list its tests must not go unnoticed.
     if ! listing=$("$program" --gtest_list_tests --gtest_filter="$(filter_for "$program")") ||
       [[ $listing == *$'\n  '* ]]; then

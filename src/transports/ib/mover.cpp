@@ -183,7 +183,7 @@ void Mover::deny(DeviceKey key) {
     for (auto next = jobs->begin(); next != jobs->end();) {
       const auto job = next++;
       job->is_denied = job->transfer.remote == key || job->transfer.guard == key;
-      if (job->is_denied) ended_.splice(ended_.end(), *jobs, job);
+      if (job->is_denied) denied_jobs_.splice(denied_jobs_.end(), *jobs, job);
     }
   }
   bool has_lost_write = false;
@@ -196,7 +196,7 @@ void Mover::deny(DeviceKey key) {
     if (work->slot != nullptr) hub_.give_back(*work->slot);
     work = works_.erase(work);
   }
-  if (has_lost_write) ended_.emplace_back(Transfer{}, Segments()).is_denied = true;
+  if (has_lost_write) denied_jobs_.emplace_back(Transfer{}, Segments()).is_denied = true;
 }
 
 // A sink may close the lane, which empties the list.
@@ -229,10 +229,12 @@ void Mover::on_renewal(const Renewal& renewal) {
     error = outgoing_.connect(path_, renewal.queue);
     if (!error) state_ = State::ready;
     pump();
+    ended_.splice(ended_.end(), denied_jobs_);
   } else {
     return fail({{Status::protocol_error, "it has answered a renewal that was not asked for"}});
   }
   if (error) fail_to_renew(*error);
+  (void)report();
 }
 
 void Mover::fail_to_renew(const Error& error) {
@@ -255,6 +257,7 @@ void Mover::close() noexcept {
   works_.clear();
   waiting_.clear();
   under_way_.clear();
+  denied_jobs_.clear();
   ended_.clear();
 }
 

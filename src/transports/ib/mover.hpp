@@ -80,6 +80,9 @@ class Mover final : Handler, Pinned {
   std::size_t most_work_bytes_ = 0;
   std::list<Job> waiting_;  // the first may be partly cut into works
   std::list<Job> under_way_;
+  // A process that exits may lose its regions before its queue pairs. So a denial is reported only
+  // once the peer has shown, by its part of the renewal, that it lives.
+  std::list<Job> denied_jobs_;
   std::list<Job> ended_;
   boost::circular_buffer<Work> works_;
   std::size_t posted_count_ = 0;       // at the front of `works_`

@@ -115,6 +115,18 @@ TEST_F(IbDenial, AStaleKeyDoesNotReachTheRegionThatHasItsNumberAndItsMemory) {
   EXPECT_TRUE(is_pattern(buffer, 1));
 }
 
+// The kernel may take a dying process's regions away before its queue pairs.
+TEST_F(IbDenial, ByAPeerThatIsDyingIsReportedAsItsDeath) {
+  const auto [near, far] = connect_new_sides();
+  const RemoteKey key = far.side->stale_key(far.side->keep(Bytes(8)));
+  far.side->is_driven = false;
+  const Outcome& get =
+      near.side->watch(near->get(near.endpoint, key, 0, near.side->keep(Bytes(8))));
+  drive_for(50ms);
+  far.side->destroy();
+  EXPECT_EQ(await(get), Status::peer_failed);
+}
+
 TEST_F(IbDenial, ALargePutWhoseSignalsRegionHasGoneWritesNothing) {
   const auto [near, far] = connect_new_sides();
   Bytes& target = far.side->keep(blank(large_bytes));

@@ -27,6 +27,13 @@ using DirectOutcome = std::optional<Status>;
   return has_window(initiator, key) && initiator.connection.lane->is_peer_there();
 }
 
+/// A worker that ends closes its lanes and then drops its regions. That is no fault of the key's,
+/// so the operation goes by packets, and fails with its endpoint.
+[[nodiscard]] inline DirectOutcome refuse_key(const RmaInitiator& initiator) {
+  if (!initiator.connection.lane->was_peer_there()) return std::nullopt;
+  return Status::invalid_key;
+}
+
 /// `signal_key` is null if there is no signal.
 [[nodiscard]] inline DirectOutcome put_directly(RmaInitiator& initiator, const KeyFields& key,
                                                 std::uint64_t offset, Pieces data,
@@ -35,12 +42,12 @@ using DirectOutcome = std::optional<Status>;
   if (!has_window(initiator, key) || !initiator.connection.lane->was_peer_there())
     return std::nullopt;
   Window& window = initiator.window;
-  if (!window.is_live(key)) return Status::invalid_key;
+  if (!window.is_live(key)) return refuse_key(initiator);
   std::byte* region = window.locate(key);
   std::byte* signal_region = region;
   if (signal_key != nullptr && signal_key != &key) {
     if (!window.open(initiator.peer_process, *signal_key)) return std::nullopt;
-    if (!window.is_live(*signal_key)) return Status::invalid_key;
+    if (!window.is_live(*signal_key)) return refuse_key(initiator);
     // Looking one arena up may unmap another that has just been given up.
     const std::uint64_t unmappings = window.unmappings();
     signal_region = window.locate(*signal_key);
@@ -59,16 +66,17 @@ using DirectOutcome = std::optional<Status>;
 }
 
 /// After a read: whether what was read was still the region's.
-[[nodiscard]] inline Status confirm_read(const RmaInitiator& initiator, const KeyFields& key) {
+[[nodiscard]] inline DirectOutcome confirm_read(const RmaInitiator& initiator,
+                                                const KeyFields& key) {
   order_earlier_loads();
-  return initiator.window.is_live(key) ? Status::ok : Status::invalid_key;
+  return initiator.window.is_live(key) ? Status::ok : refuse_key(initiator);
 }
 
 [[nodiscard]] inline DirectOutcome get_directly(RmaInitiator& initiator, const KeyFields& key,
                                                 std::uint64_t offset,
                                                 std::span<const MutableBytes> buffer) {
   if (!sees_directly(initiator, key)) return std::nullopt;
-  if (!initiator.window.is_live(key)) return Status::invalid_key;
+  if (!initiator.window.is_live(key)) return refuse_key(initiator);
   if (const std::byte* region = initiator.window.locate(key)) {
     for (const MutableBytes& piece : buffer) {
       copy_bytes(piece.data(), region + offset, piece.size());
@@ -96,7 +104,7 @@ using DirectOutcome = std::optional<Status>;
                                                    std::uint64_t offset, const Atomic& atomic,
                                                    void* fetched) {
   if (!sees_directly(initiator, key)) return std::nullopt;
-  if (!initiator.window.is_live(key)) return Status::invalid_key;
+  if (!initiator.window.is_live(key)) return refuse_key(initiator);
   std::byte* region = initiator.window.locate(key);
   if (region == nullptr) return std::nullopt;
   const std::uint64_t before = apply_atomic(region + offset, atomic);

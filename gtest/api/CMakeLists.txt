@@ -9,6 +9,7 @@ keel_add_test(keel_api_memory_test
   flush_fence_test.cpp progress_thread_test.cpp put_get_test.cpp region_test.cpp)
 # A program of its own, because it replaces the global operator new.
 keel_add_test(keel_api_allocation_test allocation_test.cpp)
+target_link_libraries(keel_api_allocation_test PRIVATE keel_test_allocator)
 
 foreach(part messages lifetime memory allocation)
   target_link_libraries(keel_api_${part}_test PRIVATE keel_test_support)

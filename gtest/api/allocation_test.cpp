@@ -1,40 +1,6 @@
 // After warm-up, the small-message path allocates nothing.
-#include <cstdlib>
-#include <new>
-
+#include "support/allocator.hpp"
 #include "support/scenario.hpp"
-
-namespace {
-
-// Each role has a thread of its own, on every real stage.
-thread_local std::size_t allocations = 0;
-
-void* allocate(std::size_t size_bytes, std::size_t alignment) {
-  ++allocations;
-  void* memory = nullptr;
-  if (posix_memalign(&memory, std::max(alignment, sizeof(void*)), size_bytes) != 0) {
-    throw std::bad_alloc();
-  }
-  return memory;
-}
-
-}  // namespace
-
-// The library's own array forms call these. A sanitizer's do not, and then go uncounted.
-void* operator new(std::size_t size) { return allocate(size, alignof(std::max_align_t)); }
-void* operator new(std::size_t size, std::align_val_t alignment) {
-  return allocate(size, static_cast<std::size_t>(alignment));
-}
-void* operator new(std::size_t size, const std::nothrow_t& /*tag*/) noexcept {
-  ++allocations;
-  return std::malloc(size);
-}
-void operator delete(void* memory) noexcept { std::free(memory); }
-void operator delete(void* memory, std::size_t /*size*/) noexcept { std::free(memory); }
-void operator delete(void* memory, std::align_val_t /*alignment*/) noexcept { std::free(memory); }
-void operator delete(void* memory, std::size_t /*size*/, std::align_val_t /*alignment*/) noexcept {
-  std::free(memory);
-}
 
 namespace keel::test {
 namespace {
@@ -46,14 +12,14 @@ using Round = std::function<void(Role&, ConstBytes, MutableBytes)>;
 
 Script counting(const Round& round) {
   return [round](Role& me) {
-    ASSERT_GT(allocations, 0U) << "nothing is being counted";
+    ASSERT_GT(allocation_count(), 0U) << "nothing is being counted";
     for (const std::size_t size : {std::size_t{0}, std::size_t{8}, kib}) {
       const ConstBytes data = me.payload(size, 1);
       const MutableBytes into = me.buffer(size);
       const auto play = [&](int rounds) {
-        const std::size_t before = allocations;
+        const std::size_t before = allocation_count();
         for (; rounds > 0 && !testing::Test::HasFailure(); --rounds) round(me, data, into);
-        return allocations - before;
+        return allocation_count() - before;
       };
       // Chance decides whether a message finds its receive, whether two wait at once and whether
       // a worker sleeps, so the warm-up brings each about.

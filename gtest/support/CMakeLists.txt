@@ -12,3 +12,7 @@ target_compile_options(keel_test_support PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-m
 if(KEEL_SANITIZE MATCHES undefined)
   target_compile_options(keel_test_support PUBLIC -fno-sanitize=undefined)
 endif()
+
+# Replaces the global operator new of each program that links it.
+add_library(keel_test_allocator OBJECT allocator.cpp)
+target_include_directories(keel_test_allocator PUBLIC ${PROJECT_SOURCE_DIR}/gtest)

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <array>
 #include <bit>
+#include <charconv>
 #include <numeric>
 #include <optional>
 #include <type_traits>
@@ -132,6 +133,23 @@ bool read_mtu(Config& config, std::string_view text) {
          std::has_single_bit(static_cast<unsigned>(config.ib_mtu_bytes.value_or(1)));
 }
 
+// Subnet managers and `ibv_devinfo` write a partition key in hexadecimal.
+bool read_pkey(Config& config, std::string_view text) {
+  const std::string word = normalised(text);
+  config.ib_pkey = std::nullopt;
+  if (word == "auto") return true;
+  if (!word.starts_with("0x")) return false;
+  const char* const end = word.data() + word.size();
+  std::uint16_t key = 0;
+  const auto [rest, error] = std::from_chars(word.data() + 2, end, key, 16);
+  config.ib_pkey = key;
+  return error == std::errc() && rest == end && (key & 0x7fff) != 0;
+}
+
+std::string show_pkey(const Config& config) {
+  return config.ib_pkey ? fmt::format("{:#06x}", *config.ib_pkey) : "auto";
+}
+
 constexpr Field ring_field = size_field<&Config::shm_ring_bytes, 256 * kib, 64 * mib>;
 
 bool read_ring(Config& config, std::string_view text) {
@@ -182,6 +200,9 @@ constexpr auto definitions = std::to_array<Definition>({
     {"ib_mtu", "auto", "a power of two from 256 to 4096, or auto",
      {read_mtu, mtu_field.show},
      "The largest packet, where that is less than both ports' MTU."},
+    {"ib_pkey", "auto", "a partition key from 0x0001 to 0xffff, or auto", {read_pkey, show_pkey},
+     "The InfiniBand partition, with or without its membership bit; auto takes the first in which "
+     "the port is a full member."},
     {"ib_service_level", "0", "a number from 0 to 15",
      count_field<&Config::ib_service_level, 0, 15>,
      "The service level of RDMA packets."},

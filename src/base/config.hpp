@@ -27,9 +27,10 @@ struct Config {
   CrossMemory shm_cross_memory{};
   /// Names of devices or of ports, such as "mlx5_0:1"; empty for all.
   std::vector<std::string> ib_devices;
-  /// Nothing if it is to be found, like the next.
+  /// Nothing if it is to be found, like the next two.
   std::optional<int> ib_gid_index;
   std::optional<int> ib_mtu_bytes;
+  std::optional<int> ib_pkey;
   std::size_t ib_service_level{};
   std::size_t ib_traffic_class{};
   std::size_t ib_eager_limit_bytes{};

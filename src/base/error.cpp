@@ -57,21 +57,20 @@ std::string_view to_string(EndpointState state) noexcept {
 namespace detail {
 namespace {
 
-// The limit behind an error code and how to raise it, or nothing.
-std::string limit_behind(int code) {
+constexpr std::string_view memory_limits = "check the memory limit, RLIMIT_AS and vm.max_map_count";
+
+// How to raise the limit behind an error code; empty if no limit is behind it.
+std::string_view advice_for(int code) noexcept {
   switch (code) {
-    case EMFILE: {
-      rlimit limit{};
-      getrlimit(RLIMIT_NOFILE, &limit);
-      return fmt::format("RLIMIT_NOFILE is {}; raise it with ulimit -n", limit.rlim_cur);
-    }
+    case EMFILE:
+      return "raise it with ulimit -n";
     case ENFILE:
       return "raise fs.file-max";
     case ETOOMANYREFS:
       return "too many descriptors in flight; raise RLIMIT_NOFILE with ulimit -n";
     case ENOMEM:
     case ENOBUFS:
-      return "check the memory limit, RLIMIT_AS and vm.max_map_count";
+      return memory_limits;
     case EFBIG:
       return "raise RLIMIT_FSIZE with ulimit -f";
     default:
@@ -81,11 +80,23 @@ std::string limit_behind(int code) {
 
 }  // namespace
 
-Error system_error(std::string_view what, int code, Status otherwise) {
-  const std::string reason = std::generic_category().message(code);
-  const std::string limit = limit_behind(code);
-  if (limit.empty()) return make_error(otherwise, "{}: {}", what, reason);
-  return make_error(Status::limit_reached, "{}: {} ({})", what, reason, limit);
+Error out_of_memory() noexcept {
+  return make_error(Status::limit_reached, "this process is out of memory ({})", memory_limits);
+}
+
+Error system_error(std::string_view what, int code, Status otherwise) noexcept {
+  const std::string_view advice = advice_for(code);
+  const Status status = advice.empty() ? otherwise : Status::limit_reached;
+  std::string reason;
+  if (!try_allocating([&] { reason = std::generic_category().message(code); })) {
+    return without_text(status);
+  }
+  if (advice.empty()) return make_error(status, "{}: {}", what, reason);
+  if (code != EMFILE) return make_error(status, "{}: {} ({})", what, reason, advice);
+  rlimit limit{};
+  getrlimit(RLIMIT_NOFILE, &limit);
+  return make_error(status, "{}: {} (RLIMIT_NOFILE is {}; {})", what, reason, limit.rlim_cur,
+                    advice);
 }
 
 }  // namespace detail

@@ -3,6 +3,7 @@
 
 #include <fmt/core.h>
 
+#include <new>
 #include <string_view>
 #include <utility>
 
@@ -10,15 +11,44 @@
 
 namespace keel::detail {
 
+/// An error whose text needs no memory: a `std::string` holds 15 characters in place.
+[[nodiscard]] inline Error without_text(Status status) noexcept {
+  return {status, "(out of memory)"};
+}
+
+/// If there is no memory for the message, the status is still right.
 template <class... Arguments>
 [[nodiscard]] Error make_error(Status status, fmt::format_string<Arguments...> format,
-                               Arguments&&... arguments) {
-  return {status, fmt::format(format, std::forward<Arguments>(arguments)...)};
+                               Arguments&&... arguments) noexcept {
+  try {
+    return {status, fmt::format(format, std::forward<Arguments>(arguments)...)};
+  } catch (const std::bad_alloc&) {
+    return without_text(status);
+  }
+}
+
+/// A copy that cannot fail.
+[[nodiscard]] inline Error copy_error(const Error& error) noexcept {
+  return make_error(error.status, "{}", error.message);
+}
+
+/// What a call, a lane or an endpoint fails with when an allocation has failed.
+[[nodiscard, gnu::cold]] Error out_of_memory() noexcept;
+
+/// Runs `call`, and returns false if it has run out of memory.
+template <class Call>
+[[nodiscard]] bool try_allocating(Call&& call) {
+  try {
+    call();
+    return true;
+  } catch (const std::bad_alloc&) {
+    return false;
+  }
 }
 
 /// "`what`: the system's reason". If `code` means that a limit is exhausted, the status is
 /// `limit_reached` and the message names the limit; else the status is `otherwise`.
 [[nodiscard]] Error system_error(std::string_view what, int code,
-                                 Status otherwise = Status::system_error);
+                                 Status otherwise = Status::system_error) noexcept;
 
 }  // namespace keel::detail

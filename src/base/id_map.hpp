@@ -1,6 +1,7 @@
 // A slab of objects that are named by IDs with a generation, so that an old ID finds nothing.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -121,6 +122,9 @@ class IdMap : Pinned {
 
   [[gnu::noinline]] bool grow() {
     if (slot_count_ == capacity) return false;
+    // First, so that a failed allocation leaves the map as it was.
+    if (slots_.size() == slots_.capacity())
+      slots_.reserve(std::max(2 * slots_.size(), chunk_slots));
     Chunk& chunk = *chunks_.emplace_back(std::make_unique_for_overwrite<Chunk>());
     for (Slot& slot : chunk) {
       slot.id = (first_generation_ << slot_bits) | slots_.size();

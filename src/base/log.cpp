@@ -5,11 +5,14 @@
 #include <pthread.h>
 #include <unistd.h>
 
+#include <array>
 #include <cstdio>
 #include <memory>
 #include <mutex>
 #include <set>
 #include <string>
+
+#include "base/error.hpp"
 
 namespace keel {
 namespace {
@@ -22,10 +25,11 @@ struct Log {
 
 // Never destroyed, since other threads may log while the process exits.
 Log& the_log() {
+  alignas(Log) static std::array<std::byte, sizeof(Log)> storage;
   static Log* const log = [] {
     // The thread that held the lock does not exist in a forked child.
     pthread_atfork(nullptr, nullptr, [] { std::construct_at(&the_log().mutex); });
-    return new Log;
+    return new (storage.data()) Log;
   }();
   return *log;
 }
@@ -50,7 +54,7 @@ std::string_view to_string(LogLevel level) noexcept {
   return "unknown";
 }
 
-void detail::log(LogLevel threshold, LogLevel level, std::string_view message) {
+void detail::log(LogLevel threshold, LogLevel level, std::string_view message) noexcept {
   if (level > threshold) return;
   const std::lock_guard lock(the_log().mutex);
   try {
@@ -61,10 +65,12 @@ void detail::log(LogLevel threshold, LogLevel level, std::string_view message) {
   }
 }
 
-void detail::warn_once(LogLevel threshold, std::string_view message) {
+void detail::warn_once(LogLevel threshold, std::string_view message) noexcept {
   if (threshold == LogLevel::off) return;
   const std::lock_guard lock(the_log().mutex);
-  if (the_log().warned.emplace(message).second) log(threshold, LogLevel::warning, message);
+  bool is_new = true;
+  (void)try_allocating([&] { is_new = the_log().warned.emplace(message).second; });
+  if (is_new) log(threshold, LogLevel::warning, message);
 }
 
 }  // namespace keel

@@ -8,8 +8,8 @@
 namespace keel::detail {
 
 /// Logs `message` if `level` is within `threshold`. Any thread may call it.
-void log(LogLevel threshold, LogLevel level, std::string_view message);
+void log(LogLevel threshold, LogLevel level, std::string_view message) noexcept;
 /// A warning that this process gives once, however often it has cause to.
-void warn_once(LogLevel threshold, std::string_view message);
+void warn_once(LogLevel threshold, std::string_view message) noexcept;
 
 }  // namespace keel::detail

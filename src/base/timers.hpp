@@ -2,9 +2,9 @@
 #pragma once
 
 #include <algorithm>
+#include <boost/intrusive/set.hpp>
 #include <cstddef>
 #include <cstdint>
-#include <vector>
 
 #include "base/pinned.hpp"
 #include "keel/operations.hpp"
@@ -19,18 +19,22 @@ namespace keel::detail {
 
 class TimerQueue;
 
-/// A call to make at some time. Destroying it stops it.
-class Timer : Pinned {
+using TimerHook =
+    boost::intrusive::set_base_hook<boost::intrusive::link_mode<boost::intrusive::normal_link>,
+                                    boost::intrusive::optimize_size<true>>;
+
+/// A call to make at some time. Starting it cannot fail, and destroying it stops it.
+class Timer : Pinned, public TimerHook {
  public:
   Timer() noexcept {}  // NOLINT(modernize-use-equals-default): idle timers write one field only
   ~Timer() { stop(); }
 
   /// Calls `(owner.*Method)()` at `when`, in place of whatever was set before.
   template <auto Method, class Owner>
-  void start(TimerQueue& queue, TimePoint when, Owner& owner) {
+  void start(TimerQueue& queue, TimePoint when, Owner& owner) noexcept {
     start(queue, when, &owner, [](void* self) { (static_cast<Owner*>(self)->*Method)(); });
   }
-  void start(TimerQueue& queue, TimePoint when, void* owner, void (*call)(void*));
+  void start(TimerQueue& queue, TimePoint when, void* owner, void (*call)(void*)) noexcept;
 
   void stop() noexcept {
     if (running()) remove();
@@ -43,7 +47,8 @@ class Timer : Pinned {
 
   TimerQueue* queue_ = nullptr;
   // The rest has a value only while the timer runs.
-  std::size_t position_;
+  TimePoint when_;
+  std::uint64_t sequence_;
   void* owner_;
   void (*call_)(void*);
 };
@@ -53,9 +58,9 @@ class TimerQueue : Pinned {
  public:
   /// The earliest expiry, or the end of time.
   [[nodiscard]] TimePoint next() const noexcept {
-    return heap_.empty() ? TimePoint::max() : heap_.front().when;
+    return empty() ? TimePoint::max() : timers_.begin()->when_;
   }
-  [[nodiscard]] bool empty() const noexcept { return heap_.empty(); }
+  [[nodiscard]] bool empty() const noexcept { return timers_.empty(); }
 
   /// Fires the timers that are due, and returns how many. Those that they start wait for the next
   /// call.
@@ -68,21 +73,13 @@ class TimerQueue : Pinned {
  private:
   friend class Timer;
 
-  struct Entry {
-    TimePoint when;
-    std::uint64_t sequence;
-    Timer* timer;
-
-    [[nodiscard]] bool before(const Entry& other) const noexcept {
-      return when != other.when ? when < other.when : sequence < other.sequence;
+  struct IsEarlier {
+    bool operator()(const Timer& one, const Timer& other) const noexcept {
+      return one.when_ < other.when_;
     }
   };
 
-  void insert(Timer& timer, TimePoint when);
-  void erase(std::size_t position) noexcept;
-  void settle(std::size_t position, Entry entry) noexcept;
-
-  std::vector<Entry> heap_;
+  boost::intrusive::multiset<Timer, boost::intrusive::compare<IsEarlier>> timers_;
   std::uint64_t started_ = 0;
   TimePoint recent_time_;
 };

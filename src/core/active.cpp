@@ -38,7 +38,7 @@ void on_active(Connection& connection, const Rts& rts, ConstBytes header, ConstB
   Engine& engine = connection.engine;
   const bool rendezvous = rts.head.type == PacketType::rts_active;
   const auto id = static_cast<HandlerId>(rts.head.tag);
-  const ActiveHandler* handler = id == rts.head.tag ? engine.active_handlers.find(id) : nullptr;
+  const auto* handler = id == rts.head.tag ? engine.active_handlers.find(id) : nullptr;
   if (handler == nullptr) [[unlikely]] {
     ++engine.counters.no_handler_dropped;
     if (rendezvous) send_fin(connection, rts.send_id, Outcome::no_handler);
@@ -48,7 +48,7 @@ void on_active(Connection& connection, const Rts& rts, ConstBytes header, ConstB
                               rendezvous};
   ActiveDelivery delivery{connection, rts, message};
   engine.delivery = &delivery;
-  engine.call_user([&] { (*handler)(message); });
+  engine.call_user([&] { handler->value(message); });
   engine.delivery = nullptr;
   if (rendezvous) settle_offer(delivery);
 }

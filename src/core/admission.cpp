@@ -148,7 +148,7 @@ Result<Listener> Admission::listen(std::string_view host_port, AcceptHandler han
     return port.error();
   }
   door->port = std::move(port).value();
-  if (handler) door->handler = std::make_shared<AcceptHandler>(std::move(handler));
+  if (handler) door->handler = std::make_unique<RetirableValue<AcceptHandler>>(std::move(handler));
   door->secret = secret_of_key(options.key);
 
   append_locators(door->better_locators, better.value());
@@ -269,9 +269,9 @@ void Admission::admit_client(Visitor& visitor, const Door& door, ConstBytes gree
   if (connection == nullptr) return refuse(visitor, Refusal::full);
   const std::string remote = connection->remote_name = visitor.lane().remote();
   bool is_welcome = !door.handler;
-  if (const auto handler = door.handler) {
+  if (const auto* handler = door.handler.get()) {
     connection->hold = Hold::held;
-    engine_.call_user([&] { is_welcome = (*handler)({connection->id, remote, greeting}); });
+    engine_.call_user([&] { is_welcome = handler->value({connection->id, remote, greeting}); });
   }
   if (engine_.driver.has_stopped()) return;
   if (is_welcome && !connection->has_ended()) return accept(visitor, *connection);

@@ -50,7 +50,7 @@ class Admission : Pinned {
 
     Listener id;
     std::unique_ptr<Port> port;
-    std::shared_ptr<AcceptHandler> handler;
+    std::unique_ptr<RetirableValue<AcceptHandler>> handler;
     Token secret{};
     Bytes better_locators;
   };

@@ -4,6 +4,7 @@
 #include <mutex>
 #include <type_traits>
 
+#include "base/error.hpp"
 #include "core/connecting.hpp"
 #include "core/engine.hpp"
 
@@ -21,13 +22,23 @@ namespace keel::detail {
 
 /// What a call that is refused returns.
 template <class Return>
-[[gnu::cold]] Return refused(Status status) {
+[[gnu::cold]] Return refused(Status status) noexcept {
   if constexpr (std::is_convertible_v<Error, Return>) {
-    return Error{status, status == Status::aborted
-                             ? "the worker is being destroyed"
-                             : "there is no worker: it was moved from, or made before a fork"};
+    if (status == Status::limit_reached) return out_of_memory();
+    if (status == Status::aborted) return make_error(status, "the worker is being destroyed");
+    return make_error(status, "there is no worker: it was moved from, or made before a fork");
   } else {
     return Return{status};
+  }
+}
+
+/// Runs the body of a call. A body may throw `std::bad_alloc` only while it has had no effect.
+template <class Return, class Body>
+[[gnu::always_inline]] inline Return run_call(Engine& engine, Body& body) {
+  try {
+    return body(engine);
+  } catch (const std::bad_alloc&) {
+    return refused<Return>(Status::limit_reached);
   }
 }
 
@@ -37,7 +48,7 @@ template <class Return, class Body>
   if (!is_usable(engine)) [[unlikely]]
     return refused<Return>(Status::invalid_argument);
   const std::lock_guard lock(engine->driver);
-  return body(*engine);
+  return run_call<Return>(*engine, body);
 }
 
 /// For any other call that does not drive the worker.
@@ -49,7 +60,7 @@ template <class Return, class Body>
   if (engine->driver.has_stopped()) [[unlikely]]
     return refused<Return>(Status::aborted);
   engine->driver.rouse();
-  return body(*engine);
+  return run_call<Return>(*engine, body);
 }
 
 /// Tries a short way, which returns whether it has done the call's work. If not, `change` follows.

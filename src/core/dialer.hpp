@@ -23,10 +23,10 @@ class Engine;
 struct Connection;
 
 /// It ends by opening or failing its connection, which then stops and retires it.
-class Dialer : Pinned, public ListHook<Dialer> {
+class Dialer final : public Retirable, public ListHook<Dialer> {
  public:
   explicit Dialer(Connection& connection);
-  ~Dialer();
+  ~Dialer() override;
 
   /// It waits for the endpoints to the same worker that are connecting already.
   void dial_address(const UnpackedAddress& address);

@@ -104,8 +104,7 @@ void Driver::sweep() {
   if (engine_.retired.empty()) return;
   // Every way in which a dialer stops waiting for its answer retires something.
   engine_.admission->reconsider_parked();
-  // Destroying a handler may call the worker, and so retire more.
-  std::exchange(engine_.retired, {});
+  engine_.retired.destroy_all();
 }
 
 void Driver::tidy() {

@@ -13,6 +13,7 @@
 #include "base/assert.hpp"
 #include "base/config.hpp"
 #include "base/id_map.hpp"
+#include "base/retired.hpp"
 #include "core/address.hpp"
 #include "core/connection.hpp"
 #include "core/dial_queue.hpp"
@@ -80,9 +81,7 @@ class Engine : Pinned {
     if (!is_listed<Queued>(connection)) scheduled.push_back(connection);
   }
   /// Destroys something that may be on the call stack, once that has unwound.
-  void retire(std::shared_ptr<void> object) {
-    if (object) retired.push_back(std::move(object));
-  }
+  void retire(std::unique_ptr<Retirable> object) noexcept { retired.push(std::move(object)); }
 
   [[nodiscard]] Token random_token();
 
@@ -124,7 +123,7 @@ class Engine : Pinned {
   std::exception_ptr thrown;
 
   List<Connection, Queued> scheduled;
-  std::vector<std::shared_ptr<void>> retired;
+  RetiredList retired;
   std::unique_ptr<Admission> admission;
   std::uint64_t last_epoch = 0;
   Timer watchdog;

@@ -47,12 +47,11 @@ struct Transcript {
 }
 
 /// The two sides take turns, so there is at most one packet to send.
-class HandshakeLane : public LaneSink, Pinned {
+class HandshakeLane : public LaneSink, public Retirable {
  public:
   explicit HandshakeLane(std::unique_ptr<Lane> lane) : lane_(std::move(lane)) {
     lane_->set_sink(*this);
   }
-  virtual ~HandshakeLane() = default;
 
   [[nodiscard]] Lane& lane() const noexcept { return *lane_; }
   [[nodiscard]] std::unique_ptr<Lane> take_lane() noexcept { return std::move(lane_); }

@@ -7,6 +7,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/error.hpp"
 #include "core/engine.hpp"
 
 namespace keel::detail {
@@ -14,14 +15,16 @@ namespace keel::detail {
 /// Such as "worker 5f3a09c1".
 [[nodiscard]] std::string worker_name(const Token& incarnation);
 
-/// Logs a line under the worker's name.
+/// Logs a line under the worker's name, if there is memory for it.
 template <class... Arguments>
 void narrate(const Engine& engine, LogLevel level, fmt::format_string<Arguments...> format,
-             Arguments&&... arguments) {
+             Arguments&&... arguments) noexcept {
   if (level > engine.config.log_level) return;
-  log(engine.config.log_level, level,
-      worker_name(engine.identity.incarnation) + ": " +
-          fmt::format(format, std::forward<Arguments>(arguments)...));
+  (void)try_allocating([&] {
+    log(engine.config.log_level, level,
+        worker_name(engine.identity.incarnation) + ": " +
+            fmt::format(format, std::forward<Arguments>(arguments)...));
+  });
 }
 
 /// Why this side has settled on `chosen`. `failures` has the last of each transport, by its name.

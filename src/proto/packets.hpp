@@ -9,7 +9,7 @@
 
 namespace keel::detail {
 
-inline constexpr std::uint16_t wire_version = 1;
+inline constexpr std::uint16_t wire_version = 2;
 
 /// The first byte of every packet.
 enum class PacketType : std::uint8_t {

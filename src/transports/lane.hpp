@@ -9,7 +9,7 @@
 #include <string_view>
 
 #include "base/bytes.hpp"
-#include "base/pinned.hpp"
+#include "base/retired.hpp"
 #include "keel/buffers.hpp"
 #include "keel/status.hpp"
 
@@ -25,7 +25,7 @@ enum class StreamId : std::uint64_t {};
 using Pieces = std::span<const ConstBytes>;
 
 /// Lanes call it only from `Platform::poll`, so that no send re-enters a state machine. Any call
-/// may send on, close or change the sink of any lane, this one too.
+/// may send on, close or change the sink of any lane, this one too. No call throws.
 class LaneSink {
  public:
   /// One whole frame. It may lie in memory that the peer can still write.
@@ -61,11 +61,11 @@ enum class ReadResult {
 
 /// A lane keeps no pointer to the caller's memory between calls. Its owner destroys it outside
 /// `Platform::poll`, and before its transport.
-class Lane : Pinned {
+///
+/// No call of a lane throws, except `remote`. A lane that cannot get memory refuses what it is
+/// offered, loses nothing silently, and fails with `limit_reached`. Its destructor closes it.
+class Lane : public Retirable {
  public:
-  /// Closes, if that has not been done.
-  virtual ~Lane() = default;
-
   virtual void set_sink(LaneSink& sink) { sink_ = &sink; }
 
   /// Sends `head` and then `payload` as one frame of `frame_bytes`: at most the eager limit and

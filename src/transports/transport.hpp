@@ -24,13 +24,12 @@ struct Route {
 };
 
 /// Takes an incoming lane, and sets its sink. Called only from `Platform::poll`; it may destroy no
-/// lane and no `Port`.
+/// lane and no `Port`, and it does not throw.
 using LaneAcceptor = std::function<void(std::unique_ptr<Lane>)>;
 
 /// An open `host:port`. Destroy it outside `Platform::poll`.
-class Port : Pinned {
+class Port : public Retirable {
  public:
-  virtual ~Port() = default;
   [[nodiscard]] virtual std::uint16_t number() const = 0;
   /// Frees the port at once, and stops calling the acceptor. It may be called from anywhere.
   virtual void close() = 0;

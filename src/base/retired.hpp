@@ -1,0 +1,54 @@
+// Deferred destruction, for objects that may be on the call stack when their owner lets them go.
+#pragma once
+
+#include <memory>
+#include <utility>
+
+#include "base/pinned.hpp"
+
+namespace keel::detail {
+
+/// It carries its own link, so that retiring it needs no memory.
+class Retirable : Pinned {
+ public:
+  virtual ~Retirable() = default;
+
+ private:
+  friend class RetiredList;
+  Retirable* next_retired_ = nullptr;
+};
+
+/// Makes any value retirable, such as a handler of the caller's.
+template <class T>
+struct RetirableValue final : Retirable {
+  explicit RetirableValue(T initial) : value(std::move(initial)) {}
+  T value;
+};
+
+class RetiredList : Pinned {
+ public:
+  RetiredList() = default;
+  ~RetiredList() { destroy_all(); }
+
+  [[nodiscard]] bool empty() const noexcept { return first_ == nullptr; }
+
+  void push(std::unique_ptr<Retirable> object) noexcept {
+    if (!object) return;
+    *end_ = object.release();
+    end_ = &(*end_)->next_retired_;
+  }
+
+  /// In the order retired, and also those that the destructors retire.
+  void destroy_all() noexcept {
+    while (first_ != nullptr) {
+      const std::unique_ptr<Retirable> object(std::exchange(first_, first_->next_retired_));
+      if (first_ == nullptr) end_ = &first_;
+    }
+  }
+
+ private:
+  Retirable* first_ = nullptr;
+  Retirable** end_ = &first_;
+};
+
+}  // namespace keel::detail

@@ -31,13 +31,14 @@ class ShmTransport final : public Transport {
   [[nodiscard]] std::string_view name() const override { return "shm"; }
 
   Result<Bytes> serve(LaneAcceptor deliver) override {
-    prepare();
-    Token token{};
-    fill_random(std::span(token).first(random_name_bytes));
-    auto acceptor = std::make_unique<Acceptor>(home_, std::move(deliver));
-    if (auto error = acceptor->listen(SocketName(token))) return *error;
-    acceptor_ = std::move(acceptor);
-    return Bytes(token.begin(), token.end());
+    if (!acceptor_) {
+      prepare();
+      fill_random(std::span(locator_).first(random_name_bytes));
+      auto acceptor = std::make_unique<Acceptor>(home_, std::move(deliver));
+      if (auto error = acceptor->listen(SocketName(locator_))) return *error;
+      acceptor_ = std::move(acceptor);
+    }
+    return Bytes(locator_.begin(), locator_.end());
   }
 
   Result<std::vector<Route>> routes(ConstBytes locator) override {
@@ -72,6 +73,7 @@ class ShmTransport final : public Transport {
 
   Home home_;
   bool is_prepared_ = false;
+  Token locator_{};
   std::unique_ptr<Acceptor> acceptor_;
 };
 

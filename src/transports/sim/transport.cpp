@@ -49,7 +49,7 @@ Bytes pack(const Destination& destination) {
 }  // namespace
 
 Result<Bytes> SimTransport::serve(LaneAcceptor acceptor) {
-  served_ = station_.bind(0, std::move(acceptor));
+  if (served_ == nullptr) served_ = station_.bind(0, std::move(acceptor));
   if (served_ == nullptr)
     return Error{Status::limit_reached, "the simulated host has no free port"};
   return pack({station_.host(), served_->number()});

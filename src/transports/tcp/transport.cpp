@@ -54,13 +54,15 @@ class TcpTransport final : public PortTransport {
     if (!host) return host.error();
     const auto addresses = select_addresses(host.value(), names);
     if (!addresses) return addresses.error();
-    auto binding = names.empty() ? listen_everywhere(0) : listen_on(addresses.value(), 0);
-    if (!binding) return binding.error();
-    const Locator locator{host->identity, reachable_addresses(binding.value(), addresses.value())};
-    auto port = open_port(std::move(binding).value(), std::move(acceptor));
-    if (!port) return port.error();
-    workers_port_ = std::move(port).value();
-    return pack_locator(locator);
+    if (!workers_port_) {
+      auto binding = names.empty() ? listen_everywhere(0) : listen_on(addresses.value(), 0);
+      if (!binding) return binding.error();
+      bound_.addresses = binding->addresses;
+      auto port = open_port(std::move(binding).value(), std::move(acceptor));
+      if (!port) return port.error();
+      workers_port_ = std::move(port).value();
+    }
+    return pack_locator({host->identity, reachable_addresses(bound_, addresses.value())});
   }
 
   Result<std::vector<Route>> routes(ConstBytes locator) override {
@@ -111,6 +113,7 @@ class TcpTransport final : public PortTransport {
 
   LaneCommons commons_;
   std::unique_ptr<Port> workers_port_;
+  Binding bound_;  // the addresses of that port
 };
 
 }  // namespace

@@ -1,1 +1,2 @@
-keel_add_test(keel_tag_test queues_test.cpp)
+keel_add_test(keel_tag_test growth_test.cpp queues_test.cpp)
+target_link_libraries(keel_tag_test PRIVATE keel_test_allocator)

@@ -1,129 +1,167 @@
 // The two matching queues, against a list that is searched from its start.
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <list>
 #include <random>
 #include <vector>
 
-#include "tag/posted_queue.hpp"
-#include "tag/unexpected_queue.hpp"
+#include "support/allocator.hpp"
+#include "tag/sides.hpp"
 
 namespace keel::detail {
 namespace {
 
-struct Wish {
-  Tag tag;
-  Tag mask;
-  Endpoint source;
+using test::Shortage;
 
-  [[nodiscard]] MatchKey key() const { return {tag & mask, mask, source}; }
-  [[nodiscard]] bool is_met_by(Tag sent, Endpoint sender) const {
-    return ((sent ^ tag) & mask) == 0 && (source == Endpoint::none || source == sender);
-  }
-};
+/// Lets a queue swell and drain in turn, so that its indexes are made, changed and given up.
+template <class Side>
+class RandomUse {
+ public:
+  RandomUse(std::uint32_t seed, Shortage& shortage) : seed_(seed), shortage_(shortage) {}
 
-class Queues : public testing::TestWithParam<std::uint32_t> {
- protected:
-  static constexpr int steps = 8000;
-
-  Tag any_tag() { return (chance_() % (Tag{4} << GetParam() % 8)) | Tag{chance_() % 2} << 63; }
-  Endpoint any_source() { return Endpoint{1 + chance_() % 3}; }
-  // There are more patterns than the unexpected queue has indexes.
-  Wish any_wish() {
-    constexpr std::array<Tag, 4> masks{~Tag{0}, 0xff, ~Tag{1}, 0};
-    return {any_tag(), masks.at(chance_() % (1 + GetParam() % masks.size())),
-            chance_() % 2 == 0 ? Endpoint::none : any_source()};
-  }
-
-  /// Lets the queue swell and drain in turn, so that its tables grow, shift and are given up.
-  template <class Queue, class Item, class Push, class Find>
-  void exercise(Queue& queue, std::list<Item>& model, Push push, Find find) {
-    int matches = 0;
-    for (int step = 0; step < steps && !HasFailure(); ++step) {
-      const bool swells = step % 1000 < 400;
+  /// Returns the number of matches.
+  int run(int steps, int period) {
+    for (int step = 0; step < steps && !testing::Test::HasFailure(); ++step) {
+      const bool swells = step % period < period * 2 / 5;
       const auto choice = chance_() % 10;
-      auto leaving = model.end();
       if (choice < (swells ? 7U : 1U)) {
-        push();
+        Entry& entry = model_.emplace_back();
+        shortage_.during([&] { side_.push(entry, any_wish(), any_message()); });
       } else if (choice % 2 == 0) {
-        leaving = find();
-        matches += leaving == model.end() ? 0 : 1;
-      } else if (!model.empty()) {
-        leaving = std::next(model.begin(), static_cast<std::ptrdiff_t>(chance_() % model.size()));
+        match();
+      } else if (!model_.empty()) {
+        remove(std::next(model_.begin(), static_cast<std::ptrdiff_t>(chance_() % model_.size())));
       }
-      if (leaving == model.end()) continue;
-      queue.remove(*leaving);
-      model.erase(leaving);
     }
-    EXPECT_GT(matches, 50);
+    return matches_;
   }
 
  private:
-  std::mt19937 chance_{GetParam()};
+  using Entry = typename Side::Entry;
+
+  Tag any_tag() { return (chance_() % (Tag{4} << seed_ % 8)) | Tag{chance_() % 2} << 63; }
+  // Endpoints and worker keys share their numbers, and some messages have no worker key.
+  Sent any_message() { return {any_tag(), Endpoint{1 + chance_() % 3}, Endpoint{chance_() % 3}}; }
+  // A third of the seeds use a few masks, a third any mask, and the others both.
+  Wish any_wish() {
+    constexpr std::array<Tag, 4> masks{~Tag{0}, 0xff, ~Tag{1}, 0};
+    const bool is_usual = chance_() % 2 >= seed_ % 3;
+    const Tag mask = is_usual ? masks.at(chance_() % (1 + seed_ % 4)) : (chance_() | chance_());
+    if (chance_() % 3 == 0) return {any_tag(), mask};
+    return {any_tag(), mask, Endpoint{1 + chance_() % 3},
+            chance_() % 2 == 0 ? SourceKind::endpoint : SourceKind::worker};
+  }
+
+  void match() {
+    const Wish wish = any_wish();
+    const Sent sent = any_message();
+    const auto oldest = std::ranges::find_if(
+        model_, [&](const Entry& entry) { return Side::matches(entry, wish, sent); });
+    const Entry* found = shortage_.during([&] { return side_.find(wish, sent); });
+    ASSERT_EQ(found, oldest == model_.end() ? nullptr : &*oldest) << "seed " << seed_;
+    if (found == nullptr) return;
+    ++matches_;
+    remove(oldest);
+  }
+
+  void remove(typename std::list<Entry>::iterator entry) {
+    shortage_.during([&] { side_.queue.remove(*entry); });
+    model_.erase(entry);
+  }
+
+  std::uint32_t seed_;
+  Shortage& shortage_;
+  std::mt19937_64 chance_{seed_};
+  Side side_;
+  std::list<Entry> model_;
+  int matches_ = 0;
 };
 
-TEST_P(Queues, AMessageFindsTheOldestReceiveThatAcceptsIt) {
-  struct Receive : PostedEntry {
-    Wish wish;
-  };
-  PostedQueue queue(GetParam());
-  std::list<Receive> model;
-  const auto push = [&] {
-    Receive& receive = model.emplace_back();
-    receive.wish = any_wish();
-    queue.push(receive, receive.wish.key());
-  };
-  exercise(queue, model, push, [&] {
-    const Tag tag = any_tag();
-    const Endpoint source = any_source();
-    const auto oldest = std::find_if(model.begin(), model.end(), [&](const Receive& each) {
-      return each.wish.is_met_by(tag, source);
-    });
-    EXPECT_EQ(queue.find(tag, source), oldest == model.end() ? nullptr : &*oldest);
-    return oldest;
-  });
-}
+template <class Side>
+class Queues : public testing::Test {};
+TYPED_TEST_SUITE(Queues, Sides, );
 
-TEST_P(Queues, AReceiveFindsTheOldestMessageThatItAccepts) {
-  UnexpectedQueue queue(GetParam());
-  std::list<UnexpectedEntry> model;
-  const auto push = [&] { queue.push(model.emplace_back(), any_tag(), any_source()); };
-  exercise(queue, model, push, [&] {
-    const Wish wish = any_wish();
-    const auto oldest = std::find_if(model.begin(), model.end(), [&](const UnexpectedEntry& each) {
-      return wish.is_met_by(each.tag, each.source);
-    });
-    EXPECT_EQ(queue.find(wish.key()), oldest == model.end() ? nullptr : &*oldest);
-    return oldest;
-  });
-}
-
-// Large tables look ahead, up to both ends of their keys.
-TEST(DeepQueues, MatchInEitherOrderAndFillAgain) {
-  constexpr std::size_t depth = 5000;
-  PostedQueue posted(1);
-  UnexpectedQueue unexpected(2);
-  std::vector<PostedEntry> receives(depth);
-  std::vector<UnexpectedEntry> messages(depth);
-  const auto key_of = [](Tag tag) { return MatchKey{tag, tag % 2 == 0 ? ~Tag{0} : 0xffff, {}}; };
-  for (const bool reversed : {true, false}) {
-    for (Tag tag = 0; tag < depth; ++tag) {
-      posted.push(receives[tag], key_of(tag));
-      unexpected.push(messages[tag], tag, Endpoint{1});
-    }
-    for (std::size_t step = 0; step < depth; ++step) {
-      const Tag tag = ((reversed ? depth - step : step) + depth / 2) % depth;
-      ASSERT_EQ(posted.find(tag, Endpoint{1}), &receives[tag]);
-      ASSERT_EQ(unexpected.find(key_of(tag)), &messages[tag]);
-      posted.remove(receives[tag]);
-      unexpected.remove(messages[tag]);
-      ASSERT_EQ(posted.find(tag, Endpoint{1}), nullptr);
-    }
-    EXPECT_TRUE(unexpected.empty());
+TYPED_TEST(Queues, FindTheOldestMatch) {
+  for (std::uint32_t seed = 0; seed < 24; ++seed) {
+    Shortage none(SIZE_MAX, Shortage::Kind::single);
+    EXPECT_GT(RandomUse<TypeParam>(seed, none).run(6000, 1500), 50);
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(Seed, Queues, testing::Range(0U, 8U));
+TYPED_TEST(Queues, FindTheOldestMatchWhicheverAllocationFails) {
+  for (const std::uint32_t seed : {3, 4, 5}) {
+    const std::size_t struck = test::fail_each_allocation([&](Shortage& shortage) {
+      RandomUse<TypeParam>(seed, shortage).run(500, 500);
+      return !testing::Test::HasFailure();
+    });
+    EXPECT_GT(struck, 10U);
+  }
+}
+
+// Large tables look ahead, up to both ends of their keys, and shrink as they drain.
+TYPED_TEST(Queues, MatchDeepInEitherOrderAndFillAgain) {
+  constexpr std::size_t depth = 5000;
+  TypeParam side;
+  std::vector<typename TypeParam::Entry> entries(depth);
+  const auto wish_of = [](Tag tag) { return Wish{tag, tag % 2 == 0 ? ~Tag{0} : 0xffff}; };
+  for (const bool reversed : {true, false}) {
+    for (Tag tag = 0; tag < depth; ++tag) side.push(entries[tag], wish_of(tag), {tag});
+    // In one of the two rounds there is no memory for the smaller table.
+    Shortage shortage(reversed ? SIZE_MAX : 0, Shortage::Kind::lasting);
+    for (std::size_t step = 0; step < depth; ++step) {
+      const Tag tag = ((reversed ? depth - step : step) + depth / 2) % depth;
+      ASSERT_EQ(side.find(wish_of(tag), {tag}), &entries[tag]);
+      shortage.during([&] { side.queue.remove(entries[tag]); });
+      ASSERT_EQ(side.find(wish_of(tag), {tag}), nullptr);
+    }
+    EXPECT_EQ(shortage.has_struck(), !reversed);
+  }
+}
+
+TYPED_TEST(Queues, GiveTheirMemoryBackAlthoughAFewEntriesStay) {
+  constexpr std::size_t depth = 30'000;
+  constexpr std::size_t staying_one_in = 3000;
+  TypeParam side;
+  std::vector<typename TypeParam::Entry> entries(depth);
+  const auto wish_of = [](Tag tag) { return Wish{tag, (tag % 16) << 32 | 0xffffffff}; };
+  const std::size_t before_bytes = test::allocated_bytes();
+  for (Tag tag = 0; tag < depth; ++tag) side.push(entries[tag], wish_of(tag), {tag});
+  for (Tag tag = 0; tag < depth; ++tag) ASSERT_EQ(side.find(wish_of(tag), {tag}), &entries[tag]);
+  EXPECT_GT(test::allocated_bytes(), before_bytes + 1'000'000);
+  for (Tag tag = 0; tag < depth; ++tag) {
+    if (tag % staying_one_in != 0) side.queue.remove(entries[tag]);
+  }
+  EXPECT_LT(test::allocated_bytes(), before_bytes + 100'000);
+  for (Tag tag = 0; tag < depth; tag += staying_one_in) {
+    EXPECT_EQ(side.find(wish_of(tag), {tag}), &entries[tag]);
+  }
+}
+
+TEST(KeyedQueues, APushThatRunsOutOfMemoryHasNoEffect) {
+  struct Node {
+    std::array<QueueLink<Node>, 1> links;
+    bool is_in = false;
+  };
+  const auto key_of = [](Tag tag) { return Wish{tag, ~Tag{0}}.key(); };
+  const std::size_t struck = test::fail_each_allocation([&](Shortage& shortage) {
+    KeyedQueues<Node> table(1);
+    std::vector<Node> nodes(100);
+    for (Tag tag = 0; tag < nodes.size(); ++tag) {
+      try {
+        shortage.during([&] { table.push(key_of(tag), nodes[tag]); });
+        nodes[tag].is_in = true;
+      } catch (const std::bad_alloc&) {
+        EXPECT_TRUE(shortage.has_struck());
+      }
+    }
+    for (Tag tag = 0; tag < nodes.size(); ++tag) {
+      EXPECT_EQ(table.oldest(key_of(tag)), nodes[tag].is_in ? &nodes[tag] : nullptr);
+    }
+    return !HasFailure();
+  });
+  EXPECT_GT(struck, 10U);
+}
 
 }  // namespace
 }  // namespace keel::detail

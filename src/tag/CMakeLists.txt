@@ -1,1 +1,1 @@
-target_sources(keel_objects PRIVATE posted_queue.cpp unexpected_queue.cpp)
+target_sources(keel_objects PRIVATE match_tree.cpp posted_queue.cpp unexpected_queue.cpp)

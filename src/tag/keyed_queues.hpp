@@ -2,46 +2,22 @@
 #pragma once
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <new>
 #include <utility>
 #include <vector>
 
-#include "keel/operations.hpp"
+#include "tag/circular_queue.hpp"
+#include "tag/match_key.hpp"
 
 namespace keel::detail {
 
-/// What a receive accepts, in a form in which equal meanings are equal values.
-struct MatchKey {
-  Tag tag;  // no bits outside `mask`
-  Tag mask;
-  Endpoint source;  // none for any
-
-  /// The key that accepts this message in the way that `pattern` accepts others.
-  [[nodiscard]] static MatchKey like(const MatchKey& pattern, Tag tag, Endpoint source) noexcept {
-    return {tag & pattern.mask, pattern.mask, pattern.is_directed() ? source : Endpoint::none};
-  }
-  [[nodiscard]] bool is_directed() const noexcept { return source != Endpoint::none; }
-  [[nodiscard]] bool accepts(Tag message_tag, Endpoint message_source) const noexcept {
-    return (message_tag & mask) == tag && (!is_directed() || source == message_source);
-  }
-  [[nodiscard]] bool has_pattern_of(const MatchKey& other) const noexcept {
-    return mask == other.mask && is_directed() == other.is_directed();
-  }
-  bool operator==(const MatchKey&) const = default;
-};
-
-/// A node's place in a circular queue. It has a value only while the node is in one.
-template <class Node>
-struct QueueLink {
-  Node* next;
-  Node* previous;
-};
-
-/// A node has an array `links`, and can be in one queue for each element, named by `link`.
+/// A node has an array `links` of `QueueLink`.
 ///
 /// Only the slots are visited at random, so they are small enough to stay in the cache. The keys
-/// lie apart, in the order in which they came.
+/// lie apart, in the order in which they came. A large table shrinks as its keys go.
 template <class Node>
 class KeyedQueues {
  public:
@@ -61,30 +37,24 @@ class KeyedQueues {
     asm volatile("");  // or GCC drops the call, as one that has no effect
   }
 
+  /// If it throws `std::bad_alloc`, it has had no effect.
   void push(const MatchKey& key, Node& node, std::size_t link = 0) {
     if (2 * used_ >= slots_.size()) grow();
     const std::uint32_t hash = hash_of(key);
     Slot& slot = slots_[position_of(key, hash)];
-    if (slot.is_free()) {
-      slot = {hash, open_queue(key, node)};
-      node.links[link] = {&node, &node};
-      return;
-    }
-    Node* oldest = queues_[slot.queue].oldest;
-    Node* newest = std::exchange(oldest->links[link].previous, &node);
-    node.links[link] = {oldest, newest};
-    newest->links[link].next = &node;
+    if (slot.is_free()) slot = {hash, open_queue(key)};
+    enqueue(queues_[slot.queue].oldest, node, link);
   }
 
   void remove(const MatchKey& key, Node& node, std::size_t link = 0) noexcept {
     const std::size_t position = position_of(key, hash_of(key));
-    const auto [next, previous] = node.links[link];
-    if (next == &node) return vacate(position);
-    next->links[link].previous = previous;
-    previous->links[link].next = next;
     Node*& oldest = queues_[slots_[position].queue].oldest;
-    if (oldest == &node) oldest = next;
+    dequeue(oldest, node, link);
+    if (oldest == nullptr) vacate(position);
   }
+
+  /// Forgets all nodes, and frees the table.
+  void clear() noexcept { *this = KeyedQueues(salt_); }
 
  private:
   static constexpr std::uint32_t no_queue = UINT32_MAX;
@@ -126,7 +96,7 @@ class KeyedQueues {
   }
 
   [[nodiscard]] std::uint32_t hash_of(const MatchKey& key) const noexcept {
-    std::uint64_t hash = salt_;
+    std::uint64_t hash = salt_ + static_cast<std::uint64_t>(key.kind);
     for (const std::uint64_t word : {key.tag, static_cast<std::uint64_t>(key.source), key.mask}) {
       hash = (hash ^ word) * 0x9e3779b97f4a7c15;
       hash ^= hash >> 32;
@@ -142,7 +112,7 @@ class KeyedQueues {
     }
   }
 
-  std::uint32_t open_queue(const MatchKey& key, Node& node) {
+  std::uint32_t open_queue(const MatchKey& key) {
     std::uint32_t index = spare_;
     if (index == no_queue) {
       index = static_cast<std::uint32_t>(queues_.size());
@@ -150,7 +120,7 @@ class KeyedQueues {
     } else {
       spare_ = queues_[index].next_spare;
     }
-    queues_[index] = {key, &node, no_queue};
+    queues_[index] = {key, nullptr, no_queue};
     ++used_;
     return index;
   }
@@ -159,7 +129,6 @@ class KeyedQueues {
   void vacate(std::size_t hole) noexcept {
     const std::uint32_t index = slots_[hole].queue;
     if (is_large()) prefetch_near(index);
-    queues_[index].oldest = nullptr;
     queues_[index].next_spare = std::exchange(spare_, index);
     for (std::size_t next = wrap(hole + 1); !slots_[next].is_free(); next = wrap(next + 1)) {
       if (wrap(next - slots_[next].hash) < wrap(next - hole)) continue;
@@ -167,19 +136,41 @@ class KeyedQueues {
       hole = next;
     }
     slots_[hole] = {};
-    if (--used_ != 0) return;
+    if (--used_ < slots_.size() / 64 && is_large()) return shrink();
+    if (used_ != 0) return;
     queues_.clear();  // so that the next keys lie in order again
     spare_ = no_queue;
+  }
+
+  void place(Slot slot) noexcept {
+    std::size_t position = wrap(slot.hash);
+    while (!slots_[position].is_free()) position = wrap(position + 1);
+    slots_[position] = slot;
   }
 
   void grow() {
     const std::size_t size = std::max<std::size_t>(2 * slots_.size(), 16);
     for (const Slot slot : std::exchange(slots_, std::vector<Slot>(size))) {
-      if (slot.is_free()) continue;
-      std::size_t position = wrap(slot.hash);
-      while (!slots_[position].is_free()) position = wrap(position + 1);
-      slots_[position] = slot;
+      if (!slot.is_free()) place(slot);
     }
+  }
+
+  // If there is no memory for the smaller table, the next removal tries again.
+  [[gnu::noinline]] void shrink() noexcept {
+    if (used_ == 0) return clear();
+    KeyedQueues smaller(salt_);
+    try {
+      smaller.slots_.resize(std::bit_ceil(4 * used_));
+      smaller.queues_.reserve(used_);
+    } catch (const std::bad_alloc&) {
+      return;
+    }
+    for (const Queue& queue : queues_) {
+      if (queue.oldest == nullptr) continue;
+      smaller.place({hash_of(queue.key), static_cast<std::uint32_t>(smaller.used_++)});
+      smaller.queues_.push_back(queue);
+    }
+    *this = std::move(smaller);
   }
 
   std::vector<Slot> slots_;  // a power of two, at most half full

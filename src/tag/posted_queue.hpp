@@ -1,14 +1,15 @@
 // The receives that wait for a message. They are searched in order while that is quick, and are
-// moved into a hash table once a search has had to go far.
+// indexed once a search has had to go far: in a hash table for the first few patterns, and in a
+// tree for all others.
 #pragma once
 
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <vector>
 
 #include "base/list.hpp"
 #include "tag/keyed_queues.hpp"
+#include "tag/match_tree.hpp"
 
 namespace keel::detail {
 
@@ -17,8 +18,12 @@ struct PostedEntry : ListHook<PostedEntry> {
   MatchKey key;
   std::uint64_t sequence;
   std::array<QueueLink<PostedEntry>, 1> links;
+  bool is_hashed;  // once it is indexed: false if it is in the tree
+
+  [[nodiscard]] TernaryBits bits() const noexcept { return TernaryBits::of_receive(key); }
 };
 
+/// No call can fail or lose an entry. Without memory for an index, a search scans.
 class PostedQueue {
  public:
   explicit PostedQueue(std::uint64_t salt) noexcept : hashed_(salt) {}
@@ -28,39 +33,51 @@ class PostedQueue {
     recent_.push_back(entry);
   }
 
-  /// The oldest receive that accepts the message.
-  [[nodiscard]] PostedEntry* find(Tag tag, Endpoint source) {
-    if (PostedEntry* entry = oldest_if_accepting(tag, source)) return entry;
-    return patterns_.empty() && recent_.empty() ? nullptr : search(tag, source);
+  /// The oldest receive that accepts the message. See `SourceKind` for its two names.
+  [[nodiscard]] PostedEntry* find(Tag tag, Endpoint endpoint,
+                                  Endpoint worker = Endpoint::none) noexcept {
+    if (PostedEntry* entry = oldest_if_accepting(tag, endpoint, worker)) return entry;
+    return indexed_count_ == 0 && recent_.empty() ? nullptr : search(tag, endpoint, worker);
   }
-  /// The common case of `find`; null says nothing.
-  [[nodiscard]] PostedEntry* oldest_if_accepting(Tag tag, Endpoint source) noexcept {
-    const bool is_it =
-        patterns_.empty() && !recent_.empty() && recent_.front().key.accepts(tag, source);
+  /// The fast path of `find`; null says nothing.
+  [[nodiscard]] PostedEntry* oldest_if_accepting(Tag tag, Endpoint endpoint,
+                                                 Endpoint worker = Endpoint::none) noexcept {
+    const bool is_it = indexed_count_ == 0 && !recent_.empty() &&
+                       recent_.front().key.accepts(tag, endpoint, worker);
     return is_it ? &recent_.front() : nullptr;
   }
 
   void remove(PostedEntry& entry) noexcept {
     if (entry.is_linked()) return entry.unlink();
-    remove_hashed(entry);
+    remove_indexed(entry);
   }
 
+  /// The work done in the tree. All other work is bounded for each call or for each entry.
+  [[nodiscard]] std::uint64_t tree_steps() const noexcept { return tree_.steps(); }
+
  private:
+  /// Each costs every search one hash look-up.
+  static constexpr std::size_t most_patterns = 8;
+
   struct Pattern {
     MatchKey example;
     std::size_t count;
   };
 
-  PostedEntry* search(Tag tag, Endpoint source);
-  [[nodiscard]] PostedEntry* find_hashed(Tag tag, Endpoint source) const noexcept;
-  void hash_recent();
-  void remove_hashed(PostedEntry& entry) noexcept;
-  std::vector<Pattern>::iterator pattern_of(const MatchKey& key) noexcept;
+  PostedEntry* search(Tag tag, Endpoint endpoint, Endpoint worker) noexcept;
+  PostedEntry* find_indexed(Tag tag, Endpoint endpoint, Endpoint worker) noexcept;
+  void index_recent() noexcept;
+  bool try_hashing(PostedEntry& entry) noexcept;
+  void remove_indexed(PostedEntry& entry) noexcept;
+  [[nodiscard]] std::size_t pattern_of(const MatchKey& key) const noexcept;
 
-  List<PostedEntry> recent_;       // each newer than all that are hashed
-  std::vector<Pattern> patterns_;  // those of the hashed entries
-  KeyedQueues<PostedEntry> hashed_;
+  List<PostedEntry> recent_;  // each newer than all that are indexed
+  std::size_t indexed_count_ = 0;
   std::uint64_t next_sequence_ = 0;
+  std::size_t pattern_count_ = 0;
+  std::array<Pattern, most_patterns> patterns_{};  // those of the hashed entries
+  KeyedQueues<PostedEntry> hashed_;
+  MatchTree<PostedEntry> tree_;
 };
 
 }  // namespace keel::detail

@@ -38,6 +38,8 @@ enum class PacketType : std::uint8_t {
   flush = 22,
   answer = 23,
   upgrade = 24,
+  recall = 25,
+  credit_return = 26,
 };
 
 /// Opens an eager message or an RTS. An active message's header follows the fixed part, and an
@@ -64,7 +66,7 @@ struct Rts {
 };
 static_assert(sizeof(Rts) == 48);
 
-/// What a FIN says.
+/// What a FIN says of its message. A CLOSE_ACK says `no_handler` if an eager message had none.
 enum class Outcome : std::uint8_t {
   done = 0,
   truncated = 1,
@@ -74,14 +76,16 @@ enum class Outcome : std::uint8_t {
   closed = 5,
 };
 
-/// Every packet from `rtr` to `wake`. Fields that its type does not use are reserved.
+/// Every packet from `rtr` to `wake`, `recall` and `credit_return`. Fields that its type does not
+/// use are reserved.
 struct Control {
   PacketType type;
-  Outcome outcome = Outcome::done;  // fin
+  Outcome outcome = Outcome::done;  // fin, close_ack
   std::array<std::uint8_t, 6> reserved{};
   std::uint64_t send_id = 0;     // rtr, fin, cancel
   std::uint64_t receive_id = 0;  // rtr: the stream to send
-  std::uint64_t bytes = 0;       // rtr: how many to stream; credit: how many are granted
+  // rtr: how many to stream; credit: granted; recall: that may be kept; credit_return: given back
+  std::uint64_t bytes = 0;
 };
 static_assert(sizeof(Control) == 32);
 

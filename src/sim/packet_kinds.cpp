@@ -33,6 +33,8 @@ std::string_view name_of(PacketType kind) noexcept {
     KEEL_NAME(atomic);
     KEEL_NAME(flush);
     KEEL_NAME(answer);
+    KEEL_NAME(recall);
+    KEEL_NAME(credit_return);
     case PacketType::upgrade:  // no simulated host has an RDMA device
       break;
   }

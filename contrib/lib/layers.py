@@ -26,7 +26,7 @@ ALLOWED = {
     "src/capi/": API,
     "src/ofi/": API,
     "src/gaspi/": GASPI,
-    "tools/gaspi_run/": (*API, "src/gaspi/run_protocol.hpp"),
+    "tools/gaspi_run/": (*API, "src/gaspi/run_protocol.hpp", "tools/output.hpp"),
     "tools/": API,
     "examples/": GASPI,
 }

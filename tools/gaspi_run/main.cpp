@@ -14,6 +14,7 @@
 #include "gaspi_run/order.hpp"
 #include "gaspi_run/rendezvous.hpp"
 #include "keel/context.hpp"
+#include "output.hpp"
 
 namespace keel::run {
 namespace {
@@ -104,6 +105,7 @@ int list_ranks(const Options& options) {
   for (std::size_t rank = 0; rank < options.hosts.size(); ++rank) {
     std::printf("%zu %s\n", rank, options.hosts[rank].c_str());
   }
+  tools::flush_output();
   return 0;
 }
 
@@ -111,6 +113,7 @@ int list_ranks(const Options& options) {
 }  // namespace keel::run
 
 int main(int argc, char** argv) {
+  keel::tools::reserve_closed_streams();
   try {
     const keel::run::Options options = keel::run::parse_options(argc, argv);
     if (options.is_agent) return keel::run::run_agent();

@@ -12,6 +12,7 @@
 
 #include "gaspi/run_protocol.hpp"
 #include "gaspi_run/machine_file.hpp"
+#include "output.hpp"
 
 namespace keel::run {
 namespace {
@@ -97,6 +98,7 @@ Options parse_options(int argc, char** argv) {
   }
   if (given['h'] != nullptr) {
     std::fputs(usage, stdout);
+    tools::flush_output();
     std::exit(0);
   }
   Options options;

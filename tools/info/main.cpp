@@ -6,6 +6,7 @@
 #include <span>
 
 #include "keel/diagnostics.hpp"
+#include "output.hpp"
 
 namespace {
 
@@ -92,7 +93,7 @@ std::string as_json(const keel::Context& context) {
 }
 
 int complain(std::string_view message, int code) {
-  fmt::print(stderr, "keel-info: {}\n", message);
+  (void)std::fputs(fmt::format("keel-info: {}\n", message).c_str(), stderr);
   return code;
 }
 
@@ -105,6 +106,7 @@ int print(std::string_view text) {
 }  // namespace
 
 int main(int count, char** arguments) {
+  keel::tools::reserve_closed_streams();
   bool json = false;
   for (const std::string_view argument : std::span(arguments, count).subspan(count > 0 ? 1 : 0)) {
     if (argument == "--help" || argument == "-h") return print(usage);

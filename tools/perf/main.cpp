@@ -6,6 +6,7 @@
 #include <exception>
 #include <stdexcept>
 
+#include "output.hpp"
 #include "perf/benchmarks.hpp"
 #include "perf/growth/trial.hpp"
 #include "perf/options.hpp"
@@ -129,7 +130,9 @@ void run(const Options& options) {
 }  // namespace keel::perf
 
 int main(int argc, char** argv) {
+  keel::tools::reserve_closed_streams();
   return keel::perf::report_errors("keel-perf", [&] {
     if (const auto options = keel::perf::parse_options(argc, argv)) keel::perf::run(*options);
+    keel::tools::flush_output();
   });
 }

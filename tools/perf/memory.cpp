@@ -30,9 +30,7 @@ class Regions {
     const MutableBytes received = session.allocate(most_key_bytes);
     const std::vector<std::byte> packed = worker.pack_key(region_).value();
     std::copy(packed.begin(), packed.end(), sent.begin());
-    session.await(worker.send(session.peer(), data_tag, sent.first(packed.size())),
-                  "sending a key");
-    session.await(worker.receive({.tag = data_tag}, received), "receiving a key");
+    session.exchange(data_tag, sent.first(packed.size()), received, "exchanging keys");
     key = RemoteKey::unpack(received.first(packed.size())).value();
   }
   Regions(const Regions&) = delete;

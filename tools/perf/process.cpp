@@ -12,6 +12,7 @@
 #include <array>
 #include <cerrno>
 #include <csignal>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
@@ -44,7 +45,8 @@ int report_errors(std::string_view who, const std::function<void()>& action) {
     action();
     return EXIT_SUCCESS;
   } catch (const std::exception& error) {
-    fmt::print(stderr, "{}: {}\n", who, error.what());
+    // Unlike fmt::print, this does not throw if the message cannot be written either.
+    (void)std::fputs(fmt::format("{}: {}\n", who, error.what()).c_str(), stderr);
     return EXIT_FAILURE;
   }
 }

@@ -4,19 +4,14 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cerrno>
-#include <cstdio>
 #include <nlohmann/json.hpp>
-#include <system_error>
+
+#include "output.hpp"
 
 namespace keel::perf {
 namespace {
 
-void flush_output() {
-  if (std::fflush(stdout) != 0) {
-    throw std::system_error(errno, std::generic_category(), "cannot write the results");
-  }
-}
+using tools::flush_output;
 
 // Null if there are no values.
 nlohmann::ordered_json median(std::vector<double> values) {

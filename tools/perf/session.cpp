@@ -87,10 +87,13 @@ void Session::await_signal() {
   await(worker_.receive({.tag = signal_tag}, {}), "waiting for the other side");
 }
 
-void Session::barrier() {
-  signal();
-  await_signal();
+void Session::exchange(Tag tag, ConstBytes sent, MutableBytes received, const char* what) {
+  const Request receive = worker_.receive({.tag = tag}, received);
+  await(worker_.send(peer_, tag, sent), what);
+  await(receive, what);
 }
+
+void Session::barrier() { exchange(signal_tag, {}, {}, "waiting for the other side"); }
 
 // A yield hands a shared CPU to the other side at once. But if a third program wants the CPU, each
 // yield loses a whole time slice, and sleeping is far quicker.

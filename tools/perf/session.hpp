@@ -72,6 +72,9 @@ class Session {
   }
   void await(Request request, const char* what);
 
+  /// Both sides call it. The receive is posted first, since any send may have to wait for its
+  /// receive, however small it is.
+  void exchange(Tag tag, ConstBytes sent, MutableBytes received, const char* what);
   /// Lets the other side's `await_signal` return.
   void signal();
   void await_signal();

@@ -47,7 +47,7 @@ TEST_P(WorkerEnd, WholeMessagesOutliveTheirSenderAndOffersDoNot) {
         me.disconnect();
         me.expect(me.post_receive(whole, 100), 1, 100);
         EXPECT_EQ(me.status(me.post_receive(offer, large_bytes).request), Status::peer_failed);
-        EXPECT_FALSE(me.worker.probe({.tag = 3}).value());
+        EXPECT_EQ(me.status(me.post_receive({.tag = 3}, large_bytes).request), Status::peer_failed);
         me.expect(me.post_receive({.tag = 4, .source = me.peer}, 100), 4, 100);
         EXPECT_EQ(me.counter("messages"), 0U);
       },

@@ -5,6 +5,7 @@
 
 #include <map>
 #include <random>
+#include <set>
 #include <stdexcept>
 
 namespace keel::detail {
@@ -38,6 +39,36 @@ TEST(IdMap, AnOldIdIsStaleAlsoOnceItsSlotIsInUseAgain) {
   EXPECT_EQ(things.find(old), nullptr);
   EXPECT_TRUE(things.is_stale(old));
   EXPECT_EQ(things.find(second->id), second);
+}
+
+TEST(IdMap, TrimmingFreesEmptyChunksAndNeverRepeatsAnId) {
+  int live = 0;
+  Things things(0);
+  std::set<ThingId> issued;
+  std::vector<ThingId> kept;
+  for (int round = 0; round < 3; ++round) {
+    std::vector<Thing*> burst(20'000);
+    for (Thing*& thing : burst) {
+      thing = things.create(live);
+      ASSERT_TRUE(issued.insert(thing->id).second);
+    }
+    EXPECT_EQ(things.trim(), 0U);
+    for (std::size_t index = 0; index < burst.size(); ++index) {
+      if (index % 1000 == 999) {
+        kept.push_back(burst[index]->id);
+      } else if (index % 2 == 0) {
+        things.park(*burst[index]);
+      } else {
+        things.destroy(*burst[index]);
+      }
+    }
+    EXPECT_GT(things.trim(), 15'000 * sizeof(Thing));
+    EXPECT_EQ(live, std::ssize(kept));
+    const auto is_found = [&](ThingId id) { return things.find(id) != nullptr; };
+    EXPECT_EQ(std::ranges::count_if(issued, is_found), std::ssize(kept));
+    EXPECT_TRUE(std::ranges::all_of(kept, is_found));
+    EXPECT_FALSE(is_found(ThingId{0}));
+  }
 }
 
 TEST(IdMap, AnIdThatWasNeverIssuedIsNeitherFoundNorStale) {

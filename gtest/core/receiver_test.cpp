@@ -123,12 +123,13 @@ TEST_F(Receiver, ItsOwnCancelOrDeadlineIsTooLateOnceMoving) {
   stream_to_the_end(receive);
 }
 
-TEST_F(Receiver, AFailurePurgesOffersButKeepsWholeMessages) {
+TEST_F(Receiver, AFailureTurnsOffersIntoErrorsAndKeepsWholeMessages) {
   const Claim claim = claim_offer();
   peer.say(rts_of(tag, peers_send + 1));
   peer.say(head_of(PacketType::eager_tag, tag), pattern(5));
   peer.fail();
   EXPECT_EQ(status_of(worker.receive(claim, buffer)), Status::peer_failed);
+  EXPECT_EQ(status_of(worker.receive({.tag = tag}, buffer)), Status::peer_failed);
   const Completion whole = worker.test(worker.receive({.tag = tag}, buffer));
   EXPECT_EQ(whole.status, Status::ok);
   EXPECT_EQ(whole.message.length, 5U);

@@ -36,6 +36,12 @@ void take_a_step(BudgetPool& pool, Spender& peer, std::mt19937& chance) {
     if (bytes > peer.credit_bytes) return pool.enlarge(peer.account, bytes);
     peer.credit_bytes -= bytes;
     peer.waiting_bytes += bytes;
+  } else if (choice < 40) {
+    const auto kept_bytes = pool.recall(peer.account);
+    const std::uint64_t given =
+        peer.credit_bytes - std::min(peer.credit_bytes, kept_bytes.value_or(0));
+    ASSERT_EQ(pool.take_back(peer.account, given), kept_bytes.has_value());
+    if (kept_bytes) peer.credit_bytes -= given;
   } else if (choice < 49) {
     peer.credit_bytes += peer.account.grant();
     EXPECT_EQ(peer.credit_bytes + peer.waiting_bytes, peer.account.share());
@@ -67,7 +73,36 @@ TEST(Budget, IsLeftForEachOfTenThousandPeers) {
   BudgetPool pool(std::uint64_t{256} << 20);
   std::vector<Account> accounts(10000);
   for (Account& account : accounts) pool.open(account);
-  EXPECT_GT(accounts.back().share(), 512U);
+  EXPECT_EQ(accounts.back().share(), 4096U);
+}
+
+TEST(Budget, GivesTheFloorEvenFromAnEmptyPool) {
+  BudgetPool pool(pool_bytes);
+  std::vector<Account> accounts(2000);
+  for (Account& account : accounts) pool.open(account);
+  EXPECT_EQ(pool.unshared_bytes(), 0U);
+  EXPECT_EQ(accounts.back().share(), 4096U);
+  for (Account& account : accounts) pool.close(account);
+  EXPECT_EQ(pool.unshared_bytes(), pool_bytes);
+}
+
+TEST(Budget, KeepsAQuarterFromPeersThatGrow) {
+  BudgetPool pool(pool_bytes);
+  Account account;
+  pool.open(account);
+  for (int round = 0; round < 1000; ++round) pool.enlarge(account, UINT64_MAX);
+  EXPECT_TRUE(pool.is_short());
+  EXPECT_GE(pool.unshared_bytes(), pool_bytes / 4);
+}
+
+TEST(Budget, TakesBackNoMoreThanAPeerHas) {
+  BudgetPool pool(pool_bytes);
+  Account account;
+  pool.open(account);
+  pool.enlarge(account, pool_bytes);
+  ASSERT_TRUE(pool.recall(account));
+  EXPECT_FALSE(pool.recall(account));
+  EXPECT_FALSE(pool.take_back(account, account.share()));
 }
 
 TEST(Budget, GrowsOnlyWhileMessagesAreTaken) {

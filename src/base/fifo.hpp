@@ -1,4 +1,5 @@
-// A first-in, first-out queue that holds no memory until it is used, and then reuses it.
+// A first-in, first-out queue that holds no memory until it is used, and then reuses it, except for
+// what a burst has left.
 #pragma once
 
 #include <cstddef>
@@ -18,9 +19,12 @@ class Fifo {
     if (2 * ++taken_ < items_.size()) return;
     items_.erase(items_.begin(), items_.begin() + static_cast<std::ptrdiff_t>(taken_));
     taken_ = 0;
+    if (empty() && items_.capacity() * sizeof(T) > most_kept_bytes) items_ = std::vector<T>();
   }
 
  private:
+  static constexpr std::size_t most_kept_bytes = std::size_t{256} << 10;
+
   std::vector<T> items_;
   std::size_t taken_ = 0;
 };

@@ -24,7 +24,8 @@ class IdMap : Pinned {
   static constexpr std::size_t capacity = std::size_t{1} << slot_bits;
 
   /// Generations start from `salt`, so that one map's IDs mean nothing to another.
-  explicit IdMap(std::uint32_t salt) : first_generation_(std::uint64_t{salt} + 1) {}
+  explicit IdMap(std::uint32_t salt)
+      : first_generation_(std::uint64_t{salt} + 1), fresh_generation_(first_generation_) {}
   ~IdMap() {
     for_each([](T& object) { object.~T(); });
     for (Slot* slot = parked_; slot != nullptr; slot = slot->next) slot->object()->~T();
@@ -72,7 +73,7 @@ class IdMap : Pinned {
     return slot.live_id == value ? slot.object() : nullptr;
   }
 
-  /// Whether `id` named an object that has since been destroyed.
+  /// Whether `id` named an object that has since been destroyed. Not for a map that is trimmed.
   [[nodiscard]] bool is_stale(Id id) const noexcept {
     const auto value = static_cast<std::uint64_t>(id);
     return value % capacity < slot_count_ && value < slots_[value % capacity]->id &&
@@ -80,6 +81,26 @@ class IdMap : Pinned {
   }
 
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
+
+  /// True at the moment when a large map has lost most of its objects, and so is worth trimming.
+  [[nodiscard]] bool has_become_sparse() const noexcept { return size_ == sparse_size_; }
+
+  /// If the map is large and mostly empty, frees the chunks of slots that hold no object. Returns
+  /// the bytes freed. Its cost is in proportion to the objects that have gone since the last time.
+  std::size_t trim() noexcept {
+    if (sparse_size_ == never || size_ > sparse_size_) return 0;
+    for (; parked_ != nullptr; parked_ = parked_->next) parked_->object()->~T();
+    free_ = nullptr;
+    std::size_t freed_bytes = 0;
+    for (std::size_t index = chunks_.size(); index-- > 0;) freed_bytes += trim_chunk(index);
+    while (!chunks_.empty() && !chunks_.back()) chunks_.pop_back();
+    slot_count_ = chunks_.size() * chunk_slots;
+    slots_.resize(slot_count_);
+    slots_.shrink_to_fit();  // it keeps its memory if it cannot get less
+    first_gap_ = 0;
+    sparse_size_ = slot_count_ > large_slots && size_ > 0 ? size_ / 4 : never;
+    return freed_bytes;
+  }
 
   /// `visit` may create and destroy objects.
   template <class Visit>
@@ -91,6 +112,8 @@ class IdMap : Pinned {
 
  private:
   static constexpr std::size_t chunk_slots = 32;
+  static constexpr std::size_t large_slots = 8192;
+  static constexpr std::size_t never = SIZE_MAX;
 
   struct Slot {
     alignas(T) std::array<std::byte, sizeof(T)> storage;
@@ -120,20 +143,52 @@ class IdMap : Pinned {
     return slot;
   }
 
-  [[gnu::noinline]] bool grow() {
-    if (slot_count_ == capacity) return false;
-    // First, so that a failed allocation leaves the map as it was.
-    if (slots_.size() == slots_.capacity())
-      slots_.reserve(std::max(2 * slots_.size(), chunk_slots));
-    Chunk& chunk = *chunks_.emplace_back(std::make_unique_for_overwrite<Chunk>());
-    for (Slot& slot : chunk) {
-      slot.id = (first_generation_ << slot_bits) | slots_.size();
-      slot.live_id = ~slot.id;
-      slot.next = &slot == &chunk.back() ? nullptr : &slot + 1;
-      slots_.push_back(&slot);
+  // Stands in for the slots of a freed chunk. Only the ID 0 could find it, but that names a slot of
+  // the first chunk, which is never freed.
+  static Slot* absent_slot() noexcept {
+    static constinit Slot slot{{}, capacity, 0, nullptr};
+    return &slot;
+  }
+
+  // Frees a chunk that holds no object, or else lists its free slots again.
+  std::size_t trim_chunk(std::size_t index) noexcept {
+    if (!chunks_[index]) return 0;
+    Chunk& chunk = *chunks_[index];
+    const auto must_stay = [](const Slot& slot) { return slot.is_live() || slot.is_spent(); };
+    if (index == 0 || std::ranges::any_of(chunk, must_stay)) {
+      for (Slot& slot : chunk) {
+        if (!must_stay(slot)) slot.next = std::exchange(free_, &slot);
+      }
+      return 0;
     }
-    slot_count_ = slots_.size();
-    free_ = chunk.data();
+    for (const Slot& slot : chunk) {
+      fresh_generation_ = std::max(fresh_generation_, slot.id >> slot_bits);
+      slots_[slot.id % capacity] = absent_slot();
+    }
+    chunks_[index].reset();
+    return sizeof(Chunk);
+  }
+
+  // A failed allocation leaves the map as it was.
+  [[gnu::noinline]] bool grow() {
+    while (first_gap_ < chunks_.size() && chunks_[first_gap_]) ++first_gap_;
+    std::size_t index = first_gap_ * chunk_slots;
+    if (index == capacity) return false;
+    auto chunk = std::make_unique_for_overwrite<Chunk>();
+    if (index == slot_count_) {
+      slots_.resize(slot_count_ + chunk_slots);
+      chunks_.emplace_back();
+      slot_count_ = slots_.size();
+    }
+    for (Slot& slot : *chunk) {
+      slot.id = (fresh_generation_ << slot_bits) | index;
+      slot.live_id = ~slot.id;
+      slot.next = &slot == &chunk->back() ? nullptr : &slot + 1;
+      slots_[index++] = &slot;
+    }
+    free_ = chunk->data();
+    chunks_[first_gap_] = std::move(chunk);
+    if (slot_count_ > large_slots) sparse_size_ = size_ / 4;
     return true;
   }
 
@@ -142,8 +197,11 @@ class IdMap : Pinned {
   Slot* free_ = nullptr;
   Slot* parked_ = nullptr;
   std::size_t size_ = 0;
+  std::size_t sparse_size_ = never;  // at or below which `trim` is worth its time
   std::uint64_t first_generation_;
-  std::vector<std::unique_ptr<Chunk>> chunks_;
+  std::uint64_t fresh_generation_;              // no freed chunk has given out this or a later one
+  std::vector<std::unique_ptr<Chunk>> chunks_;  // null where one has been freed
+  std::size_t first_gap_ = 0;                   // no chunk before it is null
 };
 
 }  // namespace keel::detail

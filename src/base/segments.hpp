@@ -59,6 +59,12 @@ class Segments {
     later_.clear();
   }
 
+  /// Frees the copy of a long list, once the operation is over.
+  void release() noexcept {
+    if (later_.capacity() > most_kept_pieces) [[unlikely]]
+      forget_list();
+  }
+
   [[nodiscard]] std::size_t remaining() const noexcept { return remaining_; }
   [[nodiscard]] bool is_contiguous() const noexcept { return front_.size() >= remaining_; }
   /// The next contiguous bytes; empty only at the end.
@@ -122,6 +128,10 @@ class Segments {
   }
 
  private:
+  static constexpr std::size_t most_kept_pieces = 16;
+
+  [[gnu::noinline]] void forget_list() noexcept { *this = {}; }
+
   template <class Piece>
   [[gnu::noinline]] void assign_list(std::span<const Piece> pieces, std::size_t size_bytes) {
     assign({});

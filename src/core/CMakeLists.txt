@@ -1,7 +1,7 @@
 # Each path is one unit, so that the compiler sees all of it.
 set(message_path
-  active.cpp dispatch.cpp driver.cpp interrupt.cpp moving.cpp output.cpp receiving.cpp requests.cpp
-  sending.cpp waiting.cpp worker.cpp worker_messages.cpp)
+  active.cpp credits.cpp dispatch.cpp driver.cpp interrupt.cpp moving.cpp output.cpp receiving.cpp
+  requests.cpp sending.cpp trim.cpp waiting.cpp worker.cpp worker_messages.cpp)
 set(set_up
   address.cpp admission.cpp connecting.cpp context.cpp dialer.cpp directory.cpp engine.cpp
   lifecycle.cpp progress_thread.cpp system_platform.cpp upgrade.cpp watchdog.cpp worker_endpoints.cpp)

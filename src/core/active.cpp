@@ -1,6 +1,10 @@
 // Calls handlers, and settles what they leave undecided.
 #include "core/active.hpp"
 
+#include <bit>
+
+#include "base/error.hpp"
+#include "core/narration.hpp"
 #include "core/output.hpp"
 #include "core/waiting.hpp"
 
@@ -27,6 +31,23 @@ namespace {
   }
 }
 
+// A rendezvous sender is told by its FIN, and an eager one by the answer to its close.
+[[gnu::cold, gnu::noinline]] void drop_unhandled(Connection& connection, const Rts& rts) {
+  constexpr std::uint64_t always_logged = 16;  // and then ever fewer, so that no peer fills the log
+  ++connection.engine.counters.no_handler_dropped;
+  const std::uint64_t count = ++connection.unhandled_count;
+  if (count <= always_logged || std::has_single_bit(count)) {
+    narrate(connection.engine, LogLevel::warning,
+            "drops an active message from {}, because its ID {} has no handler; set one with "
+            "on_active before the message can arrive ({} from that endpoint so far)",
+            connection.remote_name, rts.head.tag, count);
+  }
+  if (rts.head.type == PacketType::rts_active) {
+    return send_fin(connection, rts.send_id, Outcome::no_handler);
+  }
+  connection.has_dropped_eager = true;
+}
+
 bool is_same(const ActiveMessage& one, const ActiveMessage& other) {
   return one.header.data() == other.header.data() && one.message.source == other.message.source &&
          one.message.tag == other.message.tag && one.message.length == other.message.length;
@@ -39,11 +60,8 @@ void on_active(Connection& connection, const Rts& rts, ConstBytes header, ConstB
   const bool rendezvous = rts.head.type == PacketType::rts_active;
   const auto id = static_cast<HandlerId>(rts.head.tag);
   const auto* handler = id == rts.head.tag ? engine.active_handlers.find(id) : nullptr;
-  if (handler == nullptr) [[unlikely]] {
-    ++engine.counters.no_handler_dropped;
-    if (rendezvous) send_fin(connection, rts.send_id, Outcome::no_handler);
-    return;
-  }
+  if (handler == nullptr) [[unlikely]]
+    return drop_unhandled(connection, rts);
   const ActiveMessage message{connection.envelope(rts.head, rts.length), header, payload,
                               rendezvous};
   ActiveDelivery delivery{connection, rts, message};
@@ -66,8 +84,7 @@ Result<Claim> keep(Engine& engine, const ActiveMessage& message) {
   Message* kept = rendezvous
                       ? store_offer(connection, delivery->rts)
                       : store_eager(connection, delivery->rts.head, delivery->message.payload);
-  if (kept == nullptr)
-    return Error{Status::limit_reached, "the worker holds 2^24 messages already"};
+  if (kept == nullptr) return why_not_stored(engine);
   claim_message(*kept);
   delivery->kept = kept->id;
   return kept->id;

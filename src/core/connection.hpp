@@ -30,7 +30,12 @@ enum class Hold : std::uint8_t {
   released,  // by `close`
 };
 
-struct Connection final : LaneSink, ListHook<Queued>, Pinned {
+/// The queues that take turns on an endpoint's lane.
+enum class OutputQueue : std::uint8_t { controls, answers, sends, accesses, streams };
+
+struct Unreported;  // names the list of endpoints for which `on_disconnect` has yet to run
+
+struct Connection final : LaneSink, ListHook<Queued>, ListHook<Unreported>, Pinned {
   Connection(Endpoint own_id, Engine& owner, std::uint64_t own_epoch);
   ~Connection();
 
@@ -43,9 +48,20 @@ struct Connection final : LaneSink, ListHook<Queued>, Pinned {
 
   [[nodiscard]] bool has_ended() const noexcept { return state == Link::State::ended; }
   [[nodiscard]] Peer peer() const noexcept { return remote == nullptr ? Peer::none : remote->peer; }
+  /// Names its remote worker in matching, alike for all endpoints to that worker. The `Remote`
+  /// outlasts every message and receive that has the key, since they keep their endpoint.
+  [[nodiscard]] Endpoint worker_key() const noexcept { return key_of(remote); }
+  [[nodiscard]] static Endpoint key_of(const Remote* worker) noexcept {
+    return Endpoint{reinterpret_cast<std::uintptr_t>(worker)};
+  }
   /// Why no more operations are taken.
   [[nodiscard]] Status refusal() const noexcept {
     return has_ended() && hold != Hold::released ? error.status : Status::closed;
+  }
+  /// What a graceful close ends with, once the endpoint has ended.
+  [[nodiscard]] Status close_status() const noexcept {
+    if (!closed_in_order) return error.status;
+    return peer_lacked_handler ? Status::no_handler : Status::ok;
   }
   [[nodiscard]] Envelope envelope(const MessageHead& head, std::size_t length) const noexcept {
     const bool has_immediate = (head.flags & MessageHead::has_immediate) != 0;
@@ -65,13 +81,20 @@ struct Connection final : LaneSink, ListHook<Queued>, Pinned {
   bool may_be_withdrawn = false;
   /// A message has gone out amid streams, and so they take small steps for this many more turns.
   std::uint8_t shared_turns_left = 0;
+  /// A control packet was lost for want of memory, so the endpoint fails at its next turn.
+  bool is_out_of_memory = false;
+  OutputQueue next_output = OutputQueue::controls;
+  std::uint32_t lane_takes = 0;  // counts what `try_send` and the streams have got onto the lane
+  /// What the lane was offered of the first stream and has yet to take. It may hold frames back
+  /// until it has.
+  std::uint32_t stream_owed_bytes = 0;
   std::unique_ptr<Lane> lane;
   std::size_t eager_limit_bytes = 0;
   std::uint64_t budget_bytes = 0;  // what the peer lets us send eagerly
   Account account;                 // what we let the peer send
   Remote* remote = nullptr;        // null if it came by a listener
 
-  // What waits for the lane, the most urgent first.
+  // What waits for the lane.
   Bytes accept_packet;
   Fifo<Control> controls;
   List<Operation, Queued> sends;
@@ -82,7 +105,9 @@ struct Connection final : LaneSink, ListHook<Queued>, Pinned {
   List<Operation, Owned> receives;   // posted for this peer alone
   List<Operation, Owned> waiters;    // for the connection, or for its close
   List<Message::Waiting> offers;
-  std::size_t message_count = 0;
+  List<Message, Owned> unclaimed;     // its messages that a receive can match, the oldest first
+  std::size_t message_count = 0;      // those, and the claimed ones
+  std::uint64_t unhandled_count = 0;  // of its active messages
   TimePoint last_transfer_end;
 
   std::unique_ptr<RmaInitiator> initiator;
@@ -102,7 +127,9 @@ struct Connection final : LaneSink, ListHook<Queued>, Pinned {
   std::string remote_name;
   Error error;
   bool closed_in_order = false;
-  bool is_shared = false;  ///< As in `EndpointInfo`.
+  bool has_dropped_eager = false;    // for want of a handler here
+  bool peer_lacked_handler = false;  // the same there, as its CLOSE_ACK has told
+  bool is_shared = false;            ///< As in `EndpointInfo`.
 };
 
 }  // namespace keel::detail

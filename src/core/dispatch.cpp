@@ -1,6 +1,7 @@
 // Checks the shape of each packet that reaches an endpoint, and passes it to its handler.
 #include "base/error.hpp"
 #include "core/active.hpp"
+#include "core/credits.hpp"
 #include "core/engine.hpp"
 #include "core/lifecycle.hpp"
 #include "core/moving.hpp"
@@ -51,14 +52,16 @@ void on_control(Connection& connection, const Control& packet) {
     case PacketType::cancel:
       return on_cancel(connection, packet);
     case PacketType::credit:
-      if (packet.bytes > UINT64_MAX - connection.budget_bytes) {
-        return fail_protocol(connection, "a credit that overflows");
-      }
-      connection.budget_bytes += packet.bytes;
+      return on_credit(connection, packet.bytes);
+    case PacketType::recall:
+      if (can_answer(connection)) on_recall(connection, packet.bytes);
       return;
+    case PacketType::credit_return:
+      return on_credit_return(connection, packet.bytes);
     case PacketType::close:
       return fire_link(connection, Link::Event::peer_close);
     case PacketType::close_ack:
+      connection.peer_lacked_handler = packet.outcome != Outcome::done;
       return fire_link(connection, Link::Event::peer_ack);
     case PacketType::ping:
       // Nothing may follow a CLOSE_ACK, since the peer need not read it.
@@ -70,6 +73,12 @@ void on_control(Connection& connection, const Control& packet) {
     default:
       return fail_protocol(connection, "a packet of an unknown or misplaced type");
   }
+}
+
+// A packet that cannot be handled would be lost, so its endpoint fails.
+template <class Handle>
+void handle_or_fail(Connection& connection, Handle handle) {
+  if (!try_allocating(handle)) fail_out_of_memory(connection);
 }
 
 [[gnu::noinline]] void on_other_frame(Connection& connection, ConstBytes frame) {
@@ -97,7 +106,7 @@ void on_control(Connection& connection, const Control& packet) {
   MessageHead head{};
   if (!reader.read(head) ||
       (head.type != PacketType::eager_tag && head.type != PacketType::eager_active)) {
-    return on_other_frame(connection, frame);
+    return handle_or_fail(connection, [&] { on_other_frame(connection, frame); });
   }
   connection.may_be_withdrawn = false;
   if (!Link::expects_messages(connection.state))
@@ -154,7 +163,9 @@ MutableBytes Connection::landing(StreamId stream) {
 
 void Connection::on_stream(StreamId stream, ConstBytes piece) {
   silent_ticks = 0;
-  if (stream == StreamId{put_stream}) return on_put_stream(*this, piece);
+  if (stream == StreamId{put_stream}) {
+    return handle_or_fail(*this, [&] { on_put_stream(*this, piece); });
+  }
   Operation* get = find_streamed_get(*this, stream);
   if (get == nullptr) return on_receive_stream(*this, stream, piece);
   if (piece.size() > get->data.remaining())
@@ -172,7 +183,7 @@ void Connection::on_transfer(std::uint64_t transfer, bool is_done) {
   if (operation != nullptr && operation->kind == Operation::Kind::receive) {
     return on_payload_read(*operation, is_done);
   }
-  on_rma_transfer(*initiator, operation, transfer, is_done);
+  handle_or_fail(*this, [&] { on_rma_transfer(*initiator, operation, transfer, is_done); });
 }
 
 void Connection::on_failure(const Error& failure) { on_lane_failure(*this, failure); }

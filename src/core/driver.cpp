@@ -11,6 +11,7 @@
 #include "core/lifecycle.hpp"
 #include "core/output.hpp"
 #include "core/receiving.hpp"
+#include "core/trim.hpp"
 
 namespace keel::detail {
 
@@ -62,7 +63,7 @@ bool Driver::has_own_work() const noexcept {
 
 std::size_t Driver::do_own_work() {
   std::size_t events = 0;
-  // Running out of memory must not leave the worker marked as driving.
+  // An exception must not leave the worker marked as driving.
   engine_.call_user([&] {
     events = run_scheduled();
     events += run_handlers();
@@ -76,24 +77,31 @@ std::size_t Driver::run_scheduled() {
   List<Connection, Queued> due;
   due.swap(engine_.scheduled);
   std::size_t events = 0;
+  bool has_any_ended = false;
   while (!due.empty()) {
     Connection& connection = due.front();
     due.pop_front();
     if (connection.has_ended()) {
       free_if_unused(connection);
+      has_any_ended = true;
     } else {
       run_output(connection);
       ++events;
     }
   }
+  if (has_any_ended) trim(engine_);
   return events;
 }
 
 std::size_t Driver::run_handlers() {
   std::size_t events = engine_.requests.run_ready();
-  for (std::size_t due = engine_.disconnects.size(); due > 0 && !stopped_; --due, ++events) {
-    const EndpointInfo info = std::move(engine_.disconnects.front());
-    engine_.disconnects.pop();
+  List<Connection, Unreported> due;
+  due.swap(engine_.disconnects);
+  for (; !due.empty() && !stopped_; ++events) {
+    Connection& connection = due.front();
+    due.pop_front();
+    const EndpointInfo info = describe_for_handler(connection);
+    if (connection.has_ended()) free_if_unused(connection);
     const auto handler = engine_.disconnect_handler;
     if (handler) engine_.call_user([&] { (*handler)(info); });
   }

@@ -119,7 +119,7 @@ class Engine : Pinned {
   HandlerTable active_handlers;
   ActiveDelivery* delivery = nullptr;  // while an active message's handler runs
   std::shared_ptr<DisconnectHandler> disconnect_handler;
-  Fifo<EndpointInfo> disconnects;
+  List<Connection, Unreported> disconnects;
   std::exception_ptr thrown;
 
   List<Connection, Queued> scheduled;
@@ -127,6 +127,8 @@ class Engine : Pinned {
   std::unique_ptr<Admission> admission;
   std::uint64_t last_epoch = 0;
   Timer watchdog;
+  Timer recall_timer;
+  Timer trim_timer;
   Timer hang_report;
   std::array<TimePoint, 2> hang_checks{};  // the last two, the earlier first
 

@@ -3,6 +3,7 @@
 
 #include "base/error.hpp"
 #include "core/admission.hpp"
+#include "core/credits.hpp"
 #include "core/dialer.hpp"
 #include "core/interrupt.hpp"
 #include "core/moving.hpp"
@@ -33,7 +34,7 @@ bool has_queued(const Connection& connection) {
          (connection.initiator && !connection.initiator->queue.empty());
 }
 
-void set_error(Connection& connection, const Error& cause) {
+void set_error(Connection& connection, Cause cause) {
   connection.error =
       make_error(cause.status, "the endpoint to {}: {}", connection.remote_name, cause.message);
 }
@@ -41,7 +42,7 @@ void set_error(Connection& connection, const Error& cause) {
 void report_disconnect(Connection& connection) {
   Engine& engine = connection.engine;
   if (connection.hold != Hold::released && !engine.driver.has_stopped()) {
-    engine.disconnects.push(describe(connection));
+    engine.disconnects.push_back(connection);
   }
 }
 
@@ -93,9 +94,9 @@ void wind_up(Connection& connection) {
   connection.target.reset();
   end_receives(connection);
   fire_offers(connection, RendezvousOffer::Event::lost);
+  limit_abandoned_offers(connection);
   finish_waiters(connection, Operation::Kind::connect, connection.error.status);
-  finish_waiters(connection, Operation::Kind::close,
-                 connection.closed_in_order ? Status::ok : connection.error.status);
+  finish_waiters(connection, Operation::Kind::close, connection.close_status());
   engine.schedule(connection);
 }
 
@@ -133,6 +134,25 @@ Request add_waiter(Connection& connection, Operation& waiter, const Deadline& de
   return waiter.handle();
 }
 
+bool is_gone(const Connection& connection) {
+  return connection.has_ended() && connection.hold == Hold::released;
+}
+
+// It is the way out of a shortage of memory, so it works without a request.
+Request close_by_force(Connection& connection) {
+  const bool was_gone = is_gone(connection);
+  connection.hold = Hold::released;
+  end_connection(connection, {Status::aborted, "it was closed by force"});
+  drop_unclaimed_messages(connection);
+  connection.engine.schedule(connection);
+  if (was_gone) return Request(Status::closed);
+  Requests& requests = connection.engine.requests;
+  Operation* close = requests.create(Operation::Kind::close);
+  if (close == nullptr) return Request(Status::ok);
+  requests.finish_in_turn(*close, Status::ok);
+  return close->handle();
+}
+
 EndpointState public_state(const Connection& connection) {
   if (connection.state == LinkState::connecting) return EndpointState::connecting;
   if (connection.state == LinkState::open) return EndpointState::open;
@@ -154,12 +174,12 @@ void fire_link(Connection& connection, LinkEvent event) {
 }
 
 void open_connection(Connection& connection, std::unique_ptr<Lane> lane, std::uint64_t peer_epoch,
-                     std::uint64_t budget_bytes) {
+                     std::uint64_t budget_bytes) noexcept {
   drop_dialer(connection);
   lane->set_sink(connection);
   connection.eager_limit_bytes = lane->eager_limit_bytes();
   connection.transport_name = lane->transport_name();
-  connection.remote_name = lane->remote();
+  (void)try_allocating([&] { connection.remote_name = lane->remote(); });
   if (connection.initiator) attach_lane(*connection.initiator, *lane);
   connection.rdma_lane = lane->rdma();
   connection.lane = std::move(lane);
@@ -177,6 +197,7 @@ void open_connection(Connection& connection, std::unique_ptr<Lane> lane, std::ui
   connection.blocked = !connection.accept_packet.empty() || has_queued(connection);
   narrate(connection.engine, LogLevel::info, "the endpoint to {} is open on {}: {}",
           connection.remote_name, connection.transport_name, connection.transport_reason);
+  recall_credit_if_short(connection.engine);
   fire_link(connection, LinkEvent::connected);
 }
 
@@ -190,7 +211,8 @@ Request post_connected(Connection& connection, const Deadline& deadline) {
 
 Request post_close(Connection& connection, const CloseOptions& options) {
   Requests& requests = connection.engine.requests;
-  if (connection.has_ended() && connection.hold == Hold::released) return Request(Status::closed);
+  if (options.force) return close_by_force(connection);
+  if (is_gone(connection)) return Request(Status::closed);
   Operation* close = requests.create(Operation::Kind::close);
   if (close == nullptr) return Request(Status::limit_reached);
   const bool is_first = std::exchange(connection.hold, Hold::released) != Hold::released;
@@ -198,37 +220,36 @@ Request post_close(Connection& connection, const CloseOptions& options) {
   const bool is_unused =
       connection.dialer && !connection.dialer->has_requested() && !has_queued(connection);
 
-  if (options.force) {
-    end_connection(connection, {Status::aborted, "it was closed by force"});
-  } else if (is_unused) {
+  if (is_unused) {
     connection.closed_in_order = true;
     end_connection(connection, {Status::closed, "it was closed before it had connected"});
   } else if (!connection.has_ended()) {
     if (is_first) fire_link(connection, LinkEvent::close);
     return add_waiter(connection, *close, options.deadline);
   }
-  const bool is_ok = options.force || connection.closed_in_order;
-  requests.finish_in_turn(*close, is_ok ? Status::ok : connection.error.status);
+  drop_needless_offers(connection);
+  requests.finish_in_turn(*close, connection.close_status());
   connection.engine.schedule(connection);
   return close->handle();
 }
 
 void advance_close(Connection& connection) {
-  const auto send_when = [&](bool is_due, PacketType type, LinkEvent event) {
-    const Control packet{.type = type};
+  const auto send_when = [&](bool is_due, const Control& packet, LinkEvent event) {
     if (is_due && try_send(connection, bytes_of(packet))) fire_link(connection, event);
   };
   const LinkState& state = connection.state;
   send_when((state == LinkState::draining || state == LinkState::answering) &&
                 connection.sends.empty() &&
                 (!connection.initiator || has_issued_all(*connection.initiator)),
-            PacketType::close, LinkEvent::close_sent);
+            {.type = PacketType::close}, LinkEvent::close_sent);
   send_when((state == LinkState::settling || state == LinkState::confirmed) &&
                 is_quiet(connection) && connection.controls.empty(),
-            PacketType::close_ack, LinkEvent::ack_sent);
+            {.type = PacketType::close_ack,
+             .outcome = connection.has_dropped_eager ? Outcome::no_handler : Outcome::done},
+            LinkEvent::ack_sent);
 }
 
-void end_connection(Connection& connection, const Error& cause) {
+void end_connection(Connection& connection, Cause cause) noexcept {
   if (connection.has_ended()) return;
   Engine& engine = connection.engine;
   const bool was_reported = !Link::expects_messages(connection.state);
@@ -273,11 +294,18 @@ void fail_protocol(Connection& connection, std::string_view what) {
   end_connection(connection, make_error(Status::protocol_error, "the peer sent {}", what));
 }
 
+void fail_out_of_memory(Connection& connection) noexcept {
+  end_connection(connection, out_of_memory());
+}
+
 void free_if_unused(Connection& connection) {
+  drop_needless_offers(connection);
   const Remote* remote = connection.remote;
   const bool is_in_table = remote != nullptr && remote->current == &connection &&
                            remote->entry_count > 0 && connection.hold != Hold::released;
-  if (connection.hold == Hold::held || is_in_table || connection.message_count > 0) return;
+  if (connection.hold == Hold::held || is_in_table || connection.message_count > 0 ||
+      is_listed<Unreported>(connection))
+    return;
   Engine& engine = connection.engine;
   if (connection.initiator) engine.unflushed_error.note(connection.initiator->first_error);
   engine.directory.detach(connection);
@@ -294,6 +322,18 @@ EndpointInfo describe(const Connection& connection) {
           connection.error,
           connection.transport_reason,
           connection.is_shared};
+}
+
+EndpointInfo describe_for_handler(const Connection& connection) noexcept {
+  EndpointInfo info{.endpoint = connection.id,
+                    .peer = connection.peer(),
+                    .state = public_state(connection),
+                    .transport = connection.transport_name,
+                    .eager_limit_bytes = connection.eager_limit_bytes,
+                    .error = without_text(connection.error.status),
+                    .shared = connection.is_shared};
+  (void)try_allocating([&] { info = describe(connection); });
+  return info;
 }
 
 }  // namespace keel::detail

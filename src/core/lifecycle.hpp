@@ -8,9 +8,18 @@
 
 namespace keel::detail {
 
+/// Why an endpoint ends. It only refers to its text, so that making one needs no memory.
+struct Cause {
+  Cause(Status own_status, std::string_view text) noexcept : status(own_status), message(text) {}
+  Cause(const Error& error) noexcept : Cause(error.status, error.message) {}
+
+  Status status;
+  std::string_view message;
+};
+
 /// The handshake has chosen `lane`.
 void open_connection(Connection& connection, std::unique_ptr<Lane> lane, std::uint64_t peer_epoch,
-                     std::uint64_t budget_bytes);
+                     std::uint64_t budget_bytes) noexcept;
 
 Request post_connected(Connection& connection, const Deadline& deadline);
 Request post_close(Connection& connection, const CloseOptions& options);
@@ -24,16 +33,20 @@ inline void note_transfer_ended(Connection& connection) noexcept {
 }
 
 /// Fences the lane, then completes every operation. The object itself stays until a later turn.
-void end_connection(Connection& connection, const Error& cause);
+void end_connection(Connection& connection, Cause cause) noexcept;
 void on_lane_failure(Connection& connection, const Error& failure);
 /// The peer had asked for this connection, but has taken ours instead.
 void on_withdrawn(Connection& connection);
 void give_up_at_deadline(Connection& connection);
 [[gnu::cold]] void fail_protocol(Connection& connection, std::string_view what);
+[[gnu::cold]] void fail_out_of_memory(Connection& connection) noexcept;
 
-/// Destroys an ended connection, unless the caller, the address table or a message refers to it.
+/// Destroys an ended connection, unless the caller, the address table or a message refers to it,
+/// or its end has yet to be reported.
 void free_if_unused(Connection& connection);
 
 [[nodiscard]] EndpointInfo describe(const Connection& connection);
+/// The same, but without its texts if there is no memory for them.
+[[nodiscard]] EndpointInfo describe_for_handler(const Connection& connection) noexcept;
 
 }  // namespace keel::detail

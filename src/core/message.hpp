@@ -11,13 +11,16 @@
 
 namespace keel::detail {
 
-struct Message : UnexpectedEntry {
+struct Message : UnexpectedEntry, ListHook<Owned> {
   Message(Claim own_id, Connection& from, const Rts& announcement) noexcept
       : id(own_id), connection(from), rts(announcement) {}
 
   [[nodiscard]] bool is_offer() const noexcept { return rts.head.type >= PacketType::rts_tag; }
   [[nodiscard]] std::uint64_t number() const noexcept { return static_cast<std::uint64_t>(id); }
-  [[nodiscard]] bool is_claimed() const noexcept { return !is_listed<UnexpectedEntry>(*this); }
+  [[nodiscard]] bool is_claimed() const noexcept { return !is_listed<Owned>(*this); }
+  [[nodiscard]] bool is_abandoned() const noexcept {
+    return offer_state == RendezvousOffer::State::abandoned;
+  }
 
   /// Its place among its endpoint's offers, while the sender waits for a FIN.
   struct Waiting : ListHook<Waiting> {

@@ -1,6 +1,9 @@
-// The order in which an endpoint's queues are served.
+// The order in which an endpoint's queues are served. While the lane takes everything, each is
+// served in every turn. Once it is full, the room that comes free goes to one queue after the
+// other, so that a steady flow of one kind cannot hold up another.
 #include "core/output.hpp"
 
+#include "base/error.hpp"
 #include "core/engine.hpp"
 #include "core/lifecycle.hpp"
 #include "core/moving.hpp"
@@ -14,22 +17,22 @@ namespace {
 
 constexpr int packets_per_turn = 1024;
 
-// True if none is left.
-bool flush_controls(Connection& connection) {
-  if (!connection.accept_packet.empty()) {
-    if (!try_send(connection, connection.accept_packet)) return false;
-    connection.accept_packet = Bytes();
-  }
+constexpr int queue_count = static_cast<int>(OutputQueue::streams) + 1;
+
+OutputQueue queue_after(OutputQueue queue) {
+  return static_cast<OutputQueue>((static_cast<int>(queue) + 1) % queue_count);
+}
+
+void flush_controls(Connection& connection) {
   for (int sent = 0; sent < packets_per_turn && !connection.controls.empty(); ++sent) {
-    if (!try_send(connection, bytes_of(connection.controls.front()))) return false;
+    if (connection.blocked || !try_send(connection, bytes_of(connection.controls.front()))) return;
     connection.controls.pop();
   }
-  return connection.controls.empty();
 }
 
 void flush_sends(Connection& connection) {
   for (int sent = 0; sent < packets_per_turn && !connection.sends.empty(); ++sent) {
-    if (!try_send_queued(connection.sends.front())) return;
+    if (connection.blocked || !try_send_queued(connection.sends.front())) return;
     connection.silent_ticks = 0;  // the peer has made room
   }
 }
@@ -40,59 +43,109 @@ void on_pushed(Operation& operation) {
   fire_rma(operation, RmaRequest::Event::performed);
 }
 
-// A lane takes frames only between chunks, so one that was refused gets its chance after each call.
-void push_some(Connection& connection) {
+// Offers the lane up to `most_bytes` of the first stream, and returns how many it has taken.
+std::size_t push_once(Connection& connection, std::size_t most_bytes) {
+  Operation& source = connection.streams.front();
+  Segments::Batch<const std::byte> batch;
+  const Pieces pieces = source.data.gather(batch, most_bytes);
+  std::size_t offered = 0;
+  for (const ConstBytes piece : pieces) offered += piece.size();
+  const std::size_t taken = connection.lane->try_stream(StreamId{source.remote_id}, pieces);
+  connection.stream_owed_bytes = static_cast<std::uint32_t>(
+      std::max<std::size_t>(connection.stream_owed_bytes, offered) - taken);
+  if (taken == 0) return connection.blocked = true, 0;
+  ++connection.lane_takes;
+  connection.silent_ticks = 0;  // the peer has made room
+  source.data.advance(taken);
+  if (source.data.remaining() > 0) return taken;
+  connection.streams.pop_front();
+  connection.stream_owed_bytes = 0;
+  connection.engine.schedule(connection);  // for what has waited for this stream's end
+  on_pushed(source);
+  return taken;
+}
+
+void push_streams(Connection& connection) {
   const std::size_t step_bytes =
       connection.shared_turns_left > 0 ? stream_bytes_per_shared_turn : stream_bytes_per_turn;
-  const std::size_t most_bytes = connection.blocked ? 1 : step_bytes;
   std::size_t pushed_bytes = 0;
-  while (pushed_bytes < most_bytes && !connection.streams.empty()) {
-    Operation& source = connection.streams.front();
-    Segments::Batch<const std::byte> batch;
-    const std::size_t taken = connection.lane->try_stream(StreamId{source.remote_id},
-                                                          source.data.gather(batch, step_bytes));
-    connection.blocked = taken == 0;
-    if (taken == 0) return;
-    connection.silent_ticks = 0;  // the peer has made room
-    if (pushed_bytes == 0 && connection.shared_turns_left > 0) --connection.shared_turns_left;
-    pushed_bytes += taken;
-    source.data.advance(taken);
-    if (source.data.remaining() > 0) continue;
-    connection.streams.pop_front();
-    // What was refused behind this stream gets its turn.
+  while (pushed_bytes < step_bytes && !connection.streams.empty() && !connection.blocked) {
+    pushed_bytes += push_once(connection, step_bytes);
+  }
+  if (pushed_bytes > 0 && connection.shared_turns_left > 0) --connection.shared_turns_left;
+}
+
+// Each of these takes the lane only while it is not blocked. Accesses may have other paths.
+void serve(Connection& connection, OutputQueue queue) {
+  switch (queue) {
+    case OutputQueue::controls:
+      return flush_controls(connection);
+    case OutputQueue::answers:
+      if (connection.target) send_answers(connection);
+      return;
+    case OutputQueue::sends:
+      return flush_sends(connection);
+    case OutputQueue::accesses:
+      if (connection.initiator) issue_queued(*connection.initiator);
+      return;
+    case OutputQueue::streams:
+      return push_streams(connection);
+  }
+}
+
+// The queue that finds the lane full goes first next time, unless it has just had some of it.
+void serve_queues(Connection& connection) {
+  bool was_frame_refused = false;
+  OutputQueue queue = std::exchange(connection.next_output, OutputQueue::controls);
+  for (int count = 0; count < queue_count; ++count, queue = queue_after(queue)) {
+    const bool was_blocked = connection.blocked;
+    const std::uint32_t takes_before = connection.lane_takes;
+    serve(connection, queue);
+    if (was_blocked || !connection.blocked) continue;
+    connection.next_output = connection.lane_takes == takes_before ? queue : queue_after(queue);
+    was_frame_refused = queue != OutputQueue::streams;
+  }
+  // The lane may be holding that frame back until it has the rest of a stream's chunk.
+  if (was_frame_refused && !connection.streams.empty() && connection.stream_owed_bytes > 0 &&
+      push_once(connection, connection.stream_owed_bytes) > 0) {
     connection.engine.schedule(connection);
-    on_pushed(source);
   }
 }
 
-}  // namespace
-
-[[gnu::noinline]] void send_control(Connection& connection, const Control& packet) {
-  if (connection.has_ended()) return;
-  if (connection.blocked || !connection.controls.empty() ||
-      !try_send(connection, bytes_of(packet))) {
-    connection.controls.push(packet);
-  }
-}
-
-void run_output(Connection& connection) {
+void take_turn(Connection& connection) {
   if (connection.self_lane != nullptr) connection.self_lane->deliver();
-  if (!connection.lane) return;
-
   if (!connection.reads.empty()) read_some(connection.reads.front());
+  if (!connection.lane || connection.is_out_of_memory) return;
+
   connection.blocked = false;
-  const bool controls_are_out = flush_controls(connection);
-  if (controls_are_out && connection.target) send_answers(connection);
-  if (controls_are_out && !connection.blocked) flush_sends(connection);
-  if (connection.initiator) issue_queued(*connection.initiator);
-  // Even behind a refused frame: the lane may be waiting for the rest of a stream's chunk.
-  if (!connection.streams.empty() && connection.accept_packet.empty()) push_some(connection);
-  if (controls_are_out && !connection.blocked) advance_close(connection);
+  if (!connection.accept_packet.empty() && try_send(connection, connection.accept_packet)) {
+    connection.accept_packet = Bytes();
+  }
+  serve_queues(connection);
+  if (!connection.blocked && connection.controls.empty()) advance_close(connection);
 
   const bool has_output =
       !connection.controls.empty() || !connection.sends.empty() || !connection.streams.empty();
   if ((has_output && !connection.blocked) || !connection.reads.empty()) {
     connection.engine.schedule(connection);
+  }
+}
+
+}  // namespace
+
+// Its callers go on using the endpoint, so it cannot end that here.
+[[gnu::noinline]] void send_control(Connection& connection, const Control& packet) noexcept {
+  if (connection.has_ended()) return;
+  if (!connection.blocked && connection.controls.empty() && try_send(connection, bytes_of(packet)))
+    return;
+  if (try_allocating([&] { connection.controls.push(packet); })) return;
+  connection.is_out_of_memory = connection.blocked = true;
+  connection.engine.schedule(connection);
+}
+
+void run_output(Connection& connection) {
+  if (!try_allocating([&] { take_turn(connection); }) || connection.is_out_of_memory) {
+    fail_out_of_memory(connection);
   }
 }
 

@@ -1,4 +1,4 @@
-// Feeds an endpoint's lane: control packets first, then messages in order, then streams.
+// Feeds an endpoint's lane from its queues, which take turns when the lane is full.
 #pragma once
 
 #include "core/connection.hpp"
@@ -13,8 +13,8 @@ inline constexpr std::size_t stream_bytes_per_turn = std::size_t{1} << 20;
 inline constexpr std::size_t stream_bytes_per_shared_turn = std::size_t{128} << 10;
 inline constexpr std::uint8_t shared_turns = 64;
 
-/// Sends a packet that needs no budget, ahead of any message that waits.
-void send_control(Connection& connection, const Control& packet);
+/// Sends a packet that needs no budget, without waiting behind the messages.
+void send_control(Connection& connection, const Control& packet) noexcept;
 
 inline void send_fin(Connection& connection, std::uint64_t send_id, Outcome outcome) {
   send_control(connection, {.type = PacketType::fin, .outcome = outcome, .send_id = send_id});
@@ -23,8 +23,10 @@ inline void send_fin(Connection& connection, std::uint64_t send_id, Outcome outc
 /// Offers a frame to the lane, and notes a refusal.
 [[nodiscard]] inline bool try_send(Connection& connection, ConstBytes head, Pieces payload,
                                    std::size_t frame_bytes) {
-  if (connection.lane->try_send(head, payload, frame_bytes)) [[likely]]
+  if (connection.lane->try_send(head, payload, frame_bytes)) [[likely]] {
+    ++connection.lane_takes;
     return true;
+  }
   connection.blocked = true;
   return false;
 }

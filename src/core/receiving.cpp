@@ -3,6 +3,7 @@
 
 #include "base/error.hpp"
 #include "core/connecting.hpp"
+#include "core/credits.hpp"
 #include "core/interrupt.hpp"
 #include "core/lifecycle.hpp"
 #include "core/moving.hpp"
@@ -15,18 +16,15 @@ namespace {
 
 Operation* take_posted(Connection& connection, Tag tag) {
   PostedQueue& posted = connection.engine.posted;
-  PostedEntry* entry = posted.find(tag, connection.id);
+  PostedEntry* entry = posted.find(tag, connection.id, connection.worker_key());
   if (entry != nullptr) posted.remove(*entry);
   return static_cast<Operation*>(entry);
 }
 
 // Fails the endpoint if it may leave no more messages here.
 bool has_room(Connection& connection) {
-  const Engine& engine = connection.engine;
-  if (connection.message_count < engine.config.unexpected_messages &&
-      engine.messages.size() < decltype(engine.messages)::capacity) [[likely]] {
+  if (connection.message_count < connection.engine.config.unexpected_messages) [[likely]]
     return true;
-  }
   end_connection(connection,
                  make_error(Status::limit_reached,
                             "{} of its messages wait for a receive; post receives sooner, or raise "
@@ -35,29 +33,57 @@ bool has_room(Connection& connection) {
   return false;
 }
 
+// Fails the endpoint if one of its messages could not be stored, since that must not go unnoticed.
+Message* stored_or_fail(Connection& connection, Message* message) {
+  if (message == nullptr) end_connection(connection, why_not_stored(connection.engine));
+  return message;
+}
+
+struct Search {
+  Message* message = nullptr;    // the oldest that matches
+  Connection* source = nullptr;  // if there is none: the endpoint that the match names, if any
+  bool is_resolved = true;
+};
+
+// What a peer's earlier endpoints have left is found without connecting to it again.
+Search search_unexpected(Engine& engine, const Match& match) {
+  const auto find = [&](const MatchKey& key) {
+    return static_cast<Message*>(engine.unexpected.find(key));
+  };
+  if (match.source.is_any()) return {find(key_of(match, nullptr))};
+  const Directory::Entry* entry = engine.directory.find(match.source.peer());
+  if (entry != nullptr) {
+    const Endpoint worker = Connection::key_of(entry->remote);
+    Message* message = find({match.tag & match.mask, match.mask, worker, SourceKind::worker});
+    if (message != nullptr) return {message};
+  }
+  Connection* source = resolve(engine, match.source);
+  if (source == nullptr) return {.is_resolved = false};
+  return {entry == nullptr ? find(key_of(match, source)) : nullptr, source};
+}
+
+Operation* create_receive(Engine& engine, const MutableBuffers& buffer, std::size_t size_bytes) {
+  return engine.requests.create(Operation::Kind::receive,
+                                [&](Operation& fresh) { fresh.data.assign(buffer, size_bytes); });
+}
+
 }  // namespace
 
 Request post_receive(Engine& engine, const Match& match, const MutableBuffers& buffer,
                      const Deadline& deadline) {
   const auto size_bytes = checked_size(buffer);
   if (!size_bytes) return Request(Status::invalid_argument);
-  Connection* source = nullptr;
-  if (!match.source.is_any()) {
-    source = resolve(engine, match.source);
-    if (source == nullptr) return Request(why_unresolved(engine, match.source));
-  }
-  const MatchKey key = key_of(match, source);
-  auto* message = static_cast<Message*>(engine.unexpected.find(key));
+  const auto [message, source, is_resolved] = search_unexpected(engine, match);
+  if (!is_resolved) return Request(why_unresolved(engine, match.source));
   if (message == nullptr && source != nullptr && !Link::expects_messages(source->state)) {
     return Request(source->refusal());
   }
-  Operation* receive = engine.requests.create(Operation::Kind::receive);
+  Operation* receive = create_receive(engine, buffer, *size_bytes);
   if (receive == nullptr) return Request(Status::limit_reached);
-  receive->data.assign(buffer, *size_bytes);
   if (message != nullptr) {
     receive_message(*message, *receive);
   } else {
-    leave_posted(*receive, key, source);
+    leave_posted(*receive, key_of(match, source), source);
   }
   start_deadline(*receive, deadline);
   return receive->handle();
@@ -68,18 +94,16 @@ Request post_receive(Engine& engine, Claim claim, const MutableBuffers& buffer,
   const auto size_bytes = checked_size(buffer);
   Message* message = find_claimed(engine, claim);
   if (!size_bytes || message == nullptr) return Request(Status::invalid_argument);
-  Operation* receive = engine.requests.create(Operation::Kind::receive);
+  Operation* receive = create_receive(engine, buffer, *size_bytes);
   if (receive == nullptr) return Request(Status::limit_reached);
-  receive->data.assign(buffer, *size_bytes);
   receive_message(*message, *receive);
   start_deadline(*receive, deadline);
   return receive->handle();
 }
 
 Result<Message*> probe(Engine& engine, const Match& match) {
-  Connection* source = match.source.is_any() ? nullptr : resolve(engine, match.source);
-  if (source == nullptr && !match.source.is_any()) return explain_unresolved(engine, match.source);
-  auto* message = static_cast<Message*>(engine.unexpected.find(key_of(match, source)));
+  const auto [message, source, is_resolved] = search_unexpected(engine, match);
+  if (!is_resolved) return explain_unresolved(engine, match.source);
   if (message == nullptr && source != nullptr && !Link::expects_messages(source->state)) {
     return make_error(source->refusal(), "no message matches, and {} can send no more",
                       source->remote_name);
@@ -99,26 +123,24 @@ void on_eager_tag(Connection& connection, const MessageHead& head, ConstBytes pa
   }
   if (Operation* receive = take_posted(connection, head.tag)) {
     deliver_eager(*receive, connection, head, payload);
-    release_budget(connection, cost_bytes);
-  } else if (has_room(connection)) {
-    store_eager(connection, head, payload);
-  } else {
-    release_budget(connection, cost_bytes);
+  } else if (has_room(connection) &&
+             stored_or_fail(connection, store_eager(connection, head, payload)) != nullptr) {
+    return;
   }
+  release_budget(connection, cost_bytes);
 }
 
 void on_rts_tag(Connection& connection, const Rts& rts) {
   if ((rts.head.flags & MessageHead::lacked_budget) != 0) {
-    connection.engine.budgets.enlarge(connection.account,
-                                      eager_cost(PacketType::eager_tag, rts.length));
-    send_credit(connection);
+    enlarge_budget(connection, eager_cost(PacketType::eager_tag, rts.length));
   }
   if (Operation* receive = take_posted(connection, rts.head.tag)) {
-    start_moving(*receive, connection, rts);
-  } else if (connection.hold == Hold::released) {
-    send_fin(connection, rts.send_id, Outcome::closed);
-  } else if (has_room(connection)) {
-    store_offer(connection, rts);
+    return start_moving(*receive, connection, rts);
+  }
+  if (!has_room(connection)) return;
+  Message* offer = stored_or_fail(connection, store_offer(connection, rts));
+  if (offer != nullptr && connection.hold == Hold::released) {
+    fire_offer(*offer, RendezvousOffer::Event::closing);
   }
 }
 

@@ -8,8 +8,13 @@
 
 namespace keel::detail {
 
+/// A `Peer` stands for all endpoints to its worker, so that order holds across a reconnect.
+/// `source` is the endpoint that `match` names now, or null if it names none.
 [[nodiscard]] inline MatchKey key_of(const Match& match, const Connection* source) noexcept {
-  return {match.tag & match.mask, match.mask, source == nullptr ? Endpoint::none : source->id};
+  const Tag tag = match.tag & match.mask;
+  if (source == nullptr) return {tag, match.mask, Endpoint::none};
+  if (match.source.peer() == Peer::none) return {tag, match.mask, source->id};
+  return {tag, match.mask, source->worker_key(), SourceKind::worker};
 }
 
 /// Has a receive wait for its message.
@@ -49,8 +54,8 @@ Result<Message*> probe(Engine& engine, const Match& match);
 [[nodiscard]] inline bool try_deliver_at_once(Connection& connection, const MessageHead& head,
                                               ConstBytes payload) {
   Engine& engine = connection.engine;
-  auto* receive =
-      static_cast<Operation*>(engine.posted.oldest_if_accepting(head.tag, connection.id));
+  auto* receive = static_cast<Operation*>(
+      engine.posted.oldest_if_accepting(head.tag, connection.id, connection.worker_key()));
   if (receive == nullptr || payload.size() > receive->data.front().size() ||
       !connection.account.spend_and_free(payload.size() + eager_overhead_bytes)) {
     return false;

@@ -5,6 +5,13 @@
 
 namespace keel::detail {
 
+[[gnu::noinline]] Operation* Requests::create_new(Operation::Kind kind) noexcept {
+  Operation* operation = nullptr;
+  (void)try_allocating([&] { operation = map_.create(engine_, kind); });
+  if (operation != nullptr) operation->posted_at = clock_.recent_time();
+  return operation;
+}
+
 void Requests::finish_in_turn(Operation& operation, Status status) noexcept {
   if (!has_ready()) return finish(operation, status);
   settle(operation, status, status);
@@ -36,7 +43,7 @@ std::size_t Requests::run_ready() {
     if (!operation.handler) continue;
     const CompletionHandler handler = std::exchange(operation.handler, nullptr);
     const Completion result = operation.result;
-    map_.park(operation);
+    park(operation);
     engine_.call_user([&] { handler(result); });
   }
   return count;

@@ -5,8 +5,10 @@
 #include <cstdint>
 #include <utility>
 
+#include "base/error.hpp"
 #include "base/id_map.hpp"
 #include "core/operation.hpp"
+#include "core/trim.hpp"
 
 namespace keel::detail {
 
@@ -15,13 +17,19 @@ class Requests {
   Requests(Engine& engine, const TimerQueue& clock, std::uint32_t salt)
       : engine_(engine), clock_(clock), map_(salt) {}
 
-  /// Null if there are 2^24 already.
-  [[nodiscard]] Operation* create(Operation::Kind kind) {
+  /// Null if there are 2^24 already, or there is no memory.
+  [[nodiscard]] Operation* create(Operation::Kind kind) noexcept {
     Operation* operation = reuse(kind);
-    if (operation != nullptr) return operation;
-    operation = map_.create(engine_, kind);
-    if (operation != nullptr) operation->posted_at = clock_.recent_time();
-    return operation;
+    return operation != nullptr ? operation : create_new(kind);
+  }
+  /// The same, and also null if `prepare(operation)` runs out of memory.
+  template <class Prepare>
+  [[nodiscard]] Operation* create(Operation::Kind kind, Prepare prepare) {
+    Operation* operation = create(kind);
+    if (operation == nullptr || try_allocating([&] { prepare(*operation); })) return operation;
+    settle(*operation, Status::limit_reached, Status::limit_reached);
+    park(*operation);
+    return nullptr;
   }
   /// Null if there is none that has been used before.
   [[nodiscard]] Operation* reuse(Operation::Kind kind) noexcept {
@@ -36,6 +44,8 @@ class Requests {
   }
   [[nodiscard]] TimePoint recent_time() const noexcept { return clock_.recent_time(); }
   [[nodiscard]] std::size_t size() const noexcept { return map_.size(); }
+  /// As `IdMap::trim`.
+  std::size_t trim() noexcept { return map_.trim(); }
   template <class Visit>
   void for_each(Visit visit) {
     map_.for_each(visit);
@@ -51,6 +61,7 @@ class Requests {
   /// The short way for a receive that was posted, and has been filled.
   void finish_posted(Operation& receive) noexcept {
     unlist<Owned>(receive);
+    receive.data.release();
     receive.deadline.stop();
     receive.connection = nullptr;
     receive.result.status = receive.result.cause = Status::ok;
@@ -82,13 +93,20 @@ class Requests {
                       operation.result.cause,
                       {message.source, message.peer, message.tag, message.length}};
     if (message.immediate) result.message.immediate = *message.immediate;
-    map_.park(operation);
+    park(operation);
     return result;
+  }
+  Operation* create_new(Operation::Kind kind) noexcept;
+  void park(Operation& operation) noexcept {
+    map_.park(operation);
+    if (map_.has_become_sparse()) [[unlikely]]
+      trim_soon(engine_);
   }
   static void settle(Operation& operation, Status status, Status cause) noexcept {
     unlist<Queued>(operation);
     unlist<Owned>(operation);
     operation.header.reset();
+    operation.data.release();
     operation.deadline.stop();
     operation.connection = nullptr;
     operation.result.status = status;

@@ -134,12 +134,15 @@ Request queue_send(Connection& connection, const MessageHead& head, const ConstB
                    const ConstBuffers& data, std::size_t size_bytes, const SendOptions& options) {
   if (!Link::takes_sends(connection.state)) return Request(connection.refusal());
   Engine& engine = connection.engine;
-  Operation* send = engine.requests.create(Operation::Kind::eager_send);
+  Operation* send = engine.requests.create(Operation::Kind::eager_send, [&](Operation& fresh) {
+    fresh.data.assign(data, size_bytes);
+    fresh.header.allocate(engine.blocks, head.header_bytes);
+    if (data.is_list()) engine.scratch.reserve(max_eager_bytes);  // so that `flatten` cannot fail
+  });
   if (send == nullptr) return Request(Status::limit_reached);
   send->connection = &connection;
   send->head = head;
-  send->data.assign(data, size_bytes);
-  std::byte* next = send->header.allocate(engine.blocks, head.header_bytes).data();
+  std::byte* next = send->header.bytes().data();
   for (const ConstBytes piece : header.pieces()) next = std::copy(piece.begin(), piece.end(), next);
   if (options.synchronous) become_rendezvous(*send);
 

@@ -136,8 +136,8 @@ Snapshot take_snapshot(Engine& engine) {
   engine.messages.for_each([&](const Message& message) {
     const Connection& from = message.connection;
     snapshot.messages.push_back({from.envelope(message.rts.head, message.rts.length),
-                                 from.remote_name, message.is_claimed(), message.is_offer(),
-                                 now - message.arrived_at});
+                                 from.remote_name, message.is_claimed(),
+                                 message.waiting.is_linked(), now - message.arrived_at});
   });
   engine.connections.for_each([&](const Connection& connection) {
     if (!connection.has_ended() || connection.hold != Hold::released) {
@@ -166,11 +166,13 @@ void check_for_hang(void* owner) {
   });
   start_hang_report(engine);
   if (!is_overdue) return;
-  std::string text = to_string(take_snapshot(engine), most_lines);
-  text.pop_back();
-  log(engine.config.log_level, LogLevel::warning,
-      fmt::format("a request has been pending for over {} (the setting hang_report)\n{}",
-                  format_duration(engine.config.hang_report), text));
+  (void)try_allocating([&] {
+    std::string text = to_string(take_snapshot(engine), most_lines);
+    text.pop_back();
+    log(engine.config.log_level, LogLevel::warning,
+        fmt::format("a request has been pending for over {} (the setting hang_report)\n{}",
+                    format_duration(engine.config.hang_report), text));
+  });
 }
 
 }  // namespace

@@ -1,10 +1,13 @@
 // Carries out the machines of eager messages and offers that wait.
 #include "core/waiting.hpp"
 
+#include "base/error.hpp"
+#include "core/credits.hpp"
 #include "core/lifecycle.hpp"
 #include "core/moving.hpp"
 #include "core/output.hpp"
 #include "core/sending.hpp"
+#include "core/trim.hpp"
 
 namespace keel::detail {
 namespace {
@@ -26,17 +29,29 @@ void index_new_offers(Connection& connection) {
   }
 }
 
-Message* store(Connection& from, const Rts& rts) {
-  Message* message = from.engine.messages.create(from, rts);
+Message* store(Connection& from, const Rts& rts, ConstBytes payload) noexcept {
+  Engine& engine = from.engine;
+  Message* message = nullptr;
+  const bool has_memory = try_allocating([&] {
+    message = engine.messages.create(from, rts);
+    if (message != nullptr) message->payload.allocate(engine.blocks, payload.size());
+  });
   if (message == nullptr) return nullptr;
-  message->arrived_at = from.engine.requests.recent_time();
+  if (!has_memory) return engine.messages.destroy(*message), nullptr;
+  copy_bytes(message->payload.bytes().data(), payload.data(), payload.size());
+  engine.unexpected.push(*message, rts.head.tag, from.id, from.worker_key());
+  message->arrived_at = engine.requests.recent_time();
   ++from.message_count;
-  from.engine.unexpected.push(*message, rts.head.tag, from.id);
+  from.unclaimed.push_back(*message);
   return message;
 }
 
 void stop_matching(Message& message) {
-  if (!message.is_claimed()) message.connection.engine.unexpected.remove(message);
+  if (message.is_claimed()) return;
+  message.connection.engine.unexpected.remove(message);
+  unlist<Owned>(message);
+  // It may have been all that kept some abandoned offers.
+  if (message.connection.has_ended()) message.connection.engine.schedule(message.connection);
 }
 
 // The sender no longer waits for this offer's fate.
@@ -57,6 +72,7 @@ void destroy(Message& message) {
   engine.unexpected_bytes -= message.cost_bytes;
   release_budget(connection, message.cost_bytes);
   engine.messages.destroy(message);
+  if (engine.messages.has_become_sparse()) trim_soon(engine);
   if (--connection.message_count == 0 && connection.has_ended()) engine.schedule(connection);
 }
 
@@ -66,6 +82,7 @@ void fire_eager(Message& message, EagerMessage::Event event, Operation* receive)
     case EagerMessage::Action::set_aside:
       return stop_matching(message);
     case EagerMessage::Action::deliver:
+      KEEL_ASSERT(receive != nullptr);
       deliver_eager(*receive, message.connection, message.rts.head, message.payload.bytes());
       return destroy(message);
     case EagerMessage::Action::drop:
@@ -112,22 +129,25 @@ void fire(Message& offer, OfferEvent event, Operation* receive) {
 
 }  // namespace
 
-Message* store_eager(Connection& from, const MessageHead& head, ConstBytes payload) {
-  Message* message = store(from, {head, 0, payload.size(), 0});
+Message* store_eager(Connection& from, const MessageHead& head, ConstBytes payload) noexcept {
+  Message* message = store(from, {head, 0, payload.size(), 0}, payload);
   if (message == nullptr) return nullptr;
   message->cost_bytes = static_cast<std::uint32_t>(eager_cost(head.type, payload.size()));
   from.engine.unexpected_bytes += message->cost_bytes;
-  const MutableBytes copy = message->payload.allocate(from.engine.blocks, payload.size());
-  copy_bytes(copy.data(), payload.data(), payload.size());
   return message;
 }
 
-Message* store_offer(Connection& from, const Rts& rts) {
-  Message* offer = store(from, rts);
+Message* store_offer(Connection& from, const Rts& rts) noexcept {
+  Message* offer = store(from, rts, {});
   if (offer == nullptr) return nullptr;
   offer->waiting.message = offer;
   from.offers.push_back(offer->waiting);
   return offer;
+}
+
+Error why_not_stored(const Engine& engine) noexcept {
+  if (engine.messages.size() < decltype(engine.messages)::capacity) return out_of_memory();
+  return make_error(Status::limit_reached, "the worker holds 2^24 messages already");
 }
 
 void claim_message(Message& message) {
@@ -160,10 +180,28 @@ void on_cancel(Connection& connection, const Control& cancel) {
   fire_offer(*waiting->message, OfferEvent::cancel);
 }
 
-void send_credit(Connection& connection) {
-  if (!Link::expects_messages(connection.state)) return;
-  const std::uint64_t bytes = connection.account.grant();
-  if (bytes > 0) send_control(connection, {.type = PacketType::credit, .bytes = bytes});
+// A peer in the address table may connect again, and receives that name it would then go on with
+// its next message. A close tells that the program knows of the endpoint's end.
+void drop_needless_offers(Connection& connection) {
+  if (connection.peer() != Peer::none && connection.hold != Hold::released) return;
+  while (!connection.unclaimed.empty() && connection.unclaimed.back().is_abandoned()) {
+    discard_message(connection.unclaimed.back());
+  }
+}
+
+void limit_abandoned_offers(Connection& connection) {
+  constexpr std::size_t most_kept = 16384;
+  drop_needless_offers(connection);
+  List<Message, Owned>& messages = connection.unclaimed;
+  std::size_t count = 0;
+  for (auto last = messages.rbegin(); last != messages.rend() && last->is_abandoned(); ++last) {
+    ++count;
+  }
+  for (; count > most_kept; --count) discard_message(messages.back());
+}
+
+void drop_unclaimed_messages(Connection& connection) {
+  while (!connection.unclaimed.empty()) discard_message(connection.unclaimed.front());
 }
 
 }  // namespace keel::detail

@@ -5,10 +5,11 @@
 
 namespace keel::detail {
 
-/// Keeps a copy of a whole message. Null if the worker has 2^24 messages already.
-Message* store_eager(Connection& from, const MessageHead& head, ConstBytes payload);
+/// Keeps a copy of a whole message. If that gives null, nothing has happened: ask `why_not_stored`.
+Message* store_eager(Connection& from, const MessageHead& head, ConstBytes payload) noexcept;
 /// Keeps an RTS. Null as above.
-Message* store_offer(Connection& from, const Rts& rts);
+Message* store_offer(Connection& from, const Rts& rts) noexcept;
+[[nodiscard]] Error why_not_stored(const Engine& engine) noexcept;
 
 void claim_message(Message& message);
 /// `receive` takes the message, which is then gone.
@@ -19,13 +20,14 @@ void discard_message(Message& message);
 void fire_offer(Message& offer, RendezvousOffer::Event event);
 void on_cancel(Connection& connection, const Control& cancel);
 
-[[gnu::noinline]] void send_credit(Connection& connection);
+// An offer whose sender has gone, or has been turned down, is abandoned. It keeps its place among
+// the messages, so that the receive that matches it gets the error, and not a later message.
 
-/// Gives a message's cost back to its sender.
-inline void release_budget(Connection& connection, std::uint64_t cost_bytes) {
-  connection.engine.budgets.release(connection.account, cost_bytes);
-  if (connection.account.grant_is_due()) [[unlikely]]
-    send_credit(connection);
-}
+/// After the endpoint's end: drops the abandoned offers that no message follows or can follow.
+void drop_needless_offers(Connection& connection);
+/// At the endpoint's end: the same, and keeps only so many for the sake of a reconnect.
+void limit_abandoned_offers(Connection& connection);
+/// After the endpoint's end: drops all its messages but the claimed ones.
+void drop_unclaimed_messages(Connection& connection);
 
 }  // namespace keel::detail

@@ -2,6 +2,7 @@
 #include "keel/worker.hpp"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "base/error.hpp"
@@ -65,6 +66,35 @@ void destroy(Engine*& owner) noexcept {
   owner = nullptr;
   if (engine->driver.is_in_use()) return engine->driver.hand_over();
   free_stopped(engine, lock);
+}
+
+auto read_counters(Engine& engine) {
+  engine.driver.tidy();
+  const detail::Counters& counts = engine.counters;
+  return std::to_array<Counter>({
+      {"stale_dropped", counts.stale_dropped},
+      {"no_handler_dropped", counts.no_handler_dropped},
+      {"protocol_errors", counts.protocol_errors},
+      {"strangers_dropped", counts.strangers_dropped},
+      {"accepts_refused", counts.accepts_refused},
+      {"endpoints_failed", counts.endpoints_failed},
+      {"rendezvous_offered", counts.rendezvous_offered},
+      {"budget_fallbacks", counts.budget_fallbacks},
+      {"bytes_read_directly", counts.bytes_read_directly},
+      {"bytes_streamed_in", counts.bytes_streamed_in},
+      {"ib_bytes_sent", counts.ib_bytes_sent},
+      {"ib_bytes_read", counts.ib_bytes_read},
+      {"ib_bytes_written", counts.ib_bytes_written},
+      {"ib_atomics", counts.ib_atomics},
+      {"ib_registrations", counts.ib_registrations},
+      {"requests", engine.requests.size()},
+      {"endpoints", engine.connections.size()},
+      {"messages", engine.messages.size()},
+      {"regions", engine.regions.size()},
+      {"unexpected_bytes", engine.unexpected_bytes},
+      {"pending_connections", engine.admission->pending_count()},
+      {"ib_queue_pairs", counts.ib_queue_pairs},
+  });
 }
 
 }  // namespace
@@ -136,39 +166,16 @@ TimePoint Worker::now() {
 
 std::vector<Counter> Worker::counters() {
   if (!is_usable(engine_)) return {};
-  Engine& engine = *engine_;
-  const std::lock_guard lock(engine.driver);
-  engine.driver.tidy();
-  const detail::Counters& counts = engine.counters;
-  return {
-      {"stale_dropped", counts.stale_dropped},
-      {"no_handler_dropped", counts.no_handler_dropped},
-      {"protocol_errors", counts.protocol_errors},
-      {"strangers_dropped", counts.strangers_dropped},
-      {"accepts_refused", counts.accepts_refused},
-      {"endpoints_failed", counts.endpoints_failed},
-      {"rendezvous_offered", counts.rendezvous_offered},
-      {"budget_fallbacks", counts.budget_fallbacks},
-      {"bytes_read_directly", counts.bytes_read_directly},
-      {"bytes_streamed_in", counts.bytes_streamed_in},
-      {"ib_bytes_sent", counts.ib_bytes_sent},
-      {"ib_bytes_read", counts.ib_bytes_read},
-      {"ib_bytes_written", counts.ib_bytes_written},
-      {"ib_atomics", counts.ib_atomics},
-      {"ib_registrations", counts.ib_registrations},
-      {"requests", engine.requests.size()},
-      {"endpoints", engine.connections.size()},
-      {"messages", engine.messages.size()},
-      {"regions", engine.regions.size()},
-      {"unexpected_bytes", engine.unexpected_bytes},
-      {"pending_connections", engine.admission->pending_count()},
-      {"ib_queue_pairs", counts.ib_queue_pairs},
-  };
+  const std::lock_guard lock(engine_->driver);
+  const auto all = read_counters(*engine_);
+  std::vector<Counter> copy;
+  (void)detail::try_allocating([&] { copy.assign(all.begin(), all.end()); });
+  return copy;
 }
 
 Result<std::uint64_t> Worker::counter(std::string_view name) {
-  return inspect<Result<std::uint64_t>>(engine_, [&](Engine& /*engine*/) -> Result<std::uint64_t> {
-    for (const Counter& each : counters()) {
+  return inspect<Result<std::uint64_t>>(engine_, [&](Engine& engine) -> Result<std::uint64_t> {
+    for (const Counter& each : read_counters(engine)) {
       if (each.name == name) return each.value;
     }
     return detail::make_error(Status::invalid_argument, "there is no counter '{}'", name);

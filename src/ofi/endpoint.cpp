@@ -235,7 +235,7 @@ ssize_t Endpoint::cancel(void* context) {
 void Endpoint::hold_until(Operation& transmission, Request request) {
   ++transmission.holds;
   if ((transmission.flags & FI_INJECT) != 0) ++unsent_injects_;
-  worker.on_complete(request, [this, &transmission](const Completion& completion) {
+  when_complete(worker, request, [this, &transmission](const Completion& completion) {
     if ((transmission.flags & FI_INJECT) != 0) --unsent_injects_;
     // What the receiver has made of a message is not the sender's business.
     const bool has_arrived =

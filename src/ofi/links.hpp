@@ -78,4 +78,11 @@ inline void abandon(Worker& worker, Request request) {
   if (request.pending()) worker.on_complete(request, [](const Completion& /*completion*/) {});
 }
 
+/// Like `Worker::on_complete`. That needs memory for a request that has ended in its call, so if
+/// there is none, `handler` runs at once.
+template <class Handler>
+void when_complete(Worker& worker, Request request, const Handler& handler) {
+  if (worker.on_complete(request, handler) == Status::limit_reached) handler({request.status()});
+}
+
 }  // namespace keel::ofi

@@ -88,7 +88,7 @@ void MultiReceives::place(Position buffer, const ClaimedMessage& claimed) {
       give_back_if_done(buffer);
     }
   };
-  endpoint_.worker.on_complete(endpoint_.worker.receive(claimed.claim, slot), report);
+  when_complete(endpoint_.worker, endpoint_.worker.receive(claimed.claim, slot), report);
 }
 
 void MultiReceives::close(Position buffer, Status ending) {

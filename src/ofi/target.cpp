@@ -134,11 +134,11 @@ bool Backlog::admits(Connection asker) {
 
 void Backlog::await(Connection asker, Request request, CompletionHandler then) {
   ++counts_[asker];
-  endpoint_.worker.on_complete(request,
-                               [this, asker, then = std::move(then)](const Completion& completion) {
-                                 if (--counts_[asker] == 0) counts_.erase(asker);
-                                 if (then) then(completion);
-                               });
+  when_complete(endpoint_.worker, request,
+                [this, asker, then = std::move(then)](const Completion& completion) {
+                  if (--counts_[asker] == 0) counts_.erase(asker);
+                  if (then) then(completion);
+                });
 }
 
 }  // namespace keel::ofi

@@ -1,10 +1,15 @@
 // Flow control for eager messages. Each peer gets a share of the worker's pool, and may have no
 // more than that in flight or waiting here; so the pool bounds the memory of unexpected payloads.
+//
+// Busy peers' shares grow, but never into the last quarter of the pool, which is for newcomers.
+// When the pool is short, idle peers are asked to return their credit. A peer that computes does
+// not answer, so every peer has a small floor that it gets even from an empty pool.
 #pragma once
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <utility>
 
 namespace keel::detail {
@@ -32,8 +37,18 @@ class Account {
   [[nodiscard]] bool grant_is_due() const noexcept { return 4 * freed_ > share_; }
   /// The credit to send.
   [[nodiscard]] std::uint64_t grant() noexcept {
+    is_watched_ = false;
     unspent_ += freed_;
     return std::exchange(freed_, 0);
+  }
+
+  /// Starts a period after which `has_been_idle` can be asked.
+  void watch() noexcept {
+    is_watched_ = true;
+    unspent_when_watched_ = unspent_;
+  }
+  [[nodiscard]] bool has_been_idle() const noexcept {
+    return is_watched_ && unspent_ == unspent_when_watched_;
   }
 
  private:
@@ -43,50 +58,92 @@ class Account {
   std::uint64_t share_ = 0;
   std::uint64_t unspent_ = 0;
   std::uint64_t freed_ = 0;
+  std::uint64_t unspent_when_watched_ = 0;
+  bool is_watched_ = false;  // and nothing has been granted since
+  bool is_recalled_ = false;
   bool open_ = false;
 };
 
 class BudgetPool {
  public:
-  explicit BudgetPool(std::uint64_t size_bytes) noexcept : unshared_(size_bytes) {}
+  explicit BudgetPool(std::uint64_t size_bytes) noexcept : size_(size_bytes) {}
 
-  [[nodiscard]] std::uint64_t unshared_bytes() const noexcept { return unshared_; }
+  [[nodiscard]] std::uint64_t unshared_bytes() const noexcept {
+    return size_ - std::min(size_, shared_);
+  }
+  /// Whether idle peers should return their credit.
+  [[nodiscard]] bool is_short() const noexcept { return shared_ > size_ / 2; }
 
-  /// Shares shrink as peers multiply, so that the pool never runs dry.
   void open(Account& account) noexcept {
     account.open_ = true;
-    account.share_ = account.unspent_ = std::min(first_share, unshared_ / (256 + accounts_++));
-    unshared_ -= account.share_;
+    account.share_ = account.unspent_ = first_share();
+    shared_ += account.share_;
+    ++accounts_;
   }
 
   /// The peer lacked `wanted_bytes`. Its share grows, unless its messages are piling up here.
   void enlarge(Account& account, std::uint64_t wanted_bytes) noexcept {
     if (2 * account.waiting() > account.share_) return;
+    const std::uint64_t spare = unshared_bytes() - std::min(unshared_bytes(), size_ / 4);
     const std::uint64_t more = std::min(
-        {std::max(account.share_, wanted_bytes), largest_share - account.share_, unshared_ / 16});
-    unshared_ -= more;
+        {std::max(account.share_, wanted_bytes), largest_share - account.share_, spare / 12});
+    shared_ += more;
     account.share_ += more;
     account.freed_ += more;
   }
 
+  /// What an idle peer may keep of its credit; nothing if it is not worth asking, or has been
+  /// asked.
+  [[nodiscard]] std::optional<std::uint64_t> recall(Account& account) const noexcept {
+    const std::uint64_t kept = first_share();
+    if (account.is_recalled_ || account.unspent_ + account.freed_ <= 2 * kept) return std::nullopt;
+    account.is_recalled_ = true;
+    return kept;
+  }
+
+  /// The peer has answered a recall. False if there was none, or if it has not got that much.
+  [[nodiscard]] bool take_back(Account& account, std::uint64_t bytes) noexcept {
+    if (!std::exchange(account.is_recalled_, false) || bytes > account.unspent_) return false;
+    account.unspent_ -= bytes;
+    account.freed_ += bytes;
+    const std::uint64_t excess = account.share_ - std::min(account.share_, first_share());
+    const std::uint64_t taken = std::min(account.freed_, excess);
+    account.freed_ -= taken;
+    account.share_ -= taken;
+    shared_ -= taken;
+    return true;
+  }
+
   /// A message that had cost `bytes` has been taken.
   void release(Account& account, std::uint64_t bytes) noexcept {
-    (account.open_ ? account.freed_ : unshared_) += bytes;
+    if (account.open_) {
+      account.freed_ += bytes;
+    } else {
+      shared_ -= bytes;
+    }
   }
 
   /// What still waits comes back with each `release`.
   void close(Account& account) noexcept {
     if (!account.open_) return;
-    unshared_ += account.unspent_ + account.freed_;
+    shared_ -= account.unspent_ + account.freed_;
     --accounts_;
     account = {};
   }
 
  private:
-  static constexpr std::uint64_t first_share = std::uint64_t{1} << 20;
+  static constexpr std::uint64_t largest_floor = 4096;
+  static constexpr std::uint64_t largest_first_share = std::uint64_t{1} << 20;
   static constexpr std::uint64_t largest_share = std::uint64_t{16} << 20;
 
-  std::uint64_t unshared_;
+  // It shrinks as peers multiply, down to the floor.
+  [[nodiscard]] std::uint64_t first_share() const noexcept {
+    return std::clamp(unshared_bytes() / (256 + accounts_), std::min(largest_floor, size_ / 64),
+                      largest_first_share);
+  }
+
+  std::uint64_t size_;
+  std::uint64_t shared_ = 0;  // only floors can take it past `size_`
   std::size_t accounts_ = 0;
 };
 

@@ -39,6 +39,7 @@ struct EagerMessage {
   static constexpr auto rows = std::to_array<Transition<State, Event, Action>>({
       KEEL_ROW(unexpected, claim, claimed, set_aside),
       KEEL_ROW(unexpected, receive, done, deliver),
+      KEEL_ROW(unexpected, discard, done, drop),  // by a forced close
       KEEL_ROW(claimed, receive, done, deliver),
       KEEL_ROW(claimed, discard, done, drop),
   });

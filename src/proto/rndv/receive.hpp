@@ -13,7 +13,8 @@ struct RendezvousOffer {
   enum class State : std::uint8_t {
     unexpected,
     claimed,
-    orphaned,  // claimed, but its sender no longer waits
+    abandoned,  // its sender no longer waits; it keeps its place, so that no receive skips it
+    orphaned,   // abandoned and claimed
     done,
   };
   enum class Event : std::uint8_t {
@@ -40,8 +41,12 @@ struct RendezvousOffer {
       KEEL_ROW(unexpected, claim, claimed, set_aside),
       KEEL_ROW(unexpected, receive, done, move),
       KEEL_ROW(unexpected, cancel, done, fin_cancelled),
-      KEEL_ROW(unexpected, closing, done, fin_closed),
-      KEEL_ROW(unexpected, lost, done, drop),
+      KEEL_ROW(unexpected, closing, abandoned, fin_closed),
+      KEEL_ROW(unexpected, lost, abandoned, detach),
+
+      KEEL_ROW(abandoned, claim, orphaned, set_aside),
+      KEEL_ROW(abandoned, receive, done, fail_receive),
+      KEEL_ROW(abandoned, discard, done, drop),
 
       KEEL_ROW(claimed, receive, done, move),
       KEEL_ROW(claimed, discard, done, fin_declined),

@@ -2,6 +2,9 @@
 #include "transports/self/lane.hpp"
 
 #include <algorithm>
+#include <bit>
+
+#include "base/error.hpp"
 
 namespace keel::detail {
 namespace {
@@ -11,10 +14,12 @@ constexpr std::size_t queue_bytes = std::size_t{128} * 1024;
 }  // namespace
 
 bool SelfLane::begin(const Record& record) {
-  if (queued_.size() >= queue_bytes) return false;
-  append(queued_, bytes_of(record));
+  if (queued_.size() >= queue_bytes || is_out_of_memory_) return false;
   on_work_();
-  return true;
+  const std::size_t needed_bytes = queued_.size() + sizeof record + record.size_bytes;
+  is_out_of_memory_ = !try_allocating([&] { queued_.reserve(std::bit_ceil(needed_bytes)); });
+  if (!is_out_of_memory_) append(queued_, bytes_of(record));
+  return !is_out_of_memory_;
 }
 
 bool SelfLane::try_send(ConstBytes head, Pieces payload, std::size_t frame_bytes) {
@@ -37,7 +42,7 @@ std::size_t SelfLane::try_stream(StreamId stream, Pieces pieces) {
 }
 
 void SelfLane::deliver() {
-  if (queued_.empty()) return;
+  if (queued_.empty() && !is_out_of_memory_) return;
   delivering_.clear();
   delivering_.swap(queued_);
   Reader reader(delivering_);
@@ -50,7 +55,9 @@ void SelfLane::deliver() {
       sink().on_frame(bytes);
     }
   }
-  if (!closed_) sink().on_writable();
+  if (closed_) return;
+  if (!is_out_of_memory_) return sink().on_writable();
+  if (queued_.empty()) sink().on_failure(out_of_memory());
 }
 
 }  // namespace keel::detail

@@ -30,11 +30,13 @@ class SelfLane final : public Lane {
     StreamId stream;
   };
 
+  /// If true, there is room for the bytes that follow the record.
   bool begin(const Record& record);
 
   std::function<void()> on_work_;
   Bytes queued_;
   Bytes delivering_;
+  bool is_out_of_memory_ = false;
   bool closed_ = false;
 };
 

@@ -1,0 +1,292 @@
+// Whichever allocation fails, a call fails with no effect or its endpoint fails with
+// `limit_reached`. Nothing crashes, hangs, leaks, or says `ok` falsely.
+#include "promise/workers.hpp"
+#include "support/allocator.hpp"
+
+namespace keel::test {
+namespace {
+
+// One run of a conversation between two workers, of which one is short of memory.
+class Conversation {
+ public:
+  enum Side { client, server };
+
+  Conversation(std::array<Worker, 2> workers, Side needy, Shortage& shortage)
+      : needy_(needy), shortage_(shortage), workers_(std::move(workers)) {}
+
+  /// Runs a call of that side's worker.
+  template <class Call>
+  auto on(Side side, Call call) {
+    if (side != needy_) return call(workers_[side]);
+    return shortage_.during([&] { return call(workers_[side]); });
+  }
+  /// The same, again and again while it is refused for want of memory.
+  template <class Call>
+  auto insist(Side side, Call call) {
+    auto result = on(side, call);
+    if (status_of(result) != Status::limit_reached) return result;
+    EXPECT_TRUE(shortage_.has_struck());
+    shortage_.end();
+    return on(side, call);
+  }
+
+  void drive_until(const std::function<bool()>& condition) {
+    const auto start = std::chrono::steady_clock::now();
+    for (int turn = 0; !condition(); ++turn) {
+      // A worker may wait for memory to come back, as one that cannot even refuse a client must.
+      if (turn == 200 && shortage_.has_struck()) shortage_.end();
+      if (std::chrono::steady_clock::now() - start > std::chrono::seconds(60)) {
+        throw std::runtime_error("it hangs");
+      }
+      for (const Side side : {client, server}) on(side, [](Worker& me) { return me.progress(); });
+    }
+  }
+  Completion finish(Side side, Request request) {
+    Completion result;
+    drive_until([&] {
+      result = on(side, [&](Worker& me) { return me.test(request); });
+      return result.status != Status::pending;
+    });
+    if (result.status == Status::ok) return result;
+    EXPECT_TRUE(shortage_.has_struck()) << result.status;
+    EXPECT_TRUE(result.cause == Status::limit_reached || result.cause == Status::peer_failed)
+        << result.status << ", " << result.cause;
+    return result;
+  }
+
+  /// Both ways of making an endpoint. False if it has failed.
+  bool connect(bool by_listener) {
+    for (const Side side : {client, server}) {
+      insist(side, [&](Worker& me) {
+        return me.on_disconnect([this, side](const EndpointInfo&) { ++disconnects_[side]; });
+      });
+    }
+    Result<Endpoint> dialed = Endpoint::none;
+    if (by_listener) {
+      const auto keep = [this](const Applicant& each) {
+        return peers[server] = each.endpoint, true;
+      };
+      const Listener door =
+          *insist(server, [&](Worker& me) { return me.listen("127.0.0.1:0", keep); });
+      const std::string where = "127.0.0.1:" + std::to_string(*workers_[server].port(door));
+      dialed = insist(client, [&](Worker& me) { return me.connect(where); });
+    } else {
+      const Address address = *insist(server, [](Worker& me) { return me.address(); });
+      dialed = insist(client, [&](Worker& me) { return me.connect(address); });
+    }
+    peers[client] = dialed.value();
+    const Request waiting = insist(client, [&](Worker& me) { return me.connected(peers[client]); });
+    if (finish(client, waiting).status != Status::ok) return false;
+    if (by_listener) return true;
+    const Address address = *insist(client, [](Worker& me) { return me.address(); });
+    peers[server] = *insist(server, [&](Worker& me) { return me.connect(address); });
+    return true;
+  }
+
+  /// Closes both ends by force, and checks that nothing is left.
+  void part() {
+    for (const Side side : {client, server}) {
+      const Request close =
+          on(side, [&](Worker& me) { return me.close(peers[side], {.force = true}); });
+      if (close.pending()) finish(side, close);
+    }
+    shortage_.end();
+    for (Worker& worker : workers_) {
+      drive_until([&] { return *worker.counter("endpoints") == 0; });
+      for (const char* name : {"requests", "messages", "unexpected_bytes"}) {
+        EXPECT_EQ(*worker.counter(name), 0U) << name;
+      }
+    }
+    EXPECT_LE(disconnects_[client], 1);
+  }
+
+  Bytes& buffer(std::size_t size_bytes, std::size_t fill = 0) {
+    return buffers_.emplace_back(size_bytes, static_cast<std::byte>(fill));
+  }
+
+  std::array<Endpoint, 2> peers{};
+
+ private:
+  static Status status_of(Status status) { return status; }
+  template <class Outcome>
+  static Status status_of(const Outcome& outcome) {
+    return outcome.status();
+  }
+
+  Side needy_;
+  Shortage& shortage_;
+  std::array<int, 2> disconnects_{};
+  std::deque<Bytes> buffers_;
+  std::array<Worker, 2> workers_;
+};
+
+using enum Conversation::Side;
+
+std::vector<MutableBytes> in_pieces(Bytes& bytes) {
+  const MutableBytes all(bytes);
+  return {all.first(bytes.size() / 2), all.subspan(bytes.size() / 2)};
+}
+
+// Every message waits for its receive. None may be skipped, and none that is `ok` damaged.
+void exchange_tagged(Conversation& talk) {
+  constexpr std::array<std::size_t, 6> sizes{8, 2000, 100'000, 16'000, 70'000, 2};
+  std::vector<Request> sends;
+  for (std::size_t index = 0; index < sizes.size(); ++index) {
+    Bytes& data = talk.buffer(sizes[index], index + 1);
+    const std::vector<MutableBytes> pieces = in_pieces(data);
+    const std::vector<ConstBytes> list(pieces.begin(), pieces.end());
+    sends.push_back(talk.insist(client, [&](Worker& me) {
+      return me.send(talk.peers[client], 1, index % 2 == 0 ? ConstBuffers(data) : list);
+    }));
+  }
+  talk.drive_until([&] {
+    return talk.on(server, [&](Worker& me) {
+      const auto info = Shortage::suspended([&] { return me.info(talk.peers[server]); });
+      return *me.counter("messages") == sizes.size() || info->state == EndpointState::failed;
+    });
+  });
+  for (std::size_t index = 0; index < sizes.size(); ++index) {
+    Bytes& room = talk.buffer(sizes[index]);
+    const std::vector<MutableBytes> list = in_pieces(room);
+    const Completion got = talk.finish(server, talk.insist(server, [&](Worker& me) {
+      return me.receive({.tag = 1, .source = talk.peers[server]}, list);
+    }));
+    if (got.status != Status::ok) continue;
+    EXPECT_EQ(got.message.length, sizes[index]);
+    EXPECT_TRUE(room == Bytes(sizes[index], static_cast<std::byte>(index + 1))) << index;
+  }
+  for (const Request send : sends) talk.finish(client, send);
+}
+
+// If the close says `ok`, the handler has had every message.
+void exchange_active(Conversation& talk) {
+  int handled = 0;
+  Worker* receiver = talk.on(server, [](Worker& me) { return &me; });
+  const ActiveHandler keep = [&](const ActiveMessage& active) {
+    const Result<Claim> claim = receiver->keep(active);
+    EXPECT_TRUE(claim.ok() || claim.status() == Status::limit_reached);
+    if (claim) receiver->discard(*claim);
+    ++handled;
+  };
+  talk.insist(server, [&](Worker& me) {
+    return me.on_active(1000, Shortage::suspended([&] { return keep; }));
+  });
+  Bytes& data = talk.buffer(3000);
+  int sent = 0;
+  for (int each = 0; each < 3; ++each) {
+    const Request send = talk.insist(
+        client, [&](Worker& me) { return me.send_active(talk.peers[client], 1000, data, data); });
+    if (talk.finish(client, send).status == Status::ok) ++sent;
+  }
+  const Request close =
+      talk.insist(client, [&](Worker& me) { return me.close(talk.peers[client]); });
+  if (talk.finish(client, close).status == Status::ok) {
+    EXPECT_EQ(handled, sent);
+  }
+  receiver->on_active(1000, {});
+}
+
+void access_region(Conversation& talk, Region region, std::size_t size_bytes) {
+  const Bytes packed = *talk.insist(server, [&](Worker& me) { return me.pack_key(region); });
+  const RemoteKey key = *RemoteKey::unpack(packed);
+  const Endpoint peer = talk.peers[client];
+  const auto works = [&](auto call) {
+    return talk.finish(client, talk.insist(client, call)).status == Status::ok;
+  };
+  for (const std::size_t size : {std::size_t{64}, size_bytes}) {
+    Bytes& data = talk.buffer(size, size % 251);
+    Bytes& room = talk.buffer(size);
+    const std::vector<MutableBytes> list = in_pieces(room);
+    const std::vector<MutableBytes> pieces = in_pieces(data);
+    const std::vector<ConstBytes> gather(pieces.begin(), pieces.end());
+    if (!works([&](Worker& me) { return me.put(peer, key, 0, gather); }) ||
+        !works([&](Worker& me) { return me.flush(peer); }) ||
+        !works([&](Worker& me) { return me.get(peer, key, 0, list); })) {
+      return;
+    }
+    EXPECT_TRUE(room == data);
+  }
+  auto* fetched = reinterpret_cast<std::uint64_t*>(talk.buffer(8).data());
+  for (const std::uint64_t value : {5, 6}) {
+    const Atomic swap = Atomic::of(AtomicOp::swap, value);
+    if (!works([&](Worker& me) { return me.atomic(peer, key, 0, swap, fetched); })) return;
+  }
+  EXPECT_EQ(*fetched, 5U);
+}
+
+void access_memory(Conversation& talk) {
+  constexpr std::size_t size = 100'000;
+  Bytes& memory = talk.buffer(size);
+  for (const Region region :
+       {*talk.insist(server, [&](Worker& me) { return me.register_memory(memory); }),
+        *talk.insist(server, [&](Worker& me) { return me.allocate(size); })}) {
+    access_region(talk, region, size);
+    EXPECT_EQ(talk.on(server, [&](Worker& me) { return me.deregister(region); }), Status::ok);
+  }
+}
+
+class OutOfMemory : public Workers {
+ protected:
+  /// With no `script` the shortage concerns connecting, and else only the script.
+  static void sweep(bool by_listener, void (*script)(Conversation&)) {
+    for (const Conversation::Side needy : {client, server}) {
+      int trial = 0;
+      const std::size_t struck = fail_each_allocation([&](Shortage& shortage) {
+        SCOPED_TRACE(testing::Message() << "side " << needy << ", trial " << trial++);
+        Shortage none(SIZE_MAX, Shortage::Kind::single);
+        if (script != nullptr) std::swap(shortage, none);
+        Conversation talk({make_worker(), make_worker()}, needy, shortage);
+        const bool is_open = talk.connect(by_listener);
+        if (script != nullptr) std::swap(shortage, none);
+        if (is_open && script != nullptr) script(talk);
+        talk.part();
+        return !HasFailure();
+      });
+      EXPECT_GT(struck, 0U);
+    }
+  }
+};
+KEEL_ON_EACH_TRANSPORT(OutOfMemory);
+
+TEST_P(OutOfMemory, ConnectingByAddressFailsCleanly) { sweep(false, nullptr); }
+TEST_P(OutOfMemory, ConnectingToAListenerFailsCleanly) { sweep(true, nullptr); }
+TEST_P(OutOfMemory, NoTaggedMessageIsDamagedOrSkipped) { sweep(false, exchange_tagged); }
+TEST_P(OutOfMemory, NoActiveMessageIsLostUnnoticed) { sweep(false, exchange_active); }
+TEST_P(OutOfMemory, NoRemoteAccessGivesAFalseResult) { sweep(false, access_memory); }
+
+TEST_P(OutOfMemory, AWorkerThatTalksToItselfLosesNothing) {
+  EXPECT_GT(fail_each_allocation([&](Shortage& shortage) {
+              Worker worker = make_worker();
+              const Endpoint self = *worker.connect(*worker.address());
+              const Bytes data(large_bytes, std::byte{1});
+              Bytes room(large_bytes);
+              const auto [sent, got] = shortage.during([&] {
+                const Request send = worker.send(self, 1, data);
+                if (!send.pending()) return std::pair(send.status(), Status::limit_reached);
+                const Request receive = worker.receive({.tag = 1, .source = self}, room);
+                if (!receive.pending()) worker.cancel(send);
+                return std::pair(worker.wait(send).status, worker.wait(receive).status);
+              });
+              EXPECT_EQ(got, shortage.has_struck() && got != Status::ok ? Status::limit_reached
+                                                                        : Status::ok);
+              EXPECT_TRUE(got == Status::ok ? room == data : sent != Status::ok);
+              return !HasFailure();
+            }),
+            0U);
+}
+
+TEST_P(OutOfMemory, AWorkerEndsWithoutMemory) {
+  Worker& one = add_worker();
+  Worker& other = add_worker();
+  const Endpoint peer = join(one, other).first;
+  std::vector<Status> outcomes;
+  outcomes.reserve(2);
+  for (const Request each : {one.send(peer, 1, buffer(large_bytes)), one.receive({}, buffer(8))}) {
+    one.on_complete(each, [&](const Completion& end) { outcomes.push_back(end.cause); });
+  }
+  Shortage(0, Shortage::Kind::lasting).during([&] { one = Worker(); });
+  EXPECT_EQ(outcomes, std::vector(2, Status::aborted));
+}
+
+}  // namespace
+}  // namespace keel::test

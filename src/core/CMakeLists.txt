@@ -4,7 +4,8 @@ set(message_path
   requests.cpp sending.cpp trim.cpp waiting.cpp worker.cpp worker_messages.cpp)
 set(set_up
   address.cpp admission.cpp connecting.cpp context.cpp dialer.cpp directory.cpp engine.cpp
-  lifecycle.cpp progress_thread.cpp system_platform.cpp upgrade.cpp watchdog.cpp worker_endpoints.cpp)
+  lifecycle.cpp progress_thread.cpp reconnect.cpp
+  system_platform.cpp upgrade.cpp watchdog.cpp worker_endpoints.cpp)
 
 keel_add_unit(memory_path
   rma_device.cpp rma_flush.cpp rma_initiator.cpp rma_posting.cpp rma_target.cpp worker_memory.cpp)

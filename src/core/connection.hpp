@@ -35,7 +35,11 @@ enum class OutputQueue : std::uint8_t { controls, answers, sends, accesses, stre
 
 struct Unreported;  // names the list of endpoints for which `on_disconnect` has yet to run
 
-struct Connection final : LaneSink, ListHook<Queued>, ListHook<Unreported>, Pinned {
+struct Connection final : LaneSink,
+                          ListHook<Queued>,
+                          ListHook<Unreported>,
+                          ListHook<Remote>,
+                          Pinned {
   Connection(Endpoint own_id, Engine& owner, std::uint64_t own_epoch);
   ~Connection();
 
@@ -120,6 +124,7 @@ struct Connection final : LaneSink, ListHook<Queued>, ListHook<Unreported>, Pinn
   SelfLane* self_lane = nullptr;
   RdmaLane* rdma_lane = nullptr;
   Timer connect_deadline;
+  Timer given_up_timer;  // runs once the peer has said that it has ended this endpoint
   TimePoint connect_by = TimePoint::max();
 
   std::string_view transport_name;

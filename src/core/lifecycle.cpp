@@ -9,6 +9,7 @@
 #include "core/moving.hpp"
 #include "core/narration.hpp"
 #include "core/output.hpp"
+#include "core/reconnect.hpp"
 #include "core/rma_initiator.hpp"
 #include "core/sending.hpp"
 #include "core/waiting.hpp"
@@ -73,6 +74,7 @@ void drop_dialer(Connection& connection) {
 void wind_up(Connection& connection) {
   Engine& engine = connection.engine;
   drop_dialer(connection);
+  on_input_ended(connection);
   if (connection.lane) connection.lane->close();
   engine.retire(std::move(connection.lane));
   connection.self_lane = nullptr;
@@ -111,6 +113,7 @@ void act(Connection& connection, LinkAction action) {
       fire_offers(connection, RendezvousOffer::Event::closing);
       break;
     case LinkAction::end_receives:
+      on_input_ended(connection);
       set_error(connection, {Status::closed, "the peer has closed it"});
       narrate(connection.engine, LogLevel::debug, "{}", connection.error.message);
       end_receives(connection);

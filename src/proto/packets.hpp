@@ -104,8 +104,9 @@ struct Hello {
   Token server{};  // the incarnation that is meant; zero on a listener's port
   Token nonce{};
   std::uint64_t listener_id = 0;  // from an earlier `Challenge`, to reach it by another transport
+  Token proof{};                  // of the secret; with it, the server waits without a time limit
 };
-static_assert(sizeof(Hello) == 64);
+static_assert(sizeof(Hello) == 80);
 
 /// A listener's is followed by the locators of the transports that it would rather use.
 struct Challenge {
@@ -134,6 +135,15 @@ struct Upgrade {
 };
 static_assert(sizeof(Upgrade) == 24);
 
+/// The epochs of the oldest and the newest endpoint that the sender still has with the receiver,
+/// apart from the one that is being opened; zeros if it has none. Its earlier ones outside this
+/// range have ended.
+struct KeptEpochs {
+  std::uint64_t oldest = 0;
+  std::uint64_t newest = 0;
+};
+static_assert(sizeof(KeptEpochs) == 16);
+
 /// Sent on one lane only, however many were tried. The greeting follows.
 struct ConnectRequest {
   PacketType type = PacketType::request;
@@ -142,8 +152,9 @@ struct ConnectRequest {
   std::uint64_t epoch = 0;           // counts the client's endpoints
   std::uint64_t previous_epoch = 0;  // the server's, on the endpoint that this one replaces
   std::uint64_t budget_bytes = 0;
+  KeptEpochs kept{};
 };
-static_assert(sizeof(ConnectRequest) == 48);
+static_assert(sizeof(ConnectRequest) == 64);
 
 struct Accept {
   PacketType type = PacketType::accept;
@@ -151,8 +162,9 @@ struct Accept {
   Token proof{};
   std::uint64_t epoch = 0;
   std::uint64_t budget_bytes = 0;
+  KeptEpochs kept{};
 };
-static_assert(sizeof(Accept) == 40);
+static_assert(sizeof(Accept) == 56);
 
 enum class Refusal : std::uint8_t {
   version = 1,
@@ -161,7 +173,7 @@ enum class Refusal : std::uint8_t {
   rejected = 4,
   duplicate = 5,
   try_again = 6,  // the client took too long, or too many were waiting
-  full = 7,
+  full = 7,       // the server is out of memory or of endpoints
 };
 
 struct Refuse {

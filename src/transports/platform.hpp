@@ -45,6 +45,12 @@ class Platform : Pinned {
   /// What a lane of `port_transport` moves to where it can; null if it may not.
   [[nodiscard]] virtual Rdma* rdma() { return nullptr; }
 
+  /// How many incoming connections the worker can hold in their handshake, and still leave the
+  /// process most of its descriptors.
+  [[nodiscard]] virtual std::size_t pending_room() noexcept { return SIZE_MAX; }
+  /// The worker now holds `count` of them.
+  virtual void note_pending(std::size_t /*count*/) noexcept {}
+
   /// Delivers what has arrived and fires the timers that are due, without blocking. Returns zero if
   /// nothing happened. It does bounded work, and may leave idle sockets for a later call.
   virtual std::size_t poll() = 0;

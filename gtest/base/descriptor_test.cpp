@@ -60,6 +60,45 @@ TEST(Descriptor, AChildKeepsWhatTheProgramOpenedUnderAReleasedNumber) {
   close(number);
 }
 
+void expect_without_standard_streams(bool (*body)()) {
+  const auto in_child = [&] {
+    for (const int number : {0, 1, 2}) close(number);
+    _exit(body() ? 0 : 1);
+  };
+  EXPECT_EXIT(in_child(), testing::ExitedWithCode(0), "");
+}
+
+TEST(Descriptor, ItNeverHasAStandardStreamsNumberEvenForAMoment) {
+  expect_without_standard_streams([] {
+    int first_number = -1;
+    bool print_has_failed = false;
+    const Descriptor made = Descriptor::open([&] {
+      first_number = eventfd(0, EFD_CLOEXEC);
+      print_has_failed = eventfd_write(STDOUT_FILENO, 1) != 0 && errno == EBADF;
+      return first_number;
+    });
+    return first_number > 2 && print_has_failed && !is_open(0) && !is_open(1) && !is_open(2);
+  });
+}
+
+TEST(Descriptor, ItMovesOffAStreamThatIsClosedWhileItOpens) {
+  expect_without_standard_streams([] {
+    const Descriptor made = Descriptor::open([] { return close(1), eventfd(0, EFD_CLOEXEC); });
+    return made.get() > 2 && !is_open(1);
+  });
+}
+
+TEST(Descriptor, GuardsNestAndLeaveTheProgramsNewStreamAlone) {
+  expect_without_standard_streams([] {
+    {
+      const StdioGuard outer;
+      const Descriptor stream = open_event();
+      if (eventfd(0, 0) <= 2 || dup2(stream.get(), 1) != 1) return false;
+    }
+    return !is_open(0) && is_open(1) && !is_open(2);
+  });
+}
+
 TEST(Descriptor, OnlyAnInterruptedCallIsRepeated) {
   int calls = 0;
   const auto fail = [&] {

@@ -1,23 +1,64 @@
 // The process-wide record of Keel's descriptors, which a forked child closes.
 #include "base/descriptor.hpp"
 
+#include <fcntl.h>
 #include <pthread.h>
 #include <unistd.h>
 
+#include <array>
+#include <cstddef>
+#include <new>
 #include <vector>
+
+#include "base/error.hpp"
 
 namespace keel::detail {
 namespace {
 
+constexpr int standard_streams = 3;
+
 struct Registry {
   std::mutex mutex;
   std::vector<bool> owned;  // by descriptor number
+  std::size_t guard_count = 0;
+  std::array<bool, standard_streams> has_placeholder{};
 };
 
 // Never destroyed, because a worker in a static object may outlast it.
 Registry& registry() {
-  static Registry& instance = *new Registry;
+  alignas(Registry) static std::array<std::byte, sizeof(Registry)> storage;
+  static Registry& instance = *new (storage.data()) Registry;
   return instance;
+}
+
+void add_placeholders() {
+  for (int number = 0; number < standard_streams; ++number) {
+    if (fcntl(number, F_GETFD) >= 0) continue;
+    const int placeholder = open("/", O_PATH | O_CLOEXEC);
+    if (placeholder >= standard_streams) {
+      close(placeholder);  // another thread has just taken the number
+    } else if (placeholder >= 0) {
+      registry().has_placeholder[static_cast<std::size_t>(placeholder)] = true;
+    }
+  }
+}
+
+void remove_placeholders() {
+  for (int number = 0; number < standard_streams; ++number) {
+    if (!std::exchange(registry().has_placeholder[static_cast<std::size_t>(number)], false))
+      continue;
+    // The program may have put a stream of its own there, with `dup2`.
+    const int flags = fcntl(number, F_GETFL);
+    if (flags >= 0 && (flags & O_PATH) != 0) close(number);
+  }
+}
+
+// For a stream that the program has closed after the guard looked at it.
+int move_above_standard_streams(int number) {
+  const int moved = fcntl(number, F_DUPFD_CLOEXEC, standard_streams);
+  close(number);
+  if (moved < 0) errno = EMFILE;
+  return moved;
 }
 
 void close_inherited() {
@@ -26,6 +67,8 @@ void close_inherited() {
     if (owned[number]) close(static_cast<int>(number));
     owned[number] = false;
   }
+  registry().guard_count = 0;  // the guards were on other threads
+  remove_placeholders();
   fork_count.fetch_add(1, std::memory_order_relaxed);  // the child has one thread
   registry().mutex.unlock();
 }
@@ -38,13 +81,34 @@ std::unique_lock<std::mutex> Descriptor::exclude_fork() {
   return std::unique_lock(registry().mutex);
 }
 
-Descriptor::Descriptor(int number)
-    : number_(number), fork_count_(fork_count.load(std::memory_order_relaxed)) {
+StdioGuard::StdioGuard() noexcept {
+  const int saved_errno = errno;
+  const std::unique_lock lock = Descriptor::exclude_fork();
+  ++registry().guard_count;
+  add_placeholders();
+  errno = saved_errno;
+}
+
+StdioGuard::~StdioGuard() {
+  const int saved_errno = errno;
+  const std::unique_lock lock = Descriptor::exclude_fork();
+  if (--registry().guard_count == 0) remove_placeholders();
+  errno = saved_errno;
+}
+
+Descriptor::Descriptor(int number) noexcept
+    : fork_count_(fork_count.load(std::memory_order_relaxed)) {
+  if (number >= 0 && number < standard_streams) number = move_above_standard_streams(number);
   if (number < 0) return;
   std::vector<bool>& owned = registry().owned;
   const auto index = static_cast<std::size_t>(number);
-  if (index >= owned.size()) owned.resize(2 * index + 1);
+  if (index >= owned.size() && !try_allocating([&] { owned.resize(2 * index + 1); })) {
+    close(number);
+    errno = ENOMEM;
+    return;
+  }
   owned[index] = true;
+  number_ = number;
 }
 
 void Descriptor::reset() noexcept {

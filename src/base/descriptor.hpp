@@ -1,4 +1,4 @@
-// Owns a file descriptor, and keeps it from forked children.
+// Owns a file descriptor, and keeps it from forked children and from the standard streams.
 #pragma once
 
 #include <atomic>
@@ -13,6 +13,20 @@ namespace keel::detail {
 /// another count was inherited, and must leave its parent's connections alone.
 inline std::atomic<std::uint32_t> fork_count{0};
 
+/// While one lives, nothing that is opened gets the number 0, 1 or 2, where a stray print of a
+/// program that has closed its standard streams would land. Put one around each call of a library
+/// that opens descriptors. It fills those numbers that are free with placeholders, on which reads
+/// and writes fail as they did before, and the last guard to end frees them. It keeps `errno`.
+class StdioGuard {
+ public:
+  StdioGuard() noexcept;
+  StdioGuard(const StdioGuard&) = delete;
+  StdioGuard& operator=(const StdioGuard&) = delete;
+  ~StdioGuard();
+};
+
+/// Its number is never below 3.
+///
 /// A child of `fork` closes these as it starts, so that it cannot hold a dead parent's connections
 /// open. Make each with a close-on-exec flag too, for `system` and `posix_spawn`.
 class Descriptor {
@@ -32,9 +46,10 @@ class Descriptor {
 
   /// Owns what `make` returns, with no fork in between. If that is negative the result is empty,
   /// and `errno` is as `make` left it. `make` must not block, nor use another `Descriptor`'s
-  /// `open` or `reset`.
+  /// `open` or `reset`, or a `StdioGuard`.
   template <class Make>
   [[nodiscard]] static Descriptor open(Make make) {
+    const StdioGuard guard;
     const std::unique_lock lock = exclude_fork();
     return Descriptor(make());
   }
@@ -44,7 +59,9 @@ class Descriptor {
   void reset() noexcept;
 
  private:
-  explicit Descriptor(int number);
+  friend class StdioGuard;
+
+  explicit Descriptor(int number) noexcept;
   static std::unique_lock<std::mutex> exclude_fork();
 
   int number_ = -1;

@@ -69,7 +69,13 @@ TEST(ShmSetup, AFullBacklogDelaysADialerForAsLongAsThePeerLives) {
   client.settle();
   EXPECT_FALSE(second.send(pattern(8, 1)));
 
-  const Descriptor first = Descriptor::open([&] { return accept(listener.get(), {}, {}); });
+  const auto accept_one = [&] {
+    return Descriptor::open([&] { return accept(listener.get(), {}, {}); });
+  };
+  const Descriptor first = accept_one();
+  Descriptor next;
+  EXPECT_TRUE(client.run_until([&] { return next || (next = accept_one()); }));
+  ASSERT_TRUE(send_notice(next, Notice::doorbell));
   EXPECT_TRUE(client.run_until([&] { return second.writable_calls != 0; }));
   const End& third = client.dial(locator);
   listener.reset();
@@ -124,14 +130,14 @@ TEST(ShmSetup, ExtraDescriptorsAreClosed) {
 
 TEST(ShmSetup, SilentConnectionsAreBoundedInTime) {
   const Node server(Settings{{"handshake_timeout", "10ms"}});
-  EXPECT_EQ(refusal_on(server, connect_to(server)), Notice::bad_offer);
+  EXPECT_EQ(refusal_on(server, connect_to(server)), Notice::try_again);
   EXPECT_EQ(server.reactor->counters().strangers_dropped, 1U);
 }
 
 TEST(ShmSetup, SilentConnectionsAreBoundedInNumberAndKeepNobodyOut) {
   Node server(Settings{{"pending_connections", "2"}, {"handshake_timeout", "1h"}});
   const std::array silent{connect_to(server), connect_to(server), connect_to(server)};
-  EXPECT_EQ(refusal_on(server, silent[0]), Notice::bad_offer);
+  EXPECT_EQ(refusal_on(server, silent[0]), Notice::try_again);
   const RawDialer prompt(server);
   server.accept();
   ASSERT_TRUE(send_offer(silent[1], make_segment_file(min_ring_bytes).value()));
@@ -140,17 +146,17 @@ TEST(ShmSetup, SilentConnectionsAreBoundedInNumberAndKeepNobodyOut) {
 }
 
 TEST(ShmSetup, ADialerLearnsThatItsPeerIsOutOfDescriptors) {
-  // With none to spare the connection is refused, and with one the memory file is.
-  for (const int spare : {0, 1}) {
+  // Either the connection is refused, or later the memory file is.
+  for (const bool is_invited : {false, true}) {
     Node client;
     const Node server;
-    const End& end = client.dial(server.locator);
+    const End& end = is_invited ? client.connect(server) : client.dial(server.locator);
     std::vector<Descriptor> filler;
     {
       const LoweredLimit limit(RLIMIT_NOFILE, 100);
       while (filler.emplace_back(Descriptor::open([] { return eventfd(0, 0); }))) {
       }
-      filler.resize(filler.size() - 1 - spare);
+      filler.resize(filler.size() - 1);
       server.reactor->poll();
     }
     EXPECT_EQ(server.reactor->counters().accepts_refused, 1U);
@@ -158,11 +164,133 @@ TEST(ShmSetup, ADialerLearnsThatItsPeerIsOutOfDescriptors) {
   }
 }
 
+// Runs `body` in a process with a low limit, to which the kernel holds all users but root.
+void expect_as_ordinary_user(rlim_t descriptors, const std::function<void()>& body) {
+  Child child([&] {
+    // The count is per user, so each process takes a user that has nothing else in flight.
+    if (geteuid() == 0 && setuid(static_cast<uid_t>(100'000 + getpid())) != 0) return false;
+    prctl(PR_SET_DUMPABLE, 1);
+    const LoweredLimit limit(RLIMIT_NOFILE, descriptors);
+    body();
+    return true;
+  });
+  EXPECT_TRUE(child.succeeds());
+}
+
+// Keeps as many descriptors in flight as the kernel allows this user.
+struct InFlight {
+  InFlight() {
+    std::array<int, 2> ends{};
+    EXPECT_EQ(socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()), 0);
+    sender = Descriptor::open([&] { return ends[0]; });
+    receiver = Descriptor::open([&] { return ends[1]; });
+    const Descriptor file = Descriptor::open([] { return eventfd(0, 0); });
+    while (send_offer(sender, file)) ++count;
+    EXPECT_EQ(errno, ETOOMANYREFS);
+  }
+
+  Descriptor sender;
+  Descriptor receiver;
+  std::size_t count = 0;
+};
+
+TEST(ShmSetup, AWorkerThatIsNotDrivenHasNoDescriptorsInFlightToIt) {
+  expect_as_ordinary_user(128, [] {
+    const std::size_t room = InFlight().count;
+    Node busy;
+    Node client;
+    for (int count = 0; count < 20; ++count) client.dial(busy.locator);
+    client.settle();
+    EXPECT_GT(InFlight().count + 10, room);  // the user's other programs may pass a few
+    for (const End& end : client.dialed) {
+      while (end.writable_calls == 0 && !end.failure) busy.reactor->poll(), client.reactor->poll();
+      EXPECT_FALSE(end.failure);
+    }
+  });
+}
+
+TEST(ShmSetup, MemoryIsSharedThoughNoDescriptorCanBePassed) {
+  expect_as_ordinary_user(128, [] {
+    const InFlight shortage;
+    Node client;
+    Node server;
+    const std::ptrdiff_t before = open_descriptors();
+    ASSERT_TRUE(client.connect(server).send(pattern(8, 1)));
+    const End& end = server.accept();
+    EXPECT_TRUE(server.run_until([&] { return end.frames == std::deque{pattern(8, 1)}; }));
+    EXPECT_EQ(open_descriptors(), before + 2);
+  });
+}
+
+TEST(ShmSetup, ADialerWhoseFileCannotBeOpenedWaitsUntilItCanBePassed) {
+  expect_as_ordinary_user(128, [] {
+    Node server;
+    const InFlight shortage;
+    Child child([&] {
+      prctl(PR_SET_DUMPABLE, 0);
+      Node client;
+      return client.connect(server.locator).send(pattern(8, 1));
+    });
+    // Nothing shows that the dialer has met the shortage, so it gets ample time to.
+    const TimePoint until = Reactor::now() + std::chrono::milliseconds(200);
+    while (Reactor::now() < until) {
+      if (server.reactor->poll() == 0 && server.reactor->arm()) server.reactor->sleep(until);
+    }
+    EXPECT_TRUE(server.accepted.empty());
+    while (receive_offer(shortage.receiver).file) continue;
+    const End& end = server.accept();
+    EXPECT_TRUE(server.run_until([&] { return !end.frames.empty(); }));
+    EXPECT_TRUE(child.succeeds());
+  });
+}
+
+TEST(ShmSetup, AFileIsOpenedByNameOnlyIfItIsTheOneThatWasMeant) {
+  const Descriptor file = make_segment_file(min_ring_bytes).value();
+  const Descriptor other = make_segment_file(min_ring_bytes).value();
+  const Descriptor socket = make_socket().value();
+  PeerFile name = name_file(file);
+  EXPECT_TRUE(open_peer_file(getpid(), name));
+  name.number = name_file(other).number;
+  EXPECT_FALSE(open_peer_file(getpid(), name));
+  EXPECT_FALSE(open_peer_file(getpid(), {.number = static_cast<std::uint64_t>(socket.get())}));
+}
+
+TEST(ShmSetup, SilentConnectionsToAllWorkersTakeAnEighthOfTheDescriptors) {
+  expect_as_ordinary_user(256, [] {
+    std::array<Node, 2> servers;
+    Node client;
+    const std::ptrdiff_t before = open_descriptors();
+    std::vector<Descriptor> silent;
+    for (std::size_t count = 0; count < 100; ++count) {
+      silent.push_back(connect_to(servers[count % 2]));
+      servers[count % 2].settle();
+    }
+    EXPECT_LE(open_descriptors() - before, 100 + 256 / 8);
+    EXPECT_TRUE(client.connect(servers[0]).send(pattern(8, 1)));
+  });
+}
+
+TEST(ShmSetup, ADialerThatIsDrivenSeldomConnectsWhateverCrowdsItOut) {
+  for (const bool is_crowded : {false, true}) {
+    Node server(Settings{{"pending_connections", "2"}, {"handshake_timeout", "10ms"}});
+    Node client;
+    const End& end = client.dial(server.locator);
+    server.settle();
+    const std::array strangers{connect_to(server), is_crowded ? connect_to(server) : Descriptor()};
+    EXPECT_EQ(refusal_on(server, strangers[0]), Notice::try_again);
+    client.reactor->poll();
+    ASSERT_EQ(end.writable_calls, 1U);
+    ASSERT_TRUE(end.send(pattern(8, 1)));
+    const End& far = server.accept();
+    EXPECT_TRUE(server.run_until([&] { return !far.frames.empty(); }));
+  }
+}
+
 TEST(ShmSetup, AFileSizeLimitIsAnErrorAndNoSignal) {
   Node node;
   {
     const LoweredLimit limit(RLIMIT_FSIZE, 4 * kib);
-    node.dial(node.locator);
+    node.connect(node);
   }
   EXPECT_TRUE(is_error(node.failure_of(node.dialed[0]), Status::limit_reached, "RLIMIT_FSIZE"));
 }
@@ -205,13 +333,13 @@ TEST(ShmSetup, APeerInAnotherPidNamespaceSharesMemoryButIsNotRead) {
     EXPECT_EQ(unshare(CLONE_NEWPID), 0);
     Child inside([&] {
       Node client;
-      const End& end = client.dial(server.locator);
+      const End& end = client.connect(server.locator);
       return !end.lane->can_read() && end.send(pattern(8, 1));
     });
     return inside.succeeds();
   });
-  ASSERT_TRUE(child.succeeds());
   const End& end = server.accept();
+  ASSERT_TRUE(child.succeeds());
   EXPECT_TRUE(is_error(server.failure_of(end), Status::peer_failed));
   EXPECT_EQ(end.frames, std::deque{pattern(8, 1)});
 }

@@ -1,6 +1,7 @@
 // Turns connections into lanes, and strangers away.
 #include "transports/shm/acceptor.hpp"
 
+#include <atomic>
 #include <iterator>
 #include <limits>
 #include <memory>
@@ -8,6 +9,7 @@
 
 #include "base/bytes.hpp"
 #include "base/error.hpp"
+#include "transports/pending_limit.hpp"
 #include "transports/shm/lane.hpp"
 #include "transports/shm/peer.hpp"
 
@@ -15,6 +17,9 @@ namespace keel::detail::shm {
 namespace {
 
 constexpr Notice listener_refusal = Notice::no_descriptors;
+
+// Of all the workers in the process. It orders nothing.
+std::atomic<std::size_t> visitor_count{0};
 
 }  // namespace
 
@@ -36,56 +41,111 @@ std::optional<Error> Acceptor::listen(const SocketName& name) {
 }
 
 void Acceptor::on_connection(Descriptor socket) {
-  const Result<pid_t> pid = identify_peer(socket);
-  if (!pid) return refuse(socket, Notice::other_user);
+  std::optional<Result<pid_t>> pid;
+  if (!try_allocating([&] { pid = identify_peer(socket); })) {
+    return refuse(socket, Notice::no_resources);
+  }
+  if (!pid->ok()) return refuse(socket, Notice::other_user);
   ReceivedOffer offer = receive_offer(socket);
-  if (offer.file || offer.refusal) return answer(std::move(socket), pid.value(), std::move(offer));
+  if (offer.is_final()) return answer(std::move(socket), pid->value(), std::move(offer));
+  make_room();
+  await_offer(std::move(socket), pid->value(), offer.is_knock);
+}
 
-  Reactor& reactor = home_.reactor;
-  if (visitors_.size() >= reactor.config().pending_connections) visitors_.front().on_out_of_time();
-  Visitor& visitor = visitors_.emplace_back(*this, std::move(socket), pid.value());
-  visitor.place = std::prev(visitors_.end());
-  visitor.deadline.start<&Visitor::on_out_of_time>(
-      reactor.timers(), after(Reactor::now(), reactor.config().handshake_timeout), visitor);
-  if (visitor.watch.start<&Visitor::on_ready>(reactor, visitor.socket.get(), EPOLLIN, visitor)) {
-    dismiss(visitor, {.refusal = Notice::no_resources});
+// A dialer that loses its place comes back with its file, and then needs none.
+void Acceptor::make_room() {
+  const std::size_t share = pending_descriptor_share();
+  while (!visitors_.empty() && (visitors_.size() >= home_.reactor.config().pending_connections ||
+                                visitor_count.load(std::memory_order_relaxed) >= share)) {
+    visitors_.front().on_out_of_time();
   }
 }
 
-Acceptor::Visitor::Visitor(Acceptor& owner, Descriptor connection, pid_t process)
-    : acceptor(owner), socket(std::move(connection)), pid(process) {}
+void Acceptor::await_offer(Descriptor socket, pid_t pid, bool has_knocked) {
+  if (!try_allocating([&] { visitors_.emplace_back(*this, pid); })) {
+    return refuse(socket, Notice::no_resources);
+  }
+  Reactor& reactor = home_.reactor;
+  Visitor& visitor = visitors_.back();
+  visitor.socket = std::move(socket);
+  visitor.place = std::prev(visitors_.end());
+  if (visitor.watch.start<&Visitor::on_ready>(reactor, visitor.socket.get(), EPOLLIN, visitor)) {
+    return dismiss(visitor, {.refusal = Notice::no_resources});
+  }
+  if (has_knocked) return visitor.invite();
+  visitor.deadline.start<&Visitor::on_out_of_time>(
+      reactor.timers(), after(Reactor::now(), reactor.config().handshake_timeout), visitor);
+}
+
+Acceptor::Visitor::Visitor(Acceptor& owner, pid_t process) : acceptor(owner), pid(process) {
+  visitor_count.fetch_add(1, std::memory_order_relaxed);
+}
+
+Acceptor::Visitor::~Visitor() { visitor_count.fetch_sub(1, std::memory_order_relaxed); }
+
+// It is this user's Keel, so it may be driven as seldom as it likes. Its end shows as a hang-up.
+void Acceptor::Visitor::invite() {
+  is_invited = true;
+  deadline.stop();
+  send_notice(socket, Notice::doorbell);
+}
 
 void Acceptor::Visitor::on_ready(std::uint32_t /*events*/) {
   ReceivedOffer offer = receive_offer(socket);
-  if (offer.file || offer.refusal) acceptor.dismiss(*this, std::move(offer));
+  if (offer.is_knock && !is_invited) return invite();
+  if (offer.is_knock) offer = {.refusal = Notice::bad_offer};
+  if (offer.is_final()) acceptor.dismiss(*this, std::move(offer));
 }
 
 // It gets a last look, since it may be this worker that was slow.
-void Acceptor::Visitor::on_out_of_time() { acceptor.dismiss(*this, receive_offer(socket)); }
+void Acceptor::Visitor::on_out_of_time() {
+  ReceivedOffer offer = receive_offer(socket);
+  is_invited |= offer.is_knock;
+  if (!offer.is_final()) offer = {.refusal = Notice::try_again};
+  acceptor.dismiss(*this, std::move(offer));
+}
 
 void Acceptor::dismiss(Visitor& visitor, ReceivedOffer offer) {
   Descriptor socket = std::move(visitor.socket);
   const pid_t pid = visitor.pid;
+  const bool was_invited = visitor.is_invited;
   visitors_.erase(visitor.place);
+  // A dialer that is slow, or has changed its mind, is no stranger.
+  if (was_invited && offer.refusal &&
+      (offer.refusal == Notice::try_again || peer_is_gone(socket, {}))) {
+    return void(send_notice(socket, Notice::try_again));
+  }
   answer(std::move(socket), pid, std::move(offer));
 }
 
 void Acceptor::answer(Descriptor socket, pid_t pid, ReceivedOffer offer) {
-  if (!offer.file) return refuse(socket, offer.refusal.value_or(Notice::bad_offer));
+  std::optional<Notice> refusal = offer.refusal;
+  if (!refusal && !try_allocating([&] { refusal = open_lane(socket, pid, std::move(offer)); })) {
+    refusal = Notice::no_resources;
+  }
+  if (refusal) refuse(socket, *refusal);
+}
+
+// It takes the socket, unless it returns a refusal.
+std::optional<Notice> Acceptor::open_lane(Descriptor& socket, pid_t pid, ReceivedOffer offer) {
+  if (offer.name) offer.file = open_peer_file(pid, *offer.name);
+  if (!offer.file) return Notice::cannot_open;
   Result<Segment> segment = Segment::map(offer.file, Side::acceptor);
   offer.file.reset();
   if (!segment) {
-    const bool is_limit = segment.status() == Status::limit_reached;
-    return refuse(socket, is_limit ? Notice::no_resources : Notice::bad_offer);
+    return segment.status() == Status::limit_reached ? Notice::no_resources : Notice::bad_offer;
   }
-  segment->join(home_.abilities());
   auto lane = std::make_unique<ShmLane>(home_);
+  segment->join(home_.abilities());
+  if (offer.name) send_notice(socket, Notice::doorbell);
   lane->open(Connection{std::move(socket), pid, std::move(segment).value()});
   deliver_(std::move(lane));
+  return std::nullopt;
 }
 
 void Acceptor::refuse(const Descriptor& socket, Notice reason) {
   send_notice(socket, reason);
+  if (reason == Notice::cannot_open) return;
   Counters& counters = home_.reactor.counters();
   const bool is_limit = reason == Notice::no_descriptors || reason == Notice::no_resources;
   ++(is_limit ? counters.accepts_refused : counters.strangers_dropped);

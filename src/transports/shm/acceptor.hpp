@@ -20,22 +20,28 @@ class Acceptor : Pinned {
 
  private:
   /// A connection whose offer has not come yet.
-  struct Visitor {
-    Visitor(Acceptor& owner, Descriptor connection, pid_t process);
+  struct Visitor : Pinned {
+    Visitor(Acceptor& owner, pid_t process);
+    ~Visitor();
     void on_ready(std::uint32_t events);
     void on_out_of_time();
+    void invite();
 
     Acceptor& acceptor;
     Descriptor socket;
     pid_t pid;
+    bool is_invited = false;
     std::list<Visitor>::iterator place;
     Watch watch;
     Timer deadline;
   };
 
   void on_connection(Descriptor socket);
+  void make_room();
+  void await_offer(Descriptor socket, pid_t pid, bool has_knocked);
   void dismiss(Visitor& visitor, ReceivedOffer offer);
   void answer(Descriptor socket, pid_t pid, ReceivedOffer offer);
+  [[nodiscard]] std::optional<Notice> open_lane(Descriptor& socket, pid_t pid, ReceivedOffer offer);
   void refuse(const Descriptor& socket, Notice reason);
 
   Home& home_;

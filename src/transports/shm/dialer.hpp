@@ -2,7 +2,9 @@
 #pragma once
 
 #include <chrono>
+#include <cstdint>
 #include <functional>
+#include <optional>
 
 #include "base/pinned.hpp"
 #include "base/timers.hpp"
@@ -14,19 +16,48 @@ namespace keel::detail::shm {
 /// Destroying it abandons the attempt.
 class Dialer : Pinned {
  public:
-  /// Called once, mostly from `start`. It must not destroy the dialer.
+  /// Called once. A connection comes only from `Reactor::poll`, and the handler may then destroy
+  /// the dialer. An error may come from `start` too.
   using Handler = std::function<void(Result<Connection>)>;
 
   Dialer(Home& home, const SocketName& name, Handler handler);
   void start();
 
  private:
-  [[nodiscard]] Result<Connection> hand_over(Descriptor socket) const;
+  enum class State : std::uint8_t {
+    connecting,
+    knocked,
+    invited,  // the file has yet to be passed
+    named,    // the peer has yet to open the file
+  };
+  /// Nothing while the attempt goes on.
+  using Outcome = std::optional<Result<Connection>>;
+
+  template <class Step>
+  void run(Step step);
+  void on_timer();
+  void on_socket(std::uint32_t events);
+
+  [[nodiscard]] Outcome connect();
+  [[nodiscard]] Outcome hand_over();
+  [[nodiscard]] Outcome read_notices();
+  [[nodiscard]] Outcome take_connection(Segment segment);
+  void hang_up() noexcept;
+  void retry_later();
 
   Home& home_;
   SocketName name_;
   Handler handler_;
+  State state_ = State::connecting;
+  bool needs_invitation_ = true;
+  bool may_name_file_ = true;
+  Descriptor socket_;
+  pid_t pid_ = 0;
+  Descriptor named_file_;
+  Segment named_segment_;
+  Watch watch_;
   Duration pause_ = std::chrono::milliseconds(1);
+  Duration shortage_time_{};
   Timer retry_;
 };
 

@@ -28,6 +28,24 @@ struct Envelope : Pinned {
   msghdr message{};
 };
 
+struct OfferByName {
+  Offer offer{.magic = Offer::by_name_magic};
+  PeerFile name;
+};
+static_assert(sizeof(OfferByName) == sizeof(Offer) + sizeof(PeerFile));
+
+template <class Message>
+bool send_whole(const Descriptor& socket, const Message& message) {
+  return send(socket.get(), &message, sizeof message, MSG_NOSIGNAL | MSG_DONTWAIT) > 0;
+}
+
+// It was sent in one piece with its offer.
+ReceivedOffer receive_name(const Descriptor& socket) {
+  PeerFile name;
+  if (recv(socket.get(), &name, sizeof name, MSG_DONTWAIT) == sizeof name) return {.name = name};
+  return {.refusal = Notice::bad_offer};
+}
+
 // Returns the first descriptor that came, or -1. The kernel has closed those that found no room.
 int keep_first_descriptor(const msghdr& message) {
   const cmsghdr* header = CMSG_FIRSTHDR(&message);
@@ -78,25 +96,33 @@ bool send_offer(const Descriptor& socket, const Descriptor& file, const Offer& o
   return sendmsg(socket.get(), &envelope.message, MSG_NOSIGNAL | MSG_DONTWAIT) > 0;
 }
 
-bool send_notice(const Descriptor& socket, Notice notice) {
-  return send(socket.get(), &notice, sizeof notice, MSG_NOSIGNAL | MSG_DONTWAIT) > 0;
+bool send_knock(const Descriptor& socket) { return send_whole(socket, Offer()); }
+
+bool send_offer_by_name(const Descriptor& socket, const Descriptor& file) {
+  return send_whole(socket, OfferByName{.name = name_file(file)});
 }
+
+bool send_notice(const Descriptor& socket, Notice notice) { return send_whole(socket, notice); }
 
 ReceivedOffer receive_offer(const Descriptor& socket) {
   Envelope envelope({});
   ssize_t size_bytes = 0;
+  int number = -1;
   Descriptor file = Descriptor::open([&] {
     size_bytes = recvmsg(socket.get(), &envelope.message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
-    return size_bytes < 0 ? -1 : keep_first_descriptor(envelope.message);
+    return number = size_bytes < 0 ? -1 : keep_first_descriptor(envelope.message);
   });
   if (size_bytes < 0 && errno == EAGAIN) return {};
-  if (size_bytes != sizeof(Offer) || envelope.offer.magic != Offer::keel_magic) {
+  const bool is_by_name = envelope.offer.magic == Offer::by_name_magic;
+  if (size_bytes != sizeof(Offer) || (envelope.offer.magic != Offer::keel_magic && !is_by_name)) {
     return {.refusal = Notice::bad_offer};
   }
   if (envelope.offer.version != layout_version) return {.refusal = Notice::other_version};
+  if (is_by_name) return receive_name(socket);
   if (file) return {.file = std::move(file)};
-  const bool was_dropped = (envelope.message.msg_flags & MSG_CTRUNC) != 0;
-  return {.refusal = was_dropped ? Notice::no_descriptors : Notice::bad_offer};
+  if (number >= 0) return {.refusal = Notice::no_resources};
+  if ((envelope.message.msg_flags & MSG_CTRUNC) != 0) return {.refusal = Notice::no_descriptors};
+  return {.is_knock = true};
 }
 
 ReceivedNotices receive_notices(const Descriptor& socket) {
@@ -106,7 +132,7 @@ ReceivedNotices receive_notices(const Descriptor& socket) {
   for (const Notice notice : std::span(notices).first(static_cast<std::size_t>(count))) {
     if (notice != Notice::doorbell) return {.refusal = notice};
   }
-  return {};
+  return {.has_rung = true};
 }
 
 Error explain_refusal(Notice refusal, const std::string& peer) {
@@ -119,14 +145,17 @@ Error explain_refusal(Notice refusal, const std::string& peer) {
                      "it is out of descriptors; raise its RLIMIT_NOFILE with ulimit -n");
     case Notice::no_resources:
       return because(Status::limit_reached,
-                     "it cannot map or watch any more; check its RLIMIT_AS, vm.max_map_count and "
-                     "fs.epoll.max_user_watches");
+                     "it cannot allocate, map or watch any more; check its RLIMIT_AS, "
+                     "vm.max_map_count and fs.epoll.max_user_watches");
     case Notice::other_user:
       return because(Status::unreachable, "it cannot tell that both run as the same user");
     case Notice::other_version:
       return because(Status::unreachable, "its version of Keel has another layout");
     case Notice::bad_offer:
-      return because(Status::unreachable, "it got no valid offer within its handshake_timeout");
+      return because(Status::unreachable, "it got no offer that it understands");
+    case Notice::try_again:  // with this status the handshake dials again
+      return because(Status::peer_failed, "it had just stopped waiting for the offer");
+    case Notice::cannot_open:
     case Notice::doorbell:
       break;
   }

@@ -1,4 +1,8 @@
 // All that travels on a lane's Unix socket: the dialer's offer of memory, and one-byte notices.
+//
+// The kernel lets a user have only RLIMIT_NOFILE descriptors in flight, over all its processes. So
+// a dialer first knocks, and passes its memory file only when the acceptor answers with a doorbell:
+// a worker that is not driven has none waiting for it.
 #pragma once
 
 #include <sys/socket.h>
@@ -14,6 +18,7 @@
 #include "base/descriptor.hpp"
 #include "keel/status.hpp"
 #include "transports/shm/layout.hpp"
+#include "transports/shm/peer.hpp"
 
 namespace keel::detail::shm {
 
@@ -36,9 +41,11 @@ class SocketName {
 
 Result<Descriptor> make_socket();
 
-/// The dialer's first bytes, little-endian. The memory file comes with them.
+/// What a dialer sends, little-endian. The memory file comes with it; without one it is a knock.
 struct Offer {
   static constexpr std::array<char, 4> keel_magic{'K', 'S', 'H', 'M'};
+  /// A `PeerFile` follows in place of the descriptor. A doorbell says that it has been opened.
+  static constexpr std::array<char, 4> by_name_magic{'K', 'S', 'H', 'N'};
 
   std::array<char, 4> magic = keel_magic;
   std::uint32_t version = layout_version;
@@ -53,21 +60,30 @@ enum class Notice : std::uint8_t {
   other_user = 3,
   other_version = 4,
   bad_offer = 5,
+  try_again = 6,    // it has stopped waiting for the file
+  cannot_open = 7,  // the file that was offered by name
 };
 
-// These two return false, and set `errno`, if nothing was sent.
+// These return false, and set `errno`, if nothing was sent.
+bool send_knock(const Descriptor& socket);
+[[nodiscard]] bool send_offer_by_name(const Descriptor& socket, const Descriptor& file);
 [[nodiscard]] bool send_offer(const Descriptor& socket, const Descriptor& file,
                               const Offer& offer = {});
 bool send_notice(const Descriptor& socket, Notice notice);
 
-/// With neither member, nothing has arrived yet.
+/// At most one member is set. With none, nothing has arrived yet.
 struct ReceivedOffer {
+  bool is_knock = false;
   Descriptor file{};
+  std::optional<PeerFile> name{};
   std::optional<Notice> refusal{};
+
+  [[nodiscard]] bool is_final() const noexcept { return file || name || refusal; }
 };
 [[nodiscard]] ReceivedOffer receive_offer(const Descriptor& socket);
 
 struct ReceivedNotices {
+  bool has_rung = false;
   bool hung_up = false;
   std::optional<Notice> refusal{};
 };

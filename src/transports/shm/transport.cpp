@@ -61,8 +61,12 @@ class ShmTransport final : public Transport {
     const Result<SocketName> socket = parse_locator(route.target);
     if (!socket) return socket.error();
     prepare();
-    auto lane = std::make_unique<ShmLane>(home_);
-    lane->dial(socket.value());
+    std::unique_ptr<ShmLane> lane;
+    const bool has_started = try_allocating([&] {
+      lane = std::make_unique<ShmLane>(home_);
+      lane->dial(socket.value());
+    });
+    if (!has_started) return out_of_memory();
     return std::unique_ptr<Lane>(std::move(lane));
   }
 

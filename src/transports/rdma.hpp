@@ -71,6 +71,12 @@ class RdmaLane : public Lane {
   virtual void start(const Transfer& transfer, const Segments& local) = 0;
 };
 
+struct RegionTraits {
+  Rights rights = Rights::none;
+  /// It lies in an arena: a shared mapping, which a forked child does not get.
+  bool is_allocated = false;
+};
+
 /// A region, opened to peers' devices.
 struct Exposure {
   DeviceKey key;  // none if that could not be done
@@ -92,8 +98,10 @@ class Rdma : Pinned {
   /// A lane that is open to the owner of an untrusted card.
   virtual Result<std::unique_ptr<RdmaLane>> answer(std::string remote, ConstBytes card) = 0;
 
-  /// Memory that stays mapped until `remove_region`, so that its registration can be reused.
-  virtual void add_region(Region id, MutableBytes memory) = 0;
+  /// Memory that stays mapped until `remove_region`, so that its registration can be reused. It
+  /// does not throw.
+  virtual void add_region(Region id, MutableBytes memory, const RegionTraits& traits) = 0;
+  void add_region(Region id, MutableBytes memory) { add_region(id, memory, {}); }
   virtual void remove_region(Region id, MutableBytes memory) = 0;
   /// Empty if no device can have the region.
   [[nodiscard]] virtual Exposer prepare_exposure(MutableBytes memory, Rights rights) = 0;

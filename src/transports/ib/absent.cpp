@@ -1,12 +1,15 @@
 // Takes the verbs transport's place in a build without it, and says so.
 #include "transports/ib/transport.hpp"
 
+#include "base/error.hpp"
+
 namespace keel::detail::ib {
 namespace {
 
 Error not_built() {
-  return {Status::unreachable,
-          "this Keel was built without it; install rdma-core, and build with -DKEEL_WITH_IB=ON"};
+  return make_error(
+      Status::unreachable,
+      "this Keel was built without it; install rdma-core, and build with -DKEEL_WITH_IB=ON");
 }
 
 class Absent final : public Rdma {
@@ -16,7 +19,8 @@ class Absent final : public Rdma {
   Result<std::unique_ptr<RdmaLane>> answer(std::string /*remote*/, ConstBytes /*card*/) override {
     return not_built();
   }
-  void add_region(Region /*id*/, MutableBytes /*memory*/) override {}
+  void add_region(Region /*id*/, MutableBytes /*memory*/, const RegionTraits& /*traits*/) override {
+  }
   Exposer prepare_exposure(MutableBytes /*memory*/, Rights /*rights*/) override { return {}; }
   void remove_region(Region /*id*/, MutableBytes /*memory*/) override {}
 };

@@ -34,7 +34,7 @@ class IbTransport final : public Rdma {
     return std::unique_ptr<RdmaLane>(std::move(lane).value());
   }
 
-  void add_region(Region id, MutableBytes memory) override {
+  void add_region(Region id, MutableBytes memory, const RegionTraits& /*traits*/) override {
     if (!lack_) registry_.add_region(id, memory);
   }
   Exposer prepare_exposure(MutableBytes memory, Rights rights) override {

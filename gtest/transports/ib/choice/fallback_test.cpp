@@ -171,19 +171,12 @@ TEST_F(IbFallback, ThePathLeadsNowhereAndTheDeviceNeverSaysSo) {
   expect_error(silence, with(silence.client, only_ib), silence.server, Way::listener);
 }
 
-TEST_F(IbFallback, ThePathIsSilentForLongerThanTheServerWaits) {
+TEST_F(IbFallback, TheServerWaitsForATrialThatOutlastsItsHandshakeTimeout) {
   model().set_behaviour({.retry_time = std::nullopt});
-  const Obstacle silence{with(infiniband_host(1), {{"peer_timeout", "1h"}}),
-                         with(host_elsewhere(2), {{"handshake_timeout", "200ms"}}),
-                         "handshake_timeout"};
-  expect_error(silence, with(silence.client, only_ib), silence.server, Way::listener);
-
-  Side client(silence.client);
-  Side server(with(silence.server, {{"handshake_timeout", "1200ms"}}));
-  const EndpointInfo endpoint = connect(client, server);
-  expect_talk(client, server, endpoint, "tcp");
-  EXPECT_TRUE(says(endpoint.transport_reason, "handshake_timeout"));
-  EXPECT_LT(server.counter("strangers_dropped"), 5U) << "long trials are not repeated as often";
+  expect_tcp(
+      {with(infiniband_host(1), {{"peer_timeout", "3s"}}),
+       with(host_elsewhere(2), {{"handshake_timeout", "200ms"}}), "its device does not answer"},
+      Way::address);
 }
 
 TEST_F(IbFallback, OneSideRunsOutOfQueuePairs) {

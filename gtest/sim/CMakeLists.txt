@@ -1,6 +1,6 @@
 keel_add_test(sim_test
-  bench.cpp deregistration_test.cpp every_packet_test.cpp exchange.cpp races_test.cpp
-  remote_access.cpp world_test.cpp)
+  bench.cpp crash_test.cpp deregistration_test.cpp every_packet_test.cpp exchange.cpp
+  races_test.cpp remote_access.cpp world_test.cpp)
 
 if(KEEL_BUILD_TOOLS)
   # Under AddressSanitizer this is about a minute.

@@ -113,6 +113,7 @@ class KEEL_API World : public Stage {
   Worker& add_worker(std::string_view host, const Settings& settings = {});
   /// Runs `task` as the worker's one program. It may block in the worker's calls and in `run_for`;
   /// only one task runs at a time. A crash unwinds it, by an exception that it must let through.
+  /// In a destructor or another `noexcept` function, the task stops for good instead.
   void spawn(Worker& worker, std::function<void()> task);
   /// Crashes the worker, and puts a new one in its place: same host and ports, another address.
   void restart(Worker& worker);

@@ -1,6 +1,6 @@
 keel_add_unit(sim
   coverage.cpp overlay.cpp packet_kinds.cpp process.cpp replay.cpp simulation.cpp stage.cpp tap.cpp
-  tapped_lane.cpp task.cpp trace.cpp world.cpp)
+  tapped_lane.cpp task.cpp terminate_trap.cpp trace.cpp world.cpp)
 keel_add_unit(sim_workload
   workload/active.cpp workload/buffer.cpp workload/cast.cpp workload/check_seed.cpp
   workload/connections.cpp workload/faults.cpp workload/ledger.cpp workload/mail.cpp

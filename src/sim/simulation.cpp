@@ -140,7 +140,13 @@ void Simulation::resume(Program& program) {
   // What a crashed process throws on its way out concerns nobody.
   const bool report = thrown && !program.killed;
   --program.node->tasks;
-  programs_.remove_if([&](const Program& each) { return &each == &program; });
+  const auto place = std::find_if(programs_.begin(), programs_.end(),
+                                  [&](const Program& each) { return &each == &program; });
+  if (program.task->frozen()) {
+    frozen_.splice(frozen_.end(), programs_, place);
+  } else {
+    programs_.erase(place);
+  }
   if (report) std::rethrow_exception(thrown);
 }
 
@@ -189,8 +195,7 @@ bool Simulation::wait_as_task(const Wait& wait) {
     program.task->yield();
   }
   if (!program.killed) return true;
-  // A destructor that waits must not be thrown out of.
-  if (std::uncaught_exceptions() == 0) throw Killed{};
+  program.task->unwind();
   return false;
 }
 

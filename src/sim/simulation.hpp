@@ -87,6 +87,8 @@ class Simulation final : public keel::sim::Stage::Impl {
   Settings settings_;
   Statistics statistics_;
   std::optional<Trace> trace_;
+  // Kept to the end, since objects on their stacks were never destroyed and may still be in use.
+  std::list<Program> frozen_;
   std::list<Node> nodes_;
   // Replaced by a restart, but perhaps with a call still in progress.
   std::vector<Worker> replaced_;

@@ -9,6 +9,7 @@
 #include <nlohmann/json.hpp>
 
 #include "keel/sim.hpp"
+#include "output.hpp"
 #include "sim/last_words.hpp"
 
 namespace {
@@ -84,7 +85,7 @@ void print_violation(const Options& options, const Report::Violation& violation)
   } else {
     fmt::print("seed {}: {}\n  replay: {}\n", violation.seed, violation.message, replay);
   }
-  (void)std::fflush(stdout);
+  keel::tools::flush_output();
 }
 
 Report run_seeds(const Options& options, std::ostream* trace) {
@@ -137,9 +138,7 @@ int cannot_write(const Options& options) {
   return exit_usage;
 }
 
-}  // namespace
-
-int main(int count, char** arguments) {
+int run(int count, char** arguments) {
   Options options;
   options.program = count > 0 ? arguments[0] : "keel-sim";
   CLI::App app("Checks Keel's promises on random workloads under random faults.", "keel-sim");
@@ -158,6 +157,21 @@ int main(int count, char** arguments) {
   const Report report = run_seeds(options, trace.is_open() ? &trace : nullptr);
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
   const bool passed = print_totals(options, report, elapsed.count());
+  if (trace.is_open()) trace.close();
   if (!trace) return cannot_write(options);
   return passed ? 0 : exit_violation;
+}
+
+}  // namespace
+
+int main(int count, char** arguments) {
+  keel::tools::reserve_closed_streams();
+  try {
+    const int status = run(count, arguments);
+    keel::tools::flush_output();
+    return status;
+  } catch (const std::exception& error) {
+    (void)std::fprintf(stderr, "keel-sim: %s\n", error.what());
+    return exit_usage;
+  }
 }

@@ -25,7 +25,9 @@ std::uint64_t make_nonce(Engine& engine) {
 
 Result<Region> tell_device(Engine& engine, Result<Region> made) {
   detail::Rdma* rdma = engine.platform.rdma();
-  if (made && rdma != nullptr) rdma->add_region(*made, engine.regions.find(*made)->memory);
+  if (!made || rdma == nullptr) return made;
+  const LocalRegion& region = *engine.regions.find(*made);
+  rdma->add_region(*made, region.memory, {region.key.rights, region.arena != nullptr});
   return made;
 }
 

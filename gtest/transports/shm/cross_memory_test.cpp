@@ -43,7 +43,7 @@ TEST_F(ShmCrossMemory, ReadsAnotherProcessUntilItDies) {
   Child child([&] {
     std::memcpy(source.data(), pattern(source.size(), 2).data(), source.size());
     Node client;
-    client.dial(server.locator);
+    client.connect(server.locator);
     return pause() == 0;
   });
   const End& end = server.accept();
@@ -88,7 +88,7 @@ TEST_F(ShmCrossMemory, AKernelThatForbidsItLeavesTheLaneWorking) {
     const Child guarded([&] {
       prctl(PR_SET_DUMPABLE, 0);
       Node client;
-      return client.dial(server.locator).send(pattern(8, 1)) && pause() == 0;
+      return client.connect(server.locator).send(pattern(8, 1)) && pause() == 0;
     });
     const End& end = server.accept();
     EXPECT_EQ(read_into(end, address_of(source), target), ReadResult::refused);

@@ -81,6 +81,23 @@ struct Node {
     return dialed.emplace_back(transport->dial(transport->routes(target).value().at(0)).value());
   }
 
+  /// Dials a node that another process drives, and waits until the lane is open.
+  End& connect(ConstBytes target) {
+    End& end = dial(target);
+    EXPECT_TRUE(run_until([&] { return end.writable_calls != 0; }));
+    return end;
+  }
+  /// The same for a node of this process, which has yet to `accept`.
+  End& connect(const Node& server) {
+    End& end = dial(server.locator);
+    const TimePoint deadline = Reactor::now() + patience;
+    while (end.writable_calls == 0 && !end.failure && Reactor::now() < deadline) {
+      server.reactor->poll();
+      reactor->poll();
+    }
+    return end;
+  }
+
   /// Sleeps whenever it can, so a lost wake-up makes it fail.
   [[nodiscard]] bool run_until(const std::function<bool()>& condition) const {
     const TimePoint deadline = Reactor::now() + patience;
@@ -123,7 +140,7 @@ struct Pair {
   explicit Pair(const Settings& client_settings = {}, const Settings& server_settings = {})
       : client(client_settings),
         server(server_settings),
-        near(client.dial(server.locator)),
+        near(client.connect(server)),
         far(server.accept()) {}
 
   Node client;

@@ -98,7 +98,10 @@ TEST(ShmSleep, IdleLanesOfACrowdLeaveTheReactorUntilTheyAreNeeded) {
   Node server;
   constexpr std::size_t count = 40;
   for (std::size_t index = 0; index < count; ++index) client.dial(server.locator);
-  while (server.accepted.size() < count) server.reactor->poll();
+  while (server.accepted.size() < count) {
+    client.reactor->poll();
+    server.reactor->poll();
+  }
   const End& blocked = server.accepted.front();
   EXPECT_GT(blocked.fill(pattern(kib, 1)), 0U);
   for (int turn = 0; turn < 5000; ++turn) server.reactor->poll();

@@ -20,8 +20,7 @@ std::size_t random_frame_bytes(std::mt19937_64& random) {
 TEST(ShmTransfer, ADialerSendsBeforeThePeerAccepts) {
   Node client;
   Node server;
-  End& near = client.dial(server.locator);
-  ASSERT_TRUE(client.run_until([&] { return near.writable_calls != 0; }));
+  End& near = client.connect(server);
   ASSERT_TRUE(near.send(pattern(100, 1)));
   near.lane->close();
 

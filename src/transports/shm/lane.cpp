@@ -15,7 +15,11 @@ ShmLane::ShmLane(Home& home)
 void ShmLane::dial(const SocketName& name) {
   remote_ = name.text();
   dialer_ = std::make_unique<Dialer>(home_, name, [this](Result<Connection> connection) {
-    if (connection) return open(std::move(connection).value());
+    if (connection) {
+      open(std::move(connection).value());
+      poll();  // the first frame goes in this turn, since the next may be far off
+      return;
+    }
     end(State::failing, make_error(connection.status(), "cannot share memory with {}: {}", remote_,
                                    connection.error().message));
   });

@@ -122,7 +122,7 @@ struct Applicant {
 struct CloseOptions {
   /// Do not wait for the peer: end the endpoint and all its operations now.
   bool force = false;
-  /// A graceful close that is not done by then becomes a forced one.
+  /// A graceful close that is not done by then gives the endpoint up, with `timed_out`.
   Deadline deadline{};
 };
 

@@ -84,6 +84,8 @@ class KEEL_API Worker {
 
   /// Ends an endpoint and releases its handle. A graceful close ends with `ok` once the peer has
   /// all that was sent; for a rendezvous that means waiting until the peer receives it or closes.
+  /// It ends with `no_handler` if the peer has dropped an active message. A forced close drops the
+  /// messages from the peer that have been neither received nor claimed.
   Request close(Target target, const CloseOptions& options = {});
 
   /// Runs once for each endpoint that fails or that its peer closes, unless this side had asked
@@ -106,7 +108,8 @@ class KEEL_API Worker {
 
   /// @}
   /// @name Tagged messages
-  /// Messages from one sender match in the order sent, and receives in the order posted.
+  /// Messages from one sender match in the order sent, and receives in the order posted. A
+  /// receive that matches a message which was lost with its endpoint gets the error.
   /// @{
 
   /// Completes when `data` may be reused.
@@ -221,7 +224,7 @@ class KEEL_API Worker {
 
   /// The clock of this worker's deadlines.
   [[nodiscard]] TimePoint now();
-  /// Counts of events since the start, and of the objects held now.
+  /// Counts of events since the start, and of the objects held now. Empty if memory has run out.
   [[nodiscard]] std::vector<Counter> counters();
   /// One of `counters`.
   Result<std::uint64_t> counter(std::string_view name);

@@ -107,7 +107,7 @@ enum keel_flag {
   KEEL_HARD_DEADLINE = 1 << 3,    ///< The deadline gives up the endpoint if need be.
   KEEL_IMMEDIATE = 1 << 4,        ///< The message has `immediate`.
   KEEL_SYNCHRONOUS = 1 << 5,      ///< The send completes only once the receiver has taken it.
-  KEEL_FORCE = 1 << 6,            ///< The close does not wait for the peer.
+  KEEL_FORCE = 1 << 6,            ///< The close does not wait, and drops waiting messages.
   KEEL_NO_WAKE = 1 << 7,          ///< The signal need not wake a target that sleeps.
   KEEL_ON_NUMA_NODE = 1 << 8,     ///< The allocation lies on `numa_node`.
   KEEL_RENDEZVOUS = 1 << 9,       ///< The payload is still with its sender.

@@ -52,6 +52,7 @@ class LaneSink {
 };
 
 class RdmaLane;
+struct StoreGate;
 
 enum class ReadResult {
   done,
@@ -106,6 +107,9 @@ class Lane : public Retirable {
   [[nodiscard]] virtual bool is_peer_there() { return true; }
   /// The same, from what is known without looking at a clock or asking the kernel.
   [[nodiscard]] virtual bool was_peer_there() { return is_peer_there(); }
+  /// What each store into the peer's mapped memory must check, so that the peer can revoke it. It
+  /// lasts as long as the lane. Null if the lane allows no such store.
+  [[nodiscard]] virtual const StoreGate* store_gate() { return nullptr; }
 
   /// The fence: when it returns the sink gets no more calls, and no read by the peer can succeed.
   /// It never waits for the peer's program. What was taken still goes out where that needs no

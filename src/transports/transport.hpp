@@ -64,6 +64,9 @@ class Transport : Pinned {
   }
   /// Starts connecting. The lane reports `on_writable` or `on_failure`.
   virtual Result<std::unique_ptr<Lane>> dial(const Route& route) = 0;
+  /// Returns once each store that a peer had begun in this worker's mapped memory has landed, or
+  /// will check again that its region is live. It waits for no stopped peer.
+  virtual void quiesce_stores() noexcept {}
 };
 
 /// A transport that also knows `host:port`.

@@ -141,8 +141,18 @@ TEST_F(Crossed, ARequestThatReplacesOursWaitsForOurAccept) {
   const Party theirs = request_from(lower, 2, our_epoch);
   EXPECT_EQ(theirs.unheard(), Types{});
   ours.say(ours.make_accept(lower.secret, 1));
+  ours.say(head_of(PacketType::eager_tag, 1));
+  ours.fail();
   EXPECT_EQ(theirs.unheard(), Types{PacketType::accept});
-  EXPECT_EQ(rig.count("endpoints"), 2U);
+  EXPECT_EQ(rig.count("messages"), 1U);
+}
+
+TEST_F(Crossed, ARequestThatReplacesOursEndsItIfTheAcceptNeverComes) {
+  const Party ours = request_to(lower);
+  const Party theirs = request_from(lower, 2, our_epoch);
+  for (int tick = 0; tick < 4; ++tick) rig.pass(std::chrono::milliseconds(250));
+  EXPECT_EQ(rig.worker.info(ours.endpoint)->error.status, Status::peer_failed);
+  EXPECT_EQ(theirs.unheard(), Types{PacketType::accept});
 }
 
 TEST_F(Crossed, AWithdrawnConnectionThatNobodyUsedLeavesNoTrace) {

@@ -45,6 +45,15 @@ TEST_F(Door, AnotherVersionIsToldOursWhateverItsHelloIsLike) {
   }
 }
 
+TEST_F(Door, AVersionOneClientGetsARefusalThatItCanRead) {
+  Bytes hello = from_hex("010001004b45454c");
+  hello.resize(64);
+  Party party = visit();
+  party.say_frame(hello);
+  EXPECT_EQ(party.wire->frames, std::deque{from_hex("0501020000000000")});
+  EXPECT_TRUE(party.wire->closed);
+}
+
 TEST_F(Door, WhatIsNoHelloGetsNoAnswer) {
   const Hello hello{.server = rig.identity.incarnation};
   Bytes cut = frame_of(hello);
@@ -119,13 +128,15 @@ TEST_F(Door, AListenersHandlerSeesOnlyThoseWithItsKey) {
 }
 
 TEST_F(Door, SilenceEndsAtTheTimeoutAndNoSooner) {
-  for (const bool greets : {false, true}) {
-    Party party = greets ? visit_and_greet() : visit();
-    rig.pass(std::chrono::milliseconds(1999));
-    EXPECT_FALSE(party.wire->closed);
-    rig.pass(std::chrono::milliseconds(1));
-    expect_turned_away(party, Refusal::try_again);
+  std::array parties{visit(), visit_and_greet()};
+  rig.pass(std::chrono::milliseconds(1999));
+  for (const Party& party : parties) EXPECT_FALSE(party.wire->closed);
+  rig.pass(std::chrono::milliseconds(1));
+  for (Party& party : parties) {
+    EXPECT_EQ(party.hear<Refuse>().reason, Refusal::try_again);
+    EXPECT_TRUE(party.wire->closed);
   }
+  EXPECT_EQ(rig.count("strangers_dropped"), parties.size());
 }
 
 TEST_F(Door, AStrangerThatDoesNotReadItsRefusalIsDroppedToo) {
@@ -167,10 +178,13 @@ class Client : public testing::Test {
   Identity server = identity_of(1);
 };
 
-TEST_F(Client, NamesBothVersionsWhenTheyDiffer) {
-  Party party = Party::dialed(rig, server);
-  party.say(Refuse{.reason = Refusal::version, .version = 77});
-  expect_failed(party, Status::unsupported, "version 77, and this Keel speaks 1");
+TEST_F(Client, NamesBothVersionsToAVersionOneServer) {
+  for (Party party : {Party::dialed(rig, server), dial_listener()}) {
+    const Bytes& hello = party.wire->frames.at(0);
+    EXPECT_EQ(Bytes(hello.begin(), hello.begin() + 8), from_hex("010002004b45454c"));
+    party.say_frame(from_hex("0501010000000000"));
+    expect_failed(party, Status::unsupported, "version 1, and this Keel speaks 2");
+  }
 }
 
 TEST_F(Client, ProvesNothingToAnotherIncarnation) {
@@ -209,15 +223,28 @@ TEST_F(Client, GivesASilentServerUpAtItsDeadline) {
   expect_failed(party, Status::timed_out, "deadline");
 }
 
-TEST_F(Client, TriesAgainOnlySoOften) {
+TEST_F(Client, TriesAgainForAsLongAsTheServerAsks) {
+  Party party = Party::dialed(rig, server);
+  for (int round = 0; round < 500; ++round) {
+    // Some refusals are lost to the hang-up behind them.
+    round % 5 == 0 ? party.say(Refuse{.reason = Refusal::try_again}) : party.fail();
+    rig.pass(std::chrono::seconds(1));
+    party.wire = rig.platform->tcp.dialed.back();
+  }
+  party.challenge(server.incarnation);
+  party.say(party.make_accept(server.secret));
+  EXPECT_TRUE(party.exchanges_messages());
+}
+
+TEST_F(Client, GivesUpWhatOnlyEverHangsUp) {
   Party party = Party::dialed(rig, server);
   for (int round = 0; round < 20; ++round) {
     party.wire = rig.platform->tcp.dialed.back();
-    party.say(Refuse{.reason = Refusal::try_again});
+    party.fail();
     rig.pass(std::chrono::seconds(1));
   }
   EXPECT_EQ(rig.platform->tcp.dialed.size(), 11U);
-  expect_failed(party, Status::unreachable, "handshake_timeout");
+  expect_failed(party, Status::unreachable, "the script has cut it");
 }
 
 TEST_F(Client, MovesToTheListenersBetterTransportAndFallsBack) {

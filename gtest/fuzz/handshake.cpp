@@ -38,6 +38,7 @@ class HandshakeFuzzer {
     bool is_client;
     bool has_proved = false;
     bool was_answered = false;
+    bool has_proved_hello = false;
   };
 
   void take_a_step() {
@@ -120,12 +121,18 @@ class HandshakeFuzzer {
           .client = any_incarnation(),
           .server = input_.one_in(4) ? any_incarnation() : rig_.identity.incarnation,
           .listener_id = input_.one_in(2) ? static_cast<std::uint64_t>(listener_) : 0};
+      if (input_.one_in(2)) {
+        const Token secret = input_.one_in(2) ? rig_.identity.secret : secret_of_key(key);
+        transcript.hello.proof = transcript.hello_proof(secret);
+        side.has_proved_hello = true;
+      }
       return say_opening(side, transcript.hello, {});
     }
     const Bytes greeting(input_.one_in(8) ? max_greeting_bytes + input_.below(2) : 0);
     ConnectRequest request{.epoch = input_.near({1, 2, 3, 0}),
                            .previous_epoch = input_.below(8),
-                           .budget_bytes = input_.near({0, UINT64_MAX})};
+                           .budget_bytes = input_.near({0, UINT64_MAX}),
+                           .kept = {input_.below(4), input_.below(4)}};
     request.proof = transcript.proof(secret_for(side), request, greeting);
     say_proof(side, frame_of(request, greeting));
   }
@@ -185,11 +192,13 @@ class HandshakeFuzzer {
       (void)ledger_.post(worker_, 0,
                          [&](Bytes&) { return worker_.close(endpoint, {.force = true}); });
     }
-    rig_.pass(std::chrono::seconds(1));
+    // The time limit grows to at most eight times one that has run out.
+    rig_.pass(std::chrono::seconds(1) + 8 * (worker_.now() - start_));
     // The time that a busy lane gets to take its refusal is counted in ticks.
     for (int tick = 0; tick < 4; ++tick) rig_.pass(std::chrono::milliseconds(250));
     for (Side& side : sides_) {
-      require(side.has_proved || side.party.wire->closed, "a stranger has outlasted the timeout");
+      require(side.has_proved || side.has_proved_hello || side.party.wire->closed,
+              "a stranger has outlasted the timeout");
       side.party.fail();
     }
     while (const auto message = worker_.claim({.mask = 0}).value()) worker_.discard(message->claim);
@@ -201,6 +210,7 @@ class HandshakeFuzzer {
   const std::array<Identity, 2> known_{identity_of(1), identity_of(255)};
   Rig rig_{{{"pending_connections", "3"}, {"handshake_timeout", "1s"}}};
   Worker& worker_ = rig_.worker;
+  TimePoint start_ = worker_.now();
   Party bystander_ = Party::connected(rig_, 2);
   Listener listener_;
   std::vector<Side> sides_;

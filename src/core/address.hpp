@@ -17,6 +17,8 @@ struct Locator {
   TransportId transport;
   Bytes bytes;
   bool is_short = false;  // made by `Transport::shorten`
+
+  bool operator==(const Locator&) const = default;
 };
 
 struct Identity {

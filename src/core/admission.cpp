@@ -3,11 +3,14 @@
 
 #include <algorithm>
 
+#include "base/error.hpp"
+#include "base/scope.hpp"
 #include "core/connecting.hpp"
 #include "core/dialer.hpp"
 #include "core/engine.hpp"
 #include "core/lifecycle.hpp"
 #include "core/narration.hpp"
+#include "core/reconnect.hpp"
 #include "core/upgrade.hpp"
 
 namespace keel::detail {
@@ -19,7 +22,7 @@ constexpr std::chrono::milliseconds parting_tick{250};
 constexpr int most_parting_ticks = 4;
 
 Error no_such_listener() {
-  return {Status::invalid_argument, "that is no open listener of this worker"};
+  return make_error(Status::invalid_argument, "that is no open listener of this worker");
 }
 
 std::string_view why_turned_away(std::optional<Refusal> reason) {
@@ -34,18 +37,20 @@ std::string_view why_turned_away(std::optional<Refusal> reason) {
 }  // namespace
 
 /// An incoming lane that has no endpoint yet.
-class Admission::Visitor final : public HandshakeLane {
+class Admission::Visitor final : public HandshakeLane, public ListHook<Visitor> {
  public:
-  enum class Stage { awaits_hello, awaits_request, parked, refused };
+  enum class Stage { awaits_hello, awaits_request, parked, refused, gone };
 
-  Visitor(Admission& admission, std::unique_ptr<Lane> incoming)
+  Visitor(Admission& admission, std::unique_ptr<Lane>&& incoming) noexcept
       : HandshakeLane(std::move(incoming)), admission_(admission) {}
 
   void on_frame(ConstBytes frame) override {
-    if (stage == Stage::awaits_hello) return admission_.on_hello(*this, frame);
-    if (stage == Stage::awaits_request) return admission_.on_request(*this, frame);
-    if (stage == Stage::refused) return;  // it has yet to hear why
-    admission_.drop(*this);               // all that it can say now is that it withdraws
+    admission_.refuse_if_out_of_memory(*this, [&] {
+      if (stage == Stage::awaits_hello) return admission_.on_hello(*this, frame);
+      if (stage == Stage::awaits_request) return admission_.on_request(*this, frame);
+      if (stage == Stage::refused) return;  // it has yet to hear why
+      admission_.drop(*this);               // all that it can say now is that it withdraws
+    });
   }
   void on_writable() override {
     HandshakeLane::on_writable();
@@ -60,20 +65,16 @@ class Admission::Visitor final : public HandshakeLane {
   void on_upgrade_tried(const std::optional<Error>& error) override {
     if (error && error->status == Status::protocol_error) on_failure(*error);
   }
-  void on_too_slow() {
-    if (stage != Stage::refused) return admission_.turn_away(*this, Refusal::try_again);
-    if (++parting_ticks == most_parting_ticks) return admission_.drop(*this);
-    wait_for(parting_tick);
-  }
-  void wait_for(Duration time) {
+  void wait_for(Duration time) noexcept {
     Platform& platform = admission_.engine_.platform;
-    patience.start<&Visitor::on_too_slow>(platform.timers(), after(platform.now(), time), *this);
+    timer.start<&Visitor::on_timer>(platform.timers(), after(platform.now(), time), *this);
   }
 
   Stage stage = Stage::awaits_hello;
-  Visitors* list = nullptr;
-  Visitors::iterator position;
-  Timer patience;
+  Standing standing = Standing::unproven;
+  std::optional<VisitorsByWorker::iterator> place_by_worker;
+  Timer timer;
+  Duration time_limit{};
   int parting_ticks = 0;
   Listener door = Listener::none;
   const Transport* transport = nullptr;
@@ -83,12 +84,18 @@ class Admission::Visitor final : public HandshakeLane {
   ConnectRequest request;
   // Kept here, since a late request can outlive the endpoint that has overtaken it.
   std::uint64_t opened_epoch = 0;
+  // For the endpoint. They are made beforehand, so that accepting cannot run out of memory.
+  Bytes accept_packet;
+  std::string transport_reason;
 
  private:
+  void on_timer() { admission_.on_timer(*this); }
+
   Admission& admission_;
 };
 
-Admission::Admission(Engine& engine, std::uint32_t salt) : engine_(engine), doors_(salt) {}
+Admission::Admission(Engine& engine, std::uint32_t salt)
+    : engine_(engine), doors_(salt), time_limit_(engine.config.handshake_timeout) {}
 
 Admission::~Admission() = default;
 
@@ -99,22 +106,16 @@ Result<std::vector<Locator>> Admission::serve(const Transport* stop_at) {
   Error last_error;
   for (Transport* transport : engine_.platform.transports()) {
     if (transport == stop_at) return wanted;
-    auto known = std::find_if(locators_.begin(), locators_.end(), [&](const Locator& each) {
-      return each.transport == transport->id();
+    auto locator = transport->serve([this, transport](std::unique_ptr<Lane> lane) {
+      on_lane(std::move(lane), *transport, Listener::none);
     });
-    if (known == locators_.end()) {
-      auto locator = transport->serve([this, transport](std::unique_ptr<Lane> lane) {
-        on_lane(std::move(lane), *transport, Listener::none);
-      });
-      if (!locator) {
-        last_error = locator.error();
-        if (last_error.status != Status::system_error) return last_error;
-        narrate(engine_, LogLevel::warning, "{}", last_error.message);
-        continue;
-      }
-      known = locators_.insert(known, {transport->id(), std::move(locator).value()});
+    if (locator) {
+      wanted.push_back({transport->id(), std::move(locator).value()});
+      continue;
     }
-    wanted.push_back(*known);
+    last_error = locator.error();
+    if (last_error.status != Status::system_error) return last_error;
+    narrate(engine_, LogLevel::warning, "{}", last_error.message);
   }
   if (wanted.empty()) return last_error;
   return wanted;
@@ -139,19 +140,18 @@ Result<Listener> Admission::listen(std::string_view host_port, AcceptHandler han
   if (!better) return better.error();
   Door* door = doors_.create();
   if (door == nullptr) return Error{Status::limit_reached, "the worker has 2^24 listeners already"};
+  const ScopeExit destroy_unless_open([&] {
+    if (!door->port) doors_.destroy(*door);
+  });
+  if (handler) door->handler = std::make_unique<RetirableValue<AcceptHandler>>(std::move(handler));
+  door->secret = secret_of_key(options.key);
+  append_locators(door->better_locators, better.value());
   auto port =
       transport.listen(host_port, [this, &transport, id = door->id](std::unique_ptr<Lane> lane) {
         on_lane(std::move(lane), transport, id);
       });
-  if (!port) {
-    doors_.destroy(*door);
-    return port.error();
-  }
+  if (!port) return port.error();
   door->port = std::move(port).value();
-  if (handler) door->handler = std::make_unique<RetirableValue<AcceptHandler>>(std::move(handler));
-  door->secret = secret_of_key(options.key);
-
-  append_locators(door->better_locators, better.value());
   narrate(engine_, LogLevel::info, "listens at '{}', on port {}", host_port, door->port->number());
   return door->id;
 }
@@ -174,19 +174,48 @@ Status Admission::close(Listener id) {
 
 void Admission::close_all() {
   doors_.for_each([this](const Door& door) { close(door.id); });
-  while (!unproven_.empty()) drop(*unproven_.front());
-  while (!parked_.empty()) drop(*parked_.front());
+  while (Visitor* visitor = visitors_.any()) drop(*visitor);
 }
 
-void Admission::on_lane(std::unique_ptr<Lane> lane, const Transport& transport, Listener door) {
-  while (unproven_.size() >= engine_.config.pending_connections) unproven_.front()->on_too_slow();
-  Visitor& visitor = *unproven_.emplace_back(std::make_unique<Visitor>(*this, std::move(lane)));
-  visitor.list = &unproven_;
-  visitor.position = std::prev(unproven_.end());
+template <class Call>
+void Admission::refuse_if_out_of_memory(Visitor& visitor, Call call) noexcept {
+  if (try_allocating(call)) return;
+  ++engine_.counters.accepts_refused;
+  refuse(visitor, Refusal::full);
+}
+
+void Admission::on_lane(std::unique_ptr<Lane> lane, const Transport& transport,
+                        Listener door) noexcept {
+  std::unique_ptr<Visitor> made;
+  if (!try_allocating([&] { made = std::make_unique<Visitor>(*this, std::move(lane)); })) {
+    Visitor on_stack(*this, std::move(lane));
+    on_stack.send(Refuse{.reason = Refusal::full});
+    on_stack.close();
+    ++engine_.counters.accepts_refused;
+    return engine_.retire(on_stack.take_lane());
+  }
+  const std::size_t limit =
+      std::min(engine_.config.pending_connections, engine_.platform.pending_room());
+  while (Visitor* victim = visitors_.choose_victim(limit)) evict(*victim);
+  Visitor& visitor = visitors_.add(std::move(made));
+  engine_.platform.note_pending(visitors_.counted());
   visitor.door = door;
   visitor.transport = &transport;
   if (engine_.driver.has_stopped()) return drop(visitor);
-  visitor.wait_for(engine_.config.handshake_timeout);
+  visitor.time_limit = time_limit_.at(engine_.platform.now());
+  visitor.wait_for(visitor.time_limit);
+}
+
+void Admission::on_timer(Visitor& visitor) noexcept {
+  if (visitor.stage == Visitor::Stage::parked) {
+    return refuse_if_out_of_memory(visitor, [&] { admit_worker(visitor); });
+  }
+  if (visitor.stage == Visitor::Stage::refused) {
+    if (++visitor.parting_ticks == most_parting_ticks) return drop(visitor);
+    return visitor.wait_for(parting_tick);
+  }
+  time_limit_.note_expiry(visitor.time_limit, engine_.platform.now());
+  turn_away(visitor, Refusal::try_again);
 }
 
 void Admission::on_hello(Visitor& visitor, ConstBytes frame) {
@@ -220,6 +249,12 @@ void Admission::on_hello(Visitor& visitor, ConstBytes frame) {
       (visitor.may_upgrade ? Challenge::has_rdma : 0);
   visitor.stage = Visitor::Stage::awaits_request;
   visitor.secret = door == nullptr ? engine_.identity.secret : door->secret;
+  if (door == nullptr) visitor.place_by_worker = by_worker_.emplace(hello.client, &visitor);
+  // Its program may compute for any time now. If it dies, its lane fails.
+  if (same_secret(hello.proof, visitor.transcript.hello_proof(visitor.secret))) {
+    visitor.timer.stop();
+    visitors_.move(visitor, Standing::proven);
+  }
   visitor.transcript.challenge = {.flags = static_cast<std::uint8_t>(flags),
                                   .server = engine_.identity.incarnation,
                                   .nonce = engine_.random_token(),
@@ -236,6 +271,8 @@ void Admission::on_upgrade(Visitor& visitor, const Upgrade& offer, ConstBytes ca
   if (!same_secret(offer.proof, visitor.transcript.proof(visitor.secret, offer, card))) {
     return turn_away(visitor, Refusal::wrong_key);
   }
+  // Once the client has moved to the second lane, it could not hear a refusal on this one.
+  visitors_.move(visitor, Standing::reserved);
   if (const auto error = answer_upgrade(engine_, visitor, visitor.secret, card)) {
     visitor.why_declined = error->message;
   }
@@ -258,6 +295,9 @@ void Admission::on_request(Visitor& visitor, ConstBytes frame) {
   if (!same_secret(request.proof, visitor.transcript.proof(visitor.secret, request, greeting))) {
     return turn_away(visitor, Refusal::wrong_key);
   }
+  visitor.accept_packet.resize(sizeof(Accept));
+  visitor.transport_reason =
+      explain_accepted(engine_, visitor.lane().transport_name(), visitor.why_declined);
   if (visitor.door == Listener::none) return admit_worker(visitor);
   const Door* door = doors_.find(visitor.door);
   if (door == nullptr) return refuse(visitor, Refusal::rejected);
@@ -265,9 +305,10 @@ void Admission::on_request(Visitor& visitor, ConstBytes frame) {
 }
 
 void Admission::admit_client(Visitor& visitor, const Door& door, ConstBytes greeting) {
+  const std::string remote = visitor.lane().remote();
   Connection* connection = create_connection(engine_);
   if (connection == nullptr) return refuse(visitor, Refusal::full);
-  const std::string remote = connection->remote_name = visitor.lane().remote();
+  prepare_or_release(*connection, [&] { connection->remote_name = remote; });
   bool is_welcome = !door.handler;
   if (const auto* handler = door.handler.get()) {
     connection->hold = Hold::held;
@@ -285,78 +326,116 @@ void Admission::admit_worker(Visitor& visitor) {
   const Token& client = visitor.transcript.hello.client;
   const ConnectRequest& request = visitor.request;
   if (client == engine_.identity.incarnation) return turn_away(visitor, Refusal::wrong_worker);
-  if (request.epoch <= visitor.opened_epoch) return refuse(visitor, Refusal::duplicate);
-  if (Connection* ours = engine_.directory.oldest_dialing(client)) {
-    const bool ours_goes_first =
-        engine_.identity.incarnation < client || request.previous_epoch == ours->epoch;
-    if (!ours->dialer->has_requested() || !ours_goes_first) {
-      ours->dialer->withdraw();
-      return accept(visitor, *ours);
-    }
+  Remote* remote = engine_.directory.find(client);
+  if (is_stale(visitor, remote)) return refuse(visitor, Refusal::duplicate);
+  if (remote != nullptr) {
+    end_given_up(*remote, request.kept);
+    if (holds_newer_back(*remote)) return park(visitor);
+  }
+  if (remote != nullptr && !remote->dialing.empty()) {
+    Dialer& ours = remote->dialing.front();
+    // The peer has accepted ours and ended it, though its ACCEPT has yet to come.
+    const bool is_replaced = request.previous_epoch == ours.connection().epoch;
     // Refusing it would leave the peer waiting for ever if our own request then failed.
-    visitor.stage = Visitor::Stage::parked;
-    visitor.patience.stop();
-    parked_.splice(parked_.end(), *std::exchange(visitor.list, &parked_), visitor.position);
-    return;
+    if (ours.has_requested() && (engine_.identity.incarnation < client || is_replaced)) {
+      if (is_replaced) drain_and_end(ours.connection());
+      return park(visitor);
+    }
+    ours.withdraw();
+    return accept(visitor, ours.connection());
   }
-  const Connection* current = engine_.directory.current(client);
-  if (current != nullptr && request.epoch == current->peer_epoch) {
-    return refuse(visitor, Refusal::duplicate);
-  }
-  const bool is_newest = current == nullptr || request.epoch > current->peer_epoch;
   Connection* connection = create_connection(engine_);
   if (connection == nullptr) return refuse(visitor, Refusal::full);
-  attach_connection(*connection, client, is_newest);
+  prepare_or_release(*connection, [&] { attach_connection(*connection, client); });
   accept(visitor, *connection);
 }
 
-void Admission::note_opened(const Token& incarnation, std::uint64_t peer_epoch) {
-  for (const Visitors* visitors : {&unproven_, &parked_}) {
-    for (const auto& visitor : *visitors) {
-      if (visitor->transcript.hello.client != incarnation) continue;
-      visitor->opened_epoch = std::max(visitor->opened_epoch, peer_epoch);
+// A worker dials for one endpoint at a time, so its later request means that an earlier is over.
+bool Admission::is_stale(const Visitor& visitor, const Remote* remote) {
+  const std::uint64_t epoch = visitor.request.epoch;
+  if (epoch <= visitor.opened_epoch) return true;
+  if (remote != nullptr && epoch <= remote->last_peer_epoch) return true;
+  const auto [first, last] = by_worker_.equal_range(visitor.transcript.hello.client);
+  return std::any_of(first, last, [&](const auto& other) {
+    return other.second->stage == Visitor::Stage::parked && other.second->request.epoch > epoch;
+  });
+}
+
+// Only one request of each worker is parked, so they need no other bound.
+void Admission::park(Visitor& visitor) noexcept {
+  auto [next, last] = by_worker_.equal_range(visitor.transcript.hello.client);
+  while (next != last) {
+    Visitor& other = *(next++)->second;
+    if (&other != &visitor && other.stage == Visitor::Stage::parked) {
+      refuse(other, Refusal::duplicate);
     }
+  }
+  visitor.stage = Visitor::Stage::parked;
+  visitor.timer.stop();
+  visitors_.move(visitor, Standing::parked);
+  engine_.platform.note_pending(visitors_.counted());
+}
+
+void Admission::note_opened(const Token& incarnation, std::uint64_t peer_epoch) noexcept {
+  for (auto [next, last] = by_worker_.equal_range(incarnation); next != last; ++next) {
+    next->second->opened_epoch = std::max(next->second->opened_epoch, peer_epoch);
+  }
+  resume_parked(incarnation);
+}
+
+void Admission::resume_parked(const Token& incarnation) noexcept {
+  for (auto [next, last] = by_worker_.equal_range(incarnation); next != last; ++next) {
+    if (next->second->stage == Visitor::Stage::parked) next->second->wait_for(Duration());
   }
 }
 
-void Admission::reconsider_parked() {
-  for (std::size_t count = parked_.size(); count > 0; --count) admit_worker(*parked_.front());
-}
-
-void Admission::accept(Visitor& visitor, Connection& connection) {
-  Accept packet{.epoch = connection.epoch, .budget_bytes = connection.account.share()};
+void Admission::accept(Visitor& visitor, Connection& connection) noexcept {
+  Accept packet{.epoch = connection.epoch,
+                .budget_bytes = connection.account.share(),
+                .kept = kept_epochs(connection.remote)};
   packet.proof = visitor.transcript.proof(visitor.secret, packet);
-  append(connection.accept_packet, bytes_of(packet));
+  std::ranges::copy(bytes_of(packet), visitor.accept_packet.begin());
+  connection.accept_packet = std::move(visitor.accept_packet);
   connection.peer_incarnation = visitor.transcript.hello.client;
   connection.may_be_withdrawn = visitor.door == Listener::none;
-  connection.transport_reason =
-      explain_accepted(engine_, visitor.lane().transport_name(), visitor.why_declined);
+  connection.transport_reason = std::move(visitor.transport_reason);
   std::unique_ptr<Lane> lane = visitor.take_lane();
   if (RdmaLane* rdma = lane->rdma()) rdma->admit();
   drop(visitor);
-  open_connection(connection, std::move(lane), visitor.request.epoch, visitor.request.budget_bytes);
+  open_as_newest(connection, std::move(lane), visitor.request.epoch, visitor.request.budget_bytes);
 }
 
-void Admission::refuse(Visitor& visitor, Refusal reason) {
-  visitor.stage = Visitor::Stage::refused;
+void Admission::refuse(Visitor& visitor, Refusal reason) noexcept {
+  const bool was_parked =
+      std::exchange(visitor.stage, Visitor::Stage::refused) == Visitor::Stage::parked;
   visitor.send(Refuse{.reason = reason});
-  if (!visitor.has_unsent() || visitor.list == &parked_) return drop(visitor);
+  if (!visitor.has_unsent() || was_parked) return drop(visitor);
+  visitors_.move(visitor, Standing::unproven);
   visitor.wait_for(parting_tick);
 }
 
-void Admission::turn_away(Visitor& visitor, std::optional<Refusal> reason) {
+void Admission::turn_away(Visitor& visitor, std::optional<Refusal> reason) noexcept {
   ++engine_.counters.strangers_dropped;
-  narrate(engine_, LogLevel::debug, "turns {} away: {}", visitor.lane().remote(),
-          why_turned_away(reason));
+  (void)try_allocating([&] {
+    narrate(engine_, LogLevel::debug, "turns {} away: {}", visitor.lane().remote(),
+            why_turned_away(reason));
+  });
   if (reason) return refuse(visitor, *reason);
   drop(visitor);
 }
 
-void Admission::drop(Visitor& visitor) {
-  visitor.patience.stop();
+void Admission::evict(Visitor& visitor) noexcept {
+  if (visitor.stage != Visitor::Stage::refused) turn_away(visitor, Refusal::try_again);
+  if (visitor.stage != Visitor::Stage::gone) drop(visitor);
+}
+
+void Admission::drop(Visitor& visitor) noexcept {
+  visitor.stage = Visitor::Stage::gone;
+  visitor.timer.stop();
   visitor.close();
-  engine_.retire(std::move(*visitor.position));
-  visitor.list->erase(visitor.position);
+  if (visitor.place_by_worker) by_worker_.erase(*visitor.place_by_worker);
+  engine_.retire(visitors_.take(visitor));
+  engine_.platform.note_pending(visitors_.counted());
 }
 
 }  // namespace keel::detail

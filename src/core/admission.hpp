@@ -3,7 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <list>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string_view>
@@ -12,18 +12,20 @@
 #include "base/id_map.hpp"
 #include "core/address.hpp"
 #include "core/handshake.hpp"
+#include "core/pending_pool.hpp"
 
 namespace keel::detail {
 
 class Engine;
 struct Connection;
+struct Remote;
 
 class Admission : Pinned {
  public:
   Admission(Engine& engine, std::uint32_t salt);
   ~Admission();
 
-  /// Opens the worker's own sockets on the first call.
+  /// Opens the worker's own sockets on the first call. Each call gives the present locators.
   Result<Address> address();
   Result<Address> short_address();
 
@@ -34,16 +36,15 @@ class Admission : Pinned {
   void close_all();
 
   /// That worker's endpoint with this epoch is open, so its requests up to there are withdrawn.
-  void note_opened(const Token& incarnation, std::uint64_t peer_epoch);
-  /// Decides again on the requests that were waiting for one of this worker's own dialers.
-  void reconsider_parked();
-  [[nodiscard]] std::size_t pending_count() const noexcept {
-    return unproven_.size() + parked_.size();
-  }
+  void note_opened(const Token& incarnation, std::uint64_t peer_epoch) noexcept;
+  /// Decides again, in the next poll, on a request of that worker's that waits for an endpoint.
+  void resume_parked(const Token& incarnation) noexcept;
+  void reconsider_parked() noexcept {}
+  [[nodiscard]] std::size_t pending_count() const noexcept { return visitors_.size(); }
 
  private:
   class Visitor;
-  using Visitors = std::list<std::unique_ptr<Visitor>>;
+  using VisitorsByWorker = std::multimap<Token, Visitor*>;
 
   struct Door {
     explicit Door(Listener own_id) : id(own_id) {}
@@ -56,22 +57,28 @@ class Admission : Pinned {
   };
 
   Result<std::vector<Locator>> serve(const Transport* stop_at);
-  void on_lane(std::unique_ptr<Lane> lane, const Transport& transport, Listener door);
+  template <class Call>
+  void refuse_if_out_of_memory(Visitor& visitor, Call call) noexcept;
+  void on_lane(std::unique_ptr<Lane> lane, const Transport& transport, Listener door) noexcept;
+  void on_timer(Visitor& visitor) noexcept;
   void on_hello(Visitor& visitor, ConstBytes frame);
   void on_upgrade(Visitor& visitor, const Upgrade& offer, ConstBytes card);
   void on_request(Visitor& visitor, ConstBytes frame);
   void admit_client(Visitor& visitor, const Door& door, ConstBytes greeting);
   void admit_worker(Visitor& visitor);
-  void accept(Visitor& visitor, Connection& connection);
-  void refuse(Visitor& visitor, Refusal reason);
-  void turn_away(Visitor& visitor, std::optional<Refusal> reason);
-  void drop(Visitor& visitor);
+  [[nodiscard]] bool is_stale(const Visitor& visitor, const Remote* remote);
+  void park(Visitor& visitor) noexcept;
+  void accept(Visitor& visitor, Connection& connection) noexcept;
+  void refuse(Visitor& visitor, Refusal reason) noexcept;
+  void turn_away(Visitor& visitor, std::optional<Refusal> reason) noexcept;
+  void evict(Visitor& visitor) noexcept;
+  void drop(Visitor& visitor) noexcept;
 
   Engine& engine_;
-  std::vector<Locator> locators_;  // of the transports that are serving
   IdMap<Door, Listener> doors_;
-  Visitors unproven_;  // the oldest first
-  Visitors parked_;
+  PendingPool<Visitor> visitors_;
+  VisitorsByWorker by_worker_;  // those that have come by address, by their incarnations
+  HandshakeTimeLimit time_limit_;
 };
 
 }  // namespace keel::detail

@@ -6,13 +6,12 @@
 #include "core/lifecycle.hpp"
 #include "core/narration.hpp"
 #include "core/watchdog.hpp"
-#include "transports/self/lane.hpp"
 
 namespace keel::detail {
 namespace {
 
 Error too_many_endpoints() {
-  return {Status::limit_reached, "the worker has 2^24 endpoints already; close some"};
+  return make_error(Status::limit_reached, "the worker has 2^24 endpoints already; close some");
 }
 
 void start_connect_deadline(Connection& connection, const Deadline& deadline) {
@@ -25,27 +24,30 @@ void start_connect_deadline(Connection& connection, const Deadline& deadline) {
       });
 }
 
-void connect_self(Connection& connection) {
-  auto lane = std::make_unique<SelfLane>([&connection] { connection.engine.schedule(connection); });
-  connection.self_lane = lane.get();
-  connection.peer_incarnation = connection.engine.identity.incarnation;
-  connection.transport_reason = "the peer is this worker";
-  open_connection(connection, std::move(lane), connection.epoch, connection.account.share());
-}
-
-Connection* dial(Engine& engine, const UnpackedAddress& address) {
+// `later` is a second address of the same worker, if the caller has given one.
+Connection* dial(Engine& engine, const UnpackedAddress& address, ConstBytes later = {}) {
   const Token& incarnation = address.identity.incarnation;
   Connection* connection = create_connection(engine);
   if (connection == nullptr) return nullptr;
-  attach_connection(*connection, incarnation, true);
-  if (incarnation == engine.identity.incarnation) {
-    connect_self(*connection);
-  } else {
+  prepare_or_release(*connection, [&] {
     connection->remote_name = worker_name(incarnation);
     connection->dialer = std::make_unique<Dialer>(*connection);
-    connection->dialer->dial_address(address);
-  }
+    connection->dialer->add_routes(address);
+    if (!later.empty()) connection->dialer->add_routes(unpack_address(later).value());
+    attach_connection(*connection, incarnation);
+  });
+  connection->dialer->dial_worker();
   return connection;
+}
+
+// An endpoint that is connecting may be trying addresses that its peer no longer has.
+void offer_routes(Engine& engine, const UnpackedAddress& address) noexcept {
+  Remote* remote = engine.directory.find(address.identity.incarnation);
+  if (remote == nullptr || remote->dialing.empty()) return;
+  engine.driver.rouse();
+  // The oldest dials now, and the newest takes the caller's sends.
+  remote->dialing.back().try_also(address);
+  if (!remote->dialing.empty()) remote->dialing.front().try_also(address);
 }
 
 }  // namespace
@@ -58,18 +60,28 @@ Connection* create_connection(Engine& engine) {
   return connection;
 }
 
-void attach_connection(Connection& connection, const Token& incarnation, bool is_current) {
+void attach_connection(Connection& connection, const Token& incarnation) {
   Engine& engine = connection.engine;
   Connection* previous = engine.directory.current(incarnation);
-  engine.directory.attach(connection, incarnation, is_current);
+  engine.directory.attach(connection, incarnation);
   // The table may have been all that kept it.
-  if (is_current && previous != nullptr && previous->has_ended()) engine.schedule(*previous);
+  if (previous != nullptr && previous->has_ended()) engine.schedule(*previous);
+}
+
+Result<Peer> insert_address(Engine& engine, ConstBytes address) {
+  const Result<UnpackedAddress> unpacked = unpack_address(address);
+  if (!unpacked) return unpacked.error();
+  Result<Peer> peer = engine.directory.insert(unpacked->identity.incarnation, address);
+  if (peer) offer_routes(engine, unpacked.value());
+  return peer;
 }
 
 Result<Endpoint> connect_address(Engine& engine, ConstBytes address,
                                  const ConnectOptions& options) {
   const Result<UnpackedAddress> unpacked = unpack_address(address);
   if (!unpacked) return unpacked.error();
+  engine.directory.note_address(unpacked->identity.incarnation, address);
+  offer_routes(engine, unpacked.value());
   Connection* connection = engine.directory.current(unpacked->identity.incarnation);
   if (connection == nullptr || !Link::takes_sends(connection->state)) {
     connection = dial(engine, unpacked.value());
@@ -91,12 +103,16 @@ Result<Endpoint> connect_listener(Engine& engine, std::string_view host_port,
   }
   Connection* connection = create_connection(engine);
   if (connection == nullptr) return too_many_endpoints();
-  connection->remote_name = host_port;
-  connection->dialer = std::make_unique<Dialer>(*connection);
-  if (auto error = connection->dialer->dial_listener(host_port, options)) {
+  std::optional<Error> error;
+  prepare_or_release(*connection, [&] {
+    connection->remote_name = host_port;
+    connection->dialer = std::make_unique<Dialer>(*connection);
+    error = connection->dialer->dial_listener(host_port, options);
+  });
+  if (error) {
     connection->hold = Hold::released;
     end_connection(*connection, {Status::aborted, error->message});
-    return *error;
+    return std::move(*error);
   }
   connection->hold = Hold::held;
   start_connect_deadline(*connection, options.deadline);
@@ -104,7 +120,8 @@ Result<Endpoint> connect_listener(Engine& engine, std::string_view host_port,
 }
 
 Connection* connect_peer(Engine& engine, const Directory::Entry& entry) {
-  return dial(engine, unpack_address(entry.address()).value());  // checked when it was inserted
+  // Both were checked when the caller gave them.
+  return dial(engine, unpack_address(entry.address()).value(), entry.latest_address());
 }
 
 Status why_unresolved(const Engine& engine, Target target) {

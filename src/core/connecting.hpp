@@ -1,17 +1,33 @@
 // Finds the endpoint that a caller means, and makes it if need be.
 #pragma once
 
+#include <new>
 #include <string_view>
 
 #include "core/engine.hpp"
+#include "core/lifecycle.hpp"
 
 namespace keel::detail {
 
 /// A new endpoint that is connecting; null if the worker has 2^24 already.
 Connection* create_connection(Engine& engine);
-/// Ties it to a worker. If it is to be that worker's current endpoint, the one before steps back.
-void attach_connection(Connection& connection, const Token& incarnation, bool is_current);
+/// Makes it the current endpoint with that worker. The one before steps back.
+void attach_connection(Connection& connection, const Token& incarnation);
 
+/// Runs `prepare` for an endpoint of which nobody has been told. If that runs out of memory, the
+/// endpoint is released before the exception goes on.
+template <class Prepare>
+void prepare_or_release(Connection& connection, Prepare prepare) {
+  try {
+    prepare();
+  } catch (const std::bad_alloc&) {
+    connection.hold = Hold::released;
+    end_connection(connection, {Status::aborted, "there was no memory to set it up"});
+    throw;
+  }
+}
+
+Result<Peer> insert_address(Engine& engine, ConstBytes address);
 Result<Endpoint> connect_address(Engine& engine, ConstBytes address, const ConnectOptions& options);
 Result<Endpoint> connect_listener(Engine& engine, std::string_view host_port,
                                   const ConnectOptions& options);

@@ -4,24 +4,30 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "base/scope.hpp"
+#include "core/admission.hpp"
 #include "core/engine.hpp"
 #include "core/lifecycle.hpp"
 #include "core/narration.hpp"
+#include "core/reconnect.hpp"
 #include "core/upgrade.hpp"
+#include "transports/self/lane.hpp"
 
 namespace keel::detail {
 namespace {
 
 // How long a route may keep the next one waiting.
 constexpr std::chrono::milliseconds head_start{50};
-// A server hangs up on a client that is slow, and a client is slow while its program computes.
-constexpr int most_redials = 10;
+// The delay doubles with each redial, this often.
 constexpr std::chrono::milliseconds first_redial_delay{1};
-// A server may not wait for the trial of a silent path to end. But it also cuts one short when it
-// is crowded, and finds one long when this side is busy. So it takes two long ones, or five short.
-constexpr std::chrono::seconds long_trial{1};
-constexpr int doubts_of_long_trial = 3;
-constexpr int most_doubts = 5;
+constexpr int most_redial_doublings = 8;
+// A server that says "try again" lives, and is dialled for as long as it says so. What hangs up
+// without a word may be a proxy with nobody behind it, and is given up in the end. But a transport
+// also hangs up on a client whose first bytes are late, so that counts for much less.
+constexpr std::chrono::milliseconds longest_prompt_hello{500};
+constexpr int doubts_if_prompt = 10;
+constexpr int doubts_if_late = 1;
+constexpr int most_doubts = 100;
 
 Error explain(const Refuse& refuse) {
   switch (refuse.reason) {
@@ -41,7 +47,7 @@ Error explain(const Refuse& refuse) {
               "the handshake was too slow for its settings handshake_timeout and "
               "pending_connections"};
     case Refusal::full:
-      return {Status::limit_reached, "the peer has 2^24 endpoints already"};
+      return {Status::limit_reached, "the peer is out of memory, or has 2^24 endpoints already"};
   }
   return {Status::rejected, "it refused for a reason that this Keel does not know"};
 }
@@ -62,27 +68,42 @@ class Dialer::Attempt final : public HandshakeLane {
  public:
   enum class Stage { awaits_challenge, awaits_upgrade, tries_upgrade, awaits_accept };
 
-  Attempt(Dialer& dialer, Candidate tried, std::unique_ptr<Lane> dialed)
-      : HandshakeLane(std::move(dialed)), candidate(std::move(tried)), dialer_(dialer) {}
+  Attempt(Dialer& dialer, Candidate&& tried, std::unique_ptr<Lane>&& dialed) noexcept
+      : HandshakeLane(std::move(dialed)),
+        candidate(std::move(tried)),
+        start(dialer.engine_.platform.now()),
+        dialer_(dialer) {}
 
-  void on_frame(ConstBytes frame) override { dialer_.on_frame(*this, frame); }
+  void on_frame(ConstBytes frame) override {
+    dialer_.fail_if_out_of_memory([&] { dialer_.on_frame(*this, frame); });
+  }
+  void on_writable() override {
+    note_hello_delay();
+    HandshakeLane::on_writable();
+  }
   void on_failure(const Error& error) override {
-    dialer_.on_attempt_failed(*this, error,
-                              error.status == Status::peer_failed && dialer_.requested_ != this);
+    note_hello_delay();
+    dialer_.fail_if_out_of_memory([&] { dialer_.on_lane_failed(*this, error); });
   }
 
   void on_upgrade_tried(const std::optional<Error>& error) override {
-    if (!error) return dialer_.request(*this);
     // The server's answer is still to come, and must not be taken for that to a request.
-    if (stage == Stage::awaits_upgrade) return;
-    dialer_.stay_on_port(*this, *error);
+    if (error && stage == Stage::awaits_upgrade) return;
+    dialer_.fail_if_out_of_memory(
+        [&] { error ? dialer_.stay_on_port(*this, *error) : dialer_.request(*this); });
   }
 
   Candidate candidate;
   Stage stage = Stage::awaits_challenge;
-  TimePoint trial_start;
+  TimePoint start;
+  Duration hello_delay{};  // from the dial until the lane took the HELLO
 
  private:
+  void note_hello_delay() {
+    if (stage != Stage::awaits_challenge || !has_unsent()) return;
+    hello_delay = dialer_.engine_.platform.now() - start;
+  }
+
   Dialer& dialer_;
 };
 
@@ -90,12 +111,73 @@ Dialer::Dialer(Connection& connection) : connection_(connection), engine_(connec
 
 Dialer::~Dialer() = default;
 
-void Dialer::dial_address(const UnpackedAddress& address) {
-  server_ = address.identity;
-  candidates_ = candidates_for(address.locators);
-  List<Dialer>& dialing = connection_.remote->dialing;
-  dialing.push_back(*this);
-  if (&dialing.front() == this) try_next();
+template <class Call>
+void Dialer::fail_if_out_of_memory(Call call) noexcept {
+  if (!try_allocating(call)) fail_out_of_memory(connection_);
+}
+
+bool Dialer::is_for_this_worker() const noexcept {
+  return server_.incarnation == engine_.identity.incarnation;
+}
+
+void Dialer::add_routes(const UnpackedAddress& address) {
+  if (server_.incarnation == Token{}) {
+    server_ = address.identity;
+  } else if (address.locators == locators_ ||
+             !same_secret(address.identity.secret, server_.secret)) {
+    return;
+  }
+  if (is_for_this_worker()) return;
+  locators_ = address.locators;
+  std::vector<Candidate> offered = candidates_for(locators_);
+  std::vector<Candidate> merged;
+  const auto take_new = [&](std::vector<Candidate>& from, const Transport* transport) {
+    for (Candidate& next : from) {
+      const auto is_same = [&](const Candidate& each) {
+        return each.transport == transport && each.route.target == next.route.target;
+      };
+      const auto is_under_way = [&](const auto& attempt) { return is_same(attempt->candidate); };
+      const bool is_repeated = &from == &candidates_ && std::ranges::any_of(merged, is_same);
+      if (next.transport == transport && !is_repeated &&
+          std::ranges::none_of(attempts_, is_under_way)) {
+        merged.push_back(std::move(next));
+      }
+    }
+  };
+  for (const Transport* transport : engine_.platform.transports()) {
+    take_new(offered, transport);
+    take_new(candidates_, transport);
+  }
+  candidates_ = std::move(merged);
+}
+
+void Dialer::dial_worker() noexcept {
+  connection_.remote->dialing.push_back(*this);
+  awaits_turn_ = true;
+  try_next_or_fail();
+}
+
+void Dialer::resume() noexcept {
+  if (awaits_turn_) try_next_in(Duration());
+}
+
+void Dialer::try_also(const UnpackedAddress& address) noexcept {
+  const bool has_found_peer =
+      !attempts_.empty() && attempts_.front()->stage != Attempt::Stage::awaits_challenge;
+  if (has_found_peer || address.locators == locators_) return;
+  fail_if_out_of_memory([&] {
+    add_routes(address);
+    if (!awaits_turn_) try_next();
+  });
+}
+
+void Dialer::connect_self() {
+  Connection& connection = connection_;
+  auto lane = std::make_unique<SelfLane>([&connection] { connection.engine.schedule(connection); });
+  connection.transport_reason = "the peer is this worker";
+  connection.peer_incarnation = engine_.identity.incarnation;
+  connection.self_lane = lane.get();
+  open_as_newest(connection, std::move(lane), connection.epoch, connection.account.share());
 }
 
 std::optional<Error> Dialer::dial_listener(std::string_view host_port,
@@ -103,7 +185,9 @@ std::optional<Error> Dialer::dial_listener(std::string_view host_port,
   server_.secret = secret_of_key(options.key);
   append(greeting_, options.greeting);
   auto lookup = engine_.platform.port_transport().resolve(
-      host_port, [this](const Result<std::vector<Route>>& routes) { on_resolved(routes); });
+      host_port, [this](const Result<std::vector<Route>>& routes) {
+        fail_if_out_of_memory([&] { on_resolved(routes); });
+      });
   if (!lookup) return lookup.error();
   lookup_ = std::move(lookup).value();
   return std::nullopt;
@@ -161,6 +245,12 @@ std::vector<Dialer::Candidate> Dialer::candidates_for(const std::vector<Locator>
 // A later transport waits until the earlier has failed, since a busy peer may answer only late.
 void Dialer::try_next() {
   next_try_.stop();
+  if (awaits_turn_) {
+    const Remote& remote = *connection_.remote;
+    if (&remote.dialing.front() != this || holds_newer_back(remote)) return;
+    awaits_turn_ = false;
+    if (is_for_this_worker()) return connect_self();
+  }
   while (!candidates_.empty()) {
     if (!attempts_.empty() && attempts_.front()->candidate.transport != candidates_[0].transport) {
       return;
@@ -179,31 +269,45 @@ void Dialer::try_next() {
   end_connection(connection_, make_error(failure_.status, "cannot connect ({})", failure_.message));
 }
 
+void Dialer::try_next_or_fail() noexcept {
+  fail_if_out_of_memory([this] { try_next(); });
+}
+
 void Dialer::try_next_in(Duration delay) {
-  next_try_.start<&Dialer::try_next>(engine_.platform.timers(),
-                                     after(engine_.platform.now(), delay), *this);
+  next_try_.start<&Dialer::try_next_or_fail>(engine_.platform.timers(),
+                                             after(engine_.platform.now(), delay), *this);
 }
 
 bool Dialer::start_attempt(const Candidate& candidate) {
   narrate(engine_, LogLevel::debug, "tries {} for {}", candidate.route.name,
           connection_.remote_name);
+  attempts_.reserve(attempts_.size() + 1);
   auto lane = candidate.transport->dial(candidate.route);
   if (!lane) {
     note_failure(candidate.transport->name(), candidate.route.name, lane.error());
     return false;
   }
-  Attempt& attempt =
-      *attempts_.emplace_back(std::make_unique<Attempt>(*this, candidate, std::move(lane).value()));
+  // If no attempt takes the lane, it still may not be destroyed inside a poll.
+  const ScopeExit retire_if_left([&] {
+    if (lane.value()) lane.value()->close();
+    engine_.retire(std::move(lane.value()));
+  });
+  Attempt& attempt = *attempts_.emplace_back(
+      std::make_unique<Attempt>(*this, Candidate(candidate), std::move(lane.value())));
   attempt.transcript.hello = {.client = engine_.identity.incarnation,
                               .server = server_.incarnation,
                               .nonce = engine_.random_token(),
                               .listener_id = listener_id_};
+  attempt.transcript.hello.proof = attempt.transcript.hello_proof(server_.secret);
   attempt.send(attempt.transcript.hello);
   return true;
 }
 
 void Dialer::drop(Attempt& attempt) {
-  if (requested_ == &attempt) requested_ = nullptr;
+  if (requested_ == &attempt) {
+    requested_ = nullptr;
+    engine_.admission->resume_parked(server_.incarnation);
+  }
   attempt.close();
   const auto position = std::find_if(attempts_.begin(), attempts_.end(),
                                      [&](const auto& each) { return each.get() == &attempt; });
@@ -230,10 +334,9 @@ void Dialer::stop() {
   if (queue_) leave_queue();
   queue_.reset();
   if (!is_listed<Dialer>(*this)) return;
-  List<Dialer>& dialing = connection_.remote->dialing;
-  const bool was_oldest = &dialing.front() == this;
   unlist<Dialer>(*this);
-  if (was_oldest && !dialing.empty()) dialing.front().try_next_in(Duration());
+  List<Dialer>& dialing = connection_.remote->dialing;
+  if (!dialing.empty()) dialing.front().resume();
 }
 
 void Dialer::note_failure(std::string_view transport, std::string_view where, const Error& error) {
@@ -249,24 +352,41 @@ void Dialer::note_failure(std::string_view transport, std::string_view where, co
   lines += (lines.empty() ? "" : "; ") + line;
 }
 
-void Dialer::on_attempt_failed(Attempt& attempt, const Error& error, bool may_redial) {
-  may_redial &= redials_ < most_redials;
+void Dialer::on_lane_failed(Attempt& attempt, const Error& error) {
+  const bool has_hung_up = error.status == Status::peer_failed && requested_ != &attempt;
+  if (!has_hung_up || doubts_ >= most_doubts) return on_attempt_failed(attempt, error);
+  const Duration prompt =
+      std::min<Duration>(longest_prompt_hello, engine_.config.handshake_timeout / 2);
+  doubts_ += attempt.hello_delay <= prompt ? doubts_if_prompt : doubts_if_late;
+  redial(attempt, error);
+}
+
+void Dialer::on_attempt_failed(Attempt& attempt, const Error& error) {
   narrate(engine_, LogLevel::debug, "{} does not lead to {}: {}", attempt.candidate.route.name,
           connection_.remote_name, error.message);
   // The right worker has said no or has broken the protocol, or may have said yes.
   const bool is_final =
       requested_ == &attempt ||
       (attempt.stage != Attempt::Stage::awaits_challenge && error.status != Status::unreachable);
-  if (is_final && !may_redial) return end_connection(connection_, error);
+  if (is_final) return end_connection(connection_, error);
   note_failure(attempt.candidate.transport->name(), attempt.candidate.route.name, error);
   drop(attempt);
-  if (!may_redial) return try_next();
-  if (attempt.stage == Attempt::Stage::tries_upgrade) {
-    path_doubts_ +=
-        engine_.platform.now() - attempt.trial_start < long_trial ? 1 : doubts_of_long_trial;
-  }
+  try_next();
+}
+
+void Dialer::redial(Attempt& attempt, const Error& error) {
+  narrate(engine_, LogLevel::debug, "tries {} again for {}: {}", attempt.candidate.route.name,
+          connection_.remote_name, error.message);
   candidates_.insert(candidates_.begin(), attempt.candidate);
-  try_next_in(first_redial_delay * (1 << redials_++));
+  // The nonce serves as jitter, so that a crowd does not come back all at once. The delay runs from
+  // the last dial, so that a worker that is driven seldom loses no turn to it.
+  const Duration longest = first_redial_delay * (1 << redials_);
+  const Duration jitter = longest * std::to_integer<int>(attempt.transcript.hello.nonce[0]) / 512;
+  const Duration delay = longest - jitter - (engine_.platform.now() - attempt.start);
+  redials_ = std::min(redials_ + 1, most_redial_doublings);
+  drop(attempt);
+  if (delay <= Duration::zero()) return try_next();
+  try_next_in(delay);
 }
 
 void Dialer::on_frame(Attempt& attempt, ConstBytes frame) {
@@ -291,8 +411,7 @@ void Dialer::on_frame(Attempt& attempt, ConstBytes frame) {
       return on_challenge(attempt, reader.rest());
     }
   }
-  on_attempt_failed(attempt, {Status::protocol_error, "it does not follow Keel's handshake"},
-                    false);
+  on_attempt_failed(attempt, {Status::protocol_error, "it does not follow Keel's handshake"});
 }
 
 void Dialer::on_challenge(Attempt& attempt, ConstBytes locators) {
@@ -308,11 +427,6 @@ void Dialer::on_challenge(Attempt& attempt, ConstBytes locators) {
       attempt.candidate.transport != &engine_.platform.port_transport()) {
     return request(attempt);
   }
-  if (path_doubts_ >= most_doubts) {
-    return stay_on_port(attempt,
-                        {Status::unreachable,
-                         "the peer's device has not answered within the peer's handshake_timeout"});
-  }
   if (const auto error = offer_upgrade(engine_, attempt, server_.secret)) {
     return stay_on_port(attempt, *error);
   }
@@ -325,7 +439,6 @@ void Dialer::on_upgrade(Attempt& attempt, const Upgrade& answer, ConstBytes body
     return on_refuse(attempt, {.reason = Refusal::wrong_key});
   }
   attempt.stage = Attempt::Stage::tries_upgrade;
-  attempt.trial_start = engine_.platform.now();
   if (const auto error = join_upgrade(attempt, answer, body)) stay_on_port(attempt, *error);
 }
 
@@ -340,7 +453,7 @@ void Dialer::stay_on_port(Attempt& attempt, const Error& why) {
 void Dialer::request(Attempt& attempt) {
   if (!may_carry(engine_, attempt, *attempt.candidate.transport)) {
     return on_attempt_failed(
-        attempt, {Status::unreachable, "one side does not allow it (see KEEL_TRANSPORTS)"}, false);
+        attempt, {Status::unreachable, "one side does not allow it (see KEEL_TRANSPORTS)"});
   }
   keep_only(&attempt);
   attempt.stage = Attempt::Stage::awaits_accept;
@@ -348,7 +461,8 @@ void Dialer::request(Attempt& attempt) {
   const Remote* remote = connection_.remote;
   ConnectRequest request{.epoch = connection_.epoch,
                          .previous_epoch = remote == nullptr ? 0 : remote->last_peer_epoch,
-                         .budget_bytes = connection_.account.share()};
+                         .budget_bytes = connection_.account.share(),
+                         .kept = kept_epochs(remote)};
   request.proof = attempt.transcript.proof(server_.secret, request, greeting_);
   attempt.send(request, greeting_);
 }
@@ -382,11 +496,14 @@ void Dialer::on_accept(Attempt& attempt, const Accept& accept) {
   connection_.peer_incarnation = server_.incarnation;
   connection_.transport_reason =
       explain_dialed(engine_, attempt.lane().transport_name(), last_failures_);
-  open_connection(connection_, attempt.take_lane(), accept.epoch, accept.budget_bytes);
+  if (connection_.remote != nullptr) end_given_up(*connection_.remote, accept.kept);
+  open_as_newest(connection_, attempt.take_lane(), accept.epoch, accept.budget_bytes);
 }
 
 void Dialer::on_refuse(Attempt& attempt, const Refuse& refuse) {
-  on_attempt_failed(attempt, explain(refuse), refuse.reason == Refusal::try_again);
+  if (refuse.reason != Refusal::try_again) return on_attempt_failed(attempt, explain(refuse));
+  doubts_ = 0;
+  redial(attempt, explain(refuse));
 }
 
 }  // namespace keel::detail

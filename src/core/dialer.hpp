@@ -22,14 +22,22 @@ namespace keel::detail {
 class Engine;
 struct Connection;
 
-/// It ends by opening or failing its connection, which then stops and retires it.
+/// It ends by opening or failing its connection, which then stops and retires it. Once it has
+/// started, running out of memory fails the connection.
 class Dialer final : public Retirable, public ListHook<Dialer> {
  public:
   explicit Dialer(Connection& connection);
   ~Dialer() override;
 
-  /// It waits for the endpoints to the same worker that are connecting already.
-  void dial_address(const UnpackedAddress& address);
+  /// Adds the routes of a worker's address, ahead of those of the same transport that it has.
+  void add_routes(const UnpackedAddress& address);
+  /// Starts on those routes, once no older endpoint with that worker is in the way.
+  void dial_worker() noexcept;
+  /// An older endpoint with that worker may have stopped being in the way.
+  void resume() noexcept;
+  /// `add_routes`, after `dial_worker`.
+  void try_also(const UnpackedAddress& address) noexcept;
+
   /// It waits if many are connecting to the same listener already.
   /// Returns an error, and leaves the connection alone, if `host_port` is malformed.
   [[nodiscard]] std::optional<Error> dial_listener(std::string_view host_port,
@@ -49,17 +57,24 @@ class Dialer final : public Retirable, public ListHook<Dialer> {
     Route route;
   };
 
+  template <class Call>
+  void fail_if_out_of_memory(Call call) noexcept;
+  [[nodiscard]] bool is_for_this_worker() const noexcept;
+  void connect_self();
   [[nodiscard]] std::vector<Candidate> candidates_for(const std::vector<Locator>& locators);
   void on_resolved(const Result<std::vector<Route>>& routes);
   void start_waiting_dialers(std::size_t most_under_way);
   void leave_queue();
   void try_next();
+  void try_next_or_fail() noexcept;
   void try_next_in(Duration delay);
   [[nodiscard]] bool start_attempt(const Candidate& candidate);
   void drop(Attempt& attempt);
   void keep_only(Attempt* attempt);
   void note_failure(std::string_view transport, std::string_view where, const Error& error);
-  void on_attempt_failed(Attempt& attempt, const Error& error, bool may_redial);
+  void on_lane_failed(Attempt& attempt, const Error& error);
+  void on_attempt_failed(Attempt& attempt, const Error& error);
+  void redial(Attempt& attempt, const Error& error);
 
   void on_frame(Attempt& attempt, ConstBytes frame);
   void on_challenge(Attempt& attempt, ConstBytes locators);
@@ -75,6 +90,8 @@ class Dialer final : public Retirable, public ListHook<Dialer> {
   Identity server_;  // a listener's incarnation is known once it has introduced itself
   std::uint64_t listener_id_ = 0;
   Bytes greeting_;
+  std::vector<Locator> locators_;              // of the last address whose routes were added
+  bool awaits_turn_ = false;                   // behind an older endpoint with the same worker
   std::optional<DialQueues::iterator> queue_;  // a listener's, once its name is resolved
 
   std::unique_ptr<Lookup> lookup_;
@@ -83,7 +100,7 @@ class Dialer final : public Retirable, public ListHook<Dialer> {
   Attempt* requested_ = nullptr;
   Timer next_try_;
   int redials_ = 0;
-  int path_doubts_ = 0;  // that the two RDMA devices reach each other
+  int doubts_ = 0;  // that a Keel worker is what keeps hanging up
   Error failure_{Status::unreachable, {}};
   std::map<std::string_view, std::string> last_failures_;  // by the transport's name
 };

@@ -13,7 +13,7 @@ namespace {
 
 using StoredSize = std::uint32_t;  // as wide as the size in a packed address
 
-std::unique_ptr<std::byte[]> store_address(ConstBytes whole) {
+StoredAddress store_address(ConstBytes whole) {
   const Bytes address = abridge_address(whole);
   const auto size_bytes = static_cast<StoredSize>(address.size());
   auto stored = std::make_unique<std::byte[]>(sizeof size_bytes + size_bytes);
@@ -22,45 +22,82 @@ std::unique_ptr<std::byte[]> store_address(ConstBytes whole) {
   return stored;
 }
 
+ConstBytes abridged_of(const StoredAddress& stored) {
+  StoredSize size_bytes = 0;
+  std::memcpy(&size_bytes, stored.get(), sizeof size_bytes);
+  return {stored.get() + sizeof size_bytes, size_bytes};
+}
+
 }  // namespace
 
 Address Directory::Entry::address() const {
-  StoredSize size_bytes = 0;
-  std::memcpy(&size_bytes, stored.get(), sizeof size_bytes);
-  return restore_address(remote->incarnation, {stored.get() + sizeof size_bytes, size_bytes});
+  return restore_address(remote->incarnation, abridged_of(stored));
+}
+
+Address Directory::Entry::latest_address() const {
+  const StoredAddress& latest = remote->latest_address;
+  return latest ? restore_address(remote->incarnation, abridged_of(latest)) : Address();
 }
 
 Directory::~Directory() { remotes_.clear_and_dispose(std::default_delete<Remote>()); }
 
-Result<Peer> Directory::insert(ConstBytes address) {
-  const Result<UnpackedAddress> unpacked = unpack_address(address);
-  if (!unpacked) return unpacked.error();
-  if (free_.empty()) {
-    if (entries_.size() == static_cast<std::size_t>(Peer::none)) {
-      return Error{Status::limit_reached, "the address table is full"};
-    }
-    entries_.emplace_back();
-    free_.push(static_cast<Peer>(entries_.size() - 1));
+Result<Peer> Directory::insert(const Token& incarnation, ConstBytes address) {
+  if (free_.empty() && entries_.size() == static_cast<std::size_t>(Peer::none)) {
+    return Error{Status::limit_reached, "the address table is full"};
   }
-  const Peer peer = free_.top();
-  free_.pop();
-  Remote& remote = remote_of(unpacked->identity.incarnation);
-  if (remote.entry_count++ == 0) remote.peer = peer;
-  entries_[static_cast<std::size_t>(peer)] = {&remote, store_address(address)};
+  const Peer peer = free_.empty() ? static_cast<Peer>(entries_.size()) : free_.top();
+  if (free_.empty() && entries_.size() == entries_.capacity()) {
+    entries_.reserve(std::max<std::size_t>(2 * entries_.size(), 1));
+  }
+  StoredAddress stored = store_address(address);
+  Remote& remote = remote_of(incarnation);
+  if (remote.entry_count == 0) {
+    remote.peer = peer;
+  } else {
+    StoredAddress latest = store_if_new(remote, address);
+    duplicates_.emplace(&remote, peer);
+    remote.latest_address = std::move(latest);
+  }
+  ++remote.entry_count;
+  if (free_.empty()) {
+    entries_.emplace_back();
+  } else {
+    free_.pop();
+  }
+  entries_[static_cast<std::size_t>(peer)] = {&remote, std::move(stored)};
   return peer;
 }
 
+// Null if every entry of `remote` has this address.
+StoredAddress Directory::store_if_new(const Remote& remote, ConstBytes address) const {
+  StoredAddress stored = store_address(address);
+  const bool is_known =
+      !remote.latest_address &&
+      std::ranges::equal(abridged_of(stored), abridged_of(find(remote.peer)->stored));
+  return is_known ? nullptr : std::move(stored);
+}
+
+void Directory::note_address(const Token& incarnation, ConstBytes address) {
+  Remote* remote = find(incarnation);
+  if (remote == nullptr || remote->entry_count == 0) return;
+  remote->latest_address = store_if_new(*remote, address);
+}
+
 void Directory::remove(Peer peer) {
-  Remote& remote = *std::exchange(entries_[static_cast<std::size_t>(peer)], {}).remote;
   free_.push(peer);
+  Remote& remote = *std::exchange(entries_[static_cast<std::size_t>(peer)], {}).remote;
   if (--remote.entry_count == 0) {
     remote.peer = Peer::none;
-    forget_if_unused(remote);
-  } else if (remote.peer == peer) {
-    const auto other = std::find_if(entries_.begin(), entries_.end(),
-                                    [&](const Entry& entry) { return entry.remote == &remote; });
-    remote.peer = static_cast<Peer>(other - entries_.begin());
+    remote.latest_address.reset();
+    return forget_if_unused(remote);
   }
+  if (remote.peer == peer) remote.peer = peer = duplicates_.lower_bound({&remote, Peer{0}})->second;
+  duplicates_.erase({&remote, peer});
+}
+
+Remote* Directory::find(const Token& incarnation) noexcept {
+  const auto found = remotes_.find(incarnation);
+  return found == remotes_.end() ? nullptr : &*found;
 }
 
 Connection* Directory::current(const Token& incarnation) const {
@@ -68,16 +105,10 @@ Connection* Directory::current(const Token& incarnation) const {
   return found == remotes_.end() ? nullptr : found->current;
 }
 
-Connection* Directory::oldest_dialing(const Token& incarnation) const {
-  const auto found = remotes_.find(incarnation);
-  if (found == remotes_.end() || found->dialing.empty()) return nullptr;
-  return &found->dialing.front().connection();
-}
-
-void Directory::attach(Connection& connection, const Token& incarnation, bool is_current) {
+void Directory::attach(Connection& connection, const Token& incarnation) {
   Remote& remote = remote_of(incarnation);
   ++remote.connection_count;
-  if (is_current) remote.current = &connection;
+  remote.current = &connection;
   connection.remote = &remote;
 }
 

@@ -7,6 +7,8 @@
 #include <functional>
 #include <memory>
 #include <queue>
+#include <set>
+#include <utility>
 #include <vector>
 
 #include "base/crypto.hpp"
@@ -19,6 +21,9 @@ namespace keel::detail {
 class Dialer;
 struct Connection;
 
+/// An abridged address, behind its size.
+using StoredAddress = std::unique_ptr<std::byte[]>;
+
 /// One incarnation of another worker. It lasts while an entry or an endpoint refers to it.
 struct Remote : boost::intrusive::set_base_hook<boost::intrusive::optimize_size<true>> {
   Token incarnation{};
@@ -27,6 +32,10 @@ struct Remote : boost::intrusive::set_base_hook<boost::intrusive::optimize_size<
   /// The endpoints that are still connecting, the oldest first. Only that one dials, and only it
   /// can take the other worker's request, so that both sides pair their endpoints alike.
   List<Dialer> dialing;
+  /// The endpoints that have opened and not ended, the oldest first.
+  List<Connection, Remote> opened;
+  /// The address that the caller has given last; null while that is the one in its entries.
+  StoredAddress latest_address;
   std::uint64_t last_peer_epoch = 0;  // the highest on any endpoint that has opened
   Peer peer = Peer::none;             // one of its entries
   std::uint32_t entry_count = 0;
@@ -37,16 +46,23 @@ struct Remote : boost::intrusive::set_base_hook<boost::intrusive::optimize_size<
 class Directory : Pinned {
  public:
   struct Entry {
-    Remote* remote = nullptr;             // null if the number is free
-    std::unique_ptr<std::byte[]> stored;  // the abridged address, behind its size
+    Remote* remote = nullptr;  // null if the number is free
+    StoredAddress stored;
 
     [[nodiscard]] Address address() const;
+    /// The address of that worker which the caller has given last; empty if it is this one.
+    [[nodiscard]] Address latest_address() const;
   };
 
   Directory() = default;
   ~Directory();
 
-  Result<Peer> insert(ConstBytes address);
+  // Each call that runs out of memory has had no effect.
+
+  /// `address` is a valid one of the worker `incarnation`.
+  Result<Peer> insert(const Token& incarnation, ConstBytes address);
+  /// The caller has given such an address, which that worker's entries are to try first.
+  void note_address(const Token& incarnation, ConstBytes address);
   /// `peer` must be in use.
   void remove(Peer peer);
   /// Null if `peer` is not in use.
@@ -57,9 +73,10 @@ class Directory : Pinned {
   }
 
   /// Null if there is none.
+  [[nodiscard]] Remote* find(const Token& incarnation) noexcept;
   [[nodiscard]] Connection* current(const Token& incarnation) const;
-  [[nodiscard]] Connection* oldest_dialing(const Token& incarnation) const;
-  void attach(Connection& connection, const Token& incarnation, bool is_current);
+  /// Makes `connection` that worker's current endpoint.
+  void attach(Connection& connection, const Token& incarnation);
   void detach(Connection& connection);
 
  private:
@@ -70,9 +87,11 @@ class Directory : Pinned {
 
   Remote& remote_of(const Token& incarnation);
   void forget_if_unused(Remote& remote);
+  [[nodiscard]] StoredAddress store_if_new(const Remote& remote, ConstBytes address) const;
 
   std::vector<Entry> entries_;
   std::priority_queue<Peer, std::vector<Peer>, std::greater<>> free_;
+  std::set<std::pair<const Remote*, Peer>> duplicates_;  // each entry but its `Remote::peer`
   boost::intrusive::set<Remote, boost::intrusive::key_of_value<IncarnationOf>> remotes_;  // owned
 };
 

@@ -1,12 +1,14 @@
 // What both sides of a handshake share: a lane that is not yet an endpoint's, and the proofs.
 #pragma once
 
+#include <array>
 #include <memory>
 #include <optional>
 #include <string_view>
 
 #include "base/bytes.hpp"
 #include "base/crypto.hpp"
+#include "base/error.hpp"
 #include "proto/packets.hpp"
 #include "transports/rdma.hpp"
 #include "transports/transport.hpp"
@@ -18,6 +20,13 @@ struct Transcript {
   Hello hello;
   Challenge challenge;
 
+  /// The exception: it comes before the server's nonce, so an eavesdropper can repeat it. It earns
+  /// a client time, and never a connection.
+  [[nodiscard]] Token hello_proof(const Token& secret) const {
+    Hello unproved = hello;
+    unproved.proof = {};
+    return keyed_hash(secret, {bytes_of(unproved)});
+  }
   [[nodiscard]] Token proof(const Token& secret, ConnectRequest request,
                             ConstBytes greeting) const {
     request.proof = {};
@@ -49,7 +58,7 @@ struct Transcript {
 /// The two sides take turns, so there is at most one packet to send.
 class HandshakeLane : public LaneSink, public Retirable {
  public:
-  explicit HandshakeLane(std::unique_ptr<Lane> lane) : lane_(std::move(lane)) {
+  explicit HandshakeLane(std::unique_ptr<Lane> lane) noexcept : lane_(std::move(lane)) {
     lane_->set_sink(*this);
   }
 
@@ -73,19 +82,20 @@ class HandshakeLane : public LaneSink, public Retirable {
   /// The second lane has reached its peer and is now `lane`, or else has failed with `error`.
   virtual void on_upgrade_tried(const std::optional<Error>& /*error*/) {}
 
+  /// Only a tail needs memory, so a refusal can always be sent.
   template <WireStruct Packet>
   void send(const Packet& packet, ConstBytes tail = {}) {
-    unsent_.clear();
-    append(unsent_, bytes_of(packet));
-    append(unsent_, tail);
-    head_bytes_ = sizeof packet;
+    static_assert(sizeof packet <= sizeof unsent_head_);
+    unsent_tail_.assign(tail.begin(), tail.end());
+    copy_bytes(unsent_head_.data(), bytes_of(packet).data(), sizeof packet);
+    unsent_head_bytes_ = sizeof packet;
     flush();
   }
-  [[nodiscard]] bool has_unsent() const noexcept { return !unsent_.empty(); }
+  [[nodiscard]] bool has_unsent() const noexcept { return unsent_head_bytes_ != 0; }
 
   void on_writable() override { flush(); }
   void on_stream(StreamId /*stream*/, ConstBytes /*piece*/) override {
-    on_failure({Status::protocol_error, "it sent data before the handshake had ended"});
+    on_failure(make_error(Status::protocol_error, "it sent data before the handshake had ended"));
   }
   MutableBytes landing(StreamId /*stream*/) override { return {}; }
 
@@ -99,7 +109,7 @@ class HandshakeLane : public LaneSink, public Retirable {
     void on_stream(StreamId stream, ConstBytes piece) override { owner_.on_stream(stream, piece); }
     MutableBytes landing(StreamId /*stream*/) override { return {}; }
     void on_writable() override { owner_.move_up().on_upgrade_tried(std::nullopt); }
-    void on_failure(const Error& error) override { owner_.on_upgrade_tried(error); }
+    void on_failure(const Error& error) override { owner_.on_upgrade_tried(copy_error(error)); }
 
    private:
     HandshakeLane& owner_;
@@ -113,18 +123,18 @@ class HandshakeLane : public LaneSink, public Retirable {
   }
 
   void flush() {
-    if (unsent_.empty()) return;
-    const ConstBytes tail = ConstBytes(unsent_).subspan(head_bytes_);
-    if (lane_->try_send(ConstBytes(unsent_).first(head_bytes_), {&tail, 1}, unsent_.size())) {
-      unsent_.clear();
-    }
+    if (!has_unsent()) return;
+    const ConstBytes head(unsent_head_.data(), unsent_head_bytes_);
+    const ConstBytes tail(unsent_tail_);
+    if (lane_->try_send(head, {&tail, 1}, head.size() + tail.size())) unsent_head_bytes_ = 0;
   }
 
   UpgradeSink upgrade_sink_{*this};
   std::unique_ptr<Lane> lane_;
   std::unique_ptr<RdmaLane> upgrade_;
-  Bytes unsent_;
-  std::size_t head_bytes_ = 0;
+  std::array<std::byte, sizeof(Hello)> unsent_head_{};
+  std::size_t unsent_head_bytes_ = 0;
+  Bytes unsent_tail_;
 };
 
 }  // namespace keel::detail

@@ -1,16 +1,23 @@
 // The platform of real clocks, shared memory, sockets and RDMA devices.
+#include <algorithm>
+#include <atomic>
+#include <utility>
 #include <vector>
 
 #include "base/crypto.hpp"
 #include "base/error.hpp"
 #include "core/access.hpp"
 #include "transports/ib/transport.hpp"
+#include "transports/pending_limit.hpp"
 #include "transports/reactor.hpp"
 #include "transports/shm/transport.hpp"
 #include "transports/tcp/transport.hpp"
 
 namespace keel::detail {
 namespace {
+
+// Of all workers of the process. It orders nothing, so every access is relaxed.
+std::atomic<std::size_t> pending_in_process = 0;
 
 class SystemPlatform final : public Platform {
  public:
@@ -24,12 +31,23 @@ class SystemPlatform final : public Platform {
     // Workers meet over TCP to use their RDMA devices.
     if (reactor_->config().use_tcp || (ib_ && !ib_->absence())) transports_.push_back(tcp_.get());
   }
+  ~SystemPlatform() override { note_pending(0); }
 
   TimePoint now() override { return Reactor::now(); }
   void random(MutableBytes bytes) override { fill_random(bytes); }
   std::span<Transport* const> transports() override { return transports_; }
   PortTransport& port_transport() override { return *tcp_; }
   Rdma* rdma() override { return ib_.get(); }
+
+  std::size_t pending_room() noexcept override {
+    constexpr std::size_t least = 8;  // so that a flood at one worker does not shut the others
+    const std::size_t share = pending_descriptor_share();
+    const std::size_t others = pending_in_process.load(std::memory_order_relaxed) - pending_;
+    return std::max(share - std::min(others, share), std::min(least, share));
+  }
+  void note_pending(std::size_t count) noexcept override {
+    pending_in_process.fetch_add(count - std::exchange(pending_, count), std::memory_order_relaxed);
+  }
 
   std::size_t poll() override { return reactor_->poll(); }
   void flush() override { reactor_->flush(); }
@@ -50,6 +68,7 @@ class SystemPlatform final : public Platform {
   std::unique_ptr<Transport> shm_;
   std::unique_ptr<Rdma> ib_;
   std::vector<Transport*> transports_;
+  std::size_t pending_ = 0;
 };
 
 }  // namespace

@@ -22,7 +22,11 @@ Result<Address> Worker::short_address() {
                                  [](Engine& engine) { return engine.admission->short_address(); });
 }
 
-Status check_address(ConstBytes address) { return detail::unpack_address(address).status(); }
+Status check_address(ConstBytes address) {
+  Status status = Status::ok;
+  const auto check = [&] { status = detail::unpack_address(address).status(); };
+  return detail::try_allocating(check) ? status : Status::limit_reached;
+}
 
 Result<Endpoint> Worker::connect(ConstBytes address, const ConnectOptions& options) {
   return change<Result<Endpoint>>(
@@ -90,16 +94,22 @@ Result<EndpointInfo> Worker::info(Target target) {
 
 Result<Peer> Worker::insert(ConstBytes address) {
   return inspect<Result<Peer>>(engine_,
-                               [&](Engine& engine) { return engine.directory.insert(address); });
+                               [&](Engine& engine) { return insert_address(engine, address); });
 }
 
 Status Worker::remove(Peer peer) {
   return change<Status>(engine_, [&](Engine& engine) {
-    if (engine.directory.find(peer) == nullptr) return Status::invalid_argument;
-    Connection* connection = find_connection(engine, peer);
+    const auto* entry = engine.directory.find(peer);
+    if (entry == nullptr) return Status::invalid_argument;
+    Connection* connection = entry->remote->current;
     engine.directory.remove(peer);
-    if (connection != nullptr && connection->has_ended()) engine.schedule(*connection);
-    engine.driver.tidy();
+    if (connection == nullptr || !connection->has_ended()) return Status::ok;
+    // The table may have been all that kept it. Inside a handler it may be on the call stack.
+    if (engine.driver.is_driving()) {
+      engine.schedule(*connection);
+    } else {
+      free_if_unused(*connection);
+    }
     return Status::ok;
   });
 }

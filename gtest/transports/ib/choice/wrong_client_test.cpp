@@ -192,6 +192,22 @@ TEST_F(IbWrongClient, OneThatStallsLosesItsQueuePairs) {
   }
 }
 
+TEST_F(IbWrongClient, ARightOneThatIsSeldomDrivenIsNotTakenForOne) {
+  for (const Way way : {Way::address, Way::listener_with_key}) {
+    const Host host{.settings = {{"handshake_timeout", "10ms"}}};
+    Side client(host);
+    Side server(host);
+    const Endpoint endpoint = dial(client, server, way);
+    for (int step = 0; step < 30 && client->info(endpoint)->state == EndpointState::connecting;
+         ++step) {
+      (void)server->wait([] { return false; }, std::chrono::milliseconds(25));
+      client->progress();
+    }
+    ASSERT_EQ(client->info(endpoint)->state, EndpointState::open);
+    expect_talk(client, server, *client->info(endpoint), "ib");
+  }
+}
+
 TEST_F(IbWrongClient, AWrongMessageInPlaceOfTheRequestIsDropped) {
   for (const WrongMessage& wrong : wrong_messages()) {
     SCOPED_TRACE(wrong.words);

@@ -39,7 +39,6 @@ class Admission : Pinned {
   void note_opened(const Token& incarnation, std::uint64_t peer_epoch) noexcept;
   /// Decides again, in the next poll, on a request of that worker's that waits for an endpoint.
   void resume_parked(const Token& incarnation) noexcept;
-  void reconsider_parked() noexcept {}
   [[nodiscard]] std::size_t pending_count() const noexcept { return visitors_.size(); }
 
  private:

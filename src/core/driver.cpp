@@ -67,7 +67,7 @@ std::size_t Driver::do_own_work() {
   engine_.call_user([&] {
     events = run_scheduled();
     events += run_handlers();
-    sweep();
+    engine_.retired.destroy_all();
   });
   return events;
 }
@@ -106,13 +106,6 @@ std::size_t Driver::run_handlers() {
     if (handler) engine_.call_user([&] { (*handler)(info); });
   }
   return events;
-}
-
-void Driver::sweep() {
-  if (engine_.retired.empty()) return;
-  // Every way in which a dialer stops waiting for its answer retires something.
-  engine_.admission->reconsider_parked();
-  engine_.retired.destroy_all();
 }
 
 void Driver::tidy() {

@@ -96,7 +96,6 @@ class Driver : Pinned {
   [[gnu::noinline]] std::size_t progress_with_care();
   std::size_t run_scheduled();
   std::size_t run_handlers();
-  void sweep();
   [[nodiscard]] bool arm();
   void disarm();
   [[nodiscard]] bool sleep(TimePoint until);

@@ -143,12 +143,11 @@ bool is_gone(const Connection& connection) {
 
 // It is the way out of a shortage of memory, so it works without a request.
 Request close_by_force(Connection& connection) {
-  const bool was_gone = is_gone(connection);
+  if (is_gone(connection) && connection.unclaimed.empty()) return Request(Status::closed);
   connection.hold = Hold::released;
   end_connection(connection, {Status::aborted, "it was closed by force"});
   drop_unclaimed_messages(connection);
   connection.engine.schedule(connection);
-  if (was_gone) return Request(Status::closed);
   Requests& requests = connection.engine.requests;
   Operation* close = requests.create(Operation::Kind::close);
   if (close == nullptr) return Request(Status::ok);

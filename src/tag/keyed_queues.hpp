@@ -67,9 +67,9 @@ class KeyedQueues {
   };
 
   struct Queue {
-    MatchKey key;
-    Node* oldest;  // null in a spare one
+    [[no_unique_address]] MatchKey key;  // so that the next field can lie in its padding
     std::uint32_t next_spare;
+    Node* oldest;  // null in a spare one
   };
 
   // Whether the slots outgrow the nearest cache.
@@ -96,8 +96,10 @@ class KeyedQueues {
   }
 
   [[nodiscard]] std::uint32_t hash_of(const MatchKey& key) const noexcept {
-    std::uint64_t hash = salt_ + static_cast<std::uint64_t>(key.kind);
-    for (const std::uint64_t word : {key.tag, static_cast<std::uint64_t>(key.source), key.mask}) {
+    const std::uint64_t rest = static_cast<std::uint64_t>(key.source) * 0xd6e8feb86659fd93 +
+                               key.mask * 0xa0761d6478bd642f + static_cast<std::uint64_t>(key.kind);
+    std::uint64_t hash = salt_;
+    for (const std::uint64_t word : {key.tag, rest}) {
       hash = (hash ^ word) * 0x9e3779b97f4a7c15;
       hash ^= hash >> 32;
     }
@@ -120,7 +122,7 @@ class KeyedQueues {
     } else {
       spare_ = queues_[index].next_spare;
     }
-    queues_[index] = {key, nullptr, no_queue};
+    queues_[index] = {key, no_queue, nullptr};
     ++used_;
     return index;
   }

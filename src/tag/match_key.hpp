@@ -10,7 +10,7 @@ namespace keel::detail {
 /// A message has two names for its source. One is the endpoint on which it came. The other is a
 /// worker key, which stands for the remote worker on all its endpoints, and is `Endpoint::none` if
 /// there is no such key. The two are separate number spaces, so equal numbers mean nothing.
-enum class SourceKind : std::uint8_t { endpoint, worker };
+enum class SourceKind : std::uint32_t { endpoint, worker };
 
 /// Equal meanings are equal values.
 struct MatchKey {

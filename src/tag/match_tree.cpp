@@ -3,9 +3,9 @@
 
 #include <algorithm>
 #include <bit>
-#include <new>
 #include <span>
 
+#include "base/error.hpp"
 #include "tag/posted_queue.hpp"
 #include "tag/unexpected_queue.hpp"
 
@@ -14,6 +14,8 @@ namespace {
 
 constexpr std::size_t bits_in_word = 64;
 constexpr std::size_t longest_leaf_scan = 8;
+constexpr std::size_t most_copied_tags = 128;
+constexpr std::size_t copied_tags_in_a_step = 16;
 
 template <class Entry>
 constexpr std::size_t tree_link = std::tuple_size_v<decltype(Entry::links)> - 1;
@@ -73,7 +75,11 @@ template <class Entry>
 void MatchTree<Entry>::add(Node& node, Entry& entry, const TernaryBits& bits) noexcept {
   keep_common(node.common, bits);
   if (node.count++ == 0) node.oldest_sequence = entry.sequence;
-  if (node.children == nullptr) enqueue(node.queue, entry, tree_link<Entry>);
+  if (node.children != nullptr) return;
+  enqueue(node.queue, entry, tree_link<Entry>);
+  if (node.tags.empty()) return;
+  const auto copy = [&] { node.tags.push_back({bits.zeros[0], bits.ones[0], &entry}); };
+  if (node.count > most_copied_tags || !try_allocating(copy)) node.tags = std::vector<TagCopy>();
 }
 
 template <class Entry>
@@ -102,6 +108,7 @@ void MatchTree<Entry>::remove_below(Node& node, Entry& entry, const TernaryBits&
   } else if (node.children == nullptr) {
     dequeue(node.queue, entry, tree_link<Entry>);
     node.oldest_sequence = node.queue->sequence;
+    if (!node.tags.empty()) node.tags.erase(std::ranges::find(node.tags, &entry, &TagCopy::entry));
   } else {
     remove_below((*node.children)[digit_at(node.bit, bits)], entry, bits);
     const auto& [zero, one, wildcard] = *node.children;
@@ -119,7 +126,7 @@ Entry* MatchTree<Entry>::find(const TernaryBits& query, Entry* rival) noexcept {
   // A tree that was split for other queries can make every search slow. It is given up once slow
   // searches have cost a few times as much as splitting it afresh does.
   constexpr std::uint64_t quick_search_steps = 128;
-  constexpr std::uint64_t patience_for_each_entry = 128;
+  constexpr std::uint64_t patience_for_each_entry = 256;
   if (excess_steps_ > patience_for_each_entry * root_.count) {
     flatten(root_);
     excess_steps_ = 0;
@@ -136,13 +143,7 @@ void MatchTree<Entry>::search(Node& node, const TernaryBits& query, Entry*& best
   ++steps_;
   const std::uint64_t bound = best == nullptr ? all : best->sequence;
   if (node.oldest_sequence >= bound || conflict(node.common, query)) return;
-  if (node.children == nullptr) {
-    if (scan(node, query, best, longest_leaf_scan)) return;
-    if (!split(node, best_bit(node, query))) {
-      scan(node, query, best, node.count);
-      return;
-    }
-  }
+  if (node.children == nullptr && search_leaf(node, query, best)) return;
   // Older children come first, since a match there can rule the others out.
   auto& [zero, one, wildcard] = *node.children;
   const std::size_t digit = digit_at(node.bit, query);
@@ -152,6 +153,49 @@ void MatchTree<Entry>::search(Node& node, const TernaryBits& query, Entry*& best
   if (first->count != 0) search(*first, query, best);
   if (second->count != 0) search(*second, query, best);
   if (digit == 2 && wildcard.count != 0) search(wildcard, query, best);
+}
+
+// False if it has split the leaf, and the search must go on in the children.
+template <class Entry>
+bool MatchTree<Entry>::search_leaf(Node& leaf, const TernaryBits& query, Entry*& best) noexcept {
+  if (leaf.tags.empty()) {
+    if (scan(leaf, query, best, longest_leaf_scan)) return true;
+    if (leaf.count <= most_copied_tags) copy_tags(leaf);
+  }
+  if (!leaf.tags.empty() && scan_tags(leaf, query, best)) return true;
+  return !split(leaf, best_bit(leaf, query)) && scan(leaf, query, best, leaf.count);
+}
+
+template <class Entry>
+void MatchTree<Entry>::copy_tags(Node& leaf) noexcept {
+  if (!try_allocating([&] { leaf.tags.resize(leaf.count); })) return;
+  steps_ += leaf.count;
+  Entry* entry = leaf.queue;
+  for (TagCopy& copy : leaf.tags) {
+    const TernaryBits bits = entry->bits();
+    copy = {bits.zeros[0], bits.ones[0], entry};
+    entry = entry->links[tree_link<Entry>].next;
+  }
+}
+
+// False if too many entries differ from the query only in their source.
+template <class Entry>
+bool MatchTree<Entry>::scan_tags(const Node& leaf, const TernaryBits& query,
+                                 Entry*& best) noexcept {
+  steps_ += leaf.count / copied_tags_in_a_step;
+  std::size_t misses = 0;
+  for (const TagCopy& copy : leaf.tags) {
+    if (((copy.zeros & query.ones[0]) | (copy.ones & query.zeros[0])) != 0) [[likely]]
+      continue;
+    ++steps_;
+    if (best != nullptr && best->sequence < copy.entry->sequence) return true;
+    if (!conflict(copy.entry->bits(), query)) {
+      best = copy.entry;
+      return true;
+    }
+    if (++misses == longest_leaf_scan) return false;
+  }
+  return true;
 }
 
 // False if the first `limit` entries all conflict with the query, and there are more.
@@ -200,11 +244,9 @@ std::size_t MatchTree<Entry>::best_bit(const Node& leaf, const TernaryBits& quer
 
 template <class Entry>
 bool MatchTree<Entry>::split(Node& leaf, std::size_t bit) noexcept {
-  try {
-    leaf.children = std::make_unique<std::array<Node, 3>>();
-  } catch (const std::bad_alloc&) {
+  if (!try_allocating([&] { leaf.children = std::make_unique<std::array<Node, 3>>(); }))
     return false;
-  }
+  leaf.tags = std::vector<TagCopy>();
   leaf.bit = bit;
   steps_ += leaf.count;
   Entry* next = std::exchange(leaf.queue, nullptr);

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include "tag/circular_queue.hpp"
 #include "tag/match_key.hpp"
@@ -25,9 +26,10 @@ struct TernaryBits {
 /// The entries are receives and the queries are messages, or the other way round. An entry has
 /// `bits()`, a `sequence` that grows with each push, and `links`, whose last element the tree uses.
 ///
-/// A leaf is a queue of any length, oldest first. A search that has to go far in a leaf splits it
-/// three ways on the bit that best tells its entries from the recent queries. Only a split
-/// allocates, and without memory the search scans the leaf, so no call can fail.
+/// A leaf is a queue of any length, oldest first. A search that has to go far in a long leaf splits
+/// it three ways, on the bit that best tells its entries from the recent queries. A short leaf gets
+/// a copy of its tags instead, which spares a cache miss for each entry. Without memory for either,
+/// the search scans the queue, so no call can fail.
 template <class Entry>
 class MatchTree {
  public:
@@ -38,17 +40,24 @@ class MatchTree {
   [[nodiscard]] Entry* find(const TernaryBits& query, Entry* rival) noexcept;
 
   [[nodiscard]] bool empty() const noexcept { return root_.count == 0; }
-  /// The nodes and entries that all calls have visited.
+  /// The nodes and entries that all calls have visited. A few copied tags count as one.
   [[nodiscard]] std::uint64_t steps() const noexcept { return steps_; }
 
  private:
   static constexpr std::uint64_t all = ~std::uint64_t{0};
+
+  struct TagCopy {
+    std::uint64_t zeros;
+    std::uint64_t ones;
+    Entry* entry;
+  };
 
   struct Node {
     TernaryBits common{{all, all, all}, {all, all, all}};  // every entry below has these bits
     std::uint64_t oldest_sequence = all;
     std::size_t count = 0;
     Entry* queue = nullptr;                         // of a leaf
+    std::vector<TagCopy> tags;                      // of the whole queue, in order, or empty
     std::unique_ptr<std::array<Node, 3>> children;  // for 0, 1 and a wildcard; null in a leaf
     std::size_t bit = 0;                            // which chooses the child
   };
@@ -57,6 +66,9 @@ class MatchTree {
   void remove_below(Node& node, Entry& entry, const TernaryBits& bits) noexcept;
   void search(Node& node, const TernaryBits& query, Entry*& best) noexcept;
   bool scan(const Node& leaf, const TernaryBits& query, Entry*& best, std::size_t limit) noexcept;
+  bool scan_tags(const Node& leaf, const TernaryBits& query, Entry*& best) noexcept;
+  bool search_leaf(Node& leaf, const TernaryBits& query, Entry*& best) noexcept;
+  void copy_tags(Node& leaf) noexcept;
   [[nodiscard]] std::size_t best_bit(const Node& leaf, const TernaryBits& query) const noexcept;
   bool split(Node& leaf, std::size_t bit) noexcept;
   void flatten(Node& node) noexcept;

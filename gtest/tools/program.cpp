@@ -17,7 +17,7 @@
 
 namespace keel::test {
 
-Program::Program(const std::string& path, const std::string& arguments) {
+Program::Program(const std::string& path, const std::string& arguments, Output output) {
   // It must not spin on if the test is killed.
   std::vector<std::string> words = {"setpriv", "--pdeathsig=KILL", "env", "KEEL_TCP_INTERFACES=lo",
                                     path};
@@ -33,6 +33,10 @@ Program::Program(const std::string& path, const std::string& arguments) {
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
   posix_spawn_file_actions_adddup2(&actions, ends[1], STDERR_FILENO);
+  if (output != Output::captured) posix_spawn_file_actions_addclose(&actions, STDOUT_FILENO);
+  if (output == Output::full_device) {
+    posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/full", O_WRONLY, 0);
+  }
   const int error = posix_spawnp(&pid_, argv[0], &actions, nullptr, argv.data(), environ);
   posix_spawn_file_actions_destroy(&actions);
   close(ends[1]);

@@ -11,8 +11,11 @@ namespace keel::test {
 
 class Program {
  public:
+  /// Where the standard output goes. The standard error always goes to `output()`.
+  enum class Output { captured, full_device, closed };
+
   /// `arguments` are split at spaces. The program's workers stay on loopback.
-  Program(const std::string& path, const std::string& arguments);
+  Program(const std::string& path, const std::string& arguments, Output output = Output::captured);
   Program(const Program&) = delete;
   Program& operator=(const Program&) = delete;
   /// Kills it if it still runs.

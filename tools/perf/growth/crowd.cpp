@@ -31,6 +31,18 @@ void send_roll_call(Worker& worker, Endpoint peer, std::size_t size_bytes) {
   worker.on_complete(request, [](const Completion& done) { require_ok(done.status, "sending"); });
 }
 
+// Calls `then` once the payload is here. Past the eager limit it has to be fetched first.
+template <class Then>
+void after_payload(Worker& worker, const ActiveMessage& active, Then then) {
+  if (!active.rendezvous) return then();
+  static std::array<std::byte, Crowd::long_call_bytes> unread{};
+  const Request request = worker.receive(worker.keep(active).value(), unread);
+  worker.on_complete(request, [then](const Completion& done) {
+    require_ok(done.status, "receiving");
+    then();
+  });
+}
+
 }  // namespace
 
 std::size_t Crowd::parts(std::size_t size) { return (size - 1) / workers_per_part() + 1; }
@@ -43,7 +55,9 @@ Crowd::Crowd(const Trial& trial, const Board& board, std::size_t size, std::size
   for (std::size_t index = 0; index < workers_.size(); ++index) {
     Worker& worker = workers_[index] = context.create_worker().value();
     worker.on_active(echo, [&worker](const ActiveMessage& active) {
-      send_roll_call(worker, active.message.source, active.message.length);
+      after_payload(worker, active, [&worker, message = active.message] {
+        send_roll_call(worker, message.source, message.length);
+      });
     });
     board.post(first + index, worker);
     epoll_event event{EPOLLIN, {.ptr = &worker}};
@@ -88,7 +102,9 @@ void await_connections(Worker& worker, const std::vector<Endpoint>& endpoints) {
 
 void call_the_roll(Worker& worker, const std::vector<Endpoint>& crowd, std::size_t size_bytes) {
   std::size_t echoes = 0;
-  worker.on_active(Crowd::echo, [&echoes](const ActiveMessage&) { ++echoes; });
+  worker.on_active(Crowd::echo, [&](const ActiveMessage& active) {
+    after_payload(worker, active, [&echoes] { ++echoes; });
+  });
   for (const Endpoint endpoint : crowd) send_roll_call(worker, endpoint, size_bytes);
   require_ok(worker.wait_until([&] { return echoes == crowd.size(); }), "waiting for echoes");
   worker.on_active(Crowd::echo, {});

@@ -10,13 +10,15 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Protocol
 
+from lib.modes import Mode
 from lib.rows import MIB, TRANSPORTS, Figures, Row
 
 RUN_LIMIT_S = 120
 UCX_PORT = 13337
 # UCX's default way to watch for mmap patches the C library, and takes 0.4 s at each start. This way
-# gives it the same events, and neither is on a message's path.
-UCX_QUICK_START = {"UCX_MEM_MMAP_HOOK_MODE": "reloc"}
+# gives it the same events, and neither is on a message's path. The modules for GPUs and NICs,
+# which no row uses, take another 0.1 s to load.
+UCX_QUICK_START = {"UCX_MEM_MMAP_HOOK_MODE": "reloc", "UCX_MODULES": "^cuda,ib,rdmacm"}
 
 
 class RunError(Exception):
@@ -119,21 +121,21 @@ class Bare:
 @dataclass(frozen=True)
 class Ucx:
     program: Path
-    handles_peer_failure: bool
+    mode: Mode
 
     def run(self, case: Case, iterations: int) -> Figures:
         environment = {**UCX_QUICK_START, **os.environ, **TRANSPORTS[case.transport]}
+        environment |= self.mode.variables
         common = [str(self.program), "-p", str(UCX_PORT)]
         client = [*common, "127.0.0.1", "-c", str(case.cpus[0]), "-f", "-t", case.row.ucx_test]
         client += ["-s", str(case.row.size), "-O", str(case.row.window), *case.row.ucx_flags]
-        client += ["-n", str(iterations), "-w", str(warm_up(iterations))]
-        if self.handles_peer_failure:
-            client.append("-e")
-            # Without it, -e rules shared memory out.
-            environment["UCX_MM_ERROR_HANDLING"] = "y"
+        client += ["-n", str(iterations), "-w", str(warm_up(iterations)), *self.mode.flags]
         listener = [*common, "-c", str(case.cpus[1])]
-        output = output_with_server(listener, UCX_PORT, client, environment)
-        return sharpen(parse_ucx(output), case.row.size)
+        try:
+            figures = parse_ucx(output_with_server(listener, UCX_PORT, client, environment))
+        except RunError as error:
+            raise RunError(f"UCX in the mode {self.mode.name}: {error}") from error
+        return sharpen(figures, case.row.size)
 
 
 def output_with_server(

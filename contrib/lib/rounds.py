@@ -42,6 +42,13 @@ def ratios(numerators: Sequence[float], denominators: Sequence[float]) -> Spread
     return Spread.of([one / other for one, other in zip(numerators, denominators, strict=True)])
 
 
+def with_keel_amid(keel: Contender, rivals: Mapping[str, Contender]) -> dict[str, Contender]:
+    """Keel goes in the middle, as near as it can be to every run that it is paired with."""
+    order = list(rivals.items())
+    order.insert(len(order) // 2, (KEEL, keel))
+    return dict(order)
+
+
 def calibrate(contender: Contender, case: Case, seconds: float) -> int:
     """The number of iterations that takes about `seconds`."""
     least = 10 if case.row.size <= 4 * MIB else 4
@@ -76,7 +83,11 @@ def measure(
 
 
 def judge(samples: Mapping[str, Sequence[float]], metric: Metric) -> Verdict:
-    """Holds Keel against the mode of UCX that does best over all the rounds."""
+    """Holds Keel against the mode of UCX that does best over all the rounds.
+
+    Taking each round's best instead would pick the luckiest of several noisy runs, by which rule
+    UCX would lose to itself.
+    """
 
     def against(mode: str) -> Verdict:
         keel, ucx = samples[KEEL], samples[mode]

@@ -88,6 +88,15 @@ ROWS = (
     ),
 )
 
+# The rows of the README's table, and their titles there.
+HEADLINES = {
+    "tag-lat-8": "Tagged latency, 8 B",
+    "tag-rate-8": "Tagged rate, 8 B",
+    "tag-bw-1m": "Tagged bandwidth, 1 MiB",
+    "put-lat-8": "Put latency, 8 B",
+    "put-bw-1m": "Put bandwidth, 1 MiB",
+}
+
 
 def size_label(size: int) -> str:
     """Such as "64 KiB", for a power of two."""

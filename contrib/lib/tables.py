@@ -1,6 +1,7 @@
 """Holds each row's samples against its target, and lays the outcome out as text or Markdown."""
 
 import math
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ from lib.rounds import BARE, BASELINE, KEEL, Spread, judge, ratios, rivals_in
 from lib.rows import (
     BANDWIDTH_SWEEP,
     FABRIC_ROWS,
+    HEADLINES,
     LATENCY,
     LATENCY_SWEEP,
     LIMIT_ROWS,
@@ -21,6 +23,7 @@ from lib.rows import (
 )
 
 NEAR_BARE = 0.1
+MARKED_TABLE = re.compile(r"(?P<mark><!-- compare: (?P<title>.+) -->\n\n?)(\|.*\n)*")
 Line = tuple[str, ...]
 
 
@@ -36,9 +39,21 @@ class Table:
         lines = ("  ".join(map(str.ljust, line, widths)).rstrip() for line in everything)
         return "\n".join([self.title, *lines])
 
-    def markdown(self) -> str:
+    def grid(self) -> str:
         head, *body = (f"| {' | '.join(line)} |" for line in (self.headings, *self.lines))
-        return "\n".join([f"## {self.title}", "", head, "|---" * len(self.headings) + "|", *body])
+        return "\n".join([head, "|---" * len(self.headings) + "|", *body])
+
+    def markdown(self) -> str:
+        return f"## {self.title}\n\n{self.grid()}"
+
+    def placed_in(self, page: str) -> str:
+        """Replaces the table under the line `<!-- compare: TITLE -->`; a title's start will do."""
+
+        def replacement(found: re.Match[str]) -> str:
+            is_mine = self.title.startswith(found["title"])
+            return f"{found['mark']}{self.grid()}\n" if is_mine else found[0]
+
+        return MARKED_TABLE.sub(replacement, page)
 
 
 def number(value: float) -> str:
@@ -94,6 +109,18 @@ def target_line(row: Row, record: Record) -> Line:
     return *start, bare, f"{target.lead:g}, or within {NEAR_BARE:.0%} of bare", yes_or_no(is_met)
 
 
+def headline_lines(results: Results) -> list[Line]:
+    """Empty unless all have been measured."""
+    if any((name, transport) not in results for name in HEADLINES for transport in TRANSPORTS):
+        return []
+
+    def leads(row: Row) -> Iterator[str]:
+        for transport in TRANSPORTS:
+            yield with_range(judge(results[row.name, transport].samples, row.metric).ratio)
+
+    return [(HEADLINES[row.name], *leads(row)) for row in ROWS if row.name in HEADLINES]
+
+
 def sweep_table(title: str, rows: tuple[Row, ...], results: Results) -> Table:
     lines = [
         (
@@ -146,6 +173,11 @@ def tables_of(results: Results) -> list[Table]:
     """Those that have a line."""
     what = "Row", "Over", "Unit"
     tables = [
+        Table(
+            "Keel's lead over UCX at its best (range)",
+            ("Measure", "Shared memory", "TCP"),
+            headline_lines(results),
+        ),
         Table(
             "The machine, with no library",
             ("Row", "Size", "Unit", "Median", "Range"),

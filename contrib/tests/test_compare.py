@@ -1,6 +1,7 @@
 """How contrib/compare reads results, takes turns, judges, and shows what it has found."""
 
 import json
+import subprocess
 import tempfile
 import unittest
 from dataclasses import dataclass, replace
@@ -8,13 +9,23 @@ from itertools import pairwise
 from pathlib import Path
 from xml.etree import ElementTree
 
-from lib import growth, records
+from lib import ROOT, growth, records
 from lib.chart import draw
 from lib.contenders import Case, Contender, RunError, is_listening, parse_keel, parse_ucx, sharpen
 from lib.fabrics import parse_mpi, parse_pingpong
+from lib.modes import modes_for
 from lib.records import Record
 from lib.rounds import BARE, BASELINE, KEEL, Spread, calibrate, judge, measure
-from lib.rows import BANDWIDTH, BANDWIDTH_SWEEP, LATENCY, LATENCY_SWEEP, MIB, ROWS, Figures
+from lib.rows import (
+    BANDWIDTH,
+    BANDWIDTH_SWEEP,
+    HEADLINES,
+    LATENCY,
+    LATENCY_SWEEP,
+    MIB,
+    ROWS,
+    Figures,
+)
 from lib.tables import tables_of
 
 UCX_OUTPUT = """\
@@ -155,6 +166,36 @@ class Targets(unittest.TestCase):
         self.assertIn("\n| 64 KiB | shm | ", table.markdown())
 
 
+class BestOfUcx(unittest.TestCase):
+    def test_a_row_runs_the_tunings_that_can_change_it(self) -> None:
+        def variables(name: str, transport: str) -> set[str]:
+            row = next(row for row in ROWS if row.name == name)
+            modes = modes_for(row, transport)
+            self.assertEqual((modes[0].name, modes[0].variables), ("default", {}))
+            return {variable for mode in modes for variable in mode.variables}
+
+        known = {"UCX_PROTO_ENABLE", "UCX_RNDV_SCHEME", "UCX_TCP_TX_SEG_SIZE"}
+        self.assertLess(known, variables("tag-bw-1m", "tcp"))
+        self.assertEqual(known - variables("tag-bw-1m", "shm"), {"UCX_TCP_TX_SEG_SIZE"})
+        self.assertEqual(known & variables("tag-lat-8", "tcp"), {"UCX_PROTO_ENABLE"})
+        self.assertEqual(known & variables("put-bw-1m", "tcp"), {"UCX_TCP_TX_SEG_SIZE"})
+
+    def test_a_page_gets_the_lead_over_the_best_tuning_with_its_range(self) -> None:
+        samples = {KEEL: [4.0, 6.0, 9.0], "default": [1.0, 1.0, 1.0], "tuned": [5.0, 5.0, 5.0]}
+        results = records.latest(
+            Record(name, transport, "", samples | {BARE: [1.0, 1.0, 1.0]})
+            for name in HEADLINES
+            for transport in ("shm", "tcp")
+        )
+        rest = "\nText\n\n<!-- compare: Cost as -->\n| kept |\n"
+        page = f"<!-- compare: Keel's lead -->\n| old |\n|---|\n{rest}"
+        for table in tables_of(results):
+            page = table.placed_in(page)
+        self.assertIn("| Tagged bandwidth, 1 MiB | 1.20 (0.80-1.80) | 1.20 (0.80-1.80) |\n", page)
+        self.assertNotIn("old", page)
+        self.assertTrue(page.endswith(f"|\n{rest}"))
+
+
 class Growth(unittest.TestCase):
     def test_ucx_takes_turns_with_the_test_and_stands_beside_one_case(self) -> None:
         log: list[str] = []
@@ -191,6 +232,15 @@ class Saving(unittest.TestCase):
             records.append(self.file, Record("tag-lat-8", transport, "µs", {KEEL: [figure]}))
         results = records.latest(records.load(self.file))
         self.assertEqual([each.samples[KEEL] for each in results.values()], [[3], [2]])
+
+    def test_the_samples_that_release_0_1_saved_still_open(self) -> None:
+        samples = ROOT / "contrib/tests/samples-0.1.jsonl"
+        command: list[str | Path] = [ROOT / "contrib/compare", "--load", samples, "--markdown"]
+        shown = subprocess.check_output([*command, "--svg", self.file], encoding="utf-8")
+        self.assertIn("| tag-bw-1m | tcp | MiB/s | 5,000 | 1,250 | peer-failure | 4.00 (", shown)
+        for row in ("hop-lat", "tag-lat-8", "4 KiB", "wake/both-sleep", "fi-lat-8"):
+            self.assertIn(f"\n| {row} | ", shown)
+        self.assertIn("polyline", self.file.read_text())
 
     def test_a_line_that_is_no_record_is_named(self) -> None:
         good = Record("tag-lat-8", "shm", "µs", {KEEL: [1]}).line()

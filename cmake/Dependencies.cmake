@@ -44,9 +44,9 @@ if(KEEL_WITH_IB)
   find_library(KEEL_VERBS_LIBRARY ibverbs)
   set(newest_verb "")
   if(EXISTS ${KEEL_VERBS_INCLUDE_DIR}/infiniband/verbs.h)
-    file(STRINGS ${KEEL_VERBS_INCLUDE_DIR}/infiniband/verbs.h newest_verb REGEX "ibv_query_gid_ex")
+    file(STRINGS ${KEEL_VERBS_INCLUDE_DIR}/infiniband/verbs.h newest_verb REGEX "ibv_is_fork_init")
   endif()
-  keel_needs(KEEL_WITH_IB "rdma-core 32 or later (Debian: libibverbs-dev)"
+  keel_needs(KEEL_WITH_IB "rdma-core 35 or later (Debian: libibverbs-dev)"
              KEEL_VERBS_LIBRARY AND newest_verb)
 endif()
 

@@ -2,6 +2,9 @@ cmake_minimum_required(VERSION 3.22)
 project(keel VERSION 0.1.0 LANGUAGES CXX
         DESCRIPTION "Fast communication with failure handling always on")
 
+# The number in libkeel's soname. docs/compatibility.md says when it goes up.
+set(keel_soversion 0)
+
 include(cmake/Options.cmake)
 include(cmake/Dependencies.cmake)
 include(cmake/Compiler.cmake)

@@ -25,8 +25,9 @@ set(CPACK_DEBIAN_PACKAGE_CONTROL_STRICT_PERMISSION ON)
 if(BUILD_SHARED_LIBS)
   # Lets packages that are built on this one work out that they depend on it.
   set(shlibs ${PROJECT_BINARY_DIR}/debian/shlibs)
-  set(entry "${PROJECT_VERSION_MAJOR} keel (>= ${PROJECT_VERSION})\n")
-  file(WRITE ${shlibs} "libkeel ${entry}libkeel-gaspi ${entry}")
+  set(entry "keel (>= ${PROJECT_VERSION})\n")
+  file(WRITE ${shlibs}
+       "libkeel ${keel_soversion} ${entry}libkeel-gaspi ${PROJECT_VERSION_MAJOR} ${entry}")
   list(APPEND CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA ${shlibs})
 else()
   set(CPACK_DEBIAN_PACKAGE_DEPENDS "libfmt-dev, libnuma-dev, libsodium-dev")

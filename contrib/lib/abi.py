@@ -87,6 +87,14 @@ def function_variable(symbol: Symbol) -> str:
     )
 
 
+@dataclass(frozen=True)
+class Interface:
+    """One library's two descriptions."""
+
+    symbols: str
+    types: str
+
+
 def describe_symbols(library: Path) -> str:
     with tempfile.TemporaryDirectory() as scratch:
         bare = Path(scratch, library.name)
@@ -172,6 +180,10 @@ def latecomers(old: str, new: str) -> list[str]:
     return sorted(f"{name}@{version}" for name, version in after - before if version in versions)
 
 
+def soname(description: str) -> str:
+    return ElementTree.fromstring(description).get("soname", "")
+
+
 def breakage(old: str, new: str) -> str:
     """What `new` has changed or removed; empty if it only adds."""
     with tempfile.TemporaryDirectory() as name:
@@ -181,3 +193,19 @@ def breakage(old: str, new: str) -> str:
         command = ["abidiff", "--no-default-suppression", "--no-added-syms", *map(str, files)]
         run = subprocess.run(command, capture_output=True, text=True)
     return "" if run.returncode == 0 else run.stdout + run.stderr or "abidiff failed"
+
+
+def objection(old: Interface, new: Interface, updating: bool) -> str:
+    """Why `new` may not follow the baseline `old`, or replace it; empty if it may."""
+    before, now = soname(old.symbols), soname(new.symbols)
+    if before != now:
+        return "" if updating else f"the baseline is of {before}, not {now}: run with --update"
+    if broken := breakage(old.symbols, new.symbols) + breakage(old.types, new.types):
+        return (
+            f"{broken}programs built for {now} would break: give the library a new soname, or "
+            "delete its baseline if this one has not been released; then run with --update"
+        )
+    if not updating and (late := latecomers(old.symbols, new.symbols)):
+        advice = "give these a new node in exports.map, or --update if theirs is unreleased:"
+        return "\n  ".join([advice, *late])
+    return ""

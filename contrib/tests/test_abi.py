@@ -3,6 +3,7 @@
 import tempfile
 import unittest
 from pathlib import Path
+from xml.etree import ElementTree
 
 from lib import abi
 
@@ -67,6 +68,23 @@ class Abi(unittest.TestCase):
         new = corpus(kept="KEEL_0.1", late="KEEL_0.1", added="KEEL_0.2")
         self.assertEqual(abi.latecomers(corpus(kept="KEEL_0.1"), new), ["late@KEEL_0.1"])
         self.assertEqual(abi.latecomers(new, new), [])
+
+    def test_a_changed_layout_needs_a_new_soname_even_to_update_the_baseline(self) -> None:
+        def interface(soname: str, header: str) -> abi.Interface:
+            types = describe(header)
+            corpus = ElementTree.fromstring(types)
+            corpus.set("soname", soname)
+            return abi.Interface(ElementTree.tostring(corpus, encoding="unicode"), types)
+
+        grown = HEADER.replace("int mask;", "int mask; int more;")
+        old, same, renamed = (
+            interface(*each) for each in (("a.so.0", HEADER), ("a.so.0", grown), ("a.so.1", grown))
+        )
+        for updating in (False, True):
+            self.assertEqual(abi.objection(old, old, updating), "")
+            self.assertIn("new soname", abi.objection(old, same, updating))
+        self.assertIn("--update", abi.objection(old, renamed, updating=False))
+        self.assertEqual(abi.objection(old, renamed, updating=True), "")
 
     def test_a_foreign_or_unversioned_export_is_named(self) -> None:
         wrong = [abi.Symbol("_Z", "std::sort()", "KEEL_0.1"), abi.Symbol("keel_a", "keel_a", "")]

@@ -9,6 +9,14 @@ set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
 set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
 
+if(KEEL_USE_CCACHE AND NOT DEFINED CMAKE_CXX_COMPILER_LAUNCHER)
+  find_program(keel_ccache ccache NO_CACHE)
+  if(keel_ccache)
+    set(CMAKE_C_COMPILER_LAUNCHER ${keel_ccache})
+    set(CMAKE_CXX_COMPILER_LAUNCHER ${keel_ccache})
+  endif()
+endif()
+
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-sign-conversion
                     -fno-semantic-interposition)
 if(KEEL_WARNINGS_AS_ERRORS)

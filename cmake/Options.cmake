@@ -32,6 +32,7 @@ keel_part(KEEL_BUILD_TESTS ${auto_at_top_level} "Build the tests")
 option(KEEL_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})
 option(KEEL_INSTALL "Make install rules" ${PROJECT_IS_TOP_LEVEL})
 option(KEEL_WARNINGS_AS_ERRORS "Treat compiler warnings as errors" OFF)
+option(KEEL_USE_CCACHE "Compile through ccache, if it is installed" OFF)
 set(KEEL_SANITIZE "" CACHE STRING "What to pass to -fsanitize=, such as address,undefined")
 
 if(KEEL_INSTALL)

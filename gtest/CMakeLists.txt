@@ -32,9 +32,6 @@ endfunction()
 
 file(GLOB_RECURSE suites CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */CMakeLists.txt)
 list(REMOVE_ITEM suites CMakeLists.txt)
-if(KEEL_SANITIZE MATCHES thread)
-  list(FILTER suites EXCLUDE REGEX "^(core|proto|sim|tag|transports/ib)/") # They share no worker.
-endif()
 foreach(suite IN LISTS suites)
   cmake_path(GET suite PARENT_PATH directory)
   add_subdirectory(${directory})

@@ -6,10 +6,12 @@
 build_packages=(g++:g++ cmake:cmake ninja-build:ninja libboost-dev libnuma-dev libfmt-dev
   libcli11-dev nlohmann-json3-dev libsodium-dev libfabric-dev pkgconf:pkg-config libpmix-dev
   libibverbs-dev ibverbs-providers)
-test_packages=(libgtest-dev clang:clang++ libclang-rt-dev clang-format:clang-format
-  clang-tidy:clang-tidy shellcheck:shellcheck python3:python3 mypy:mypy iproute2:ip nftables:nft
-  openmpi-bin libopenmpi-dev hpcc:hpcc netpipe-openmpi valgrind libfabric-bin:fi_info git:git
-  dpkg-dev:dpkg-shlibdeps file:file abigail-tools:abidiff doxygen:doxygen)
+test_packages=(libgtest-dev python3:python3 iproute2:ip nftables:nft openmpi-bin libopenmpi-dev
+  hpcc:hpcc netpipe-openmpi valgrind libfabric-bin:fi_info clang:clang++)
+# For the stages other than the release tests.
+check_packages=(libclang-rt-dev clang-format:clang-format clang-tidy:clang-tidy
+  shellcheck:shellcheck mypy:mypy git:git dpkg-dev:dpkg-shlibdeps file:file abigail-tools:abidiff
+  doxygen:doxygen)
 
 linters=$PWD/build/linters
 export PATH=$PATH:/usr/sbin:/sbin:$linters/bin
@@ -112,6 +114,10 @@ set_up_build() { install_missing "${build_packages[@]}"; }
 
 set_up_tests() {
   install_missing "${build_packages[@]}" "${test_packages[@]}"
-  install_ruff
   unpack_newer_boost
+}
+
+set_up_checks() {
+  install_missing "${check_packages[@]}"
+  install_ruff
 }

@@ -7,11 +7,6 @@ target_link_libraries(keel_test_support PUBLIC GTest::gtest)
 set_target_properties(keel_test_support PROPERTIES UNITY_BUILD ON)
 # Under the sanitizers, GCC 12 takes the copy of an empty optional for a read of its value.
 target_compile_options(keel_test_support PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
-# Checking the bodies of such tests for undefined behaviour would double their compile time. The
-# library's own code is checked all the same.
-if(KEEL_SANITIZE MATCHES undefined)
-  target_compile_options(keel_test_support PUBLIC -fno-sanitize=undefined)
-endif()
 
 # Replaces the global operator new of each program that links it.
 add_library(keel_test_allocator OBJECT allocator.cpp)

@@ -5,8 +5,9 @@ endif()
 # A module cannot be linked against, so no RPATH leads to it: only LD_LIBRARY_PATH does.
 set(model_directory ${PROJECT_BINARY_DIR}/verbs-model)
 add_library(verbs_model MODULE
-            completions.cpp control.cpp devices.cpp events.cpp memory.cpp model.cpp names.cpp
-            pages.cpp paths.cpp posting.cpp queues.cpp scheduler.cpp states.cpp transfer.cpp)
+            completions.cpp control.cpp devices.cpp events.cpp forks.cpp memory.cpp model.cpp
+            names.cpp neighbours.cpp pages.cpp paths.cpp posting.cpp queues.cpp
+            scheduler.cpp states.cpp transfer.cpp)
 target_include_directories(verbs_model PRIVATE ${PROJECT_SOURCE_DIR}/gtest)
 target_include_directories(verbs_model SYSTEM PRIVATE ${KEEL_VERBS_INCLUDE_DIR})
 target_compile_options(verbs_model PRIVATE -O1)

@@ -91,6 +91,8 @@ class ModelControl final : public Control {
     fail_call(Verb::any_creating, 0, 0);
     resume();
     const Lock lock;
+    model().is_fork_initialized = model().is_too_late_for_fork_init = false;
+    model().neighbours.clear();
     Statistics& counters = model().statistics;
     counters = {.live = counters.live, .pinned_bytes = counters.pinned_bytes};
   }
@@ -142,6 +144,17 @@ class ModelControl final : public Control {
     change_port(device, port, IBV_EVENT_GID_CHANGE, [&](Port& it) { it.gids = gids; });
   }
 
+  void set_pkeys(const std::string& device, std::uint8_t port,
+                 const std::vector<std::uint16_t>& pkeys) override {
+    const Lock lock;
+    change_port(device, port, IBV_EVENT_PKEY_CHANGE, [&](Port& it) { it.pkeys = pkeys; });
+  }
+
+  void set_neighbour(const Gid& gid, Neighbour neighbour) override {
+    const Lock lock;
+    model().neighbours[gid.bytes] = neighbour;
+  }
+
   void fail_request(std::uint64_t nth, ibv_wc_status status,
                     std::optional<ibv_wr_opcode> opcode) override {
     const Lock lock;
@@ -174,6 +187,16 @@ class ModelControl final : public Control {
   Statistics statistics() override {
     const Lock lock;
     return model().statistics;
+  }
+
+  std::vector<RegistrationInfo> registrations() override {
+    const Lock lock;
+    std::vector<RegistrationInfo> all;
+    for (const Region* each : model().regions) {
+      if (each != nullptr)
+        all.push_back({static_cast<std::byte*>(each->addr), each->length, each->access});
+    }
+    return all;
   }
 
   std::vector<QueuePairInfo> queue_pairs() override {

@@ -53,13 +53,15 @@ struct Port {
   std::uint8_t active_speed = 32;  // likewise: 25 Gbit/s
   std::uint8_t flags = 0;          // IBV_QPF_GRH_REQUIRED
   std::vector<Gid> gids{};
-  int network = 0;  // packets pass only between ports of one network
+  int network = 0;                           // packets pass only between ports of one network
+  std::vector<std::uint16_t> pkeys{0xffff};  // zero: a gap in the table
 };
 
 struct Device {
   std::string name{};
   int numa_node = -1;  // from -1 to 7; any other has no numa_node file
   std::vector<Port> ports{};
+  /// As on mlx5, only ibv_query_device_ex reports more than IBV_ATOMIC_HCA.
   ibv_atomic_cap atomic_cap = IBV_ATOMIC_GLOB;
   int max_sge = 8;
   int max_sge_rd = 4;
@@ -107,6 +109,9 @@ struct Behaviour {
   bool denies_within_read = true;
   bool allow_receiver_not_ready = false;
   std::uint64_t locked_limit_bytes = unlimited;  // counted in whole pages, for each registration
+  /// As since Linux 5.12. Without it, a fork is a violation while a queue or any memory is
+  /// pinned, unless ibv_fork_init came first. That takes registered pages away from a child.
+  bool copy_on_fork = true;
 };
 
 enum class Verb {
@@ -140,6 +145,7 @@ struct LiveObjects {
   int completion_queues = 0;
   int shared_queues = 0;
   int queue_pairs = 0;
+  int address_handles = 0;
 
   friend bool operator==(const LiveObjects&, const LiveObjects&) = default;
 };
@@ -154,6 +160,7 @@ struct Path {
   ibv_mtu mtu = IBV_MTU_256;
   std::uint8_t service_level = 0;
   std::uint8_t traffic_class = 0;
+  std::uint16_t pkey = 0;
 };
 
 struct Statistics {
@@ -171,7 +178,22 @@ struct Statistics {
   std::uint64_t post_srq_recv_calls = 0;
   std::uint64_t receiver_not_ready = 0;  // messages that met it
   std::uint64_t remote_access_errors = 0;
+  std::uint64_t neighbour_timeouts = 0;
   Path last_path{};
+};
+
+struct RegistrationInfo {
+  const std::byte* address = nullptr;
+  std::size_t length = 0;
+  unsigned access = 0;
+};
+
+/// How a RoCE address answers ARP or neighbour discovery, which ibv_create_ah and the way to RTR
+/// wait for.
+enum class Neighbour {
+  answers,
+  silent,  // they fail with ETIMEDOUT after a second
+  late,    // they wait until it is set to something else
 };
 
 struct QueuePairInfo {
@@ -206,6 +228,9 @@ class Control {
   virtual void set_port_up(const std::string& device, std::uint8_t port, bool up) = 0;
   virtual void set_gids(const std::string& device, std::uint8_t port,
                         const std::vector<Gid>& gids) = 0;
+  virtual void set_pkeys(const std::string& device, std::uint8_t port,
+                         const std::vector<std::uint16_t>& pkeys) = 0;
+  virtual void set_neighbour(const Gid& gid, Neighbour neighbour) = 0;
 
   /// The `nth` request posted from now (1 is the next), counting only those of `opcode` if given,
   /// moves nothing and ends with `status`, which puts its queue pair into error.
@@ -225,6 +250,7 @@ class Control {
   virtual void inject_event(ibv_event_type type, const std::string& device) = 0;
 
   [[nodiscard]] virtual Statistics statistics() = 0;
+  [[nodiscard]] virtual std::vector<RegistrationInfo> registrations() = 0;
   /// The oldest comes first.
   [[nodiscard]] virtual std::vector<QueuePairInfo> queue_pairs() = 0;
   /// The violations so far, which then no longer fail the process.

@@ -30,6 +30,15 @@ int no_such_port(const char* verb, ibv_context* context, std::uint32_t port) {
   return refuse(EINVAL, "%s: %s has no port %u", verb, context->device->name, port);
 }
 
+int query_device_ex(ibv_context* context, const ibv_query_device_ex_input* /*input*/,
+                    ibv_device_attr_ex* attr, std::size_t /*attr_size*/) {
+  *attr = {};
+  if (const int error = ibv_query_device(context, &attr->orig_attr)) return error;
+  const Lock lock;
+  attr->orig_attr.atomic_cap = adapter_of(context).spec.atomic_cap;
+  return 0;
+}
+
 }  // namespace
 
 void install_devices(Model& state, const std::vector<Device>& devices) {
@@ -91,7 +100,12 @@ ibv_context* ibv_open_device(ibv_device* device) {
     close(descriptor);
     return null_with(error);
   }
-  auto* context = new Context();
+  auto* extended = new Context();
+  extended->events.reserve(64);
+  extended->sz = sizeof(verbs_context);
+  extended->query_device_ex = query_device_ex;
+  ibv_context* context = &extended->context;
+  context->abi_compat = __VERBS_ABI_IS_EXTENDED;  // NOLINT(performance-no-int-to-ptr)
   context->device = device;
   context->cmd_fd = -1;
   context->async_fd = descriptor;
@@ -147,8 +161,8 @@ int ibv_query_device(ibv_context* context, ibv_device_attr* device_attr) {
   out.max_cqe = spec.max_cqe;
   out.max_qp_rd_atom = out.max_qp_init_rd_atom = spec.max_qp_rd_atom;
   out.max_res_rd_atom = spec.max_qp_rd_atom * spec.max_qp;
-  out.atomic_cap = spec.atomic_cap;
-  out.max_pkeys = 1;
+  out.atomic_cap = std::min(spec.atomic_cap, IBV_ATOMIC_HCA);
+  out.max_pkeys = 128;
   out.phys_port_cnt = static_cast<std::uint8_t>(spec.ports.size());
   return 0;
 }
@@ -168,7 +182,7 @@ int(ibv_query_port)(ibv_context* context, std::uint8_t port_num, _compat_ibv_por
   out.active_mtu = port->active_mtu;
   out.gid_tbl_len = static_cast<int>(port->gids.size());
   out.max_msg_sz = adapter_of(context).spec.max_msg_sz;
-  out.pkey_tbl_len = 1;
+  out.pkey_tbl_len = static_cast<std::uint16_t>(port->pkeys.size());
   out.lid = port->lid;
   out.active_width = port->active_width;
   out.active_speed = port->active_speed;
@@ -215,8 +229,9 @@ int ibv_query_gid(ibv_context* context, std::uint8_t port_num, int index, ibv_gi
 
 int ibv_query_pkey(ibv_context* context, std::uint8_t port_num, int index, __be16* pkey) {
   const Lock lock;
-  if (port_of(adapter_of(context), port_num) == nullptr || index != 0) return -1;
-  *pkey = 0xffff;
+  const Port* port = port_of(adapter_of(context), port_num);
+  if (port == nullptr || static_cast<std::size_t>(index) >= port->pkeys.size()) return -1;
+  *pkey = htobe16(port->pkeys[index]);
   return 0;
 }
 

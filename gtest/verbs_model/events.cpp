@@ -41,7 +41,7 @@ bool take_event(Context& context, ibv_async_event& event) {
   if (context.events.empty()) return false;
   event = context.events.front();
   context.events.erase(context.events.begin());
-  if (context.events.empty()) clear_descriptor(context.async_fd);
+  if (context.events.empty()) clear_descriptor(context.context.async_fd);
   if (const Subject subject = subject_of(event); subject.object) ++unacknowledged_of(subject);
   return true;
 }
@@ -107,7 +107,7 @@ void raise_event(QueuePair& pair, ibv_event_type type) {
 void raise_event(Adapter& adapter, ibv_event_type type, int port) {
   for (const auto& [object, kind] : model().live) {
     if (kind != &LiveObjects::contexts) continue;
-    auto* context = static_cast<Context*>(object);
+    auto* context = static_cast<ibv_context*>(object);
     if (context->device == &adapter) raise_event(context, {{.port_num = port}, type});
   }
 }

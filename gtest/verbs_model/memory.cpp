@@ -109,6 +109,7 @@ ibv_mr* ibv_reg_mr_iova2(ibv_pd* pd, void* addr, std::size_t length, std::uint64
   const Lock lock;
   if (const int error = judge_registration(pd, addr, length, iova, access)) return null_with(error);
   if (!can_pin(addr, length, (access & IBV_ACCESS_LOCAL_WRITE) != 0)) return null_with(EFAULT);
+  if (!keep_from_children(addr, length)) return nullptr;
   const std::uint32_t slot = take_slot();
   auto* region = new Region{
       {pd->context, pd, addr, length, slot, key_of(slot, false), key_of(slot, true)}, iova, access};
@@ -135,6 +136,7 @@ int ibv_dereg_mr(ibv_mr* mr) {
   const Lock lock;
   if (!is_live(mr, &LiveObjects::regions, __func__)) return EINVAL;
   model().regions[mr->handle] = nullptr;
+  give_to_children(mr->addr, mr->length);
   model().free_slots.push_back(mr->handle);
   model().statistics.pinned_bytes -= pinned_size(mr->addr, mr->length);
   --static_cast<Domain*>(mr->pd)->users;
@@ -142,9 +144,6 @@ int ibv_dereg_mr(ibv_mr* mr) {
   delete static_cast<Region*>(mr);
   return 0;
 }
-
-// Like a recent kernel, the model needs no preparation for fork.
-int ibv_fork_init() { return 0; }
 
 }  // extern "C"
 }  // namespace verbs_model

@@ -21,6 +21,7 @@ void record(const char* format, std::va_list arguments) {
 void before_fork() {
   model().lifecycle.lock();
   model().mutex.lock();
+  judge_fork();
 }
 
 void after_fork() {

@@ -48,6 +48,9 @@ struct Model {
   std::mutex lifecycle;  // taken before `mutex`, around the start and the end of the thread
   std::mutex mutex;      // guards all else, and every function below
   bool forked = false;
+  bool is_fork_initialized = false;
+  bool is_too_late_for_fork_init = false;
+  std::map<std::array<std::uint8_t, 16>, Neighbour> neighbours;
   std::uint64_t random_state = 0;
   Behaviour behaviour;
   Statistics statistics;
@@ -96,6 +99,16 @@ inline std::nullptr_t null_with(int error) {
 
 // devices.cpp
 void install_devices(Model& state, const std::vector<Device>& devices);
+
+// forks.cpp
+/// What libibverbs does before the kernel pins pages. False if it fails.
+bool keep_from_children(void* address, std::size_t length);
+void give_to_children(void* address, std::size_t length);
+void judge_fork();
+
+// neighbours.cpp
+/// Waits for the route's far end as the kernel does, without the lock. Returns an error, or 0.
+int resolve_neighbour(ibv_context* context, const ibv_ah_attr& route);
 
 // pages.cpp
 std::uint64_t pinned_size(const void* address, std::size_t length);

@@ -42,7 +42,7 @@ struct Adapter : ibv_device {
   bool dead = false;
 };
 
-struct Context : ibv_context {
+struct Context : verbs_context {
   std::vector<ibv_async_event> events;
   int users = 0;
 };
@@ -170,12 +170,19 @@ inline Adapter& adapter_of(const ibv_context* context) {
   return *static_cast<Adapter*>(context->device);
 }
 
-inline Context& context_of(ibv_context* context) { return *static_cast<Context*>(context); }
+inline Context& context_of(ibv_context* context) {
+  return *static_cast<Context*>(verbs_get_ctx(context));
+}
 
 /// Null if the device has no such port.
 inline Port* port_of(Adapter& adapter, std::uint32_t number) {
   std::vector<Port>& ports = adapter.spec.ports;
   return number >= 1 && number <= ports.size() ? &ports[number - 1] : nullptr;
+}
+
+/// Zero if its index names none.
+inline std::uint16_t pkey_of(const Port& port, const ibv_qp_attr& attributes) {
+  return attributes.pkey_index < port.pkeys.size() ? port.pkeys[attributes.pkey_index] : 0;
 }
 
 inline bool is_gap(const Gid& gid) { return gid.bytes == Gid{}.bytes; }

@@ -39,6 +39,11 @@ bool addresses(const QueuePair& from, const QueuePair& to, const Port& to_port) 
          std::memcmp(route.grh.dgid.raw, target.bytes.data(), target.bytes.size()) == 0;
 }
 
+// The top bit marks a full member, and two limited members cannot talk.
+bool share_partition(std::uint16_t one, std::uint16_t other) {
+  return (one & 0x7fff) != 0 && (one & 0x7fff) == (other & 0x7fff) && ((one | other) & 0x8000) != 0;
+}
+
 }  // namespace
 
 QueuePair* responder_of(const QueuePair& pair) {
@@ -47,9 +52,11 @@ QueuePair* responder_of(const QueuePair& pair) {
   QueuePair& peer = *found->second;
   const Port* near = working_port(pair);
   const Port* far = working_port(peer);
-  const bool joined = near != nullptr && far != nullptr && near->network == far->network &&
-                      near->link_layer == far->link_layer && addresses(pair, peer, *far) &&
-                      addresses(peer, pair, *near);
+  const bool joined =
+      near != nullptr && far != nullptr && near->network == far->network &&
+      near->link_layer == far->link_layer && addresses(pair, peer, *far) &&
+      addresses(peer, pair, *near) &&
+      share_partition(pkey_of(*near, pair.attributes), pkey_of(*far, peer.attributes));
   const bool agreed = pair.attributes.path_mtu == peer.attributes.path_mtu &&
                       pair.attributes.sq_psn == peer.attributes.rq_psn;
   return joined && agreed ? &peer : nullptr;

@@ -71,7 +71,10 @@ ibv_qp_attr merged(ibv_qp_attr all, const ibv_qp_attr& given, int mask) {
 
 const char* objection_to_values(Adapter& adapter, const ibv_qp_attr& all, int mask) {
   if ((mask & IBV_QP_PORT) && port_of(adapter, all.port_num) == nullptr) return "no such port";
-  if (all.pkey_index != 0) return "no such partition key";
+  if ((mask & IBV_QP_PKEY_INDEX) &&
+      all.pkey_index >= port_of(adapter, all.port_num)->pkeys.size()) {
+    return "the partition key's index is beyond the table";
+  }
   if (std::max(all.max_rd_atomic, all.max_dest_rd_atomic) > adapter.spec.max_qp_rd_atom) {
     return "more reads and atomics than max_qp_rd_atom";
   }
@@ -99,9 +102,15 @@ int take_path(QueuePair& pair, const ibv_qp_attr& all) {
     pair.source_gid = port_of(adapter, all.port_num)->gids[route.grh.sgid_index];
     if (is_gap(pair.source_gid)) return ENODATA;  // no misuse: the table may have changed
   }
-  model().statistics.last_path = {adapter.spec.name, all.port_num,           route.grh.sgid_index,
-                                  route.dlid,        route.is_global != 0,   all.path_mtu,
-                                  route.sl,          route.grh.traffic_class};
+  model().statistics.last_path = {adapter.spec.name,
+                                  all.port_num,
+                                  route.grh.sgid_index,
+                                  route.dlid,
+                                  route.is_global != 0,
+                                  all.path_mtu,
+                                  route.sl,
+                                  route.grh.traffic_class,
+                                  pkey_of(*port_of(adapter, all.port_num), all)};
   return 0;
 }
 
@@ -152,8 +161,11 @@ void discard_work(QueuePair& pair) {
 extern "C" {
 
 int ibv_modify_qp(ibv_qp* qp, ibv_qp_attr* attr, int attr_mask) {
+  if (const Lock lock; !is_live(qp, &LiveObjects::queue_pairs, __func__)) return EINVAL;
+  if ((attr_mask & IBV_QP_AV) != 0) {
+    if (const int error = resolve_neighbour(qp->context, attr->ah_attr)) return errno = error;
+  }
   const Lock lock;
-  if (!is_live(qp, &LiveObjects::queue_pairs, __func__)) return EINVAL;
   const int error = modify(*static_cast<QueuePair*>(qp), *attr, attr_mask);
   return error != 0 ? errno = error : 0;
 }

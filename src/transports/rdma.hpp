@@ -45,7 +45,7 @@ class RdmaLane : public Lane {
  public:
   [[nodiscard]] RdmaLane* rdma() final { return this; }
 
-  /// What the other side needs to reach this lane.
+  /// What the other side needs to reach this lane. Like `remote`, it may throw `bad_alloc`.
   [[nodiscard]] virtual Bytes card() const = 0;
   /// Takes the untrusted answer to an offer. `on_writable` or `on_failure` follows, unless it
   /// fails.
@@ -87,6 +87,7 @@ struct Exposure {
 /// It takes and pins the pages, which may take long, so it needs no lock.
 using Exposer = std::function<Exposure()>;
 
+/// Only `prepare_exposure` may throw `bad_alloc`, and then it has had no effect.
 class Rdma : Pinned {
  public:
   virtual ~Rdma() = default;
@@ -98,10 +99,8 @@ class Rdma : Pinned {
   /// A lane that is open to the owner of an untrusted card.
   virtual Result<std::unique_ptr<RdmaLane>> answer(std::string remote, ConstBytes card) = 0;
 
-  /// Memory that stays mapped until `remove_region`, so that its registration can be reused. It
-  /// does not throw.
+  /// Memory that stays mapped until `remove_region`, so that its registration can be reused.
   virtual void add_region(Region id, MutableBytes memory, const RegionTraits& traits) = 0;
-  void add_region(Region id, MutableBytes memory) { add_region(id, memory, {}); }
   virtual void remove_region(Region id, MutableBytes memory) = 0;
   /// Empty if no device can have the region.
   [[nodiscard]] virtual Exposer prepare_exposure(MutableBytes memory, Rights rights) = 0;

@@ -11,6 +11,7 @@
 #include <span>
 #include <tuple>
 
+#include "base/descriptor.hpp"
 #include "base/error.hpp"
 
 namespace keel::detail::ib {
@@ -19,6 +20,7 @@ namespace {
 Error unusable(std::string reason) { return {Status::unreachable, std::move(reason)}; }
 
 Result<Owned<ibv_device*>> list_devices() {
+  const StdioGuard guard;
   int count = 0;
   Owned<ibv_device*> list(ibv_get_device_list(&count));
   if (!list && (errno == EMFILE || errno == ENFILE || errno == ENOMEM)) {
@@ -74,6 +76,35 @@ Result<std::vector<Gid>> select_gids(ibv_context& context, std::uint8_t port,
   return unusable(reason);
 }
 
+// RoCE has no partitions to choose from.
+Result<std::vector<Pkey>> select_pkeys(ibv_context& context, std::uint8_t port,
+                                       const ibv_port_attr& attributes, const Config& config) {
+  if (attributes.link_layer == IBV_LINK_LAYER_ETHERNET) return std::vector{Pkey()};
+  std::vector<Pkey> pkeys;
+  for (std::uint16_t index = 0; index < attributes.pkey_tbl_len; ++index) {
+    __be16 big_endian = 0;
+    if (ibv_query_pkey(&context, port, index, &big_endian) != 0) {
+      return system_error("cannot read its partition keys", errno);
+    }
+    const Pkey pkey{ntohs(big_endian), index};
+    if (pkey.partition() != 0) pkeys.push_back(pkey);
+  }
+  std::ranges::stable_partition(pkeys, &Pkey::is_full_member);
+  if (pkeys.empty()) return unusable("it is in no partition; check the subnet manager");
+  if (!config.ib_pkey) return pkeys;
+
+  const Pkey wanted{static_cast<std::uint16_t>(*config.ib_pkey)};
+  const auto found = std::ranges::find(pkeys, wanted.partition(), &Pkey::partition);
+  if (found != pkeys.end()) return std::vector{*found};
+  constexpr std::size_t most_listed = 8;
+  std::string reason =
+      fmt::format("it is not in the partition {:#06x} (the setting ib_pkey), but has", wanted.key);
+  for (const Pkey& pkey : std::span(pkeys).first(std::min(pkeys.size(), most_listed))) {
+    reason += fmt::format(" {:#06x}", pkey.key);
+  }
+  return unusable(reason);
+}
+
 // Both are coded as one bit each.
 unsigned gigabits_of(const ibv_port_attr& attributes) {
   constexpr std::array<unsigned, 8> lanes{1, 4, 8, 12, 2, 1, 1, 1};
@@ -82,7 +113,8 @@ unsigned gigabits_of(const ibv_port_attr& attributes) {
          lane_gigabits[std::countr_zero(attributes.active_speed)];
 }
 
-Result<PortState> examine_port(ibv_context& context, std::uint8_t port, const Config& config) {
+Result<PortState> examine_port(ibv_context& context, std::uint8_t port, const Config& config,
+                               const std::vector<Pkey>& known_pkeys = {}) {
   ibv_port_attr attributes{};
   if (const int code = ibv_query_port(&context, port, &attributes)) {
     return system_error("cannot query it", code);
@@ -95,13 +127,16 @@ Result<PortState> examine_port(ibv_context& context, std::uint8_t port, const Co
   }
   auto gids = select_gids(context, port, attributes, config);
   if (!gids) return gids.error();
+  auto pkeys = known_pkeys.empty() ? select_pkeys(context, port, attributes, config) : known_pkeys;
+  if (!pkeys) return pkeys.error();
   ibv_mtu mtu = attributes.active_mtu;
   while (config.ib_mtu_bytes && (128 << mtu) > *config.ib_mtu_bytes) mtu = ibv_mtu(mtu - 1);
   return PortState{.lid = attributes.lid,
                    .mtu = mtu,
                    .max_message_bytes = attributes.max_msg_sz,
                    .gigabits = gigabits_of(attributes),
-                   .gids = std::move(gids).value()};
+                   .gids = std::move(gids).value(),
+                   .pkeys = std::move(pkeys).value()};
 }
 
 bool is_named(const Config& config, const std::string& name) {
@@ -121,13 +156,21 @@ int numa_node_of(const ibv_device& device) {
   return file >> node ? node : -1;
 }
 
+// mlx5 looks at its PCI atomics, and so reports IBV_ATOMIC_GLOB, only for the extended query.
+int query_device(ibv_context& context, ibv_device_attr& limits) {
+  ibv_device_attr_ex extended{};
+  const int code = ibv_query_device_ex(&context, nullptr, &extended);
+  limits = extended.orig_attr;
+  return code;
+}
+
 Result<std::shared_ptr<ibv_context>> open_device(ibv_device& device, ibv_device_attr& limits) {
   if (device.transport_type != IBV_TRANSPORT_IB) {
     return unusable("it is neither InfiniBand nor RoCE");
   }
   Owned<ibv_context> context(ibv_open_device(&device));
   if (!context) return system_error("cannot open it; check the rights of /dev/infiniband", errno);
-  if (const int code = ibv_query_device(context.get(), &limits)) {
+  if (const int code = query_device(*context, limits)) {
     return system_error("cannot query it", code);
   }
   if (limits.max_srq == 0) return unusable("it has no shared receive queue");
@@ -183,6 +226,9 @@ int current_numa_node() {
 Result<std::vector<FoundPort>> find_ports(const Config& config, int numa_node) {
   const auto list = list_devices();
   if (!list) return list.error();
+  // Before any device is opened: a driver may then take pages, after which it is too late.
+  if (const auto pinnable = prepare_for_fork(); !pinnable) return pinnable.error();
+  const StdioGuard guard;
   std::vector<FoundPort> ports;
   for (ibv_device** device = list->get(); *device != nullptr; ++device) {
     add_ports(ports, **device, config);
@@ -211,9 +257,15 @@ Result<Adapter> Adapter::open(const Config& config, int numa_node) {
   const auto ports = find_ports(config, numa_node);
   if (!ports) return ports.error();
   if (auto error = lack_of_ports(*ports)) return *error;
+  const Result<Pinnable> pinnable = prepare_for_fork();
+  if (!pinnable) return pinnable.error();
   const FoundPort& best = ports->front();
-  Adapter adapter{.context = best.context, .name = best.name, .port = best.number};
-  if (const int code = ibv_query_device(adapter.context.get(), &adapter.limits)) {
+  Adapter adapter{.context = best.context,
+                  .name = best.name,
+                  .port = best.number,
+                  .pkeys = best.state->pkeys,
+                  .pinnable = *pinnable};
+  if (const int code = query_device(*adapter.context, adapter.limits)) {
     return system_error("cannot query " + adapter.name, code);
   }
   adapter.domain.reset(ibv_alloc_pd(adapter.context.get()));
@@ -225,7 +277,8 @@ Result<Adapter> Adapter::open(const Config& config, int numa_node) {
 }
 
 Result<PortState> Adapter::examine(const Config& config) const {
-  Result<PortState> state = examine_port(*context, port, config);
+  const StdioGuard guard;  // libibverbs reads sysfs
+  Result<PortState> state = examine_port(*context, port, config, pkeys);
   if (state) return state;
   return make_error(state.status(), "{} cannot be used: {}", name, state.error().message);
 }

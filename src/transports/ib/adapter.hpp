@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "base/config.hpp"
+#include "transports/ib/fork.hpp"
 #include "transports/ib/verbs.hpp"
 
 namespace keel::detail::ib {
@@ -31,13 +32,27 @@ static_assert(sizeof(Gid) == 20);
 
 [[nodiscard]] std::string to_string(const Gid& gid);
 
+/// An entry of a port's partition key (P_Key) table. Two ports of one partition reach each other
+/// unless both are limited members.
+struct Pkey {
+  static constexpr std::uint16_t full_member_bit = 0x8000;
+  static constexpr std::uint16_t default_key = 0xffff;
+
+  std::uint16_t key = default_key;
+  std::uint16_t index = 0;
+
+  [[nodiscard]] bool is_full_member() const noexcept { return (key & full_member_bit) != 0; }
+  [[nodiscard]] int partition() const noexcept { return key & ~full_member_bit; }
+};
+
 /// What an active port is like now. Its addresses may change while a worker lives.
 struct PortState {
   std::uint16_t lid = 0;
   ibv_mtu mtu{};
   std::uint32_t max_message_bytes = 0;
-  unsigned gigabits = 0;  // a second, roughly
-  std::vector<Gid> gids;  // the best first, and never none
+  unsigned gigabits = 0;    // a second, roughly
+  std::vector<Gid> gids;    // the best first, and never none
+  std::vector<Pkey> pkeys;  // full memberships first, and never none
 
   [[nodiscard]] bool is_infiniband() const noexcept {
     return gids.front().network == Network::infiniband;
@@ -64,6 +79,7 @@ struct FoundPort {
 /// The one port that a worker uses.
 struct Adapter {
   static Result<Adapter> open(const Config& config, int numa_node);
+  /// Reading the P_Key table is slow, so it is read only if `pkeys` is empty.
   [[nodiscard]] Result<PortState> examine(const Config& config) const;
 
   // What no verb tells, by the PCI vendor.
@@ -77,6 +93,8 @@ struct Adapter {
   ibv_device_attr limits{};
   std::string name;
   std::uint8_t port = 0;
+  std::vector<Pkey> pkeys{};
+  Pinnable pinnable = Pinnable::any_memory;
 };
 
 }  // namespace keel::detail::ib

@@ -46,6 +46,19 @@ std::optional<Path> pair_gids(const std::vector<Gid>& own_gids, const std::vecto
   return best;
 }
 
+// The first of the peer's partitions that both are full members of, or else that one is.
+std::optional<Pkey> share_partition(const std::vector<Pkey>& own_pkeys, const Card& peer) {
+  std::optional<Pkey> second_best;
+  for (const std::uint16_t key : peer.pkeys) {
+    const Pkey theirs{key};
+    const auto own = std::ranges::find(own_pkeys, theirs.partition(), &Pkey::partition);
+    if (own == own_pkeys.end()) continue;
+    if (own->is_full_member() && theirs.is_full_member()) return *own;
+    if (!second_best && (own->is_full_member() || theirs.is_full_member())) second_best = *own;
+  }
+  return second_best;
+}
+
 }  // namespace
 
 Bytes pack_card(const Card& card, std::span<const Gid> gids) {
@@ -82,6 +95,14 @@ Result<Path> choose_path(const Config& config, std::uint8_t port, const PortStat
                       "ib_gid_index",
                       to_string(here.gids.front()), to_string(peer.gids.front()));
   }
+  const std::optional<Pkey> pkey = share_partition(here.pkeys, peer.card);
+  if (!pkey) {
+    return make_error(Status::unreachable,
+                      "the two ports share no partition in which either is a full member: their "
+                      "best keys are {:#06x} and {:#06x}; see the setting ib_pkey",
+                      here.pkeys.front().key, peer.card.pkeys.front());
+  }
+  path->pkey = *pkey;
   path->mtu = std::min(here.mtu, static_cast<ibv_mtu>(peer.card.mtu));
   path->peer_reads = peer.card.reads;
   ibv_ah_attr& address = path->address;

@@ -22,6 +22,7 @@ struct Path {
   std::uint8_t peer_reads = 0;
   Gid own_gid;
   Gid peer_gid;
+  Pkey pkey{};  // of this side
 };
 
 [[nodiscard]] Bytes pack_card(const Card& card, std::span<const Gid> gids);

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "base/descriptor.hpp"
 #include "base/error.hpp"
 
 namespace keel::detail::ib {
@@ -15,15 +16,20 @@ constexpr int first_capacity = 4095;
 }  // namespace
 
 std::optional<Error> Completions::open() {
+  const StdioGuard guard;
   channel_.reset(ibv_create_comp_channel(adapter_.context.get()));
   if (!channel_) return system_error("cannot make a completion channel", errno);
   return make_non_blocking(channel_->fd);
 }
 
 Result<ibv_cq*> Completions::reserve(int entries) {
+  // Now, while running out of memory costs only this lane.
+  const std::size_t total = reserved_ + static_cast<std::size_t>(entries);
+  if (collected_.capacity() < total + poll_batch) collected_.reserve(2 * total + poll_batch);
   for (Queue& queue : queues_) {
     if (queue.capacity - queue.reserved < entries) continue;
     queue.reserved += entries;
+    reserved_ = total;
     return queue.handle.get();
   }
   const int capacity = std::min(queues_.empty() ? first_capacity : 4 * queues_.back().capacity + 3,
@@ -34,13 +40,31 @@ Result<ibv_cq*> Completions::reserve(int entries) {
   }
   Owned<ibv_cq> made(ibv_create_cq(adapter_.context.get(), capacity, nullptr, channel_.get(), 0));
   if (!made) return verbs_error("cannot make a completion queue", errno);
-  return queues_.emplace_back(Queue{std::move(made), capacity, entries}).handle.get();
+  queues_.push_back({std::move(made), capacity, entries});
+  reserved_ = total;
+  return queues_.back().handle.get();
 }
 
 void Completions::release(const ibv_cq* queue, int entries) noexcept {
+  reserved_ -= static_cast<std::size_t>(entries);
   for (Queue& each : queues_) {
     if (each.handle.get() == queue) each.reserved -= entries;
   }
+}
+
+// Only a peer that sends beyond its credits can make this allocate.
+bool Completions::make_room() noexcept {
+  if (collected_.capacity() < end_ + poll_batch) {
+    std::size_t kept = 0;
+    for (const ibv_wc& completion : waiting()) {
+      if (completion.qp_num != 0) collected_[kept++] = completion;
+    }
+    first_ = 0;
+    end_ = kept;
+  }
+  is_broken_ |=
+      !try_allocating([&] { collected_.resize(std::max(collected_.size(), end_ + poll_batch)); });
+  return collected_.size() >= end_ + poll_batch;
 }
 
 bool Completions::collect() {
@@ -48,7 +72,7 @@ bool Completions::collect() {
   bool may_have_more = false;
   for (const Queue& queue : queues_) {
     if (queue.reserved == 0) continue;
-    if (collected_.size() < end_ + poll_batch) collected_.resize(2 * (end_ + poll_batch));
+    if (collected_.size() < end_ + poll_batch && !make_room()) return false;
     const int count = ibv_poll_cq(queue.handle.get(), poll_batch, &collected_[end_]);
     is_broken_ |= count < 0;
     end_ += static_cast<std::size_t>(std::max(count, 0));

@@ -26,7 +26,8 @@ class Completions : Pinned {
   Result<ibv_cq*> reserve(int entries);
   void release(const ibv_cq* queue, int entries) noexcept;
 
-  /// Polls a batch from each queue. True if there may be more.
+  /// Polls a batch from each queue. True if there may be more. It may drop from `waiting` the
+  /// completions that have been zeroed.
   bool collect();
   void collect_all() {
     while (collect()) continue;
@@ -51,10 +52,13 @@ class Completions : Pinned {
     bool is_armed = false;
   };
 
+  [[nodiscard]] bool make_room() noexcept;
+
   const Adapter& adapter_;
   Owned<ibv_comp_channel> channel_;
   std::vector<Queue> queues_;
-  std::vector<ibv_wc> collected_;
+  std::vector<ibv_wc> collected_;  // has the capacity for all that is reserved
+  std::size_t reserved_ = 0;
   std::size_t first_ = 0;
   std::size_t end_ = 0;
   bool is_broken_ = false;

@@ -35,12 +35,13 @@ Hub::Hub(Reactor& reactor, const Adapter& its_adapter, Registry& its_registry)
       registry(its_registry),
       completions(its_adapter),
       receives(its_adapter, config),
+      neighbours(*its_adapter.domain),
       inline_bytes(most_inline_bytes),
       reactor_(reactor),
       slots_(*its_adapter.domain) {}
 
 Hub::~Hub() {
-  graves_.clear();
+  graves_.clear_and_dispose(std::default_delete<Remains>());
   reactor_.deactivate(*this);
 }
 
@@ -52,10 +53,12 @@ Result<std::unique_ptr<Hub>> Hub::create(Reactor& reactor, const Adapter& adapte
 }
 
 std::optional<Error> Hub::open() {
-  auto pages = PinnedPages::create(*adapter.domain, 2 * page_bytes,
-                                   IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ);
-  if (!pages) return pages.error();
-  pages_ = std::move(pages).value();
+  auto page = PinnedPages::create(*adapter.domain, page_bytes, IBV_ACCESS_REMOTE_READ);
+  if (!page) return page.error();
+  page_ = std::move(page).value();
+  auto bin = PinnedPages::create(*adapter.domain, page_bytes, IBV_ACCESS_LOCAL_WRITE);
+  if (!bin) return bin.error();
+  bin_ = std::move(bin).value();
   const int events = adapter.context->async_fd;
   auto error = slots_.grow();
   if (!error) error = receives.open();
@@ -67,11 +70,11 @@ std::optional<Error> Hub::open() {
 }
 
 DeviceKey Hub::page() const noexcept {
-  return {bin(0).addr + page_bytes, pages_->registration().rkey};
+  return {address_of(page_->bytes()), page_->registration().rkey};
 }
 
 ibv_sge Hub::bin(std::uint32_t size_bytes) const noexcept {
-  return Slot{pages_->bytes().data(), pages_->registration().lkey}.first(size_bytes);
+  return Slot{bin_->bytes().data(), bin_->registration().lkey}.first(size_bytes);
 }
 
 void Hub::add(Member& member) {
@@ -84,9 +87,9 @@ void Hub::report_later(Member& member) noexcept {
   if (!is_listed<Condemned>(member)) condemned_.push_back(member);
 }
 
-void Hub::keep_until_drained(std::unique_ptr<Remains> remains) {
+void Hub::keep_until_drained(std::unique_ptr<Remains> remains) noexcept {
   has_drained_grave_ |= remains->is_drained();  // but it may be on the call stack
-  graves_.push_back({std::move(remains)});
+  graves_.push_back(*remains.release());
 }
 
 void Hub::attach(std::uint32_t queue_number, Handler& handler) {
@@ -151,7 +154,7 @@ std::size_t Hub::poll() {
 // Only those that are here now, since a sink that closes a lane collects more.
 std::size_t Hub::dispatch() {
   std::size_t events = 0;
-  for (std::size_t due = completions.waiting().size(); due > 0; --due) {
+  for (std::size_t due = completions.waiting().size(); due > 0 && !completions.empty(); --due) {
     const ibv_wc completion = completions.take();
     const ScopeExit recycle([&] {
       if (Slot* slot = ReceiveQueue::slot_of(completion)) receives.recycle(*slot);
@@ -228,13 +231,16 @@ void Hub::read_events() {
 
 void Hub::clear_graves() {
   has_drained_grave_ = false;
-  graves_.remove_if([](const Grave& grave) { return grave.remains->is_drained(); });
+  graves_.remove_and_dispose_if([](const Remains& each) { return each.is_drained(); },
+                                std::default_delete<Remains>());
 }
 
 // A port that goes down ends nothing: its lanes outlive a short outage, and else fall silent.
 void Hub::on_event(ibv_event_type type, std::uint32_t queue_number) {
   if (type == IBV_EVENT_DEVICE_FATAL || type == IBV_EVENT_CQ_ERR || type == IBV_EVENT_SRQ_ERR) {
     break_down(ibv_event_type_str(type));
+  } else if (type == IBV_EVENT_PKEY_CHANGE) {
+    has_pkey_change_ = true;
   } else if (Handler* handler = find(queue_number)) {
     handler->on_fault(type);
   }
@@ -243,7 +249,8 @@ void Hub::on_event(ibv_event_type type, std::uint32_t queue_number) {
 void Hub::break_down(std::string_view cause) {
   if (breakage_) return;
   breakage_ = make_error(Status::unreachable, "the device {} has failed: {}", adapter.name, cause);
-  for (Member& member : members_) member.condemn({Status::peer_failed, breakage_->message});
+  const Error error = make_error(Status::peer_failed, "{}", breakage_->message);
+  for (Member& member : members_) member.condemn(error);
 }
 
 void Hub::start_timer() {
@@ -260,7 +267,9 @@ void Hub::on_timer() {
 void Hub::tick() {
   may_grow_slots_ = true;
   for (Member& member : members_) member.on_tick();
-  graves_.remove_if([](Grave& grave) { return ++grave.ticks == ticks_in_grave; });
+  for (Remains& each : graves_) ++each.ticks_;
+  graves_.remove_and_dispose_if([](const Remains& each) { return each.ticks_ == ticks_in_grave; },
+                                std::default_delete<Remains>());
   if (!handlers_.empty()) start_timer();
 }
 

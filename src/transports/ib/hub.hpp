@@ -4,12 +4,12 @@
 
 #include <cstdint>
 #include <functional>
-#include <list>
 #include <memory>
 #include <optional>
 #include <unordered_map>
 
 #include "transports/ib/completions.hpp"
+#include "transports/ib/neighbours.hpp"
 #include "transports/ib/receive_queue.hpp"
 #include "transports/ib/registry.hpp"
 #include "transports/lane.hpp"
@@ -33,10 +33,14 @@ class Handler {
 };
 
 /// What is left of a closed lane, until the device has given back its receive buffers.
-class Remains {
+class Remains : public ListHook<Remains> {
  public:
   virtual ~Remains() = default;
   [[nodiscard]] virtual bool is_drained() const = 0;
+
+ private:
+  friend class Hub;
+  int ticks_ = 0;  // since its lane closed
 };
 
 /// One error leaves several signs, in no set order. A lane reports the one that tells the most.
@@ -70,9 +74,13 @@ class Hub final : Pollable, Pinned {
   /// Why the device can serve no more lanes, if that is so.
   [[nodiscard]] const std::optional<Error>& breakage() const noexcept { return breakage_; }
 
+  /// Whether a P_Key table has changed since the last call.
+  [[nodiscard]] bool take_pkey_change() noexcept { return std::exchange(has_pkey_change_, false); }
+  [[nodiscard]] Reactor& reactor() const noexcept { return reactor_; }
+
   void add(Member& member);
   void report_later(Member& member) noexcept;
-  void keep_until_drained(std::unique_ptr<Remains> remains);
+  void keep_until_drained(std::unique_ptr<Remains> remains) noexcept;
 
   void attach(std::uint32_t queue_number, Handler& handler);
   /// Destroys a queue pair, which is a fence, and drops the completions that it has left.
@@ -98,15 +106,11 @@ class Hub final : Pollable, Pinned {
   Registry& registry;
   Completions completions;
   ReceiveQueue receives;
+  Neighbours neighbours;
   /// The most inline data that the device has not refused.
   std::uint32_t inline_bytes;
 
  private:
-  struct Grave {
-    std::unique_ptr<Remains> remains;
-    int ticks = 0;
-  };
-
   Hub(Reactor& reactor, const Adapter& its_adapter, Registry& its_registry);
   [[nodiscard]] std::optional<Error> open();
 
@@ -131,16 +135,19 @@ class Hub final : Pollable, Pinned {
   Reactor& reactor_;
   SlotPool slots_;
   bool may_grow_slots_ = true;
-  std::unique_ptr<PinnedPages> pages_;
+  std::unique_ptr<PinnedPages> page_;
+  std::unique_ptr<PinnedPages>
+      bin_;  // peers cannot read it, since it gets bytes of others' regions
   std::unordered_map<std::uint32_t, Handler*> handlers_;
   std::pair<std::uint32_t, Handler*> recent_{};
   List<Member> members_;
   List<Member, Condemned> condemned_;
   List<Member, WaitsForSlots> slot_waiters_;
-  std::list<Grave> graves_;
+  List<Remains> graves_;  // it owns them
   std::optional<Error> breakage_;
   TimePoint wary_until_;
   bool tick_is_due_ = false;
+  bool has_pkey_change_ = false;
   bool has_drained_grave_ = false;
   Timer timer_;
   Watch notice_watch_;

@@ -11,6 +11,7 @@ namespace {
 // A probe goes out within two ticks of the last sign of life.
 constexpr int most_silent_ticks = ticks_per_timeout - 3;
 constexpr int most_ticks_for_a_path = 3;
+constexpr std::chrono::milliseconds lookup_poll_interval{5};
 
 }  // namespace
 
@@ -30,34 +31,122 @@ std::optional<Error> IbLane::open() {
 
 Bytes IbLane::card() const {
   Card card{.mtu = static_cast<std::uint8_t>(port_.mtu),
-            .chosen_index = path_ ? path_->peer_gid.index : std::uint8_t{0},
+            .chosen_index = has_path_ ? path_.peer_gid.index : std::uint8_t{0},
             .lid = port_.lid,
             .credits = Window::least_size,
             .messages = messenger_->name()};
   mover_.fill(card);
-  return pack_card(card, path_ ? std::span(&path_->own_gid, 1) : std::span(port_.gids));
+  const auto pkeys = has_path_ ? std::span(&path_.pkey, 1) : std::span(port_.pkeys);
+  std::ranges::transform(pkeys.first(std::min(pkeys.size(), card.pkeys.size())), card.pkeys.begin(),
+                         &Pkey::key);
+  return pack_card(card, has_path_ ? std::span(&path_.own_gid, 1) : std::span(port_.gids));
 }
 
-std::optional<Error> IbLane::accept(const PeerCard& peer) {
+std::optional<Error> IbLane::meet(const PeerCard& peer) {
   const Result<Path> path = choose_path(hub_.config, hub_.adapter.port, port_, peer);
   if (!path) return path.error();
   path_ = *path;
+  has_path_ = true;
+  peer_ = peer.card;
   state_ = State::joined;
-  if (auto error = messenger_->connect(*path, peer.card)) return error;
-  return mover_.connect(*path, peer.card);
+  messenger_->meet(peer_);
+  mover_.meet(*path, peer_);
+  return look_up_peer();
+}
+
+// The peer's trial needs the last of these, so once that has succeeded all are connected.
+std::optional<Error> IbLane::connect() noexcept {
+  auto error = mover_.connect_outgoing(peer_);
+  if (!error) error = messenger_->connect(path_, peer_);
+  if (!error) error = mover_.connect_incoming(peer_);
+  return error;
+}
+
+std::optional<Error> IbLane::accept(const PeerCard& peer) {
+  if (auto error = meet(peer)) return error;
+  // The peer tries the path as soon as it has the answer, whenever this worker is driven next.
+  if (lookup_ && lookup_->on_success([this] { connect_error_ = connect(); })) {
+    return await_lookup(), std::nullopt;
+  }
+  if (auto error = take_lookup_error()) return error;
+  return connect();
 }
 
 std::optional<Error> IbLane::join(ConstBytes card) {
-  if (verdict_) return verdict_;
-  const Result<PeerCard> peer = parse_card(card);
-  if (!peer) return peer.error();
-  std::erase_if(port_.gids, [&](const Gid& each) { return each.index != peer->card.chosen_index; });
-  if (port_.gids.empty()) {
-    return Error{Status::protocol_error, "the peer has chosen a GID that was not offered"};
-  }
-  if (auto error = accept(*peer)) return error;
-  mover_.try_path();
+  return or_out_of_memory([&]() -> std::optional<Error> {
+    if (verdict_) return verdict_;
+    const Result<PeerCard> peer = parse_card(card);
+    if (!peer) return peer.error();
+    std::erase_if(port_.gids,
+                  [&](const Gid& each) { return each.index != peer->card.chosen_index; });
+    if (port_.gids.empty()) {
+      return make_error(Status::protocol_error, "the peer has chosen a GID that was not offered");
+    }
+    if (auto error = meet(*peer)) return error;
+    owes_trial_ = true;
+    if (lookup_ && !lookup_->outcome()) return await_lookup(), std::nullopt;
+    if (auto error = take_lookup_error()) return error;
+    return try_path();
+  });
+}
+
+std::optional<Error> IbLane::try_path() {
+  owes_trial_ = false;
+  auto error = connect();
+  if (!error) mover_.try_path();
+  return error;
+}
+
+std::optional<Error> IbLane::look_up_peer() {
+  if (port_.is_infiniband() || lookup_) return std::nullopt;
+  auto lookup = hub_.neighbours.look_up(path_);
+  if (!lookup) return lookup.error();
+  lookup_ = std::move(lookup).value();
   return std::nullopt;
+}
+
+// Any lookup has ended.
+std::optional<Error> IbLane::take_lookup_error() {
+  const int code = lookup_ ? lookup_->outcome().value_or(0) : 0;
+  lookup_.reset();
+  lookup_timer_.stop();
+  if (code == 0) return std::exchange(connect_error_, std::nullopt);
+  return no_path(hub_.adapter, path_,
+                 system_error("cannot resolve its Ethernet address", code, Status::unreachable));
+}
+
+void IbLane::await_lookup() {
+  lookup_timer_.start<&IbLane::on_lookup_timer>(hub_.reactor().timers(),
+                                                Reactor::now() + lookup_poll_interval, *this);
+}
+
+void IbLane::on_lookup_timer() {
+  if (!lookup_->outcome()) hub_.reactor().overlook_event();
+  resume();
+}
+
+// Does what has waited for the lookup, or waits further.
+void IbLane::resume() {
+  if (lookup_ && !lookup_->outcome()) return await_lookup();
+  auto error = take_lookup_error();
+  if (!error && owes_trial_) error = try_path();
+  if (error) return fail(*error);
+  for (const Renewal& renewal : std::exchange(renewals_, {})) mover_.on_renewal(renewal);
+}
+
+void IbLane::on_renewal(const Renewal& renewal) {
+  if (verdict_) return;
+  if (renewals_.size() == renewals_.capacity()) {
+    return condemn(make_error(Status::protocol_error, "it does not wait for a renewal's answer"));
+  }
+  renewals_.push_back(renewal);
+  if (const auto error = or_out_of_memory([this] { return look_up_peer(); })) return fail(*error);
+  resume();
+}
+
+void IbLane::fail(const Error& error) {
+  const bool is_limit = error.status == Status::limit_reached;
+  condemn(make_error(is_limit ? Status::limit_reached : Status::peer_failed, "{}", error.message));
 }
 
 void IbLane::keep(std::unique_ptr<Lane> introducer) {
@@ -67,20 +156,18 @@ void IbLane::keep(std::unique_ptr<Lane> introducer) {
 }
 
 std::string IbLane::remote() const {
-  if (!path_) return introduced_as_;
-  return fmt::format("{} ({} by {})", introduced_as_, to_string(*path_), hub_.adapter.name);
+  if (!has_path_) return introduced_as_;
+  return fmt::format("{} ({} by {})", introduced_as_, to_string(path_), hub_.adapter.name);
 }
 
 DeviceKey IbLane::lend(std::uint64_t id, ConstBytes memory) {
   if (!is_sound() || memory.size() <= copied_bytes) return {};
-  const auto [loan, is_new] = loans_.try_emplace(id);
-  Pin& pin = loan->second;
-  if (is_new) {
-    Registry& registry = hub_.registry;
-    pin = registry.find(memory);
-    if (!pin && registry.is_worth_pinning(memory))
-      pin = registry.pin(memory, IBV_ACCESS_REMOTE_READ);
+  auto loan = loans_.find(id);
+  if (loan == loans_.end()) {
+    const auto add = [&] { loan = loans_.emplace(id, hub_.registry.lend(memory)).first; };
+    if (!try_allocating(add)) return {};
   }
+  const Pin& pin = loan->second;
   return pin ? DeviceKey{address_of(memory), pin->rkey} : DeviceKey();
 }
 
@@ -88,7 +175,7 @@ void IbLane::on_introducers_frame(ConstBytes frame) {
   Renewal renewal;
   if (Reader(frame).read_last(renewal) &&
       (renewal.type == Renewal::Type::ask || renewal.type == Renewal::Type::answer)) {
-    return mover_.on_renewal(renewal);
+    return on_renewal(renewal);
   }
   on_stray();
   // A server that has given the handshake up says so on the lane that it knows, as its last word.
@@ -97,13 +184,14 @@ void IbLane::on_introducers_frame(ConstBytes frame) {
 }
 
 void IbLane::on_stray() {
-  condemn({Status::protocol_error, "it sent data on the connection that only introduces"});
+  condemn(
+      make_error(Status::protocol_error, "it sent data on the connection that only introduces"));
 }
 
 // Only a peer that asks and never reads can fill the socket.
 void IbLane::send_renewal(const Renewal& renewal) {
   if (introducer_ && introducer_->try_send(bytes_of(renewal), {}, sizeof renewal)) return;
-  condemn({Status::peer_failed, "it takes no renewal of a queue pair"});
+  condemn(make_error(Status::peer_failed, "it takes no renewal of a queue pair"));
 }
 
 void IbLane::on_tick() {
@@ -112,7 +200,7 @@ void IbLane::on_tick() {
   // Until the handshake has chosen the lane, the peer's side may not be ready for a probe.
   const int silent_ticks = std::max(is_open ? messenger_->on_tick() : 0, mover_.on_tick());
   if (silent_ticks < (is_open ? most_silent_ticks : most_ticks_for_a_path)) return;
-  if (!is_open) return condemn({Status::unreachable, "its device does not answer"});
+  if (!is_open) return condemn(make_error(Status::unreachable, "its device does not answer"));
   condemn(make_error(Status::peer_failed,
                      "its device has gone silent: it is down or cut off (the setting peer_timeout "
                      "is {:g} s)",
@@ -127,21 +215,25 @@ void IbLane::on_slots() {
 void IbLane::condemn(const Error& error, Sign sign) {
   if ((verdict_ && sign <= sign_) || state_ == State::closed) return;
   sign_ = sign;
-  verdict_ = error;
-  if (state_ != State::open && error.status != Status::protocol_error) {
-    verdict_ = make_error(Status::unreachable, "cannot reach {}: {}", remote(), error.message);
-  }
+  verdict_ = or_out_of_memory([&] {
+    if (state_ == State::open || error.status == Status::protocol_error) return copy_error(error);
+    const bool is_limit = error.status == Status::limit_reached;
+    return make_error(is_limit ? Status::limit_reached : Status::unreachable, "cannot reach {}: {}",
+                      remote(), error.message);
+  });
   hub_.report_later(*this);
 }
 
 void IbLane::report_failure() {
   close();
-  sink().on_failure(verdict_.value_or(Error()));
+  if (verdict_) sink().on_failure(*verdict_);
 }
 
 void IbLane::close() {
   const State before = std::exchange(state_, State::closed);
   if (before == State::closed) return;
+  lookup_timer_.stop();
+  lookup_.reset();  // its thread touches the QPs no more
   const bool was_member = is_listed<Member>(*this);
   unlist<Member>(*this);
   unlist<Condemned>(*this);

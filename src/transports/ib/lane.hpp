@@ -1,6 +1,7 @@
 // A lane over verbs: it joins its two halves to a peer's, and decides when that peer has failed.
 #pragma once
 
+#include <boost/container/static_vector.hpp>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -21,7 +22,7 @@ class IbLane final : public RdmaLane, Member {
 
   /// Makes the queue pairs.
   [[nodiscard]] std::optional<Error> open();
-  /// Connects them, on the side that answers.
+  /// Connects them, on the side that answers. On RoCE a thread may finish that later.
   [[nodiscard]] std::optional<Error> accept(const PeerCard& peer);
 
   [[nodiscard]] Bytes card() const override;
@@ -79,6 +80,16 @@ class IbLane final : public RdmaLane, Member {
   };
 
   [[nodiscard]] bool is_sound() const noexcept { return state_ == State::open && !verdict_; }
+  [[nodiscard]] std::optional<Error> meet(const PeerCard& peer);
+  [[nodiscard]] std::optional<Error> connect() noexcept;
+  [[nodiscard]] std::optional<Error> look_up_peer();
+  void await_lookup();
+  void on_lookup_timer();
+  void resume();
+  [[nodiscard]] std::optional<Error> take_lookup_error();
+  [[nodiscard]] std::optional<Error> try_path();
+  void fail(const Error& error);
+  void on_renewal(const Renewal& renewal);
   void on_introducers_frame(ConstBytes frame);
   void on_stray();
   void send_renewal(const Renewal& renewal);
@@ -93,7 +104,9 @@ class IbLane final : public RdmaLane, Member {
   Hub& hub_;
   State state_ = State::offered;
   PortState port_;
-  std::optional<Path> path_;
+  bool has_path_ = false;
+  Path path_;
+  Card peer_;
   std::string introduced_as_;
   std::optional<Error> verdict_;
   Sign sign_ = Sign::flush;  // of the verdict
@@ -101,6 +114,13 @@ class IbLane final : public RdmaLane, Member {
   std::unique_ptr<Messenger> messenger_;  // the hub has it once the lane has closed
   Mover mover_;
   std::unordered_map<std::uint64_t, Pin> loans_;
+  // On RoCE, what needs a QP to be connected waits for `lookup_`: the trial of the path, or a
+  // renewal for each direction.
+  bool owes_trial_ = false;
+  boost::container::static_vector<Renewal, 2> renewals_;
+  std::optional<Error> connect_error_;  // set by the lookup's thread, before its outcome
+  std::unique_ptr<NeighbourLookup> lookup_;
+  Timer lookup_timer_;
   IntroducerSink introducer_sink_{*this};
   std::unique_ptr<Lane> introducer_;
 };

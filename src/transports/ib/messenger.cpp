@@ -26,12 +26,13 @@ void copy_part(std::byte* to, ConstBytes part) noexcept {
 
 Messenger::~Messenger() {
   pair_.destroy();
-  for (; !borrowed_.empty(); borrowed_.pop()) hub_.give_back(*borrowed_.front().slot);
+  for (; !borrowed_.empty(); borrowed_.pop_front()) hub_.give_back(*borrowed_.front().slot);
   if (window_.size() > 0) hub_.receives.withdraw(window_.size() + 1U);
   hub_.completions.release(completions_, entries_);
 }
 
 std::optional<Error> Messenger::open(int other_entries) {
+  borrowed_.set_capacity(send_depth);
   const int entries = other_entries + static_cast<int>(send_depth) + Window::most_size + 1;
   const Result<ibv_cq*> queue = hub_.completions.reserve(entries);
   if (!queue) return queue.error();
@@ -47,11 +48,6 @@ std::optional<Error> Messenger::open(int other_entries) {
 
 void Messenger::widen_window() {
   grow_window_to(std::min(hub_.receives.budget() / first_share, largest_first_window));
-}
-
-std::optional<Error> Messenger::connect(const Path& path, const Card& peer) {
-  credits_ = peer.credits;
-  return pair_.connect(path, peer.messages);
 }
 
 bool Messenger::may_send() noexcept {
@@ -70,11 +66,11 @@ void Messenger::prepare(ibv_send_wr& request, Content content, Slot* slot) {
   request.imm_data = std::bit_cast<std::uint32_t>(Label{
       content, is_last_credit ? Label::last_credit : std::uint8_t{0}, window_.take_credits()});
   pair_.number(request, slot != nullptr);
-  if (slot != nullptr) borrowed_.push({pair_.posted(), slot});
+  if (slot != nullptr) borrowed_.push_back({pair_.posted(), slot});
 }
 
 void Messenger::post(std::span<ibv_send_wr> requests) {
-  if (const auto error = pair_.post(requests)) fail({*error});
+  if (auto error = pair_.post(requests)) fail({std::move(*error)});
 }
 
 bool Messenger::try_send(ConstBytes head, Pieces payload, std::size_t frame_bytes) {
@@ -180,7 +176,8 @@ bool Messenger::on_completion(const ibv_wc& completion) {
 
 bool Messenger::on_sent(const ibv_wc& completion) {
   pair_.retire(completion);
-  for (; !borrowed_.empty() && borrowed_.front().request <= pair_.retired(); borrowed_.pop()) {
+  for (; !borrowed_.empty() && borrowed_.front().request <= pair_.retired();
+       borrowed_.pop_front()) {
     hub_.give_back(*borrowed_.front().slot);
   }
   grant_if_due();
@@ -193,7 +190,8 @@ bool Messenger::on_received(const ibv_wc& completion, ConstBytes bytes) {
   // A write with immediate data takes a buffer too, but leaves it as it was.
   if (completion.opcode != IBV_WC_RECV || (completion.wc_flags & IBV_WC_WITH_IMM) == 0 ||
       credits_ > UINT16_MAX || (label.content != Content::grant && !window_.spend())) {
-    fail({{Status::protocol_error, "it sent a message with no label, or beyond its credits"}});
+    fail({make_error(Status::protocol_error,
+                     "it sent a message with no label, or beyond its credits")});
     return false;
   }
   if ((label.flags & Label::last_credit) != 0) grow_window_to(std::size_t{2} * window_.size());
@@ -210,7 +208,8 @@ bool Messenger::deliver(Content content, ConstBytes bytes) {
   } else if (content == Content::chunk && reader.read(stream) && !reader.rest().empty()) {
     lane_->listener().on_stream(stream, reader.rest());
   } else {
-    fail({{Status::protocol_error, "it sent a message of an unknown kind, or an empty one"}});
+    fail({make_error(Status::protocol_error,
+                     "it sent a message of an unknown kind, or an empty one")});
     return false;
   }
   return true;

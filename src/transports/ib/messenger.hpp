@@ -1,10 +1,10 @@
 // The half of a lane that carries frames and streams, by sends into the peer's shared buffers.
 #pragma once
 
+#include <boost/circular_buffer.hpp>
 #include <cstdint>
 #include <optional>
 
-#include "base/fifo.hpp"
 #include "transports/ib/queue_pair.hpp"
 #include "transports/ib/window.hpp"
 
@@ -17,7 +17,11 @@ class Messenger final : public Remains, Handler, Pinned {
 
   /// It also reserves `other_entries` in its completion queue, for the lane's other queue pairs.
   [[nodiscard]] std::optional<Error> open(int other_entries);
-  [[nodiscard]] std::optional<Error> connect(const Path& path, const Card& peer);
+  void meet(const Card& peer) noexcept { credits_ = peer.credits; }
+  /// Like `QueuePair::connect`.
+  [[nodiscard]] std::optional<Error> connect(const Path& path, const Card& peer) noexcept {
+    return pair_.connect(path, peer.messages);
+  }
   [[nodiscard]] ibv_cq* completions() const noexcept { return completions_; }
   [[nodiscard]] const QueueName& name() const noexcept { return pair_.name(); }
   /// It starts with the fewest credits. The peer learns of more with the next message.
@@ -68,7 +72,7 @@ class Messenger final : public Remains, Handler, Pinned {
   bool has_heard_ = false;  // since the last tick
   bool is_broken_ = false;
   bool is_drained_ = false;
-  Fifo<Borrowed> borrowed_;
+  boost::circular_buffer<Borrowed> borrowed_;  // has room for all that the QP can hold
   QueuePair pair_;
 };
 

@@ -45,13 +45,10 @@ void Mover::fill(Card& card) const {
   card.page = hub_.page();
 }
 
-std::optional<Error> Mover::connect(const Path& path, const Card& peer) {
+void Mover::meet(const Path& path, const Card& peer) noexcept {
   path_ = path;
   peer_page_ = peer.page;
-  auto error = incoming_.connect(path, peer.outgoing);
-  if (!error) error = outgoing_.connect(path, peer.incoming);
-  if (!error) state_ = State::ready;
-  return error;
+  state_ = State::ready;
 }
 
 bool Mover::try_write(const DeviceKey& remote, std::uint64_t offset, ConstBytes data) {
@@ -77,7 +74,11 @@ bool Mover::try_write(const DeviceKey& remote, std::uint64_t offset, ConstBytes 
 }
 
 void Mover::start(const Transfer& transfer, const Segments& local) {
-  waiting_.emplace_back(transfer, local, peer_page_, transfer.id == path_trial ? page_bytes : 1);
+  const std::uint32_t page_read_bytes = transfer.id == path_trial ? page_bytes : 1;
+  if (!try_allocating(
+          [&] { waiting_.emplace_back(transfer, local, peer_page_, page_read_bytes); })) {
+    return fail({out_of_memory()});
+  }
   pump();
 }
 
@@ -107,7 +108,7 @@ void Mover::post_works() {
       outgoing_.number(request, work.job != nullptr || work.slot != nullptr ||
                                     !hub_.adapter.names_failed_request());
     }
-    if (const auto error = outgoing_.post(batch)) fail({*error});
+    if (auto error = outgoing_.post(batch)) fail({std::move(*error)});
   }
 }
 
@@ -164,7 +165,7 @@ void Mover::on_error(const ibv_wc& completion) {
     return is_read ? renew(true) : fail(explain(completion));
   }
   if (key == peer_page_)
-    return fail({{Status::protocol_error, "it denies access to its own page"}});
+    return fail({make_error(Status::protocol_error, "it denies access to its own page")});
   renew(false);
   deny(key);
 }
@@ -196,7 +197,10 @@ void Mover::deny(DeviceKey key) {
     if (work->slot != nullptr) hub_.give_back(*work->slot);
     work = works_.erase(work);
   }
-  if (has_lost_write) denied_jobs_.emplace_back(Transfer{}, Segments()).is_denied = true;
+  const auto note_loss = [&] {
+    denied_jobs_.emplace_back(Transfer{}, Segments()).is_denied = true;
+  };
+  if (has_lost_write && !try_allocating(note_loss)) fail({out_of_memory()});
 }
 
 // A sink may close the lane, which empties the list.
@@ -220,7 +224,8 @@ void Mover::on_renewal(const Renewal& renewal) {
   std::optional<Error> error;
   if (renewal.type == Renewal::Type::ask) {
     if (renewal.is_guess != 0 && hub_.registry.removals() == removals_before_) {
-      return fail({{Status::peer_failed, "its reads do not reach this device: it is cut off"}});
+      return fail(
+          {make_error(Status::peer_failed, "its reads do not reach this device: it is cut off")});
     }
     error = create_incoming();
     if (!error) error = incoming_.connect(path_, renewal.queue);
@@ -231,7 +236,8 @@ void Mover::on_renewal(const Renewal& renewal) {
     pump();
     ended_.splice(ended_.end(), denied_jobs_);
   } else {
-    return fail({{Status::protocol_error, "it has answered a renewal that was not asked for"}});
+    return fail(
+        {make_error(Status::protocol_error, "it has answered a renewal that was not asked for")});
   }
   if (error) fail_to_renew(*error);
   (void)report();
@@ -239,7 +245,7 @@ void Mover::on_renewal(const Renewal& renewal) {
 
 void Mover::fail_to_renew(const Error& error) {
   const bool is_limit = error.status == Status::limit_reached;
-  fail({{is_limit ? Status::limit_reached : Status::peer_failed, error.message}});
+  fail({make_error(is_limit ? Status::limit_reached : Status::peer_failed, "{}", error.message)});
 }
 
 void Mover::fail(const Fault& fault) {

@@ -28,7 +28,14 @@ class Mover final : Handler, Pinned {
   ~Mover() { close(); }
 
   [[nodiscard]] std::optional<Error> open(ibv_cq* completions, const PortState& port);
-  [[nodiscard]] std::optional<Error> connect(const Path& path, const Card& peer);
+  void meet(const Path& path, const Card& peer) noexcept;
+  // Like `QueuePair::connect`.
+  [[nodiscard]] std::optional<Error> connect_outgoing(const Card& peer) noexcept {
+    return outgoing_.connect(path_, peer.incoming);
+  }
+  [[nodiscard]] std::optional<Error> connect_incoming(const Card& peer) noexcept {
+    return incoming_.connect(path_, peer.outgoing);
+  }
   void fill(Card& card) const;
   void on_renewal(const Renewal& renewal);
 

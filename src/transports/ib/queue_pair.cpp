@@ -27,7 +27,9 @@ std::uint8_t timeout_exponent(Duration peer_timeout) {
   return static_cast<std::uint8_t>(std::bit_width(units) - 1);
 }
 
-Fault flushed() { return {{Status::peer_failed, "its queue pair is in error"}, Sign::flush}; }
+Fault flushed() {
+  return {make_error(Status::peer_failed, "its queue pair is in error"), Sign::flush};
+}
 
 }  // namespace
 
@@ -35,7 +37,7 @@ std::uint8_t reads_served(const Adapter& adapter) {
   return static_cast<std::uint8_t>(std::min(adapter.limits.max_qp_rd_atom, most_reads));
 }
 
-std::optional<Error> QueuePair::create(const Shape& shape, Handler& handler) {
+std::optional<Error> QueuePair::create(const Shape& shape, Handler& handler) noexcept {
   destroy();
   const ibv_device_attr& limits = hub_.adapter.limits;
   depth_ = cut_to(shape.depth, limits.max_qp_wr);
@@ -57,12 +59,15 @@ std::optional<Error> QueuePair::create(const Shape& shape, Handler& handler) {
     const int code = errno;
     if (code == EINVAL && inline_bytes_ > 0) continue;
     // Nothing tells a device that has run out of them from a lack of locked memory.
-    return verbs_error(fmt::format("cannot make a queue pair, of which {} has at most {}",
-                                   hub_.adapter.name, limits.max_qp),
-                       code);
+    return or_out_of_memory([&] {
+      return verbs_error(fmt::format("cannot make a queue pair, of which {} has at most {}",
+                                     hub_.adapter.name, limits.max_qp),
+                         code);
+    });
   }
   hub_.inline_bytes = inline_bytes_;
-  hub_.attach(pair_->qp_num, handler);
+  if (!try_allocating([&] { hub_.attach(pair_->qp_num, handler); }))
+    return destroy(), out_of_memory();
   posted_ = signalled_ = retired_ = 0;
   silent_ticks_ = 0;
   // At random, so that packets for an earlier queue pair of this number are out of sequence.
@@ -78,7 +83,7 @@ std::optional<Error> QueuePair::create(const Shape& shape, Handler& handler) {
   return error;
 }
 
-std::optional<Error> QueuePair::connect(const Path& path, const QueueName& peer) {
+std::optional<Error> QueuePair::connect(const Path& path, const QueueName& peer) noexcept {
   ibv_qp_attr receiving{};
   receiving.qp_state = IBV_QPS_RTR;
   receiving.ah_attr = path.address;
@@ -87,11 +92,11 @@ std::optional<Error> QueuePair::connect(const Path& path, const QueueName& peer)
   receiving.rq_psn = peer.first_packet & mask_24_bits;
   receiving.max_dest_rd_atomic = reads_served(hub_.adapter);
   receiving.min_rnr_timer = not_ready_delay;
-  if (auto error = modify(receiving, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
-                                         IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER)) {
-    return make_error(error->status, "{} has no path to {}: {}", hub_.adapter.name, to_string(path),
-                      error->message);
-  }
+  receiving.pkey_index = path.pkey.index;
+  const int mask = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
+                   IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER |
+                   (path.pkey.index != 0 ? IBV_QP_PKEY_INDEX : 0);
+  if (auto error = modify(receiving, mask)) return no_path(hub_.adapter, path, *error);
   ibv_qp_attr sending{};
   sending.qp_state = IBV_QPS_RTS;
   sending.sq_psn = name_.first_packet;
@@ -132,13 +137,20 @@ std::optional<Error> QueuePair::post(std::span<ibv_send_wr> requests) {
   return Error{Status::peer_failed, system_error("the device has refused a request", code).message};
 }
 
+Error no_path(const Adapter& adapter, const Path& path, const Error& why) noexcept {
+  return or_out_of_memory([&] {
+    return make_error(why.status, "{} has no path to {}: {}", adapter.name, to_string(path),
+                      why.message);
+  });
+}
+
 Fault explain(const ibv_wc& completion) {
   if (completion.status == IBV_WC_WR_FLUSH_ERR) return flushed();
   if (completion.status == IBV_WC_RETRY_EXC_ERR) {
-    return {{Status::peer_failed, "its device does not answer: it is down or cut off"}};
+    return {make_error(Status::peer_failed, "its device does not answer: it is down or cut off")};
   }
   if (completion.status == IBV_WC_LOC_LEN_ERR && ReceiveQueue::slot_of(completion) != nullptr) {
-    return {{Status::protocol_error, "it sent more than a receive buffer holds"}};
+    return {make_error(Status::protocol_error, "it sent more than a receive buffer holds")};
   }
   return {make_error(Status::peer_failed, "a request has failed in the device: {}",
                      ibv_wc_status_str(completion.status))};

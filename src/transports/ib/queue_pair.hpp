@@ -30,8 +30,10 @@ class QueuePair : Pinned {
   ~QueuePair() { destroy(); }
 
   /// Replaces the one that there may be.
-  [[nodiscard]] std::optional<Error> create(const Shape& shape, Handler& handler);
-  [[nodiscard]] std::optional<Error> connect(const Path& path, const QueueName& peer);
+  [[nodiscard]] std::optional<Error> create(const Shape& shape, Handler& handler) noexcept;
+  /// On RoCE it blocks unless the peer's address has just been resolved. It changes only the QP
+  /// itself, so another thread may call it.
+  [[nodiscard]] std::optional<Error> connect(const Path& path, const QueueName& peer) noexcept;
   /// From here on it neither sends nor answers.
   void force_error() noexcept;
   /// The fence: the device touches no memory for it, and its handler gets no more calls.
@@ -86,6 +88,9 @@ class QueuePair : Pinned {
   std::uint64_t signalled_ = 0;
   std::uint64_t retired_ = 0;
 };
+
+/// Why the far end of `path` cannot be reached.
+[[nodiscard]] Error no_path(const Adapter& adapter, const Path& path, const Error& why) noexcept;
 
 /// The failure of a lane.
 struct Fault {

@@ -2,6 +2,9 @@
 //
 // A registration stands for pages, and nothing tells a library that an address has been mapped
 // anew. So one is reused only inside a region, which its owner keeps mapped until `deregister`.
+//
+// Any connected peer can use any rkey. So a registration has no remote right that its use does not
+// need, and one that reaches beyond a single payload has none that its region lacks.
 #pragma once
 
 #include <cstdint>
@@ -43,7 +46,7 @@ class Registry : Pinned {
   void attach(const Adapter& adapter);
 
   // As in `Rdma`.
-  void add_region(Region id, MutableBytes memory);
+  void add_region(Region id, MutableBytes memory, const RegionTraits& traits) noexcept;
   [[nodiscard]] Exposer prepare_exposure(MutableBytes memory, Rights rights);
   void remove_region(Region id, MutableBytes memory) {
     buffers_.erase({memory.data(), id});
@@ -51,21 +54,29 @@ class Registry : Pinned {
   }
   [[nodiscard]] std::uint64_t removals() const noexcept { return removals_; }
 
-  /// The registration of a region that holds `piece`, for any local use and for remote reads.
-  [[nodiscard]] Pin find(ConstBytes piece);
+  /// The registration of a region that holds `piece`, for any local use.
+  [[nodiscard]] Pin find(ConstBytes piece) noexcept;
+  /// A registration by which a peer can read `payload`; null if that is better streamed.
+  [[nodiscard]] Pin lend(ConstBytes payload) noexcept;
   [[nodiscard]] bool is_worth_pinning(ConstBytes piece) const noexcept {
     return piece.size() >= config_.ib_pin_threshold_bytes;
   }
   /// A registration for one use; null if the system or a setting forbids it.
-  [[nodiscard]] Pin pin(ConstBytes piece, unsigned access);
+  [[nodiscard]] Pin pin(ConstBytes piece, unsigned access) noexcept;
 
  private:
   // Its pin is not that of the region's key, which has to go at once while transfers go on.
   struct Buffer {
     MutableBytes memory;
+    RegionTraits traits;
     Pin pin{};
+    unsigned access = 0;  // of the pin
     bool is_refused = false;
   };
+
+  [[nodiscard]] Buffer* buffer_around(ConstBytes piece) noexcept;
+  [[nodiscard]] Pin pin_whole(Buffer& buffer, unsigned access) noexcept;
+  [[nodiscard]] bool may_pin(ConstBytes piece) noexcept;
 
   const Config& config_;
   Counters& counters_;

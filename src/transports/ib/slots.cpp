@@ -27,7 +27,11 @@ PinnedPages::~PinnedPages() {
   if (!bytes_.empty()) munmap(bytes_.data(), bytes_.size());
 }
 
-std::optional<Error> SlotPool::grow() {
+std::optional<Error> SlotPool::grow() noexcept {
+  return or_out_of_memory([this] { return add_block(); });
+}
+
+std::optional<Error> SlotPool::add_block() {
   auto pages = PinnedPages::create(domain_, slots_per_block * slot_bytes, IBV_ACCESS_LOCAL_WRITE);
   if (!pages) return pages.error();
   const std::size_t total = (blocks_.size() + 1) * slots_per_block;

@@ -44,7 +44,7 @@ class SlotPool : Pinned {
  public:
   explicit SlotPool(ibv_pd& domain) : domain_(domain) {}
 
-  [[nodiscard]] std::optional<Error> grow();
+  [[nodiscard]] std::optional<Error> grow() noexcept;
   [[nodiscard]] bool has_free() const noexcept { return !free_.empty(); }
   /// One must be free.
   [[nodiscard]] Slot& take() noexcept {
@@ -61,6 +61,8 @@ class SlotPool : Pinned {
     std::unique_ptr<PinnedPages> pages;
     std::array<Slot, slots_per_block> slots{};
   };
+
+  [[nodiscard]] std::optional<Error> add_block();
 
   ibv_pd& domain_;
   std::vector<std::unique_ptr<Block>> blocks_;

@@ -18,6 +18,9 @@ DeviceInfo survey_port(const FoundPort& port) {
                            ? fmt::format("InfiniBand with LID {}", port.state->lid)
                            : fmt::format("{} at GID index {}", to_string(gid), gid.index);
   reason += fmt::format(", MTU {}", 128 << port.state->mtu);
+  if (const Pkey pkey = port.state->pkeys.front(); pkey.key != Pkey::default_key) {
+    reason += fmt::format(", partition key {:#06x}", pkey.key);
+  }
   if (port.numa_node >= 0) reason += fmt::format(", on NUMA node {}", port.numa_node);
   return {port.name, true, reason};
 }
@@ -55,6 +58,11 @@ TransportInfo survey(const Config& config) {
     info.usable = true;
     info.reason = fmt::format("a worker on this NUMA node takes {}{}", ports->front().name,
                               describe_memory_limit());
+    if (const auto pinnable = prepare_for_fork(); pinnable && *pinnable == Pinnable::keels_own) {
+      info.reason +=
+          "; this kernel does not copy pinned pages at a fork, so only regions from "
+          "allocate get zero copy";
+    }
   }
   return info;
 }

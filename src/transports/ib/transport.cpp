@@ -12,30 +12,36 @@ class IbTransport final : public Rdma {
       : reactor_(reactor), registry_(reactor.config(), reactor.counters()) {}
 
   std::optional<Error> absence() override {
-    if (adapter_ || lack_) return lack_;
-    std::optional<Error> lack = lack_of_devices();
-    if (lack && lack->status == Status::unreachable) lack_ = lack;
-    return lack;
+    return or_out_of_memory([this] {
+      if (adapter_ || lack_) return lack_;
+      std::optional<Error> lack = lack_of_devices();
+      if (lack && lack->status == Status::unreachable) lack_ = lack;
+      return lack;
+    });
   }
 
   Result<std::unique_ptr<RdmaLane>> offer(std::string remote) override {
-    auto lane = make_lane(std::move(remote));
-    if (!lane) return lane.error();
-    lane.value()->admit();  // this side has asked for it
-    return std::unique_ptr<RdmaLane>(std::move(lane).value());
+    return or_out_of_memory([&]() -> Result<std::unique_ptr<RdmaLane>> {
+      auto lane = make_lane(std::move(remote));
+      if (!lane) return lane.error();
+      lane.value()->admit();  // this side has asked for it
+      return std::unique_ptr<RdmaLane>(std::move(lane).value());
+    });
   }
 
   Result<std::unique_ptr<RdmaLane>> answer(std::string remote, ConstBytes card) override {
-    const Result<PeerCard> peer = parse_card(card);
-    if (!peer) return peer.error();
-    auto lane = make_lane(std::move(remote));
-    if (!lane) return lane.error();
-    if (auto error = lane.value()->accept(*peer)) return *error;
-    return std::unique_ptr<RdmaLane>(std::move(lane).value());
+    return or_out_of_memory([&]() -> Result<std::unique_ptr<RdmaLane>> {
+      const Result<PeerCard> peer = parse_card(card);
+      if (!peer) return peer.error();
+      auto lane = make_lane(std::move(remote));
+      if (!lane) return lane.error();
+      if (auto error = lane.value()->accept(*peer)) return *error;
+      return std::unique_ptr<RdmaLane>(std::move(lane).value());
+    });
   }
 
-  void add_region(Region id, MutableBytes memory, const RegionTraits& /*traits*/) override {
-    if (!lack_) registry_.add_region(id, memory);
+  void add_region(Region id, MutableBytes memory, const RegionTraits& traits) override {
+    if (!lack_) registry_.add_region(id, memory, traits);
   }
   Exposer prepare_exposure(MutableBytes memory, Rights rights) override {
     if (!reactor_.config().ib_zero_copy || open_adapter().has_value()) return {};
@@ -69,8 +75,10 @@ class IbTransport final : public Rdma {
       hub_ = std::move(hub).value();
     }
     if (const auto& error = hub_->breakage()) return *error;
+    if (hub_->take_pkey_change()) adapter_->pkeys.clear();
     auto port = adapter_->examine(reactor_.config());
     if (!port) return port.error();
+    adapter_->pkeys = port->pkeys;
     auto lane = std::make_unique<IbLane>(*hub_, std::move(port).value(), std::move(remote));
     if (auto error = lane->open()) return *error;
     return lane;

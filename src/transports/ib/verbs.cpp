@@ -10,8 +10,9 @@
 #include "base/units.hpp"
 
 namespace keel::detail::ib {
+namespace {
 
-Error verbs_error(std::string_view what, int code) {
+Error explain_limit(std::string_view what, int code) {
   rlimit limit{};
   // A limit of zero gives EPERM, and a queue that is mapped locked gives EAGAIN.
   if ((code != ENOMEM && code != EPERM && code != EAGAIN) ||
@@ -28,6 +29,12 @@ Error verbs_error(std::string_view what, int code) {
       Status::limit_reached,
       "{}: {} (the locked-memory limit RLIMIT_MEMLOCK is {}; raise it with ulimit -l)", what,
       reason, format_size(limit.rlim_cur));
+}
+
+}  // namespace
+
+Error verbs_error(std::string_view what, int code) noexcept {
+  return or_out_of_memory([&] { return explain_limit(what, code); });
 }
 
 std::optional<Error> make_non_blocking(int descriptor) {

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string_view>
 
+#include "base/error.hpp"
 #include "keel/status.hpp"
 
 namespace keel::detail::ib {
@@ -19,6 +20,7 @@ struct Release {
   void operator()(ibv_comp_channel* channel) const noexcept { ibv_destroy_comp_channel(channel); }
   void operator()(ibv_cq* queue) const noexcept { ibv_destroy_cq(queue); }
   void operator()(ibv_srq* queue) const noexcept { ibv_destroy_srq(queue); }
+  void operator()(ibv_ah* handle) const noexcept { ibv_destroy_ah(handle); }
   void operator()(ibv_qp* pair) const noexcept { ibv_destroy_qp(pair); }
 };
 
@@ -26,7 +28,18 @@ template <class Object>
 using Owned = std::unique_ptr<Object, Release>;
 
 /// Like `system_error`, for a verb that pins memory: the limit that it names is RLIMIT_MEMLOCK.
-[[nodiscard]] Error verbs_error(std::string_view what, int code);
+[[nodiscard]] Error verbs_error(std::string_view what, int code) noexcept;
+
+/// What `call` returns, which is a `Result` or an optional `Error`; or else that memory has run
+/// out.
+template <class Call>
+[[nodiscard]] auto or_out_of_memory(Call call) noexcept -> decltype(call()) {
+  try {
+    return call();
+  } catch (const std::bad_alloc&) {
+    return out_of_memory();
+  }
+}
 
 /// For the descriptors on which a device's events are read.
 [[nodiscard]] std::optional<Error> make_non_blocking(int descriptor);

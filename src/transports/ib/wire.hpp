@@ -33,8 +33,10 @@ struct Card {
   QueueName outgoing{};  // for its accesses to the other's memory
   QueueName incoming{};
   DeviceKey page{};
+  /// The port's partition keys, the best first, and then zeros. An answer has the chosen one.
+  std::array<std::uint16_t, 8> pkeys{0xffff};
 };
-static_assert(sizeof(Card) == 48);
+static_assert(sizeof(Card) == 64);
 
 enum class Content : std::uint8_t {
   frame = 1,

@@ -119,7 +119,7 @@ const ibv_mr* Job::registration_for(ConstBytes piece, Registry& registry) {
     pin = registry.pin(piece, transfer.kind == Transfer::Kind::read ? IBV_ACCESS_LOCAL_WRITE : 0);
     may_pin_ = pin != nullptr;
   }
-  return pin ? pins_.emplace_back(std::move(pin)).get() : nullptr;
+  return pin && try_allocating([&] { pins_.push_back(pin); }) ? pin.get() : nullptr;
 }
 
 void Job::land(const Work& work, Counters& counters) {

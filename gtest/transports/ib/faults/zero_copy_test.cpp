@@ -187,9 +187,9 @@ TEST_F(IbZeroCopy, MemoryThatIsMappedAgainGivesItsNewBytes) {
 TEST_F(IbZeroCopy, OnlyAtomicsThatAreAtomicWithTheProcessorsGoByTheDevice) {
   if (model == nullptr) {
     const std::uint64_t by_device = apply_atomics();
-    ibv_device_attr limits{};
-    ASSERT_EQ(ibv_query_device(live_queue_pairs().back()->context, &limits), 0);
-    EXPECT_EQ(by_device, limits.atomic_cap == IBV_ATOMIC_GLOB ? 3U : 0U);
+    ibv_device_attr_ex limits{};
+    ASSERT_EQ(ibv_query_device_ex(live_queue_pairs().back()->context, nullptr, &limits), 0);
+    EXPECT_EQ(by_device, limits.orig_attr.atomic_cap == IBV_ATOMIC_GLOB ? 3U : 0U);
     return;
   }
   for (const ibv_atomic_cap near : {IBV_ATOMIC_NONE, IBV_ATOMIC_HCA, IBV_ATOMIC_GLOB}) {

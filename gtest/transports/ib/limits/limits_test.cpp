@@ -1,0 +1,202 @@
+// The verbs transport, with no worker above it, in a process that is short of memory or has closed
+// its standard streams.
+#include <fcntl.h>
+#include <gtest/gtest.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <chrono>
+
+#include "base/error.hpp"
+#include "support/allocator.hpp"
+#include "transports/ib/transport.hpp"
+#include "verbs_model/control.hpp"
+
+// The real library does not use `operator new`, so the model's allocations must not fail.
+// NOLINTBEGIN(*-reserved-identifier,*-identifier-naming,*-macro-parentheses,cert-dcl*)
+#define KEEL_EXEMPT(Type, verb, parameters, arguments)                               \
+  extern "C" Type __real_##verb parameters;                                          \
+  extern "C" Type __wrap_##verb parameters {                                         \
+    return keel::test::Shortage::suspended([&] { return __real_##verb arguments; }); \
+  }
+// clang-format off
+KEEL_EXEMPT(ibv_device**, ibv_get_device_list, (int* count), (count))
+KEEL_EXEMPT(ibv_context*, ibv_open_device, (ibv_device* device), (device))
+KEEL_EXEMPT(ibv_pd*, ibv_alloc_pd, (ibv_context* context), (context))
+KEEL_EXEMPT(ibv_mr*, ibv_reg_mr_iova2,
+            (ibv_pd* pd, void* at, std::size_t size, std::uint64_t iova, unsigned access),
+            (pd, at, size, iova, access))
+KEEL_EXEMPT(int, ibv_dereg_mr, (ibv_mr* mr), (mr))
+KEEL_EXEMPT(ibv_comp_channel*, ibv_create_comp_channel, (ibv_context* context), (context))
+KEEL_EXEMPT(ibv_cq*, ibv_create_cq,
+            (ibv_context* context, int size, void* user, ibv_comp_channel* channel, int vector),
+            (context, size, user, channel, vector))
+KEEL_EXEMPT(ibv_srq*, ibv_create_srq, (ibv_pd* pd, ibv_srq_init_attr* wanted), (pd, wanted))
+KEEL_EXEMPT(ibv_qp*, ibv_create_qp, (ibv_pd* pd, ibv_qp_init_attr* wanted), (pd, wanted))
+KEEL_EXEMPT(int, ibv_modify_qp, (ibv_qp* qp, ibv_qp_attr* wanted, int mask), (qp, wanted, mask))
+// clang-format on
+// NOLINTEND(*-reserved-identifier,*-identifier-naming,*-macro-parentheses,cert-dcl*)
+
+namespace keel::detail {
+namespace {
+
+using test::Shortage;
+
+constexpr std::size_t payload_bytes = std::size_t{256} * 1024;
+
+// Stands in for the TCP lane. It takes a renewal, and keeps it for the test to pass on.
+struct Introducer final : Lane {
+  bool try_send(ConstBytes head, Pieces /*payload*/, std::size_t /*frame_bytes*/) override {
+    std::ranges::copy(head, frame.emplace().begin());
+    return true;
+  }
+  std::size_t try_stream(StreamId /*stream*/, Pieces /*pieces*/) override { return 0; }
+  void close() override { is_closed = true; }
+  [[nodiscard]] std::string_view transport_name() const override { return "test"; }
+  [[nodiscard]] std::string remote() const override { return {}; }
+  [[nodiscard]] std::size_t eager_limit_bytes() const override { return 0; }
+  void take_from(Introducer& other) {
+    const auto taken = std::exchange(other.frame, std::nullopt);
+    if (taken && !is_closed) sink().on_frame(*taken);
+  }
+
+  std::optional<std::array<std::byte, 16>> frame;
+  bool is_closed = false;
+};
+
+struct Nic final : LaneSink {  // NOLINT(*-virtual-class-destructor): it is final
+  explicit Nic(const std::string& name)
+      : config(make_config({{"ib_devices", name}, {"log_level", "off"}}).value()) {}
+
+  void on_frame(ConstBytes /*frame*/) override { ++frames; }
+  void on_stream(StreamId /*stream*/, ConstBytes /*piece*/) override {}
+  MutableBytes landing(StreamId /*stream*/) override { return {}; }
+  void on_writable() override { is_writable = true; }
+  void on_transfer(std::uint64_t /*id*/, bool is_done) override { ++(is_done ? done : denied); }
+  void on_failure(const Error& error) override { failure = error.status; }
+
+  bool adopt(Result<std::unique_ptr<RdmaLane>> made) {
+    if (!made) return failure = made.status(), false;
+    lane = std::move(made).value();
+    lane->set_sink(*this);
+    return true;
+  }
+  [[nodiscard]] Bytes card() const {
+    return Shortage::suspended([&] { return lane->card(); });
+  }
+
+  Config config;
+  std::unique_ptr<Reactor> reactor = Reactor::create(config).value();
+  std::unique_ptr<Rdma> transport = ib::make_transport(*reactor);
+  std::unique_ptr<Introducer> unkept = std::make_unique<Introducer>();
+  Introducer& introducer = *unkept;
+  std::unique_ptr<RdmaLane> lane;
+  bool is_writable = false;
+  int frames = 0;
+  int done = 0;
+  int denied = 0;
+  Status failure = Status::ok;
+};
+
+// Each step returns false if either side has failed.
+class Conversation {
+ public:
+  bool connect() {
+    if (!near_.adopt(near_.transport->offer({}))) return false;
+    if (!far_.adopt(far_.transport->answer({}, near_.card()))) return false;
+    if (const auto error = near_.lane->join(far_.card()))
+      return near_.failure = error->status, false;
+    if (!await([&] { return near_.is_writable; })) return false;
+    for (Nic* nic : {&near_, &far_}) nic->lane->keep(std::move(nic->unkept));
+    return true;
+  }
+
+  bool send_and_read() {
+    const ConstBytes head = ConstBytes(source_).first(1024);
+    EXPECT_TRUE(near_.lane->try_send(head, {}, head.size()));
+    if (!await([&] { return far_.frames == 1; })) return false;
+    near_.transport->add_region(Region{1}, target_, {});
+    const DeviceKey loan = far_.lane->lend(1, source_);
+    if (!loan) return true;  // it would be streamed
+    Segments into;
+    into.assign(MutableBytes(target_));
+    near_.lane->start({.kind = Transfer::Kind::read, .id = 1, .remote = loan}, into);
+    if (!await([&] { return near_.done == 1; })) return false;
+    EXPECT_TRUE(target_ == source_);
+    return true;
+  }
+
+  bool be_denied() {
+    EXPECT_TRUE(near_.lane->try_write({4096, 1}, 0, ConstBytes(source_).first(8)));
+    if (!await([&] { return near_.denied == 1; })) return false;
+    for (Nic* nic : {&near_, &far_}) nic->lane->close();
+    return true;
+  }
+
+  [[nodiscard]] bool has_met_limit() const {
+    return near_.failure == Status::limit_reached || far_.failure == Status::limit_reached;
+  }
+
+ private:
+  template <class Condition>
+  bool await(Condition condition) {
+    const TimePoint deadline = Reactor::now() + std::chrono::seconds(30);
+    while (near_.failure == Status::ok && far_.failure == Status::ok && Reactor::now() < deadline) {
+      if (condition()) return true;
+      near_.reactor->poll();
+      far_.reactor->poll();
+      near_.introducer.take_from(far_.introducer);
+      far_.introducer.take_from(near_.introducer);
+    }
+    return false;
+  }
+
+  Bytes source_ = Bytes(payload_bytes, std::byte{7});
+  Bytes target_ = Bytes(payload_bytes);
+  Nic near_{"model0"};
+  Nic far_{"model1"};
+};
+
+class IbLimits : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (model_ == nullptr) GTEST_SKIP() << "this needs the model of a device";
+    model_->reset();
+  }
+
+  verbs_model::Control* model_ = verbs_model::find();
+};
+
+TEST_F(IbLimits, WhicheverAllocationFailsALaneWorksOrSaysSoAndLeavesNothing) {
+  // RoCE takes all the steps that InfiniBand does, and more.
+  model_->set_devices(
+      {verbs_model::roce_device("model0", 1), verbs_model::roce_device("model1", 2)});
+  model_->set_behaviour({.retry_time = std::nullopt});
+  const std::size_t struck = test::fail_each_allocation([&](Shortage& shortage) {
+    {
+      Conversation talk;
+      const bool has_worked = shortage.during(
+          [&] { return talk.connect() && talk.send_and_read() && talk.be_denied(); });
+      EXPECT_TRUE(has_worked || (shortage.has_struck() && talk.has_met_limit()));
+    }
+    EXPECT_TRUE(model_->statistics().live == verbs_model::LiveObjects());
+    EXPECT_EQ(model_->take_violations(), std::vector<std::string>());
+    return !HasFailure();
+  });
+  EXPECT_GT(struck, 100U);
+}
+
+TEST_F(IbLimits, NoDescriptorOfLibibverbsTakesAStandardStreamsNumber) {
+  const int input = dup(STDIN_FILENO);
+  close(STDIN_FILENO);
+  {
+    Conversation talk;
+    EXPECT_TRUE(talk.connect());
+    EXPECT_LT(fcntl(STDIN_FILENO, F_GETFD), 0);
+  }
+  dup2(input, STDIN_FILENO);
+  close(input);
+}
+
+}  // namespace
+}  // namespace keel::detail

@@ -29,6 +29,7 @@ TEST(PackedKey, OneOfVersionOneOpensWhole) {
   EXPECT_EQ(fields.live_table.descriptor, 7U);
   EXPECT_EQ(fields.arena.inode, 1002U);
   EXPECT_EQ(fields.arena.descriptor, 8U);
+  EXPECT_EQ(fields.arena.device, 0U);
   EXPECT_EQ(fields.arena_offset, 0x3000U);
   EXPECT_FALSE(fields.device);
 }

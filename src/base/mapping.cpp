@@ -3,11 +3,15 @@
 
 #include <fcntl.h>
 #include <linux/magic.h>
+#include <numaif.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/vfs.h>
 #include <unistd.h>
+
+#include <array>
+#include <climits>
 
 #include "base/error.hpp"
 
@@ -22,6 +26,21 @@ int create_file(const char* name, Pages pages) {
   const unsigned flags = MFD_CLOEXEC | MFD_ALLOW_SEALING | (pages == Pages::huge ? MFD_HUGETLB : 0);
   const int file = memfd_create(name, flags | never_executable);
   return file < 0 && errno == EINVAL ? memfd_create(name, flags) : file;
+}
+
+std::size_t bytes_per_page() noexcept { return static_cast<std::size_t>(getpagesize()); }
+
+// Under `MCL_FUTURE`, `mmap` fills all that it maps, and counts it against `RLIMIT_MEMLOCK`. So
+// this maps one inaccessible page, unlocks it, and lets it grow.
+void* map_unlocked(const Descriptor& file, std::size_t size_bytes, int protection, off_t offset) {
+  void* seed = mmap(nullptr, bytes_per_page(), PROT_NONE, MAP_SHARED, file.get(), offset);
+  if (seed == MAP_FAILED) return seed;
+  munlock(seed, bytes_per_page());
+  void* start = mprotect(seed, bytes_per_page(), protection) == 0
+                    ? mremap(seed, bytes_per_page(), size_bytes, MREMAP_MAYMOVE)
+                    : MAP_FAILED;
+  if (start == MAP_FAILED) munmap(seed, bytes_per_page());
+  return start;
 }
 
 }  // namespace
@@ -51,24 +70,116 @@ Result<std::size_t> sealed_file_size(const Descriptor& file, Pages largest) {
       (file_system.f_type != TMPFS_MAGIC &&
        (largest != Pages::huge || file_system.f_type != HUGETLBFS_MAGIC)) ||
       fstat(file.get(), &status) != 0) {
-    return Error{Status::protocol_error, "the peer's shared memory is not a size-sealed memfd"};
+    return make_error(Status::protocol_error,
+                      "the peer's shared memory is not a size-sealed memfd");
   }
   return static_cast<std::size_t>(status.st_size);
 }
 
-Result<Mapping> Mapping::map(const Descriptor& file, std::size_t size_bytes, Access access) {
+Pages pages_of(const Descriptor& file) noexcept {
+  struct statfs file_system {};
+  const bool is_huge =
+      fstatfs(file.get(), &file_system) == 0 && file_system.f_type == HUGETLBFS_MAGIC;
+  return is_huge ? Pages::huge : Pages::normal;
+}
+
+// No call reports it, but the kernel refuses to discard a page that is locked.
+bool locks_new_mappings() noexcept {
+  void* page = mmap(nullptr, bytes_per_page(), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (page == MAP_FAILED) return errno == EAGAIN;
+  const bool is_locked = madvise(page, bytes_per_page(), MADV_DONTNEED) != 0 && errno == EINVAL;
+  munmap(page, bytes_per_page());
+  return is_locked;
+}
+
+void unlock_pages(MutableBytes pages) noexcept { munlock(pages.data(), pages.size()); }
+
+void free_shared_pages(MutableBytes pages, MutableBytes around) noexcept {
+  if (madvise(pages.data(), pages.size(), MADV_REMOVE) == 0 || errno != EINVAL) return;
+  unlock_pages(around);
+  madvise(pages.data(), pages.size(), MADV_REMOVE);
+}
+
+// libnuma's own masks come from the heap, and it ends the process if there is no memory.
+bool set_numa_node(MutableBytes pages, unsigned node, NumaPolicy policy) noexcept {
+  constexpr std::size_t most_nodes = 1024;  // the kernel's limit
+  constexpr std::size_t word_bits = sizeof(unsigned long) * CHAR_BIT;
+  std::array<unsigned long, most_nodes / word_bits> mask{};
+  if (node >= most_nodes) return errno = EINVAL, false;
+  mask[node / word_bits] = 1UL << node % word_bits;
+  const int mode = policy == NumaPolicy::bound ? MPOL_BIND : MPOL_PREFERRED;
+  return mbind(pages.data(), pages.size(), mode, mask.data(), most_nodes + 1, 0) == 0;
+}
+
+Result<Mapping> Mapping::map(const Descriptor& file, std::size_t size_bytes, Access access,
+                             std::size_t offset) {
   const auto failure = [&](int code) {
+    if (code == EAGAIN) {
+      return make_error(Status::limit_reached,
+                        "cannot map shared memory: mlockall has used up RLIMIT_MEMLOCK; raise it "
+                        "with ulimit -l");
+    }
     return system_error(fmt::format("cannot map {} bytes of shared memory", size_bytes), code);
   };
   const int protection = access == Access::read_write ? PROT_READ | PROT_WRITE : PROT_READ;
-  void* start = mmap(nullptr, size_bytes, protection, MAP_SHARED, file.get(), 0);
+  const auto file_offset = static_cast<off_t>(offset);
+  // A mapping of huge pages cannot grow, and its file has no holes to fill.
+  void* start = locks_new_mappings() && pages_of(file) == Pages::normal
+                    ? map_unlocked(file, size_bytes, protection, file_offset)
+                    : mmap(nullptr, size_bytes, protection, MAP_SHARED, file.get(), file_offset);
   if (start == MAP_FAILED) return failure(errno);
 
   Mapping mapping;
   mapping.bytes_ = {static_cast<std::byte*>(start), size_bytes};
   mapping.fork_count_ = fork_count.load(std::memory_order_relaxed);
-  if (madvise(start, size_bytes, MADV_DONTFORK) != 0) return failure(errno);
+  if (madvise(start, size_bytes, MADV_DONTFORK) != 0 ||
+      madvise(start, size_bytes, MADV_DONTDUMP) != 0) {
+    return failure(errno);
+  }
   return mapping;
+}
+
+bool Mapping::grow(std::size_t size_bytes) noexcept {
+  if (size_bytes <= bytes_.size()) return true;
+  const auto remap = [&] {
+    return mremap(bytes_.data(), bytes_.size(), size_bytes, MREMAP_MAYMOVE);
+  };
+  void* start = remap();
+  if (start == MAP_FAILED && errno == EAGAIN) {  // it is locked, and RLIMIT_MEMLOCK is used up
+    unlock_pages(bytes_);
+    start = remap();
+  }
+  if (start == MAP_FAILED) return false;
+  bytes_ = {static_cast<std::byte*>(start), size_bytes};
+  return true;
+}
+
+// Only the last page is named, since the kernel may hold the mapping in several parts.
+bool Mapping::grow_in_place(std::size_t size_bytes) noexcept {
+  if (size_bytes <= bytes_.size()) return true;
+  const MutableBytes last = bytes_.last(bytes_per_page());
+  const auto remap = [&] {
+    return mremap(last.data(), last.size(), last.size() + size_bytes - bytes_.size(), 0);
+  };
+  if (remap() == MAP_FAILED) {
+    if (errno != EAGAIN) return false;
+    unlock_pages(last);  // as in `grow`
+    if (remap() == MAP_FAILED) return false;
+  }
+  bytes_ = {bytes_.data(), size_bytes};
+  return true;
+}
+
+void Mapping::shrink_with_room(std::size_t size_bytes) noexcept {
+  const std::size_t half_bytes = bytes_.size() / 2;
+  std::byte* middle = bytes_.data() + half_bytes;
+  if (mremap(bytes_.data(), half_bytes, half_bytes, MREMAP_MAYMOVE | MREMAP_FIXED, middle) !=
+      MAP_FAILED) {
+    bytes_ = {middle, half_bytes};
+  }
+  if (munmap(bytes_.data() + size_bytes, bytes_.size() - size_bytes) == 0) {
+    bytes_ = bytes_.first(size_bytes);
+  }
 }
 
 Mapping::~Mapping() {

@@ -8,7 +8,7 @@ set(set_up
   system_platform.cpp upgrade.cpp watchdog.cpp worker_endpoints.cpp)
 
 keel_add_unit(memory_path
-  rma_device.cpp rma_flush.cpp rma_initiator.cpp rma_posting.cpp rma_target.cpp worker_memory.cpp)
+  rma_device.cpp rma_direct.cpp rma_flush.cpp rma_initiator.cpp rma_posting.cpp rma_target.cpp worker_memory.cpp)
 keel_add_unit(diagnostics narration.cpp snapshot.cpp snapshot_text.cpp survey.cpp)
 keel_add_unit(message_path ${message_path})
 keel_add_unit(set_up ${set_up})

@@ -1,6 +1,7 @@
 // Gathers the endpoints' errors into a flush's status.
 #include "core/rma_flush.hpp"
 
+#include "base/error.hpp"
 #include "base/fence.hpp"
 #include "core/interrupt.hpp"
 #include "core/rma_initiator.hpp"
@@ -13,7 +14,38 @@ void add_error(Operation& flush, const FirstError& error) {
   if (flush.result.status == Status::ok) flush.result = {error.status, error.cause};
 }
 
+using Probes = List<Operation, Owned>;
+
+// The probes that a flush waits for, which it keeps in its header block. Null if it has had none.
+Probes* probes_of(Operation& flush) {
+  const MutableBytes block = flush.header.bytes();
+  return block.empty() ? nullptr : std::launder(reinterpret_cast<Probes*>(block.data()));
+}
+
+bool make_probe_list(Operation& flush) {
+  return probes_of(flush) != nullptr || try_allocating([&] {
+           new (flush.header.allocate(flush.engine.blocks, sizeof(Probes)).data()) Probes;
+         });
+}
+
+// Only a probe whose packet has gone out stays, to take its answer. The answer window bounds those.
+void abandon(Operation& probe) {
+  unlist<Owned>(probe);
+  order_of(probe).flush_id = 0;
+  if (probe.rma_state == RmaRequest::State::queued) {
+    probe.withdrawal = Status::cancelled;
+    fire_rma(probe, RmaRequest::Event::cancel);
+  } else if (order_of(probe).command.request_id == 0) {
+    probe.result.cause = Status::ok;
+    fire_rma(probe, RmaRequest::Event::answered);
+  }
+}
+
 void finish_flush(Operation& flush) {
+  if (Probes* probes = probes_of(flush)) {
+    while (!probes->empty()) abandon(probes->front());
+    std::destroy_at(probes);
+  }
   flush.engine.requests.finish(flush, flush.result.status, flush.result.cause);
 }
 
@@ -38,6 +70,7 @@ void flush_one(Operation& flush, RmaInitiator& initiator) {
     initiator.has_unconfirmed = true;
   }
   if (initiator.queue.empty() && initiator.is_settled()) return collect(flush, initiator);
+  if (!make_probe_list(flush)) return add_error(flush, {Status::limit_reached});
   Operation* probe = create_rma_operation(initiator, {.command = {.type = PacketType::flush},
                                                       .signal = {},
                                                       .key = {},
@@ -45,6 +78,7 @@ void flush_one(Operation& flush, RmaInitiator& initiator) {
                                                       .flush_id = flush.number()});
   if (probe == nullptr) return add_error(flush, {Status::limit_reached});
   ++flush.probes_left;
+  probes_of(flush)->push_back(*probe);
   if (&initiator.queue.front() == probe) issue_queued(initiator);
 }
 
@@ -56,12 +90,13 @@ void fence_one(RmaInitiator& initiator) {
 
 Request post_flush(Engine& engine, Connection* connection, const Deadline& deadline) {
   full_fence();  // direct stores are visible from here on
+  RmaInitiator* only = connection == nullptr ? nullptr : &use_initiator(*connection);
   Operation* flush = engine.requests.create(Operation::Kind::flush);
   if (flush == nullptr) return Request(Status::limit_reached);
   flush->result = {Status::ok};
   flush->probes_left = 1;
-  if (connection != nullptr) {
-    flush_one(*flush, use_initiator(*connection));
+  if (only != nullptr) {
+    flush_one(*flush, *only);
   } else {
     add_error(*flush, std::exchange(engine.unflushed_error, {}));
     for (auto next = engine.unflushed.begin(); next != engine.unflushed.end();)

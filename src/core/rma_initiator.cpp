@@ -1,6 +1,7 @@
 // Carries out the machine of an RMA request.
 #include "core/rma_initiator.hpp"
 
+#include "base/error.hpp"
 #include "core/lifecycle.hpp"
 #include "core/output.hpp"
 #include "core/rma_device.hpp"
@@ -13,8 +14,9 @@ namespace {
 using RmaEvent = RmaRequest::Event;
 using RmaAction = RmaRequest::Action;
 
-void finish_rma(Operation& operation, Status status, Status cause) {
+void finish_rma(Operation& operation, Status status) {
   RmaInitiator& initiator = *operation.connection->initiator;
+  const Status cause = status == Status::outcome_unknown ? cause_of_unknown(initiator) : status;
   if (initiator.streaming == &operation) initiator.streaming = nullptr;
   note_outcome(initiator, status);
   if (order_of(operation).command.type == PacketType::flush) return finish_probe(operation);
@@ -54,9 +56,10 @@ DirectOutcome perform_directly(RmaInitiator& initiator, Operation& operation) {
 
 bool may_go_directly(RmaInitiator& initiator, const RmaOrder& order) {
   const bool is_mapped = order.key.arena.inode != 0;
-  const bool is_readable =
-      order.command.type == PacketType::get && initiator.connection.lane->can_read();
-  return (is_mapped || is_readable) && sees_directly(initiator, order.key);
+  const bool has_path = order.command.type == PacketType::get
+                            ? is_mapped || initiator.connection.lane->can_read()
+                            : is_mapped && can_store_directly(initiator);
+  return has_path && sees_directly(initiator, order.key);
 }
 
 // Posting could not tell while the endpoint was connecting. The target would refuse a packet, but
@@ -109,7 +112,9 @@ bool try_issue_probe(RmaInitiator& initiator, Operation& probe) {
 bool ask_for_confirmation(RmaInitiator& initiator) {
   Operation* probe = create_rma_operation(initiator, {{.type = PacketType::flush}, {}, {}, {}});
   if (probe == nullptr) {
-    end_connection(initiator.connection, {Status::limit_reached, "the worker has 2^24 requests"});
+    end_connection(initiator.connection,
+                   make_error(Status::limit_reached,
+                              "the worker has 2^24 requests, or no memory for another"));
     return false;
   }
   initiator.queue.splice(initiator.queue.begin(), initiator.queue,
@@ -188,10 +193,12 @@ void attach_lane(RmaInitiator& initiator, Lane& lane) {
 
 Operation* create_rma_operation(RmaInitiator& initiator, const RmaOrder& order) {
   Engine& engine = initiator.connection.engine;
-  Operation* operation = engine.requests.create(Operation::Kind::rma);
+  Operation* operation = engine.requests.create(Operation::Kind::rma, [&](Operation& made) {
+    made.header.allocate(engine.blocks, sizeof order);
+  });
   if (operation == nullptr) return nullptr;
   operation->connection = &initiator.connection;
-  auto* kept = new (operation->header.allocate(engine.blocks, sizeof order).data()) RmaOrder(order);
+  auto* kept = new (operation->header.bytes().data()) RmaOrder(order);
   kept->fences = initiator.fences_posted;
   initiator.queue.push_back(*operation);
   return operation;
@@ -208,7 +215,11 @@ void issue_queued(RmaInitiator& initiator) {
   for (int issued = 0; !initiator.queue.empty(); ++issued) {
     if (!connection.lane || initiator.streaming != nullptr) return;
     if (issued == operations_per_turn) return connection.engine.schedule(connection);
-    if (!try_issue_front(initiator)) return;
+    bool has_issued = false;
+    if (!try_allocating([&] { has_issued = try_issue_front(initiator); })) {
+      return fail_out_of_memory(connection);
+    }
+    if (!has_issued) return;
   }
 }
 
@@ -238,7 +249,7 @@ void fire_rma(Operation& operation, RmaEvent event) {
       if (before != RmaRequest::State::queued && !initiator.queue.empty())
         engine.schedule(connection);
       note_transfer_ended(connection);
-      return finish_rma(operation, operation.result.cause, operation.result.cause);
+      return finish_rma(operation, operation.result.cause);
     case RmaAction::stream:
       unlist<Queued>(operation);
       operation.remote_id = put_stream;
@@ -254,16 +265,15 @@ void fire_rma(Operation& operation, RmaEvent event) {
 
     case RmaAction::withdraw:
       engine.schedule(connection);
-      return finish_rma(operation, operation.withdrawal, operation.withdrawal);
+      return finish_rma(operation, operation.withdrawal);
     case RmaAction::give_up_endpoint:
       return give_up_at_deadline(connection);
     case RmaAction::fail_unsent:
-      return finish_rma(operation, connection.error.status, connection.error.status);
+      return finish_rma(operation, connection.error.status);
     case RmaAction::fail_unknown: {
       // A get changes nothing, so nothing about it is unknown.
       const bool is_get = order_of(operation).command.type == PacketType::get;
-      return finish_rma(operation, is_get ? connection.error.status : Status::outcome_unknown,
-                        connection.error.status);
+      return finish_rma(operation, is_get ? connection.error.status : Status::outcome_unknown);
     }
   }
 }
@@ -313,6 +323,8 @@ void lose_all(RmaInitiator& initiator) {
   const Connection& connection = initiator.connection;
   initiator.peer_process = 0;
   initiator.window = {};
+  initiator.gate = nullptr;
+  initiator.huge_page_check.stop();
   DeviceAccess& device = initiator.device;
   if (std::exchange(initiator.has_unconfirmed, false) || !initiator.awaiting.empty() ||
       !device.is_settled()) {

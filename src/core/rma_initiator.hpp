@@ -18,19 +18,25 @@ inline RmaInitiator& use_initiator(Connection& connection) {
   return initiator;
 }
 
+/// Why an operation's outcome is unknown. A mapped put learns of the peer's close before its
+/// endpoint does.
+[[nodiscard]] inline Status cause_of_unknown(const RmaInitiator& initiator) noexcept {
+  const Connection& connection = initiator.connection;
+  return connection.has_ended() ? connection.error.status : Status::peer_failed;
+}
+
 /// Keeps an error for the next flush. A cancel is what the caller wanted, and is none.
 inline void note_outcome(RmaInitiator& initiator, Status status) noexcept {
   if (status == Status::ok || status == Status::cancelled) return;
-  const Connection& connection = initiator.connection;
-  const bool has_cause = status == Status::outcome_unknown && connection.has_ended();
-  initiator.first_error.note({status, has_cause ? connection.error.status : status});
+  const bool has_cause = status == Status::outcome_unknown;
+  initiator.first_error.note({status, has_cause ? cause_of_unknown(initiator) : status});
 }
 
-/// At the end of the queue; null if the worker has 2^24 requests already.
+/// At the end of the queue; null if the worker has 2^24 requests already, or no memory.
 Operation* create_rma_operation(RmaInitiator& initiator, const RmaOrder& order);
 [[nodiscard]] RmaOrder& order_of(Operation& operation) noexcept;
 
-/// Serves a bounded part of the queue.
+/// Serves a bounded part of the queue. If memory runs out, it ends the endpoint.
 void issue_queued(RmaInitiator& initiator);
 /// Ends the wait of a target that sleeps, after a signal that it has had no packet for.
 void wake_target(Connection& connection);

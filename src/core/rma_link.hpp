@@ -5,6 +5,7 @@
 #include <cstdint>
 
 #include "base/fifo.hpp"
+#include "base/store_gate.hpp"
 #include "core/operation.hpp"
 #include "rma/machines.hpp"
 #include "rma/regions.hpp"
@@ -80,6 +81,8 @@ struct RmaInitiator : ListHook<RmaInitiator> {  // listed while the worker's flu
 
   int peer_process = 0;  // zero if there is no direct access
   Window window;
+  const StoreGate* gate = nullptr;  // the lane's, from the first mapped store on
+  Timer huge_page_check;
   DeviceAccess device;
 };
 

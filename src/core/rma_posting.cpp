@@ -1,10 +1,12 @@
 // The three ways of an operation: directly, straight to the lane, or through the queue.
 #include "core/rma_posting.hpp"
 
+#include "base/error.hpp"
 #include "core/interrupt.hpp"
 #include "core/rma_device.hpp"
 #include "core/rma_direct.hpp"
 #include "core/rma_initiator.hpp"
+#include "rma/store_guard.hpp"
 
 namespace keel::detail {
 namespace {
@@ -32,18 +34,43 @@ bool is_unfenced(const RmaInitiator& initiator) {
          initiator.fences_passed == initiator.fences_posted;
 }
 
+// A request that ends in its call has no room for a cause, so this one is kept until it is tested.
+[[gnu::noinline]] Request conclude_unknown(RmaInitiator& initiator) {
+  Requests& requests = initiator.connection.engine.requests;
+  Operation* operation = requests.create(Operation::Kind::rma);
+  if (operation == nullptr) return Request(Status::outcome_unknown);
+  requests.finish(*operation, Status::outcome_unknown, cause_of_unknown(initiator));
+  return operation->handle();
+}
+
 Request conclude(RmaInitiator& initiator, Status status) {
   note_outcome(initiator, status);
-  return Request(status);
+  return status == Status::outcome_unknown ? conclude_unknown(initiator) : Request(status);
+}
+
+bool is_peers_key(const Connection& connection, const KeyFields& key) {
+  return std::memcmp(&key.incarnation, &connection.peer_incarnation, sizeof(Token)) == 0;
 }
 
 // Before the endpoint is open, it is left to the target to refuse another worker's key.
 Status check_owner(const Connection& connection, const KeyFields& key, Verdict verdict) {
-  if (verdict == Verdict::done && connection.state == Link::State::open &&
-      std::memcmp(&key.incarnation, &connection.peer_incarnation, sizeof(Token)) != 0) {
-    return Status::invalid_key;
+  if (verdict != Verdict::done) return status_of(verdict);
+  const bool is_foreign = connection.state == Link::State::open && !is_peers_key(connection, key);
+  return is_foreign ? Status::invalid_key : Status::ok;
+}
+
+// The end of `try_put_short`, for a put that is not one word, and so can be cut short.
+[[gnu::noinline]] bool try_copy_short(RmaInitiator& initiator, const KeyFields& key, std::byte* to,
+                                      ConstBytes bytes, Request& failure) {
+  const LiveWord live = initiator.window.live_word(key);
+  const StoreGuard guard(*initiator.gate, live, live);
+  if (!guard.is_open() || !live.is_live()) return false;
+  if (guard.copy(to, bytes)) [[likely]] {
+    (void)initiator.connection.lane->is_peer_there();  // as in `put_directly`
+  } else {
+    failure = conclude(initiator, end_revoked_put(initiator, key, key));
   }
-  return status_of(verdict);
+  return true;
 }
 
 template <class Byte>
@@ -54,10 +81,15 @@ template <class Byte>
   if (!Link::takes_sends(connection.state)) return conclude(initiator, connection.refusal());
   Operation* operation = create_rma_operation(initiator, order);
   if (operation == nullptr) return conclude(initiator, Status::limit_reached);
-  operation->data.assign(buffer, size_bytes);
+  if (!try_allocating([&] { operation->data.assign(buffer, size_bytes); })) {
+    operation->data.assign({});
+    connection.engine.requests.finish(*operation, Status::limit_reached);
+    return conclude(initiator, connection.engine.requests.test(operation->handle()).status);
+  }
   // With others before it, the queue is being served already.
   if (&initiator.queue.front() == operation) issue_queued(initiator);
-  if (operation->kind == Operation::Kind::finished) {
+  if (operation->kind == Operation::Kind::finished &&
+      operation->result.cause == operation->result.status) {
     return Request(connection.engine.requests.test(operation->handle()).status);
   }
   start_deadline(*operation, deadline);
@@ -67,19 +99,24 @@ template <class Byte>
 }  // namespace
 
 bool try_put_short(Connection* connection, const KeyFields& key, std::uint64_t offset,
-                   const ConstBuffers& data) {
+                   const ConstBuffers& data, Request& failure) {
   if (connection == nullptr || !connection->initiator || !is_one_piece(data)) return false;
   RmaInitiator& initiator = *connection->initiator;
   const ConstBytes bytes = data.pieces().front();
-  // Only a connected peer on this host has a window.
-  if (!initiator.is_linked() || !initiator.window.is_open(key) || !is_unfenced(initiator) ||
-      check_owner(*connection, key, key.check(offset, bytes.size(), Rights::write)) != Status::ok ||
-      !initiator.window.is_live(key)) {
+  // Only a connected peer on this host has a gate.
+  if (initiator.gate == nullptr || !initiator.is_linked() || !is_unfenced(initiator) ||
+      key.check(offset, bytes.size(), Rights::write) != Verdict::done ||
+      !is_peers_key(*connection, key)) {
     return false;
   }
   std::byte* region = initiator.window.locate_recent(key);
-  if (region == nullptr || !connection->lane->was_peer_there()) return false;
-  copy_to_region(region + offset, bytes);
+  if (region == nullptr || !StoreGuard::may_use(*initiator.gate)) return false;
+  if (bytes.size() != 8) return try_copy_short(initiator, key, region + offset, bytes, failure);
+  const LiveWord live = initiator.window.live_word(key);
+  if (!StoreGuard(*initiator.gate, live, live).copy(region + offset, bytes)) [[unlikely]] {
+    initiator.window.clean_up_after(key);
+    return false;
+  }
   (void)connection->lane->is_peer_there();  // as in `put_directly`
   return true;
 }
@@ -124,8 +161,9 @@ bool try_put_short(Connection* connection, const KeyFields& key, std::uint64_t o
                  data, *size_bytes, options.deadline);
 }
 
-Request post_get(Connection& connection, const KeyFields& key, std::uint64_t offset,
-                 const MutableBuffers& buffer, const Deadline& deadline) {
+[[gnu::flatten]] Request post_get(Connection& connection, const KeyFields& key,
+                                  std::uint64_t offset, const MutableBuffers& buffer,
+                                  const Deadline& deadline) {
   RmaInitiator& initiator = use_initiator(connection);
   const auto size_bytes = checked_size(buffer);
   if (!size_bytes) return conclude(initiator, Status::invalid_argument);
@@ -140,8 +178,9 @@ Request post_get(Connection& connection, const KeyFields& key, std::uint64_t off
                  buffer, *size_bytes, deadline);
 }
 
-Request post_atomic(Connection& connection, const KeyFields& key, std::uint64_t offset,
-                    const Atomic& atomic, void* fetched, const Deadline& deadline) {
+[[gnu::flatten]] Request post_atomic(Connection& connection, const KeyFields& key,
+                                     std::uint64_t offset, const Atomic& atomic, void* fetched,
+                                     const Deadline& deadline) {
   RmaInitiator& initiator = use_initiator(connection);
   const Status status = check_owner(connection, key, key.check(offset, atomic, Rights::atomic));
   if (status != Status::ok) return conclude(initiator, status);

@@ -7,9 +7,9 @@
 namespace keel::detail {
 
 /// The short way, for a put with no signal into memory that has just been accessed through its
-/// mapping. If false, nothing has happened.
+/// mapping. If false, nothing has happened. It sets `failure` only if the put has failed.
 [[nodiscard]] bool try_put_short(Connection* connection, const KeyFields& key, std::uint64_t offset,
-                                 const ConstBuffers& data);
+                                 const ConstBuffers& data, Request& failure);
 Request post_put(Connection& connection, const KeyFields& key, std::uint64_t offset,
                  const ConstBuffers& data, const PutOptions& options);
 Request post_get(Connection& connection, const KeyFields& key, std::uint64_t offset,

@@ -53,7 +53,7 @@ void fire_landing(Connection& connection, RmaLanding::Event event) {
 }
 
 void fire_serving(Connection& connection, RmaServing::Event event) {
-  static const std::vector<std::byte> padding(stream_bytes_per_turn);
+  static std::array<std::byte, stream_bytes_per_turn> padding;  // zeros, which take no memory
   Engine& engine = connection.engine;
   RmaTarget& target = *connection.target;
   RmaTarget::Answer& answer = target.answers.front();
@@ -224,6 +224,10 @@ std::shared_ptr<Arena> deregister(Engine& engine, LocalRegion& region) {
                  RmaServing::Event::deregistered);
   }
   if (Rdma* rdma = engine.platform.rdma()) rdma->remove_region(region.id, region.memory);
+  engine.regions.revoke(region);
+  if (region.arena && region.has_been_packed) {
+    for (Transport* transport : engine.platform.transports()) transport->quiesce_stores();
+  }
   return engine.regions.remove(region);
 }
 

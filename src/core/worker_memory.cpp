@@ -26,9 +26,13 @@ std::uint64_t make_nonce(Engine& engine) {
 Result<Region> tell_device(Engine& engine, Result<Region> made) {
   detail::Rdma* rdma = engine.platform.rdma();
   if (!made || rdma == nullptr) return made;
-  const LocalRegion& region = *engine.regions.find(*made);
-  rdma->add_region(*made, region.memory, {region.key.rights, region.arena != nullptr});
-  return made;
+  LocalRegion& region = *engine.regions.find(*made);
+  const auto add = [&] {
+    rdma->add_region(region.id, region.memory, {region.key.rights, region.arena != nullptr});
+  };
+  if (detail::try_allocating(add)) return made;
+  detail::deregister(engine, region);
+  return detail::out_of_memory();
 }
 
 template <class Value, class Body>
@@ -68,13 +72,15 @@ Result<Region> Worker::register_memory(MutableBytes memory, const RegisterOption
   });
 }
 
-Result<Region> Worker::allocate(std::size_t size_bytes, const AllocateOptions& options) {
+Result<Region> Worker::allocate(std::size_t size_bytes, const AllocateOptions& options) try {
   auto own_arena = detail::Regions::make_own_arena(size_bytes, options);
   return change<Result<Region>>(engine_, [&](Engine& engine) -> Result<Region> {
     if (!own_arena) return own_arena.error();
     return tell_device(engine, engine.regions.allocate(size_bytes, options, make_nonce(engine),
                                                        std::move(own_arena).value()));
   });
+} catch (const std::bad_alloc&) {
+  return detail::out_of_memory();
 }
 
 Result<MutableBytes> Worker::memory(Region region) {
@@ -83,7 +89,7 @@ Result<MutableBytes> Worker::memory(Region region) {
 }
 
 // Only now is the region opened to an RDMA device, since that takes its pages and pins them.
-Result<std::vector<std::byte>> Worker::pack_key(Region region) {
+Result<std::vector<std::byte>> Worker::pack_key(Region region) try {
   const auto exposer = with_region<detail::Exposer>(engine_, region, [this](LocalRegion& local) {
     detail::Rdma* rdma = local.has_been_packed ? nullptr : engine_->platform.rdma();
     return rdma == nullptr ? nullptr : rdma->prepare_exposure(local.memory, local.key.rights);
@@ -98,6 +104,8 @@ Result<std::vector<std::byte>> Worker::pack_key(Region region) {
     }
     return detail::pack_key(local.key);
   });
+} catch (const std::bad_alloc&) {
+  return detail::out_of_memory();
 }
 
 Status Worker::deregister(Region region) {
@@ -114,10 +122,12 @@ Status Worker::deregister(Region region) {
 
 [[gnu::flatten]] Request Worker::put(Target target, const RemoteKey& key, std::uint64_t offset,
                                      const ConstBuffers& data, const PutOptions& options) {
+  Request outcome(Status::ok);
   const auto short_way = [&](Engine& engine) {
-    return try_put_short(find_connection(engine, target), KeyAccess::fields(key), offset, data);
+    return try_put_short(find_connection(engine, target), KeyAccess::fields(key), offset, data,
+                         outcome);
   };
-  if (!options.signal && try_briefly(engine_, short_way)) return Request(Status::ok);
+  if (!options.signal && try_briefly(engine_, short_way)) return outcome;
   return put_any(engine_, target, key, offset, data, options);
 }
 

@@ -3,7 +3,6 @@
 
 #include <fcntl.h>
 #include <numa.h>
-#include <numaif.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -17,10 +16,13 @@ namespace {
 constexpr std::size_t common_arena_bytes = std::size_t{1} << 30;
 constexpr std::size_t own_arena_bytes = std::size_t{64} << 20;
 constexpr std::size_t huge_page_bytes = std::size_t{2} << 20;
+constexpr std::size_t stretch_bytes = huge_page_bytes;
+constexpr std::size_t growth_bytes = std::size_t{256} << 10;
 
-// Even an empty region takes a unit, so that its offset is its own.
-std::size_t whole_units(std::size_t size_bytes, std::size_t unit_bytes) {
-  return (std::max<std::size_t>(size_bytes, 1) + unit_bytes - 1) / unit_bytes * unit_bytes;
+// The last page of a mapping that can still grow is no region's, so that it has the attributes
+// that the next pages are to inherit.
+std::size_t mapped_bytes_for(std::size_t used_bytes, std::size_t file_bytes) {
+  return std::min(whole_units(used_bytes + 1, growth_bytes), file_bytes);
 }
 
 std::optional<Error> place_on_node(MutableBytes memory, int node) {
@@ -30,11 +32,9 @@ std::optional<Error> place_on_node(MutableBytes memory, int node) {
                       last_node);
   }
   if (numa_available() < 0) return std::nullopt;  // all memory is on the one node
-  const std::unique_ptr<bitmask, void (*)(bitmask*)> nodes(numa_allocate_nodemask(),
-                                                           numa_bitmask_free);
-  numa_bitmask_setbit(nodes.get(), static_cast<unsigned>(node));
-  if (mbind(memory.data(), memory.size(), MPOL_BIND, nodes->maskp, nodes->size + 1, 0) != 0) {
-    return system_error(fmt::format("cannot place memory on NUMA node {}", node), errno);
+  if (!set_numa_node(memory, static_cast<unsigned>(node), NumaPolicy::bound)) {
+    const int code = errno;
+    return system_error(fmt::format("cannot place memory on NUMA node {}", node), code);
   }
   return std::nullopt;
 }
@@ -55,13 +55,19 @@ Result<std::shared_ptr<Arena>> Arena::create_for(std::size_t size_bytes,
   // The pool of huge pages takes no notice of a node until it is too late to fail.
   if (!is_common && !placement.numa_node) {
     // Taking the pages now turns an empty pool into an error here, and not a SIGBUS later.
-    auto file = SharedFile::create(least_bytes, Pages::huge);
+    auto file = SharedFile::create(least_bytes, Pages::huge, least_bytes);
     if (file && fallocate(file->descriptor.get(), 0, 0, static_cast<off_t>(least_bytes)) == 0) {
       return std::make_shared<Arena>(std::move(file).value(), Pages::huge, huge_page_bytes);
     }
   }
-  auto file = SharedFile::create(is_common ? common_arena_bytes : least_bytes, Pages::normal);
-  if (!file && is_common) file = SharedFile::create(least_bytes, Pages::normal);  // under a ulimit
+  const auto create_least = [&] {
+    return SharedFile::create(least_bytes, Pages::normal, least_bytes);
+  };
+  // Twice the file's size is mapped for a moment, to find addresses that it can grow into.
+  auto file = is_common
+                  ? SharedFile::create(common_arena_bytes, Pages::normal, 2 * common_arena_bytes)
+                  : create_least();
+  if (!file && is_common) file = create_least();  // under a ulimit
   if (!file) return file.error();
   const MutableBytes all = file->mapping.bytes();
   if (placement.numa_node) {
@@ -69,22 +75,57 @@ Result<std::shared_ptr<Arena>> Arena::create_for(std::size_t size_bytes,
   }
   // Only a hint: the system decides whether shared memory gets transparent huge pages.
   if (placement.unit_bytes == huge_page_bytes) madvise(all.data(), all.size(), MADV_HUGEPAGE);
+  if (all.size() > file->size_bytes) {
+    file->mapping.shrink_with_room(mapped_bytes_for(size_bytes + placement.unit_bytes, all.size()));
+  }
   return std::make_shared<Arena>(std::move(file).value(), Pages::normal, placement.unit_bytes);
 }
 
-std::optional<MutableBytes> Arena::cut(std::size_t size_bytes) {
-  const MutableBytes rest = file_.mapping.bytes().subspan(used_bytes_);
-  if (whole_units(size_bytes, unit_bytes_) > rest.size()) return std::nullopt;
-  used_bytes_ += whole_units(size_bytes, unit_bytes_);
-  return rest.first(size_bytes);
+Arena::Arena(SharedFile file, Pages pages, std::size_t unit_bytes)
+    : file_(std::move(file)),
+      pages_(pages),
+      unit_bytes_(unit_bytes),
+      region_counts_(std::min(file_.size_bytes, common_arena_bytes) / stretch_bytes) {}
+
+std::optional<MutableBytes> Arena::cut(std::size_t size_bytes) noexcept {
+  const std::size_t taken_bytes = whole_units(size_bytes, unit_bytes_);
+  if (taken_bytes > file_.size_bytes - used_bytes_) return std::nullopt;
+  const std::size_t end = used_bytes_ + taken_bytes;
+  if (!file_.mapping.grow_in_place(mapped_bytes_for(end, file_.size_bytes))) return std::nullopt;
+  const MutableBytes taken = file_.mapping.bytes().subspan(used_bytes_, taken_bytes);
+  if (!needs_its_own(size_bytes)) {
+    for (std::size_t index = used_bytes_ / stretch_bytes; index * stretch_bytes < end; ++index) {
+      ++region_counts_[index];
+    }
+  }
+  used_bytes_ = end;
+  // The program has asked for that with `mlockall`. Past its limit, the region works unlocked.
+  if (locks_regions_) mlock(taken.data(), taken.size());
+  return taken.first(size_bytes);
 }
 
-// Reserved huge pages stay until the last mapping has gone: a late store could not get another.
-void Arena::release(MutableBytes memory) const {
+bool Arena::release(MutableBytes memory) noexcept {
+  const std::size_t offset = offset_of(memory);
+  const std::size_t end = offset + whole_units(memory.size(), unit_bytes_);
+  punch(offset, end - offset);
+  bool has_retired = false;
+  for (std::size_t index = offset / stretch_bytes; index * stretch_bytes < end; ++index) {
+    if (--region_counts_[index] > 0 || (index + 1) * stretch_bytes > used_bytes_) continue;
+    const MutableBytes stretch =
+        file_.mapping.bytes().subspan(index * stretch_bytes, stretch_bytes);
+    unlock_pages(stretch);
+    mprotect(stretch.data(), stretch.size(), PROT_NONE);
+    punch(index * stretch_bytes, stretch_bytes);  // `mlockall` may have filled its older holes
+    has_retired = true;
+  }
+  return has_retired;
+}
+
+// Reserved huge pages stay until the last mapping has gone: a late read could not get another.
+void Arena::punch(std::size_t offset, std::size_t size_bytes) const noexcept {
   if (pages_ == Pages::huge) return;
   fallocate(file_.descriptor.get(), FALLOC_FL_PUNCH_HOLE | FALLOC_FL_KEEP_SIZE,
-            static_cast<off_t>(offset_of(memory)),
-            static_cast<off_t>(whole_units(memory.size(), unit_bytes_)));
+            static_cast<off_t>(offset), static_cast<off_t>(size_bytes));
 }
 
 }  // namespace keel::detail

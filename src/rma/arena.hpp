@@ -1,17 +1,28 @@
 // A large, sparse memory file from which regions are cut, so that they need no descriptor each.
 //
-// No offset is handed out twice. A peer that was stopped in the middle of a store can therefore
-// harm nothing when it goes on, and freeing a region need not wait for anybody.
+// No offset is handed out twice, so a peer's late read cannot find another region. Only the part
+// that holds regions is accessible, since `mlockall` fills every page that is.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <tuple>
+#include <vector>
 
 #include "rma/shared_file.hpp"
 
 namespace keel::detail {
+
+inline constexpr std::size_t largest_region_bytes = std::size_t{1} << 56;
+
+/// Rounds up. Even an empty region takes a unit, so that its offset is its own.
+[[nodiscard]] constexpr std::size_t whole_units(std::size_t size_bytes,
+                                                std::size_t unit_bytes) noexcept {
+  return (std::max<std::size_t>(size_bytes, 1) + unit_bytes - 1) / unit_bytes * unit_bytes;
+}
 
 /// What the regions of one arena have in common. It is set for the arena as a whole, because the
 /// kernel keeps a mapping for each stretch that differs, and allows a process some 65,000.
@@ -33,17 +44,16 @@ class Arena {
   /// Whether a region of this size gets an arena to itself.
   [[nodiscard]] static bool needs_its_own(std::size_t size_bytes) noexcept;
 
-  Arena(SharedFile file, Pages pages, std::size_t unit_bytes) noexcept
-      : file_(std::move(file)), pages_(pages), unit_bytes_(unit_bytes) {}
+  Arena(SharedFile file, Pages pages, std::size_t unit_bytes);
   Arena(const Arena&) = delete;
   Arena& operator=(const Arena&) = delete;
   /// Peers may still have it mapped, which must not keep its pages.
-  ~Arena() { release(file_.mapping.bytes()); }
+  ~Arena() { punch(0, file_.size_bytes); }
 
   /// Nothing if it does not fit.
-  [[nodiscard]] std::optional<MutableBytes> cut(std::size_t size_bytes);
-  /// Gives the pages of what was cut back to the system.
-  void release(MutableBytes memory) const;
+  [[nodiscard]] std::optional<MutableBytes> cut(std::size_t size_bytes) noexcept;
+  /// Gives the pages of what was cut back to the system. True if that has retired a stretch.
+  bool release(MutableBytes memory) noexcept;
 
   [[nodiscard]] const FileName& name() const noexcept { return file_.name; }
   [[nodiscard]] std::size_t offset_of(MutableBytes memory) const noexcept {
@@ -51,10 +61,16 @@ class Arena {
   }
 
  private:
+  void punch(std::size_t offset, std::size_t size_bytes) const noexcept;
+
   SharedFile file_;
   Pages pages_;
   std::size_t unit_bytes_;
   std::size_t used_bytes_ = 0;
+  bool locks_regions_ = locks_new_mappings();
+  /// How many regions reach into each stretch of 2 MiB. One that is used up and has none left is
+  /// retired: it becomes inaccessible. A region with an arena of its own is not counted.
+  std::vector<std::uint16_t> region_counts_;
 };
 
 }  // namespace keel::detail

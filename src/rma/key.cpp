@@ -44,7 +44,7 @@ detail::Bytes detail::pack_key(const KeyFields& fields) {
   return seal(key_format, body);
 }
 
-Result<RemoteKey> RemoteKey::unpack(ConstBytes packed) {
+Result<RemoteKey> RemoteKey::unpack(ConstBytes packed) try {
   const Result<ConstBytes> body = unseal(key_format, packed);
   if (!body) return body.error();
   if (body->size() < fixed_bytes) return damaged(key_format, "it is cut short");
@@ -56,6 +56,8 @@ Result<RemoteKey> RemoteKey::unpack(ConstBytes packed) {
     return damaged(key_format, "its memory is misaligned");
   }
   return detail::KeyAccess::make(fields);
+} catch (const std::bad_alloc&) {
+  return detail::out_of_memory();
 }
 
 std::uint64_t RemoteKey::size_bytes() const noexcept {

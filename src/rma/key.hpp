@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <compare>
 #include <cstddef>
 #include <cstdint>
 #include <new>
@@ -16,8 +17,11 @@ namespace keel::detail {
 
 /// A memory file, as another process on the host finds it. Empty if `inode` is zero.
 struct FileName {
+  auto operator<=>(const FileName&) const = default;
+
   std::uint64_t inode = 0;
-  std::uint64_t descriptor = 0;  // in its owner's process
+  std::uint32_t descriptor = 0;  // in its owner's process
+  std::uint32_t device = 0;      // of its file system: huge pages have inode numbers of their own
 };
 
 struct KeyFields {

@@ -36,6 +36,7 @@ class Regions : Pinned {
       : map_(salt), incarnation_(incarnation), is_shared_(is_shared) {}
   ~Regions();
 
+  /// If this or `allocate` fails or throws, no region has been made.
   Result<Region> add(MutableBytes memory, Rights rights, std::uint64_t nonce);
   /// The arena of a region that gets one to itself, or else null. That may take long, so it needs
   /// no lock.
@@ -43,8 +44,10 @@ class Regions : Pinned {
                                                        const AllocateOptions& options);
   Result<Region> allocate(std::size_t size_bytes, const AllocateOptions& options,
                           std::uint64_t nonce, std::shared_ptr<Arena> own_arena);
-  /// It must have no readers left. An arena of its own is freed with the result.
-  std::shared_ptr<Arena> remove(LocalRegion& region);
+  /// Shows peers that the region has gone. A store that one has begun may still land.
+  void revoke(const LocalRegion& region) noexcept;
+  /// It must be revoked, and have no readers left. An arena of its own is freed with the result.
+  std::shared_ptr<Arena> remove(LocalRegion& region) noexcept;
 
   [[nodiscard]] LocalRegion* find(Region id) const noexcept { return map_.find(id); }
   /// The region that a peer names.
@@ -55,8 +58,13 @@ class Regions : Pinned {
   [[nodiscard]] std::size_t size() const noexcept { return map_.size(); }
 
  private:
-  [[nodiscard]] std::optional<LiveTable> live_table();
-  std::shared_ptr<Arena> let_go(std::shared_ptr<Arena>&& held);
+  [[nodiscard]] std::optional<LiveTable> live_table() noexcept;
+  Result<LocalRegion*> create(Rights rights, std::uint64_t nonce);
+  void publish(LocalRegion& region, MutableBytes memory) noexcept;
+  Result<MutableBytes> cut(std::size_t size_bytes, const Placement& placement,
+                           std::shared_ptr<Arena>& arena);
+  std::shared_ptr<Arena> let_go(std::shared_ptr<Arena>&& held) noexcept;
+  void note_retirement() noexcept;
 
   IdMap<LocalRegion, Region> map_;
   Token incarnation_;

@@ -10,16 +10,24 @@
 namespace keel::detail {
 
 struct SharedFile {
-  static Result<SharedFile> create(std::size_t size_bytes, Pages pages);
+  static Result<SharedFile> create(std::size_t size_bytes, Pages pages, std::size_t mapped_bytes);
 
   Descriptor descriptor;
   Mapping mapping;
   FileName name;
+  std::size_t size_bytes;
 };
 
-/// Maps all of a file that `process` holds open, through /proc. Nothing if the system forbids that,
-/// or if the descriptor is not that file.
-[[nodiscard]] std::optional<Mapping> map_from_process(int process, const FileName& name,
-                                                      Mapping::Access access);
+/// A shared file of another process.
+struct PeerFile {
+  /// Opens it through /proc. Nothing if the system forbids that, or if the descriptor in `name` is
+  /// not that file.
+  [[nodiscard]] static std::optional<PeerFile> open(int process, const FileName& name,
+                                                    Mapping::Access access);
+
+  Descriptor descriptor;
+  std::size_t size_bytes;
+  Pages pages;
+};
 
 }  // namespace keel::detail

@@ -89,6 +89,13 @@ void pass_put(Side& from, Side& to, std::uint64_t word) {
   while (word_in(to.memory) != word) to.worker.progress();
 }
 
+// Valgrind has no restartable sequences. Between workers of one process a put is mapped all the
+// same, and runs the same instructions.
+void require_mapped_put(Side& from, Side& to, std::uint64_t word) {
+  const Request put = from.worker.put(from.peer, from.peers_key, 0, {&word, sizeof word});
+  require(put.status() == Status::ok && word_in(to.memory) == word, "a put was not mapped");
+}
+
 void pass_nothing(Side& /*from*/, Side& to, std::uint64_t /*word*/) { to.worker.progress(); }
 
 struct Path {
@@ -116,6 +123,7 @@ void count_paths() {
       path.pass(other, one, ++word);
     }
   };
+  require_mapped_put(one, other, ++word);
   travel(paths[0], warm_up_trips);
   CALLGRIND_START_INSTRUMENTATION;
   for (const Path& path : paths) {

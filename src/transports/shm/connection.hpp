@@ -9,6 +9,7 @@
 #include "transports/reactor.hpp"
 #include "transports/shm/doorbell.hpp"
 #include "transports/shm/grace.hpp"
+#include "transports/shm/quiesce.hpp"
 #include "transports/shm/segment.hpp"
 
 namespace keel::detail::shm {
@@ -21,6 +22,7 @@ struct Home {
   std::size_t outgoing_tails = 0;
   std::size_t incoming_tails = 0;
   Grace grace{};
+  List<StoreQuiescer> quiescers{};  // of the lanes that are not closed
 
   /// For `Segment::join`.
   [[nodiscard]] std::uint64_t abilities() const noexcept {

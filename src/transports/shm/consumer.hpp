@@ -12,7 +12,7 @@ namespace keel::detail::shm {
 class Consumer {
  public:
   Consumer() noexcept = default;
-  explicit Consumer(Ring ring) noexcept : ring_(ring) {}
+  explicit Consumer(Ring ring) noexcept : ring_(ring), reach_bytes_(ring.size_bytes) {}
 
   /// The next header word, or zero if nothing has been published.
   [[nodiscard]] std::uint64_t peek() const noexcept {
@@ -23,7 +23,18 @@ class Consumer {
 
   /// Whether the next record is of this lap, and leaves a line for the record after it.
   [[nodiscard]] bool is_in_place(Header header) const noexcept {
-    return header.lap == lap_ && position_ + room_of(header) < ring_.lap_end(position_);
+    return header.lap == lap_ && ring_.offset(position_) + room_of(header) < reach_bytes_;
+  }
+  /// Whether a record that is not in place may be one that reaches into the closed tail.
+  [[nodiscard]] bool has_closed_tail() const noexcept { return reach_bytes_ < ring_.size_bytes; }
+  void close_tail() noexcept {
+    ring_.close_tail();
+    reach_bytes_ = short_lap_bytes;
+  }
+  [[nodiscard]] bool open_tail() noexcept {
+    if (!ring_.open_tail()) return false;
+    reach_bytes_ = ring_.size_bytes;
+    return true;
   }
   [[nodiscard]] bool is_wrap(Header header) const noexcept {
     return header.pack() == Header{lap_, RecordKind::wrap, 0}.pack();
@@ -68,6 +79,7 @@ class Consumer {
   }
 
   Ring ring_;
+  std::size_t reach_bytes_ = 0;  // how much of the ring is accessible
   std::uint64_t position_ = control_bytes;
   std::uint64_t next_report_ = 0;
   std::uint32_t lap_ = 1;

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <cstring>
 
 #include "transports/shm/barrier.hpp"
 
@@ -24,6 +25,14 @@ static_assert(offsetof(Control, cookie) == offsetof(Proof, cookie) &&
 iovec remote_piece(std::uint64_t address, std::size_t size_bytes) {
   // NOLINTNEXTLINE(performance-no-int-to-ptr): only the kernel follows it
   return {reinterpret_cast<void*>(address), size_bytes};
+}
+
+void wipe(std::span<const iovec> pieces, std::size_t size_bytes) {
+  for (const iovec& piece : pieces) {
+    const std::size_t part_bytes = std::min(piece.iov_len, size_bytes);
+    std::memset(piece.iov_base, 0, part_bytes);
+    size_bytes -= part_bytes;
+  }
 }
 
 }  // namespace
@@ -56,6 +65,7 @@ ReadResult CrossMemoryReader::read_once(std::uint64_t address, std::size_t size_
   // Pairs with the store in `Segment::join`.
   const std::uint64_t proof_address = peer_->address.load(std::memory_order_acquire);
   if (proof_address == 0) return ReadResult::refused;
+  if (peer_->closed.load(std::memory_order_relaxed) != 0) return ReadResult::revoked;
 
   // One call reads one address space, and only the peer's has this lane's cookie at that address.
   // So a process that has inherited the PID cannot pass for the peer.
@@ -70,16 +80,17 @@ ReadResult CrossMemoryReader::read_once(std::uint64_t address, std::size_t size_
   // Pairs with the fence in `ShmLane::close`: if the copy saw anything that the peer wrote after
   // taking its buffers back, this load sees that it has closed.
   full_fence();
-  if (peer_->closed.load(std::memory_order_relaxed) != 0) return ReadResult::revoked;
-
-  if (copied == static_cast<ssize_t>(size_bytes + sizeof proof)) {
-    if (proof.cookie == peer_->cookie.load(std::memory_order_relaxed) && proof.closed == 0) {
-      return ReadResult::done;
-    }
-    pid_ = 0;
-  } else if (copied < 0 && code != EFAULT && code != ENOMEM) {
-    pid_ = 0;  // those two concern only this buffer or this moment
+  const bool is_revoked = peer_->closed.load(std::memory_order_relaxed) != 0;
+  const bool is_whole = copied == static_cast<ssize_t>(size_bytes + sizeof proof);
+  if (!is_revoked && is_whole && proof.closed == 0 &&
+      proof.cookie == peer_->cookie.load(std::memory_order_relaxed)) {
+    return ReadResult::done;
   }
+  // The bytes may be what the peer has stored there since, or those of another process.
+  if (copied > 0) wipe(local, static_cast<std::size_t>(copied));
+  if (is_revoked) return ReadResult::revoked;
+  // EFAULT and ENOMEM concern only this buffer or this moment.
+  if (is_whole || (copied < 0 && code != EFAULT && code != ENOMEM)) pid_ = 0;
   return ReadResult::refused;
 }
 

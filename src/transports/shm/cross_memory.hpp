@@ -23,7 +23,8 @@ class CrossMemoryReader {
     return pid_ != 0 && (peer_->abilities.load(std::memory_order_relaxed) & forbids_reads) == 0;
   }
 
-  /// A peer that has exited without closing gives `refused`.
+  /// A peer that has exited without closing gives `refused`. Bytes that could not be proved are
+  /// overwritten with zeros.
   [[nodiscard]] ReadResult read(std::uint64_t address, std::span<const MutableBytes> into) noexcept;
 
  private:

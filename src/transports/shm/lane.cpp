@@ -1,6 +1,8 @@
 // How a shared-memory lane opens, loses its peer and closes.
 #include "transports/shm/lane.hpp"
 
+#include <unistd.h>
+
 #include <utility>
 
 #include "base/error.hpp"
@@ -8,33 +10,45 @@
 #include "transports/shm/peer.hpp"
 
 namespace keel::detail::shm {
+namespace {
+
+constinit const SharedWord always_closed{1};
+
+}  // namespace
 
 ShmLane::ShmLane(Home& home)
     : home_(home), doorbell_(home.belfry, home.reactor.timers(), socket_) {}
 
 void ShmLane::dial(const SocketName& name) {
-  remote_ = name.text();
-  dialer_ = std::make_unique<Dialer>(home_, name, [this](Result<Connection> connection) {
-    if (connection) {
-      open(std::move(connection).value());
-      poll();  // the first frame goes in this turn, since the next may be far off
-      return;
-    }
-    end(State::failing, make_error(connection.status(), "cannot share memory with {}: {}", remote_,
-                                   connection.error().message));
+  const bool has_started = try_allocating([&] {
+    remote_ = name.text();
+    dialer_ = std::make_unique<Dialer>(home_, name, [this](Result<Connection> connection) {
+      if (connection) {
+        open(std::move(connection).value());
+        poll();  // the first frame goes in this turn, since the next may be far off
+        return;
+      }
+      Error error = without_text(connection.status());
+      (void)try_allocating([&] { error = connection.error(); });
+      end(State::failing,
+          make_error(error.status, "cannot share memory with {}: {}", remote_, error.message));
+    });
   });
+  if (!has_started) return end(State::failing, out_of_memory());
   dialer_->start();
 }
 
 void ShmLane::open(Connection connection) {
   Reactor& reactor = home_.reactor;
-  remote_ = connection.pid == 0 ? "a process in another PID namespace"
-                                : fmt::format("process {}", connection.pid);
   peer_process_ = connection.pid;
   socket_ = std::move(connection.socket);
   segment_ = std::move(connection.segment);
   producer_ = Producer(segment_.outgoing);
   consumer_ = Consumer(segment_.incoming);
+  segment_.outgoing.close_tail();
+  consumer_.close_tail();
+  quiescer_.attach(segment_.incoming.control(), connection.pid);
+  home_.quiescers.push_back(quiescer_);
   const Ring& dialers = segment_.side == Side::dialer ? segment_.outgoing : segment_.incoming;
   mailbox_ = Mailbox(dialers.control().mailbox, segment_.side);
   doorbell_.attach(segment_.outgoing.control(), segment_.incoming.control());
@@ -44,14 +58,20 @@ void ShmLane::open(Connection connection) {
   state_ = State::open;
   owes_writable_ = true;
   reactor.activate(*this);
+  if (!try_allocating([this] { watch_peer(); })) end(State::failing, out_of_memory());
+}
 
-  ExitSignal exit = exit_signal(socket_, connection.pid);
+void ShmLane::watch_peer() {
+  Reactor& reactor = home_.reactor;
+  remote_ = peer_process_ == 0 ? "a process in another PID namespace"
+                               : fmt::format("process {}", peer_process_);
+  ExitSignal exit = exit_signal(socket_, peer_process_);
   exit_descriptor_ = std::move(exit.descriptor);
   auto error = socket_watch_.start<&ShmLane::on_socket>(reactor, socket_.get(), EPOLLIN, *this);
   if (!error && exit_descriptor_) {
     error = exit_watch_.start<&ShmLane::on_exit>(reactor, exit_descriptor_.get(), EPOLLIN, *this);
   }
-  if (error) return end(State::failing, *error);
+  if (error) return end(State::failing, std::move(*error));
   if (exit.has_exited) lose_peer();
 }
 
@@ -89,6 +109,7 @@ void ShmLane::lose_peer() {
 void ShmLane::end(State state, Error error) {
   state_ = state;
   error_ = std::move(error);
+  gate_.closed = &always_closed;
   producer_.forget_room();
   socket_watch_.stop();
   exit_watch_.stop();
@@ -125,8 +146,24 @@ bool ShmLane::is_peer_there() {
   return state_ == State::open;
 }
 
+const StoreGate* ShmLane::store_gate() {
+  if (state_ != State::open) return nullptr;
+  Control& own = segment_.outgoing.control();
+  const Control& peer = segment_.incoming.control();
+  own.stores.store(1, std::memory_order_relaxed);
+  // Pairs with the fences in `StoreQuiescer`: the peer sees the flag, or this side what it revoked.
+  full_fence();
+  const std::uint64_t common = own.abilities.load(std::memory_order_relaxed) &
+                               peer.abilities.load(std::memory_order_relaxed);
+  gate_ = {&peer.closed, &own.step, (common & obeys_barriers) == 0,
+           peer_process_ == getpid() ? StepSafety::awaited : StepSafety::restartable};
+  return &gate_;
+}
+
 void ShmLane::close() {
   if (std::exchange(state_, State::closed) == State::closed) return;
+  gate_.closed = &always_closed;
+  unlist<StoreQuiescer>(quiescer_);
   dialer_.reset();
   producer_.forget_room();
   drop(outgoing_tail_, home_.outgoing_tails);
@@ -139,7 +176,8 @@ void ShmLane::close() {
   // A forked child has neither the memory nor the socket, and must not end its parent's lane.
   if (segment_.mapping.is_mapped()) {
     segment_.outgoing.control().closed.store(1, std::memory_order_seq_cst);
-    full_fence();                        // pairs with the fence in `CrossMemoryReader::read_once`
+    full_fence();  // pairs with the fence in `CrossMemoryReader::read_once`
+    quiescer_.quiesce();
     shutdown(socket_.get(), SHUT_RDWR);  // a child that has yet to exec holds the socket too
   }
   socket_.reset();

@@ -6,6 +6,7 @@
 #include <memory>
 #include <string>
 
+#include "base/store_gate.hpp"
 #include "transports/lane.hpp"
 #include "transports/reactor.hpp"
 #include "transports/shm/connection.hpp"
@@ -37,6 +38,7 @@ class ShmLane final : public Lane, private Pollable {
   [[nodiscard]] int peer_process() const override { return peer_process_; }
   [[nodiscard]] bool is_peer_there() override;
   [[nodiscard]] bool was_peer_there() override;
+  [[nodiscard]] const StoreGate* store_gate() override;
   void close() override;
 
   [[nodiscard]] std::string_view transport_name() const override { return "shm"; }
@@ -86,6 +88,7 @@ class ShmLane final : public Lane, private Pollable {
   void on_tick();
 
   // The lane's life, in `lane.cpp`.
+  void watch_peer();
   void on_socket(std::uint32_t events);
   void on_exit(std::uint32_t events);
   void lose_peer();
@@ -114,6 +117,8 @@ class ShmLane final : public Lane, private Pollable {
   int peer_process_ = 0;
   std::int64_t last_seen_tick_ = 0;
   Descriptor exit_descriptor_;
+  StoreGate gate_;
+  StoreQuiescer quiescer_{socket_, exit_descriptor_};
   Watch socket_watch_;
   Watch exit_watch_;
   std::unique_ptr<Dialer> dialer_;

@@ -12,7 +12,7 @@
 
 namespace keel::detail::shm {
 
-inline constexpr std::uint32_t layout_version = 1;
+inline constexpr std::uint32_t layout_version = 2;
 
 inline constexpr std::size_t line_bytes = 64;
 /// Processors fetch lines in pairs, so words that different cores write are kept this far apart.
@@ -47,6 +47,7 @@ struct Control {
   SharedWord address;  // of this block in the producer's process; zero until it has joined
   SharedWord abilities;
   SharedWord is_far;  // whether it finds the consumer to have no cache in common with it
+  SharedWord stores;  // whether it may store into the consumer's mapped regions
 
   alignas(separation_bytes) std::atomic<Attention> attention;
 
@@ -55,10 +56,12 @@ struct Control {
   SharedWord is_crowded;                          // the consumer holds as many tails as it will
 
   alignas(separation_bytes) SharedWord mailbox;  // starts two lines; only the dialer's ring uses it
+
+  alignas(separation_bytes) SharedWord step;  // the producer's `StoreGate::step`
 };
 
 inline constexpr std::size_t control_bytes = sizeof(Control);
-static_assert(control_bytes == 512 && std::is_standard_layout_v<Control>);
+static_assert(control_bytes == 640 && std::is_standard_layout_v<Control>);
 
 enum class RecordKind : std::uint8_t {
   frame = 1,
@@ -129,6 +132,9 @@ struct Ring {
   [[nodiscard]] SharedWord& header(std::uint64_t position) const noexcept {
     return *reinterpret_cast<SharedWord*>(at(position));
   }
+  /// Makes the tail inaccessible until `open_tail`, so that `mlockall` does not fill it.
+  void close_tail() const noexcept;
+  [[nodiscard]] bool open_tail() const noexcept;
   /// Maps the tail's pages in one call, in place of hundreds of page faults.
   void touch_tail() const noexcept;
   /// Where the lap that holds `position` ends.

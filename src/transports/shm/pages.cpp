@@ -24,6 +24,7 @@ void ShmLane::consider_long_lap(std::size_t size_bytes) {
   if (outgoing_tail_ == Tail::absent) {
     if (producer_.bulky_laps() < bulky_laps_to_qualify || home_.outgoing_tails == most_tails)
       return;
+    if (!segment_.outgoing.open_tail()) return;
     ++home_.outgoing_tails;
     segment_.outgoing.touch_tail();
   }

@@ -1,12 +1,13 @@
 // How a producer finds room in its ring.
 #include "transports/shm/producer.hpp"
 
-#include <sys/mman.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <chrono>
 #include <utility>
+
+#include "base/mapping.hpp"
 
 namespace keel::detail::shm {
 
@@ -82,7 +83,8 @@ void Producer::free_pages(std::size_t from, std::size_t to) const noexcept {
   const auto page_bytes = static_cast<std::size_t>(getpagesize());
   from = (from + page_bytes - 1) / page_bytes * page_bytes;
   to = to / page_bytes * page_bytes;
-  if (from < to) madvise(ring_.start + from, to - from, MADV_REMOVE);
+  if (from < to)
+    free_shared_pages({ring_.start + from, to - from}, {ring_.start, ring_.size_bytes});
 }
 
 bool Producer::give_back_all() noexcept {

@@ -2,12 +2,10 @@
 #include "transports/shm/segment.hpp"
 
 #include <numa.h>
-#include <numaif.h>
 #include <sched.h>
 #include <sys/mman.h>
 
 #include <bit>
-#include <memory>
 #include <utility>
 
 #include "base/bytes.hpp"
@@ -17,18 +15,24 @@
 namespace keel::detail::shm {
 namespace {
 
-// Only a wish, so failures are ignored. libnuma's own wrappers would print them.
+// Only a wish, so failures are ignored.
 void prefer_this_node(const Ring& ring) {
   static const bool has_many_nodes = numa_available() >= 0 && numa_max_node() > 0;
   unsigned node = 0;
   if (!has_many_nodes || getcpu(nullptr, &node) != 0) return;
-  const std::unique_ptr<bitmask, decltype(&numa_bitmask_free)> nodes(numa_allocate_nodemask(),
-                                                                     numa_bitmask_free);
-  numa_bitmask_setbit(nodes.get(), node);
-  mbind(ring.start, ring.size_bytes, MPOL_PREFERRED, nodes->maskp, nodes->size + 1, 0);
+  set_numa_node({ring.start, ring.size_bytes}, node, NumaPolicy::preferred);
 }
 
 }  // namespace
+
+void Ring::close_tail() const noexcept {
+  mprotect(start + short_lap_bytes, size_bytes - short_lap_bytes, PROT_NONE);
+}
+
+bool Ring::open_tail() const noexcept {
+  return mprotect(start + short_lap_bytes, size_bytes - short_lap_bytes, PROT_READ | PROT_WRITE) ==
+         0;
+}
 
 void Ring::touch_tail() const noexcept {
 #ifdef MADV_POPULATE_WRITE

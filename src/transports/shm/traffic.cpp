@@ -243,6 +243,10 @@ void ShmLane::deliver_other(Header header) {
     std::memcpy(&stream, content.data(), sizeof stream);
     return sink().on_stream(stream, content.subspan(stream_prefix_bytes));
   }
+  if (consumer_.has_closed_tail()) {
+    if (consumer_.open_tail()) return;  // the caller looks at the record again
+    return end(State::failing, system_error("cannot map the rest of a shared ring", errno));
+  }
   end(State::failing,
       make_error(Status::protocol_error,
                  "the ring shared with {} is damaged: {:#018x} at position {} is not a header",

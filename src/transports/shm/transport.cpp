@@ -70,6 +70,8 @@ class ShmTransport final : public Transport {
     return std::unique_ptr<Lane>(std::move(lane));
   }
 
+  void quiesce_stores() noexcept override { StoreQuiescer::quiesce_all(home_.quiescers); }
+
  private:
   void prepare() {
     if (!std::exchange(is_prepared_, true)) home_.belfry.has_barriers = register_for_barriers();

@@ -192,7 +192,7 @@ TEST_F(IbWrongClient, OneThatStallsLosesItsQueuePairs) {
   }
 }
 
-TEST_F(IbWrongClient, ARightOneThatIsSeldomDrivenIsNotTakenForOne) {
+TEST_F(IbWrongClient, AClientThatIsOnlySeldomDrivenGetsIn) {
   for (const Way way : {Way::address, Way::listener_with_key}) {
     const Host host{.settings = {{"handshake_timeout", "10ms"}}};
     Side client(host);
@@ -200,7 +200,8 @@ TEST_F(IbWrongClient, ARightOneThatIsSeldomDrivenIsNotTakenForOne) {
     const Endpoint endpoint = dial(client, server, way);
     for (int step = 0; step < 30 && client->info(endpoint)->state == EndpointState::connecting;
          ++step) {
-      (void)server->wait([] { return false; }, std::chrono::milliseconds(25));
+      const TimePoint end = server->now() + std::chrono::milliseconds(25);
+      while (server->now() < end) (void)server->wait(end - server->now());
       client->progress();
     }
     ASSERT_EQ(client->info(endpoint)->state, EndpointState::open);

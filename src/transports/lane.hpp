@@ -73,7 +73,7 @@ class Lane : public Retirable {
   /// the headers that `max_frame_bytes` allows. The head is a non-zero multiple of 8 bytes. True if
   /// the lane took it all: it then goes out with no further call, as far as the peer has room.
   /// False if it took none: `on_writable` or `on_failure` follows. A lane that is still connecting
-  /// takes none.
+  /// takes at most one small frame.
   [[nodiscard]] virtual bool try_send(ConstBytes head, Pieces payload, std::size_t frame_bytes) = 0;
 
   /// `try_send` for a head of three words and at most `short_bytes`, all passed in registers.

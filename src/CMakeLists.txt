@@ -46,7 +46,9 @@ if(BUILD_SHARED_LIBS)
 else()
   target_link_options(keel INTERFACE LINKER:-z,nodelete)
 endif()
-set_target_properties(keel PROPERTIES VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR})
+# The file's name starts with the soname, so that installing it never overwrites another ABI.
+set_target_properties(keel PROPERTIES SOVERSION ${keel_soversion}
+  VERSION ${keel_soversion}.${PROJECT_VERSION_MINOR}.${PROJECT_VERSION_PATCH})
 
 # The simulator needs the library's private parts, and so is in it. Its users name it all the same.
 add_library(keel_sim INTERFACE)

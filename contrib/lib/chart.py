@@ -86,10 +86,18 @@ def legend() -> Iterator[str]:
             x += 110 + 7 * len(name)
 
 
+def up_to_largest_measured(rows: tuple[Row, ...], results: Results) -> tuple[Row, ...]:
+    largest = max(size for curve in curves_of(rows, results).values() for size in curve)
+    # An axis needs two sizes.
+    return tuple(row for row in rows if row.size <= max(largest, rows[1].size))
+
+
 def draw(results: Results) -> str:
+    latency = up_to_largest_measured(LATENCY_SWEEP, results)
+    bandwidth = up_to_largest_measured(BANDWIDTH_SWEEP, results)
     panels = (
-        Panel(66, "Latency in µs (lower is better)", LATENCY_SWEEP),
-        Panel(506, "Bandwidth in MiB/s (higher is better)", BANDWIDTH_SWEEP),
+        Panel(66, "Latency in µs (lower is better)", latency),
+        Panel(506, "Bandwidth in MiB/s (higher is better)", bandwidth),
     )
     lines = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {HEIGHT}" role="img"'

@@ -247,14 +247,37 @@ TEST_F(Client, GivesUpWhatOnlyEverHangsUp) {
   expect_failed(party, Status::unreachable, "the script has cut it");
 }
 
-TEST_F(Client, MovesToTheListenersBetterTransportAndFallsBack) {
-  dial_listener().challenge(server.incarnation, locator_for(TransportId::shm));
-  ASSERT_EQ(rig.platform->shm.dialed.size(), 1U);
-  Party(rig, rig.platform->shm.dialed[0]).fail(Status::unreachable);
-  ASSERT_EQ(rig.platform->tcp.dialed.size(), 2U);
-  Party fallback(rig, rig.platform->tcp.dialed[1]);
+TEST_F(Client, MovesToTheListenersBetterTransportAndFallsBackToTheSameLane) {
+  Party port = dial_listener();
+  port.challenge(server.incarnation, locator_for(TransportId::shm));
+  EXPECT_EQ(port.unheard(), Types{});
+  Party(rig, rig.platform->shm.dialed.at(0)).fail(Status::unreachable);
+  EXPECT_EQ(rig.platform->tcp.dialed.size(), 1U);
+  EXPECT_EQ(port.unheard(), Types{PacketType::request});
+}
+
+TEST_F(Client, FallsBackToANewLaneIfTheListenerHasDroppedTheFirst) {
+  Party port = dial_listener();
+  port.challenge(server.incarnation, locator_for(TransportId::shm));
+  port.say(Refuse{.reason = Refusal::try_again});
+  Party(rig, rig.platform->shm.dialed.at(0)).fail(Status::unreachable);
+  Party fallback(rig, rig.platform->tcp.dialed.at(1));
   fallback.challenge(server.incarnation, locator_for(TransportId::shm));
   EXPECT_EQ(fallback.unheard(), Types{PacketType::request});
+}
+
+TEST_F(Client, TakesAnotherServerAtThePortOnlyIfTheFirstHasSentItAway) {
+  for (const bool is_sent_away : {true, false}) {
+    Party party = dial_listener();
+    party.challenge(server.incarnation, locator_for(TransportId::shm));
+    if (!is_sent_away) party.fail();
+    Party(rig, rig.platform->shm.dialed.back()).fail(Status::unreachable);
+    if (is_sent_away) party.say(Refuse{.reason = Refusal::try_again});
+    rig.pass(std::chrono::seconds(1));
+    party.wire = rig.platform->tcp.dialed.back();
+    party.challenge(identity_of(2).incarnation);
+    EXPECT_EQ(party.unheard(), is_sent_away ? Types{PacketType::request} : Types{});
+  }
 }
 
 TEST_F(Client, IsNotSentRoundInCirclesByAListenerWithNoIncarnation) {

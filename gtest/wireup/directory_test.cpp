@@ -20,9 +20,8 @@ class MovedWorker : public testing::Test {
   }
   /// Fails every lane, and returns the error, which names the routes in the order dialled.
   std::string fail_routes(Target target) {
-    for (std::size_t index = 0; index < rig.platform->tcp.dialed.size(); ++index) {
-      Party(rig, rig.platform->tcp.dialed[index]).fail(Status::unreachable);
-    }
+    const auto& dialed = rig.platform->tcp.dialed;
+    while (!dialed.back()->closed) Party(rig, dialed.back()).fail(Status::unreachable);
     return rig.worker.info(target)->error.message;
   }
 

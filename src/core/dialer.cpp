@@ -75,6 +75,7 @@ class Dialer::Attempt final : public HandshakeLane {
         dialer_(dialer) {}
 
   void on_frame(ConstBytes frame) override {
+    if (dialer_.standby_.get() == this) return dialer_.drop_standby();
     dialer_.fail_if_out_of_memory([&] { dialer_.on_frame(*this, frame); });
   }
   void on_writable() override {
@@ -82,6 +83,7 @@ class Dialer::Attempt final : public HandshakeLane {
     HandshakeLane::on_writable();
   }
   void on_failure(const Error& error) override {
+    if (dialer_.standby_.get() == this) return dialer_.drop_standby();
     note_hello_delay();
     dialer_.fail_if_out_of_memory([&] { dialer_.on_lane_failed(*this, error); });
   }
@@ -257,6 +259,9 @@ void Dialer::try_next() {
     }
     const Candidate candidate = std::move(candidates_.front());
     candidates_.erase(candidates_.begin());
+    if (standby_ && standby_->candidate.transport == candidate.transport) {
+      return on_challenge(*attempts_.emplace_back(std::move(standby_)), {});
+    }
     if (!start_attempt(candidate)) continue;
     if (!candidates_.empty() && candidates_.front().transport == candidate.transport) {
       try_next_in(head_start);
@@ -315,7 +320,14 @@ void Dialer::drop(Attempt& attempt) {
   attempts_.erase(position);
 }
 
+void Dialer::drop_standby() noexcept {
+  if (!standby_) return;
+  standby_->close();
+  engine_.retire(std::move(standby_));
+}
+
 void Dialer::keep_only(Attempt* attempt) {
+  drop_standby();
   next_try_.stop();
   candidates_.clear();
   for (std::size_t index = attempts_.size(); index-- > 0;) {
@@ -485,7 +497,8 @@ bool Dialer::move_to_better_transport(Attempt& attempt, ConstBytes locators) {
   if (started == better.end()) return false;
   candidates_.assign(started + 1, better.end());
   candidates_.push_back(attempt.candidate);
-  drop(attempt);
+  standby_ = std::move(attempts_.front());
+  attempts_.erase(attempts_.begin());
   return true;
 }
 
@@ -503,6 +516,14 @@ void Dialer::on_accept(Attempt& attempt, const Accept& accept) {
 void Dialer::on_refuse(Attempt& attempt, const Refuse& refuse) {
   if (refuse.reason != Refusal::try_again) return on_attempt_failed(attempt, explain(refuse));
   doubts_ = 0;
+  // The server is crowded, and a standby would hold one of its places.
+  drop_standby();
+  // Behind a load balancer the next dial may reach another server, which will do as well.
+  if (queue_ && attempt.candidate.transport == &engine_.platform.port_transport() &&
+      attempts_.size() == 1) {
+    server_.incarnation = {};
+    listener_id_ = 0;
+  }
   redial(attempt, explain(refuse));
 }
 

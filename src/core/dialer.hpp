@@ -71,6 +71,7 @@ class Dialer final : public Retirable, public ListHook<Dialer> {
   [[nodiscard]] bool start_attempt(const Candidate& candidate);
   void drop(Attempt& attempt);
   void keep_only(Attempt* attempt);
+  void drop_standby() noexcept;
   void note_failure(std::string_view transport, std::string_view where, const Error& error);
   void on_lane_failed(Attempt& attempt, const Error& error);
   void on_attempt_failed(Attempt& attempt, const Error& error);
@@ -97,6 +98,9 @@ class Dialer final : public Retirable, public ListHook<Dialer> {
   std::unique_ptr<Lookup> lookup_;
   std::vector<Candidate> candidates_;  // not yet tried, the next one first
   std::vector<std::unique_ptr<Attempt>> attempts_;
+  // The lane to a listener, while a better transport is tried. Behind a load balancer, a new one
+  // might lead to another server.
+  std::unique_ptr<Attempt> standby_;
   Attempt* requested_ = nullptr;
   Timer next_try_;
   int redials_ = 0;

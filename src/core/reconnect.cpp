@@ -61,8 +61,10 @@ void end_given_up(Remote& remote, const KeptEpochs& kept) noexcept {
   for (auto next = opened.begin(); next != opened.end() && next->peer_epoch < kept.oldest; ++next) {
     drain_and_end(*next);
   }
-  for (auto next = opened.rbegin(); next != opened.rend(); ++next) {
-    if (kept.newest != 0 && next->peer_epoch <= kept.newest) break;
+  const auto is_later = [&](const Connection& each) {
+    return kept.newest == 0 || each.peer_epoch > kept.newest;
+  };
+  for (auto next = opened.rbegin(); next != opened.rend() && is_later(*next); ++next) {
     drain_and_end(*next);
   }
 }

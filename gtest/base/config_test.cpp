@@ -65,6 +65,40 @@ TEST(Config, TheSettingsOfVerbsAreUnderstoodAsPeopleTypeThem) {
   }
 }
 
+TEST(Config, PortsAndOuterAddressesAreUnderstoodAsPeopleTypeThem) {
+  const std::vector<std::array<std::string, 3>> typed_and_shown{
+      {"tcp_ports", "7000", "7000"},
+      {"tcp_ports", "'7000 - 7009'\r", "7000-7009"},
+      {"tcp_ports", "7000\u20137009", "7000-7009"},
+      {"tcp_ports", "7000:7009", "7000-7009"},
+      {"tcp_ports", "65535..65535", "65535"},
+      {"tcp_ports", "Any", "any"},
+      {"tcp_advertise", "\"192.0.2.7; Gate.example:17000\"", "192.0.2.7,gate.example:17000"},
+      {"tcp_advertise", "2001:DB8::7,\u00a0[2001:db8::8]", "2001:db8::7,2001:db8::8"},
+      {"tcp_advertise", "'[2001:db8::7]:80', 'node7'", "[2001:db8::7]:80,node7"},
+      {"tcp_advertise", "None", "none"}};
+  for (const auto& [name, typed, shown] : typed_and_shown) {
+    const auto config = make_config({{name, typed}});
+    ASSERT_TRUE(config) << typed;
+    const std::vector<SettingInfo> table = describe_settings(*config);
+    EXPECT_EQ(std::ranges::find(table, name, &SettingInfo::name)->value, shown) << typed;
+  }
+}
+
+TEST(Config, MalformedPortsAndOuterAddressesAreRefused) {
+  for (const char* ports : {"7009-7000", "0-10", "7000-", "-7000", "65536", "7,000", "7.000", "7k",
+                            "7000,7001", "7000 7009", "7000-7001-7002", "http"}) {
+    EXPECT_TRUE(is_error(make_config({{"tcp_ports", ports}}).error(), Status::invalid_argument,
+                         "tcp_ports"));
+  }
+  for (const char* address : {"10.0.0", "10.0.0.256", "010.0.0.1", "10.0.0.2/24", "0.0.0.0",
+                              "::", "10.0.0.2:", "10.0.0.2:0", ":80", "tcp://node7", "[10.0.0.2]",
+                              "*", "fe80::1%eth0", "10.0.0.2:7000-7009", "10.0.0.2-10.0.0.9"}) {
+    EXPECT_TRUE(is_error(make_config({{"tcp_advertise", address}}).error(),
+                         Status::invalid_argument, "tcp_advertise"));
+  }
+}
+
 TEST(Config, AValueOutOfRangeIsRefusedByName) {
   const Settings wrong{
       {"transports", ""},           {"transports", "shm,udp"},    {"tcp_eager_limit", "65537"},

@@ -6,5 +6,6 @@ if(KEEL_SANITIZE)
 endif()
 # ThreadSanitizer keeps a thread in every process, and only a lone thread may change user namespace.
 if(NOT KEEL_SANITIZE MATCHES thread)
-  target_sources(failure_test PRIVATE namespaces.cpp container_test.cpp network_test.cpp)
+  target_sources(failure_test PRIVATE namespaces.cpp container_test.cpp network_test.cpp
+                                      path_test.cpp reach_test.cpp)
 endif()

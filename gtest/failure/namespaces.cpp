@@ -20,6 +20,11 @@ bool run_ip(const std::string& lines) {
   return pclose(input) == 0;
 }
 
+bool run_shell(const std::string& command) {
+  FILE* input = popen(("PATH=$PATH:/usr/sbin:/sbin; " + command).c_str(), "w");
+  return input != nullptr && pclose(input) == 0;
+}
+
 void isolate_this_process() {
   if (geteuid() != 0) become_root_of_new_user_namespace();
   must(unshare(CLONE_NEWNET | CLONE_NEWNS | CLONE_NEWIPC) == 0, "unshare");
@@ -48,6 +53,10 @@ bool has_namespaces() {
   }
   int status = -1;
   return child > 0 && waitpid(child, &status, 0) == child && status == 0;
+}
+
+bool has_packet_filter() {
+  return has_namespaces() && run_shell("command -v nft >/dev/null && command -v tc >/dev/null");
 }
 
 void isolated(const std::function<void()>& body) {
@@ -87,6 +96,13 @@ void Host::ip(const std::string& lines) const {
   Child([&] {
     enter();
     EXPECT_TRUE(run_ip(lines)) << lines;
+  }).join();
+}
+
+void Host::run(const std::string& command) const {
+  Child([&] {
+    enter();
+    EXPECT_TRUE(run_shell(command)) << command;
   }).join();
 }
 

@@ -10,6 +10,8 @@ namespace keel::test {
 
 /// Whether `isolated` can work here, and the `ip` command is there.
 [[nodiscard]] bool has_namespaces();
+/// Whether the `nft` and `tc` commands are there too.
+[[nodiscard]] bool has_packet_filter();
 
 /// Runs `body` in a child that has its own network, with loopback alone, and its own mounts. There
 /// it is root, by a user namespace if need be.
@@ -29,6 +31,8 @@ class Host {
 
   /// Runs the `ip` commands in `lines` there.
   void ip(const std::string& lines) const;
+  /// Runs a shell command there.
+  void run(const std::string& command) const;
   /// Joins the two by a veth pair. The ends are up, and have no address.
   void link(const std::string& own_end, const Host& other, const std::string& other_end) const;
   /// A role that runs there, and offers every interface.

@@ -1,47 +1,14 @@
 // Workers on two hosts, which are network namespaces joined by a switch that can go silent.
 #include <cstdlib>
 
-#include "failure/namespaces.hpp"
 #include "failure/pauses.hpp"
 #include "failure/traffic.hpp"
+#include "failure/two_hosts.hpp"
 
 namespace keel::test {
 namespace {
 
 using namespace std::chrono_literals;
-
-constexpr auto short_peer_timeout = 3s;
-const Settings impatient{{"peer_timeout", "3s"}};
-
-struct TwoHosts {
-  TwoHosts() {
-    first.link("eth0", middle, "port0");
-    second.link("eth0", middle, "port1");
-    middle.ip(
-        "link add switch up type bridge\n"
-        "link set port0 master switch\n"
-        "link set port1 master switch");
-    first.ip("address add 10.0.0.1/24 dev eth0");
-    second.ip("address add 10.0.0.2/24 dev eth0");
-  }
-
-  void run_both(const Settings& settings, const Script& script) const {
-    const Script connected = [&](Role& me) {
-      pair_up(me);
-      ASSERT_EQ(me.info().transport, "tcp");
-      me.idle_barrier();
-      script(me);
-    };
-    run_casts({first.cast(settings, connected), second.cast(settings, connected)});
-  }
-
-  // Both hosts keep their carrier and get no error: packets just vanish.
-  void cut() const { middle.ip("link set switch down"); }
-
-  Host first;
-  Host second;
-  Host middle;
-};
 
 class Network : public testing::Test {
  protected:

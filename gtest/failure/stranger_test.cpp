@@ -23,7 +23,7 @@ class Strangers : public testing::Test {
   [[nodiscard]] RawSocket silent() const { return RawSocket::connected_to(port_); }
   // It gets past the transport, to the handshake.
   [[nodiscard]] RawSocket introduced() const {
-    return RawSocket::introduced_to(port_, wire::Role::lone_data);
+    return RawSocket::introduced_to(port_, wire::Role::data);
   }
 
   void await_dropped(std::uint64_t count) {
@@ -66,6 +66,37 @@ TEST_F(Strangers, AnotherVersionIsToldOfThisOne) {
   const detail::Refuse refusal{.reason = detail::Refusal::version};
   EXPECT_EQ(socket.read(kib), wire::framed(detail::bytes_of(refusal)));
   expect_service();
+}
+
+// Version 1 put a random token into its preface, and opened a second connection to another host.
+TEST_F(Strangers, VersionOneIsToldOfThisOneAndOfNothingElse) {
+  open({{"handshake_timeout", "1h"}});
+  std::uint64_t count = 0;
+  for (const wire::Role role : {wire::Role::data, wire::Role::version_1_data}) {
+    const RawSocket extra = RawSocket::introduced_to(port_, wire::Role::version_1_extra);
+    const RawSocket socket = silent();
+    socket.write(detail::bytes_of(wire::Preface{.role = role, .features = 77, .source_port = 1}));
+    socket.write(wire::framed(detail::bytes_of(detail::Hello{.version = 1}).first(64)));
+    await_dropped(++count);
+    const detail::Refuse refusal{.reason = detail::Refusal::version};
+    EXPECT_EQ(socket.read(kib), wire::framed(detail::bytes_of(refusal)));
+  }
+  expect_service();
+}
+
+TEST(OlderServer, AcceptsThePrefaceAndItsRefusalNamesBothVersions) {
+  const RawSocket listener = RawSocket::listening();
+  Worker client = make_worker({{"log_level", "off"}});
+  const Endpoint endpoint = client.connect("127.0.0.1:" + std::to_string(listener.port())).value();
+  while (!listener.is_ready(POLLIN)) client.progress();
+  const RawSocket server = listener.accept();
+  const Bytes version_1_start{std::byte{0x89}, std::byte{'K'}, std::byte{'E'}, std::byte{'L'},
+                              std::byte{1},    std::byte{0},   std::byte{0},   std::byte{0}};
+  EXPECT_EQ(server.read(8), version_1_start);
+  server.write(wire::framed(
+      detail::bytes_of(detail::Refuse{.reason = detail::Refusal::version, .version = 1})));
+  EXPECT_EQ(client.wait(client.connected(endpoint), patience).status, Status::unsupported);
+  EXPECT_TRUE(is_error(client.info(endpoint)->error, Status::unsupported, "version 1"));
 }
 
 TEST_F(Strangers, SilenceEndsAtTheHandshakeTimeout) {

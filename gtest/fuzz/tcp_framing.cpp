@@ -44,8 +44,9 @@ class Collector final : public LaneSink {
 tcp::ReadStatus parse_at_once(ConstBytes bytes, Deliveries& found) {
   Reader reader(bytes);
   tcp::Prefix prefix{};
-  while (reader.read(prefix)) {
-    if (prefix == tcp::refusal && found.items.empty()) return tcp::ReadStatus::refused;
+  for (bool is_first = true; reader.read(prefix); is_first = false) {
+    if (prefix == tcp::refusal && is_first) return tcp::ReadStatus::refused;
+    if (prefix == tcp::heartbeat) continue;
     const bool is_chunk = prefix.kind == tcp::Kind::chunk;
     if ((!is_chunk && prefix.kind != tcp::Kind::frame) || prefix.size_bytes == 0 ||
         prefix.size_bytes > (is_chunk ? tcp::max_chunk_bytes : max_frame_bytes)) {
@@ -67,7 +68,8 @@ Bytes any_traffic(Input& input) {
   static const Bytes filler = pattern(max_frame_bytes + 1);
   Bytes traffic;
   for (std::size_t count = input.below(8); count > 0; --count) {
-    const auto kind = static_cast<tcp::Kind>(input.near({1, 2, 1, 2, 3}));
+    if (input.one_in(4)) append(traffic, frame_of(tcp::heartbeat));
+    const auto kind = static_cast<tcp::Kind>(input.near({1, 2, 1, 2, 3, 4}));
     const auto size_bytes = static_cast<std::uint32_t>(
         input.near({1, 24, 100, 3000, 9000, 0, max_frame_bytes, max_frame_bytes + 1}));
     append(traffic, input.damage(frame_of(tcp::Prefix{size_bytes, kind})));
@@ -96,7 +98,7 @@ void read_in_pieces(Input& input) {
     rest = rest.subspan(sent);
     do {
       status = reader.read(near.get());
-    } while (status == tcp::ReadStatus::progressed);
+    } while (status == tcp::ReadStatus::progressed || status == tcp::ReadStatus::only_heartbeats);
   }
   Deliveries expected;
   require(status == parse_at_once(traffic, expected), "the reader has stopped for another reason");

@@ -126,6 +126,22 @@ std::string show_transports(const Config& config) {
   return joined(names);
 }
 
+constexpr Field ports_field{
+    [](Config& config, std::string_view text) {
+      const auto ports = parse_port_range(text);
+      config.tcp_ports = ports.value_or(PortRange());
+      return ports.has_value();
+    },
+    [](const Config& config) { return format_port_range(config.tcp_ports); }};
+
+constexpr Field advertise_field{
+    [](Config& config, std::string_view text) {
+      const auto addresses = parse_outer_addresses(text);
+      config.tcp_advertise = addresses.value_or(std::vector<OuterAddress>());
+      return addresses.has_value();
+    },
+    [](const Config& config) { return format_outer_addresses(config.tcp_advertise); }};
+
 constexpr Field mtu_field = automatic_field<&Config::ib_mtu_bytes, 256, 4096>;
 
 bool read_mtu(Config& config, std::string_view text) {
@@ -179,6 +195,11 @@ constexpr auto definitions = std::to_array<Definition>({
     {"tcp_interfaces", "all", "a list of interface names, or all",
      names_field<&Config::tcp_interfaces>,
      "The interfaces on which a worker's address can be reached."},
+    {"tcp_ports", "any", "a port from 1 to 65535, a range such as 7000-7009, or any", ports_field,
+     "The ports from which each worker takes the first free one for its address."},
+    {"tcp_advertise", "none",
+     "a list of IP addresses or host names, each perhaps with a port, or none", advertise_field,
+     "Outer addresses that are forwarded to this host, which a worker's address offers first."},
     {"tcp_eager_limit", "64KiB", "a size from 0 to 64KiB",
      size_field<&Config::tcp_eager_limit_bytes, 0, 64 * kib>,
      "The largest payload that travels with its message over TCP."},

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/log.hpp"
+#include "base/network_settings.hpp"
 #include "keel/context.hpp"
 
 namespace keel::detail {
@@ -20,6 +21,8 @@ struct Config {
   bool use_tcp{};
   /// Names of the interfaces that a worker's address offers; empty for all that are up.
   std::vector<std::string> tcp_interfaces;
+  PortRange tcp_ports;
+  std::vector<OuterAddress> tcp_advertise;
   std::size_t tcp_eager_limit_bytes{};
   std::size_t shm_eager_limit_bytes{};
   /// A power of two, and at least 256 KiB.

@@ -1,4 +1,5 @@
 // A port hands out lanes, and bounds strangers in time and in number.
+#include "transports/tcp/beacon.hpp"
 #include "transports/tcp/rig.hpp"
 
 namespace keel::detail::tcp {
@@ -20,22 +21,21 @@ TEST(TcpAcceptor, WrongPrefaceIsDroppedAtOnce) {
   EXPECT_TRUE(node.accepted.empty());
 }
 
-TEST(TcpAcceptor, SilenceHalfAPrefaceAndALoneSentinelTimeOut) {
+TEST(TcpAcceptor, SilenceAndHalfAPrefaceTimeOut) {
   Node node(Settings{{"handshake_timeout", "20ms"}});
   const std::uint16_t port = node.listen();
   const RawSocket silent = RawSocket::connected_to(port);
   const RawSocket halting = RawSocket::connected_to(port);
   halting.write(bytes_of(preface_magic));
-  const RawSocket sentinel = RawSocket::introduced_to(port, Role::sentinel);
-  ASSERT_TRUE(node.await_strangers(3));
-  EXPECT_TRUE(is_turned_away(silent) && is_turned_away(halting) && is_turned_away(sentinel));
+  ASSERT_TRUE(node.await_strangers(2));
+  EXPECT_TRUE(is_turned_away(silent) && is_turned_away(halting));
   EXPECT_TRUE(node.reactor->timers().empty());
 }
 
 TEST(TcpAcceptor, PrefaceMayComeByteByByte) {
   Node node;
   const RawSocket peer = RawSocket::connected_to(node.listen());
-  const Preface preface{.role = Role::lone_data};
+  const Preface preface{.role = Role::data};
   for (const std::byte byte : bytes_of(preface)) {
     node.settle();
     peer.write(std::span(&byte, 1));
@@ -49,7 +49,7 @@ TEST(TcpAcceptor, OldestStrangersMakeWay) {
   const std::uint16_t port = node.listen();
   std::vector<RawSocket> strangers;
   while (strangers.size() < 5) strangers.push_back(RawSocket::connected_to(port));
-  const RawSocket peer = RawSocket::introduced_to(port, Role::lone_data);
+  const RawSocket peer = RawSocket::introduced_to(port, Role::data);
   ASSERT_TRUE(node.await_accepted(1));
   EXPECT_EQ(node.strangers(), 3);
   EXPECT_TRUE(is_turned_away(strangers[0]) && is_turned_away(strangers[2]));
@@ -62,22 +62,63 @@ TEST(TcpAcceptor, PrefaceThatHasArrivedSavesAConnectionFromEviction) {
   const RawSocket late = RawSocket::connected_to(port);
   node.settle();
   const std::array others{RawSocket::connected_to(port), RawSocket::connected_to(port)};
-  late.write(bytes_of(Preface{.role = Role::lone_data}));
+  late.write(bytes_of(Preface{.role = Role::data}));
   EXPECT_TRUE(node.await_accepted(1));
   EXPECT_EQ(node.strangers(), 0);
 }
 
-TEST(TcpAcceptor, SentinelPairsOnlyWithItsOwnLaneAndEndsWithIt) {
-  Node node(Settings{{"handshake_timeout", "20ms"}});
-  const std::uint16_t port = node.listen();
-  const RawSocket data = RawSocket::introduced_to(port, Role::data, 1);
-  const RawSocket other = RawSocket::introduced_to(port, Role::sentinel, 2);
-  const RawSocket own = RawSocket::introduced_to(port, Role::sentinel, 1);
-  ASSERT_TRUE(node.await_strangers(1));
-  EXPECT_TRUE(is_turned_away(other));
-  EXPECT_FALSE(own.is_hung_up());
-  node.accepted.clear();
-  EXPECT_TRUE(is_turned_away(own));
+TEST(TcpAcceptor, SilentConnectionsOfAllPortsAndWorkersShareAnEighthOfTheDescriptors) {
+  const DescriptorLimit limit(160);
+  const Settings patient{{"handshake_timeout", "1h"}};
+  Node first(patient);
+  Node second(patient);
+  const auto other_port = first.transport->listen("127.0.0.1:0", first.acceptor()).value();
+  std::vector<RawSocket> crowd;
+  const auto add_crowd = [&](const Node& node, std::uint16_t port) {
+    for (int count = 0; count < 15; ++count) crowd.push_back(RawSocket::connected_to(port));
+    node.settle();
+  };
+  add_crowd(first, first.listen());
+  add_crowd(first, other_port->number());
+  ASSERT_TRUE(first.await_strangers(30 - 20));
+  EXPECT_TRUE(is_turned_away(crowd[9]));
+  EXPECT_FALSE(crowd[10].is_hung_up());
+
+  // The first worker holds the whole share, and the second still has room for a late preface.
+  add_crowd(second, second.listen());
+  ASSERT_TRUE(second.await_strangers(15 - 4));
+  crowd.back().write(bytes_of(Preface{.role = Role::data}));
+  EXPECT_TRUE(second.await_accepted(1));
+}
+
+TEST(TcpAcceptor, SilentConnectionGivesTheLastDescriptorToAClient) {
+  Node node(Settings{{"handshake_timeout", "1h"}});
+  const RawSocket silent = RawSocket::connected_to(node.listen());
+  ASSERT_TRUE(node.run_until([&] { return !node.reactor->timers().empty(); }));
+  const RawSocket client = RawSocket::introduced_to(node.port->number());
+  {
+    const NoDescriptors none;
+    ASSERT_TRUE(node.await_accepted(1));
+  }
+  EXPECT_TRUE(is_turned_away(silent));
+  EXPECT_EQ(node.reactor->counters().accepts_refused, 0);
+}
+
+TEST(TcpAcceptor, PortIsNotSharedWithAnotherListener) {
+  Node node;
+  const std::string taken = to_string(loopback(node.listen()));
+  EXPECT_TRUE(is_error(node.transport->listen(taken, node.acceptor()).error(), Status::system_error,
+                       "in use"));
+}
+
+TEST(TcpAcceptor, ClientThatLooksLikeAProbeIsServed) {
+  Node node;
+  const Descriptor client = start_connecting(loopback(node.listen()), probe_segment_bytes).value();
+  pollfd connected{client.get(), POLLOUT, 0};
+  ASSERT_EQ(poll(&connected, 1, patience.count()), 1);
+  const Preface preface{.role = Role::data};
+  ASSERT_EQ(send(client.get(), &preface, sizeof preface, 0), sizeof preface);
+  EXPECT_TRUE(node.await_accepted(1));
 }
 
 TEST(TcpAcceptor, CloseFromTheAcceptorFreesThePortAndSparesTheLane) {
@@ -90,8 +131,8 @@ TEST(TcpAcceptor, CloseFromTheAcceptorFreesThePortAndSparesTheLane) {
                            })
                   .value();
   const std::uint16_t port = node.port->number();
-  const RawSocket first = RawSocket::introduced_to(port, Role::data, 1);
-  const RawSocket second = RawSocket::introduced_to(port, Role::lone_data);
+  const RawSocket first = RawSocket::introduced_to(port, Role::data);
+  const RawSocket second = RawSocket::introduced_to(port, Role::data);
   ASSERT_TRUE(node.await_accepted(1));
   EXPECT_TRUE(is_turned_away(second));
   EXPECT_EQ(node.listen(to_string(loopback(port))), port);

@@ -2,6 +2,7 @@
 // and nothing is sent to them.
 #include "transports/tcp/locator.hpp"
 
+#include "transports/tcp/ranking.hpp"
 #include "transports/tcp/rig.hpp"
 
 namespace keel::detail::tcp {
@@ -68,7 +69,7 @@ TEST(TcpLocator, ShortFormKeepsWhatFitsAndStillKnowsItsHost) {
     return texts;
   };
   EXPECT_EQ(kept({"::1", "fd00::2", "fd00::3", "10.0.0.1", "127.0.0.1"}, 32),
-            (Texts{"127.0.0.1:9", "10.0.0.1:9", "[fd00::2]:9"}));
+            (Texts{"127.0.0.1:9", "[fd00::2]:9", "10.0.0.1:9"}));
   EXPECT_EQ(
       kept({"10.0.0.1", "10.0.0.2", "10.0.0.3", "10.0.0.4", "10.0.0.5", "10.0.0.6"}, 32).back(),
       "10.0.0.5:9");
@@ -78,6 +79,60 @@ TEST(TcpLocator, ShortFormKeepsWhatFitsAndStillKnowsItsHost) {
   for (std::size_t size = 0; size < whole.size(); ++size) {
     EXPECT_FALSE(parse_short_locator(std::span(whole).first(size), made_up_host()));
   }
+}
+
+Texts texts_of(const Locator& locator) {
+  Texts texts;
+  for (const Address& each : locator.addresses) texts.push_back(to_string(each));
+  return texts;
+}
+
+Texts shortened(const Locator& locator) {
+  return texts_of(parse_short_locator(pack_short_locator(locator, 32), made_up_host()).value());
+}
+
+TEST(TcpLocator, BothFamiliesGetRoomUnlessOneIsUnlikelyToWork) {
+  Texts ips{"127.0.0.1"};
+  for (int last = 1; last <= 40; ++last) ips.push_back("10.0.0." + std::to_string(last));
+  ips.emplace_back("fd00::2");
+  Locator locator = locator_of(other_host, ips);
+  const Texts whole = texts_of(parse_locator(pack_locator(locator)).value());
+  EXPECT_EQ(whole.size(), max_locator_addresses);
+  EXPECT_EQ(whole.back(), "[fd00::2]:9");
+  EXPECT_EQ(shortened(locator), (Texts{"127.0.0.1:9", "[fd00::2]:9", "10.0.0.1:9", "10.0.0.2:9"}));
+  locator.likely_count = ips.size() - 1;
+  EXPECT_EQ(shortened(locator).back(), "10.0.0.5:9");
+}
+
+TEST(TcpLocator, AdvertisedAddressKeepsItsPortAndIsTriedEvenIfThisHostHasIt) {
+  Locator locator = locator_of(other_host, {"192.168.4.1", "127.0.0.1", "172.17.0.1"});
+  locator.advertised_count = 1;
+  locator.addresses.front().port = 17000;
+  EXPECT_EQ(shortened(locator), texts_of(locator));
+  const Locator read = parse_locator(pack_locator(locator)).value();
+  EXPECT_EQ(read.addresses, locator.addresses);
+  EXPECT_EQ(choose_addresses(read, made_up_host()).value(), std::vector{locator.addresses.front()});
+}
+
+TEST(TcpLocator, AddressesAreRankedByCarrierAndRoute) {
+  Host host;
+  std::vector<Address> addresses;
+  for (const auto& [name, ip] : {std::pair{"unplugged", "10.1.0.1"},
+                                 {"docker0", "10.2.0.1"},
+                                 {"ib0", "10.3.0.1"},
+                                 {"ib0:1", "10.3.0.2"},
+                                 {"vpn", "10.4.0.1"},
+                                 {"br0", "10.5.0.1"},
+                                 {"lo", "127.0.0.1"}}) {
+    addresses.push_back(parse_ip(ip, 9).value());
+    host.interfaces.push_back({name, addresses.back(), {}, !host.interfaces.empty()});
+  }
+  const Ranking ranking = rank_addresses(
+      addresses, host, {{{"br0", Family::v4}}, {{"vpn", Family::v4}}, {"br0", "docker0"}});
+  EXPECT_EQ(texts_of({{}, ranking.addresses}),
+            (Texts{"127.0.0.1:9", "10.5.0.1:9", "10.4.0.1:9", "10.3.0.1:9", "10.3.0.2:9",
+                   "10.2.0.1:9", "10.1.0.1:9"}));
+  EXPECT_EQ(ranking.likely_count, 5);
 }
 
 TEST(TcpLocator, UnknownHostIsTriedEverywhere) {

@@ -39,9 +39,10 @@ class RawSocket {
   static RawSocket connected_to(std::uint16_t port) {
     return RawSocket(start_connecting(loopback(port)).value());
   }
-  static RawSocket introduced_to(std::uint16_t port, Role role, std::uint8_t token = 0) {
+  /// Its preface asks for no heartbeats.
+  static RawSocket introduced_to(std::uint16_t port, Role role = Role::data) {
     RawSocket socket = connected_to(port);
-    socket.write(bytes_of(Preface{.role = role, .token = {std::byte{token}}}));
+    socket.write(bytes_of(Preface{.role = role}));
     return socket;
   }
 

@@ -1,6 +1,8 @@
 // A TCP transport on its own reactor, and lanes that record what they deliver.
 #pragma once
 
+#include <sys/resource.h>
+
 #include <deque>
 #include <functional>
 #include <map>
@@ -77,7 +79,6 @@ class Node : Pinned {
     config = make_config(settings).value();
     reactor = Reactor::create(config).value();
     transport = make_transport(*reactor);
-    commons_ = std::make_unique<LaneCommons>(*reactor);
   }
 
   [[nodiscard]] LaneAcceptor acceptor() {
@@ -93,12 +94,6 @@ class Node : Pinned {
   }
   RecordedLane& dial(std::uint16_t number) {
     return dial(to_routes(std::array{loopback(number)}).front());
-  }
-  /// As the transport dials another host.
-  RecordedLane& dial_with_sentinel(std::uint16_t number) {
-    auto lane = std::make_unique<TcpLane>(*commons_, loopback(number));
-    EXPECT_FALSE(lane->dial(true));
-    return dialed.emplace_back(std::move(lane));
   }
 
   /// Sleeps whenever the reactor allows it, so that a lost wake-up fails the test.
@@ -128,11 +123,7 @@ class Node : Pinned {
   Config config;
   std::unique_ptr<Reactor> reactor;
   std::unique_ptr<PortTransport> transport;
-
- private:
-  std::unique_ptr<LaneCommons> commons_;
-
- public:  // these go before the transport does
+  // These go before the transport does.
   std::unique_ptr<Port> port;
   std::deque<RecordedLane> accepted;
   std::deque<RecordedLane> dialed;
@@ -149,6 +140,34 @@ class Node : Pinned {
   return true;
 }
 
+/// Lowers `RLIMIT_NOFILE` for as long as it lives.
+class DescriptorLimit : Pinned {
+ public:
+  explicit DescriptorLimit(rlim_t most) {
+    getrlimit(RLIMIT_NOFILE, &usual_);
+    const rlimit lower{std::min(usual_.rlim_cur, most), usual_.rlim_max};
+    setrlimit(RLIMIT_NOFILE, &lower);
+  }
+  ~DescriptorLimit() { setrlimit(RLIMIT_NOFILE, &usual_); }
+
+ private:
+  rlimit usual_{};
+};
+
+/// Leaves the process no descriptor to open.
+class NoDescriptors : Pinned {
+ public:
+  NoDescriptors() {
+    while (Descriptor next = Descriptor::open([] { return dup(STDERR_FILENO); })) {
+      held_.push_back(std::move(next));
+    }
+  }
+
+ private:
+  DescriptorLimit limit_{256};
+  std::vector<Descriptor> held_;
+};
+
 /// An accepted lane whose other end is a bare socket.
 class TcpRawPeer : public testing::Test {
  protected:
@@ -159,7 +178,7 @@ class TcpRawPeer : public testing::Test {
   }
 
   Node node;
-  RawSocket peer = RawSocket::introduced_to(node.listen(), Role::lone_data);
+  RawSocket peer = RawSocket::introduced_to(node.listen(), Role::data);
 };
 
 }  // namespace keel::detail::tcp

@@ -15,20 +15,41 @@
 namespace keel::detail::tcp {
 
 class Acceptor final : public Port {
+  struct Pending;
+
  public:
-  Acceptor(LaneCommons& commons, LaneAcceptor take_lane);
+  /// The pending connections of all ports of one worker, the oldest first.
+  struct AllPending {
+    List<Pending> list;
+    std::size_t count = 0;
+  };
+
+  Acceptor(LaneCommons& commons, AllPending& all_pending, LaneAcceptor take_lane);
   ~Acceptor() override { close(); }
 
-  [[nodiscard]] std::optional<Error> start(Binding binding);
+  /// Accepts from these sockets too. All have the same port.
+  [[nodiscard]] std::optional<Error> add(Binding binding);
+  /// Closes the sockets that are bound to none of `addresses`.
+  void keep_only(std::span<const Address> addresses);
+  /// What its sockets are bound to.
+  [[nodiscard]] std::vector<Address> addresses() const;
+
   [[nodiscard]] std::uint16_t number() const override { return number_; }
   void close() override;
 
  private:
-  // A connection whose preface is incomplete, or a sentinel that came before its lane.
-  struct Pending {
-    Pending(Acceptor& its_acceptor, Descriptor its_socket);
-    void on_ready(std::uint32_t events);
-    [[nodiscard]] bool has_preface() const noexcept { return have_bytes == sizeof preface; }
+  struct Listener {
+    Listener(Acceptor& acceptor, const Address& its_address);
+
+    Address address;
+    ListeningSocket socket;
+  };
+
+  // A connection whose preface is incomplete.
+  struct Pending : detail::Pinned, ListHook<Pending> {
+    Pending(Acceptor& its_acceptor, Descriptor&& its_socket) noexcept;
+    ~Pending();
+    void on_ready(std::uint32_t /*events*/) { acceptor.examine(*this); }
 
     Acceptor& acceptor;
     Descriptor socket;
@@ -37,30 +58,28 @@ class Acceptor final : public Port {
     Watch watch;
     Preface preface;
     std::size_t have_bytes = 0;
+    std::uint32_t forks = fork_count.load(std::memory_order_relaxed);
     std::list<Pending>::iterator position;
   };
 
   void on_connection(Descriptor socket);
-  Pending& add_pending(Descriptor socket);
   bool examine(Pending& pending);
-  bool pair_sentinel(Pending& pending);
   void make_lane(Pending& pending);
-  void attach(Sentinel& sentinel, Pending& pending);
-  void evict_oldest();
+  [[nodiscard]] bool is_crowded() const;
+  bool evict_oldest();
+  void evict(Pending& pending);
+  void refuse(const Descriptor& socket);
   void drop(Pending& pending);
   void remove(Pending& pending);
   void on_deadline();
-  void collect_last_sentinels();
 
   LaneCommons& commons_;
   Reactor& reactor_;
+  AllPending& all_pending_;
   LaneAcceptor take_lane_;
   std::uint16_t number_ = 0;
-  bool is_open_ = true;
-  std::list<ListeningSocket> listeners_;
-  std::vector<int> listening_descriptors_;
+  std::list<Listener> listeners_;
   std::list<Pending> pending_;  // the oldest first
-  List<Sentinel> unattached_;   // of lanes that have been handed out
   Timer deadline_;
 };
 

@@ -6,6 +6,7 @@
 #include <boost/asio/ip/tcp.hpp>
 #include <cstring>
 
+#include "base/descriptor.hpp"
 #include "base/error.hpp"
 
 namespace keel::detail::tcp {
@@ -59,22 +60,28 @@ std::optional<Address> from_native(const sockaddr* native) {
 }
 
 std::string to_string(const Address& address) {
+  std::optional<StdioGuard> guard;
+  if (address.scope != 0) guard.emplace();  // a socket is opened to name the interface
   const std::string host = to_asio(address).to_string();
   if (address.family == Family::v6) return fmt::format("[{}]:{}", host, address.port);
   return fmt::format("{}:{}", host, address.port);
 }
 
 std::optional<Address> parse_ip(const std::string& text, std::uint16_t port) {
+  const bool has_scope = text.find('%') != std::string::npos;
+  std::optional<StdioGuard> guard;
+  if (has_scope) guard.emplace();
   boost::system::error_code code;
   const ip::address host = ip::make_address(text, code);
   if (code) return std::nullopt;
   const Address address = from_asio(host, port);
   // Asio takes a scope that names no interface for none at all.
-  if (text.find('%') != std::string::npos && address.scope == 0) return std::nullopt;
+  if (has_scope && address.scope == 0) return std::nullopt;
   return address;
 }
 
 Result<std::vector<Address>> resolve_name(const std::string& name, std::uint16_t port) {
+  const StdioGuard guard;
   boost::asio::io_context context;
   ip::tcp::resolver resolver(context);
   boost::system::error_code code;

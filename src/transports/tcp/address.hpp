@@ -1,6 +1,7 @@
 // An IP address with a port, in a form that needs none of Asio's headers.
 #pragma once
 
+#include <fmt/core.h>
 #include <sys/socket.h>
 
 #include <array>
@@ -53,3 +54,11 @@ struct NativeAddress {
 Result<std::vector<Address>> resolve_name(const std::string& name, std::uint16_t port);
 
 }  // namespace keel::detail::tcp
+
+/// With this, `make_error` covers the memory that an address's text takes.
+template <>
+struct fmt::formatter<keel::detail::tcp::Address> : fmt::formatter<fmt::string_view> {
+  auto format(const keel::detail::tcp::Address& address, fmt::format_context& context) const {
+    return fmt::format_to(context.out(), "{}", keel::detail::tcp::to_string(address));
+  }
+};

@@ -4,9 +4,11 @@
 #include <array>
 #include <cstddef>
 #include <memory>
+#include <tuple>
 #include <utility>
 #include <vector>
 
+#include "base/error.hpp"
 #include "transports/tcp/wire.hpp"
 
 namespace keel::detail::tcp {
@@ -15,15 +17,17 @@ using Block = std::array<std::byte, sizeof(Prefix) + max_frame_bytes>;
 
 class BlockPool {
  public:
-  [[nodiscard]] std::unique_ptr<Block> take() {
-    if (spare_.empty()) return std::make_unique_for_overwrite<Block>();
+  /// Null if there is no memory.
+  [[nodiscard]] std::unique_ptr<Block> take() noexcept {
+    if (spare_.empty()) return std::unique_ptr<Block>(new (std::nothrow) Block);
     std::unique_ptr<Block> block = std::move(spare_.back());
     spare_.pop_back();
     return block;
   }
 
-  void give_back(std::unique_ptr<Block> block) {
-    if (spare_.size() < max_spare_blocks) spare_.push_back(std::move(block));
+  void give_back(std::unique_ptr<Block> block) noexcept {
+    if (spare_.size() == max_spare_blocks) return;
+    std::ignore = try_allocating([&] { spare_.push_back(std::move(block)); });
   }
 
  private:

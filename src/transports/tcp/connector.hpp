@@ -1,4 +1,4 @@
-// Makes the connections of an outgoing lane, and writes their prefaces.
+// Makes the connection of an outgoing lane, and writes its preface.
 #pragma once
 
 #include <array>
@@ -9,46 +9,69 @@
 
 #include "transports/reactor.hpp"
 #include "transports/tcp/address.hpp"
+#include "transports/tcp/flusher.hpp"
 #include "transports/tcp/wire.hpp"
 
 namespace keel::detail::tcp {
 
-struct Connections {
-  Descriptor data;
-  Descriptor sentinel;  // empty if the lane has none
-};
-
-class Connector : Pinned {
+/// It waits for as long as the peer's port is open, even if the accept queue there is full: see
+/// beacon.hpp. The flusher writes the preface and the first frame if the worker is not driven when
+/// the connection is made, so that the acceptor does not take this side for a silent stranger.
+// NOLINTNEXTLINE(*-virtual-class-destructor): it is final
+class Connector final : Pinned, Flushable {
  public:
-  /// Called once, from `Reactor::poll`. It may destroy this object.
-  using Handler = std::function<void(Result<Connections>)>;
+  /// Called once, from `Reactor::poll`, with the socket or else an error. It may destroy this
+  /// object.
+  using Handler = std::function<void(Descriptor, const Error&)>;
 
-  Connector(Reactor& reactor, const Address& peer, Handler handler);
+  Connector(Reactor& reactor, Flusher& flusher, const Address& peer, Handler handler);
+  ~Connector();
 
-  [[nodiscard]] std::optional<Error> start(bool with_sentinel);
+  [[nodiscard]] std::optional<Error> start();
+  /// Takes one small frame, to follow the preface. False if it has one already, or it is too large.
+  [[nodiscard]] bool take_first_frame(ConstBytes head, Pieces payload, std::size_t frame_bytes);
 
  private:
-  struct Attempt {
-    Descriptor socket;
-    Watch watch;
-    Preface preface;
-    std::size_t unwritten_bytes = 0;
-  };
+  // The probe has been sent once the SYN has had its time.
+  enum class Stage : std::uint8_t { dialing, probing };
 
-  [[nodiscard]] std::optional<Error> open(Attempt& attempt, Role role, const Token& token);
-  void write_preface(Attempt& attempt);
-  [[nodiscard]] bool advance();
+  void write_held() override;
+  void write_opening();
+  [[nodiscard]] bool has_outcome() const {
+    return written_bytes_ == opening_bytes_ || error_code_ != 0;
+  }
+  void write_soon();
+  void add_to_opening(ConstBytes bytes);
+  [[nodiscard]] bool is_settled();
+  void withdraw_from_flusher();
   void on_ready(std::uint32_t events);
+  void on_probe_ready(std::uint32_t events);
   void on_timeout();
-  void finish();
+  void start_probe();
+  void end_probe();
+  void conclude();
+  void finish(const Error& error);
 
   Reactor& reactor_;
+  Flusher& flusher_;
   Address peer_;
   Handler handler_;
-  Attempt data_;
-  Attempt sentinel_;
-  std::optional<Error> error_;
+  Stage stage_ = Stage::dialing;
   Timer timeout_;
+
+  // Under the flusher's mutex while it lists this object.
+  Descriptor socket_;
+  std::array<std::byte, 256> opening_{};  // the preface, and perhaps the first frame
+  std::size_t opening_bytes_ = sizeof(Preface);
+  std::size_t written_bytes_ = 0;
+  int error_code_ = 0;
+  TimePoint dialed_at_;
+  TimePoint next_write_;
+
+  Watch watch_;
+  Descriptor probe_;
+  Watch probe_watch_;
+  std::optional<Error> probe_error_;
 };
 
 }  // namespace keel::detail::tcp

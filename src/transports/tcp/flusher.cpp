@@ -3,8 +3,10 @@
 
 #include <algorithm>
 #include <chrono>
+#include <tuple>
 #include <utility>
 
+#include "base/error.hpp"
 #include "base/thread.hpp"
 
 namespace keel::detail::tcp {
@@ -30,11 +32,14 @@ Flusher::~Flusher() {
 
 bool Flusher::start() {
   if (state_ == State::unstarted) {
-    auto thread = start_thread("keel-tcp-flush", [this] { run(); });
-    state_ = thread ? State::ticking : State::unavailable;
-    if (thread) thread_ = std::move(thread).value();
+    // After a lack of memory, which may pass, it is tried again.
+    std::ignore = try_allocating([&] {
+      auto thread = start_thread("keel-tcp-flush", [this] { run(); });
+      state_ = thread ? State::ticking : State::unavailable;
+      if (thread) thread_ = std::move(thread).value();
+    });
   }
-  return state_ != State::unavailable;
+  return state_ != State::unavailable && state_ != State::unstarted;
 }
 
 void Flusher::add(Flushable& holder) {

@@ -18,6 +18,9 @@
 namespace keel::detail::tcp {
 namespace {
 
+// IFF_LOWER_UP, which the C library lacks. IFF_RUNNING follows the carrier up to a second late.
+constexpr unsigned lower_up = 1U << 16U;
+
 Token read_identity() {
   const Descriptor file = Descriptor::open(
       [] { return open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC); });
@@ -31,6 +34,7 @@ Token read_identity() {
 }
 
 Error unusable_interface(const Host& host, const std::string& name) {
+  const StdioGuard guard;
   std::vector<std::string> seen;
   std::string usable;
   for (const Interface& each : host.interfaces) {
@@ -48,6 +52,7 @@ Error unusable_interface(const Host& host, const std::string& name) {
 }  // namespace
 
 Result<Host> describe_host() {
+  const StdioGuard guard;
   ifaddrs* first = nullptr;
   if (retry_interrupted([&] { return getifaddrs(&first); }) != 0) {
     return system_error("cannot list the network interfaces", errno);
@@ -57,8 +62,9 @@ Result<Host> describe_host() {
   for (const ifaddrs* entry = first; entry != nullptr; entry = entry->ifa_next) {
     const auto address = from_native(entry->ifa_addr);
     if ((entry->ifa_flags & IFF_UP) == 0 || !address || !address->is_offerable()) continue;
-    host.interfaces.push_back(
-        {entry->ifa_name, *address, from_native(entry->ifa_netmask).value_or(Address{})});
+    host.interfaces.push_back({entry->ifa_name, *address,
+                               from_native(entry->ifa_netmask).value_or(Address{}),
+                               (entry->ifa_flags & lower_up) != 0});
   }
   return host;
 }

@@ -14,6 +14,7 @@ struct Interface {
   std::string name;
   Address address;
   Address mask;
+  bool has_carrier = true;
 };
 
 struct Host {

@@ -21,55 +21,40 @@ constexpr std::uint32_t turns_per_read = 128;
 // Outside the epoll set each arrival is cheaper, but leaving and coming back cost two system calls.
 constexpr std::uint8_t reads_to_leave_epoll = 16;
 
-Error refused_by(const Address& peer) {
-  return make_error(Status::limit_reached,
-                    "{} refused the connection: it is out of descriptors (raise its "
-                    "RLIMIT_NOFILE with ulimit -n)",
-                    to_string(peer));
+bool is_event(ReadStatus status) {
+  return status != ReadStatus::idle && status != ReadStatus::only_heartbeats;
 }
 
-Error silence_of(const Address& peer, const Config& config) {
-  return make_error(
-      Status::peer_failed,
-      "{} has gone silent: its host is down or cut off (the setting peer_timeout is {:g} s)",
-      to_string(peer), std::chrono::duration<double>(config.peer_timeout).count());
-}
+double in_seconds(Duration time) { return std::chrono::duration<double>(time).count(); }
 
 }  // namespace
 
 TcpLane::TcpLane(LaneCommons& commons, const Address& peer)
     : commons_(commons), reader_(commons.read_space), writer_(commons.write_space), peer_(peer) {}
 
-std::optional<Error> TcpLane::dial(bool with_sentinel) {
+std::optional<Error> TcpLane::dial() {
   connector_ = std::make_unique<Connector>(
-      commons_.reactor, peer_,
-      [this](Result<Connections> connections) { on_connected(std::move(connections)); });
-  return connector_->start(with_sentinel);
+      commons_.reactor, commons_.write_space.flusher, peer_,
+      [this](Descriptor socket, const Error& error) { on_connected(std::move(socket), error); });
+  return connector_->start();
 }
 
-void TcpLane::on_connected(Result<Connections> connections) {
+void TcpLane::on_connected(Descriptor socket, const Error& why_not) {
   connector_.reset();
-  if (!connections) return fail(connections.error());
-  auto error = adopt(std::move(connections->data));
-  if (!error && connections->sentinel) {
-    error = add_sentinel({}).attach(std::move(connections->sentinel));
-  }
-  if (error) return fail(*error);
+  if (!socket) return fail(why_not);
+  if (const auto error = adopt(std::move(socket), Relay::unknown)) return fail(*error);
   sink().on_writable();
 }
 
-std::optional<Error> TcpLane::adopt(Descriptor socket) {
+std::optional<Error> TcpLane::adopt(Descriptor socket, Relay relay) noexcept {
   socket_ = std::move(socket);
-  set_up_data_socket(socket_, peer_, commons_.reactor.config().peer_timeout);
+  relay_ = relay;
+  set_up_data_socket(socket_, commons_.reactor.config().peer_timeout);
   writer_.open(socket_.get());
   state_ = State::open;
-  return watch_.start<&TcpLane::on_ready>(commons_.reactor, socket_.get(), EPOLLIN, *this);
-}
-
-Sentinel& TcpLane::add_sentinel(const Token& token) {
-  sentinel_ = std::make_unique<Sentinel>(commons_.reactor, token,
-                                         [this](Sentinel::Alarm alarm) { on_alarm(alarm); });
-  return *sentinel_;
+  if (relay == Relay::possible) writer_.send_heartbeat();
+  if (monitor_.note_use()) start_checks();
+  return start_watch(EPOLLIN);
 }
 
 void TcpLane::set_sink(LaneSink& sink) {
@@ -82,7 +67,9 @@ std::size_t TcpLane::eager_limit_bytes() const {
 }
 
 bool TcpLane::try_send(ConstBytes head, Pieces payload, std::size_t frame_bytes) {
-  if (state_ != State::open) return false;
+  if (state_ != State::open) [[unlikely]] {
+    return connector_ && connector_->take_first_frame(head, payload, frame_bytes);
+  }
   const bool taken = writer_.send(head, payload, frame_bytes);
   note_write(taken);
   return taken;
@@ -113,10 +100,14 @@ void TcpLane::close() {
   cool();
   watch_.stop();
   writer_.close();
-  if (socket_) discard_input(socket_);
+  monitor_.timer.stop();
+  if (socket_) {
+    discard_input(socket_);
+    uncap_backoff(
+        socket_);  // the kernel keeps a closed socket's bytes until the backoff is at its cap
+  }
   socket_.reset();
   connector_.reset();
-  sentinel_.reset();
 }
 
 std::size_t TcpLane::poll() {
@@ -126,7 +117,7 @@ std::size_t TcpLane::poll() {
     return 0;
   }
   commons_.reactor.spend(turns_per_read);
-  if (receive()) {
+  if (is_event(receive())) {
     if (!waits_for_room_ && ++hot_reads_ == reads_to_leave_epoll) watch_.stop();
     return 1;
   }
@@ -141,7 +132,9 @@ bool TcpLane::arm() {
 }
 
 void TcpLane::on_ready(std::uint32_t events) {
-  if ((events & ~EPOLLOUT) != 0) std::ignore = receive();
+  if ((events & ~EPOLLOUT) != 0) {
+    if (!is_event(receive()) && events == EPOLLIN) commons_.reactor.overlook_event();
+  }
   if ((events & EPOLLOUT) != 0 && state_ == State::open) on_room();
 }
 
@@ -152,23 +145,37 @@ void TcpLane::on_room() {
   update_watch();  // only now, since the sink often fills the socket again
 }
 
-void TcpLane::on_alarm(Sentinel::Alarm alarm) {
-  condemn(alarm == Sentinel::Alarm::refused ? refused_by(peer_)
-                                            : silence_of(peer_, commons_.reactor.config()));
+void TcpLane::start_checks() {
+  const Timing timing(commons_.reactor.config().peer_timeout);
+  monitor_.timer.start<&TcpLane::on_check>(commons_.reactor.timers(),
+                                           Monitor::next_tick(Reactor::now(), timing), *this);
 }
 
-// True if anything happened.
-bool TcpLane::receive() {
+void TcpLane::on_check() {
+  Reactor& reactor = commons_.reactor;
+  reactor.overlook_event();  // a verdict becomes an event when the input ends
+  if (relay_ == Relay::unknown && reader_.began_with_data()) relay_ = Relay::none;
+  const Monitor::Advice advice =
+      monitor_.check(socket_, reactor.config().peer_timeout, relay_, hot_turns_left_ != 0);
+  if (advice.path == PathState::silent) return condemn(Verdict::silent);
+  if (advice.path == PathState::stalled) return condemn(Verdict::stalled);
+  if (advice.sends_heartbeat) {
+    writer_.send_heartbeat();
+    end_turn();
+  }
+  monitor_.timer.start<&TcpLane::on_check>(reactor.timers(), advice.next_check, *this);
+}
+
+ReadStatus TcpLane::receive() {
   const ReadStatus status = reader_.read(socket_.get());
-  if (status == ReadStatus::idle) return false;
-  if (state_ != State::open) return true;
+  if (!is_event(status) || state_ != State::open) return status;
   if (status == ReadStatus::progressed) {
     heat();
     end_turn();  // the sink's answers go out together, and now
   } else {
     fail(explain(status));
   }
-  return true;
+  return status;
 }
 
 void TcpLane::end_turn() {
@@ -186,12 +193,20 @@ void TcpLane::update_watch() {
   const std::uint32_t events = waits_for_room_ ? EPOLLIN | EPOLLOUT : EPOLLIN;
   if (watch_.active()) return watch_.change(events);
   hot_reads_ = 0;
-  auto error = watch_.start<&TcpLane::on_ready>(commons_.reactor, socket_.get(), events, *this);
-  if (error) condemn(std::move(*error));
+  if (start_watch(events)) condemn(Verdict::unwatched);
+}
+
+std::optional<Error> TcpLane::start_watch(std::uint32_t events) noexcept {
+  try {
+    return watch_.start<&TcpLane::on_ready>(commons_.reactor, socket_.get(), events, *this);
+  } catch (const std::bad_alloc&) {
+    return out_of_memory();
+  }
 }
 
 void TcpLane::heat() {
   if (hot_turns_left_ == 0) {
+    if (monitor_.note_use()) start_checks();
     if (commons_.hot_lanes == max_hot_lanes) return;
     ++commons_.hot_lanes;
     commons_.reactor.activate(*this);
@@ -212,25 +227,53 @@ bool TcpLane::rest() {
   return watch_.active();
 }
 
-void TcpLane::condemn(Error error) {
-  if (!verdict_) verdict_ = std::make_unique<Error>(std::move(error));
+void TcpLane::condemn(Verdict verdict) {
+  if (verdict_ == Verdict::none) verdict_ = verdict;
+  // A FIN would wait behind the bytes that cannot get through, and a reset may still reach the
+  // peer.
+  if (verdict != Verdict::unwatched) reset_on_close(socket_);
   shutdown(socket_.get(), SHUT_RDWR);
 }
 
 Error TcpLane::explain(ReadStatus status) {
+  const int write_code = writer_.error_code();
+  if (status == ReadStatus::no_memory || write_code == ENOMEM) return out_of_memory();
   if (status == ReadStatus::malformed) {
     return make_error(Status::protocol_error,
                       "{} sent a frame of kind {} and {} bytes, which Keel never does; check that "
                       "it is a Keel worker or listener",
-                      remote(), static_cast<std::uint32_t>(reader_.prefix().kind),
+                      peer_, static_cast<std::uint32_t>(reader_.prefix().kind),
                       reader_.prefix().size_bytes);
   }
-  if (status == ReadStatus::refused) return refused_by(peer_);
-  if (verdict_) return *verdict_;
-  const int code = reader_.error_code() != 0 ? reader_.error_code() : writer_.error_code();
-  if (code == ETIMEDOUT) return silence_of(peer_, commons_.reactor.config());
-  if (code == 0) return make_error(Status::peer_failed, "{} closed the connection", remote());
-  return system_error("lost the connection to " + remote(), code, Status::peer_failed);
+  if (status == ReadStatus::refused) {
+    return make_error(Status::limit_reached,
+                      "{} refused the connection: it is out of descriptors (raise its "
+                      "RLIMIT_NOFILE with ulimit -n) or of memory",
+                      peer_);
+  }
+  if (verdict_ == Verdict::unwatched) {
+    return make_error(Status::limit_reached,
+                      "cannot watch the connection to {}: the kernel is out of memory, or "
+                      "fs.epoll.max_user_watches must be raised",
+                      peer_);
+  }
+  const double timeout_s = in_seconds(commons_.reactor.config().peer_timeout);
+  if (verdict_ == Verdict::stalled) {
+    return make_error(Status::peer_failed,
+                      "data does not get through to {}, although packets come from there: check "
+                      "the path's MTU and its firewalls (the setting peer_timeout is {:g} s)",
+                      peer_, timeout_s);
+  }
+  const int code = reader_.error_code() != 0 ? reader_.error_code() : write_code;
+  if (verdict_ == Verdict::silent || code == ETIMEDOUT) {
+    return make_error(Status::peer_failed,
+                      "{} has gone silent: its host is down or cut off, or the path drops large "
+                      "packets (the setting peer_timeout is {:g} s)",
+                      peer_, timeout_s);
+  }
+  if (code == 0) return make_error(Status::peer_failed, "{} closed the connection", peer_);
+  const Error lost = make_error(Status::peer_failed, "lost the connection to {}", peer_);
+  return system_error(lost.message, code, Status::peer_failed);
 }
 
 void TcpLane::fail(const Error& error) {

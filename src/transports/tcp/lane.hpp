@@ -9,8 +9,8 @@
 #include "transports/lane.hpp"
 #include "transports/reactor.hpp"
 #include "transports/tcp/connector.hpp"
+#include "transports/tcp/monitor.hpp"
 #include "transports/tcp/reader.hpp"
-#include "transports/tcp/sentinel.hpp"
 #include "transports/tcp/writer.hpp"
 
 namespace keel::detail::tcp {
@@ -32,11 +32,9 @@ class TcpLane final : public Lane, Pollable {
   TcpLane(LaneCommons& commons, const Address& peer);
   ~TcpLane() override { close(); }
 
-  [[nodiscard]] std::optional<Error> dial(bool with_sentinel);
+  [[nodiscard]] std::optional<Error> dial();
   /// Takes a connection whose preface has been dealt with.
-  [[nodiscard]] std::optional<Error> adopt(Descriptor socket);
-  /// Gives the lane a sentinel that has no connection yet.
-  Sentinel& add_sentinel(const Token& token);
+  [[nodiscard]] std::optional<Error> adopt(Descriptor socket, Relay relay) noexcept;
 
   void set_sink(LaneSink& sink) override;
   bool try_send(ConstBytes head, Pieces payload, std::size_t frame_bytes) override;
@@ -49,24 +47,28 @@ class TcpLane final : public Lane, Pollable {
 
  private:
   enum class State : std::uint8_t { connecting, open, closed };
+  // Why this side has shut the socket down.
+  enum class Verdict : std::uint8_t { none, silent, stalled, unwatched };
 
   std::size_t poll() override;
   void flush() override { end_turn(); }
   bool arm() override;
-  void on_connected(Result<Connections> connections);
+  void on_connected(Descriptor socket, const Error& why_not);
   void on_ready(std::uint32_t events);
   void on_room();
-  void on_alarm(Sentinel::Alarm alarm);
+  void on_check();
+  void start_checks();
 
-  [[nodiscard]] bool receive();
+  [[nodiscard]] ReadStatus receive();
   void end_turn();
   void note_write(bool taken);
   void wait_for_room();
   void update_watch();
+  [[nodiscard]] std::optional<Error> start_watch(std::uint32_t events) noexcept;
   void heat();
   void cool();
   [[nodiscard]] bool rest();
-  void condemn(Error error);
+  void condemn(Verdict verdict);
   [[nodiscard]] Error explain(ReadStatus status);
   void fail(const Error& error);
 
@@ -74,6 +76,8 @@ class TcpLane final : public Lane, Pollable {
   FrameReader reader_;
   FrameWriter writer_;
   State state_ = State::connecting;
+  Verdict verdict_ = Verdict::none;  // to report once the input has ended
+  Relay relay_ = Relay::unknown;
   bool waits_for_room_ = false;
   std::uint8_t hot_reads_ = 0;
   std::uint32_t hot_turns_left_ = 0;
@@ -81,8 +85,7 @@ class TcpLane final : public Lane, Pollable {
   Descriptor socket_;
   Watch watch_;
   std::unique_ptr<Connector> connector_;
-  std::unique_ptr<Sentinel> sentinel_;
-  std::unique_ptr<Error> verdict_;  // to report once the input has ended
+  Monitor monitor_;
 };
 
 }  // namespace keel::detail::tcp

@@ -2,13 +2,15 @@
 #include "transports/tcp/locator.hpp"
 
 #include <algorithm>
+#include <map>
 
 #include "base/error.hpp"
 
 namespace keel::detail::tcp {
 namespace {
 
-// Each address follows as one byte for its family, and then its 4 or 16 bytes.
+// Each address follows as one byte for its family, and then its 4 or 16 bytes. Those that are
+// advertised come first, with `advertised_flag` in that byte, and end with their port.
 struct LocatorHeader {
   Token host;
   std::uint16_t port;
@@ -16,12 +18,18 @@ struct LocatorHeader {
 };
 static_assert(sizeof(LocatorHeader) == 20);
 
-// Then one byte that says whether 127.0.0.1 is offered, and the other addresses up to the end.
+// Then one byte of the flags below, and the other addresses up to the end.
 struct ShortLocatorHeader {
   std::array<std::byte, 4> host;
   std::uint16_t port;
 };
 static_assert(sizeof(ShortLocatorHeader) == 6);
+
+constexpr std::uint8_t advertised_flag = 0x80;
+constexpr std::uint8_t loopback_flag = 1;  // 127.0.0.1 is offered
+// One IPv6 address and then IPv4 addresses follow with no family bytes, which makes room for
+// another.
+constexpr std::uint8_t dense_flag = 2;
 
 constexpr Address usual_loopback{.ip = {127, 0, 0, 1}};
 
@@ -29,21 +37,79 @@ Error damaged_locator() {
   return {Status::invalid_argument, "the TCP part of the worker's address is damaged"};
 }
 
-void append_address(Bytes& to, const Address& address) {
-  to.push_back(static_cast<std::byte>(address.family));
+void append_ip(Bytes& to, const Address& address) {
   append(to, bytes_of(address.ip).first(address.ip_bytes()));
 }
 
-std::optional<Address> read_address(Reader& reader, std::uint16_t port) {
-  std::uint8_t family = 0;
-  if (!reader.read(family)) return std::nullopt;
-  Address address{.family = Family{family}, .port = port};
-  if (address.family != Family::v4 && address.family != Family::v6) return std::nullopt;
+void append_address(Bytes& to, const Address& address, bool is_advertised) {
+  const auto family = static_cast<std::uint8_t>(address.family);
+  to.push_back(static_cast<std::byte>(is_advertised ? family | advertised_flag : family));
+  append_ip(to, address);
+  if (is_advertised) append(to, bytes_of(address.port));
+}
+
+// Both add the address to `locator`, or return false.
+bool read_ip(Reader& reader, Address address, Locator& locator) {
+  if (address.family != Family::v4 && address.family != Family::v6) return false;
   ConstBytes ip;
-  if (!reader.read(ip, address.ip_bytes())) return std::nullopt;
+  if (!reader.read(ip, address.ip_bytes())) return false;
   std::memcpy(address.ip.data(), ip.data(), ip.size());
-  if (!address.is_offerable()) return std::nullopt;
-  return address;
+  locator.addresses.push_back(address);
+  return address.is_offerable();
+}
+
+bool read_address(Reader& reader, std::uint16_t port, Locator& locator) {
+  std::uint8_t tag = 0;
+  if (!reader.read(tag)) return false;
+  const auto family = static_cast<Family>(tag & ~advertised_flag);
+  if (!read_ip(reader, {.family = family, .port = port}, locator)) return false;
+  if ((tag & advertised_flag) == 0) return true;
+  std::uint16_t& own_port = locator.addresses.back().port;
+  return ++locator.advertised_count == locator.addresses.size() && reader.read(own_port) &&
+         own_port != 0;
+}
+
+// The places of the addresses, in the order in which they get room. The advertised ones go first,
+// then the likely ones and then the rest, and in each of these groups the best few of either
+// family.
+std::vector<std::size_t> order_of_choice(const Locator& locator, std::size_t few) {
+  std::map<std::pair<int, Family>, std::size_t> counts;
+  std::multimap<std::pair<int, bool>, std::size_t> ranked;
+  for (std::size_t index = 0; index < locator.addresses.size(); ++index) {
+    const Address& address = locator.addresses[index];
+    const int group = (index >= locator.advertised_count) + (index >= locator.likely_count);
+    const bool is_late = !address.is_loopback() && counts[{group, address.family}]++ >= few;
+    ranked.emplace(std::pair(group, is_late), index);
+  }
+  std::vector<std::size_t> order;
+  for (const auto& [rank, index] : ranked) order.push_back(index);
+  return order;
+}
+
+// The short form of the addresses at `places`, which ascend. It is dense only if it must be.
+Bytes pack_short(const Locator& locator, std::span<const std::size_t> places, bool has_loopback,
+                 std::size_t room_bytes) {
+  ShortLocatorHeader header{{}, locator.addresses.back().port};
+  std::copy_n(locator.host.begin(), header.host.size(), header.host.begin());
+  Bytes bytes(bytes_of(header).begin(), bytes_of(header).end());
+  bytes.push_back(static_cast<std::byte>(has_loopback ? loopback_flag : 0));
+  for (const std::size_t place : places) {
+    append_address(bytes, locator.addresses[place], place < locator.advertised_count);
+  }
+  const auto is_v6 = [&](std::size_t place) {
+    return locator.addresses[place].family == Family::v6;
+  };
+  if (bytes.size() <= room_bytes || std::ranges::count_if(places, is_v6) != 1 ||
+      places.front() < locator.advertised_count) {
+    return bytes;
+  }
+  bytes.resize(sizeof header + 1);
+  bytes.back() |= std::byte{dense_flag};
+  append_ip(bytes, locator.addresses[*std::ranges::find_if(places, is_v6)]);
+  for (const std::size_t place : places) {
+    if (!is_v6(place)) append_ip(bytes, locator.addresses[place]);
+  }
+  return bytes;
 }
 
 bool is_on_subnet(const Address& address, const Interface& interface) {
@@ -64,13 +130,17 @@ struct Sorted {
 
 Sorted sort_addresses(const Locator& peer, const Host& here) {
   Sorted sorted;
-  for (const Address& address : peer.addresses) {
+  // What is advertised leads to the peer from anywhere, even if this host forwards it.
+  const auto first_own =
+      peer.addresses.begin() + static_cast<std::ptrdiff_t>(peer.advertised_count);
+  sorted.foreign.assign(peer.addresses.begin(), first_own);
+  for (const Address& address : std::span(first_own, peer.addresses.end())) {
     const auto has_it = [&](const Interface& each) { return each.address.same_ip(address); };
     if (address.is_loopback()) {
       sorted.loopback.push_back(address);
     } else if (std::ranges::any_of(here.interfaces, has_it)) {
       sorted.own.push_back(address);
-    } else {
+    } else if (std::ranges::count(sorted.foreign, address) == 0) {
       sorted.foreign.push_back(address);
     }
   }
@@ -88,13 +158,30 @@ std::vector<Address> joined(std::vector<Address> first, const std::vector<Addres
 
 }  // namespace
 
+Locator fit_locator(const Locator& locator) {
+  if (locator.addresses.size() <= max_locator_addresses) return locator;
+  std::vector<std::size_t> places = order_of_choice(locator, max_locator_addresses / 4);
+  // Names may advertise any number of addresses, and the host's own need room too.
+  std::erase_if(places, [&](std::size_t place) {
+    return place >= max_locator_addresses / 2 && place < locator.advertised_count;
+  });
+  places.resize(std::min(places.size(), max_locator_addresses));
+  std::ranges::sort(places);
+  Locator kept{locator.host, {}};
+  for (const std::size_t place : places) {
+    kept.addresses.push_back(locator.addresses[place]);
+    if (place < locator.advertised_count) ++kept.advertised_count;
+  }
+  return kept;
+}
+
 Bytes pack_locator(const Locator& locator) {
-  const std::size_t count = std::min(locator.addresses.size(), max_locator_addresses);
-  const LocatorHeader header{locator.host, locator.addresses.front().port,
-                             static_cast<std::uint16_t>(count)};
+  const Locator kept = fit_locator(locator);
+  const LocatorHeader header{kept.host, kept.addresses.back().port,
+                             static_cast<std::uint16_t>(kept.addresses.size())};
   Bytes bytes(bytes_of(header).begin(), bytes_of(header).end());
-  for (const Address& address : std::span(locator.addresses).first(count)) {
-    append_address(bytes, address);
+  for (std::size_t index = 0; index < kept.addresses.size(); ++index) {
+    append_address(bytes, kept.addresses[index], index < kept.advertised_count);
   }
   return bytes;
 }
@@ -108,48 +195,60 @@ Result<Locator> parse_locator(ConstBytes bytes) {
   }
   Locator locator{header.host, {}};
   while (locator.addresses.size() < header.address_count) {
-    const auto address = read_address(reader, header.port);
-    if (!address) return damaged_locator();
-    locator.addresses.push_back(*address);
+    if (!read_address(reader, header.port, locator)) return damaged_locator();
   }
-  if (!reader.rest().empty()) return damaged_locator();
+  if (!reader.rest().empty() || locator.advertised_count == header.address_count)
+    return damaged_locator();
   return locator;
 }
 
 Bytes pack_short_locator(const Locator& locator, std::size_t room_bytes) {
-  ShortLocatorHeader header{{}, locator.addresses.front().port};
-  std::copy_n(locator.host.begin(), header.host.size(), header.host.begin());
-  std::vector<Address> others = locator.addresses;
+  const auto is_own_loopback = [&](std::size_t place) {
+    return place >= locator.advertised_count && locator.addresses[place].is_loopback();
+  };
+  std::vector<std::size_t> candidates = order_of_choice(locator, 1);
   const bool has_loopback =
-      std::erase_if(others, [](const Address& each) { return each.same_ip(usual_loopback); }) > 0;
-  std::ranges::stable_sort(
-      others, {}, [](const Address& each) { return std::pair(each.is_loopback(), each.family); });
-  Bytes bytes(bytes_of(header).begin(), bytes_of(header).end());
-  bytes.push_back(static_cast<std::byte>(has_loopback));
-  bool has_any = has_loopback && bytes.size() <= room_bytes;
-  for (const Address& address : others) {
-    if (bytes.size() + 1 + address.ip_bytes() > room_bytes) continue;
-    append_address(bytes, address);
-    has_any = true;
+      std::erase_if(candidates, [&](std::size_t place) {
+        return is_own_loopback(place) && locator.addresses[place].same_ip(usual_loopback);
+      }) > 0;
+  std::ranges::stable_sort(candidates, {}, is_own_loopback);
+  std::vector<std::size_t> places;
+  Bytes packed = pack_short(locator, places, has_loopback, SIZE_MAX);
+  for (const std::size_t candidate : candidates) {
+    if (has_loopback && is_own_loopback(candidate)) break;
+    const auto added = places.insert(std::ranges::upper_bound(places, candidate), candidate);
+    Bytes larger = pack_short(locator, places, has_loopback, room_bytes);
+    if (larger.size() <= room_bytes) {
+      packed = std::move(larger);
+    } else {
+      places.erase(added);
+    }
   }
-  return has_any ? bytes : Bytes();
+  return packed.size() <= room_bytes && (has_loopback || !places.empty()) ? packed : Bytes();
 }
 
 Result<Locator> parse_short_locator(ConstBytes bytes, const Host& here) {
   Reader reader(bytes);
   ShortLocatorHeader header{};
-  std::uint8_t has_loopback = 0;
-  if (!reader.read(header) || !reader.read(has_loopback)) return damaged_locator();
+  std::uint8_t flags = 0;
+  if (!reader.read(header) || !reader.read(flags)) return damaged_locator();
   Locator locator;
   std::ranges::copy(header.host, locator.host.begin());
   if (std::equal(header.host.begin(), header.host.end(), here.identity.begin())) {
     locator.host = here.identity;
   }
-  if (has_loopback != 0) locator.addresses.emplace_back(usual_loopback).port = header.port;
+  const bool is_dense = (flags & dense_flag) != 0;
   while (!reader.rest().empty()) {
-    const auto address = read_address(reader, header.port);
-    if (!address) return damaged_locator();
-    locator.addresses.push_back(*address);
+    const Family dense_family = locator.addresses.empty() ? Family::v6 : Family::v4;
+    const bool is_sound =
+        is_dense ? read_ip(reader, {.family = dense_family, .port = header.port}, locator)
+                 : read_address(reader, header.port, locator);
+    if (!is_sound) return damaged_locator();
+  }
+  if ((flags & loopback_flag) != 0) {
+    const auto first_own =
+        locator.addresses.begin() + static_cast<std::ptrdiff_t>(locator.advertised_count);
+    locator.addresses.insert(first_own, usual_loopback)->port = header.port;
   }
   if (header.port == 0 || locator.addresses.empty()) return damaged_locator();
   return locator;
@@ -169,7 +268,7 @@ Result<std::vector<Address>> choose_addresses(const Locator& peer, const Host& h
   return make_error(Status::unreachable,
                     "the peer is on another host or in another network namespace, and offers only "
                     "addresses that lead back to this one, such as {}; check its interfaces and "
-                    "its setting tcp_interfaces",
+                    "its settings tcp_interfaces and tcp_advertise",
                     to_string(peer.addresses.back()));
 }
 

@@ -14,14 +14,24 @@ inline constexpr std::size_t max_locator_addresses = 32;
 
 struct Locator {
   Token host{};
-  std::vector<Address> addresses;  // at least one, and all with the same port
+  /// The best first. The host's own addresses, of which there is at least one in a locator that is
+  /// to be packed, all have the same port.
+  std::vector<Address> addresses;
+  /// How many at the front come from the setting `tcp_advertise`. Each has a port of its own.
+  std::size_t advertised_count = 0;
+  /// How many at the front are likely to work. It guides the choice of what fits, and is not
+  /// packed.
+  std::size_t likely_count = SIZE_MAX;
 };
 
-/// Keeps the first `max_locator_addresses`.
+/// Keeps the best `max_locator_addresses`, with room for both families.
+[[nodiscard]] Locator fit_locator(const Locator& locator);
+/// Packs what `fit_locator` keeps.
 [[nodiscard]] Bytes pack_locator(const Locator& locator);
 Result<Locator> parse_locator(ConstBytes bytes);
 
-/// Keeps the addresses that fit: 127.0.0.1, then IPv4, then IPv6. Empty if none does.
+/// Keeps 127.0.0.1 and the best addresses that fit, with room for both families. Empty if none
+/// does.
 [[nodiscard]] Bytes pack_short_locator(const Locator& locator, std::size_t room_bytes);
 /// It holds only the start of its host's identity, which is enough to tell whether that is `here`.
 Result<Locator> parse_short_locator(ConstBytes bytes, const Host& here);

@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <new>
 #include <utility>
 
 #include "base/bytes.hpp"
@@ -21,7 +22,10 @@ constexpr std::size_t min_landing_bytes = 8192;
 
 ReadStatus FrameReader::read(int socket) {
   if (sink_ == nullptr) return ReadStatus::idle;
-  if (!space_.buffer) space_.buffer = std::make_unique_for_overwrite<ReadSpace::Buffer>();
+  if (!space_.buffer) [[unlikely]] {
+    space_.buffer.reset(new (std::nothrow) ReadSpace::Buffer);
+    if (!space_.buffer) return ReadStatus::no_memory;
+  }
   if (expect_ == Expect::header) return read_buffered(socket);
 
   const std::size_t left_bytes = header_.prefix.size_bytes - have_bytes_;
@@ -67,7 +71,8 @@ ReadStatus FrameReader::read_in_place(int socket, MutableBytes place, std::size_
   } else if (placed_bytes != 0) {
     advance_chunk(place.first(placed_bytes));
   }
-  return parse(buffer.first(count - placed_bytes));
+  const ReadStatus status = parse(buffer.first(count - placed_bytes));
+  return status == ReadStatus::only_heartbeats ? ReadStatus::progressed : status;
 }
 
 ReadStatus FrameReader::without_bytes(std::ptrdiff_t result) {
@@ -87,17 +92,14 @@ ReadStatus FrameReader::parse(ConstBytes bytes) {
     } else if (!reader.read(header_.prefix)) {
       keep_header(bytes);
     } else if (header_.prefix.kind != Kind::frame) {
-      const ReadStatus status = parse_chunk_or_refusal(bytes);
+      const ReadStatus status = parse_other_record(bytes);
       if (status != ReadStatus::progressed) return status;
     } else {
       const std::size_t size_bytes = header_.prefix.size_bytes;
       if (size_bytes == 0 || size_bytes > max_frame_bytes) return ReadStatus::malformed;
       has_received_ = true;
       ConstBytes frame;
-      if (!reader.read(frame, size_bytes)) {
-        keep_frame(reader.rest());
-        break;
-      }
+      if (!reader.read(frame, size_bytes)) return keep_frame(reader.rest());
       bytes = reader.rest();
       sink_->on_frame(frame);
     }
@@ -105,8 +107,9 @@ ReadStatus FrameReader::parse(ConstBytes bytes) {
   return ReadStatus::progressed;
 }
 
-ReadStatus FrameReader::parse_chunk_or_refusal(ConstBytes& bytes) {
+ReadStatus FrameReader::parse_other_record(ConstBytes& bytes) {
   const Prefix prefix = header_.prefix;
+  if (prefix == heartbeat) return skip_heartbeats(bytes);
   if (prefix == refusal && !has_received_) return ReadStatus::refused;
   if (prefix.kind != Kind::chunk || prefix.size_bytes == 0 || prefix.size_bytes > max_chunk_bytes) {
     return ReadStatus::malformed;
@@ -122,16 +125,26 @@ ReadStatus FrameReader::parse_chunk_or_refusal(ConstBytes& bytes) {
   return ReadStatus::progressed;
 }
 
+ReadStatus FrameReader::skip_heartbeats(ConstBytes& bytes) {
+  if (!std::exchange(has_received_, true)) began_with_heartbeat_ = true;
+  const bool is_first = bytes.data() == space_.buffer->data();
+  Reader reader(bytes);
+  for (Prefix next{}; reader.read(next) && next == heartbeat;) bytes = reader.rest();
+  return is_first && bytes.empty() ? ReadStatus::only_heartbeats : ReadStatus::progressed;
+}
+
 void FrameReader::keep_header(ConstBytes& bytes) {
   std::ranges::copy(bytes, writable_bytes_of(header_).begin());
   have_bytes_ = std::exchange(bytes, {}).size();
 }
 
-void FrameReader::keep_frame(ConstBytes bytes) {
+ReadStatus FrameReader::keep_frame(ConstBytes bytes) {
   partial_ = space_.blocks.take();
+  if (!partial_) return ReadStatus::no_memory;
   copy_bytes(partial_->data(), bytes.data(), bytes.size());
   have_bytes_ = bytes.size();
   expect_ = Expect::frame;
+  return ReadStatus::progressed;
 }
 
 void FrameReader::advance_frame(std::size_t size_bytes) {

@@ -22,6 +22,8 @@ struct ReadSpace {
 enum class ReadStatus : std::uint8_t {
   idle,
   progressed,
+  only_heartbeats,
+  no_memory,
   ended,      // by the peer, or by the error in `FrameReader::error_code`
   refused,    // the first thing to arrive was the acceptor's refusal
   malformed,  // `FrameReader::prefix` is not one that a peer may send
@@ -40,6 +42,10 @@ class FrameReader : Pinned {
   /// Zero for an orderly end.
   [[nodiscard]] int error_code() const noexcept { return error_code_; }
   [[nodiscard]] Prefix prefix() const noexcept { return header_.prefix; }
+  /// Whether the first record has come, and was no heartbeat.
+  [[nodiscard]] bool began_with_data() const noexcept {
+    return has_received_ && !began_with_heartbeat_;
+  }
 
  private:
   // What the next byte from the socket belongs to.
@@ -49,9 +55,10 @@ class FrameReader : Pinned {
   ReadStatus read_in_place(int socket, MutableBytes place, std::size_t tail_bytes);
   ReadStatus without_bytes(std::ptrdiff_t result);
   ReadStatus parse(ConstBytes bytes);
-  ReadStatus parse_chunk_or_refusal(ConstBytes& bytes);
+  ReadStatus parse_other_record(ConstBytes& bytes);
+  ReadStatus skip_heartbeats(ConstBytes& bytes);
   void keep_header(ConstBytes& bytes);
-  void keep_frame(ConstBytes bytes);
+  ReadStatus keep_frame(ConstBytes bytes);
   void advance_frame(std::size_t size_bytes);
   void advance_chunk(ConstBytes piece);
 
@@ -64,6 +71,7 @@ class FrameReader : Pinned {
   Expect expect_ = Expect::header;
   bool after_chunk_ = false;  // another is likely, and is better not read into the shared buffer
   bool has_received_ = false;
+  bool began_with_heartbeat_ = false;
 };
 
 }  // namespace keel::detail::tcp

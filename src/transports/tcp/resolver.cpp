@@ -38,7 +38,10 @@ class HostLookup final : public Lookup {
     auto error = watch_.start<&HostLookup::on_ready>(reactor, answer_->ready.get(), EPOLLIN, *this);
     if (error) return error;
     auto thread = start_thread("keel-resolver", [answer = answer_, target] {
-      auto addresses = resolve_name(target.host, target.port);
+      Result<std::vector<Address>> addresses = Error{};
+      if (!try_allocating([&] { addresses = resolve_name(target.host, target.port); })) {
+        addresses = out_of_memory();
+      }
       const std::lock_guard lock(answer->mutex);
       answer->addresses = std::move(addresses);
       eventfd_write(answer->ready.get(), 1);
@@ -54,8 +57,12 @@ class HostLookup final : public Lookup {
     const std::lock_guard lock(answer_->mutex);
     watch_.stop();
     answer_->ready.reset();
-    if (!answer_->addresses) return answer_->addresses.error();
-    return to_routes(answer_->addresses.value());
+    try {
+      if (!answer_->addresses) return answer_->addresses.error();
+      return to_routes(answer_->addresses.value());
+    } catch (const std::bad_alloc&) {
+      return out_of_memory();
+    }
   }
 
   void finish() {

@@ -8,6 +8,7 @@
 #include <array>
 #include <chrono>
 #include <limits>
+#include <tuple>
 #include <utility>
 
 #include "base/error.hpp"
@@ -19,12 +20,9 @@ using namespace std::chrono_literals;
 
 constexpr int attempts_at_a_common_port = 32;
 constexpr int most_unsent_bytes = 1024 * 1024;
-
-// An option that the kernel refuses costs speed or promptness, and is no reason to fail.
-void set_option(const Descriptor& socket, int level, int name, std::int64_t value) {
-  const auto narrow = static_cast<int>(value);
-  setsockopt(socket.get(), level, name, &narrow, sizeof narrow);
-}
+constexpr int tcp_rto_max_ms = 44;  // TCP_RTO_MAX_MS, which older headers lack
+constexpr std::chrono::milliseconds least_backoff_cap = 1s;
+constexpr std::chrono::milliseconds most_backoff_cap = 120s;
 
 Descriptor open_socket(Family family) {
   const int domain = family == Family::v4 ? AF_INET : AF_INET6;
@@ -39,10 +37,8 @@ Error out_of_ports(std::string_view what) {
 
 // Empty if it fails, with the reason in `errno`.
 Descriptor open_listener(const Address& address) {
-  Descriptor socket = open_socket(address.family);
+  Descriptor socket = open_port_socket(address.family);
   if (!socket) return socket;
-  set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
-  if (address.family == Family::v6) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
   NativeAddress native = to_native(address);
   // The kernel cuts the backlog down to net.core.somaxconn.
   if (bind(socket.get(), native.get(), native.size_bytes) != 0 ||
@@ -78,6 +74,15 @@ std::optional<Binding> bind_all(std::span<const Address> addresses, std::uint16_
   return binding;
 }
 
+// On every address if none is given, and then of IPv4 alone if the host has no IPv6.
+std::optional<Binding> bind_port(std::span<const Address> addresses, std::uint16_t port,
+                                 BindFailure& failure) {
+  if (!addresses.empty()) return bind_all(addresses, port, failure);
+  auto both = bind_all(std::array{Address{.family = Family::v6}}, port, failure);
+  if (both || !host_lacks_address(failure.code)) return both;
+  return bind_all(std::array{Address{.family = Family::v4}}, port, failure);
+}
+
 Error listen_error(const BindFailure& failure, std::uint16_t port) {
   const std::string what = "cannot listen on " + to_string(failure.address);
   if (failure.code == EADDRINUSE && port == 0) return out_of_ports(what);
@@ -87,59 +92,24 @@ Error listen_error(const BindFailure& failure, std::uint16_t port) {
   return system_error(what, failure.code);
 }
 
-// Returns how long a silence may last. The kernel judges that only when a probe is due, and its
-// timers run up to an eighth late, so the limit lies more than one interval before `peer_timeout`.
-std::chrono::milliseconds keep_alive(const Descriptor& socket, Duration peer_timeout) {
-  const auto timeout = std::chrono::floor<std::chrono::milliseconds>(peer_timeout);
-  const auto interval = std::max(std::chrono::floor<std::chrono::seconds>(timeout / 10), 1s);
-  const auto idle = std::max(std::chrono::floor<std::chrono::seconds>(timeout / 4), 1s);
-  const auto limit = timeout - std::chrono::milliseconds(interval) * 5 / 4 - 100ms;
+// The kernel gives up one interval after the last keepalive, and its timers run up to an eighth
+// late, so that one is sent more than an interval before `peer_timeout`. They also come often
+// enough for a NAT, which forgets a flow that is idle.
+void keep_alive(const Descriptor& socket, Duration peer_timeout) {
+  using std::chrono::floor;
+  using std::chrono::seconds;
+  const seconds interval = std::clamp(floor<seconds>(peer_timeout / 10), 1s, 20s);
+  const seconds idle = std::clamp(floor<seconds>(peer_timeout / 4), 1s, 20s);
+  const Duration last_sent = peer_timeout - Duration(interval) * 5 / 4 - 100ms;
   set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, idle.count());
   set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, interval.count());
-  set_option(socket, IPPROTO_TCP, TCP_KEEPCNT, (limit - idle) / interval + 1);
+  // With the shortest timeouts, it is the heartbeats that notice a silence in time.
+  const std::int64_t count = (last_sent - idle) * 15 / 16 / interval + 1;
+  set_option(socket, IPPROTO_TCP, TCP_KEEPCNT, std::clamp<std::int64_t>(count, 2, 127));
   set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
-  return limit;
 }
 
-Address ask_address(const Descriptor& socket, int (*ask)(int, sockaddr*, socklen_t*)) {
-  NativeAddress native;
-  if (ask(socket.get(), native.get(), &native.size_bytes) != 0) return {};
-  return from_native(native.get()).value_or(Address{});
-}
-
-}  // namespace
-
-Result<Binding> listen_on(std::span<const Address> addresses, std::uint16_t port) {
-  BindFailure failure;
-  // The port that the kernel picks for the first address may be taken on another.
-  for (int attempt = 0; attempt < attempts_at_a_common_port; ++attempt) {
-    if (auto binding = bind_all(addresses, port, failure)) return std::move(*binding);
-    if (port != 0 || failure.code != EADDRINUSE) break;
-  }
-  return listen_error(failure, port);
-}
-
-Result<Binding> listen_everywhere(std::uint16_t port) {
-  auto both = listen_on(std::array{Address{.family = Family::v6}}, port);
-  if (both.status() != Status::invalid_argument) return both;
-  return listen_on(std::array{Address{.family = Family::v4}}, port);
-}
-
-Result<Descriptor> start_connecting(const Address& peer) {
-  Descriptor socket = open_socket(peer.family);
-  if (!socket) return connect_error(peer, errno);
-  NativeAddress native = to_native(peer);
-  // An interrupted `connect` goes on by itself.
-  if (connect(socket.get(), native.get(), native.size_bytes) != 0 && errno != EINPROGRESS &&
-      errno != EINTR) {
-    return connect_error(peer, errno);
-  }
-  // The kernel may give the socket the very port that it dials, and join it to itself.
-  if (local_address(socket) == peer) return connect_error(peer, ECONNREFUSED);
-  return socket;
-}
-
-Error connect_error(const Address& peer, int code) {
+Error explain_connect_error(const Address& peer, int code) {
   const std::string what = "cannot connect to " + to_string(peer);
   if (code == EADDRINUSE) return out_of_ports(what);
   if (code == EADDRNOTAVAIL) {
@@ -155,16 +125,97 @@ Error connect_error(const Address& peer, int code) {
   return system_error(what, code, Status::unreachable);
 }
 
-void set_up_data_socket(const Descriptor& socket, const Address& peer, Duration peer_timeout) {
+Address ask_address(const Descriptor& socket, int (*ask)(int, sockaddr*, socklen_t*)) {
+  NativeAddress native;
+  if (ask(socket.get(), native.get(), &native.size_bytes) != 0) return {};
+  return from_native(native.get()).value_or(Address{});
+}
+
+}  // namespace
+
+bool set_option(const Descriptor& socket, int level, int name, std::int64_t value) noexcept {
+  const auto narrow = static_cast<int>(value);
+  return setsockopt(socket.get(), level, name, &narrow, sizeof narrow) == 0;
+}
+
+Descriptor open_port_socket(Family family) {
+  Descriptor socket = open_socket(family);
+  if (!socket) return socket;
+  set_option(socket, SOL_SOCKET, SO_REUSEADDR, 1);
+  if (family == Family::v6) set_option(socket, IPPROTO_IPV6, IPV6_V6ONLY, 0);
+  return socket;
+}
+
+Result<Binding> listen_on(std::span<const Address> addresses, std::uint16_t port) {
+  BindFailure failure;
+  // The port that the kernel picks for the first address may be taken on another.
+  for (int attempt = 0; attempt < attempts_at_a_common_port; ++attempt) {
+    if (auto binding = bind_port(addresses, port, failure)) return std::move(*binding);
+    if (port != 0 || failure.code != EADDRINUSE) break;
+  }
+  return listen_error(failure, port);
+}
+
+Result<Binding> listen_in_range(std::span<const Address> addresses, PortRange ports) {
+  if (ports.first == 0) return listen_on(addresses, 0);
+  BindFailure failure;
+  for (unsigned next = ports.first; next <= ports.last; ++next) {
+    const auto port = static_cast<std::uint16_t>(next);
+    if (auto binding = bind_port(addresses, port, failure)) return std::move(*binding);
+    if (failure.code != EADDRINUSE && failure.code != EACCES) return listen_error(failure, port);
+  }
+  const bool is_taken = failure.code == EADDRINUSE;
+  return make_error(is_taken ? Status::limit_reached : Status::invalid_argument,
+                    "cannot listen on any port of {} (the setting tcp_ports, KEEL_TCP_PORTS): {}",
+                    format_port_range(ports),
+                    is_taken ? "all are in use; give a port for each worker on this host"
+                             : "they are reserved for root; give ports from 1024 up");
+}
+
+Result<Descriptor> start_connecting(const Address& peer, int segment_bytes) {
+  Descriptor socket = open_socket(peer.family);
+  if (!socket) return connect_error(peer, errno);
+  if (segment_bytes != 0) set_option(socket, IPPROTO_TCP, TCP_MAXSEG, segment_bytes);
+  NativeAddress native = to_native(peer);
+  // An interrupted `connect` goes on by itself.
+  if (connect(socket.get(), native.get(), native.size_bytes) != 0 && errno != EINPROGRESS &&
+      errno != EINTR) {
+    return connect_error(peer, errno);
+  }
+  // The kernel may give the socket the very port that it dials, and join it to itself.
+  if (local_address(socket) == peer) return connect_error(peer, ECONNREFUSED);
+  return socket;
+}
+
+Error connect_error(const Address& peer, int code) noexcept {
+  Error error = without_text(Status::limit_reached);
+  std::ignore = try_allocating([&] { error = explain_connect_error(peer, code); });
+  return error;
+}
+
+// An option that the kernel refuses costs speed or promptness, and is no reason to fail.
+void set_up_data_socket(const Descriptor& socket, Duration peer_timeout) {
   set_option(socket, IPPROTO_TCP, TCP_NODELAY, 1);
   // A message waits behind all that the kernel holds, so that is kept to about one chunk.
   set_option(socket, IPPROTO_TCP, TCP_NOTSENT_LOWAT, most_unsent_bytes);
   // No TCP_USER_TIMEOUT here: it would end a connection whose live peer merely does not read.
-  if (!peer.is_loopback()) keep_alive(socket, peer_timeout);
+  keep_alive(socket, peer_timeout);
+  cap_backoff(socket, peer_timeout);
 }
 
-void set_up_sentinel_socket(const Descriptor& socket, Duration peer_timeout) {
-  set_option(socket, IPPROTO_TCP, TCP_USER_TIMEOUT, keep_alive(socket, peer_timeout).count());
+void cap_backoff(const Descriptor& socket, Duration peer_timeout) {
+  const auto cap = std::chrono::floor<std::chrono::milliseconds>(peer_timeout / 5);
+  set_option(socket, IPPROTO_TCP, tcp_rto_max_ms,
+             std::clamp(cap, least_backoff_cap, most_backoff_cap).count());
+}
+
+void uncap_backoff(const Descriptor& socket) {
+  set_option(socket, IPPROTO_TCP, tcp_rto_max_ms, most_backoff_cap.count());
+}
+
+void reset_on_close(const Descriptor& socket) {
+  const linger at_once{1, 0};
+  setsockopt(socket.get(), SOL_SOCKET, SO_LINGER, &at_once, sizeof at_once);
 }
 
 Address local_address(const Descriptor& socket) { return ask_address(socket, getsockname); }

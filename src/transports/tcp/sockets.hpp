@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "base/config.hpp"
 #include "base/descriptor.hpp"
 #include "keel/operations.hpp"
 #include "transports/tcp/address.hpp"
@@ -19,18 +20,29 @@ struct Binding {
   [[nodiscard]] std::uint16_t port() const { return addresses.front().port; }
 };
 
-/// Listens on those of `addresses` that this host has, which must be at least one.
+/// False if the kernel refuses it.
+bool set_option(const Descriptor& socket, int level, int name, std::int64_t value) noexcept;
+
+/// A socket that is ready to be bound. Empty if it fails, with the reason in `errno`.
+[[nodiscard]] Descriptor open_port_socket(Family family);
+
+/// Listens on those of `addresses` that this host has, which must be at least one. With none given
+/// it listens on every address.
 Result<Binding> listen_on(std::span<const Address> addresses, std::uint16_t port);
-/// Listens on every address, of IPv4 alone if the host has no IPv6.
-Result<Binding> listen_everywhere(std::uint16_t port);
+/// The same, on the first free port of the setting `tcp_ports`.
+Result<Binding> listen_in_range(std::span<const Address> addresses, PortRange ports);
 
-/// A socket on which `connect` is under way.
-Result<Descriptor> start_connecting(const Address& peer);
+/// A socket on which `connect` is under way. It announces `segment_bytes`, unless that is zero.
+Result<Descriptor> start_connecting(const Address& peer, int segment_bytes = 0);
 /// Why a connection to `peer` could not be made, from the system's code.
-[[nodiscard]] Error connect_error(const Address& peer, int code);
+[[nodiscard]] Error connect_error(const Address& peer, int code) noexcept;
 
-void set_up_data_socket(const Descriptor& socket, const Address& peer, Duration peer_timeout);
-void set_up_sentinel_socket(const Descriptor& socket, Duration peer_timeout);
+void set_up_data_socket(const Descriptor& socket, Duration peer_timeout);
+/// Has retransmissions and window probes come several times in `peer_timeout`, since Linux 6.15.
+void cap_backoff(const Descriptor& socket, Duration peer_timeout);
+void uncap_backoff(const Descriptor& socket);
+/// Closing it will drop what is unsent, and reset the connection.
+void reset_on_close(const Descriptor& socket);
 
 /// Both give the unspecified address if the socket has none.
 [[nodiscard]] Address local_address(const Descriptor& socket);

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "base/descriptor.hpp"
 #include "transports/tcp/host.hpp"
 #include "transports/tcp/transport.hpp"
 
@@ -28,6 +29,7 @@ DeviceInfo survey_interface(const std::string& name, const Host& host, const Con
 // Also those that are down, and the aliases such as "eth0:1", which only their addresses name.
 std::vector<std::string> interface_names(const Host& host) {
   std::vector<std::string> names;
+  const StdioGuard guard;
   using Entry = struct if_nameindex;
   const std::unique_ptr<Entry, void (*)(Entry*)> all(if_nameindex(), if_freenameindex);
   for (const Entry* entry = all.get(); entry != nullptr && entry->if_index != 0; ++entry) {

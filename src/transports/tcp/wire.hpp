@@ -5,32 +5,40 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "base/crypto.hpp"
 #include "transports/lane.hpp"
 
 namespace keel::detail::tcp {
 
 enum class Role : std::uint32_t {
-  lone_data = 1,  // carries a lane that has no sentinel
-  data = 2,       // carries a lane whose sentinel has the same token
-  sentinel = 3,
+  data = 1,
+  // Version 1 opened two connections to another host. The first gets as far as the handshake, which
+  // refuses its version, and the second is closed.
+  version_1_data = 2,
+  version_1_extra = 3,
 };
 
 inline constexpr std::array<char, 4> preface_magic{'\x89', 'K', 'E', 'L'};
 
-/// The dialer's first bytes on each connection. It is the same in every version of Keel, so that
-/// two versions get far enough to tell each other that they differ.
+/// The dialer's first bytes. Their size, magic and role are the same in every version of Keel, so
+/// that two versions get far enough to tell each other that they differ.
 struct Preface {
+  static constexpr std::uint64_t knows_heartbeats = 0x3254'4145'4254'5248;  // "HRTBEAT2"
+
   std::array<char, 4> magic = preface_magic;
   Role role{};
-  Token token{};
+  std::uint64_t features = 0;  // version 1 has random bytes from here on
+  // The connection's ports as the dialer sees them.
+  std::uint16_t source_port = 0;
+  std::uint16_t target_port = 0;
+  std::uint32_t reserved = 0;
 };
 static_assert(sizeof(Preface) == 24);
 
 enum class Kind : std::uint32_t {
   frame = 1,
-  chunk = 2,    // a part of a stream
-  refusal = 3,  // all that an acceptor sends if it has no descriptor for the connection
+  chunk = 2,      // a part of a stream
+  refusal = 3,    // all that an acceptor sends if it has no descriptor or memory for the connection
+  heartbeat = 4,  // keeps an idle connection open; as the acceptor's first record, reports a proxy
 };
 
 struct Prefix {
@@ -48,6 +56,7 @@ struct ChunkHeader {
 static_assert(sizeof(ChunkHeader) == 16);
 
 inline constexpr Prefix refusal{0, Kind::refusal};
+inline constexpr Prefix heartbeat{0, Kind::heartbeat};
 inline constexpr std::size_t max_chunk_bytes = std::size_t{1024} * 1024;
 
 }  // namespace keel::detail::tcp

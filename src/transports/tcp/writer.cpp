@@ -99,7 +99,7 @@ bool FrameWriter::should_pack(std::size_t total_bytes) {
   if (block_) return held_end_ + total_bytes <= max_pack_bytes;
   return lone_frames_left_ == 0 && error_code_ == 0 &&
          std::chrono::steady_clock::now() - last_write_ < max_gap_in_burst &&
-         space_.flusher.start();
+         space_.flusher.start() && take_block();
 }
 
 void FrameWriter::pack(const Prefix& prefix, ConstBytes head, Pieces payload) {
@@ -112,8 +112,10 @@ bool FrameWriter::write_frame(const Prefix& prefix, ConstBytes head, Pieces payl
   Gather gather(held());
   if (total_bytes <= max_flattened_bytes || payload.size() > max_pieces) {
     Bytes& flattened = space_.flattened;
-    if (flattened.size() < total_bytes) {
-      flattened.resize(total_bytes <= max_flattened_bytes ? max_flattened_bytes : sizeof(Block));
+    if (flattened.size() < total_bytes) [[unlikely]] {
+      const std::size_t size_bytes =
+          total_bytes <= max_flattened_bytes ? max_flattened_bytes : sizeof(Block);
+      if (!try_allocating([&] { flattened.resize(size_bytes); })) return give_up(ENOMEM), false;
     }
     lay_out(flattened.data(), prefix, head, payload);
     gather.add(std::span(flattened).first(total_bytes));
@@ -125,8 +127,7 @@ bool FrameWriter::write_frame(const Prefix& prefix, ConstBytes head, Pieces payl
   const std::size_t written_bytes = write_after_held(gather);
   if (written_bytes == 0) return false;
   const std::size_t rest_bytes = total_bytes - written_bytes;
-  if (rest_bytes != 0) gather.copy_last(rest_bytes, extend_held(rest_bytes));
-  return true;
+  return rest_bytes == 0 || hold_rest(gather, rest_bytes);
 }
 
 std::size_t FrameWriter::stream(StreamId stream, Pieces pieces) {
@@ -149,13 +150,21 @@ std::size_t FrameWriter::stream(StreamId stream, Pieces pieces) {
   if (written_bytes == 0) return 0;
   if (!announcement.empty()) owed_bytes_ = offered_bytes;
   if (written_bytes < announcement.size()) {
-    const ConstBytes rest = announcement.subspan(written_bytes);
-    std::ranges::copy(rest, extend_held(rest.size()));
+    std::ignore = hold_rest(Gather(announcement), announcement.size() - written_bytes);
     return 0;
   }
   const std::size_t taken_bytes = written_bytes - announcement.size();
   owed_bytes_ -= taken_bytes;
   return taken_bytes;
+}
+
+void FrameWriter::send_heartbeat() {
+  const std::lock_guard lock(space_.flusher.mutex());
+  if (owed_bytes_ != 0 || block_) return;
+  Gather gather(bytes_of(heartbeat));
+  const std::size_t rest_bytes = sizeof heartbeat - write_after_held(gather);
+  if (rest_bytes != 0 && rest_bytes != sizeof heartbeat)
+    std::ignore = hold_rest(gather, rest_bytes);
 }
 
 void FrameWriter::end_burst() noexcept {
@@ -188,9 +197,7 @@ std::size_t FrameWriter::write_after_held(Gather& gather) {
   const std::size_t held_bytes = held().size();
   const auto result = retry_interrupted([&] { return gather.write(socket_); });
   if (result < 0 && errno != EAGAIN) {
-    error_code_ = errno;
-    shutdown(socket_, SHUT_RDWR);
-    drop_held(held_bytes);
+    give_up(errno);
     return 0;
   }
   const auto count = static_cast<std::size_t>(std::max<ssize_t>(result, 0));
@@ -204,13 +211,31 @@ ConstBytes FrameWriter::held() const noexcept {
   return std::span(*block_).subspan(held_begin_, held_end_ - held_begin_);
 }
 
+// Nothing is held yet. False if there is no memory.
+bool FrameWriter::take_block() {
+  block_ = space_.blocks.take();
+  if (!block_) return false;
+  may_hold_ = true;
+  space_.flusher.add(*this);
+  return true;
+}
+
 std::byte* FrameWriter::extend_held(std::size_t size_bytes) {
-  if (!block_) {
-    block_ = space_.blocks.take();
-    may_hold_ = true;
-    space_.flusher.add(*this);
-  }
   return block_->data() + std::exchange(held_end_, held_end_ + size_bytes);
+}
+
+// Keeps the end of a record whose start has been written. Without memory for it, the connection
+// ends there, and the peer delivers nothing of that record.
+bool FrameWriter::hold_rest(const Gather& gather, std::size_t size_bytes) {
+  if (!take_block()) return give_up(ENOMEM), false;
+  gather.copy_last(size_bytes, extend_held(size_bytes));
+  return true;
+}
+
+void FrameWriter::give_up(int code) {
+  if (error_code_ == 0) error_code_ = code;
+  shutdown(socket_, SHUT_RDWR);
+  drop_held(held().size());
 }
 
 void FrameWriter::drop_held(std::size_t size_bytes) {

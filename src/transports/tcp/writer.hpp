@@ -35,13 +35,15 @@ class FrameWriter final : Pinned, Flushable {
   /// As `Lane::try_send` and `Lane::try_stream`.
   [[nodiscard]] bool send(ConstBytes head, Pieces payload, std::size_t frame_bytes);
   [[nodiscard]] std::size_t stream(StreamId stream, Pieces pieces);
+  /// Does nothing if other bytes are waiting to go out.
+  void send_heartbeat();
 
   /// The worker has come back, so the next frame is not part of a burst.
   void end_burst() noexcept;
   /// Writes what is held. False if some of it must wait for room in the socket.
   [[nodiscard]] bool flush() { return !may_hold_ || flush_now(); }
 
-  /// Of the write that failed, or zero.
+  /// Of the write that failed, `ENOMEM` if bytes could not be kept, or zero.
   [[nodiscard]] int error_code();
 
  private:
@@ -54,7 +56,10 @@ class FrameWriter final : Pinned, Flushable {
   [[nodiscard]] bool write_frame(const Prefix& prefix, ConstBytes head, Pieces payload);
   [[nodiscard]] std::size_t write_after_held(Gather& gather);
   [[nodiscard]] ConstBytes held() const noexcept;
+  [[nodiscard]] bool take_block();
   [[nodiscard]] std::byte* extend_held(std::size_t size_bytes);
+  [[nodiscard]] bool hold_rest(const Gather& gather, std::size_t size_bytes);
+  void give_up(int code);
   void drop_held(std::size_t size_bytes);
 
   WriteSpace& space_;

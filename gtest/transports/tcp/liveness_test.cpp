@@ -1,0 +1,114 @@
+// The rules for a dead path, on made-up samples. These include kernels whose probes back off.
+#include "transports/tcp/liveness.hpp"
+
+#include <gtest/gtest.h>
+
+#include <functional>
+
+namespace keel::detail::tcp {
+namespace {
+
+using namespace std::chrono_literals;
+
+// Samples a socket on each tick, under the default `peer_timeout`.
+class TcpLiveness : public testing::Test {
+ protected:
+  static constexpr Duration timeout = 10s;
+  static constexpr Duration never = Duration::max();
+
+  // Returns how long it took until the path was dead.
+  Duration run(
+      Duration limit, const std::function<void()>& each_tick = [] {}) {
+    for (Duration passed = timing.check; passed <= limit; passed += timing.check) {
+      now += timing.check;
+      socket.since_ack += timing.check;
+      ++ticks;
+      each_tick();
+      verdict = liveness.judge(socket, now, timing);
+      if (verdict == PathState::silent || verdict == PathState::stalled) return passed;
+    }
+    return never;
+  }
+  void hear_ack() {
+    ++socket.segments_in;
+    socket.since_ack = {};
+    socket.probes = 0;
+  }
+  void hear_keepalive_every(int period_ticks) {
+    if (ticks % period_ticks == 0) ++socket.segments_in;
+  }
+
+  const Timing timing{timeout};
+  Liveness liveness;
+  SocketState socket{.has_undelivered = true, .bytes_acked = 1};
+  TimePoint now = TimePoint(1h);
+  int ticks = 0;
+  PathState verdict = PathState::alive;
+};
+
+TEST_F(TcpLiveness, AcknowledgementsThatMakeNoProgressProveNothing) {
+  EXPECT_LE(run(1min, [&] { hear_ack(); }), timeout);
+  EXPECT_EQ(verdict, PathState::stalled);
+}
+
+TEST_F(TcpLiveness, SilenceBeforeASendCountsTowardsTheTimeout) {
+  socket.since_ack = 7s;
+  socket.timeouts = 1;
+  EXPECT_LE(run(1min), timeout - 7s);
+}
+
+TEST_F(TcpLiveness, ASlowLinkIsAliveWhileAnyByteIsAcknowledged) {
+  EXPECT_EQ(run(1h,
+                [&] {
+                  if (ticks % 10 == 0) hear_ack(), ++socket.bytes_acked;
+                }),
+            never);
+}
+
+TEST_F(TcpLiveness, AnAcknowledgementMayQueueBehindThePeersStream) {
+  socket.inbound_round_trip = 8s;
+  EXPECT_EQ(run(15s, [&] { hear_ack(), ++socket.bytes_received; }), never);
+}
+
+TEST_F(TcpLiveness, AZeroWindowWithRareProbesSurvivesTheLossOfOne) {
+  socket.is_window_closed = true;
+  for (int round = 0; round < 10; ++round) {
+    ASSERT_EQ(run(2min), never);
+    socket.probes = 1;
+    ASSERT_EQ(run(2min), never);
+    hear_ack();
+  }
+  ASSERT_EQ(run(2min), never);
+  socket.probes = 2;
+  EXPECT_EQ(run(1min), timing.check);
+}
+
+TEST_F(TcpLiveness, ThePeersKeepalivesStandInForRareProbes) {
+  socket.is_window_closed = true;
+  ASSERT_EQ(run(5min, [&] { hear_keepalive_every(4); }), never);
+  EXPECT_LE(run(1min), timeout);
+}
+
+TEST_F(TcpLiveness, APeerWithALongerTimeoutIsHeldToItsOwnKeepalives) {
+  socket.is_window_closed = true;
+  EXPECT_EQ(run(1h, [&] { hear_keepalive_every(32); }), never);
+}
+
+TEST_F(TcpLiveness, AWindowThatOpensStartsTheClockAnew) {
+  socket.is_window_closed = true;
+  ASSERT_EQ(run(5min), never);
+  socket.is_window_closed = false;
+  hear_ack();
+  EXPECT_EQ(run(timeout / 2), never);
+}
+
+TEST_F(TcpLiveness, RepeatedDataCastsDoubtOnAnIdleConnection) {
+  socket.has_undelivered = false;
+  ASSERT_EQ(run(1s, [&] { ++socket.data_segments_in, ++socket.bytes_received; }), never);
+  EXPECT_EQ(verdict, PathState::alive);
+  ASSERT_EQ(run(1s, [&] { ++socket.data_segments_in; }), never);
+  EXPECT_EQ(verdict, PathState::doubtful);
+}
+
+}  // namespace
+}  // namespace keel::detail::tcp

@@ -1,0 +1,96 @@
+// The rules that tell a dead path from a slow link, and from a peer that does not read.
+#include "transports/tcp/liveness.hpp"
+
+#include <algorithm>
+#include <chrono>
+
+namespace keel::detail::tcp {
+
+using namespace std::chrono_literals;
+
+// A stall is first seen up to one check after it begins, and judged up to one check late. The
+// kernel dates a silence exactly, so that needs less margin.
+Timing::Timing(Duration peer_timeout) noexcept
+    : check(std::min<Duration>(peer_timeout / 16, 1s)),
+      stall(peer_timeout * 3 / 4),
+      silence(peer_timeout * 7 / 8),
+      relayed_heartbeat(std::min<Duration>(peer_timeout / 4, 5s)),
+      // Keepalives are whole seconds apart, so too few of them fit into a short timeout to ride
+      // out a lost packet. A lost heartbeat is sent again much sooner.
+      direct_heartbeat(peer_timeout < 5s ? relayed_heartbeat : 20s) {}
+
+PathState Liveness::judge(const SocketState& socket, TimePoint now, const Timing& timing) {
+  Phase phase = socket.is_window_closed ? Phase::zero_window : Phase::sending;
+  if (!socket.has_undelivered) phase = Phase::idle;
+  const bool has_received = socket.bytes_received != bytes_received_;
+  const bool is_new_stage = phase != phase_ || socket.bytes_acked != bytes_acked_;
+  if (is_new_stage || (has_received && phase == Phase::zero_window)) {
+    mark_ = now;
+    retransmissions_at_mark_ = socket.retransmissions;
+  }
+  if (is_new_stage || has_received) {
+    segments_in_ = socket.segments_in;
+    peer_keepalive_at_ = now;
+    peer_keepalive_period_ = Duration::max();
+  }
+
+  PathState state = PathState::alive;
+  if (phase == Phase::sending) {
+    state = judge_sending(socket, now, timing, has_received);
+  } else if (phase == Phase::zero_window) {
+    state = judge_zero_window(socket, now, timing);
+  } else if (!has_received && socket.data_segments_in != data_segments_in_) {
+    state = PathState::doubtful;
+  }
+
+  sampled_at_ = now;
+  phase_ = phase;
+  bytes_acked_ = socket.bytes_acked;
+  bytes_received_ = socket.bytes_received;
+  segments_in_ = socket.segments_in;
+  data_segments_in_ = socket.data_segments_in;
+  return state;
+}
+
+// The peer has room, so its kernel acknowledges data whatever its program does.
+PathState Liveness::judge_sending(const SocketState& socket, TimePoint now, const Timing& timing,
+                                  bool has_received) const {
+  // On a slow link, an acknowledgement may queue for seconds behind either side's data.
+  const Duration queueing =
+      3 * std::max(socket.round_trip, has_received ? socket.inbound_round_trip : Duration());
+  const bool has_asked_again = socket.timeouts != 0 || socket.probes != 0;
+  if (has_asked_again && socket.since_ack >= std::max(timing.silence, queueing)) {
+    return PathState::silent;
+  }
+  if (now - mark_ < std::max(timing.stall, queueing)) return PathState::alive;
+  return socket.since_ack >= timing.stall ? PathState::silent : PathState::stalled;
+}
+
+// The peer's program does not read, which is no fault. Its kernel must still answer window probes.
+// But before Linux 6.15 those back off until they are two minutes apart. The peer's keepalives fill
+// that gap: it has nothing left to send, since this side reads, so they come at a steady rate. They
+// count as evidence only once one has been seen, because a proxy does not pass them on.
+PathState Liveness::judge_zero_window(const SocketState& socket, TimePoint now,
+                                      const Timing& timing) {
+  if (socket.segments_in != segments_in_) {
+    mark_ = now;
+    retransmissions_at_mark_ = socket.retransmissions;
+    constexpr Duration clock_error = 20ms;
+    const bool is_keepalive = socket.since_ack > now - sampled_at_ + clock_error;
+    if (is_keepalive) {
+      peer_keepalive_period_ = std::min(peer_keepalive_period_, now - peer_keepalive_at_);
+      peer_keepalive_at_ = now;
+    }
+  }
+  // The peer may be heard while it hears nothing.
+  if (socket.probes >= 3 && socket.since_ack >= timing.silence) return PathState::silent;
+
+  const Duration silence = now - mark_;
+  // If the window has closed on data that was under way, its retransmissions are the probes.
+  const std::uint32_t unanswered =
+      socket.probes + (socket.retransmissions - retransmissions_at_mark_);
+  const bool is_overdue = unanswered >= 2 || silence / 2 >= peer_keepalive_period_;
+  return is_overdue && silence >= timing.stall ? PathState::silent : PathState::alive;
+}
+
+}  // namespace keel::detail::tcp

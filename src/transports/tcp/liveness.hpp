@@ -1,0 +1,64 @@
+// Judges from a connection's own TCP_INFO whether its path is dead. It makes no system call.
+#pragma once
+
+#include <cstdint>
+
+#include "transports/tcp/socket_state.hpp"
+
+namespace keel::detail::tcp {
+
+/// The times that follow from the setting `peer_timeout`.
+struct Timing {
+  explicit Timing(Duration peer_timeout) noexcept;
+
+  Duration check;              // between two samples of a lane that is in use
+  Duration stall;              // how long a connection may be seen to stand still
+  Duration silence;            // how old the kernel's last acknowledgement may be
+  Duration relayed_heartbeat;  // between heartbeats through a proxy
+  Duration direct_heartbeat;   // between heartbeats where keepalives reach the peer
+};
+
+enum class PathState : std::uint8_t {
+  alive,
+  doubtful,  // the peer repeats its data, so our acknowledgements may be lost: send something
+  silent,    // nothing comes back
+  stalled,   // packets come back, but none acknowledges the data
+};
+
+/// Covers a connection that has bytes to deliver. The kernel's keepalive covers one that has none.
+/// Samples may be any time apart: a verdict rests only on what must be true between them.
+class Liveness {
+ public:
+  [[nodiscard]] PathState judge(const SocketState& socket, TimePoint now, const Timing& timing);
+  /// An idle connection has sent something just after its last sample.
+  void note_sent(TimePoint now) noexcept {
+    phase_ = Phase::sending;
+    mark_ = now;
+  }
+
+ private:
+  enum class Phase : std::uint8_t { idle, sending, zero_window };
+
+  [[nodiscard]] PathState judge_sending(const SocketState& socket, TimePoint now,
+                                        const Timing& timing, bool has_received) const;
+  [[nodiscard]] PathState judge_zero_window(const SocketState& socket, TimePoint now,
+                                            const Timing& timing);
+
+  // The last sample. The counters wrap, and are only compared for equality.
+  TimePoint sampled_at_;
+  std::uint32_t bytes_acked_ = 0;
+  std::uint32_t bytes_received_ = 0;
+  std::uint32_t segments_in_ = 0;
+  std::uint32_t data_segments_in_ = 0;
+  Phase phase_ = Phase::idle;
+
+  // The last sample that showed progress or, in a zero window, any segment from the peer.
+  std::uint32_t retransmissions_at_mark_ = 0;
+  TimePoint mark_;
+
+  // Only in a zero window.
+  TimePoint peer_keepalive_at_;
+  Duration peer_keepalive_period_ = Duration::max();  // until one has been seen
+};
+
+}  // namespace keel::detail::tcp

@@ -1,0 +1,58 @@
+// Watches over one open lane: it samples the socket for a dead path, and times the heartbeats.
+#pragma once
+
+#include <cstdint>
+
+#include "transports/reactor.hpp"
+#include "transports/tcp/liveness.hpp"
+
+namespace keel::detail::tcp {
+
+/// What lies between the two ends of a connection.
+enum class Relay : std::uint8_t {
+  none,        // keepalives reach the peer
+  possible,    // a proxy, which may close a connection that carries no data
+  unknown,     // this side has dialed, and the acceptor's first record will tell
+  irrelevant,  // the peer knows no heartbeat, and is about to be refused for its version
+};
+
+/// The lane owns it, and calls `check` whenever `timer` fires.
+class Monitor : Pinned {
+ public:
+  /// What the lane must do after a check.
+  struct Advice {
+    PathState path = PathState::alive;
+    bool sends_heartbeat = false;
+    TimePoint next_check = TimePoint::max();
+  };
+
+  /// The lane has read or written. True if that makes the next check due at `next_tick`.
+  [[nodiscard]] bool note_use() noexcept {
+    return std::exchange(activity_, Activity::fresh) == Activity::resting;
+  }
+  /// `is_hot` says that the lane may be used with no call of `note_use`.
+  [[nodiscard]] Advice check(const Descriptor& socket, Duration peer_timeout, Relay relay,
+                             bool is_hot);
+
+  /// All lanes are checked on the same ticks, so that they share their wake-ups.
+  [[nodiscard]] static TimePoint next_tick(TimePoint time, const Timing& timing) noexcept {
+    return time + (timing.check - time.time_since_epoch() % timing.check);
+  }
+
+  Timer timer;
+
+ private:
+  enum class Activity : std::uint8_t {
+    resting,  // it is checked only for heartbeats
+    recent,   // it is checked on every tick
+    fresh,    // the same, and it has been used since the last check
+  };
+
+  void adjust_backoff(const Descriptor& socket, const SocketState& state, Duration peer_timeout);
+
+  Liveness liveness_;
+  Activity activity_ = Activity::resting;
+  bool is_backoff_capped_ = true;
+};
+
+}  // namespace keel::detail::tcp

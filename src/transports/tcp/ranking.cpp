@@ -1,0 +1,139 @@
+// Reads the routing tables from /proc, and ranks addresses by carrier and route.
+#include "transports/tcp/ranking.hpp"
+
+#include <fcntl.h>
+#include <linux/ethtool.h>
+#include <linux/sockios.h>
+#include <net/if.h>
+#include <sys/ioctl.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <map>
+#include <string_view>
+#include <tuple>
+
+#include "base/descriptor.hpp"
+#include "base/units.hpp"
+
+namespace keel::detail::tcp {
+namespace {
+
+// Which columns of a routing table hold what. The numbers in them are hexadecimal.
+struct RouteTable {
+  const char* path;
+  Family family;
+  std::size_t interface;
+  std::size_t prefix;  // its mask or its length
+  std::size_t gateway;
+};
+
+constexpr std::array route_tables{
+    RouteTable{"/proc/thread-self/net/route", Family::v4, 0, 7, 2},
+    RouteTable{"/proc/thread-self/net/ipv6_route", Family::v6, 9, 1, 4}};
+
+// A router's table may have a million lines, of which the first will do.
+std::string read_start(const char* path) {
+  constexpr std::size_t most_bytes = std::size_t{256} * 1024;
+  const Descriptor file = Descriptor::open([&] { return open(path, O_RDONLY | O_CLOEXEC); });
+  std::string text;
+  std::array<char, 4096> block{};
+  while (file && text.size() < most_bytes) {
+    const auto count =
+        retry_interrupted([&] { return read(file.get(), block.data(), block.size()); });
+    if (count <= 0) break;
+    text.append(block.data(), static_cast<std::size_t>(count));
+  }
+  return text;
+}
+
+bool is_zero(std::string_view digits) { return digits.find_first_not_of('0') == std::string::npos; }
+
+void read_routes(const RouteTable& table, Topology& topology) {
+  const std::string text = read_start(table.path);
+  for (std::size_t begin = 0, end = 0; (end = text.find('\n', begin)) != std::string::npos;
+       begin = end + 1) {
+    const auto columns = split_list(std::string_view(text).substr(begin, end - begin));
+    if (columns.size() <= std::max(table.interface, table.prefix)) continue;
+    const std::pair link(columns[table.interface], table.family);
+    if (link.first == "lo") continue;  // where the routes that reject are listed
+    if (is_zero(columns[table.prefix])) topology.with_default_route.insert(link);
+    if (!is_zero(columns[table.gateway])) topology.with_gateway.insert(link);
+  }
+}
+
+// Sysfs would describe the network namespace in which it was mounted, which may be another.
+bool is_bridge(const Descriptor& socket, const std::string& name) {
+  ethtool_drvinfo driver{};
+  driver.cmd = ETHTOOL_GDRVINFO;
+  ifreq request{};
+  name.copy(request.ifr_name, sizeof request.ifr_name - 1);
+  request.ifr_data = reinterpret_cast<char*>(&driver);
+  return ioctl(socket.get(), SIOCETHTOOL, &request) == 0 &&
+         std::string_view(driver.driver) == "bridge";
+}
+
+std::string link_name(const Interface& interface) {
+  return interface.name.substr(0, interface.name.find(':'));
+}
+
+// In the order of preference.
+enum class Prospect : std::uint8_t { loopback, likely, local_bridge, no_carrier };
+enum class Routing : std::uint8_t { default_route, gateway, subnet_only };
+
+Routing routing_of(const std::pair<std::string, Family>& link, const Topology& topology) {
+  if (topology.with_default_route.contains(link)) return Routing::default_route;
+  return topology.with_gateway.contains(link) ? Routing::gateway : Routing::subnet_only;
+}
+
+Prospect prospect_of(const Interface& interface, Routing routing, const Topology& topology) {
+  if (interface.address.is_loopback()) return Prospect::loopback;
+  if (!interface.has_carrier) return Prospect::no_carrier;
+  const bool is_local =
+      routing == Routing::subnet_only && topology.bridges.contains(link_name(interface));
+  return is_local ? Prospect::local_bridge : Prospect::likely;
+}
+
+}  // namespace
+
+Topology read_topology(const Host& host) {
+  Topology topology;
+  for (const RouteTable& table : route_tables) read_routes(table, topology);
+  const Descriptor socket =
+      Descriptor::open([] { return ::socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0); });
+  std::set<std::string> names;
+  for (const Interface& each : host.interfaces) names.insert(link_name(each));
+  for (const std::string& name : names) {
+    if (is_bridge(socket, name)) topology.bridges.insert(name);
+  }
+  return topology;
+}
+
+Ranking rank_addresses(std::span<const Address> addresses, const Host& host,
+                       const Topology& topology) {
+  // An interface's second address comes after every other's first, so that none crowds them out.
+  using Rank = std::tuple<Prospect, std::size_t, Routing>;
+  std::multimap<Rank, Address> ranked;
+  std::map<std::pair<std::string, Family>, std::size_t> counts;
+  for (const Address& address : addresses) {
+    const auto owner = std::ranges::find_if(
+        host.interfaces, [&](const Interface& each) { return each.address.same_ip(address); });
+    if (owner == host.interfaces.end()) continue;
+    const std::pair link(link_name(*owner), address.family);
+    const Routing routing = routing_of(link, topology);
+    const std::size_t earlier = counts[link]++;
+    Prospect prospect = prospect_of(*owner, routing, topology);
+    // One loopback address of a family is all that a peer on this host needs.
+    if (prospect == Prospect::loopback && earlier != 0) prospect = Prospect::no_carrier;
+    ranked.emplace(Rank{prospect, earlier, routing}, address);
+  }
+  Ranking ranking;
+  for (const auto& [rank, address] : ranked) {
+    ranking.addresses.push_back(address);
+    if (std::get<Prospect>(rank) <= Prospect::likely) ++ranking.likely_count;
+  }
+  return ranking;
+}
+
+}  // namespace keel::detail::tcp

@@ -99,11 +99,10 @@ bool sees_directly(RmaInitiator& initiator, const KeyFields& key) {
 }
 
 bool can_store_directly(RmaInitiator& initiator) {
+  if (initiator.stores.is_ready()) return true;
   if (initiator.peer_process == 0) return false;
   if (initiator.gate == nullptr) initiator.gate = initiator.connection.lane->store_gate();
-  if (initiator.gate == nullptr) return false;
-  if (!StoreGuard::may_use(*initiator.gate)) StoreGuard::prepare_thread();
-  return StoreGuard::may_use(*initiator.gate);
+  return initiator.gate != nullptr && initiator.stores.prepare(*initiator.gate);
 }
 
 DirectOutcome put_directly(RmaInitiator& initiator, const KeyFields& key, std::uint64_t offset,
@@ -127,7 +126,7 @@ DirectOutcome put_directly(RmaInitiator& initiator, const KeyFields& key, std::u
   }
   if (region == nullptr || signal_region == nullptr) return std::nullopt;
 
-  const StoreGuard guard(*initiator.gate, data_word, signal_word);
+  const StoreGuard guard(initiator.stores, data_word, signal_word);
   for (const ConstBytes& piece : data) {
     if (!guard.copy(region + offset, piece)) return end_revoked_put(initiator, key, other_key);
     offset += piece.size();
@@ -165,7 +164,7 @@ DirectOutcome atomic_directly(RmaInitiator& initiator, const KeyFields& key, std
   if (key.arena.inode == 0 || !can_store_directly(initiator)) return std::nullopt;
   std::byte* region = locate(initiator, key);
   if (region == nullptr) return std::nullopt;
-  const auto before = StoreGuard(*initiator.gate, live, live).apply(region + offset, atomic);
+  const auto before = StoreGuard(initiator.stores, live, live).apply(region + offset, atomic);
   if (!before) {
     initiator.window.clean_up_after(key);
     return refuse_key(initiator);

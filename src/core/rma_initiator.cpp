@@ -324,6 +324,7 @@ void lose_all(RmaInitiator& initiator) {
   initiator.peer_process = 0;
   initiator.window = {};
   initiator.gate = nullptr;
+  initiator.stores.reset();
   initiator.huge_page_check.stop();
   DeviceAccess& device = initiator.device;
   if (std::exchange(initiator.has_unconfirmed, false) || !initiator.awaiting.empty() ||

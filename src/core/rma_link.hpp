@@ -5,10 +5,10 @@
 #include <cstdint>
 
 #include "base/fifo.hpp"
-#include "base/store_gate.hpp"
 #include "core/operation.hpp"
 #include "rma/machines.hpp"
 #include "rma/regions.hpp"
+#include "rma/store_guard.hpp"
 #include "rma/window.hpp"
 #include "transports/rdma.hpp"
 
@@ -82,6 +82,7 @@ struct RmaInitiator : ListHook<RmaInitiator> {  // listed while the worker's flu
   int peer_process = 0;  // zero if there is no direct access
   Window window;
   const StoreGate* gate = nullptr;  // the lane's, from the first mapped store on
+  StoreContext stores;
   Timer huge_page_check;
   DeviceAccess device;
 };

@@ -63,7 +63,7 @@ Status check_owner(const Connection& connection, const KeyFields& key, Verdict v
 [[gnu::noinline]] bool try_copy_short(RmaInitiator& initiator, const KeyFields& key, std::byte* to,
                                       ConstBytes bytes, Request& failure) {
   const LiveWord live = initiator.window.live_word(key);
-  const StoreGuard guard(*initiator.gate, live, live);
+  const StoreGuard guard(initiator.stores, live, live);
   if (!guard.is_open() || !live.is_live()) return false;
   if (guard.copy(to, bytes)) [[likely]] {
     (void)initiator.connection.lane->is_peer_there();  // as in `put_directly`
@@ -103,17 +103,17 @@ bool try_put_short(Connection* connection, const KeyFields& key, std::uint64_t o
   if (connection == nullptr || !connection->initiator || !is_one_piece(data)) return false;
   RmaInitiator& initiator = *connection->initiator;
   const ConstBytes bytes = data.pieces().front();
-  // Only a connected peer on this host has a gate.
-  if (initiator.gate == nullptr || !initiator.is_linked() || !is_unfenced(initiator) ||
+  // Stores are ready only for a connected peer on this host.
+  if (!initiator.stores.is_ready() || !initiator.is_linked() || !is_unfenced(initiator) ||
       key.check(offset, bytes.size(), Rights::write) != Verdict::done ||
       !is_peers_key(*connection, key)) {
     return false;
   }
   std::byte* region = initiator.window.locate_recent(key);
-  if (region == nullptr || !StoreGuard::may_use(*initiator.gate)) return false;
+  if (region == nullptr) return false;
   if (bytes.size() != 8) return try_copy_short(initiator, key, region + offset, bytes, failure);
   const LiveWord live = initiator.window.live_word(key);
-  if (!StoreGuard(*initiator.gate, live, live).copy(region + offset, bytes)) [[unlikely]] {
+  if (!StoreGuard(initiator.stores, live, live).copy(region + offset, bytes)) [[unlikely]] {
     initiator.window.clean_up_after(key);
     return false;
   }

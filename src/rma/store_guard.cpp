@@ -2,10 +2,12 @@
 #include "rma/store_guard.hpp"
 
 #include <pthread.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
 
+#include "base/descriptor.hpp"
 #include "rma/atomics.hpp"
 
 #ifdef __x86_64__
@@ -35,23 +37,44 @@ void* find_sequence_field() noexcept {
   return nullptr;
 }
 
+// Its value is the thread's ID, above the `fork_count` for which that holds.
+pthread_key_t identity_key;
+std::atomic<bool> has_identity_key = false;
+
+// A thread that ends later must not call into a library that has been unloaded.
+[[gnu::destructor]] void delete_identity_key() {
+  if (has_identity_key.exchange(false)) pthread_key_delete(identity_key);
+}
+
+// The calling thread's ID, once its end is sure to be counted. Zero if the system refuses.
+std::uint32_t enrol_thread() noexcept {
+  static const bool is_made = has_identity_key =
+      pthread_key_create(&identity_key, [](void* /*identity*/) { ++StoreContext::thread_exits; }) ==
+      0;
+  if (!is_made || !has_identity_key) return 0;
+  const std::uint32_t forks = fork_count.load(std::memory_order_relaxed);
+  auto identity = reinterpret_cast<std::uintptr_t>(pthread_getspecific(identity_key));
+  if (identity == 0 || static_cast<std::uint32_t>(identity) != forks) {
+    identity = static_cast<std::uintptr_t>(syscall(SYS_gettid)) << 32 | forks;
+    if (pthread_setspecific(identity_key, reinterpret_cast<void*>(identity)) != 0) return 0;
+  }
+  return static_cast<std::uint32_t>(identity >> 32);
+}
+
 }  // namespace
 
-void StoreGuard::prepare_thread() noexcept {
-  if (storing_thread.safety != StepSafety::none) return;
-  // The thread of a forked child has another ID.
-  static std::atomic<bool> follows_forks = false;
-  if (!follows_forks) {
-    if (pthread_atfork(nullptr, nullptr, [] { storing_thread = {}; }) != 0) return;
-    follows_forks = true;
-  }
-  const auto thread = static_cast<std::uint64_t>(gettid());
-  if (void* sequence = find_sequence_field()) {
-    storing_thread = {thread, sequence, StepSafety::restartable};
-  } else {
-    static thread_local std::uint64_t unread = 0;
-    storing_thread = {thread | StoreGate::awaited_step, &unread, StepSafety::awaited};
-  }
+bool StoreContext::prepare(const StoreGate& gate) noexcept {
+  void* sequence = find_sequence_field();
+  if (sequence == nullptr && !gate.is_same_process) return false;
+  const std::uint32_t id = enrol_thread();
+  if (id == 0) return false;
+  thread_ = __builtin_thread_pointer();
+  exits_seen_ = thread_exits.load(std::memory_order_relaxed);
+  gate_ = &gate;
+  step_ -= step_ % StoreGate::step_increment;
+  step_ |= id | (sequence == nullptr ? StoreGate::awaited_step : 0);
+  sequence_ = sequence == nullptr ? &unread_ : sequence;
+  return true;
 }
 
 // From one to two words.
@@ -64,7 +87,7 @@ bool StoreGuard::copy_ends(std::byte* to, ConstBytes from) const noexcept {
 // At least one vector. After a restart, the loop goes on where it was.
 bool StoreGuard::copy_vectors(std::byte* to, ConstBytes from) const noexcept {
   std::size_t done = 0;
-  Step step(gate_);
+  Step step(*this);
   asm volatile(KEEL_STEP_BEGIN
                "jmp 6f\n"
                "5: movdqu (%[from], %[done]), %%xmm0\n"
@@ -84,7 +107,7 @@ bool StoreGuard::copy_vectors(std::byte* to, ConstBytes from) const noexcept {
 // Whole blocks, with AVX.
 bool StoreGuard::copy_blocks(std::byte* to, ConstBytes from) const noexcept {
   std::size_t done = 0;
-  Step step(gate_);
+  Step step(*this);
   asm volatile(KEEL_STEP_BEGIN
                "jmp 6f\n"
                ".p2align 5\n"
@@ -134,7 +157,7 @@ bool StoreGuard::copy_blocks(std::byte* to, ConstBytes from) const noexcept {
 
 template <class Word>
 std::optional<Word> StoreGuard::fetch_add(std::byte* address, Word value) const noexcept {
-  Step step(gate_);
+  Step step(*this);
   asm volatile(KEEL_STEP_BEGIN "lock xadd %[value], (%[address])\n" KEEL_STEP_END
                : KEEL_STEP_OUTPUTS(step), [value] "+&r"(value)
                : KEEL_STEP_INPUTS, [address] "r"(address)
@@ -144,7 +167,7 @@ std::optional<Word> StoreGuard::fetch_add(std::byte* address, Word value) const 
 
 template <class Word>
 std::optional<Word> StoreGuard::exchange(std::byte* address, Word value) const noexcept {
-  Step step(gate_);
+  Step step(*this);
   asm volatile(KEEL_STEP_BEGIN "xchg %[value], (%[address])\n" KEEL_STEP_END
                : KEEL_STEP_OUTPUTS(step), [value] "+&r"(value)
                : KEEL_STEP_INPUTS, [address] "r"(address)
@@ -155,7 +178,7 @@ std::optional<Word> StoreGuard::exchange(std::byte* address, Word value) const n
 template <class Word>
 std::optional<Word> StoreGuard::compare_swap(std::byte* address, Word expected,
                                              Word value) const noexcept {
-  Step step(gate_);
+  Step step(*this);
   asm volatile(KEEL_STEP_BEGIN "lock cmpxchg %[value], (%[address])\n" KEEL_STEP_END
                : KEEL_STEP_OUTPUTS(step), "+&a"(expected)
                : KEEL_STEP_INPUTS, [address] "r"(address), [value] "r"(value)
@@ -204,7 +227,7 @@ bool StoreGuard::signal(std::byte* address, const Atomic& atomic) const noexcept
 // No thread is ever prepared, so puts and atomics go by packets.
 namespace keel::detail {
 
-void StoreGuard::prepare_thread() noexcept {}
+bool StoreContext::prepare(const StoreGate& /*gate*/) noexcept { return false; }
 
 bool StoreGuard::copy_any(std::byte* /*to*/, ConstBytes /*from*/) const noexcept { return false; }
 

@@ -12,6 +12,7 @@
 #include <optional>
 
 #include "base/fence.hpp"
+#include "base/pinned.hpp"
 #include "base/store_gate.hpp"
 #include "keel/buffers.hpp"
 #include "keel/memory.hpp"
@@ -44,34 +45,52 @@
   "2: cmpq %[scratch], %[scratch]\n" \
   "4: movq $0, (%[sequence])\n"
 #define KEEL_STEP_OUTPUTS(step) "=@ccz"((step).is_done), [scratch] "=&r"((step).scratch)
-#define KEEL_STEP_INPUTS                                                                       \
-  [sequence] "r"(storing_thread.sequence), [closed] "r"(gate_.closed), [data] "r"(data_.word), \
+#define KEEL_STEP_INPUTS                                                                  \
+  [sequence] "r"(context_.sequence_), [closed] "r"(gate_.closed), [data] "r"(data_.word), \
       [data_nonce] "r"(data_.nonce), [signal] "r"(signal_.word), [signal_nonce] "r"(signal_.nonce)
 #endif
 
 namespace keel::detail {
 
-struct StoringThread {
-  std::uint64_t step = 0;    // its last value for `StoreGate::step`
-  void* sequence = nullptr;  // the field `rseq_cs` of its rseq area, or a word that nobody reads
-  StepSafety safety = StepSafety::none;
+/// What the stores through one lane need to know about the thread that makes them. It is not
+/// thread-local: that is slow in a shared library, or else can make `dlopen` fail.
+class StoreContext : Pinned {
+ public:
+  /// Whether the calling thread may use a `StoreGuard`.
+  [[nodiscard]] bool is_ready() const noexcept {
+#ifdef __x86_64__
+    return thread_ == __builtin_thread_pointer() &&
+           exits_seen_ == thread_exits.load(std::memory_order_relaxed);
+#else
+    return false;
+#endif
+  }
+  /// Makes it ready for the calling thread. False if that thread cannot store through `gate`.
+  [[nodiscard]] bool prepare(const StoreGate& gate) noexcept;
+  /// The gate is about to go.
+  void reset() noexcept { thread_ = nullptr; }
+
+  /// Counts the ends of threads that have stored, since a new thread may get an old one's pointer.
+  static inline std::atomic<std::uint64_t> thread_exits{0};
+
+ private:
+  friend class StoreGuard;
+
+  const void* thread_ = nullptr;
+  std::uint64_t exits_seen_ = 0;
+  const StoreGate* gate_ = nullptr;
+  std::uint64_t step_ = 0;    // the last value of `StoreGate::step`
+  void* sequence_ = nullptr;  // the field `rseq_cs` of the thread's rseq area, or else `unread_`
+  std::uint64_t unread_ = 0;
 };
-[[gnu::tls_model("initial-exec")]] inline constinit thread_local StoringThread storing_thread;
 
 /// Each call returns false or nothing if the owner has revoked the access. A copy may then have
 /// stored a first part, and the other calls have stored nothing.
 class StoreGuard {
  public:
-  /// Finds out what this thread's steps are good for, unless that is known.
-  static void prepare_thread() noexcept;
-  /// Whether this thread is prepared, and may use a guard with this gate.
-  [[nodiscard]] static bool may_use(const StoreGate& gate) noexcept {
-    return storing_thread.safety >= gate.least_safety;
-  }
-
-  /// For an access to one region, `signal` is the same as `data`.
-  StoreGuard(const StoreGate& gate, LiveWord data, LiveWord signal) noexcept
-      : gate_(gate), data_(data), signal_(signal) {}
+  /// `context` must be ready. For an access to one region, `signal` is the same as `data`.
+  StoreGuard(StoreContext& context, LiveWord data, LiveWord signal) noexcept
+      : context_(context), gate_(*context.gate_), data_(data), signal_(signal) {}
 
   /// Whether the lane was open a moment ago.
   [[nodiscard]] bool is_open() const noexcept {
@@ -92,11 +111,11 @@ class StoreGuard {
  private:
   /// Announces a step to the owner for as long as it lives.
   struct Step {
-    explicit Step(const StoreGate& gate) noexcept : word(*gate.step) {
+    explicit Step(const StoreGuard& guard) noexcept : word(*guard.gate_.step) {
       // Pairs with the barrier in `StoreQuiescer`: the owner sees this, or the step sees its
       // change.
-      word.store(storing_thread.step += StoreGate::step_increment, std::memory_order_relaxed);
-      if (gate.needs_fence) [[unlikely]]
+      word.store(guard.context_.step_ += StoreGate::step_increment, std::memory_order_relaxed);
+      if (guard.gate_.needs_fence) [[unlikely]]
         full_fence();
     }
     Step(const Step&) = delete;
@@ -115,7 +134,7 @@ class StoreGuard {
   bool copy_word([[maybe_unused]] std::byte* to, const void* from) const noexcept {
     Word value = 0;
     std::memcpy(&value, from, sizeof value);
-    Step step(gate_);
+    Step step(*this);
 #ifdef __x86_64__
     asm volatile(KEEL_STEP_BEGIN "mov %[value], (%[to])\n" KEEL_STEP_END
                  : KEEL_STEP_OUTPUTS(step)
@@ -137,6 +156,7 @@ class StoreGuard {
   template <class Word>
   std::optional<Word> update(std::byte* address, const Atomic& atomic) const noexcept;
 
+  StoreContext& context_;
   const StoreGate& gate_;
   LiveWord data_;
   LiveWord signal_;

@@ -1,4 +1,6 @@
 // Mapped puts copy with code of their own, and find their regions through views that move.
+#include <thread>
+
 #include "rma/key.hpp"
 #include "rma/mapped/host.hpp"
 
@@ -47,6 +49,19 @@ TEST_F(GuardedCopy, RegionsAllOverAnArenaAreFoundInAnyOrderWhileOthersGo) {
     ASSERT_EQ(owner.deregister(data.region), Status::ok);
     ASSERT_EQ(initiator.put(peer, data.key, 0, some_word()).status(), Status::invalid_key);
   }
+}
+
+TEST_F(GuardedCopy, EachThreadThatTakesTheWorkerOverStoresDirectly) {
+  const Offered region = offer(owner, 8);
+  const auto add = [&] {
+    EXPECT_EQ(initiator.atomic(peer, region.key, 0, add_one).status(), Status::ok);
+  };
+  for (int round = 0; round < 3; ++round) {
+    add();
+    std::thread(add).join();
+    std::thread(add).join();
+  }
+  EXPECT_EQ(word_at(region.memory), 9U);
 }
 
 TEST_F(GuardedCopy, AFileWithTheArenasInodeOnAnotherDeviceIsNotMapped) {

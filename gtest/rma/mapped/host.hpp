@@ -18,8 +18,8 @@ inline Worker make_shm_worker() {
 }
 
 inline bool has_rseq() {
-  detail::StoreGuard::prepare_thread();
-  return detail::StoreGuard::may_use({});
+  const detail::StoreGate to_another_process;
+  return detail::StoreContext().prepare(to_another_process);
 }
 
 /// A word of the pattern 1, which outlives every put.

@@ -155,8 +155,7 @@ const StoreGate* ShmLane::store_gate() {
   full_fence();
   const std::uint64_t common = own.abilities.load(std::memory_order_relaxed) &
                                peer.abilities.load(std::memory_order_relaxed);
-  gate_ = {&peer.closed, &own.step, (common & obeys_barriers) == 0,
-           peer_process_ == getpid() ? StepSafety::awaited : StepSafety::restartable};
+  gate_ = {&peer.closed, &own.step, (common & obeys_barriers) == 0, peer_process_ == getpid()};
   return &gate_;
 }
 

@@ -30,6 +30,7 @@ class TappedTransport final : public PortTransport {
     if (!lane) return lane;
     return std::unique_ptr<Lane>(std::make_unique<TappedLane>(tap_, std::move(lane).value()));
   }
+  void quiesce_stores() noexcept override { inner_.quiesce_stores(); }
   Result<std::unique_ptr<Port>> listen(std::string_view host_port, LaneAcceptor acceptor) override {
     return tap_.inner().port_transport().listen(host_port, wrap(std::move(acceptor)));
   }

@@ -31,6 +31,7 @@ class TappedLane final : public Lane, private LaneSink {
   ReadResult read(std::uint64_t address, std::span<const MutableBytes> into) override;
   [[nodiscard]] int peer_process() const override { return inner_->peer_process(); }
   [[nodiscard]] bool is_peer_there() override { return open_ && inner_->is_peer_there(); }
+  [[nodiscard]] const StoreGate* store_gate() override { return inner_->store_gate(); }
   void close() override;
   [[nodiscard]] std::string_view transport_name() const override {
     return inner_->transport_name();

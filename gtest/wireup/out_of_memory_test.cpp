@@ -1,0 +1,125 @@
+// Each allocation of setting up a connection fails in turn, on either side.
+#include "support/allocator.hpp"
+#include "wireup/pair.hpp"
+
+namespace keel::test {
+namespace {
+
+class ShortOfMemory : public testing::TestWithParam<Meeting> {
+ protected:
+  // The connection opens or fails with one of `statuses`, and afterwards nothing is left of it.
+  bool try_connecting(Shortage& shortage, bool is_client_short,
+                      std::initializer_list<Status> statuses) {
+    const auto as_client = [&](auto call) {
+      return is_client_short ? shortage.during(call) : call();
+    };
+    const auto as_server = [&](auto call) {
+      return is_client_short ? call() : shortage.during(call);
+    };
+    const auto drive = [&] {
+      as_client([&] { return client_.progress(); });
+      as_server([&] { return server_.progress(); });
+    };
+    const Result<Endpoint> endpoint = as_client([&] { return destination_.dial(client_); });
+    Error error = endpoint.error();
+    if (endpoint) {
+      EXPECT_TRUE(repeat_until(drive, [&] { return !is_connecting(client_, *endpoint); }));
+      error = client_.info(*endpoint)->error;
+      (void)client_.close(*endpoint, {.force = true});
+    }
+    if (error.status != Status::ok) {
+      EXPECT_TRUE(shortage.has_struck()) << error.message;
+      EXPECT_NE(std::ranges::find(statuses, error.status), statuses.end())
+          << error.status << ": " << error.message;
+    }
+    shortage.end();
+    EXPECT_TRUE(repeat_until(drive, [&] { return held(client_) + held(server_) == 0; }));
+    return !HasFailure();
+  }
+  static std::uint64_t held(Worker& worker) {
+    return worker.counter("endpoints").value() + worker.counter("pending_connections").value();
+  }
+
+  Context context_ = local_context(std::get<0>(GetParam()));
+  Worker client_ = context_.create_worker().value();
+  Worker server_ = context_.create_worker().value();
+  Destination destination_{server_, std::get<1>(GetParam())};
+};
+INSTANTIATE_TEST_SUITE_P(Over, ShortOfMemory, every_meeting, meeting_name);
+
+TEST_P(ShortOfMemory, AClientConnectsOrGetsLimitReached) {
+  EXPECT_GT(fail_each_allocation([&](Shortage& shortage) {
+              return try_connecting(shortage, true, {Status::limit_reached});
+            }),
+            0U);
+}
+
+TEST_P(ShortOfMemory, AServerAcceptsOrTellsItsClient) {
+  EXPECT_GT(fail_each_allocation([&](Shortage& shortage) {
+              return try_connecting(shortage, false, {Status::limit_reached});
+            }),
+            0U);
+}
+
+// `call` gives a value, or else `limit_reached`.
+template <class Call>
+bool succeeds(Shortage& shortage, Call call) {
+  const Status status = shortage.during([&] { return call().status(); });
+  EXPECT_TRUE(status == Status::ok || (status == Status::limit_reached && shortage.has_struck()))
+      << status;
+  return status == Status::ok;
+}
+
+TEST(SetUpShortOfMemory, AContextAndAWorkerAreMadeOrRefused) {
+  const Settings settings{{"log_level", "off"}};
+  const Context context = local_context("shm,tcp");
+  EXPECT_GT(fail_each_allocation([&](Shortage& shortage) {
+              (void)succeeds(shortage, [&] { return Context::create(settings); });
+              (void)succeeds(shortage,
+                             [&] { return context.create_worker({.progress_thread = true}); });
+              return !testing::Test::HasFailure();
+            }),
+            0U);
+}
+
+TEST(SetUpShortOfMemory, AWorkerThatCouldNotOpenItsSocketsCanDoSoLater) {
+  const Context context = local_context("shm,tcp");
+  Worker client = context.create_worker().value();
+  EXPECT_GT(fail_each_allocation([&](Shortage& shortage) {
+              Worker server = context.create_worker().value();
+              (void)succeeds(shortage, [&] { return server.listen("127.0.0.1:0"); });
+              (void)succeeds(shortage, [&] { return server.address(); });
+              (void)succeeds(shortage, [&] { return server.short_address(); });
+              const Endpoint endpoint = client.connect(server.address().value()).value();
+              EXPECT_TRUE(repeat_until([&] { client.progress(), server.progress(); },
+                                       [&] { return !is_connecting(client, endpoint); }));
+              EXPECT_EQ(client.info(endpoint)->transport, "shm");
+              (void)client.close(endpoint, {.force = true});
+              return !testing::Test::HasFailure();
+            }),
+            0U);
+}
+
+TEST(SetUpShortOfMemory, TheTableStaysDense) {
+  const Context context = local_context("shm");
+  Worker one = context.create_worker().value();
+  Worker other = context.create_worker().value();
+  const std::array addresses{one.address().value(), other.address().value(),
+                             one.short_address().value(), one.address().value()};
+  EXPECT_GT(fail_each_allocation([&](Shortage& shortage) {
+              Worker worker = context.create_worker().value();
+              std::uint32_t count = 0;
+              for (const Address& address : addresses) {
+                if (!succeeds(shortage, [&] { return worker.insert(address); })) continue;
+                EXPECT_EQ(worker.lookup(Peer{count++}).value(), address);
+              }
+              const Status removed = shortage.during([&] { return worker.remove(Peer{0}); });
+              EXPECT_EQ(worker.insert(addresses[1]).value(),
+                        Peer{removed == Status::ok ? 0 : count});
+              return !testing::Test::HasFailure();
+            }),
+            0U);
+}
+
+}  // namespace
+}  // namespace keel::test

@@ -89,7 +89,7 @@ Result<std::vector<Pkey>> select_pkeys(ibv_context& context, std::uint8_t port,
     const Pkey pkey{ntohs(big_endian), index};
     if (pkey.partition() != 0) pkeys.push_back(pkey);
   }
-  std::ranges::stable_partition(pkeys, &Pkey::is_full_member);
+  std::ranges::stable_sort(pkeys, {}, [](const Pkey& each) { return !each.is_full_member(); });
   if (pkeys.empty()) return unusable("it is in no partition; check the subnet manager");
   if (!config.ib_pkey) return pkeys;
 

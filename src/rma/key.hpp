@@ -2,10 +2,10 @@
 #pragma once
 
 #include <array>
-#include <compare>
 #include <cstddef>
 #include <cstdint>
 #include <new>
+#include <tuple>
 
 #include "base/bytes.hpp"
 #include "base/crypto.hpp"
@@ -17,7 +17,11 @@ namespace keel::detail {
 
 /// A memory file, as another process on the host finds it. Empty if `inode` is zero.
 struct FileName {
-  auto operator<=>(const FileName&) const = default;
+  bool operator==(const FileName&) const = default;
+  bool operator<(const FileName& other) const noexcept {
+    return std::tie(inode, descriptor, device) <
+           std::tie(other.inode, other.descriptor, other.device);
+  }
 
   std::uint64_t inode = 0;
   std::uint32_t descriptor = 0;  // in its owner's process

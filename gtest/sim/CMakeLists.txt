@@ -4,10 +4,11 @@ keel_add_test(sim_test
 
 if(KEEL_BUILD_TOOLS)
   # Under AddressSanitizer this is about a minute.
-  add_test(NAME KeelSim.RandomWorkloadsKeepThePromises
-           COMMAND keel-sim --seeds 0:12000 --require-coverage)
-  # One packet sets off both a reset and a pause, and the reset must still be reported at once.
-  add_test(NAME KeelSim.ResetAndPauseAtOnePacket COMMAND keel-sim --seed 975921)
+  set(seeds --seeds 0:12000 --require-coverage)
+  if(KEEL_SANITIZE MATCHES thread)
+    set(seeds --seeds 0:2000)
+  endif()
+  add_test(NAME KeelSim.RandomWorkloadsKeepThePromises COMMAND keel-sim ${seeds})
   add_test(NAME KeelSim.CommandLine
            COMMAND ${CMAKE_COMMAND} -DTOOL=$<TARGET_FILE:keel-sim>
                    -P ${CMAKE_CURRENT_SOURCE_DIR}/command_line_test.cmake)

@@ -131,6 +131,18 @@ TEST_F(SimWorld, ARuleBeforeASendKeepsThePacketFromLeaving) {
   EXPECT_EQ(a.wait(a.send(endpoint, 1, large)).status, Status::peer_failed);
 }
 
+TEST_F(SimWorld, AResetIsFollowedUpAtOnceThoughAnotherRulePausesAtTheSamePacket) {
+  const Endpoint endpoint = connect();
+  int calls = 0;
+  world.add_rule(a, {.fault = sim::Fault::reset, .then = [&] { ++calls; }});
+  world.add_rule(a, {.fault = sim::Fault::pause, .duration = 1h});
+  (void)a.send(endpoint, 1, {});
+  world.run_for(1ms);
+  EXPECT_EQ(calls, 1);
+  world.run();
+  EXPECT_EQ(calls, 1);
+}
+
 TEST_F(SimWorld, ARulePausesTheWorkerBeforeItGetsThePacket) {
   const Endpoint endpoint = connect();
   world.add_rule(b, {.when = sim::When::before_receive, .fault = sim::Fault::pause});

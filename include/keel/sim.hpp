@@ -166,9 +166,15 @@ struct Report {
   /// The first of each seed that has any.
   std::vector<Violation> violations{};
   std::vector<Transition> transitions{};
+  /// How often `allocation_fails` has said yes.
+  std::uint64_t failed_allocations = 0;
 };
 
 /// Runs the random workload and faults of `seed`, checks Keel's promises, and adds to `report`.
 KEEL_API void check_seed(std::uint64_t seed, Report& report, std::ostream* trace = nullptr);
+
+/// Whether the allocation that this thread is about to make must fail. Keel replaces no allocator,
+/// so `check_seed` fails allocations only in a program whose own `operator new` asks this first.
+[[nodiscard]] KEEL_API bool allocation_fails() noexcept;
 
 }  // namespace keel::sim

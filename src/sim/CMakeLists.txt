@@ -3,7 +3,7 @@ keel_add_unit(sim
   tapped_lane.cpp task.cpp terminate_trap.cpp trace.cpp world.cpp)
 keel_add_unit(sim_workload
   workload/active.cpp workload/buffer.cpp workload/cast.cpp workload/check_seed.cpp
-  workload/connections.cpp workload/faults.cpp workload/ledger.cpp workload/mail.cpp
-  workload/run.cpp workload/tags.cpp)
+  workload/connections.cpp workload/credit.cpp workload/faults.cpp workload/ledger.cpp
+  workload/mail.cpp workload/run.cpp workload/tags.cpp workload/turns.cpp)
 keel_add_unit(sim_memory_workload
   workload/accesses.cpp workload/areas.cpp workload/memory_model.cpp workload/word_history.cpp)

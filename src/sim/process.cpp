@@ -53,7 +53,10 @@ void Process::drive(Worker& worker) {
   next_turn_ = now() + turn_time;
   // A handler may destroy the worker, and this object with it.
   const ScopeExit done([this, &node] { node.process == this ? void(--callers_) : void(); });
-  worker.progress();
+  {
+    const HeapScope charged(&heap());
+    worker.progress();
+  }
   if (node.process != this) return;
   driven_ = false;
   // It has been moved elsewhere, or is inside a handler. Its owner's next poll brings it back.
@@ -86,6 +89,7 @@ bool Process::block(TimePoint until) {
 }
 
 void Process::on_step(const Step& step) {
+  const HeapScope exempt(nullptr);
   idle_time_ = {};
   const std::optional<std::size_t> index = transition_index(step);
   if (!index) return;
@@ -162,6 +166,8 @@ void Process::replay(TappedLane& lane) {
   }
   const std::uint64_t dropped = counters().stale_dropped;
   lane.inject(recording->packet());
+  // An endpoint that has run out of memory looks at no more packets.
+  if (heap().failures() != 0) return;
   if (counters().stale_dropped == dropped) ++simulation_.statistics().replays_taken_for_real;
 }
 

@@ -20,6 +20,7 @@ class Process final : private Driver, private StepObserver, public Tap {
 
   std::size_t poll() override;
   [[nodiscard]] StepObserver* observer() override { return this; }
+  [[nodiscard]] Heap& heap() noexcept override { return worker_heap(); }
 
   /// When a sleep would end.
   [[nodiscard]] TimePoint wakes_at() const;

@@ -201,6 +201,7 @@ bool Simulation::wait_as_task(const Wait& wait) {
 
 bool Simulation::wait(Process* process, TimePoint until, const std::function<bool()>& condition) {
   const Wait wait{process, until, &condition};
+  const HeapScope exempt(nullptr);
   if (current_ != nullptr) return wait_as_task(wait);
 
   if (process == nullptr && waits_ == 0) {

@@ -21,10 +21,13 @@ class TappedTransport final : public PortTransport {
   [[nodiscard]] TransportId id() const override { return inner_.id(); }
   [[nodiscard]] std::string_view name() const override { return inner_.name(); }
   Result<Bytes> serve(LaneAcceptor acceptor) override {
+    const HeapScope exempt(nullptr);
     return inner_.serve(wrap(std::move(acceptor)));
   }
   Result<std::vector<Route>> routes(ConstBytes locator) override { return inner_.routes(locator); }
   Result<std::unique_ptr<Lane>> dial(const Route& route) override {
+    const HeapScope exempt(nullptr);
+    if (!tap_.heap_.try_allocate()) return out_of_memory();
     if (tap_.crashed()) return Error{Status::unreachable, "this worker has been crashed"};
     Result<std::unique_ptr<Lane>> lane = inner_.dial(route);
     if (!lane) return lane;
@@ -32,10 +35,12 @@ class TappedTransport final : public PortTransport {
   }
   void quiesce_stores() noexcept override { inner_.quiesce_stores(); }
   Result<std::unique_ptr<Port>> listen(std::string_view host_port, LaneAcceptor acceptor) override {
+    const HeapScope exempt(nullptr);
     return tap_.inner().port_transport().listen(host_port, wrap(std::move(acceptor)));
   }
   Result<std::unique_ptr<Lookup>> resolve(std::string_view host_port,
                                           LookupHandler handler) override {
+    const HeapScope exempt(nullptr);
     return tap_.inner().port_transport().resolve(host_port, std::move(handler));
   }
 
@@ -44,6 +49,7 @@ class TappedTransport final : public PortTransport {
     return [this, acceptor = std::move(acceptor)](std::unique_ptr<Lane> inner) {
       auto lane = std::make_unique<TappedLane>(tap_, std::move(inner));
       if (tap_.crashed()) lane->sever();
+      const HeapScope charged(&tap_.heap_);
       acceptor(std::move(lane));
     };
   }
@@ -66,6 +72,7 @@ Tap::Tap(std::unique_ptr<Platform> inner) : inner_(std::move(inner)) {
 Tap::~Tap() = default;
 
 std::size_t Tap::poll() {
+  const HeapScope exempt(nullptr);
   const std::size_t events = inner_->poll();
   return events + catch_up();
 }

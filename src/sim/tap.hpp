@@ -10,6 +10,7 @@
 #include "keel/sim.hpp"
 #include "sim/tapped_lane.hpp"
 #include "transports/platform.hpp"
+#include "transports/sim/heap.hpp"
 
 namespace keel::detail::sim {
 
@@ -37,6 +38,8 @@ class Tap : public Platform {
   void crash();
   void pause(Duration duration);
 
+  /// The worker's heap. The tap charges to it what the worker allocates in a sink or an acceptor.
+  [[nodiscard]] Heap& worker_heap() noexcept { return heap_; }
   [[nodiscard]] bool crashed() const noexcept { return crashed_; }
   [[nodiscard]] bool paused() { return paused_until_ != TimePoint{} && paused_until_ > now(); }
   /// The end of the latest pause.
@@ -79,6 +82,7 @@ class Tap : public Platform {
   void fire(keel::sim::Rule rule, TappedLane& lane);
   void forget(TappedLane& lane);
 
+  Heap heap_;
   std::unique_ptr<Platform> inner_;
   std::vector<std::unique_ptr<PortTransport>> wrappers_;
   std::vector<Transport*> carriers_;

@@ -14,28 +14,41 @@ TappedLane::TappedLane(Tap& tap, std::unique_ptr<Lane> inner)
   tap_.lanes_.push_back(this);
 }
 
+template <class Call>
+void TappedLane::call_sink(Call call) {
+  const HeapScope charged(&tap_.heap_);
+  call();
+}
+
+void TappedLane::report_writable() {
+  call_sink([this] { sink().on_writable(); });
+}
+
 void TappedLane::close() {
+  const HeapScope exempt(nullptr);
   tap_.forget(*this);
   if (std::exchange(open_, false)) inner_->close();
 }
 
-void TappedLane::sever() {
+void TappedLane::sever(Status status) {
   if (!open_) return;
   close();
-  tap_.defer(*this, [this] {
-    sink().on_failure(
-        make_error(Status::peer_failed, "a fault has cut the connection to {}", remote()));
+  tap_.defer(*this, [this, status] {
+    const Error error = make_error(status, "a fault has cut the connection to {}", remote());
+    call_sink([&] { sink().on_failure(error); });
   });
 }
 
 bool TappedLane::may_send(PacketType kind) {
   if (open_ && !tap_.stopped()) tap_.apply_rules(When::before_send, kind, *this);
+  // A real lane allocates its buffers when it first sends, and fails if it cannot.
+  if (open_ && frames_sent_ == 0 && !tap_.heap_.try_allocate()) sever(Status::limit_reached);
   if (!open_) return false;
   if (!tap_.stopped()) return true;
   if (!std::exchange(owes_writable_, true)) {
     tap_.defer(*this, [this] {
       owes_writable_ = false;
-      sink().on_writable();
+      report_writable();
     });
   }
   return false;
@@ -47,6 +60,7 @@ void TappedLane::note_sent(const Packet& packet) {
 }
 
 bool TappedLane::try_send(ConstBytes head, Pieces payload, std::size_t frame_bytes) {
+  const HeapScope exempt(nullptr);
   const auto kind = static_cast<PacketType>(head.front());
   if (!may_send(kind) || !inner_->try_send(head, payload, frame_bytes)) return false;
   ++frames_sent_;
@@ -55,6 +69,7 @@ bool TappedLane::try_send(ConstBytes head, Pieces payload, std::size_t frame_byt
 }
 
 std::size_t TappedLane::try_stream(StreamId stream, Pieces pieces) {
+  const HeapScope exempt(nullptr);
   const std::size_t taken = may_send(stream_data) ? inner_->try_stream(stream, pieces) : 0;
   if (taken != 0) note_sent({stream_data, taken, {}, stream});
   return taken;
@@ -81,14 +96,14 @@ MutableBytes TappedLane::landing(StreamId stream) {
 }
 
 void TappedLane::on_writable() {
-  if (!must_wait()) return sink().on_writable();
-  tap_.defer(*this, [this] { sink().on_writable(); });
+  if (!must_wait()) return report_writable();
+  tap_.defer(*this, [this] { report_writable(); });
 }
 
 void TappedLane::on_failure(const Error& error) {
   const auto report = [this, error] {
     close();
-    sink().on_failure(error);
+    call_sink([&] { sink().on_failure(error); });
   };
   if (!must_wait()) return report();
   tap_.defer(*this, report);
@@ -115,6 +130,7 @@ void TappedLane::hand_over(const Packet& packet) {
 }
 
 void TappedLane::inject(const Packet& packet) {
+  const HeapScope charged(&tap_.heap_);
   if (packet.stream) return sink().on_stream(*packet.stream, packet.bytes);
   sink().on_frame(packet.bytes);
 }

@@ -45,8 +45,8 @@ class TappedLane final : public Lane, private LaneSink {
   [[nodiscard]] std::uint64_t frames_sent() const noexcept { return frames_sent_; }
   [[nodiscard]] std::uint64_t frames_received() const noexcept { return frames_received_; }
 
-  /// Breaks the connection: both ends fail.
-  void sever();
+  /// Breaks the connection: both ends fail, this one with `status`.
+  void sever(Status status = Status::peer_failed);
   /// Hands the worker a packet, unseen by rules. Call it only from a poll.
   void inject(const Packet& packet);
 
@@ -57,6 +57,9 @@ class TappedLane final : public Lane, private LaneSink {
   void on_writable() override;
   void on_failure(const Error& error) override;
 
+  template <class Call>
+  void call_sink(Call call);
+  void report_writable();
   [[nodiscard]] bool may_send(PacketType kind);
   void note_sent(const Packet& packet);
   [[nodiscard]] bool must_wait() const;

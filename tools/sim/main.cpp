@@ -118,16 +118,17 @@ bool print_totals(const Options& options, const Report& report, double seconds) 
                                         {"violations", report.violations.size()},
                                         {"operations", report.operations},
                                         {"faults", report.faults},
+                                        {"failed_allocations", report.failed_allocations},
                                         {"stale_dropped", report.stale_dropped},
                                         {"transitions_covered", covered},
                                         {"transitions_total", report.transitions.size()}};
     fmt::print("{}\n", totals.dump());
   } else {
     fmt::print(
-        "{} seeds in {:.1f} s: {} violations, {} operations, {} faults, {} stale packets dropped, "
-        "{} of {} transitions\n",
+        "{} seeds in {:.1f} s: {} violations, {} operations, {} faults, {} failed allocations, "
+        "{} stale packets dropped, {} of {} transitions\n",
         report.seeds, seconds, report.violations.size(), report.operations, report.faults,
-        report.stale_dropped, covered, report.transitions.size());
+        report.failed_allocations, report.stale_dropped, covered, report.transitions.size());
   }
   return report.violations.empty() &&
          (!options.require_coverage || covered == report.transitions.size());

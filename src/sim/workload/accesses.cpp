@@ -146,7 +146,9 @@ class Accesses final : public Family {
                         touch.signal_area == &aim.area ? nullptr : &signal_key};
     }
     run_.ledger().follow(put, put.buffer.lend<const std::byte>([&](const ConstBuffers& data) {
-      return aim.actor.worker().put(aim.addressee.target, key, touch.offset, data, options);
+      return aim.actor.call([&](Worker& worker) {
+        return worker.put(aim.addressee.target, key, touch.offset, data, options);
+      });
     }));
   }
 
@@ -156,7 +158,9 @@ class Accesses final : public Family {
     get.on_end = [this, &touch](const Operation&) { take_reading(touch); };
     const RemoteKey key = key_for(touch, aim.area);
     run_.ledger().follow(get, get.buffer.lend<std::byte>([&](const MutableBuffers& buffer) {
-      return aim.actor.worker().get(aim.addressee.target, key, touch.offset, buffer, get.deadline);
+      return aim.actor.call([&](Worker& worker) {
+        return worker.get(aim.addressee.target, key, touch.offset, buffer, get.deadline);
+      });
     }));
   }
 
@@ -179,10 +183,12 @@ class Accesses final : public Family {
       atomic.buffer = Buffer(touch.length);
       atomic.on_end = [this, &touch](const Operation&) { take_reading(touch); };
     }
+    const RemoteKey key = key_for(touch, aim.area);
     void* fetched = touch.reads ? atomic.buffer.whole().data() : nullptr;
-    run_.ledger().follow(
-        atomic, aim.actor.worker().atomic(aim.addressee.target, key_for(touch, aim.area),
-                                          touch.offset, touch.atomic, fetched, atomic.deadline));
+    run_.ledger().follow(atomic, aim.actor.call([&](Worker& worker) {
+      return worker.atomic(aim.addressee.target, key, touch.offset, touch.atomic, fetched,
+                           atomic.deadline);
+    }));
   }
 
   void take_reading(Touch& touch) {
@@ -207,14 +213,19 @@ class Accesses final : public Family {
     areas_.model().add_flush(flush);
     // Then the memory must be as the flush has promised, and not only later.
     flush.on_end = [this, &area = aim.area](const Operation&) { areas_.look(*area.owner); };
-    run_.ledger().follow(flush, aim.actor.worker().flush(addressee.target, flush.deadline));
+    // Its `limit_reached` may be an earlier access's, which a second call would not report again.
+    run_.ledger().follow(flush, aim.actor.try_call([&](Worker& worker) {
+      return worker.flush(addressee.target, flush.deadline);
+    }));
   }
 
   void fence(const Aim& aim) {
     Addressee addressee = run_.random().chance(0.3) ? Addressee{} : aim.addressee;
     run_.count_operation();
     if (Trace* trace = run_.simulation().trace()) trace->mark(aim.actor.host(), "call", "fence");
-    if (aim.actor.worker().fence(addressee.target) != Status::ok) return;
+    if (aim.actor.call([&](Worker& worker) { return worker.fence(addressee.target); }) !=
+        Status::ok)
+      return;
     addressee.resolve(aim.actor);
     if (addressee.target.is_any() || addressee.tie != nullptr) {
       areas_.model().add_fence(aim.actor, addressee.tie);

@@ -45,11 +45,14 @@ class Active final : public Family {
 
     Operation& send = *message.send;
     run_.ledger().follow(send, send.buffer.lend<const std::byte>([&](const ConstBuffers& data) {
-      return actor.worker().send_active(addressee.target, id, header, data, message.options);
+      return actor.call([&](Worker& worker) {
+        return worker.send_active(addressee.target, id, header, data, message.options);
+      });
     }));
   }
 
   void handle(Actor& actor, const ActiveMessage& got) {
+    const HeapScope exempt(nullptr);
     Reader header(got.header);
     Number number = 0;
     Message* message = mail_.identify(actor, header.read(number) ? number : 0, got.message);
@@ -76,9 +79,11 @@ class Active final : public Family {
   }
 
   void keep(Actor& actor, const ActiveMessage& got, Message& message) {
-    const Result<Claim> claim = actor.worker().keep(got);
-    // The handler may have ended the endpoint.
-    run_.check(claim || message.arrived_on->close_asked(), *message.send, "could not be kept");
+    const Result<Claim> claim = actor.call([&](Worker& worker) { return worker.keep(got); });
+    // The handler may have ended the endpoint, by closing it or by running out of memory.
+    const bool may_have_ended =
+        message.arrived_on->close_asked() || (got.rendezvous && actor.failed_allocations() != 0);
+    run_.check(claim || may_have_ended, *message.send, "could not be kept");
     if (!claim) return;
     if (got.rendezvous) message.fate = Status::pending;
     mail_.hold(actor, claim.value(), message);

@@ -22,7 +22,6 @@ std::vector<Action> Areas::actions() {
 
 Area& Areas::create(Actor& actor) {
   Random& random = run_.random();
-  Worker& worker = actor.worker();
   run_.count_operation();
   Area& area = areas_.emplace_back();
   area.owner = &actor;
@@ -31,14 +30,23 @@ Area& Areas::create(Actor& actor) {
   if (random.chance(0.1)) area.rights = static_cast<Rights>(random.below(8));
   // Allocating takes system calls, which cost as much as the rest of a seed.
   if (random.chance(0.005)) {
-    area.region = worker.allocate(area.size_bytes, {.rights = area.rights}).value();
+    area.region = actor
+                      .call([&](Worker& worker) {
+                        return worker.allocate(area.size_bytes, {.rights = area.rights});
+                      })
+                      .value();
   } else {
     area.storage = Buffer(area.size_bytes);
     std::ranges::fill(area.storage.whole(), std::byte{});
-    area.region = worker.register_memory(area.storage.whole(), {area.rights}).value();
+    area.region = actor
+                      .call([&](Worker& worker) {
+                        return worker.register_memory(area.storage.whole(), {area.rights});
+                      })
+                      .value();
   }
-  area.memory = worker.memory(area.region).value();
-  area.key = RemoteKey::unpack(worker.pack_key(area.region).value()).value();
+  area.memory = actor.worker().memory(area.region).value();
+  const auto packed = actor.call([&](Worker& worker) { return worker.pack_key(area.region); });
+  area.key = RemoteKey::unpack(packed.value()).value();
   return area;
 }
 
@@ -89,7 +97,8 @@ void Areas::deregister(Area& area) {
   area.ended_turn = run_.turn();
   // What a worker has allocated goes with it.
   if (has_worker || area.storage.size() != 0) model_.look(area);
-  if (has_worker && owner.worker().deregister(area.region) != Status::ok) {
+  if (has_worker &&
+      owner.call([&](Worker& worker) { return worker.deregister(area.region); }) != Status::ok) {
     run_.fail(fmt::format("{} could not deregister a region", host_name(owner.host())));
   }
   if (!area.storage.gaps_are_blank()) {

@@ -17,8 +17,15 @@ bool Actor::has_had_time(TimePoint when) const {
   return alive() && process->now() > after(std::max(when, process->paused_until()), reporting_time);
 }
 
-Tie& Actor::tie(Endpoint endpoint, HostId far_host) {
-  return ties.try_emplace(endpoint, Tie{this, endpoint, far_host}).first->second;
+// A worker that is short of memory may report an endpoint without its peer's name.
+Tie& Actor::tie(Endpoint endpoint, std::optional<HostId> far_host) {
+  const auto [place, is_new] = ties.try_emplace(endpoint, Tie{this, endpoint, host()});
+  Tie& tie = place->second;
+  if (is_new || !tie.is_far_host_known) {
+    tie.far_host = far_host.value_or(host());
+    tie.is_far_host_known = far_host.has_value();
+  }
+  return tie;
 }
 
 void Addressee::resolve(Actor& actor) {
@@ -32,7 +39,7 @@ void Addressee::resolve(Actor& actor) {
 
 std::optional<HostId> Addressee::far_host() const {
   if (contact != nullptr) return contact->host();
-  return tie == nullptr ? std::nullopt : std::optional(tie->far_host);
+  return tie == nullptr ? std::nullopt : tie->known_far_host();
 }
 
 void Excuses::allow(HostId host, std::optional<HostId> far,
@@ -49,6 +56,11 @@ void Excuses::broken(HostId one, std::optional<HostId> other) {
     granted_.push_back({one, other, status, network_.now()});
     granted_.push_back({other, one, status, network_.now()});
   }
+}
+
+void Excuses::closing(HostId host, std::optional<HostId> far) {
+  granted_.push_back({host, far, Status::closed, network_.now()});
+  granted_.push_back({far, host, Status::closed, network_.now()});
 }
 
 void Excuses::give_up(HostId host, std::optional<HostId> far, TimePoint when) {

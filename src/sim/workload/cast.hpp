@@ -21,12 +21,19 @@ struct Tie {
   Actor* far_actor = nullptr;  // once known
   Tie* twin = nullptr;         // the other side's, once a message has shown it
   bool needs_close = false;
-  bool closed_in_order = false;
+  bool closed_in_order = false;           // with `ok` or `no_handler`
+  Status close_status = Status::pending;  // of the first graceful close that ended in order
+  std::uint64_t forced_turn = 0;          // of a forced close that has succeeded
+  bool is_to_listener = false;            // known on the dialling side at least; no `Peer` names it
+  bool is_far_host_known = true;
   int disconnects = 0;
   TimePoint close_asked_at = never;
   TimePoint ended_at = never;
 
   [[nodiscard]] bool close_asked() const noexcept { return close_asked_at != never; }
+  [[nodiscard]] std::optional<HostId> known_far_host() const noexcept {
+    return is_far_host_known ? std::optional(far_host) : std::nullopt;
+  }
   [[nodiscard]] bool gone() const noexcept { return close_asked() || disconnects != 0; }
 };
 
@@ -52,7 +59,31 @@ struct Actor {
   /// Whether it has had the time to report something that happened at `when`.
   [[nodiscard]] bool has_had_time(TimePoint when) const;
   /// The tie of `endpoint`, which is made if it is new.
-  Tie& tie(Endpoint endpoint, HostId far_host);
+  Tie& tie(Endpoint endpoint, std::optional<HostId> far_host);
+
+  /// Makes a call on the worker, in which its allocations may fail.
+  template <class Call>
+  auto try_call(Call body) const {
+    const HeapScope charged(process == nullptr ? nullptr : &process->heap());
+    return body(worker());
+  }
+  /// The same. A call that is refused for lack of memory must have had no effect, so it is made
+  /// again with enough memory, and the checks find out if it then counts twice.
+  template <class Call>
+  auto call(Call body) const {
+    const std::uint64_t failures = failed_allocations();
+    auto result = try_call(body);
+    const bool is_refused = status_of(result) == Status::limit_reached;
+    if (is_refused && failed_allocations() != failures) return body(worker());
+    return result;
+  }
+  [[nodiscard]] std::uint64_t failed_allocations() const noexcept {
+    return process == nullptr ? 0 : process->heap().failures();
+  }
+
+ private:
+  static Status status_of(Status status) { return status; }
+  static Status status_of(const auto& result) { return result.status(); }
 };
 
 /// Whom an operation is for.
@@ -81,6 +112,8 @@ class Excuses {
   void allow_others(HostId far, std::initializer_list<Status> statuses);
   /// Something has broken their connections. With no `other`, all those of `one`.
   void broken(HostId one, std::optional<HostId> other);
+  /// `host` closes an endpoint. With no `far`, it may lead to anybody.
+  void closing(HostId host, std::optional<HostId> far);
   /// `host` gives an endpoint up at that time.
   void give_up(HostId host, std::optional<HostId> far, TimePoint when);
   [[nodiscard]] bool allows(HostId host, std::optional<HostId> far, Status status,

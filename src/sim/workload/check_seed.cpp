@@ -1,5 +1,6 @@
 // Turns a seed into a plan, and plays it.
 #include "sim/workload/areas.hpp"
+#include "sim/workload/fairness.hpp"
 #include "sim/workload/mail.hpp"
 #include "sim/workload/run.hpp"
 
@@ -24,8 +25,7 @@ keel::sim::NetworkOptions plan_network(Random& random) {
   return network;
 }
 
-Plan make_plan(std::uint64_t seed) {
-  Random random(seed);
+Plan make_plan(Random& random) {
   Plan plan;
   plan.world_seed = random.next();
   plan.options.network = plan_network(random);
@@ -33,6 +33,7 @@ Plan make_plan(std::uint64_t seed) {
   plan.progress_timeout = random.chance(0.1);
   plan.few_messages = random.chance(0.03);
   plan.few_connections = random.chance(0.05);
+  plan.short_of_memory = random.chance(0.25);
 
   Settings& settings = plan.options.settings;
   settings = {{"log_level", "off"},
@@ -58,13 +59,40 @@ void make_families(Run& run) {
   run.add_family(std::move(areas));
 }
 
+void play_fairness(std::uint64_t seed, Random& random, keel::sim::Report& report,
+                   std::ostream* trace) {
+  const bool is_about_credit = random.chance(0.25);
+  keel::sim::Options options{plan_network(random), {{"log_level", "off"}}, trace};
+  // Fairness is counted in operations, and any number of them pass while an answer is stalled.
+  options.network.stall_chance = 0;
+  options.network.window_bytes = random.pick<std::size_t>({32, 200, 1024});
+  options.network.eager_limit_bytes = is_about_credit ? 4096 : 64;
+  if (is_about_credit) {
+    options.network.window_bytes = 65536;
+    options.settings.push_back({"unexpected_bytes", random.pick({"256KiB", "1MiB"})});
+  }
+  Simulation simulation(random.next(), options);
+  const auto violation =
+      (is_about_credit ? check_credit : check_turns)(simulation, report.operations);
+  if (violation) report.violations.push_back({seed, *violation});
+  add_totals(simulation, report);
+}
+
+void play_seed(std::uint64_t seed, keel::sim::Report& report, std::ostream* trace) {
+  Random random(seed);
+  if (random.chance(0.04)) return play_fairness(seed, random, report, trace);
+  Plan plan = make_plan(random);
+  plan.options.trace = trace;
+  Run run(plan);
+  make_families(run);
+  run.play(seed, report);
+}
+
 }  // namespace
 }  // namespace keel::detail::sim
 
 void keel::sim::check_seed(std::uint64_t seed, Report& report, std::ostream* trace) {
-  detail::sim::Plan plan = detail::sim::make_plan(seed);
-  plan.options.trace = trace;
-  detail::sim::Run run(plan);
-  detail::sim::make_families(run);
-  run.play(seed, report);
+  const std::uint64_t refused_before = detail::sim::refused_allocations();
+  detail::sim::play_seed(seed, report, trace);
+  report.failed_allocations += detail::sim::refused_allocations() - refused_before;
 }

@@ -16,12 +16,13 @@ class Connections final : public Family {
     return {{3, [this](Actor& actor) { connect_by_address(actor, pick_actor(actor)); }},
             {1, [this](Actor& actor) { connect_both_ways(actor); }, false},
             {2, [this](Actor& actor) { connect_to_listener(actor, pick_actor(actor).host()); }},
-            {1, [this](Actor& actor) { insert(actor, pick_actor(actor)); }},
+            {2, [this](Actor& actor) { insert(actor, pick_actor(actor)); }},
             {1, [this](Actor& actor) { reinsert(actor); }},
             {1, [this](Actor& actor) { await_connection(actor); }},
             {1, [this](Actor& actor) { reopen_listener(actor); }},
             {3, [this](Actor& actor) { close_any(actor, false); }},
-            {1, [this](Actor& actor) { close_any(actor, true); }}};
+            {1, [this](Actor& actor) { close_any(actor, true); }},
+            {1, [this](Actor& actor) { reconnect(actor); }, false}};
   }
 
   void equip(Actor& actor) override {
@@ -51,7 +52,8 @@ class Connections final : public Family {
 
   void audit() override {
     for (const auto& [tie, error, when] : std::exchange(disconnects_, {})) {
-      if (run_.excuses().allows(tie->owner->host(), tie->far_host, error.status, when)) continue;
+      if (run_.excuses().allows(tie->owner->host(), tie->known_far_host(), error.status, when))
+        continue;
       run_.fail(fmt::format("nothing explains why the endpoint of {} to {} ended with {}: {}",
                             host_name(tie->owner->host()), host_name(tie->far_host),
                             to_string(error.status), error.message));
@@ -100,9 +102,9 @@ class Connections final : public Family {
   void connect_by_address(Actor& actor, Actor& other) {
     if (!other.alive()) run_.excuses().broken(actor.host(), other.host());
     const ConnectOptions options{.deadline = pick_connect_deadline(actor, other.host())};
-    if (Tie* tie = adopt(actor, actor.worker().connect(other.address, options), other.host())) {
-      tie->far_actor = &other;
-    }
+    const auto endpoint =
+        actor.call([&](Worker& worker) { return worker.connect(other.address, options); });
+    if (Tie* tie = adopt(actor, endpoint, other.host())) tie->far_actor = &other;
   }
 
   void connect_both_ways(Actor& actor) {
@@ -120,7 +122,9 @@ class Connections final : public Family {
       if (run_.random().chance(0.5)) options.key = "a wrong key";
     }
     const std::string host_port = host_name(far).append(listener_port);
-    adopt(actor, actor.worker().connect(host_port, options), far);
+    const auto endpoint =
+        actor.call([&](Worker& worker) { return worker.connect(host_port, options); });
+    if (Tie* tie = adopt(actor, endpoint, far)) tie->is_to_listener = true;
   }
 
   static bool demands_key(HostId host) { return host % 2 == 1; }
@@ -131,13 +135,17 @@ class Connections final : public Family {
       handler = [this, &actor](const Applicant& applicant) { return admit(actor, applicant); };
     }
     const ListenOptions options{.key = demands_key(actor.host()) ? key : ""};
-    listeners_.at(actor.host()) =
-        actor.worker().listen(listener_port, std::move(handler), options).value();
+    const auto listener =
+        actor.call([&](Worker& worker) { return worker.listen(listener_port, handler, options); });
+    if (!listener) return run_.fail("listen failed: " + listener.error().message);
+    listeners_.at(actor.host()) = listener.value();
   }
 
   bool admit(Actor& actor, const Applicant& applicant) {
+    const HeapScope exempt(nullptr);
     if (!applicant.greeting.empty()) return false;
-    Tie& tie = actor.tie(applicant.endpoint, host_in(applicant.remote).value());
+    Tie& tie = actor.tie(applicant.endpoint, host_in(applicant.remote));
+    tie.is_to_listener = true;
     tie.needs_close = true;
     run_.react(actor);
     if (tie.ended_at != never) run_.excuses().allow(tie.far_host, actor.host(), {Status::rejected});
@@ -147,7 +155,8 @@ class Connections final : public Family {
   void reopen_listener(Actor& actor) {
     if (!run_.random().chance(0.2)) return;
     run_.excuses().allow_others(actor.host(), {Status::unreachable, Status::rejected});
-    if (actor.worker().close(listeners_.at(actor.host())) != Status::ok) {
+    if (actor.call([&](Worker& worker) { return worker.close(listeners_.at(actor.host())); }) !=
+        Status::ok) {
       run_.fail("a listener could not be closed");
     }
     listen(actor);
@@ -155,7 +164,8 @@ class Connections final : public Family {
 
   void insert(Actor& actor, Actor& other) {
     run_.count_operation();
-    actor.contacts.push_back({actor.worker().insert(other.address).value(), &other});
+    const auto peer = actor.call([&](Worker& worker) { return worker.insert(other.address); });
+    actor.contacts.push_back({peer.value(), &other});
   }
 
   // The lowest free number is the one that was just freed, so every `Peer` keeps its meaning.
@@ -163,9 +173,10 @@ class Connections final : public Family {
     if (actor.contacts.empty()) return;
     const Contact contact = run_.random().pick(actor.contacts);
     run_.count_operation();
-    const Status removed = actor.worker().remove(contact.peer);
-    if (removed != Status::ok ||
-        actor.worker().insert(contact.actor->address).value() != contact.peer) {
+    const Status removed = actor.call([&](Worker& worker) { return worker.remove(contact.peer); });
+    const auto peer =
+        actor.call([&](Worker& worker) { return worker.insert(contact.actor->address); });
+    if (removed != Status::ok || peer.value() != contact.peer) {
       run_.fail("a peer that was removed and inserted again has another number");
     }
   }
@@ -175,8 +186,9 @@ class Connections final : public Family {
     if (!addressee) return;
     Operation& operation = run_.ledger().open(actor, "connected", *addressee);
     operation.deadline = run_.pick_deadline();
-    run_.ledger().follow(operation,
-                         actor.worker().connected(addressee->target, operation.deadline));
+    run_.ledger().follow(operation, actor.call([&](Worker& worker) {
+      return worker.connected(addressee->target, operation.deadline);
+    }));
   }
 
   void close_any(Actor& actor, bool force) {
@@ -191,27 +203,47 @@ class Connections final : public Family {
     if (addressee->tie != nullptr) close(actor, *addressee, {force, run_.pick_deadline()});
   }
 
+  // The peer has this worker in its table, so one `Peer` there names both endpoints.
+  void reconnect(Actor& actor) {
+    const std::optional<Addressee> addressee = run_.pick_addressee(actor);
+    Tie* tie = addressee ? addressee->tie : nullptr;
+    Actor* other = tie == nullptr ? nullptr : tie->far_actor;
+    if (other == nullptr || tie->is_to_listener) return;
+    if (other->alive() && !other->process->paused()) insert(*other, actor);
+    close(actor, *addressee, {.force = run_.random().chance(0.3)});
+    connect_by_address(actor, *other);
+  }
+
   void close(Actor& actor, const Addressee& addressee, const CloseOptions& options) {
     Tie& tie = *addressee.tie;
-    run_.excuses().allow(actor.host(), tie.far_host, {Status::closed});
-    run_.excuses().allow(tie.far_host, actor.host(), {Status::closed});
+    run_.excuses().closing(actor.host(), tie.known_far_host());
     Operation& operation =
         run_.ledger().open(actor, options.force ? "forced close" : "close", addressee);
     operation.deadline = {options.deadline.at, true};
     if (options.force) {
       operation.deadline.at = run_.now();
       tie.ended_at = std::min(tie.ended_at, run_.now());
+      operation.on_end = [&tie](const Operation& ended) {
+        const bool has_dropped = ended.outcome.status == Status::ok && tie.forced_turn == 0;
+        if (has_dropped) tie.forced_turn = ended.posted_turn;
+      };
     } else {
       operation.on_end = [&tie](const Operation& ended) {
-        tie.closed_in_order |= ended.outcome.status == Status::ok;
+        const Status status = ended.outcome.status;
+        if (tie.closed_in_order || (status != Status::ok && status != Status::no_handler)) return;
+        tie.closed_in_order = true;
+        tie.close_status = status;
       };
     }
     tie.close_asked_at = std::min(tie.close_asked_at, run_.now());
-    run_.ledger().follow(operation, actor.worker().close(addressee.target, options));
+    run_.ledger().follow(operation, actor.call([&](Worker& worker) {
+      return worker.close(addressee.target, options);
+    }));
   }
 
   void on_disconnect(Actor& actor, const EndpointInfo& info) {
-    Tie& tie = actor.tie(info.endpoint, host_in(info.remote).value_or(actor.host()));
+    const HeapScope exempt(nullptr);
+    Tie& tie = actor.tie(info.endpoint, host_in(info.remote));
     if (++tie.disconnects > 1 || actor.has_had_time(tie.close_asked_at)) {
       run_.fail(fmt::format("{} was told of a disconnect twice, or after it had asked to close",
                             host_name(actor.host())));

@@ -22,14 +22,21 @@ class Faults final : public Family {
       };
       return Action{1, perform, false};
     };
-    return {fault(&Faults::crash),          fault(&Faults::reset),
-            fault(&Faults::partition),      fault(&Faults::pause),
-            fault(&Faults::harm_at_packet), {6, [this](Actor& actor) { act_at_packet(actor); }}};
+    return {fault(&Faults::crash),
+            fault(&Faults::reset),
+            fault(&Faults::partition),
+            fault(&Faults::pause),
+            fault(&Faults::harm_at_packet),
+            {6, [this](Actor& actor) { act_at_packet(actor); }},
+            {run_.plan().short_of_memory ? 8U : 0U,
+             [this](Actor& actor) { run_out_of_memory(actor); }}};
   }
 
   void begin() override {
     const Plan& plan = run_.plan();
     for (HostId host = 0; host < plan.hosts; ++host) {
+      // Most allocations are made early, while endpoints connect and pools are empty.
+      if (plan.short_of_memory && run_.random().chance(0.3)) run_out_of_memory(run_.actor_on(host));
       // To make room, a visitor is dropped whether or not its lane takes the refusal.
       if (plan.few_connections) {
         run_.excuses().allow_others(host, {Status::unreachable, Status::peer_failed});
@@ -43,7 +50,9 @@ class Faults final : public Family {
   void calm() override {
     enabled_ = false;
     for (Actor& actor : run_.actors()) {
-      if (actor.alive()) actor.process->clear_rules();
+      if (!actor.alive()) continue;
+      actor.process->clear_rules();
+      actor.process->heap().recover();
     }
   }
 
@@ -93,6 +102,21 @@ class Faults final : public Family {
     if (run_.plan().progress_timeout) run_.excuses().broken(actor.host(), std::nullopt);
     run_.excuses().allow(actor.host(), std::nullopt, {Status::unreachable});
     run_.excuses().allow_others(actor.host(), {Status::unreachable});
+  }
+
+  void run_out_of_memory(Actor& actor) {
+    if (!run_.first_round()) return;
+    Random& random = run_.random();
+    const std::uint64_t successes = random.below(random.pick({1U, 4U, 16U, 64U}));
+    const std::uint64_t failures = random.pick({1U, 1U, 1U, 2U, 5U, 100U});
+    if (Trace* trace = run_.simulation().trace()) {
+      trace->mark(actor.host(), "fault", "out of memory",
+                  fmt::format("{} allocations fail after {}", failures, successes));
+    }
+    run_.excuses().broken(actor.host(), std::nullopt);
+    run_.excuses().allow(actor.host(), std::nullopt, {Status::limit_reached});
+    run_.excuses().allow_others(actor.host(), {Status::limit_reached});
+    actor.process->heap().run_out(successes, failures);
   }
 
   Rule pick_moment() {

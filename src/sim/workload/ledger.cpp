@@ -34,11 +34,13 @@ void Ledger::follow(Operation& operation, Request request) {
   operation.polled = run_.random().chance(0.2);
   if (operation.polled) return poll(actor);
 
+  const auto handler = [this, &operation](const Completion& outcome) {
+    const HeapScope exempt(nullptr);
+    end(operation, outcome);
+    run_.react(*operation.actor);
+  };
   const Status status =
-      actor.worker().on_complete(request, [this, &operation](const Completion& outcome) {
-        end(operation, outcome);
-        run_.react(*operation.actor);
-      });
+      actor.call([&](Worker& worker) { return worker.on_complete(request, handler); });
   run_.check(status == Status::ok, operation, "could not be given a completion handler");
   run_.check(operation.pending(), operation, "was reported inside on_complete");
 }
@@ -73,7 +75,7 @@ void Ledger::check_punctual(const Operation& operation) {
 void Ledger::cancel(Operation& operation) {
   if (operation.cancelled_turn == 0) operation.cancelled_turn = run_.turn();
   run_.note(*operation.actor, "cancel", operation);
-  (void)operation.actor->worker().cancel(operation.request);
+  (void)operation.actor->call([&](Worker& worker) { return worker.cancel(operation.request); });
 }
 
 void Ledger::cancel_any(Actor& actor) {

@@ -4,6 +4,29 @@
 #include <algorithm>
 
 namespace keel::detail::sim {
+namespace {
+
+bool is_unhandled(const Message& message) {
+  return message.active && message.tag == Mail::unknown_handler;
+}
+
+// Whether the receiver has closed by force what may be the other side of the sender's endpoint.
+bool may_have_dropped(const Actor& receiver, const Tie& senders) {
+  return std::ranges::any_of(receiver.ties, [&](const auto& entry) {
+    const Tie& tie = entry.second;
+    return tie.forced_turn != 0 && (tie.twin == nullptr || tie.twin == &senders) &&
+           (tie.far_host == senders.owner->host() || !tie.is_far_host_known);
+  });
+}
+
+// Whether `later` was taken in the name of a `Peer` that stands for the sender of both.
+bool is_from_same_peer(const Message& earlier, const Message& later) {
+  return later.taken_by.source.peer() != Peer::none && earlier.send->actor == later.send->actor &&
+         earlier.arrived_on->owner == later.arrived_on->owner &&
+         !earlier.send->addressee.tie->is_to_listener && !earlier.arrived_on->is_to_listener;
+}
+
+}  // namespace
 
 Message& Mail::compose(Actor& actor, const Addressee& addressee, std::string_view kind) {
   Random& random = run_.random();
@@ -65,6 +88,10 @@ void Mail::deliver(Message& message, const Operation& receive) {
              "holds the wrong bytes");
 }
 
+void Mail::note_unreported(const Operation& receive, const Match& match) {
+  unreported_.emplace_back(&receive, match);
+}
+
 void Mail::hold(Actor& actor, Claim claim, Message& message) {
   message.claimed = true;
   held_.push_back({&actor, claim, &message});
@@ -86,8 +113,8 @@ void Mail::settle_claim(Actor& actor) {
   if (run_.random().chance(0.75)) return receive_claim(held);
   run_.count_operation();
   run_.note(actor, "discard", *message.send);
-  run_.check(actor.worker().discard(held.claim) == Status::ok, *message.send,
-             "could not be discarded");
+  run_.check(actor.call([&](Worker& worker) { return worker.discard(held.claim); }) == Status::ok,
+             *message.send, "could not be discarded");
   if (!message.delivered()) message.fate = Status::declined;
 }
 
@@ -105,7 +132,8 @@ void Mail::receive_claim(const Held& held) {
     deliver(message, ended);
   };
   run_.ledger().follow(receive, receive.buffer.lend<std::byte>([&](const MutableBuffers& buffer) {
-    return held.actor->worker().receive(held.claim, buffer, receive.deadline);
+    return held.actor->call(
+        [&](Worker& worker) { return worker.receive(held.claim, buffer, receive.deadline); });
   }));
 }
 
@@ -132,23 +160,27 @@ void Mail::audit() {
     const Message& message = messages_[audited_];
     check_agreement(message);
     if (message.taken_turn == 0) continue;
+    const std::uint64_t forced_turn = message.arrived_on->forced_turn;
+    run_.check(forced_turn == 0 || message.taken_turn < forced_turn, *message.send,
+               "was still there after a forced close of its endpoint");
     for (std::size_t earlier = 0; earlier < audited_; ++earlier) {
       check_order(messages_[earlier], message);
     }
   }
+  check_closes_with_no_handler();
 }
 
 void Mail::check_agreement(const Message& message) {
   const Operation& send = *message.send;
   const Status status = send.outcome.status;
-  const bool unhandled = message.active && message.tag == unknown_handler;
   if (status == Status::outcome_unknown) return;
   if (status != Status::ok && status != Status::truncated) {
     run_.check(!message.delivered(), send,
                fmt::format("ended with {}, and was delivered", to_string(status)));
     run_.check(status != Status::declined || message.fate == status, send,
                "ended with declined, but nobody declined it");
-    run_.check(status != Status::no_handler || unhandled, send, "found no handler, but had one");
+    run_.check(status != Status::no_handler || is_unhandled(message), send,
+               "found no handler, but had one");
     return;
   }
   const Tie* tie = send.addressee.tie;
@@ -158,26 +190,66 @@ void Mail::check_agreement(const Message& message) {
   if (message.options.synchronous || too_long || status == Status::truncated) {
     run_.check(message.fate == status, send, "was a rendezvous, and its receive disagrees");
   }
+  check_close(message);
+}
+
+// What a graceful close has said about a message whose send succeeded.
+void Mail::check_close(const Message& message) {
+  const Operation& send = *message.send;
+  const Tie& tie = *send.addressee.tie;
+  if (!tie.closed_in_order) return;
+  if (is_unhandled(message)) {
+    run_.check(tie.close_status != Status::ok, send, "had no handler, and the close said ok");
+    return;
+  }
   // One that has died since may have had the message without looking at it.
-  const Actor& receiver =
-      tie->far_actor != nullptr ? *tie->far_actor : run_.actor_on(tie->far_host);
-  const bool survived = receiver.alive() && (tie->far_actor != nullptr || receiver.first_on_host);
-  run_.check(!tie->closed_in_order || !survived || unhandled || message.taken_turn != 0, send,
+  const Actor& receiver = tie.far_actor != nullptr ? *tie.far_actor : run_.actor_on(tie.far_host);
+  const bool survived = receiver.alive() && (tie.far_actor != nullptr || receiver.first_on_host);
+  run_.check(!survived || message.taken_turn != 0 || may_have_dropped(receiver, tie), send,
              "never arrived, though its endpoint closed in good order");
+}
+
+void Mail::check_closes_with_no_handler() {
+  for (const Actor& actor : run_.actors()) {
+    for (const auto& entry : actor.ties) {
+      const Tie& tie = entry.second;
+      const auto explains = [&](const Message& message) {
+        return message.send->addressee.tie == &tie && is_unhandled(message);
+      };
+      if (tie.close_status != Status::no_handler || std::ranges::any_of(messages_, explains))
+        continue;
+      run_.fail(fmt::format("a close of {} ended with no_handler, but every message had one",
+                            host_name(actor.host())));
+    }
+  }
 }
 
 // Whatever took `later` would have taken `earlier`, had that still been there.
 void Mail::check_order(const Message& earlier, const Message& later) {
-  if (earlier.send->addressee.tie != later.send->addressee.tie || earlier.active != later.active ||
-      !accepts(later.taken_by, earlier.tag)) {
-    return;
-  }
+  if (earlier.active != later.active || !accepts(later.taken_by, earlier.tag)) return;
+  const bool is_same_endpoint = earlier.send->addressee.tie == later.send->addressee.tie;
   if (earlier.taken_turn != 0) {
-    run_.check(earlier.taken_turn < later.taken_turn, *later.send, "overtook an earlier message");
-  } else if (!earlier.active || earlier.tag != unknown_handler) {
-    run_.check(earlier.send->outcome.status != Status::ok, *earlier.send,
-               "was lost, though a later message arrived");
+    if (!is_same_endpoint && !is_from_same_peer(earlier, later)) return;
+    if (earlier.taken_turn < later.taken_turn) return;
+    run_.fail(fmt::format("{} overtook {}{}", later.send->name(), earlier.send->name(),
+                          is_same_endpoint ? "" : ", on an earlier endpoint to the same peer"));
+  } else if (is_same_endpoint && !is_unhandled(earlier)) {
+    run_.check(may_be_skipped(earlier, later), *earlier.send,
+               "was skipped: a later message arrived, and no receive got an error in its place");
   }
+}
+
+// Nothing has taken `earlier`, so it must never have been there, or its sender took it back.
+bool Mail::may_be_skipped(const Message& earlier, const Message& later) const {
+  const Operation& send = *earlier.send;
+  const auto may_have_taken_it = [&](const auto& unreported) {
+    const auto& [receive, match] = unreported;
+    return receive->actor == later.arrived_on->owner && receive->posted_turn < later.taken_turn &&
+           accepts(match, earlier.tag);
+  };
+  if (std::ranges::any_of(unreported_, may_have_taken_it)) return true;
+  if (send.outcome.status == Status::ok) return false;
+  return !later.delivered() || !send.request.pending() || send.withdrawal_asked(send.ended_at);
 }
 
 }  // namespace keel::detail::sim

@@ -50,6 +50,8 @@ class Mail final : public Family {
   void take(Message& message, std::uint64_t turn, const Match& match = {.mask = 0});
   /// Checks the buffer of a receive that has ended with `ok` or `truncated`.
   void deliver(Message& message, const Operation& receive);
+  /// The receive's worker was destroyed before it could tell which message it had taken, if any.
+  void note_unreported(const Operation& receive, const Match& match);
   /// It is received or discarded at some later time.
   void hold(Actor& actor, Claim claim, Message& message);
   void settle_claim(Actor& actor);
@@ -68,12 +70,16 @@ class Mail final : public Family {
 
   void receive_claim(const Held& held);
   void check_agreement(const Message& message);
+  void check_close(const Message& message);
+  void check_closes_with_no_handler();
   void check_order(const Message& earlier, const Message& later);
+  [[nodiscard]] bool may_be_skipped(const Message& earlier, const Message& later) const;
 
   Run& run_;
   std::deque<Message> messages_;
   std::size_t audited_ = 0;
   std::vector<Held> held_;
+  std::vector<std::pair<const Operation*, Match>> unreported_;
 };
 
 }  // namespace keel::detail::sim

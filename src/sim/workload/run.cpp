@@ -29,16 +29,22 @@ void Run::play(std::uint64_t seed, keel::sim::Report& report) {
   excuses_.clear();
   if (!violation_) play_round(random().below(10));
 
-  Statistics& statistics = simulation_.statistics();
-  if (statistics.replays_taken_for_real != 0) fail("a replayed packet was not counted as stale");
+  if (simulation_.statistics().replays_taken_for_real != 0) {
+    fail("a replayed packet was not counted as stale");
+  }
   for (Actor* actor : latest_) {
     if (actor->process != nullptr) report.stale_dropped += actor->process->counters().stale_dropped;
   }
-  ++report.seeds;
   report.operations += operations_;
+  if (violation_) report.violations.push_back({seed, *violation_});
+  add_totals(simulation_, report);
+}
+
+void add_totals(Simulation& simulation, keel::sim::Report& report) {
+  const Statistics& statistics = simulation.statistics();
+  ++report.seeds;
   report.faults += statistics.faults;
   report.stale_dropped += statistics.stale_dropped;
-  if (violation_) report.violations.push_back({seed, *violation_});
   for (std::size_t index = 0; index < statistics.transitions.size(); ++index) {
     if (index == report.transitions.size())
       report.transitions.push_back({transition_names()[index]});
@@ -57,8 +63,11 @@ void Run::bury(Actor& actor) {
   excuses_.broken(actor.host(), std::nullopt);
   excuses_.give_up(actor.host(), std::nullopt, now());
   ledger_.poll(actor);
-  actor.process = nullptr;
-  actor.worker() = Worker();
+  {
+    // A worker that has no memory left must still report every request.
+    const HeapScope charged(&std::exchange(actor.process, nullptr)->heap());
+    actor.worker() = Worker();
+  }
   ledger_.bury(actor);
   simulation_.network().schedule(now() + pick_delay(), [this, &node = *actor.node] {
     simulation_.restart(node);
@@ -150,7 +159,11 @@ void Run::settle() {
 
 void Run::run_until(TimePoint until) {
   std::uint64_t events = 0;
-  simulation_.wait(nullptr, until, [&] { return violation_ || ++events > most_events; });
+  try {
+    simulation_.wait(nullptr, until, [&] { return violation_ || ++events > most_events; });
+  } catch (const std::bad_alloc&) {
+    fail("std::bad_alloc came out of a worker's progress");
+  }
   if (events > most_events) fail("the workers never come to rest");
 }
 

@@ -20,7 +20,11 @@ struct Plan {
   bool progress_timeout = false;
   bool few_messages = false;     // unexpected_messages is small enough to be reached
   bool few_connections = false;  // and so is pending_connections
+  bool short_of_memory = false;  // allocations fail now and then
 };
+
+/// Adds what a world has counted, and one more seed, to `report`.
+void add_totals(Simulation& simulation, keel::sim::Report& report);
 
 class Run : Pinned {
  public:

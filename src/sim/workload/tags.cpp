@@ -31,6 +31,13 @@ class Tags final : public Family {
   }
 
   void drain(Actor& actor) override {
+    // By now, one peer's messages may have piled up on several endpoints.
+    for (const Contact& contact : actor.contacts) {
+      if (!contact.actor->alive()) continue;
+      const Filter filter{{.mask = 0, .source = contact.peer},
+                          {contact.peer, nullptr, contact.actor}};
+      while (probe_and_claim(actor, filter)) mail_.settle_claim(actor);
+    }
     while (probe_and_claim(actor, {{.mask = 0}, {}})) mail_.settle_claim(actor);
   }
 
@@ -76,7 +83,9 @@ class Tags final : public Family {
     message.tag = message.number << class_bits | run_.random().below(classes);
     Operation& send = *message.send;
     run_.ledger().follow(send, send.buffer.lend<const std::byte>([&](const ConstBuffers& data) {
-      return actor.worker().send(addressee->target, message.tag, data, message.options);
+      return actor.call([&](Worker& worker) {
+        return worker.send(addressee->target, message.tag, data, message.options);
+      });
     }));
   }
 
@@ -91,7 +100,9 @@ class Tags final : public Family {
     operation.on_end = [this, &receive](const Operation&) { on_received(receive); };
     run_.ledger().follow(operation,
                          operation.buffer.lend<std::byte>([&](const MutableBuffers& buffer) {
-                           return actor.worker().receive(filter.match, buffer, operation.deadline);
+                           return actor.call([&](Worker& worker) {
+                             return worker.receive(filter.match, buffer, operation.deadline);
+                           });
                          }));
   }
 
@@ -101,18 +112,21 @@ class Tags final : public Family {
     if (outcome.status == Status::cancelled) {
       run_.check(operation.buffer.holds(0, 0), operation, "was cancelled, but has written");
     }
-    if (outcome.status != Status::ok && outcome.status != Status::truncated) return;
+    if (operation.unreported) return mail_.note_unreported(operation, receive.match);
+    // A receive that fails in place of a message has that message's envelope.
+    const bool is_delivered = outcome.status == Status::ok || outcome.status == Status::truncated;
+    if (!is_delivered && outcome.message.source == Endpoint::none) return;
     Message* message = identify(*operation.actor, receive.match, outcome.message);
     if (message == nullptr) return;
     receive.message = message;
     mail_.take(*message, operation.posted_turn, receive.match);
-    mail_.deliver(*message, operation);
+    if (is_delivered) mail_.deliver(*message, operation);
   }
 
   bool probe_and_claim(Actor& actor, Filter filter) {
     run_.count_operation();
-    const auto probed = actor.worker().probe(filter.match);
-    const auto claimed = actor.worker().claim(filter.match);
+    const auto probed = actor.call([&](Worker& worker) { return worker.probe(filter.match); });
+    const auto claimed = actor.call([&](Worker& worker) { return worker.claim(filter.match); });
     filter.source.resolve(actor);
     const bool found = claimed && claimed.value();
     if (found != (probed && probed.value()) ||

@@ -117,7 +117,9 @@ std::size_t Station::poll() {
   const ScopeExit done([this] { delivering_ = false; });
   std::size_t events = accept();
   events += deliver();
-  return suspended() ? events : events + timers_.expire(now());
+  if (suspended()) return events;
+  const HeapScope charged(&driver_.heap());
+  return events + timers_.expire(now());
 }
 
 std::size_t Station::accept() {

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "transports/platform.hpp"
+#include "transports/sim/heap.hpp"
 #include "transports/sim/lane.hpp"
 #include "transports/sim/transport.hpp"
 
@@ -17,6 +18,8 @@ class Driver {
   virtual void take_turn() = 0;
   /// As `Platform::sleep`.
   virtual bool block(TimePoint until) = 0;
+  /// The heap that the worker's timers allocate from.
+  [[nodiscard]] virtual Heap& heap() noexcept = 0;
 
  protected:
   ~Driver() = default;

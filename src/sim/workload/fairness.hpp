@@ -1,0 +1,19 @@
+// The workloads that check that nothing starves. They have no faults, and each has a world of its
+// own. Each returns its violation, if it finds one.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "sim/simulation.hpp"
+
+namespace keel::detail::sim {
+
+/// Keeps a lane full with one kind of traffic, and posts operations of other kinds beside it.
+std::optional<std::string> check_turns(Simulation& simulation, std::uint64_t& operations);
+
+/// Lets some peers gather eager credit and go idle, and then has a new one send.
+std::optional<std::string> check_credit(Simulation& simulation, std::uint64_t& operations);
+
+}  // namespace keel::detail::sim

@@ -48,7 +48,7 @@ void Ledger::follow(Operation& operation, Request request) {
 void Ledger::end(Operation& operation, const Completion& outcome) {
   if (!run_.check(operation.pending(), operation, "completed twice")) return;
   run_.check(outcome.status != Status::pending, operation, "completed as pending");
-  if (!operation.polled) check_punctual(operation);
+  if (!operation.polled) check_punctual(operation, outcome);
   operation.outcome = outcome;
   operation.ended_at = run_.now();
   operation.ended_turn = run_.turn();
@@ -62,11 +62,19 @@ void Ledger::end(Operation& operation, const Completion& outcome) {
   operation.buffer.retire();
 }
 
-void Ledger::check_punctual(const Operation& operation) {
+void Ledger::check_punctual(const Operation& operation, const Completion& outcome) {
   const auto is_past = [&](TimePoint due) {
     return operation.actor->has_had_time(std::max(due, operation.posted_at));
   };
   const Tie* tie = operation.addressee.tie;
+  if (operation.may_change_endpoint) {
+    // Only the outcome tells whether it has matched, and where.
+    if (outcome.status == Status::pending) tie = nullptr;
+    const auto matched = operation.actor->ties.find(outcome.message.source);
+    if (outcome.message.source != Endpoint::none) {
+      tie = matched == operation.actor->ties.end() ? nullptr : &matched->second;
+    }
+  }
   run_.check(!operation.deadline.hard || !is_past(operation.deadline.at), operation,
              "missed its hard deadline");
   run_.check(tie == nullptr || !is_past(tie->ended_at), operation, "outlasted its endpoint");

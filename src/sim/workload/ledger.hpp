@@ -20,6 +20,8 @@ struct Operation {
   Addressee addressee{};
   Deadline deadline{};
   Buffer buffer{};
+  /// A receive that names a `Peer` may match on another endpoint than the one it was posted on.
+  bool may_change_endpoint = false;
   /// The family's own checks. It is called before the buffer is retired.
   std::function<void(Operation&)> on_end{};
 
@@ -70,7 +72,7 @@ class Ledger : Pinned {
 
  private:
   void end(Operation& operation, const Completion& outcome);
-  void check_punctual(const Operation& operation);
+  void check_punctual(const Operation& operation, const Completion& outcome = {});
   [[nodiscard]] bool explained(const Operation& operation) const;
 
   Run& run_;

@@ -97,6 +97,7 @@ class Tags final : public Family {
     const std::size_t room = run_.random().chance(0.7) ? ample : run_.pick_size();
     operation.buffer = Buffer(room, run_.random());
     operation.deadline = run_.pick_deadline();
+    operation.may_change_endpoint = filter.source.contact != nullptr;
     operation.on_end = [this, &receive](const Operation&) { on_received(receive); };
     run_.ledger().follow(operation,
                          operation.buffer.lend<std::byte>([&](const MutableBuffers& buffer) {

@@ -61,8 +61,8 @@ class KEEL_API Worker {
   /// What other workers pass to `connect` or `insert`.
   Result<Address> address();
   /// An address of exactly `short_address_bytes`, for launchers that exchange fixed records. It has
-  /// room for loopback and five IPv4 addresses, or one of each family. On a host with more, choose
-  /// with the setting `tcp_interfaces`.
+  /// room for loopback and five IPv4 addresses, or two and one of IPv6. On a host with more, it
+  /// takes those with a carrier and a route, and warns; the setting `tcp_interfaces` overrides that.
   Result<Address> short_address();
 
   /// Starts connecting; operations may be posted at once. Two workers share one such endpoint,

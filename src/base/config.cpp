@@ -222,8 +222,8 @@ constexpr auto definitions = std::to_array<Definition>({
      {read_mtu, mtu_field.show},
      "The largest packet, where that is less than both ports' MTU."},
     {"ib_pkey", "auto", "a partition key from 0x0001 to 0xffff, or auto", {read_pkey, show_pkey},
-     "The InfiniBand partition, with or without its membership bit; auto takes the first in which "
-     "the port is a full member."},
+     "The InfiniBand partition, with or without its membership bit; auto takes the first that both "
+     "ports share, preferring one in which both are full members."},
     {"ib_service_level", "0", "a number from 0 to 15",
      count_field<&Config::ib_service_level, 0, 15>,
      "The service level of RDMA packets."},

@@ -150,7 +150,7 @@ Error explain_refusal(Notice refusal, const std::string& peer) {
     case Notice::other_user:
       return because(Status::unreachable, "it cannot tell that both run as the same user");
     case Notice::other_version:
-      return because(Status::unreachable, "its version of Keel has another layout");
+      return because(Status::unsupported, "it runs another version of Keel; upgrade both sides");
     case Notice::bad_offer:
       return because(Status::unreachable, "it got no offer that it understands");
     case Notice::try_again:  // with this status the handshake dials again

@@ -1,4 +1,7 @@
 // Turns a seed into a plan, and plays it.
+#include <fcntl.h>
+
+#include "base/descriptor.hpp"
 #include "sim/workload/areas.hpp"
 #include "sim/workload/fairness.hpp"
 #include "sim/workload/mail.hpp"
@@ -59,6 +62,14 @@ void make_families(Run& run) {
   run.add_family(std::move(areas));
 }
 
+// The process's table of descriptors grows once and for all. If that were charged to a worker,
+// which of its allocations fails would depend on the seeds that had run before.
+void grow_descriptor_table() {
+  constexpr int high_number = 200;
+  const auto root = Descriptor::open([] { return ::open("/", O_PATH | O_CLOEXEC); });
+  (void)Descriptor::open([&] { return fcntl(root.get(), F_DUPFD_CLOEXEC, high_number); });
+}
+
 void play_fairness(std::uint64_t seed, Random& random, keel::sim::Report& report,
                    std::ostream* trace) {
   const bool is_about_credit = random.chance(0.25);
@@ -83,6 +94,7 @@ void play_seed(std::uint64_t seed, keel::sim::Report& report, std::ostream* trac
   if (random.chance(0.04)) return play_fairness(seed, random, report, trace);
   Plan plan = make_plan(random);
   plan.options.trace = trace;
+  if (plan.short_of_memory) grow_descriptor_table();
   Run run(plan);
   make_families(run);
   run.play(seed, report);

@@ -166,8 +166,6 @@ struct Report {
   /// The first of each seed that has any.
   std::vector<Violation> violations{};
   std::vector<Transition> transitions{};
-  /// How often `allocation_fails` has said yes.
-  std::uint64_t failed_allocations = 0;
 };
 
 /// Runs the random workload and faults of `seed`, checks Keel's promises, and adds to `report`.

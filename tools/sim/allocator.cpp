@@ -1,6 +1,8 @@
-// The global operator new, which fails when the simulator says so. It comes in each form that a
-// sanitizer would otherwise supply.
+// Operator new comes in each form that a sanitizer would otherwise supply.
+#include "sim/allocator.hpp"
+
 #include <algorithm>
+#include <atomic>
 #include <cstddef>
 #include <cstdlib>
 #include <new>
@@ -9,8 +11,10 @@
 
 namespace {
 
+std::atomic<std::uint64_t> failures = 0;
+
 void* try_allocate(std::size_t size_bytes, std::size_t alignment = 0) noexcept {
-  if (keel::sim::allocation_fails()) return nullptr;
+  if (keel::sim::allocation_fails()) return ++failures, nullptr;
   if (alignment <= alignof(std::max_align_t))
     return std::malloc(std::max<std::size_t>(size_bytes, 1));
   void* memory = nullptr;
@@ -23,6 +27,8 @@ void* or_throw(void* memory) {
 }
 
 }  // namespace
+
+std::uint64_t keel::tools::failed_allocations() noexcept { return failures; }
 
 void* operator new(std::size_t size) { return or_throw(try_allocate(size)); }
 void* operator new[](std::size_t size) { return or_throw(try_allocate(size)); }

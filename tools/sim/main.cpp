@@ -10,6 +10,7 @@
 
 #include "keel/sim.hpp"
 #include "output.hpp"
+#include "sim/allocator.hpp"
 #include "sim/last_words.hpp"
 
 namespace {
@@ -118,7 +119,7 @@ bool print_totals(const Options& options, const Report& report, double seconds) 
                                         {"violations", report.violations.size()},
                                         {"operations", report.operations},
                                         {"faults", report.faults},
-                                        {"failed_allocations", report.failed_allocations},
+                                        {"failed_allocations", keel::tools::failed_allocations()},
                                         {"stale_dropped", report.stale_dropped},
                                         {"transitions_covered", covered},
                                         {"transitions_total", report.transitions.size()}};
@@ -128,7 +129,7 @@ bool print_totals(const Options& options, const Report& report, double seconds) 
         "{} seeds in {:.1f} s: {} violations, {} operations, {} faults, {} failed allocations, "
         "{} stale packets dropped, {} of {} transitions\n",
         report.seeds, seconds, report.violations.size(), report.operations, report.faults,
-        report.failed_allocations, report.stale_dropped, covered, report.transitions.size());
+        keel::tools::failed_allocations(), report.stale_dropped, covered, report.transitions.size());
   }
   return report.violations.empty() &&
          (!options.require_coverage || covered == report.transitions.size());

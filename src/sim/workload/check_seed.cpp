@@ -104,7 +104,5 @@ void play_seed(std::uint64_t seed, keel::sim::Report& report, std::ostream* trac
 }  // namespace keel::detail::sim
 
 void keel::sim::check_seed(std::uint64_t seed, Report& report, std::ostream* trace) {
-  const std::uint64_t refused_before = detail::sim::refused_allocations();
   detail::sim::play_seed(seed, report, trace);
-  report.failed_allocations += detail::sim::refused_allocations() - refused_before;
 }

@@ -9,11 +9,8 @@ namespace keel::detail::sim {
 namespace {
 
 thread_local Heap* current_heap = nullptr;
-thread_local std::uint64_t refusals = 0;
 
 }  // namespace
-
-std::uint64_t refused_allocations() noexcept { return refusals; }
 
 HeapScope::HeapScope(Heap* heap) noexcept : outer_(std::exchange(current_heap, heap)) {}
 
@@ -23,7 +20,5 @@ HeapScope::~HeapScope() { current_heap = outer_; }
 
 bool keel::sim::allocation_fails() noexcept {
   detail::sim::Heap* heap = detail::sim::current_heap;
-  if (heap == nullptr || heap->try_allocate()) return false;
-  ++detail::sim::refusals;
-  return true;
+  return heap != nullptr && !heap->try_allocate();
 }

@@ -37,9 +37,6 @@ class Heap : Pinned {
   std::uint64_t failures_ = 0;
 };
 
-/// How often `allocation_fails` has said yes on this thread.
-[[nodiscard]] std::uint64_t refused_allocations() noexcept;
-
 /// While it lives, this thread's allocations are charged to `heap`. The simulator's own code and
 /// the workload's run with a null heap, where nothing fails.
 class HeapScope : Pinned {

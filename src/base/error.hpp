@@ -46,6 +46,17 @@ template <class Call>
   }
 }
 
+/// What `call` returns, which is a `Result` or an optional `Error`; or else that memory has run
+/// out.
+template <class Call>
+[[nodiscard]] auto or_out_of_memory(Call call) noexcept -> decltype(call()) {
+  try {
+    return call();
+  } catch (const std::bad_alloc&) {
+    return out_of_memory();
+  }
+}
+
 /// "`what`: the system's reason". If `code` means that a limit is exhausted, the status is
 /// `limit_reached` and the message names the limit; else the status is `otherwise`.
 [[nodiscard]] Error system_error(std::string_view what, int code,

@@ -30,17 +30,6 @@ using Owned = std::unique_ptr<Object, Release>;
 /// Like `system_error`, for a verb that pins memory: the limit that it names is RLIMIT_MEMLOCK.
 [[nodiscard]] Error verbs_error(std::string_view what, int code) noexcept;
 
-/// What `call` returns, which is a `Result` or an optional `Error`; or else that memory has run
-/// out.
-template <class Call>
-[[nodiscard]] auto or_out_of_memory(Call call) noexcept -> decltype(call()) {
-  try {
-    return call();
-  } catch (const std::bad_alloc&) {
-    return out_of_memory();
-  }
-}
-
 /// For the descriptors on which a device's events are read.
 [[nodiscard]] std::optional<Error> make_non_blocking(int descriptor);
 

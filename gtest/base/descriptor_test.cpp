@@ -7,6 +7,8 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
+#include "support/user.hpp"
+
 namespace keel::detail {
 namespace {
 
@@ -62,6 +64,7 @@ TEST(Descriptor, AChildKeepsWhatTheProgramOpenedUnderAReleasedNumber) {
 
 void expect_without_standard_streams(bool (*body)()) {
   const auto in_child = [&] {
+    if (!test::become_ordinary_user()) _exit(2);
     for (const int number : {0, 1, 2}) close(number);
     _exit(body() ? 0 : 1);
   };

@@ -105,7 +105,10 @@ bool set_numa_node(MutableBytes pages, unsigned node, NumaPolicy policy) noexcep
   constexpr std::size_t most_nodes = 1024;  // the kernel's limit
   constexpr std::size_t word_bits = sizeof(unsigned long) * CHAR_BIT;
   std::array<unsigned long, most_nodes / word_bits> mask{};
-  if (node >= most_nodes) return errno = EINVAL, false;
+  if (node >= most_nodes) {
+    errno = EINVAL;
+    return false;
+  }
   mask[node / word_bits] = 1UL << node % word_bits;
   const int mode = policy == NumaPolicy::bound ? MPOL_BIND : MPOL_PREFERRED;
   return mbind(pages.data(), pages.size(), mode, mask.data(), most_nodes + 1, 0) == 0;

@@ -3,8 +3,11 @@
 
 #include <algorithm>
 #include <chrono>
+#include <string_view>
+#include <utility>
 
 #include "base/fence.hpp"
+#include "base/log.hpp"
 #include "rma/store_guard.hpp"
 
 namespace keel::detail {
@@ -24,12 +27,19 @@ DirectOutcome refuse_key(const RmaInitiator& initiator) {
   return Status::invalid_key;
 }
 
+// A target that only polls its memory would wait for ever, with nothing to show why.
+[[gnu::cold]] void warn_of_missing_rseq(RmaInitiator& initiator) noexcept {
+  if (std::exchange(initiator.has_warned_of_rseq, true)) return;
+  const std::string_view reason = explain_missing_rseq();
+  if (!reason.empty()) warn_once(initiator.connection.engine.config.log_level, reason);
+}
+
 // Huge pages of a region that has gone must be let go even if no access follows.
 void check_huge_pages(void* owner) {
   constexpr std::chrono::seconds period{1};
   auto& initiator = *static_cast<RmaInitiator*>(owner);
   Platform& platform = initiator.connection.engine.platform;
-  initiator.window.unmap_retired();
+  initiator.window.unmap_released();
   if (!initiator.window.holds_huge_pages()) return;
   initiator.huge_page_check.start(platform.timers(), platform.now() + period, owner,
                                   check_huge_pages);
@@ -102,7 +112,10 @@ bool can_store_directly(RmaInitiator& initiator) {
   if (initiator.stores.is_ready()) return true;
   if (initiator.peer_process == 0) return false;
   if (initiator.gate == nullptr) initiator.gate = initiator.connection.lane->store_gate();
-  return initiator.gate != nullptr && initiator.stores.prepare(*initiator.gate);
+  if (initiator.gate == nullptr) return false;
+  if (initiator.stores.prepare(*initiator.gate)) return true;
+  warn_of_missing_rseq(initiator);
+  return false;
 }
 
 DirectOutcome put_directly(RmaInitiator& initiator, const KeyFields& key, std::uint64_t offset,

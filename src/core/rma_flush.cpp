@@ -14,37 +14,40 @@ void add_error(Operation& flush, const FirstError& error) {
   if (flush.result.status == Status::ok) flush.result = {error.status, error.cause};
 }
 
-using Probes = List<Operation, Owned>;
+using FlushRequests = List<Operation, Owned>;
 
-// The probes that a flush waits for, which it keeps in its header block. Null if it has had none.
-Probes* probes_of(Operation& flush) {
+// The flush requests that a flush waits for, which it keeps in its header block. Null if it has had
+// none.
+FlushRequests* flush_requests_of(Operation& flush) {
   const MutableBytes block = flush.header.bytes();
-  return block.empty() ? nullptr : std::launder(reinterpret_cast<Probes*>(block.data()));
+  return block.empty() ? nullptr : std::launder(reinterpret_cast<FlushRequests*>(block.data()));
 }
 
-bool make_probe_list(Operation& flush) {
-  return probes_of(flush) != nullptr || try_allocating([&] {
-           new (flush.header.allocate(flush.engine.blocks, sizeof(Probes)).data()) Probes;
+bool make_request_list(Operation& flush) {
+  return flush_requests_of(flush) != nullptr || try_allocating([&] {
+           new (flush.header.allocate(flush.engine.blocks, sizeof(FlushRequests)).data())
+               FlushRequests;
          });
 }
 
-// Only a probe whose packet has gone out stays, to take its answer. The answer window bounds those.
-void abandon(Operation& probe) {
-  unlist<Owned>(probe);
-  order_of(probe).flush_id = 0;
-  if (probe.rma_state == RmaRequest::State::queued) {
-    probe.withdrawal = Status::cancelled;
-    fire_rma(probe, RmaRequest::Event::cancel);
-  } else if (order_of(probe).command.request_id == 0) {
-    probe.result.cause = Status::ok;
-    fire_rma(probe, RmaRequest::Event::answered);
+// Only a flush request whose packet has gone out stays, to take its answer. The answer window
+// bounds those.
+void abandon(Operation& request) {
+  unlist<Owned>(request);
+  order_of(request).flush_id = 0;
+  if (request.rma_state == RmaRequest::State::queued) {
+    request.withdrawal = Status::cancelled;
+    fire_rma(request, RmaRequest::Event::cancel);
+  } else if (order_of(request).command.request_id == 0) {
+    request.result.cause = Status::ok;
+    fire_rma(request, RmaRequest::Event::answered);
   }
 }
 
 void finish_flush(Operation& flush) {
-  if (Probes* probes = probes_of(flush)) {
-    while (!probes->empty()) abandon(probes->front());
-    std::destroy_at(probes);
+  if (FlushRequests* pending = flush_requests_of(flush)) {
+    while (!pending->empty()) abandon(pending->front());
+    std::destroy_at(pending);
   }
   flush.engine.requests.finish(flush, flush.result.status, flush.result.cause);
 }
@@ -70,16 +73,16 @@ void flush_one(Operation& flush, RmaInitiator& initiator) {
     initiator.has_unconfirmed = true;
   }
   if (initiator.queue.empty() && initiator.is_settled()) return collect(flush, initiator);
-  if (!make_probe_list(flush)) return add_error(flush, {Status::limit_reached});
-  Operation* probe = create_rma_operation(initiator, {.command = {.type = PacketType::flush},
-                                                      .signal = {},
-                                                      .key = {},
-                                                      .signal_key = {},
-                                                      .flush_id = flush.number()});
-  if (probe == nullptr) return add_error(flush, {Status::limit_reached});
+  if (!make_request_list(flush)) return add_error(flush, {Status::limit_reached});
+  Operation* request = create_rma_operation(initiator, {.command = {.type = PacketType::flush},
+                                                        .signal = {},
+                                                        .key = {},
+                                                        .signal_key = {},
+                                                        .flush_id = flush.number()});
+  if (request == nullptr) return add_error(flush, {Status::limit_reached});
   ++flush.probes_left;
-  probes_of(flush)->push_back(*probe);
-  if (&initiator.queue.front() == probe) issue_queued(initiator);
+  flush_requests_of(flush)->push_back(*request);
+  if (&initiator.queue.front() == request) issue_queued(initiator);
 }
 
 void fence_one(RmaInitiator& initiator) {
@@ -120,12 +123,12 @@ void post_fence(Engine& engine, Connection* connection) {
   }
 }
 
-void finish_probe(Operation& probe) {
-  Requests& requests = probe.engine.requests;
-  RmaInitiator& initiator = *probe.connection->initiator;
-  Operation* flush = requests.find(order_of(probe).flush_id);
-  requests.finish(probe, Status::ok);
-  (void)requests.test(probe.handle());
+void finish_flush_request(Operation& request) {
+  Requests& requests = request.engine.requests;
+  RmaInitiator& initiator = *request.connection->initiator;
+  Operation* flush = requests.find(order_of(request).flush_id);
+  requests.finish(request, Status::ok);
+  (void)requests.test(request.handle());
   if (flush == nullptr || flush->kind != Operation::Kind::flush) return;
   collect(*flush, initiator);
   count_down(*flush);

@@ -1,5 +1,6 @@
-// Flush and fence. A caller's flush waits for one probe on each endpoint concerned. The probes are
-// the worker's own, so the flush can be withdrawn at any time and no error is lost.
+// Flush and fence. A caller's flush waits for one flush request on each endpoint concerned. The
+// flush requests are the worker's own, so the flush can be withdrawn at any time and no error is
+// lost.
 #pragma once
 
 #include "core/engine.hpp"
@@ -10,8 +11,8 @@ namespace keel::detail {
 Request post_flush(Engine& engine, Connection* connection, const Deadline& deadline);
 void post_fence(Engine& engine, Connection* connection);
 
-/// All before the probe has taken effect, or has failed.
-void finish_probe(Operation& probe);
+/// All before the flush request has taken effect, or has failed.
+void finish_flush_request(Operation& request);
 void withdraw_flush(Operation& flush);
 
 }  // namespace keel::detail

@@ -19,7 +19,7 @@ void finish_rma(Operation& operation, Status status) {
   const Status cause = status == Status::outcome_unknown ? cause_of_unknown(initiator) : status;
   if (initiator.streaming == &operation) initiator.streaming = nullptr;
   note_outcome(initiator, status);
-  if (order_of(operation).command.type == PacketType::flush) return finish_probe(operation);
+  if (order_of(operation).command.type == PacketType::flush) return finish_flush_request(operation);
   operation.engine.requests.finish(operation, status, cause);
 }
 
@@ -100,25 +100,28 @@ bool try_send_command(RmaInitiator& initiator, Operation& operation) {
 }
 
 // A flush needs a packet only if no answer that is on its way will confirm all before it.
-bool try_issue_probe(RmaInitiator& initiator, Operation& probe) {
-  if (!initiator.device.is_settled()) return confirm_writes(initiator), false;
+bool try_issue_flush_request(RmaInitiator& initiator, Operation& request) {
+  if (!initiator.device.is_settled()) {
+    confirm_writes(initiator);
+    return false;
+  }
   if (initiator.has_unconfirmed)
-    return !initiator.connection.blocked && try_send_command(initiator, probe);
-  complete(probe, initiator.awaiting.empty() ? RmaEvent::performed : RmaEvent::asked, Status::ok);
+    return !initiator.connection.blocked && try_send_command(initiator, request);
+  complete(request, initiator.awaiting.empty() ? RmaEvent::performed : RmaEvent::asked, Status::ok);
   return true;
 }
 
 // Puts a flush of our own at the front of the queue.
 bool ask_for_confirmation(RmaInitiator& initiator) {
-  Operation* probe = create_rma_operation(initiator, {{.type = PacketType::flush}, {}, {}, {}});
-  if (probe == nullptr) {
+  Operation* request = create_rma_operation(initiator, {{.type = PacketType::flush}, {}, {}, {}});
+  if (request == nullptr) {
     end_connection(initiator.connection,
                    make_error(Status::limit_reached,
                               "the worker has 2^24 requests, or no memory for another"));
     return false;
   }
   initiator.queue.splice(initiator.queue.begin(), initiator.queue,
-                         initiator.queue.iterator_to(*probe));
+                         initiator.queue.iterator_to(*request));
   return true;
 }
 
@@ -126,7 +129,7 @@ bool ask_for_confirmation(RmaInitiator& initiator) {
 bool try_issue_front(RmaInitiator& initiator) {
   Operation& operation = initiator.queue.front();
   const RmaOrder& order = order_of(operation);
-  if (order.command.type == PacketType::flush) return try_issue_probe(initiator, operation);
+  if (order.command.type == PacketType::flush) return try_issue_flush_request(initiator, operation);
   if (has_foreign_key(initiator.connection, order)) {
     complete(operation, RmaEvent::performed, Status::invalid_key);
     return true;
@@ -144,7 +147,8 @@ bool try_issue_front(RmaInitiator& initiator) {
   if (initiator.other_paths_come_first) {
     const DeviceAccess& device = initiator.device;
     if (by_device ? device.unordered_count > 0 : !device.is_settled()) {
-      return confirm_writes(initiator), false;
+      confirm_writes(initiator);
+      return false;
     }
     if ((by_device || directly) && !initiator.packets_are_settled()) {
       return initiator.has_unconfirmed && ask_for_confirmation(initiator);

@@ -83,6 +83,7 @@ struct RmaInitiator : ListHook<RmaInitiator> {  // listed while the worker's flu
   Window window;
   const StoreGate* gate = nullptr;  // the lane's, from the first mapped store on
   StoreContext stores;
+  bool has_warned_of_rseq = false;
   Timer huge_page_check;
   DeviceAccess device;
 };

@@ -60,8 +60,8 @@ Status check_owner(const Connection& connection, const KeyFields& key, Verdict v
 }
 
 // The end of `try_put_short`, for a put that is not one word, and so can be cut short.
-[[gnu::noinline]] bool try_copy_short(RmaInitiator& initiator, const KeyFields& key, std::byte* to,
-                                      ConstBytes bytes, Request& failure) {
+[[gnu::noinline]] bool try_put_fast_copy(RmaInitiator& initiator, const KeyFields& key,
+                                         std::byte* to, ConstBytes bytes, Request& failure) {
   const LiveWord live = initiator.window.live_word(key);
   const StoreGuard guard(initiator.stores, live, live);
   if (!guard.is_open() || !live.is_live()) return false;
@@ -111,7 +111,7 @@ bool try_put_short(Connection* connection, const KeyFields& key, std::uint64_t o
   }
   std::byte* region = initiator.window.locate_recent(key);
   if (region == nullptr) return false;
-  if (bytes.size() != 8) return try_copy_short(initiator, key, region + offset, bytes, failure);
+  if (bytes.size() != 8) return try_put_fast_copy(initiator, key, region + offset, bytes, failure);
   const LiveWord live = initiator.window.live_word(key);
   if (!StoreGuard(initiator.stores, live, live).copy(region + offset, bytes)) [[unlikely]] {
     initiator.window.clean_up_after(key);

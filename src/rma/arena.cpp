@@ -104,11 +104,11 @@ std::optional<MutableBytes> Arena::cut(std::size_t size_bytes) noexcept {
   return taken.first(size_bytes);
 }
 
-bool Arena::release(MutableBytes memory) noexcept {
+bool Arena::free_region(MutableBytes memory) noexcept {
   const std::size_t offset = offset_of(memory);
   const std::size_t end = offset + whole_units(memory.size(), unit_bytes_);
   punch(offset, end - offset);
-  bool has_retired = false;
+  bool has_released = false;
   for (std::size_t index = offset / stretch_bytes; index * stretch_bytes < end; ++index) {
     if (--region_counts_[index] > 0 || (index + 1) * stretch_bytes > used_bytes_) continue;
     const MutableBytes stretch =
@@ -116,9 +116,9 @@ bool Arena::release(MutableBytes memory) noexcept {
     unlock_pages(stretch);
     mprotect(stretch.data(), stretch.size(), PROT_NONE);
     punch(index * stretch_bytes, stretch_bytes);  // `mlockall` may have filled its older holes
-    has_retired = true;
+    has_released = true;
   }
-  return has_retired;
+  return has_released;
 }
 
 // Reserved huge pages stay until the last mapping has gone: a late read could not get another.

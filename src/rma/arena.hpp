@@ -52,8 +52,8 @@ class Arena {
 
   /// Nothing if it does not fit.
   [[nodiscard]] std::optional<MutableBytes> cut(std::size_t size_bytes) noexcept;
-  /// Gives the pages of what was cut back to the system. True if that has retired a stretch.
-  bool release(MutableBytes memory) noexcept;
+  /// Gives the pages of what was cut back to the system. True if that has released a stretch.
+  bool free_region(MutableBytes memory) noexcept;
 
   [[nodiscard]] const FileName& name() const noexcept { return file_.name; }
   [[nodiscard]] std::size_t offset_of(MutableBytes memory) const noexcept {
@@ -69,7 +69,7 @@ class Arena {
   std::size_t used_bytes_ = 0;
   bool locks_regions_ = locks_new_mappings();
   /// How many regions reach into each stretch of 2 MiB. One that is used up and has none left is
-  /// retired: it becomes inaccessible. A region with an arena of its own is not counted.
+  /// released: it becomes inaccessible. A region with an arena of its own is not counted.
   std::vector<std::uint16_t> region_counts_;
 };
 

@@ -5,28 +5,15 @@
 #include <cstddef>
 #include <cstdint>
 #include <new>
-#include <tuple>
 
 #include "base/bytes.hpp"
 #include "base/crypto.hpp"
 #include "base/device_key.hpp"
+#include "base/peer_file.hpp"
 #include "rma/atomics.hpp"
 #include "rma/packets.hpp"
 
 namespace keel::detail {
-
-/// A memory file, as another process on the host finds it. Empty if `inode` is zero.
-struct FileName {
-  bool operator==(const FileName&) const = default;
-  bool operator<(const FileName& other) const noexcept {
-    return std::tie(inode, descriptor, device) <
-           std::tie(other.inode, other.descriptor, other.device);
-  }
-
-  std::uint64_t inode = 0;
-  std::uint32_t descriptor = 0;  // in its owner's process
-  std::uint32_t device = 0;      // of its file system: huge pages have inode numbers of their own
-};
 
 struct KeyFields {
   std::uint64_t region_id = 0;

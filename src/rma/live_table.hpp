@@ -43,8 +43,8 @@ class LiveTable {
   [[nodiscard]] bool covers(std::uint64_t region_id) const noexcept {
     return index_of(region_id) < words_.size();
   }
-  /// Counts the times that a part of an arena was given up, so that peers know when to unmap.
-  [[nodiscard]] Word retirements() const noexcept { return Word(words_[0]); }
+  /// Counts the times that a part of an arena was released, so that peers know when to unmap.
+  [[nodiscard]] Word releases() const noexcept { return Word(words_[0]); }
   /// The table must cover the region.
   [[nodiscard]] LiveWord region(std::uint64_t id, std::uint64_t nonce) const noexcept {
     return {&words_[index_of(id)], nonce};

@@ -125,7 +125,7 @@ std::shared_ptr<Arena> Regions::remove(LocalRegion& region) noexcept {
   KEEL_ASSERT(region.readers.empty());
   region.registration.reset();
   const bool shares_arena = region.arena && !Arena::needs_its_own(region.memory.size());
-  if (shares_arena && region.arena->release(region.memory)) note_retirement();
+  if (shares_arena && region.arena->free_region(region.memory)) note_release();
   std::shared_ptr<Arena> unused = let_go(std::move(region.arena));
   map_.destroy(region);
   return unused;
@@ -135,13 +135,13 @@ std::shared_ptr<Arena> Regions::remove(LocalRegion& region) noexcept {
 std::shared_ptr<Arena> Regions::let_go(std::shared_ptr<Arena>&& held) noexcept {
   std::shared_ptr<Arena> arena = std::move(held);
   if (arena.use_count() != 1) return nullptr;
-  note_retirement();
+  note_release();
   return arena;
 }
 
 // Pairs with the load in `Window::unmap_dead_views`.
-void Regions::note_retirement() noexcept {
-  if (const auto table = live_table()) table->retirements().fetch_add(1);
+void Regions::note_release() noexcept {
+  if (const auto table = live_table()) table->releases().fetch_add(1);
 }
 
 }  // namespace keel::detail

@@ -64,7 +64,7 @@ class Regions : Pinned {
   Result<MutableBytes> cut(std::size_t size_bytes, const Placement& placement,
                            std::shared_ptr<Arena>& arena);
   std::shared_ptr<Arena> let_go(std::shared_ptr<Arena>&& held) noexcept;
-  void note_retirement() noexcept;
+  void note_release() noexcept;
 
   IdMap<LocalRegion, Region> map_;
   Token incarnation_;

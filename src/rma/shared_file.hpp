@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "base/mapping.hpp"
-#include "rma/key.hpp"
+#include "base/peer_file.hpp"
 
 namespace keel::detail {
 

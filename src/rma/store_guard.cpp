@@ -1,19 +1,11 @@
 // Copies and atomic operations as restartable sequences, for x86-64.
 #include "rma/store_guard.hpp"
 
-#include <pthread.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
 #include <algorithm>
 
-#include "base/descriptor.hpp"
 #include "rma/atomics.hpp"
 
 #ifdef __x86_64__
-#if __has_include(<sys/rseq.h>)
-#include <sys/rseq.h>
-#endif
 
 namespace keel::detail {
 namespace {
@@ -24,56 +16,19 @@ constexpr std::size_t block_bytes = 128;
 // The owner may have to wait for one step, which takes some microseconds.
 constexpr std::size_t most_step_bytes = std::size_t{64} << 10;
 
-// Null unless glibc has registered an rseq area for this thread, which it does from version 2.35.
-void* find_sequence_field() noexcept {
-#if __has_include(<sys/rseq.h>)
-  static_assert(RSEQ_SIG == 0x53053053, "KEEL_STEP_BEGIN holds the signature");
-  if (__rseq_size == 0) return nullptr;
-  auto* area =
-      reinterpret_cast<rseq*>(static_cast<std::byte*>(__builtin_thread_pointer()) + __rseq_offset);
-  const auto cpu = static_cast<std::int32_t>(__atomic_load_n(&area->cpu_id, __ATOMIC_RELAXED));
-  if (cpu >= 0) return &area->rseq_cs;
-#endif
-  return nullptr;
-}
-
-// Its value is the thread's ID, above the `fork_count` for which that holds.
-pthread_key_t identity_key;
-std::atomic<bool> has_identity_key = false;
-
-// A thread that ends later must not call into a library that has been unloaded.
-[[gnu::destructor]] void delete_identity_key() {
-  if (has_identity_key.exchange(false)) pthread_key_delete(identity_key);
-}
-
-// The calling thread's ID, once its end is sure to be counted. Zero if the system refuses.
-std::uint32_t enrol_thread() noexcept {
-  static const bool is_made = has_identity_key =
-      pthread_key_create(&identity_key, [](void* /*identity*/) { ++StoreContext::thread_exits; }) ==
-      0;
-  if (!is_made || !has_identity_key) return 0;
-  const std::uint32_t forks = fork_count.load(std::memory_order_relaxed);
-  auto identity = reinterpret_cast<std::uintptr_t>(pthread_getspecific(identity_key));
-  if (identity == 0 || static_cast<std::uint32_t>(identity) != forks) {
-    identity = static_cast<std::uintptr_t>(syscall(SYS_gettid)) << 32 | forks;
-    if (pthread_setspecific(identity_key, reinterpret_cast<void*>(identity)) != 0) return 0;
-  }
-  return static_cast<std::uint32_t>(identity >> 32);
-}
+static_assert(rseq_signature == 0x53053053, "KEEL_STEP_BEGIN holds the signature");
 
 }  // namespace
 
 bool StoreContext::prepare(const StoreGate& gate) noexcept {
-  void* sequence = find_sequence_field();
-  if (sequence == nullptr && !gate.is_same_process) return false;
-  const std::uint32_t id = enrol_thread();
-  if (id == 0) return false;
+  const std::optional<EnrolledThread> thread = enrol_thread();
+  if (!thread || (thread->rseq_cs == nullptr && !gate.is_same_process)) return false;
   thread_ = __builtin_thread_pointer();
-  exits_seen_ = thread_exits.load(std::memory_order_relaxed);
+  exits_seen_ = enrolled_thread_exits.load(std::memory_order_relaxed);
   gate_ = &gate;
   step_ -= step_ % StoreGate::step_increment;
-  step_ |= id | (sequence == nullptr ? StoreGate::awaited_step : 0);
-  sequence_ = sequence == nullptr ? &unread_ : sequence;
+  step_ |= thread->id | (thread->rseq_cs == nullptr ? StoreGate::awaited_step : 0);
+  rseq_cs_ = thread->rseq_cs == nullptr ? &dummy_rseq_cs_ : thread->rseq_cs;
   return true;
 }
 

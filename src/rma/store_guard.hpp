@@ -13,6 +13,7 @@
 
 #include "base/fence.hpp"
 #include "base/pinned.hpp"
+#include "base/rseq.hpp"
 #include "base/store_gate.hpp"
 #include "keel/buffers.hpp"
 #include "keel/memory.hpp"
@@ -23,7 +24,8 @@
 // the commit, which runs exactly once if at all. What comes before it may run again from the start.
 //
 // Label 3 is the kernel's `struct rseq_cs`. The sequence runs from 1 to 2, and restarts at 0,
-// before which the kernel demands glibc's signature; here that is the operand of a no-op.
+// before which the kernel demands `rseq_signature` (RSEQ_SIG); here that is the operand of the
+// `nopl`.
 #define KEEL_STEP_BEGIN                 \
   ".pushsection __rseq_cs, \"aw?\"\n"   \
   ".balign 32\n"                        \
@@ -45,8 +47,8 @@
   "2: cmpq %[scratch], %[scratch]\n" \
   "4: movq $0, (%[sequence])\n"
 #define KEEL_STEP_OUTPUTS(step) "=@ccz"((step).is_done), [scratch] "=&r"((step).scratch)
-#define KEEL_STEP_INPUTS                                                                  \
-  [sequence] "r"(context_.sequence_), [closed] "r"(gate_.closed), [data] "r"(data_.word), \
+#define KEEL_STEP_INPUTS                                                                 \
+  [sequence] "r"(context_.rseq_cs_), [closed] "r"(gate_.closed), [data] "r"(data_.word), \
       [data_nonce] "r"(data_.nonce), [signal] "r"(signal_.word), [signal_nonce] "r"(signal_.nonce)
 #endif
 
@@ -60,7 +62,7 @@ class StoreContext : Pinned {
   [[nodiscard]] bool is_ready() const noexcept {
 #ifdef __x86_64__
     return thread_ == __builtin_thread_pointer() &&
-           exits_seen_ == thread_exits.load(std::memory_order_relaxed);
+           exits_seen_ == enrolled_thread_exits.load(std::memory_order_relaxed);
 #else
     return false;
 #endif
@@ -70,18 +72,15 @@ class StoreContext : Pinned {
   /// The gate is about to go.
   void reset() noexcept { thread_ = nullptr; }
 
-  /// Counts the ends of threads that have stored, since a new thread may get an old one's pointer.
-  static inline std::atomic<std::uint64_t> thread_exits{0};
-
  private:
   friend class StoreGuard;
 
   const void* thread_ = nullptr;
   std::uint64_t exits_seen_ = 0;
   const StoreGate* gate_ = nullptr;
-  std::uint64_t step_ = 0;    // the last value of `StoreGate::step`
-  void* sequence_ = nullptr;  // the field `rseq_cs` of the thread's rseq area, or else `unread_`
-  std::uint64_t unread_ = 0;
+  std::uint64_t step_ = 0;            // the last value of `StoreGate::step`
+  std::uint64_t* rseq_cs_ = nullptr;  // in the thread's rseq area, or else the dummy
+  std::uint64_t dummy_rseq_cs_ = 0;
 };
 
 /// Each call returns false or nothing if the owner has revoked the access. A copy may then have

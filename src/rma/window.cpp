@@ -76,8 +76,8 @@ Window::Views::iterator Window::cover(const KeyFields& key, Views::iterator befo
     View& view = before->second;
     const std::size_t view_start = before->first.second;
     if (end > view.file_bytes) return views_.end();
-    // After a retirement, much of the old view may be dead.
-    const bool is_near = view.retirements == retirements_ &&
+    // After a release, much of the old view may be dead.
+    const bool is_near = view.releases == releases_ &&
                          start <= view_start + view.mapping.bytes().size() + widest_gap_bytes;
     if (is_near || start <= view_start) {
       cache_ = {};
@@ -90,7 +90,7 @@ Window::Views::iterator Window::cover(const KeyFields& key, Views::iterator befo
     if (end > file->size_bytes) return views_.end();
     auto mapping = Mapping::map(file->descriptor, end - start, Mapping::Access::read_write, start);
     if (mapping) {
-      View view{std::move(mapping).value(), file->size_bytes, file->pages, retirements_};
+      View view{std::move(mapping).value(), file->size_bytes, file->pages, releases_};
       const auto made = views_.emplace(std::pair(key.arena, start), std::move(view)).first;
       if (file->pages == Pages::huge) ++huge_views_;
       return made;
@@ -108,8 +108,8 @@ Window::Views::iterator Window::unmap(Views::iterator view) noexcept {
 
 // A view that still holds other live regions is mapped again when they are next accessed.
 void Window::unmap_dead_views() noexcept {
-  // Pairs with the increment in `Regions::note_retirement`.
-  retirements_ = table().retirements().load(std::memory_order_acquire);
+  // Pairs with the increment in `Regions::note_release`.
+  releases_ = table().releases().load(std::memory_order_acquire);
   refused_arenas_.clear();
   for (auto view = views_.begin(); view != views_.end();) {
     const bool is_live = table().region(view->second.region_id, view->second.nonce).is_live();

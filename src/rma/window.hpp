@@ -22,7 +22,7 @@ class Window {
   [[nodiscard]] bool open(int process, const KeyFields& key) {
     if (!is_open(key) && !map_table(process, key)) [[unlikely]]
       return false;
-    unmap_retired();
+    unmap_released();
     return true;
   }
 
@@ -44,16 +44,16 @@ class Window {
   /// For the fast path, with no `open`: null unless the region has been located recently.
   [[nodiscard]] std::byte* locate_recent(const KeyFields& key) const noexcept {
     std::byte* start = find_cached(key);
-    return start != nullptr && !has_news() ? start : nullptr;
+    return start != nullptr && !has_new_releases() ? start : nullptr;
   }
 
   /// After an access to a located region was cut short. If the region has gone, the access may
   /// have taken pages after the owner freed them, and this frees them again.
   void clean_up_after(const KeyFields& key) noexcept;
 
-  /// Unmaps what the owner has given up since the last call.
-  void unmap_retired() noexcept {
-    if (has_news()) [[unlikely]]
+  /// Unmaps what the owner has released since the last call.
+  void unmap_released() noexcept {
+    if (has_new_releases()) [[unlikely]]
       unmap_dead_views();
   }
   /// Reserved huge pages are freed only when they are unmapped.
@@ -65,7 +65,7 @@ class Window {
     Mapping mapping;
     std::size_t file_bytes;
     Pages pages;
-    std::uint64_t retirements;  // when it was made
+    std::uint64_t releases;  // when it was made
     // The region that was located in it last. The view is kept while that is live.
     std::uint64_t region_id = 0;
     std::uint64_t nonce = 0;
@@ -83,8 +83,8 @@ class Window {
   [[nodiscard]] bool is_open(const KeyFields& key) const noexcept {
     return key.live_table == table_name_ && table().covers(key.region_id);
   }
-  [[nodiscard]] bool has_news() const noexcept {
-    return table().retirements().load(std::memory_order_relaxed) != retirements_;
+  [[nodiscard]] bool has_new_releases() const noexcept {
+    return table().releases().load(std::memory_order_relaxed) != releases_;
   }
   [[nodiscard]] std::byte* find_cached(const KeyFields& key) const noexcept {
     const CachedRegion& cached = cache_[key.region_id % cache_.size()];
@@ -102,7 +102,7 @@ class Window {
 
   FileName table_name_;
   Mapping table_;  // empty if that has failed
-  std::uint64_t retirements_ = 0;
+  std::uint64_t releases_ = 0;
   std::array<CachedRegion, 32> cache_{};
   int process_ = 0;
   Views views_;

@@ -1,4 +1,5 @@
 // Who may set a lane up, and what each side is told when that fails.
+#include <fcntl.h>
 #include <sched.h>
 #include <sys/eventfd.h>
 #include <sys/mman.h>
@@ -7,6 +8,7 @@
 #include <filesystem>
 #include <iterator>
 
+#include "support/user.hpp"
 #include "transports/shm/barrier.hpp"
 #include "transports/shm/rig.hpp"
 
@@ -167,9 +169,7 @@ TEST(ShmSetup, ADialerLearnsThatItsPeerIsOutOfDescriptors) {
 // Runs `body` in a process with a low limit, to which the kernel holds all users but root.
 void expect_as_ordinary_user(rlim_t descriptors, const std::function<void()>& body) {
   Child child([&] {
-    // The count is per user, so each process takes a user that has nothing else in flight.
-    if (geteuid() == 0 && setuid(static_cast<uid_t>(100'000 + getpid())) != 0) return false;
-    prctl(PR_SET_DUMPABLE, 1);
+    if (!test::become_ordinary_user()) return false;
     const LoweredLimit limit(RLIMIT_NOFILE, descriptors);
     body();
     return true;
@@ -248,11 +248,12 @@ TEST(ShmSetup, AFileIsOpenedByNameOnlyIfItIsTheOneThatWasMeant) {
   const Descriptor file = make_segment_file(min_ring_bytes).value();
   const Descriptor other = make_segment_file(min_ring_bytes).value();
   const Descriptor socket = make_socket().value();
-  PeerFile name = name_file(file);
-  EXPECT_TRUE(open_peer_file(getpid(), name));
-  name.number = name_file(other).number;
-  EXPECT_FALSE(open_peer_file(getpid(), name));
-  EXPECT_FALSE(open_peer_file(getpid(), {.number = static_cast<std::uint64_t>(socket.get())}));
+  FileName name = name_of(file);
+  EXPECT_TRUE(open_peer_file(getpid(), name, O_RDWR));
+  name.descriptor = name_of(other).descriptor;
+  EXPECT_FALSE(open_peer_file(getpid(), name, O_RDWR));
+  const FileName empty{.descriptor = static_cast<std::uint32_t>(socket.get())};
+  EXPECT_FALSE(open_peer_file(getpid(), empty, O_RDWR));
 }
 
 TEST(ShmSetup, SilentConnectionsToAllWorkersTakeAnEighthOfTheDescriptors) {

@@ -26,13 +26,14 @@ Result<Pinnable> prepare_for_fork() {
   static std::mutex mutex;
   const std::lock_guard lock(mutex);
   const int code = ibv_fork_init();
-  if (code == 0) return child_may_lack_pages() ? Pinnable::any_memory : Pinnable::keels_own;
+  if (code == 0)
+    return child_may_lack_pages() ? Pinnable::any_but_not_inherited : Pinnable::keels_own;
   if (code != EINVAL) return system_error("cannot prepare libibverbs for fork", code);
-  return make_error(
-      Status::unreachable,
-      "a fork would corrupt the NIC's queues: this kernel does not copy pinned pages, "
-      "and the program has used libibverbs without ibv_fork_init; call that first, "
-      "or set RDMAV_FORK_SAFE=1");
+  return make_error(Status::unreachable,
+                    "a fork could corrupt the NIC's queues: this kernel does not report that it "
+                    "copies pinned pages, "
+                    "and the program has used libibverbs without ibv_fork_init; call that first, "
+                    "or set RDMAV_FORK_SAFE=1");
 }
 
 }  // namespace keel::detail::ib

@@ -136,8 +136,8 @@ class Hub final : Pollable, Pinned {
   SlotPool slots_;
   bool may_grow_slots_ = true;
   std::unique_ptr<PinnedPages> page_;
-  std::unique_ptr<PinnedPages>
-      bin_;  // peers cannot read it, since it gets bytes of others' regions
+  // Peers cannot read it, since it gets bytes of others' regions.
+  std::unique_ptr<PinnedPages> bin_;
   std::unordered_map<std::uint32_t, Handler*> handlers_;
   std::pair<std::uint32_t, Handler*> recent_{};
   List<Member> members_;

@@ -31,22 +31,21 @@ std::optional<Error> IbLane::open() {
 
 Bytes IbLane::card() const {
   Card card{.mtu = static_cast<std::uint8_t>(port_.mtu),
-            .chosen_index = has_path_ ? path_.peer_gid.index : std::uint8_t{0},
+            .chosen_index = path_ ? path_->peer_gid.index : std::uint8_t{0},
             .lid = port_.lid,
             .credits = Window::least_size,
             .messages = messenger_->name()};
   mover_.fill(card);
-  const auto pkeys = has_path_ ? std::span(&path_.pkey, 1) : std::span(port_.pkeys);
+  const auto pkeys = path_ ? std::span(&path_->pkey, 1) : std::span(port_.pkeys);
   std::ranges::transform(pkeys.first(std::min(pkeys.size(), card.pkeys.size())), card.pkeys.begin(),
                          &Pkey::key);
-  return pack_card(card, has_path_ ? std::span(&path_.own_gid, 1) : std::span(port_.gids));
+  return pack_card(card, path_ ? std::span(&path_->own_gid, 1) : std::span(port_.gids));
 }
 
-std::optional<Error> IbLane::meet(const PeerCard& peer) {
+std::optional<Error> IbLane::set_peer(const PeerCard& peer) {
   const Result<Path> path = choose_path(hub_.config, hub_.adapter.port, port_, peer);
   if (!path) return path.error();
   path_ = *path;
-  has_path_ = true;
   peer_ = peer.card;
   state_ = State::joined;
   messenger_->meet(peer_);
@@ -57,16 +56,17 @@ std::optional<Error> IbLane::meet(const PeerCard& peer) {
 // The peer's trial needs the last of these, so once that has succeeded all are connected.
 std::optional<Error> IbLane::connect() noexcept {
   auto error = mover_.connect_outgoing(peer_);
-  if (!error) error = messenger_->connect(path_, peer_);
+  if (!error) error = messenger_->connect(*path_, peer_);
   if (!error) error = mover_.connect_incoming(peer_);
   return error;
 }
 
 std::optional<Error> IbLane::accept(const PeerCard& peer) {
-  if (auto error = meet(peer)) return error;
+  if (auto error = set_peer(peer)) return error;
   // The peer tries the path as soon as it has the answer, whenever this worker is driven next.
   if (lookup_ && lookup_->on_success([this] { connect_error_ = connect(); })) {
-    return await_lookup(), std::nullopt;
+    await_lookup();
+    return std::nullopt;
   }
   if (auto error = take_lookup_error()) return error;
   return connect();
@@ -82,9 +82,12 @@ std::optional<Error> IbLane::join(ConstBytes card) {
     if (port_.gids.empty()) {
       return make_error(Status::protocol_error, "the peer has chosen a GID that was not offered");
     }
-    if (auto error = meet(*peer)) return error;
+    if (auto error = set_peer(*peer)) return error;
     owes_trial_ = true;
-    if (lookup_ && !lookup_->outcome()) return await_lookup(), std::nullopt;
+    if (lookup_ && !lookup_->outcome()) {
+      await_lookup();
+      return std::nullopt;
+    }
     if (auto error = take_lookup_error()) return error;
     return try_path();
   });
@@ -99,19 +102,19 @@ std::optional<Error> IbLane::try_path() {
 
 std::optional<Error> IbLane::look_up_peer() {
   if (port_.is_infiniband() || lookup_) return std::nullopt;
-  auto lookup = hub_.neighbours.look_up(path_);
+  auto lookup = hub_.neighbours.look_up(*path_);
   if (!lookup) return lookup.error();
   lookup_ = std::move(lookup).value();
   return std::nullopt;
 }
 
-// Any lookup has ended.
+// Precondition: the lookup, if there is one, has ended.
 std::optional<Error> IbLane::take_lookup_error() {
   const int code = lookup_ ? lookup_->outcome().value_or(0) : 0;
   lookup_.reset();
   lookup_timer_.stop();
   if (code == 0) return std::exchange(connect_error_, std::nullopt);
-  return no_path(hub_.adapter, path_,
+  return no_path(hub_.adapter, *path_,
                  system_error("cannot resolve its Ethernet address", code, Status::unreachable));
 }
 
@@ -130,7 +133,7 @@ void IbLane::resume() {
   if (lookup_ && !lookup_->outcome()) return await_lookup();
   auto error = take_lookup_error();
   if (!error && owes_trial_) error = try_path();
-  if (error) return fail(*error);
+  if (error) return condemn(as_lane_failure(*error));
   for (const Renewal& renewal : std::exchange(renewals_, {})) mover_.on_renewal(renewal);
 }
 
@@ -140,13 +143,9 @@ void IbLane::on_renewal(const Renewal& renewal) {
     return condemn(make_error(Status::protocol_error, "it does not wait for a renewal's answer"));
   }
   renewals_.push_back(renewal);
-  if (const auto error = or_out_of_memory([this] { return look_up_peer(); })) return fail(*error);
+  if (const auto error = or_out_of_memory([this] { return look_up_peer(); }))
+    return condemn(as_lane_failure(*error));
   resume();
-}
-
-void IbLane::fail(const Error& error) {
-  const bool is_limit = error.status == Status::limit_reached;
-  condemn(make_error(is_limit ? Status::limit_reached : Status::peer_failed, "{}", error.message));
 }
 
 void IbLane::keep(std::unique_ptr<Lane> introducer) {
@@ -156,15 +155,17 @@ void IbLane::keep(std::unique_ptr<Lane> introducer) {
 }
 
 std::string IbLane::remote() const {
-  if (!has_path_) return introduced_as_;
-  return fmt::format("{} ({} by {})", introduced_as_, to_string(path_), hub_.adapter.name);
+  if (!path_) return introduced_as_;
+  return fmt::format("{} ({} by {})", introduced_as_, to_string(*path_), hub_.adapter.name);
 }
 
 DeviceKey IbLane::lend(std::uint64_t id, ConstBytes memory) {
   if (!is_sound() || memory.size() <= copied_bytes) return {};
   auto loan = loans_.find(id);
   if (loan == loans_.end()) {
-    const auto add = [&] { loan = loans_.emplace(id, hub_.registry.lend(memory)).first; };
+    const auto add = [&] {
+      loan = loans_.emplace(id, hub_.registry.register_for_remote_read(memory)).first;
+    };
     if (!try_allocating(add)) return {};
   }
   const Pin& pin = loan->second;

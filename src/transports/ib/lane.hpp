@@ -80,7 +80,7 @@ class IbLane final : public RdmaLane, Member {
   };
 
   [[nodiscard]] bool is_sound() const noexcept { return state_ == State::open && !verdict_; }
-  [[nodiscard]] std::optional<Error> meet(const PeerCard& peer);
+  [[nodiscard]] std::optional<Error> set_peer(const PeerCard& peer);
   [[nodiscard]] std::optional<Error> connect() noexcept;
   [[nodiscard]] std::optional<Error> look_up_peer();
   void await_lookup();
@@ -88,7 +88,6 @@ class IbLane final : public RdmaLane, Member {
   void resume();
   [[nodiscard]] std::optional<Error> take_lookup_error();
   [[nodiscard]] std::optional<Error> try_path();
-  void fail(const Error& error);
   void on_renewal(const Renewal& renewal);
   void on_introducers_frame(ConstBytes frame);
   void on_stray();
@@ -104,8 +103,7 @@ class IbLane final : public RdmaLane, Member {
   Hub& hub_;
   State state_ = State::offered;
   PortState port_;
-  bool has_path_ = false;
-  Path path_;
+  std::optional<Path> path_;  // from `set_peer` on
   Card peer_;
   std::string introduced_as_;
   std::optional<Error> verdict_;

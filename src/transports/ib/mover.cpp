@@ -130,7 +130,8 @@ bool Mover::on_completion(const ibv_wc& completion) {
   const bool has_succeeded = completion.status == IBV_WC_SUCCESS;
   if (!has_succeeded && completion.status != IBV_WC_REM_ACCESS_ERR &&
       completion.status != IBV_WC_RETRY_EXC_ERR) {
-    return fail(explain(completion)), false;
+    fail(explain(completion));
+    return false;
   }
   for (std::size_t count = outgoing_.retire(completion); count > (has_succeeded ? 0 : 1); --count) {
     finish_front();
@@ -172,7 +173,7 @@ void Mover::on_error(const ibv_wc& completion) {
 
 void Mover::renew(bool is_guess) {
   state_ = State::renewing;
-  if (auto error = create_outgoing()) return fail_to_renew(*error);
+  if (auto error = create_outgoing()) return fail({as_lane_failure(*error)});
   posted_count_ = 0;
   courier_({.type = Renewal::Type::ask, .is_guess = is_guess, .queue = outgoing_.name()});
 }
@@ -239,13 +240,8 @@ void Mover::on_renewal(const Renewal& renewal) {
     return fail(
         {make_error(Status::protocol_error, "it has answered a renewal that was not asked for")});
   }
-  if (error) fail_to_renew(*error);
+  if (error) fail({as_lane_failure(*error)});
   (void)report();
-}
-
-void Mover::fail_to_renew(const Error& error) {
-  const bool is_limit = error.status == Status::limit_reached;
-  fail({make_error(is_limit ? Status::limit_reached : Status::peer_failed, "{}", error.message)});
 }
 
 void Mover::fail(const Fault& fault) {

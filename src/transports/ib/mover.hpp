@@ -73,7 +73,6 @@ class Mover final : Handler, Pinned {
   void renew(bool is_guess);
   void deny(DeviceKey key);
   [[nodiscard]] bool report();
-  void fail_to_renew(const Error& error);
   void fail(const Fault& fault);
 
   Hub& hub_;

@@ -29,8 +29,9 @@ void release_own(ibv_mr* registration) noexcept {
           MADV_DONTFORK);
 }
 
-Pin register_at(const Adapter& adapter, ConstBytes memory, std::uint64_t address, unsigned access,
-                LogLevel log_level) noexcept {
+// `is_allocated` says that the memory lies in a region from `allocate`.
+Pin register_at(const Adapter& adapter, ConstBytes memory, bool is_allocated, std::uint64_t address,
+                unsigned access, LogLevel log_level) noexcept {
   ibv_mr* made = ibv_reg_mr_iova2(adapter.domain.get(), const_cast<std::byte*>(memory.data()),
                                   memory.size(), address, access);
   if (made == nullptr) {
@@ -39,7 +40,8 @@ Pin register_at(const Adapter& adapter, ConstBytes memory, std::uint64_t address
     return nullptr;
   }
   try {
-    return adapter.pinnable == Pinnable::keels_own ? Pin(made, release_own) : Pin(made, Release());
+    return is_allocated && adapter.pinnable != Pinnable::any_memory ? Pin(made, release_own)
+                                                                    : Pin(made, Release());
   } catch (const std::bad_alloc&) {
     return nullptr;  // it has been released
   }
@@ -49,6 +51,9 @@ Pin register_at(const Adapter& adapter, ConstBytes memory, std::uint64_t address
 
 void Registry::attach(const Adapter& adapter) {
   adapter_ = &adapter;
+  if (adapter.pinnable == Pinnable::keels_own) {
+    log(config_.log_level, LogLevel::info, keels_own_explanation);
+  }
   // At random, so that another worker's key is wrong here too.
   std::uint32_t strides = 0;
   fill_random(writable_bytes_of(strides));
@@ -56,14 +61,18 @@ void Registry::attach(const Adapter& adapter) {
 }
 
 bool Registry::may_pin(ConstBytes piece) noexcept {
-  if (adapter_->pinnable == Pinnable::any_memory) return true;
+  return adapter_->pinnable != Pinnable::keels_own || is_allocated(piece);
+}
+
+bool Registry::is_allocated(ConstBytes piece) noexcept {
   const Buffer* buffer = buffer_around(piece);
   return buffer != nullptr && buffer->traits.is_allocated;
 }
 
 Pin Registry::pin(ConstBytes piece, unsigned access) noexcept {
   if (!config_.ib_zero_copy || !may_pin(piece)) return nullptr;
-  Pin made = register_at(*adapter_, piece, address_of(piece), access, config_.log_level);
+  Pin made = register_at(*adapter_, piece, is_allocated(piece), address_of(piece), access,
+                         config_.log_level);
   if (made) ++counters_.ib_registrations;
   return made;
 }
@@ -91,8 +100,9 @@ Exposer Registry::prepare_exposure(MutableBytes memory, Rights rights) {
   }
   const std::uint64_t address =
       std::exchange(next_address_, next_address_ + span_bytes) + skipped_bytes;
+  const bool is_own = is_allocated(memory);
   return [=, adapter = adapter_, log_level = config_.log_level]() -> Exposure {
-    const Pin made = register_at(*adapter, memory, address, access, log_level);
+    const Pin made = register_at(*adapter, memory, is_own, address, access, log_level);
     if (!made) return {};
     return {{address, made->rkey, has_atomics ? DeviceKey::has_atomics : 0}, made};
   };
@@ -121,7 +131,7 @@ Pin Registry::find(ConstBytes piece) noexcept {
   return buffer == nullptr ? nullptr : pin_whole(*buffer, IBV_ACCESS_LOCAL_WRITE);
 }
 
-Pin Registry::lend(ConstBytes payload) noexcept {
+Pin Registry::register_for_remote_read(ConstBytes payload) noexcept {
   Buffer* buffer = buffer_around(payload);
   if (buffer != nullptr && has_right(buffer->traits.rights, Rights::read)) {
     if (Pin whole = pin_whole(*buffer, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_READ))

@@ -57,7 +57,7 @@ class Registry : Pinned {
   /// The registration of a region that holds `piece`, for any local use.
   [[nodiscard]] Pin find(ConstBytes piece) noexcept;
   /// A registration by which a peer can read `payload`; null if that is better streamed.
-  [[nodiscard]] Pin lend(ConstBytes payload) noexcept;
+  [[nodiscard]] Pin register_for_remote_read(ConstBytes payload) noexcept;
   [[nodiscard]] bool is_worth_pinning(ConstBytes piece) const noexcept {
     return piece.size() >= config_.ib_pin_threshold_bytes;
   }
@@ -76,6 +76,7 @@ class Registry : Pinned {
 
   [[nodiscard]] Buffer* buffer_around(ConstBytes piece) noexcept;
   [[nodiscard]] Pin pin_whole(Buffer& buffer, unsigned access) noexcept;
+  [[nodiscard]] bool is_allocated(ConstBytes piece) noexcept;
   [[nodiscard]] bool may_pin(ConstBytes piece) noexcept;
 
   const Config& config_;

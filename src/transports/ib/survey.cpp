@@ -59,9 +59,7 @@ TransportInfo survey(const Config& config) {
     info.reason = fmt::format("a worker on this NUMA node takes {}{}", ports->front().name,
                               describe_memory_limit());
     if (const auto pinnable = prepare_for_fork(); pinnable && *pinnable == Pinnable::keels_own) {
-      info.reason +=
-          "; this kernel does not copy pinned pages at a fork, so only regions from "
-          "allocate get zero copy";
+      info.reason += fmt::format("; {}", keels_own_explanation);
     }
   }
   return info;

@@ -37,6 +37,11 @@ Error verbs_error(std::string_view what, int code) noexcept {
   return or_out_of_memory([&] { return explain_limit(what, code); });
 }
 
+Error as_lane_failure(const Error& error) noexcept {
+  const bool is_limit = error.status == Status::limit_reached;
+  return make_error(is_limit ? Status::limit_reached : Status::peer_failed, "{}", error.message);
+}
+
 std::optional<Error> make_non_blocking(int descriptor) {
   const int flags = fcntl(descriptor, F_GETFL);
   if (flags >= 0 && fcntl(descriptor, F_SETFL, flags | O_NONBLOCK) == 0) return std::nullopt;

@@ -30,6 +30,10 @@ using Owned = std::unique_ptr<Object, Release>;
 /// Like `system_error`, for a verb that pins memory: the limit that it names is RLIMIT_MEMLOCK.
 [[nodiscard]] Error verbs_error(std::string_view what, int code) noexcept;
 
+/// What an open lane fails with because of `error`: `limit_reached` if it is that, and otherwise
+/// `peer_failed`.
+[[nodiscard]] Error as_lane_failure(const Error& error) noexcept;
+
 /// For the descriptors on which a device's events are read.
 [[nodiscard]] std::optional<Error> make_non_blocking(int descriptor);
 

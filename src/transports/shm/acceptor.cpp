@@ -1,7 +1,8 @@
 // Turns connections into lanes, and strangers away.
 #include "transports/shm/acceptor.hpp"
 
-#include <atomic>
+#include <fcntl.h>
+
 #include <iterator>
 #include <limits>
 #include <memory>
@@ -9,7 +10,6 @@
 
 #include "base/bytes.hpp"
 #include "base/error.hpp"
-#include "transports/pending_limit.hpp"
 #include "transports/shm/lane.hpp"
 #include "transports/shm/peer.hpp"
 
@@ -17,9 +17,6 @@ namespace keel::detail::shm {
 namespace {
 
 constexpr Notice listener_refusal = Notice::no_descriptors;
-
-// Of all the workers in the process. It orders nothing.
-std::atomic<std::size_t> visitor_count{0};
 
 }  // namespace
 
@@ -56,7 +53,7 @@ void Acceptor::on_connection(Descriptor socket) {
 void Acceptor::make_room() {
   const std::size_t share = pending_descriptor_share();
   while (!visitors_.empty() && (visitors_.size() >= home_.reactor.config().pending_connections ||
-                                visitor_count.load(std::memory_order_relaxed) >= share)) {
+                                PendingSlot::in_process(PendingStage::shm_offer) >= share)) {
     visitors_.front().on_out_of_time();
   }
 }
@@ -69,19 +66,14 @@ void Acceptor::await_offer(Descriptor socket, pid_t pid, bool has_knocked) {
   Visitor& visitor = visitors_.back();
   visitor.socket = std::move(socket);
   visitor.place = std::prev(visitors_.end());
-  if (visitor.watch.start<&Visitor::on_ready>(reactor, visitor.socket.get(), EPOLLIN, visitor)) {
-    return dismiss(visitor, {.refusal = Notice::no_resources});
-  }
+  const std::optional<Error> error = or_out_of_memory([&] {
+    return visitor.watch.start<&Visitor::on_ready>(reactor, visitor.socket.get(), EPOLLIN, visitor);
+  });
+  if (error) return dismiss(visitor, {.refusal = Notice::no_resources});
   if (has_knocked) return visitor.invite();
   visitor.deadline.start<&Visitor::on_out_of_time>(
       reactor.timers(), after(Reactor::now(), reactor.config().handshake_timeout), visitor);
 }
-
-Acceptor::Visitor::Visitor(Acceptor& owner, pid_t process) : acceptor(owner), pid(process) {
-  visitor_count.fetch_add(1, std::memory_order_relaxed);
-}
-
-Acceptor::Visitor::~Visitor() { visitor_count.fetch_sub(1, std::memory_order_relaxed); }
 
 // It is this user's Keel, so it may be driven as seldom as it likes. Its end shows as a hang-up.
 void Acceptor::Visitor::invite() {
@@ -128,7 +120,7 @@ void Acceptor::answer(Descriptor socket, pid_t pid, ReceivedOffer offer) {
 
 // It takes the socket, unless it returns a refusal.
 std::optional<Notice> Acceptor::open_lane(Descriptor& socket, pid_t pid, ReceivedOffer offer) {
-  if (offer.name) offer.file = open_peer_file(pid, *offer.name);
+  if (offer.name) offer.file = open_peer_file(pid, *offer.name, O_RDWR);
   if (!offer.file) return Notice::cannot_open;
   Result<Segment> segment = Segment::map(offer.file, Side::acceptor);
   offer.file.reset();

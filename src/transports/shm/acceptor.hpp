@@ -6,6 +6,7 @@
 
 #include "base/pinned.hpp"
 #include "transports/listening_socket.hpp"
+#include "transports/pending_limit.hpp"
 #include "transports/shm/connection.hpp"
 #include "transports/shm/handover.hpp"
 #include "transports/transport.hpp"
@@ -21,8 +22,7 @@ class Acceptor : Pinned {
  private:
   /// A connection whose offer has not come yet.
   struct Visitor : Pinned {
-    Visitor(Acceptor& owner, pid_t process);
-    ~Visitor();
+    Visitor(Acceptor& owner, pid_t process) : acceptor(owner), pid(process) {}
     void on_ready(std::uint32_t events);
     void on_out_of_time();
     void invite();
@@ -32,6 +32,7 @@ class Acceptor : Pinned {
     pid_t pid;
     bool is_invited = false;
     std::list<Visitor>::iterator place;
+    PendingSlot slot{PendingStage::shm_offer};
     Watch watch;
     Timer deadline;
   };

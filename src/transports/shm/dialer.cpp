@@ -23,8 +23,7 @@ Dialer::Dialer(Home& home, const SocketName& name, Handler handler)
 
 template <class Step>
 void Dialer::run(Step step) {
-  Outcome outcome;
-  if (!try_allocating([&] { outcome = step(); })) outcome = out_of_memory();
+  Outcome outcome = or_out_of_memory(step);
   if (!outcome) return;
   hang_up();
   const Handler handler = std::move(handler_);  // it may destroy this object
@@ -48,8 +47,10 @@ Dialer::Outcome Dialer::connect() {
   Result<Descriptor> socket = make_socket();
   if (!socket) return socket.error();
   if (::connect(socket->get(), name_.address(), name_.size_bytes()) != 0) {
-    // The backlog is full, so the peer lives.
-    if (errno == EAGAIN) return retry_later(), std::nullopt;
+    if (errno == EAGAIN) {  // the backlog is full, so the peer lives
+      retry_later();
+      return std::nullopt;
+    }
     if (errno != ECONNREFUSED) {
       return system_error("cannot connect to its Unix socket", errno, Status::unreachable);
     }
@@ -94,7 +95,8 @@ Dialer::Outcome Dialer::hand_over() {
               "shared memory waits to be set up: this user's processes have more descriptors in "
               "flight on Unix sockets than RLIMIT_NOFILE allows (raise it with ulimit -n)");
   }
-  return retry_later(), std::nullopt;
+  retry_later();
+  return std::nullopt;
 }
 
 Dialer::Outcome Dialer::read_notices() {

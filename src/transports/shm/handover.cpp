@@ -30,9 +30,9 @@ struct Envelope : Pinned {
 
 struct OfferByName {
   Offer offer{.magic = Offer::by_name_magic};
-  PeerFile name;
+  FileName name;
 };
-static_assert(sizeof(OfferByName) == sizeof(Offer) + sizeof(PeerFile));
+static_assert(sizeof(OfferByName) == sizeof(Offer) + sizeof(FileName));
 
 template <class Message>
 bool send_whole(const Descriptor& socket, const Message& message) {
@@ -41,7 +41,7 @@ bool send_whole(const Descriptor& socket, const Message& message) {
 
 // It was sent in one piece with its offer.
 ReceivedOffer receive_name(const Descriptor& socket) {
-  PeerFile name;
+  FileName name;
   if (recv(socket.get(), &name, sizeof name, MSG_DONTWAIT) == sizeof name) return {.name = name};
   return {.refusal = Notice::bad_offer};
 }
@@ -99,7 +99,7 @@ bool send_offer(const Descriptor& socket, const Descriptor& file, const Offer& o
 bool send_knock(const Descriptor& socket) { return send_whole(socket, Offer()); }
 
 bool send_offer_by_name(const Descriptor& socket, const Descriptor& file) {
-  return send_whole(socket, OfferByName{.name = name_file(file)});
+  return send_whole(socket, OfferByName{.name = name_of(file)});
 }
 
 bool send_notice(const Descriptor& socket, Notice notice) { return send_whole(socket, notice); }

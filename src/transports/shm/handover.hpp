@@ -16,6 +16,7 @@
 
 #include "base/crypto.hpp"
 #include "base/descriptor.hpp"
+#include "base/peer_file.hpp"
 #include "keel/status.hpp"
 #include "transports/shm/layout.hpp"
 #include "transports/shm/peer.hpp"
@@ -44,7 +45,7 @@ Result<Descriptor> make_socket();
 /// What a dialer sends, little-endian. The memory file comes with it; without one it is a knock.
 struct Offer {
   static constexpr std::array<char, 4> keel_magic{'K', 'S', 'H', 'M'};
-  /// A `PeerFile` follows in place of the descriptor. A doorbell says that it has been opened.
+  /// A `FileName` follows in place of the descriptor. A doorbell says that it has been opened.
   static constexpr std::array<char, 4> by_name_magic{'K', 'S', 'H', 'N'};
 
   std::array<char, 4> magic = keel_magic;
@@ -75,7 +76,7 @@ bool send_notice(const Descriptor& socket, Notice notice);
 struct ReceivedOffer {
   bool is_knock = false;
   Descriptor file{};
-  std::optional<PeerFile> name{};
+  std::optional<FileName> name{};
   std::optional<Notice> refusal{};
 
   [[nodiscard]] bool is_final() const noexcept { return file || name || refusal; }

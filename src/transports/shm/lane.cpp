@@ -47,7 +47,7 @@ void ShmLane::open(Connection connection) {
   consumer_ = Consumer(segment_.incoming);
   segment_.outgoing.close_tail();
   consumer_.close_tail();
-  quiescer_.attach(segment_.incoming.control(), connection.pid);
+  quiescer_.attach(segment_.incoming.control(), connection.pid, home_.reactor.config().log_level);
   home_.quiescers.push_back(quiescer_);
   const Ring& dialers = segment_.side == Side::dialer ? segment_.outgoing : segment_.incoming;
   mailbox_ = Mailbox(dialers.control().mailbox, segment_.side);

@@ -1,11 +1,10 @@
-// A peer's credentials, its pidfd and its files.
+// A peer's credentials and its pidfd.
 #include "transports/shm/peer.hpp"
 
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
-#include <sys/stat.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -50,10 +49,6 @@ int open_pidfd(int socket, pid_t pid) {
   return static_cast<int>(syscall(SYS_pidfd_open, pid, 0));
 }
 
-Descriptor open_path(const std::string& path, int flags) {
-  return Descriptor::open([&] { return open(path.c_str(), flags | O_CLOEXEC); });
-}
-
 }  // namespace
 
 // Descriptors are given out lowest first, so a high number shows that few are left.
@@ -61,21 +56,6 @@ bool is_scarce(const Descriptor& descriptor) {
   rlimit limit{};
   return getrlimit(RLIMIT_NOFILE, &limit) == 0 &&
          static_cast<rlim_t>(descriptor.get()) >= limit.rlim_cur / 2;
-}
-
-PeerFile name_file(const Descriptor& file) {
-  struct stat status {};
-  if (fstat(file.get(), &status) != 0 || !S_ISREG(status.st_mode) || status.st_nlink != 0)
-    return {};
-  return {static_cast<std::uint64_t>(file.get()), status.st_dev, status.st_ino};
-}
-
-Descriptor open_peer_file(pid_t pid, const PeerFile& name) {
-  // The number may be that of a device or a pipe, which even opening would disturb.
-  const Descriptor place = open_path(fmt::format("/proc/{}/fd/{}", pid, name.number), O_PATH);
-  const PeerFile found = name_file(place);
-  if (found == PeerFile() || found.device != name.device || found.inode != name.inode) return {};
-  return open_path(fmt::format("/proc/thread-self/fd/{}", place.get()), O_RDWR);
 }
 
 Result<pid_t> identify_peer(const Descriptor& socket) {

@@ -3,8 +3,6 @@
 
 #include <sys/types.h>
 
-#include <cstdint>
-
 #include "base/descriptor.hpp"
 #include "keel/status.hpp"
 
@@ -16,20 +14,6 @@ Result<pid_t> identify_peer(const Descriptor& socket);
 
 /// Whether half or more of the process's descriptors were in use when this one was opened.
 [[nodiscard]] bool is_scarce(const Descriptor& descriptor);
-
-/// Names a file that a process holds open.
-struct PeerFile {
-  std::uint64_t number = 0;
-  std::uint64_t device = 0;
-  std::uint64_t inode = 0;
-
-  bool operator==(const PeerFile&) const = default;
-};
-
-[[nodiscard]] PeerFile name_file(const Descriptor& file);
-/// Opens a peer's memory file through /proc. The result is empty if the kernel does not allow that,
-/// or if the file there is another.
-[[nodiscard]] Descriptor open_peer_file(pid_t pid, const PeerFile& name);
 
 struct ExitSignal {
   Descriptor descriptor{};  // becomes readable when the process exits; may be empty

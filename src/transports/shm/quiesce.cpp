@@ -13,6 +13,7 @@
 #include <thread>
 
 #include "base/error.hpp"
+#include "base/log.hpp"
 #include "base/store_gate.hpp"
 #include "transports/shm/barrier.hpp"
 #include "transports/shm/peer.hpp"
@@ -23,11 +24,12 @@ namespace {
 constexpr std::chrono::microseconds spin_time{20};
 constexpr std::chrono::microseconds first_pause{100};
 constexpr std::chrono::microseconds later_pause{1000};
-// A thread on a core is charged for its time within this many looks, at the coarsest clock tick.
-constexpr int most_idle_looks = 40;
-// It bounds the wait for a peer that has left its step for a signal handler, and stays in the
-// kernel there.
-constexpr int most_looks = 1000;
+// A thread on a core is charged for its time within this many polls, at the coarsest clock tick.
+constexpr int most_idle_polls = 40;
+// Polls can tell nothing about a thread that /proc hides, or that stays busy in the kernel. These
+// take over a second, and a step can outlast them only in a single page fault that neither sleeps
+// nor is preempted for so long. Without a bound, a peer's signal handler could hold the owner.
+constexpr int most_polls_for_a_step = 1000;
 
 struct ThreadState {
   bool is_runnable = true;
@@ -44,8 +46,8 @@ bool is_own_proc() noexcept {
   return pid == getpid();
 }
 
-// A thread that cannot be seen is reported as runnable, with no time used.
-ThreadState look_at_thread(pid_t pid, std::uint32_t thread) noexcept {
+// Nothing if the thread cannot be seen.
+std::optional<ThreadState> read_thread_state(pid_t pid, std::uint32_t thread) noexcept {
   std::array<char, 64> path{};
   fmt::format_to_n(path.data(), path.size() - 1, "/proc/{}/task/{}/stat", pid, thread);
   std::array<char, 512> text{};
@@ -58,7 +60,8 @@ ThreadState look_at_thread(pid_t pid, std::uint32_t thread) noexcept {
   std::string_view rest(text.data());
   ThreadState state;
   std::size_t space = rest.rfind(") ");
-  if (space != std::string_view::npos) ++space;
+  if (space == std::string_view::npos) return std::nullopt;
+  ++space;
   for (int field = 3; field <= 15 && space != std::string_view::npos; ++field) {
     rest.remove_prefix(space + 1);
     if (field == 3) state.is_runnable = rest.starts_with('R');
@@ -100,40 +103,53 @@ bool StoreQuiescer::is_in(std::uint64_t step) const noexcept {
   return peer_->step.load(std::memory_order_acquire) == step;
 }
 
+// A step that an earlier call has found off its core is waited out again: it keeps its value when
+// it goes on, and may have passed its checks since.
 void StoreQuiescer::wait_out_step() noexcept {
   const std::uint64_t step = peer_->step.load(std::memory_order_acquire);  // as in `is_in`
-  if (step == 0 || step == harmless_step_) return;
+  if (step == 0) return;
   const auto spin_end = std::chrono::steady_clock::now() + spin_time;
   while (is_in(step) && std::chrono::steady_clock::now() < spin_end) continue;
   if ((step & StoreGate::awaited_step) != 0 && pid_ == getpid()) {
     while (is_in(step)) std::this_thread::sleep_for(first_pause);
   }
-  if (is_in(step)) watch_thread(step);
-  harmless_step_ = step;
+  // A stopped thread that cannot be seen must not cost a second for each region.
+  const int most_polls = step == overdue_step_ ? most_idle_polls : most_polls_for_a_step;
+  if (!is_in(step) || poll_thread(step, most_polls)) return;
+  overdue_step_ = step;
+  warn_once(log_level_,
+            "a peer on this host has stayed in the middle of a store to mapped memory for over a "
+            "second, and /proc does not show why; the memory is taken back, on the assumption "
+            "that the kernel has interrupted that store");
 }
 
 // A step needs microseconds of a core. It lasts longer only if its thread is off the core, and will
 // restart; or is in a page fault, and uses system time; or has left it for a signal handler.
-void StoreQuiescer::watch_thread(std::uint64_t step) const noexcept {
+// False if the polls have run out with no evidence that the step is over or will restart.
+bool StoreQuiescer::poll_thread(std::uint64_t step, int most_polls) const noexcept {
   const bool is_visible = pid_ != 0 && is_own_proc();
-  const auto look = [&] {
-    return is_visible ? look_at_thread(pid_, static_cast<std::uint32_t>(step)) : ThreadState();
+  const auto read_state = [&] {
+    return is_visible ? read_thread_state(pid_, static_cast<std::uint32_t>(step)) : std::nullopt;
   };
-  const ThreadState first = look();
-  ThreadState last = first;
-  for (int looks = 0, idle_looks = 0; looks < most_looks && idle_looks < most_idle_looks; ++looks) {
-    if (peer_is_gone(socket_, exit_descriptor_)) return;
-    std::this_thread::sleep_for(looks == 0 ? first_pause : later_pause);
-    if (!is_in(step)) return;
-    const ThreadState now = look();
-    // A thread changes its state just before it leaves the core, so one look would not do.
-    if (!last.is_runnable && !now.is_runnable) return;
-    if (now.user_ticks > first.user_ticks + 2) return;
-    idle_looks = now.system_ticks == last.system_ticks ? idle_looks + 1 : 0;
+  std::optional<ThreadState> last = read_state();
+  std::uint64_t used_user_ticks = 0;
+  for (int polls = 0, idle_polls = 0; polls < most_polls; ++polls) {
+    if (peer_is_gone(socket_, exit_descriptor_)) return true;
+    std::this_thread::sleep_for(polls == 0 ? first_pause : later_pause);
+    if (!is_in(step)) return true;
+    const std::optional<ThreadState> now = read_state();
+    if (last && now) {
+      // A thread changes its state just before it leaves the core, so one poll would not do.
+      if (!last->is_runnable && !now->is_runnable) return true;
+      used_user_ticks += now->user_ticks - last->user_ticks;
+      idle_polls = now->system_ticks == last->system_ticks ? idle_polls + 1 : 0;
+      if (used_user_ticks > 2 || idle_polls == most_idle_polls) return true;
+    }
     last = now;
     // If a hypervisor has paused the peer's core, this waits until it runs again.
     (void)global_barrier();
   }
+  return false;
 }
 
 }  // namespace keel::detail::shm

@@ -8,6 +8,7 @@
 #include "base/descriptor.hpp"
 #include "base/list.hpp"
 #include "base/pinned.hpp"
+#include "keel/diagnostics.hpp"
 #include "transports/shm/layout.hpp"
 
 namespace keel::detail::shm {
@@ -22,9 +23,10 @@ class StoreQuiescer : public ListHook<StoreQuiescer>, Pinned {
       : socket_(socket), exit_descriptor_(exit_descriptor) {}
 
   /// `peer` is the block that the peer writes. `pid` is zero if this process cannot see it.
-  void attach(const Control& peer, pid_t pid) noexcept {
+  void attach(const Control& peer, pid_t pid, LogLevel log_level) noexcept {
     peer_ = &peer;
     pid_ = pid;
+    log_level_ = log_level;
   }
 
   void quiesce() noexcept;
@@ -33,14 +35,15 @@ class StoreQuiescer : public ListHook<StoreQuiescer>, Pinned {
  private:
   [[nodiscard]] bool peer_stores() const noexcept;
   void wait_out_step() noexcept;
-  void watch_thread(std::uint64_t step) const noexcept;
+  [[nodiscard]] bool poll_thread(std::uint64_t step, int most_polls) const noexcept;
   [[nodiscard]] bool is_in(std::uint64_t step) const noexcept;
 
   const Descriptor& socket_;
   const Descriptor& exit_descriptor_;
   const Control* peer_ = nullptr;
   pid_t pid_ = 0;
-  std::uint64_t harmless_step_ = 0;  // it has been waited out, and will restart if it goes on
+  LogLevel log_level_ = LogLevel::off;
+  std::uint64_t overdue_step_ = 0;  // the last one for which the polls ran out
 };
 
 }  // namespace keel::detail::shm

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "base/error.hpp"
+#include "base/rseq.hpp"
 #include "transports/shm/handover.hpp"
 #include "transports/shm/segment.hpp"
 #include "transports/shm/transport.hpp"
@@ -53,13 +54,19 @@ DeviceInfo survey_cross_memory(const Config& config) {
   return {"cross-memory", true, "process_vm_readv works, for peers that this process may trace"};
 }
 
+DeviceInfo survey_mapped_stores() {
+  const std::string_view lack = explain_missing_rseq();
+  if (!lack.empty()) return {"mapped-stores", false, std::string(lack)};
+  return {"mapped-stores", true, "puts and atomics reach allocated regions without their owner"};
+}
+
 }  // namespace
 
 TransportInfo survey(const Config& config) {
   TransportInfo info{"shm",
                      false,
                      "the setting transports leaves it out",
-                     {survey_rings(config), survey_cross_memory(config)}};
+                     {survey_rings(config), survey_cross_memory(config), survey_mapped_stores()}};
   if (!config.use_shm) return info;
   info.usable = info.devices.front().usable;
   info.reason = info.usable

@@ -79,6 +79,17 @@ TEST_F(IbFork, TheUserMayTradeTheChildsPagesForZeroCopy) {
   EXPECT_TRUE(child_has(memory));
   munmap(pages, mib);
 }
+
+TEST_F(IbFork, ThatTradeDoesNotHandAnAllocatedRegionToAChild) {
+  setenv("RDMAV_FORK_SAFE", "1", 1);
+  const auto [near, far] = connect_new_sides();
+  unsetenv("RDMAV_FORK_SAFE");
+  const Region region = far->allocate(mib).value();
+  const MutableBytes memory = far->memory(region).value();
+  (void)far.side->key_of(region);
+  EXPECT_EQ(far->deregister(region), Status::ok);
+  EXPECT_FALSE(child_has(memory));
+}
 // NOLINTEND(concurrency-mt-unsafe)
 
 TEST_F(IbFork, VerbsAreNotUsedOnceItIsTooLateToProtectTheQueues) {

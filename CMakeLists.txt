@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(keel VERSION 0.1.0 LANGUAGES CXX
+project(keel VERSION 0.2.0 LANGUAGES CXX
         DESCRIPTION "Fast communication with failure handling always on")
 
 # The number in libkeel's soname. docs/compatibility.md says when it goes up.

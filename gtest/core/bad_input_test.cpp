@@ -212,6 +212,7 @@ TEST_F(Caps, OneUnexpectedMessageTooManyNamesTheSetting) {
   EXPECT_FALSE(peer.wire->closed);
   peer.say(rts_of(tag, most_messages));
   expect_failure(Status::limit_reached, "KEEL_UNEXPECTED_MESSAGES");
+  EXPECT_EQ(status_of(worker.close(peer.endpoint)), Status::limit_reached);
   EXPECT_EQ(rig.count("messages"), 0U);
 }
 

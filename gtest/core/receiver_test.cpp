@@ -188,7 +188,7 @@ TEST_P(LostReceive, WhoseReadIsRevokedIsFencedAndThenFails) {
   peer.say(rts_of(tag, peers_send));
   const Status cause = end_under(receive, GetParam());
   EXPECT_EQ(status_of(receive), cause);
-  EXPECT_EQ(peer.unheard(), Types{});
+  EXPECT_EQ(peer.unheard(), GetParam() == Ending::failure ? Types{} : Types{PacketType::abort});
 }
 
 INSTANTIATE_TEST_SUITE_P(Each, LostReceive, every_ending,

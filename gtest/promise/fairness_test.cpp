@@ -103,9 +103,46 @@ TEST_P(Fairness, NothingStarvesUnderActiveMessages) {
       256);
 }
 
+TEST_P(Fairness, NothingStarvesUnderEagerTaggedMessages) {
+  check_under(
+      fast, [&] { return send(small_bytes, 1); }, 256);
+}
+
 TEST_P(Fairness, NothingStarvesUnderRendezvous) {
   check_under(
       fast, [&] { return send(stream_bytes, 1); }, 32);
+}
+
+TEST_P(Fairness, OnlyAWindowOfTinyActiveMessagesGetsAhead) {
+  int handled = 0;
+  slow.on_active(1, [&](const ActiveMessage&) { ++handled; });
+  constexpr int window = 16384;
+  Request last;
+  int posted = 0;
+  for (; posted < 3 * window; ++posted) {
+    last = fast.send_active(there, 1, {}, {});
+    if (posted + 1 < 3 * window) fast.on_complete(last, [](const Completion&) {});
+  }
+  while (fast.progress() != 0) continue;
+  EXPECT_GE(count(fast, "requests"), 2U * window);
+  EXPECT_EQ(status(fast, last), Status::ok);
+  drive_until([&] { return handled == posted; });
+}
+
+TEST_P(Fairness, ALargePutDoesNotWaitForALongRendezvous) {
+  Bytes& huge = buffer(std::size_t{64} << 20);
+  const Request receive = slow.receive({.tag = 3}, buffer(huge.size()));
+  const Request sent = fast.send(there, 3, huge);
+  drive_until([&] { return count(slow, "bytes_streamed_in") > 0; });
+  EXPECT_EQ(status(fast, put(stream_bytes)), Status::ok);
+  EXPECT_LT(count(slow, "bytes_streamed_in"), huge.size() / 2);
+  EXPECT_EQ(status(slow, receive), Status::ok);
+  EXPECT_EQ(status(fast, sent), Status::ok);
+}
+
+TEST_P(Fairness, NothingStarvesUnderLargePuts) {
+  check_under(
+      fast, [&] { return put(stream_bytes); }, 32);
 }
 
 TEST_P(Fairness, NothingStarvesUnderPuts) {

@@ -34,6 +34,9 @@ TEST_P(Footprint, AFloodLeavesNothingOnceItsEndpointHasFailed) {
   flood(flood_count + 1);
   EXPECT_FALSE(is_back());
   drive_until([&] { return receiver.info(from_sender)->error.status == Status::limit_reached; });
+  const std::uint64_t whole_count = count(receiver, "unexpected_bytes") / 256;
+  EXPECT_EQ(count(receiver, "messages"), whole_count + 16384);
+  EXPECT_EQ(status(receiver, receiver.close(from_sender)), Status::limit_reached);
   drive_until([&] { return is_back(); });
 }
 

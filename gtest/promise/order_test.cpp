@@ -60,10 +60,31 @@ TEST_P(NoSkipping, AProbeAndAClaimSeeALostOffer) {
   EXPECT_EQ(next({}), "2");
 }
 
-TEST_P(NoSkipping, LostOffersThatNothingFollowsAreDropped) {
-  send_all(to_receiver, {8, large_bytes, large_bytes});
+TEST_P(NoSkipping, ALostOfferThatCameLastStaysUntilTheEndpointIsClosed) {
+  send_all(to_receiver, {large_bytes, 8, large_bytes, large_bytes});
   break_endpoint();
+  for (const char* wanted : {"peer_failed", "2", "peer_failed"}) EXPECT_EQ(next({}), wanted);
   EXPECT_EQ(count(receiver, "messages"), 1U);
+  EXPECT_EQ(status(receiver, receiver.close(from_sender)), Status::peer_failed);
+  EXPECT_EQ(count(receiver, "messages") + count(receiver, "endpoints"), 0U);
+}
+
+TEST_P(NoSkipping, APeersLostOfferOutlastsTheCloseOfItsEndpoint) {
+  send_all(to_receiver, {large_bytes});
+  break_endpoint();
+  const Peer from = receiver.insert(sender.address().value()).value();
+  EXPECT_EQ(status(receiver, receiver.close(from)), Status::peer_failed);
+  send_all(sender.connect(receiver.address().value()).value(), {8});
+  for (const char* wanted : {"peer_failed", "2"}) EXPECT_EQ(next(from), wanted);
+}
+
+TEST_P(NoSkipping, ACloseWhoseDeadlineHasPassedEndsAtOnceAndKeepsTheMessages) {
+  send_all(to_receiver, {8});
+  const Request posted = receiver.receive({.tag = tag + 1, .source = from_sender}, {});
+  const Request closing = receiver.close(from_sender, {.deadline = {TimePoint::min()}});
+  EXPECT_EQ(receiver.test(posted).status, Status::timed_out);
+  EXPECT_EQ(receiver.test(closing).status, Status::timed_out);
+  EXPECT_EQ(next({}), "1");
 }
 
 TEST_P(NoSkipping, AnOfferThatACloseTurnsDownKeepsItsPlace) {
@@ -85,6 +106,28 @@ TEST_P(NoSkipping, APeersMessagesKeepTheirOrderAcrossReconnects) {
   drive_until([&] { return receiver.info(from)->state == EndpointState::failed; });
   send_all(to, {8});
   for (const char* wanted : {"1", "2", "peer_failed", "4"}) EXPECT_EQ(next(from), wanted);
+}
+
+TEST_P(NoSkipping, APeersReconnectHidesNoLoss) {
+  const Peer from = receiver.insert(sender.address().value()).value();
+  const Region region = sender.register_memory(buffer(8)).value();
+  const RemoteKey key = RemoteKey::unpack(sender.pack_key(region).value()).value();
+  send_all(to_receiver, {8});
+  ASSERT_EQ(status(receiver, receiver.send(from, tag, buffer(8))), Status::ok);
+  ASSERT_EQ(receiver.wait(receiver.put(from, key, 0, buffer(8))).status, Status::ok);
+  // These fill the lane, and the last never leaves.
+  for (Bytes& data = buffer(30'000); !sender.send_active(to_receiver, 1, {}, data).pending();) {
+  }
+  receiver.on_active(1, [](const ActiveMessage&) {});
+  (void)sender.send(to_receiver, tag, buffer(8, ++sent));
+  break_endpoint();
+  send_all(sender.connect(receiver.address().value()).value(), {8});
+  EXPECT_EQ(next(from), "1");
+  EXPECT_EQ(receiver.probe({.source = from}).status(), Status::peer_failed);
+  for (const char* wanted : {"peer_failed", "3"}) EXPECT_EQ(next(from), wanted);
+  EXPECT_EQ(status(receiver, receiver.flush(from)), Status::outcome_unknown);
+  EXPECT_EQ(status(receiver, receiver.flush(from)), Status::ok);
+  EXPECT_EQ(status(receiver, receiver.close(from)), Status::peer_failed);
 }
 
 TEST_P(NoSkipping, WhatAClosedPeerHasLeftIsReceivedWithoutConnecting) {

@@ -40,7 +40,7 @@ void take_a_step(BudgetPool& pool, Spender& peer, std::mt19937& chance) {
     const auto kept_bytes = pool.recall(peer.account);
     const std::uint64_t given =
         peer.credit_bytes - std::min(peer.credit_bytes, kept_bytes.value_or(0));
-    ASSERT_EQ(pool.take_back(peer.account, given), kept_bytes.has_value());
+    ASSERT_EQ(pool.return_credit(peer.account, given), kept_bytes.has_value());
     if (kept_bytes) peer.credit_bytes -= given;
   } else if (choice < 49) {
     peer.credit_bytes += peer.account.grant();
@@ -102,7 +102,7 @@ TEST(Budget, TakesBackNoMoreThanAPeerHas) {
   pool.enlarge(account, pool_bytes);
   ASSERT_TRUE(pool.recall(account));
   EXPECT_FALSE(pool.recall(account));
-  EXPECT_FALSE(pool.take_back(account, account.share()));
+  EXPECT_FALSE(pool.return_credit(account, account.share()));
 }
 
 TEST(Budget, GrowsOnlyWhileMessagesAreTaken) {

@@ -295,7 +295,8 @@ class AsyncWorker {
     if (!sender) return;
     (void)warn(loop.worker, "cuts off " + sender->remote + ", whose active message for handler " +
                                 std::to_string(active.message.tag) + " cannot be kept: " + why);
-    loop.drop(active.message.source);
+    // Unlike a forced close, this keeps the sender's tagged messages that have arrived.
+    loop.drop(active.message.source, {.deadline = {TimePoint::min()}});
   }
 
   template <class Key, class Inbox>

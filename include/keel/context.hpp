@@ -48,7 +48,7 @@ class KEEL_API Context {
   std::shared_ptr<const detail::Config> config_;
 };
 
-/// The library's version, such as "0.1.0".
+/// The library's version, such as "0.2.0".
 [[nodiscard]] KEEL_API std::string_view version() noexcept;
 
 }  // namespace keel

@@ -19,7 +19,7 @@ extern "C" {
 #endif
 // NOLINTBEGIN(modernize-*): this is C
 
-/// Such as "0.1.0".
+/// Such as "0.2.0".
 KEEL_C_API const char* keel_version(void);
 /// Such as "timed_out".
 KEEL_C_API const char* keel_status_name(keel_status_t status);
@@ -71,7 +71,9 @@ KEEL_C_API keel_status_t keel_connect_address(keel_worker_t worker, const void* 
 /// Completes once the endpoint is connected, or with the reason that it never will be.
 KEEL_C_API keel_request_t keel_connected(keel_worker_t worker, keel_target_t target,
                                          const keel_op_params_t* params);
-/// Ends an endpoint and releases its handle. It takes `KEEL_FORCE`.
+/// Ends an endpoint and releases its handle. It takes `KEEL_FORCE`, which drops the endpoint's
+/// unreceived messages. Without, `KEEL_NO_HANDLER` says that the peer has dropped an active
+/// message.
 KEEL_C_API keel_request_t keel_close(keel_worker_t worker, keel_target_t target,
                                      const keel_op_params_t* params);
 KEEL_C_API keel_status_t keel_endpoint_info(keel_worker_t worker, keel_target_t target,
@@ -137,7 +139,8 @@ KEEL_C_API keel_status_t keel_payload(keel_worker_t worker, keel_claim_t claim, 
 KEEL_C_API keel_status_t keel_register_memory(keel_worker_t worker, void* memory, size_t size,
                                               const keel_region_params_t* params,
                                               keel_region_t* region);
-/// Zeroed, page-aligned memory that peers on this host access with no help from this worker.
+/// Zeroed, page-aligned memory that peers on this host can map. Where the system lets their stores
+/// be revoked (x86-64 with restartable sequences), they need no help from this worker.
 KEEL_C_API keel_status_t keel_allocate(keel_worker_t worker, size_t size,
                                        const keel_region_params_t* params, keel_region_t* region);
 KEEL_C_API keel_status_t keel_region_memory(keel_worker_t worker, keel_region_t region,

@@ -120,9 +120,11 @@ struct Applicant {
 
 /// For `Worker::close`.
 struct CloseOptions {
-  /// Do not wait for the peer: end the endpoint and all its operations now.
+  /// Do not wait for the peer: end the endpoint and all its operations now, and drop its messages
+  /// that have been neither received nor claimed.
   bool force = false;
-  /// A graceful close that is not done by then gives the endpoint up, with `timed_out`.
+  /// A graceful close that is not done by then gives the endpoint up, with `timed_out`. It keeps
+  /// the messages that have arrived. With `TimePoint::min()` it does so within the call.
   Deadline deadline{};
 };
 

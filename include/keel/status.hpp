@@ -22,7 +22,7 @@ enum class Status : std::int32_t {
   timed_out = 3,          ///< Its deadline passed before it had any effect.
   truncated = 4,          ///< The receive buffer was too short, and holds the first part.
   declined = 5,           ///< The receiver discarded the message.
-  no_handler = 6,         ///< The receiver has no handler with that ID.
+  no_handler = 6,         ///< The receiver had no handler for this or, in a close, any message.
   closed = 7,             ///< The endpoint is closing or has closed.
   aborted = 8,            ///< This side gave the endpoint up, or destroyed the worker.
   peer_failed = 9,        ///< The peer exited, gave the connection up or was cut off.

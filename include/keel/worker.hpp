@@ -58,11 +58,12 @@ class KEEL_API Worker {
   /// @name Connecting
   /// @{
 
-  /// What other workers pass to `connect` or `insert`.
+  /// What other workers pass to `connect` or `insert`. Each call has the host's present addresses.
   Result<Address> address();
   /// An address of exactly `short_address_bytes`, for launchers that exchange fixed records. It has
   /// room for loopback and five IPv4 addresses, or two and one of IPv6. On a host with more, it
-  /// takes those with a carrier and a route, and warns; the setting `tcp_interfaces` overrides that.
+  /// takes those with a carrier and a route, and warns; the setting `tcp_interfaces` overrides
+  /// that.
   Result<Address> short_address();
 
   /// Starts connecting; operations may be posted at once. Two workers share one such endpoint,
@@ -150,7 +151,8 @@ class KEEL_API Worker {
 
   /// Opens the caller's memory to peers. It must stay valid until `deregister`.
   Result<Region> register_memory(MutableBytes memory, const RegisterOptions& options = {});
-  /// Zeroed, page-aligned memory that peers on this host access with no help from this worker.
+  /// Zeroed, page-aligned memory that peers on this host can map. Where the system lets their
+  /// stores be revoked (x86-64 with restartable sequences), they need no help from this worker.
   Result<Region> allocate(std::size_t size_bytes, const AllocateOptions& options = {});
   /// The region's bytes in this process.
   Result<MutableBytes> memory(Region region);

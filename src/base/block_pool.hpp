@@ -2,6 +2,7 @@
 // small messages allocates nothing.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <new>
@@ -29,6 +30,7 @@ class BlockPool : Pinned {
       cached_bytes_ -= size_class * step_bytes;
     } else {
       memory = ::operator new(size_class* step_bytes);
+      freed_bytes_ -= std::min(freed_bytes_, size_class * step_bytes);
     }
     return {static_cast<std::byte*>(memory), size_bytes};
   }
@@ -36,11 +38,19 @@ class BlockPool : Pinned {
   void give_back(MutableBytes block) noexcept {
     const std::size_t size_class = class_of(block.size());
     if (size_class >= free_.size() || cached_bytes_ >= most_cached_bytes) {
+      freed_bytes_ += size_class * step_bytes;
       return ::operator delete(block.data());
     }
     free_[size_class] = new (block.data()) Free{free_[size_class]};
     cached_bytes_ += size_class * step_bytes;
   }
+
+  /// Whether the pool holds much less of the heap than it has since the last `take_freed_bytes`.
+  [[nodiscard]] bool has_freed_much() const noexcept { return freed_bytes_ >= much_bytes; }
+  /// How much less, which then starts again from zero.
+  std::size_t take_freed_bytes() noexcept { return std::exchange(freed_bytes_, 0); }
+
+  static constexpr std::size_t much_bytes = std::size_t{8} << 20;
 
  private:
   static constexpr std::size_t step_bytes = 32;
@@ -56,6 +66,7 @@ class BlockPool : Pinned {
 
   std::array<Free*, 1024 / step_bytes + 1> free_{};
   std::size_t cached_bytes_ = 0;
+  std::size_t freed_bytes_ = 0;
 };
 
 /// Owns one block, or none. The pool must outlive it.

@@ -82,7 +82,7 @@ class IdMap : Pinned {
 
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
 
-  /// True at the moment when a large map has lost most of its objects, and so is worth trimming.
+  /// True only after the one removal with which a large map becomes worth trimming.
   [[nodiscard]] bool has_become_sparse() const noexcept { return size_ == sparse_size_; }
 
   /// If the map is large and mostly empty, frees the chunks of slots that hold no object. Returns

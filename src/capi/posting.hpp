@@ -1,6 +1,7 @@
 // What every C call that returns a request does: it reads its parameters, and explains a refusal.
 #pragma once
 
+#include <new>
 #include <vector>
 
 #include "capi/values.hpp"
@@ -62,8 +63,12 @@ class Params : public keel_op_params_t {
 [[gnu::cold, gnu::noinline]] inline void explain(const char* call, Worker& worker, Target target,
                                                  Status status) {
   const Result<EndpointInfo> info = worker.info(target);
-  const Error error = info ? info->error : info.error();
-  fail(call, status, error.status == status && !target.is_any() ? error.message : "");
+  try {
+    const Error error = info ? info->error : info.error();
+    fail(call, status, error.status == status && !target.is_any() ? error.message : "");
+  } catch (const std::bad_alloc&) {
+    fail(call, status);
+  }
 }
 
 template <class Body>

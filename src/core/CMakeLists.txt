@@ -4,7 +4,7 @@ set(message_path
   requests.cpp sending.cpp trim.cpp waiting.cpp worker.cpp worker_messages.cpp)
 set(set_up
   address.cpp admission.cpp connecting.cpp context.cpp dialer.cpp directory.cpp engine.cpp
-  lifecycle.cpp progress_thread.cpp reconnect.cpp
+  lifecycle.cpp peer_failure.cpp progress_thread.cpp reconnect.cpp
   system_platform.cpp upgrade.cpp watchdog.cpp worker_endpoints.cpp)
 
 keel_add_unit(memory_path

@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "base/error.hpp"
+#include "core/credits.hpp"
 #include "core/narration.hpp"
 #include "core/output.hpp"
 #include "core/waiting.hpp"
@@ -45,7 +46,7 @@ namespace {
   if (rts.head.type == PacketType::rts_active) {
     return send_fin(connection, rts.send_id, Outcome::no_handler);
   }
-  connection.has_dropped_eager = true;
+  connection.dropped_unhandled_am = true;
 }
 
 bool is_same(const ActiveMessage& one, const ActiveMessage& other) {
@@ -58,6 +59,7 @@ bool is_same(const ActiveMessage& one, const ActiveMessage& other) {
 void on_active(Connection& connection, const Rts& rts, ConstBytes header, ConstBytes payload) {
   Engine& engine = connection.engine;
   const bool rendezvous = rts.head.type == PacketType::rts_active;
+  if (!rendezvous) count_active(connection);
   const auto id = static_cast<HandlerId>(rts.head.tag);
   const auto* handler = id == rts.head.tag ? engine.active_handlers.find(id) : nullptr;
   if (handler == nullptr) [[unlikely]]

@@ -5,6 +5,7 @@
 #include "core/dialer.hpp"
 #include "core/lifecycle.hpp"
 #include "core/narration.hpp"
+#include "core/peer_failure.hpp"
 #include "core/watchdog.hpp"
 
 namespace keel::detail {
@@ -64,8 +65,9 @@ void attach_connection(Connection& connection, const Token& incarnation) {
   Engine& engine = connection.engine;
   Connection* previous = engine.directory.current(incarnation);
   engine.directory.attach(connection, incarnation);
-  // The table may have been all that kept it.
-  if (previous != nullptr && previous->has_ended()) engine.schedule(*previous);
+  if (previous == nullptr || !previous->has_ended()) return;
+  pass_failure_on(*previous);
+  engine.schedule(*previous);  // the table may have been all that kept it
 }
 
 Result<Peer> insert_address(Engine& engine, ConstBytes address) {

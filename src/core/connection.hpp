@@ -65,7 +65,8 @@ struct Connection final : LaneSink,
   /// What a graceful close ends with, once the endpoint has ended.
   [[nodiscard]] Status close_status() const noexcept {
     if (!closed_in_order) return error.status;
-    return peer_lacked_handler ? Status::no_handler : Status::ok;
+    if (unconfirmed_sends != Status::ok) return unconfirmed_sends;
+    return peer_dropped_unhandled_am ? Status::no_handler : Status::ok;
   }
   [[nodiscard]] Envelope envelope(const MessageHead& head, std::size_t length) const noexcept {
     const bool has_immediate = (head.flags & MessageHead::has_immediate) != 0;
@@ -87,16 +88,21 @@ struct Connection final : LaneSink,
   std::uint8_t shared_turns_left = 0;
   /// A control packet was lost for want of memory, so the endpoint fails at its next turn.
   bool is_out_of_memory = false;
+  bool has_sent_eager = false;
+  bool has_all_messages = false;  // the peer has said so, in an ABORT
   OutputQueue next_output = OutputQueue::controls;
-  std::uint32_t lane_takes = 0;  // counts what `try_send` and the streams have got onto the lane
-  /// What the lane was offered of the first stream and has yet to take. It may hold frames back
-  /// until it has.
+  std::uint32_t accepted_sends =
+      0;  // counts what `try_send` and the streams have got onto the lane
+  /// Bytes of the current stream chunk that the lane has not taken. TCP can send no frame until
+  /// then.
   std::uint32_t stream_owed_bytes = 0;
   std::unique_ptr<Lane> lane;
   std::size_t eager_limit_bytes = 0;
-  std::uint64_t budget_bytes = 0;  // what the peer lets us send eagerly
-  Account account;                 // what we let the peer send
-  Remote* remote = nullptr;        // null if it came by a listener
+  std::uint64_t budget_bytes = 0;             // what the peer lets us send eagerly
+  std::uint32_t active_room = active_window;  // eager active messages that we may still send
+  std::uint32_t actives_until_credit = active_credit_count;
+  Account account;           // what we let the peer send
+  Remote* remote = nullptr;  // null if it came by a listener
 
   // What waits for the lane.
   Bytes accept_packet;
@@ -131,10 +137,14 @@ struct Connection final : LaneSink,
   std::string transport_reason;
   std::string remote_name;
   Error error;
+  // Losses that the program has yet to learn of; see peer_failure.hpp. Each is `ok` or the cause.
+  Status gap_before = Status::ok;  // messages from the peer may be missing before this endpoint's
+  Status gap_after = Status::ok;   // or after them
+  Status unconfirmed_sends = Status::ok;
   bool closed_in_order = false;
-  bool has_dropped_eager = false;    // for want of a handler here
-  bool peer_lacked_handler = false;  // the same there, as its CLOSE_ACK has told
-  bool is_shared = false;            ///< As in `EndpointInfo`.
+  bool dropped_unhandled_am = false;       // an eager one, whose sender has not been told
+  bool peer_dropped_unhandled_am = false;  // as its CLOSE_ACK has told
+  bool is_shared = false;                  ///< As in `EndpointInfo`.
 };
 
 }  // namespace keel::detail

@@ -27,6 +27,11 @@ void send_credit(Connection& connection) {
   if (bytes > 0) send_control(connection, {.type = PacketType::credit, .bytes = bytes});
 }
 
+void send_active_credit(Connection& connection) {
+  connection.actives_until_credit = active_credit_count;
+  send_control(connection, {.type = PacketType::active_credit});
+}
+
 void enlarge_budget(Connection& connection, std::uint64_t wanted_bytes) {
   connection.engine.budgets.enlarge(connection.account, wanted_bytes);
   recall_credit_if_short(connection.engine);
@@ -48,6 +53,14 @@ void on_credit(Connection& connection, std::uint64_t bytes) {
   connection.budget_bytes += bytes;
 }
 
+void on_active_credit(Connection& connection) {
+  if (connection.active_room > active_window - active_credit_count) {
+    return fail_protocol(connection, "an ACTIVE_CREDIT for messages that were not sent");
+  }
+  connection.active_room += active_credit_count;
+  if (!connection.sends.empty()) connection.engine.schedule(connection);
+}
+
 // An endpoint that is closing is about to give all its credit back anyway.
 void on_recall(Connection& connection, std::uint64_t kept_bytes) {
   if (connection.state != Link::State::open) return;
@@ -58,8 +71,8 @@ void on_recall(Connection& connection, std::uint64_t kept_bytes) {
 }
 
 void on_credit_return(Connection& connection, std::uint64_t bytes) {
-  if (!connection.engine.budgets.take_back(connection.account, bytes)) {
-    return fail_protocol(connection, "credit back that it was not asked for, or did not have");
+  if (!connection.engine.budgets.return_credit(connection.account, bytes)) {
+    return fail_protocol(connection, "a CREDIT_RETURN with no RECALL, or for more than its credit");
   }
   send_credit(connection);
 }

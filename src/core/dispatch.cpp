@@ -53,6 +53,8 @@ void on_control(Connection& connection, const Control& packet) {
       return on_cancel(connection, packet);
     case PacketType::credit:
       return on_credit(connection, packet.bytes);
+    case PacketType::active_credit:
+      return on_active_credit(connection);
     case PacketType::recall:
       if (can_answer(connection)) on_recall(connection, packet.bytes);
       return;
@@ -61,12 +63,15 @@ void on_control(Connection& connection, const Control& packet) {
     case PacketType::close:
       return fire_link(connection, Link::Event::peer_close);
     case PacketType::close_ack:
-      connection.peer_lacked_handler = packet.outcome != Outcome::done;
+      connection.peer_dropped_unhandled_am = packet.outcome != Outcome::done;
       return fire_link(connection, Link::Event::peer_ack);
     case PacketType::ping:
       // Nothing may follow a CLOSE_ACK, since the peer need not read it.
       if (connection.state == Link::State::acknowledged || !can_answer(connection)) return;
       return send_control(connection, {.type = PacketType::pong});
+    case PacketType::abort:
+      connection.has_all_messages = true;
+      return;
     case PacketType::pong:
     case PacketType::wake:
       return;

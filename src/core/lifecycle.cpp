@@ -9,6 +9,7 @@
 #include "core/moving.hpp"
 #include "core/narration.hpp"
 #include "core/output.hpp"
+#include "core/peer_failure.hpp"
 #include "core/reconnect.hpp"
 #include "core/rma_initiator.hpp"
 #include "core/sending.hpp"
@@ -52,8 +53,10 @@ void fire_offers(Connection& connection, RendezvousOffer::Event event) {
 }
 
 void end_receives(Connection& connection) {
-  while (!connection.receives.empty())
+  while (!connection.receives.empty()) {
+    connection.gap_after = Status::ok;  // this receive reports it
     fire_receive(connection.receives.front(), Receive::Event::lost);
+  }
 }
 
 void finish_waiters(Connection& connection, Operation::Kind kind, Status status) {
@@ -96,7 +99,7 @@ void wind_up(Connection& connection) {
   connection.target.reset();
   end_receives(connection);
   fire_offers(connection, RendezvousOffer::Event::lost);
-  limit_abandoned_offers(connection);
+  limit_trailing_offers(connection);
   finish_waiters(connection, Operation::Kind::connect, connection.error.status);
   finish_waiters(connection, Operation::Kind::close, connection.close_status());
   engine.schedule(connection);
@@ -137,6 +140,15 @@ Request add_waiter(Connection& connection, Operation& waiter, const Deadline& de
   return waiter.handle();
 }
 
+// Called while the state is still that from before the endpoint's end.
+void note_possible_losses(Connection& connection) {
+  const LinkState state = connection.state;
+  const Status cause = connection.error.status;
+  if (Link::is_connecting(state) || state == LinkState::confirmed) return;
+  if (Link::expects_messages(state) && !connection.has_all_messages) connection.gap_after = cause;
+  if (connection.has_sent_eager && cause != Status::closed) connection.unconfirmed_sends = cause;
+}
+
 bool is_gone(const Connection& connection) {
   return connection.has_ended() && connection.hold == Hold::released;
 }
@@ -145,6 +157,7 @@ bool is_gone(const Connection& connection) {
 Request close_by_force(Connection& connection) {
   if (is_gone(connection) && connection.unclaimed.empty()) return Request(Status::closed);
   connection.hold = Hold::released;
+  send_abort(connection);
   end_connection(connection, {Status::aborted, "it was closed by force"});
   drop_unclaimed_messages(connection);
   connection.engine.schedule(connection);
@@ -225,11 +238,13 @@ Request post_close(Connection& connection, const CloseOptions& options) {
   if (is_unused) {
     connection.closed_in_order = true;
     end_connection(connection, {Status::closed, "it was closed before it had connected"});
+  } else if (options.deadline.at <= connection.engine.requests.recent_time()) {
+    give_up_at_deadline(connection);
   } else if (!connection.has_ended()) {
     if (is_first) fire_link(connection, LinkEvent::close);
     return add_waiter(connection, *close, options.deadline);
   }
-  drop_needless_offers(connection);
+  drop_trailing_offers(connection);
   requests.finish_in_turn(*close, connection.close_status());
   connection.engine.schedule(connection);
   return close->handle();
@@ -247,7 +262,7 @@ void advance_close(Connection& connection) {
   send_when((state == LinkState::settling || state == LinkState::confirmed) &&
                 is_quiet(connection) && connection.controls.empty(),
             {.type = PacketType::close_ack,
-             .outcome = connection.has_dropped_eager ? Outcome::no_handler : Outcome::done},
+             .outcome = connection.dropped_unhandled_am ? Outcome::no_handler : Outcome::done},
             LinkEvent::ack_sent);
 }
 
@@ -256,7 +271,9 @@ void end_connection(Connection& connection, Cause cause) noexcept {
   Engine& engine = connection.engine;
   const bool was_reported = !Link::expects_messages(connection.state);
   set_error(connection, cause);
+  note_possible_losses(connection);
   fire_link(connection, LinkEvent::lost);
+  pass_failure_on(connection);
   if (!was_reported && cause.status != Status::closed) report_disconnect(connection);
 
   const Status status = connection.error.status;
@@ -289,6 +306,7 @@ void on_withdrawn(Connection& connection) {
 }
 
 void give_up_at_deadline(Connection& connection) {
+  send_abort(connection);
   end_connection(connection, {Status::timed_out, "it was given up when a deadline passed"});
 }
 
@@ -301,7 +319,7 @@ void fail_out_of_memory(Connection& connection) noexcept {
 }
 
 void free_if_unused(Connection& connection) {
-  drop_needless_offers(connection);
+  drop_trailing_offers(connection);
   const Remote* remote = connection.remote;
   const bool is_in_table = remote != nullptr && remote->current == &connection &&
                            remote->entry_count > 0 && connection.hold != Hold::released;

@@ -43,6 +43,26 @@ void on_pushed(Operation& operation) {
   fire_rma(operation, RmaRequest::Event::performed);
 }
 
+// The streams of a put and of a peer's get, each null unless it is queued.
+std::array<Operation*, 2> access_streams(Connection& connection) {
+  RmaTarget* target = connection.target.get();
+  return {connection.initiator ? connection.initiator->streaming : nullptr,
+          target != nullptr && is_listed<Queued>(target->serving) ? &target->serving : nullptr};
+}
+
+// Between chunks. Rendezvous payloads go one after the other, and alternate with those of accesses.
+void choose_next_stream(Connection& connection, bool was_rendezvous, Operation* unfinished) {
+  List<Operation, Queued>& streams = connection.streams;
+  if (!was_rendezvous) {
+    if (unfinished != nullptr)
+      streams.splice(streams.end(), streams, streams.iterator_to(*unfinished));
+    return;
+  }
+  for (Operation* access : access_streams(connection)) {
+    if (access != nullptr) streams.splice(streams.begin(), streams, streams.iterator_to(*access));
+  }
+}
+
 // Offers the lane up to `most_bytes` of the first stream, and returns how many it has taken.
 std::size_t push_once(Connection& connection, std::size_t most_bytes) {
   Operation& source = connection.streams.front();
@@ -53,15 +73,23 @@ std::size_t push_once(Connection& connection, std::size_t most_bytes) {
   const std::size_t taken = connection.lane->try_stream(StreamId{source.remote_id}, pieces);
   connection.stream_owed_bytes = static_cast<std::uint32_t>(
       std::max<std::size_t>(connection.stream_owed_bytes, offered) - taken);
-  if (taken == 0) return connection.blocked = true, 0;
-  ++connection.lane_takes;
+  if (taken == 0) {
+    connection.blocked = true;
+    return 0;
+  }
+  ++connection.accepted_sends;
   connection.silent_ticks = 0;  // the peer has made room
   source.data.advance(taken);
-  if (source.data.remaining() > 0) return taken;
+  const bool is_rendezvous = source.kind == Operation::Kind::rendezvous_send;
+  if (source.data.remaining() > 0) {
+    if (connection.stream_owed_bytes == 0) choose_next_stream(connection, is_rendezvous, &source);
+    return taken;
+  }
   connection.streams.pop_front();
   connection.stream_owed_bytes = 0;
   connection.engine.schedule(connection);  // for what has waited for this stream's end
   on_pushed(source);
+  choose_next_stream(connection, is_rendezvous, nullptr);
   return taken;
 }
 
@@ -70,7 +98,8 @@ void push_streams(Connection& connection) {
       connection.shared_turns_left > 0 ? stream_bytes_per_shared_turn : stream_bytes_per_turn;
   std::size_t pushed_bytes = 0;
   while (pushed_bytes < step_bytes && !connection.streams.empty() && !connection.blocked) {
-    pushed_bytes += push_once(connection, step_bytes);
+    const std::size_t owed_bytes = connection.stream_owed_bytes;
+    pushed_bytes += push_once(connection, owed_bytes > 0 ? owed_bytes : step_bytes);
   }
   if (pushed_bytes > 0 && connection.shared_turns_left > 0) --connection.shared_turns_left;
 }
@@ -93,16 +122,17 @@ void serve(Connection& connection, OutputQueue queue) {
   }
 }
 
-// The queue that finds the lane full goes first next time, unless it has just had some of it.
+// Round-robin. If a queue has sent nothing before the lane was full, it goes first in the next
+// turn. Otherwise the queue after it does.
 void serve_queues(Connection& connection) {
   bool was_frame_refused = false;
   OutputQueue queue = std::exchange(connection.next_output, OutputQueue::controls);
   for (int count = 0; count < queue_count; ++count, queue = queue_after(queue)) {
     const bool was_blocked = connection.blocked;
-    const std::uint32_t takes_before = connection.lane_takes;
+    const std::uint32_t sends_before = connection.accepted_sends;
     serve(connection, queue);
     if (was_blocked || !connection.blocked) continue;
-    connection.next_output = connection.lane_takes == takes_before ? queue : queue_after(queue);
+    connection.next_output = connection.accepted_sends == sends_before ? queue : queue_after(queue);
     was_frame_refused = queue != OutputQueue::streams;
   }
   // The lane may be holding that frame back until it has the rest of a stream's chunk.
@@ -124,8 +154,8 @@ void take_turn(Connection& connection) {
   serve_queues(connection);
   if (!connection.blocked && connection.controls.empty()) advance_close(connection);
 
-  const bool has_output =
-      !connection.controls.empty() || !connection.sends.empty() || !connection.streams.empty();
+  const bool has_output = !connection.controls.empty() || !connection.streams.empty() ||
+                          (!connection.sends.empty() && !awaits_active_credit(connection));
   if ((has_output && !connection.blocked) || !connection.reads.empty()) {
     connection.engine.schedule(connection);
   }
@@ -133,7 +163,7 @@ void take_turn(Connection& connection) {
 
 }  // namespace
 
-// Its callers go on using the endpoint, so it cannot end that here.
+// The callers still use the endpoint, so a failed allocation only marks it. `run_output` fails it.
 [[gnu::noinline]] void send_control(Connection& connection, const Control& packet) noexcept {
   if (connection.has_ended()) return;
   if (!connection.blocked && connection.controls.empty() && try_send(connection, bytes_of(packet)))

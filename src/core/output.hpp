@@ -24,7 +24,7 @@ inline void send_fin(Connection& connection, std::uint64_t send_id, Outcome outc
 [[nodiscard]] inline bool try_send(Connection& connection, ConstBytes head, Pieces payload,
                                    std::size_t frame_bytes) {
   if (connection.lane->try_send(head, payload, frame_bytes)) [[likely]] {
-    ++connection.lane_takes;
+    ++connection.accepted_sends;
     return true;
   }
   connection.blocked = true;

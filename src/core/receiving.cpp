@@ -62,6 +62,14 @@ Search search_unexpected(Engine& engine, const Match& match) {
   return {entry == nullptr ? find(key_of(match, source)) : nullptr, source};
 }
 
+// Null unless the match names a peer whose messages may be missing before the next one that it
+// gets.
+Status* gap_in_the_way(const Match& match, const Search& search) {
+  if (match.source.peer() == Peer::none) return nullptr;
+  Connection& next = search.message != nullptr ? search.message->connection : *search.source;
+  return next.gap_before == Status::ok ? nullptr : &next.gap_before;
+}
+
 Operation* create_receive(Engine& engine, const MutableBuffers& buffer, std::size_t size_bytes) {
   return engine.requests.create(Operation::Kind::receive,
                                 [&](Operation& fresh) { fresh.data.assign(buffer, size_bytes); });
@@ -73,9 +81,12 @@ Request post_receive(Engine& engine, const Match& match, const MutableBuffers& b
                      const Deadline& deadline) {
   const auto size_bytes = checked_size(buffer);
   if (!size_bytes) return Request(Status::invalid_argument);
-  const auto [message, source, is_resolved] = search_unexpected(engine, match);
+  const Search search = search_unexpected(engine, match);
+  const auto [message, source, is_resolved] = search;
   if (!is_resolved) return Request(why_unresolved(engine, match.source));
+  if (Status* gap = gap_in_the_way(match, search)) return Request(std::exchange(*gap, Status::ok));
   if (message == nullptr && source != nullptr && !Link::expects_messages(source->state)) {
+    source->gap_after = Status::ok;  // this receive reports it
     return Request(source->refusal());
   }
   Operation* receive = create_receive(engine, buffer, *size_bytes);
@@ -101,9 +112,14 @@ Request post_receive(Engine& engine, Claim claim, const MutableBuffers& buffer,
   return receive->handle();
 }
 
-Result<Message*> probe(Engine& engine, const Match& match) {
-  const auto [message, source, is_resolved] = search_unexpected(engine, match);
+Result<Message*> probe(Engine& engine, const Match& match, bool takes) {
+  const Search search = search_unexpected(engine, match);
+  const auto [message, source, is_resolved] = search;
   if (!is_resolved) return explain_unresolved(engine, match.source);
+  if (Status* gap = gap_in_the_way(match, search)) {
+    return make_error(takes ? std::exchange(*gap, Status::ok) : *gap,
+                      "an earlier endpoint to this peer has failed, and messages may be lost");
+  }
   if (message == nullptr && source != nullptr && !Link::expects_messages(source->state)) {
     return make_error(source->refusal(), "no message matches, and {} can send no more",
                       source->remote_name);

@@ -31,7 +31,9 @@ inline void leave_posted(Operation& receive, const MatchKey& key, Connection* so
   Connection* source = nullptr;
   if (!match.source.is_any()) {
     source = find_connection(engine, match.source);
-    if (source == nullptr || !Link::expects_messages(source->state)) return nullptr;
+    if (source == nullptr || !Link::expects_messages(source->state) ||
+        source->gap_before != Status::ok)
+      return nullptr;
   }
   Operation* receive = engine.requests.reuse(Operation::Kind::receive);
   if (receive == nullptr) return nullptr;
@@ -45,8 +47,9 @@ Request post_receive(Engine& engine, const Match& match, const MutableBuffers& b
 Request post_receive(Engine& engine, Claim claim, const MutableBuffers& buffer,
                      const Deadline& deadline);
 
-/// The unexpected message that a receive would match; null if there is none yet.
-Result<Message*> probe(Engine& engine, const Match& match);
+/// The unexpected message that a receive would match; null if there is none yet. If it `takes`, an
+/// error that stands for lost messages is given only this once.
+Result<Message*> probe(Engine& engine, const Match& match, bool takes);
 /// Null unless `claim` names a message that has been claimed.
 [[nodiscard]] Message* find_claimed(Engine& engine, Claim claim);
 

@@ -73,7 +73,7 @@ bool try_send_eager(Operation& send) {
                                          send.data.flatten(send.engine.scratch)};
   const std::size_t frame_bytes = sizeof send.head + pieces[0].size() + pieces[1].size();
   if (!try_send(connection, bytes_of(send.head), pieces, frame_bytes)) return false;
-  connection.budget_bytes -= eager_cost(send.head.type, pieces[1].size());
+  spend_credit(connection, send.head.type, eager_cost(send.head.type, pieces[1].size()));
   if (!connection.streams.empty()) connection.shared_turns_left = shared_turns;
   fire(send, EagerSend::Event::accepted);
   return true;
@@ -155,6 +155,12 @@ Request queue_send(Connection& connection, const MessageHead& head, const ConstB
   return send->handle();
 }
 
+bool awaits_active_credit(const Connection& connection) noexcept {
+  return connection.active_room == 0 && !connection.sends.empty() &&
+         connection.sends.front().head.type == PacketType::eager_active &&
+         connection.sends.front().data.remaining() <= connection.eager_limit_bytes;
+}
+
 bool try_send_queued(Operation& send) {
   if (send.kind == Operation::Kind::eager_send) {
     // Only now is the lane known, and with it the limit.
@@ -164,7 +170,7 @@ bool try_send_queued(Operation& send) {
     } else if (eager_cost(send.head.type, size_bytes) > send.connection->budget_bytes) {
       fire(send, EagerSend::Event::no_budget);
     } else {
-      return try_send_eager(send);
+      return !awaits_active_credit(*send.connection) && try_send_eager(send);
     }
   }
   return try_send_rts(send);

@@ -24,6 +24,23 @@ namespace keel::detail {
   return type == PacketType::eager_tag ? size_bytes + eager_overhead_bytes : 0;
 }
 
+/// Whether flow control lets an eager message go now. `cost` is its `eager_cost`.
+[[nodiscard]] inline bool has_credit(const Connection& connection, PacketType type,
+                                     std::uint64_t cost) noexcept {
+  return type == PacketType::eager_tag ? cost <= connection.budget_bytes
+                                       : connection.active_room != 0;
+}
+
+/// The lane has taken an eager message.
+inline void spend_credit(Connection& connection, PacketType type, std::uint64_t cost) noexcept {
+  connection.has_sent_eager = true;
+  if (type == PacketType::eager_tag) {
+    connection.budget_bytes -= cost;
+  } else {
+    --connection.active_room;
+  }
+}
+
 /// Whether an eager message can go to the lane now without overtaking another, and with no
 /// stream to be told of it.
 [[nodiscard]] inline bool may_send_inline(const Connection& connection, std::size_t size_bytes,
@@ -39,7 +56,8 @@ namespace keel::detail {
   if (connection == nullptr || !is_one_piece(data, short_bytes)) return false;
   const ConstBytes payload = data.pieces().front();
   const std::uint64_t cost = eager_cost(type, payload.size());
-  if (!may_send_inline(*connection, payload.size(), options) || cost > connection->budget_bytes)
+  if (!may_send_inline(*connection, payload.size(), options) ||
+      !has_credit(*connection, type, cost))
     return false;
   // The first word of a `MessageHead`. Built as a struct, it would be stored in parts and loaded
   // whole, which stalls the processor.
@@ -51,7 +69,7 @@ namespace keel::detail {
     connection->blocked = true;
     return false;
   }
-  connection->budget_bytes -= cost;
+  spend_credit(*connection, type, cost);
   return true;
 }
 
@@ -66,9 +84,9 @@ inline Request post_tagged(Connection& connection, Tag tag, const ConstBuffers& 
   const MessageHead head = make_head(PacketType::eager_tag, tag, 0, options);
   const std::uint64_t cost = eager_cost(PacketType::eager_tag, *size_bytes);
   if (!data.is_list() && may_send_inline(connection, *size_bytes, options) &&
-      cost <= connection.budget_bytes &&
+      has_credit(connection, PacketType::eager_tag, cost) &&
       try_send(connection, bytes_of(head), data.pieces(), sizeof head + *size_bytes)) [[likely]] {
-    connection.budget_bytes -= cost;
+    spend_credit(connection, PacketType::eager_tag, cost);
     return Request(Status::ok);
   }
   return queue_send(connection, head, {}, data, *size_bytes, options);
@@ -82,17 +100,20 @@ inline Request post_active(Connection& connection, HandlerId id, const ConstBuff
     return Request(Status::invalid_argument);
   }
   const MessageHead head = make_head(PacketType::eager_active, id, *header_bytes, options);
-  if (!data.is_list() && !header.is_list() && may_send_inline(connection, *size_bytes, options))
-      [[likely]] {
+  if (!data.is_list() && !header.is_list() && may_send_inline(connection, *size_bytes, options) &&
+      has_credit(connection, PacketType::eager_active, 0)) [[likely]] {
     const std::array<ConstBytes, 2> both{header.pieces().front(), data.pieces().front()};
     if (try_send(connection, bytes_of(head), *header_bytes == 0 ? data.pieces() : Pieces(both),
                  sizeof head + *header_bytes + *size_bytes)) {
+      spend_credit(connection, PacketType::eager_active, 0);
       return Request(Status::ok);
     }
   }
   return queue_send(connection, head, header, data, *size_bytes, options);
 }
 
+/// Whether the first queued send is an eager active message that waits for the peer's credit.
+[[nodiscard]] bool awaits_active_credit(const Connection& connection) noexcept;
 /// Offers the first send of its queue to the lane. If taken, it has left the queue.
 [[nodiscard]] bool try_send_queued(Operation& send);
 /// The lane has taken the last byte that the receiver asked for.

@@ -37,7 +37,10 @@ Message* store(Connection& from, const Rts& rts, ConstBytes payload) noexcept {
     if (message != nullptr) message->payload.allocate(engine.blocks, payload.size());
   });
   if (message == nullptr) return nullptr;
-  if (!has_memory) return engine.messages.destroy(*message), nullptr;
+  if (!has_memory) {
+    engine.messages.destroy(*message);
+    return nullptr;
+  }
   copy_bytes(message->payload.bytes().data(), payload.data(), payload.size());
   engine.unexpected.push(*message, rts.head.tag, from.id, from.worker_key());
   message->arrived_at = engine.requests.recent_time();
@@ -50,7 +53,7 @@ void stop_matching(Message& message) {
   if (message.is_claimed()) return;
   message.connection.engine.unexpected.remove(message);
   unlist<Owned>(message);
-  // It may have been all that kept some abandoned offers.
+  // The abandoned offers before it may now be trailing.
   if (message.connection.has_ended()) message.connection.engine.schedule(message.connection);
 }
 
@@ -72,7 +75,7 @@ void destroy(Message& message) {
   engine.unexpected_bytes -= message.cost_bytes;
   release_budget(connection, message.cost_bytes);
   engine.messages.destroy(message);
-  if (engine.messages.has_become_sparse()) trim_soon(engine);
+  if (engine.messages.has_become_sparse() || engine.blocks.has_freed_much()) trim_soon(engine);
   if (--connection.message_count == 0 && connection.has_ended()) engine.schedule(connection);
 }
 
@@ -180,18 +183,17 @@ void on_cancel(Connection& connection, const Control& cancel) {
   fire_offer(*waiting->message, OfferEvent::cancel);
 }
 
-// A peer in the address table may connect again, and receives that name it would then go on with
-// its next message. A close tells that the program knows of the endpoint's end.
-void drop_needless_offers(Connection& connection) {
-  if (connection.peer() != Peer::none && connection.hold != Hold::released) return;
+// After a close, only a receive that names the peer's table entry can still expect the error.
+void drop_trailing_offers(Connection& connection) {
+  if (connection.hold != Hold::released || connection.peer() != Peer::none) return;
   while (!connection.unclaimed.empty() && connection.unclaimed.back().is_abandoned()) {
     discard_message(connection.unclaimed.back());
   }
 }
 
-void limit_abandoned_offers(Connection& connection) {
+void limit_trailing_offers(Connection& connection) {
   constexpr std::size_t most_kept = 16384;
-  drop_needless_offers(connection);
+  drop_trailing_offers(connection);
   List<Message, Owned>& messages = connection.unclaimed;
   std::size_t count = 0;
   for (auto last = messages.rbegin(); last != messages.rend() && last->is_abandoned(); ++last) {

@@ -23,10 +23,11 @@ void on_cancel(Connection& connection, const Control& cancel);
 // An offer whose sender has gone, or has been turned down, is abandoned. It keeps its place among
 // the messages, so that the receive that matches it gets the error, and not a later message.
 
-/// After the endpoint's end: drops the abandoned offers that no message follows or can follow.
-void drop_needless_offers(Connection& connection);
-/// At the endpoint's end: the same, and keeps only so many for the sake of a reconnect.
-void limit_abandoned_offers(Connection& connection);
+/// Drops the *trailing* ones, which no other message follows, if the ended endpoint has been
+/// closed.
+void drop_trailing_offers(Connection& connection);
+/// At the endpoint's end: the same, and else keeps only so many, so that a flood leaves little.
+void limit_trailing_offers(Connection& connection);
 /// After the endpoint's end: drops all its messages but the claimed ones.
 void drop_unclaimed_messages(Connection& connection);
 

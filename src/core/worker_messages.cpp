@@ -81,7 +81,7 @@ Envelope envelope_of(const Message& message) {
 Result<std::optional<Envelope>> Worker::probe(const Match& match) {
   using Return = Result<std::optional<Envelope>>;
   return change<Return>(engine_, [&](Engine& engine) -> Return {
-    const Result<Message*> message = detail::probe(engine, match);
+    const Result<Message*> message = detail::probe(engine, match, false);
     if (!message) return message.error();
     if (message.value() == nullptr) return std::optional<Envelope>();
     return std::optional(envelope_of(*message.value()));
@@ -91,7 +91,7 @@ Result<std::optional<Envelope>> Worker::probe(const Match& match) {
 Result<std::optional<ClaimedMessage>> Worker::claim(const Match& match) {
   using Return = Result<std::optional<ClaimedMessage>>;
   return change<Return>(engine_, [&](Engine& engine) -> Return {
-    const Result<Message*> found = detail::probe(engine, match);
+    const Result<Message*> found = detail::probe(engine, match, true);
     if (!found) return found.error();
     Message* message = found.value();
     if (message == nullptr) return std::optional<ClaimedMessage>();

@@ -127,9 +127,10 @@ void Endpoint::remove(fi_addr_t address) {
   multi_receives.for_each_source(rename);
 }
 
-// The worker does not report an end that this side has asked for.
+// A forced close would drop messages that have been confirmed to their sender; a deadline in the
+// past keeps them. The worker does not report an end that this side has asked for.
 void Endpoint::give_up(Connection connection) {
-  abandon(worker, worker.close(connection, {.force = true}));
+  abandon(worker, worker.close(connection, {.deadline = {TimePoint::min()}}));
   on_disconnect({.endpoint = connection, .error = {Status::aborted}});
 }
 

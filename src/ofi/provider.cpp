@@ -80,12 +80,11 @@ int error_number(Status status) noexcept {
       return 0;
     case Status::cancelled:
       return FI_ECANCELED;
-    case Status::timed_out:
-      return FI_ETIMEDOUT;
     case Status::truncated:
       return FI_ETRUNC;
     case Status::closed:
       return FI_ESHUTDOWN;
+    case Status::timed_out:  // the only deadline is that of `Endpoint::give_up`
     case Status::aborted:
       return FI_ECONNABORTED;
     case Status::peer_failed:

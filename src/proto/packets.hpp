@@ -40,6 +40,8 @@ enum class PacketType : std::uint8_t {
   upgrade = 24,
   recall = 25,
   credit_return = 26,
+  abort = 27,
+  active_credit = 28,
 };
 
 /// Opens an eager message or an RTS. An active message's header follows the fixed part, and an
@@ -76,7 +78,7 @@ enum class Outcome : std::uint8_t {
   closed = 5,
 };
 
-/// Every packet from `rtr` to `wake`, `recall` and `credit_return`. Fields that its type does not
+/// Every packet from `rtr` to `wake`, and from `recall` on. Fields that its type does not
 /// use are reserved.
 struct Control {
   PacketType type;
@@ -91,6 +93,12 @@ static_assert(sizeof(Control) == 32);
 
 /// What an eager tagged message costs of its sender's budget, on top of its payload.
 inline constexpr std::uint64_t eager_overhead_bytes = 256;
+
+/// How many eager active messages a sender may have under way. They need no budget, but tiny ones
+/// would otherwise fill the network's buffers with seconds of work, behind which all else waits.
+inline constexpr std::uint32_t active_window = 16384;
+/// Each ACTIVE_CREDIT says that this many more have been handled.
+inline constexpr std::uint32_t active_credit_count = active_window / 4;
 
 /// Opens a connection. Its first eight bytes, and `Refuse`, are the same in every version.
 struct Hello {

@@ -35,6 +35,8 @@ std::string_view name_of(PacketType kind) noexcept {
     KEEL_NAME(answer);
     KEEL_NAME(recall);
     KEEL_NAME(credit_return);
+    KEEL_NAME(abort);
+    KEEL_NAME(active_credit);
     case PacketType::upgrade:  // no simulated host has an RDMA device
       break;
   }

@@ -50,7 +50,8 @@ class Transport : Pinned {
   [[nodiscard]] virtual TransportId id() const = 0;
   [[nodiscard]] virtual std::string_view name() const = 0;
 
-  /// Starts accepting lanes for the worker, once. Returns the locator, which goes into the address.
+  /// Returns the present locator, which goes into the address. The first call starts accepting
+  /// lanes for the worker, and later ones ignore `acceptor`.
   virtual Result<Bytes> serve(LaneAcceptor acceptor) = 0;
   /// The ways to reach the owner of an untrusted locator, best first; or why there is none.
   virtual Result<std::vector<Route>> routes(ConstBytes locator) = 0;

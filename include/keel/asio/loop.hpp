@@ -101,8 +101,8 @@ class AsyncLoop : public std::enable_shared_from_this<AsyncLoop> {
   void hold_back() { turns_to_skip_ = 8; }
 
   /// Ends an endpoint that nobody will be told of.
-  void drop(Endpoint endpoint) {
-    const Request closing = worker.close(endpoint, {.force = true});
+  void drop(Endpoint endpoint, const CloseOptions& options = {.force = true}) {
+    const Request closing = worker.close(endpoint, options);
     if (closing.pending()) (void)worker.on_complete(closing, [](const Completion&) {});
   }
 

@@ -85,8 +85,8 @@ class BudgetPool {
   void enlarge(Account& account, std::uint64_t wanted_bytes) noexcept {
     if (2 * account.waiting() > account.share_) return;
     const std::uint64_t spare = unshared_bytes() - std::min(unshared_bytes(), size_ / 4);
-    const std::uint64_t more = std::min(
-        {std::max(account.share_, wanted_bytes), largest_share - account.share_, spare / 12});
+    const std::uint64_t more = std::min({std::max(account.share_, wanted_bytes),
+                                         largest_share - account.share_, spare / growth_divisor});
     shared_ += more;
     account.share_ += more;
     account.freed_ += more;
@@ -102,7 +102,7 @@ class BudgetPool {
   }
 
   /// The peer has answered a recall. False if there was none, or if it has not got that much.
-  [[nodiscard]] bool take_back(Account& account, std::uint64_t bytes) noexcept {
+  [[nodiscard]] bool return_credit(Account& account, std::uint64_t bytes) noexcept {
     if (!std::exchange(account.is_recalled_, false) || bytes > account.unspent_) return false;
     account.unspent_ -= bytes;
     account.freed_ += bytes;
@@ -132,14 +132,16 @@ class BudgetPool {
   }
 
  private:
+  static constexpr std::uint64_t expected_peers = 256;  // beyond those that it has
+  static constexpr std::uint64_t growth_divisor = 12;   // no one step takes most of what is spare
   static constexpr std::uint64_t largest_floor = 4096;
   static constexpr std::uint64_t largest_first_share = std::uint64_t{1} << 20;
   static constexpr std::uint64_t largest_share = std::uint64_t{16} << 20;
 
   // It shrinks as peers multiply, down to the floor.
   [[nodiscard]] std::uint64_t first_share() const noexcept {
-    return std::clamp(unshared_bytes() / (256 + accounts_), std::min(largest_floor, size_ / 64),
-                      largest_first_share);
+    return std::clamp(unshared_bytes() / (expected_peers + accounts_),
+                      std::min(largest_floor, size_ / 64), largest_first_share);
   }
 
   std::uint64_t size_;

@@ -148,7 +148,7 @@ class Connections final : public Family {
     tie.is_to_listener = true;
     tie.needs_close = true;
     run_.react(actor);
-    if (tie.ended_at != never) run_.excuses().allow(tie.far_host, actor.host(), {Status::rejected});
+    if (tie.close_asked()) run_.excuses().allow(tie.far_host, actor.host(), {Status::rejected});
     return true;
   }
 

@@ -15,6 +15,15 @@ bool flush_concerns(const Operation& flush, const Touch& touch) {
          (flush.addressee.target.is_any() || flush.addressee.tie == access->addressee.tie);
 }
 
+// An endpoint also inherits the errors of one that it has replaced.
+bool flush_may_report(const Operation& flush, const Touch& touch) {
+  const Operation* access = touch.operation;
+  return flush_concerns(flush, touch) ||
+         (access != nullptr && access->actor == flush.actor && access->addressee.tie != nullptr &&
+          access->addressee.tie->disconnects != 0 &&
+          access->addressee.far_host() == flush.addressee.far_host());
+}
+
 // Any other error may come from a call that never reached an endpoint.
 bool flush_must_report(Status status) {
   return status == Status::invalid_key || status == Status::out_of_bounds ||
@@ -109,7 +118,7 @@ bool MemoryModel::may_be_refused(const Touch& touch, Status status, std::uint64_
 bool MemoryModel::was_reported_elsewhere(const Touch& touch, const Operation& flush) const {
   return std::ranges::any_of(flushes_, [&](const Operation* other) {
     const Status status = other->outcome.status;
-    return status != Status::ok && status != Status::cancelled && flush_concerns(*other, touch) &&
+    return status != Status::ok && status != Status::cancelled && flush_may_report(*other, touch) &&
            other->ended_turn > touch.posted_turn && other->posted_turn < flush.ended_turn;
   });
 }
@@ -117,12 +126,15 @@ bool MemoryModel::was_reported_elsewhere(const Touch& touch, const Operation& fl
 void MemoryModel::judge_flush(Operation& flush) {
   const Status status = flush.outcome.status;
   for (Touch& touch : touches_) {
-    if (!flush_concerns(flush, touch) || touch.posted_turn > flush.ended_turn) continue;
+    if (!flush_may_report(flush, touch) || touch.posted_turn > flush.ended_turn) continue;
     if (status != Status::ok) {
       flush.vouched_for |= (status != Status::cancelled && status == touch.status()) ||
                            may_be_refused(touch, status, flush.ended_turn);
-    } else if (touch.posted_turn < flush.posted_turn && !was_reported_elsewhere(touch, flush)) {
-      if (touch.status() == Status::ok) confirm(touch, flush.ended_turn, "was flushed");
+    } else if (flush_concerns(flush, touch) && touch.posted_turn < flush.posted_turn &&
+               !was_reported_elsewhere(touch, flush)) {
+      if (touch.status() == Status::ok) {
+        confirm(touch, flush.ended_turn, "was covered by " + flush.name());
+      }
       run_.check(touch.operation->unreported || !flush_must_report(touch.status()),
                  *touch.operation, "failed, and the next flush did not tell");
     }

@@ -1,6 +1,5 @@
-// Flush and fence. A caller's flush waits for one flush request on each endpoint concerned. The
-// flush requests are the worker's own, so the flush can be withdrawn at any time and no error is
-// lost.
+// Flush and fence. A caller's flush waits for one flush request on each endpoint concerned. Those
+// are the worker's own, so the flush can be withdrawn at any time and no error is lost.
 #pragma once
 
 #include "core/engine.hpp"

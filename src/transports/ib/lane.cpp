@@ -83,7 +83,7 @@ std::optional<Error> IbLane::join(ConstBytes card) {
       return make_error(Status::protocol_error, "the peer has chosen a GID that was not offered");
     }
     if (auto error = set_peer(*peer)) return error;
-    owes_trial_ = true;
+    state_ = State::resolving;
     if (lookup_ && !lookup_->outcome()) {
       await_lookup();
       return std::nullopt;
@@ -94,7 +94,7 @@ std::optional<Error> IbLane::join(ConstBytes card) {
 }
 
 std::optional<Error> IbLane::try_path() {
-  owes_trial_ = false;
+  state_ = State::joined;
   auto error = connect();
   if (!error) mover_.try_path();
   return error;
@@ -132,7 +132,7 @@ void IbLane::on_lookup_timer() {
 void IbLane::resume() {
   if (lookup_ && !lookup_->outcome()) return await_lookup();
   auto error = take_lookup_error();
-  if (!error && owes_trial_) error = try_path();
+  if (!error && state_ == State::resolving) error = try_path();
   if (error) return condemn(as_lane_failure(*error));
   for (const Renewal& renewal : std::exchange(renewals_, {})) mover_.on_renewal(renewal);
 }

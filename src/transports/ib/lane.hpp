@@ -61,7 +61,8 @@ class IbLane final : public RdmaLane, Member {
  private:
   enum class State : std::uint8_t {
     offered,
-    joined,  // but the handshake has not chosen it yet
+    resolving,  // its offer has been answered, and the trial of the path waits for `lookup_`
+    joined,     // but the handshake has not chosen it yet
     open,
     closed,
   };
@@ -114,7 +115,6 @@ class IbLane final : public RdmaLane, Member {
   std::unordered_map<std::uint64_t, Pin> loans_;
   // On RoCE, what needs a QP to be connected waits for `lookup_`: the trial of the path, or a
   // renewal for each direction.
-  bool owes_trial_ = false;
   boost::container::static_vector<Renewal, 2> renewals_;
   std::optional<Error> connect_error_;  // set by the lookup's thread, before its outcome
   std::unique_ptr<NeighbourLookup> lookup_;

@@ -130,18 +130,50 @@ void exit_and_go_down(const TwoHosts& hosts) {
   EXPECT_EQ(worker.wait(sent, short_peer_timeout + 2s).cause, Status::peer_failed);
 }
 
+// The server is never driven, so the client stays in the handshake.
+std::pair<std::string, Trial> loss_in_handshake(const std::string& name, const Trial& before_dial,
+                                                const Trial& after_dial) {
+  return {name, [=](const TwoHosts& hosts) {
+            hosts.second.enter();
+            Worker server = make_worker({{"transports", "tcp"}});
+            ASSERT_TRUE(server.listen(":4000").ok());
+            hosts.first.enter();
+            Worker client = make_worker({{"peer_timeout", "4s"}, {"log_level", "off"}});
+            if (before_dial) before_dial(hosts);
+            const Request connected = client.connected(client.connect("10.0.0.2:4000").value());
+            ASSERT_EQ(client.wait(connected, 100ms).status, Status::pending);
+            if (after_dial) after_dial(hosts);
+            EXPECT_EQ(client.wait(connected, 6s).status, Status::unreachable);
+          }};
+}
+
+// The kernel does not count a keepalive that never leaves the host.
+void drop_in_own_queues(const TwoHosts& hosts) {
+  hosts.run_both({{"peer_timeout", "8s"}}, [&](Role& me) {
+    (me.rank == 0 ? hosts.first : hosts.second).run("tc qdisc add dev eth0 root pfifo limit 0");
+    const TimePoint start = me.worker.now();
+    EXPECT_EQ(me.disconnect().error.status, Status::peer_failed);
+    EXPECT_LT(me.worker.now() - start, 10s);
+  });
+}
+
 TEST_F(Path, EveryPatternOfLossIsNoticedInTime) {
   const Trial to_second = [](const TwoHosts& hosts) { drop_at(hosts.second, ""); };
   const Trial to_first = [](const TwoHosts& hosts) { drop_at(hosts.first, ""); };
   const auto large = [](const char* hook, Host TwoHosts::*host) -> Trial {
     return [=](const TwoHosts& hosts) { drop_at(hosts.*host, "meta length > 600", hook); };
   };
+  const Trial only_syns = [](const TwoHosts& hosts) { drop_at(hosts.second, "tcp flags != syn"); };
   side_by_side({loss("data lost", to_second, 8),
                 loss("answers lost", to_first, 32 * kib),
                 loss("one way lost while idle", to_second, 0),
                 loss("large packets lost", large("input", &TwoHosts::second), 32 * kib),
                 loss("large packets refused here", large("output", &TwoHosts::first), 32 * kib),
                 {"acknowledgements lost", lose_acknowledgements},
+                loss_in_handshake("only SYNs pass", only_syns, {}),
+                loss_in_handshake("only SYNs pass, then nothing", only_syns, to_second),
+                loss_in_handshake("busy server cut off", {}, to_second),
+                {"own queues drop all", drop_in_own_queues},
                 {"loopback", lose_loopback},
                 {"exit and then down", exit_and_go_down},
                 cut_in_zero_window("zero window", false),
@@ -222,7 +254,8 @@ Trial idle_behind_proxy(bool drives_client) {
 }
 
 // Far more clients come than the accept queue holds, while the server's process is stopped.
-Trial overflow_accept_queue(bool then_dies) {
+enum class Sequel { none, host_dies, syn_retries_end };
+Trial overflow_accept_queue(Sequel sequel) {
   return [=](const TwoHosts& hosts) {
     const Mailbox ready;
     Child server([&] {
@@ -237,11 +270,17 @@ Trial overflow_accept_queue(bool then_dies) {
     pid_t process = 0;
     ASSERT_TRUE(detail::Reader(ready.take()).read(process));
     hosts.first.enter();
-    Worker client = make_worker({{"peer_timeout", "3s"}, {"log_level", "off"}});
+    if (sequel == Sequel::syn_retries_end) {
+      hosts.first.run(
+          "cd /proc/sys/net/ipv4 && echo 1 > tcp_syn_retries && "
+          "{ [ ! -e tcp_syn_linear_timeouts ] || echo 0 > tcp_syn_linear_timeouts; }");
+    }
+    const char* const peer_timeout = sequel == Sequel::syn_retries_end ? "60s" : "3s";
+    Worker client = make_worker({{"peer_timeout", peer_timeout}, {"log_level", "off"}});
     std::vector<Request> requests(8);
     for (Request& each : requests) each = client.connected(client.connect("10.0.0.2:4000").value());
     EXPECT_EQ(client.wait(requests.back(), 4500ms).status, Status::pending);
-    if (then_dies) {
+    if (sequel == Sequel::host_dies) {
       hosts.cut();
       EXPECT_EQ(client.wait(requests.back(), short_peer_timeout + 3s).status, Status::unreachable);
       return;
@@ -249,6 +288,25 @@ Trial overflow_accept_queue(bool then_dies) {
     must(kill(process, SIGCONT) == 0, "kill");
     for (const Request each : requests) EXPECT_EQ(client.wait(each, patience).status, Status::ok);
   };
+}
+
+// That is how it looks if the accept queue fills between a SYN and the ACK that follows it.
+void lose_first_connection(const TwoHosts& hosts) {
+  const Script server = [&](Role& me) {
+    hosts.first.run(
+        "nft 'table ip loss { set first { type inet_service; size 1; flags dynamic; }; chain c { "
+        "type filter hook input priority 0; tcp flags syn add @first { tcp sport }; "
+        "tcp flags != syn tcp sport @first counter drop; }; }'");
+    me.barrier();
+    me.receive(1, 8);
+    hosts.first.run("nft list ruleset | grep -q 'packets [1-9]'");
+  };
+  const Script client = [](Role& me) {
+    me.barrier();
+    me.peer = me.worker.connect(me.addresses[0]).value();
+    me.send(1, 8);
+  };
+  run_casts({hosts.first.cast(impatient, server), hosts.second.cast(impatient, client)});
 }
 
 // The connection is made a second after `connect`, and the client is away from then on.
@@ -271,13 +329,16 @@ void connect_and_compute(const TwoHosts& hosts) {
 }
 
 TEST_F(Path, ALivePeerIsNeverAccused) {
-  side_by_side({{"slow link", crawl},
-                {"brief outage", break_briefly},
-                {"proxy, client driven", idle_behind_proxy(true)},
-                {"proxy, server driven", idle_behind_proxy(false)},
-                {"full accept queue", overflow_accept_queue(false)},
-                {"full accept queue, then a dead host", overflow_accept_queue(true)},
-                {"client computes while it connects", connect_and_compute}});
+  side_by_side(
+      {{"slow link", crawl},
+       {"brief outage", break_briefly},
+       {"proxy, client driven", idle_behind_proxy(true)},
+       {"proxy, server driven", idle_behind_proxy(false)},
+       {"full accept queue", overflow_accept_queue(Sequel::none)},
+       {"full accept queue, then a dead host", overflow_accept_queue(Sequel::host_dies)},
+       {"full accept queue, few SYN retries", overflow_accept_queue(Sequel::syn_retries_end)},
+       {"first connection never accepted", lose_first_connection},
+       {"client computes while it connects", connect_and_compute}});
 }
 
 }  // namespace

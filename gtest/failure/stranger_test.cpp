@@ -1,6 +1,7 @@
 // Connections to a worker's own listener from things that are no Keel, or another Keel or user.
 #include <unistd.h>
 
+#include "failure/ordinary_user.hpp"
 #include "failure/process.hpp"
 #include "proto/packets.hpp"
 #include "transports/tcp/raw_socket.hpp"
@@ -40,6 +41,7 @@ class Strangers : public testing::Test {
     EXPECT_EQ(admitted_, 1);
   }
 
+  OrdinaryUser user_;
   int admitted_ = 0;
   Worker server_;
   std::uint16_t port_ = 0;

@@ -3,6 +3,7 @@
 
 #include "base/scope.hpp"
 #include "core/fixture.hpp"
+#include "failure/ordinary_user.hpp"
 #include "wireup/pair.hpp"
 
 namespace keel::detail::scripted {
@@ -99,6 +100,7 @@ TEST_F(Pending, ACrowdOfSlowClientsDoesNotEvictItselfForEver) {
 }
 
 TEST(PendingDescriptors, AllWorkersTogetherSpendOnlyAShareOfTheLimit) {
+  const test::OrdinaryUser user;
   const Context context = test::local_context("tcp");
   std::array servers{context.create_worker().value(), context.create_worker().value()};
   rlimit before{};

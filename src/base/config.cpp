@@ -255,7 +255,7 @@ constexpr auto definitions = std::to_array<Definition>({
      "How soon a peer that does not drive its worker is failed."},
     {"handshake_timeout", "10s", "a time from 10ms to 1h",
      time_field<&Config::handshake_timeout, 10, hour_ms>,
-     "How long an incoming connection may stay unproven."},
+     "How long an incoming connection may stay unproven, at the least."},
     {"pending_connections", "1024", "a count from 2 to 1000000",
      count_field<&Config::pending_connections, 2, 1'000'000>,
      "How many incoming connections may be unproven at once."},

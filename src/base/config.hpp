@@ -30,7 +30,7 @@ struct Config {
   CrossMemory shm_cross_memory{};
   /// Names of devices or of ports, such as "mlx5_0:1"; empty for all.
   std::vector<std::string> ib_devices;
-  /// Nothing if it is to be found, like the next two.
+  /// For these three, empty means auto.
   std::optional<int> ib_gid_index;
   std::optional<int> ib_mtu_bytes;
   std::optional<int> ib_pkey;

@@ -71,7 +71,7 @@ class Admission::Visitor final : public HandshakeLane, public ListHook<Visitor> 
   }
 
   Stage stage = Stage::awaits_hello;
-  Standing standing = Standing::unproven;
+  EvictionClass eviction_class = EvictionClass::unproven;
   std::optional<VisitorsByWorker::iterator> place_by_worker;
   Timer timer;
   Duration time_limit{};
@@ -253,7 +253,7 @@ void Admission::on_hello(Visitor& visitor, ConstBytes frame) {
   // Its program may compute for any time now. If it dies, its lane fails.
   if (same_secret(hello.proof, visitor.transcript.hello_proof(visitor.secret))) {
     visitor.timer.stop();
-    visitors_.move(visitor, Standing::proven);
+    visitors_.move(visitor, EvictionClass::proven);
   }
   visitor.transcript.challenge = {.flags = static_cast<std::uint8_t>(flags),
                                   .server = engine_.identity.incarnation,
@@ -272,7 +272,7 @@ void Admission::on_upgrade(Visitor& visitor, const Upgrade& offer, ConstBytes ca
     return turn_away(visitor, Refusal::wrong_key);
   }
   // Once the client has moved to the second lane, it could not hear a refusal on this one.
-  visitors_.move(visitor, Standing::reserved);
+  visitors_.move(visitor, EvictionClass::reserved);
   if (const auto error = answer_upgrade(engine_, visitor, visitor.secret, card)) {
     visitor.why_declined = error->message;
   }
@@ -329,8 +329,8 @@ void Admission::admit_worker(Visitor& visitor) {
   Remote* remote = engine_.directory.find(client);
   if (is_stale(visitor, remote)) return refuse(visitor, Refusal::duplicate);
   if (remote != nullptr) {
-    end_given_up(*remote, request.kept);
-    if (holds_newer_back(*remote)) return park(visitor);
+    fail_endpoints_peer_dropped(*remote, request.kept);
+    if (has_delivering_endpoint(*remote)) return park(visitor);
   }
   if (remote != nullptr && !remote->dialing.empty()) {
     Dialer& ours = remote->dialing.front();
@@ -372,7 +372,7 @@ void Admission::park(Visitor& visitor) noexcept {
   }
   visitor.stage = Visitor::Stage::parked;
   visitor.timer.stop();
-  visitors_.move(visitor, Standing::parked);
+  visitors_.move(visitor, EvictionClass::parked);
   engine_.platform.note_pending(visitors_.counted());
 }
 
@@ -410,7 +410,7 @@ void Admission::refuse(Visitor& visitor, Refusal reason) noexcept {
       std::exchange(visitor.stage, Visitor::Stage::refused) == Visitor::Stage::parked;
   visitor.send(Refuse{.reason = reason});
   if (!visitor.has_unsent() || was_parked) return drop(visitor);
-  visitors_.move(visitor, Standing::unproven);
+  visitors_.move(visitor, EvictionClass::unproven);
   visitor.wait_for(parting_tick);
 }
 

@@ -12,6 +12,7 @@
 #include "base/id_map.hpp"
 #include "core/address.hpp"
 #include "core/handshake.hpp"
+#include "core/handshake_time_limit.hpp"
 #include "core/pending_pool.hpp"
 
 namespace keel::detail {

@@ -22,12 +22,12 @@ constexpr std::chrono::milliseconds head_start{50};
 constexpr std::chrono::milliseconds first_redial_delay{1};
 constexpr int most_redial_doublings = 8;
 // A server that says "try again" lives, and is dialled for as long as it says so. What hangs up
-// without a word may be a proxy with nobody behind it, and is given up in the end. But a transport
-// also hangs up on a client whose first bytes are late, so that counts for much less.
+// without a word may be a proxy with nobody behind it, and is given up after 10 such hang-ups. But
+// a transport also hangs up on a client whose HELLO is late, so it takes 100 of those.
 constexpr std::chrono::milliseconds longest_prompt_hello{500};
-constexpr int doubts_if_prompt = 10;
-constexpr int doubts_if_late = 1;
-constexpr int most_doubts = 100;
+constexpr int hangup_cost_prompt = 10;
+constexpr int hangup_cost_late = 1;
+constexpr int max_hangup_cost = 100;
 
 Error explain(const Refuse& refuse) {
   switch (refuse.reason) {
@@ -131,25 +131,22 @@ void Dialer::add_routes(const UnpackedAddress& address) {
   }
   if (is_for_this_worker()) return;
   locators_ = address.locators;
-  std::vector<Candidate> offered = candidates_for(locators_);
-  std::vector<Candidate> merged;
-  const auto take_new = [&](std::vector<Candidate>& from, const Transport* transport) {
-    for (Candidate& next : from) {
-      const auto is_same = [&](const Candidate& each) {
-        return each.transport == transport && each.route.target == next.route.target;
-      };
-      const auto is_under_way = [&](const auto& attempt) { return is_same(attempt->candidate); };
-      const bool is_repeated = &from == &candidates_ && std::ranges::any_of(merged, is_same);
-      if (next.transport == transport && !is_repeated &&
-          std::ranges::none_of(attempts_, is_under_way)) {
-        merged.push_back(std::move(next));
-      }
-    }
+  const auto is_same = [](const Candidate& one, const Candidate& other) {
+    return one.transport == other.transport && one.route.target == other.route.target;
   };
-  for (const Transport* transport : engine_.platform.transports()) {
-    take_new(offered, transport);
-    take_new(candidates_, transport);
+  std::vector<Candidate> merged = candidates_for(locators_);
+  for (const Candidate& older : candidates_) {
+    if (std::ranges::none_of(merged, [&](const Candidate& each) { return is_same(each, older); })) {
+      merged.push_back(older);
+    }
   }
+  for (const auto& attempt : attempts_) {
+    std::erase_if(merged, [&](const Candidate& each) { return is_same(each, attempt->candidate); });
+  }
+  const auto transports = engine_.platform.transports();
+  std::ranges::stable_sort(merged, {}, [&](const Candidate& each) {
+    return std::ranges::find(transports, each.transport) - transports.begin();
+  });
   candidates_ = std::move(merged);
 }
 
@@ -249,7 +246,7 @@ void Dialer::try_next() {
   next_try_.stop();
   if (awaits_turn_) {
     const Remote& remote = *connection_.remote;
-    if (&remote.dialing.front() != this || holds_newer_back(remote)) return;
+    if (&remote.dialing.front() != this || has_delivering_endpoint(remote)) return;
     awaits_turn_ = false;
     if (is_for_this_worker()) return connect_self();
   }
@@ -365,11 +362,17 @@ void Dialer::note_failure(std::string_view transport, std::string_view where, co
 }
 
 void Dialer::on_lane_failed(Attempt& attempt, const Error& error) {
-  const bool has_hung_up = error.status == Status::peer_failed && requested_ != &attempt;
-  if (!has_hung_up || doubts_ >= most_doubts) return on_attempt_failed(attempt, error);
+  // Until its first frame, a lane tells a dead path from a hang-up by `unreachable`. After that,
+  // only the time does, and a dead path must not cost a second `peer_timeout`.
+  const bool may_be_dead_path =
+      attempt.stage != Attempt::Stage::awaits_challenge &&
+      engine_.platform.now() - attempt.start >= engine_.config.peer_timeout / 2;
+  const bool has_hung_up =
+      error.status == Status::peer_failed && requested_ != &attempt && !may_be_dead_path;
+  if (!has_hung_up || hangup_cost_ >= max_hangup_cost) return on_attempt_failed(attempt, error);
   const Duration prompt =
       std::min<Duration>(longest_prompt_hello, engine_.config.handshake_timeout / 2);
-  doubts_ += attempt.hello_delay <= prompt ? doubts_if_prompt : doubts_if_late;
+  hangup_cost_ += attempt.hello_delay <= prompt ? hangup_cost_prompt : hangup_cost_late;
   redial(attempt, error);
 }
 
@@ -509,13 +512,13 @@ void Dialer::on_accept(Attempt& attempt, const Accept& accept) {
   connection_.peer_incarnation = server_.incarnation;
   connection_.transport_reason =
       explain_dialed(engine_, attempt.lane().transport_name(), last_failures_);
-  if (connection_.remote != nullptr) end_given_up(*connection_.remote, accept.kept);
+  if (connection_.remote != nullptr) fail_endpoints_peer_dropped(*connection_.remote, accept.kept);
   open_as_newest(connection_, attempt.take_lane(), accept.epoch, accept.budget_bytes);
 }
 
 void Dialer::on_refuse(Attempt& attempt, const Refuse& refuse) {
   if (refuse.reason != Refusal::try_again) return on_attempt_failed(attempt, explain(refuse));
-  doubts_ = 0;
+  hangup_cost_ = 0;
   // The server is crowded, and a standby would hold one of its places.
   drop_standby();
   // Behind a load balancer the next dial may reach another server, which will do as well.

@@ -104,7 +104,7 @@ class Dialer final : public Retirable, public ListHook<Dialer> {
   Attempt* requested_ = nullptr;
   Timer next_try_;
   int redials_ = 0;
-  int doubts_ = 0;  // that a Keel worker is what keeps hanging up
+  int hangup_cost_ = 0;  // of the hang-ups since the server last said to try again
   Error failure_{Status::unreachable, {}};
   std::map<std::string_view, std::string> last_failures_;  // by the transport's name
 };

@@ -91,8 +91,13 @@ void Directory::remove(Peer peer) {
     remote.latest_address.reset();
     return forget_if_unused(remote);
   }
-  if (remote.peer == peer) remote.peer = peer = duplicates_.lower_bound({&remote, Peer{0}})->second;
-  duplicates_.erase({&remote, peer});
+  if (remote.peer != peer) {
+    duplicates_.erase({&remote, peer});
+    return;
+  }
+  const auto lowest = duplicates_.lower_bound({&remote, Peer{0}});
+  remote.peer = lowest->second;
+  duplicates_.erase(lowest);
 }
 
 Remote* Directory::find(const Token& incarnation) noexcept {

@@ -20,8 +20,8 @@ struct Transcript {
   Hello hello;
   Challenge challenge;
 
-  /// The exception: it comes before the server's nonce, so an eavesdropper can repeat it. It earns
-  /// a client time, and never a connection.
+  /// HELLO's proof covers no server nonce, so it can be replayed. It only lifts the handshake
+  /// timeout, and never earns a connection.
   [[nodiscard]] Token hello_proof(const Token& secret) const {
     Hello unproved = hello;
     unproved.proof = {};

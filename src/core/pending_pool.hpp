@@ -1,9 +1,8 @@
-// The incoming connections that are still in their handshake: how many may stay, and for how long.
+// The incoming connections that are still in their handshake: how many may stay.
 #pragma once
 
 #include <algorithm>
 #include <array>
-#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -11,19 +10,18 @@
 
 #include "base/list.hpp"
 #include "base/pinned.hpp"
-#include "base/timers.hpp"
 
 namespace keel::detail {
 
 /// How safe a pending connection is from being evicted to make room.
-enum class Standing : std::uint8_t {
+enum class EvictionClass : std::uint8_t {
   unproven,  // it may be anybody
   proven,    // its HELLO has shown the secret
   reserved,  // proven, and evicted only if there is nobody else
   parked,    // its request waits for another endpoint; it is neither counted nor evicted
 };
 
-/// Owns its members, each of which has a `ListHook<Member>` and a field `standing`.
+/// Owns its members, each of which has a `ListHook<Member>` and a field `eviction_class`.
 template <class Member>
 class PendingPool : Pinned {
  public:
@@ -33,22 +31,25 @@ class PendingPool : Pinned {
   }
 
   Member& add(std::unique_ptr<Member> member) noexcept {
-    link(*member, Standing::unproven);
+    link(*member, EvictionClass::unproven);
     return *member.release();
   }
   [[nodiscard]] std::unique_ptr<Member> take(Member& member) noexcept {
     unlink(member);
     return std::unique_ptr<Member>(&member);
   }
-  void move(Member& member, Standing standing) noexcept {
-    if (member.standing == standing) return;
+  void move(Member& member, EvictionClass eviction_class) noexcept {
+    if (member.eviction_class == eviction_class) return;
     unlink(member);
-    link(member, standing);
+    link(member, eviction_class);
   }
 
-  [[nodiscard]] std::size_t size() const noexcept { return counted() + count(Standing::parked); }
+  [[nodiscard]] std::size_t size() const noexcept {
+    return counted() + count(EvictionClass::parked);
+  }
   [[nodiscard]] std::size_t counted() const noexcept {
-    return count(Standing::unproven) + count(Standing::proven) + count(Standing::reserved);
+    return count(EvictionClass::unproven) + count(EvictionClass::proven) +
+           count(EvictionClass::reserved);
   }
   /// Null if the pool is empty.
   [[nodiscard]] Member* any() noexcept {
@@ -66,61 +67,37 @@ class PendingPool : Pinned {
   /// are left to the unproven, since a client is one until its HELLO has been read.
   [[nodiscard]] Member* choose_victim(std::size_t limit) noexcept {
     if (counted() < std::max<std::size_t>(limit, 1)) return nullptr;
-    while (count(Standing::proven) > 0 && 4 * count(Standing::reserved) < limit) {
-      move(list(Standing::proven).front(), Standing::reserved);
+    while (count(EvictionClass::proven) > 0 && 4 * count(EvictionClass::reserved) < limit) {
+      move(list(EvictionClass::proven).front(), EvictionClass::reserved);
     }
-    if (count(Standing::proven) > 0 && 2 * count(Standing::unproven) < limit) {
-      return &list(Standing::proven).front();
+    if (count(EvictionClass::proven) > 0 && 2 * count(EvictionClass::unproven) < limit) {
+      return &list(EvictionClass::proven).front();
     }
-    if (count(Standing::unproven) > 0) return &list(Standing::unproven).front();
-    return &list(Standing::reserved).back();
+    if (count(EvictionClass::unproven) > 0) return &list(EvictionClass::unproven).front();
+    return &list(EvictionClass::reserved).back();
   }
 
  private:
-  static constexpr std::size_t standings = static_cast<std::size_t>(Standing::parked) + 1;
+  static constexpr std::size_t class_count = static_cast<std::size_t>(EvictionClass::parked) + 1;
 
-  List<Member>& list(Standing standing) noexcept {
-    return lists_[static_cast<std::size_t>(standing)];
+  List<Member>& list(EvictionClass eviction_class) noexcept {
+    return lists_[static_cast<std::size_t>(eviction_class)];
   }
-  [[nodiscard]] std::size_t count(Standing standing) const noexcept {
-    return counts_[static_cast<std::size_t>(standing)];
+  [[nodiscard]] std::size_t count(EvictionClass eviction_class) const noexcept {
+    return counts_[static_cast<std::size_t>(eviction_class)];
   }
-  void link(Member& member, Standing standing) noexcept {
-    member.standing = standing;
-    list(standing).push_back(member);
-    ++counts_[static_cast<std::size_t>(standing)];
+  void link(Member& member, EvictionClass eviction_class) noexcept {
+    member.eviction_class = eviction_class;
+    list(eviction_class).push_back(member);
+    ++counts_[static_cast<std::size_t>(eviction_class)];
   }
   void unlink(Member& member) noexcept {
     unlist<Member>(member);
-    --counts_[static_cast<std::size_t>(member.standing)];
+    --counts_[static_cast<std::size_t>(member.eviction_class)];
   }
 
-  std::array<List<Member>, standings> lists_;  // each with the oldest first
-  std::array<std::size_t, standings> counts_{};
-};
-
-/// How long a connection may stay unproven. One that runs out of time may be a client whose program
-/// computes between its dial and its HELLO. It will dial again, so those that come later get
-/// longer.
-class HandshakeTimeLimit {
- public:
-  explicit HandshakeTimeLimit(Duration least) noexcept : least_(least) {}
-
-  [[nodiscard]] Duration at(TimePoint now) const noexcept {
-    return now < raised_until_ ? raised_ : least_;
-  }
-  void note_expiry(Duration limit, TimePoint now) noexcept {
-    raised_ = std::max(at(now), growth * std::min(limit, Duration::max() / (2 * growth)));
-    raised_until_ = after(now, raised_ + memory);
-  }
-
- private:
-  static constexpr int growth = 8;
-  static constexpr std::chrono::hours memory{1};
-
-  Duration least_;
-  Duration raised_{};
-  TimePoint raised_until_ = TimePoint::min();
+  std::array<List<Member>, class_count> lists_;  // each with the oldest first
+  std::array<std::size_t, class_count> counts_{};
 };
 
 }  // namespace keel::detail

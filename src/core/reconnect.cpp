@@ -12,9 +12,9 @@
 namespace keel::detail {
 namespace {
 
-// Over a sound path, a lane that the peer has closed delivers the rest and fails by itself. Over a
-// dead one it goes silent. Silence is counted in ticks, each of which follows a poll, so that this
-// worker's own absence loses nothing that has arrived.
+// On a working path, the peer's close arrives after its data. On a dead path nothing arrives, so
+// the endpoint fails after four silent ticks. Each tick follows a poll, so that this worker's own
+// absence loses nothing that has arrived.
 constexpr int drain_ticks = 4;
 constexpr Duration longest_drain_tick = std::chrono::milliseconds(250);
 
@@ -23,7 +23,7 @@ void on_drain_tick(void* owner);
 void start_drain_tick(Connection& connection) noexcept {
   Engine& engine = connection.engine;
   const Duration share = engine.config.peer_timeout / drain_ticks;
-  // Behind our CLOSE_ACK the peer may have ended in good order, with its own still on the way.
+  // We have sent CLOSE_ACK, so the peer's may still be in flight: wait the whole `peer_timeout`.
   const Duration tick = connection.state == Link::State::acknowledged
                             ? share
                             : std::min(share / 4, longest_drain_tick);
@@ -41,7 +41,7 @@ void on_drain_tick(void* owner) {
 }  // namespace
 
 // Each endpoint has opened only after the one before had stopped, so the newest tells.
-bool holds_newer_back(const Remote& remote) noexcept {
+bool has_delivering_endpoint(const Remote& remote) noexcept {
   return !remote.opened.empty() && Link::expects_messages(remote.opened.back().state);
 }
 
@@ -56,7 +56,7 @@ void drain_and_end(Connection& connection) noexcept {
   start_drain_tick(connection);
 }
 
-void end_given_up(Remote& remote, const KeptEpochs& kept) noexcept {
+void fail_endpoints_peer_dropped(Remote& remote, const KeptEpochs& kept) noexcept {
   auto& opened = remote.opened;
   for (auto next = opened.begin(); next != opened.end() && next->peer_epoch < kept.oldest; ++next) {
     drain_and_end(*next);

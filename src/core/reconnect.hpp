@@ -18,14 +18,14 @@ struct Connection;
 struct Remote;
 
 /// Whether an endpoint with that worker is open and may deliver more messages.
-[[nodiscard]] bool holds_newer_back(const Remote& remote) noexcept;
+[[nodiscard]] bool has_delivering_endpoint(const Remote& remote) noexcept;
 /// What to tell that worker, if there is one, while opening another endpoint with it.
 [[nodiscard]] KeptEpochs kept_epochs(const Remote* remote) noexcept;
 
 /// The peer has ended this endpoint. It delivers what has arrived, and fails once it is silent.
 void drain_and_end(Connection& connection) noexcept;
 /// Does that to each endpoint with `remote` that is not among those that the peer has `kept`.
-void end_given_up(Remote& remote, const KeptEpochs& kept) noexcept;
+void fail_endpoints_peer_dropped(Remote& remote, const KeptEpochs& kept) noexcept;
 
 /// `open_connection`, which also makes the endpoint the newest with its worker, if it has one.
 void open_as_newest(Connection& connection, std::unique_ptr<Lane> lane, std::uint64_t peer_epoch,

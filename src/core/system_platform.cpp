@@ -1,6 +1,5 @@
 // The platform of real clocks, shared memory, sockets and RDMA devices.
 #include <algorithm>
-#include <atomic>
 #include <utility>
 #include <vector>
 
@@ -16,9 +15,6 @@
 namespace keel::detail {
 namespace {
 
-// Of all workers of the process. It orders nothing, so every access is relaxed.
-std::atomic<std::size_t> pending_in_process = 0;
-
 class SystemPlatform final : public Platform {
  public:
   explicit SystemPlatform(std::unique_ptr<Reactor> reactor)
@@ -31,7 +27,6 @@ class SystemPlatform final : public Platform {
     // Workers meet over TCP to use their RDMA devices.
     if (reactor_->config().use_tcp || (ib_ && !ib_->absence())) transports_.push_back(tcp_.get());
   }
-  ~SystemPlatform() override { note_pending(0); }
 
   TimePoint now() override { return Reactor::now(); }
   void random(MutableBytes bytes) override { fill_random(bytes); }
@@ -42,12 +37,10 @@ class SystemPlatform final : public Platform {
   std::size_t pending_room() noexcept override {
     constexpr std::size_t least = 8;  // so that a flood at one worker does not shut the others
     const std::size_t share = pending_descriptor_share();
-    const std::size_t others = pending_in_process.load(std::memory_order_relaxed) - pending_;
+    const std::size_t others = PendingSlot::in_process(PendingStage::handshake) - pending_.size();
     return std::max(share - std::min(others, share), std::min(least, share));
   }
-  void note_pending(std::size_t count) noexcept override {
-    pending_in_process.fetch_add(count - std::exchange(pending_, count), std::memory_order_relaxed);
-  }
+  void note_pending(std::size_t count) noexcept override { pending_.resize(count); }
 
   std::size_t poll() override { return reactor_->poll(); }
   void flush() override { reactor_->flush(); }
@@ -68,7 +61,7 @@ class SystemPlatform final : public Platform {
   std::unique_ptr<Transport> shm_;
   std::unique_ptr<Rdma> ib_;
   std::vector<Transport*> transports_;
-  std::size_t pending_ = 0;
+  PendingSlot pending_{PendingStage::handshake, 0};
 };
 
 }  // namespace

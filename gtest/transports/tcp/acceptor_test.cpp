@@ -1,4 +1,6 @@
 // A port hands out lanes, and bounds strangers in time and in number.
+#include "failure/ordinary_user.hpp"
+#include "transports/pending_limit.hpp"
 #include "transports/tcp/beacon.hpp"
 #include "transports/tcp/rig.hpp"
 
@@ -68,6 +70,7 @@ TEST(TcpAcceptor, PrefaceThatHasArrivedSavesAConnectionFromEviction) {
 }
 
 TEST(TcpAcceptor, SilentConnectionsOfAllPortsAndWorkersShareAnEighthOfTheDescriptors) {
+  const test::OrdinaryUser user;
   const DescriptorLimit limit(160);
   const Settings patient{{"handshake_timeout", "1h"}};
   Node first(patient);
@@ -92,6 +95,7 @@ TEST(TcpAcceptor, SilentConnectionsOfAllPortsAndWorkersShareAnEighthOfTheDescrip
 }
 
 TEST(TcpAcceptor, SilentConnectionGivesTheLastDescriptorToAClient) {
+  const test::OrdinaryUser user;
   Node node(Settings{{"handshake_timeout", "1h"}});
   const RawSocket silent = RawSocket::connected_to(node.listen());
   ASSERT_TRUE(node.run_until([&] { return !node.reactor->timers().empty(); }));
@@ -104,6 +108,19 @@ TEST(TcpAcceptor, SilentConnectionGivesTheLastDescriptorToAClient) {
   EXPECT_EQ(node.reactor->counters().accepts_refused, 0);
 }
 
+TEST(PendingSlots, AChildOfForkStartsFromZero) {
+  constexpr PendingStage stage = PendingStage::handshake;
+  const Node node;  // its descriptors have the process count its forks
+  std::optional<PendingSlot> inherited(std::in_place, stage, 5);
+  const auto count_in_child = [&] {
+    const PendingSlot own(stage);
+    inherited.reset();
+    _exit(static_cast<int>(PendingSlot::in_process(stage)));
+  };
+  EXPECT_EXIT(count_in_child(), testing::ExitedWithCode(1), "");
+  EXPECT_EQ(PendingSlot::in_process(stage), 5);
+}
+
 TEST(TcpAcceptor, PortIsNotSharedWithAnotherListener) {
   Node node;
   const std::string taken = to_string(loopback(node.listen()));
@@ -111,9 +128,9 @@ TEST(TcpAcceptor, PortIsNotSharedWithAnotherListener) {
                        "in use"));
 }
 
-TEST(TcpAcceptor, ClientThatLooksLikeAProbeIsServed) {
+TEST(TcpAcceptor, ClientThatLooksLikeABeaconSynIsServed) {
   Node node;
-  const Descriptor client = start_connecting(loopback(node.listen()), probe_segment_bytes).value();
+  const Descriptor client = start_connecting(loopback(node.listen()), beacon_segment_bytes).value();
   pollfd connected{client.get(), POLLOUT, 0};
   ASSERT_EQ(poll(&connected, 1, patience.count()), 1);
   const Preface preface{.role = Role::data};

@@ -21,7 +21,7 @@ class TcpLiveness : public testing::Test {
       Duration limit, const std::function<void()>& each_tick = [] {}) {
     for (Duration passed = timing.check; passed <= limit; passed += timing.check) {
       now += timing.check;
-      socket.since_ack += timing.check;
+      socket.since_heard += timing.check;
       ++ticks;
       each_tick();
       verdict = liveness.judge(socket, now, timing);
@@ -31,7 +31,7 @@ class TcpLiveness : public testing::Test {
   }
   void hear_ack() {
     ++socket.segments_in;
-    socket.since_ack = {};
+    socket.since_heard = {};
     socket.probes = 0;
   }
   void hear_keepalive_every(int period_ticks) {
@@ -52,7 +52,7 @@ TEST_F(TcpLiveness, AcknowledgementsThatMakeNoProgressProveNothing) {
 }
 
 TEST_F(TcpLiveness, SilenceBeforeASendCountsTowardsTheTimeout) {
-  socket.since_ack = 7s;
+  socket.since_heard = 7s;
   socket.timeouts = 1;
   EXPECT_LE(run(1min), timeout - 7s);
 }
@@ -92,6 +92,46 @@ TEST_F(TcpLiveness, ThePeersKeepalivesStandInForRareProbes) {
 TEST_F(TcpLiveness, APeerWithALongerTimeoutIsHeldToItsOwnKeepalives) {
   socket.is_window_closed = true;
   EXPECT_EQ(run(1h, [&] { hear_keepalive_every(32); }), never);
+}
+
+TEST_F(TcpLiveness, TheRestOfAPeriodAfterAnAbsenceIsNoPeriod) {
+  socket.has_undelivered = false;
+  ASSERT_EQ(run(timing.check), never);
+  socket.has_undelivered = socket.is_window_closed = true;
+  now += 28 * timing.check;
+  ticks += 28;
+  EXPECT_EQ(run(1h, [&] { hear_keepalive_every(32); }), never);
+}
+
+TEST_F(TcpLiveness, AKeepaliveThatIsSeenLateOrRepeatedEarlyShortensNoPeriod) {
+  socket.is_window_closed = true;
+  const auto survives = [&](int count) {
+    return run(count * timing.check, [&] { hear_keepalive_every(32); }) == never;
+  };
+  ASSERT_TRUE(survives(95));
+  now += 28 * timing.check;
+  socket.since_heard += 28 * timing.check;
+  ticks += 28;
+  ++socket.segments_in;
+  ASSERT_TRUE(survives(72));
+  ++socket.segments_in;
+  EXPECT_TRUE(survives(1000));
+}
+
+TEST_F(TcpLiveness, DataBehindAGapIsNewAndItsQueueDelaysOurAcknowledgements) {
+  socket.inbound_round_trip = 8s;
+  const auto hear_data_now_and_then = [&] {
+    if (ticks % 3 != 1) return;
+    hear_ack();
+    ++socket.data_segments_in;
+    ++socket.out_of_order_in;
+  };
+  socket.has_undelivered = false;
+  ASSERT_EQ(run(4 * timing.check, hear_data_now_and_then), never);
+  EXPECT_EQ(verdict, PathState::alive);
+  socket.has_undelivered = true;
+  EXPECT_EQ(run(12s, hear_data_now_and_then), never);
+  EXPECT_LE(run(1min), timeout);
 }
 
 TEST_F(TcpLiveness, AWindowThatOpensStartsTheClockAnew) {

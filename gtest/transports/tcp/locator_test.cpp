@@ -114,6 +114,13 @@ TEST(TcpLocator, AdvertisedAddressKeepsItsPortAndIsTriedEvenIfThisHostHasIt) {
   EXPECT_EQ(choose_addresses(read, made_up_host()).value(), std::vector{locator.addresses.front()});
 }
 
+TEST(TcpLocator, AdvertisedAddressesLeaveRoomForOneOfTheHostsOwn) {
+  Locator locator = locator_of(
+      other_host, {"192.0.2.1", "192.0.2.2", "192.0.2.3", "192.0.2.4", "127.0.0.1", "10.0.0.2"});
+  locator.advertised_count = 4;
+  EXPECT_EQ(shortened(locator), (Texts{"192.0.2.1:9", "192.0.2.2:9", "127.0.0.1:9", "10.0.0.2:9"}));
+}
+
 TEST(TcpLocator, AddressesAreRankedByCarrierAndRoute) {
   Host host;
   std::vector<Address> addresses;

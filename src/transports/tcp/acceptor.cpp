@@ -2,12 +2,10 @@
 #include "transports/tcp/acceptor.hpp"
 
 #include <algorithm>
-#include <atomic>
 #include <utility>
 
 #include "base/error.hpp"
 #include "base/log.hpp"
-#include "transports/pending_limit.hpp"
 #include "transports/tcp/beacon.hpp"
 
 namespace keel::detail::tcp {
@@ -17,18 +15,6 @@ namespace {
 // process's whole share, or else it would drop each client whose preface is a moment late.
 constexpr std::size_t least_pending_per_worker = 4;
 
-// The pending connections of all workers. A child of `fork` has closed its parent's. The count
-// orders nothing, so all access is relaxed.
-std::atomic<std::ptrdiff_t>& pending_in_process() {
-  static std::atomic<std::ptrdiff_t> count{0};
-  static std::atomic<std::uint32_t> counted_since_fork{0};
-  const std::uint32_t forks = fork_count.load(std::memory_order_relaxed);
-  if (counted_since_fork.exchange(forks, std::memory_order_relaxed) != forks) {
-    count.store(0, std::memory_order_relaxed);
-  }
-  return count;
-}
-
 // Whether the bytes that have come so far can begin a preface. The others keep their defaults.
 bool is_plausible(const Preface& preface, std::size_t have_bytes) {
   if (preface.magic != preface_magic) return false;
@@ -37,10 +23,20 @@ bool is_plausible(const Preface& preface, std::size_t have_bytes) {
 }
 
 // A proxy makes a connection of its own, which has other ports than the dialer's.
-Relay find_relay(const Preface& preface, const Address& peer, std::uint16_t own_port) {
-  if (preface.features != Preface::knows_heartbeats) return Relay::irrelevant;
+Proxy find_proxy(const Preface& preface, const Address& peer, std::uint16_t own_port) {
+  if (preface.features != Preface::knows_heartbeats) return Proxy::version_1_peer;
   const bool is_same = preface.source_port == peer.port && preface.target_port == own_port;
-  return is_same ? Relay::none : Relay::possible;
+  return is_same ? Proxy::absent : Proxy::detected;
+}
+
+void warn_of_no_beacon(const Config& config, int code) noexcept {
+  // For want of a descriptor, listening is about to fail with an error of its own.
+  if (code == EMFILE || code == ENFILE) return;
+  warn_once(config.log_level,
+            system_error("a TCP port has no beacon, so clients will take it for unreachable while "
+                         "its accept queue is full (raise net.core.somaxconn)",
+                         code)
+                .message);
 }
 
 }  // namespace
@@ -59,14 +55,11 @@ Acceptor::Pending::Pending(Acceptor& its_acceptor, Descriptor&& its_socket) noex
       deadline(after(Reactor::now(), acceptor.reactor_.config().handshake_timeout)) {
   acceptor.all_pending_.list.push_back(*this);
   ++acceptor.all_pending_.count;
-  pending_in_process().fetch_add(1, std::memory_order_relaxed);
 }
 
 Acceptor::Pending::~Pending() {
   unlist(*this);
   --acceptor.all_pending_.count;
-  if (forks != fork_count.load(std::memory_order_relaxed)) return;
-  pending_in_process().fetch_sub(1, std::memory_order_relaxed);
 }
 
 Acceptor::Acceptor(LaneCommons& commons, AllPending& all_pending, LaneAcceptor take_lane)
@@ -81,6 +74,7 @@ std::optional<Error> Acceptor::add(Binding binding) {
   for (std::size_t index = 0; index < binding.sockets.size(); ++index) {
     Descriptor& socket = binding.sockets[index];
     Descriptor beacon = open_beacon(socket);
+    if (!beacon) warn_of_no_beacon(reactor_.config(), errno);
     Listener& listener = added.emplace_back(*this, binding.addresses[index]);
     if (auto error = listener.socket.start(std::move(socket), std::move(beacon))) return error;
   }
@@ -114,11 +108,10 @@ void Acceptor::on_connection(Descriptor socket) {
   Pending& pending = pending_.back();
   pending.position = std::prev(pending_.end());
   if (examine(pending)) return;
-  if (!try_allocating([&] {
-        std::ignore = pending.watch.start<&Pending::on_ready>(reactor_, pending.socket.get(),
-                                                              EPOLLIN, pending);
-      }) ||
-      !pending.watch.active()) {
+  if (or_out_of_memory([&] {
+        return pending.watch.start<&Pending::on_ready>(reactor_, pending.socket.get(), EPOLLIN,
+                                                       pending);
+      })) {
     refuse(pending.socket);
     return remove(pending);
   }
@@ -155,7 +148,7 @@ void Acceptor::make_lane(Pending& pending) {
     return remove(pending);
   }
   const auto error =
-      lane->adopt(std::move(pending.socket), find_relay(pending.preface, pending.peer, number_));
+      lane->adopt(std::move(pending.socket), find_proxy(pending.preface, pending.peer, number_));
   remove(pending);
   if (error) {
     ++reactor_.counters().accepts_refused;
@@ -167,8 +160,7 @@ void Acceptor::make_lane(Pending& pending) {
 bool Acceptor::is_crowded() const {
   if (all_pending_.count > reactor_.config().pending_connections) return true;
   return all_pending_.count > least_pending_per_worker &&
-         std::cmp_greater(pending_in_process().load(std::memory_order_relaxed),
-                          pending_descriptor_share());
+         PendingSlot::in_process(PendingStage::tcp_preface) > pending_descriptor_share();
 }
 
 // Of any port of this worker. False if there is none.

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "transports/listening_socket.hpp"
+#include "transports/pending_limit.hpp"
 #include "transports/tcp/lane.hpp"
 #include "transports/tcp/sockets.hpp"
 #include "transports/transport.hpp"
@@ -58,7 +59,7 @@ class Acceptor final : public Port {
     Watch watch;
     Preface preface;
     std::size_t have_bytes = 0;
-    std::uint32_t forks = fork_count.load(std::memory_order_relaxed);
+    PendingSlot slot{PendingStage::tcp_preface};
     std::list<Pending>::iterator position;
   };
 

@@ -96,8 +96,11 @@ Result<std::vector<Address>> resolve_name(const std::string& name, std::uint16_t
   }
   if (!addresses.empty()) return addresses;
   const std::string what = fmt::format("cannot resolve the name '{}'", name);
-  // A resolver that cannot open its files says that there is no such name.
-  if (system_code == EMFILE || system_code == ENFILE) return system_error(what, system_code);
+  // A resolver that cannot open its files, or get memory, may say that there is no such name.
+  if (system_code == EMFILE || system_code == ENFILE || system_code == ENOMEM) {
+    return system_error(what, system_code);
+  }
+  if (code == boost::asio::error::no_memory) return out_of_memory();
   return make_error(Status::unreachable, "{}: {}", what, code ? code.message() : "no address");
 }
 

@@ -1,4 +1,4 @@
-// Opens the beacon, and gives the kernel the classic BPF program that steers probes to it.
+// Opens the beacon, and gives the kernel the classic BPF program that steers beacon SYNs to it.
 #include "transports/tcp/beacon.hpp"
 
 #include <linux/filter.h>
@@ -16,12 +16,12 @@ namespace {
 
 // The program returns an index among the port's sockets, in the order in which they began to
 // listen. Linux puts the segment size first among a SYN's options.
-bool steer_probes(const Descriptor& beacon) {
+bool steer_beacon_syns(const Descriptor& beacon) {
   constexpr auto ip_header = static_cast<std::uint32_t>(SKF_NET_OFF);
   constexpr std::uint32_t ipv6_header_bytes = 40;
   constexpr std::uint32_t tcp_header_bytes = 20;
-  constexpr std::uint32_t probe_option =
-      TCPOPT_MAXSEG << 24 | TCPOLEN_MAXSEG << 16 | probe_segment_bytes;
+  constexpr std::uint32_t beacon_option =
+      TCPOPT_MAXSEG << 24 | TCPOLEN_MAXSEG << 16 | beacon_segment_bytes;
   auto code = std::to_array<sock_filter>({
       BPF_STMT(BPF_LD | BPF_B | BPF_ABS, ip_header),
       BPF_STMT(BPF_ALU | BPF_RSH, 4),  // A = the IP version
@@ -29,7 +29,7 @@ bool steer_probes(const Descriptor& beacon) {
       BPF_JUMP(BPF_JMP | BPF_JEQ, 6, 1, 0),
       BPF_STMT(BPF_LDX | BPF_B | BPF_MSH, ip_header),            // X = the IP header's size
       BPF_STMT(BPF_LD | BPF_IND, ip_header + tcp_header_bytes),  // A = the first option
-      BPF_JUMP(BPF_JMP | BPF_JEQ, probe_option, 0, 1),
+      BPF_JUMP(BPF_JMP | BPF_JEQ, beacon_option, 0, 1),
       BPF_STMT(BPF_RET, 1),
       BPF_STMT(BPF_RET, 0),
   });
@@ -51,7 +51,7 @@ Descriptor open_beacon(const Descriptor& listener) {
                      set_option(beacon, IPPROTO_TCP, TCP_DEFER_ACCEPT, silence_allowed_s) &&
                      bind(beacon.get(), native.get(), native.size_bytes) == 0 &&
                      listen(beacon.get(), std::numeric_limits<int>::max()) == 0 &&
-                     steer_probes(beacon);
+                     steer_beacon_syns(beacon);
   if (!works) beacon.reset();
   return beacon;
 }

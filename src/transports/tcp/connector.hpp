@@ -15,8 +15,9 @@
 namespace keel::detail::tcp {
 
 /// It waits for as long as the peer's port is open, even if the accept queue there is full: see
-/// beacon.hpp. The flusher writes the preface and the first frame if the worker is not driven when
-/// the connection is made, so that the acceptor does not take this side for a silent stranger.
+/// beacon.hpp. A connection counts as made once the peer has acknowledged some of its *opening*,
+/// the preface and the first frame. The flusher writes those if the worker is not driven, so that
+/// the acceptor does not take this side for a silent stranger.
 // NOLINTNEXTLINE(*-virtual-class-destructor): it is final
 class Connector final : Pinned, Flushable {
  public:
@@ -32,24 +33,28 @@ class Connector final : Pinned, Flushable {
   [[nodiscard]] bool take_first_frame(ConstBytes head, Pieces payload, std::size_t frame_bytes);
 
  private:
-  // The probe has been sent once the SYN has had its time.
-  enum class Stage : std::uint8_t { dialing, probing };
+  enum class Stage : std::uint8_t { dialing, checking_beacon, awaiting_ack };
+  enum class SocketStatus : std::uint8_t { connecting, syn_timed_out, unacknowledged, done };
 
   void write_held() override;
   void write_opening();
-  [[nodiscard]] bool has_outcome() const {
+  [[nodiscard]] bool has_finished_writing() const {
     return written_bytes_ == opening_bytes_ || error_code_ != 0;
   }
   void write_soon();
   void add_to_opening(ConstBytes bytes);
-  [[nodiscard]] bool is_settled();
+  [[nodiscard]] SocketStatus try_write_opening();
   void withdraw_from_flusher();
+
+  bool advance();
   void on_ready(std::uint32_t events);
-  void on_probe_ready(std::uint32_t events);
   void on_timeout();
-  void start_probe();
-  void end_probe();
-  void conclude();
+  [[nodiscard]] Duration dialing_time() const;
+  void start_beacon_check();
+  void on_beacon_ready(std::uint32_t events);
+  void end_beacon_check();
+  void await_ack();
+  void dial_again();
   void finish(const Error& error);
 
   Reactor& reactor_;
@@ -58,6 +63,9 @@ class Connector final : Pinned, Flushable {
   Handler handler_;
   Stage stage_ = Stage::dialing;
   Timer timeout_;
+  std::uint16_t source_port_ = 0;
+  TimePoint connected_at_;
+  int unacknowledged_dials_ = 0;  // since the beacon last answered
 
   // Under the flusher's mutex while it lists this object.
   Descriptor socket_;
@@ -69,9 +77,9 @@ class Connector final : Pinned, Flushable {
   TimePoint next_write_;
 
   Watch watch_;
-  Descriptor probe_;
-  Watch probe_watch_;
-  std::optional<Error> probe_error_;
+  Descriptor beacon_socket_;
+  Watch beacon_watch_;
+  std::optional<Error> beacon_error_;
 };
 
 }  // namespace keel::detail::tcp

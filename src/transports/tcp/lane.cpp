@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "base/log.hpp"
 #include "transports/tcp/sockets.hpp"
 
 namespace keel::detail::tcp {
@@ -42,19 +43,31 @@ std::optional<Error> TcpLane::dial() {
 void TcpLane::on_connected(Descriptor socket, const Error& why_not) {
   connector_.reset();
   if (!socket) return fail(why_not);
-  if (const auto error = adopt(std::move(socket), Relay::unknown)) return fail(*error);
+  if (const auto error = adopt(std::move(socket), Proxy::unknown)) return fail(*error);
   sink().on_writable();
 }
 
-std::optional<Error> TcpLane::adopt(Descriptor socket, Relay relay) noexcept {
+std::optional<Error> TcpLane::adopt(Descriptor socket, Proxy proxy) noexcept {
   socket_ = std::move(socket);
-  relay_ = relay;
+  note_proxy(proxy);
   set_up_data_socket(socket_, commons_.reactor.config().peer_timeout);
   writer_.open(socket_.get());
   state_ = State::open;
-  if (relay == Relay::possible) writer_.send_heartbeat();
+  if (proxy == Proxy::detected) writer_.send_heartbeat();
   if (monitor_.note_use()) start_checks();
   return start_watch(EPOLLIN);
+}
+
+void TcpLane::note_proxy(Proxy proxy) noexcept {
+  proxy_ = proxy;
+  const LogLevel threshold = commons_.reactor.config().log_level;
+  if (proxy != Proxy::detected || threshold < LogLevel::info) return;
+  std::ignore = try_allocating([&] {
+    log(threshold, LogLevel::info,
+        fmt::format("the connection to {} goes through a proxy or NAT; peer_timeout does not cover "
+                    "the path beyond a proxy, but progress_timeout does",
+                    peer_));
+  });
 }
 
 void TcpLane::set_sink(LaneSink& sink) {
@@ -103,8 +116,8 @@ void TcpLane::close() {
   monitor_.timer.stop();
   if (socket_) {
     discard_input(socket_);
-    uncap_backoff(
-        socket_);  // the kernel keeps a closed socket's bytes until the backoff is at its cap
+    // The kernel keeps a closed socket's bytes until the backoff is at its cap.
+    uncap_backoff(socket_);
   }
   socket_.reset();
   connector_.reset();
@@ -153,12 +166,14 @@ void TcpLane::start_checks() {
 
 void TcpLane::on_check() {
   Reactor& reactor = commons_.reactor;
-  reactor.overlook_event();  // a verdict becomes an event when the input ends
-  if (relay_ == Relay::unknown && reader_.began_with_data()) relay_ = Relay::none;
+  reactor.overlook_event();  // a failure becomes an event when the input ends
+  if (proxy_ == Proxy::unknown && reader_.has_received()) {
+    note_proxy(reader_.began_with_heartbeat() ? Proxy::detected : Proxy::absent);
+  }
   const Monitor::Advice advice =
-      monitor_.check(socket_, reactor.config().peer_timeout, relay_, hot_turns_left_ != 0);
-  if (advice.path == PathState::silent) return condemn(Verdict::silent);
-  if (advice.path == PathState::stalled) return condemn(Verdict::stalled);
+      monitor_.check(socket_, reactor.config().peer_timeout, proxy_, hot_turns_left_ != 0);
+  if (advice.path == PathState::silent) return set_failed(FailureCause::silent);
+  if (advice.path == PathState::stalled) return set_failed(FailureCause::stalled);
   if (advice.sends_heartbeat) {
     writer_.send_heartbeat();
     end_turn();
@@ -193,15 +208,13 @@ void TcpLane::update_watch() {
   const std::uint32_t events = waits_for_room_ ? EPOLLIN | EPOLLOUT : EPOLLIN;
   if (watch_.active()) return watch_.change(events);
   hot_reads_ = 0;
-  if (start_watch(events)) condemn(Verdict::unwatched);
+  if (start_watch(events)) set_failed(FailureCause::unwatched);
 }
 
 std::optional<Error> TcpLane::start_watch(std::uint32_t events) noexcept {
-  try {
+  return or_out_of_memory([&] {
     return watch_.start<&TcpLane::on_ready>(commons_.reactor, socket_.get(), events, *this);
-  } catch (const std::bad_alloc&) {
-    return out_of_memory();
-  }
+  });
 }
 
 void TcpLane::heat() {
@@ -227,11 +240,11 @@ bool TcpLane::rest() {
   return watch_.active();
 }
 
-void TcpLane::condemn(Verdict verdict) {
-  if (verdict_ == Verdict::none) verdict_ = verdict;
+void TcpLane::set_failed(FailureCause cause) {
+  if (failure_cause_ == FailureCause::none) failure_cause_ = cause;
   // A FIN would wait behind the bytes that cannot get through, and a reset may still reach the
   // peer.
-  if (verdict != Verdict::unwatched) reset_on_close(socket_);
+  if (cause != FailureCause::unwatched) reset_on_close(socket_);
   shutdown(socket_.get(), SHUT_RDWR);
 }
 
@@ -251,29 +264,37 @@ Error TcpLane::explain(ReadStatus status) {
                       "RLIMIT_NOFILE with ulimit -n) or of memory",
                       peer_);
   }
-  if (verdict_ == Verdict::unwatched) {
+  if (failure_cause_ == FailureCause::unwatched) {
     return make_error(Status::limit_reached,
                       "cannot watch the connection to {}: the kernel is out of memory, or "
                       "fs.epoll.max_user_watches must be raised",
                       peer_);
   }
+  return explain_end(reader_.error_code() != 0 ? reader_.error_code() : write_code);
+}
+
+// A dialed lane whose path dies before its first record is `unreachable`. A hang-up is not, since
+// somebody was there, and so it is worth another dial.
+Error TcpLane::explain_end(int code) const {
+  const bool has_met_peer = proxy_ != Proxy::unknown || reader_.has_received();
+  const Status dead_path = has_met_peer ? Status::peer_failed : Status::unreachable;
   const double timeout_s = in_seconds(commons_.reactor.config().peer_timeout);
-  if (verdict_ == Verdict::stalled) {
-    return make_error(Status::peer_failed,
+  if (failure_cause_ == FailureCause::stalled) {
+    return make_error(dead_path,
                       "data does not get through to {}, although packets come from there: check "
                       "the path's MTU and its firewalls (the setting peer_timeout is {:g} s)",
                       peer_, timeout_s);
   }
-  const int code = reader_.error_code() != 0 ? reader_.error_code() : write_code;
-  if (verdict_ == Verdict::silent || code == ETIMEDOUT) {
-    return make_error(Status::peer_failed,
+  if (failure_cause_ == FailureCause::silent || code == ETIMEDOUT) {
+    return make_error(dead_path,
                       "{} has gone silent: its host is down or cut off, or the path drops large "
                       "packets (the setting peer_timeout is {:g} s)",
                       peer_, timeout_s);
   }
   if (code == 0) return make_error(Status::peer_failed, "{} closed the connection", peer_);
+  const bool is_reset = code == ECONNRESET || code == EPIPE;
   const Error lost = make_error(Status::peer_failed, "lost the connection to {}", peer_);
-  return system_error(lost.message, code, Status::peer_failed);
+  return system_error(lost.message, code, is_reset ? Status::peer_failed : dead_path);
 }
 
 void TcpLane::fail(const Error& error) {

@@ -34,7 +34,7 @@ class TcpLane final : public Lane, Pollable {
 
   [[nodiscard]] std::optional<Error> dial();
   /// Takes a connection whose preface has been dealt with.
-  [[nodiscard]] std::optional<Error> adopt(Descriptor socket, Relay relay) noexcept;
+  [[nodiscard]] std::optional<Error> adopt(Descriptor socket, Proxy proxy) noexcept;
 
   void set_sink(LaneSink& sink) override;
   bool try_send(ConstBytes head, Pieces payload, std::size_t frame_bytes) override;
@@ -48,7 +48,7 @@ class TcpLane final : public Lane, Pollable {
  private:
   enum class State : std::uint8_t { connecting, open, closed };
   // Why this side has shut the socket down.
-  enum class Verdict : std::uint8_t { none, silent, stalled, unwatched };
+  enum class FailureCause : std::uint8_t { none, silent, stalled, unwatched };
 
   std::size_t poll() override;
   void flush() override { end_turn(); }
@@ -58,6 +58,7 @@ class TcpLane final : public Lane, Pollable {
   void on_room();
   void on_check();
   void start_checks();
+  void note_proxy(Proxy proxy) noexcept;
 
   [[nodiscard]] ReadStatus receive();
   void end_turn();
@@ -68,16 +69,17 @@ class TcpLane final : public Lane, Pollable {
   void heat();
   void cool();
   [[nodiscard]] bool rest();
-  void condemn(Verdict verdict);
+  void set_failed(FailureCause cause);
   [[nodiscard]] Error explain(ReadStatus status);
+  [[nodiscard]] Error explain_end(int code) const;
   void fail(const Error& error);
 
   LaneCommons& commons_;
   FrameReader reader_;
   FrameWriter writer_;
   State state_ = State::connecting;
-  Verdict verdict_ = Verdict::none;  // to report once the input has ended
-  Relay relay_ = Relay::unknown;
+  FailureCause failure_cause_ = FailureCause::none;  // to report once the input has ended
+  Proxy proxy_ = Proxy::unknown;
   bool waits_for_room_ = false;
   std::uint8_t hot_reads_ = 0;
   std::uint32_t hot_turns_left_ = 0;

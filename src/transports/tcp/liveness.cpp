@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <utility>
 
 namespace keel::detail::tcp {
 
@@ -14,15 +15,18 @@ Timing::Timing(Duration peer_timeout) noexcept
     : check(std::min<Duration>(peer_timeout / 16, 1s)),
       stall(peer_timeout * 3 / 4),
       silence(peer_timeout * 7 / 8),
-      relayed_heartbeat(std::min<Duration>(peer_timeout / 4, 5s)),
+      keepalive_overdue(peer_timeout * 5 / 8),
+      proxied_heartbeat(std::min<Duration>(peer_timeout / 4, 5s)),
       // Keepalives are whole seconds apart, so too few of them fit into a short timeout to ride
       // out a lost packet. A lost heartbeat is sent again much sooner.
-      direct_heartbeat(peer_timeout < 5s ? relayed_heartbeat : 20s) {}
+      direct_heartbeat(peer_timeout < least_timeout_for_keepalives ? proxied_heartbeat : 20s) {}
 
 PathState Liveness::judge(const SocketState& socket, TimePoint now, const Timing& timing) {
   Phase phase = socket.is_window_closed ? Phase::zero_window : Phase::sending;
   if (!socket.has_undelivered) phase = Phase::idle;
-  const bool has_received = socket.bytes_received != bytes_received_;
+  const std::uint32_t new_data_in = socket.bytes_received + socket.out_of_order_in;
+  const bool has_received = new_data_in != new_data_in_;
+  if (has_received) received_at_ = now;
   const bool is_new_stage = phase != phase_ || socket.bytes_acked != bytes_acked_;
   if (is_new_stage || (has_received && phase == Phase::zero_window)) {
     mark_ = now;
@@ -30,13 +34,14 @@ PathState Liveness::judge(const SocketState& socket, TimePoint now, const Timing
   }
   if (is_new_stage || has_received) {
     segments_in_ = socket.segments_in;
-    peer_keepalive_at_ = now;
+    peer_idle_after_ = sampled_at_;
+    last_keepalive_gap_ = {};
     peer_keepalive_period_ = Duration::max();
   }
 
   PathState state = PathState::alive;
   if (phase == Phase::sending) {
-    state = judge_sending(socket, now, timing, has_received);
+    state = judge_sending(socket, now, timing);
   } else if (phase == Phase::zero_window) {
     state = judge_zero_window(socket, now, timing);
   } else if (!has_received && socket.data_segments_in != data_segments_in_) {
@@ -46,24 +51,26 @@ PathState Liveness::judge(const SocketState& socket, TimePoint now, const Timing
   sampled_at_ = now;
   phase_ = phase;
   bytes_acked_ = socket.bytes_acked;
-  bytes_received_ = socket.bytes_received;
+  new_data_in_ = new_data_in;
   segments_in_ = socket.segments_in;
   data_segments_in_ = socket.data_segments_in;
   return state;
 }
 
 // The peer has room, so its kernel acknowledges data whatever its program does.
-PathState Liveness::judge_sending(const SocketState& socket, TimePoint now, const Timing& timing,
-                                  bool has_received) const {
-  // On a slow link, an acknowledgement may queue for seconds behind either side's data.
+PathState Liveness::judge_sending(const SocketState& socket, TimePoint now,
+                                  const Timing& timing) const {
+  // On a slow link, an acknowledgement may queue for seconds behind either side's data. The
+  // inbound round trip counts only while data keeps coming, since the peer's pauses inflate it.
+  const bool is_receiving = now - received_at_ < timing.stall;
   const Duration queueing =
-      3 * std::max(socket.round_trip, has_received ? socket.inbound_round_trip : Duration());
+      3 * std::max(socket.round_trip, is_receiving ? socket.inbound_round_trip : Duration());
   const bool has_asked_again = socket.timeouts != 0 || socket.probes != 0;
-  if (has_asked_again && socket.since_ack >= std::max(timing.silence, queueing)) {
+  if (has_asked_again && socket.since_heard >= std::max(timing.silence, queueing)) {
     return PathState::silent;
   }
   if (now - mark_ < std::max(timing.stall, queueing)) return PathState::alive;
-  return socket.since_ack >= timing.stall ? PathState::silent : PathState::stalled;
+  return socket.since_heard >= timing.stall ? PathState::silent : PathState::stalled;
 }
 
 // The peer's program does not read, which is no fault. Its kernel must still answer window probes.
@@ -76,14 +83,16 @@ PathState Liveness::judge_zero_window(const SocketState& socket, TimePoint now,
     mark_ = now;
     retransmissions_at_mark_ = socket.retransmissions;
     constexpr Duration clock_error = 20ms;
-    const bool is_keepalive = socket.since_ack > now - sampled_at_ + clock_error;
+    const bool is_keepalive = socket.since_heard > now - sampled_at_ + clock_error;
     if (is_keepalive) {
-      peer_keepalive_period_ = std::min(peer_keepalive_period_, now - peer_keepalive_at_);
-      peer_keepalive_at_ = now;
+      // One short gap is no period: a keepalive whose answer was lost is repeated early.
+      const Duration gap = now - std::exchange(peer_idle_after_, sampled_at_);
+      const Duration longer_gap = std::max(gap, std::exchange(last_keepalive_gap_, gap));
+      peer_keepalive_period_ = std::min(peer_keepalive_period_, longer_gap);
     }
   }
   // The peer may be heard while it hears nothing.
-  if (socket.probes >= 3 && socket.since_ack >= timing.silence) return PathState::silent;
+  if (socket.probes >= 3 && socket.since_heard >= timing.silence) return PathState::silent;
 
   const Duration silence = now - mark_;
   // If the window has closed on data that was under way, its retransmissions are the probes.

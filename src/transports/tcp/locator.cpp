@@ -69,45 +69,52 @@ bool read_address(Reader& reader, std::uint16_t port, Locator& locator) {
          own_port != 0;
 }
 
-// The places of the addresses, in the order in which they get room. The advertised ones go first,
-// then the likely ones and then the rest, and in each of these groups the best few of either
-// family.
-std::vector<std::size_t> order_of_choice(const Locator& locator, std::size_t few) {
-  std::map<std::pair<int, Family>, std::size_t> counts;
-  std::multimap<std::pair<int, bool>, std::size_t> ranked;
+enum class Group : std::uint8_t { advertised, likely, other };
+
+Group group_of(const Locator& locator, std::size_t index) {
+  if (index < locator.advertised_count) return Group::advertised;
+  return index < locator.likely_count ? Group::likely : Group::other;
+}
+
+// The indices of the addresses, in the order in which they get room: group by group, and in each
+// the best `per_family` of either family before the surplus.
+std::vector<std::size_t> order_of_choice(const Locator& locator, std::size_t per_family) {
+  std::map<std::pair<Group, Family>, std::size_t> counts;
+  std::multimap<std::pair<Group, bool>, std::size_t> ranked;
   for (std::size_t index = 0; index < locator.addresses.size(); ++index) {
     const Address& address = locator.addresses[index];
-    const int group = (index >= locator.advertised_count) + (index >= locator.likely_count);
-    const bool is_late = !address.is_loopback() && counts[{group, address.family}]++ >= few;
-    ranked.emplace(std::pair(group, is_late), index);
+    const Group group = group_of(locator, index);
+    const bool is_surplus =
+        !address.is_loopback() && counts[{group, address.family}]++ >= per_family;
+    ranked.emplace(std::pair(group, is_surplus), index);
   }
   std::vector<std::size_t> order;
   for (const auto& [rank, index] : ranked) order.push_back(index);
   return order;
 }
 
-// The short form of the addresses at `places`, which ascend. It is dense only if it must be.
-Bytes pack_short(const Locator& locator, std::span<const std::size_t> places, bool has_loopback,
+// The short form of the addresses at `indices`, which ascend. It is dense only if it must be.
+Bytes pack_short(const Locator& locator, std::span<const std::size_t> indices, bool has_loopback,
                  std::size_t room_bytes) {
   ShortLocatorHeader header{{}, locator.addresses.back().port};
   std::copy_n(locator.host.begin(), header.host.size(), header.host.begin());
   Bytes bytes(bytes_of(header).begin(), bytes_of(header).end());
   bytes.push_back(static_cast<std::byte>(has_loopback ? loopback_flag : 0));
-  for (const std::size_t place : places) {
-    append_address(bytes, locator.addresses[place], place < locator.advertised_count);
+  for (const std::size_t index : indices) {
+    append_address(bytes, locator.addresses[index], index < locator.advertised_count);
   }
-  const auto is_v6 = [&](std::size_t place) {
-    return locator.addresses[place].family == Family::v6;
+  const auto is_v6 = [&](std::size_t index) {
+    return locator.addresses[index].family == Family::v6;
   };
-  if (bytes.size() <= room_bytes || std::ranges::count_if(places, is_v6) != 1 ||
-      places.front() < locator.advertised_count) {
+  if (bytes.size() <= room_bytes || std::ranges::count_if(indices, is_v6) != 1 ||
+      indices.front() < locator.advertised_count) {
     return bytes;
   }
   bytes.resize(sizeof header + 1);
   bytes.back() |= std::byte{dense_flag};
-  append_ip(bytes, locator.addresses[*std::ranges::find_if(places, is_v6)]);
-  for (const std::size_t place : places) {
-    if (!is_v6(place)) append_ip(bytes, locator.addresses[place]);
+  append_ip(bytes, locator.addresses[*std::ranges::find_if(indices, is_v6)]);
+  for (const std::size_t index : indices) {
+    if (!is_v6(index)) append_ip(bytes, locator.addresses[index]);
   }
   return bytes;
 }
@@ -160,17 +167,17 @@ std::vector<Address> joined(std::vector<Address> first, const std::vector<Addres
 
 Locator fit_locator(const Locator& locator) {
   if (locator.addresses.size() <= max_locator_addresses) return locator;
-  std::vector<std::size_t> places = order_of_choice(locator, max_locator_addresses / 4);
+  std::vector<std::size_t> indices = order_of_choice(locator, max_locator_addresses / 4);
   // Names may advertise any number of addresses, and the host's own need room too.
-  std::erase_if(places, [&](std::size_t place) {
-    return place >= max_locator_addresses / 2 && place < locator.advertised_count;
+  std::erase_if(indices, [&](std::size_t index) {
+    return index >= max_locator_addresses / 2 && index < locator.advertised_count;
   });
-  places.resize(std::min(places.size(), max_locator_addresses));
-  std::ranges::sort(places);
+  indices.resize(std::min(indices.size(), max_locator_addresses));
+  std::ranges::sort(indices);
   Locator kept{locator.host, {}};
-  for (const std::size_t place : places) {
-    kept.addresses.push_back(locator.addresses[place]);
-    if (place < locator.advertised_count) ++kept.advertised_count;
+  for (const std::size_t index : indices) {
+    kept.addresses.push_back(locator.addresses[index]);
+    if (index < locator.advertised_count) ++kept.advertised_count;
   }
   return kept;
 }
@@ -203,28 +210,35 @@ Result<Locator> parse_locator(ConstBytes bytes) {
 }
 
 Bytes pack_short_locator(const Locator& locator, std::size_t room_bytes) {
-  const auto is_own_loopback = [&](std::size_t place) {
-    return place >= locator.advertised_count && locator.addresses[place].is_loopback();
+  const auto is_own_loopback = [&](std::size_t index) {
+    return index >= locator.advertised_count && locator.addresses[index].is_loopback();
   };
   std::vector<std::size_t> candidates = order_of_choice(locator, 1);
   const bool has_loopback =
-      std::erase_if(candidates, [&](std::size_t place) {
-        return is_own_loopback(place) && locator.addresses[place].same_ip(usual_loopback);
+      std::erase_if(candidates, [&](std::size_t index) {
+        return is_own_loopback(index) && locator.addresses[index].same_ip(usual_loopback);
       }) > 0;
   std::ranges::stable_sort(candidates, {}, is_own_loopback);
-  std::vector<std::size_t> places;
-  Bytes packed = pack_short(locator, places, has_loopback, SIZE_MAX);
+  // However many are advertised, the best of the host's own comes second.
+  const auto best_own = std::ranges::find_if(candidates, [&](std::size_t index) {
+    return group_of(locator, index) == Group::likely && !is_own_loopback(index);
+  });
+  if (best_own != candidates.end() && best_own != candidates.begin()) {
+    std::rotate(candidates.begin() + 1, best_own, best_own + 1);
+  }
+  std::vector<std::size_t> indices;
+  Bytes packed = pack_short(locator, indices, has_loopback, SIZE_MAX);
   for (const std::size_t candidate : candidates) {
     if (has_loopback && is_own_loopback(candidate)) break;
-    const auto added = places.insert(std::ranges::upper_bound(places, candidate), candidate);
-    Bytes larger = pack_short(locator, places, has_loopback, room_bytes);
+    const auto added = indices.insert(std::ranges::upper_bound(indices, candidate), candidate);
+    Bytes larger = pack_short(locator, indices, has_loopback, room_bytes);
     if (larger.size() <= room_bytes) {
       packed = std::move(larger);
     } else {
-      places.erase(added);
+      indices.erase(added);
     }
   }
-  return packed.size() <= room_bytes && (has_loopback || !places.empty()) ? packed : Bytes();
+  return packed.size() <= room_bytes && (has_loopback || !indices.empty()) ? packed : Bytes();
 }
 
 Result<Locator> parse_short_locator(ConstBytes bytes, const Host& here) {

@@ -17,7 +17,7 @@ bool has_unread_input(const Descriptor& socket) {
 
 }  // namespace
 
-Monitor::Advice Monitor::check(const Descriptor& socket, Duration peer_timeout, Relay relay,
+Monitor::Advice Monitor::check(const Descriptor& socket, Duration peer_timeout, Proxy proxy,
                                bool is_hot) {
   const std::optional<SocketState> state = read_socket_state(socket.get());
   if (!state) return {};
@@ -26,23 +26,26 @@ Monitor::Advice Monitor::check(const Descriptor& socket, Duration peer_timeout, 
   Advice advice{.path = liveness_.judge(*state, now, timing), .next_check = next_tick(now, timing)};
   adjust_backoff(socket, *state, peer_timeout);
 
-  const Duration period = relay == Relay::none ? timing.direct_heartbeat : timing.relayed_heartbeat;
-  const Duration until_heartbeat = period - timing.check - state->since_data;
+  const Duration period =
+      proxy == Proxy::absent ? timing.direct_heartbeat : timing.proxied_heartbeat;
+  // The kernel does not count the keepalives that this host's own queue has dropped.
+  const Duration until_heartbeat = std::min(period - timing.check - state->since_data,
+                                            timing.keepalive_overdue - state->since_heard);
   const bool is_due = until_heartbeat <= Duration::zero() || advice.path == PathState::doubtful;
   // A peer that has closed would answer with a reset, and drop what it has yet to deliver. So
   // there is no heartbeat while its data may still be coming.
-  advice.sends_heartbeat = is_due && relay != Relay::irrelevant && !state->has_undelivered &&
-                           activity_ != Activity::fresh && !has_unread_input(socket);
+  advice.sends_heartbeat = is_due && proxy != Proxy::version_1_peer && !state->has_undelivered &&
+                           activity_ != Activity::used && !has_unread_input(socket);
 
   // It stays in view for long enough to see the peer repeat its data.
-  const bool is_recent = activity_ == Activity::recent && state->since_data < timing.stall / 3;
-  const bool is_in_use = is_hot || activity_ == Activity::fresh || state->has_undelivered ||
+  const bool is_recent = activity_ == Activity::watched && state->since_data < timing.stall / 3;
+  const bool is_in_use = is_hot || activity_ == Activity::used || state->has_undelivered ||
                          advice.path == PathState::doubtful || is_recent;
-  activity_ = is_in_use ? Activity::recent : Activity::resting;
+  activity_ = is_in_use ? Activity::watched : Activity::idle;
   if (advice.sends_heartbeat) {
     // Keepalive stops until the heartbeat is acknowledged, so one check must see to that.
     liveness_.note_sent(now);
-    const Duration until_overdue = std::min(timing.stall, timing.silence - state->since_ack);
+    const Duration until_overdue = std::min(timing.stall, timing.silence - state->since_heard);
     const Duration rest = std::min(until_overdue, period - timing.check);
     if (!is_in_use) advice.next_check = next_tick(after(now, rest), timing);
   } else if (!is_in_use) {
@@ -52,10 +55,12 @@ Monitor::Advice Monitor::check(const Descriptor& socket, Duration peer_timeout, 
 }
 
 // If the window has closed on data in flight, the kernel gives up after twice the longest backoff
-// without an answer. Under a cap, one lost packet would then end the connection.
+// without an answer. Under a cap, one lost packet would then end the connection. And a cap
+// near the round trip would repeat data that is only queued.
 void Monitor::adjust_backoff(const Descriptor& socket, const SocketState& state,
                              Duration peer_timeout) {
-  const bool may_cap = !state.is_window_closed || !state.has_in_flight;
+  const bool may_cap = (!state.is_window_closed || !state.has_in_flight) &&
+                       2 * state.round_trip < backoff_cap(peer_timeout);
   if (std::exchange(is_backoff_capped_, may_cap) == may_cap) return;
   if (may_cap) return cap_backoff(socket, peer_timeout);
   uncap_backoff(socket);

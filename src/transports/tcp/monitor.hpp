@@ -9,11 +9,11 @@
 namespace keel::detail::tcp {
 
 /// What lies between the two ends of a connection.
-enum class Relay : std::uint8_t {
-  none,        // keepalives reach the peer
-  possible,    // a proxy, which may close a connection that carries no data
-  unknown,     // this side has dialed, and the acceptor's first record will tell
-  irrelevant,  // the peer knows no heartbeat, and is about to be refused for its version
+enum class Proxy : std::uint8_t {
+  absent,          // keepalives reach the peer
+  detected,        // a proxy or a NAT, which may close a connection that carries no data
+  unknown,         // this side has dialed, and the acceptor's first record will tell
+  version_1_peer,  // the peer knows no heartbeat, and is about to be refused for its version
 };
 
 /// The lane owns it, and calls `check` whenever `timer` fires.
@@ -28,10 +28,10 @@ class Monitor : Pinned {
 
   /// The lane has read or written. True if that makes the next check due at `next_tick`.
   [[nodiscard]] bool note_use() noexcept {
-    return std::exchange(activity_, Activity::fresh) == Activity::resting;
+    return std::exchange(activity_, Activity::used) == Activity::idle;
   }
   /// `is_hot` says that the lane may be used with no call of `note_use`.
-  [[nodiscard]] Advice check(const Descriptor& socket, Duration peer_timeout, Relay relay,
+  [[nodiscard]] Advice check(const Descriptor& socket, Duration peer_timeout, Proxy proxy,
                              bool is_hot);
 
   /// All lanes are checked on the same ticks, so that they share their wake-ups.
@@ -43,15 +43,15 @@ class Monitor : Pinned {
 
  private:
   enum class Activity : std::uint8_t {
-    resting,  // it is checked only for heartbeats
-    recent,   // it is checked on every tick
-    fresh,    // the same, and it has been used since the last check
+    idle,     // it is checked only for heartbeats
+    watched,  // it is checked on every tick
+    used,     // the same, and it has been used since the last check
   };
 
   void adjust_backoff(const Descriptor& socket, const SocketState& state, Duration peer_timeout);
 
   Liveness liveness_;
-  Activity activity_ = Activity::resting;
+  Activity activity_ = Activity::idle;
   bool is_backoff_capped_ = true;
 };
 

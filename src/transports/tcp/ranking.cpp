@@ -79,7 +79,7 @@ std::string link_name(const Interface& interface) {
 }
 
 // In the order of preference.
-enum class Prospect : std::uint8_t { loopback, likely, local_bridge, no_carrier };
+enum class Prospect : std::uint8_t { loopback, likely, local_bridge, no_carrier, redundant };
 enum class Routing : std::uint8_t { default_route, gateway, subnet_only };
 
 Routing routing_of(const std::pair<std::string, Family>& link, const Topology& topology) {
@@ -125,7 +125,7 @@ Ranking rank_addresses(std::span<const Address> addresses, const Host& host,
     const std::size_t earlier = counts[link]++;
     Prospect prospect = prospect_of(*owner, routing, topology);
     // One loopback address of a family is all that a peer on this host needs.
-    if (prospect == Prospect::loopback && earlier != 0) prospect = Prospect::no_carrier;
+    if (prospect == Prospect::loopback && earlier != 0) prospect = Prospect::redundant;
     ranked.emplace(Rank{prospect, earlier, routing}, address);
   }
   Ranking ranking;

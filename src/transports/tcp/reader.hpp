@@ -42,10 +42,8 @@ class FrameReader : Pinned {
   /// Zero for an orderly end.
   [[nodiscard]] int error_code() const noexcept { return error_code_; }
   [[nodiscard]] Prefix prefix() const noexcept { return header_.prefix; }
-  /// Whether the first record has come, and was no heartbeat.
-  [[nodiscard]] bool began_with_data() const noexcept {
-    return has_received_ && !began_with_heartbeat_;
-  }
+  [[nodiscard]] bool has_received() const noexcept { return has_received_; }
+  [[nodiscard]] bool began_with_heartbeat() const noexcept { return began_with_heartbeat_; }
 
  private:
   // What the next byte from the socket belongs to.

@@ -38,10 +38,7 @@ class HostLookup final : public Lookup {
     auto error = watch_.start<&HostLookup::on_ready>(reactor, answer_->ready.get(), EPOLLIN, *this);
     if (error) return error;
     auto thread = start_thread("keel-resolver", [answer = answer_, target] {
-      Result<std::vector<Address>> addresses = Error{};
-      if (!try_allocating([&] { addresses = resolve_name(target.host, target.port); })) {
-        addresses = out_of_memory();
-      }
+      auto addresses = or_out_of_memory([&] { return resolve_name(target.host, target.port); });
       const std::lock_guard lock(answer->mutex);
       answer->addresses = std::move(addresses);
       eventfd_write(answer->ready.get(), 1);
@@ -57,12 +54,10 @@ class HostLookup final : public Lookup {
     const std::lock_guard lock(answer_->mutex);
     watch_.stop();
     answer_->ready.reset();
-    try {
+    return or_out_of_memory([&]() -> Result<std::vector<Route>> {
       if (!answer_->addresses) return answer_->addresses.error();
       return to_routes(answer_->addresses.value());
-    } catch (const std::bad_alloc&) {
-      return out_of_memory();
-    }
+    });
   }
 
   void finish() {

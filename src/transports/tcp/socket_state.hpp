@@ -18,15 +18,16 @@ struct SocketState {
   std::uint32_t retransmissions = 0;
   std::uint32_t bytes_acked = 0;
   std::uint32_t bytes_received = 0;
-  std::uint32_t segments_in = 0;  // also the peer's keepalives, which `since_ack` ignores
+  std::uint32_t segments_in = 0;  // also the peer's keepalives, which `since_heard` ignores
   std::uint32_t data_segments_in = 0;
-  Duration since_ack{};
-  Duration since_data{};  // in either direction
+  std::uint32_t out_of_order_in = 0;  // segments of new data behind a gap; zero before Linux 5.4
+  Duration since_heard{};             // an acknowledgement, or data
+  Duration since_data{};              // in either direction
   Duration round_trip{};
   Duration inbound_round_trip{};  // as measured on the data that arrives
 };
 
-/// Nothing if the kernel does not tell, which Linux has since 4.6.
+/// Empty before Linux 4.6, whose TCP_INFO lacks these fields.
 [[nodiscard]] std::optional<SocketState> read_socket_state(int socket) noexcept;
 
 }  // namespace keel::detail::tcp

@@ -8,10 +8,10 @@
 #include <array>
 #include <chrono>
 #include <limits>
-#include <tuple>
 #include <utility>
 
 #include "base/error.hpp"
+#include "transports/tcp/liveness.hpp"
 
 namespace keel::detail::tcp {
 namespace {
@@ -92,20 +92,25 @@ Error listen_error(const BindFailure& failure, std::uint16_t port) {
   return system_error(what, failure.code);
 }
 
-// The kernel gives up one interval after the last keepalive, and its timers run up to an eighth
-// late, so that one is sent more than an interval before `peer_timeout`. They also come often
+// The kernel gives up one interval after the last keepalive, which must be within `peer_timeout`:
+// 10 s gives an idle time of 2 s, and then 7 keepalives that are 1 s apart. They also come often
 // enough for a NAT, which forgets a flow that is idle.
 void keep_alive(const Descriptor& socket, Duration peer_timeout) {
   using std::chrono::floor;
   using std::chrono::seconds;
   const seconds interval = std::clamp(floor<seconds>(peer_timeout / 10), 1s, 20s);
   const seconds idle = std::clamp(floor<seconds>(peer_timeout / 4), 1s, 20s);
-  const Duration last_sent = peer_timeout - Duration(interval) * 5 / 4 - 100ms;
+  // The kernel's timers run up to an eighth late, and a sixteenth on average.
+  const Duration margin = Duration(interval) / 4 + 100ms;
+  const Duration for_repeats = peer_timeout - idle - interval - margin;
+  const std::int64_t fitting_count = 1 + (for_repeats - for_repeats / 16) / interval;
   set_option(socket, IPPROTO_TCP, TCP_KEEPIDLE, idle.count());
   set_option(socket, IPPROTO_TCP, TCP_KEEPINTVL, interval.count());
-  // With the shortest timeouts, it is the heartbeats that notice a silence in time.
-  const std::int64_t count = (last_sent - idle) * 15 / 16 / interval + 1;
-  set_option(socket, IPPROTO_TCP, TCP_KEEPCNT, std::clamp<std::int64_t>(count, 2, 127));
+  // With the shortest timeouts, the heartbeats notice a silence in time. The kernel then gets more
+  // keepalives than fit, so that two lost packets do not end the lane of a worker that computes.
+  const std::int64_t least_count = peer_timeout < least_timeout_for_keepalives ? 5 : 2;
+  set_option(socket, IPPROTO_TCP, TCP_KEEPCNT,
+             std::clamp<std::int64_t>(fitting_count, least_count, 127));
   set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
 }
 
@@ -116,9 +121,10 @@ Error explain_connect_error(const Address& peer, int code) {
     // It also means that this host has no address from which to reach the peer. A datagram socket
     // tells the two apart: connecting it picks an address, needs no TCP port and sends nothing.
     NativeAddress native = to_native(peer);
-    const Descriptor probe = Descriptor::open(
+    const Descriptor datagram = Descriptor::open(
         [&] { return socket(native.storage.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0); });
-    if (!probe || connect(probe.get(), native.get(), native.size_bytes) == 0 || errno == EAGAIN) {
+    if (!datagram || connect(datagram.get(), native.get(), native.size_bytes) == 0 ||
+        errno == EAGAIN) {
       return out_of_ports(what);
     }
   }
@@ -188,9 +194,7 @@ Result<Descriptor> start_connecting(const Address& peer, int segment_bytes) {
 }
 
 Error connect_error(const Address& peer, int code) noexcept {
-  Error error = without_text(Status::limit_reached);
-  std::ignore = try_allocating([&] { error = explain_connect_error(peer, code); });
-  return error;
+  return or_out_of_memory([&] { return explain_connect_error(peer, code); });
 }
 
 // An option that the kernel refuses costs speed or promptness, and is no reason to fail.
@@ -203,10 +207,13 @@ void set_up_data_socket(const Descriptor& socket, Duration peer_timeout) {
   cap_backoff(socket, peer_timeout);
 }
 
-void cap_backoff(const Descriptor& socket, Duration peer_timeout) {
+std::chrono::milliseconds backoff_cap(Duration peer_timeout) {
   const auto cap = std::chrono::floor<std::chrono::milliseconds>(peer_timeout / 5);
-  set_option(socket, IPPROTO_TCP, tcp_rto_max_ms,
-             std::clamp(cap, least_backoff_cap, most_backoff_cap).count());
+  return std::clamp(cap, least_backoff_cap, most_backoff_cap);
+}
+
+void cap_backoff(const Descriptor& socket, Duration peer_timeout) {
+  set_option(socket, IPPROTO_TCP, tcp_rto_max_ms, backoff_cap(peer_timeout).count());
 }
 
 void uncap_backoff(const Descriptor& socket) {

@@ -1,6 +1,7 @@
 // Opens TCP sockets, and sets their options. All are non-blocking and close on exec.
 #pragma once
 
+#include <chrono>
 #include <cstdint>
 #include <span>
 #include <vector>
@@ -38,6 +39,8 @@ Result<Descriptor> start_connecting(const Address& peer, int segment_bytes = 0);
 [[nodiscard]] Error connect_error(const Address& peer, int code) noexcept;
 
 void set_up_data_socket(const Descriptor& socket, Duration peer_timeout);
+/// The longest pause between retransmissions or window probes that `cap_backoff` allows.
+[[nodiscard]] std::chrono::milliseconds backoff_cap(Duration peer_timeout);
 /// Has retransmissions and window probes come several times in `peer_timeout`, since Linux 6.15.
 void cap_backoff(const Descriptor& socket, Duration peer_timeout);
 void uncap_backoff(const Descriptor& socket);

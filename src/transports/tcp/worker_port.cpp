@@ -99,7 +99,9 @@ void WorkerPort::follow_interfaces(std::span<const Address> addresses) {
     if (has_ip(bound, address)) continue;
     auto binding = listen_on(std::span(&address, 1), acceptor_->number());
     const auto error = binding ? acceptor_->add(std::move(binding).value()) : binding.error();
-    if (error) warn_once(config_.log_level, "a worker's address lacks one: " + error->message);
+    if (!error) continue;
+    warn_once(config_.log_level,
+              "a worker's address omits a new address of this host: " + error->message);
   }
 }
 
@@ -128,7 +130,7 @@ void WorkerPort::warn_of_omissions(std::string_view form, const Locator& kept) c
   warn_once(config_.log_level,
             fmt::format("a worker's {} has no room for {} of this host's IP addresses, which are "
                         "left out ({}{}); if peers need one of them, name its interface in the "
-                        "setting tcp_interfaces",
+                        "setting tcp_interfaces, or give fewer in tcp_advertise",
                         form, count, names, count > most_named ? ", ..." : ""));
 }
 

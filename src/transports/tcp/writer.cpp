@@ -115,7 +115,10 @@ bool FrameWriter::write_frame(const Prefix& prefix, ConstBytes head, Pieces payl
     if (flattened.size() < total_bytes) [[unlikely]] {
       const std::size_t size_bytes =
           total_bytes <= max_flattened_bytes ? max_flattened_bytes : sizeof(Block);
-      if (!try_allocating([&] { flattened.resize(size_bytes); })) return give_up(ENOMEM), false;
+      if (!try_allocating([&] { flattened.resize(size_bytes); })) {
+        give_up(ENOMEM);
+        return false;
+      }
     }
     lay_out(flattened.data(), prefix, head, payload);
     gather.add(std::span(flattened).first(total_bytes));
@@ -227,7 +230,10 @@ std::byte* FrameWriter::extend_held(std::size_t size_bytes) {
 // Keeps the end of a record whose start has been written. Without memory for it, the connection
 // ends there, and the peer delivers nothing of that record.
 bool FrameWriter::hold_rest(const Gather& gather, std::size_t size_bytes) {
-  if (!take_block()) return give_up(ENOMEM), false;
+  if (!take_block()) {
+    give_up(ENOMEM);
+    return false;
+  }
   gather.copy_last(size_bytes, extend_held(size_bytes));
   return true;
 }

@@ -1,0 +1,33 @@
+// Lets a test that was started by root run without root's privileges.
+#pragma once
+
+#include <gtest/gtest.h>
+#include <sys/prctl.h>
+#include <unistd.h>
+
+#include "base/pinned.hpp"
+
+namespace keel::test {
+
+/// The process is an ordinary user for as long as this lives. Make it before any worker.
+class OrdinaryUser : detail::Pinned {
+ public:
+  OrdinaryUser() {
+    // Some limits count for a whole user, so each process takes its own.
+    if (was_root_) become(static_cast<uid_t>(100'000 + getpid()));
+  }
+  ~OrdinaryUser() {
+    if (was_root_) become(0);
+  }
+
+ private:
+  // The saved ID stays root's, which is the way back.
+  static void become(uid_t user) {
+    EXPECT_EQ(setresuid(user, user, 0), 0);
+    prctl(PR_SET_DUMPABLE, 1);
+  }
+
+  bool was_root_ = geteuid() == 0;
+};
+
+}  // namespace keel::test

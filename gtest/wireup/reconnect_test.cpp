@@ -152,6 +152,56 @@ TEST_F(Reconnect, OnlyAWorkersLatestRequestWaits) {
   EXPECT_EQ(latest.unheard(), Types{PacketType::accept});
 }
 
+// An endpoint fails with a message and a put in flight, and the other worker connects again.
+class Replaced : public Reconnect {
+ protected:
+  Replaced() {
+    EXPECT_EQ(rig.worker.send(peer, 1, {}).status(), Status::ok);
+    EXPECT_EQ(rig.worker.put(peer, key_of(other), 0, {payload.data(), 8}).status(), Status::ok);
+  }
+  Status close_in_order(Party& party, Target target) {
+    const Request close = rig.worker.close(target);
+    party.say(Control{.type = PacketType::close});
+    party.say(Control{.type = PacketType::close_ack});
+    return rig.worker.test(close).status;
+  }
+
+  Party older = open(true);
+};
+
+TEST_F(Replaced, ThePeersNextFlushReportsTheLostPutOnce) {
+  older.fail();
+  const Party newer = request(2);
+  const Completion flushed = rig.worker.test(rig.worker.flush(peer));
+  EXPECT_EQ(flushed.status, Status::outcome_unknown);
+  EXPECT_EQ(flushed.cause, Status::peer_failed);
+  EXPECT_EQ(rig.worker.test(rig.worker.flush(peer)).status, Status::ok);
+}
+
+TEST_F(Replaced, ThatHoldsIfTheOlderEndpointWasClosingAndFailsLater) {
+  older.say(Control{.type = PacketType::close});
+  const Party newer = request(2);
+  const Request flush = rig.worker.flush(peer);
+  pass_ticks(100);
+  EXPECT_NE(rig.worker.test(flush).status, Status::ok);
+  EXPECT_EQ(newer.unheard(), Types{PacketType::accept});
+}
+
+TEST_F(Replaced, ThePeersNextGracefulCloseGivesTheCauseOnce) {
+  Party newer = request(2);
+  pass_ticks(4);
+  EXPECT_EQ(close_in_order(newer, peer), Status::peer_failed);
+  Party third = request(3);
+  EXPECT_EQ(close_in_order(third, peer), Status::ok);
+}
+
+TEST_F(Replaced, AFailureThatHasBeenClosedIsNotReportedAgain) {
+  older.fail();
+  EXPECT_EQ(rig.worker.test(rig.worker.close(older.endpoint)).status, Status::peer_failed);
+  Party newer = request(2);
+  EXPECT_EQ(close_in_order(newer, peer), Status::ok);
+}
+
 class ReconnectOrder : public testing::TestWithParam<std::string> {};
 INSTANTIATE_TEST_SUITE_P(Over, ReconnectOrder, testing::Values("shm", "tcp", "self"),
                          [](const auto& each) { return each.param; });

@@ -330,7 +330,8 @@ void Admission::admit_worker(Visitor& visitor) {
   if (is_stale(visitor, remote)) return refuse(visitor, Refusal::duplicate);
   if (remote != nullptr) {
     fail_endpoints_peer_dropped(*remote, request.kept);
-    if (has_delivering_endpoint(*remote)) return park(visitor);
+    if (has_delivering_endpoint(*remote) || has_accesses_about_to_fail(*remote))
+      return park(visitor);
   }
   if (remote != nullptr && !remote->dialing.empty()) {
     Dialer& ours = remote->dialing.front();

@@ -8,6 +8,7 @@
 #include "core/dialer.hpp"
 #include "core/engine.hpp"
 #include "core/lifecycle.hpp"
+#include "core/rma_link.hpp"
 
 namespace keel::detail {
 namespace {
@@ -43,6 +44,12 @@ void on_drain_tick(void* owner) {
 // Each endpoint has opened only after the one before had stopped, so the newest tells.
 bool has_delivering_endpoint(const Remote& remote) noexcept {
   return !remote.opened.empty() && Link::expects_messages(remote.opened.back().state);
+}
+
+bool has_accesses_about_to_fail(const Remote& remote) noexcept {
+  const Connection* current = remote.current;
+  return current != nullptr && current->given_up_timer.running() && remote.entry_count > 0 &&
+         current->hold != Hold::released && current->initiator && !current->initiator->is_settled();
 }
 
 KeptEpochs kept_epochs(const Remote* remote) noexcept {

@@ -19,6 +19,9 @@ struct Remote;
 
 /// Whether an endpoint with that worker is open and may deliver more messages.
 [[nodiscard]] bool has_delivering_endpoint(const Remote& remote) noexcept;
+/// Whether the endpoint of its table entry has been given up with unconfirmed puts or atomics. A
+/// newer one must wait for its end, or else a flush of that `Peer` would say `ok` meanwhile.
+[[nodiscard]] bool has_accesses_about_to_fail(const Remote& remote) noexcept;
 /// What to tell that worker, if there is one, while opening another endpoint with it.
 [[nodiscard]] KeptEpochs kept_epochs(const Remote* remote) noexcept;
 

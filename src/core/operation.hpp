@@ -75,7 +75,7 @@ struct Operation : ListHook<Queued>, ListHook<Owned>, PostedEntry {
   CompletionHandler handler;
   Timer deadline;
 
-  Block header;  // of a queued active message, or an RMA operation's order
+  Block header;  // of a queued active message; an RMA operation's order; a flush's requests
   // The rest is written by the step that first needs it, to keep posting cheap.
   MessageHead head;         // of a send
   std::uint64_t remote_id;  // the other side's request
@@ -83,7 +83,7 @@ struct Operation : ListHook<Queued>, ListHook<Owned>, PostedEntry {
   std::size_t moving_bytes;
   std::size_t skip_bytes;  // of a stream that repeats what has been read
   TimePoint moving_since;
-  std::size_t probes_left;  // of a flush
+  std::size_t flush_requests_left;  // of a flush
 };
 
 }  // namespace keel::detail

@@ -62,7 +62,7 @@ void collect(Operation& flush, RmaInitiator& initiator) {
 }
 
 void count_down(Operation& flush) {
-  if (--flush.probes_left == 0) finish_flush(flush);
+  if (--flush.flush_requests_left == 0) finish_flush(flush);
 }
 
 void flush_one(Operation& flush, RmaInitiator& initiator) {
@@ -80,7 +80,7 @@ void flush_one(Operation& flush, RmaInitiator& initiator) {
                                                         .signal_key = {},
                                                         .flush_id = flush.number()});
   if (request == nullptr) return add_error(flush, {Status::limit_reached});
-  ++flush.probes_left;
+  ++flush.flush_requests_left;
   flush_requests_of(flush)->push_back(*request);
   if (&initiator.queue.front() == request) issue_queued(initiator);
 }
@@ -97,7 +97,7 @@ Request post_flush(Engine& engine, Connection* connection, const Deadline& deadl
   Operation* flush = engine.requests.create(Operation::Kind::flush);
   if (flush == nullptr) return Request(Status::limit_reached);
   flush->result = {Status::ok};
-  flush->probes_left = 1;
+  flush->flush_requests_left = 1;
   if (only != nullptr) {
     flush_one(*flush, *only);
   } else {

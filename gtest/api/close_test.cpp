@@ -140,6 +140,9 @@ TEST_P(Close, AForcedCloseNeedsNoAnswerAndFailsThePeersEndpoint) {
       [](Role& me) {
         me.idle_barrier();
         EXPECT_TRUE(is_error(me.disconnect().error, Status::peer_failed));
+        // The offer is lost, and a receive gets the error in its place.
+        const Incoming lost = me.post_receive({.tag = 1, .source = me.peer}, large_bytes);
+        EXPECT_EQ(me.status(lost.request), Status::peer_failed);
         EXPECT_FALSE(me.worker.probe({.tag = 1}).value());
       });
 }

@@ -23,5 +23,5 @@ endif()
 if(NOT KEEL_SANITIZE)
   gtest_discover_tests(gaspi_test DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
                        TEST_FILTER *Heavy*${but_those_of_the_shared_library}
-                       PROPERTIES TIMEOUT 300 LABELS heavy)
+                       PROPERTIES TIMEOUT 300)
 endif()

@@ -19,7 +19,7 @@ if(TARGET keel-fi AND NOT KEEL_SANITIZE)
     foreach(transport shm tcp)
       add_test(NAME Mpi.${program}/${transport}
                COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run.sh ${PROJECT_BINARY_DIR} ${program} ${transport})
-      set_tests_properties(Mpi.${program}/${transport} PROPERTIES LABELS heavy TIMEOUT 300 SKIP_RETURN_CODE 77
+      set_tests_properties(Mpi.${program}/${transport} PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 77
                            RUN_SERIAL ON)
     endforeach()
   endforeach()

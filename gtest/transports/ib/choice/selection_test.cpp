@@ -149,7 +149,8 @@ TEST_F(IbSelection, EachEndpointSeesTheGidTableAsItIsThen) {
   const EndpointInfo later = connect(client, server, Way::listener);
   expect_talk(client, server, later, "ib");
   EXPECT_TRUE(says(later.remote, "192.0.2.12"));
-  EXPECT_EQ(model().statistics().last_path.sgid_index, 5);
+  const verbs_model::Path path = model().statistics().last_path;  // either side may finish last
+  EXPECT_EQ(path.sgid_index, path.device == "near" ? 5 : 1);
   model().set_gids("near", 1, Gids(6));
   EXPECT_TRUE(says(connect(client, server, Way::listener).transport_reason, "it has no GID"));
 }

@@ -178,23 +178,21 @@ TEST_P(OfiPair, AClosingEndpointStillConfirmsTheMessagesThatItHasHad) {
   EXPECT_EQ(std::tuple(answer->id, answer->status), std::tuple(7, Status::ok));
 }
 
-// Over shared memory, where a worker can send without ever reading.
 TEST(Ofi, APeerThatAsksAndNeverReadsLosesItsConnectionAndTheOthersGoOn) {
   Site site;
   const Node node = site.add_node();
   Data memory(rendezvous_bytes);
   site.add_region(memory.data(), memory.size(), 5);
   Speaker speaker(site, node);
+  speaker.worker.on_active(ofi::answer_handler,
+                           [&](const ActiveMessage& answer) { (void)speaker.worker.keep(answer); });
   must(fi_trecv(node.endpoint, nullptr, 0, nullptr, speaker.address, 1, 0, nullptr));
   std::size_t asked = 0;
-  for (; node.is_quiet(); asked += 4) {
+  for (; node.is_quiet(); ++asked) {
     ASSERT_LT(asked, ofi::max_unsent_answers + ofi::queue_size);
-    speaker.say(ofi::ask_name_handler, 0);
-    speaker.say(ofi::question_handler, Question{});
-    for (const std::size_t size_bytes : {std::size_t{8}, rendezvous_bytes}) {
-      speaker.say(ofi::question_handler,
-                  Question{.key = 5, .size_bytes = size_bytes, .kind = Question::Kind::read});
-    }
+    speaker.say(ofi::question_handler,
+                Question{.key = 5, .size_bytes = rendezvous_bytes, .kind = Question::Kind::read});
+    speaker.worker.progress();
   }
   EXPECT_GT(asked, ofi::max_unsent_answers);
   EXPECT_EQ(node.next().err, FI_ECONNABORTED);

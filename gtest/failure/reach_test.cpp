@@ -74,6 +74,35 @@ TEST_F(Reach, AnAdvertisedAddressAndPortLeadIntoAContainer) {
   });
 }
 
+TEST_F(Reach, AListenersPortAlsoLeadsToItsWorkerByAddress) {
+  isolated([] {
+    const TwoHosts hosts;
+    hosts.first.run(
+        "nft 'table inet t { chain c { type filter hook input priority 0; tcp flags syn tcp dport "
+        "!= 7000 reject with tcp reset; }; }'");
+    Worker server = worker_on(hosts.first);
+    ASSERT_TRUE(server.listen(":7000").ok());
+    const Address address = server.address().value();
+    Worker client = worker_on(hosts.second, {{"log_level", "off"}});
+    const auto finish = [&](Request request) {
+      Status status = Status::pending;
+      while ((status = client.wait(request, 1ms).status) == Status::pending) server.progress();
+      return status;
+    };
+    const auto dial_by_address = [&] {
+      const Endpoint endpoint = client.connect(address).value();
+      const Status status = finish(client.connected(endpoint));
+      (void)finish(client.close(endpoint));
+      return status;
+    };
+    const Endpoint by_listener = client.connect("10.0.0.1:7000").value();
+    ASSERT_EQ(finish(client.connected(by_listener)), Status::ok);
+    EXPECT_EQ(dial_by_address(), Status::ok);
+    EXPECT_EQ(finish(client.close(by_listener)), Status::ok);
+    EXPECT_EQ(dial_by_address(), Status::unreachable);
+  });
+}
+
 TEST_F(Reach, BridgesDoNotCrowdOutEitherFamilyAndAWarningSaysWhatIsLeftOut) {
   isolated([] {
     const Host crowded;

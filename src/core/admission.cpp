@@ -233,8 +233,10 @@ void Admission::on_hello(Visitor& visitor, ConstBytes frame) {
   const bool is_by_port_transport = visitor.transport == &engine_.platform.port_transport();
   // Or else the worker's own port would lead to a listener that was bound more narrowly.
   if (!is_on_port && !is_by_port_transport) visitor.door = Listener{hello.listener_id};
-  const Door* door = doors_.find(visitor.door);
   const bool names_us = hello.server == engine_.identity.incarnation;
+  // A client that has the worker's address may use a listener's port for that too.
+  if (names_us && hello.listener_id == 0) visitor.door = Listener::none;
+  const Door* door = doors_.find(visitor.door);
   const bool is_meant = is_on_port && hello.server == Token{}
                             ? hello.listener_id == 0
                             : names_us && Listener{hello.listener_id} == visitor.door;

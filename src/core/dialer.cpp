@@ -135,6 +135,11 @@ void Dialer::add_routes(const UnpackedAddress& address) {
     return one.transport == other.transport && one.route.target == other.route.target;
   };
   std::vector<Candidate> merged = candidates_for(locators_);
+  // Behind a firewall or a NAT, a listener's port may be the only way to its worker.
+  const auto known = engine_.listener_routes.lower_bound({server_.incarnation, Endpoint{}});
+  if (known != engine_.listener_routes.end() && known->first.first == server_.incarnation) {
+    merged.insert(merged.begin(), {&engine_.platform.port_transport(), known->second});
+  }
   for (const Candidate& older : candidates_) {
     if (std::ranges::none_of(merged, [&](const Candidate& each) { return is_same(each, older); })) {
       merged.push_back(older);
@@ -510,6 +515,10 @@ void Dialer::on_accept(Attempt& attempt, const Accept& accept) {
     return on_refuse(attempt, {.reason = Refusal::wrong_key});
   }
   connection_.peer_incarnation = server_.incarnation;
+  if (queue_ && attempt.candidate.transport == &engine_.platform.port_transport()) {
+    engine_.listener_routes.emplace(std::pair(server_.incarnation, connection_.id),
+                                    attempt.candidate.route);
+  }
   connection_.transport_reason =
       explain_dialed(engine_, attempt.lane().transport_name(), last_failures_);
   if (connection_.remote != nullptr) fail_endpoints_peer_dropped(*connection_.remote, accept.kept);

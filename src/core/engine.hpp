@@ -4,6 +4,7 @@
 #include <array>
 #include <cstdint>
 #include <exception>
+#include <map>
 #include <memory>
 #include <optional>
 #include <utility>
@@ -102,6 +103,8 @@ class Engine : Pinned {
   BudgetPool budgets;
   Directory directory;
   DialQueues dial_queues;
+  /// The route of each open endpoint that was dialled to a listener, by that listener's worker.
+  std::map<std::pair<Token, Endpoint>, Route> listener_routes;
   IdMap<Connection, Endpoint> connections;
   IdMap<Message, Claim> messages;
   Requests requests;

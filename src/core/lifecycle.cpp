@@ -77,6 +77,7 @@ void drop_dialer(Connection& connection) {
 void wind_up(Connection& connection) {
   Engine& engine = connection.engine;
   drop_dialer(connection);
+  engine.listener_routes.erase({connection.peer_incarnation, connection.id});
   on_input_ended(connection);
   if (connection.lane) connection.lane->close();
   engine.retire(std::move(connection.lane));

@@ -68,11 +68,12 @@ TEST_P(OfiPair, ClosingARegionEndsTheReadOfAPeerThatHasStopped) {
   while (reader.is_quiet()) EXPECT_TRUE(two.is_quiet());
   reader.succeed();
   must(fi_read(reader.endpoint, buffer.data(), buffer.size(), nullptr, owner, 0, 5, nullptr));
-  must(fi_injectdata(reader.endpoint, nullptr, 0, 1, owner));
+  retry([&] { return fi_injectdata(reader.endpoint, nullptr, 0, 1, owner); });
   EXPECT_TRUE(reader.is_quiet());
   must(fi_recv(two.endpoint, nullptr, 0, nullptr, FI_ADDR_UNSPEC, nullptr));
   two.succeed();  // so the read is being served
-  must(fi_inject_write(two.endpoint, nullptr, 0, site->insert(reader.name()), 0, 0));
+  retry(
+      [&] { return fi_inject_write(two.endpoint, nullptr, 0, site->insert(reader.name()), 0, 0); });
   site->close(region->fid);
   memory = Data();
   EXPECT_EQ(two.next().err, FI_ECONNABORTED);
@@ -88,7 +89,9 @@ TEST_P(OfiPair, AtomicsApplyInOrderToEveryElement) {
   site->add_region(&memory, sizeof memory, 5);
   const std::array<std::int8_t, 3> ones{1, 1, 1};
   std::array<std::int8_t, 3> earlier{};
-  must(fi_inject_atomic(one.endpoint, ones.data(), 3, two.address, 0, 5, FI_INT8, FI_SUM));
+  retry([&] {
+    return fi_inject_atomic(one.endpoint, ones.data(), 3, two.address, 0, 5, FI_INT8, FI_SUM);
+  });
   must(fi_fetch_atomic(one.endpoint, ones.data(), 3, nullptr, earlier.data(), nullptr, two.address,
                        0, 5, FI_INT8, FI_MAX, nullptr));
   EXPECT_EQ(one.succeed().flags, FI_ATOMIC | FI_READ);

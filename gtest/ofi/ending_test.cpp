@@ -74,35 +74,37 @@ TEST_P(OfiPair, ADeadPeerFailsWhatWasPendingOnItAndTheOthersGoOn) {
     EXPECT_NE(outcome.message.find("the endpoint to"), std::string::npos) << outcome.message;
   }
   EXPECT_TRUE(one.is_quiet());
-  EXPECT_EQ(send_with(one, doomed, 2, 0), -FI_ECONNRESET);
-  must(post_multi_receive(one, from_doomed, doomed));
-  EXPECT_EQ(one.next().err, FI_ECONNRESET);
+  // Each later transfer tries to connect, and fails through the queue.
+  const std::array<std::function<ssize_t()>, 6> later{
+      [&] { return send_with(one, doomed, 2, 0); },
+      [&] { return fi_inject(one.endpoint, nullptr, 0, doomed); },
+      [&] { return fi_read(one.endpoint, buffer.data(), 8, nullptr, doomed, 0, 1, nullptr); },
+      [&] { return fi_inject_write(one.endpoint, nullptr, 0, doomed, 0, 1); },
+      [&] { return fi_trecv(one.endpoint, nullptr, 0, nullptr, doomed, 2, 0, nullptr); },
+      [&] { return post_multi_receive(one, from_doomed, doomed); }};
+  for (const auto& transfer : later) {
+    retry(transfer);
+    const int error = one.next().err;
+    EXPECT_TRUE(error == FI_EHOSTUNREACH || error == FI_ECONNRESET) << error;
+  }
   must(receive_with(one, 0, FI_CLAIM, &small));
   EXPECT_EQ(one.succeed().source, doomed);
   must(receive_with(one, 0, FI_CLAIM, &large, &buffer));
   EXPECT_EQ(one.next().err, FI_ECONNRESET);
 
-  must(fi_inject(two.endpoint, "hi", 2, one.address));
+  retry([&] { return fi_inject(two.endpoint, "hi", 2, one.address); });
   EXPECT_EQ(one.succeed().op_context, &from_anybody);
-  must(fi_tinject(two.endpoint, "hi", 2, one.address, 9));
+  retry([&] { return fi_tinject(two.endpoint, "hi", 2, one.address, 9); });
   EXPECT_EQ(one.succeed().source, two.address);
   for (const int socket : sockets) close(socket);
-}
-
-// Returns the address of `target` once it has had a message from `source`, which is on `site`.
-fi_addr_t introduce(const Site& site, const Node& source, const Node& target) {
-  const fi_addr_t address = site.insert(target.name());
-  must(send_with(source, address, 0, FI_TRANSMIT_COMPLETE));
-  while (source.is_quiet()) EXPECT_TRUE(target.is_quiet());
-  source.succeed();
-  return address;
 }
 
 TEST_P(OfiPair, ASendThatCrossesItsPeersCloseIsNotConfirmed) {
   Site far;
   const Node target = far.add_node();
   far.insert(one.name());
-  const fi_addr_t address = introduce(*site, one, target);
+  const fi_addr_t address = site->insert(target.name());
+  introduce(one, address, target);
   must(send_with(one, address, 1, FI_TRANSMIT_COMPLETE));
   must(fi_trecv(one.endpoint, nullptr, 0, nullptr, address, 1, 0, nullptr));
   const std::jthread closer([&] { far.close(target.endpoint->fid); });
@@ -116,9 +118,13 @@ TEST_P(OfiPair, ASendThatNeedsConfirmationSeesACloseThatHasArrived) {
   Site far;
   const Node target = far.add_node();
   far.insert(one.name());
-  const fi_addr_t address = introduce(*site, one, target);
+  const fi_addr_t address = site->insert(target.name());
+  introduce(one, address, target);
   far.close(target.endpoint->fid);
-  EXPECT_EQ(send_with(one, address, 1, FI_DELIVERY_COMPLETE), -FI_ESHUTDOWN);
+  for (int each = 0; each < 2; ++each) {
+    must(send_with(one, address, 1, FI_DELIVERY_COMPLETE));
+    EXPECT_EQ(one.next().err, FI_ESHUTDOWN);
+  }
 }
 
 TEST_P(OfiPair, APeerThatWasRemovedIsClosedInOrder) {
@@ -187,11 +193,14 @@ TEST(Ofi, APeerThatAsksAndNeverReadsLosesItsConnectionAndTheOthersGoOn) {
   speaker.worker.on_active(ofi::answer_handler,
                            [&](const ActiveMessage& answer) { (void)speaker.worker.keep(answer); });
   must(fi_trecv(node.endpoint, nullptr, 0, nullptr, speaker.address, 1, 0, nullptr));
+  const struct {
+    Question question{.kind = Question::Kind::read, .extent_count = 1};
+    ofi::Extent extent{.key = 5, .size_bytes = rendezvous_bytes};
+  } read;
   std::size_t asked = 0;
   for (; node.is_quiet(); ++asked) {
     ASSERT_LT(asked, ofi::max_unsent_answers + ofi::queue_size);
-    speaker.say(ofi::question_handler,
-                Question{.key = 5, .size_bytes = rendezvous_bytes, .kind = Question::Kind::read});
+    speaker.say(ofi::question_handler, read);
     speaker.worker.progress();
   }
   EXPECT_GT(asked, ofi::max_unsent_answers);

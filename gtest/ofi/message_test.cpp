@@ -43,10 +43,10 @@ TEST_P(OfiPair, EveryKindOfPeekReportsTagLengthSourceAndData) {
 TEST_P(OfiPair, InjectsAreCopiedAndMatchInOrderBySourceAndKind) {
   const Node three = site->add_node();
   constexpr int count = 200;
-  must(fi_tinject(three.endpoint, "else", 4, two.address, 7));
-  must(fi_inject(one.endpoint, "bare", 4, two.address));
+  retry([&] { return fi_tinject(three.endpoint, "else", 4, two.address, 7); });
+  retry([&] { return fi_inject(one.endpoint, "bare", 4, two.address); });
   for (int value = 0; value < count; ++value) {  // before there is a connection
-    must(fi_tinject(one.endpoint, &value, sizeof value, two.address, 7));
+    retry([&] { return fi_tinject(one.endpoint, &value, sizeof value, two.address, 7); });
   }
   std::array<int, count> values{};
   for (int& value : values) {
@@ -167,8 +167,10 @@ TEST_P(OfiPair, ThreadsPostOnOneEndpointAndEachOperationCompletesOnce) {
     for (std::uint64_t value = tag * rounds; value < (tag + 1) * rounds; ++value) {
       must(fi_trecv(two.endpoint, &received[value], 8, nullptr, one.address, tag, 0,
                     &completions[value]));
-      must(fi_tinject(one.endpoint, &value, 8, two.address, tag));
-      must(fi_inject_atomic(one.endpoint, &value, 1, two.address, 0, 5, FI_UINT64, FI_SUM));
+      retry([&] { return fi_tinject(one.endpoint, &value, 8, two.address, tag); });
+      retry([&] {
+        return fi_inject_atomic(one.endpoint, &value, 1, two.address, 0, 5, FI_UINT64, FI_SUM);
+      });
       ++*static_cast<std::atomic<int>*>(two.succeed().op_context);
     }
   };
@@ -187,7 +189,7 @@ TEST_P(OfiPair, WhatIsPendingOnARemovedPeerDoesNotPassToTheNextHolderOfItsNumber
   Data from_two(200);
   Data from_anybody(5);
   must(post_multi_receive(one, from_two, two.address));
-  must(fi_tinject(two.endpoint, nullptr, 0, one.address, 1));
+  retry([&] { return fi_tinject(two.endpoint, nullptr, 0, one.address, 1); });
   peek_until_found(one, 1);
   fi_context context{};
   EXPECT_EQ(peek(one, 1, FI_CLAIM, &context).source, two.address);
@@ -196,11 +198,11 @@ TEST_P(OfiPair, WhatIsPendingOnARemovedPeerDoesNotPassToTheNextHolderOfItsNumber
   ASSERT_EQ(three.address, two.address);
 
   must(fi_recv(one.endpoint, from_anybody.data(), 5, nullptr, FI_ADDR_UNSPEC, &from_anybody));
-  must(fi_inject(three.endpoint, "three", 5, one.address));
+  retry([&] { return fi_inject(three.endpoint, "three", 5, one.address); });
   Outcome outcome = one.succeed();
   EXPECT_EQ(std::tuple(outcome.op_context, outcome.source),
             std::tuple(&from_anybody, three.address));
-  must(fi_inject(two.endpoint, "two", 3, one.address));
+  retry([&] { return fi_inject(two.endpoint, "two", 3, one.address); });
   outcome = one.succeed();
   EXPECT_EQ(std::tuple(outcome.op_context, outcome.source),
             std::tuple(&from_two, FI_ADDR_NOTAVAIL));

@@ -30,7 +30,7 @@ TEST(Ofi, HintsAreHonouredOrTurnedDown) {
       [](fi_info& each) { each.addr_format = FI_SOCKADDR_IN; },
       [](fi_info& each) { each.ep_attr->type = FI_EP_MSG; },
       [](fi_info& each) { each.ep_attr->mem_tag_format = UINT64_MAX; },
-      [](fi_info& each) { each.tx_attr->msg_order = FI_ORDER_SAW; },
+      [](fi_info& each) { each.tx_attr->msg_order = FI_ORDER_WAS; },
       [](fi_info& each) { each.tx_attr->inject_size = 1 << 20; },
       [](fi_info& each) { each.domain_attr->cq_data_size = 9; }};
   for (const auto& exceed : excesses) {
@@ -107,30 +107,72 @@ TEST(Ofi, AnAddressThatIsNotInTheVectorIsInvalidEverywhere) {
   }
 }
 
-TEST(Ofi, AServiceNameLeadsToTheEndpointThatHasIt) {
-  // The port stays bound, and so refuses connections, until the endpoint is about to take it.
-  const int holder = socket(AF_INET, SOCK_STREAM, 0);
-  sockaddr_in place{AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
-  socklen_t place_bytes = sizeof place;
-  must(bind(holder, reinterpret_cast<sockaddr*>(&place), place_bytes));
-  must(getsockname(holder, reinterpret_cast<sockaddr*>(&place), &place_bytes));
-  const std::string port = std::to_string(ntohs(place.sin_port));
+TEST(Ofi, ACounterCanBeBoundLateAndCountsFetchesAsReads) {
   Site site;
-  const Node client = site.add_node();
-  fi_addr_t address = 0;
-  ASSERT_EQ(fi_av_insertsvc(site.vector, "127.0.0.1", port.c_str(), &address, 0, nullptr), 1);
-  const auto greet = [&] {
-    ssize_t result = -FI_EAGAIN;
-    while (result == -FI_EAGAIN) result = fi_inject(client.endpoint, nullptr, 0, address);
-    return result;
-  };
-  EXPECT_EQ(greet(), -FI_EHOSTUNREACH);
-  const Info info = get_info(make_hints(), "127.0.0.1", port.c_str(), FI_SOURCE);
-  close(holder);
-  const Node server = site.add_node({.info = info.get()});
-  must(greet());
-  must(fi_recv(server.endpoint, nullptr, 0, nullptr, FI_ADDR_UNSPEC, nullptr));
-  EXPECT_EQ(server.succeed().source, client.address);
+  const Node initiator = site.add_node();
+  const Node target = site.add_node({.counted = FI_REMOTE_WRITE});
+  const Node spare = site.add_node({.counted = 0});
+  must(fi_ep_bind(target.endpoint, &spare.counter->fid, FI_REMOTE_READ));
+  std::uint64_t word = 0;
+  std::uint64_t earlier = 0;
+  const std::uint64_t one = 1;
+  site.add_region(&word, sizeof word, 5);
+  fid_ep* const from = initiator.endpoint;
+  must(fi_atomic(from, &one, 1, nullptr, target.address, 0, 5, FI_UINT64, FI_SUM, nullptr));
+  must(fi_fetch_atomic(from, &one, 1, nullptr, &earlier, nullptr, target.address, 0, 5, FI_UINT64,
+                       FI_SUM, nullptr));
+  must(fi_compare_atomic(from, &one, 1, nullptr, &one, nullptr, &earlier, nullptr, target.address,
+                         0, 5, FI_UINT64, FI_CSWAP, nullptr));
+  must(fi_cntr_wait(initiator.counter, 3, patience_ms));
+  EXPECT_EQ(fi_cntr_read(target.counter), 1U);
+  EXPECT_EQ(fi_cntr_read(spare.counter), 2U);
+  site.close(target.endpoint->fid);
+}
+
+TEST(Ofi, ADomainTakesTheRegionModesThatItsClientHasAdded) {
+  Info info = get_info(make_hints());
+  info->domain_attr->mr_mode |= FI_MR_PROV_KEY | FI_MR_VIRT_ADDR;
+  Site site(make_hints(), std::move(info));
+  const Node node = site.add_node();
+  std::array<Data, 2> memories{pattern(8, 1), pattern(8, 2)};
+  for (Data& memory : memories) {
+    const std::uint64_t key = fi_mr_key(site.add_region(memory.data(), memory.size(), 0));
+    Data back(8);
+    must(fi_read(node.endpoint, back.data(), 8, nullptr, node.address,
+                 reinterpret_cast<std::uintptr_t>(memory.data()), key, nullptr));
+    node.succeed();
+    EXPECT_EQ(back, memory);
+  }
+}
+
+TEST(Ofi, EachCancelWithdrawsAnotherOperationOfASharedContext) {
+  Site site;
+  const Node node = site.add_node();
+  int context = 0;
+  for (int each = 0; each < 4; ++each) must(receive_with(node, 1, 0, &context));
+  for (int each = 0; each < 3; ++each) must(fi_cancel(&node.endpoint->fid, &context));
+  for (int each = 0; each < 3; ++each) EXPECT_EQ(node.next().err, FI_ECANCELED);
+  EXPECT_TRUE(node.is_quiet());
+}
+
+// The headers here may be older than the field, so the test lays the entry out itself.
+TEST(Ofi, AnErrorEntryHasASourceOnlyForAClientThatKnowsTheField) {
+  constexpr std::size_t source_index = offsetof(fi_cq_err_entry, err_data_size) / 8 + 1;
+  Site site;
+  const Node sender = site.add_node();
+  const Node receiver = site.add_node();
+  for (const std::uint32_t minor : {19U, 20U}) {
+    site.fabric->api_version = FI_VERSION(1, minor);
+    must(fi_tsend(sender.endpoint, "ab", 2, nullptr, receiver.address, 1, nullptr));
+    must(receive_with(receiver, 1, 0, nullptr));
+    while (receiver.is_quiet()) {
+    }
+    std::array<std::uint64_t, source_index + 1> words{};
+    words.back() = 77;
+    EXPECT_EQ(fi_cq_readerr(receiver.queue, reinterpret_cast<fi_cq_err_entry*>(words.data()), 0),
+              1);
+    EXPECT_EQ(words.back(), minor == 20 ? sender.address : 77);
+  }
 }
 
 TEST(Ofi, EachFormatWritesEntriesOfItsOwnSize) {
@@ -144,7 +186,7 @@ TEST(Ofi, EachFormatWritesEntriesOfItsOwnSize) {
     words.fill(&site);
     for (void* context : {&words[0], &words[1]}) {
       must(fi_recv(node.endpoint, nullptr, 0, nullptr, FI_ADDR_UNSPEC, context));
-      must(fi_inject(node.endpoint, nullptr, 0, node.address));
+      retry([&] { return fi_inject(node.endpoint, nullptr, 0, node.address); });
     }
     must(fi_cntr_wait(node.counter, 2, patience_ms));
     ASSERT_EQ(fi_cq_read(node.queue, words.data(), 3), 2);
@@ -177,11 +219,11 @@ TEST_P(OfiPair, SleepersWakeForSignalsMessagesAndCounts) {
         if (fi_trywait(site->fabric, &queue, 1) != 0) continue;
         ASSERT_EQ(poll(&readable, 1, patience_ms), 1);
       }
-      must(fi_inject(two.endpoint, nullptr, 0, one.address));
+      retry([&] { return fi_inject(two.endpoint, nullptr, 0, one.address); });
     }
   });
   for (int round = 0; round < rounds; ++round) {
-    must(fi_inject(one.endpoint, nullptr, 0, two.address));
+    retry([&] { return fi_inject(one.endpoint, nullptr, 0, two.address); });
     must(fi_recv(one.endpoint, nullptr, 0, nullptr, two.address, nullptr));
     one.succeed();
   }
@@ -189,7 +231,7 @@ TEST_P(OfiPair, SleepersWakeForSignalsMessagesAndCounts) {
 }
 
 TEST_P(OfiPair, AReceiveThatMatchesAtOnceKeepsItsClientAwake) {
-  must(fi_tinject(one.endpoint, nullptr, 0, two.address, 1));
+  retry([&] { return fi_tinject(one.endpoint, nullptr, 0, two.address, 1); });
   peek_until_found(two, 1);
   fid* queue = &two.queue->fid;
   while (fi_trywait(site->fabric, &queue, 1) != 0) EXPECT_TRUE(two.is_quiet());
@@ -205,7 +247,7 @@ TEST(Ofi, AReadAfterADrainDrivesWhatHasBeenPostedSince) {
   const auto read = [&] { return fi_cq_read(node.queue, entries.data(), entries.size()); };
   for (int round = 0; round < 3; ++round) {
     must(receive_with(node, 1, 0, nullptr));
-    must(fi_tinject(node.endpoint, nullptr, 0, node.address, 1));
+    retry([&] { return fi_tinject(node.endpoint, nullptr, 0, node.address, 1); });
     EXPECT_EQ(read(), 1);
   }
   EXPECT_EQ(read(), -FI_EAGAIN);
@@ -241,7 +283,7 @@ TEST_P(OfiPair, ClosingAnEndpointStillDeliversItsInjects) {
   Data buffer(rendezvous_bytes);
   must(fi_recv(one.endpoint, buffer.data(), buffer.size(), nullptr, FI_ADDR_UNSPEC, nullptr));
   must(fi_tsend(one.endpoint, buffer.data(), buffer.size(), nullptr, two.address, 1, nullptr));
-  must(fi_inject(one.endpoint, "bye", 4, two.address));
+  retry([&] { return fi_inject(one.endpoint, "bye", 4, two.address); });
   site->close(one.endpoint->fid);
   EXPECT_TRUE(one.is_quiet());
   std::array<char, 4> text{};

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <cstring>
 #include <stdexcept>
+#include <thread>
 
 #include "support/scenario.hpp"
 
@@ -41,6 +42,12 @@ Data pattern(std::size_t size_bytes, unsigned seed) {
 
 void must(ssize_t result) {
   if (result != 0) throw std::runtime_error(fi_strerror(static_cast<int>(-result)));
+}
+
+void retry(const std::function<ssize_t()>& call) {
+  ssize_t result = call();
+  while (result == -FI_EAGAIN) result = call();
+  must(result);
 }
 
 FabricName Node::name() const {
@@ -97,7 +104,7 @@ ssize_t post_multi_receive(const Node& node, Data& buffer, fi_addr_t from) {
   return fi_recvmsg(node.endpoint, &message, FI_MULTI_RECV);
 }
 
-Site::Site(const Info& hints) : info(get_info(hints)) {
+Site::Site(const Info& hints, Info chosen) : info(chosen ? std::move(chosen) : get_info(hints)) {
   if (!info) throw std::runtime_error("libfabric does not find the provider");
   must(fi_fabric(info->fabric_attr, &fabric, nullptr));
   must(fi_domain(fabric, info.get(), &domain, nullptr));
@@ -131,8 +138,20 @@ Node Site::add_node(const NodeOptions& options) {
   must(fi_ep_bind(node.endpoint, &node.queue->fid, FI_TRANSMIT | FI_RECV | options.queue_flags));
   must(fi_ep_bind(node.endpoint, &node.counter->fid, options.counted));
   must(fi_enable(node.endpoint));
-  node.address = insert(node.name());
+  if (options.is_inserted) node.address = insert(node.name());
   return node;
+}
+
+Node Site::add_service(const char* node, const std::string& service) {
+  const Info no_hints(nullptr, fi_freeinfo);
+  const Info source = get_info(no_hints, node, service.c_str(), FI_SOURCE);
+  return add_node({.info = source.get(), .is_inserted = false});
+}
+
+fi_addr_t Site::insert(const char* node, const std::string& service) const {
+  fi_addr_t address = FI_ADDR_NOTAVAIL;
+  EXPECT_EQ(fi_av_insertsvc(vector, node, service.c_str(), &address, 0, nullptr), 1);
+  return address;
 }
 
 fi_addr_t Site::insert(const FabricName& name) const {
@@ -147,6 +166,19 @@ fid_mr* Site::add_region(void* memory, std::size_t size_bytes, std::uint64_t key
   must(fi_mr_reg(domain, memory, size_bytes, rights, 0, key, 0, &region, nullptr));
   opened_.push_back(&region->fid);
   return region;
+}
+
+void introduce(const Node& source, fi_addr_t address, const Node& target, std::uint64_t tag) {
+  must(send_with(source, address, tag, FI_TRANSMIT_COMPLETE));
+  while (source.is_quiet()) EXPECT_TRUE(target.is_quiet());
+  source.succeed();
+}
+
+void close_while_driving(Site& site, const Node& node, const Node& peer) {
+  const std::jthread driver([&](const std::stop_token& stop) {
+    while (!stop.stop_requested()) EXPECT_TRUE(peer.is_quiet());
+  });
+  site.close(node.endpoint->fid);
 }
 
 void OfiPair::SetUp() {

@@ -8,6 +8,7 @@
 #include <rdma/fi_tagged.h>
 
 #include <array>
+#include <functional>
 #include <memory>
 #include <string>
 #include <vector>
@@ -29,6 +30,8 @@ inline constexpr std::size_t rendezvous_bytes = 300'000;
 [[nodiscard]] Data pattern(std::size_t size_bytes, unsigned seed = 0);
 /// Throws unless a call has returned zero.
 void must(ssize_t result);
+/// The same, once the call no longer gives `-FI_EAGAIN`.
+void retry(const std::function<ssize_t()>& call);
 
 /// A completion of either kind: `err` is zero for a success.
 struct Outcome : fi_cq_err_entry {
@@ -65,18 +68,22 @@ struct NodeOptions {
   std::uint64_t counted = FI_SEND | FI_READ | FI_WRITE;
   fi_cq_format format = FI_CQ_FORMAT_TAGGED;
   fi_info* info = nullptr;
+  bool is_inserted = true;
 };
 
 /// A domain and its address vector. Reading any of its queues drives all of its endpoints.
 class Site {
  public:
-  explicit Site(const Info& hints = make_hints());
+  /// `chosen` replaces what the hints would give.
+  explicit Site(const Info& hints = make_hints(), Info chosen = {nullptr, fi_freeinfo});
   Site(const Site&) = delete;
   Site& operator=(const Site&) = delete;
   ~Site();
 
   Node add_node(const NodeOptions& options = {});
+  Node add_service(const char* node, const std::string& service);
   fi_addr_t insert(const FabricName& name) const;
+  fi_addr_t insert(const char* node, const std::string& service) const;
   fid_mr* add_region(void* memory, std::size_t size_bytes, std::uint64_t key,
                      std::uint64_t rights = FI_REMOTE_READ | FI_REMOTE_WRITE);
   void close(fid& object);
@@ -89,6 +96,12 @@ class Site {
  private:
   std::vector<fid*> opened_;
 };
+
+/// Has `target`, which is at `address`, confirm an empty message from `source`. Neither queue may
+/// get another entry meanwhile.
+void introduce(const Node& source, fi_addr_t address, const Node& target, std::uint64_t tag = 0);
+/// Closes `node` in order, for which its `peer` must answer.
+void close_while_driving(Site& site, const Node& node, const Node& peer);
 
 /// Two nodes on one site, over each transport.
 class OfiPair : public testing::TestWithParam<std::string> {

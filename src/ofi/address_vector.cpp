@@ -15,6 +15,12 @@ const char* print_name(fid_av* /*vector*/, const void* name, char* buffer,
   return copy_text(text, buffer, std::exchange(*size_bytes, text.size() + 1));
 }
 
+constexpr std::uint64_t insert_flags = FI_MORE | FI_SYNC_ERR;
+
+int* errors_of(std::uint64_t flags, void* context) {
+  return (flags & FI_SYNC_ERR) != 0 ? static_cast<int*>(context) : nullptr;
+}
+
 fi_ops vector_basics = basic_table<AddressVector>();
 fi_ops_av vector_calls = {.size = sizeof(fi_ops_av),
                           .insert = locked<&AddressVector::insert>,
@@ -40,37 +46,54 @@ AddressVector::AddressVector(Domain& parent, void* context)
   ops = &vector_calls;
 }
 
-fi_addr_t AddressVector::add(const Name& name) {
-  const fi_addr_t address = free_.empty() ? names_.size() : free_.extract(free_.begin()).value();
-  if (address == names_.size()) names_.emplace_back();
-  names_[address] = name;
-  domain->note_job_size(names_.size());
-  for (Endpoint* endpoint : followers_) endpoint->links.add(address, name);
-  return address;
+std::optional<AddressVector::Entry> AddressVector::entry_of(const Name& name) {
+  const std::string host_port = host_port_of(name);
+  if (!host_port.empty()) return entry_of(resolve_service(host_port));
+  if (check_address(name) == Status::ok) return Entry{name};
+  warn("fi_av_insert: a name is damaged; pass the bytes of fi_getname whole");
+  return std::nullopt;
+}
+
+std::optional<AddressVector::Entry> AddressVector::entry_of(std::optional<Service> service) {
+  if (!service) return std::nullopt;
+  const std::optional<Name> name = name_of(*service);
+  if (name && service->has_port()) return Entry{*name, std::make_shared<Service>(*service)};
+  warn("'" + service->host_port + "' cannot go into an address vector: it needs a port");
+  return std::nullopt;
+}
+
+int AddressVector::add(const std::optional<Entry>& entry, fi_addr_t* address, int* error) {
+  if (error != nullptr) *error = entry ? 0 : FI_EINVAL;
+  if (address != nullptr) *address = FI_ADDR_NOTAVAIL;
+  if (!entry) return 0;
+  const fi_addr_t added = free_.empty() ? entries_.size() : free_.extract(free_.begin()).value();
+  if (added == entries_.size()) entries_.emplace_back();
+  entries_[added] = entry;
+  domain->note_job_size(entries_.size());
+  for (Endpoint* endpoint : followers_) endpoint->links.add(added, entry->name, entry->service);
+  if (address != nullptr) *address = added;
+  return 1;
 }
 
 int AddressVector::insert(const void* names, std::size_t count, fi_addr_t* addresses,
                           std::uint64_t flags, void* context) {
-  if ((flags & ~(FI_MORE | FI_SYNC_ERR)) != 0) return -FI_EBADFLAGS;
+  if ((flags & ~insert_flags) != 0) return -FI_EBADFLAGS;
   if (names == nullptr && count > 0) return -FI_EINVAL;
-  int* const errors = (flags & FI_SYNC_ERR) != 0 ? static_cast<int*>(context) : nullptr;
+  int* const errors = errors_of(flags, context);
   int inserted = 0;
   for (std::size_t index = 0; index < count; ++index) {
     const Name name = read_name(static_cast<const char*>(names) + index * sizeof(Name));
-    const bool is_valid = is_destination(name);
-    if (!is_valid) warn("fi_av_insert: a name is damaged; pass the bytes of fi_getname whole");
-    const fi_addr_t address = is_valid ? add(name) : FI_ADDR_NOTAVAIL;
-    if (addresses != nullptr) addresses[index] = address;
-    if (errors != nullptr) errors[index] = is_valid ? 0 : FI_EINVAL;
-    inserted += is_valid ? 1 : 0;
+    inserted += add(entry_of(name), addresses == nullptr ? nullptr : &addresses[index],
+                    errors == nullptr ? nullptr : &errors[index]);
   }
   return inserted;
 }
 
 int AddressVector::insert_service(const char* node, const char* service, fi_addr_t* address,
                                   std::uint64_t flags, void* context) {
-  const std::optional<Name> name = name_of_service(node, service);
-  return name && node != nullptr ? insert(name->data(), 1, address, flags, context) : -FI_EINVAL;
+  if ((flags & ~insert_flags) != 0) return -FI_EBADFLAGS;
+  if (node == nullptr) return -FI_EINVAL;
+  return add(entry_of(resolve_service(node, service)), address, errors_of(flags, context));
 }
 
 int AddressVector::remove(fi_addr_t* addresses, std::size_t count, std::uint64_t flags) {
@@ -83,22 +106,23 @@ int AddressVector::remove(fi_addr_t* addresses, std::size_t count, std::uint64_t
       continue;
     }
     free_.insert(address);
-    names_[address].reset();
-    for (Endpoint* endpoint : followers_) endpoint->remove(address);
+    entries_[address].reset();
+    for (Endpoint* endpoint : followers_) endpoint->links.remove(address);
   }
   return result;
 }
 
 int AddressVector::look_up(fi_addr_t address, void* name, std::size_t* size_bytes) const {
-  const Name* found = find(address);
+  const Entry* found = find(address);
   if (found == nullptr || size_bytes == nullptr) return -FI_EINVAL;
-  write_name(*found, name, size_bytes);
+  write_name(found->name, name, size_bytes);
   return 0;
 }
 
 void AddressVector::attach(Endpoint& endpoint) {
-  for (fi_addr_t address = 0; address < names_.size(); ++address) {
-    if (const Name* name = find(address)) endpoint.links.add(address, *name);
+  for (fi_addr_t address = 0; address < entries_.size(); ++address) {
+    if (const Entry* entry = find(address))
+      endpoint.links.add(address, entry->name, entry->service);
   }
   followers_.push_back(&endpoint);
 }

@@ -22,10 +22,6 @@ class AddressVector : public Object<fid_av> {
   int remove(fi_addr_t* addresses, std::size_t count, std::uint64_t flags);
   int look_up(fi_addr_t address, void* name, std::size_t* size_bytes) const;
 
-  /// Null unless `address` is in use.
-  [[nodiscard]] const Name* find(fi_addr_t address) const noexcept {
-    return address < names_.size() && names_[address] ? &*names_[address] : nullptr;
-  }
   /// From now on `endpoint` has every entry of this vector.
   void attach(Endpoint& endpoint);
   void detach(Endpoint& endpoint) { std::erase(followers_, &endpoint); }
@@ -33,9 +29,23 @@ class AddressVector : public Object<fid_av> {
   const Use<Domain> domain;
 
  private:
-  fi_addr_t add(const Name& name);
+  struct Entry {
+    Name name;
+    std::shared_ptr<const Service> service{};  // null for a worker's address
+  };
 
-  std::vector<std::optional<Name>> names_;
+  // Each is empty for what is no destination, and has logged why.
+  [[nodiscard]] static std::optional<Entry> entry_of(const Name& name);
+  [[nodiscard]] static std::optional<Entry> entry_of(std::optional<Service> service);
+
+  /// Null unless `address` is in use.
+  [[nodiscard]] const Entry* find(fi_addr_t address) const noexcept {
+    return address < entries_.size() && entries_[address] ? &*entries_[address] : nullptr;
+  }
+  /// Returns how many it has added. It sets `*address` and `*error`, unless they are null.
+  int add(const std::optional<Entry>& entry, fi_addr_t* address, int* error);
+
+  std::vector<std::optional<Entry>> entries_;
   std::set<fi_addr_t> free_;
   std::vector<Endpoint*> followers_;
 };

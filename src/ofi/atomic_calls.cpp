@@ -12,8 +12,9 @@ using Elements = std::span<const fi_ioc>;
 // `family` is as for `query_atomic`.
 ssize_t post_atomic(Endpoint& endpoint, std::uint64_t family, const fi_msg_atomic* message,
                     Elements compare_list, Elements result_list, std::uint64_t flags) {
-  if (message == nullptr || message->rma_iov == nullptr || message->rma_iov_count != 1)
-    return -FI_EINVAL;
+  if (!has_remote_pieces(message)) return -FI_EINVAL;
+  // The key would be a tag, and the target a posted receive.
+  if ((flags & FI_TAGGED) != 0) return -FI_EOPNOTSUPP;
   fi_atomic_attr limits{};
   if (const int error = query_atomic(nullptr, message->datatype, message->op, &limits, family))
     return error;
@@ -30,15 +31,17 @@ ssize_t post_atomic(Endpoint& endpoint, std::uint64_t family, const fi_msg_atomi
                 .flags = flags};
   const std::size_t size_bytes = only_reads ? size_of(access.results) : size_of(access.data);
   if (size_bytes > small_bytes) return size_bytes == invalid_size ? -FI_EINVAL : -FI_EMSGSIZE;
-  if (size_bytes / limits.size > message->rma_iov->count ||
-      (family != 0 && size_of(access.results) != size_bytes) ||
+  if ((family != 0 && size_of(access.results) != size_bytes) ||
       (family == FI_COMPARE_ATOMIC && size_of(access.compare) != size_bytes)) {
     return -FI_EINVAL;
   }
-  access.question = {.key = message->rma_iov->key,
-                     .address = message->rma_iov->addr,
-                     .size_bytes = size_bytes,
-                     .kind = family == 0 ? Question::Kind::update : Question::Kind::fetch,
+  access.size_bytes = size_bytes;
+  std::ranges::transform(
+      std::span(message->rma_iov, message->rma_iov_count), access.extents.begin(),
+      [&](const fi_rma_ioc& each) {
+        return Extent{each.key, each.addr, std::min(each.count, small_bytes) * limits.size};
+      });
+  access.question = {.kind = family == 0 ? Question::Kind::update : Question::Kind::fetch,
                      .datatype = static_cast<std::uint8_t>(message->datatype),
                      .op = static_cast<std::uint16_t>(message->op)};
   return endpoint.initiator.post(access);

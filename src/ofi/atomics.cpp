@@ -139,23 +139,28 @@ int query_atomic(fid_domain* /*domain*/, fi_datatype datatype, fi_op op, fi_atom
   return 0;
 }
 
-bool apply_atomic(unsigned datatype, unsigned op, MutableBytes memory, ConstBytes operands,
-                  MutableBytes earlier) noexcept {
-  const std::size_t size_bytes = memory.size();
-  const std::size_t lists = op == FI_ATOMIC_READ ? 0 : compares(op) ? 2 : 1;
-  if (!is_possible(datatype, op) || size_bytes > earlier.size() ||
-      operands.size() != lists * size_bytes) {
-    return false;
+bool apply_atomic(unsigned datatype, unsigned op, std::span<const MutableBytes> memory,
+                  ConstBytes operands, MutableBytes earlier) noexcept {
+  if (!is_possible(datatype, op)) return false;
+  std::size_t size_bytes = 0;
+  for (const MutableBytes piece : memory) {
+    if (piece.size() % element_bytes_of(datatype) != 0) return false;
+    size_bytes += piece.size();
   }
-  return 0 != with_type(datatype, [&]<class T>(T /*type*/) -> std::size_t {
-           if (size_bytes % sizeof(T) != 0) return 0;
-           for (std::size_t at = 0; at < size_bytes; at += sizeof(T)) {
-             const T value =
-                 update(op, &memory[at], load<T>(operands, at), load<T>(operands, size_bytes + at));
-             std::memcpy(&earlier[at], &value, sizeof value);
-           }
-           return sizeof(T);
-         });
+  const std::size_t lists = op == FI_ATOMIC_READ ? 0 : compares(op) ? 2 : 1;
+  if (size_bytes > earlier.size() || operands.size() != lists * size_bytes) return false;
+  with_type(datatype, [&]<class T>(T /*type*/) {
+    std::size_t at = 0;
+    for (const MutableBytes piece : memory) {
+      for (std::size_t offset = 0; offset < piece.size(); offset += sizeof(T), at += sizeof(T)) {
+        const T value =
+            update(op, &piece[offset], load<T>(operands, at), load<T>(operands, size_bytes + at));
+        std::memcpy(&earlier[at], &value, sizeof value);
+      }
+    }
+    return sizeof(T);
+  });
+  return true;
 }
 
 }  // namespace keel::ofi

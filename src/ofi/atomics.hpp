@@ -16,7 +16,8 @@ int query_atomic(fid_domain* domain, fi_datatype datatype, fi_op op, fi_atomic_a
 
 /// Updates each element of `memory`, and copies its value before that to `earlier`. `operands` has
 /// one value for each, and for a compare operation then one more each. False if they do not fit.
-[[nodiscard]] bool apply_atomic(unsigned datatype, unsigned op, MutableBytes memory,
-                                ConstBytes operands, MutableBytes earlier) noexcept;
+[[nodiscard]] bool apply_atomic(unsigned datatype, unsigned op,
+                                std::span<const MutableBytes> memory, ConstBytes operands,
+                                MutableBytes earlier) noexcept;
 
 }  // namespace keel::ofi

@@ -26,7 +26,9 @@ BiasedLock::BiasedLock(bool is_biased) noexcept
 
 [[gnu::noinline]] void BiasedLock::lock_mutex() {
   std::unique_lock guard(mutex_);
-  if (favourite_.load(std::memory_order_relaxed) != nullptr) end_bias();
+  // The favourite gets here if its bias was restored while it waited.
+  const void* const favourite = favourite_.load(std::memory_order_relaxed);
+  if (favourite != nullptr && favourite != calling_thread()) end_bias();
   guard.release();
   holds_mutex_ = true;
 }
@@ -42,6 +44,16 @@ void BiasedLock::end_bias() {
   while (is_favourite_inside_.load(std::memory_order_acquire)) {
     std::this_thread::sleep_for(handover_pause);
   }
+  former_favourite_ = favourite;
+  bias_ended_by_ = calling_thread();
+}
+
+void BiasedLock::unlock_and_restore_bias() {
+  if (bias_ended_by_ != calling_thread()) return unlock();
+  bias_ended_by_ = nullptr;
+  holds_mutex_ = false;
+  favourite_.store(former_favourite_, std::memory_order_release);  // pairs with `lock`
+  mutex_.unlock();
 }
 
 }  // namespace keel::ofi

@@ -7,7 +7,7 @@
 
 namespace keel::ofi {
 
-/// The first other thread to take it makes it a plain mutex for good.
+/// The first other thread to take it makes it a plain mutex, for good unless it restores the bias.
 class BiasedLock {
  public:
   explicit BiasedLock(bool is_biased) noexcept;
@@ -17,7 +17,8 @@ class BiasedLock {
       is_favourite_inside_.store(true, std::memory_order_relaxed);
       // The barrier in `end_bias` makes this a full fence, at that thread's cost.
       std::atomic_signal_fence(std::memory_order_seq_cst);
-      if (favourite_.load(std::memory_order_relaxed) != nullptr) [[likely]]
+      // Acquire pairs with `unlock_and_restore_bias`.
+      if (favourite_.load(std::memory_order_acquire) != nullptr) [[likely]]
         return;
       is_favourite_inside_.store(false, std::memory_order_release);  // pairs with `end_bias`
     }
@@ -32,6 +33,9 @@ class BiasedLock {
     is_favourite_inside_.store(false, std::memory_order_release);  // pairs with `end_bias`
   }
 
+  /// For a rare visitor. It restores only a bias that the calling thread has ended.
+  void unlock_and_restore_bias();
+
  private:
   // Unlike `pthread_self`, it is no call.
   static const void* calling_thread() noexcept { return __builtin_thread_pointer(); }
@@ -40,7 +44,10 @@ class BiasedLock {
 
   std::atomic<const void*> favourite_;
   std::atomic<bool> is_favourite_inside_ = false;
-  bool holds_mutex_ = false;  // only the holder of the lock touches it
+  // Only the holder of the lock touches these.
+  bool holds_mutex_ = false;
+  const void* former_favourite_ = nullptr;
+  const void* bias_ended_by_ = nullptr;
   std::mutex mutex_;
 };
 

@@ -15,7 +15,6 @@ extern fi_ops_rma rma_calls;
 extern fi_ops_atomic atomic_calls;
 
 /// What no transfer here can honour. Other flags that mean nothing to a call are ignored.
-inline constexpr std::uint64_t impossible_options =
-    FI_FENCE | FI_TRIGGER | FI_MULTICAST | FI_COMMIT_COMPLETE;
+inline constexpr std::uint64_t impossible_options = FI_TRIGGER | FI_MULTICAST | FI_COMMIT_COMPLETE;
 
 }  // namespace keel::ofi

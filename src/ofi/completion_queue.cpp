@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <cstring>
 
+#include "ofi/newer_abi.hpp"
+
 namespace keel::ofi {
 namespace {
 
@@ -51,7 +53,7 @@ CompletionQueue::CompletionQueue(Domain& parent, const fi_cq_attr& attributes, v
       domain(use(parent)),
       entry_bytes_(entry_bytes_of(attributes.format)),
       ring_(first_ring_size),
-      wait_object_(attributes.wait_obj) {
+      wait_object_(attributes.wait_obj, [this] { return !empty(); }) {
   ops = &queue_calls;
 }
 
@@ -96,7 +98,7 @@ ssize_t CompletionQueue::take(void* buffer, std::size_t count, fi_addr_t* source
 ssize_t CompletionQueue::wait_from(void* buffer, std::size_t count, fi_addr_t* sources,
                                    const void* /*condition*/, int timeout_ms) {
   domain->wait_until([this] { return !empty() || is_signalled_.exchange(false); },
-                     Timeout(timeout_ms), wait_object_.bell());
+                     Timeout(timeout_ms), {wait_object_.bell(), true});
   return take(buffer, count, sources);
 }
 
@@ -105,7 +107,9 @@ ssize_t CompletionQueue::read_error(fi_cq_err_entry* error, std::uint64_t /*flag
   if (failures_.empty() || failures_.front().position != taken_) return -FI_EAGAIN;
   Failure failure = std::move(failures_.front().failure);
   failures_.pop_front();
-  std::memcpy(error, &at(taken_++).fields, sizeof(fi_cq_tagged_entry));
+  const Entry& entry = at(taken_++);
+  std::memcpy(error, &entry.fields, sizeof entry.fields);
+  set_error_source(*error, domain->api_version(), entry.source);
   error->olen = failure.overflow_bytes;
   error->err = failure.number;
   error->prov_errno = static_cast<int>(failure.status);

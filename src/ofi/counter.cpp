@@ -48,7 +48,9 @@ int Counter::open(Domain& parent, fi_cntr_attr* attributes, fid_cntr** result, v
 }
 
 Counter::Counter(Domain& parent, fi_wait_obj kind, void* context)
-    : Object(FI_CLASS_CNTR, context, counter_basics), domain(use(parent)), wait_object_(kind) {
+    : Object(FI_CLASS_CNTR, context, counter_basics),
+      domain(use(parent)),
+      wait_object_(kind, [this] { return successes + failures != total_at_try_wait_; }) {
   ops = &counter_calls;
 }
 

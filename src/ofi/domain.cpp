@@ -16,6 +16,7 @@
 #include "ofi/limits.hpp"
 #include "ofi/poll_set.hpp"
 #include "ofi/region.hpp"
+#include "ofi/signals.hpp"
 
 namespace keel::ofi {
 namespace {
@@ -27,8 +28,20 @@ using Clock = std::chrono::steady_clock;
 constexpr std::uint32_t polls_per_yield_when_crowded = 64;
 constexpr std::uint32_t polls_per_yield_otherwise = 65536;
 constexpr std::chrono::microseconds spin_time{50};
-constexpr Timeout background_pause{1};
-constexpr Timeout never{-1};
+constexpr Timeout signal_check_interval{1};
+
+std::size_t count_usable_cores() {
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return CPU_SETSIZE;  // it has more
+  return static_cast<std::size_t>(CPU_COUNT(&allowed));
+}
+
+// False if a signal handler has run.
+bool await_readable(std::span<pollfd> watched, Timeout timeout, const sigset_t* signal_mask) {
+  const timespec time{timeout.count() / 1000, timeout.count() % 1000 * 1'000'000};
+  const timespec* limit = timeout < Timeout(0) ? nullptr : &time;
+  return ppoll(watched.data(), watched.size(), limit, signal_mask) >= 0 || errno != EINTR;
+}
 
 // No call on a domain is asynchronous, so an event queue may be bound and stays empty.
 int bind_to_domain(fid* /*domain*/, fid* other, std::uint64_t flags) noexcept {
@@ -55,7 +68,13 @@ int Domain::open(Fabric& fabric, fi_info* info, fid_domain** result, void* conte
   if (info == nullptr || info->domain_attr == nullptr || !satisfies(*info)) return -FI_EINVAL;
   Result<Context> settings = Context::create();
   if (!settings) return refuse(settings.error());
-  *result = new Domain(fabric, *info->domain_attr, std::move(settings).value(), context);
+  auto made =
+      std::make_unique<Domain>(fabric, *info->domain_attr, std::move(settings).value(), context);
+  if (info->domain_attr->data_progress == FI_PROGRESS_AUTO &&
+      !made->progress_thread_.add_demand()) {
+    return refuse({Status::limit_reached, "cannot start the thread for FI_PROGRESS_AUTO"});
+  }
+  *result = made.release();
   return 0;
 }
 
@@ -64,41 +83,45 @@ Domain::Domain(Fabric& fabric, const fi_domain_attr& attributes, Context keel_se
     : Object(FI_CLASS_DOMAIN, context, domain_basics),
       settings(std::move(keel_settings)),
       default_vector_type(attributes.av_type == FI_AV_UNSPEC ? FI_AV_TABLE : attributes.av_type),
-      has_basic_regions(attributes.mr_mode == basic_regions),
+      has_virtual_addresses((attributes.mr_mode & (basic_regions | FI_MR_VIRT_ADDR)) != 0),
+      has_provider_keys((attributes.mr_mode & (basic_regions | FI_MR_PROV_KEY)) != 0),
       fabric_(use(fabric)),
-      lock_(attributes.data_progress != FI_PROGRESS_AUTO) {
+      lock_(attributes.data_progress != FI_PROGRESS_AUTO),
+      cores_(count_usable_cores()),
+      is_crowded_(cores_ == 1) {
   ops = &domain_calls;
   mr = &Region::registration_calls;
-  if (attributes.data_progress == FI_PROGRESS_AUTO) {
-    background_ = std::thread([this] { drive_in_background(); });
-  }
-}
-
-Domain::~Domain() {
-  if (!background_.joinable()) return;
-  lock();
-  is_closing_ = true;
-  unlock();
-  background_.join();
 }
 
 void Domain::add(Endpoint& endpoint) {
   endpoints_.push_back(&endpoint);
   ++endpoints_ever_;
+  wake_all();  // they do not watch its worker yet
 }
 
 void Domain::remove(Endpoint& endpoint) { std::erase(endpoints_, &endpoint); }
 
-void Domain::note_job_size(std::size_t endpoint_count) {
-  static const unsigned cores = std::thread::hardware_concurrency();
-  is_crowded_ |= endpoint_count > cores;
+void Domain::note_job_size(std::size_t endpoint_count) { is_crowded_ |= endpoint_count > cores_; }
+
+void Domain::add_unsent() noexcept {
+  if (progress_thread_.add_demand()) return;
+  without_exceptions<int>(
+      [] { return warn("cannot start a thread, so injects leave only when a queue is read"), 0; });
 }
 
 std::size_t Domain::progress() {
   std::size_t events = 0;
   for (Endpoint* endpoint : endpoints_) events += endpoint->progress();
-  was_driven_ = true;
+  polls_.store(polls() + 1, std::memory_order_relaxed);
+  if (events > 0 && !sleepers_.empty()) [[unlikely]]
+    wake_all();
   return events;
+}
+
+void Domain::let_others_in(bool yields) {
+  unlock_quietly();
+  if (yields) sched_yield();
+  lock();
 }
 
 void Domain::poll() {
@@ -107,40 +130,51 @@ void Domain::poll() {
   } else if (++idle_polls_ >=
              (is_crowded_ ? polls_per_yield_when_crowded : polls_per_yield_otherwise)) {
     idle_polls_ = 0;
-    unlock_quietly();
-    sched_yield();
-    lock();
+    let_others_in(true);
   }
 }
 
+// Once the first spin is over, signals are blocked except in `ppoll`. So none slips through while
+// the thread is at work for other queues.
 bool Domain::wait_until(const std::function<bool()>& is_done, Timeout timeout,
-                        const Bell* interruption) {
+                        Interruption interruption) {
   const Clock::time_point start = Clock::now();
-  for (Clock::time_point last_event = start;;) {
+  std::optional<BlockedSignals> signals;
+  for (Clock::time_point last_event = start, last_signal_check = start;;) {
     const bool was_busy = progress() > 0;
     if (is_done()) return true;
     const Clock::time_point now = Clock::now();
     const Timeout left = std::chrono::ceil<Timeout>(start + timeout - now);
     if (timeout >= Timeout(0) && left <= Timeout(0)) return false;
-    if (was_busy) {
-      last_event = now;
-      rouse();
+    if (was_busy) last_event = now;
+    if (interruption.by_signal && !signals && now - start > spin_time) signals.emplace();
+    const sigset_t* signal_mask = signals ? signals->earlier_mask() : nullptr;
+    if (signals && now - last_signal_check > signal_check_interval) {
+      last_signal_check = now;
+      if (!await_readable({}, Timeout(0), signal_mask)) return false;
     }
-    if (now - last_event > spin_time) {
-      sleep(timeout < Timeout(0) ? never : left, interruption);
-    } else {
-      unlock_quietly();
-      lock();
+    if (now - last_event <= spin_time) {
+      let_others_in(false);
+    } else if (!sleep(timeout < Timeout(0) ? never : left, interruption.bell, signal_mask) &&
+               signals) {
+      return false;
     }
   }
 }
 
-bool Domain::arm(const Bell& bell) {
-  if (!std::ranges::all_of(endpoints_, [](Endpoint* each) { return each->arm(); })) {
-    return false;
-  }
-  if (std::ranges::count(sleepers_, &bell) == 0) sleepers_.push_back(&bell);
+bool Domain::arm_workers() {
+  return std::ranges::all_of(endpoints_, [](Endpoint* each) { return each->arm(); });
+}
+
+bool Domain::arm(Sleeper sleeper) {
+  if (!arm_workers()) return false;
+  if (std::ranges::count(sleepers_, sleeper.bell, &Sleeper::bell) == 0)
+    sleepers_.push_back(sleeper);
   return true;
+}
+
+void Domain::forget(const Bell* bell) {
+  std::erase_if(sleepers_, [&](const Sleeper& each) { return each.bell == bell; });
 }
 
 std::vector<int> Domain::descriptors() const {
@@ -150,46 +184,35 @@ std::vector<int> Domain::descriptors() const {
   return all;
 }
 
-void Domain::rouse() noexcept {
-  for (const Bell* bell : sleepers_) bell->ring();
+void Domain::wake_all() noexcept {
+  for (const Sleeper& sleeper : sleepers_) sleeper.bell->ring();
   sleepers_.clear();
 }
 
+// A descriptor with no news sleeps on. Otherwise an event loop that watches two would spin, since
+// reading either queue would wake the other.
+void Domain::update_sleepers() noexcept {
+  std::erase_if(sleepers_, [](const Sleeper& each) {
+    const bool wakes = each.has_news == nullptr || (*each.has_news)();
+    if (wakes) each.bell->ring();
+    return wakes;
+  });
+  if (!sleepers_.empty() && !arm_workers()) wake_all();
+}
+
 // Each sleep has its own bell, since one thread could silence a shared one before another woke.
-void Domain::sleep(Timeout timeout, const Bell* interruption) {
+bool Domain::sleep(Timeout timeout, const Bell* interruption, const sigset_t* signal_mask) {
   const Bell bell;
   std::vector<pollfd> watched = {{interruption == nullptr ? -1 : interruption->get(), POLLIN, 0},
                                  {bell.get(), POLLIN, 0}};
   for (const int descriptor : descriptors()) watched.push_back({descriptor, POLLIN, 0});
-  if (!arm(bell)) return;
+  if (!arm({&bell})) return true;
   unlock_quietly();
-  ::poll(watched.data(), watched.size(), static_cast<int>(timeout.count()));
+  const bool is_undisturbed = await_readable(watched, timeout, signal_mask);
   lock();
   forget(&bell);
   if (interruption != nullptr && watched.front().revents != 0) interruption->silence();
-}
-
-// It stands back while the client drives, and after a failure, such as a lack of descriptors.
-void Domain::drive_in_background() {
-  const std::lock_guard guard(*this);
-  while (!is_closing_) {
-    const bool stands_back = std::exchange(was_driven_, false) || 0 != without_exceptions<int>([&] {
-                                                                    const bool was_busy =
-                                                                        progress() > 0;
-                                                                    was_driven_ = false;
-                                                                    if (was_busy) {
-                                                                      unlock();
-                                                                      lock();
-                                                                    } else {
-                                                                      sleep(never, nullptr);
-                                                                    }
-                                                                    return 0;
-                                                                  });
-    if (!stands_back) continue;
-    unlock_quietly();
-    std::this_thread::sleep_for(background_pause);
-    lock();
-  }
+  return is_undisturbed;
 }
 
 }  // namespace keel::ofi

@@ -4,14 +4,15 @@
 #include <rdma/fi_domain.h>
 
 #include <chrono>
+#include <csignal>
 #include <functional>
-#include <thread>
 #include <unordered_map>
 #include <vector>
 
 #include "keel/context.hpp"
 #include "ofi/biased_lock.hpp"
 #include "ofi/object.hpp"
+#include "ofi/progress_thread.hpp"
 #include "ofi/provider.hpp"
 #include "ofi/waiting.hpp"
 
@@ -22,13 +23,28 @@ class Region;
 
 /// libfabric's timeouts: a negative one never passes.
 using Timeout = std::chrono::milliseconds;
+inline constexpr Timeout never{-1};
+
+/// What ends a wait early.
+struct Interruption {
+  /// It ends a sleep, and is then silenced.
+  const Bell* bell = nullptr;
+  /// Whether a signal handler that has run ends the wait.
+  bool by_signal = false;
+};
+
+/// A thread that sleeps in the provider, or a client's descriptor after `fi_trywait`.
+struct Sleeper {
+  const Bell* bell;
+  /// Null for a thread, which any call wakes.
+  const std::function<bool()>* has_news = nullptr;
+};
 
 class Domain : public Object<fid_domain> {
  public:
   static int open(Fabric& fabric, fi_info* info, fid_domain** result, void* context);
 
   Domain(Fabric& fabric, const fi_domain_attr& attributes, Context keel_settings, void* context);
-  ~Domain();
 
   /// Under every threading model, since control calls must always be safe beside transfers.
   void lock() {
@@ -38,10 +54,16 @@ class Domain : public Object<fid_domain> {
   /// Any call may have brought what a sleeper waits for, or have disarmed a worker.
   void unlock() {
     if (!sleepers_.empty()) [[unlikely]]
-      rouse();
+      update_sleepers();
     unlock_quietly();
   }
   void unlock_quietly() { lock_.unlock(); }
+  void unlock_after_visit() { lock_.unlock_and_restore_bias(); }
+
+  /// How often the endpoints have been driven. It is only a hint, and orders nothing.
+  [[nodiscard]] std::uint64_t polls() const noexcept {
+    return polls_.load(std::memory_order_relaxed);
+  }
 
   // All that follows needs the lock.
 
@@ -52,16 +74,25 @@ class Domain : public Object<fid_domain> {
   void remove(Endpoint& endpoint);
   void note_job_size(std::size_t endpoint_count);
 
+  /// Brackets the time in which something must leave even if the client makes no further call.
+  void add_unsent() noexcept;
+  void remove_unsent() noexcept { progress_thread_.remove_demand(); }
+
+  /// Drives each endpoint once, and returns the number of events.
+  std::size_t progress();
   /// For a client that polls. Gives the core away now and then while nothing happens.
   void poll();
-  /// Drives the endpoints until `is_done`, and lets other threads in meanwhile. `interruption` ends
-  /// a sleep, and is silenced. Returns false if the time ran out.
+  /// Drives the endpoints until `is_done`, and lets other threads in meanwhile. Returns false if
+  /// the time ran out, or a signal came.
   bool wait_until(const std::function<bool()>& is_done, Timeout timeout,
-                  const Bell* interruption = nullptr);
+                  Interruption interruption = {});
+  /// Sleeps without the lock until there may be work. Returns false if a signal handler has run.
+  bool sleep(Timeout timeout, const Bell* interruption = nullptr,
+             const sigset_t* signal_mask = nullptr);
 
-  /// Arms the workers, and has the next call ring `bell`. False if there is work to do first.
-  bool arm(const Bell& bell);
-  void forget(const Bell* bell) { std::erase(sleepers_, bell); }
+  /// Arms the workers, and has `sleeper` woken by later calls. False if there is work to do first.
+  bool arm(Sleeper sleeper);
+  void forget(const Bell* bell);
   [[nodiscard]] std::vector<int> descriptors() const;
   [[nodiscard]] std::uint64_t endpoints_ever() const noexcept { return endpoints_ever_; }
 
@@ -70,30 +101,43 @@ class Domain : public Object<fid_domain> {
   Domain* const domain = this;
   const Context settings;
   const fi_av_type default_vector_type;
-  /// Whether peers name memory by its address, with keys that the provider chooses.
-  const bool has_basic_regions;
+  /// Whether peers name memory by its address, and not by its offset in the region.
+  const bool has_virtual_addresses;
+  const bool has_provider_keys;
   /// Those that peers may access, by key.
   std::unordered_map<std::uint64_t, Region*> regions;
   std::uint64_t last_key = 0;
 
  private:
-  std::size_t progress();
-  void rouse() noexcept;
-  void sleep(Timeout timeout, const Bell* interruption);
-  void drive_in_background();
+  bool arm_workers();
+  void wake_all() noexcept;
+  void update_sleepers() noexcept;
+  void let_others_in(bool yields);
 
   Use<Fabric> fabric_;
 
   BiasedLock lock_;
   std::uint64_t calls_ = 0;
+  std::atomic<std::uint64_t> polls_ = 0;
   std::vector<Endpoint*> endpoints_;
   std::uint64_t endpoints_ever_ = 0;
-  std::vector<const Bell*> sleepers_;
+  std::vector<Sleeper> sleepers_;
   std::uint32_t idle_polls_ = 0;
-  bool is_crowded_ = false;
-  bool was_driven_ = false;
-  bool is_closing_ = false;
-  std::thread background_;  // for FI_PROGRESS_AUTO
+  const std::size_t cores_;                // that the process may use
+  bool is_crowded_;                        // so that a peer probably needs this thread's core
+  ProgressThread progress_thread_{*this};  // last, so that it ends first
+};
+
+/// For the progress thread, which leaves the lock as cheap for the client as it has found it.
+class VisitingLock {
+ public:
+  explicit VisitingLock(Domain& domain) : domain_(domain) { domain_.lock(); }
+  VisitingLock(const VisitingLock&) = delete;
+  VisitingLock& operator=(const VisitingLock&) = delete;
+  ~VisitingLock() { domain_.unlock_after_visit(); }
+
+ private:
+  Domain& domain_;
 };
 
 /// For `fi_trywait`, which must not rouse the descriptors that it has armed.

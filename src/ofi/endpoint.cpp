@@ -8,6 +8,7 @@
 
 #include "ofi/calls.hpp"
 #include "ofi/info.hpp"
+#include "ofi/requests.hpp"
 
 namespace keel::ofi {
 namespace {
@@ -65,7 +66,14 @@ int Endpoint::open(Domain& parent, fi_info* info, fid_ep** result, void* context
   const Result<Address> address = made->short_address();
   if (!address) return refuse(address.error());
   auto endpoint = std::make_unique<Endpoint>(parent, *info, std::move(made).value(), context);
-  endpoint->name_ = read_name(address->data());
+  endpoint->worker_address_ = read_name(address->data());
+  const std::string host_port =
+      info->src_addr == nullptr ? "" : host_port_of(read_name(info->src_addr));
+  if (!host_port.empty()) {
+    std::optional<Service> service = resolve_service(host_port);
+    if (!service) return -FI_EADDRNOTAVAIL;
+    if (service->has_port()) endpoint->service_ = std::move(service);
+  }
   endpoint->set_handlers();
   *result = endpoint.release();
   return 0;
@@ -77,7 +85,8 @@ Endpoint::Endpoint(Domain& parent, const fi_info& info, Worker own_worker, void*
       worker(std::move(own_worker)),
       transmit_flags(info.tx_attr == nullptr ? 0 : info.tx_attr->op_flags),
       receive_flags(info.rx_attr == nullptr ? 0 : info.rx_attr->op_flags),
-      has_directed_receives((info.caps & FI_DIRECTED_RECV) != 0) {
+      has_directed_receives((info.caps & FI_DIRECTED_RECV) != 0),
+      transmitter(*this, orders_of(info)) {
   ops = &endpoint_calls;
   cm = &connection_calls;
   msg = &message_calls;
@@ -85,9 +94,6 @@ Endpoint::Endpoint(Domain& parent, const fi_info& info, Worker own_worker, void*
   tagged = &tagged_calls;
   atomic = &atomic_calls;
   collective = &collective_calls;
-  if (info.src_addr != nullptr && is_destination(read_name(info.src_addr))) {
-    listen_at_ = host_port_of(read_name(info.src_addr));
-  }
 }
 
 void Endpoint::set_handlers() {
@@ -98,9 +104,11 @@ void Endpoint::set_handlers() {
   worker.on_active(ask_name_handler, [this](const ActiveMessage& inquiry) {
     const Connection asker = inquiry.message.source;
     if (!backlog.admits(asker)) return;
-    backlog.add(asker, worker.send_active(asker, tell_name_handler, name_, {}));
+    backlog.add(asker, worker.send_active(asker, tell_name_handler, worker_address_, {}));
   });
   worker.on_active(tell_name_handler, [this](const ActiveMessage& name) { links.on_name(name); });
+  worker.on_active(introduction_handler,
+                   [this](const ActiveMessage& message) { links.on_introduction(message); });
   worker.on_disconnect([this](const EndpointInfo& ended) {
     if (ended.error.status != Status::closed) warn(ended.error.message);
     on_disconnect(ended);
@@ -109,36 +117,34 @@ void Endpoint::set_handlers() {
 
 void Endpoint::on_disconnect(const EndpointInfo& ended) {
   initiator.on_disconnect(ended);
-  links.on_disconnect(ended);
+  transmitter.on_disconnect(ended);
   multi_receives.on_disconnect(ended);
+  introductions.on_disconnect(ended.endpoint);
+  links.on_disconnect(ended);
 }
 
-// The next entry gets the peer's number, so whatever names that must name the connection instead.
-void Endpoint::remove(fi_addr_t address) {
-  const Peer peer = links.peer_of(address);
-  const Connection connection = links.remove(address);
-  if (peer == Peer::none) return;
+void Endpoint::rename_source(Peer peer, Connection connection) {
   const auto rename = [&](Target& target) {
     if (target.peer() == peer) target = connection;
   };
-  for (OperationPool* pool : {&transmissions, &receptions}) {
-    pool->for_each([&](Operation& operation) { rename(operation.target); });
-  }
+  receptions.for_each([&](Operation& receive) { rename(receive.target); });
   multi_receives.for_each_source(rename);
 }
 
 // A forced close would drop messages that have been confirmed to their sender; a deadline in the
 // past keeps them. The worker does not report an end that this side has asked for.
 void Endpoint::give_up(Connection connection) {
+  if (connection == Connection::none) return;
   abandon(worker, worker.close(connection, {.deadline = {TimePoint::min()}}));
   on_disconnect({.endpoint = connection, .error = {Status::aborted}});
 }
 
 int Endpoint::bind(struct fid* other, std::uint64_t flags) {
   if (other == nullptr) return -FI_EINVAL;
+  // Clients bind counters late, since libfabric's own providers let them.
+  if (other->fclass == FI_CLASS_CNTR) return bind_counter(object_of<Counter>(other), flags);
   if (is_enabled_) return -FI_EOPBADSTATE;
   if (other->fclass == FI_CLASS_CQ) return bind_queue(object_of<CompletionQueue>(other), flags);
-  if (other->fclass == FI_CLASS_CNTR) return bind_counter(object_of<Counter>(other), flags);
   if (other->fclass == FI_CLASS_EQ) return 0;  // an endpoint has no events
   if (other->fclass != FI_CLASS_AV || vector_) return -FI_EINVAL;
   auto& vector = object_of<AddressVector>(other);
@@ -200,9 +206,14 @@ int Endpoint::enable() {
   if (is_enabled_) return 0;
   if (!vector_) return -FI_ENOAV;
   if (!sends.queue && !receives.queue) return -FI_ENOCQ;
-  if (!listen_at_.empty()) {
-    const Result<Listener> listener = worker.listen(listen_at_);
-    if (!listener) return refuse(listener.error());
+  if (service_) {
+    const Result<Listener> listener = worker.listen(service_->host_port);
+    if (!listener) {
+      const int refusal = refuse(listener.error());
+      const int cause = bind_error(*service_);
+      return cause != 0 ? -cause : refusal;
+    }
+    introductions.set_own(worker_address_, *service_);
   }
   vector_->attach(*this);
   domain->add(*this);
@@ -210,55 +221,55 @@ int Endpoint::enable() {
   return 0;
 }
 
+// A service at one node is its endpoint's name, so that peers reach its successor too.
 int Endpoint::get_name(void* bytes, std::size_t* size_bytes) const {
   if (size_bytes == nullptr) return -FI_EINVAL;
-  return write_name(name_, bytes, size_bytes) ? 0 : -FI_ETOOSMALL;
+  std::optional<Name> name;
+  if (service_ && !service_->sockets.empty()) name = name_of(service_->sockets.front());
+  return write_name(name.value_or(worker_address_), bytes, size_bytes) ? 0 : -FI_ETOOSMALL;
 }
 
-int Endpoint::explain_unresolved(fi_addr_t address) {
+// Some clients retry a call that gives `-FI_EAGAIN` without reading any queue.
+int Endpoint::admit_slowly(fi_addr_t address, bool is_inject, Destination& destination) {
   if (!is_enabled_) return -FI_EOPBADSTATE;
-  const int result = links.seek(address);
+  const int result = transmissions.in_use() < queue_size
+                         ? links.destination_of(address, is_inject, destination)
+                         : -FI_EAGAIN;
   if (result == -FI_EAGAIN) domain->poll();
   return result;
 }
 
-// The completion tells whether the cancel has won. There is none for an unknown context.
+int Endpoint::choose_source_slowly(fi_addr_t address, Match& match) {
+  const int result = links.choose_source(address, match);
+  if (result == -FI_EAGAIN) domain->poll();
+  return result;
+}
+
+// The completion tells whether the cancel has won. There is none for an unknown context. Of several
+// operations with one context, each call takes another.
 ssize_t Endpoint::cancel(void* context) {
   if (context == nullptr) return -FI_EINVAL;
   if (multi_receives.cancel(context)) return 0;
-  const auto is_meant = [&](const Operation& each) { return each.context == context; };
-  const Operation* operation = receptions.find(is_meant);
-  if (operation == nullptr) operation = transmissions.find(is_meant);
-  if (operation != nullptr) worker.cancel(operation->request);
+  const auto is_meant = [&](const Operation& each) {
+    return each.context == context && !each.is_cancel_asked;
+  };
+  if (Operation* receive = receptions.find(is_meant)) {
+    receive->is_cancel_asked = true;
+    worker.cancel(receive->request);
+  } else if (Operation* transmission = transmissions.find(is_meant)) {
+    transmission->is_cancel_asked = true;
+    transmitter.cancel(*transmission);
+  }
   return 0;
 }
 
-void Endpoint::hold_until(Operation& transmission, Request request) {
-  ++transmission.holds;
-  if ((transmission.flags & FI_INJECT) != 0) ++unsent_injects_;
-  when_complete(worker, request, [this, &transmission](const Completion& completion) {
-    if ((transmission.flags & FI_INJECT) != 0) --unsent_injects_;
-    // What the receiver has made of a message is not the sender's business.
-    const bool has_arrived =
-        completion.status == Status::truncated || completion.status == Status::declined;
-    release(transmission, has_arrived ? Status::ok : completion.cause);
-  });
-}
-
-void Endpoint::release(Operation& transmission, Status status) {
-  if (transmission.status == Status::ok) transmission.status = status;
-  if (--transmission.holds > 0) return;
-  const Outlet& outlet = *transmission.outlet;
-  const Entry entry{{.op_context = transmission.context, .flags = transmission.kind}};
-  transmissions.release(transmission);
-  if (transmission.status == Status::ok) return outlet.succeed(entry, transmission.flags);
-  outlet.fail(entry, describe(transmission.status, transmission.target));
-}
-
-Failure Endpoint::describe(Status status, Target target) {
+Failure Endpoint::report_failure(Status status, Target target) {
   Failure failure{error_number(status), status};
   const Result<EndpointInfo> info = target.is_any() ? EndpointInfo() : worker.info(target);
-  if (info && info->error.status == status) failure.message = info->error.message;
+  if (info && info->error.status == status) {
+    failure.message = info->error.message;
+    links.note_reported(info->endpoint);
+  }
   return failure;
 }
 

@@ -11,6 +11,7 @@
 #include "ofi/multi_receive.hpp"
 #include "ofi/operation.hpp"
 #include "ofi/target.hpp"
+#include "ofi/transmitter.hpp"
 
 namespace keel::ofi {
 
@@ -28,45 +29,50 @@ class Endpoint : public Object<fid_ep> {
   std::size_t progress() {
     std::size_t events = worker.progress();
     events += receiver.check();
+    events += transmitter.resume();
     if (events > 0 && !multi_receives.empty()) multi_receives.match();
     return events;
   }
 
   [[nodiscard]] bool arm() {
     receiver.hand_over();
-    return worker.arm();
+    return !transmitter.can_resume() && worker.arm();
   }
 
-  /// Zero and the peer at `address`, or else the error to return.
-  [[nodiscard]] int resolve(fi_addr_t address, Peer& peer) {
-    peer = links.peer_of(address);
-    return peer != Peer::none ? 0 : explain_unresolved(address);
+  /// Zero and where a transmission to `address` goes, or else the error to return.
+  [[nodiscard]] int admit(fi_addr_t address, bool is_inject, Destination& destination) {
+    destination.connection = links.open_connection(address);
+    if (destination.connection != Connection::none && transmissions.in_use() < queue_size)
+        [[likely]] {
+      return 0;
+    }
+    return admit_slowly(address, is_inject, destination);
   }
-  /// The same for a transmission, which also needs room.
-  [[nodiscard]] int admit(fi_addr_t address, Peer& peer) {
-    if (transmissions.in_use() < queue_size) return resolve(address, peer);
-    progress();
-    return -FI_EAGAIN;
+  /// The same for the source of a directed receive.
+  [[nodiscard]] int choose_source(fi_addr_t address, Match& match) {
+    const Peer peer = links.open_peer(address);
+    if (peer == Peer::none) [[unlikely]]
+      return choose_source_slowly(address, match);
+    match.source = peer;
+    return 0;
   }
   [[nodiscard]] bool is_enabled() const noexcept { return is_enabled_; }
 
-  /// Gives `transmission` a hold that lasts until `request` has completed.
-  void hold_until(Operation& transmission, Request request);
-  /// Ends one hold, and with the last the transmission. Its first failure is its outcome.
-  void release(Operation& transmission, Status status);
   /// Ends `connection` and all that is pending on it, with no help from its peer.
   void give_up(Connection connection);
-  /// Forgets the entry at `address`. What is pending on its peer goes on.
-  void remove(fi_addr_t address);
+  /// The receives that name `peer` are to name `connection` instead.
+  void rename_source(Peer peer, Connection connection);
   /// Whether a message from `source` has arrived only after the client began to close this
   /// endpoint.
   [[nodiscard]] bool has_missed_message(Connection source);
-  /// With Keel's sentence on what became of `target`, if it has one.
-  [[nodiscard]] Failure describe(Status status, Target target);
+  /// For an error entry, with Keel's sentence on what became of `target` if it has one. If that
+  /// connection has failed, the next transfer to its peer connects again.
+  [[nodiscard]] Failure report_failure(Status status, Target target);
 
   const Use<Domain> domain;
   Worker worker;
-  Links links{worker};
+  Introductions introductions{worker};
+  Links links{*this, worker, introductions};
   Outlet sends, receives, reads, writes, remote_reads, remote_writes;
   /// For the calls that take none.
   std::uint64_t transmit_flags;
@@ -79,6 +85,7 @@ class Endpoint : public Object<fid_ep> {
   std::unordered_map<void*, ClaimedMessage> claims;
   Receiver receiver{*this};
   MultiReceives multi_receives{*this};
+  Transmitter transmitter;
   Initiator initiator{*this};
   Backlog backlog{*this};
   /// Where headers are put together.
@@ -90,17 +97,17 @@ class Endpoint : public Object<fid_ep> {
   int enable();
   void set_handlers();
   void on_disconnect(const EndpointInfo& ended);
-  int explain_unresolved(fi_addr_t address);
+  [[gnu::noinline]] int admit_slowly(fi_addr_t address, bool is_inject, Destination& destination);
+  [[gnu::noinline]] int choose_source_slowly(fi_addr_t address, Match& match);
   void stop_receiving();
   void part_from_peers();
   void flush_injects();
 
   Use<AddressVector> vector_;
-  Name name_{};
-  std::string listen_at_;
+  Name worker_address_{};
+  std::optional<Service> service_;  // where it listens
   bool is_enabled_ = false;
   bool is_closing_ = false;
-  std::size_t unsent_injects_ = 0;
 };
 
 }  // namespace keel::ofi

@@ -29,10 +29,10 @@ bool Endpoint::has_missed_message(Connection source) {
 
 // The client cannot know whether an inject has left.
 void Endpoint::flush_injects() {
-  transmissions.for_each([this](const Operation& operation) {
-    if ((operation.flags & FI_INJECT) == 0) worker.cancel(operation.request);
+  transmissions.for_each([this](Operation& operation) {
+    if ((operation.flags & FI_INJECT) == 0) transmitter.cancel(operation);
   });
-  if (!domain->wait_until([this] { return unsent_injects_ == 0; }, inject_linger)) {
+  if (!domain->wait_until([this] { return !transmitter.has_unsent_injects(); }, inject_linger)) {
     warn("an endpoint was closed with injects that a peer has not taken; they are lost");
   }
 }
@@ -76,6 +76,7 @@ void Endpoint::shut_down() {
     vector_->detach(*this);
     domain->remove(*this);
   }
+  transmitter.drop_held();
   worker = Worker();  // its last handlers use the other members, and regions
 }
 

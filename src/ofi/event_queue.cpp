@@ -1,7 +1,10 @@
 // A queue under a mutex of its own, since it belongs to no domain.
 #include "ofi/event_queue.hpp"
 
+#include <poll.h>
+
 #include <algorithm>
+#include <chrono>
 
 namespace keel::ofi {
 namespace {
@@ -37,11 +40,19 @@ ssize_t EventQueue::read(std::uint32_t* type, void* buffer, std::size_t size_byt
 ssize_t EventQueue::wait(std::uint32_t* type, void* buffer, std::size_t size_bytes, int timeout_ms,
                          std::uint64_t flags) {
   if (type == nullptr || buffer == nullptr) return -FI_EINVAL;
+  const auto deadline = std::chrono::steady_clock::now() + std::chrono::milliseconds(timeout_ms);
   std::unique_lock lock(mutex_);
   const auto has_event = [this] { return !events_.empty(); };
-  if (timeout_ms < 0) written_.wait(lock, has_event);
-  if (timeout_ms > 0) written_.wait_for(lock, std::chrono::milliseconds(timeout_ms), has_event);
-  if (!has_event()) return -FI_EAGAIN;
+  for (int left_ms = timeout_ms; !has_event();) {
+    if (left_ms == 0 || wait_object_.bell() == nullptr) return -FI_EAGAIN;
+    pollfd bell{wait_object_.bell()->get(), POLLIN, 0};
+    lock.unlock();
+    if (poll(&bell, 1, left_ms) <= 0) return -FI_EAGAIN;  // the timeout, or a signal
+    lock.lock();
+    const auto left =
+        std::chrono::ceil<std::chrono::milliseconds>(deadline - std::chrono::steady_clock::now());
+    if (timeout_ms > 0) left_ms = std::max(static_cast<int>(left.count()), 0);
+  }
   const Event& event = events_.front();
   if (event.data.size() > size_bytes) return -FI_ETOOSMALL;
   *type = event.type;
@@ -59,7 +70,6 @@ ssize_t EventQueue::write(std::uint32_t type, const void* data, std::size_t size
   const std::lock_guard lock(mutex_);
   events_.push_back({type, {first, first + size_bytes}});
   if (wait_object_.bell() != nullptr) wait_object_.bell()->ring();
-  written_.notify_all();
   return static_cast<ssize_t>(size_bytes);
 }
 

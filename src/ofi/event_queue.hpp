@@ -1,7 +1,6 @@
 // The event queue. The provider has no events of its own, so it holds only what its client writes.
 #pragma once
 
-#include <condition_variable>
 #include <deque>
 #include <mutex>
 #include <optional>
@@ -32,7 +31,6 @@ class EventQueue : public Object<fid_eq> {
 
   Use<Fabric> fabric_;
   std::mutex mutex_;
-  std::condition_variable written_;
   std::deque<Event> events_;
   WaitObject wait_object_;  // its bell rings for as long as there are events
 };

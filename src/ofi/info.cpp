@@ -1,8 +1,6 @@
 // Holds a client's hints against the offer, and narrows the offer to them.
 #include "ofi/info.hpp"
 
-#include <dlfcn.h>
-
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
@@ -11,6 +9,7 @@
 #include "keel/diagnostics.hpp"
 #include "ofi/limits.hpp"
 #include "ofi/name.hpp"
+#include "ofi/newer_abi.hpp"
 #include "ofi/provider.hpp"
 
 namespace keel::ofi {
@@ -22,14 +21,14 @@ constexpr std::uint64_t kinds = message_kinds | access_kinds;
 constexpr std::uint64_t message_roles = FI_SEND | FI_RECV;
 constexpr std::uint64_t access_roles = FI_READ | FI_WRITE | FI_REMOTE_READ | FI_REMOTE_WRITE;
 constexpr std::uint64_t domain_caps = FI_LOCAL_COMM | FI_REMOTE_COMM;
-constexpr std::uint64_t transmit_caps = kinds | FI_SEND | FI_READ | FI_WRITE;
+constexpr std::uint64_t transmit_caps = kinds | FI_SEND | FI_READ | FI_WRITE | FI_FENCE;
 constexpr std::uint64_t receive_caps = kinds | FI_RECV | FI_REMOTE_READ | FI_REMOTE_WRITE |
                                        FI_DIRECTED_RECV | FI_SOURCE | FI_MULTI_RECV | FI_RMA_EVENT;
 constexpr std::uint64_t all_caps = transmit_caps | receive_caps | domain_caps;
 
 constexpr std::uint64_t levels = FI_INJECT_COMPLETE | FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE;
-constexpr std::uint64_t orders = FI_ORDER_SAS | FI_ORDER_RAR | FI_ORDER_RAW | FI_ORDER_WAR |
-                                 FI_ORDER_WAW | FI_ORDER_RMA_RAR | FI_ORDER_RMA_RAW |
+constexpr std::uint64_t orders = FI_ORDER_SAS | FI_ORDER_SAW | FI_ORDER_RAR | FI_ORDER_RAW |
+                                 FI_ORDER_WAR | FI_ORDER_WAW | FI_ORDER_RMA_RAR | FI_ORDER_RMA_RAW |
                                  FI_ORDER_RMA_WAR | FI_ORDER_RMA_WAW | FI_ORDER_ATOMIC_RAR |
                                  FI_ORDER_ATOMIC_RAW | FI_ORDER_ATOMIC_WAR | FI_ORDER_ATOMIC_WAW;
 constexpr std::size_t many_objects = 1024;           // each may cost a few descriptors
@@ -40,16 +39,16 @@ constexpr fi_tx_attr transmit_offer = {.caps = transmit_caps,
                                        .inject_size = small_bytes,
                                        .size = queue_size,
                                        .iov_limit = max_pieces,
-                                       .rma_iov_limit = 1};
+                                       .rma_iov_limit = max_extents};
 constexpr fi_rx_attr receive_offer = {
     .caps = receive_caps, .msg_order = orders, .size = queue_size, .iov_limit = max_pieces};
 constexpr fi_ep_attr endpoint_offer = {.type = FI_EP_RDM,
                                        .protocol = own_protocol,
-                                       .protocol_version = 1,
+                                       .protocol_version = 2,
                                        .max_msg_size = max_message_bytes,
-                                       .max_order_raw_size = small_bytes,
-                                       .max_order_war_size = small_bytes,
-                                       .max_order_waw_size = small_bytes,
+                                       .max_order_raw_size = SIZE_MAX,
+                                       .max_order_war_size = SIZE_MAX,
+                                       .max_order_waw_size = SIZE_MAX,
                                        .mem_tag_format = 0x5555'5555'5555'5555,  // 63 free bits
                                        .tx_ctx_cnt = 1,
                                        .rx_ctx_cnt = 1};
@@ -144,6 +143,10 @@ void prefer(Value& offer, Value wanted) {
 }
 
 void narrow(fi_info& info, const fi_info& hints) {
+  // An order costs a wait behind each large access, so a client that names some gets no others.
+  if (const std::uint64_t named = orders_of(hints)) {
+    info.tx_attr->msg_order = info.rx_attr->msg_order = named | FI_ORDER_SAS;
+  }
   if (hints.tx_attr != nullptr) info.tx_attr->op_flags = hints.tx_attr->op_flags;
   if (hints.rx_attr != nullptr) info.rx_attr->op_flags = hints.rx_attr->op_flags;
   if (hints.ep_attr != nullptr && hints.ep_attr->mem_tag_format != 0) {
@@ -172,13 +175,16 @@ void* duplicate(const void* bytes, std::size_t size_bytes) {
 
 bool set_names(fi_info& info, const char* node, const char* service, std::uint64_t flags,
                const fi_info& hints) {
-  std::optional<Name> source = name_of_service(nullptr, nullptr);
+  std::optional<Name> source = name_of(":0");
   std::optional<Name> destination;
   if (hints.src_addr != nullptr) source = read_name(hints.src_addr);
   if (hints.dest_addr != nullptr) destination = read_name(hints.dest_addr);
   if (node != nullptr || service != nullptr) {
     const bool is_source = (flags & FI_SOURCE) != 0;
-    const auto name = name_of_service(node != nullptr || is_source ? node : "localhost", service);
+    const std::optional<Service> resolved =
+        node != nullptr || is_source ? resolve_service(node, service, (flags & FI_NUMERICHOST) != 0)
+                                     : resolve_service("localhost", service);
+    const std::optional<Name> name = resolved ? name_of(*resolved) : std::nullopt;
     if (!name) return false;
     (is_source ? source : destination) = name;
   }
@@ -191,11 +197,8 @@ bool set_names(fi_info& info, const char* node, const char* service, std::uint64
   return true;
 }
 
-// The version of `fi_dupinfo` that the linker chose would make structs that are too short for a
-// newer libfabric.
 fi_info* allocate_info() {
-  auto* const newest = reinterpret_cast<decltype(&fi_dupinfo)>(dlsym(RTLD_DEFAULT, "fi_dupinfo"));
-  fi_info* info = (newest != nullptr ? newest : fi_dupinfo)(nullptr);
+  fi_info* info = newest_dupinfo()(nullptr);
   if (info == nullptr) throw std::bad_alloc();
   return info;
 }
@@ -205,6 +208,7 @@ void fill(fi_info& info, std::uint32_t version, const fi_info& hints) {
   *info.rx_attr = receive_offer;
   *info.ep_attr = endpoint_offer;
   *info.domain_attr = domain_offer;
+  set_counter_maxima(*info.domain_attr, UINT64_MAX);
   if (prefers_automatic_progress()) info.domain_attr->data_progress = FI_PROGRESS_AUTO;
   if (version < FI_VERSION(1, 5)) info.domain_attr->mr_mode = scalable_regions;
   for (char** name : {&info.domain_attr->name, &info.fabric_attr->name}) {
@@ -247,6 +251,11 @@ bool confine_to_host(fi_info& info, const fi_info& hints) {
 }
 
 }  // namespace
+
+std::uint64_t orders_of(const fi_info& info) {
+  return (info.tx_attr == nullptr ? 0 : info.tx_attr->msg_order) |
+         (info.rx_attr == nullptr ? 0 : info.rx_attr->msg_order);
+}
 
 bool satisfies(const fi_info& wanted) {
   const auto accepts_all = [](const auto*... parts) {

@@ -6,6 +6,7 @@
 #include "ofi/calls.hpp"
 #include "ofi/endpoint.hpp"
 #include "ofi/pieces.hpp"
+#include "ofi/requests.hpp"
 
 namespace keel::ofi {
 namespace {
@@ -16,60 +17,74 @@ std::uint64_t completion_flags_of(Question::Kind kind) {
   return FI_ATOMIC | (kind == Question::Kind::fetch ? FI_READ : FI_WRITE);
 }
 
+// Cuts the extents down to the size of the access. None are left if they are too short for it.
+std::span<const Extent> fit_extents(Access& access) {
+  std::size_t left_bytes = access.size_bytes;
+  for (std::size_t index = 0; index < max_extents; ++index) {
+    Extent& extent = access.extents[index];
+    extent.size_bytes = std::min(extent.size_bytes, left_bytes);
+    left_bytes -= extent.size_bytes;
+    if (left_bytes == 0) return std::span(access.extents).first(index + 1);
+  }
+  return {};
+}
+
 }  // namespace
 
-ssize_t Initiator::post(const Access& access) {
-  Question question = access.question;
+ssize_t Initiator::post(Access access) {
+  Question& question = access.question;
   const std::uint64_t kind = completion_flags_of(question.kind);
-  const bool is_small = question.size_bytes <= small_bytes;
+  const bool is_small = access.size_bytes <= small_bytes;
+  const bool is_inject = (access.flags & FI_INJECT) != 0;
   if ((access.flags & impossible_options) != 0) return -FI_EBADFLAGS;
-  if (question.size_bytes == invalid_size) return -FI_EINVAL;
-  if (!is_small && (access.flags & FI_INJECT) != 0 && (kind & FI_WRITE) != 0) return -FI_EMSGSIZE;
-  Peer peer = Peer::none;
-  if (const int error = endpoint_.admit(access.target, peer)) return error;
+  const std::span<const Extent> extents = fit_extents(access);
+  if (access.size_bytes == invalid_size || extents.empty()) return -FI_EINVAL;
+  if (!is_small && is_inject) return -FI_EMSGSIZE;
+  Destination destination;
+  if (const int error = endpoint_.admit(access.target, is_inject, destination)) return error;
 
   question.id = ++last_id_;
+  question.extent_count = static_cast<std::uint32_t>(extents.size());
   std::vector<std::byte>& header = endpoint_.scratch;
   start_header(header, question);
+  append(header, std::as_bytes(extents));
   if (is_small) {
     append(header, access.data);
     append(header, access.compare);
   }
-  SendOptions options;
-  if ((access.flags & FI_REMOTE_CQ_DATA) != 0) options.immediate = access.immediate;
-  const Request request = endpoint_.worker.send_active(
-      peer, question_handler, header, is_small ? ConstBuffers() : access.data, options);
-  if (!request.pending() && request.status() != Status::ok) return -error_number(request.status());
+  Outgoing outgoing{.data = is_small ? ConstBuffers() : access.data,
+                    .question = &question,
+                    .extents = extents,
+                    .header = header};
+  if ((access.flags & FI_REMOTE_CQ_DATA) != 0) outgoing.options.immediate = access.immediate;
 
+  const auto results = access.results.pieces();
+  endpoint_.transmissions.spare().results.assign(results.begin(), results.end());
   const Outlet& outlet = (kind & FI_READ) != 0 ? endpoint_.reads : endpoint_.writes;
   Operation& operation = endpoint_.transmissions.take(outlet, access.context, access.flags, kind);
-  operation.target = peer;
-  const auto results = access.results.pieces();
-  operation.results.assign(results.begin(), results.end());
-  if (request.pending()) endpoint_.hold_until(operation, request);
-  await(operation, endpoint_.links.connection_of(access.target));
+  endpoint_.transmitter.post(operation, destination, outgoing);
   return 0;
 }
 
 void Initiator::confirm(Operation& send, Connection connection) {
   const Question question{.id = ++last_id_};
   Worker& worker = endpoint_.worker;
+  send.results.clear();
+  await(send, connection, question.id);
   const Request request =
       worker.send_active(connection, question_handler, {&question, sizeof question}, {});
-  send.results.clear();
-  await(send, connection);
   if (!request.pending() && request.status() != Status::ok) settle(question.id, request.status());
   abandon(worker, request);
 }
 
 // A question that cannot be sent after all has lost its connection, which ends the wait too.
-void Initiator::await(Operation& operation, Connection connection) {
-  awaited_.emplace(last_id_, Awaited{&operation, connection});
+void Initiator::await(Operation& operation, Connection connection, std::uint64_t id) {
+  awaited_.emplace(id, Awaited{&operation, connection});
   ++operation.holds;
 }
 
 void Initiator::settle(std::uint64_t id, Status status) {
-  endpoint_.release(*awaited_.extract(id).mapped().operation, status);
+  endpoint_.transmitter.release(*awaited_.extract(id).mapped().operation, status);
 }
 
 Status Initiator::take_results(Operation& operation, const ActiveMessage& message,
@@ -81,13 +96,12 @@ Status Initiator::take_results(Operation& operation, const ActiveMessage& messag
   }
   if (message.rendezvous) {
     const Result<Claim> claim = endpoint_.worker.keep(message);
-    if (claim) endpoint_.hold_until(operation, endpoint_.worker.receive(claim.value(), results));
+    if (claim) {
+      endpoint_.transmitter.hold_until(operation, endpoint_.worker.receive(claim.value(), results));
+    }
     return claim.status();
   }
-  for (const MutableBytes piece : operation.results) {
-    std::ranges::copy(data.first(piece.size()), piece.begin());
-    data = data.subspan(piece.size());
-  }
+  scatter(data, operation.results);
   return Status::ok;
 }
 

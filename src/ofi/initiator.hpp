@@ -2,6 +2,7 @@
 // every completion is a delivery, and a bad key is an error at the initiator.
 #pragma once
 
+#include <array>
 #include <unordered_map>
 
 #include "ofi/operation.hpp"
@@ -9,9 +10,12 @@
 namespace keel::ofi {
 
 struct Access {
-  /// Its `id` is left to the initiator.
-  Question question;
+  /// Its `id` and `extent_count` are left to the initiator.
+  Question question{};
   fi_addr_t target = FI_ADDR_NOTAVAIL;
+  /// The remote pieces, which may have room for more than `size_bytes`.
+  std::array<Extent, max_extents> extents{};
+  std::size_t size_bytes = 0;
   ConstBuffers data{};
   ConstBuffers compare{};
   MutableBuffers results{};
@@ -24,9 +28,12 @@ class Initiator {
  public:
   explicit Initiator(Endpoint& endpoint) : endpoint_(endpoint) {}
 
-  ssize_t post(const Access& access);
+  ssize_t post(Access access);
   /// Holds `send` until its target has all that has been sent to it.
   void confirm(Operation& send, Connection connection);
+  /// Holds `operation` until the question `id` is answered or settled, or its connection ends.
+  void await(Operation& operation, Connection connection, std::uint64_t id);
+  void settle(std::uint64_t id, Status status);
 
   void on_answer(const ActiveMessage& message);
   void on_disconnect(const EndpointInfo& ended);
@@ -37,9 +44,6 @@ class Initiator {
     Connection connection;
   };
 
-  /// For the answer to the last question.
-  void await(Operation& operation, Connection connection);
-  void settle(std::uint64_t id, Status status);
   Status take_results(Operation& operation, const ActiveMessage& message, ConstBytes data);
 
   Endpoint& endpoint_;

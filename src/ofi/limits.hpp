@@ -6,11 +6,13 @@
 
 namespace keel::ofi {
 
-/// The most bytes of an inject, of an atomic operation, and of a read or write that is ordered.
-/// Twice as much, for a compare operation, fits the header of an active message.
+/// The most bytes of an inject and of an atomic operation. Twice as much, for a compare operation,
+/// fits the header of an active message.
 inline constexpr std::size_t small_bytes = 1984;
 inline constexpr std::size_t max_message_bytes = PTRDIFF_MAX;
 inline constexpr std::size_t max_pieces = 8;
+/// The most remote pieces of one read, write or atomic operation.
+inline constexpr std::size_t max_extents = 4;
 /// With so many transmissions outstanding, an endpoint answers the next with `-FI_EAGAIN`.
 inline constexpr std::size_t queue_size = 65536;
 /// A peer keeps to `queue_size`, but may replace its questions before their answers are struck off.

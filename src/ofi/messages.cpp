@@ -4,6 +4,7 @@
 #include "ofi/calls.hpp"
 #include "ofi/endpoint.hpp"
 #include "ofi/pieces.hpp"
+#include "ofi/requests.hpp"
 
 namespace keel::ofi {
 namespace {
@@ -14,9 +15,22 @@ bool is_bad_tag(std::uint64_t tag, std::uint64_t flags) {
   return (flags & FI_TAGGED) != 0 && (tag & untagged_bit) != 0;
 }
 
+// The failure of its source goes through the queue, like that of any other transfer.
+[[gnu::noinline]] ssize_t refuse_receive(Endpoint& endpoint, const Receiving& receive,
+                                         Target source, Status status) {
+  if (source.is_any() || status == Status::invalid_argument) return -error_number(status);
+  endpoint.receiver.hand_over();
+  const Entry entry{{.op_context = receive.context,
+                     .flags = (receive.flags & either_kind) | FI_RECV,
+                     .tag = receive.tag}};
+  report_receive(endpoint, entry, receive.flags, 0, {status}, source);
+  return 0;
+}
+
 ssize_t await_receive(Endpoint& endpoint, const Receiving& receive, std::size_t capacity_bytes,
                       Target source, Request request) {
-  if (!request.pending()) return -error_number(request.status());
+  if (!request.pending()) [[unlikely]]
+    return refuse_receive(endpoint, receive, source, request.status());
   Operation& operation = endpoint.receptions.take(endpoint.receives, receive.context, receive.flags,
                                                   (receive.flags & either_kind) | FI_RECV);
   operation.request = request;
@@ -42,7 +56,11 @@ ssize_t post_peek(Endpoint& endpoint, const Receiving& peek, const Match& match)
   const Result<std::optional<Envelope>> found = endpoint.worker.probe(match);
   if (!found || !found.value()) {
     Failure failure{FI_ENOMSG, Status::pending};
-    if (!found) failure = {error_number(found.status()), found.status(), 0, found.error().message};
+    if (!found) {
+      failure = endpoint.report_failure(found.status(), match.source);
+      failure.message = found.error().message;
+      acknowledge_loss(endpoint.worker, match);
+    }
     const Entry entry{{.op_context = peek.context, .flags = FI_TAGGED | FI_RECV, .tag = peek.tag}};
     if (endpoint.receives.queue) endpoint.receives.queue->push(entry, std::move(failure));
     return 0;
@@ -100,43 +118,45 @@ ssize_t post_send(Endpoint& endpoint, const Sending& send) {
   const std::uint64_t flags = send.flags;
   if ((flags & impossible_options) != 0) return -FI_EBADFLAGS;
   if (is_bad_tag(send.tag, flags)) return -FI_EINVAL;
-  const bool needs_answer = (flags & (FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE)) != 0;
+  const bool needs_answer = (flags & confirmed_levels) != 0;
+  const bool is_inject = (flags & FI_INJECT) != 0;
+  const std::size_t size_bytes = size_of(send.data);
+  if (size_bytes == invalid_size) return -FI_EINVAL;
+  if (is_inject && size_bytes > small_bytes) return -FI_EMSGSIZE;
   // A close that has arrived already refuses this send. Over TCP, writing could hide it behind a
   // reset.
   if (needs_answer) endpoint.progress();
-  Peer peer = Peer::none;
-  if (const int error = endpoint.admit(send.destination, peer)) return error;
+  Destination destination;
+  if (const int error = endpoint.admit(send.destination, is_inject, destination)) return error;
 
   ConstBuffers data = send.data;
-  if ((flags & FI_INJECT) != 0) {
+  Operation& spare = endpoint.transmissions.spare();
+  if (is_inject) {
     // Only the worker's answer tells whether it still needs the bytes, and then it is too late.
-    const std::size_t size_bytes = size_of(data);
-    if (size_bytes > small_bytes) return size_bytes == invalid_size ? -FI_EINVAL : -FI_EMSGSIZE;
-    std::vector<std::byte>& copy = endpoint.transmissions.spare().copy;
-    if (copy.size() < size_bytes) copy.resize(size_bytes);
-    std::byte* next = copy.data();
+    if (spare.copy.size() < size_bytes) spare.copy.resize(size_bytes);
+    std::byte* next = spare.copy.data();
     for (const ConstBytes piece : data.pieces()) next = std::ranges::copy(piece, next).out;
-    data = {copy.data(), size_bytes};
+    data = {spare.copy.data(), size_bytes};
   }
   SendOptions options{.synchronous = (flags & FI_MATCH_COMPLETE) != 0};
   if ((flags & FI_REMOTE_CQ_DATA) != 0) options.immediate = send.immediate;
   const Tag tag = (flags & FI_TAGGED) != 0 ? send.tag : untagged_bit;
-  const Request request = endpoint.worker.send(peer, tag, data, options);
-
   const std::uint64_t kind = (flags & either_kind) | FI_SEND;
-  if (!request.pending()) {
-    if (request.status() != Status::ok) return -error_number(request.status());
-    if (!needs_answer) {
-      endpoint.sends.succeed({{.op_context = send.context, .flags = kind}}, flags);
-      return 0;
-    }
+  const auto take = [&]() -> Operation& {
+    return endpoint.transmissions.take(endpoint.sends, send.context, flags, kind);
+  };
+  if (destination.failure != Status::ok || destination.is_inquiry || (flags & FI_FENCE) != 0 ||
+      !endpoint.transmitter.is_unconstrained()) [[unlikely]] {
+    endpoint.transmitter.post(take(), destination, {tag, data, options});
+    return 0;
   }
-  Operation& operation = endpoint.transmissions.take(endpoint.sends, send.context, flags, kind);
-  operation.target = peer;
-  operation.request = request;
-  endpoint.hold_until(operation, request);
-  if (needs_answer)
-    endpoint.initiator.confirm(operation, endpoint.links.connection_of(send.destination));
+  // The fast path: a message that leaves at once needs no operation.
+  const Request request = endpoint.worker.send(destination.connection, tag, data, options);
+  if (!request.pending() && request.status() == Status::ok && !needs_answer) [[likely]] {
+    endpoint.sends.succeed({{.op_context = send.context, .flags = kind}}, flags);
+  } else {
+    endpoint.transmitter.adopt(take(), destination.connection, request);
+  }
   return 0;
 }
 
@@ -159,9 +179,7 @@ ssize_t post_receive(Endpoint& endpoint, const Receiving& receive) {
   Match match{.tag = untagged_bit};
   if (is_tagged) match = {receive.tag & ~untagged_bit, ~receive.ignore | untagged_bit};
   if (endpoint.has_directed_receives && receive.source != FI_ADDR_UNSPEC) {
-    Peer peer = Peer::none;
-    if (const int error = endpoint.resolve(receive.source, peer)) return error;
-    match.source = peer;
+    if (const int error = endpoint.choose_source(receive.source, match)) return error;
   }
   if (peeking != 0) return post_peek(endpoint, receive, match);
   if (!is_tagged && ((flags & FI_MULTI_RECV) != 0 || !endpoint.multi_receives.empty())) {
@@ -186,7 +204,8 @@ void report_receive(Endpoint& endpoint, Entry entry, std::uint64_t flags,
   if (completion.status == Status::ok) [[likely]]
     return endpoint.receives.succeed(entry, flags);
   if (completion.message.source != Connection::none) source = completion.message.source;
-  Failure failure = endpoint.describe(completion.cause, source);
+  if (entry.source == FI_ADDR_NOTAVAIL) entry.source = endpoint.links.address_of(source);
+  Failure failure = endpoint.report_failure(completion.cause, source);
   const bool is_truncated = completion.status == Status::truncated;
   if (is_truncated) failure.overflow_bytes = entry.fields.len - capacity_bytes;
   entry.fields.len = is_truncated ? capacity_bytes : 0;

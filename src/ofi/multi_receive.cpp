@@ -6,6 +6,7 @@
 
 #include "ofi/endpoint.hpp"
 #include "ofi/pieces.hpp"
+#include "ofi/requests.hpp"
 
 namespace keel::ofi {
 
@@ -46,6 +47,7 @@ bool MultiReceives::fill(Position buffer) {
   for (;;) {
     const Result<std::optional<Envelope>> found = endpoint_.worker.probe(match);
     if (!found) {
+      acknowledge_loss(endpoint_.worker, match);
       return close(buffer, buffer->loss != Status::ok ? buffer->loss : found.status()), false;
     }
     if (!found.value()) return true;
@@ -105,7 +107,8 @@ void MultiReceives::give_back_if_done(Position buffer) {
   Entry entry{{.op_context = buffer->context, .flags = buffer->flags & FI_MULTI_RECV}};
   if (buffer->ending != Status::ok) {
     entry.fields.flags |= FI_MSG | FI_RECV;
-    outlet.fail(entry, endpoint_.describe(buffer->ending, buffer->source));
+    entry.source = endpoint_.links.address_of(buffer->source);
+    outlet.fail(entry, endpoint_.report_failure(buffer->ending, buffer->source));
   } else if (outlet.queue) {
     outlet.queue->push(entry);
   }

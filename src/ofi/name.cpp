@@ -33,10 +33,13 @@ bool write_name(const Name& name, void* bytes, std::size_t* size_bytes) noexcept
   return room_bytes == name.size();
 }
 
-std::optional<Name> name_of_service(const char* node, const char* service) {
-  std::string host = node == nullptr ? "" : node;
-  if (host.find(':') != std::string::npos) host = '[' + host + ']';
-  const std::string text = std::string(scheme) + host + ':' + (service == nullptr ? "0" : service);
+std::optional<Name> name_of(const Service& service) {
+  const std::optional<Name> name = name_of(service.host_port);
+  return name || service.sockets.empty() ? name : name_of(service.sockets.front());
+}
+
+std::optional<Name> name_of(std::string_view host_port) {
+  const std::string text = std::string(scheme).append(host_port);
   Name name{};
   if (text.size() > name.size()) return std::nullopt;
   std::memcpy(name.data(), text.data(), text.size());
@@ -48,11 +51,6 @@ std::string host_port_of(const Name& name) {
   if (!text.starts_with(scheme)) return {};
   text.remove_prefix(scheme.size());
   return std::string(text.substr(0, text.find('\0')));
-}
-
-bool is_destination(const Name& name) {
-  const std::string host_port = host_port_of(name);
-  return host_port.empty() ? check_address(name) == Status::ok : !host_port.ends_with(":0");
 }
 
 std::string to_string(const Name& name) {

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "keel/worker.hpp"
+#include "ofi/service.hpp"
 
 namespace keel::ofi {
 
@@ -16,12 +17,12 @@ using Name = std::array<std::byte, short_address_bytes>;
 /// Copies as much as `*size_bytes` allows, and sets that to the full size. Returns whether it fit.
 bool write_name(const Name& name, void* bytes, std::size_t* size_bytes) noexcept;
 
-/// A missing node is every interface, and a missing service no port. Nothing if they are too long.
-[[nodiscard]] std::optional<Name> name_of_service(const char* node, const char* service);
+/// The name of a service. Nothing if `host_port` is too long for one.
+[[nodiscard]] std::optional<Name> name_of(std::string_view host_port);
+/// The same, with an IP address in the place of a host name that is too long.
+[[nodiscard]] std::optional<Name> name_of(const Service& service);
 /// The "host:port" of such a name; empty for any other.
 [[nodiscard]] std::string host_port_of(const Name& name);
-/// Whether `name` has a port, or is a whole address.
-[[nodiscard]] bool is_destination(const Name& name);
 
 /// For people. It never shows the secret of an address.
 [[nodiscard]] std::string to_string(const Name& name);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <optional>
 #include <vector>
 
 #include "keel/worker.hpp"
@@ -14,6 +15,11 @@ namespace keel::ofi {
 /// Among an operation's flags: the inject calls, which have no completion unless they fail.
 inline constexpr std::uint64_t silent = std::uint64_t{1} << 63;
 inline constexpr std::uint64_t injected = FI_INJECT | silent;
+/// The levels at which a send completes only once its peer has confirmed it.
+inline constexpr std::uint64_t confirmed_levels = FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE;
+
+/// Whether a transmission is a large read or write, as `Transmitter` defines it.
+enum class Bulk : std::uint8_t { none, read, write };
 
 /// Where an endpoint reports one kind of operation.
 struct Outlet {
@@ -43,6 +49,8 @@ struct Operation {
   std::uint64_t kind = 0;
   /// What `fi_cancel` may withdraw.
   Request request;
+  bool is_cancel_asked = false;
+  /// The source that a receive names, or the connection of a transmission.
   Target target;
 
   /// Of a receive.
@@ -52,6 +60,8 @@ struct Operation {
   /// How many requests and answers it waits for.
   int holds = 0;
   Status status = Status::ok;
+  /// Empty until the worker has it.
+  std::optional<Bulk> bulk;
   /// The bytes of an inject.
   std::vector<std::byte> copy;
   /// Where the data of an answer goes.
@@ -75,7 +85,10 @@ class OperationPool {
     operation.flags = flags;
     operation.kind = kind;
     operation.request = {};
+    operation.is_cancel_asked = false;
+    operation.holds = 0;
     operation.status = Status::ok;
+    operation.bulk.reset();
     return operation;
   }
   void release(Operation& operation) noexcept {

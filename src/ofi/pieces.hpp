@@ -23,6 +23,11 @@ class Pieces {
       return std::pair(each.addr, std::min(each.count, small_bytes + 1) * element_bytes);
     });
   }
+  /// `list` has at most `max_pieces`.
+  explicit Pieces(std::span<const MutableBytes> list) {
+    fill(list.data(), list.size(),
+         [](MutableBytes each) { return std::pair(each.data(), each.size()); });
+  }
 
   /// A list that is too long or missing becomes bytes at null, which `size_of` refuses.
   operator Buffers<Byte>() const noexcept {
@@ -49,6 +54,12 @@ class Pieces {
 using ConstPieces = Pieces<const std::byte>;
 using MutablePieces = Pieces<std::byte>;
 
+/// Whether an `fi_msg_rma` or an `fi_msg_atomic` has a remote list of a length that is allowed.
+[[nodiscard]] bool has_remote_pieces(const auto* message) noexcept {
+  return message != nullptr && message->rma_iov != nullptr && message->rma_iov_count > 0 &&
+         message->rma_iov_count <= max_extents;
+}
+
 /// More than any limit allows, for buffers that are not valid.
 inline constexpr std::size_t invalid_size = SIZE_MAX;
 
@@ -65,6 +76,14 @@ template <class Byte>
 
 inline void append(std::vector<std::byte>& to, const ConstBuffers& data) {
   for (const ConstBytes piece : data.pieces()) to.insert(to.end(), piece.begin(), piece.end());
+}
+
+/// `data` is as long as the pieces together, which are filled in their order.
+inline void scatter(ConstBytes data, std::span<const MutableBytes> pieces) {
+  for (const MutableBytes piece : pieces) {
+    std::ranges::copy(data.first(piece.size()), piece.begin());
+    data = data.subspan(piece.size());
+  }
 }
 
 }  // namespace keel::ofi

@@ -23,7 +23,7 @@ int register_attributes(Domain& domain, const fi_mr_attr* attributes, std::uint6
   }
   if ((flags & ~FI_RMA_EVENT) != 0) return -FI_EBADFLAGS;
   const std::uint64_t key =
-      domain.has_basic_regions ? ++domain.last_key : attributes->requested_key;
+      domain.has_provider_keys ? ++domain.last_key : attributes->requested_key;
   const bool is_remote = (attributes->access & remote_rights) != 0;
   if (is_remote && key == FI_KEY_NOTAVAIL) return -FI_EKEYREJECTED;
   if (is_remote && domain.regions.contains(key)) return -FI_ENOKEY;
@@ -74,7 +74,7 @@ void Region::shut_down() {
   if (is_alone() || domain->wait_until(is_alone, visit_linger)) return;
   warn("a region was closed while a peer was transferring it, so that connection is given up");
   for (const Visit& visit : visits) visit.endpoint->give_up(visit.connection);
-  domain->wait_until(is_alone, Timeout(-1));
+  domain->wait_until(is_alone, never);
 }
 
 int Region::bind(struct fid* other, std::uint64_t flags) {
@@ -88,13 +88,13 @@ int Region::bind(struct fid* other, std::uint64_t flags) {
   return 0;
 }
 
-Status Region::locate(const Question& question, std::uint64_t rights,
+Status Region::locate(const Extent& extent, std::uint64_t rights,
                       MutableBytes& bytes) const noexcept {
   if ((rights & ~rights_) != 0) return Status::access_denied;
-  const std::uint64_t offset = question.address - (domain->has_basic_regions ? start_ : 0);
-  if (offset > size_bytes_ || question.size_bytes > size_bytes_ - offset)
+  const std::uint64_t offset = extent.address - (domain->has_virtual_addresses ? start_ : 0);
+  if (offset > size_bytes_ || extent.size_bytes > size_bytes_ - offset)
     return Status::out_of_bounds;
-  bytes = {reinterpret_cast<std::byte*>(start_ + offset), question.size_bytes};
+  bytes = {reinterpret_cast<std::byte*>(start_ + offset), extent.size_bytes};
   return Status::ok;
 }
 

@@ -25,7 +25,7 @@ class Region : public Object<fid_mr> {
   int bind(struct fid* other, std::uint64_t flags);
 
   /// Sets `bytes` to what a peer has asked for, if the region has that and all of `rights`.
-  Status locate(const Question& question, std::uint64_t rights, MutableBytes& bytes) const noexcept;
+  Status locate(const Extent& extent, std::uint64_t rights, MutableBytes& bytes) const noexcept;
   /// `access` is `FI_REMOTE_READ` or `FI_REMOTE_WRITE`.
   void count(std::uint64_t access) const noexcept;
 

@@ -7,21 +7,28 @@ namespace keel::ofi {
 namespace {
 
 struct Place {
+  Place(fi_addr_t own_target, std::uint64_t address, std::uint64_t key)
+      : target(own_target), extents{{{key, address, max_message_bytes}}} {}
+  Place(fi_addr_t own_target, std::span<const fi_rma_iov> pieces) : target(own_target) {
+    std::ranges::transform(pieces, extents.begin(), [](const fi_rma_iov& each) {
+      return Extent{each.key, each.addr, each.len};
+    });
+  }
+
   fi_addr_t target;
-  std::uint64_t address;
-  std::uint64_t key;
+  std::array<Extent, max_extents> extents{};
 };
 
 // Buffers that may be changed are read into, and the others are written from.
 template <class Byte>
 ssize_t transfer(Endpoint& endpoint, const Buffers<Byte>& local, const Place& place, void* context,
                  std::uint64_t flags, std::uint64_t immediate = 0) {
-  Access access{
-      .question = {.key = place.key, .address = place.address, .size_bytes = size_of(local)},
-      .target = place.target,
-      .immediate = immediate,
-      .context = context,
-      .flags = flags};
+  Access access{.target = place.target,
+                .extents = place.extents,
+                .size_bytes = size_of(local),
+                .immediate = immediate,
+                .context = context,
+                .flags = flags};
   if constexpr (std::is_const_v<Byte>) {
     access.question.kind = Question::Kind::write;
     access.data = local;
@@ -50,13 +57,10 @@ ssize_t transfer_list(Endpoint& endpoint, const iovec* pieces, void** /*regions*
 
 template <class Byte>
 ssize_t transfer_message(Endpoint& endpoint, const fi_msg_rma* message, std::uint64_t flags) {
-  if (message == nullptr || message->rma_iov == nullptr || message->rma_iov_count != 1)
-    return -FI_EINVAL;
-  const Pieces<Byte> local(message->msg_iov, message->iov_count);
-  const fi_rma_iov& remote = *message->rma_iov;
-  if (size_of<Byte>(local) > remote.len) return -FI_EINVAL;
-  return transfer<Byte>(endpoint, local, {message->addr, remote.addr, remote.key}, message->context,
-                        flags & ~silent, message->data);
+  if (!has_remote_pieces(message)) return -FI_EINVAL;
+  return transfer<Byte>(endpoint, Pieces<Byte>(message->msg_iov, message->iov_count),
+                        {message->addr, std::span(message->rma_iov, message->rma_iov_count)},
+                        message->context, flags & ~silent, message->data);
 }
 
 ssize_t write_with_data(Endpoint& endpoint, const void* data, std::size_t size_bytes,

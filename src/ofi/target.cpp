@@ -7,93 +7,130 @@
 #include "ofi/endpoint.hpp"
 #include "ofi/pieces.hpp"
 #include "ofi/region.hpp"
+#include "ofi/requests.hpp"
 
 namespace keel::ofi {
 namespace {
 
 // One question, from its arrival to its answer.
-struct Service {
+struct Reply {
   Endpoint& endpoint;
   Question question;
   Envelope from;
-  Region* region = nullptr;
-  MutableBytes memory{};
+  // For each extent.
+  std::array<Region*, max_extents> regions{};
+  std::array<MutableBytes, max_extents> pieces{};
+  std::array<std::list<Region::Visit>::iterator, max_extents> visits{};
+  std::size_t size_bytes = 0;
 
-  [[nodiscard]] bool is_read() const {
-    return question.kind == Question::Kind::read ||
-           (question.kind == Question::Kind::fetch && question.op == FI_ATOMIC_READ);
+  [[nodiscard]] std::span<const MutableBytes> memory() const {
+    return std::span(pieces).first(question.extent_count);
   }
 
-  [[nodiscard]] std::uint64_t rights() const {
-    if (is_read()) return FI_REMOTE_READ;
-    return FI_REMOTE_WRITE | (question.kind == Question::Kind::fetch ? FI_REMOTE_READ : 0);
+  [[nodiscard]] bool fetches() const {
+    return question.kind == Question::Kind::read || question.kind == Question::Kind::fetch;
   }
 
-  Request send_answer(Status status, ConstBytes data) const {
-    const bool is_small = data.size() <= small_bytes;
+  [[nodiscard]] bool modifies() const {
+    return question.kind != Question::Kind::read &&
+           (question.kind != Question::Kind::fetch || question.op != FI_ATOMIC_READ);
+  }
+
+  // Takes the extents off the front of `header`.
+  Status locate(ConstBytes& header) {
+    if (question.extent_count == 0 || question.extent_count > max_extents) {
+      return Status::protocol_error;
+    }
+    const std::uint64_t rights =
+        (fetches() ? FI_REMOTE_READ : 0) | (modifies() ? FI_REMOTE_WRITE : 0);
+    for (std::size_t index = 0; index < question.extent_count; ++index) {
+      const std::optional<Extent> extent = take_head<Extent>(header);
+      if (!extent) return Status::protocol_error;
+      const auto region = endpoint.domain->regions.find(extent->key);
+      if (region == endpoint.domain->regions.end()) return Status::invalid_key;
+      regions[index] = region->second;
+      const Status status = regions[index]->locate(*extent, rights, pieces[index]);
+      if (status != Status::ok) return status;
+      size_bytes += pieces[index].size();
+    }
+    return Status::ok;
+  }
+
+  Request send_answer(Status status, const ConstBuffers& data) const {
+    const bool is_small = size_of(data) <= small_bytes;
     start_header(endpoint.scratch, Answer{question.id, status});
     if (is_small) append(endpoint.scratch, data);
     return endpoint.worker.send_active(from.source, answer_handler, endpoint.scratch,
-                                       is_small ? ConstBytes() : data);
+                                       is_small ? ConstBuffers() : data);
   }
 
-  void answer(Status status, ConstBytes data = {}) const {
+  void answer(Status status, const ConstBuffers& data = {}) const {
     endpoint.backlog.add(from.source, send_answer(status, data));
   }
 
-  // Tells the owner of the memory.
+  // Tells the owner of the memory. An atomic that fetches is a read to the endpoint's counters, and
+  // a write to a region's.
   void report() const {
-    const std::uint64_t access = is_read() ? FI_REMOTE_READ : FI_REMOTE_WRITE;
-    region->count(access);
-    (is_read() ? endpoint.remote_reads : endpoint.remote_writes).succeed({}, silent);
+    const std::uint64_t access = modifies() ? FI_REMOTE_WRITE : FI_REMOTE_READ;
+    for (const auto* next = regions.begin(); next != regions.begin() + question.extent_count;
+         ++next) {
+      if (std::find(regions.begin(), next, *next) == next) (*next)->count(access);
+    }
+    (fetches() ? endpoint.remote_reads : endpoint.remote_writes).succeed({}, silent);
     if (!from.immediate || !endpoint.receives.queue) return;
     const bool is_atomic = question.kind >= Question::Kind::update;
     Entry entry = entry_for(endpoint, nullptr, access | (is_atomic ? FI_ATOMIC : FI_RMA), from);
-    entry.fields.len = memory.size();
+    entry.fields.len = size_bytes;
     entry.fields.tag = 0;
     endpoint.receives.queue->push(entry);
   }
 
-  // The region cannot close while the worker has its memory.
-  void finish_after(Request transfer) const {
-    const auto visit = region->visits.insert(region->visits.end(), {&endpoint, from.source});
-    endpoint.backlog.await(from.source, transfer,
-                           [service = *this, visit](const Completion& completion) {
-                             if (!service.is_read()) service.answer(completion.cause);
-                             if (completion.status == Status::ok) service.report();
-                             service.region->visits.erase(visit);
-                           });
+  // What ends a transfer. Until it has run, the regions cannot close.
+  CompletionHandler begin_transfer() {
+    for (std::size_t index = 0; index < question.extent_count; ++index) {
+      std::list<Region::Visit>& all = regions[index]->visits;
+      visits[index] = all.insert(all.end(), {&endpoint, from.source});
+    }
+    return [reply = *this](const Completion& completion) {
+      if (reply.modifies()) reply.answer(completion.cause);
+      if (completion.status == Status::ok) reply.report();
+      for (std::size_t index = 0; index < reply.question.extent_count; ++index) {
+        reply.regions[index]->visits.erase(reply.visits[index]);
+      }
+    };
   }
 
-  void read() const {
-    const Request request = send_answer(Status::ok, memory);
-    if (request.pending() && memory.size() > small_bytes) return finish_after(request);
+  void read() {
+    const Request request = send_answer(Status::ok, ConstPieces(memory()));
+    if (request.pending() && size_bytes > small_bytes) {
+      return endpoint.backlog.await(from.source, request, begin_transfer());
+    }
     endpoint.backlog.add(from.source, request);
     report();
   }
 
-  void write(const ActiveMessage& message, ConstBytes data) const {
+  void write(const ActiveMessage& message, ConstBytes data) {
     if (data.empty()) data = message.payload;
-    if ((message.rendezvous ? from.length : data.size()) != memory.size()) {
+    if ((message.rendezvous ? from.length : data.size()) != size_bytes) {
       return answer(Status::protocol_error);
     }
     if (message.rendezvous) {
       const Result<Claim> claim = endpoint.worker.keep(message);
       if (!claim) return answer(claim.status());
-      return finish_after(endpoint.worker.receive(claim.value(), memory));
+      const Request request = endpoint.worker.receive(claim.value(), MutablePieces(memory()));
+      return endpoint.backlog.await_in_order(from.source, request, begin_transfer());
     }
-    std::ranges::copy(data, memory.begin());
+    scatter(data, memory());
     answer(Status::ok);
     report();
   }
 
   void update(ConstBytes operands) const {
     std::array<std::byte, small_bytes> earlier;
-    if (!apply_atomic(question.datatype, question.op, memory, operands, earlier)) {
+    if (!apply_atomic(question.datatype, question.op, memory(), operands, earlier)) {
       return answer(Status::protocol_error);
     }
-    const bool fetches = question.kind == Question::Kind::fetch;
-    answer(Status::ok, std::span(earlier).first(fetches ? memory.size() : 0));
+    answer(Status::ok, {earlier.data(), fetches() ? size_bytes : 0});
     report();
   }
 };
@@ -106,20 +143,15 @@ void serve(Endpoint& endpoint, const ActiveMessage& message) {
   ConstBytes data = message.header;
   const std::optional<Question> question = take_head<Question>(data);
   if (!question) return warn("dropped a question that was cut short");
-  Service service{endpoint, *question, message.message};
+  Reply reply{endpoint, *question, message.message};
   if (question->kind == Question::Kind::confirm) {
-    return service.answer(endpoint.has_missed_message(asker) ? Status::closed : Status::ok);
+    return reply.answer(endpoint.has_missed_message(asker) ? Status::closed : Status::ok);
   }
-  if (question->kind > Question::Kind::fetch) return service.answer(Status::unsupported);
-
-  const auto region = endpoint.domain->regions.find(question->key);
-  if (region == endpoint.domain->regions.end()) return service.answer(Status::invalid_key);
-  service.region = region->second;
-  const Status status = service.region->locate(*question, service.rights(), service.memory);
-  if (status != Status::ok) return service.answer(status);
-  if (question->kind == Question::Kind::read) return service.read();
-  if (question->kind == Question::Kind::write) return service.write(message, data);
-  service.update(data);
+  if (question->kind > Question::Kind::fetch) return reply.answer(Status::unsupported);
+  if (const Status status = reply.locate(data); status != Status::ok) return reply.answer(status);
+  if (question->kind == Question::Kind::read) return reply.read();
+  if (question->kind == Question::Kind::write) return reply.write(message, data);
+  reply.update(data);
 }
 
 bool Backlog::admits(Connection asker) {
@@ -137,8 +169,26 @@ void Backlog::await(Connection asker, Request request, CompletionHandler then) {
   when_complete(endpoint_.worker, request,
                 [this, asker, then = std::move(then)](const Completion& completion) {
                   if (--counts_[asker] == 0) counts_.erase(asker);
-                  if (then) then(completion);
+                  then(completion);
                 });
+}
+
+void Backlog::await_in_order(Connection asker, Request request, CompletionHandler then) {
+  InOrder& own = in_order_[asker].emplace_back(InOrder{std::move(then)});
+  await(asker, request, [this, asker, &own](const Completion& completion) {
+    own.completion = completion;
+    std::list<InOrder>& all = in_order_[asker];
+    for (; !all.empty() && all.front().completion.status != Status::pending; all.pop_front()) {
+      all.front().then(all.front().completion);
+    }
+    if (all.empty()) in_order_.erase(asker);
+  });
+}
+
+void Backlog::add(Connection asker, Request answer) {
+  if (!answer.pending()) return;
+  endpoint_.domain->add_unsent();
+  await(asker, answer, [this](const Completion& /*done*/) { endpoint_.domain->remove_unsent(); });
 }
 
 }  // namespace keel::ofi

@@ -1,6 +1,8 @@
 // The side that answers: it carries out peers' reads, writes and atomics, and confirms their sends.
 #pragma once
 
+#include <functional>
+#include <list>
 #include <unordered_map>
 
 #include "ofi/wire.hpp"
@@ -22,14 +24,20 @@ class Backlog {
   [[nodiscard]] bool admits(Connection asker);
   /// Counts `request` against `asker` until it has completed, and then runs `then`.
   void await(Connection asker, Request request, CompletionHandler then);
-  /// The same for an answer whose outcome nobody needs.
-  void add(Connection asker, Request answer) {
-    if (answer.pending()) await(asker, answer, {});
-  }
+  /// The same, but each `then` also waits for those of the asker's earlier calls of this.
+  void await_in_order(Connection asker, Request request, CompletionHandler then);
+  /// For an answer whose outcome nobody needs. It leaves even if the client makes no further call.
+  void add(Connection asker, Request answer);
 
  private:
+  struct InOrder {
+    CompletionHandler then;
+    Completion completion{};
+  };
+
   Endpoint& endpoint_;
   std::unordered_map<Connection, std::size_t> counts_;
+  std::unordered_map<Connection, std::list<InOrder>> in_order_;
 };
 
 }  // namespace keel::ofi

@@ -1,9 +1,7 @@
-// Bells are eventfds, and a client's descriptor is an epoll set.
+// A client's descriptor is an epoll set.
 #include "ofi/waiting.hpp"
 
 #include <sys/epoll.h>
-#include <sys/eventfd.h>
-#include <unistd.h>
 
 #include <cerrno>
 #include <system_error>
@@ -22,27 +20,13 @@ void watch(const Descriptor& epoll, int descriptor) {
 
 }  // namespace
 
-Descriptor::Descriptor(int number) : number_(number) {
-  if (number < 0) throw std::system_error(errno, std::generic_category());
-}
-
-Descriptor::~Descriptor() { close(number_); }
-
-Bell::Bell() : Descriptor(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {}
-
-void Bell::ring() const noexcept { eventfd_write(get(), 1); }
-
-void Bell::silence() const noexcept {
-  eventfd_t rings = 0;
-  eventfd_read(get(), &rings);
-}
-
 bool WaitObject::is_supported(fi_wait_obj kind) noexcept {
   return kind == FI_WAIT_NONE || kind == FI_WAIT_UNSPEC || kind == FI_WAIT_FD ||
          kind == FI_WAIT_YIELD;
 }
 
-WaitObject::WaitObject(fi_wait_obj kind) : kind_(kind) {
+WaitObject::WaitObject(fi_wait_obj kind, std::function<bool()> has_news)
+    : kind_(kind), has_news_(std::move(has_news)) {
   if (kind != FI_WAIT_NONE) bell_.emplace();
   if (kind == FI_WAIT_FD) watch(epoll_.emplace(epoll_create1(EPOLL_CLOEXEC)), bell_->get());
 }
@@ -66,7 +50,7 @@ int WaitObject::arm(Domain& domain) {
     endpoints_seen_ = domain.endpoints_ever();
   }
   bell_->silence();
-  return domain.arm(*bell_) ? 0 : -FI_EAGAIN;
+  return domain.arm({&*bell_, &has_news_}) ? 0 : -FI_EAGAIN;
 }
 
 }  // namespace keel::ofi

@@ -18,25 +18,37 @@ inline constexpr HandlerId question_handler = 1;
 inline constexpr HandlerId answer_handler = 2;
 inline constexpr HandlerId ask_name_handler = 3;
 inline constexpr HandlerId tell_name_handler = 4;
+inline constexpr HandlerId introduction_handler = 5;
 
-// Up to `small_bytes` of data follow a question or an answer in its header, and so take effect in
-// the order sent. More is the message's payload. Remote CQ data is the message's immediate data.
+// A question's header goes on with its extents. Up to `small_bytes` of data follow those, or an
+// answer, in the header; more is the message's payload. Remote CQ data is the immediate data.
 
 struct Question {
   /// To `confirm` is only to answer, which shows that all earlier messages have arrived.
   enum class Kind : std::uint8_t { confirm, read, write, update, fetch };
 
   std::uint64_t id = 0;
-  std::uint64_t key = 0;
-  std::uint64_t address = 0;
-  std::uint64_t size_bytes = 0;
   Kind kind = Kind::confirm;
   std::uint8_t datatype = 0;
   std::uint16_t op = 0;
-  std::uint32_t reserved = 0;
+  std::uint32_t extent_count = 0;
 };
-static_assert(sizeof(Question) == 40);
-static_assert(sizeof(Question) + 2 * small_bytes <= max_active_header_bytes);
+static_assert(sizeof(Question) == 16);
+
+/// A piece of the target's memory.
+struct Extent {
+  std::uint64_t key = 0;
+  std::uint64_t address = 0;
+  std::uint64_t size_bytes = 0;
+};
+static_assert(sizeof(Question) + max_extents * sizeof(Extent) + 2 * small_bytes <=
+              max_active_header_bytes);
+
+[[nodiscard]] inline std::size_t total_bytes(std::span<const Extent> extents) noexcept {
+  std::size_t total = 0;
+  for (const Extent& extent : extents) total += extent.size_bytes;
+  return total;
+}
 
 struct Answer {
   std::uint64_t id = 0;

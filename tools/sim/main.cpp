@@ -129,7 +129,8 @@ bool print_totals(const Options& options, const Report& report, double seconds) 
         "{} seeds in {:.1f} s: {} violations, {} operations, {} faults, {} failed allocations, "
         "{} stale packets dropped, {} of {} transitions\n",
         report.seeds, seconds, report.violations.size(), report.operations, report.faults,
-        keel::tools::failed_allocations(), report.stale_dropped, covered, report.transitions.size());
+        keel::tools::failed_allocations(), report.stale_dropped, covered,
+        report.transitions.size());
   }
   return report.violations.empty() &&
          (!options.require_coverage || covered == report.transitions.size());

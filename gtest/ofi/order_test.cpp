@@ -1,0 +1,168 @@
+// The orders that the provider promises, for accesses of any size, and `FI_FENCE`.
+#include "ofi/rig.hpp"
+
+namespace keel::test {
+namespace {
+
+constexpr std::array<std::size_t, 5> ordered_sizes{1984, 1985, 20'000, 70'000, 4 << 20};
+
+ssize_t write_with(const Node& node, fi_addr_t to, const Data& data,
+                   const std::vector<fi_rma_iov>& remote, std::uint64_t flags,
+                   void* context = nullptr) {
+  const iovec local{const_cast<unsigned char*>(data.data()), data.size()};
+  const fi_msg_rma message{&local, nullptr, 1, to, remote.data(), remote.size(), context, 9};
+  return fi_writemsg(node.endpoint, &message, flags);
+}
+
+// An endpoint that has been promised nothing but send after send.
+Node add_unordered_node(Site& site) {
+  const Info hints = make_hints();
+  hints->tx_attr->msg_order = FI_ORDER_SAS;
+  const Info info = get_info(hints);
+  EXPECT_EQ(info->tx_attr->msg_order, FI_ORDER_SAS);
+  return site.add_node({.info = info.get()});
+}
+
+TEST_P(OfiPair, ASendOrAWriteAtTheTargetShowsThatAnEarlierWriteHasLanded) {
+  Data memory(ordered_sizes.back() + 1);
+  site->add_region(memory.data(), memory.size(), 5);
+  unsigned seed = 0;
+  for (const std::size_t size_bytes : ordered_sizes) {
+    for (const bool by_send : {false, true}) {
+      const Data sent = pattern(size_bytes, ++seed);
+      must(fi_write(one.endpoint, sent.data(), size_bytes, nullptr, two.address, 1, 5, nullptr));
+      if (by_send) must(receive_with(two, 1, 0, nullptr));
+      must(by_send ? send_with(one, two.address, 1, 0)
+                   : fi_writedata(one.endpoint, "x", 1, nullptr, 1, two.address, 0, 5, nullptr));
+      two.succeed();
+      EXPECT_TRUE(std::equal(sent.begin(), sent.end(), &memory[1])) << size_bytes;
+      for (int each = 0; each < 2; ++each) one.succeed();
+    }
+  }
+}
+
+TEST_P(OfiPair, ReadsAndWritesOfTheSameBytesTakeEffectInTheOrderPosted) {
+  Data memory(ordered_sizes.back());
+  site->add_region(memory.data(), memory.size(), 5);
+  for (const std::size_t size_bytes : ordered_sizes) {
+    const Data first = pattern(size_bytes, 1);
+    const Data second = pattern(size_bytes, 2);
+    const unsigned char zero = 0;
+    Data after_first(size_bytes);
+    Data after_all(size_bytes);
+    fid_ep* const from = one.endpoint;
+    must(fi_write(from, first.data(), size_bytes, nullptr, two.address, 0, 5, nullptr));
+    must(fi_read(from, after_first.data(), size_bytes, nullptr, two.address, 0, 5, nullptr));
+    must(fi_write(from, &zero, 1, nullptr, two.address, size_bytes - 1, 5, nullptr));
+    must(fi_write(from, first.data(), size_bytes, nullptr, two.address, 0, 5, nullptr));
+    must(fi_write(from, second.data(), size_bytes, nullptr, two.address, 0, 5, nullptr));
+    must(fi_atomic(from, &zero, 1, nullptr, two.address, size_bytes - 1, 5, FI_UINT8,
+                   FI_ATOMIC_WRITE, nullptr));
+    must(fi_read(from, after_all.data(), size_bytes, nullptr, two.address, 0, 5, nullptr));
+    for (int each = 0; each < 7; ++each) one.succeed();
+    Data expected = second;
+    expected.back() = 0;
+    EXPECT_TRUE(after_first == first) << size_bytes;
+    EXPECT_TRUE(after_all == expected) << size_bytes;
+  }
+}
+
+TEST_P(OfiPair, LargeWritesThatRunSideBySideAreReportedInOrder) {
+  const Data sent = pattern(8 << 20);
+  Data memory(sent.size() + 4 * rendezvous_bytes);
+  site->add_region(memory.data(), memory.size(), 5);
+  introduce(one, two.address, two);
+  std::vector<std::size_t> sizes{sent.size(), 70'000, rendezvous_bytes, 70'000};
+  for (std::size_t index = 0, offset = 0; index < sizes.size(); offset += sizes[index++]) {
+    must(fi_writedata(one.endpoint, sent.data(), sizes[index], nullptr, index, two.address, offset,
+                      5, nullptr));
+  }
+  for (std::size_t index = 0; index < sizes.size(); ++index) EXPECT_EQ(two.succeed().data, index);
+}
+
+TEST_P(OfiPair, AFenceWaitsForAllEarlierTransfersToItsPeerAlone) {
+  const Node sender = add_unordered_node(*site);
+  const Data sent = pattern(rendezvous_bytes);
+  Data buffer(sent.size());
+  Data flag(1);
+  site->add_region(flag.data(), 1, 5);
+  must(fi_tsend(sender.endpoint, sent.data(), sent.size(), nullptr, two.address, 1, nullptr));
+  must(write_with(sender, two.address, pattern(1), {{0, 1, 5}}, FI_FENCE | FI_REMOTE_CQ_DATA));
+  must(send_with(sender, two.address, 2, 0));
+  peek_until_found(two, 1);
+  introduce(sender, one.address, one);
+  EXPECT_EQ(peek(two, 2, 0, nullptr).err, FI_ENOMSG);
+  EXPECT_EQ(flag, Data(1));
+
+  must(receive_with(two, 1, 0, &buffer, &buffer));
+  EXPECT_EQ(two.succeed().op_context, &buffer);
+  EXPECT_EQ(two.succeed().data, 9U);
+  EXPECT_EQ(flag, pattern(1));
+  peek_until_found(two, 2);
+}
+
+TEST_P(OfiPair, WhatAFenceHoldsBackCanBeCancelledAndFailsWithItsPeer) {
+  Site far;
+  const Node target = far.add_node();
+  const fi_addr_t address = site->insert(target.name());
+  introduce(one, address, target);
+  const Data sent = pattern(rendezvous_bytes);
+  int cancelled = 0;
+  must(fi_tsend(one.endpoint, sent.data(), sent.size(), nullptr, address, 1, nullptr));
+  must(write_with(one, address, sent, {{0, sent.size(), 5}}, FI_FENCE));
+  must(fi_tsend(one.endpoint, nullptr, 0, nullptr, address, 2, &cancelled));
+  must(fi_cancel(&one.endpoint->fid, &cancelled));
+  const Outcome outcome = one.next();
+  EXPECT_EQ(std::tuple(outcome.err, outcome.op_context), std::tuple(FI_ECANCELED, &cancelled));
+  far.close(target.endpoint->fid);
+  for (int each = 0; each < 2; ++each) EXPECT_NE(one.next().err, 0);
+  EXPECT_TRUE(one.is_quiet());
+}
+
+TEST_P(OfiPair, OneAccessReachesSeveralRemotePieces) {
+  Data first(rendezvous_bytes);
+  Data second(8);
+  site->add_region(first.data(), first.size(), 5);
+  site->add_region(second.data(), second.size(), 6);
+  for (const std::size_t size_bytes : {std::size_t{100}, rendezvous_bytes}) {
+    const Data sent = pattern(size_bytes + 4, static_cast<unsigned>(size_bytes));
+    const std::vector<fi_rma_iov> remote{{0, size_bytes, 5}, {4, 4, 6}};
+    must(write_with(one, two.address, sent, remote, 0));
+    one.succeed();
+    EXPECT_TRUE(std::equal(sent.begin(), sent.end() - 4, first.begin()));
+    EXPECT_TRUE(std::equal(sent.end() - 4, sent.end(), &second[4]));
+    Data back(sent.size());
+    const iovec local{back.data(), back.size()};
+    const fi_msg_rma read{&local, nullptr, 1, two.address, remote.data(), 2, nullptr, 0};
+    must(fi_readmsg(one.endpoint, &read, 0));
+    one.succeed();
+    EXPECT_EQ(back, sent);
+  }
+  const Data before = first;
+  must(write_with(one, two.address, Data(8), {{0, 4, 5}, {6, 4, 6}}, 0));
+  EXPECT_EQ(one.next().err, FI_EACCES);
+  EXPECT_EQ(first, before);
+  EXPECT_EQ(write_with(one, two.address, Data(9), {{0, 4, 5}, {0, 4, 6}}, 0), -FI_EINVAL);
+  const std::vector<fi_rma_iov> too_many(site->info->tx_attr->rma_iov_limit + 1, {0, 1, 5});
+  EXPECT_EQ(write_with(one, two.address, Data(1), too_many, 0), -FI_EINVAL);
+}
+
+TEST_P(OfiPair, OneAtomicReachesSeveralRemotePiecesButNoTaggedBuffer) {
+  std::array<std::uint32_t, 4> words{1, 2, 3, 4};
+  site->add_region(words.data(), sizeof words, 5);
+  std::array<std::uint32_t, 3> operands{10, 20, 30};
+  std::array<std::uint32_t, 3> earlier{};
+  const fi_ioc local{operands.data(), 3};
+  fi_ioc results{earlier.data(), 3};
+  const std::array<fi_rma_ioc, 2> remote{{{12, 1, 5}, {0, 2, 5}}};
+  const fi_msg_atomic message{&local, nullptr,   1,      two.address, remote.data(),
+                              2,      FI_UINT32, FI_SUM, nullptr,     0};
+  EXPECT_EQ(fi_atomicmsg(one.endpoint, &message, FI_TAGGED), -FI_EOPNOTSUPP);
+  must(fi_fetch_atomicmsg(one.endpoint, &message, &results, nullptr, 1, 0));
+  one.succeed();
+  EXPECT_EQ(earlier, (std::array<std::uint32_t, 3>{4, 1, 2}));
+  EXPECT_EQ(words, (std::array<std::uint32_t, 4>{21, 32, 3, 14}));
+}
+
+}  // namespace
+}  // namespace keel::test

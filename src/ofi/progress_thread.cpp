@@ -1,0 +1,74 @@
+// The thread looks in once a tick, and takes over when a whole tick has passed with no poll.
+#include "ofi/progress_thread.hpp"
+
+#include <pthread.h>
+
+#include "ofi/domain.hpp"
+#include "ofi/signals.hpp"
+
+namespace keel::ofi {
+namespace {
+
+constexpr std::chrono::milliseconds tick{1};
+constexpr int idle_ticks_before_ending = 100;
+
+}  // namespace
+
+ProgressThread::~ProgressThread() {
+  if (!thread_.joinable()) return;
+  is_stopping_ = true;
+  domain_.lock();
+  domain_.unlock();  // which wakes the thread
+  thread_.join();
+}
+
+bool ProgressThread::add_demand() noexcept {
+  ++demands_;
+  return 0 == without_exceptions<int>([this] {
+           const std::lock_guard lock(mutex_);
+           if (is_running_) return 0;
+           if (thread_.joinable()) thread_.join();
+           const BlockedSignals inherited;
+           thread_ = std::thread([this] { run(); });
+           is_running_ = true;
+           return 0;
+         });
+}
+
+bool ProgressThread::ends() {
+  const std::lock_guard lock(mutex_);
+  is_running_ = is_needed();
+  return !is_running_;
+}
+
+void ProgressThread::run() {
+  pthread_setname_np(pthread_self(), "keel-fi");
+  for (int idle_ticks = 0; !is_stopping_;) {
+    const std::uint64_t polls = domain_.polls();
+    std::this_thread::sleep_for(tick);
+    idle_ticks = is_needed() ? 0 : idle_ticks + 1;
+    if (idle_ticks >= idle_ticks_before_ending && ends()) return;
+    // After a failure, such as a lack of descriptors, it tries again at the next tick.
+    if (idle_ticks == 0 && domain_.polls() == polls) {
+      without_exceptions<int>([this] { return drive(), 0; });
+    }
+  }
+}
+
+// Returns when the client has polled, or the demand has ended.
+void ProgressThread::drive() {
+  const VisitingLock lock(domain_);
+  while (is_needed()) {
+    const bool was_busy = domain_.progress() > 0;
+    const std::uint64_t polls = domain_.polls();
+    if (was_busy) {
+      domain_.unlock();
+      domain_.lock();
+    } else if (is_needed()) {
+      domain_.sleep(never);
+    }
+    if (domain_.polls() != polls) return;
+  }
+}
+
+}  // namespace keel::ofi

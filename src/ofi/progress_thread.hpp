@@ -1,0 +1,43 @@
+// The thread that drives a domain while its client does not.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <mutex>
+#include <thread>
+
+namespace keel::ofi {
+
+class Domain;
+
+/// It runs while there is a demand: `FI_PROGRESS_AUTO`, or a message that the client takes for sent
+/// and that is still here. It keeps away from the domain's lock for as long as the client polls.
+class ProgressThread {
+ public:
+  explicit ProgressThread(Domain& domain) : domain_(domain) {}
+  ProgressThread(const ProgressThread&) = delete;
+  ProgressThread& operator=(const ProgressThread&) = delete;
+  /// The domain's lock must be free.
+  ~ProgressThread();
+
+  // These need the domain's lock.
+
+  /// False if the thread cannot be started; the next demand tries again.
+  bool add_demand() noexcept;
+  void remove_demand() noexcept { --demands_; }
+
+ private:
+  [[nodiscard]] bool is_needed() const noexcept { return demands_ > 0 && !is_stopping_; }
+  void run();
+  bool ends();
+  void drive();
+
+  Domain& domain_;
+  std::atomic<std::size_t> demands_ = 0;
+  std::atomic<bool> is_stopping_ = false;
+  std::mutex mutex_;  // makes starting and ending exclude each other
+  bool is_running_ = false;
+  std::thread thread_;
+};
+
+}  // namespace keel::ofi

@@ -1,0 +1,115 @@
+// Nodes and services mean what `getaddrinfo` takes them to mean.
+#include "ofi/service.hpp"
+
+#include <ifaddrs.h>
+#include <netdb.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstdint>
+#include <cstdlib>
+#include <memory>
+
+#include "ofi/descriptor.hpp"
+#include "ofi/provider.hpp"
+
+namespace keel::ofi {
+namespace {
+
+using AddressList = std::unique_ptr<addrinfo, void (*)(addrinfo*)>;
+
+AddressList look_up(const char* node, const char* service, int flags) {
+  const addrinfo hints{.ai_flags = flags, .ai_socktype = SOCK_STREAM};
+  addrinfo* found = nullptr;
+  return {getaddrinfo(node, service, &hints, &found) == 0 ? found : nullptr, freeaddrinfo};
+}
+
+std::string host_text(const sockaddr& address) {
+  const bool is_v6 = address.sa_family == AF_INET6;
+  std::array<char, NI_MAXHOST> text{};
+  getnameinfo(&address, is_v6 ? sizeof(sockaddr_in6) : sizeof(sockaddr_in), text.data(),
+              text.size(), nullptr, 0, NI_NUMERICHOST);
+  return is_v6 ? '[' + std::string(text.data()) + ']' : text.data();
+}
+
+// glibc takes a number that is too large modulo 65,536.
+std::optional<std::uint16_t> resolve_port(const char* service) {
+  if (service == nullptr || *service == '\0') return 0;
+  const AddressList found = look_up("0.0.0.0", service, AI_NUMERICHOST);
+  char* end = nullptr;
+  const bool is_too_large = std::strtoul(service, &end, 10) > UINT16_MAX && *end == '\0';
+  if (!found || is_too_large) return std::nullopt;
+  return ntohs(reinterpret_cast<const sockaddr_in*>(found->ai_addr)->sin_port);
+}
+
+std::pair<std::string, std::string> split(std::string_view host_port) {
+  std::string_view host = host_of(host_port);
+  const std::string_view port = host_port.substr(std::min(host.size() + 1, host_port.size()));
+  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
+  return {std::string(host), std::string(port)};
+}
+
+}  // namespace
+
+std::optional<Service> resolve_service(const char* node, const char* service,
+                                       bool is_numeric_host) {
+  const std::optional<std::uint16_t> port = resolve_port(service);
+  if (!port) {
+    warn("the service '" + std::string(service) + "' is no port from 0 to 65535, or name of one");
+    return std::nullopt;
+  }
+  const std::string suffix = ':' + std::to_string(*port);
+  if (node == nullptr || *node == '\0') return Service{suffix};
+  AddressList found = look_up(node, nullptr, AI_NUMERICHOST);
+  const bool is_name = !found;
+  if (is_name && !is_numeric_host) found = look_up(node, nullptr, 0);
+  if (!found) {
+    warn("the node '" + std::string(node) +
+         (is_numeric_host ? "' is no IP address" : "' is no IP address, and no known host name"));
+    return std::nullopt;
+  }
+  Service resolved;
+  for (const addrinfo* each = found.get(); each != nullptr; each = each->ai_next) {
+    resolved.sockets.push_back(host_text(*each->ai_addr) + suffix);
+  }
+  std::ranges::stable_partition(resolved.sockets, [](const auto& each) { return each[0] != '['; });
+  resolved.host_port = is_name ? node + suffix : resolved.sockets.front();
+  const std::string_view host = host_of(resolved.host_port);
+  if (host == "0.0.0.0" || host == "[::]") resolved.sockets.clear();
+  return resolved;
+}
+
+std::optional<Service> resolve_service(std::string_view host_port) {
+  const auto [host, port] = split(host_port);
+  return resolve_service(host.c_str(), port.c_str());
+}
+
+std::vector<std::string> host_addresses() {
+  ifaddrs* first = nullptr;
+  if (getifaddrs(&first) != 0) return {};
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
+  std::vector<std::string> all;
+  for (const ifaddrs* each = first; each != nullptr; each = each->ifa_next) {
+    const int family = each->ifa_addr == nullptr ? AF_UNSPEC : each->ifa_addr->sa_family;
+    if (family == AF_INET || family == AF_INET6) all.push_back(host_text(*each->ifa_addr));
+  }
+  return all;
+}
+
+int bind_error(const Service& service) {
+  const auto [host, port] = split(service.host_port);
+  const AddressList found =
+      look_up(host.empty() ? nullptr : host.c_str(), port.c_str(), AI_PASSIVE);
+  for (const addrinfo* each = found.get(); each != nullptr; each = each->ai_next) {
+    const int number = socket(each->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
+    if (number < 0) continue;
+    const Descriptor probe(number);
+    const int yes = 1;
+    setsockopt(probe.get(), SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);
+    if (bind(probe.get(), each->ai_addr, each->ai_addrlen) != 0) return errno;
+  }
+  return 0;
+}
+
+}  // namespace keel::ofi

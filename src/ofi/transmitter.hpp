@@ -1,0 +1,108 @@
+// An endpoint's transmissions, from the worker's send to their completion, and the order among
+// them.
+//
+// The worker delivers the messages of one connection in the order sent, so most need no help. The
+// exception is a *large* read or write, whose bytes follow by rendezvous and may be overtaken. What
+// the endpoint's `msg_order` or `FI_FENCE` puts behind one is held back here until it has
+// completed.
+#pragma once
+
+#include <list>
+#include <unordered_map>
+#include <vector>
+
+#include "ofi/links.hpp"
+#include "ofi/operation.hpp"
+
+namespace keel::ofi {
+
+/// What a transmission gives to the worker: a tagged message, or a question.
+struct Outgoing {
+  Tag tag = 0;
+  ConstBuffers data{};
+  SendOptions options{};
+
+  /// Null for a tagged message. The rest is only for a question.
+  const Question* question = nullptr;
+  std::span<const Extent> extents{};
+  ConstBytes header{};
+};
+
+class Transmitter {
+ public:
+  /// `orders` are the `FI_ORDER_*` bits that the client has been promised.
+  Transmitter(Endpoint& endpoint, std::uint64_t orders) : endpoint_(endpoint), orders_(orders) {}
+
+  /// True if no transmission needs to be checked against those before it, unless it is a fence.
+  [[nodiscard]] bool is_unconstrained() const noexcept { return constraints_ == 0; }
+
+  /// Starts `operation`, or holds it back. Either way it ends by a completion.
+  [[gnu::noinline]] void post(Operation& operation, const Destination& destination,
+                              const Outgoing& outgoing);
+  /// For a tagged message that the caller has given to the worker itself.
+  [[gnu::noinline]] void adopt(Operation& send, Connection connection, Request request);
+
+  /// Gives `operation` a hold that lasts until `request` has completed.
+  void hold_until(Operation& operation, Request request);
+  /// Ends one hold, and with the last the operation. Its first failure is its outcome.
+  void release(Operation& operation, Status status);
+  /// Its completion tells whether that has won.
+  void cancel(Operation& operation);
+
+  /// Starts what is no longer held back, and returns how many queues it has looked at.
+  std::size_t resume() { return unblocked_.empty() ? 0 : resume_unblocked(); }
+  [[nodiscard]] bool can_resume() const noexcept { return !unblocked_.empty(); }
+  /// What has waited for an inquiry is to go to `connection`.
+  void redirect(Connection inquiry, Connection connection);
+  void on_disconnect(const EndpointInfo& ended);
+  /// For an endpoint that closes.
+  void drop_held();
+
+  /// Whether the worker has yet to send an inject, which the client takes for sent.
+  [[nodiscard]] bool has_unsent_injects() const noexcept { return unsent_injects_ > 0; }
+
+ private:
+  /// A copy of an `Outgoing`, but for the bytes of its payload.
+  struct Held {
+    Held(Operation& own_operation, const Outgoing& original);
+    [[nodiscard]] Outgoing outgoing() const;
+
+    Operation* operation;
+    Tag tag;
+    std::vector<ConstBytes> data;
+    SendOptions options;
+    std::optional<Question> question;
+    std::vector<Extent> extents;
+    std::vector<std::byte> header;
+  };
+
+  /// The transmissions on one connection.
+  struct Queue {
+    std::size_t started = 0;  // and not completed, like the next two
+    std::size_t large_reads = 0;
+    std::size_t large_writes = 0;
+    std::optional<Extent> written{};  // covers all the large writes, if one extent can
+    std::size_t eager_limit_bytes = 0;
+    std::list<Held> held{};
+  };
+
+  [[nodiscard]] bool must_wait(Queue& queue, Connection connection, const Operation& operation,
+                               const Outgoing& outgoing);
+  [[nodiscard]] Bulk bulk_of(Queue& queue, Connection connection, const Outgoing& outgoing);
+  void start(Operation& operation, Connection connection, const Outgoing& outgoing);
+  void count_start(Operation& operation, Queue& queue, const Outgoing& outgoing);
+  void count_end(const Operation& operation);
+  void end_wait(Operation& operation, Status status);
+  [[gnu::noinline]] std::size_t resume_unblocked();
+  void add_unsent(const Operation& operation);
+  void remove_unsent(const Operation& operation);
+
+  Endpoint& endpoint_;
+  const std::uint64_t orders_;
+  std::unordered_map<Connection, Queue> queues_;
+  std::vector<Connection> unblocked_;
+  std::size_t constraints_ = 0;  // the large accesses under way, and the transmissions held back
+  std::size_t unsent_injects_ = 0;
+};
+
+}  // namespace keel::ofi

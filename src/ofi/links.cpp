@@ -28,7 +28,13 @@ void Links::add(fi_addr_t address, const Name& name, std::shared_ptr<const Servi
           .service = std::make_unique<ServiceLink>(ServiceLink{std::move(service)})};
   for (const std::string& socket : link.service->where->sockets)
     by_socket_.emplace(socket, address);
-  if (const Name* known = introductions_.find(*link.service->where)) bind(address, *known);
+  bind_if_introduced(address);
+}
+
+void Links::bind_if_introduced(fi_addr_t address) {
+  const ServiceLink* service = links_[address].service.get();
+  const Name* known = service == nullptr ? nullptr : introductions_.find(*service->where);
+  if (known != nullptr) bind(address, *known);
 }
 
 void Links::remove(fi_addr_t address) {
@@ -112,6 +118,7 @@ std::optional<Error> Links::ask(fi_addr_t address) {
   if (!inquiry) return inquiry.error();
   replace(link.service->inquiry, inquiry.value(), address);
   link.state = State::asking;
+  link.is_failure_reported = false;
   const Request request = worker_.send_active(inquiry.value(), ask_name_handler, {}, {});
   if (!request.pending() && request.status() != Status::ok) endpoint_.give_up(inquiry.value());
   abandon(worker_, request);
@@ -135,6 +142,7 @@ std::optional<Error> Links::connect(fi_addr_t address) {
   if (!connection) return connection.error();
   replace(link.connection, connection.value(), address);
   link.state = State::connecting;
+  link.is_failure_reported = false;
   introductions_.introduce(link.connection);
   return std::nullopt;
 }
@@ -142,10 +150,11 @@ std::optional<Error> Links::connect(fi_addr_t address) {
 int Links::bring_up(fi_addr_t address) {
   if (address >= links_.size() || links_[address].state == State::unused) return -FI_EINVAL;
   Link& link = links_[address];
-  if (link.state == State::unconnected ||
-      (link.state == State::failed && link.is_failure_reported)) {
+  if (link.needs_connection()) {
     link.connecting_since = worker_.now();
-    link.is_failure_reported = false;
+    bind_if_introduced(address);
+  }
+  if (link.needs_connection()) {
     // The worker at a service may be a new one.
     if (const auto error = link.service ? ask(address) : connect(address)) return refuse(*error);
   }
@@ -225,7 +234,6 @@ void Links::bind(fi_addr_t address, ConstBytes worker_address) {
     return;
   }
   if (!owes_report) {
-    link.is_failure_reported = false;
     if (connect(address)) {
       if (inquiry == Connection::none) link.state = State::unconnected;
       return endpoint_.give_up(inquiry);

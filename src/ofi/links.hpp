@@ -111,6 +111,9 @@ class Links {
     TimePoint connecting_since{};
     std::unique_ptr<ServiceLink> service{};
 
+    [[nodiscard]] bool needs_connection() const noexcept {
+      return state == State::unconnected || (state == State::failed && is_failure_reported);
+    }
     /// What the state is about: the inquiry if there is one, or else the connection.
     [[nodiscard]] Connection current() const noexcept {
       return service && service->inquiry != Connection::none ? service->inquiry : connection;
@@ -128,6 +131,7 @@ class Links {
   std::optional<Error> ask(fi_addr_t address);
   std::optional<Error> connect(fi_addr_t address);
   void bind(fi_addr_t address, ConstBytes worker_address);
+  void bind_if_introduced(fi_addr_t address);
   Result<Peer> insert(fi_addr_t address, ConstBytes worker_address);
   void forget_peer(Peer peer);
   void forget_drained_predecessors(ServiceLink& service, fi_addr_t address);

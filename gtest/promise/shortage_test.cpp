@@ -162,14 +162,14 @@ void exchange_tagged(Conversation& talk) {
 void exchange_active(Conversation& talk) {
   int handled = 0;
   Worker* receiver = talk.on(server, [](Worker& me) { return &me; });
-  const ActiveHandler keep = [&](const ActiveMessage& active) {
+  const auto keep = [&](const ActiveMessage& active) {
     const Result<Claim> claim = receiver->keep(active);
     EXPECT_TRUE(claim.ok() || claim.status() == Status::limit_reached);
     if (claim) receiver->discard(*claim);
     ++handled;
   };
   talk.insist(server, [&](Worker& me) {
-    return me.on_active(1000, Shortage::suspended([&] { return keep; }));
+    return me.on_active(1000, Shortage::suspended([&] { return ActiveHandler(keep); }));
   });
   Bytes& data = talk.buffer(3000);
   int sent = 0;

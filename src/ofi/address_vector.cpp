@@ -66,11 +66,19 @@ int AddressVector::add(const std::optional<Entry>& entry, fi_addr_t* address, in
   if (error != nullptr) *error = entry ? 0 : FI_EINVAL;
   if (address != nullptr) *address = FI_ADDR_NOTAVAIL;
   if (!entry) return 0;
-  const fi_addr_t added = free_.empty() ? entries_.size() : free_.extract(free_.begin()).value();
-  if (added == entries_.size()) entries_.emplace_back();
+  const fi_addr_t added = free_.empty() ? entries_.size() : *free_.begin();
+  const bool has_memory = try_allocating([&] {
+    for (Endpoint* endpoint : followers_) endpoint->links.add(added, entry->name, entry->service);
+    if (added == entries_.size()) entries_.emplace_back();
+  });
+  if (!has_memory) {
+    if (error != nullptr) *error = FI_ENOMEM;
+    for (Endpoint* endpoint : followers_) endpoint->links.remove(added);
+    return 0;
+  }
+  free_.erase(added);
   entries_[added] = entry;
   domain->note_job_size(entries_.size());
-  for (Endpoint* endpoint : followers_) endpoint->links.add(added, entry->name, entry->service);
   if (address != nullptr) *address = added;
   return 1;
 }

@@ -2,6 +2,7 @@
 #include "ofi/completion_queue.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 
 #include "ofi/newer_abi.hpp"
@@ -58,30 +59,31 @@ CompletionQueue::CompletionQueue(Domain& parent, const fi_cq_attr& attributes, v
 }
 
 void CompletionQueue::grow() {
-  std::vector<Entry> larger(2 * ring_.size());
+  std::vector<Slot> larger(std::bit_ceil(pushed_ - taken_ + domain->owed_entries + 1));
   for (std::uint64_t position = taken_; position != pushed_; ++position) {
     larger[position & (larger.size() - 1)] = at(position);
   }
   ring_ = std::move(larger);
 }
 
-void CompletionQueue::push(const Entry& entry, Failure failure) {
-  push(entry);
-  failures_.push_back({pushed_ - 1, std::move(failure)});
+void CompletionQueue::push(const Entry& entry, Failure failure) noexcept {
+  if (!failure.message.empty()) {
+    try_allocating([&] { messages_.push_back({pushed_, std::move(failure.message)}); });
+  }
+  at(pushed_++) = {entry, failure.number, failure.status, failure.overflow_bytes};
 }
 
 ssize_t CompletionQueue::take(void* buffer, std::size_t count, fi_addr_t* sources) {
   if (empty()) return -FI_EAGAIN;
-  const std::size_t ready = (failures_.empty() ? pushed_ : failures_.front().position) - taken_;
-  if (ready == 0) return -FI_EAVAIL;
+  if (at(taken_).error_number != 0) return -FI_EAVAIL;
   if (buffer == nullptr && count > 0) return -FI_EINVAL;
-  count = std::min(count, ready);
-  for (std::size_t index = 0; index < count; ++index) {
-    const Entry& entry = at(taken_++);
+  std::size_t index = 0;
+  for (; index < count && !empty() && at(taken_).error_number == 0; ++index) {
+    const Entry& entry = at(taken_++).entry;
     std::memcpy(static_cast<char*>(buffer) + index * entry_bytes_, &entry.fields, entry_bytes_);
     if (sources != nullptr) sources[index] = entry.source;
   }
-  return static_cast<ssize_t>(count);
+  return static_cast<ssize_t>(index);
 }
 
 // Many clients read until there is nothing, and only then act on what they have got. A read that
@@ -104,16 +106,18 @@ ssize_t CompletionQueue::wait_from(void* buffer, std::size_t count, fi_addr_t* s
 
 ssize_t CompletionQueue::read_error(fi_cq_err_entry* error, std::uint64_t /*flags*/) {
   if (error == nullptr) return -FI_EINVAL;
-  if (failures_.empty() || failures_.front().position != taken_) return -FI_EAGAIN;
-  Failure failure = std::move(failures_.front().failure);
-  failures_.pop_front();
-  const Entry& entry = at(taken_++);
-  std::memcpy(error, &entry.fields, sizeof entry.fields);
-  set_error_source(*error, domain->api_version(), entry.source);
-  error->olen = failure.overflow_bytes;
-  error->err = failure.number;
-  error->prov_errno = static_cast<int>(failure.status);
-  last_message_ = std::move(failure.message);
+  if (empty() || at(taken_).error_number == 0) return -FI_EAGAIN;
+  last_message_.clear();
+  if (!messages_.empty() && messages_.front().position == taken_) {
+    last_message_ = std::move(messages_.front().text);
+    messages_.pop_front();
+  }
+  const Slot& slot = at(taken_++);
+  std::memcpy(error, &slot.entry.fields, sizeof slot.entry.fields);
+  set_error_source(*error, domain->api_version(), slot.entry.source);
+  error->olen = slot.overflow_bytes;
+  error->err = slot.error_number;
+  error->prov_errno = static_cast<int>(slot.status);
   if (domain->api_version() < FI_VERSION(1, 5)) {
     error->err_data = last_message_.data();
   } else if (error->err_data == nullptr || error->err_data_size == 0) {

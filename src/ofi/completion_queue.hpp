@@ -1,4 +1,5 @@
-// The completion queue: successes and failures in one order. It grows, and so never overruns.
+// The completion queue: successes and failures in one order. It grows before an operation is
+// accepted, and so never overruns, nor loses an entry when memory runs out.
 #pragma once
 
 #include <atomic>
@@ -30,12 +31,15 @@ class CompletionQueue : public Object<fid_cq> {
   CompletionQueue(Domain& parent, const fi_cq_attr& attributes, void* context);
   void shut_down() { domain->forget(wait_object_.bell()); }
 
-  void push(const Entry& entry) {
-    if (pushed_ - taken_ == ring_.size()) [[unlikely]]
+  /// Makes room for one entry besides those that the domain's operations may still bring.
+  void make_room() {
+    if (pushed_ - taken_ + domain->owed_entries >= ring_.size()) [[unlikely]]
       grow();
-    at(pushed_++) = entry;
   }
-  void push(const Entry& entry, Failure failure);
+  /// Needs the room that `make_room` has made.
+  void push(const Entry& entry) noexcept { at(pushed_++) = {entry}; }
+  /// The same. Without memory, the entry lacks its sentence.
+  void push(const Entry& entry, Failure failure) noexcept;
   [[nodiscard]] bool empty() const noexcept { return taken_ == pushed_; }
 
   ssize_t read(void* buffer, std::size_t count) { return read_from(buffer, count, nullptr); }
@@ -54,21 +58,29 @@ class CompletionQueue : public Object<fid_cq> {
   const Use<Domain> domain;
 
  private:
-  struct PlacedFailure {
-    std::uint64_t position;
-    Failure failure;
+  struct Slot {
+    Entry entry{};
+    // As in `Failure`, and zero for a success.
+    int error_number = 0;
+    Status status = Status::ok;
+    std::size_t overflow_bytes = 0;
   };
 
-  Entry& at(std::uint64_t position) noexcept { return ring_[position & (ring_.size() - 1)]; }
-  void grow();
+  struct PlacedMessage {
+    std::uint64_t position;
+    std::string text;
+  };
+
+  Slot& at(std::uint64_t position) noexcept { return ring_[position & (ring_.size() - 1)]; }
+  [[gnu::noinline]] void grow();
   ssize_t take(void* buffer, std::size_t count, fi_addr_t* sources);
 
   const std::size_t entry_bytes_;
-  std::vector<Entry> ring_;  // its size is a power of two
+  std::vector<Slot> ring_;  // its size is a power of two
   std::uint64_t pushed_ = 0;
   std::uint64_t taken_ = 0;
   std::uint64_t call_after_drain_ = 0;
-  std::deque<PlacedFailure> failures_;
+  std::deque<PlacedMessage> messages_;
   std::string last_message_;  // lent to the client until the next error is read
   WaitObject wait_object_;
   std::atomic<bool> is_signalled_ = false;

@@ -105,8 +105,7 @@ void Domain::note_job_size(std::size_t endpoint_count) { is_crowded_ |= endpoint
 
 void Domain::add_unsent() noexcept {
   if (progress_thread_.add_demand()) return;
-  without_exceptions<int>(
-      [] { return warn("cannot start a thread, so injects leave only when a queue is read"), 0; });
+  warn("cannot start a thread, so injects leave only when a queue is read");
 }
 
 std::size_t Domain::progress() {

@@ -107,6 +107,8 @@ class Domain : public Object<fid_domain> {
   /// Those that peers may access, by key.
   std::unordered_map<std::uint64_t, Region*> regions;
   std::uint64_t last_key = 0;
+  /// How many entries the operations under way may still bring, to all queues together.
+  std::size_t owed_entries = 0;
 
  private:
   bool arm_workers();
@@ -126,6 +128,18 @@ class Domain : public Object<fid_domain> {
   const std::size_t cores_;                // that the process may use
   bool is_crowded_;                        // so that a peer probably needs this thread's core
   ProgressThread progress_thread_{*this};  // last, so that it ends first
+};
+
+/// Counts as one of `Domain::owed_entries` for as long as it lives.
+class OwedEntry {
+ public:
+  explicit OwedEntry(Domain& domain) noexcept : count_(domain.owed_entries) { ++count_; }
+  OwedEntry(const OwedEntry& other) noexcept : count_(other.count_) { ++count_; }
+  OwedEntry& operator=(const OwedEntry&) = delete;
+  ~OwedEntry() { --count_; }
+
+ private:
+  std::size_t& count_;
 };
 
 /// For the progress thread, which leaves the lock as cheap for the client as it has found it.

@@ -96,23 +96,31 @@ Endpoint::Endpoint(Domain& parent, const fi_info& info, Worker own_worker, void*
   collective = &collective_calls;
 }
 
+// A message that cannot be handled must not vanish, so its sender loses the connection.
+template <class Handler>
+void Endpoint::on_active(HandlerId id, Handler handler) {
+  const Status status = worker.on_active(id, [this, handler](const ActiveMessage& message) {
+    if (!try_allocating([&] { handler(message); })) give_up(message.message.source);
+  });
+  if (status != Status::ok) throw std::bad_alloc();
+}
+
 void Endpoint::set_handlers() {
-  worker.on_active(question_handler,
-                   [this](const ActiveMessage& question) { serve(*this, question); });
-  worker.on_active(answer_handler,
-                   [this](const ActiveMessage& answer) { initiator.on_answer(answer); });
-  worker.on_active(ask_name_handler, [this](const ActiveMessage& inquiry) {
+  on_active(question_handler, [this](const ActiveMessage& question) { serve(*this, question); });
+  on_active(answer_handler, [this](const ActiveMessage& answer) { initiator.on_answer(answer); });
+  on_active(ask_name_handler, [this](const ActiveMessage& inquiry) {
     const Connection asker = inquiry.message.source;
     if (!backlog.admits(asker)) return;
     backlog.add(asker, worker.send_active(asker, tell_name_handler, worker_address_, {}));
   });
-  worker.on_active(tell_name_handler, [this](const ActiveMessage& name) { links.on_name(name); });
-  worker.on_active(introduction_handler,
-                   [this](const ActiveMessage& message) { links.on_introduction(message); });
-  worker.on_disconnect([this](const EndpointInfo& ended) {
+  on_active(tell_name_handler, [this](const ActiveMessage& name) { links.on_name(name); });
+  on_active(introduction_handler,
+            [this](const ActiveMessage& message) { links.on_introduction(message); });
+  const Status status = worker.on_disconnect([this](const EndpointInfo& ended) {
     if (ended.error.status != Status::closed) warn(ended.error.message);
     on_disconnect(ended);
   });
+  if (status != Status::ok) throw std::bad_alloc();
 }
 
 void Endpoint::on_disconnect(const EndpointInfo& ended) {
@@ -124,18 +132,19 @@ void Endpoint::on_disconnect(const EndpointInfo& ended) {
 }
 
 void Endpoint::rename_source(Peer peer, Connection connection) {
-  const auto rename = [&](Target& target) {
-    if (target.peer() == peer) target = connection;
-  };
-  receptions.for_each([&](Operation& receive) { rename(receive.target); });
-  multi_receives.for_each_source(rename);
+  receptions.for_each([&](Operation& receive) {
+    if (receive.target.peer() == peer) receive.target = connection;
+  });
+  multi_receives.rename_source(peer, connection);
 }
 
 // A forced close would drop messages that have been confirmed to their sender; a deadline in the
 // past keeps them. The worker does not report an end that this side has asked for.
 void Endpoint::give_up(Connection connection) {
   if (connection == Connection::none) return;
-  abandon(worker, worker.close(connection, {.deadline = {TimePoint::min()}}));
+  Request close = worker.close(connection, {.deadline = {TimePoint::min()}});
+  if (close.status() == Status::limit_reached) close = worker.close(connection, {.force = true});
+  abandon(worker, close);
   on_disconnect({.endpoint = connection, .error = {Status::aborted}});
 }
 
@@ -265,9 +274,9 @@ ssize_t Endpoint::cancel(void* context) {
 
 Failure Endpoint::report_failure(Status status, Target target) {
   Failure failure{error_number(status), status};
-  const Result<EndpointInfo> info = target.is_any() ? EndpointInfo() : worker.info(target);
+  Result<EndpointInfo> info = target.is_any() ? EndpointInfo() : worker.info(target);
   if (info && info->error.status == status) {
-    failure.message = info->error.message;
+    failure.message = std::move(info->error.message);
     links.note_reported(info->endpoint);
   }
   return failure;

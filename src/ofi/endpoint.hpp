@@ -30,13 +30,14 @@ class Endpoint : public Object<fid_ep> {
     std::size_t events = worker.progress();
     events += receiver.check();
     events += transmitter.resume();
-    if (events > 0 && !multi_receives.empty()) multi_receives.match();
+    if (!multi_receives.empty() && (events > 0 || multi_receives.is_behind()))
+      multi_receives.match();
     return events;
   }
 
   [[nodiscard]] bool arm() {
     receiver.hand_over();
-    return !transmitter.can_resume() && worker.arm();
+    return !transmitter.can_resume() && !multi_receives.is_behind() && worker.arm();
   }
 
   /// Zero and where a transmission to `address` goes, or else the error to return.
@@ -79,8 +80,8 @@ class Endpoint : public Object<fid_ep> {
   std::uint64_t receive_flags;
   const bool has_directed_receives;
 
-  OperationPool transmissions;
-  OperationPool receptions;
+  OperationPool transmissions{*domain};
+  OperationPool receptions{*domain};
   /// By the context of the peek that has claimed each.
   std::unordered_map<void*, ClaimedMessage> claims;
   Receiver receiver{*this};
@@ -95,6 +96,8 @@ class Endpoint : public Object<fid_ep> {
   int bind_queue(CompletionQueue& queue, std::uint64_t flags);
   int bind_counter(Counter& counter, std::uint64_t flags);
   int enable();
+  template <class Handler>
+  void on_active(HandlerId id, Handler handler);
   void set_handlers();
   void on_disconnect(const EndpointInfo& ended);
   [[gnu::noinline]] int admit_slowly(fi_addr_t address, bool is_inject, Destination& destination);

@@ -44,6 +44,7 @@ void Endpoint::part_from_peers() {
   const auto deadline = std::chrono::steady_clock::now() + close_linger;
   std::vector<const Operation*> questions;
   for (const Connection connection : links.open_connections()) {
+    transmissions.prepare(sends);
     Operation& question = transmissions.take(sends, nullptr, silent, FI_SEND);
     questions.push_back(&question);
     initiator.confirm(question, connection);
@@ -77,6 +78,7 @@ void Endpoint::shut_down() {
     domain->remove(*this);
   }
   transmitter.drop_held();
+  receiver.hand_over();
   worker = Worker();  // its last handlers use the other members, and regions
 }
 

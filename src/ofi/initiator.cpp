@@ -59,8 +59,8 @@ ssize_t Initiator::post(Access access) {
   if ((access.flags & FI_REMOTE_CQ_DATA) != 0) outgoing.options.immediate = access.immediate;
 
   const auto results = access.results.pieces();
-  endpoint_.transmissions.spare().results.assign(results.begin(), results.end());
   const Outlet& outlet = (kind & FI_READ) != 0 ? endpoint_.reads : endpoint_.writes;
+  endpoint_.transmissions.prepare(outlet).results.assign(results.begin(), results.end());
   Operation& operation = endpoint_.transmissions.take(outlet, access.context, access.flags, kind);
   endpoint_.transmitter.post(operation, destination, outgoing);
   return 0;
@@ -73,18 +73,18 @@ void Initiator::confirm(Operation& send, Connection connection) {
   await(send, connection, question.id);
   const Request request =
       worker.send_active(connection, question_handler, {&question, sizeof question}, {});
-  if (!request.pending() && request.status() != Status::ok) settle(question.id, request.status());
+  if (is_refused(request)) settle(connection, question.id, request.status());
   abandon(worker, request);
 }
 
 // A question that cannot be sent after all has lost its connection, which ends the wait too.
 void Initiator::await(Operation& operation, Connection connection, std::uint64_t id) {
-  awaited_.emplace(id, Awaited{&operation, connection});
+  awaited_.emplace(std::pair(connection, id), &operation);
   ++operation.holds;
 }
 
-void Initiator::settle(std::uint64_t id, Status status) {
-  endpoint_.transmitter.release(*awaited_.extract(id).mapped().operation, status);
+void Initiator::settle(Connection connection, std::uint64_t id, Status status) {
+  endpoint_.transmitter.release(*awaited_.extract({connection, id}).mapped(), status);
 }
 
 Status Initiator::take_results(Operation& operation, const ActiveMessage& message,
@@ -108,22 +108,19 @@ Status Initiator::take_results(Operation& operation, const ActiveMessage& messag
 void Initiator::on_answer(const ActiveMessage& message) {
   ConstBytes data = message.header;
   const std::optional<Answer> answer = take_head<Answer>(data);
-  const auto found = answer ? awaited_.find(answer->id) : awaited_.end();
-  if (found == awaited_.end() || found->second.connection != message.message.source) {
-    return warn("dropped an answer to no question");
-  }
+  const Connection connection = message.message.source;
+  const auto found = answer ? awaited_.find({connection, answer->id}) : awaited_.end();
+  if (found == awaited_.end()) return warn("dropped an answer to no question");
   const bool is_ok = answer->status == Status::ok;
-  settle(answer->id,
-         is_ok ? take_results(*found->second.operation, message, data) : answer->status);
+  settle(connection, answer->id,
+         is_ok ? take_results(*found->second, message, data) : answer->status);
 }
 
 void Initiator::on_disconnect(const EndpointInfo& ended) {
-  std::vector<std::uint64_t> lost;
-  for (const auto& [id, each] : awaited_) {
-    if (each.connection == ended.endpoint) lost.push_back(id);
+  auto next = awaited_.lower_bound({ended.endpoint, 0});
+  while (next != awaited_.end() && next->first.first == ended.endpoint) {
+    settle(ended.endpoint, (next++)->first.second, ended.error.status);
   }
-  std::ranges::sort(lost);
-  for (const std::uint64_t id : lost) settle(id, ended.error.status);
 }
 
 }  // namespace keel::ofi

@@ -3,7 +3,7 @@
 #pragma once
 
 #include <array>
-#include <unordered_map>
+#include <map>
 
 #include "ofi/operation.hpp"
 
@@ -33,21 +33,16 @@ class Initiator {
   void confirm(Operation& send, Connection connection);
   /// Holds `operation` until the question `id` is answered or settled, or its connection ends.
   void await(Operation& operation, Connection connection, std::uint64_t id);
-  void settle(std::uint64_t id, Status status);
+  void settle(Connection connection, std::uint64_t id, Status status);
 
   void on_answer(const ActiveMessage& message);
   void on_disconnect(const EndpointInfo& ended);
 
  private:
-  struct Awaited {
-    Operation* operation;
-    Connection connection;
-  };
-
   Status take_results(Operation& operation, const ActiveMessage& message, ConstBytes data);
 
   Endpoint& endpoint_;
-  std::unordered_map<std::uint64_t, Awaited> awaited_;
+  std::map<std::pair<Connection, std::uint64_t>, Operation*> awaited_;  // by the question's ID
   std::uint64_t last_id_ = 0;
 };
 

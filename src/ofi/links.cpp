@@ -54,6 +54,8 @@ void Links::remove(fi_addr_t address) {
 }
 
 Result<Peer> Links::insert(fi_addr_t address, ConstBytes worker_address) {
+  // The worker gives the lowest free number, so this is all that can be needed.
+  if (sources_.size() == sources_.capacity()) sources_.reserve(2 * sources_.size() + 1);
   Result<Peer> peer = worker_.insert(worker_address);
   if (!peer) return peer;
   const auto index = static_cast<std::size_t>(peer.value());
@@ -82,18 +84,24 @@ void Links::replace(Connection& held, Connection next, fi_addr_t address) {
   if (next != Connection::none) holders_.emplace(next, address);
   const Connection earlier = std::exchange(held, next);
   holders_.erase({earlier, address});
-  if (earlier != Connection::none && holders_of(earlier).empty() && !orphans_.contains(earlier)) {
+  if (earlier != Connection::none && next_holder(earlier) == FI_ADDR_NOTAVAIL &&
+      !orphans_.contains(earlier)) {
     abandon(worker_, worker_.close(earlier));
   }
 }
 
-std::vector<fi_addr_t> Links::holders_of(Connection connection) const {
-  std::vector<fi_addr_t> addresses;
-  for (auto next = holders_.lower_bound({connection, 0});
-       next != holders_.end() && next->first == connection; ++next) {
-    addresses.push_back(next->second);
+fi_addr_t Links::next_holder(Connection connection, fi_addr_t from) const {
+  const auto found = holders_.lower_bound({connection, from});
+  return found != holders_.end() && found->first == connection ? found->second : FI_ADDR_NOTAVAIL;
+}
+
+// `visit` may change the holders.
+template <class Visit>
+void Links::for_each_user(Connection connection, Visit visit) {
+  for (fi_addr_t address = next_holder(connection); address != FI_ADDR_NOTAVAIL;
+       address = next_holder(connection, address + 1)) {
+    if (links_[address].current() == connection) visit(address, links_[address]);
   }
-  return addresses;
 }
 
 fi_addr_t Links::look_up(Connection connection) {
@@ -107,8 +115,7 @@ fi_addr_t Links::look_up(Connection connection) {
 fi_addr_t Links::address_of(Target target) const {
   const auto index = static_cast<std::size_t>(target.peer());
   if (index < sources_.size()) return sources_[index].address;
-  const std::vector<fi_addr_t> holders = holders_of(target.endpoint());
-  return holders.empty() ? FI_ADDR_NOTAVAIL : holders.front();
+  return next_holder(target.endpoint());
 }
 
 std::optional<Error> Links::ask(fi_addr_t address) {
@@ -120,7 +127,7 @@ std::optional<Error> Links::ask(fi_addr_t address) {
   link.state = State::asking;
   link.is_failure_reported = false;
   const Request request = worker_.send_active(inquiry.value(), ask_name_handler, {}, {});
-  if (!request.pending() && request.status() != Status::ok) endpoint_.give_up(inquiry.value());
+  if (is_refused(request)) endpoint_.give_up(inquiry.value());
   abandon(worker_, request);
   return std::nullopt;
 }
@@ -224,6 +231,7 @@ void Links::bind(fi_addr_t address, ConstBytes worker_address) {
   const bool owes_report =
       link.state == State::failed && !link.is_failure_reported && link.current() == link.connection;
   if (is_new) {
+    service.predecessors.reserve(service.predecessors.size() + 1);
     const Result<Peer> peer = insert(address, worker_address);
     if (!peer) return endpoint_.give_up(inquiry);
     if (link.peer != Peer::none) {
@@ -245,12 +253,9 @@ void Links::bind(fi_addr_t address, ConstBytes worker_address) {
 }
 
 void Links::on_name(const ActiveMessage& message) {
-  for (const fi_addr_t address : holders_of(message.message.source)) {
-    const Link& link = links_[address];
-    if (link.state == State::asking && link.current() == message.message.source) {
-      bind(address, message.header);
-    }
-  }
+  for_each_user(message.message.source, [&](fi_addr_t address, const Link& link) {
+    if (link.state == State::asking) bind(address, message.header);
+  });
 }
 
 void Links::on_introduction(const ActiveMessage& message) {
@@ -263,25 +268,22 @@ void Links::on_introduction(const ActiveMessage& message) {
 }
 
 void Links::on_disconnect(const EndpointInfo& ended) {
-  const std::vector<fi_addr_t> holders = holders_of(ended.endpoint);
-  if (orphans_.erase(ended.endpoint) > 0 && holders.empty()) {
+  if (orphans_.erase(ended.endpoint) > 0 && next_holder(ended.endpoint) == FI_ADDR_NOTAVAIL) {
     abandon(worker_, worker_.close(ended.endpoint));
   }
-  for (const fi_addr_t address : holders) {
-    Link& link = links_[address];
-    if (link.current() != ended.endpoint || link.state == State::failed) continue;
+  for_each_user(ended.endpoint, [&](fi_addr_t /*address*/, Link& link) {
+    if (link.state == State::failed) return;
     // A close in order has lost nothing.
     const bool is_in_order = ended.error.status == Status::closed && link.state != State::asking;
     link.state = is_in_order && !link.service ? State::closed : State::failed;
     link.failure = ended.error.status;
     link.is_failure_reported |= is_in_order;
-  }
+  });
 }
 
 void Links::note_reported(Connection connection) {
-  for (const fi_addr_t address : holders_of(connection)) {
-    links_[address].is_failure_reported |= links_[address].current() == connection;
-  }
+  for_each_user(connection,
+                [](fi_addr_t /*address*/, Link& link) { link.is_failure_reported = true; });
 }
 
 std::set<Connection> Links::open_connections() {

@@ -136,7 +136,10 @@ class Links {
   void forget_peer(Peer peer);
   void forget_drained_predecessors(ServiceLink& service, fi_addr_t address);
   void replace(Connection& held, Connection next, fi_addr_t address);
-  [[nodiscard]] std::vector<fi_addr_t> holders_of(Connection connection) const;
+  [[nodiscard]] fi_addr_t next_holder(Connection connection, fi_addr_t from = 0) const;
+  /// Visits each entry whose state is about `connection`.
+  template <class Visit>
+  void for_each_user(Connection connection, Visit visit);
   fi_addr_t look_up(Connection connection);
 
   Endpoint& endpoint_;

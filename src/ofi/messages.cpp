@@ -52,42 +52,42 @@ ssize_t post_peek(Endpoint& endpoint, const Receiving& peek, const Match& match)
   if (is_claim && (peek.context == nullptr || endpoint.claims.contains(peek.context))) {
     return -FI_EINVAL;
   }
-  endpoint.progress();
   const Result<std::optional<Envelope>> found = endpoint.worker.probe(match);
   if (!found || !found.value()) {
     Failure failure{FI_ENOMSG, Status::pending};
     if (!found) {
       failure = endpoint.report_failure(found.status(), match.source);
-      failure.message = found.error().message;
+      try_allocating([&] { failure.message = found.error().message; });
       acknowledge_loss(endpoint.worker, match);
     }
     const Entry entry{{.op_context = peek.context, .flags = FI_TAGGED | FI_RECV, .tag = peek.tag}};
     if (endpoint.receives.queue) endpoint.receives.queue->push(entry, std::move(failure));
     return 0;
   }
-  if (is_claim || is_discard) {
-    const ClaimedMessage claimed = *endpoint.worker.claim(match).value();
-    if (is_discard) {
-      endpoint.worker.discard(claimed.claim);
-    } else {
-      endpoint.claims.emplace(peek.context, claimed);
-    }
+  if (is_discard) {
+    endpoint.worker.discard(endpoint.worker.claim(match).value()->claim);
+  } else if (is_claim) {
+    ClaimedMessage& place = endpoint.claims[peek.context];  // first, since it may throw
+    place = *endpoint.worker.claim(match).value();
   }
   report_peek(endpoint, peek, *found.value());
   return 0;
 }
 
 ssize_t post_claimed(Endpoint& endpoint, const Receiving& receive, std::size_t capacity_bytes) {
-  const auto held = endpoint.claims.extract(receive.context);
-  if (held.empty()) return -FI_EINVAL;
-  const auto& [claim, message] = held.mapped();
-  if ((receive.flags & FI_DISCARD) == 0) {
-    return await_receive(endpoint, receive, capacity_bytes, message.source,
-                         endpoint.worker.receive(claim, receive.buffer));
+  const auto held = endpoint.claims.find(receive.context);
+  if (held == endpoint.claims.end()) return -FI_EINVAL;
+  const auto [claim, message] = held->second;
+  if ((receive.flags & FI_DISCARD) != 0) {
+    endpoint.claims.erase(held);
+    endpoint.worker.discard(claim);
+    report_peek(endpoint, receive, message);
+    return 0;
   }
-  endpoint.worker.discard(claim);
-  report_peek(endpoint, receive, message);
-  return 0;
+  const Request request = endpoint.worker.receive(claim, receive.buffer);
+  if (!request.pending()) return -error_number(request.status());
+  endpoint.claims.erase(held);
+  return await_receive(endpoint, receive, capacity_bytes, message.source, request);
 }
 
 }  // namespace
@@ -130,7 +130,7 @@ ssize_t post_send(Endpoint& endpoint, const Sending& send) {
   if (const int error = endpoint.admit(send.destination, is_inject, destination)) return error;
 
   ConstBuffers data = send.data;
-  Operation& spare = endpoint.transmissions.spare();
+  Operation& spare = endpoint.transmissions.prepare(endpoint.sends);
   if (is_inject) {
     // Only the worker's answer tells whether it still needs the bytes, and then it is too late.
     if (spare.copy.size() < size_bytes) spare.copy.resize(size_bytes);
@@ -172,6 +172,8 @@ ssize_t post_receive(Endpoint& endpoint, const Receiving& receive) {
   const bool has_buffer = (flags & (FI_PEEK | FI_DISCARD)) == 0;
   const std::size_t capacity_bytes = has_buffer ? size_of(receive.buffer) : 0;
   if (capacity_bytes == invalid_size) return -FI_EINVAL;
+  if ((flags & FI_PEEK) != 0) endpoint.progress();
+  endpoint.receptions.prepare(endpoint.receives);
   if (peeking != 0 && (peeking & FI_PEEK) == 0)
     return post_claimed(endpoint, receive, capacity_bytes);
 

@@ -13,20 +13,26 @@ namespace keel::ofi {
 ssize_t MultiReceives::post(const Receiving& receive, Target source) {
   const auto pieces = receive.buffer.pieces();
   if ((receive.flags & FI_MULTI_RECV) != 0 && pieces.size() > 1) return -FI_EINVAL;
-  open_.push_back(
-      {{pieces.begin(), pieces.end()}, source, receive.context, receive.flags, minimum_bytes});
+  open_.push_back({{pieces.begin(), pieces.end()},
+                   source,
+                   receive.context,
+                   receive.flags,
+                   minimum_bytes,
+                   OwedEntry(*endpoint_.domain)});
   may_have_lost_source_ |= !source.is_any();
   match();
   return 0;
 }
 
 void MultiReceives::match() {
-  const bool visits_all = std::exchange(may_have_lost_source_, false);
-  for (auto next = open_.begin(); next != open_.end();) {
-    const auto buffer = next++;
-    // One that accepts anybody and stays open has left nothing for the others.
-    if (fill(buffer) && buffer->source.is_any() && !visits_all) return;
-  }
+  const bool visits_all = std::exchange(may_have_lost_source_, false) || is_behind_;
+  is_behind_ = !try_allocating([&] {
+    for (auto next = open_.begin(); next != open_.end();) {
+      const auto buffer = next++;
+      // One that accepts anybody and stays open has left nothing for the others.
+      if (fill(buffer) && buffer->source.is_any() && !visits_all) return;
+    }
+  });
 }
 
 void MultiReceives::on_disconnect(const EndpointInfo& ended) {
@@ -36,9 +42,11 @@ void MultiReceives::on_disconnect(const EndpointInfo& ended) {
   may_have_lost_source_ = true;
 }
 
-void MultiReceives::for_each_source(const std::function<void(Target&)>& visit) {
+void MultiReceives::rename_source(Peer peer, Connection connection) {
   for (std::list<Buffer>* buffers : {&open_, &closed_}) {
-    for (Buffer& buffer : *buffers) visit(buffer.source);
+    for (Buffer& buffer : *buffers) {
+      if (buffer.source.peer() == peer) buffer.source = connection;
+    }
   }
 }
 
@@ -53,7 +61,7 @@ bool MultiReceives::fill(Position buffer) {
     if (!found.value()) return true;
     // Only an empty buffer cuts a message short: the next may have room for it.
     const bool is_taken = !buffer->is_used || found.value()->length <= buffer->room.front().size();
-    if (is_taken) place(buffer, *endpoint_.worker.claim(match).value());
+    if (is_taken) place(buffer, match, found.value()->length);
     const std::size_t room_bytes = buffer->room.front().size();
     if (!is_taken || !buffer->is_multi() || room_bytes == 0 || room_bytes < buffer->minimum_bytes) {
       return close(buffer, Status::ok), false;
@@ -61,19 +69,15 @@ bool MultiReceives::fill(Position buffer) {
   }
 }
 
-void MultiReceives::place(Position buffer, const ClaimedMessage& claimed) {
+// It throws only before it has claimed the message.
+void MultiReceives::place(Position buffer, const Match& match, std::size_t length_bytes) {
   MutableBuffers slot = buffer->room;
   MutableBytes& room = buffer->room.front();
   void* const start = buffer->is_multi() ? room.data() : nullptr;
-  if (buffer->is_multi()) {
-    const std::size_t size_bytes = std::min(claimed.message.length, room.size());
-    slot = {start, size_bytes};
-    room = room.subspan(size_bytes);
-  }
-  buffer->is_used = true;
-  ++buffer->arriving;
-  const auto report = [this, buffer, start,
-                       capacity_bytes = size_of(slot)](const Completion& done) {
+  if (buffer->is_multi()) slot = {start, std::min(length_bytes, room.size())};
+  endpoint_.receives.make_room();
+  const auto report = [this, buffer, start, capacity_bytes = size_of(slot),
+                       owed = OwedEntry(*endpoint_.domain)](const Completion& done) {
     Entry entry = entry_for(endpoint_, buffer->context, FI_MSG | FI_RECV, done.message);
     entry.fields.buf = start;
     --buffer->arriving;
@@ -90,7 +94,16 @@ void MultiReceives::place(Position buffer, const ClaimedMessage& claimed) {
       give_back_if_done(buffer);
     }
   };
-  when_complete(endpoint_.worker, endpoint_.worker.receive(claimed.claim, slot), report);
+  CompletionHandler handler = report;
+  const Claim claim = endpoint_.worker.claim(match).value()->claim;
+  if (buffer->is_multi()) room = room.subspan(size_of(slot));
+  buffer->is_used = true;
+  ++buffer->arriving;
+  const Request request = endpoint_.worker.receive(claim, slot);
+  if (is_refused(request)) endpoint_.worker.discard(claim);
+  if (endpoint_.worker.on_complete(request, std::move(handler)) != Status::ok) {
+    report({request.status()});
+  }
 }
 
 void MultiReceives::close(Position buffer, Status ending) {

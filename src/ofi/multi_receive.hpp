@@ -17,12 +17,15 @@ class MultiReceives {
   [[nodiscard]] bool empty() const noexcept { return open_.empty(); }
   /// Gives each message that waits to the oldest buffer that accepts it.
   void match();
+  /// Whether the last `match` has run out of memory, and so must be repeated.
+  [[nodiscard]] bool is_behind() const noexcept { return is_behind_ && !empty(); }
   /// Returns whether there is such a buffer.
   bool cancel(void* context);
   /// No buffer takes another message.
   void stop();
   void on_disconnect(const EndpointInfo& ended);
-  void for_each_source(const std::function<void(Target&)>& visit);
+  /// The buffers that name `peer` are to name `connection` instead.
+  void rename_source(Peer peer, Connection connection);
 
   /// A buffer with less room than this is given back.
   std::size_t minimum_bytes = 64;
@@ -36,6 +39,7 @@ class MultiReceives {
     void* context;
     std::uint64_t flags;
     std::size_t minimum_bytes;
+    OwedEntry last_entry;
     bool is_used = false;
     bool is_open = true;
     std::size_t arriving = 0;    // messages that are placed, but not complete
@@ -46,7 +50,7 @@ class MultiReceives {
 
   /// Returns whether the buffer is still open.
   bool fill(Position buffer);
-  void place(Position buffer, const ClaimedMessage& claimed);
+  void place(Position buffer, const Match& match, std::size_t length_bytes);
   void close(Position buffer, Status ending);
   void give_back_if_done(Position buffer);
 
@@ -54,6 +58,7 @@ class MultiReceives {
   std::list<Buffer> open_;  // the oldest first
   std::list<Buffer> closed_;
   bool may_have_lost_source_ = false;
+  bool is_behind_ = false;
 };
 
 }  // namespace keel::ofi

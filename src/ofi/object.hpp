@@ -66,6 +66,17 @@ Return without_exceptions(Body body) noexcept {
   }
 }
 
+/// False if `body` has run out of memory.
+template <class Body>
+bool try_allocating(Body body) noexcept {
+  try {
+    body();
+    return true;
+  } catch (const std::bad_alloc&) {
+    return false;
+  }
+}
+
 // Entries for the tables. Each takes its signature from the slot that it is put in, and `function`
 // is a method or takes the object first.
 

@@ -1,6 +1,7 @@
 // Operations that outlast the call that posted them, and the reporting of outcomes.
 #pragma once
 
+#include <algorithm>
 #include <deque>
 #include <optional>
 #include <vector>
@@ -23,6 +24,10 @@ enum class Bulk : std::uint8_t { none, read, write };
 
 /// Where an endpoint reports one kind of operation.
 struct Outlet {
+  /// Before an operation has any effect, so that its report cannot fail.
+  void make_room() const {
+    if (queue) queue->make_room();
+  }
   /// `flags` are the operation's own.
   void succeed(const Entry& entry, std::uint64_t flags) const {
     if (counter) ++counter->successes;
@@ -71,14 +76,20 @@ struct Operation {
 /// Operations keep their address, and the memory that they have allocated.
 class OperationPool {
  public:
-  /// The operation that `take` gives next, to be prepared before it is known to be needed.
-  [[nodiscard]] Operation& spare() {
+  explicit OperationPool(Domain& domain) : owed_entries_(domain.owed_entries) {}
+
+  /// Gets all the memory that the next operation needs, before that has any effect. Returns the one
+  /// that `take` then gives.
+  Operation& prepare(const Outlet& outlet) {
+    outlet.make_room();
     if (free_.empty()) [[unlikely]]
       add();
     return *free_.back();
   }
-  Operation& take(const Outlet& outlet, void* context, std::uint64_t flags, std::uint64_t kind) {
-    Operation& operation = spare();
+  Operation& take(const Outlet& outlet, void* context, std::uint64_t flags,
+                  std::uint64_t kind) noexcept {
+    Operation& operation = *free_.back();
+    ++owed_entries_;
     free_.pop_back();
     operation.outlet = &outlet;
     operation.context = context;
@@ -93,17 +104,33 @@ class OperationPool {
   }
   void release(Operation& operation) noexcept {
     operation.outlet = nullptr;
+    --owed_entries_;
     free_.push_back(&operation);  // `add` has made room
   }
 
   [[nodiscard]] std::size_t in_use() const noexcept { return all_.size() - free_.size(); }
   /// The first operation in use that `accepts` accepts, or null.
-  Operation* find(const std::function<bool(const Operation&)>& accepts);
-  void for_each(const std::function<void(Operation&)>& visit);
+  template <class Predicate>
+  Operation* find(Predicate accepts) {
+    const auto found = std::ranges::find_if(
+        all_, [&](const Operation& each) { return each.outlet != nullptr && accepts(each); });
+    return found == all_.end() ? nullptr : &*found;
+  }
+  template <class Visit>
+  void for_each(Visit visit) {
+    if (in_use() == 0) return;
+    for (Operation& operation : all_) {
+      if (operation.outlet != nullptr) visit(operation);
+    }
+  }
 
  private:
-  void add();
+  [[gnu::noinline]] void add() {
+    if (free_.capacity() <= all_.size()) free_.reserve(2 * all_.size() + 1);
+    free_.push_back(&all_.emplace_back());
+  }
 
+  std::size_t& owed_entries_;
   std::deque<Operation> all_;
   std::vector<Operation*> free_;
 };

@@ -69,9 +69,10 @@ bool prefers_automatic_progress() {
   return fi_param_get(&provider, "auto_progress", &is_set) == 0 && is_set != 0;
 }
 
-void warn(const std::string& message) {
+void warn(std::string_view message) noexcept {
   if (fi_log_enabled(&provider, FI_LOG_WARN, FI_LOG_CORE) == 0) return;
-  fi_log(&provider, FI_LOG_WARN, FI_LOG_CORE, provider_name, 0, "%s\n", message.c_str());
+  fi_log(&provider, FI_LOG_WARN, FI_LOG_CORE, provider_name, 0, "%.*s\n",
+         static_cast<int>(message.size()), message.data());
 }
 
 int error_number(Status status) noexcept {

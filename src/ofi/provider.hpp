@@ -23,7 +23,7 @@ class Fabric : public Object<fid_fabric> {
 [[nodiscard]] bool prefers_automatic_progress();
 
 /// Shown with `FI_LOG_LEVEL=warn`.
-void warn(const std::string& message);
+void warn(std::string_view message) noexcept;
 
 /// libfabric's positive number for a failure, and zero for `ok`.
 [[nodiscard]] int error_number(Status status) noexcept;

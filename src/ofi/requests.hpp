@@ -5,6 +5,11 @@
 
 namespace keel::ofi {
 
+/// Whether the call that has returned `request` has failed.
+[[nodiscard]] inline bool is_refused(Request request) {
+  return !request.pending() && request.status() != Status::ok;
+}
+
 /// For a request whose outcome nobody needs, so that the worker still frees it.
 inline void abandon(Worker& worker, Request request) {
   if (request.pending()) worker.on_complete(request, [](const Completion& /*completion*/) {});

@@ -20,7 +20,6 @@ struct Reply {
   // For each extent.
   std::array<Region*, max_extents> regions{};
   std::array<MutableBytes, max_extents> pieces{};
-  std::array<std::list<Region::Visit>::iterator, max_extents> visits{};
   std::size_t size_bytes = 0;
 
   [[nodiscard]] std::span<const MutableBytes> memory() const {
@@ -65,7 +64,9 @@ struct Reply {
   }
 
   void answer(Status status, const ConstBuffers& data = {}) const {
-    endpoint.backlog.add(from.source, send_answer(status, data));
+    if (!try_allocating([&] { endpoint.backlog.add(from.source, send_answer(status, data)); })) {
+      endpoint.give_up(from.source);
+    }
   }
 
   // Tells the owner of the memory. An atomic that fetches is a read to the endpoint's counters, and
@@ -85,22 +86,19 @@ struct Reply {
     endpoint.receives.queue->push(entry);
   }
 
-  // What ends a transfer. Until it has run, the regions cannot close.
-  CompletionHandler begin_transfer() {
+  // What ends a transfer. For as long as it exists, the regions cannot close.
+  CompletionHandler begin_transfer() const {
+    auto visits = std::make_shared<std::array<std::optional<Region::Visit>, max_extents>>();
     for (std::size_t index = 0; index < question.extent_count; ++index) {
-      std::list<Region::Visit>& all = regions[index]->visits;
-      visits[index] = all.insert(all.end(), {&endpoint, from.source});
+      (*visits)[index].emplace(*regions[index], endpoint, from.source);
     }
-    return [reply = *this](const Completion& completion) {
-      if (reply.modifies()) reply.answer(completion.cause);
-      if (completion.status == Status::ok) reply.report();
-      for (std::size_t index = 0; index < reply.question.extent_count; ++index) {
-        reply.regions[index]->visits.erase(reply.visits[index]);
-      }
+    return [reply = *this, visits, owed = OwedEntry(*endpoint.domain)](const Completion& done) {
+      if (reply.modifies()) reply.answer(done.cause);
+      if (done.status == Status::ok) reply.report();
     };
   }
 
-  void read() {
+  void read() const {
     const Request request = send_answer(Status::ok, ConstPieces(memory()));
     if (request.pending() && size_bytes > small_bytes) {
       return endpoint.backlog.await(from.source, request, begin_transfer());
@@ -109,7 +107,7 @@ struct Reply {
     report();
   }
 
-  void write(const ActiveMessage& message, ConstBytes data) {
+  void write(const ActiveMessage& message, ConstBytes data) const {
     if (data.empty()) data = message.payload;
     if ((message.rendezvous ? from.length : data.size()) != size_bytes) {
       return answer(Status::protocol_error);
@@ -118,6 +116,7 @@ struct Reply {
       const Result<Claim> claim = endpoint.worker.keep(message);
       if (!claim) return answer(claim.status());
       const Request request = endpoint.worker.receive(claim.value(), MutablePieces(memory()));
+      if (is_refused(request)) endpoint.worker.discard(claim.value());
       return endpoint.backlog.await_in_order(from.source, request, begin_transfer());
     }
     scatter(data, memory());
@@ -149,6 +148,7 @@ void serve(Endpoint& endpoint, const ActiveMessage& message) {
   }
   if (question->kind > Question::Kind::fetch) return reply.answer(Status::unsupported);
   if (const Status status = reply.locate(data); status != Status::ok) return reply.answer(status);
+  endpoint.receives.make_room();
   if (question->kind == Question::Kind::read) return reply.read();
   if (question->kind == Question::Kind::write) return reply.write(message, data);
   reply.update(data);
@@ -175,20 +175,25 @@ void Backlog::await(Connection asker, Request request, CompletionHandler then) {
 
 void Backlog::await_in_order(Connection asker, Request request, CompletionHandler then) {
   InOrder& own = in_order_[asker].emplace_back(InOrder{std::move(then)});
-  await(asker, request, [this, asker, &own](const Completion& completion) {
+  const auto finish = [this, asker, &own](const Completion& completion) {
     own.completion = completion;
     std::list<InOrder>& all = in_order_[asker];
     for (; !all.empty() && all.front().completion.status != Status::pending; all.pop_front()) {
       all.front().then(all.front().completion);
     }
     if (all.empty()) in_order_.erase(asker);
-  });
+  };
+  if (try_allocating([&] { await(asker, request, finish); })) return;
+  endpoint_.give_up(asker);
+  finish({Status::limit_reached});
 }
 
 void Backlog::add(Connection asker, Request answer) {
+  // Its asker would otherwise wait for ever.
+  if (answer.status() == Status::limit_reached) return endpoint_.give_up(asker);
   if (!answer.pending()) return;
-  endpoint_.domain->add_unsent();
   await(asker, answer, [this](const Completion& /*done*/) { endpoint_.domain->remove_unsent(); });
+  endpoint_.domain->add_unsent();
 }
 
 }  // namespace keel::ofi

@@ -43,8 +43,6 @@ std::optional<Extent> covering(const std::optional<Extent>& written, const Exten
   return Extent{next.key, start, std::max(end_of(*written), end_of(next)) - start};
 }
 
-bool is_accepted(Request request) { return request.pending() || request.status() == Status::ok; }
-
 }  // namespace
 
 Transmitter::Held::Held(Operation& own_operation, const Outgoing& original)
@@ -68,28 +66,26 @@ void Transmitter::post(Operation& operation, const Destination& destination,
   operation.target = connection;
   operation.holds = 1;
   if (destination.failure != Status::ok) return release(operation, destination.failure);
-  const int error = without_exceptions<int>([&] {
-    Queue& queue = queues_[connection];
-    if (!destination.is_inquiry && queue.held.empty() &&
-        !must_wait(queue, connection, operation, outgoing)) {
-      return start(operation, connection, outgoing), 0;
+  const bool has_memory = try_allocating([&] {
+    Queue& queue = queue_of(connection);
+    if (!destination.is_inquiry && queue.held.empty() && !must_wait(queue, operation, outgoing)) {
+      return start(operation, connection, outgoing);
     }
     queue.held.emplace_back(operation, outgoing);
     ++operation.holds;
     ++constraints_;
     add_unsent(operation);
-    return 0;
   });
-  release(operation, error == 0 ? Status::ok : Status::limit_reached);
+  release(operation, has_memory ? Status::ok : Status::limit_reached);
 }
 
 // A write that is eager takes effect as it arrives. The answer to a read may wait at the target.
-Bulk Transmitter::bulk_of(Queue& queue, Connection connection, const Outgoing& outgoing) {
+Bulk Transmitter::bulk_of(Queue& queue, const Outgoing& outgoing) {
   const std::size_t size_bytes = total_bytes(outgoing.extents);
   if (size_bytes <= small_bytes) return Bulk::none;
   if (outgoing.question->kind == Question::Kind::read) return Bulk::read;
   if (queue.eager_limit_bytes == 0) {
-    const Result<EndpointInfo> info = endpoint_.worker.info(connection);
+    const Result<EndpointInfo> info = endpoint_.worker.info(queue.connection);
     queue.eager_limit_bytes = info ? info->eager_limit_bytes : 0;
   }
   return size_bytes <= queue.eager_limit_bytes ? Bulk::none : Bulk::write;
@@ -97,12 +93,11 @@ Bulk Transmitter::bulk_of(Queue& queue, Connection connection, const Outgoing& o
 
 // Large reads run side by side. So do large writes to different bytes, since the target reports
 // those in order.
-bool Transmitter::must_wait(Queue& queue, Connection connection, const Operation& operation,
-                            const Outgoing& outgoing) {
+bool Transmitter::must_wait(Queue& queue, const Operation& operation, const Outgoing& outgoing) {
   if ((operation.flags & FI_FENCE) != 0) return queue.started > 0;
   if (queue.large_reads == 0 && queue.large_writes == 0) return false;
   const Behind behind = orders_for(outgoing);
-  const Bulk bulk = bulk_of(queue, connection, outgoing);
+  const Bulk bulk = bulk_of(queue, outgoing);
   if (queue.large_reads > 0 && (orders_ & behind.reads) != 0 && bulk != Bulk::read) return true;
   return queue.large_writes > 0 && (orders_ & behind.writes) != 0 &&
          !(bulk == Bulk::write && is_apart(queue.written, outgoing.extents));
@@ -116,12 +111,13 @@ void Transmitter::start(Operation& operation, Connection connection, const Outgo
                  worker.send(connection, outgoing.tag, outgoing.data, outgoing.options));
   }
   operation.target = connection;
-  count_start(operation, queues_[connection], outgoing);
+  count_start(operation, queue_of(connection), outgoing);
   endpoint_.initiator.await(operation, connection, outgoing.question->id);
   const Request request = worker.send_active(connection, question_handler, outgoing.header,
                                              outgoing.data, outgoing.options);
   if (request.pending()) hold_until(operation, request);
-  if (!is_accepted(request)) endpoint_.initiator.settle(outgoing.question->id, request.status());
+  if (is_refused(request))
+    endpoint_.initiator.settle(connection, outgoing.question->id, request.status());
 }
 
 void Transmitter::adopt(Operation& send, Connection connection, Request request) {
@@ -131,17 +127,16 @@ void Transmitter::adopt(Operation& send, Connection connection, Request request)
     send.request = request;
     hold_until(send, request);
   }
-  if (!is_accepted(request)) return release(send, request.status());
-  const int error = without_exceptions<int>([&] {
-    count_start(send, queues_[connection], {});
+  if (is_refused(request)) return release(send, request.status());
+  const bool has_memory = try_allocating([&] {
+    count_start(send, queue_of(connection), {});
     if ((send.flags & confirmed_levels) != 0) endpoint_.initiator.confirm(send, connection);
-    return 0;
   });
-  release(send, error == 0 ? Status::ok : Status::limit_reached);
+  release(send, has_memory ? Status::ok : Status::limit_reached);
 }
 
 void Transmitter::count_start(Operation& operation, Queue& queue, const Outgoing& outgoing) {
-  operation.bulk = bulk_of(queue, operation.target.endpoint(), outgoing);
+  operation.bulk = bulk_of(queue, outgoing);
   ++queue.started;
   if (operation.bulk == Bulk::none) return;
   ++constraints_;
@@ -163,26 +158,34 @@ void Transmitter::count_end(const Operation& operation) {
   --queue.started;
   if (operation.bulk == Bulk::read) --queue.large_reads;
   if (operation.bulk == Bulk::write) --queue.large_writes;
-  if (!queue.held.empty()) unblocked_.push_back(found->first);
+  if (!queue.held.empty()) unblock(queue);
+}
+
+Transmitter::Queue& Transmitter::queue_of(Connection connection) {
+  Queue& queue = queues_[connection];
+  queue.connection = connection;
+  return queue;
+}
+
+void Transmitter::unblock(Queue& queue) noexcept {
+  if (!queue.is_linked()) unblocked_.push_back(queue);
 }
 
 std::size_t Transmitter::resume_unblocked() {
-  const std::vector<Connection> connections = std::exchange(unblocked_, {});
-  for (const Connection connection : connections) {
-    const auto found = queues_.find(connection);
-    if (found == queues_.end()) continue;
-    Queue& queue = found->second;
+  std::size_t count = 0;
+  for (; !unblocked_.empty(); ++count) {
+    Queue& queue = unblocked_.front();
+    unblocked_.pop_front();
     while (!queue.held.empty()) {
       Operation& operation = *queue.held.front().operation;
       const Outgoing outgoing = queue.held.front().outgoing();
-      if (must_wait(queue, connection, operation, outgoing)) break;
-      const int error =
-          without_exceptions<int>([&] { return start(operation, connection, outgoing), 0; });
+      if (must_wait(queue, operation, outgoing)) break;
+      const bool has_memory = try_allocating([&] { start(operation, queue.connection, outgoing); });
       queue.held.pop_front();
-      end_wait(operation, error == 0 ? Status::ok : Status::limit_reached);
+      end_wait(operation, has_memory ? Status::ok : Status::limit_reached);
     }
   }
-  return connections.size();
+  return count;
 }
 
 void Transmitter::end_wait(Operation& operation, Status status) {
@@ -195,11 +198,11 @@ void Transmitter::redirect(Connection inquiry, Connection connection) {
   const auto found = queues_.find(inquiry);
   if (found == queues_.end()) return;
   std::list<Held>& waiting = found->second.held;
-  std::list<Held>& next = queues_[connection].held;
+  Queue& next = queue_of(connection);
   for (const Held& held : waiting) held.operation->target = connection;
-  next.splice(next.end(), waiting);
+  next.held.splice(next.held.end(), waiting);
   queues_.erase(inquiry);
-  unblocked_.push_back(connection);
+  unblock(next);
 }
 
 void Transmitter::on_disconnect(const EndpointInfo& ended) {
@@ -225,7 +228,7 @@ void Transmitter::cancel(Operation& operation) {
   const auto held = std::ranges::find(queue.held, &operation, &Held::operation);
   if (held == queue.held.end()) return;
   // What is held behind a started transmission may be free now; behind an inquiry it is not.
-  if (queue.started > 0) unblocked_.push_back(found->first);
+  if (queue.started > 0) unblock(queue);
   queue.held.erase(held);
   end_wait(operation, Status::cancelled);
 }

@@ -7,6 +7,7 @@
 // completed.
 #pragma once
 
+#include <boost/intrusive/list.hpp>
 #include <list>
 #include <unordered_map>
 #include <vector>
@@ -76,8 +77,11 @@ class Transmitter {
     std::vector<std::byte> header;
   };
 
+  using AutoUnlink = boost::intrusive::link_mode<boost::intrusive::auto_unlink>;
+
   /// The transmissions on one connection.
-  struct Queue {
+  struct Queue : boost::intrusive::list_base_hook<AutoUnlink> {
+    Connection connection = Connection::none;
     std::size_t started = 0;  // and not completed, like the next two
     std::size_t large_reads = 0;
     std::size_t large_writes = 0;
@@ -86,9 +90,10 @@ class Transmitter {
     std::list<Held> held{};
   };
 
-  [[nodiscard]] bool must_wait(Queue& queue, Connection connection, const Operation& operation,
-                               const Outgoing& outgoing);
-  [[nodiscard]] Bulk bulk_of(Queue& queue, Connection connection, const Outgoing& outgoing);
+  Queue& queue_of(Connection connection);
+  void unblock(Queue& queue) noexcept;
+  [[nodiscard]] bool must_wait(Queue& queue, const Operation& operation, const Outgoing& outgoing);
+  [[nodiscard]] Bulk bulk_of(Queue& queue, const Outgoing& outgoing);
   void start(Operation& operation, Connection connection, const Outgoing& outgoing);
   void count_start(Operation& operation, Queue& queue, const Outgoing& outgoing);
   void count_end(const Operation& operation);
@@ -100,7 +105,7 @@ class Transmitter {
   Endpoint& endpoint_;
   const std::uint64_t orders_;
   std::unordered_map<Connection, Queue> queues_;
-  std::vector<Connection> unblocked_;
+  boost::intrusive::list<Queue, boost::intrusive::constant_time_size<false>> unblocked_;
   std::size_t constraints_ = 0;  // the large accesses under way, and the transmissions held back
   std::size_t unsent_injects_ = 0;
 };

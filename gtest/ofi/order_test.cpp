@@ -80,6 +80,21 @@ TEST_P(OfiPair, LargeWritesThatRunSideBySideAreReportedInOrder) {
   for (std::size_t index = 0; index < sizes.size(); ++index) EXPECT_EQ(two.succeed().data, index);
 }
 
+// MPICH sends its one-sided calls untagged, and programs expect a later barrier to cover them.
+TEST_P(OfiPair, AMessageForAMultiReceiveIsReportedWithALaterTaggedOne) {
+  Site far;
+  const Node sender = far.add_node();
+  const fi_addr_t to = far.insert(two.name());
+  introduce(sender, to, two);
+  Data buffer(1000);
+  must(post_multi_receive(two, buffer));
+  must(receive_with(two, 1, 0, nullptr));
+  must(fi_inject(sender.endpoint, "a", 1, to));
+  must(fi_tinject(sender.endpoint, nullptr, 0, to, 1));
+  EXPECT_EQ(two.succeed().op_context, &buffer);
+  EXPECT_EQ(two.succeed().tag, 1U);
+}
+
 TEST_P(OfiPair, AFenceWaitsForAllEarlierTransfersToItsPeerAlone) {
   const Node sender = add_unordered_node(*site);
   const Data sent = pattern(rendezvous_bytes);

@@ -28,11 +28,10 @@ class Endpoint : public Object<fid_ep> {
 
   std::size_t progress() {
     std::size_t events = worker.progress();
-    events += receiver.check();
-    events += transmitter.resume();
     if (!multi_receives.empty() && (events > 0 || multi_receives.is_behind()))
       multi_receives.match();
-    return events;
+    events += receiver.check();
+    return events + transmitter.resume();
   }
 
   [[nodiscard]] bool arm() {

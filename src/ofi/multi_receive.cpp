@@ -60,17 +60,16 @@ bool MultiReceives::fill(Position buffer) {
     }
     if (!found.value()) return true;
     // Only an empty buffer cuts a message short: the next may have room for it.
-    const bool is_taken = !buffer->is_used || found.value()->length <= buffer->room.front().size();
-    if (is_taken) place(buffer, match, found.value()->length);
-    const std::size_t room_bytes = buffer->room.front().size();
-    if (!is_taken || !buffer->is_multi() || room_bytes == 0 || room_bytes < buffer->minimum_bytes) {
+    const std::size_t length_bytes = found.value()->length;
+    if (buffer->is_used && length_bytes > buffer->room.front().size()) {
       return close(buffer, Status::ok), false;
     }
+    if (!place(buffer, match, length_bytes)) return false;
   }
 }
 
 // It throws only before it has claimed the message.
-void MultiReceives::place(Position buffer, const Match& match, std::size_t length_bytes) {
+bool MultiReceives::place(Position buffer, const Match& match, std::size_t length_bytes) {
   MutableBuffers slot = buffer->room;
   MutableBytes& room = buffer->room.front();
   void* const start = buffer->is_multi() ? room.data() : nullptr;
@@ -99,11 +98,19 @@ void MultiReceives::place(Position buffer, const Match& match, std::size_t lengt
   if (buffer->is_multi()) room = room.subspan(size_of(slot));
   buffer->is_used = true;
   ++buffer->arriving;
+  const bool stays_open =
+      buffer->is_multi() && !room.empty() && room.size() >= buffer->minimum_bytes;
+  if (!stays_open) close(buffer, Status::ok);
   const Request request = endpoint_.worker.receive(claim, slot);
   if (is_refused(request)) endpoint_.worker.discard(claim);
-  if (endpoint_.worker.on_complete(request, std::move(handler)) != Status::ok) {
-    report({request.status()});
+  // An eager message is reported now, and so no later than a tagged one that was sent after it.
+  const Completion completion = endpoint_.worker.test(request);
+  if (completion.status != Status::pending) {
+    report(completion);
+  } else {
+    endpoint_.worker.on_complete(request, std::move(handler));
   }
+  return stays_open;
 }
 
 void MultiReceives::close(Position buffer, Status ending) {

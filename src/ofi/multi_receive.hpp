@@ -48,9 +48,10 @@ class MultiReceives {
   };
   using Position = std::list<Buffer>::iterator;
 
-  /// Returns whether the buffer is still open.
+  // Both return whether the buffer is still open.
+
   bool fill(Position buffer);
-  void place(Position buffer, const Match& match, std::size_t length_bytes);
+  bool place(Position buffer, const Match& match, std::size_t length_bytes);
   void close(Position buffer, Status ending);
   void give_back_if_done(Position buffer);
 

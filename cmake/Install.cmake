@@ -14,19 +14,34 @@ function(keel_install_binary target directory)
   install(TARGETS ${target} ${ARGN} DESTINATION ${directory})
 endfunction()
 
-# keel_install_pc(NAME DESCRIPTION REQUIRES LIBS). The last two are what a static library adds.
-# They are not marked private, since an installed tree holds no shared library to fall back on.
+# keel_install_pc(NAME DESCRIPTION REQUIRES LIBS [LIBRARY name] [VERSION number] [SUBFOLDER name]).
+# REQUIRES and LIBS are what a static library adds. They are not marked private, since an installed
+# tree holds no shared library to fall back on.
 function(keel_install_pc name description requires libs)
+  set(pc_LIBRARY ${name})
+  set(pc_VERSION ${PROJECT_VERSION})
+  set(folder pkgconfig)
+  cmake_parse_arguments(PARSE_ARGV 4 given "" "LIBRARY;VERSION;SUBFOLDER" "")
+  foreach(option LIBRARY VERSION)
+    if(given_${option})
+      set(pc_${option} ${given_${option}})
+    endif()
+  endforeach()
+  set(to_libraries ..)
+  if(given_SUBFOLDER)
+    string(APPEND folder /${given_SUBFOLDER})
+    set(to_libraries ../..)
+  endif()
   if(BUILD_SHARED_LIBS)
     set(requires "")
     set(libs "")
   endif()
   list(JOIN libs " " libs)
-  set(here ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig)
+  set(here ${CMAKE_INSTALL_FULL_LIBDIR}/${folder})
   file(RELATIVE_PATH to_prefix ${here} ${CMAKE_INSTALL_PREFIX})
   file(RELATIVE_PATH to_headers ${here} ${CMAKE_INSTALL_FULL_INCLUDEDIR})
   configure_file(${CMAKE_CURRENT_LIST_DIR}/library.pc.in ${name}.pc @ONLY)
-  install(FILES ${PROJECT_BINARY_DIR}/${name}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+  install(FILES ${PROJECT_BINARY_DIR}/${name}.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/${folder})
 endfunction()
 
 # What a C compiler's driver does not link by itself.
@@ -47,18 +62,24 @@ if(KEEL_WITH_IB)
     list(PREPEND verbs_flags -L${verbs_directory})
   endif()
 endif()
-keel_install_pc(keel "${PROJECT_DESCRIPTION}" "fmt libsodium numa"
-                "${verbs_flags};${runtime_flags};-pthread;-Wl,-z,nodelete")
+set(keel_requires "fmt libsodium numa")
+set(keel_flags ${verbs_flags} ${runtime_flags} -pthread -Wl,-z,nodelete)
+keel_install_pc(keel "${PROJECT_DESCRIPTION}" "${keel_requires}" "${keel_flags}")
 
 if(KEEL_WITH_GASPI)
   keel_install_binary(keel-gaspi ${CMAKE_INSTALL_LIBDIR} EXPORT keel-targets)
   install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/gaspi/ TYPE INCLUDE)
-  set(requires "keel = ${PROJECT_VERSION}")
+  set(and_pmix "")
   if(KEEL_WITH_PMIX)
-    string(APPEND requires ", pmix")
+    set(and_pmix ", pmix")
   endif()
   list(TRANSFORM CMAKE_DL_LIBS PREPEND -l OUTPUT_VARIABLE loader_flags)
-  keel_install_pc(keel-gaspi "GASPI on Keel" "${requires}" "${loader_flags}")
+  keel_install_pc(keel-gaspi "GASPI on Keel" "keel = ${PROJECT_VERSION}${and_pmix}" "${loader_flags}")
+  # pkg-config does not search subfolders, so this hides no real GPI-2 unless the user asks for it.
+  # It names no other file of Keel's, so that its folder is the only one that the user must add.
+  keel_install_pc(GPI2 "GASPI on Keel, in place of GPI-2" "${keel_requires}${and_pmix}"
+                  "-lkeel;${keel_flags};${loader_flags}"
+                  LIBRARY keel-gaspi VERSION 1.6.0 SUBFOLDER keel-gpi2)
 endif()
 
 if(KEEL_WITH_OFI)

@@ -60,6 +60,14 @@ use_pkg_config() (
   quietly cc -std=c99 consumer/hello.c -o "$directory/hello_c" "${keel[@]}" "$rpath"
   quietly c++ -std=c++20 consumer/hello.cpp -o "$directory/hello_cpp" "${keel[@]}" "$rpath"
   run_programs "$directory" "C;CXX"
+
+  # GPI-2's name is found only in a folder of its own, which needs no other on the path.
+  [[ $(pkg-config --variable=pcfiledir GPI2 2>&1) != "$PWD"/* ]] || fail "GPI2 is found unasked"
+  PKG_CONFIG_PATH+=/keel-gpi2
+  quietly pkg-config --cflags --libs "${@:2}" 'GPI2 >= 1.5'
+  read -ra gaspi <<<"$output"
+  quietly cc -std=c99 consumer/ranks.c -o "$directory/ranks_gpi2" "${gaspi[@]}" "$rpath"
+  expect "ranks: 1" "$directory/ranks_gpi2"
 )
 
 # use_provider PREFIX

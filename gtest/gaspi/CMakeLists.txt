@@ -4,8 +4,9 @@ endif()
 
 # Not by keel_add_test: it sees the shared library and nothing else, as a user's program does.
 add_executable(gaspi_test
-  collective_test.cpp death_test.cpp interface_test.cpp large_test.cpp launch_test.cpp pmi_test.cpp
-  ranks.cpp segment_test.cpp timeout_test.cpp transfer_test.cpp ../tools/program.cpp)
+  collective_test.cpp death_test.cpp interface_test.cpp large_test.cpp launch_test.cpp
+  machine_file_test.cpp order_test.cpp pmi_test.cpp ranks.cpp segment_test.cpp term_test.cpp
+  timeout_test.cpp transfer_test.cpp ../tools/program.cpp)
 target_include_directories(gaspi_test PRIVATE ..)
 target_link_libraries(gaspi_test PRIVATE keel::gaspi GTest::gtest_main)
 target_compile_options(gaspi_test PRIVATE -O0)

@@ -147,5 +147,41 @@ TEST_P(Gaspi, ThreadsTakeTurnsAtAGroupsCollectives) {
   other.join();
 }
 
+// Sets the two limits, and expects a user's reduction of `most` words to be the largest that works.
+void expect_largest_reduction(gaspi_number_t elem_max, gaspi_size_t buf_size, gaspi_number_t most) {
+  gaspi_config_t config{};
+  EXPECT_OK(gaspi_config_get(&config));
+  config.allreduce_elem_max = elem_max;
+  config.allreduce_buf_size = buf_size;
+  EXPECT_OK(gaspi_config_set(config));
+  EXPECT_OK(gaspi_proc_init(GASPI_BLOCK));
+  gaspi_size_t room_bytes = 0;
+  EXPECT_OK(gaspi_allreduce_buf_size(&room_bytes));
+  EXPECT_EQ(room_bytes, 8 * most);
+  const auto add = [](void* left, void* right, void* sum, void*, gaspi_number_t count, gaspi_size_t,
+                      gaspi_timeout_t) {
+    const auto* first = static_cast<long*>(left);
+    std::transform(first, first + count, static_cast<long*>(right), static_cast<long*>(sum),
+                   std::plus());
+    return GASPI_SUCCESS;
+  };
+  std::vector<long> values(most + 1, 1);
+  const auto reduce = [&](gaspi_number_t count) {
+    return gaspi_allreduce_user(values.data(), values.data(), count, 8, add, nullptr,
+                                GASPI_GROUP_ALL, GASPI_BLOCK);
+  };
+  EXPECT_EQ(reduce(most + 1), GASPI_ERR_INV_SIZE);
+  EXPECT_OK(reduce(most));
+  EXPECT_EQ(std::count(values.begin(), values.end(), 3), most);
+}
+
+TEST_P(Gaspi, TheLimitOnElementsEnlargesAUsersReduction) {
+  if (is_launched(3)) expect_largest_reduction(50'000, 2040, 50'000);
+}
+
+TEST_P(Gaspi, TheLimitOnBytesEnlargesAUsersReduction) {
+  if (is_launched(3)) expect_largest_reduction(255, 8000, 1000);
+}
+
 }  // namespace
 }  // namespace keel::test

@@ -1,4 +1,4 @@
-// Launchers, machine files, and the stencil example.
+// Launchers, their options, and the stencil example.
 #include <csignal>
 
 #include "gaspi/ranks.hpp"
@@ -69,23 +69,21 @@ TEST_F(GaspiScript, SignalsReachEveryRankAndNothingIsLeftBehind) {
   run(R"("$RUN" -n 1 sh -c 'setsid sleep 900 & kill -KILL $PPID; wait')", killed_status);
 }
 
-TEST_F(GaspiScript, MachineFilesAreReadAsPeopleTypeThem) {
-  using namespace std::string_literals;
-  for (const std::string& text :
-       {"a\na\nb\n"s, "a\r\na\r\nb"s, "a\ra\rb\r"s,
-        "\xef\xbb\xbf# rack 1\n\n  a:2 \n\tb # spare\n\n"s, "a slots=2\nb\xc2\xa0\n"s,
-        "\xff\xfe"
-        "a\0:\0"
-        "2\0\n\0b\0"s}) {
-    write("hosts", text);
-    EXPECT_EQ(run(R"("$RUN" -m hosts --list)"), "0 a\n1 a\n2 b\n");
-  }
-  EXPECT_EQ(run(R"("$RUN" -m hosts -n 2 --list)"), "0 a\n1 a\n");
-  EXPECT_EQ(count_in(run(R"("$RUN" -m hosts -n 4 --list)", 2), "from 1 to 3"), 1);
-  for (const std::string line : {"a b", "a,b", "a:0", "a:x", "a:99999", "-oOption"}) {
-    write("hosts", "a\n" + line);
-    EXPECT_EQ(count_in(run(R"("$RUN" -m hosts --list)", 2), "hosts:2: cannot read '" + line), 1);
-  }
+TEST_F(GaspiScript, ExportedVariablesReachEveryRankOrGetAMessage) {
+  EXPECT_EQ(run(std::string(two_hosts) + R"sh(export OLD=old
+    "$RUN" -m hosts -x NEW='a=b c' -x OLD=first --export OLD=last -x EMPTY= -x GASPI_MINE=1 \
+      sh -c 'echo "$NEW,$OLD,${EMPTY-unset},$GASPI_MINE"' | uniq -c | tr -s ' ')sh"),
+            " 3 a=b c,last,,1\n");
+  EXPECT_EQ(run(R"("$RUN" -n 1 -x NOT_SET true)"),
+            "gaspi_run: -x NOT_SET passes nothing, since that variable is not set\n");
+  EXPECT_EQ(count_in(run(R"("$RUN" -n 1 -x =1 true)", 2), "must be NAME or NAME=VALUE"), 1);
+  EXPECT_EQ(count_in(run(R"("$RUN" -n 1 -x GASPI_RANK=1 true)", 2), "cannot set GASPI_RANK"), 1);
+}
+
+TEST_F(GaspiScript, EachRankIsToldItsNumberOnItsHost) {
+  EXPECT_EQ(run(std::string(two_hosts) + R"sh(printf '127.0.0.1\nother\nlocalhost\n' >> hosts
+    GASPI_SOCKET=9 "$RUN" -m hosts sh -c 'echo $GASPI_RANK:$GASPI_SOCKET' | sort | xargs)sh"),
+            "0:0 1:0 2:1 3:1 4:0 5:2\n");
 }
 
 TEST_F(GaspiScript, RanksMeetInASharedDirectoryWithOnlySlurmsVariables) {
@@ -94,8 +92,13 @@ TEST_F(GaspiScript, RanksMeetInASharedDirectoryWithOnlySlurmsVariables) {
     export GASPI_SHARED_DIR=$PWD/shared SLURM_JOB_ID=1 SLURM_STEP_ID=0 SLURM_STEP_NUM_TASKS=2
     SLURM_PROCID=0 "$STENCIL" & SLURM_PROCID=1 "$STENCIL"; wait $!; rmdir shared)"),
             answer);
-  EXPECT_EQ(
-      count_in(run(R"(GASPI_NRANKS=2 "$STENCIL")", 1), "offers no way to find the other ranks"), 1);
+}
+
+TEST_F(GaspiScript, ARankThatCannotFindTheOthersDoesNotRunAlone) {
+  for (const std::string name : {"GASPI_NRANKS", "MPI_LOCALNRANKS", "MV2_COMM_WORLD_SIZE"})
+    EXPECT_EQ(count_in(run(name + R"(=2 "$STENCIL")", 1), "offers no way to find the other"), 1);
+  EXPECT_EQ(count_in(run(R"(PMI_PORT=none "$STENCIL")", 1), "PMI_ID is ''"), 1);
+  EXPECT_EQ(count_in(run(R"(PMI_PORT=none PMI_ID=0 "$STENCIL")", 1), "is not HOST:PORT"), 1);
 }
 
 TEST_F(GaspiScriptHeavy, RanksMeetUnderMpirunAlsoBesideMpi) {

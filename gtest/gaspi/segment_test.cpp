@@ -71,6 +71,24 @@ TEST_P(Gaspi, SegmentsAreListedAtOnceAndOutliveTheirGroups) {
   EXPECT_EQ(listed_segments(), Ids{3});
 }
 
+TEST_P(Gaspi, MembersMayGiveANewSegmentDifferentIds) {
+  if (!on_ranks(3)) return;
+  static std::uint64_t bound = 0;
+  const auto created_id = [](gaspi_rank_t owner) { return static_cast<gaspi_segment_id_t>(owner); };
+  const auto used_id = static_cast<gaspi_segment_id_t>(9 - rank);
+  EXPECT_OK(
+      gaspi_segment_create(created_id(rank), 8, GASPI_GROUP_ALL, GASPI_BLOCK, GASPI_ALLOC_DEFAULT));
+  EXPECT_OK(gaspi_segment_use(used_id, &bound, 8, GASPI_GROUP_ALL, GASPI_BLOCK, 0));
+  gaspi_atomic_value_t old_value = 0;
+  EXPECT_OK(
+      gaspi_atomic_fetch_add(created_id(next()), 0, next(), rank + 1, &old_value, GASPI_BLOCK));
+  EXPECT_EQ(gaspi_atomic_fetch_add(created_id(rank), 0, next(), 1, &old_value, GASPI_BLOCK),
+            GASPI_ERR_INV_SEG);
+  EXPECT_OK(gaspi_read(used_id, 0, next(), created_id(next()), 0, 8, 0, GASPI_BLOCK));
+  EXPECT_OK(gaspi_wait(0, GASPI_BLOCK));
+  EXPECT_EQ(bound, rank + 1);
+}
+
 TEST_P(Gaspi, OneRankOutOfMemoryFailsTheSegmentEverywhere) {
   if (!on_ranks(2)) return;
   const gaspi_size_t bytes = rank == 1 ? gaspi_size_t{1} << 62 : 8;
@@ -93,6 +111,7 @@ TEST_P(Gaspi, ASegmentWhoseMakingTimedOutGivesItsIdBack) {
     EXPECT_EQ(gaspi_segment_alloc(0, 8, GASPI_ALLOC_DEFAULT), GASPI_ERR_INV_SEG);
     EXPECT_EQ(gaspi_segment_create(0, 16, groups[0], GASPI_TEST, GASPI_ALLOC_DEFAULT),
               GASPI_ERR_ACTIVE_COLL);
+    EXPECT_EQ(create(7, groups[0], GASPI_TEST), GASPI_ERR_ACTIVE_COLL);
     EXPECT_OK(gaspi_group_delete(groups[1]));
     EXPECT_OK(gaspi_segment_delete(2));
     EXPECT_EQ(create(2, groups[2], GASPI_BLOCK), GASPI_ERROR);

@@ -21,6 +21,8 @@ gaspi_return_t gaspi_config_set(gaspi_config_t config);
 /// Finds and connects the other ranks, once in a process's life. It succeeds also if some are dead.
 gaspi_return_t gaspi_proc_init(gaspi_timeout_t timeout);
 /// Leaves the job without counting as dead. It is not collective, and waits five seconds at most.
+/// `GASPI_ERROR` means that a live rank had not confirmed all writes by then, so some may be lost.
+/// This rank has left the job all the same.
 gaspi_return_t gaspi_proc_term(gaspi_timeout_t timeout);
 gaspi_return_t gaspi_proc_rank(gaspi_rank_t* rank);
 gaspi_return_t gaspi_proc_num(gaspi_rank_t* count);
@@ -58,6 +60,7 @@ gaspi_return_t gaspi_segment_bind(gaspi_segment_id_t segment, gaspi_pointer_t po
 gaspi_return_t gaspi_segment_register(gaspi_segment_id_t segment, gaspi_rank_t rank,
                                       gaspi_timeout_t timeout);
 /// Collective: allocates and registers with each member. After an error, there is no segment.
+/// Members may give different IDs, and each segment is then known by the ID that its owner gave.
 gaspi_return_t gaspi_segment_create(gaspi_segment_id_t segment, gaspi_size_t size,
                                     gaspi_group_t group, gaspi_timeout_t timeout,
                                     gaspi_alloc_t policy);
@@ -73,7 +76,8 @@ gaspi_return_t gaspi_segment_ptr(gaspi_segment_id_t segment, gaspi_pointer_t* po
 
 // One-sided communication. A call that posts checks all its arguments first, and waits for no
 // other rank. On one host it copies while its timeout lasts, and leaves the rest to a thread. A
-// rank's death is reported by `gaspi_wait`.
+// rank's death is reported by `gaspi_wait`. Reads and writes to one rank take effect in the order
+// of their calls, and the pieces of a list in the list's order.
 
 gaspi_return_t gaspi_write(gaspi_segment_id_t local_segment, gaspi_offset_t local_offset,
                            gaspi_rank_t rank, gaspi_segment_id_t remote_segment,
@@ -197,6 +201,8 @@ gaspi_return_t gaspi_transfer_size_min(gaspi_size_t* size);
 gaspi_return_t gaspi_transfer_size_max(gaspi_size_t* size);
 gaspi_return_t gaspi_passive_transfer_size_min(gaspi_size_t* size);
 gaspi_return_t gaspi_passive_transfer_size_max(gaspi_size_t* size);
+/// The most bytes in one `gaspi_allreduce_user`: the larger of the setting `allreduce_buf_size` and
+/// 8 times `allreduce_elem_max`.
 gaspi_return_t gaspi_allreduce_buf_size(gaspi_size_t* size);
 gaspi_return_t gaspi_allreduce_elem_max(gaspi_number_t* count);
 gaspi_return_t gaspi_atomic_max(gaspi_atomic_value_t* value);

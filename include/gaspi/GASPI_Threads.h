@@ -12,7 +12,8 @@ extern "C" {
 /// Makes a team of one thread for each CPU that the process may use.
 gaspi_return_t gaspi_threads_init(gaspi_int* count);
 gaspi_return_t gaspi_threads_init_user(unsigned int count);
-/// Waits for the threads of `gaspi_threads_run`, and ends the team.
+/// Ends the team at once. The threads of `gaspi_threads_run` go on, and any that are still waiting
+/// for others in a barrier of the team return from it.
 gaspi_return_t gaspi_threads_term(void);
 gaspi_return_t gaspi_threads_run(void* (*function)(void*), void* argument);
 /// Gives the calling thread the next number in the team.

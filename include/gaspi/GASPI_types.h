@@ -171,7 +171,7 @@ typedef struct gaspi_config {
   gaspi_number_t notification_num;  ///< Notifications of each segment.
   gaspi_number_t passive_queue_size_max;
   gaspi_number_t passive_transfer_size_max;  ///< Bytes of one passive message.
-  gaspi_size_t allreduce_buf_size;           ///< Bytes of one `gaspi_allreduce_user`.
+  gaspi_size_t allreduce_buf_size;           ///< See `gaspi_allreduce_buf_size`.
   gaspi_number_t allreduce_elem_max;         ///< Elements of one `gaspi_allreduce`.
   gaspi_number_t rw_list_elem_max;           ///< Elements of one list.
   gaspi_topology_t build_infrastructure;

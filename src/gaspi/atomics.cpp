@@ -20,6 +20,7 @@ gaspi_return_t start_fetch(Job& job, const Fetch::Arguments& arguments,
   fetch = std::make_shared<Fetch>();
   // Programs release a lock by an atomic, and over verbs that could overtake their writes.
   (void)job.worker.fence(job.ranks[rank].endpoint);
+  job.ranks[rank].order.end_run();
   job.when_done(job.worker.atomic(job.ranks[rank].endpoint, remote->data, offset,
                                   Atomic::of(op, operand, expected), &fetch->old_value),
                 [fetch](Status status) { fetch->status = status; });

@@ -43,7 +43,10 @@ gaspi_return_t enter(Job& job, Group& group, const Reduction& reduction) {
   const std::uint64_t signature =
       fingerprint(std::array{static_cast<std::uint64_t>(reduction.kind), first, second, third});
   if (group.active) {
-    if (group.active->signature == signature) return GASPI_SUCCESS;
+    if (group.active->signature == signature &&
+        group.active->local_parameter == reduction.local_parameter) {
+      return GASPI_SUCCESS;
+    }
     return group.entered > group.last_possible ? GASPI_ERROR : GASPI_ERR_ACTIVE_COLL;
   }
   if (group.entered >= group.last_possible) return GASPI_ERROR;
@@ -52,6 +55,7 @@ gaspi_return_t enter(Job& job, Group& group, const Reduction& reduction) {
 
   const auto* input = static_cast<const std::byte*>(reduction.input);
   group.active = Collective{.signature = signature,
+                            .local_parameter = reduction.local_parameter,
                             .value = std::make_shared<Bytes>(input, input + reduction.size_bytes)};
   ++group.entered;
   for (const gaspi_rank_t rank : group.members) {
@@ -223,10 +227,8 @@ void on_contribution(Job& job, const Notice& notice, const ActiveMessage& messag
   // No member gets more than one collective ahead of another.
   if (group == nullptr || notice.number < group->entered || notice.number > group->entered + 1)
     return;
-  const std::size_t limit_bytes =
-      std::max(job.config.allreduce_buf_size, job.config.allreduce_elem_max * sizeof(double));
   group->inbox.try_emplace({notice.number, notice.sender},
-                           take_parcel(job, notice, message, limit_bytes));
+                           take_parcel(job, notice, message, reduction_limit_bytes(job.config)));
 }
 
 gaspi_return_t run_collective(Job& job, gaspi_group_t id, const Reduction& reduction,

@@ -130,7 +130,7 @@ gaspi_return_t pgaspi_passive_transfer_size_max(gaspi_size_t* size) {
   return give(size, current_config().passive_transfer_size_max);
 }
 gaspi_return_t pgaspi_allreduce_buf_size(gaspi_size_t* size) {
-  return give(size, current_config().allreduce_buf_size);
+  return give(size, reduction_limit_bytes(current_config()));
 }
 gaspi_return_t pgaspi_network_type(gaspi_network_t* network) {
   return guarded([&] { return give(network, config_with_network().network); });

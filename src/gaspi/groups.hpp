@@ -25,6 +25,8 @@ struct Reduction {
   CollectiveKind kind = CollectiveKind::barrier;
   /// With the kind, what tells it from another collective.
   std::array<std::uint64_t, 3> parameters{};
+  /// It may differ between members, like the ID that each gives a new segment.
+  std::uint64_t local_parameter = 0;
   const void* input = nullptr;
   void* output = nullptr;
   std::size_t size_bytes = 0;

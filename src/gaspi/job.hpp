@@ -174,4 +174,9 @@ std::size_t count_used(const Table& table) {
 /// The settings, which can no longer change after this.
 gaspi_config_t freeze_config();
 
+/// The size of the largest reduction. Programs for GPI-2 raise it through `allreduce_elem_max`.
+[[nodiscard]] inline gaspi_size_t reduction_limit_bytes(const gaspi_config_t& config) {
+  return std::max(config.allreduce_buf_size, config.allreduce_elem_max * sizeof(double));
+}
+
 }  // namespace keel::gaspi

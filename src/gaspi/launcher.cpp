@@ -33,10 +33,12 @@ std::unique_ptr<Launcher> find_launcher() {
   if (is_set(launcher_variable)) return make_run_launcher();
   const bool is_slurm_step = is_set("SLURM_STEP_NUM_TASKS");
   // Slurm's own PMI is left to MPI, which may speak another version on the same descriptor.
-  if (is_set("PMI_FD") && (!is_slurm_step || is_set("MPI_LOCALRANKID"))) return make_pmi_launcher();
+  const bool offers_pmi = is_set("PMI_FD") || is_set("PMI_PORT");
+  if (offers_pmi && (!is_slurm_step || is_set("MPI_LOCALRANKID"))) return make_pmi_launcher();
   if (is_set("PMIX_RANK")) return make_pmix_launcher();
   // Each rank would otherwise take itself for a job of one.
-  for (const char* name : {rank_count_variable, "PMI_SIZE", "OMPI_COMM_WORLD_SIZE"}) {
+  for (const char* name : {rank_count_variable, "PMI_SIZE", "OMPI_COMM_WORLD_SIZE",
+                           "MV2_COMM_WORLD_SIZE", "MPI_LOCALNRANKS"}) {
     if (is_slurm_step || !is_set(name) || variable(name) == "1") continue;
     throw std::runtime_error(std::string(name) +
                              " is set, but by a launcher that offers no way to find the other "

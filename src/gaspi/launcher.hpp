@@ -1,6 +1,7 @@
 // Whatever started the job, as the means by which ranks first find each other.
 #pragma once
 
+#include <chrono>
 #include <memory>
 #include <string>
 #include <vector>
@@ -8,6 +9,9 @@
 #include "keel/worker.hpp"
 
 namespace keel::gaspi {
+
+/// How long a rank that leaves waits for a rank or launcher that does not answer.
+inline constexpr std::chrono::seconds farewell_time{5};
 
 /// Its functions throw an exception that says what to change. They wait as long as it takes, so
 /// they run as errands.
@@ -30,6 +34,8 @@ class Launcher {
   virtual Addresses exchange(Worker& worker) = 0;
   /// Every rank has this one's address.
   virtual void on_joined() {}
+  /// The process will end right after the destructor, and run no exit handlers.
+  virtual void on_killed() {}
 
  protected:
   Place place_;

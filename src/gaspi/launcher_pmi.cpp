@@ -1,57 +1,99 @@
-// Finds the other ranks through PMI-1, the lines of `key=value` words that MPICH's `mpiexec` and
-// its relatives answer on an inherited socket.
+// Finds the other ranks through PMI-1, which MPICH's `mpiexec` and its relatives offer on an
+// inherited socket or on a port.
+//
+// The launcher ends the job if a process that has spoken to it exits without saying `finalize`, and
+// closes the connection of one that has said it. So that word is left to MPI if MPI is initialised.
 #include <dlfcn.h>
-#include <poll.h>
-#include <sys/socket.h>
-#include <unistd.h>
-
-#include <cerrno>
-#include <cstring>
 
 #include "gaspi/job.hpp"
+#include "gaspi/pmi_connection.hpp"
 #include "gaspi/run_protocol.hpp"
 
 namespace keel::gaspi {
 namespace {
 
+bool is_mpi_linked() { return dlsym(RTLD_DEFAULT, "MPI_Init") != nullptr; }
+
+// It stays true after `MPI_Finalize`. MPI allows the question at any time and on any thread.
+bool is_mpi_initialized() {
+  const auto ask_mpi = reinterpret_cast<int (*)(int*)>(dlsym(RTLD_DEFAULT, "MPI_Initialized"));
+  int answer = 0;
+  return ask_mpi != nullptr && ask_mpi(&answer) == 0 && answer != 0;
+}
+
+void finalize_pmi(PmiConnection& connection) {
+  if (is_mpi_initialized() || !connection.is_usable()) return;
+  guarded([&] {
+    connection.call("finalize", Patience(std::chrono::milliseconds(farewell_time).count()));
+    return GASPI_SUCCESS;
+  });
+}
+
+// An inherited connection that GASPI has finished with, and that a later `MPI_Init` would need.
+std::atomic<PmiConnection*> connection_kept_for_mpi = nullptr;
+
+// It runs after the exit handlers, one of which is MPICH's own way of saying `finalize`.
+[[gnu::destructor]] void finalize_pmi_at_exit() {
+  const std::unique_ptr<PmiConnection> connection(connection_kept_for_mpi.exchange(nullptr));
+  if (connection) finalize_pmi(*connection);
+}
+
 class PmiLauncher final : public Launcher {
  public:
-  PmiLauncher() : socket_(static_cast<int>(number_variable("PMI_FD"))) {
-    place_ = {number_variable("PMI_RANK"), number_variable("PMI_SIZE")};
-    call("init pmi_version=1 pmi_subversion=1");
-    space_ = field(call("get_my_kvsname"), "kvsname");
+  PmiLauncher() : may_serve_mpi_(!variable("PMI_FD").empty()) {
+    if (may_serve_mpi_) {
+      connection_ = std::make_unique<PmiConnection>(static_cast<int>(number_variable("PMI_FD")));
+      place_ = {number_variable("PMI_RANK"), number_variable("PMI_SIZE")};
+    } else {
+      connect_to_port();
+    }
+    connection_->call("init pmi_version=1 pmi_subversion=1");
+    space_ = pmi_field(connection_->call("get_my_kvsname"), "kvsname");
   }
 
-  // In a program with MPI, the socket is MPI's to close.
   ~PmiLauncher() override {
-    if (dlsym(RTLD_DEFAULT, "MPI_Init") != nullptr) return;
-    guarded([&] { return call("finalize").empty() ? GASPI_ERROR : GASPI_SUCCESS; });
+    if (may_serve_mpi_ && is_mpi_linked()) {
+      connection_kept_for_mpi = connection_.release();
+    } else {
+      finalize_pmi(*connection_);
+    }
   }
 
   Addresses exchange(Worker& worker) override {
     publish(to_hex(worker.address().value()) + end_mark);
-    std::vector<Address> addresses;
-    for (unsigned rank = 0; rank < place_.rank_count; ++rank) {
-      std::string text;
-      for (std::size_t part = 0; !text.ends_with(end_mark); ++part) {
-        text += field(call("get " + name_of(rank, part)), "value");
-      }
-      addresses.push_back(from_hex(text));
-    }
+    Addresses addresses;
+    for (unsigned rank = 0; rank < place_.rank_count; ++rank) addresses.push_back(look_up(rank));
     return addresses;
   }
+
+  void on_killed() override { may_serve_mpi_ = false; }
 
  private:
   // Values are short, so an address is several.
   static constexpr std::size_t part_length = 250;
   static constexpr char end_mark = '.';
 
-  static std::string field(const std::string& line, const std::string& key) {
-    const std::size_t found = line.find(' ' + key + '=');
-    if (found == std::string::npos)
-      throw std::runtime_error("PMI: no " + key + " in '" + line + "'");
-    const std::size_t start = found + key.size() + 2;
-    return line.substr(start, line.find(' ', start) - start);
+  // The launcher answers with one line, and then one each for the size, the rank and `debug`.
+  void connect_to_port() {
+    if (is_mpi_initialized()) {
+      throw std::runtime_error(
+          "PMI: the launcher takes one connection to PMI_PORT from each process, and MPI has made "
+          "it; start mpiexec without -pmi-port");
+    }
+    const unsigned id = number_variable("PMI_ID");
+    connection_ = PmiConnection::dial(variable("PMI_PORT"));
+    const std::string first = connection_->call("initack pmiid=" + std::to_string(id));
+    if (!first.starts_with("cmd=initack"))
+      throw std::runtime_error("PMI: 'initack' got '" + first + "'");
+    place_.rank_count = read_setting("size");
+    place_.rank = read_setting("rank");
+    read_setting("debug");
+  }
+
+  unsigned read_setting(const std::string& key) {
+    const std::string line = connection_->read_line();
+    if (const auto number = parse_number(pmi_field(line, key))) return *number;
+    throw std::runtime_error("PMI: the " + key + " in '" + line + "' is not a number");
   }
 
   [[nodiscard]] std::string name_of(unsigned rank, std::size_t part) const {
@@ -60,46 +102,24 @@ class PmiLauncher final : public Launcher {
 
   void publish(const std::string& text) {
     for (std::size_t part = 0; part * part_length < text.size(); ++part) {
-      call("put " + name_of(place_.rank, part) +
-           " value=" + text.substr(part * part_length, part_length));
+      connection_->call("put " + name_of(place_.rank, part) +
+                        " value=" + text.substr(part * part_length, part_length));
     }
-    call("barrier_in");
+    connection_->call("barrier_in");
   }
 
-  void write_line(const std::string& command) const {
-    const std::string line = "cmd=" + command + '\n';
-    const ssize_t count = TEMP_FAILURE_RETRY(send(socket_, line.data(), line.size(), MSG_NOSIGNAL));
-    if (count == std::ssize(line)) return;
-    throw std::runtime_error(std::string("PMI: cannot write to PMI_FD: ") + std::strerror(errno));
-  }
-
-  // The launcher speaks only when asked, so nothing follows a line.
-  [[nodiscard]] std::string read_line() const {
-    std::string line;
-    while (!line.ends_with('\n')) {
-      pollfd readable{.fd = socket_, .events = POLLIN, .revents = 0};
-      if (poll(&readable, 1, -1) <= 0) continue;  // The socket may be one that does not block.
-      std::array<char, 1024> chunk{};
-      const ssize_t count = TEMP_FAILURE_RETRY(recv(socket_, chunk.data(), chunk.size(), 0));
-      if (count <= 0) throw std::runtime_error("PMI: the launcher has gone");
-      line.append(chunk.data(), count);
+  Address look_up(unsigned rank) {
+    std::string text;
+    for (std::size_t part = 0; part * part_length <= 2 * most_address_bytes; ++part) {
+      text += pmi_field(connection_->call("get " + name_of(rank, part)), "value");
+      if (text.ends_with(end_mark)) return from_hex(text);
     }
-    line.pop_back();
-    return line;
+    throw std::runtime_error("PMI: the address of rank " + std::to_string(rank) + " has no end");
   }
 
-  std::string call(const std::string& command) {
-    write_line(command);
-    std::string answer = read_line();
-    if (answer.empty() ||
-        (answer.find(" rc=") != std::string::npos && field(answer, "rc") != "0")) {
-      throw std::runtime_error("PMI: '" + command.substr(0, command.find(' ')) + "' got '" +
-                               answer + "'");
-    }
-    return answer;
-  }
-
-  int socket_;
+  /// Whether MPI would use this connection, if it were initialised later.
+  bool may_serve_mpi_;
+  std::unique_ptr<PmiConnection> connection_;
   std::string space_;
 };
 

@@ -9,12 +9,10 @@
 #include "gaspi/groups.hpp"
 #include "gaspi/messages.hpp"
 #include "gaspi/moves.hpp"
+#include "gaspi/queues.hpp"
 
 namespace keel::gaspi {
 namespace {
-
-// How long a rank that leaves waits for a rank or launcher that does not answer.
-constexpr std::chrono::seconds farewell_time{5};
 
 // Held by the thread that is joining or leaving. It guards the rest.
 std::atomic<bool> is_in_transition = false;
@@ -91,15 +89,21 @@ gaspi_return_t dial_all(Job& job, const std::vector<Address>& addresses) {
   return GASPI_SUCCESS;
 }
 
+void note_transport(Job& job, gaspi_rank_t rank) {
+  const std::string_view transport = job.worker.info(job.ranks[rank].endpoint)->transport;
+  // An endpoint that is still connecting has no transport yet, and may get any.
+  job.ranks[rank].order.set_shared_memory(transport == "shm" || transport.empty());
+  if (job.config.net_info == 0) return;
+  report("rank " + std::to_string(job.self) + " reaches rank " + std::to_string(rank) + " by " +
+         std::string(transport));
+}
+
 gaspi_return_t check_hellos(Job& job) {
   for (const Rank& rank : job.ranks) {
     if (!rank.host && rank.life == Life::alive) return GASPI_TIMEOUT;
   }
   for (gaspi_rank_t rank = 0; rank < job.rank_count(); ++rank) {
-    if (job.config.net_info != 0 && job.ranks[rank].life == Life::alive) {
-      report("rank " + std::to_string(job.self) + " reaches rank " + std::to_string(rank) + " by " +
-             std::string(job.worker.info(job.ranks[rank].endpoint)->transport));
-    }
+    if (job.ranks[rank].life == Life::alive) note_transport(job, rank);
     if (job.ranks[rank].host != job.ranks[job.self].host) continue;
     if (rank == job.self) job.local_rank = job.local_count;
     ++job.local_count;
@@ -166,12 +170,34 @@ gaspi_return_t start_leaving(Job& job) {
 // A graceful close is what tells the others that this rank has left, and not died.
 bool has_closed_all(Job& job) {
   const CloseOptions options{.deadline = {.at = *job.leaving_since + farewell_time}};
-  for (Rank& rank : job.ranks) {
-    if (!rank.backlog.empty() || std::exchange(rank.is_closing, true)) continue;
-    job.when_done(job.worker.close(rank.endpoint, options),
-                  [&job](Status) { --job.closes_pending; });
+  for (gaspi_rank_t rank = 0; rank < job.rank_count(); ++rank) {
+    Rank& target = job.ranks[rank];
+    if (!target.backlog.empty() || target.close_status) continue;
+    target.close_status = Status::pending;
+    // If the close times out, this flush tells whether the writes had landed all the same.
+    (void)has_settled(job, rank, target.written);
+    job.when_done(job.worker.close(target.endpoint, options), [&job, &target](Status status) {
+      target.close_status = status;
+      --job.closes_pending;
+    });
   }
   return job.closes_pending == 0;
+}
+
+// Writes to a rank that has died or left are no error here: `gaspi_wait` reports those.
+gaspi_return_t check_last_writes(const Job& job) {
+  gaspi_return_t result = GASPI_SUCCESS;
+  for (gaspi_rank_t rank = 0; rank < job.rank_count(); ++rank) {
+    const Rank& target = job.ranks[rank];
+    if (target.close_status != Status::timed_out || target.written == 0) continue;
+    if (target.flushed == target.written && target.last_doubtful_write < target.written) continue;
+    report("gaspi_proc_term: rank " + std::to_string(rank) +
+           " did not confirm the writes of rank " + std::to_string(job.self) + " within " +
+           std::to_string(farewell_time.count()) +
+           " s, so some may be lost; call gaspi_wait_remote or gaspi_barrier first");
+    result = GASPI_ERROR;
+  }
+  return result;
 }
 
 // Calls that were waiting are on their way out. One that stays, in a user's reduction, keeps the
@@ -203,8 +229,10 @@ gaspi_return_t say_farewell(Job& job, const Patience& patience) {
 }
 
 gaspi_return_t leave_job(const Patience& patience) {
-  const gaspi_return_t result = with_job([&](Job& job) { return say_farewell(job, patience); });
-  if (result == GASPI_SUCCESS) destroy_job(running_job.exchange(nullptr));
+  const gaspi_return_t left = with_job([&](Job& job) { return say_farewell(job, patience); });
+  if (left != GASPI_SUCCESS) return left;
+  const gaspi_return_t result = with_lock(check_last_writes);
+  destroy_job(running_job.exchange(nullptr));
   return result;
 }
 
@@ -215,6 +243,7 @@ void on_kill(Job& job) {
   if (ftrylockfile(stdout) == 0) std::fflush(stdout);
   guarded([&] {
     if (is_in_transition.exchange(true)) return GASPI_SUCCESS;
+    if (job.launcher) job.launcher->on_killed();
     sign_off(job);
     job.signing_off.wait_for(farewell_time);
     return GASPI_SUCCESS;

@@ -16,6 +16,22 @@ void note_end(Queue& queue, Countdown* countdown, Status status) {
   if (countdown != nullptr) countdown->count(status);
 }
 
+// A notification always has a fence, which keeps it after all earlier writes. A move with no bytes
+// leaves the run as it is, since a later access has nothing of it to overtake.
+Request post_in_order(Worker& worker, Rank& target, const Move& move, const RemoteKey& key) {
+  const AccessOrder::Run run{move.is_read, move.remote_segment};
+  const bool is_fenced = move.signal || target.order.needs_fence(run, target.bytes_under_way == 0);
+  if (is_fenced) (void)worker.fence(target.endpoint);
+  const Request request = move.is_read
+                              ? worker.get(target.endpoint, key, move.remote_offset, move.bytes)
+                              : worker.put(target.endpoint, key, move.remote_offset, move.bytes,
+                                           {.signal = move.signal});
+  if (move.bytes.empty()) return request;
+  target.order.note_access(run, is_fenced && request.pending());
+  if (move.signal) target.order.end_run();
+  return request;
+}
+
 // A rank that leaves must not wait for its target to make room.
 bool can_go_on(const Job& job, const Rank& target) {
   return !target.backlog.empty() && (target.bytes_under_way < turn_bytes || job.leaving_since);
@@ -101,15 +117,9 @@ void start_mover(Job& job, Rank& target) {
 
 }  // namespace
 
-// The fence keeps a notification after all earlier writes.
 void post_move(Job& job, Rank& target, const Move& move, const RemoteKey& key,
                const MoveOwners& owners) {
-  Worker& worker = job.worker;
-  if (move.signal) (void)worker.fence(target.endpoint);
-  const Request request = move.is_read
-                              ? worker.get(target.endpoint, key, move.remote_offset, move.bytes)
-                              : worker.put(target.endpoint, key, move.remote_offset, move.bytes,
-                                           {.signal = move.signal});
+  const Request request = post_in_order(job.worker, target, move, key);
   const std::size_t size_bytes = move.bytes.size();
   if (!request.pending()) {
     job.bytes_copied += size_bytes;

@@ -75,7 +75,7 @@ gaspi_return_t pgaspi_allreduce_user(gaspi_pointer_t input, gaspi_pointer_t outp
                                      gaspi_group_t group, gaspi_timeout_t timeout) {
   return with_job([&](Job& job) {
     if (input == nullptr || output == nullptr || operation == nullptr) return GASPI_ERR_NULLPTR;
-    if (element_size == 0 || count > job.config.allreduce_buf_size / element_size) {
+    if (element_size == 0 || count > reduction_limit_bytes(job.config) / element_size) {
       return GASPI_ERR_INV_SIZE;
     }
     const Patience patience(timeout);

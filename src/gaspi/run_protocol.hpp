@@ -16,6 +16,8 @@ namespace keel::gaspi {
 
 inline constexpr const char* rank_variable = "GASPI_RANK";
 inline constexpr const char* rank_count_variable = "GASPI_NRANKS";
+/// The rank's number among those of its host, under GPI-2's name. It is for programs and scripts.
+inline constexpr const char* local_rank_variable = "GASPI_SOCKET";
 /// The launcher's address, in hexadecimal.
 inline constexpr const char* launcher_variable = "GASPI_RUN_ADDRESS";
 

@@ -151,7 +151,7 @@ gaspi_return_t run_making(Job& job, const SegmentOrder& order, gaspi_group_t gro
     return GASPI_SUCCESS;
   };
   const Reduction reduction{.kind = CollectiveKind::segment,
-                            .parameters = {order.id},
+                            .local_parameter = order.id,
                             .input = &lacks_memory,
                             .output = &lacks_memory,
                             .size_bytes = sizeof lacks_memory,

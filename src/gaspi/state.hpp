@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "GASPI_types.h"
+#include "gaspi/access_order.hpp"
 #include "keel/keel.hpp"
 
 namespace keel::gaspi {
@@ -59,6 +60,7 @@ struct Countdown;
 struct Move {
   bool is_read = false;
   MutableBytes bytes{};
+  gaspi_segment_id_t remote_segment = 0;
   std::uint64_t remote_offset = 0;
   /// The notification that follows its last byte.
   std::optional<Signal> signal{};
@@ -90,7 +92,8 @@ struct Rank {
   bool is_reported_dead = false;
   /// By `gaspi_proc_kill`, so its death is no news.
   bool is_being_killed = false;
-  bool is_closing = false;
+  /// Empty until this rank closes the endpoint, and `pending` until that has ended.
+  std::optional<Status> close_status{};
   /// Known once it has said hello.
   std::optional<std::string> host{};
   std::vector<std::optional<RemoteSegment>> segments{};
@@ -99,6 +102,7 @@ struct Rank {
   std::list<WaitingMove> backlog{};
   /// Of the requests that the worker has, and has not completed.
   std::size_t bytes_under_way = 0;
+  AccessOrder order{};
 
   // Questions are answered in order, so their count is a ticket.
   std::uint64_t asked = 0;
@@ -211,6 +215,8 @@ struct Step {
 struct Collective {
   /// What all members, and a call that continues it, must agree on.
   std::uint64_t signature = 0;
+  /// What a call that continues it must also repeat, but other members need not.
+  std::uint64_t local_parameter = 0;
   /// Shared with the sends that are under way, so it is replaced and never changed.
   std::shared_ptr<Bytes> value{};
   /// Each member's `written` and `asked` on entry, which must be confirmed before the first step.

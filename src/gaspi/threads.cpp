@@ -11,31 +11,34 @@
 namespace keel::gaspi {
 namespace {
 
-/// A barrier of the team's threads, which is used again and again.
-struct Meeting {
+/// One use of a barrier of the team. Its threads share it, so its result outlives the team.
+struct Round {
+  std::uint64_t team_number = 0;
   int arrived = 0;
-  std::uint64_t round = 0;
   /// Whether a thread is in the barrier of the ranks.
   bool has_envoy = false;
-  gaspi_return_t last_result = GASPI_SUCCESS;
+  std::optional<gaspi_return_t> result{};
 };
 
 struct Team {
   void resize(int count) {
     size = count;
     registered = 0;
-    // No thread takes an earlier team's round for one that has just ended.
-    for (Meeting* meeting : {&of_threads, &of_ranks}) *meeting = {.round = meeting->round + 2};
+    ++number;
+    for (std::shared_ptr<Round>* open : {&of_threads, &of_ranks}) {
+      if (*open) std::exchange(*open, nullptr)->result = GASPI_ERROR;
+    }
     changed.notify_all();
   }
 
   std::mutex mutex;
   std::condition_variable changed;
+  std::uint64_t number = 0;
   int size = 0;
   int registered = 0;
-  int running = 0;
-  Meeting of_threads;
-  Meeting of_ranks;
+  // The rounds that have begun and not ended.
+  std::shared_ptr<Round> of_threads;
+  std::shared_ptr<Round> of_ranks;
 };
 
 // Never destroyed, since its threads may outlive `main`.
@@ -46,38 +49,38 @@ Team& team() {
 
 thread_local int number_in_team = -1;
 // The round of `Team::of_ranks` in which this thread's call has timed out.
-thread_local std::optional<std::uint64_t> unfinished_round;
+thread_local std::shared_ptr<Round> unfinished_round;
 
 // Once all have arrived, one of those that have time left runs `action`, and all get its result.
-// A thread whose call times out still counts as arrived.
+// A thread whose call times out still counts as arrived, and keeps the round in `own`.
 template <class Action>
-gaspi_return_t meet(Meeting& meeting, std::optional<std::uint64_t>& round, const Patience& patience,
-                    Action action) {
+gaspi_return_t meet(std::shared_ptr<Round>& open, std::shared_ptr<Round>& own,
+                    const Patience& patience, Action action) {
   Team& all = team();
   std::unique_lock lock(all.mutex);
-  if (!round || meeting.round > *round + 1) {
-    round = meeting.round;
-    ++meeting.arrived;
+  if (!own || own->team_number != all.number) {
+    if (!open) open = std::make_shared<Round>(Round{.team_number = all.number});
+    own = open;
+    ++own->arrived;
   }
-  while (meeting.round == round) {
-    if (meeting.arrived < all.size || meeting.has_envoy) {
+  while (!own->result) {
+    if (own->arrived < all.size || own->has_envoy) {
       if (patience.has_run_out()) return GASPI_TIMEOUT;
       all.changed.wait_for(lock, patience.left(std::chrono::hours(1)));
       continue;
     }
-    meeting.has_envoy = true;
+    own->has_envoy = true;
     lock.unlock();
     const gaspi_return_t result = action();
     lock.lock();
-    if (meeting.round != round) break;
-    meeting.has_envoy = false;
+    if (own != open) break;  // The team has ended meanwhile.
+    own->has_envoy = false;
     all.changed.notify_all();
     if (result == GASPI_TIMEOUT) return result;
-    meeting = {.round = *round + 1, .last_result = result};
+    own->result = result;
+    open.reset();
   }
-  const bool is_same_team = meeting.round == *round + 1;
-  round.reset();
-  return is_same_team ? meeting.last_result : GASPI_ERROR;
+  return std::exchange(own, nullptr)->result.value_or(GASPI_ERROR);
 }
 
 }  // namespace
@@ -103,8 +106,7 @@ gaspi_return_t gaspi_threads_init(gaspi_int* count) {
 }
 
 gaspi_return_t gaspi_threads_term() {
-  std::unique_lock lock(team().mutex);
-  team().changed.wait(lock, [] { return team().running == 0; });
+  const std::lock_guard lock(team().mutex);
   team().resize(0);
   return GASPI_SUCCESS;
 }
@@ -112,18 +114,7 @@ gaspi_return_t gaspi_threads_term() {
 gaspi_return_t gaspi_threads_run(void* (*function)(void*), void* argument) {
   if (function == nullptr) return GASPI_ERR_NULLPTR;
   return guarded([&] {
-    const std::lock_guard lock(team().mutex);
-    std::thread([=] {
-      // A destructor, since the function may end with `pthread_exit`.
-      const auto sign_off = [](Team* all) {
-        const std::lock_guard last(all->mutex);
-        --all->running;
-        all->changed.notify_all();
-      };
-      const std::unique_ptr<Team, decltype(sign_off)> membership(&team(), sign_off);
-      function(argument);
-    }).detach();
-    ++team().running;
+    std::thread(function, argument).detach();
     return GASPI_SUCCESS;
   });
 }
@@ -146,14 +137,18 @@ gaspi_return_t gaspi_threads_get_total(gaspi_int* count) {
 }
 
 void gaspi_threads_sync() {
-  std::optional<std::uint64_t> round;
-  meet(team().of_threads, round, Patience(GASPI_BLOCK), [] { return GASPI_SUCCESS; });
+  guarded([] {
+    std::shared_ptr<Round> round;
+    return meet(team().of_threads, round, Patience(GASPI_BLOCK), [] { return GASPI_SUCCESS; });
+  });
 }
 
 gaspi_return_t gaspi_threads_sync_all(gaspi_group_t group, gaspi_timeout_t timeout) {
   const Patience patience(timeout);
-  return meet(team().of_ranks, unfinished_round, patience,
-              [&] { return pgaspi_barrier(group, patience.left_ms()); });
+  return guarded([&] {
+    return meet(team().of_ranks, unfinished_round, patience,
+                [&] { return pgaspi_barrier(group, patience.left_ms()); });
+  });
 }
 
 }  // extern "C"

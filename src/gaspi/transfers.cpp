@@ -109,6 +109,7 @@ void split_into_moves(Job& job, const Transfer& transfer, bool is_read, Take tak
     const std::shared_ptr<Segment>& local = job.segments[pieces.local_segments[index]];
     take({.is_read = is_read,
           .bytes = local->data.subspan(pieces.local_offsets[index], pieces.sizes[index]),
+          .remote_segment = pieces.remote_segments[index],
           .remote_offset = pieces.remote_offsets[index],
           .signal = index + 1 == pieces.count ? signal : std::nullopt},
          target.segments[pieces.remote_segments[index]]->data, {queue, local, countdown});

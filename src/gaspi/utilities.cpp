@@ -34,7 +34,7 @@ constexpr auto error_texts = std::to_array<const char*>({
     "a notification's value must not be zero",
     "the notification ID is not below notification_num",
     "the number of elements is out of range",
-    "the reduction is larger than allreduce_buf_size",
+    "the reduction is larger than gaspi_allreduce_buf_size; raise allreduce_elem_max",
     "there are segment_max segments already",
     "there are group_max groups already",
     "the queue is full; call gaspi_wait",

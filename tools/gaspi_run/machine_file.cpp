@@ -8,92 +8,117 @@
 #include <algorithm>
 #include <array>
 #include <climits>
-#include <cstring>
-#include <fstream>
 #include <iterator>
 #include <sstream>
 #include <stdexcept>
 
 #include "gaspi/run_protocol.hpp"
+#include "gaspi_run/text_file.hpp"
 
 namespace keel::run {
 namespace {
 
-void replace_all(std::string& text, std::string_view from, std::string_view to) {
-  for (auto at = text.find(from); at != std::string::npos; at = text.find(from, at + to.size())) {
-    text.replace(at, from.size(), to);
-  }
+// Enough for a line of 256 bytes for each of `most_ranks`.
+constexpr std::size_t most_file_mebibytes = 16;
+// Of a line without its comment.
+constexpr std::size_t most_entry_bytes = 1024;
+
+// Takes the first line off `text`. A line ends with LF, CR or both.
+std::string_view take_line(std::string_view& text) {
+  const char* const start = text.data();
+  const char* const end = start + text.size();
+  const char* next = start;
+  while (next != end && *next != '\n' && *next != '\r') ++next;
+  const std::string_view line(start, next - start);
+  if (next != end && *next++ == '\r' && next != end && *next == '\n') ++next;
+  text = {next, static_cast<std::size_t>(end - next)};
+  return line;
 }
 
-// Host names are ASCII, so of UTF-16 only the low bytes matter.
-std::string narrowed(const std::string& text) {
-  const bool is_big_endian = text.starts_with("\xfe\xff");
-  if (!is_big_endian && !text.starts_with("\xff\xfe")) return text;
-  std::string narrow;
-  for (std::size_t at = 2; at + 1 < text.size(); at += 2) {
-    narrow += text[is_big_endian ? at : at + 1] == 0 ? text[is_big_endian ? at + 1 : at] : '?';
-  }
-  return narrow;
+// A line without its comment and blanks around it. Files that were joined have a byte-order mark
+// at the start of each.
+std::string_view entry_of(std::string_view line) {
+  constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
+  while (line.starts_with(byte_order_mark)) line.remove_prefix(byte_order_mark.size());
+  line = line.substr(0, line.find('#'));
+  const std::size_t first = line.find_first_not_of(" \t");
+  if (first == std::string_view::npos) return {};
+  return line.substr(first, line.find_last_not_of(" \t") + 1 - first);
 }
 
-std::string plain_text(const std::string& saved) {
-  std::string text = narrowed(saved);
-  replace_all(text, "\xef\xbb\xbf", "");
-  replace_all(text, "\xc2\xa0", " ");
-  replace_all(text, "\r\n", "\n");
-  replace_all(text, "\r", "\n");
-  if (text.ends_with('\x1a')) text.pop_back();
-  return text;
+// It may have a user before it, and a zone after it.
+bool is_ipv6_address(const std::string& host) {
+  const std::string bare = host.substr(host.rfind('@') + 1);
+  in6_addr address{};
+  return inet_pton(AF_INET6, bare.substr(0, bare.find('%')).c_str(), &address) == 1;
 }
 
 // A leading dash would be an option to the remote shell.
 bool is_host_name(const std::string& host) {
-  return !host.empty() && host.front() != '-' &&
-         std::ranges::all_of(host, [](unsigned char letter) {
-           return std::isalnum(letter) != 0 ||
-                  std::string_view("-._:@%").find(static_cast<char>(letter)) !=
-                      std::string_view::npos;
-         });
+  const auto is_allowed = [](unsigned char letter) {
+    return std::isalnum(letter) != 0 ||
+           std::string_view("-._:@%").find(static_cast<char>(letter)) != std::string_view::npos;
+  };
+  return !host.empty() && host.front() != '-' && std::ranges::all_of(host, is_allowed) &&
+         (host.find(':') == std::string::npos || is_ipv6_address(host));
 }
 
-bool add_line(const std::string& line, std::vector<std::string>& hosts) {
-  std::istringstream stream(line.substr(0, line.find('#')));
+bool is_beyond_ascii(unsigned char letter) { return letter > 127; }
+
+// Returns what is wrong with the entry, or nothing if it has been added.
+std::string add_entry(std::string_view entry, std::vector<std::string>& hosts) {
+  if (entry.find('\0') != std::string_view::npos)
+    return "it has a zero byte; save the file as UTF-8, or as UTF-16 with a byte-order mark";
+  if (entry.size() > most_entry_bytes)
+    return "it is longer than the limit of " + std::to_string(most_entry_bytes) + " bytes";
+  if (std::ranges::any_of(entry, is_beyond_ascii))
+    return "it has a character that is not ASCII, such as a no-break space; type the line again";
+  std::istringstream stream{std::string(entry)};
   const std::vector<std::string> words(std::istream_iterator<std::string>(stream), {});
-  if (words.empty()) return true;
+  if (words.empty()) return {};
   std::string host = words.front();
   std::optional<unsigned> count = 1;
+  const bool has_slots = words.size() == 2 && words[1].starts_with("slots=");
   // An IPv6 address has more colons.
-  if (std::ranges::count(host, ':') == 1 && words.size() == 1) {
+  if (std::ranges::count(host, ':') == 1) {
+    if (has_slots) return "it gives two counts; write HOST:COUNT or HOST slots=COUNT";
     count = gaspi::parse_number(host.substr(host.find(':') + 1));
     host.erase(host.find(':'));
-  } else if (words.size() == 2 && words[1].starts_with("slots=")) {
+  } else if (has_slots) {
     count = gaspi::parse_number(words[1].substr(words[1].find('=') + 1));
-  } else if (words.size() > 1) {
-    return false;
   }
-  if (!is_host_name(host) || !count || *count == 0 || *count > most_ranks - hosts.size())
-    return false;
+  if ((words.size() > 1 && !has_slots) || !is_host_name(host) || !count || *count == 0 ||
+      *count > most_ranks - hosts.size()) {
+    return "a line is HOST, HOST:COUNT or HOST slots=COUNT, for 1 to " +
+           std::to_string(most_ranks) + " ranks in all";
+  }
   hosts.insert(hosts.end(), *count, host);
-  return true;
+  return {};
+}
+
+// A question mark shows where a character is that a terminal would hide or obey.
+std::string shown(std::string_view entry) {
+  std::string text(entry.substr(0, 80));
+  std::ranges::replace_if(
+      text, [](unsigned char letter) { return std::isprint(letter) == 0 && letter != '\t'; }, '?');
+  return text;
 }
 
 }  // namespace
 
 std::vector<std::string> read_machine_file(const std::string& path) {
-  const std::ifstream file(path, std::ios::binary);
-  if (!file) throw std::runtime_error("cannot read " + path + ": " + std::strerror(errno));
-  std::ostringstream saved;
-  saved << file.rdbuf();
-  std::istringstream text(plain_text(saved.str()));
+  const std::string text = read_text_file(path, most_file_mebibytes);
+  std::string_view rest = text;
+  if (rest.ends_with('\x1a')) rest.remove_suffix(1);  // DOS ends a file with it.
   std::vector<std::string> hosts;
-  std::string line;
-  for (unsigned number = 1; std::getline(text, line); ++number) {
-    if (add_line(line, hosts)) continue;
+  for (unsigned number = 1; !rest.empty(); ++number) {
+    const std::string_view line = take_line(rest);
+    const std::string_view entry = line.empty() ? line : entry_of(line);
+    if (entry.empty()) continue;
+    const std::string fault = add_entry(entry, hosts);
+    if (fault.empty()) continue;
     std::ostringstream message;
-    std::ranges::replace(line, '\0', '?');
-    message << path << ':' << number << ": cannot read '" << line.substr(0, 80)
-            << "'; a line is HOST, HOST:COUNT or HOST slots=COUNT, for 1 to " << most_ranks
-            << " ranks in all";
+    message << path << ':' << number << ": cannot read '" << shown(entry) << "'; " << fault;
     throw std::runtime_error(message.str());
   }
   if (hosts.empty()) throw std::runtime_error(path + " names no host; give a line for each rank");

@@ -45,8 +45,10 @@ void make_room_for(std::size_t rank_count) {
 }
 
 void start_ranks(Children& children, const Order& order) {
+  unsigned local_rank = 0;
   for (const unsigned rank : order.ranks) {
     Words environment = order.environment;
+    environment.push_back(assignment(gaspi::local_rank_variable, std::to_string(local_rank++)));
     environment.push_back(assignment(gaspi::rank_variable, std::to_string(rank)));
     children.start_rank(rank, rank == 0 ? order.first_command : order.command, environment);
   }
@@ -85,8 +87,11 @@ int run_job(const Options& options) {
       assignment(gaspi::launcher_variable, gaspi::to_hex(worker.address().value())));
 
   std::map<std::string, std::vector<unsigned>> ranks_by_host;
-  for (unsigned rank = 0; rank < options.hosts.size(); ++rank)
-    ranks_by_host[options.hosts[rank]].push_back(rank);
+  // This host has several names, and its ranks are numbered together.
+  for (unsigned rank = 0; rank < options.hosts.size(); ++rank) {
+    const std::string& host = options.hosts[rank];
+    ranks_by_host[is_this_host(host) ? "localhost" : host].push_back(rank);
+  }
   for (const auto& [host, ranks] : ranks_by_host) {
     order.ranks = ranks;
     if (is_this_host(host)) {

@@ -31,6 +31,7 @@ of the first rank to fail.
   -p, --ping              accepted; a host that cannot be reached is always reported
   -x, --export NAME       pass a variable to other hosts, like KEEL_*, GASPI_*,
                           PATH and LD_LIBRARY_PATH
+  -x NAME=VALUE           set a variable for every rank
       --rsh COMMAND       the remote shell (default: $GASPI_RSH, or ssh)
       --list              print each rank's host, and start nothing
   -h, --help
@@ -66,6 +67,27 @@ Words variables_starting_with(const Words& prefixes) {
   return found;
 }
 
+// Takes the argument of `-x`. Of two entries with one name, the later counts.
+void add_export(const std::string& word, Words& environment) {
+  const std::string name = word.substr(0, word.find('='));
+  if (name.empty())
+    throw std::runtime_error("-x is '" + word + "', and must be NAME or NAME=VALUE");
+  if (name == word) {
+    if (const char* value = std::getenv(name.c_str())) {
+      environment.push_back(name + '=' + value);
+    } else {
+      std::fprintf(stderr, "gaspi_run: -x %s passes nothing, since that variable is not set\n",
+                   name.c_str());
+    }
+    return;
+  }
+  for (const char* own : {gaspi::rank_variable, gaspi::rank_count_variable,
+                          gaspi::local_rank_variable, gaspi::launcher_variable}) {
+    if (name == own) throw std::runtime_error("-x cannot set " + name + ", which gaspi_run sets");
+  }
+  environment.push_back(word);
+}
+
 Words choose_hosts(const char* count_text, const char* machine_file) {
   if (count_text == nullptr && machine_file == nullptr) {
     throw std::runtime_error("give -n COUNT or -m FILE; see gaspi_run --help");
@@ -89,11 +111,11 @@ Options parse_options(int argc, char** argv) {
   // By each option's letter, its last argument.
   std::array<const char*, 128> given{};
   given['r'] = std::getenv("GASPI_RSH");
-  Words exported{"KEEL_", "GASPI_", "PATH=", "LD_LIBRARY_PATH="};
+  Words environment = variables_starting_with({"KEEL_", "GASPI_", "PATH=", "LD_LIBRARY_PATH="});
   for (int letter = 0;
        (letter = getopt_long(argc, argv, "+n:m:b:Ndpx:h", long_options.data(), nullptr)) != -1;) {
     if (letter == '?') throw std::runtime_error("see gaspi_run --help");
-    if (letter == 'x') exported.push_back(std::string(optarg) + '=');
+    if (letter == 'x') add_export(optarg, environment);
     given.at(letter) = optarg == nullptr ? "" : optarg;
   }
   if (given['h'] != nullptr) {
@@ -115,7 +137,7 @@ Options parse_options(int argc, char** argv) {
     options.first_command.insert(options.first_command.begin(), {"gdb", "--args"});
   if (given['r'] != nullptr) options.remote_shell = split(given['r']);
   if (options.remote_shell.empty()) options.remote_shell = {"ssh"};
-  options.environment = variables_starting_with(exported);
+  options.environment = std::move(environment);
   if (given['N'] != nullptr) options.environment.emplace_back("GASPI_SET_NUMA_SOCKET=1");
   return options;
 }

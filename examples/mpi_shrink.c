@@ -1,5 +1,5 @@
 // An MPI job that loses a rank, shrinks its communicator, and finishes with the right answer. It
-// needs Open MPI 5 in its fault-tolerant mode; docs/libfabric.md has the command line.
+// needs Open MPI 5.0.11 in its fault-tolerant mode; docs/libfabric.md has the command line.
 //
 // Usage: mpi_shrink [VICTIM [MICROSECONDS]]. That rank is killed so long after its first step.
 #include <mpi.h>

@@ -8,6 +8,8 @@
 #include <deque>
 #include <iostream>
 #include <random>
+#include <set>
+#include <sstream>
 #include <thread>
 
 #include "failure/process.hpp"
@@ -35,7 +37,7 @@ struct Storm {
 struct Footprint {
   std::size_t heap_bytes = 0;
   std::size_t mappings = 0;
-  std::size_t shared_mappings = 0;
+  std::size_t shared_files = 0;  // one may be several mappings, as its freed parts are protected
 };
 
 Footprint measure_footprint() {
@@ -43,10 +45,15 @@ Footprint measure_footprint() {
   Footprint footprint{__sanitizer_get_current_allocated_bytes != nullptr
                           ? __sanitizer_get_current_allocated_bytes()
                           : heap.uordblks + heap.hblkhd};
+  std::set<std::string> inodes;
   for (const std::string& line : lines_of("/proc/self/maps")) {
     ++footprint.mappings;
-    if (line.find("memfd:") != std::string::npos) ++footprint.shared_mappings;
+    std::istringstream fields(line);
+    std::string inode;
+    for (int column = 0; column < 5; ++column) fields >> inode;
+    if (line.find("memfd:") != std::string::npos) inodes.insert(inode);
   }
+  footprint.shared_files = inodes.size();
   return footprint;
 }
 
@@ -109,7 +116,7 @@ void stand_by(Role& me) {
 void expect_no_growth(const Footprint& warm, const Footprint& last) {
   std::cout << "heap " << warm.heap_bytes << " -> " << last.heap_bytes << " bytes, mappings "
             << warm.mappings << " -> " << last.mappings << "\n";
-  EXPECT_EQ(last.shared_mappings, warm.shared_mappings);
+  EXPECT_EQ(last.shared_files, warm.shared_files);
   // The allocator maps large buffers, and a sanitizer's allocator much else.
   if (!is_sanitized) {
     EXPECT_LE(last.mappings, warm.mappings + 8);
@@ -142,8 +149,9 @@ void survive(Role& me, const Storm& storm) {
       traffic.start(me.worker.connect(note).value());
     }
     me.until([&, served = from_bystander] {
-      return from_bystander > served && traffic.endpoint_count() == 1 &&
-             me.counter("endpoints") == 1 && count_descriptors() == descriptors &&
+      return from_bystander > served && traffic.has_used_regions(me.peer) &&
+             traffic.endpoint_count() == 1 && me.counter("endpoints") == 1 &&
+             count_descriptors() == descriptors &&
              me.counter("ib_queue_pairs") == (storm.setup.transport == "ib" ? 3 : 0);
     });
     footprints.push_back(measure_footprint());

@@ -2,6 +2,7 @@
 // Beside them, it writes to the peer's regions and reads that back.
 #include "failure/traffic.hpp"
 
+#include <algorithm>
 #include <cstring>
 
 namespace keel::test {
@@ -62,6 +63,13 @@ void Traffic::start(Endpoint endpoint) {
   if (!is_new) return;
   start_messages(entry->second);
   start_access(entry->second);
+}
+
+bool Traffic::has_used_regions(Endpoint endpoint) const {
+  const auto session = sessions_.find(endpoint);
+  if (session == sessions_.end()) return false;
+  const auto has_finished_a_round = [](const auto& each) { return each.second.rounds > 1; };
+  return std::ranges::count_if(session->second.remote_regions, has_finished_a_round) == 2;
 }
 
 // A close turns down the offers that no receive awaits, so a later receive could see a gap. Only

@@ -25,6 +25,8 @@ class Traffic {
   Request close(Endpoint endpoint);
 
   /// The endpoints that still have operations under way.
+  /// Whether it has accessed each region of that peer, and so has mapped all that it ever will.
+  [[nodiscard]] bool has_used_regions(Endpoint endpoint) const;
   [[nodiscard]] std::size_t endpoint_count() const { return sessions_.size(); }
   /// The memory that its receives hold.
   [[nodiscard]] std::size_t buffer_bytes() const { return buffer_bytes_; }

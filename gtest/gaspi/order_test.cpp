@@ -60,6 +60,7 @@ TEST_P(Gaspi, AReadAfterAWriteAndAWaitGetsWhatWasWritten) {
                   ? gaspi_write(0, 0, target, segment, 8, 8, 0, GASPI_BLOCK)
                   : gaspi_write_notify(0, 0, target, segment, 8, 8, 9, 1, 0, GASPI_BLOCK));
     EXPECT_OK(gaspi_wait(0, GASPI_BLOCK));
+    words[0] = 0;
     EXPECT_OK(gaspi_read(0, 0, target, segment, 8, 8, 0, GASPI_BLOCK));
     EXPECT_OK(gaspi_wait(0, GASPI_BLOCK));
     ASSERT_EQ(words[0], value);

@@ -162,15 +162,17 @@ TEST_P(Gaspi, APmiPortThatAnswersNonsenseFailsInit) {
 
 // The program stands for one that links MPI. Each letter of its argument is a step.
 TEST_F(GaspiScriptHeavy, PmiIsFinalizedExactlyOnceBesideMpi) {
+  write("mpi.c", R"(
+    static int is_initialized;
+    int MPI_Init(int* count, char*** words) { is_initialized = 1; return 0; }
+    int MPI_Initialized(int* answer) { *answer = is_initialized; return 0; })");
   write("steps.c", R"(
     #include <GASPI.h>
+    #include <dlfcn.h>
     #include <stdlib.h>
     #include <sys/socket.h>
     #include <sys/wait.h>
     #include <unistd.h>
-    static int is_initialized;
-    int MPI_Init(int* count, char*** words) { is_initialized = 1; return 0; }
-    int MPI_Initialized(int* answer) { *answer = is_initialized; return 0; }
     static void finalize(void) {
       char line[99];
       const int pmi = atoi(getenv("PMI_FD"));
@@ -178,10 +180,11 @@ TEST_F(GaspiScriptHeavy, PmiIsFinalizedExactlyOnceBesideMpi) {
       shutdown(pmi, SHUT_RDWR);
     }
     int main(int count, char** words) {
+      void* mpi = dlopen("./mpi.so", RTLD_NOW | (*words[1] == 'L' ? RTLD_LOCAL : RTLD_GLOBAL));
       for (const char* step = words[1]; *step; ++step) {
         if (*step == 'g' && gaspi_proc_init(GASPI_BLOCK)) return 1;
         if (*step == 't' && gaspi_proc_term(GASPI_BLOCK)) return 2;
-        if (*step == 'm') MPI_Init(0, 0);
+        if (*step == 'm') ((int (*)(int*, char***))dlsym(mpi, "MPI_Init"))(0, 0);
         if (*step == 'f') finalize();
         if (*step == 'a') atexit(finalize);
         if (*step == 'c' && fork() == 0) exit(0);
@@ -189,10 +192,12 @@ TEST_F(GaspiScriptHeavy, PmiIsFinalizedExactlyOnceBesideMpi) {
       }
       return 0;
     })");
-  run(R"sh(cc -rdynamic steps.c -o steps -I"$SOURCE/include/gaspi" "$LIBRARY" -Wl,-rpath,"$(dirname "$LIBRARY")")sh");
+  run("cc -shared -fPIC mpi.c -o mpi.so");
+  run(R"sh(cc steps.c -o steps -ldl -I"$SOURCE/include/gaspi" "$LIBRARY" -Wl,-rpath,"$(dirname "$LIBRARY")")sh");
   // A process that has not left both GASPI and MPI in order must still look like a crash.
-  const std::map<std::string, int> finalizes{{"gt", 1},   {"gtc", 1}, {"mgtf", 1}, {"mgft", 1},
-                                             {"gtmf", 1}, {"agt", 1}, {"g", 0},    {"mgt", 0}};
+  const std::map<std::string, int> finalizes{{"gt", 1},    {"gtc", 1}, {"mgtf", 1}, {"mgft", 1},
+                                             {"gtmf", 1},  {"agt", 1}, {"g", 0},    {"mgt", 0},
+                                             {"Lmgtf", 1}, {"Lmgt", 0}};
   for (const auto& [steps, count] : finalizes) {
     PmiServer server;
     start("exec ./steps " + steps);

@@ -129,6 +129,55 @@ TEST_P(OfiPair, AtomicsApplyInOrderToEveryElement) {
             -FI_EMSGSIZE);
 }
 
+TEST_P(OfiPair, OneAccessReachesSeveralRemotePieces) {
+  Data first(rendezvous_bytes);
+  Data second(8);
+  site->add_region(first.data(), first.size(), 5);
+  site->add_region(second.data(), second.size(), 6);
+  for (const std::size_t size_bytes : {std::size_t{100}, rendezvous_bytes}) {
+    const Data sent = pattern(size_bytes + 4, static_cast<unsigned>(size_bytes));
+    const std::vector<fi_rma_iov> remote{{0, size_bytes, 5}, {4, 4, 6}};
+    must(write_with(one, two.address, sent, remote, 0));
+    one.succeed();
+    EXPECT_TRUE(std::equal(sent.begin(), sent.end() - 4, first.begin()));
+    EXPECT_TRUE(std::equal(sent.end() - 4, sent.end(), &second[4]));
+    Data back(sent.size());
+    const iovec local{back.data(), back.size()};
+    const fi_msg_rma read{&local, nullptr, 1, two.address, remote.data(), 2, nullptr, 0};
+    must(fi_readmsg(one.endpoint, &read, 0));
+    one.succeed();
+    EXPECT_EQ(back, sent);
+  }
+  // GPI-2 adds a notification to as much data as an inject may have.
+  const std::size_t most = site->info->tx_attr->inject_size;
+  must(write_with(one, two.address, pattern(most + 4), {{0, most, 5}, {0, 4, 6}}, FI_INJECT));
+  one.succeed();
+  const Data before = first;
+  must(write_with(one, two.address, Data(8), {{0, 4, 5}, {6, 4, 6}}, 0));
+  EXPECT_EQ(one.next().err, FI_EACCES);
+  EXPECT_EQ(first, before);
+  EXPECT_EQ(write_with(one, two.address, Data(9), {{0, 4, 5}, {0, 4, 6}}, 0), -FI_EINVAL);
+  const std::vector<fi_rma_iov> too_many(site->info->tx_attr->rma_iov_limit + 1, {0, 1, 5});
+  EXPECT_EQ(write_with(one, two.address, Data(1), too_many, 0), -FI_EINVAL);
+}
+
+TEST_P(OfiPair, OneAtomicReachesSeveralRemotePiecesButNoTaggedBuffer) {
+  std::array<std::uint32_t, 4> words{1, 2, 3, 4};
+  site->add_region(words.data(), sizeof words, 5);
+  std::array<std::uint32_t, 3> operands{10, 20, 30};
+  std::array<std::uint32_t, 3> earlier{};
+  const fi_ioc local{operands.data(), 3};
+  fi_ioc results{earlier.data(), 3};
+  const std::array<fi_rma_ioc, 2> remote{{{12, 1, 5}, {0, 2, 5}}};
+  const fi_msg_atomic message{&local, nullptr,   1,      two.address, remote.data(),
+                              2,      FI_UINT32, FI_SUM, nullptr,     0};
+  EXPECT_EQ(fi_atomicmsg(one.endpoint, &message, FI_TAGGED), -FI_EOPNOTSUPP);
+  must(fi_fetch_atomicmsg(one.endpoint, &message, &results, nullptr, 1, 0));
+  one.succeed();
+  EXPECT_EQ(earlier, (std::array<std::uint32_t, 3>{4, 1, 2}));
+  EXPECT_EQ(words, (std::array<std::uint32_t, 4>{21, 32, 3, 14}));
+}
+
 TEST(Ofi, AutomaticProgressServesPeersWhileTheOwnerMakesNoCall) {
   const Info hints = make_hints();
   hints->domain_attr->data_progress = FI_PROGRESS_AUTO;

@@ -1,4 +1,8 @@
 // An inject that has been accepted arrives, though its sender makes no further call.
+#include <sys/resource.h>
+
+#include <thread>
+
 #include "ofi/rig.hpp"
 
 namespace keel::test {
@@ -69,8 +73,7 @@ TEST_P(OfiPair, AnInjectThatWaitsBehindALargeWriteArrivesWithNoFurtherCall) {
   EXPECT_EQ(memory, sent);
 }
 
-// The provider's thread comes and goes, and each time hands the lock back to the client.
-TEST_P(OfiPair, AClientThatPausesBetweenBurstsKeepsItsMessagesInOrder) {
+TEST_P(OfiPair, TheProgressThreadHandsTheLockBackAfterEachInject) {
   const Sender sender(two);
   introduce(sender.node, sender.to, two);
   Data memory(rendezvous_bytes);
@@ -84,6 +87,27 @@ TEST_P(OfiPair, AClientThatPausesBetweenBurstsKeepsItsMessagesInOrder) {
     EXPECT_EQ(two.succeed().data, round);
     sender.node.succeed();
   }
+}
+
+TEST_P(OfiPair, WaitsAndClosingWorkWithNoFreeDescriptor) {
+  constexpr std::uint64_t rounds = 500;
+  Sender sender(two);
+  introduce(sender.node, sender.to, two);
+  const Data data(inject_bytes);
+  rlimit before{};
+  must(getrlimit(RLIMIT_NOFILE, &before));
+  const rlimit none{0, before.rlim_max};
+  must(setrlimit(RLIMIT_NOFILE, &none));
+  fi_cq_tagged_entry entry{};
+  EXPECT_EQ(fi_cq_sread(sender.node.queue, &entry, 1, nullptr, 5), -FI_EAGAIN);
+  for (std::uint64_t round = 0; round < rounds; ++round) {
+    EXPECT_EQ(fi_tinject(sender.node.endpoint, data.data(), data.size(), sender.to, 1), 0);
+    EXPECT_EQ(receive_with(two, 1, 0, nullptr), 0);
+  }
+  std::jthread closer([&] { sender.site.close(sender.node.endpoint->fid); });
+  for (std::uint64_t round = 0; round < rounds; ++round) EXPECT_EQ(two.next().olen, data.size());
+  closer.join();
+  must(setrlimit(RLIMIT_NOFILE, &before));
 }
 
 }  // namespace

@@ -1,6 +1,8 @@
 // The provider between hosts: outages, firewalls, NAT and host names.
 #include <sys/mount.h>
 
+#include <future>
+
 #include "failure/two_hosts.hpp"
 #include "ofi/rig.hpp"
 
@@ -47,6 +49,32 @@ TEST_F(OfiNetwork, AnEntryWorksAgainAfterAnOutageAndNoLossGoesUntold) {
   });
 }
 
+// The peer's window is closed, and then its message would reset a closed socket.
+TEST_F(OfiNetwork, ClosingWaitsForInjectsThatAreStillInTheSocket) {
+  isolated([] {
+    const TwoHosts hosts;
+    hosts.first.run("echo 4096 16384 16384 >/proc/sys/net/ipv4/tcp_rmem");
+    hosts.second.run("echo 4096 1000000 1000000 >/proc/sys/net/ipv4/tcp_wmem");
+    Site far(hints_on(hosts.first));
+    const Node receiver = far.add_node();
+    Site near(hints_on(hosts.second));
+    const Node sender = near.add_node();
+    const fi_addr_t to = near.insert(receiver.name());
+    const fi_addr_t back = far.insert(sender.name());
+    introduce(sender, to, receiver);
+    Data data(1900);
+    for (int each = 0; each < 100; ++each)
+      must(fi_tinject(sender.endpoint, data.data(), data.size(), to, 1));
+    auto closed = std::async(std::launch::async, [&] { near.close(sender.endpoint->fid); });
+    EXPECT_EQ(closed.wait_for(std::chrono::milliseconds(1500)), std::future_status::timeout);
+    must(fi_tinject(receiver.endpoint, nullptr, 0, back, 1));
+    for (int each = 0; each < 100; ++each) {
+      must(receive_with(receiver, 1, 0, nullptr, &data));
+      receiver.succeed();
+    }
+  });
+}
+
 TEST_F(OfiNetwork, AServiceBehindANatNeedsOnlyItsOwnPort) {
   isolated([] {
     const TwoHosts hosts;
@@ -63,12 +91,13 @@ TEST_F(OfiNetwork, AServiceBehindANatNeedsOnlyItsOwnPort) {
   });
 }
 
-TEST_F(OfiNetwork, ALoopbackServiceOfAnotherHostIsNotTakenForThisHosts) {
+TEST_F(OfiNetwork, AServiceIsKnownOnlyByTheAddressThatItHasComeFrom) {
   isolated([] {
     const TwoHosts hosts;
     Site far(hints_on(hosts.first));
     const Node server = far.add_node();
-    (void)far.insert("127.0.0.1", "7000");
+    hosts.second.ip("link add inner up type bridge\naddress add 192.168.7.1/24 dev inner");
+    for (const char* elsewhere : {"127.0.0.1", "192.168.7.1"}) (void)far.insert(elsewhere, "7000");
     const fi_addr_t to_client = far.insert("10.0.0.2", "7000");
     Site near(hints_on(hosts.second));
     const Node client = near.add_service(nullptr, "7000");

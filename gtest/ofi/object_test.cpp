@@ -30,7 +30,7 @@ TEST(Ofi, HintsAreHonouredOrTurnedDown) {
       [](fi_info& each) { each.addr_format = FI_SOCKADDR_IN; },
       [](fi_info& each) { each.ep_attr->type = FI_EP_MSG; },
       [](fi_info& each) { each.ep_attr->mem_tag_format = UINT64_MAX; },
-      [](fi_info& each) { each.tx_attr->msg_order = FI_ORDER_WAS; },
+      [](fi_info& each) { each.tx_attr->msg_order = FI_ORDER_SAR; },
       [](fi_info& each) { each.tx_attr->inject_size = 1 << 20; },
       [](fi_info& each) { each.domain_attr->cq_data_size = 9; }};
   for (const auto& exceed : excesses) {

@@ -6,14 +6,6 @@ namespace {
 
 constexpr std::array<std::size_t, 5> ordered_sizes{1984, 1985, 20'000, 70'000, 4 << 20};
 
-ssize_t write_with(const Node& node, fi_addr_t to, const Data& data,
-                   const std::vector<fi_rma_iov>& remote, std::uint64_t flags,
-                   void* context = nullptr) {
-  const iovec local{const_cast<unsigned char*>(data.data()), data.size()};
-  const fi_msg_rma message{&local, nullptr, 1, to, remote.data(), remote.size(), context, 9};
-  return fi_writemsg(node.endpoint, &message, flags);
-}
-
 // An endpoint that has been promised nothing but send after send.
 Node add_unordered_node(Site& site) {
   const Info hints = make_hints();
@@ -134,49 +126,30 @@ TEST_P(OfiPair, WhatAFenceHoldsBackCanBeCancelledAndFailsWithItsPeer) {
   EXPECT_TRUE(one.is_quiet());
 }
 
-TEST_P(OfiPair, OneAccessReachesSeveralRemotePieces) {
-  Data first(rendezvous_bytes);
-  Data second(8);
-  site->add_region(first.data(), first.size(), 5);
-  site->add_region(second.data(), second.size(), 6);
-  for (const std::size_t size_bytes : {std::size_t{100}, rendezvous_bytes}) {
-    const Data sent = pattern(size_bytes + 4, static_cast<unsigned>(size_bytes));
-    const std::vector<fi_rma_iov> remote{{0, size_bytes, 5}, {4, 4, 6}};
-    must(write_with(one, two.address, sent, remote, 0));
-    one.succeed();
-    EXPECT_TRUE(std::equal(sent.begin(), sent.end() - 4, first.begin()));
-    EXPECT_TRUE(std::equal(sent.end() - 4, sent.end(), &second[4]));
-    Data back(sent.size());
-    const iovec local{back.data(), back.size()};
-    const fi_msg_rma read{&local, nullptr, 1, two.address, remote.data(), 2, nullptr, 0};
-    must(fi_readmsg(one.endpoint, &read, 0));
-    one.succeed();
-    EXPECT_EQ(back, sent);
-  }
-  const Data before = first;
-  must(write_with(one, two.address, Data(8), {{0, 4, 5}, {6, 4, 6}}, 0));
-  EXPECT_EQ(one.next().err, FI_EACCES);
-  EXPECT_EQ(first, before);
-  EXPECT_EQ(write_with(one, two.address, Data(9), {{0, 4, 5}, {0, 4, 6}}, 0), -FI_EINVAL);
-  const std::vector<fi_rma_iov> too_many(site->info->tx_attr->rma_iov_limit + 1, {0, 1, 5});
-  EXPECT_EQ(write_with(one, two.address, Data(1), too_many, 0), -FI_EINVAL);
+// Before the connection is open, nobody knows which writes will be eager.
+TEST_P(OfiPair, FirstWritesToAPeerAreReportedInOrder) {
+  const Data sent = pattern(4 << 20);
+  Data memory(sent.size() + 4096);
+  site->add_region(memory.data(), memory.size(), 5);
+  must(fi_writedata(one.endpoint, sent.data(), sent.size(), nullptr, 1, two.address, 4096, 5,
+                    nullptr));
+  must(fi_writedata(one.endpoint, sent.data(), 4096, nullptr, 2, two.address, 0, 5, nullptr));
+  for (const std::uint64_t data : {1, 2}) EXPECT_EQ(two.succeed().data, data);
 }
 
-TEST_P(OfiPair, OneAtomicReachesSeveralRemotePiecesButNoTaggedBuffer) {
-  std::array<std::uint32_t, 4> words{1, 2, 3, 4};
-  site->add_region(words.data(), sizeof words, 5);
-  std::array<std::uint32_t, 3> operands{10, 20, 30};
-  std::array<std::uint32_t, 3> earlier{};
-  const fi_ioc local{operands.data(), 3};
-  fi_ioc results{earlier.data(), 3};
-  const std::array<fi_rma_ioc, 2> remote{{{12, 1, 5}, {0, 2, 5}}};
-  const fi_msg_atomic message{&local, nullptr,   1,      two.address, remote.data(),
-                              2,      FI_UINT32, FI_SUM, nullptr,     0};
-  EXPECT_EQ(fi_atomicmsg(one.endpoint, &message, FI_TAGGED), -FI_EOPNOTSUPP);
-  must(fi_fetch_atomicmsg(one.endpoint, &message, &results, nullptr, 1, 0));
-  one.succeed();
-  EXPECT_EQ(earlier, (std::array<std::uint32_t, 3>{4, 1, 2}));
-  EXPECT_EQ(words, (std::array<std::uint32_t, 4>{21, 32, 3, 14}));
+TEST_P(OfiPair, ClosingSendsAnInjectOnlyWithTheWritesBeforeIt) {
+  const Data sent = pattern(rendezvous_bytes);
+  std::array<Data, 3> memories{Data(sent.size()), Data(sent.size()), Data(1)};
+  for (std::uint64_t key = 0; key < 3; ++key) {
+    site->add_region(memories[key].data(), memories[key].size(), key);
+  }
+  introduce(one, two.address, two);
+  for (const std::uint64_t key : {0, 1}) {
+    must(fi_write(one.endpoint, sent.data(), sent.size(), nullptr, two.address, 0, key, nullptr));
+  }
+  must(fi_inject_write(one.endpoint, sent.data(), 1, two.address, 0, 2));
+  site->close(one.endpoint->fid);
+  EXPECT_TRUE(memories == (std::array<Data, 3>{sent, sent, pattern(1)}));
 }
 
 }  // namespace

@@ -87,6 +87,13 @@ ssize_t send_with(const Node& node, fi_addr_t to, std::uint64_t tag, std::uint64
   return fi_tsendmsg(node.endpoint, &message, flags);
 }
 
+ssize_t write_with(const Node& node, fi_addr_t to, const Data& data,
+                   const std::vector<fi_rma_iov>& remote, std::uint64_t flags, void* context) {
+  const iovec local{const_cast<unsigned char*>(data.data()), data.size()};
+  const fi_msg_rma message{&local, nullptr, 1, to, remote.data(), remote.size(), context, 9};
+  return fi_writemsg(node.endpoint, &message, flags);
+}
+
 Outcome peek(const Node& node, std::uint64_t tag, std::uint64_t flags, void* context) {
   must(receive_with(node, tag, FI_PEEK | flags, context));
   return node.next();

@@ -58,6 +58,10 @@ ssize_t receive_with(const Node& node, std::uint64_t tag, std::uint64_t flags, v
                      Data* buffer = nullptr);
 /// An empty tagged message.
 ssize_t send_with(const Node& node, fi_addr_t to, std::uint64_t tag, std::uint64_t flags);
+/// Its remote CQ data, if `flags` ask for any, is 9.
+ssize_t write_with(const Node& node, fi_addr_t to, const Data& data,
+                   const std::vector<fi_rma_iov>& remote, std::uint64_t flags,
+                   void* context = nullptr);
 Outcome peek(const Node& node, std::uint64_t tag, std::uint64_t flags, void* context);
 Outcome peek_until_found(const Node& node, std::uint64_t tag);
 /// Its context is `buffer`.

@@ -38,6 +38,7 @@ class ReservedPort {
 TEST(Ofi, ANodeOrServiceThatCannotExistIsRefused) {
   const Info hints = make_hints();
   EXPECT_FALSE(get_info(hints, "localhost", "1234", FI_NUMERICHOST));
+  EXPECT_TRUE(get_info(hints, "fi_keel://127.0.0.1:1234"));
   EXPECT_TRUE(get_info(hints, "::1", "1234", FI_NUMERICHOST));
   const Site site;
   for (const char* service : {"65536", "99999999x", "-1", "no-such-service"}) {
@@ -69,8 +70,6 @@ TEST_P(OfiPair, TransfersToAServiceFailThroughTheQueueUntilItIsThere) {
   EXPECT_EQ(refused.err, FI_EHOSTUNREACH);
   EXPECT_NE(refused.message.find(port.service), std::string::npos) << refused.message;
   retry([&] { return fi_inject(one.endpoint, nullptr, 0, address); });
-  EXPECT_EQ(one.next().err, FI_EHOSTUNREACH);
-  retry([&] { return fi_trecv(one.endpoint, nullptr, 0, nullptr, address, 1, 0, nullptr); });
   EXPECT_EQ(one.next().err, FI_EHOSTUNREACH);
 
   const Node server = port.listen(*site);
@@ -121,14 +120,65 @@ TEST_P(OfiPair, AMessageFromAServiceHasItsEntryAsItsSourceWheneverThatWasInserte
   EXPECT_EQ(one.succeed().source, late_address);
 }
 
+TEST_P(OfiPair, AReceiveForAServiceThatIsYetToStartWaitsAndKeepsItsTurn) {
+  const ReservedPort port;
+  const fi_addr_t address = port.insert(*site);
+  std::array<int, 4> contexts{};
+  must(fi_trecv(one.endpoint, nullptr, 0, nullptr, address, 1, 0, contexts.data()));
+  for (std::size_t index = 1; index < 4; ++index) must(receive_with(one, 1, 0, &contexts[index]));
+  must(send_with(one, address, 1, 0));
+  EXPECT_EQ(one.next().err, FI_EHOSTUNREACH);
+  must(send_with(two, one.address, 1, 0));
+  EXPECT_EQ(one.succeed().op_context, &contexts[1]);
+
+  Site far;
+  const Node server = port.listen(far);
+  const fi_addr_t client = far.insert(one.name());
+  for (const std::size_t index : {0, 2}) {
+    must(send_with(server, client, 1, 0));
+    while (one.is_quiet()) (void)server.is_quiet();
+    const Outcome got = one.succeed();
+    EXPECT_EQ(std::tuple(got.op_context, got.source), std::tuple(&contexts[index], address));
+  }
+  must(fi_cancel(&one.endpoint->fid, &contexts[3]));
+  EXPECT_EQ(one.next().err, FI_ECANCELED);
+}
+
+TEST_P(OfiPair, AReceiveForAServiceThatHasGoneFails) {
+  const ReservedPort port;
+  const fi_addr_t address = port.insert(*site);
+  Site far;
+  const Node server = port.listen(far);
+  introduce(one, address, server);
+  close_while_driving(far, server, one);
+  must(fi_trecv(one.endpoint, nullptr, 0, nullptr, address, 1, 0, nullptr));
+  EXPECT_NE(one.next().err, 0);
+}
+
+TEST_P(OfiPair, ARestartHidesNoMessageThatItMayHaveLost) {
+  const ReservedPort port;
+  const fi_addr_t address = port.insert(*site);
+  Site far;
+  Node server = port.listen(far);
+  introduce(one, address, server);
+  must(fi_tinject(one.endpoint, nullptr, 0, address, 1));
+  far.close(server.endpoint->fid);
+  server = port.listen(far);
+  introduce(server, far.insert(one.name()), one);
+  must(send_with(one, address, 1, 0));
+  EXPECT_NE(one.next().err, 0);
+  introduce(one, address, server);
+}
+
 TEST_P(OfiPair, RemovingAServiceThatIsBeingAskedFailsWhatWaitsForIt) {
   const ReservedPort port;
   Site far;
   (void)port.listen(far);
   fi_addr_t address = port.insert(*site);
   must(send_with(one, address, 1, 0));
+  must(fi_trecv(one.endpoint, nullptr, 0, nullptr, address, 1, 0, nullptr));
   must(fi_av_remove(site->vector, &address, 1, 0));
-  EXPECT_EQ(one.next().err, FI_ECONNABORTED);
+  for (int each = 0; each < 2; ++each) EXPECT_EQ(one.next().err, FI_ECONNABORTED);
 }
 
 }  // namespace

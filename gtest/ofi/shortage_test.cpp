@@ -32,7 +32,7 @@ class Trial {
     for (const auto& [context, each] : pending_) {
       if (shortage_.has_struck()) must(fi_cancel(&each.node->endpoint->fid, context));
     }
-    while (!pending_.empty()) collect();
+    while (!pending_.empty() && !testing::Test::HasFailure()) collect();
     collect();
   }
 

@@ -68,7 +68,18 @@ void destroy(Engine*& owner) noexcept {
   free_stopped(engine, lock);
 }
 
-auto read_counters(Engine& engine) {
+constexpr std::string_view unacknowledged = "unacknowledged_bytes";
+
+std::uint64_t count_unacknowledged_bytes(Engine& engine) {
+  std::uint64_t total = 0;
+  engine.connections.for_each([&](const detail::Connection& each) {
+    if (each.lane) total += each.lane->unacknowledged_bytes();
+  });
+  return total;
+}
+
+// One counter visits every lane, and so is zero unless `visits_lanes`.
+auto read_counters(Engine& engine, bool visits_lanes) {
   engine.driver.tidy();
   const detail::Counters& counts = engine.counters;
   return std::to_array<Counter>({
@@ -94,6 +105,7 @@ auto read_counters(Engine& engine) {
       {"unexpected_bytes", engine.unexpected_bytes},
       {"pending_connections", engine.admission->pending_count()},
       {"ib_queue_pairs", counts.ib_queue_pairs},
+      {unacknowledged, visits_lanes ? count_unacknowledged_bytes(engine) : 0},
   });
 }
 
@@ -167,7 +179,7 @@ TimePoint Worker::now() {
 std::vector<Counter> Worker::counters() {
   if (!is_usable(engine_)) return {};
   const std::lock_guard lock(engine_->driver);
-  const auto all = read_counters(*engine_);
+  const auto all = read_counters(*engine_, true);
   std::vector<Counter> copy;
   (void)detail::try_allocating([&] { copy.assign(all.begin(), all.end()); });
   return copy;
@@ -175,7 +187,7 @@ std::vector<Counter> Worker::counters() {
 
 Result<std::uint64_t> Worker::counter(std::string_view name) {
   return inspect<Result<std::uint64_t>>(engine_, [&](Engine& engine) -> Result<std::uint64_t> {
-    for (const Counter& each : read_counters(engine)) {
+    for (const Counter& each : read_counters(engine, name == unacknowledged)) {
       if (each.name == name) return each.value;
     }
     return detail::make_error(Status::invalid_argument, "there is no counter '{}'", name);

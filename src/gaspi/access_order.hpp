@@ -3,8 +3,8 @@
 // A fence before every access would be right, but slow: a read would wait for the answer to the
 // read before it, and over verbs a write would wait until the target had seen each notification.
 // Consecutive accesses of one direction to one segment, called a run, take the same path, and a
-// path keeps its order. So a fence is needed where a run begins, with one exception. Over shared
-// memory, an access that the worker can carry out at once passes those that it still has queued.
+// path keeps its order. So a fence is needed where a run begins. Over shared memory one is also
+// needed inside a run, because an access that completes at once can overtake queued ones.
 #pragma once
 
 #include <optional>
@@ -27,7 +27,8 @@ class AccessOrder {
   /// `is_idle` says that all earlier reads and writes have completed.
   [[nodiscard]] bool needs_fence(Run run, bool is_idle) const {
     if (run != run_) return true;
-    // There, a fence between writes never waits. One between reads does if they go by packets.
+    // A fence between writes never waits. One between reads may, so they get one only while an
+    // earlier access may be queued.
     return is_shared_memory_ && (!run.is_read || (may_be_queued_ && !is_idle));
   }
 

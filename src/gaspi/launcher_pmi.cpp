@@ -4,6 +4,7 @@
 // The launcher ends the job if a process that has spoken to it exits without saying `finalize`, and
 // closes the connection of one that has said it. So that word is left to MPI if MPI is initialised.
 #include <dlfcn.h>
+#include <link.h>
 
 #include "gaspi/job.hpp"
 #include "gaspi/pmi_connection.hpp"
@@ -12,11 +13,30 @@
 namespace keel::gaspi {
 namespace {
 
-bool is_mpi_linked() { return dlsym(RTLD_DEFAULT, "MPI_Init") != nullptr; }
+// Python and plug-ins load MPI with `RTLD_LOCAL`, so every loaded object is asked.
+void* find_mpi_function(const char* name) {
+  if (void* const global = dlsym(RTLD_DEFAULT, name)) return global;
+  std::vector<std::string> paths;
+  const auto add = [](dl_phdr_info* object, std::size_t /*size*/, void* list) {
+    static_cast<std::vector<std::string>*>(list)->emplace_back(object->dlpi_name);
+    return 0;
+  };
+  guarded([&] { return dl_iterate_phdr(add, &paths), GASPI_SUCCESS; });
+  for (const std::string& path : paths) {
+    void* const object = dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
+    if (object == nullptr) continue;
+    void* const function = dlsym(object, name);
+    dlclose(object);
+    if (function != nullptr) return function;
+  }
+  return nullptr;
+}
+
+bool is_mpi_linked() { return find_mpi_function("MPI_Init") != nullptr; }
 
 // It stays true after `MPI_Finalize`. MPI allows the question at any time and on any thread.
 bool is_mpi_initialized() {
-  const auto ask_mpi = reinterpret_cast<int (*)(int*)>(dlsym(RTLD_DEFAULT, "MPI_Initialized"));
+  const auto ask_mpi = reinterpret_cast<int (*)(int*)>(find_mpi_function("MPI_Initialized"));
   int answer = 0;
   return ask_mpi != nullptr && ask_mpi(&answer) == 0 && answer != 0;
 }
@@ -40,8 +60,9 @@ std::atomic<PmiConnection*> connection_kept_for_mpi = nullptr;
 
 class PmiLauncher final : public Launcher {
  public:
-  PmiLauncher() : may_serve_mpi_(!variable("PMI_FD").empty()) {
-    if (may_serve_mpi_) {
+  PmiLauncher() {
+    if (!variable("PMI_FD").empty()) {
+      may_serve_mpi_ = true;
       connection_ = std::make_unique<PmiConnection>(static_cast<int>(number_variable("PMI_FD")));
       place_ = {number_variable("PMI_RANK"), number_variable("PMI_SIZE")};
     } else {
@@ -118,7 +139,7 @@ class PmiLauncher final : public Launcher {
   }
 
   /// Whether MPI would use this connection, if it were initialised later.
-  bool may_serve_mpi_;
+  bool may_serve_mpi_ = false;
   std::unique_ptr<PmiConnection> connection_;
   std::string space_;
 };

@@ -16,7 +16,7 @@ struct Round {
   std::uint64_t team_number = 0;
   int arrived = 0;
   /// Whether a thread is in the barrier of the ranks.
-  bool has_envoy = false;
+  bool has_leader = false;
   std::optional<gaspi_return_t> result{};
 };
 
@@ -64,17 +64,17 @@ gaspi_return_t meet(std::shared_ptr<Round>& open, std::shared_ptr<Round>& own,
     ++own->arrived;
   }
   while (!own->result) {
-    if (own->arrived < all.size || own->has_envoy) {
+    if (own->arrived < all.size || own->has_leader) {
       if (patience.has_run_out()) return GASPI_TIMEOUT;
       all.changed.wait_for(lock, patience.left(std::chrono::hours(1)));
       continue;
     }
-    own->has_envoy = true;
+    own->has_leader = true;
     lock.unlock();
     const gaspi_return_t result = action();
     lock.lock();
     if (own != open) break;  // The team has ended meanwhile.
-    own->has_envoy = false;
+    own->has_leader = false;
     all.changed.notify_all();
     if (result == GASPI_TIMEOUT) return result;
     own->result = result;

@@ -23,8 +23,8 @@ int* errors_of(std::uint64_t flags, void* context) {
 
 fi_ops vector_basics = basic_table<AddressVector>();
 fi_ops_av vector_calls = {.size = sizeof(fi_ops_av),
-                          .insert = locked<&AddressVector::insert>,
-                          .insertsvc = locked<&AddressVector::insert_service>,
+                          .insert = unlocked<&AddressVector::insert>,
+                          .insertsvc = unlocked<&AddressVector::insert_service>,
                           .insertsym = unsupported,
                           .remove = locked<&AddressVector::remove>,
                           .lookup = locked<&AddressVector::look_up>,
@@ -46,26 +46,27 @@ AddressVector::AddressVector(Domain& parent, void* context)
   ops = &vector_calls;
 }
 
-std::optional<AddressVector::Entry> AddressVector::entry_of(const Name& name) {
+std::optional<AddressVector::AvEntry> AddressVector::entry_of(const Name& name) {
   const std::string host_port = host_port_of(name);
   if (!host_port.empty()) return entry_of(resolve_service(host_port));
-  if (check_address(name) == Status::ok) return Entry{name};
+  if (check_address(name) == Status::ok) return AvEntry{name};
   warn("fi_av_insert: a name is damaged; pass the bytes of fi_getname whole");
   return std::nullopt;
 }
 
-std::optional<AddressVector::Entry> AddressVector::entry_of(std::optional<Service> service) {
+std::optional<AddressVector::AvEntry> AddressVector::entry_of(std::optional<Service> service) {
   if (!service) return std::nullopt;
   const std::optional<Name> name = name_of(*service);
-  if (name && service->has_port()) return Entry{*name, std::make_shared<Service>(*service)};
+  if (name && service->has_port()) return AvEntry{*name, std::make_shared<Service>(*service)};
   warn("'" + service->host_port + "' cannot go into an address vector: it needs a port");
   return std::nullopt;
 }
 
-int AddressVector::add(const std::optional<Entry>& entry, fi_addr_t* address, int* error) {
+int AddressVector::add(const std::optional<AvEntry>& entry, fi_addr_t* address, int* error) {
   if (error != nullptr) *error = entry ? 0 : FI_EINVAL;
   if (address != nullptr) *address = FI_ADDR_NOTAVAIL;
   if (!entry) return 0;
+  const std::lock_guard lock(*domain);
   const fi_addr_t added = free_.empty() ? entries_.size() : *free_.begin();
   const bool has_memory = try_allocating([&] {
     for (Endpoint* endpoint : followers_) endpoint->links.add(added, entry->name, entry->service);
@@ -121,7 +122,7 @@ int AddressVector::remove(fi_addr_t* addresses, std::size_t count, std::uint64_t
 }
 
 int AddressVector::look_up(fi_addr_t address, void* name, std::size_t* size_bytes) const {
-  const Entry* found = find(address);
+  const AvEntry* found = find(address);
   if (found == nullptr || size_bytes == nullptr) return -FI_EINVAL;
   write_name(found->name, name, size_bytes);
   return 0;
@@ -129,7 +130,7 @@ int AddressVector::look_up(fi_addr_t address, void* name, std::size_t* size_byte
 
 void AddressVector::attach(Endpoint& endpoint) {
   for (fi_addr_t address = 0; address < entries_.size(); ++address) {
-    if (const Entry* entry = find(address))
+    if (const AvEntry* entry = find(address))
       endpoint.links.add(address, entry->name, entry->service);
   }
   followers_.push_back(&endpoint);

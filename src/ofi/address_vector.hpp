@@ -15,6 +15,7 @@ class AddressVector : public Object<fid_av> {
   static int open(Domain& parent, fi_av_attr* attributes, fid_av** result, void* context);
   AddressVector(Domain& parent, void* context);
 
+  // These two take the lock only once a name is resolved, which may be slow.
   int insert(const void* names, std::size_t count, fi_addr_t* addresses, std::uint64_t flags,
              void* context);
   int insert_service(const char* node, const char* service, fi_addr_t* address, std::uint64_t flags,
@@ -29,23 +30,23 @@ class AddressVector : public Object<fid_av> {
   const Use<Domain> domain;
 
  private:
-  struct Entry {
+  struct AvEntry {
     Name name;
     std::shared_ptr<const Service> service{};  // null for a worker's address
   };
 
   // Each is empty for what is no destination, and has logged why.
-  [[nodiscard]] static std::optional<Entry> entry_of(const Name& name);
-  [[nodiscard]] static std::optional<Entry> entry_of(std::optional<Service> service);
+  [[nodiscard]] static std::optional<AvEntry> entry_of(const Name& name);
+  [[nodiscard]] static std::optional<AvEntry> entry_of(std::optional<Service> service);
 
   /// Null unless `address` is in use.
-  [[nodiscard]] const Entry* find(fi_addr_t address) const noexcept {
+  [[nodiscard]] const AvEntry* find(fi_addr_t address) const noexcept {
     return address < entries_.size() && entries_[address] ? &*entries_[address] : nullptr;
   }
   /// Returns how many it has added. It sets `*address` and `*error`, unless they are null.
-  int add(const std::optional<Entry>& entry, fi_addr_t* address, int* error);
+  int add(const std::optional<AvEntry>& entry, fi_addr_t* address, int* error);
 
-  std::vector<std::optional<Entry>> entries_;
+  std::vector<std::optional<AvEntry>> entries_;
   std::set<fi_addr_t> free_;
   std::vector<Endpoint*> followers_;
 };

@@ -10,6 +10,8 @@
 #include <system_error>
 #include <thread>
 
+#include "ofi/object.hpp"
+
 namespace keel::ofi {
 namespace {
 
@@ -25,6 +27,7 @@ BiasedLock::BiasedLock(bool is_biased) noexcept
                      : nullptr) {}
 
 [[gnu::noinline]] void BiasedLock::lock_mutex() {
+  prepare_to_throw();
   std::unique_lock guard(mutex_);
   // The favourite gets here if its bias was restored while it waited.
   const void* const favourite = favourite_.load(std::memory_order_relaxed);

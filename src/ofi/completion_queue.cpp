@@ -59,7 +59,7 @@ CompletionQueue::CompletionQueue(Domain& parent, const fi_cq_attr& attributes, v
 }
 
 void CompletionQueue::grow() {
-  std::vector<Slot> larger(std::bit_ceil(pushed_ - taken_ + domain->owed_entries + 1));
+  std::vector<Slot> larger(std::bit_ceil(pushed_ - taken_ + domain->reserved_entries + 1));
   for (std::uint64_t position = taken_; position != pushed_; ++position) {
     larger[position & (larger.size() - 1)] = at(position);
   }

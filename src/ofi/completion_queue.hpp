@@ -33,7 +33,7 @@ class CompletionQueue : public Object<fid_cq> {
 
   /// Makes room for one entry besides those that the domain's operations may still bring.
   void make_room() {
-    if (pushed_ - taken_ + domain->owed_entries >= ring_.size()) [[unlikely]]
+    if (pushed_ - taken_ + domain->reserved_entries >= ring_.size()) [[unlikely]]
       grow();
   }
   /// Needs the room that `make_room` has made.

@@ -25,10 +25,11 @@ using Clock = std::chrono::steady_clock;
 
 // A yield may cost a whole time slice, so it comes soon only where a peer is likely to need the
 // core.
-constexpr std::uint32_t polls_per_yield_when_crowded = 64;
+constexpr std::uint32_t polls_per_yield_when_oversubscribed = 64;
 constexpr std::uint32_t polls_per_yield_otherwise = 65536;
 constexpr std::chrono::microseconds spin_time{50};
 constexpr Timeout signal_check_interval{1};
+constexpr Timeout nap{1};
 
 std::size_t count_usable_cores() {
   cpu_set_t allowed;
@@ -65,6 +66,7 @@ fi_ops_domain domain_calls = {.size = sizeof(fi_ops_domain),
 }  // namespace
 
 int Domain::open(Fabric& fabric, fi_info* info, fid_domain** result, void* context) {
+  prepare_to_throw();
   if (info == nullptr || info->domain_attr == nullptr || !satisfies(*info)) return -FI_EINVAL;
   Result<Context> settings = Context::create();
   if (!settings) return refuse(settings.error());
@@ -88,7 +90,7 @@ Domain::Domain(Fabric& fabric, const fi_domain_attr& attributes, Context keel_se
       fabric_(use(fabric)),
       lock_(attributes.data_progress != FI_PROGRESS_AUTO),
       cores_(count_usable_cores()),
-      is_crowded_(cores_ == 1) {
+      is_oversubscribed_(cores_ == 1) {
   ops = &domain_calls;
   mr = &Region::registration_calls;
 }
@@ -101,11 +103,21 @@ void Domain::add(Endpoint& endpoint) {
 
 void Domain::remove(Endpoint& endpoint) { std::erase(endpoints_, &endpoint); }
 
-void Domain::note_job_size(std::size_t endpoint_count) { is_crowded_ |= endpoint_count > cores_; }
+void Domain::note_job_size(std::size_t endpoint_count) {
+  is_oversubscribed_ |= endpoint_count > cores_;
+}
 
 void Domain::add_unsent() noexcept {
-  if (progress_thread_.add_demand()) return;
-  warn("cannot start a thread, so injects leave only when a queue is read");
+  lacks_thread_ = !progress_thread_.add_demand();
+  if (lacks_thread_)
+    warn(
+        "cannot start a thread, so injects and answers that have to wait leave only when a queue "
+        "is read");
+}
+
+bool Domain::can_send_unattended() noexcept {
+  if (lacks_thread_) lacks_thread_ = progress_thread_.has_demand() && !progress_thread_.start();
+  return !lacks_thread_;
 }
 
 std::size_t Domain::progress() {
@@ -118,7 +130,7 @@ std::size_t Domain::progress() {
 }
 
 void Domain::let_others_in(bool yields) {
-  unlock_quietly();
+  unlock_without_wakeup();
   if (yields) sched_yield();
   lock();
 }
@@ -126,8 +138,8 @@ void Domain::let_others_in(bool yields) {
 void Domain::poll() {
   if (progress() > 0) {
     idle_polls_ = 0;
-  } else if (++idle_polls_ >=
-             (is_crowded_ ? polls_per_yield_when_crowded : polls_per_yield_otherwise)) {
+  } else if (++idle_polls_ >= (is_oversubscribed_ ? polls_per_yield_when_oversubscribed
+                                                  : polls_per_yield_otherwise)) {
     idle_polls_ = 0;
     let_others_in(true);
   }
@@ -201,16 +213,27 @@ void Domain::update_sleepers() noexcept {
 
 // Each sleep has its own bell, since one thread could silence a shared one before another woke.
 bool Domain::sleep(Timeout timeout, const Bell* interruption, const sigset_t* signal_mask) {
-  const Bell bell;
-  std::vector<pollfd> watched = {{interruption == nullptr ? -1 : interruption->get(), POLLIN, 0},
-                                 {bell.get(), POLLIN, 0}};
-  for (const int descriptor : descriptors()) watched.push_back({descriptor, POLLIN, 0});
-  if (!arm({&bell})) return true;
-  unlock_quietly();
+  std::optional<Bell> bell;
+  std::vector<pollfd> watched;
+  const int error = without_exceptions<int>([&] {
+    watched = {{interruption == nullptr ? -1 : interruption->get(), POLLIN, 0}};
+    for (const int descriptor : descriptors()) watched.push_back({descriptor, POLLIN, 0});
+    watched.push_back({bell.emplace().get(), POLLIN, 0});
+    sleepers_.reserve(sleepers_.size() + 1);
+    return 0;
+  });
+  // Without a descriptor or memory nothing can wake it, so it naps.
+  if (error != 0) {
+    watched.clear();
+    timeout = nap;
+  } else if (!arm({&*bell})) {
+    return true;
+  }
+  unlock_without_wakeup();
   const bool is_undisturbed = await_readable(watched, timeout, signal_mask);
   lock();
-  forget(&bell);
-  if (interruption != nullptr && watched.front().revents != 0) interruption->silence();
+  if (bell) forget(&*bell);
+  if (!watched.empty() && watched.front().revents != 0) interruption->silence();
   return is_undisturbed;
 }
 

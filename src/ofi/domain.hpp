@@ -55,10 +55,10 @@ class Domain : public Object<fid_domain> {
   void unlock() {
     if (!sleepers_.empty()) [[unlikely]]
       update_sleepers();
-    unlock_quietly();
+    unlock_without_wakeup();
   }
-  void unlock_quietly() { lock_.unlock(); }
-  void unlock_after_visit() { lock_.unlock_and_restore_bias(); }
+  void unlock_without_wakeup() { lock_.unlock(); }
+  void unlock_and_restore_bias() { lock_.unlock_and_restore_bias(); }
 
   /// How often the endpoints have been driven. It is only a hint, and orders nothing.
   [[nodiscard]] std::uint64_t polls() const noexcept {
@@ -77,6 +77,9 @@ class Domain : public Object<fid_domain> {
   /// Brackets the time in which something must leave even if the client makes no further call.
   void add_unsent() noexcept;
   void remove_unsent() noexcept { progress_thread_.remove_demand(); }
+  /// Whether the thread for that has failed to start. `can_send_unattended` tries again.
+  [[nodiscard]] bool lacks_thread() const noexcept { return lacks_thread_; }
+  [[nodiscard]] bool can_send_unattended() noexcept;
 
   /// Drives each endpoint once, and returns the number of events.
   std::size_t progress();
@@ -108,7 +111,7 @@ class Domain : public Object<fid_domain> {
   std::unordered_map<std::uint64_t, Region*> regions;
   std::uint64_t last_key = 0;
   /// How many entries the operations under way may still bring, to all queues together.
-  std::size_t owed_entries = 0;
+  std::size_t reserved_entries = 0;
 
  private:
   bool arm_workers();
@@ -125,30 +128,31 @@ class Domain : public Object<fid_domain> {
   std::uint64_t endpoints_ever_ = 0;
   std::vector<Sleeper> sleepers_;
   std::uint32_t idle_polls_ = 0;
+  bool lacks_thread_ = false;
   const std::size_t cores_;                // that the process may use
-  bool is_crowded_;                        // so that a peer probably needs this thread's core
+  bool is_oversubscribed_;                 // so that a peer probably needs this thread's core
   ProgressThread progress_thread_{*this};  // last, so that it ends first
 };
 
-/// Counts as one of `Domain::owed_entries` for as long as it lives.
-class OwedEntry {
+/// Counts as one of `Domain::reserved_entries` for as long as it lives.
+class CqReservation {
  public:
-  explicit OwedEntry(Domain& domain) noexcept : count_(domain.owed_entries) { ++count_; }
-  OwedEntry(const OwedEntry& other) noexcept : count_(other.count_) { ++count_; }
-  OwedEntry& operator=(const OwedEntry&) = delete;
-  ~OwedEntry() { --count_; }
+  explicit CqReservation(Domain& domain) noexcept : count_(domain.reserved_entries) { ++count_; }
+  CqReservation(const CqReservation& other) noexcept : count_(other.count_) { ++count_; }
+  CqReservation& operator=(const CqReservation&) = delete;
+  ~CqReservation() { --count_; }
 
  private:
   std::size_t& count_;
 };
 
 /// For the progress thread, which leaves the lock as cheap for the client as it has found it.
-class VisitingLock {
+class ProgressThreadLock {
  public:
-  explicit VisitingLock(Domain& domain) : domain_(domain) { domain_.lock(); }
-  VisitingLock(const VisitingLock&) = delete;
-  VisitingLock& operator=(const VisitingLock&) = delete;
-  ~VisitingLock() { domain_.unlock_after_visit(); }
+  explicit ProgressThreadLock(Domain& domain) : domain_(domain) { domain_.lock(); }
+  ProgressThreadLock(const ProgressThreadLock&) = delete;
+  ProgressThreadLock& operator=(const ProgressThreadLock&) = delete;
+  ~ProgressThreadLock() { domain_.unlock_and_restore_bias(); }
 
  private:
   Domain& domain_;
@@ -160,7 +164,7 @@ class QuietLock {
   explicit QuietLock(Domain& domain) : domain_(domain) { domain_.lock(); }
   QuietLock(const QuietLock&) = delete;
   QuietLock& operator=(const QuietLock&) = delete;
-  ~QuietLock() { domain_.unlock_quietly(); }
+  ~QuietLock() { domain_.unlock_without_wakeup(); }
 
  private:
   Domain& domain_;

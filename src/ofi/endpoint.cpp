@@ -21,14 +21,14 @@ int get_option(Endpoint& endpoint, int level, int name, void* value, std::size_t
   if (!is_minimum_option(level, name)) return -FI_ENOPROTOOPT;
   if (value == nullptr || size_bytes == nullptr) return -FI_EINVAL;
   if (std::exchange(*size_bytes, sizeof(std::size_t)) < sizeof(std::size_t)) return -FI_ETOOSMALL;
-  *static_cast<std::size_t*>(value) = endpoint.multi_receives.minimum_bytes;
+  *static_cast<std::size_t*>(value) = endpoint.untagged_receives.minimum_bytes;
   return 0;
 }
 
 int set_option(Endpoint& endpoint, int level, int name, const void* value, std::size_t size_bytes) {
   if (!is_minimum_option(level, name)) return -FI_ENOPROTOOPT;
   if (value == nullptr || size_bytes != sizeof(std::size_t)) return -FI_EINVAL;
-  endpoint.multi_receives.minimum_bytes = *static_cast<const std::size_t*>(value);
+  endpoint.untagged_receives.minimum_bytes = *static_cast<const std::size_t*>(value);
   return 0;
 }
 
@@ -108,12 +108,13 @@ void Endpoint::on_active(HandlerId id, Handler handler) {
 void Endpoint::set_handlers() {
   on_active(question_handler, [this](const ActiveMessage& question) { serve(*this, question); });
   on_active(answer_handler, [this](const ActiveMessage& answer) { initiator.on_answer(answer); });
-  on_active(ask_name_handler, [this](const ActiveMessage& inquiry) {
+  on_active(address_request_handler, [this](const ActiveMessage& inquiry) {
     const Connection asker = inquiry.message.source;
     if (!backlog.admits(asker)) return;
-    backlog.add(asker, worker.send_active(asker, tell_name_handler, worker_address_, {}));
+    backlog.add(asker, worker.send_active(asker, address_reply_handler, worker_address_, {}));
   });
-  on_active(tell_name_handler, [this](const ActiveMessage& name) { links.on_name(name); });
+  on_active(address_reply_handler,
+            [this](const ActiveMessage& name) { links.on_address_reply(name); });
   on_active(introduction_handler,
             [this](const ActiveMessage& message) { links.on_introduction(message); });
   const Status status = worker.on_disconnect([this](const EndpointInfo& ended) {
@@ -126,7 +127,7 @@ void Endpoint::set_handlers() {
 void Endpoint::on_disconnect(const EndpointInfo& ended) {
   initiator.on_disconnect(ended);
   transmitter.on_disconnect(ended);
-  multi_receives.on_disconnect(ended);
+  for (ReceiveQueue* queue : receive_queues()) queue->on_disconnect(ended);
   introductions.on_disconnect(ended.endpoint);
   links.on_disconnect(ended);
 }
@@ -135,7 +136,7 @@ void Endpoint::rename_source(Peer peer, Connection connection) {
   receptions.for_each([&](Operation& receive) {
     if (receive.target.peer() == peer) receive.target = connection;
   });
-  multi_receives.rename_source(peer, connection);
+  for (ReceiveQueue* queue : receive_queues()) queue->rename_source(peer, connection);
 }
 
 // A forced close would drop messages that have been confirmed to their sender; a deadline in the
@@ -239,17 +240,13 @@ int Endpoint::get_name(void* bytes, std::size_t* size_bytes) const {
 }
 
 // Some clients retry a call that gives `-FI_EAGAIN` without reading any queue.
-int Endpoint::admit_slowly(fi_addr_t address, bool is_inject, Destination& destination) {
+int Endpoint::get_destination_slow_path(fi_addr_t address, bool is_inject,
+                                        Destination& destination) {
   if (!is_enabled_) return -FI_EOPBADSTATE;
-  const int result = transmissions.in_use() < queue_size
-                         ? links.destination_of(address, is_inject, destination)
-                         : -FI_EAGAIN;
-  if (result == -FI_EAGAIN) domain->poll();
-  return result;
-}
-
-int Endpoint::choose_source_slowly(fi_addr_t address, Match& match) {
-  const int result = links.choose_source(address, match);
+  // With no thread to send them, no more injects may pile up.
+  const bool has_room =
+      transmissions.in_use() < queue_size && !(is_inject && !domain->can_send_unattended());
+  const int result = has_room ? links.get_destination(address, is_inject, destination) : -FI_EAGAIN;
   if (result == -FI_EAGAIN) domain->poll();
   return result;
 }
@@ -258,7 +255,7 @@ int Endpoint::choose_source_slowly(fi_addr_t address, Match& match) {
 // operations with one context, each call takes another.
 ssize_t Endpoint::cancel(void* context) {
   if (context == nullptr) return -FI_EINVAL;
-  if (multi_receives.cancel(context)) return 0;
+  if (untagged_receives.cancel(context) || tagged_receives.cancel(context)) return 0;
   const auto is_meant = [&](const Operation& each) {
     return each.context == context && !each.is_cancel_asked;
   };

@@ -8,8 +8,8 @@
 #include "ofi/address_vector.hpp"
 #include "ofi/initiator.hpp"
 #include "ofi/links.hpp"
-#include "ofi/multi_receive.hpp"
 #include "ofi/operation.hpp"
+#include "ofi/receive_queue.hpp"
 #include "ofi/target.hpp"
 #include "ofi/transmitter.hpp"
 
@@ -28,33 +28,30 @@ class Endpoint : public Object<fid_ep> {
 
   std::size_t progress() {
     std::size_t events = worker.progress();
-    if (!multi_receives.empty() && (events > 0 || multi_receives.is_behind()))
-      multi_receives.match();
+    for (ReceiveQueue* queue : receive_queues()) {
+      if (!queue->empty() && (events > 0 || queue->is_behind())) queue->match();
+    }
     events += receiver.check();
     return events + transmitter.resume();
   }
 
   [[nodiscard]] bool arm() {
     receiver.hand_over();
-    return !transmitter.can_resume() && !multi_receives.is_behind() && worker.arm();
+    return !transmitter.can_resume() && !tagged_receives.is_behind() &&
+           !untagged_receives.is_behind() && worker.arm();
   }
 
   /// Zero and where a transmission to `address` goes, or else the error to return.
-  [[nodiscard]] int admit(fi_addr_t address, bool is_inject, Destination& destination) {
+  [[nodiscard]] int get_destination(fi_addr_t address, bool is_inject, Destination& destination) {
     destination.connection = links.open_connection(address);
-    if (destination.connection != Connection::none && transmissions.in_use() < queue_size)
-        [[likely]] {
+    if (destination.connection != Connection::none && transmissions.in_use() < queue_size &&
+        !domain->lacks_thread()) [[likely]] {
       return 0;
     }
-    return admit_slowly(address, is_inject, destination);
+    return get_destination_slow_path(address, is_inject, destination);
   }
-  /// The same for the source of a directed receive.
-  [[nodiscard]] int choose_source(fi_addr_t address, Match& match) {
-    const Peer peer = links.open_peer(address);
-    if (peer == Peer::none) [[unlikely]]
-      return choose_source_slowly(address, match);
-    match.source = peer;
-    return 0;
+  [[nodiscard]] std::array<ReceiveQueue*, 2> receive_queues() noexcept {
+    return {&untagged_receives, &tagged_receives};
   }
   [[nodiscard]] bool is_enabled() const noexcept { return is_enabled_; }
 
@@ -84,7 +81,8 @@ class Endpoint : public Object<fid_ep> {
   /// By the context of the peek that has claimed each.
   std::unordered_map<void*, ClaimedMessage> claims;
   Receiver receiver{*this};
-  MultiReceives multi_receives{*this};
+  ReceiveQueue untagged_receives{*this};
+  ReceiveQueue tagged_receives{*this};
   Transmitter transmitter;
   Initiator initiator{*this};
   Backlog backlog{*this};
@@ -99,8 +97,8 @@ class Endpoint : public Object<fid_ep> {
   void on_active(HandlerId id, Handler handler);
   void set_handlers();
   void on_disconnect(const EndpointInfo& ended);
-  [[gnu::noinline]] int admit_slowly(fi_addr_t address, bool is_inject, Destination& destination);
-  [[gnu::noinline]] int choose_source_slowly(fi_addr_t address, Match& match);
+  [[gnu::noinline]] int get_destination_slow_path(fi_addr_t address, bool is_inject,
+                                                  Destination& destination);
   void stop_receiving();
   void part_from_peers();
   void flush_injects();

@@ -9,13 +9,14 @@ namespace {
 // How long closing waits for injects to leave, and then for peers to confirm that they have all.
 constexpr Timeout inject_linger{10'000};
 constexpr Timeout close_linger{1'000};
+constexpr Timeout acknowledgement_poll{2};
 
 }  // namespace
 
 // What has arrived is set aside, so that any message that a probe finds from now on came too late.
 void Endpoint::stop_receiving() {
   is_closing_ = true;
-  multi_receives.stop();
+  for (ReceiveQueue* queue : receive_queues()) queue->stop();
   receptions.for_each([this](const Operation& operation) { worker.cancel(operation.request); });
   while (worker.claim({.mask = 0}).value()) {
   }
@@ -27,13 +28,21 @@ bool Endpoint::has_missed_message(Connection source) {
   return !found || found.value();
 }
 
-// The client cannot know whether an inject has left.
+// The client cannot know whether an inject has left. Nor is a message safe in a socket: once that
+// is closed, anything that the peer sends resets it, and what the peer's kernel has not taken is
+// lost.
 void Endpoint::flush_injects() {
-  transmissions.for_each([this](Operation& operation) {
-    if ((operation.flags & FI_INJECT) == 0) transmitter.cancel(operation);
-  });
-  if (!domain->wait_until([this] { return !transmitter.has_unsent_injects(); }, inject_linger)) {
-    warn("an endpoint was closed with injects that a peer has not taken; they are lost");
+  transmitter.cancel_all_but_injects();
+  const std::function<bool()> has_sent_all = [this] {
+    if (transmitter.has_unsent_injects()) return false;
+    const Result<std::uint64_t> bytes = worker.counter("unacknowledged_bytes");
+    return !bytes || *bytes == 0;
+  };
+  const auto deadline = std::chrono::steady_clock::now() + inject_linger;
+  // An acknowledgement wakes nobody.
+  while (!domain->wait_until(has_sent_all, acknowledgement_poll)) {
+    if (std::chrono::steady_clock::now() < deadline) continue;
+    return warn("an endpoint was closed with messages that a peer has not taken; they may be lost");
   }
 }
 
@@ -77,7 +86,7 @@ void Endpoint::shut_down() {
     vector_->detach(*this);
     domain->remove(*this);
   }
-  transmitter.drop_held();
+  transmitter.drop_deferred();
   receiver.hand_over();
   worker = Worker();  // its last handlers use the other members, and regions
 }

@@ -34,14 +34,15 @@ std::span<const Extent> fit_extents(Access& access) {
 ssize_t Initiator::post(Access access) {
   Question& question = access.question;
   const std::uint64_t kind = completion_flags_of(question.kind);
-  const bool is_small = access.size_bytes <= small_bytes;
   const bool is_inject = (access.flags & FI_INJECT) != 0;
+  const bool is_small = access.size_bytes <= (is_inject ? max_inject_write_bytes : small_bytes);
   if ((access.flags & impossible_options) != 0) return -FI_EBADFLAGS;
   const std::span<const Extent> extents = fit_extents(access);
   if (access.size_bytes == invalid_size || extents.empty()) return -FI_EINVAL;
   if (!is_small && is_inject) return -FI_EMSGSIZE;
   Destination destination;
-  if (const int error = endpoint_.admit(access.target, is_inject, destination)) return error;
+  if (const int error = endpoint_.get_destination(access.target, is_inject, destination))
+    return error;
 
   question.id = ++last_id_;
   question.extent_count = static_cast<std::uint32_t>(extents.size());
@@ -62,6 +63,7 @@ ssize_t Initiator::post(Access access) {
   const Outlet& outlet = (kind & FI_READ) != 0 ? endpoint_.reads : endpoint_.writes;
   endpoint_.transmissions.prepare(outlet).results.assign(results.begin(), results.end());
   Operation& operation = endpoint_.transmissions.take(outlet, access.context, access.flags, kind);
+  endpoint_.links.note_transmission(access.target, true);
   endpoint_.transmitter.post(operation, destination, outgoing);
   return 0;
 }
@@ -77,10 +79,10 @@ void Initiator::confirm(Operation& send, Connection connection) {
   abandon(worker, request);
 }
 
-// A question that cannot be sent after all has lost its connection, which ends the wait too.
+// If the question cannot be sent, its connection fails, and `on_disconnect` releases the operation.
 void Initiator::await(Operation& operation, Connection connection, std::uint64_t id) {
   awaited_.emplace(std::pair(connection, id), &operation);
-  ++operation.holds;
+  ++operation.references;
 }
 
 void Initiator::settle(Connection connection, std::uint64_t id, Status status) {
@@ -97,7 +99,8 @@ Status Initiator::take_results(Operation& operation, const ActiveMessage& messag
   if (message.rendezvous) {
     const Result<Claim> claim = endpoint_.worker.keep(message);
     if (claim) {
-      endpoint_.transmitter.hold_until(operation, endpoint_.worker.receive(claim.value(), results));
+      endpoint_.transmitter.retain_until(operation,
+                                         endpoint_.worker.receive(claim.value(), results));
     }
     return claim.status();
   }

@@ -29,9 +29,10 @@ class Initiator {
   explicit Initiator(Endpoint& endpoint) : endpoint_(endpoint) {}
 
   ssize_t post(Access access);
-  /// Holds `send` until its target has all that has been sent to it.
+  /// Keeps `send` pending until its target has all that has been sent to it.
   void confirm(Operation& send, Connection connection);
-  /// Holds `operation` until the question `id` is answered or settled, or its connection ends.
+  /// Keeps `operation` pending until the question `id` is answered or settled, or its connection
+  /// ends.
   void await(Operation& operation, Connection connection, std::uint64_t id);
   void settle(Connection connection, std::uint64_t id, Status status);
 

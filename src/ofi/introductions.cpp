@@ -22,35 +22,43 @@ void Introductions::set_own(const Name& address, const Service& service) {
   }
 }
 
-void Introductions::introduce(Connection connection) {
-  if (own_.empty()) return;
-  abandon(worker_, worker_.send_active(connection, introduction_handler, own_, {}));
+bool Introductions::introduce(Connection connection) {
+  if (own_.empty()) return true;
+  const Request request = worker_.send_active(connection, introduction_handler, own_, {});
+  abandon(worker_, request);
+  return request.status() != Status::limit_reached;
 }
 
-bool Introductions::is_own(std::string_view socket) {
+bool Introductions::is_local_address(std::string_view socket) {
   if (host_addresses_.empty()) host_addresses_ = host_addresses();
   return socket.starts_with("127.") || std::ranges::count(host_addresses_, host_of(socket)) > 0;
 }
 
-std::vector<std::string> Introductions::on_introduction(const ActiveMessage& message) {
+std::vector<Introductions::Claim> Introductions::on_introduction(const ActiveMessage& message) {
   const Connection connection = message.message.source;
   ConstBytes text = message.header;
   const std::optional<Name> address = take_head<Name>(text);
   const Result<EndpointInfo> info = worker_.info(connection);
   if (!address || check_address(*address) != Status::ok || !info) return {};
   const bool is_on_this_host = info->transport == "shm" || info->transport == "self" ||
-                               (info->transport == "tcp" && is_own(info->remote));
+                               (info->transport == "tcp" && is_local_address(info->remote));
   Introduced introduced{*address};
   std::istringstream lines({reinterpret_cast<const char*>(text.data()), text.size()});
+  std::vector<Claim> claims;
   for (std::string socket; std::getline(lines, socket);) {
     // Loopback, or a bridge that every host has, means another place on another host.
-    if (is_on_this_host || !is_own(socket)) introduced.sockets.push_back(socket);
+    if (!is_on_this_host && is_local_address(socket)) continue;
+    // Verbs tell no IP address, and cross no NAT.
+    const bool is_believed =
+        is_on_this_host || info->transport != "tcp" || host_of(socket) == host_of(info->remote);
+    claims.push_back({socket, is_believed});
+    if (is_believed) introduced.sockets.push_back(socket);
   }
   on_disconnect(connection);
   const std::vector<std::string>& sockets =
       by_connection_.emplace(connection, std::move(introduced)).first->second.sockets;
   for (const std::string& socket : sockets) by_socket_[socket] = connection;
-  return sockets;
+  return claims;
 }
 
 void Introductions::on_disconnect(Connection connection) {

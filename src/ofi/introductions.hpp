@@ -20,11 +20,18 @@ class Introductions {
 
   /// This endpoint, whose worker has `address`, listens at `service`.
   void set_own(const Name& address, const Service& service);
-  /// Does nothing if this endpoint has no service.
-  void introduce(Connection connection);
+  /// Does nothing if this endpoint has no service. False if memory has run out.
+  bool introduce(Connection connection);
 
-  /// Records the introduction, and returns the sockets at which its sender listens.
-  std::vector<std::string> on_introduction(const ActiveMessage& message);
+  /// That the sender of an introduction listens at `socket`. Another network may have the same
+  /// addresses, so a claim from another host is believed only for the address that it has come
+  /// from.
+  struct Claim {
+    std::string socket;
+    bool is_believed;
+  };
+  /// Records the claims that are believed, and returns all.
+  std::vector<Claim> on_introduction(const ActiveMessage& message);
   void on_disconnect(Connection connection);
 
   /// The address of the connected worker that has last claimed to be at `service`, or null.
@@ -36,7 +43,7 @@ class Introductions {
     std::vector<std::string> sockets;
   };
 
-  [[nodiscard]] bool is_own(std::string_view socket);
+  [[nodiscard]] bool is_local_address(std::string_view socket);
 
   Worker& worker_;
   std::vector<std::byte> own_;  // the header of this endpoint's introduction

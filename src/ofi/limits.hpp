@@ -9,6 +9,8 @@ namespace keel::ofi {
 /// The most bytes of an inject and of an atomic operation. Twice as much, for a compare operation,
 /// fits the header of an active message.
 inline constexpr std::size_t small_bytes = 1984;
+/// GPI-2 holds its data against the inject size, and then adds a notification to the same write.
+inline constexpr std::size_t max_inject_write_bytes = small_bytes + 8;
 inline constexpr std::size_t max_message_bytes = PTRDIFF_MAX;
 inline constexpr std::size_t max_pieces = 8;
 /// The most remote pieces of one read, write or atomic operation.

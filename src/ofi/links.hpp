@@ -1,8 +1,15 @@
-// An endpoint's view of its address vector: for each entry, a peer in the worker's address table
-// and a connection to it.
+// An endpoint's wireup. A *link* is its view of one AV entry: a peer in the worker's address table,
+// and a connection to it. links.cpp connects and reconnects, and links_service.cpp finds the worker
+// behind an entry that is a service.
 //
-// A connection does not stay broken. Its failure may have lost messages, so one operation reports
-// it; the next one connects again.
+//   State       Event                                          Next
+//   idle        a transfer                                     connecting; for a service, resolving
+//   resolving   the service's worker has told its address      connecting
+//   connecting  a transfer finds the connection open           open
+//   those three the connection ends                            failed if a report is owed, else
+//   idle failed      a transfer has reported the failure            idle any         the peer has
+//   called `fi_close`, unless it is   closed
+//               a service, which may come back
 #pragma once
 
 #include <rdma/fabric.h>
@@ -13,82 +20,79 @@
 #include <vector>
 
 #include "ofi/introductions.hpp"
+#include "ofi/source_map.hpp"
 
 namespace keel::ofi {
 
 class Endpoint;
 
-/// Where a transmission to an entry goes.
+/// Where a transmission to an AV entry goes.
 struct Destination {
+  enum class Kind : std::uint8_t {
+    ready,
+    resolving,  // `connection` only asks a service for its address, so the transmission must wait
+    failed,     // the transmission is to report `failure`
+  };
+
   Connection connection = Connection::none;
-  /// Unless it is `ok`, the connection has failed, and this transmission is to report that.
+  Kind kind = Kind::ready;
   Status failure = Status::ok;
-  /// The connection only asks a service for its address, so the transmission must wait.
-  bool is_inquiry = false;
 };
 
 class Links {
  public:
   Links(Endpoint& endpoint, Worker& worker, Introductions& introductions)
-      : endpoint_(endpoint), worker_(worker), introductions_(introductions) {}
+      : endpoint_(endpoint), worker_(worker), introductions_(introductions), sources_(worker) {}
 
   /// `service` is null unless `name` is that of a service.
   void add(fi_addr_t address, const Name& name, std::shared_ptr<const Service> service);
-  /// What is pending on the entry's peer goes on.
+  /// What is pending on the entry's peer goes on. What waits for a service's address fails.
   void remove(fi_addr_t address);
 
-  /// The fast path of `destination_of`: `none` unless the entry's connection is known to be open.
+  // The fast paths, which return `none` if the slow path below must run.
+
   [[nodiscard]] Connection open_connection(fi_addr_t address) const noexcept {
     const bool is_open = address < links_.size() && links_[address].state == State::open;
     return is_open ? links_[address].connection : Connection::none;
   }
-  /// The fast path of `choose_source`: `none` if that is needed.
   [[nodiscard]] Peer open_peer(fi_addr_t address) const noexcept {
     const bool is_plain = open_connection(address) != Connection::none && !links_[address].service;
     return is_plain ? links_[address].peer : Peer::none;
   }
 
-  // Both connect if need be, and return zero or the error for the call.
+  // The slow paths, which connect if need be, and return zero or the error for the call.
 
   /// An inject gets `-FI_EAGAIN` while it could not leave at once for lack of a connection, but for
   /// no longer than a peer that drives its endpoint needs to answer.
-  int destination_of(fi_addr_t address, bool is_inject, Destination& destination);
-  /// Sets the source of a directed receive. It is `-FI_EAGAIN` while a service is being asked.
-  int choose_source(fi_addr_t address, Match& match);
+  int get_destination(fi_addr_t address, bool is_inject, Destination& destination);
+  /// For a directed receive. `find_source` then tells its source.
+  int prepare_source(fi_addr_t address);
 
-  /// The entry that the sender has now.
-  [[nodiscard]] fi_addr_t source_of(const Envelope& message) {
-    const auto index = static_cast<std::size_t>(message.peer);
-    if (index >= sources_.size()) return FI_ADDR_NOTAVAIL;
-    const Source& source = sources_[index];
-    if (source.was_removed && source.verified != message.source) [[unlikely]]
-      return look_up(message.source);
-    return source.address;
+  /// Sets the source of a directed receive. False if a service's worker is not known yet.
+  bool find_source(fi_addr_t address, Match& match);
+
+  /// A transmission has been accepted. One that its peer confirms also vouches for those before it.
+  void note_transmission(fi_addr_t address, bool is_confirmed) noexcept {
+    links_[address].owes_report = !is_confirmed;
   }
-  /// The entry that has `target` as its peer or its connection.
-  [[nodiscard]] fi_addr_t address_of(Target target) const;
-
   /// An error entry has told the client that `connection` has failed.
   void note_reported(Connection connection);
+
+  [[nodiscard]] fi_addr_t source_of(const Envelope& message) { return sources_.source_of(message); }
+  /// The entry that has `target` as its peer or its connection.
+  [[nodiscard]] fi_addr_t address_of(Target target) const;
 
   [[nodiscard]] std::set<Connection> open_connections();
   /// Starts closing every connection in order, and returns the requests that have not finished.
   [[nodiscard]] std::vector<Request> close_all();
 
-  void on_name(const ActiveMessage& message);
+  void on_address_reply(const ActiveMessage& message);
   void on_introduction(const ActiveMessage& message);
   void on_disconnect(const EndpointInfo& ended);
 
  private:
-  enum class State : std::uint8_t {
-    unused,       // the address is not in the vector
-    unconnected,  // nothing has needed a connection yet
-    asking,       // a service, for its worker's address
-    connecting,
-    open,
-    failed,
-    closed,  // by `fi_close` of a peer that is known only by its worker, and so cannot come back
-  };
+  /// An address that is not in the vector is `unused`.
+  enum class State : std::uint8_t { unused, idle, resolving, connecting, open, failed, closed };
 
   /// A worker that had a service before the present one, and whose messages still wait here.
   struct Predecessor {
@@ -99,57 +103,59 @@ class Links {
   struct ServiceLink {
     std::shared_ptr<const Service> where;
     std::vector<Predecessor> predecessors{};  // the oldest first
-    Connection inquiry = Connection::none;    // also after it has failed
+    /// To the service's listener, from the request for its address until a worker is bound.
+    Connection resolver = Connection::none;
   };
 
   struct Link {
     State state = State::unused;
-    bool is_failure_reported = false;
+    /// If the connection ended now, no pending operation would tell the client what it must know:
+    /// that a message may be lost, or that the connection which it polls for will not come.
+    bool owes_report = false;
     Status failure = Status::ok;
     Peer peer = Peer::none;
     Connection connection = Connection::none;  // also after it has ended
     TimePoint connecting_since{};
     std::unique_ptr<ServiceLink> service{};
 
-    [[nodiscard]] bool needs_connection() const noexcept {
-      return state == State::unconnected || (state == State::failed && is_failure_reported);
-    }
-    /// What the state is about: the inquiry if there is one, or else the connection.
+    /// The connection that the state is about.
     [[nodiscard]] Connection current() const noexcept {
-      return service && service->inquiry != Connection::none ? service->inquiry : connection;
+      return service && service->resolver != Connection::none ? service->resolver : connection;
     }
-  };
-
-  struct Source {
-    fi_addr_t address = FI_ADDR_NOTAVAIL;
-    /// If so, an envelope with this peer's number may be from an earlier holder of it.
-    bool was_removed = false;
-    Connection verified = Connection::none;  // to the present holder
   };
 
   int bring_up(fi_addr_t address);
-  std::optional<Error> ask(fi_addr_t address);
   std::optional<Error> connect(fi_addr_t address);
-  void bind(fi_addr_t address, ConstBytes worker_address);
-  void bind_if_introduced(fi_addr_t address);
-  Result<Peer> insert(fi_addr_t address, ConstBytes worker_address);
+  static void end(Link& link, Status cause);
   void forget_peer(Peer peer);
-  void forget_drained_predecessors(ServiceLink& service, fi_addr_t address);
-  void replace(Connection& held, Connection next, fi_addr_t address);
-  [[nodiscard]] fi_addr_t next_holder(Connection connection, fi_addr_t from = 0) const;
-  /// Visits each entry whose state is about `connection`.
+  void replace(Connection& owned, Connection next, fi_addr_t address);
+  [[nodiscard]] fi_addr_t next_owner(Connection connection, fi_addr_t from = 0) const;
+
+  /// Visits each link whose state is about `connection`. `visit` may change the owners.
   template <class Visit>
-  void for_each_user(Connection connection, Visit visit);
-  fi_addr_t look_up(Connection connection);
+  void for_each_link(Connection connection, Visit visit) {
+    for (fi_addr_t address = next_owner(connection); address != FI_ADDR_NOTAVAIL;
+         address = next_owner(connection, address + 1)) {
+      if (links_[address].current() == connection) visit(address, links_[address]);
+    }
+  }
+
+  void add_service(fi_addr_t address, std::shared_ptr<const Service> service);
+  void remove_service(fi_addr_t address, const Link& removed);
+  std::optional<Error> resolve(fi_addr_t address);
+  void bind_if_introduced(fi_addr_t address);
+  void bind(fi_addr_t address, ConstBytes worker_address);
+  bool replace_worker(fi_addr_t address, ConstBytes worker_address);
+  void forget_drained_predecessors(fi_addr_t address);
 
   Endpoint& endpoint_;
   Worker& worker_;
   Introductions& introductions_;
+  SourceMap sources_;
   std::vector<Link> links_;
-  std::vector<Source> sources_;                         // by peer
-  std::set<std::pair<Connection, fi_addr_t>> holders_;  // the entries that hold each handle
-  std::set<Connection> orphans_;  // open, though no entry holds them; they are closed in order too
-  std::set<std::pair<std::string, fi_addr_t>> by_socket_;  // the entries that are services
+  std::set<std::pair<Connection, fi_addr_t>> owners_;  // the links that have each handle
+  std::set<Connection> orphans_;  // open, though their links are gone; they are closed in order too
+  std::set<std::pair<std::string, fi_addr_t>> by_socket_;  // the links that are services
 };
 
 }  // namespace keel::ofi

@@ -46,13 +46,14 @@ void report_peek(Endpoint& endpoint, const Receiving& peek, const Envelope& mess
   if (endpoint.receives.queue) endpoint.receives.queue->push(entry);
 }
 
-ssize_t post_peek(Endpoint& endpoint, const Receiving& peek, const Match& match) {
+ssize_t post_peek(Endpoint& endpoint, const Receiving& peek, const Match& match, bool is_resolved) {
   const bool is_claim = (peek.flags & FI_CLAIM) != 0;
   const bool is_discard = (peek.flags & FI_DISCARD) != 0;
   if (is_claim && (peek.context == nullptr || endpoint.claims.contains(peek.context))) {
     return -FI_EINVAL;
   }
-  const Result<std::optional<Envelope>> found = endpoint.worker.probe(match);
+  const Result<std::optional<Envelope>> found =
+      is_resolved ? endpoint.worker.probe(match) : std::optional<Envelope>();
   if (!found || !found.value()) {
     Failure failure{FI_ENOMSG, Status::pending};
     if (!found) {
@@ -127,7 +128,8 @@ ssize_t post_send(Endpoint& endpoint, const Sending& send) {
   // reset.
   if (needs_answer) endpoint.progress();
   Destination destination;
-  if (const int error = endpoint.admit(send.destination, is_inject, destination)) return error;
+  if (const int error = endpoint.get_destination(send.destination, is_inject, destination))
+    return error;
 
   ConstBuffers data = send.data;
   Operation& spare = endpoint.transmissions.prepare(endpoint.sends);
@@ -138,6 +140,9 @@ ssize_t post_send(Endpoint& endpoint, const Sending& send) {
     for (const ConstBytes piece : data.pieces()) next = std::ranges::copy(piece, next).out;
     data = {spare.copy.data(), size_bytes};
   }
+  if (destination.kind != Destination::Kind::failed) {
+    endpoint.links.note_transmission(send.destination, needs_answer);
+  }
   SendOptions options{.synchronous = (flags & FI_MATCH_COMPLETE) != 0};
   if ((flags & FI_REMOTE_CQ_DATA) != 0) options.immediate = send.immediate;
   const Tag tag = (flags & FI_TAGGED) != 0 ? send.tag : untagged_bit;
@@ -145,7 +150,7 @@ ssize_t post_send(Endpoint& endpoint, const Sending& send) {
   const auto take = [&]() -> Operation& {
     return endpoint.transmissions.take(endpoint.sends, send.context, flags, kind);
   };
-  if (destination.failure != Status::ok || destination.is_inquiry || (flags & FI_FENCE) != 0 ||
+  if (destination.kind != Destination::Kind::ready || (flags & FI_FENCE) != 0 ||
       !endpoint.transmitter.is_unconstrained()) [[unlikely]] {
     endpoint.transmitter.post(take(), destination, {tag, data, options});
     return 0;
@@ -180,14 +185,25 @@ ssize_t post_receive(Endpoint& endpoint, const Receiving& receive) {
   if (is_bad_tag(receive.tag & ~receive.ignore, flags)) return -FI_EINVAL;
   Match match{.tag = untagged_bit};
   if (is_tagged) match = {receive.tag & ~untagged_bit, ~receive.ignore | untagged_bit};
+  bool is_resolved = true;
   if (endpoint.has_directed_receives && receive.source != FI_ADDR_UNSPEC) {
-    if (const int error = endpoint.choose_source(receive.source, match)) return error;
+    match.source = endpoint.links.open_peer(receive.source);
+    if (match.source.peer() == Peer::none) [[unlikely]] {
+      if (const int error = endpoint.links.prepare_source(receive.source)) return error;
+      is_resolved = endpoint.links.find_source(receive.source, match);
+    }
   }
-  if (peeking != 0) return post_peek(endpoint, receive, match);
-  if (!is_tagged && ((flags & FI_MULTI_RECV) != 0 || !endpoint.multi_receives.empty())) {
+  if (peeking != 0) return post_peek(endpoint, receive, match, is_resolved);
+  ReceiveQueue& queue = is_tagged ? endpoint.tagged_receives : endpoint.untagged_receives;
+  if ((flags & FI_MULTI_RECV) != 0 || !is_resolved || !queue.empty()) [[unlikely]] {
     endpoint.receiver.hand_over();  // so that entries keep the order of the receives
-    return endpoint.multi_receives.post(receive, match.source);
+    return queue.post(receive, match, is_resolved);
   }
+  return post_to_worker(endpoint, receive, capacity_bytes, match);
+}
+
+ssize_t post_to_worker(Endpoint& endpoint, const Receiving& receive, std::size_t capacity_bytes,
+                       const Match& match) {
   return await_receive(endpoint, receive, capacity_bytes, match.source,
                        endpoint.worker.receive(match, receive.buffer));
 }

@@ -50,6 +50,10 @@ ssize_t post_send(Endpoint& endpoint, const Sending& send);
 /// Also peeks, claims and discards.
 ssize_t post_receive(Endpoint& endpoint, const Receiving& receive);
 
+/// Posts a receive for which `OperationPool::prepare` has been called.
+ssize_t post_to_worker(Endpoint& endpoint, const Receiving& receive, std::size_t capacity_bytes,
+                       const Match& match);
+
 /// The completion of a receive or a peek that has found `message`.
 [[nodiscard]] Entry entry_for(Endpoint& endpoint, void* context, std::uint64_t kind,
                               const Envelope& message);

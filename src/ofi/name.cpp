@@ -12,8 +12,6 @@ namespace {
 
 static_assert(sizeof(Name) <= FI_NAME_MAX);
 
-constexpr std::string_view scheme = "fi_keel://";
-
 std::string_view text_of(const Name& name) {
   return {reinterpret_cast<const char*>(name.data()), name.size()};
 }

@@ -5,6 +5,7 @@
 #include <rdma/fi_errno.h>
 
 #include <atomic>
+#include <exception>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -64,6 +65,12 @@ Return without_exceptions(Body body) noexcept {
   } catch (const std::exception&) {
     return static_cast<Return>(-FI_EOTHER);
   }
+}
+
+/// In a C program, libstdc++ is loaded late, and allocates a thread's exception state on first use.
+/// If that is the throw of a `bad_alloc`, glibc aborts. So each thread uses it early.
+inline void prepare_to_throw() noexcept {
+  [[maybe_unused]] const volatile int in_flight = std::uncaught_exceptions();
 }
 
 /// False if `body` has run out of memory.

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <deque>
-#include <optional>
 #include <vector>
 
 #include "keel/worker.hpp"
@@ -19,8 +18,8 @@ inline constexpr std::uint64_t injected = FI_INJECT | silent;
 /// The levels at which a send completes only once its peer has confirmed it.
 inline constexpr std::uint64_t confirmed_levels = FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE;
 
-/// Whether a transmission is a large read or write, as `Transmitter` defines it.
-enum class Bulk : std::uint8_t { none, read, write };
+/// How far a transmission is. `Transmitter` defines the large ones, which have started too.
+enum class TransmitState : std::uint8_t { deferred, started, large_read, large_write };
 
 /// Where an endpoint reports one kind of operation.
 struct Outlet {
@@ -63,10 +62,9 @@ struct Operation {
 
   // Of a transmission.
   /// How many requests and answers it waits for.
-  int holds = 0;
+  int references = 0;
   Status status = Status::ok;
-  /// Empty until the worker has it.
-  std::optional<Bulk> bulk;
+  TransmitState state = TransmitState::deferred;
   /// The bytes of an inject.
   std::vector<std::byte> copy;
   /// Where the data of an answer goes.
@@ -76,7 +74,7 @@ struct Operation {
 /// Operations keep their address, and the memory that they have allocated.
 class OperationPool {
  public:
-  explicit OperationPool(Domain& domain) : owed_entries_(domain.owed_entries) {}
+  explicit OperationPool(Domain& domain) : reserved_entries_(domain.reserved_entries) {}
 
   /// Gets all the memory that the next operation needs, before that has any effect. Returns the one
   /// that `take` then gives.
@@ -89,7 +87,7 @@ class OperationPool {
   Operation& take(const Outlet& outlet, void* context, std::uint64_t flags,
                   std::uint64_t kind) noexcept {
     Operation& operation = *free_.back();
-    ++owed_entries_;
+    ++reserved_entries_;
     free_.pop_back();
     operation.outlet = &outlet;
     operation.context = context;
@@ -97,14 +95,14 @@ class OperationPool {
     operation.kind = kind;
     operation.request = {};
     operation.is_cancel_asked = false;
-    operation.holds = 0;
+    operation.references = 0;
     operation.status = Status::ok;
-    operation.bulk.reset();
+    operation.state = TransmitState::deferred;
     return operation;
   }
   void release(Operation& operation) noexcept {
     operation.outlet = nullptr;
-    --owed_entries_;
+    --reserved_entries_;
     free_.push_back(&operation);  // `add` has made room
   }
 
@@ -130,7 +128,7 @@ class OperationPool {
     free_.push_back(&all_.emplace_back());
   }
 
-  std::size_t& owed_entries_;
+  std::size_t& reserved_entries_;
   std::deque<Operation> all_;
   std::vector<Operation*> free_;
 };

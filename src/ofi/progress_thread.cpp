@@ -22,8 +22,7 @@ ProgressThread::~ProgressThread() {
   thread_.join();
 }
 
-bool ProgressThread::add_demand() noexcept {
-  ++demands_;
+bool ProgressThread::start() noexcept {
   return 0 == without_exceptions<int>([this] {
            const std::lock_guard lock(mutex_);
            if (is_running_) return 0;
@@ -42,6 +41,7 @@ bool ProgressThread::ends() {
 }
 
 void ProgressThread::run() {
+  prepare_to_throw();
   pthread_setname_np(pthread_self(), "keel-fi");
   for (int idle_ticks = 0; !is_stopping_;) {
     const std::uint64_t polls = domain_.polls();
@@ -57,7 +57,7 @@ void ProgressThread::run() {
 
 // Returns when the client has polled, or the demand has ended.
 void ProgressThread::drive() {
-  const VisitingLock lock(domain_);
+  const ProgressThreadLock lock(domain_);
   while (is_needed()) {
     const bool was_busy = domain_.progress() > 0;
     const std::uint64_t polls = domain_.polls();

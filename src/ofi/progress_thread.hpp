@@ -22,8 +22,13 @@ class ProgressThread {
 
   // These need the domain's lock.
 
-  /// False if the thread cannot be started; the next demand tries again.
-  bool add_demand() noexcept;
+  /// Starts the thread unless it runs. False if that has failed.
+  bool start() noexcept;
+  bool add_demand() noexcept {
+    ++demands_;
+    return start();
+  }
+  [[nodiscard]] bool has_demand() const noexcept { return demands_ > 0; }
   void remove_demand() noexcept { --demands_; }
 
  private:

@@ -50,10 +50,7 @@ std::pair<std::string, std::string> split(std::string_view host_port) {
   return {std::string(host), std::string(port)};
 }
 
-}  // namespace
-
-std::optional<Service> resolve_service(const char* node, const char* service,
-                                       bool is_numeric_host) {
+std::optional<Service> resolve_parts(const char* node, const char* service, bool is_numeric_host) {
   const std::optional<std::uint16_t> port = resolve_port(service);
   if (!port) {
     warn("the service '" + std::string(service) + "' is no port from 0 to 65535, or name of one");
@@ -80,9 +77,18 @@ std::optional<Service> resolve_service(const char* node, const char* service,
   return resolved;
 }
 
+}  // namespace
+
+std::optional<Service> resolve_service(const char* node, const char* service,
+                                       bool is_numeric_host) {
+  const std::string_view text = node == nullptr || service != nullptr ? "" : node;
+  if (text.starts_with(scheme)) return resolve_service(text.substr(scheme.size()));
+  return resolve_parts(node, service, is_numeric_host);
+}
+
 std::optional<Service> resolve_service(std::string_view host_port) {
   const auto [host, port] = split(host_port);
-  return resolve_service(host.c_str(), port.c_str());
+  return resolve_parts(host.c_str(), port.c_str(), false);
 }
 
 std::vector<std::string> host_addresses() {

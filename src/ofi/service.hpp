@@ -20,8 +20,11 @@ struct Service {
   [[nodiscard]] bool has_port() const { return port_suffix() != ":0"; }
 };
 
+/// What comes before a `host_port` in the text of a name.
+inline constexpr std::string_view scheme = "fi_keel://";
+
 /// Resolves both, and may block for that. A missing node is every interface, and a missing service
-/// is port 0. On failure it logs the cause.
+/// is port 0, unless the node is the text of a name. On failure it logs the cause.
 [[nodiscard]] std::optional<Service> resolve_service(const char* node, const char* service,
                                                      bool is_numeric_host = false);
 /// The same for a `Service::host_port`.

@@ -92,7 +92,7 @@ struct Reply {
     for (std::size_t index = 0; index < question.extent_count; ++index) {
       (*visits)[index].emplace(*regions[index], endpoint, from.source);
     }
-    return [reply = *this, visits, owed = OwedEntry(*endpoint.domain)](const Completion& done) {
+    return [reply = *this, visits, owed = CqReservation(*endpoint.domain)](const Completion& done) {
       if (reply.modifies()) reply.answer(done.cause);
       if (done.status == Status::ok) reply.report();
     };
@@ -192,6 +192,7 @@ void Backlog::add(Connection asker, Request answer) {
   // Its asker would otherwise wait for ever.
   if (answer.status() == Status::limit_reached) return endpoint_.give_up(asker);
   if (!answer.pending()) return;
+  // The request is pending, so this handler cannot run before the next line.
   await(asker, answer, [this](const Completion& /*done*/) { endpoint_.domain->remove_unsent(); });
   endpoint_.domain->add_unsent();
 }

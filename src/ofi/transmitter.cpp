@@ -2,6 +2,7 @@
 #include "ofi/transmitter.hpp"
 
 #include <algorithm>
+#include <set>
 
 #include "ofi/endpoint.hpp"
 #include "ofi/pieces.hpp"
@@ -45,7 +46,7 @@ std::optional<Extent> covering(const std::optional<Extent>& written, const Exten
 
 }  // namespace
 
-Transmitter::Held::Held(Operation& own_operation, const Outgoing& original)
+Transmitter::Deferred::Deferred(Operation& own_operation, const Outgoing& original)
     : operation(&own_operation),
       tag(original.tag),
       data(original.data.pieces().begin(), original.data.pieces().end()),
@@ -55,7 +56,7 @@ Transmitter::Held::Held(Operation& own_operation, const Outgoing& original)
   if (original.question != nullptr) question = *original.question;
 }
 
-Outgoing Transmitter::Held::outgoing() const {
+Outgoing Transmitter::Deferred::outgoing() const {
   const ConstBuffers payload = data.size() == 1 ? ConstBuffers(data[0]) : ConstBuffers(data);
   return {tag, payload, options, question ? &*question : nullptr, extents, header};
 }
@@ -64,15 +65,16 @@ void Transmitter::post(Operation& operation, const Destination& destination,
                        const Outgoing& outgoing) {
   const Connection connection = destination.connection;
   operation.target = connection;
-  operation.holds = 1;
-  if (destination.failure != Status::ok) return release(operation, destination.failure);
+  operation.references = 1;
+  if (destination.kind == Destination::Kind::failed) return release(operation, destination.failure);
   const bool has_memory = try_allocating([&] {
     Queue& queue = queue_of(connection);
-    if (!destination.is_inquiry && queue.held.empty() && !must_wait(queue, operation, outgoing)) {
+    if (destination.kind == Destination::Kind::ready && queue.deferred.empty() &&
+        !must_wait(queue, operation, outgoing)) {
       return start(operation, connection, outgoing);
     }
-    queue.held.emplace_back(operation, outgoing);
-    ++operation.holds;
+    queue.deferred.emplace_back(operation, outgoing);
+    ++operation.references;
     ++constraints_;
     add_unsent(operation);
   });
@@ -80,30 +82,34 @@ void Transmitter::post(Operation& operation, const Destination& destination,
 }
 
 // A write that is eager takes effect as it arrives. The answer to a read may wait at the target.
-Bulk Transmitter::bulk_of(Queue& queue, const Outgoing& outgoing) {
+TransmitState Transmitter::state_once_started(Queue& queue, const Outgoing& outgoing) {
   const std::size_t size_bytes = total_bytes(outgoing.extents);
-  if (size_bytes <= small_bytes) return Bulk::none;
-  if (outgoing.question->kind == Question::Kind::read) return Bulk::read;
+  if (size_bytes <= small_bytes) return TransmitState::started;
+  if (outgoing.question->kind == Question::Kind::read) return TransmitState::large_read;
+  if (size_of(outgoing.data) == 0) return TransmitState::started;  // its bytes are in the header
   if (queue.eager_limit_bytes == 0) {
     const Result<EndpointInfo> info = endpoint_.worker.info(queue.connection);
     queue.eager_limit_bytes = info ? info->eager_limit_bytes : 0;
   }
-  return size_bytes <= queue.eager_limit_bytes ? Bulk::none : Bulk::write;
+  return size_bytes <= queue.eager_limit_bytes ? TransmitState::started
+                                               : TransmitState::large_write;
 }
 
 // Large reads run side by side. So do large writes to different bytes, since the target reports
-// those in order.
+// those in order; but a write is only known to be large once the connection has an eager limit.
 bool Transmitter::must_wait(Queue& queue, const Operation& operation, const Outgoing& outgoing) {
   if ((operation.flags & FI_FENCE) != 0) return queue.started > 0;
   if (queue.large_reads == 0 && queue.large_writes == 0) return false;
   const Behind behind = orders_for(outgoing);
-  const Bulk bulk = bulk_of(queue, outgoing);
-  if (queue.large_reads > 0 && (orders_ & behind.reads) != 0 && bulk != Bulk::read) return true;
+  const TransmitState state = state_once_started(queue, outgoing);
+  if (queue.large_reads > 0 && (orders_ & behind.reads) != 0 && state != TransmitState::large_read)
+    return true;
   return queue.large_writes > 0 && (orders_ & behind.writes) != 0 &&
-         !(bulk == Bulk::write && is_apart(queue.written, outgoing.extents));
+         !(state == TransmitState::large_write && queue.eager_limit_bytes > 0 &&
+           is_apart(queue.written, outgoing.extents));
 }
 
-// The caller has a hold on `operation`.
+// The caller has a reference to `operation`.
 void Transmitter::start(Operation& operation, Connection connection, const Outgoing& outgoing) {
   Worker& worker = endpoint_.worker;
   if (outgoing.question == nullptr) {
@@ -115,17 +121,17 @@ void Transmitter::start(Operation& operation, Connection connection, const Outgo
   endpoint_.initiator.await(operation, connection, outgoing.question->id);
   const Request request = worker.send_active(connection, question_handler, outgoing.header,
                                              outgoing.data, outgoing.options);
-  if (request.pending()) hold_until(operation, request);
+  if (request.pending()) retain_until(operation, request);
   if (is_refused(request))
     endpoint_.initiator.settle(connection, outgoing.question->id, request.status());
 }
 
 void Transmitter::adopt(Operation& send, Connection connection, Request request) {
   send.target = connection;
-  ++send.holds;
+  ++send.references;
   if (request.pending()) {
     send.request = request;
-    hold_until(send, request);
+    retain_until(send, request);
   }
   if (is_refused(request)) return release(send, request.status());
   const bool has_memory = try_allocating([&] {
@@ -136,11 +142,11 @@ void Transmitter::adopt(Operation& send, Connection connection, Request request)
 }
 
 void Transmitter::count_start(Operation& operation, Queue& queue, const Outgoing& outgoing) {
-  operation.bulk = bulk_of(queue, outgoing);
+  operation.state = state_once_started(queue, outgoing);
   ++queue.started;
-  if (operation.bulk == Bulk::none) return;
+  if (operation.state == TransmitState::started) return;
   ++constraints_;
-  if (operation.bulk == Bulk::read) {
+  if (operation.state == TransmitState::large_read) {
     ++queue.large_reads;
     return;
   }
@@ -150,15 +156,15 @@ void Transmitter::count_start(Operation& operation, Queue& queue, const Outgoing
 }
 
 void Transmitter::count_end(const Operation& operation) {
-  if (!operation.bulk) return;
-  if (operation.bulk != Bulk::none) --constraints_;
+  if (operation.state == TransmitState::deferred) return;
+  if (operation.state != TransmitState::started) --constraints_;
   const auto found = queues_.find(operation.target.endpoint());
   if (found == queues_.end()) return;
   Queue& queue = found->second;
   --queue.started;
-  if (operation.bulk == Bulk::read) --queue.large_reads;
-  if (operation.bulk == Bulk::write) --queue.large_writes;
-  if (!queue.held.empty()) unblock(queue);
+  if (operation.state == TransmitState::large_read) --queue.large_reads;
+  if (operation.state == TransmitState::large_write) --queue.large_writes;
+  if (!queue.deferred.empty()) unblock(queue);
 }
 
 Transmitter::Queue& Transmitter::queue_of(Connection connection) {
@@ -176,12 +182,12 @@ std::size_t Transmitter::resume_unblocked() {
   for (; !unblocked_.empty(); ++count) {
     Queue& queue = unblocked_.front();
     unblocked_.pop_front();
-    while (!queue.held.empty()) {
-      Operation& operation = *queue.held.front().operation;
-      const Outgoing outgoing = queue.held.front().outgoing();
+    while (!queue.deferred.empty()) {
+      Operation& operation = *queue.deferred.front().operation;
+      const Outgoing outgoing = queue.deferred.front().outgoing();
       if (must_wait(queue, operation, outgoing)) break;
       const bool has_memory = try_allocating([&] { start(operation, queue.connection, outgoing); });
-      queue.held.pop_front();
+      queue.deferred.pop_front();
       end_wait(operation, has_memory ? Status::ok : Status::limit_reached);
     }
   }
@@ -194,42 +200,58 @@ void Transmitter::end_wait(Operation& operation, Status status) {
   release(operation, status);
 }
 
-void Transmitter::redirect(Connection inquiry, Connection connection) {
-  const auto found = queues_.find(inquiry);
+void Transmitter::redirect(Connection resolver, Connection connection) {
+  const auto found = queues_.find(resolver);
   if (found == queues_.end()) return;
-  std::list<Held>& waiting = found->second.held;
+  std::list<Deferred>& waiting = found->second.deferred;
   Queue& next = queue_of(connection);
-  for (const Held& held : waiting) held.operation->target = connection;
-  next.held.splice(next.held.end(), waiting);
-  queues_.erase(inquiry);
+  for (const Deferred& deferred : waiting) deferred.operation->target = connection;
+  next.deferred.splice(next.deferred.end(), waiting);
+  queues_.erase(resolver);
   unblock(next);
 }
 
 void Transmitter::on_disconnect(const EndpointInfo& ended) {
   const auto queue = queues_.extract(ended.endpoint);
   if (queue.empty()) return;
-  for (const Held& held : queue.mapped().held) end_wait(*held.operation, ended.error.status);
+  for (const Deferred& deferred : queue.mapped().deferred)
+    end_wait(*deferred.operation, ended.error.status);
 }
 
-void Transmitter::drop_held() {
+void Transmitter::cancel_all_but_injects() {
+  std::set<Connection> with_deferred_injects;
+  for (const auto& [connection, queue] : queues_) {
+    const auto is_inject = [](const Deferred& each) {
+      return (each.operation->flags & FI_INJECT) != 0;
+    };
+    if (std::ranges::any_of(queue.deferred, is_inject)) with_deferred_injects.insert(connection);
+  }
+  endpoint_.transmissions.for_each([&](Operation& operation) {
+    const bool is_needed = (operation.flags & FI_INJECT) != 0 ||
+                           with_deferred_injects.contains(operation.target.endpoint());
+    if (!is_needed) cancel(operation);
+  });
+}
+
+void Transmitter::drop_deferred() {
   while (!queues_.empty()) {
     on_disconnect({.endpoint = queues_.begin()->first, .error = {Status::aborted}});
   }
 }
 
 void Transmitter::cancel(Operation& operation) {
-  if (operation.bulk) {
+  if (operation.state != TransmitState::deferred) {
     endpoint_.worker.cancel(operation.request);
     return;
   }
   const auto found = queues_.find(operation.target.endpoint());
   if (found == queues_.end()) return;
   Queue& queue = found->second;
-  const auto held = std::ranges::find(queue.held, &operation, &Held::operation);
-  if (held == queue.held.end()) return;
-  // What is held behind a started transmission may be free now; behind an inquiry it is not.
+  const auto deferred = std::ranges::find(queue.deferred, &operation, &Deferred::operation);
+  if (deferred == queue.deferred.end()) return;
+  // What is held behind a started transmission may be free now; behind a resolver it is not.
   if (queue.started > 0) unblock(queue);
-  queue.held.erase(held);
+  queue.deferred.erase(deferred);
   end_wait(operation, Status::cancelled);
 }
 
@@ -243,8 +265,8 @@ void Transmitter::remove_unsent(const Operation& operation) {
   }
 }
 
-void Transmitter::hold_until(Operation& operation, Request request) {
-  ++operation.holds;
+void Transmitter::retain_until(Operation& operation, Request request) {
+  ++operation.references;
   add_unsent(operation);
   when_complete(endpoint_.worker, request, [this, &operation](const Completion& completion) {
     remove_unsent(operation);
@@ -257,7 +279,7 @@ void Transmitter::hold_until(Operation& operation, Request request) {
 
 void Transmitter::release(Operation& operation, Status status) {
   if (operation.status == Status::ok) operation.status = status;
-  if (--operation.holds > 0) return;
+  if (--operation.references > 0) return;
   const Outlet& outlet = *operation.outlet;
   const Entry entry{{.op_context = operation.context, .flags = operation.kind}};
   endpoint_.transmissions.release(operation);

@@ -43,29 +43,32 @@ class Transmitter {
   /// For a tagged message that the caller has given to the worker itself.
   [[gnu::noinline]] void adopt(Operation& send, Connection connection, Request request);
 
-  /// Gives `operation` a hold that lasts until `request` has completed.
-  void hold_until(Operation& operation, Request request);
-  /// Ends one hold, and with the last the operation. Its first failure is its outcome.
+  /// Gives `operation` a reference that lasts until `request` has completed.
+  void retain_until(Operation& operation, Request request);
+  /// Ends one reference, and with the last the operation. Its first failure is its outcome.
   void release(Operation& operation, Status status);
-  /// Its completion tells whether that has won.
+  /// The operation completes with `FI_ECANCELED` if the cancel has come in time.
   void cancel(Operation& operation);
 
   /// Starts what is no longer held back, and returns how many queues it has looked at.
   std::size_t resume() { return unblocked_.empty() ? 0 : resume_unblocked(); }
   [[nodiscard]] bool can_resume() const noexcept { return !unblocked_.empty(); }
-  /// What has waited for an inquiry is to go to `connection`.
-  void redirect(Connection inquiry, Connection connection);
+  /// What has waited for a resolver is to go to `connection`.
+  void redirect(Connection resolver, Connection connection);
   void on_disconnect(const EndpointInfo& ended);
-  /// For an endpoint that closes.
-  void drop_held();
+  // For an endpoint that closes.
+
+  /// Cancels all but the injects, and what those must follow.
+  void cancel_all_but_injects();
+  void drop_deferred();
 
   /// Whether the worker has yet to send an inject, which the client takes for sent.
   [[nodiscard]] bool has_unsent_injects() const noexcept { return unsent_injects_ > 0; }
 
  private:
   /// A copy of an `Outgoing`, but for the bytes of its payload.
-  struct Held {
-    Held(Operation& own_operation, const Outgoing& original);
+  struct Deferred {
+    Deferred(Operation& own_operation, const Outgoing& original);
     [[nodiscard]] Outgoing outgoing() const;
 
     Operation* operation;
@@ -87,13 +90,13 @@ class Transmitter {
     std::size_t large_writes = 0;
     std::optional<Extent> written{};  // covers all the large writes, if one extent can
     std::size_t eager_limit_bytes = 0;
-    std::list<Held> held{};
+    std::list<Deferred> deferred{};
   };
 
   Queue& queue_of(Connection connection);
   void unblock(Queue& queue) noexcept;
   [[nodiscard]] bool must_wait(Queue& queue, const Operation& operation, const Outgoing& outgoing);
-  [[nodiscard]] Bulk bulk_of(Queue& queue, const Outgoing& outgoing);
+  [[nodiscard]] TransmitState state_once_started(Queue& queue, const Outgoing& outgoing);
   void start(Operation& operation, Connection connection, const Outgoing& outgoing);
   void count_start(Operation& operation, Queue& queue, const Outgoing& outgoing);
   void count_end(const Operation& operation);

@@ -16,8 +16,8 @@ using Connection = keel::Endpoint;
 
 inline constexpr HandlerId question_handler = 1;
 inline constexpr HandlerId answer_handler = 2;
-inline constexpr HandlerId ask_name_handler = 3;
-inline constexpr HandlerId tell_name_handler = 4;
+inline constexpr HandlerId address_request_handler = 3;
+inline constexpr HandlerId address_reply_handler = 4;
 inline constexpr HandlerId introduction_handler = 5;
 
 // A question's header goes on with its extents. Up to `small_bytes` of data follow those, or an

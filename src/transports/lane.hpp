@@ -43,8 +43,9 @@ class LaneSink {
   /// A transfer of an `RdmaLane` has ended: it is done, or else the peer's device has denied it.
   virtual void on_transfer(std::uint64_t /*id*/, bool /*is_done*/) {}
 
-  /// The lane is dead: `unreachable` if it never connected, `peer_failed` once it has,
-  /// `protocol_error` or `limit_reached`. It is the last call, and follows all that arrived whole.
+  /// The lane is dead: `unreachable` if it never connected or its path died before anything came
+  /// from the peer, and otherwise `peer_failed`, `protocol_error` or `limit_reached`. It is the
+  /// last call, and follows all that arrived whole.
   virtual void on_failure(const Error& error) = 0;
 
  protected:
@@ -96,6 +97,9 @@ class Lane : public Retirable {
                                         std::span<const MutableBytes> /*into*/) {
     return ReadResult::refused;
   }
+
+  /// What the lane has taken, and would lose if it were closed and its peer then sent anything.
+  [[nodiscard]] virtual std::size_t unacknowledged_bytes() const { return 0; }
 
   /// Null unless it is one.
   [[nodiscard]] virtual RdmaLane* rdma() { return nullptr; }

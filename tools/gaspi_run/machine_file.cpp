@@ -87,10 +87,12 @@ std::string add_entry(std::string_view entry, std::vector<std::string>& hosts) {
   } else if (has_slots) {
     count = gaspi::parse_number(words[1].substr(words[1].find('=') + 1));
   }
-  if ((words.size() > 1 && !has_slots) || !is_host_name(host) || !count || *count == 0 ||
-      *count > most_ranks - hosts.size()) {
-    return "a line is HOST, HOST:COUNT or HOST slots=COUNT, for 1 to " +
-           std::to_string(most_ranks) + " ranks in all";
+  const std::string form = "a line is HOST, HOST:COUNT or HOST slots=COUNT, and ";
+  if (words.size() > 1 && !has_slots) return form + "this one has further words";
+  if (!is_host_name(host)) return form + "this one has no valid host";
+  if (!count || *count == 0) return form + "this count is no number from 1 up";
+  if (*count > most_ranks - hosts.size()) {
+    return form + "the counts add up to at most " + std::to_string(most_ranks);
   }
   hosts.insert(hosts.end(), *count, host);
   return {};
@@ -113,7 +115,7 @@ std::vector<std::string> read_machine_file(const std::string& path) {
   std::vector<std::string> hosts;
   for (unsigned number = 1; !rest.empty(); ++number) {
     const std::string_view line = take_line(rest);
-    const std::string_view entry = line.empty() ? line : entry_of(line);
+    const std::string_view entry = entry_of(line);
     if (entry.empty()) continue;
     const std::string fault = add_entry(entry, hosts);
     if (fault.empty()) continue;

@@ -39,6 +39,9 @@ class TcpLane final : public Lane, Pollable {
   void set_sink(LaneSink& sink) override;
   bool try_send(ConstBytes head, Pieces payload, std::size_t frame_bytes) override;
   std::size_t try_stream(StreamId stream, Pieces pieces) override;
+  [[nodiscard]] std::size_t unacknowledged_bytes() const override {
+    return state_ == State::open ? read_unacknowledged_bytes(socket_.get()) : 0;
+  }
   bool is_peer_there() override;
   void close() override;
   [[nodiscard]] std::string_view transport_name() const override { return "tcp"; }

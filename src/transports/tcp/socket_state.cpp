@@ -2,8 +2,10 @@
 // so this file must not see <netinet/tcp.h>.
 #include "transports/tcp/socket_state.hpp"
 
+#include <linux/sockios.h>
 #include <linux/tcp.h>
 #include <netinet/in.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include <algorithm>
@@ -60,6 +62,11 @@ std::optional<SocketState> read_socket_state(int socket) noexcept {
       .since_data = milliseconds(std::min(info.tcpi_last_data_sent, info.tcpi_last_data_recv)),
       .round_trip = microseconds(info.tcpi_rtt),
       .inbound_round_trip = microseconds(info.tcpi_rcv_rtt)};
+}
+
+std::size_t read_unacknowledged_bytes(int socket) noexcept {
+  int size_bytes = 0;
+  return ioctl(socket, SIOCOUTQ, &size_bytes) == 0 ? static_cast<std::size_t>(size_bytes) : 0;
 }
 
 }  // namespace keel::detail::tcp

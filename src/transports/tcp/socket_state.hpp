@@ -1,6 +1,7 @@
 // What the kernel knows about a connection's progress.
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 
@@ -29,5 +30,8 @@ struct SocketState {
 
 /// Empty before Linux 4.6, whose TCP_INFO lacks these fields.
 [[nodiscard]] std::optional<SocketState> read_socket_state(int socket) noexcept;
+
+/// The bytes in the send queue, sent or not.
+[[nodiscard]] std::size_t read_unacknowledged_bytes(int socket) noexcept;
 
 }  // namespace keel::detail::tcp

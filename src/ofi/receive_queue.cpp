@@ -1,5 +1,5 @@
 // A buffer is given back once it is closed and its last message is complete.
-#include "ofi/multi_receive.hpp"
+#include "ofi/receive_queue.hpp"
 
 #include <algorithm>
 #include <utility>
@@ -10,48 +10,56 @@
 
 namespace keel::ofi {
 
-ssize_t MultiReceives::post(const Receiving& receive, Target source) {
+ssize_t ReceiveQueue::post(const Receiving& receive, const Match& own_match, bool is_resolved) {
   const auto pieces = receive.buffer.pieces();
   if ((receive.flags & FI_MULTI_RECV) != 0 && pieces.size() > 1) return -FI_EINVAL;
   open_.push_back({{pieces.begin(), pieces.end()},
-                   source,
+                   own_match,
+ is_resolved ? FI_ADDR_UNSPEC : receive.source,
                    receive.context,
                    receive.flags,
                    minimum_bytes,
-                   OwedEntry(*endpoint_.domain)});
-  may_have_lost_source_ |= !source.is_any();
+                   CqReservation(*endpoint_.domain)});
+  may_have_lost_source_ |= !is_resolved || !own_match.source.is_any();
   match();
   return 0;
 }
 
-void MultiReceives::match() {
+void ReceiveQueue::match() {
   const bool visits_all = std::exchange(may_have_lost_source_, false) || is_behind_;
   is_behind_ = !try_allocating([&] {
     for (auto next = open_.begin(); next != open_.end();) {
       const auto buffer = next++;
-      // One that accepts anybody and stays open has left nothing for the others.
-      if (fill(buffer) && buffer->source.is_any() && !visits_all) return;
+      if (!fill(buffer) || !hand_to_worker(buffer)) continue;
+      // One that accepts every message of its kind has left nothing for the others.
+      const bool accepts_all = (buffer->flags & FI_MSG) != 0 && buffer->match.source.is_any() &&
+                               buffer->unresolved_source == FI_ADDR_UNSPEC;
+      if (accepts_all && !visits_all) return;
     }
   });
 }
 
-void MultiReceives::on_disconnect(const EndpointInfo& ended) {
+void ReceiveQueue::on_disconnect(const EndpointInfo& ended) {
   for (Buffer& buffer : open_) {
-    if (buffer.source.endpoint() == ended.endpoint) buffer.loss = ended.error.status;
+    if (buffer.match.source.endpoint() == ended.endpoint) buffer.loss = ended.error.status;
   }
   may_have_lost_source_ = true;
 }
 
-void MultiReceives::rename_source(Peer peer, Connection connection) {
+void ReceiveQueue::rename_source(Peer peer, Connection connection) {
   for (std::list<Buffer>* buffers : {&open_, &closed_}) {
     for (Buffer& buffer : *buffers) {
-      if (buffer.source.peer() == peer) buffer.source = connection;
+      if (buffer.match.source.peer() == peer) buffer.match.source = connection;
     }
   }
 }
 
-bool MultiReceives::fill(Position buffer) {
-  const Match match{.tag = untagged_bit, .source = buffer->source};
+bool ReceiveQueue::fill(Position buffer) {
+  Match& match = buffer->match;
+  if (buffer->unresolved_source != FI_ADDR_UNSPEC) {
+    if (!endpoint_.links.find_source(buffer->unresolved_source, match)) return true;
+    buffer->unresolved_source = FI_ADDR_UNSPEC;
+  }
   for (;;) {
     const Result<std::optional<Envelope>> found = endpoint_.worker.probe(match);
     if (!found) {
@@ -64,20 +72,32 @@ bool MultiReceives::fill(Position buffer) {
     if (buffer->is_used && length_bytes > buffer->room.front().size()) {
       return close(buffer, Status::ok), false;
     }
-    if (!place(buffer, match, length_bytes)) return false;
+    if (!place(buffer, length_bytes)) return false;
   }
 }
 
+// The oldest, if it is plain and has its source, needs this queue no more.
+bool ReceiveQueue::hand_to_worker(Position buffer) {
+  if (buffer != open_.begin() || buffer->is_multi() || buffer->unresolved_source != FI_ADDR_UNSPEC) {
+    return true;
+  }
+  endpoint_.receptions.prepare(endpoint_.receives);
+  const Receiving receive{.buffer = buffer->room, .context = buffer->context, .flags = buffer->flags};
+  if (post_to_worker(endpoint_, receive, size_of(receive.buffer), buffer->match) != 0) return true;
+  open_.erase(buffer);
+  return false;
+}
+
 // It throws only before it has claimed the message.
-bool MultiReceives::place(Position buffer, const Match& match, std::size_t length_bytes) {
+bool ReceiveQueue::place(Position buffer, std::size_t length_bytes) {
   MutableBuffers slot = buffer->room;
   MutableBytes& room = buffer->room.front();
   void* const start = buffer->is_multi() ? room.data() : nullptr;
   if (buffer->is_multi()) slot = {start, std::min(length_bytes, room.size())};
   endpoint_.receives.make_room();
   const auto report = [this, buffer, start, capacity_bytes = size_of(slot),
-                       owed = OwedEntry(*endpoint_.domain)](const Completion& done) {
-    Entry entry = entry_for(endpoint_, buffer->context, FI_MSG | FI_RECV, done.message);
+                       owed = CqReservation(*endpoint_.domain)](const Completion& done) {
+    Entry entry = entry_for(endpoint_, buffer->context, buffer->kind(), done.message);
     entry.fields.buf = start;
     --buffer->arriving;
     std::uint64_t flags = buffer->flags;
@@ -94,7 +114,7 @@ bool MultiReceives::place(Position buffer, const Match& match, std::size_t lengt
     }
   };
   CompletionHandler handler = report;
-  const Claim claim = endpoint_.worker.claim(match).value()->claim;
+  const Claim claim = endpoint_.worker.claim(buffer->match).value()->claim;
   if (buffer->is_multi()) room = room.subspan(size_of(slot));
   buffer->is_used = true;
   ++buffer->arriving;
@@ -113,7 +133,7 @@ bool MultiReceives::place(Position buffer, const Match& match, std::size_t lengt
   return stays_open;
 }
 
-void MultiReceives::close(Position buffer, Status ending) {
+void ReceiveQueue::close(Position buffer, Status ending) {
   buffer->is_open = false;
   buffer->ending = ending;
   closed_.splice(closed_.end(), open_, buffer);
@@ -121,28 +141,37 @@ void MultiReceives::close(Position buffer, Status ending) {
 }
 
 // With an entry of its own, where no message's entry has done so.
-void MultiReceives::give_back_if_done(Position buffer) {
+void ReceiveQueue::give_back_if_done(Position buffer) {
   if (buffer->is_open || buffer->arriving > 0) return;
   const Outlet& outlet = endpoint_.receives;
   Entry entry{{.op_context = buffer->context, .flags = buffer->flags & FI_MULTI_RECV}};
   if (buffer->ending != Status::ok) {
-    entry.fields.flags |= FI_MSG | FI_RECV;
-    entry.source = endpoint_.links.address_of(buffer->source);
-    outlet.fail(entry, endpoint_.report_failure(buffer->ending, buffer->source));
+    entry.fields.flags |= buffer->kind();
+    entry.source = endpoint_.links.address_of(buffer->match.source);
+    outlet.fail(entry, endpoint_.report_failure(buffer->ending, buffer->match.source));
   } else if (outlet.queue) {
     outlet.queue->push(entry);
   }
   closed_.erase(buffer);
 }
 
-bool MultiReceives::cancel(void* context) {
+bool ReceiveQueue::cancel(void* context) {
   const auto buffer = std::ranges::find(open_, context, &Buffer::context);
   if (buffer == open_.end()) return false;
   close(buffer, Status::cancelled);
+  is_behind_ = true;
   return true;
 }
 
-void MultiReceives::stop() {
+void ReceiveQueue::abort_unresolved(fi_addr_t address) {
+  for (auto next = open_.begin(); next != open_.end();) {
+    const auto buffer = next++;
+    if (buffer->unresolved_source == address) close(buffer, Status::aborted);
+  }
+  is_behind_ = true;
+}
+
+void ReceiveQueue::stop() {
   while (!open_.empty()) close(open_.begin(), Status::cancelled);
 }
 

@@ -1,5 +1,7 @@
-// Buffers that take many untagged messages. A message's place depends on the lengths of those
-// before it, so these are matched here, by claiming, and so are plain receives posted behind them.
+// The receives that the worker cannot match, and those of their kind, tagged or not, behind them.
+// They are matched here, by claiming. There are two causes:
+// - A multi-receive buffer, since a message's place in it depends on the lengths of those before.
+// - A source that is a service whose worker is not known yet.
 #pragma once
 
 #include <list>
@@ -9,18 +11,21 @@
 
 namespace keel::ofi {
 
-class MultiReceives {
+class ReceiveQueue {
  public:
-  explicit MultiReceives(Endpoint& endpoint) : endpoint_(endpoint) {}
+  explicit ReceiveQueue(Endpoint& endpoint) : endpoint_(endpoint) {}
 
-  ssize_t post(const Receiving& receive, Target source);
+  /// Unless `is_resolved`, the source of `own_match` is yet to be found, from `receive.source`.
+  ssize_t post(const Receiving& receive, const Match& own_match, bool is_resolved);
   [[nodiscard]] bool empty() const noexcept { return open_.empty(); }
   /// Gives each message that waits to the oldest buffer that accepts it.
   void match();
-  /// Whether the last `match` has run out of memory, and so must be repeated.
+  /// Whether `match` must run though nothing has arrived, as after it has run out of memory.
   [[nodiscard]] bool is_behind() const noexcept { return is_behind_ && !empty(); }
   /// Returns whether there is such a buffer.
   bool cancel(void* context);
+  /// The AV entry `address` is gone, before its worker was known.
+  void abort_unresolved(fi_addr_t address);
   /// No buffer takes another message.
   void stop();
   void on_disconnect(const EndpointInfo& ended);
@@ -33,13 +38,17 @@ class MultiReceives {
  private:
   struct Buffer {
     [[nodiscard]] bool is_multi() const noexcept { return (flags & FI_MULTI_RECV) != 0; }
+    [[nodiscard]] std::uint64_t kind() const noexcept {
+      return (flags & (FI_TAGGED | FI_MSG)) | FI_RECV;
+    }
 
     std::vector<MutableBytes> room;  // of a multi-receive, one piece
-    Target source;
+    Match match;
+    fi_addr_t unresolved_source;  // or `FI_ADDR_UNSPEC`
     void* context;
     std::uint64_t flags;
     std::size_t minimum_bytes;
-    OwedEntry last_entry;
+    CqReservation last_entry;
     bool is_used = false;
     bool is_open = true;
     std::size_t arriving = 0;    // messages that are placed, but not complete
@@ -48,10 +57,11 @@ class MultiReceives {
   };
   using Position = std::list<Buffer>::iterator;
 
-  // Both return whether the buffer is still open.
+  // These return whether the buffer is still open.
 
   bool fill(Position buffer);
-  bool place(Position buffer, const Match& match, std::size_t length_bytes);
+  bool hand_to_worker(Position buffer);
+  bool place(Position buffer, std::size_t length_bytes);
   void close(Position buffer, Status ending);
   void give_back_if_done(Position buffer);
 

@@ -122,6 +122,11 @@ TEST_P(Gaspi, NothingPassesAWriteThatItsTargetHasNotTaken) {
   EXPECT_EQ(words[2], 7);
 }
 
+// What orders this read runs through the other process, where ThreadSanitizer cannot see it.
+[[gnu::no_sanitize("thread")]] std::uint64_t read_landed(const volatile std::uint64_t& word) {
+  return word;
+}
+
 TEST_P(Gaspi, AFlagInOneSegmentFollowsTheDataInAnother) {
   if (!on_ranks(2)) return;
   make_segment(2);
@@ -134,8 +139,8 @@ TEST_P(Gaspi, AFlagInOneSegmentFollowsTheDataInAnother) {
       EXPECT_OK(gaspi_wait(0, GASPI_BLOCK));
       await_signal();
     } else {
-      while (std::atomic_ref(words[0]) != value) gaspi_delay();
-      EXPECT_EQ(std::atomic_ref(bound[0]).load(), value);
+      while (read_landed(words[0]) != value) gaspi_delay();
+      EXPECT_EQ(read_landed(bound[0]), value);
       signal(0);
     }
   }

@@ -83,7 +83,7 @@ TEST_P(OfiPair, ADeadPeerFailsWhatWasPendingOnItAndTheOthersGoOn) {
       [&] { return fi_trecv(one.endpoint, nullptr, 0, nullptr, doomed, 2, 0, nullptr); },
       [&] { return post_multi_receive(one, from_doomed, doomed); }};
   for (const auto& transfer : later) {
-    retry(transfer);
+    must(transfer());
     const int error = one.next().err;
     EXPECT_TRUE(error == FI_EHOSTUNREACH || error == FI_ECONNRESET) << error;
   }

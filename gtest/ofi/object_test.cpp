@@ -158,6 +158,12 @@ TEST(Ofi, EachCancelWithdrawsAnotherOperationOfASharedContext) {
 // The headers here may be older than the field, so the test lays the entry out itself.
 TEST(Ofi, AnErrorEntryHasASourceOnlyForAClientThatKnowsTheField) {
   constexpr std::size_t source_index = offsetof(fi_cq_err_entry, err_data_size) / 8 + 1;
+  const auto read_source = [](const Node& node) {
+    std::array<std::uint64_t, source_index + 1> words{};
+    words.back() = 77;
+    EXPECT_EQ(fi_cq_readerr(node.queue, reinterpret_cast<fi_cq_err_entry*>(words.data()), 0), 1);
+    return words.back();
+  };
   Site site;
   const Node sender = site.add_node();
   const Node receiver = site.add_node();
@@ -167,12 +173,14 @@ TEST(Ofi, AnErrorEntryHasASourceOnlyForAClientThatKnowsTheField) {
     must(receive_with(receiver, 1, 0, nullptr));
     while (receiver.is_quiet()) {
     }
-    std::array<std::uint64_t, source_index + 1> words{};
-    words.back() = 77;
-    EXPECT_EQ(fi_cq_readerr(receiver.queue, reinterpret_cast<fi_cq_err_entry*>(words.data()), 0),
-              1);
-    EXPECT_EQ(words.back(), minor == 20 ? sender.address : 77);
+    EXPECT_EQ(read_source(receiver), minor == 20 ? sender.address : 77);
   }
+  sender.succeed();
+  sender.succeed();
+  must(fi_inject_write(sender.endpoint, "a", 1, receiver.address, 0, 5));  // to no region
+  while (sender.is_quiet()) {
+  }
+  EXPECT_EQ(read_source(sender), receiver.address);
 }
 
 TEST(Ofi, EachFormatWritesEntriesOfItsOwnSize) {

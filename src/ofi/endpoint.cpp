@@ -274,7 +274,7 @@ Failure Endpoint::report_failure(Status status, Target target) {
   Result<EndpointInfo> info = target.is_any() ? EndpointInfo() : worker.info(target);
   if (info && info->error.status == status) {
     failure.message = std::move(info->error.message);
-    links.note_reported(info->endpoint);
+    links.note_reported(info->endpoint, status);
   }
   return failure;
 }

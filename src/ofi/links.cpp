@@ -88,10 +88,8 @@ std::optional<Error> Links::connect(fi_addr_t address) {
 int Links::bring_up(fi_addr_t address) {
   if (address >= links_.size() || links_[address].state == State::unused) return -FI_EINVAL;
   Link& link = links_[address];
-  if (link.state == State::idle) {
-    link.connecting_since = worker_.now();
-    if (link.service) bind_if_introduced(address);
-  }
+  if (link.first_use == TimePoint()) link.first_use = worker_.now();
+  if (link.state == State::idle && link.service) bind_if_introduced(address);
   if (link.state == State::idle) {
     // The worker at a service may be a new one.
     if (const auto error = link.service ? resolve(address) : connect(address))
@@ -114,8 +112,10 @@ int Links::get_destination(fi_addr_t address, bool is_inject, Destination& desti
     return 0;
   }
   if (link.state == State::resolving) destination.kind = Destination::Kind::resolving;
-  const bool must_retry = is_inject && link.state != State::open &&
-                          worker_.now() - link.connecting_since < longest_inject_refusal;
+  // After a failure the peer is probably dead. Open MPI would turn a refused inject into a send,
+  // and may have reused that send's request by the time its error entry comes.
+  const bool must_retry = is_inject && link.state != State::open && link.failure == Status::ok &&
+                          worker_.now() - link.first_use < longest_inject_refusal;
   link.owes_report |= must_retry;
   return must_retry ? -FI_EAGAIN : 0;
 }
@@ -144,10 +144,10 @@ void Links::on_disconnect(const EndpointInfo& ended) {
 }
 
 // It may come before `on_disconnect`.
-void Links::note_reported(Connection connection) {
-  for_each_link(connection, [](fi_addr_t /*address*/, Link& link) {
+void Links::note_reported(Connection connection, Status cause) {
+  for_each_link(connection, [&](fi_addr_t /*address*/, Link& link) {
     link.owes_report = false;
-    if (link.state != State::closed) link.state = State::idle;
+    end(link, cause);
   });
 }
 

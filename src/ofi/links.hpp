@@ -62,8 +62,8 @@ class Links {
 
   // The slow paths, which connect if need be, and return zero or the error for the call.
 
-  /// An inject gets `-FI_EAGAIN` while it could not leave at once for lack of a connection, but for
-  /// no longer than a peer that drives its endpoint needs to answer.
+  /// An inject gets `-FI_EAGAIN` while the link's first connection is being made, but for no
+  /// longer than a peer that drives its endpoint needs to answer.
   int get_destination(fi_addr_t address, bool is_inject, Destination& destination);
   /// For a directed receive. `find_source` then tells its source.
   int prepare_source(fi_addr_t address);
@@ -76,7 +76,7 @@ class Links {
     links_[address].owes_report = !is_confirmed;
   }
   /// An error entry has told the client that `connection` has failed.
-  void note_reported(Connection connection);
+  void note_reported(Connection connection, Status cause);
 
   [[nodiscard]] fi_addr_t source_of(const Envelope& message) { return sources_.source_of(message); }
   /// The entry that has `target` as its peer or its connection.
@@ -112,10 +112,10 @@ class Links {
     /// If the connection ended now, no pending operation would tell the client what it must know:
     /// that a message may be lost, or that the connection which it polls for will not come.
     bool owes_report = false;
-    Status failure = Status::ok;
+    Status failure = Status::ok;  // of the last connection that has ended
     Peer peer = Peer::none;
     Connection connection = Connection::none;  // also after it has ended
-    TimePoint connecting_since{};
+    TimePoint first_use{};
     std::unique_ptr<ServiceLink> service{};
 
     /// The connection that the state is about.

@@ -281,10 +281,12 @@ void Transmitter::release(Operation& operation, Status status) {
   if (operation.status == Status::ok) operation.status = status;
   if (--operation.references > 0) return;
   const Outlet& outlet = *operation.outlet;
-  const Entry entry{{.op_context = operation.context, .flags = operation.kind}};
+  Entry entry{{.op_context = operation.context, .flags = operation.kind}};
   endpoint_.transmissions.release(operation);
   count_end(operation);
   if (operation.status == Status::ok) return outlet.succeed(entry, operation.flags);
+  // An inject has no context, so this is how Open MPI learns which rank has failed.
+  entry.source = endpoint_.links.address_of(operation.target);
   outlet.fail(entry, endpoint_.report_failure(operation.status, operation.target));
 }
 

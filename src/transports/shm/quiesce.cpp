@@ -8,6 +8,7 @@
 #include <array>
 #include <charconv>
 #include <chrono>
+#include <cstdio>
 #include <optional>
 #include <string_view>
 #include <thread>
@@ -49,7 +50,7 @@ bool is_own_proc() noexcept {
 // Nothing if the thread cannot be seen.
 std::optional<ThreadState> read_thread_state(pid_t pid, std::uint32_t thread) noexcept {
   std::array<char, 64> path{};
-  fmt::format_to_n(path.data(), path.size() - 1, "/proc/{}/task/{}/stat", pid, thread);
+  (void)std::snprintf(path.data(), path.size(), "/proc/%d/task/%u/stat", pid, thread);
   std::array<char, 512> text{};
   (void)try_allocating([&] {
     const Descriptor file =

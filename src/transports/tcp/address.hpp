@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdint>
 #include <optional>
@@ -59,6 +60,8 @@ Result<std::vector<Address>> resolve_name(const std::string& name, std::uint16_t
 template <>
 struct fmt::formatter<keel::detail::tcp::Address> : fmt::formatter<fmt::string_view> {
   auto format(const keel::detail::tcp::Address& address, fmt::format_context& context) const {
-    return fmt::format_to(context.out(), "{}", keel::detail::tcp::to_string(address));
+    // `fmt::format_to` does not link between Clang 14 and a libfmt 9 that GCC has built.
+    const std::string text = keel::detail::tcp::to_string(address);
+    return std::copy(text.begin(), text.end(), context.out());
   }
 };

@@ -39,7 +39,7 @@ class CompletionQueue : public Object<fid_cq> {
   /// Needs the room that `make_room` has made.
   void push(const Entry& entry) noexcept { at(pushed_++) = {entry}; }
   /// The same. Without memory, the entry lacks its sentence.
-  void push(const Entry& entry, Failure failure) noexcept;
+  [[gnu::noinline]] void push(const Entry& entry, Failure failure) noexcept;
   [[nodiscard]] bool empty() const noexcept { return taken_ == pushed_; }
 
   ssize_t read(void* buffer, std::size_t count) { return read_from(buffer, count, nullptr); }

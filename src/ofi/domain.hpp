@@ -115,9 +115,9 @@ class Domain : public Object<fid_domain> {
 
  private:
   bool arm_workers();
-  void wake_all() noexcept;
-  void update_sleepers() noexcept;
-  void let_others_in(bool yields);
+  [[gnu::noinline]] void wake_all() noexcept;
+  [[gnu::noinline]] void update_sleepers() noexcept;
+  [[gnu::noinline]] void let_others_in(bool yields);
 
   Use<Fabric> fabric_;
 

@@ -64,7 +64,7 @@ class Endpoint : public Object<fid_ep> {
   [[nodiscard]] bool has_missed_message(Connection source);
   /// For an error entry, with Keel's sentence on what became of `target` if it has one. If that
   /// connection has failed, the next transfer to its peer connects again.
-  [[nodiscard]] Failure report_failure(Status status, Target target);
+  [[nodiscard, gnu::noinline]] Failure report_failure(Status status, Target target);
 
   const Use<Domain> domain;
   Worker worker;

@@ -66,10 +66,10 @@ class Links {
   /// longer than a peer that drives its endpoint needs to answer.
   int get_destination(fi_addr_t address, bool is_inject, Destination& destination);
   /// For a directed receive. `find_source` then tells its source.
-  int prepare_source(fi_addr_t address);
+  [[gnu::noinline]] int prepare_source(fi_addr_t address);
 
   /// Sets the source of a directed receive. False if a service's worker is not known yet.
-  bool find_source(fi_addr_t address, Match& match);
+  [[gnu::noinline]] bool find_source(fi_addr_t address, Match& match);
 
   /// A transmission has been accepted. One that its peer confirms also vouches for those before it.
   void note_transmission(fi_addr_t address, bool is_confirmed) noexcept {
@@ -80,7 +80,7 @@ class Links {
 
   [[nodiscard]] fi_addr_t source_of(const Envelope& message) { return sources_.source_of(message); }
   /// The entry that has `target` as its peer or its connection.
-  [[nodiscard]] fi_addr_t address_of(Target target) const;
+  [[nodiscard, gnu::noinline]] fi_addr_t address_of(Target target) const;
 
   [[nodiscard]] std::set<Connection> open_connections();
   /// Starts closing every connection in order, and returns the requests that have not finished.

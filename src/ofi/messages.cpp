@@ -46,7 +46,8 @@ void report_peek(Endpoint& endpoint, const Receiving& peek, const Envelope& mess
   if (endpoint.receives.queue) endpoint.receives.queue->push(entry);
 }
 
-ssize_t post_peek(Endpoint& endpoint, const Receiving& peek, const Match& match, bool is_resolved) {
+[[gnu::noinline]] ssize_t post_peek(Endpoint& endpoint, const Receiving& peek, const Match& match,
+                                    bool is_resolved) {
   const bool is_claim = (peek.flags & FI_CLAIM) != 0;
   const bool is_discard = (peek.flags & FI_DISCARD) != 0;
   if (is_claim && (peek.context == nullptr || endpoint.claims.contains(peek.context))) {
@@ -75,7 +76,8 @@ ssize_t post_peek(Endpoint& endpoint, const Receiving& peek, const Match& match,
   return 0;
 }
 
-ssize_t post_claimed(Endpoint& endpoint, const Receiving& receive, std::size_t capacity_bytes) {
+[[gnu::noinline]] ssize_t post_claimed(Endpoint& endpoint, const Receiving& receive,
+                                       std::size_t capacity_bytes) {
   const auto held = endpoint.claims.find(receive.context);
   if (held == endpoint.claims.end()) return -FI_EINVAL;
   const auto [claim, message] = held->second;

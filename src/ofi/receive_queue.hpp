@@ -16,10 +16,11 @@ class ReceiveQueue {
   explicit ReceiveQueue(Endpoint& endpoint) : endpoint_(endpoint) {}
 
   /// Unless `is_resolved`, the source of `own_match` is yet to be found, from `receive.source`.
-  ssize_t post(const Receiving& receive, const Match& own_match, bool is_resolved);
+  [[gnu::noinline]] ssize_t post(const Receiving& receive, const Match& own_match,
+                                 bool is_resolved);
   [[nodiscard]] bool empty() const noexcept { return open_.empty(); }
   /// Gives each message that waits to the oldest buffer that accepts it.
-  void match();
+  [[gnu::noinline]] void match();
   /// Whether `match` must run though nothing has arrived, as after it has run out of memory.
   [[nodiscard]] bool is_behind() const noexcept { return is_behind_ && !empty(); }
   /// Returns whether there is such a buffer.

@@ -15,7 +15,7 @@ ssize_t ReceiveQueue::post(const Receiving& receive, const Match& own_match, boo
   if ((receive.flags & FI_MULTI_RECV) != 0 && pieces.size() > 1) return -FI_EINVAL;
   open_.push_back({{pieces.begin(), pieces.end()},
                    own_match,
- is_resolved ? FI_ADDR_UNSPEC : receive.source,
+                   is_resolved ? FI_ADDR_UNSPEC : receive.source,
                    receive.context,
                    receive.flags,
                    minimum_bytes,
@@ -78,11 +78,13 @@ bool ReceiveQueue::fill(Position buffer) {
 
 // The oldest, if it is plain and has its source, needs this queue no more.
 bool ReceiveQueue::hand_to_worker(Position buffer) {
-  if (buffer != open_.begin() || buffer->is_multi() || buffer->unresolved_source != FI_ADDR_UNSPEC) {
+  if (buffer != open_.begin() || buffer->is_multi() ||
+      buffer->unresolved_source != FI_ADDR_UNSPEC) {
     return true;
   }
   endpoint_.receptions.prepare(endpoint_.receives);
-  const Receiving receive{.buffer = buffer->room, .context = buffer->context, .flags = buffer->flags};
+  const Receiving receive{
+      .buffer = buffer->room, .context = buffer->context, .flags = buffer->flags};
   if (post_to_worker(endpoint_, receive, size_of(receive.buffer), buffer->match) != 0) return true;
   open_.erase(buffer);
   return false;

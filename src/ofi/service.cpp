@@ -70,7 +70,8 @@ std::optional<Service> resolve_parts(const char* node, const char* service, bool
   for (const addrinfo* each = found.get(); each != nullptr; each = each->ai_next) {
     resolved.sockets.push_back(host_text(*each->ai_addr) + suffix);
   }
-  std::ranges::stable_partition(resolved.sockets, [](const auto& each) { return each[0] != '['; });
+  std::stable_partition(resolved.sockets.begin(), resolved.sockets.end(),
+                        [](const auto& each) { return each[0] != '['; });
   resolved.host_port = is_name ? node + suffix : resolved.sockets.front();
   const std::string_view host = host_of(resolved.host_port);
   if (host == "0.0.0.0" || host == "[::]") resolved.sockets.clear();

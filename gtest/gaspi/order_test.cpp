@@ -123,7 +123,8 @@ TEST_P(Gaspi, NothingPassesAWriteThatItsTargetHasNotTaken) {
 }
 
 // What orders this read runs through the other process, where ThreadSanitizer cannot see it.
-[[gnu::no_sanitize("thread")]] std::uint64_t read_landed(const volatile std::uint64_t& word) {
+__attribute__((no_sanitize("thread"))) std::uint64_t read_landed(
+    const volatile std::uint64_t& word) {
   return word;
 }
 

@@ -10,7 +10,7 @@ TEST_P(OfiPair, WritesAndReadsOfEverySizeMoveTheirBytesAndAreCounted) {
   std::uint64_t count = 0;
   for (const std::size_t size_bytes :
        {std::size_t{0}, std::size_t{1984}, std::size_t{1985}, rendezvous_bytes}) {
-    const Data sent = pattern(size_bytes, static_cast<unsigned>(count));
+    const Data sent = patterned(size_bytes, static_cast<unsigned>(count));
     must(fi_writedata(one.endpoint, sent.data(), size_bytes, nullptr, 77, two.address, 3, 5,
                       nullptr));
     const Outcome notice = two.succeed();
@@ -37,7 +37,7 @@ TEST_P(OfiPair, WritesAndReadsOfEverySizeMoveTheirBytesAndAreCounted) {
 TEST_P(OfiPair, BadAccessesFailAtTheInitiatorAndAReusedKeyLeadsToTheNewRegion) {
   Data old_memory(rendezvous_bytes);
   Data new_memory(8);
-  const Data sent = pattern(rendezvous_bytes);
+  const Data sent = patterned(rendezvous_bytes);
   const auto write = [&](std::size_t size_bytes, std::uint64_t offset) {
     must(fi_write(one.endpoint, sent.data(), size_bytes, nullptr, two.address, offset, 5, nullptr));
     return one.next().err;
@@ -53,14 +53,14 @@ TEST_P(OfiPair, BadAccessesFailAtTheInitiatorAndAReusedKeyLeadsToTheNewRegion) {
   EXPECT_EQ(write(8, 0), FI_EKEYREJECTED);
   site->add_region(new_memory.data(), new_memory.size(), 5);
   EXPECT_EQ(write(8, 0), 0);
-  EXPECT_EQ(new_memory, pattern(8));
+  EXPECT_EQ(new_memory, patterned(8));
   EXPECT_EQ(old_memory, Data(rendezvous_bytes));
 }
 
 TEST_P(OfiPair, ClosingARegionEndsTheReadOfAPeerThatHasStopped) {
   Site far;
   const Node reader = far.add_node();
-  Data memory = pattern(rendezvous_bytes);
+  Data memory = patterned(rendezvous_bytes);
   Data buffer(rendezvous_bytes);
   fid_mr* region = site->add_region(memory.data(), memory.size(), 5);
   const fi_addr_t owner = far.insert(two.name());
@@ -135,7 +135,7 @@ TEST_P(OfiPair, OneAccessReachesSeveralRemotePieces) {
   site->add_region(first.data(), first.size(), 5);
   site->add_region(second.data(), second.size(), 6);
   for (const std::size_t size_bytes : {std::size_t{100}, rendezvous_bytes}) {
-    const Data sent = pattern(size_bytes + 4, static_cast<unsigned>(size_bytes));
+    const Data sent = patterned(size_bytes + 4, static_cast<unsigned>(size_bytes));
     const std::vector<fi_rma_iov> remote{{0, size_bytes, 5}, {4, 4, 6}};
     must(write_with(one, two.address, sent, remote, 0));
     one.succeed();
@@ -150,7 +150,7 @@ TEST_P(OfiPair, OneAccessReachesSeveralRemotePieces) {
   }
   // GPI-2 adds a notification to as much data as an inject may have.
   const std::size_t most = site->info->tx_attr->inject_size;
-  must(write_with(one, two.address, pattern(most + 4), {{0, most, 5}, {0, 4, 6}}, FI_INJECT));
+  must(write_with(one, two.address, patterned(most + 4), {{0, most, 5}, {0, 4, 6}}, FI_INJECT));
   one.succeed();
   const Data before = first;
   must(write_with(one, two.address, Data(8), {{0, 4, 5}, {6, 4, 6}}, 0));
@@ -181,8 +181,8 @@ TEST_P(OfiPair, OneAtomicReachesSeveralRemotePiecesButNoTaggedBuffer) {
 TEST(Ofi, AutomaticProgressServesPeersWhileTheOwnerMakesNoCall) {
   const Info hints = make_hints();
   hints->domain_attr->data_progress = FI_PROGRESS_AUTO;
-  hints->domain_attr->mr_mode = 1;          // FI_MR_BASIC, which libfabric 2 deprecates
-  Data memory = pattern(rendezvous_bytes);  // outlives its region
+  hints->domain_attr->mr_mode = 1;            // FI_MR_BASIC, which libfabric 2 deprecates
+  Data memory = patterned(rendezvous_bytes);  // outlives its region
   Site idle(hints);
   Site busy;
   const std::uint64_t key = fi_mr_key(idle.add_region(memory.data(), memory.size(), 0));

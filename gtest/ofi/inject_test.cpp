@@ -45,7 +45,7 @@ TEST_P(OfiPair, ABurstOfInjectsOfEveryKindArrivesWithNoFurtherCall) {
   fid_ep* const from = sender.node.endpoint;
   const std::uint64_t operand = 1;
   for (std::uint64_t round = 0; round < rounds; ++round) {
-    const Data data = pattern(inject_bytes, static_cast<unsigned>(round));
+    const Data data = patterned(inject_bytes, static_cast<unsigned>(round));
     must(fi_tinjectdata(from, data.data(), data.size(), round, sender.to, 1));
     must(fi_inject_write(from, data.data(), data.size(), sender.to, 8, 5));
     must(fi_inject_atomic(from, &operand, 1, sender.to, 0, 5, FI_UINT64, FI_SUM));
@@ -54,7 +54,7 @@ TEST_P(OfiPair, ABurstOfInjectsOfEveryKindArrivesWithNoFurtherCall) {
   for (std::uint64_t round = 0; round < rounds; ++round) {
     must(receive_with(two, 1, 0, nullptr, &buffer));
     ASSERT_EQ(two.succeed().data, round);
-    ASSERT_EQ(buffer, pattern(inject_bytes, static_cast<unsigned>(round)));
+    ASSERT_EQ(buffer, patterned(inject_bytes, static_cast<unsigned>(round)));
   }
   must(fi_cntr_wait(two.counter, 2 * rounds, patience_ms));
   EXPECT_EQ(memory[0] + 256U * memory[1], rounds);
@@ -62,7 +62,7 @@ TEST_P(OfiPair, ABurstOfInjectsOfEveryKindArrivesWithNoFurtherCall) {
 }
 
 TEST_P(OfiPair, AnInjectThatWaitsBehindALargeWriteArrivesWithNoFurtherCall) {
-  const Data sent = pattern(rendezvous_bytes);
+  const Data sent = patterned(rendezvous_bytes);
   const Sender sender(two);
   introduce(sender.node, sender.to, two);
   Data memory(sent.size());
@@ -78,7 +78,7 @@ TEST_P(OfiPair, TheProgressThreadHandsTheLockBackAfterEachInject) {
   introduce(sender.node, sender.to, two);
   Data memory(rendezvous_bytes);
   site->add_region(memory.data(), memory.size(), 5);
-  const Data sent = pattern(rendezvous_bytes);
+  const Data sent = patterned(rendezvous_bytes);
   for (std::uint64_t round = 0; round < 20; ++round) {
     must(fi_write(sender.node.endpoint, sent.data(), sent.size(), nullptr, sender.to, 0, 5,
                   nullptr));

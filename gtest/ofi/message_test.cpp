@@ -10,7 +10,7 @@ namespace {
 TEST_P(OfiPair, EveryKindOfPeekReportsTagLengthSourceAndData) {
   fi_context context{};
   for (const std::size_t size_bytes : {std::size_t{0}, std::size_t{100}, rendezvous_bytes}) {
-    const Data sent = pattern(size_bytes);
+    const Data sent = patterned(size_bytes);
     const auto expect_message = [&](const Outcome& outcome, std::uint64_t tag) {
       EXPECT_EQ(outcome.flags, FI_TAGGED | FI_RECV | FI_REMOTE_CQ_DATA);
       EXPECT_EQ(std::tuple(outcome.err, outcome.tag, outcome.len, outcome.source, outcome.data),
@@ -73,14 +73,14 @@ TEST_P(OfiPair, InjectsAreCopiedAndMatchInOrderBySourceAndKind) {
 
 TEST_P(OfiPair, TruncationAndCancelAreErrorEntries) {
   for (const std::size_t size_bytes : {std::size_t{30}, rendezvous_bytes}) {
-    const Data sent = pattern(size_bytes);
+    const Data sent = patterned(size_bytes);
     Data received(10);
     must(receive_with(two, 1, 0, &received, &received));
     must(fi_tsend(one.endpoint, sent.data(), size_bytes, nullptr, two.address, 1, nullptr));
     const Outcome outcome = two.next();
     EXPECT_EQ(std::tuple(outcome.err, outcome.len, outcome.olen),
               std::tuple(FI_ETRUNC, 10, size_bytes - 10));
-    EXPECT_EQ(received, pattern(10));
+    EXPECT_EQ(received, patterned(10));
     one.succeed();
   }
   Data buffer(rendezvous_bytes);
@@ -101,8 +101,8 @@ TEST_P(OfiPair, AMultiReceiveIsPackedAndGivenBackOnce) {
   std::array<Data, 3> buffers{Data(rendezvous_bytes + 50), Data(100), Data(100)};
   for (Data& buffer : buffers) must(post_multi_receive(two, buffer));
   // The second leaves too little of the first buffer, and the fourth does not fit the second.
-  const std::array<Data, 4> sent{pattern(rendezvous_bytes), pattern(40, 1), pattern(60, 2),
-                                 pattern(50, 3)};
+  const std::array<Data, 4> sent{patterned(rendezvous_bytes), patterned(40, 1), patterned(60, 2),
+                                 patterned(50, 3)};
   const std::array<void*, 4> places{buffers[0].data(), &buffers[0][rendezvous_bytes],
                                     buffers[1].data(), buffers[2].data()};
   std::vector<void*> given_back;

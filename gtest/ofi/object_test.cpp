@@ -134,7 +134,7 @@ TEST(Ofi, ADomainTakesTheRegionModesThatItsClientHasAdded) {
   info->domain_attr->mr_mode |= FI_MR_PROV_KEY | FI_MR_VIRT_ADDR;
   Site site(make_hints(), std::move(info));
   const Node node = site.add_node();
-  std::array<Data, 2> memories{pattern(8, 1), pattern(8, 2)};
+  std::array<Data, 2> memories{patterned(8, 1), patterned(8, 2)};
   for (Data& memory : memories) {
     const std::uint64_t key = fi_mr_key(site.add_region(memory.data(), memory.size(), 0));
     Data back(8);

@@ -21,7 +21,7 @@ TEST_P(OfiPair, ASendOrAWriteAtTheTargetShowsThatAnEarlierWriteHasLanded) {
   unsigned seed = 0;
   for (const std::size_t size_bytes : ordered_sizes) {
     for (const bool by_send : {false, true}) {
-      const Data sent = pattern(size_bytes, ++seed);
+      const Data sent = patterned(size_bytes, ++seed);
       must(fi_write(one.endpoint, sent.data(), size_bytes, nullptr, two.address, 1, 5, nullptr));
       if (by_send) must(receive_with(two, 1, 0, nullptr));
       must(by_send ? send_with(one, two.address, 1, 0)
@@ -37,8 +37,8 @@ TEST_P(OfiPair, ReadsAndWritesOfTheSameBytesTakeEffectInTheOrderPosted) {
   Data memory(ordered_sizes.back());
   site->add_region(memory.data(), memory.size(), 5);
   for (const std::size_t size_bytes : ordered_sizes) {
-    const Data first = pattern(size_bytes, 1);
-    const Data second = pattern(size_bytes, 2);
+    const Data first = patterned(size_bytes, 1);
+    const Data second = patterned(size_bytes, 2);
     const unsigned char zero = 0;
     Data after_first(size_bytes);
     Data after_all(size_bytes);
@@ -60,7 +60,7 @@ TEST_P(OfiPair, ReadsAndWritesOfTheSameBytesTakeEffectInTheOrderPosted) {
 }
 
 TEST_P(OfiPair, LargeWritesThatRunSideBySideAreReportedInOrder) {
-  const Data sent = pattern(8 << 20);
+  const Data sent = patterned(8 << 20);
   Data memory(sent.size() + 4 * rendezvous_bytes);
   site->add_region(memory.data(), memory.size(), 5);
   introduce(one, two.address, two);
@@ -89,12 +89,12 @@ TEST_P(OfiPair, AMessageForAMultiReceiveIsReportedWithALaterTaggedOne) {
 
 TEST_P(OfiPair, AFenceWaitsForAllEarlierTransfersToItsPeerAlone) {
   const Node sender = add_unordered_node(*site);
-  const Data sent = pattern(rendezvous_bytes);
+  const Data sent = patterned(rendezvous_bytes);
   Data buffer(sent.size());
   Data flag(1);
   site->add_region(flag.data(), 1, 5);
   must(fi_tsend(sender.endpoint, sent.data(), sent.size(), nullptr, two.address, 1, nullptr));
-  must(write_with(sender, two.address, pattern(1), {{0, 1, 5}}, FI_FENCE | FI_REMOTE_CQ_DATA));
+  must(write_with(sender, two.address, patterned(1), {{0, 1, 5}}, FI_FENCE | FI_REMOTE_CQ_DATA));
   must(send_with(sender, two.address, 2, 0));
   peek_until_found(two, 1);
   introduce(sender, one.address, one);
@@ -104,7 +104,7 @@ TEST_P(OfiPair, AFenceWaitsForAllEarlierTransfersToItsPeerAlone) {
   must(receive_with(two, 1, 0, &buffer, &buffer));
   EXPECT_EQ(two.succeed().op_context, &buffer);
   EXPECT_EQ(two.succeed().data, 9U);
-  EXPECT_EQ(flag, pattern(1));
+  EXPECT_EQ(flag, patterned(1));
   peek_until_found(two, 2);
 }
 
@@ -113,7 +113,7 @@ TEST_P(OfiPair, WhatAFenceHoldsBackCanBeCancelledAndFailsWithItsPeer) {
   const Node target = far.add_node();
   const fi_addr_t address = site->insert(target.name());
   introduce(one, address, target);
-  const Data sent = pattern(rendezvous_bytes);
+  const Data sent = patterned(rendezvous_bytes);
   int cancelled = 0;
   must(fi_tsend(one.endpoint, sent.data(), sent.size(), nullptr, address, 1, nullptr));
   must(write_with(one, address, sent, {{0, sent.size(), 5}}, FI_FENCE));
@@ -128,7 +128,7 @@ TEST_P(OfiPair, WhatAFenceHoldsBackCanBeCancelledAndFailsWithItsPeer) {
 
 // Before the connection is open, nobody knows which writes will be eager.
 TEST_P(OfiPair, FirstWritesToAPeerAreReportedInOrder) {
-  const Data sent = pattern(4 << 20);
+  const Data sent = patterned(4 << 20);
   Data memory(sent.size() + 4096);
   site->add_region(memory.data(), memory.size(), 5);
   must(fi_writedata(one.endpoint, sent.data(), sent.size(), nullptr, 1, two.address, 4096, 5,
@@ -138,7 +138,7 @@ TEST_P(OfiPair, FirstWritesToAPeerAreReportedInOrder) {
 }
 
 TEST_P(OfiPair, ClosingSendsAnInjectOnlyWithTheWritesBeforeIt) {
-  const Data sent = pattern(rendezvous_bytes);
+  const Data sent = patterned(rendezvous_bytes);
   std::array<Data, 3> memories{Data(sent.size()), Data(sent.size()), Data(1)};
   for (std::uint64_t key = 0; key < 3; ++key) {
     site->add_region(memories[key].data(), memories[key].size(), key);
@@ -149,7 +149,7 @@ TEST_P(OfiPair, ClosingSendsAnInjectOnlyWithTheWritesBeforeIt) {
   }
   must(fi_inject_write(one.endpoint, sent.data(), 1, two.address, 0, 2));
   site->close(one.endpoint->fid);
-  EXPECT_TRUE(memories == (std::array<Data, 3>{sent, sent, pattern(1)}));
+  EXPECT_TRUE(memories == (std::array<Data, 3>{sent, sent, patterned(1)}));
 }
 
 }  // namespace

@@ -32,7 +32,7 @@ Info get_info(const Info& hints, const char* node, const char* service, std::uin
   return {result == 0 ? info : nullptr, fi_freeinfo};
 }
 
-Data pattern(std::size_t size_bytes, unsigned seed) {
+Data patterned(std::size_t size_bytes, unsigned seed) {
   Data data(size_bytes);
   for (std::size_t at = 0; at < size_bytes; ++at) {
     data[at] = static_cast<unsigned char>((at + seed) % 251 + 1);

@@ -27,7 +27,7 @@ inline constexpr std::size_t rendezvous_bytes = 300'000;
 /// Null if the provider turns the hints down.
 [[nodiscard]] Info get_info(const Info& hints, const char* node = nullptr,
                             const char* service = nullptr, std::uint64_t flags = 0);
-[[nodiscard]] Data pattern(std::size_t size_bytes, unsigned seed = 0);
+[[nodiscard]] Data patterned(std::size_t size_bytes, unsigned seed = 0);
 /// Throws unless a call has returned zero.
 void must(ssize_t result);
 /// The same, once the call no longer gives `-FI_EAGAIN`.

@@ -74,7 +74,7 @@ class Trial {
 };
 
 bool transfer_all_kinds(Shortage& shortage, bool is_sender_short) {
-  const Data sent = pattern(70'000);
+  const Data sent = patterned(70'000);
   Data memory(sent.size());
   Data back(sent.size());
   Data tagged(sent.size());
@@ -99,7 +99,7 @@ bool transfer_all_kinds(Shortage& shortage, bool is_sender_short) {
         const fi_msg message{&piece, nullptr, 1, FI_ADDR_UNSPEC, context, 0};
         return fi_recvmsg(receiver, &message, FI_MULTI_RECV);
       },
-      [&] { return untagged == pattern(8); });
+      [&] { return untagged == patterned(8); });
   trial.start(
       trial.sender,
       [&](void* context) {

@@ -1,6 +1,7 @@
 // The provider between hosts: outages, firewalls, NAT and host names.
 #include <sys/mount.h>
 
+#include <cstring>
 #include <future>
 
 #include "failure/two_hosts.hpp"

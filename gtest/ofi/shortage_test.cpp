@@ -1,4 +1,5 @@
 // Whichever allocation fails, a call is refused or its operation gets exactly one true completion.
+#include <algorithm>
 #include <map>
 
 #include "ofi/rig.hpp"

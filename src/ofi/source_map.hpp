@@ -5,6 +5,7 @@
 
 #include <vector>
 
+#include "keel/worker.hpp"
 #include "ofi/wire.hpp"
 
 namespace keel::ofi {

@@ -75,6 +75,8 @@ struct Device {
   int max_srq_wr = 16384;
   int max_cqe = 65535;
   int max_qp_rd_atom = 16;
+  /// Whether its queue pairs set `Statistics::last_path`. Two sides connect theirs in any order.
+  bool records_path = true;
 };
 
 /// One InfiniBand port, whose LID is `host`.

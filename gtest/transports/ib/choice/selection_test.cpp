@@ -34,8 +34,8 @@ Device with_ports(Device device, std::uint8_t count) {
 
 class IbSelection : public OnModel {
  protected:
-  // The queue pairs of the side that dials are connected last.
-  static verbs_model::Path path_from(const Host& near, const Host& far) {
+  static verbs_model::Path path_from(const Host& near, Host far) {
+    for (verbs_model::Device& device : far.devices.value()) device.records_path = false;
     Side client(near);
     Side server(far);
     expect_talk(client, server, connect(client, server), "ib");
@@ -140,7 +140,9 @@ TEST_F(IbSelection, APortThatComesUpAgainServesTheNextEndpoint) {
 }
 
 TEST_F(IbSelection, EachEndpointSeesTheGidTableAsItIsThen) {
-  model().set_devices({roce_device("near", 1), roce_device("far", 2)});
+  verbs_model::Device far = roce_device("far", 2);
+  far.records_path = false;
+  model().set_devices({roce_device("near", 1), far});
   Side client({.settings = {{"ib_devices", "near"}}});
   Side server({.settings = {{"ib_devices", "far"}}});
   EXPECT_TRUE(says(connect(client, server, Way::listener).remote, "RoCE v2 192.0.2.2 by near:1"));
@@ -149,8 +151,7 @@ TEST_F(IbSelection, EachEndpointSeesTheGidTableAsItIsThen) {
   const EndpointInfo later = connect(client, server, Way::listener);
   expect_talk(client, server, later, "ib");
   EXPECT_TRUE(says(later.remote, "192.0.2.12"));
-  const verbs_model::Path path = model().statistics().last_path;  // either side may finish last
-  EXPECT_EQ(path.sgid_index, path.device == "near" ? 5 : 1);
+  EXPECT_EQ(model().statistics().last_path.sgid_index, 5);
   model().set_gids("near", 1, Gids(6));
   EXPECT_TRUE(says(connect(client, server, Way::listener).transport_reason, "it has no GID"));
 }

@@ -138,6 +138,8 @@ void IbLane::resume() {
 }
 
 void IbLane::on_renewal(const Renewal& renewal) {
+  // A lookup that has ended already is too old to show that connecting would not block.
+  if (!verdict_ && lookup_ && lookup_->outcome()) resume();
   if (verdict_) return;
   if (renewals_.size() == renewals_.capacity()) {
     return condemn(make_error(Status::protocol_error, "it does not wait for a renewal's answer"));

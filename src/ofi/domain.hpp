@@ -146,28 +146,23 @@ class CqReservation {
   std::size_t& count_;
 };
 
-/// For the progress thread, which leaves the lock as cheap for the client as it has found it.
-class ProgressThreadLock {
+/// Holds a domain's lock, and releases it with `Unlock` in place of `Domain::unlock`.
+template <auto Unlock>
+class LockReleasedBy {
  public:
-  explicit ProgressThreadLock(Domain& domain) : domain_(domain) { domain_.lock(); }
-  ProgressThreadLock(const ProgressThreadLock&) = delete;
-  ProgressThreadLock& operator=(const ProgressThreadLock&) = delete;
-  ~ProgressThreadLock() { domain_.unlock_and_restore_bias(); }
+  explicit LockReleasedBy(Domain& domain) : domain_(domain) { domain_.lock(); }
+  LockReleasedBy(const LockReleasedBy&) = delete;
+  LockReleasedBy& operator=(const LockReleasedBy&) = delete;
+  ~LockReleasedBy() { (domain_.*Unlock)(); }
 
  private:
   Domain& domain_;
 };
+
+/// For the progress thread, which leaves the lock as cheap for the client as it has found it.
+using ProgressThreadLock = LockReleasedBy<&Domain::unlock_and_restore_bias>;
 
 /// For `fi_trywait`, which must not rouse the descriptors that it has armed.
-class QuietLock {
- public:
-  explicit QuietLock(Domain& domain) : domain_(domain) { domain_.lock(); }
-  QuietLock(const QuietLock&) = delete;
-  QuietLock& operator=(const QuietLock&) = delete;
-  ~QuietLock() { domain_.unlock_without_wakeup(); }
-
- private:
-  Domain& domain_;
-};
+using QuietLock = LockReleasedBy<&Domain::unlock_without_wakeup>;
 
 }  // namespace keel::ofi

@@ -7,8 +7,9 @@ from pathlib import PurePosixPath
 API = ("include/keel/",)
 GASPI = (*API, "include/gaspi/")
 BASE = (*API, "src/base/")
-PROTOCOLS = (*BASE, "src/proto/", "src/tag/", "src/am/", "src/rma/")
-TRANSPORTS = (*BASE, "src/transports/")
+MEM = (*BASE, "src/mem/")
+PROTOCOLS = (*MEM, "src/proto/", "src/tag/", "src/am/", "src/rma/")
+TRANSPORTS = (*MEM, "src/transports/")
 CORE = (*PROTOCOLS, *TRANSPORTS, "src/core/")
 
 # What the files under each directory may include, besides their own directory.
@@ -16,6 +17,7 @@ ALLOWED = {
     "include/keel/": API,
     "include/gaspi/": (),
     "src/base/": API,
+    "src/mem/": BASE,
     "src/proto/": PROTOCOLS,
     "src/tag/": PROTOCOLS,
     "src/am/": PROTOCOLS,

@@ -13,7 +13,7 @@ namespace {
 
 enum class ThingId : std::uint64_t {};
 
-struct Thing : Pinned {
+struct Thing : NonMovable {
   Thing(ThingId own_id, int& live_count) : id(own_id), live(live_count) {
     if (live < 0) throw std::runtime_error("refused");
     ++live;

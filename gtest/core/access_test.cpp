@@ -24,36 +24,37 @@ class AccessTarget : public TwoPeers {
     return packet;
   }
 
-  void expect_answer(const RmaCommand& asked, Verdict verdict, Verdict earlier = Verdict::done) {
+  void expect_answer(const RmaCommand& asked, RmaStatus rma_status,
+                     RmaStatus earlier = RmaStatus::done) {
     peer.say(asked);
-    const RmaAnswer answer{.verdict = verdict, .earlier = earlier, .request_id = peers_send};
+    const RmaReply answer{.rma_status = rma_status, .earlier = earlier, .request_id = peers_send};
     EXPECT_EQ(std::exchange(peer.wire->frames, {}), std::deque{frame_of(answer)});
   }
-  void expect_noted(Verdict verdict) {
-    expect_answer(command(PacketType::flush), Verdict::done, verdict);
+  void expect_noted(RmaStatus rma_status) {
+    expect_answer(command(PacketType::flush), RmaStatus::done, rma_status);
   }
 
   /// Every kind of command is refused once `spoil` has changed it.
-  void expect_all_refused(Verdict verdict, const std::function<void(RmaCommand&)>& spoil) {
+  void expect_all_refused(RmaStatus rma_status, const std::function<void(RmaCommand&)>& spoil) {
     const auto spoilt = [&](RmaCommand packet) { return spoil(packet), packet; };
     const ConstBytes word = ConstBytes(payload).first(8);
-    expect_answer(spoilt(command(PacketType::get)), verdict);
-    expect_answer(spoilt(command(PacketType::atomic)), verdict);
+    expect_answer(spoilt(command(PacketType::get)), rma_status);
+    expect_answer(spoilt(command(PacketType::atomic)), rma_status);
     RmaCommand unanswered = spoilt(command(PacketType::atomic));
     unanswered.request_id = 0;
     peer.say(unanswered);
-    expect_noted(verdict);
+    expect_noted(rma_status);
     peer.say(spoilt(put(0)), word);
-    expect_noted(verdict);
+    expect_noted(rma_status);
     peer.say(put(RmaCommand::has_signal), frame_of(unanswered, word));
-    expect_noted(verdict);
+    expect_noted(rma_status);
     peer.say(spoilt(put(RmaCommand::streamed)));
     peer.stream(put_stream, word);
-    expect_noted(verdict);
+    expect_noted(rma_status);
     peer.say(put(RmaCommand::streamed | RmaCommand::has_signal), frame_of(unanswered));
     peer.stream(put_stream, word);
-    expect_noted(verdict);
-    expect_noted(Verdict::done);
+    expect_noted(rma_status);
+    expect_noted(RmaStatus::done);
   }
 
   void TearDown() override {
@@ -65,20 +66,20 @@ class AccessTarget : public TwoPeers {
 };
 
 TEST_F(AccessTarget, ChecksTheKey) {
-  expect_all_refused(Verdict::invalid_key, [](RmaCommand& each) { each.nonce ^= 2; });
-  expect_all_refused(Verdict::invalid_key, [](RmaCommand& each) { each.region_id += 1U << 24U; });
-  expect_all_refused(Verdict::invalid_key, [](RmaCommand& each) { each.region_id = UINT64_MAX; });
+  expect_all_refused(RmaStatus::invalid_key, [](RmaCommand& each) { each.nonce ^= 2; });
+  expect_all_refused(RmaStatus::invalid_key, [](RmaCommand& each) { each.region_id += 1U << 24U; });
+  expect_all_refused(RmaStatus::invalid_key, [](RmaCommand& each) { each.region_id = UINT64_MAX; });
 }
 
 TEST_F(AccessTarget, ChecksTheBounds) {
   for (const std::uint64_t offset : {large_bytes - 7, large_bytes, UINT64_MAX - 7}) {
-    expect_all_refused(Verdict::out_of_bounds, [&](RmaCommand& each) { each.offset = offset; });
+    expect_all_refused(RmaStatus::out_of_bounds, [&](RmaCommand& each) { each.offset = offset; });
   }
-  expect_answer(command(PacketType::get, UINT64_MAX), Verdict::out_of_bounds);
+  expect_answer(command(PacketType::get, UINT64_MAX), RmaStatus::out_of_bounds);
 }
 
 TEST_F(AccessTarget, ChecksTheRights) {
-  expect_all_refused(Verdict::access_denied, [closed = open(Rights::none)](RmaCommand& each) {
+  expect_all_refused(RmaStatus::access_denied, [closed = open(Rights::none)](RmaCommand& each) {
     each.region_id = closed.region_id;
     each.nonce = closed.nonce;
   });
@@ -92,7 +93,7 @@ TEST_F(AccessTarget, ChecksAnAtomicsAlignmentAndMeaning) {
   wrong[2].atomic_type = AtomicType{6};
   wrong[3].atomic_op = AtomicOp::bit_or;
   wrong[3].atomic_type = AtomicType::float64;
-  for (const RmaCommand& each : wrong) expect_answer(each, Verdict::invalid_atomic);
+  for (const RmaCommand& each : wrong) expect_answer(each, RmaStatus::invalid_atomic);
 }
 
 TEST_F(AccessTarget, AGetThatLosesItsRegionIsPaddedAndRefused) {
@@ -104,7 +105,7 @@ TEST_F(AccessTarget, AGetThatLosesItsRegionIsPaddedAndRefused) {
   Bytes wanted = pattern(10);
   wanted.resize(large_bytes);
   EXPECT_EQ(peer.wire->streams.at(StreamId{peers_send}), wanted);
-  EXPECT_EQ(peer.hear<RmaAnswer>().verdict, Verdict::invalid_key);
+  EXPECT_EQ(peer.hear<RmaReply>().rma_status, RmaStatus::invalid_key);
   buffer.assign(large_bytes, {});
 }
 
@@ -165,17 +166,17 @@ class AccessInitiator : public TwoPeers {
 };
 
 TEST_F(AccessInitiator, AnAnswerOutOfTurnFailsTheEndpoint) {
-  peer.say(RmaAnswer{.request_id = gets[1].id()}, pattern(8));
+  peer.say(RmaReply{.request_id = gets[1].id()}, pattern(8));
   expect_both_failed("out of turn");
 }
 
 TEST_F(AccessInitiator, AnAnswerWithTooFewBytesFailsTheEndpoint) {
-  peer.say(RmaAnswer{.request_id = gets[0].id()}, pattern(7));
+  peer.say(RmaReply{.request_id = gets[0].id()}, pattern(7));
   expect_both_failed("wrong size");
 }
 
 TEST_F(AccessInitiator, AnUnknownVerdictFailsTheEndpoint) {
-  peer.say(RmaAnswer{.earlier = Verdict{5}, .request_id = gets[0].id()}, pattern(8));
+  peer.say(RmaReply{.earlier = RmaStatus{5}, .request_id = gets[0].id()}, pattern(8));
   expect_both_failed("unknown verdict");
 }
 
@@ -187,9 +188,9 @@ TEST_F(AccessInitiator, AStreamLongerThanItsGetFailsTheEndpoint) {
 TEST_F(AccessInitiator, AnEarlierRefusalGoesToTheFlushAndNotToTheGet) {
   const Request flush = worker.flush(peer.endpoint);
   EXPECT_EQ(peer.unheard(), Types(2, PacketType::get)) << "their answers confirm all";
-  peer.say(RmaAnswer{.earlier = Verdict::access_denied, .request_id = gets[0].id()}, pattern(8));
+  peer.say(RmaReply{.earlier = RmaStatus::access_denied, .request_id = gets[0].id()}, pattern(8));
   EXPECT_EQ(status_of(flush), Status::pending);
-  peer.say(RmaAnswer{.verdict = Verdict::invalid_key, .request_id = gets[1].id()});
+  peer.say(RmaReply{.rma_status = RmaStatus::invalid_key, .request_id = gets[1].id()});
   EXPECT_EQ(status_of(gets[0]), Status::ok);
   EXPECT_EQ(status_of(gets[1]), Status::invalid_key);
   EXPECT_EQ(status_of(flush), Status::access_denied);

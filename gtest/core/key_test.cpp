@@ -44,7 +44,7 @@ TEST(PackedKey, ItsDeviceKeyIsFoundAmongSectionsOfOtherKinds) {
       "0010200000003000"
       "78563412"
       "01000000");
-  fields.device = {0x30000000201000, 0x12345678, DeviceKey::has_atomics};
+  fields.device = {0x30000000201000, 0x12345678, Rkey::has_atomics};
   const auto body_with = [&](const std::string& before) {
     Bytes body(fixed.begin(), fixed.end());
     append(body, from_hex(before));

@@ -3,11 +3,12 @@
 
 #include <optional>
 
-#include "core/access.hpp"
-#include "core/address.hpp"
-#include "core/handshake.hpp"
+#include "core/api/access.hpp"
 #include "core/scripted_platform.hpp"
-#include "rma/key.hpp"
+#include "core/wireup/address.hpp"
+#include "core/wireup/handshake.hpp"
+#include "mem/key.hpp"
+#include "proto/wire/rma_packets.hpp"
 
 namespace keel::detail::scripted {
 
@@ -66,7 +67,7 @@ template <WireStruct Packet>
   return KeyAccess::make(fields);
 }
 
-class Rig : Pinned {
+class Rig : NonMovable {
  public:
   explicit Rig(Settings settings = {}, std::uint32_t seed = 1) {
     settings.push_back({"log_level", "off"});

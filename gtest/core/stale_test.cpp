@@ -86,7 +86,7 @@ TEST_F(WrongId, InACancel) {
 
 TEST_F(WrongId, InAnAnswer) {
   const auto say = [](Party& from, std::uint64_t id) {
-    from.say(RmaAnswer{.request_id = id}, pattern(8));
+    from.say(RmaReply{.request_id = id}, pattern(8));
   };
   Bytes got(8);
   const Request finished = worker.get(peer.endpoint, key_of(identity_of(1)), 0, got);
@@ -121,7 +121,7 @@ class AfterTheEnd : public TwoPeers, public testing::WithParamInterface<int> {
     if (type == PacketType::refuse) return frame_of(Refuse{.reason = Refusal::duplicate});
     if (type <= PacketType::eager_active) return frame_of(head_of(type, tag), pattern(8));
     if (type <= PacketType::rts_active) return frame_of(Rts{head_of(type, tag), 1, 8, 0});
-    if (type == PacketType::answer) return frame_of(RmaAnswer{.request_id = id});
+    if (type == PacketType::answer) return frame_of(RmaReply{.request_id = id});
     if (type >= PacketType::put) return frame_of(RmaCommand{.type = type, .request_id = 2});
     return frame_of(Control{.type = type, .send_id = id, .bytes = 8});
   }

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "core/dial_queue.hpp"
+#include "core/wireup/connect_queue.hpp"
 #include "keel/keel.hpp"
 
 namespace keel::detail {
@@ -13,7 +13,7 @@ namespace {
 
 class Storm : public testing::Test {
  protected:
-  static constexpr std::size_t turn = DialQueue::most_under_way;
+  static constexpr std::size_t turn = ConnectQueue::most_under_way;
 
   Storm() {
     for (Endpoint& endpoint : endpoints_) endpoint = client_.connect(host_port_).value();

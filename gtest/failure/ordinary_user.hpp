@@ -5,12 +5,12 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 
 namespace keel::test {
 
 /// The process is an ordinary user for as long as this lives. Make it before any worker.
-class OrdinaryUser : detail::Pinned {
+class OrdinaryUser : detail::NonMovable {
  public:
   OrdinaryUser() {
     // Some limits count for a whole user, so each process takes its own.

@@ -3,7 +3,7 @@
 
 #include "failure/ordinary_user.hpp"
 #include "failure/process.hpp"
-#include "proto/packets.hpp"
+#include "proto/wire/packets.hpp"
 #include "transports/tcp/raw_socket.hpp"
 
 namespace keel::test {

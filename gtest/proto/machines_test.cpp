@@ -37,13 +37,6 @@ constexpr auto last_state() {
   }
 }
 
-TEST(Machines, AreListedInTheOrderOfTheirIds) {
-  int next = 0;
-  for_each_machine([&]<class Protocol>(Protocol) {
-    EXPECT_EQ(static_cast<int>(Protocol::id), next++) << Protocol::name;
-  });
-}
-
 TEST(Machines, FindEachRowAndSoHaveNoDuplicate) {
   for_each_machine([]<class Protocol>(Protocol) {
     for (const auto& row : Protocol::rows) {

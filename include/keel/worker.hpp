@@ -19,7 +19,7 @@
 namespace keel {
 
 namespace detail {
-class Engine;
+class WorkerImpl;
 struct Access;
 }  // namespace detail
 
@@ -236,7 +236,7 @@ class KEEL_API Worker {
 
   Request receive_claimed(Claim claim, const MutableBuffers& buffer, const Deadline& deadline);
 
-  detail::Engine* engine_ = nullptr;
+  detail::WorkerImpl* impl_ = nullptr;
 };
 
 }  // namespace keel

@@ -8,12 +8,12 @@
 #include <new>
 #include <utility>
 
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 #include "keel/buffers.hpp"
 
 namespace keel::detail {
 
-class BlockPool : Pinned {
+class BlockPool : NonMovable {
  public:
   BlockPool() = default;
   ~BlockPool() {
@@ -70,7 +70,7 @@ class BlockPool : Pinned {
 };
 
 /// Owns one block, or none. The pool must outlive it.
-class Block : Pinned {
+class Block : NonMovable {
  public:
   Block() = default;
   ~Block() { reset(); }

@@ -11,14 +11,14 @@
 #include <vector>
 
 #include "base/assert.hpp"
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 
 namespace keel::detail {
 
 /// An ID is a 24-bit slot below a 40-bit generation, and never zero. `T` is constructed from its
 /// ID, keeps it in a member `id`, and never moves.
 template <class T, class Id>
-class IdMap : Pinned {
+class IdMap : NonMovable {
  public:
   static constexpr unsigned slot_bits = 24;
   static constexpr std::size_t capacity = std::size_t{1} << slot_bits;

@@ -5,11 +5,11 @@
 #include <atomic>
 #include <cstdint>
 
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 
 namespace keel::detail {
 
-class RecursiveLock : Pinned {
+class RecursiveLock : NonMovable {
  public:
   void lock() noexcept {
     const void* const self = __builtin_thread_pointer();

@@ -4,12 +4,12 @@
 #include <memory>
 #include <utility>
 
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 
 namespace keel::detail {
 
 /// It carries its own link, so that retiring it needs no memory.
-class Retirable : Pinned {
+class Retirable : NonMovable {
  public:
   virtual ~Retirable() = default;
 
@@ -25,7 +25,7 @@ struct RetirableValue final : Retirable {
   T value;
 };
 
-class RetiredList : Pinned {
+class RetiredList : NonMovable {
  public:
   RetiredList() = default;
   ~RetiredList() { destroy_all(); }

@@ -3,12 +3,12 @@
 
 #include <utility>
 
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 
 namespace keel::detail {
 
 template <class Call>
-class ScopeExit : Pinned {
+class ScopeExit : NonMovable {
  public:
   explicit ScopeExit(Call call) : call_(std::move(call)) {}
   ~ScopeExit() { call_(); }

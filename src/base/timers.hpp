@@ -6,7 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 #include "keel/operations.hpp"
 
 namespace keel::detail {
@@ -24,7 +24,7 @@ using TimerHook =
                                     boost::intrusive::optimize_size<true>>;
 
 /// A call to make at some time. Starting it cannot fail, and destroying it stops it.
-class Timer : Pinned, public TimerHook {
+class Timer : NonMovable, public TimerHook {
  public:
   Timer() noexcept {}  // NOLINT(modernize-use-equals-default): idle timers write one field only
   ~Timer() { stop(); }
@@ -54,7 +54,7 @@ class Timer : Pinned, public TimerHook {
 };
 
 /// It must outlive its timers. Timers with the same expiry fire in the order started.
-class TimerQueue : Pinned {
+class TimerQueue : NonMovable {
  public:
   /// The earliest expiry, or the end of time.
   [[nodiscard]] TimePoint next() const noexcept {

@@ -1,14 +1,17 @@
 # Each path is one unit, so that the compiler sees all of it.
-set(message_path
-  active.cpp credits.cpp dispatch.cpp driver.cpp interrupt.cpp moving.cpp output.cpp receiving.cpp
-  requests.cpp sending.cpp trim.cpp waiting.cpp worker.cpp worker_messages.cpp)
-set(set_up
-  address.cpp admission.cpp connecting.cpp context.cpp dialer.cpp directory.cpp engine.cpp
-  lifecycle.cpp peer_failure.cpp progress_thread.cpp reconnect.cpp
-  system_platform.cpp upgrade.cpp watchdog.cpp worker_endpoints.cpp)
-
+keel_add_unit(message_path
+  api/messages.cpp api/worker.cpp endpoint/active.cpp endpoint/channel.cpp endpoint/credits.cpp
+  endpoint/dispatch.cpp endpoint/receiving.cpp endpoint/rndv_receive.cpp endpoint/sending.cpp
+  endpoint/unexpected.cpp progress/cancel.cpp progress/progress_loop.cpp progress/requests.cpp
+  progress/trim.cpp)
 keel_add_unit(memory_path
-  rma_device.cpp rma_direct.cpp rma_flush.cpp rma_initiator.cpp rma_posting.cpp rma_target.cpp worker_memory.cpp)
-keel_add_unit(diagnostics narration.cpp snapshot.cpp snapshot_text.cpp survey.cpp)
-keel_add_unit(message_path ${message_path})
-keel_add_unit(set_up ${set_up})
+  api/memory.cpp endpoint/rma_flush.cpp endpoint/rma_initiator.cpp endpoint/rma_mapped.cpp
+  endpoint/rma_nic.cpp endpoint/rma_posting.cpp endpoint/rma_target.cpp)
+keel_add_unit(set_up
+  api/context.cpp api/endpoints.cpp api/system_platform.cpp api/worker_impl.cpp
+  endpoint/lifecycle.cpp endpoint/peer_failure.cpp progress/keepalive.cpp
+  progress/progress_thread.cpp)
+keel_add_unit(wireup
+  wireup/acceptor.cpp wireup/address.cpp wireup/address_table.cpp wireup/connect.cpp
+  wireup/connector.cpp wireup/reconnect.cpp wireup/upgrade.cpp)
+keel_add_unit(diagnostics diag/log.cpp diag/query.cpp diag/snapshot.cpp diag/snapshot_text.cpp)

@@ -9,18 +9,6 @@
 
 namespace keel::detail {
 
-enum class MachineId : std::uint8_t {
-  eager_send,
-  eager_message,
-  rendezvous_send,
-  rendezvous_offer,
-  receive,
-  link,
-  rma_request,
-  rma_landing,
-  rma_serving,
-};
-
 template <class State, class Event, class Action>
 struct Transition {
   State from;
@@ -34,7 +22,7 @@ struct Transition {
 #define KEEL_ROW(from, event, to, action) \
   { State::from, Event::event, State::to, Action::action, #from " + " #event " -> " #to }
 
-/// `Protocol` has the enums `State`, `Event` and `Action`, an `id`, a `name` and its `rows`.
+/// `Protocol` has the enums `State`, `Event` and `Action`, a `name` and its `rows`.
 template <class Protocol>
 class Machine {
  public:

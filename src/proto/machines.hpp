@@ -9,7 +9,7 @@
 
 namespace keel::detail {
 
-/// Calls `visit(Protocol{})` for each, in the order of `MachineId`.
+/// Calls `visit(Protocol{})` for each.
 template <class Visit>
 constexpr void for_each_machine(Visit visit) {
   visit(EagerSend{});

@@ -8,7 +8,6 @@ namespace keel::detail {
 
 /// The initiator's put, get, atomic or flush. One that is over inside its call needs no state.
 struct RmaRequest {
-  static constexpr MachineId id = MachineId::rma_request;
   static constexpr std::string_view name = "RMA request";
 
   enum class State : std::uint8_t { queued, streaming, awaiting, done };
@@ -54,7 +53,6 @@ struct RmaRequest {
 
 /// The target's side of a streamed put. An endpoint has one at a time.
 struct RmaLanding {
-  static constexpr MachineId id = MachineId::rma_landing;
   static constexpr std::string_view name = "RMA landing";
 
   enum class State : std::uint8_t { idle, landing, discarding };
@@ -71,7 +69,6 @@ struct RmaLanding {
 
 /// The target's side of a streamed get. An endpoint has one at a time.
 struct RmaServing {
-  static constexpr MachineId id = MachineId::rma_serving;
   static constexpr std::string_view name = "RMA serving";
 
   enum class State : std::uint8_t {

@@ -3,6 +3,8 @@
 
 #include <fmt/core.h>
 
+#include <unordered_map>
+
 #include "proto/machines.hpp"
 
 namespace keel::detail::sim {
@@ -10,15 +12,15 @@ namespace {
 
 struct Catalogue {
   std::vector<std::string> names;
-  std::vector<std::size_t> first_row;  // by machine
+  std::unordered_map<const void*, std::size_t> index_by_row;
 };
 
 const Catalogue& catalogue() {
   static const Catalogue all = [] {
     Catalogue made;
     for_each_machine([&]<class Protocol>(Protocol) {
-      made.first_row.push_back(made.names.size());
       for (const auto& row : Protocol::rows) {
+        made.index_by_row[&row] = made.names.size();
         made.names.push_back(fmt::format("{}: {}", Protocol::name, row.text));
       }
     });
@@ -32,8 +34,8 @@ const Catalogue& catalogue() {
 const std::vector<std::string>& transition_names() { return catalogue().names; }
 
 std::optional<std::size_t> transition_index(const Step& step) {
-  if (step.machine >= catalogue().first_row.size()) return std::nullopt;
-  return catalogue().first_row[step.machine] + step.row;
+  const auto found = catalogue().index_by_row.find(step.row);
+  return found == catalogue().index_by_row.end() ? std::nullopt : std::optional(found->second);
 }
 
 }  // namespace keel::detail::sim

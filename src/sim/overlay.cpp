@@ -2,7 +2,7 @@
 #include <list>
 #include <thread>
 
-#include "core/access.hpp"
+#include "core/api/access.hpp"
 #include "sim/stage.hpp"
 
 namespace keel::detail::sim {

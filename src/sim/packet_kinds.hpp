@@ -4,7 +4,7 @@
 #include <optional>
 #include <string_view>
 
-#include "proto/packets.hpp"
+#include "proto/wire/packets.hpp"
 
 namespace keel::detail::sim {
 

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "base/scope.hpp"
-#include "core/access.hpp"
+#include "core/api/access.hpp"
 #include "sim/coverage.hpp"
 #include "sim/simulation.hpp"
 

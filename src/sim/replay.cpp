@@ -17,7 +17,7 @@ Packet Recorder::Recording::packet() const {
 
 void Recorder::note(std::uint64_t lane, const Packet& packet, bool incoming) {
   const PacketType kind = packet.kind;
-  if (RmaAnswer answer;
+  if (RmaReply answer;
       kind == PacketType::answer && incoming && Reader(packet.bytes).read(answer)) {
     add({lane, {}, kind, true, answer});
     // The bytes of a get are streamed to the same ID.

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/bytes.hpp"
-#include "rma/packets.hpp"
+#include "proto/wire/rma_packets.hpp"
 #include "sim/tapped_lane.hpp"
 #include "transports/sim/random.hpp"
 
@@ -22,7 +22,7 @@ class Recorder {
     Control control;  // for a stream's bytes, the RTR that asked for them
     PacketType kind;
     bool over = false;
-    RmaAnswer answer{};
+    RmaReply answer{};
 
     [[nodiscard]] Packet packet() const;
   };

@@ -5,7 +5,7 @@
 
 #include "base/error.hpp"
 #include "base/scope.hpp"
-#include "core/access.hpp"
+#include "core/api/access.hpp"
 #include "sim/coverage.hpp"
 
 namespace keel::detail::sim {

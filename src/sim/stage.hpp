@@ -1,12 +1,12 @@
 // What lies behind a `Stage`: workers, each on a tap.
 #pragma once
 
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 #include "keel/sim.hpp"
 #include "sim/tap.hpp"
 
 // A nested class is exported with its outer one, unless it is told otherwise.
-class [[gnu::visibility("hidden")]] keel::sim::Stage::Impl : detail::Pinned {
+class [[gnu::visibility("hidden")]] keel::sim::Stage::Impl : detail::NonMovable {
  public:
   virtual ~Impl() = default;
 

@@ -10,14 +10,14 @@
 #include <mutex>
 #include <thread>
 
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 
 namespace keel::detail::sim {
 
 /// Unwinds a task. It is no `std::exception`, so that ordinary handlers let it through.
 struct Killed {};
 
-class Task : Pinned {
+class Task : NonMovable {
  public:
   /// The body starts at the first `resume`.
   explicit Task(std::function<void()> body);

@@ -11,7 +11,7 @@ namespace keel::detail::sim {
 
 /// Each event is flushed, and the format does not insist on its closing bracket, so the trace of a
 /// run that crashes can be opened too.
-class Trace : Pinned {
+class Trace : NonMovable {
  public:
   Trace(std::ostream& out, const Network& network);
   ~Trace();

@@ -7,13 +7,13 @@
 #include <optional>
 
 #include "base/descriptor.hpp"
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 #include "base/timers.hpp"
 #include "transports/reactor.hpp"
 
 namespace keel::detail {
 
-class ListeningSocket : Pinned {
+class ListeningSocket : NonMovable {
  public:
   /// Gets each connection, non-blocking. It may call `close`, but not destroy this object.
   using Handler = std::function<void(Descriptor)>;

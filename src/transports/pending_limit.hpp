@@ -10,7 +10,7 @@
 #include <cstdint>
 
 #include "base/descriptor.hpp"
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 
 namespace keel::detail {
 
@@ -29,7 +29,7 @@ enum class PendingStage : std::uint8_t { shm_offer, tcp_preface, handshake };
 
 /// Counts pending connections, usually one, in the process's total for as long as it lives. A child
 /// of `fork` has closed its parent's connections, so the slots that it inherits count for nothing.
-class PendingSlot : Pinned {
+class PendingSlot : NonMovable {
  public:
   explicit PendingSlot(PendingStage stage, std::size_t count = 1) noexcept : stage_(stage) {
     resize(count);

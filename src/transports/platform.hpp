@@ -7,7 +7,7 @@
 #include <span>
 
 #include "base/counters.hpp"
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 #include "base/timers.hpp"
 #include "keel/operations.hpp"
 #include "transports/rdma.hpp"
@@ -17,8 +17,7 @@ namespace keel::detail {
 
 /// One step of a state machine, as a row of its table.
 struct Step {
-  std::uint8_t machine;
-  std::uint8_t row;
+  const void* row;       // its address in the table
   std::uint64_t object;  // the ID of the request, message or endpoint
 };
 
@@ -31,7 +30,7 @@ class StepObserver {
   ~StepObserver() = default;
 };
 
-class Platform : Pinned {
+class Platform : NonMovable {
  public:
   virtual ~Platform() = default;
 

@@ -8,9 +8,9 @@
 #include <optional>
 #include <string>
 
-#include "base/device_key.hpp"
-#include "base/segments.hpp"
 #include "keel/memory.hpp"
+#include "mem/cursor.hpp"
+#include "mem/rkey.hpp"
 #include "transports/lane.hpp"
 
 namespace keel::detail {
@@ -29,10 +29,10 @@ struct Transfer {
 
   Kind kind{};
   std::uint64_t id = 0;  // for `LaneSink::on_transfer`; never zero
-  DeviceKey remote{};
+  Rkey remote{};
   std::uint64_t offset = 0;
   /// Readable memory that must still be there, or else the transfer is denied untouched.
-  DeviceKey guard{};
+  Rkey guard{};
   /// A write ends only once it is in the peer's memory, so that what follows by any path is later.
   bool is_confirmed = false;
   std::uint64_t operand = 0;
@@ -57,18 +57,18 @@ class RdmaLane : public Lane {
   virtual void admit() = 0;
 
   /// Lets the peer read `memory`; no key if it is better streamed. The same ID gives the same key.
-  [[nodiscard]] virtual DeviceKey lend(std::uint64_t id, ConstBytes memory) = 0;
+  [[nodiscard]] virtual Rkey lend(std::uint64_t id, ConstBytes memory) = 0;
   /// Does nothing unless `id` names a loan.
   virtual void take_back(std::uint64_t id) = 0;
 
   /// False for no key, and for one that is known to be stale.
-  [[nodiscard]] virtual bool reaches(const DeviceKey& remote) const = 0;
+  [[nodiscard]] virtual bool reaches(const Rkey& remote) const = 0;
   [[nodiscard]] virtual bool has_atomics() const = 0;
   /// Writes a copy of `data`, if that can start at once. Only a denial is reported, with ID zero.
-  [[nodiscard]] virtual bool try_write(const DeviceKey& remote, std::uint64_t offset,
+  [[nodiscard]] virtual bool try_write(const Rkey& remote, std::uint64_t offset,
                                        ConstBytes data) = 0;
   /// Transfers and writes start in order. `local` is not empty for a read or a write.
-  virtual void start(const Transfer& transfer, const Segments& local) = 0;
+  virtual void start(const Transfer& transfer, const Cursor& local) = 0;
 };
 
 struct RegionTraits {
@@ -79,7 +79,7 @@ struct RegionTraits {
 
 /// A region, opened to peers' devices.
 struct Exposure {
-  DeviceKey key;  // none if that could not be done
+  Rkey key;  // none if that could not be done
   /// The key is denied once this has gone, which must be before the device.
   std::shared_ptr<const void> registration;
 };
@@ -88,7 +88,7 @@ struct Exposure {
 using Exposer = std::function<Exposure()>;
 
 /// Only `prepare_exposure` may throw `bad_alloc`, and then it has had no effect.
-class Rdma : Pinned {
+class Rdma : NonMovable {
  public:
   virtual ~Rdma() = default;
 

@@ -14,7 +14,7 @@
 #include "base/counters.hpp"
 #include "base/descriptor.hpp"
 #include "base/list.hpp"
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 #include "base/timers.hpp"
 
 namespace keel::detail {
@@ -23,7 +23,7 @@ class Reactor;
 
 /// Interest in one descriptor, level-triggered. Stop or destroy it before closing the descriptor.
 /// Either is safe at any time, also from its own call.
-class Watch : Pinned {
+class Watch : NonMovable {
  public:
   Watch() = default;
   ~Watch() { stop(); }
@@ -71,7 +71,7 @@ class Pollable : public ListHook<Pollable> {
   ~Pollable() = default;
 };
 
-class Reactor : Pinned {
+class Reactor : NonMovable {
  public:
   static Result<std::unique_ptr<Reactor>> create(const Config& config);
 

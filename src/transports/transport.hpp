@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "base/bytes.hpp"
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 #include "transports/lane.hpp"
 
 namespace keel::detail {
@@ -36,14 +36,14 @@ class Port : public Retirable {
 };
 
 /// A name being resolved. Destroying it, from anywhere, abandons it and never blocks.
-class Lookup : Pinned {
+class Lookup : NonMovable {
  public:
   virtual ~Lookup() = default;
 };
 
 using LookupHandler = std::function<void(Result<std::vector<Route>>)>;
 
-class Transport : Pinned {
+class Transport : NonMovable {
  public:
   virtual ~Transport() = default;
 

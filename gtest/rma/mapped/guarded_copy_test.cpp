@@ -1,7 +1,7 @@
 // Mapped puts copy with code of their own, and find their regions through views that move.
 #include <thread>
 
-#include "rma/key.hpp"
+#include "mem/key.hpp"
 #include "rma/mapped/host.hpp"
 
 namespace keel::test {

@@ -8,7 +8,7 @@
 #include <sstream>
 
 #include "failure/process.hpp"
-#include "rma/store_guard.hpp"
+#include "mem/store_guard.hpp"
 #include "support/regions.hpp"
 
 namespace keel::test {

@@ -19,7 +19,7 @@ std::size_t resident_bytes(const Ring& ring) {
 }
 
 // Both ends of one ring.
-struct Track : Pinned {
+struct Track : NonMovable {
   static constexpr std::size_t ring_bytes = 4 * short_lap_bytes;
 
   /// False if there is no room.

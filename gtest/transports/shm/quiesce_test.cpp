@@ -10,7 +10,7 @@
 #include <thread>
 #include <vector>
 
-#include "base/store_gate.hpp"
+#include "mem/store_gate.hpp"
 
 namespace keel::detail::shm {
 namespace {

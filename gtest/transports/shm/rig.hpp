@@ -177,7 +177,7 @@ struct RawDialer {
 };
 
 /// A forked process, which exits with success if `body` returns true.
-class Child : Pinned {
+class Child : NonMovable {
  public:
   explicit Child(const std::function<bool()>& body) : pid_(fork()) {
     if (pid_ != 0) return;

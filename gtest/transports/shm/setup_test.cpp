@@ -16,7 +16,7 @@ namespace keel::detail::shm {
 namespace {
 
 // Lowers a soft limit while it lives.
-class LoweredLimit : Pinned {
+class LoweredLimit : NonMovable {
  public:
   LoweredLimit(decltype(RLIMIT_NOFILE) resource, rlim_t value) : resource_(resource) {
     getrlimit(resource_, &before_);

@@ -23,7 +23,7 @@ using test::mib;
 using test::pattern;
 
 // NOLINTNEXTLINE(*-virtual-class-destructor): it is final
-class RecordedLane final : Pinned, public LaneSink {
+class RecordedLane final : NonMovable, public LaneSink {
  public:
   explicit RecordedLane(std::unique_ptr<Lane> its_lane) : lane(std::move(its_lane)) {
     lane->set_sink(*this);
@@ -72,7 +72,7 @@ class RecordedLane final : Pinned, public LaneSink {
   std::function<void()> on_landing;
 };
 
-class Node : Pinned {
+class Node : NonMovable {
  public:
   explicit Node(Settings settings = {}) {
     settings.insert(settings.begin(), {"tcp_interfaces", "lo"});
@@ -141,7 +141,7 @@ class Node : Pinned {
 }
 
 /// Lowers `RLIMIT_NOFILE` for as long as it lives.
-class DescriptorLimit : Pinned {
+class DescriptorLimit : NonMovable {
  public:
   explicit DescriptorLimit(rlim_t most) {
     getrlimit(RLIMIT_NOFILE, &usual_);
@@ -155,7 +155,7 @@ class DescriptorLimit : Pinned {
 };
 
 /// Leaves the process no descriptor to open.
-class NoDescriptors : Pinned {
+class NoDescriptors : NonMovable {
  public:
   NoDescriptors() {
     while (Descriptor next = Descriptor::open([] { return dup(STDERR_FILENO); })) {

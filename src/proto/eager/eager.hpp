@@ -7,7 +7,6 @@ namespace keel::detail {
 
 /// A send that the lane could not take at once. One that it takes needs no state at all.
 struct EagerSend {
-  static constexpr MachineId id = MachineId::eager_send;
   static constexpr std::string_view name = "eager send";
 
   enum class State : std::uint8_t { queued, done };
@@ -29,7 +28,6 @@ struct EagerSend {
 
 /// A message that arrived whole before its receive. It outlives its endpoint.
 struct EagerMessage {
-  static constexpr MachineId id = MachineId::eager_message;
   static constexpr std::string_view name = "eager message";
 
   enum class State : std::uint8_t { unexpected, claimed, done };

@@ -7,7 +7,6 @@
 namespace keel::detail {
 
 struct Link {
-  static constexpr MachineId id = MachineId::link;
   static constexpr std::string_view name = "link";
 
   enum class State : std::uint8_t {

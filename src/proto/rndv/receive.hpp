@@ -7,7 +7,6 @@ namespace keel::detail {
 
 /// An RTS that arrived before its receive.
 struct RendezvousOffer {
-  static constexpr MachineId id = MachineId::rendezvous_offer;
   static constexpr std::string_view name = "rendezvous offer";
 
   enum class State : std::uint8_t {
@@ -61,7 +60,6 @@ struct RendezvousOffer {
 
 /// A receive, whichever protocol its message comes by.
 struct Receive {
-  static constexpr MachineId id = MachineId::receive;
   static constexpr std::string_view name = "receive";
 
   enum class State : std::uint8_t {

@@ -6,7 +6,6 @@
 namespace keel::detail {
 
 struct RendezvousSend {
-  static constexpr MachineId id = MachineId::rendezvous_send;
   static constexpr std::string_view name = "rendezvous send";
 
   enum class State : std::uint8_t {

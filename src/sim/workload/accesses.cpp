@@ -1,7 +1,7 @@
 // The family of remote memory access: puts, gets, atomics, flushes and fences, good and bad.
 #include <algorithm>
 
-#include "rma/key.hpp"
+#include "mem/key.hpp"
 #include "sim/workload/areas.hpp"
 
 namespace keel::detail::sim {

@@ -11,7 +11,7 @@ namespace {
 
 constexpr const char* lost_burst = "a burst of messages whose receives were posted did not arrive";
 
-class Credit : Pinned {
+class Credit : NonMovable {
  public:
   Credit(Simulation& simulation, std::uint64_t& operations)
       : simulation_(simulation),

@@ -20,7 +20,7 @@ struct Action {
   bool from_handlers = true;
 };
 
-class Family : Pinned {
+class Family : NonMovable {
  public:
   virtual ~Family() = default;
 

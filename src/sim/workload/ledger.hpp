@@ -46,7 +46,7 @@ struct Operation {
   [[nodiscard]] std::string name() const;
 };
 
-class Ledger : Pinned {
+class Ledger : NonMovable {
  public:
   explicit Ledger(Run& run) : run_(run) {}
 

@@ -71,7 +71,7 @@ struct Touch {
   }
 };
 
-class MemoryModel : Pinned {
+class MemoryModel : NonMovable {
  public:
   explicit MemoryModel(Run& run) : run_(run) {}
 

@@ -26,7 +26,7 @@ struct Plan {
 /// Adds what a world has counted, and one more seed, to `report`.
 void add_totals(Simulation& simulation, keel::sim::Report& report);
 
-class Run : Pinned {
+class Run : NonMovable {
  public:
   explicit Run(const Plan& plan);
 

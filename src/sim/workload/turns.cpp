@@ -36,7 +36,7 @@ constexpr auto all_traffic = std::to_array<Traffic>({
     {"flush", Traffic::Verb::flush},
 });
 
-class Turns : Pinned {
+class Turns : NonMovable {
  public:
   Turns(Simulation& simulation, std::uint64_t& operations)
       : simulation_(simulation),

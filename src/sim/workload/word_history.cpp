@@ -7,7 +7,7 @@
 #include <set>
 
 #include "base/assert.hpp"
-#include "rma/atomics.hpp"
+#include "mem/atomics.hpp"
 
 namespace keel::detail::sim {
 namespace {

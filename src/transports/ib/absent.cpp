@@ -29,6 +29,6 @@ class Absent final : public Rdma {
 
 std::unique_ptr<Rdma> make_transport(Reactor& /*reactor*/) { return std::make_unique<Absent>(); }
 
-TransportInfo survey(const Config& /*config*/) { return {rdma_name, false, not_built().message}; }
+TransportInfo query(const Config& /*config*/) { return {rdma_name, false, not_built().message}; }
 
 }  // namespace keel::detail::ib

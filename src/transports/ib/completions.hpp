@@ -10,12 +10,12 @@
 #include <span>
 #include <vector>
 
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 #include "transports/ib/adapter.hpp"
 
 namespace keel::detail::ib {
 
-class Completions : Pinned {
+class Completions : NonMovable {
  public:
   explicit Completions(const Adapter& adapter) : adapter_(adapter) {}
 

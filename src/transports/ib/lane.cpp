@@ -15,27 +15,27 @@ constexpr std::chrono::milliseconds lookup_poll_interval{5};
 
 }  // namespace
 
-IbLane::IbLane(Hub& hub, PortState port, std::string remote)
-    : hub_(hub),
+IbLane::IbLane(Interface& iface, PortState port, std::string remote)
+    : iface_(iface),
       port_(std::move(port)),
       introduced_as_(std::move(remote)),
-      messenger_(std::make_unique<Messenger>(hub, static_cast<Member&>(*this))),
-      mover_(hub, *this, [this](const Renewal& renewal) { send_renewal(renewal); }) {}
+      send_qp_(std::make_unique<SendQp>(iface, static_cast<Member&>(*this))),
+      rma_qp_(iface, *this, [this](const Renewal& renewal) { send_renewal(renewal); }) {}
 
 std::optional<Error> IbLane::open() {
-  auto error = messenger_->open(Mover::depth);
-  if (!error) error = mover_.open(messenger_->completions(), port_);
-  if (!error) hub_.add(*this);
+  auto error = send_qp_->open(RmaQp::depth);
+  if (!error) error = rma_qp_.open(send_qp_->completions(), port_);
+  if (!error) iface_.add(*this);
   return error;
 }
 
 Bytes IbLane::card() const {
-  Card card{.mtu = static_cast<std::uint8_t>(port_.mtu),
-            .chosen_index = path_ ? path_->peer_gid.index : std::uint8_t{0},
-            .lid = port_.lid,
-            .credits = Window::least_size,
-            .messages = messenger_->name()};
-  mover_.fill(card);
+  QpAddress card{.mtu = static_cast<std::uint8_t>(port_.mtu),
+                 .chosen_index = path_ ? path_->peer_gid.index : std::uint8_t{0},
+                 .lid = port_.lid,
+                 .credits = Window::least_size,
+                 .messages = send_qp_->name()};
+  rma_qp_.fill(card);
   const auto pkeys = path_ ? std::span(&path_->pkey, 1) : std::span(port_.pkeys);
   std::ranges::transform(pkeys.first(std::min(pkeys.size(), card.pkeys.size())), card.pkeys.begin(),
                          &Pkey::key);
@@ -43,21 +43,21 @@ Bytes IbLane::card() const {
 }
 
 std::optional<Error> IbLane::set_peer(const PeerCard& peer) {
-  const Result<Path> path = choose_path(hub_.config, hub_.adapter.port, port_, peer);
+  const Result<Path> path = choose_path(iface_.config, iface_.adapter.port, port_, peer);
   if (!path) return path.error();
   path_ = *path;
   peer_ = peer.card;
   state_ = State::joined;
-  messenger_->meet(peer_);
-  mover_.meet(*path, peer_);
+  send_qp_->meet(peer_);
+  rma_qp_.meet(*path, peer_);
   return look_up_peer();
 }
 
 // The peer's trial needs the last of these, so once that has succeeded all are connected.
 std::optional<Error> IbLane::connect() noexcept {
-  auto error = mover_.connect_outgoing(peer_);
-  if (!error) error = messenger_->connect(*path_, peer_);
-  if (!error) error = mover_.connect_incoming(peer_);
+  auto error = rma_qp_.connect_outgoing(peer_);
+  if (!error) error = send_qp_->connect(*path_, peer_);
+  if (!error) error = rma_qp_.connect_incoming(peer_);
   return error;
 }
 
@@ -96,13 +96,13 @@ std::optional<Error> IbLane::join(ConstBytes card) {
 std::optional<Error> IbLane::try_path() {
   state_ = State::joined;
   auto error = connect();
-  if (!error) mover_.try_path();
+  if (!error) rma_qp_.try_path();
   return error;
 }
 
 std::optional<Error> IbLane::look_up_peer() {
   if (port_.is_infiniband() || lookup_) return std::nullopt;
-  auto lookup = hub_.neighbours.look_up(*path_);
+  auto lookup = iface_.neighbours.look_up(*path_);
   if (!lookup) return lookup.error();
   lookup_ = std::move(lookup).value();
   return std::nullopt;
@@ -114,17 +114,17 @@ std::optional<Error> IbLane::take_lookup_error() {
   lookup_.reset();
   lookup_timer_.stop();
   if (code == 0) return std::exchange(connect_error_, std::nullopt);
-  return no_path(hub_.adapter, *path_,
+  return no_path(iface_.adapter, *path_,
                  system_error("cannot resolve its Ethernet address", code, Status::unreachable));
 }
 
 void IbLane::await_lookup() {
-  lookup_timer_.start<&IbLane::on_lookup_timer>(hub_.reactor().timers(),
+  lookup_timer_.start<&IbLane::on_lookup_timer>(iface_.reactor().timers(),
                                                 Reactor::now() + lookup_poll_interval, *this);
 }
 
 void IbLane::on_lookup_timer() {
-  if (!lookup_->outcome()) hub_.reactor().overlook_event();
+  if (!lookup_->outcome()) iface_.reactor().overlook_event();
   resume();
 }
 
@@ -133,8 +133,8 @@ void IbLane::resume() {
   if (lookup_ && !lookup_->outcome()) return await_lookup();
   auto error = take_lookup_error();
   if (!error && state_ == State::resolving) error = try_path();
-  if (error) return condemn(as_lane_failure(*error));
-  for (const Renewal& renewal : std::exchange(renewals_, {})) mover_.on_renewal(renewal);
+  if (error) return set_failed(as_lane_failure(*error));
+  for (const Renewal& renewal : std::exchange(renewals_, {})) rma_qp_.on_renewal(renewal);
 }
 
 void IbLane::on_renewal(const Renewal& renewal) {
@@ -142,11 +142,12 @@ void IbLane::on_renewal(const Renewal& renewal) {
   if (!verdict_ && lookup_ && lookup_->outcome()) resume();
   if (verdict_) return;
   if (renewals_.size() == renewals_.capacity()) {
-    return condemn(make_error(Status::protocol_error, "it does not wait for a renewal's answer"));
+    return set_failed(
+        make_error(Status::protocol_error, "it does not wait for a renewal's answer"));
   }
   renewals_.push_back(renewal);
   if (const auto error = or_out_of_memory([this] { return look_up_peer(); }))
-    return condemn(as_lane_failure(*error));
+    return set_failed(as_lane_failure(*error));
   resume();
 }
 
@@ -158,20 +159,20 @@ void IbLane::keep(std::unique_ptr<Lane> introducer) {
 
 std::string IbLane::remote() const {
   if (!path_) return introduced_as_;
-  return fmt::format("{} ({} by {})", introduced_as_, to_string(*path_), hub_.adapter.name);
+  return fmt::format("{} ({} by {})", introduced_as_, to_string(*path_), iface_.adapter.name);
 }
 
-DeviceKey IbLane::lend(std::uint64_t id, ConstBytes memory) {
+Rkey IbLane::lend(std::uint64_t id, ConstBytes memory) {
   if (!is_sound() || memory.size() <= copied_bytes) return {};
   auto loan = loans_.find(id);
   if (loan == loans_.end()) {
     const auto add = [&] {
-      loan = loans_.emplace(id, hub_.registry.register_for_remote_read(memory)).first;
+      loan = loans_.emplace(id, iface_.registry.register_for_remote_read(memory)).first;
     };
     if (!try_allocating(add)) return {};
   }
   const Pin& pin = loan->second;
-  return pin ? DeviceKey{address_of(memory), pin->rkey} : DeviceKey();
+  return pin ? Rkey{address_of(memory), pin->rkey} : Rkey();
 }
 
 void IbLane::on_introducers_frame(ConstBytes frame) {
@@ -182,40 +183,40 @@ void IbLane::on_introducers_frame(ConstBytes frame) {
   }
   on_stray();
   // A server that has given the handshake up says so on the lane that it knows, as its last word.
-  if (!messenger_->has_received() && !std::exchange(has_had_last_word_, true))
-    sink().on_frame(frame);
+  if (!send_qp_->has_received() && !std::exchange(has_had_last_word_, true)) sink().on_frame(frame);
 }
 
 void IbLane::on_stray() {
-  condemn(
+  set_failed(
       make_error(Status::protocol_error, "it sent data on the connection that only introduces"));
 }
 
 // Only a peer that asks and never reads can fill the socket.
 void IbLane::send_renewal(const Renewal& renewal) {
   if (introducer_ && introducer_->try_send(bytes_of(renewal), {}, sizeof renewal)) return;
-  condemn(make_error(Status::peer_failed, "it takes no renewal of a queue pair"));
+  set_failed(make_error(Status::peer_failed, "it takes no renewal of a queue pair"));
 }
 
 void IbLane::on_tick() {
   if (verdict_) return;
   const bool is_open = state_ == State::open;
   // Until the handshake has chosen the lane, the peer's side may not be ready for a probe.
-  const int silent_ticks = std::max(is_open ? messenger_->on_tick() : 0, mover_.on_tick());
+  const int silent_ticks = std::max(is_open ? send_qp_->on_tick() : 0, rma_qp_.on_tick());
   if (silent_ticks < (is_open ? most_silent_ticks : most_ticks_for_a_path)) return;
-  if (!is_open) return condemn(make_error(Status::unreachable, "its device does not answer"));
-  condemn(make_error(Status::peer_failed,
-                     "its device has gone silent: it is down or cut off (the setting peer_timeout "
-                     "is {:g} s)",
-                     std::chrono::duration<double>(hub_.config.peer_timeout).count()));
+  if (!is_open) return set_failed(make_error(Status::unreachable, "its device does not answer"));
+  set_failed(
+      make_error(Status::peer_failed,
+                 "its device has gone silent: it is down or cut off (the setting peer_timeout "
+                 "is {:g} s)",
+                 std::chrono::duration<double>(iface_.config.peer_timeout).count()));
 }
 
 void IbLane::on_slots() {
-  mover_.pump();
+  rma_qp_.pump();
   if (is_sound()) sink().on_writable();
 }
 
-void IbLane::condemn(const Error& error, Sign sign) {
+void IbLane::set_failed(const Error& error, Sign sign) {
   if ((verdict_ && sign <= sign_) || state_ == State::closed) return;
   sign_ = sign;
   verdict_ = or_out_of_memory([&] {
@@ -224,7 +225,7 @@ void IbLane::condemn(const Error& error, Sign sign) {
     return make_error(is_limit ? Status::limit_reached : Status::unreachable, "cannot reach {}: {}",
                       remote(), error.message);
   });
-  hub_.report_later(*this);
+  iface_.report_later(*this);
 }
 
 void IbLane::report_failure() {
@@ -241,14 +242,14 @@ void IbLane::close() {
   unlist<Member>(*this);
   unlist<Condemned>(*this);
   unlist<WaitsForSlots>(*this);
-  mover_.close();
+  rma_qp_.close();
   if (before == State::open && !verdict_) {
-    messenger_->deliver_rest([this] { return introducer_->is_peer_there(); });
+    send_qp_->deliver_rest([this] { return introducer_->is_peer_there(); });
   }
-  messenger_->close();
+  send_qp_->close();
   // One that was never connected holds no receive buffer.
-  if (was_member && before != State::offered) hub_.keep_until_drained(std::move(messenger_));
-  messenger_.reset();
+  if (was_member && before != State::offered) iface_.keep_until_drained(std::move(send_qp_));
+  send_qp_.reset();
   loans_.clear();
   if (introducer_) introducer_->close();
 }

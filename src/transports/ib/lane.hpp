@@ -8,8 +8,8 @@
 #include <string>
 #include <unordered_map>
 
-#include "transports/ib/messenger.hpp"
-#include "transports/ib/mover.hpp"
+#include "transports/ib/rma_qp.hpp"
+#include "transports/ib/send_qp.hpp"
 #include "transports/rdma.hpp"
 
 namespace keel::detail::ib {
@@ -17,7 +17,7 @@ namespace keel::detail::ib {
 class IbLane final : public RdmaLane, Member {
  public:
   /// Call `open` next.
-  IbLane(Hub& hub, PortState port, std::string remote);
+  IbLane(Interface& iface, PortState port, std::string remote);
   ~IbLane() override { close(); }
 
   /// Makes the queue pairs.
@@ -30,32 +30,30 @@ class IbLane final : public RdmaLane, Member {
   void keep(std::unique_ptr<Lane> introducer) override;
 
   bool try_send(ConstBytes head, Pieces payload, std::size_t frame_bytes) override {
-    return is_sound() && messenger_->try_send(head, payload, frame_bytes);
+    return is_sound() && send_qp_->try_send(head, payload, frame_bytes);
   }
   std::size_t try_stream(StreamId stream, Pieces pieces) override {
-    return is_sound() ? messenger_->try_stream(stream, pieces) : 0;
+    return is_sound() ? send_qp_->try_stream(stream, pieces) : 0;
   }
-  void admit() override { messenger_->widen_window(); }
-  DeviceKey lend(std::uint64_t id, ConstBytes memory) override;
+  void admit() override { send_qp_->widen_window(); }
+  Rkey lend(std::uint64_t id, ConstBytes memory) override;
   void take_back(std::uint64_t id) override { loans_.erase(id); }
-  [[nodiscard]] bool reaches(const DeviceKey& remote) const override {
-    return mover_.reaches(remote);
-  }
+  [[nodiscard]] bool reaches(const Rkey& remote) const override { return rma_qp_.reaches(remote); }
   [[nodiscard]] bool has_atomics() const override {
-    return hub_.adapter.limits.atomic_cap != IBV_ATOMIC_NONE;
+    return iface_.adapter.limits.atomic_cap != IBV_ATOMIC_NONE;
   }
-  bool try_write(const DeviceKey& remote, std::uint64_t offset, ConstBytes data) override {
-    return is_sound() && mover_.try_write(remote, offset, data);
+  bool try_write(const Rkey& remote, std::uint64_t offset, ConstBytes data) override {
+    return is_sound() && rma_qp_.try_write(remote, offset, data);
   }
-  void start(const Transfer& transfer, const Segments& local) override {
-    if (is_sound()) mover_.start(transfer, local);
+  void start(const Transfer& transfer, const Cursor& local) override {
+    if (is_sound()) rma_qp_.start(transfer, local);
   }
   void close() override;
 
   [[nodiscard]] std::string_view transport_name() const override { return rdma_name; }
   [[nodiscard]] std::string remote() const override;
   [[nodiscard]] std::size_t eager_limit_bytes() const override {
-    return hub_.config.ib_eager_limit_bytes;
+    return iface_.config.ib_eager_limit_bytes;
   }
 
  private:
@@ -74,7 +72,7 @@ class IbLane final : public RdmaLane, Member {
     void on_stream(StreamId /*stream*/, ConstBytes /*piece*/) override { lane_.on_stray(); }
     MutableBytes landing(StreamId /*stream*/) override { return {}; }
     void on_writable() override {}
-    void on_failure(const Error& error) override { lane_.condemn(error); }
+    void on_failure(const Error& error) override { lane_.set_failed(error); }
 
    private:
     IbLane& lane_;
@@ -94,24 +92,24 @@ class IbLane final : public RdmaLane, Member {
   void on_stray();
   void send_renewal(const Renewal& renewal);
 
-  using Member::condemn;
-  void condemn(const Error& error, Sign sign) override;
+  using Member::set_failed;
+  void set_failed(const Error& error, Sign sign) override;
   void report_failure() override;
   void on_tick() override;
   void on_slots() override;
   [[nodiscard]] LaneSink& listener() const override { return sink(); }
 
-  Hub& hub_;
+  Interface& iface_;
   State state_ = State::offered;
   PortState port_;
   std::optional<Path> path_;  // from `set_peer` on
-  Card peer_;
+  QpAddress peer_;
   std::string introduced_as_;
   std::optional<Error> verdict_;
   Sign sign_ = Sign::flush;  // of the verdict
   bool has_had_last_word_ = false;
-  std::unique_ptr<Messenger> messenger_;  // the hub has it once the lane has closed
-  Mover mover_;
+  std::unique_ptr<SendQp> send_qp_;  // the hub has it once the lane has closed
+  RmaQp rma_qp_;
   std::unordered_map<std::uint64_t, Pin> loans_;
   // On RoCE, what needs a QP to be connected waits for `lookup_`: the trial of the path, or a
   // renewal for each direction.

@@ -17,7 +17,7 @@ constexpr std::chrono::milliseconds usual_time{2};
 
 }  // namespace
 
-class Resolution : Pinned {
+class Resolution : NonMovable {
  public:
   explicit Resolution(const Path& path) : path_(path) {}
   ~Resolution() {

@@ -11,15 +11,15 @@
 #include <optional>
 
 #include "base/list.hpp"
-#include "base/pinned.hpp"
-#include "transports/ib/card.hpp"
+#include "base/non_movable.hpp"
+#include "transports/ib/qp_address.hpp"
 
 namespace keel::detail::ib {
 
 class Resolution;
 
 /// One lane's interest in a resolution. Destroying it does not wait for the network.
-class NeighbourLookup : Pinned, public ListHook<NeighbourLookup> {
+class NeighbourLookup : NonMovable, public ListHook<NeighbourLookup> {
  public:
   explicit NeighbourLookup(std::shared_ptr<Resolution> resolution) noexcept;
   ~NeighbourLookup();
@@ -38,7 +38,7 @@ class NeighbourLookup : Pinned, public ListHook<NeighbourLookup> {
 };
 
 /// It must outlive its lookups. Its destructor waits for the threads, which takes up to a second.
-class Neighbours : Pinned {
+class Neighbours : NonMovable {
  public:
   explicit Neighbours(ibv_pd& domain) : domain_(domain) {}
 

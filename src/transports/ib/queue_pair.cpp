@@ -39,19 +39,19 @@ std::uint8_t reads_served(const Adapter& adapter) {
 
 std::optional<Error> QueuePair::create(const Shape& shape, Handler& handler) noexcept {
   destroy();
-  const ibv_device_attr& limits = hub_.adapter.limits;
+  const ibv_device_attr& limits = iface_.adapter.limits;
   depth_ = cut_to(shape.depth, limits.max_qp_wr);
   most_pieces_ = cut_to(shape.pieces, std::min(limits.max_sge, limits.max_sge_rd));
   const std::uint32_t own_receives = shape.receives == nullptr ? 1 : 0;
   // No verb tells how much inline data a device takes.
-  for (inline_bytes_ = hub_.inline_bytes;; inline_bytes_ = inline_bytes_ / 2 / 32 * 32) {
+  for (inline_bytes_ = iface_.inline_bytes;; inline_bytes_ = inline_bytes_ / 2 / 32 * 32) {
     ibv_qp_init_attr wanted{};
     wanted.send_cq = wanted.recv_cq = shape.completions;
     wanted.srq = shape.receives;
     wanted.cap = {depth_, own_receives, most_pieces_, own_receives, inline_bytes_};
     wanted.qp_type = IBV_QPT_RC;
     errno = EINVAL;  // some drivers refuse without setting it
-    pair_.reset(ibv_create_qp(hub_.adapter.domain.get(), &wanted));
+    pair_.reset(ibv_create_qp(iface_.adapter.domain.get(), &wanted));
     if (pair_) {
       inline_bytes_ = std::min(inline_bytes_, wanted.cap.max_inline_data);  // and some give less
       break;
@@ -61,12 +61,12 @@ std::optional<Error> QueuePair::create(const Shape& shape, Handler& handler) noe
     // Nothing tells a device that has run out of them from a lack of locked memory.
     return or_out_of_memory([&] {
       return verbs_error(fmt::format("cannot make a queue pair, of which {} has at most {}",
-                                     hub_.adapter.name, limits.max_qp),
+                                     iface_.adapter.name, limits.max_qp),
                          code);
     });
   }
-  hub_.inline_bytes = inline_bytes_;
-  if (!try_allocating([&] { hub_.attach(pair_->qp_num, handler); }))
+  iface_.inline_bytes = inline_bytes_;
+  if (!try_allocating([&] { iface_.attach(pair_->qp_num, handler); }))
     return destroy(), out_of_memory();
   posted_ = signalled_ = retired_ = 0;
   silent_ticks_ = 0;
@@ -76,7 +76,7 @@ std::optional<Error> QueuePair::create(const Shape& shape, Handler& handler) noe
 
   ibv_qp_attr initial{};
   initial.qp_state = IBV_QPS_INIT;
-  initial.port_num = hub_.adapter.port;
+  initial.port_num = iface_.adapter.port;
   initial.qp_access_flags = shape.remote_access;
   auto error = modify(initial, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
   if (error) destroy();  // one that is still in reset could not be forced into error
@@ -90,21 +90,21 @@ std::optional<Error> QueuePair::connect(const Path& path, const QueueName& peer)
   receiving.path_mtu = path.mtu;
   receiving.dest_qp_num = peer.number & mask_24_bits;
   receiving.rq_psn = peer.first_packet & mask_24_bits;
-  receiving.max_dest_rd_atomic = reads_served(hub_.adapter);
+  receiving.max_dest_rd_atomic = reads_served(iface_.adapter);
   receiving.min_rnr_timer = not_ready_delay;
   receiving.pkey_index = path.pkey.index;
   const int mask = IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN |
                    IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER |
                    (path.pkey.index != 0 ? IBV_QP_PKEY_INDEX : 0);
-  if (auto error = modify(receiving, mask)) return no_path(hub_.adapter, path, *error);
+  if (auto error = modify(receiving, mask)) return no_path(iface_.adapter, path, *error);
   ibv_qp_attr sending{};
   sending.qp_state = IBV_QPS_RTS;
   sending.sq_psn = name_.first_packet;
-  sending.timeout = timeout_exponent(hub_.config.peer_timeout);
+  sending.timeout = timeout_exponent(iface_.config.peer_timeout);
   sending.retry_cnt = most_retries;
   sending.rnr_retry = no_limit;
   sending.max_rd_atomic = static_cast<std::uint8_t>(
-      std::min<int>(path.peer_reads, hub_.adapter.limits.max_qp_init_rd_atom));
+      std::min<int>(path.peer_reads, iface_.adapter.limits.max_qp_init_rd_atom));
   return modify(sending, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
                              IBV_QP_MAX_QP_RD_ATOMIC);
 }
@@ -123,7 +123,7 @@ void QueuePair::force_error() noexcept {
 }
 
 void QueuePair::destroy() noexcept {
-  if (pair_) hub_.destroy(std::move(pair_));
+  if (pair_) iface_.destroy(std::move(pair_));
 }
 
 std::optional<Error> QueuePair::post(std::span<ibv_send_wr> requests) {

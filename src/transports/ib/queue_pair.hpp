@@ -6,8 +6,8 @@
 #include <span>
 #include <string_view>
 
-#include "transports/ib/card.hpp"
-#include "transports/ib/hub.hpp"
+#include "transports/ib/interface.hpp"
+#include "transports/ib/qp_address.hpp"
 
 namespace keel::detail::ib {
 
@@ -16,7 +16,7 @@ inline constexpr std::uint32_t most_inline_bytes = 128;
 /// How many reads and atomics a queue pair of this device serves at once.
 [[nodiscard]] std::uint8_t reads_served(const Adapter& adapter);
 
-class QueuePair : Pinned {
+class QueuePair : NonMovable {
  public:
   struct Shape {
     ibv_cq* completions = nullptr;
@@ -26,7 +26,7 @@ class QueuePair : Pinned {
     unsigned remote_access = 0;
   };
 
-  explicit QueuePair(Hub& hub) : hub_(hub) {}
+  explicit QueuePair(Interface& iface) : iface_(iface) {}
   ~QueuePair() { destroy(); }
 
   /// Replaces the one that there may be.
@@ -66,7 +66,7 @@ class QueuePair : Pinned {
   [[nodiscard]] bool awaits_completion() const noexcept { return signalled_ > retired_; }
   /// Waits briefly for the last request, which has asked for a completion.
   void await_last(const std::function<bool()>& is_worth_it) {
-    hub_.await(name_.number, posted_ << 1, is_worth_it);
+    iface_.await(name_.number, posted_ << 1, is_worth_it);
   }
   [[nodiscard]] bool has_unsignalled() const noexcept { return posted_ > signalled_; }
   /// Counts a tick, and returns for how many a completion has been overdue.
@@ -77,7 +77,7 @@ class QueuePair : Pinned {
 
   [[nodiscard]] std::optional<Error> modify(ibv_qp_attr& attributes, int mask);
 
-  Hub& hub_;
+  Interface& iface_;
   Owned<ibv_qp> pair_;
   QueueName name_;
   std::uint32_t depth_ = 0;

@@ -12,7 +12,7 @@
 
 namespace keel::detail::ib {
 
-class ReceiveQueue : Pinned {
+class ReceiveQueue : NonMovable {
  public:
   ReceiveQueue(const Adapter& adapter, const Config& config);
 

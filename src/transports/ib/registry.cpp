@@ -104,7 +104,7 @@ Exposer Registry::prepare_exposure(MutableBytes memory, Rights rights) {
   return [=, adapter = adapter_, log_level = config_.log_level]() -> Exposure {
     const Pin made = register_at(*adapter, memory, is_own, address, access, log_level);
     if (!made) return {};
-    return {{address, made->rkey, has_atomics ? DeviceKey::has_atomics : 0}, made};
+    return {{address, made->rkey, has_atomics ? Rkey::has_atomics : 0}, made};
   };
 }
 

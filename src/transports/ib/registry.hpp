@@ -38,7 +38,7 @@ inline constexpr std::size_t copied_bytes = 8192;
   return {static_cast<const std::byte*>(registration.addr), registration.length};
 }
 
-class Registry : Pinned {
+class Registry : NonMovable {
  public:
   Registry(const Config& config, Counters& counters) : config_(config), counters_(counters) {}
 

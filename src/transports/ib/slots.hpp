@@ -7,14 +7,14 @@
 #include <optional>
 #include <vector>
 
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 #include "keel/buffers.hpp"
 #include "transports/ib/verbs.hpp"
 
 namespace keel::detail::ib {
 
 /// Zeroed, registered memory of Keel's own, which a forked child does not share.
-class PinnedPages : Pinned {
+class PinnedPages : NonMovable {
  public:
   static Result<std::unique_ptr<PinnedPages>> create(ibv_pd& domain, std::size_t size_bytes,
                                                      unsigned access);
@@ -40,7 +40,7 @@ struct Slot {
 };
 
 /// It grows on demand, and keeps its memory.
-class SlotPool : Pinned {
+class SlotPool : NonMovable {
  public:
   explicit SlotPool(ibv_pd& domain) : domain_(domain) {}
 

@@ -69,17 +69,17 @@ class IbTransport final : public Rdma {
 
   Result<std::unique_ptr<IbLane>> make_lane(std::string remote) {
     if (auto error = open_adapter()) return *error;
-    if (!hub_) {
-      auto hub = Hub::create(reactor_, *adapter_, registry_);
-      if (!hub) return hub.error();
-      hub_ = std::move(hub).value();
+    if (!iface_) {
+      auto iface = Interface::create(reactor_, *adapter_, registry_);
+      if (!iface) return iface.error();
+      iface_ = std::move(iface).value();
     }
-    if (const auto& error = hub_->breakage()) return *error;
-    if (hub_->take_pkey_change()) adapter_->pkeys.clear();
+    if (const auto& error = iface_->breakage()) return *error;
+    if (iface_->take_pkey_change()) adapter_->pkeys.clear();
     auto port = adapter_->examine(reactor_.config());
     if (!port) return port.error();
     adapter_->pkeys = port->pkeys;
-    auto lane = std::make_unique<IbLane>(*hub_, std::move(port).value(), std::move(remote));
+    auto lane = std::make_unique<IbLane>(*iface_, std::move(port).value(), std::move(remote));
     if (auto error = lane->open()) return *error;
     return lane;
   }
@@ -91,7 +91,7 @@ class IbTransport final : public Rdma {
   TimePoint next_try_;
   std::unique_ptr<Adapter> adapter_;
   Registry registry_;
-  std::unique_ptr<Hub> hub_;
+  std::unique_ptr<Interface> iface_;
 };
 
 }  // namespace

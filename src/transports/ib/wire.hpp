@@ -5,7 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "base/device_key.hpp"
+#include "mem/rkey.hpp"
 
 namespace keel::detail::ib {
 
@@ -20,7 +20,7 @@ struct QueueName {
 };
 
 /// One side's part of a lane. One to `most_gids` of `Gid` follow; an answer has the chosen one.
-struct Card {
+struct QpAddress {
   static constexpr std::size_t most_gids = 48;  // all that an UPGRADE has room for
 
   std::uint8_t version = 1;
@@ -32,11 +32,11 @@ struct Card {
   QueueName messages{};
   QueueName outgoing{};  // for its accesses to the other's memory
   QueueName incoming{};
-  DeviceKey page{};
+  Rkey page{};
   /// The port's partition keys, the best first, and then zeros. An answer has the chosen one.
   std::array<std::uint16_t, 8> pkeys{0xffff};
 };
-static_assert(sizeof(Card) == 64);
+static_assert(sizeof(QpAddress) == 64);
 
 enum class Content : std::uint8_t {
   frame = 1,

@@ -17,9 +17,9 @@ bool is_atomic(ibv_wr_opcode opcode) {
 }
 
 // A read whose bytes nobody wants.
-void glance(Work& work, const Hub& hub, const DeviceKey& remote, std::uint32_t size_bytes) {
+void glance(Work& work, const Interface& iface, const Rkey& remote, std::uint32_t size_bytes) {
   work.remote = remote;
-  work.pieces[work.piece_count++] = hub.bin(size_bytes);
+  work.pieces[work.piece_count++] = iface.bin(size_bytes);
 }
 
 }  // namespace
@@ -43,11 +43,11 @@ void Work::describe(ibv_send_wr& request) noexcept {
   }
 }
 
-Job::Job(const Transfer& its_transfer, const Segments& local, const DeviceKey& page,
+Job::Job(const Transfer& its_transfer, const Cursor& local, const Rkey& page,
          std::uint32_t page_read_bytes)
     : transfer(its_transfer),
       uncut_(local),
-      unlanded_(its_transfer.kind == Transfer::Kind::write ? Segments() : local),
+      unlanded_(its_transfer.kind == Transfer::Kind::write ? Cursor() : local),
       offset_(its_transfer.offset),
       page_(page),
       page_read_bytes_(page_read_bytes),
@@ -57,29 +57,29 @@ Job::Job(const Transfer& its_transfer, const Segments& local, const DeviceKey& p
       may_find_(local.remaining() > copied_bytes),
       may_pin_(may_find_) {}
 
-bool Job::cut(Work& work, Hub& hub, Member& lane, const WorkLimits& limits) {
+bool Job::cut(Work& work, Interface& iface, Member& lane, const WorkLimits& limits) {
   work.job = this;
   if (std::exchange(needs_guard_, false)) {
-    glance(work, hub, transfer.guard, 1);
+    glance(work, iface, transfer.guard, 1);
   } else if (needs_data_) {
-    if (!cut_data(work, hub, lane, limits)) return false;
+    if (!cut_data(work, iface, lane, limits)) return false;
     needs_data_ = uncut_.remaining() > 0;
   } else {
     // The answer to a write shows only that the device has it. A read follows it into memory.
-    glance(work, hub, page_, page_read_bytes_);
+    glance(work, iface, page_, page_read_bytes_);
     needs_confirmation_ = false;
   }
   work.is_last = !needs_data_ && !needs_confirmation_;
   return true;
 }
 
-bool Job::cut_data(Work& work, Hub& hub, Member& lane, const WorkLimits& limits) {
+bool Job::cut_data(Work& work, Interface& iface, Member& lane, const WorkLimits& limits) {
   work.opcode = opcode_of(transfer.kind);
   work.remote = transfer.remote;
   work.offset = offset_;
-  if (may_find_) cut_in_place(work, hub.registry, limits);
+  if (may_find_) cut_in_place(work, iface.registry, limits);
   if (work.piece_count == 0) {
-    work.slot = hub.take_slot(lane);
+    work.slot = iface.take_slot(lane);
     if (work.slot == nullptr) return false;
     work.size_bytes = is_atomic(work.opcode)
                           ? sizeof(std::uint64_t)

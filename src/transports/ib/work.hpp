@@ -24,7 +24,7 @@ struct Work {
   Job* job = nullptr;  // null for a write that has been copied
   bool is_last = false;
   ibv_wr_opcode opcode = IBV_WR_RDMA_READ;
-  DeviceKey remote;
+  Rkey remote;
   std::uint64_t offset = 0;
   std::size_t size_bytes = 0;  // of the caller's data
   Slot* slot = nullptr;
@@ -40,11 +40,11 @@ struct WorkLimits {
 
 struct Job {
   /// A confirmation reads `page_read_bytes` of the peer's `page`.
-  Job(const Transfer& its_transfer, const Segments& local, const DeviceKey& page = {},
+  Job(const Transfer& its_transfer, const Cursor& local, const Rkey& page = {},
       std::uint32_t page_read_bytes = 1);
 
   /// Fills `work` with the next part. False if that must wait for a slot.
-  [[nodiscard]] bool cut(Work& work, Hub& hub, Member& lane, const WorkLimits& limits);
+  [[nodiscard]] bool cut(Work& work, Interface& iface, Member& lane, const WorkLimits& limits);
   /// Hands the caller what `work` has fetched.
   void land(const Work& work, Counters& counters);
 
@@ -52,14 +52,14 @@ struct Job {
   bool is_denied = false;
 
  private:
-  [[nodiscard]] bool cut_data(Work& work, Hub& hub, Member& lane, const WorkLimits& limits);
+  [[nodiscard]] bool cut_data(Work& work, Interface& iface, Member& lane, const WorkLimits& limits);
   [[nodiscard]] const ibv_mr* registration_for(ConstBytes piece, Registry& registry);
   void cut_in_place(Work& work, Registry& registry, const WorkLimits& limits);
 
-  Segments uncut_;
-  Segments unlanded_;
+  Cursor uncut_;
+  Cursor unlanded_;
   std::uint64_t offset_;
-  DeviceKey page_;
+  Rkey page_;
   std::uint32_t page_read_bytes_;
   bool needs_guard_;
   bool needs_data_;

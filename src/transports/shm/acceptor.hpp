@@ -4,7 +4,7 @@
 #include <list>
 #include <optional>
 
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 #include "transports/listening_socket.hpp"
 #include "transports/pending_limit.hpp"
 #include "transports/shm/connection.hpp"
@@ -13,7 +13,7 @@
 
 namespace keel::detail::shm {
 
-class Acceptor : Pinned {
+class Acceptor : NonMovable {
  public:
   Acceptor(Home& home, LaneAcceptor deliver);
 
@@ -21,7 +21,7 @@ class Acceptor : Pinned {
 
  private:
   /// A connection whose offer has not come yet.
-  struct Visitor : Pinned {
+  struct Visitor : NonMovable {
     Visitor(Acceptor& owner, pid_t process) : acceptor(owner), pid(process) {}
     void on_ready(std::uint32_t events);
     void on_out_of_time();

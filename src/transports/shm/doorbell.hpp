@@ -11,7 +11,7 @@
 
 #include "base/descriptor.hpp"
 #include "base/list.hpp"
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 #include "base/timers.hpp"
 #include "transports/shm/layout.hpp"
 
@@ -25,7 +25,7 @@ struct Belfry {
   bool has_barriers = false;
 };
 
-class Doorbell : public ListHook<Doorbell>, Pinned {
+class Doorbell : public ListHook<Doorbell>, NonMovable {
  public:
   Doorbell(Belfry& belfry, TimerQueue& timers, const Descriptor& socket) noexcept
       : belfry_(belfry), timers_(timers), socket_(socket) {}

@@ -8,13 +8,13 @@
 #include <utility>
 
 #include "base/error.hpp"
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 
 namespace keel::detail::shm {
 namespace {
 
 // An offer, with room for a descriptor.
-struct Envelope : Pinned {
+struct Envelope : NonMovable {
   explicit Envelope(const Offer& content) : offer(content) {
     message.msg_iov = &piece;
     message.msg_iovlen = 1;

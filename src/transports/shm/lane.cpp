@@ -22,7 +22,7 @@ ShmLane::ShmLane(Home& home)
 void ShmLane::dial(const SocketName& name) {
   const bool has_started = try_allocating([&] {
     remote_ = name.text();
-    dialer_ = std::make_unique<Dialer>(home_, name, [this](Result<Connection> connection) {
+    dialer_ = std::make_unique<Connector>(home_, name, [this](Result<Connection> connection) {
       if (connection) {
         open(std::move(connection).value());
         poll();  // the first frame goes in this turn, since the next may be far off

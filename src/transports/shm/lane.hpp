@@ -6,13 +6,13 @@
 #include <memory>
 #include <string>
 
-#include "base/store_gate.hpp"
+#include "mem/store_gate.hpp"
 #include "transports/lane.hpp"
 #include "transports/reactor.hpp"
 #include "transports/shm/connection.hpp"
+#include "transports/shm/connector.hpp"
 #include "transports/shm/consumer.hpp"
 #include "transports/shm/cross_memory.hpp"
-#include "transports/shm/dialer.hpp"
 #include "transports/shm/doorbell.hpp"
 #include "transports/shm/mailbox.hpp"
 #include "transports/shm/pacer.hpp"
@@ -121,7 +121,7 @@ class ShmLane final : public Lane, private Pollable {
   StoreQuiescer quiescer_{socket_, exit_descriptor_};
   Watch socket_watch_;
   Watch exit_watch_;
-  std::unique_ptr<Dialer> dialer_;
+  std::unique_ptr<Connector> dialer_;
   std::string remote_;
   Error error_;
 };

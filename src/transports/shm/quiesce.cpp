@@ -15,7 +15,7 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
-#include "base/store_gate.hpp"
+#include "mem/store_gate.hpp"
 #include "transports/shm/barrier.hpp"
 #include "transports/shm/peer.hpp"
 

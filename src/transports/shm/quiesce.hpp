@@ -7,7 +7,7 @@
 
 #include "base/descriptor.hpp"
 #include "base/list.hpp"
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 #include "keel/diagnostics.hpp"
 #include "transports/shm/layout.hpp"
 
@@ -16,7 +16,7 @@ namespace keel::detail::shm {
 /// Waits out the step in which one lane's peer is storing. Any later step sees what this thread
 /// has stored before the call. A peer that is not on a core is not waited for, since the kernel
 /// restarts its step.
-class StoreQuiescer : public ListHook<StoreQuiescer>, Pinned {
+class StoreQuiescer : public ListHook<StoreQuiescer>, NonMovable {
  public:
   /// The lane's descriptors, which tell that its peer has gone.
   StoreQuiescer(const Descriptor& socket, const Descriptor& exit_descriptor) noexcept

@@ -6,7 +6,7 @@
 
 #include "base/bytes.hpp"
 #include "base/error.hpp"
-#include "base/gatherer.hpp"
+#include "mem/gatherer.hpp"
 #include "transports/shm/cache.hpp"
 #include "transports/shm/lane.hpp"
 

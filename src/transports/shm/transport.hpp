@@ -12,6 +12,6 @@ namespace keel::detail::shm {
 [[nodiscard]] std::unique_ptr<Transport> make_transport(Reactor& reactor);
 
 /// Whether it can be used on this host, and why.
-[[nodiscard]] TransportInfo survey(const Config& config);
+[[nodiscard]] TransportInfo query(const Config& config);
 
 }  // namespace keel::detail::shm

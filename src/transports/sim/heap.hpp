@@ -4,11 +4,11 @@
 
 #include <cstdint>
 
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 
 namespace keel::detail::sim {
 
-class Heap : Pinned {
+class Heap : NonMovable {
  public:
   /// After `successes` more allocations, the next `failures` fail.
   void run_out(std::uint64_t successes, std::uint64_t failures) noexcept {
@@ -39,7 +39,7 @@ class Heap : Pinned {
 
 /// While it lives, this thread's allocations are charged to `heap`. The simulator's own code and
 /// the workload's run with a null heap, where nothing fails.
-class HeapScope : Pinned {
+class HeapScope : NonMovable {
  public:
   explicit HeapScope(Heap* heap) noexcept;
   ~HeapScope();

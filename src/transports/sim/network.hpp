@@ -10,7 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 #include "keel/sim.hpp"
 #include "transports/sim/random.hpp"
 
@@ -21,7 +21,7 @@ class Station;
 using HostId = std::uint32_t;
 inline constexpr TimePoint never = TimePoint::max();
 
-class Network : Pinned {
+class Network : NonMovable {
  public:
   Network(std::uint64_t seed, const keel::sim::NetworkOptions& options)
       : random_(seed), options_(options) {}

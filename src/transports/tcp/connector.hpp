@@ -19,7 +19,7 @@ namespace keel::detail::tcp {
 /// the preface and the first frame. The flusher writes those if the worker is not driven, so that
 /// the acceptor does not take this side for a silent stranger.
 // NOLINTNEXTLINE(*-virtual-class-destructor): it is final
-class Connector final : Pinned, Flushable {
+class Connector final : NonMovable, Flushable {
  public:
   /// Called once, from `Reactor::poll`, with the socket or else an error. It may destroy this
   /// object.

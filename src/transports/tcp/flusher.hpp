@@ -8,7 +8,7 @@
 #include <thread>
 
 #include "base/list.hpp"
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 #include "keel/operations.hpp"
 
 namespace keel::detail::tcp {
@@ -23,7 +23,7 @@ class Flushable : public ListHook<Flushable> {
   ~Flushable() = default;
 };
 
-class Flusher : Pinned {
+class Flusher : NonMovable {
  public:
   Flusher() = default;
   ~Flusher();

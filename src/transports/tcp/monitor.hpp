@@ -17,7 +17,7 @@ enum class Proxy : std::uint8_t {
 };
 
 /// The lane owns it, and calls `check` whenever `timer` fires.
-class Monitor : Pinned {
+class Monitor : NonMovable {
  public:
   /// What the lane must do after a check.
   struct Advice {

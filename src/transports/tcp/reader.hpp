@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <memory>
 
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 #include "transports/tcp/blocks.hpp"
 
 namespace keel::detail::tcp {
@@ -29,7 +29,7 @@ enum class ReadStatus : std::uint8_t {
   malformed,  // `FrameReader::prefix` is not one that a peer may send
 };
 
-class FrameReader : Pinned {
+class FrameReader : NonMovable {
  public:
   explicit FrameReader(ReadSpace& space) noexcept : space_(space) {}
 

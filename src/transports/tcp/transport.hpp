@@ -12,6 +12,6 @@ namespace keel::detail::tcp {
 [[nodiscard]] std::unique_ptr<PortTransport> make_transport(Reactor& reactor);
 
 /// Whether it can be used on this host, and why.
-[[nodiscard]] TransportInfo survey(const Config& config);
+[[nodiscard]] TransportInfo query(const Config& config);
 
 }  // namespace keel::detail::tcp

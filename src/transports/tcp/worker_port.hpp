@@ -9,7 +9,7 @@
 
 namespace keel::detail::tcp {
 
-class WorkerPort : Pinned {
+class WorkerPort : NonMovable {
  public:
   WorkerPort(LaneCommons& commons, Acceptor::AllPending& all_pending)
       : commons_(commons), config_(commons.reactor.config()), all_pending_(all_pending) {}

@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "base/bytes.hpp"
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 #include "transports/tcp/blocks.hpp"
 #include "transports/tcp/flusher.hpp"
 
@@ -22,7 +22,7 @@ struct WriteSpace {
 /// Only the worker calls it, apart from the flusher's `write_held`. After a write error it takes
 /// nothing more and shuts the socket down, so that the reader comes to the end of its input.
 // NOLINTNEXTLINE(*-virtual-class-destructor): it is final
-class FrameWriter final : Pinned, Flushable {
+class FrameWriter final : NonMovable, Flushable {
  public:
   explicit FrameWriter(WriteSpace& space) noexcept : space_(space) {}
   ~FrameWriter() { close(); }

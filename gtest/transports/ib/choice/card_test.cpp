@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <random>
 
-#include "transports/ib/card.hpp"
 #include "transports/ib/choice/rig.hpp"
+#include "transports/ib/qp_address.hpp"
 
 namespace keel::test {
 namespace {

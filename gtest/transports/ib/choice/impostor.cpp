@@ -30,23 +30,23 @@ std::function<void(Bytes&)> filling(std::size_t offset, std::size_t size_bytes,
 }
 
 std::vector<Damage> plain_damages() {
-  using ib::Card;
+  using ib::QpAddress;
   constexpr std::string_view damaged = "card of an RDMA port is damaged";
   const auto resizing = [](std::size_t size) { return [=](Bytes& card) { card.resize(size); }; };
-  return {{filling(offsetof(Card, version), 1, 2), "versions 2 and 1"},
-          {filling(offsetof(Card, mtu), 1, 0), damaged},
-          {filling(offsetof(Card, mtu), 1, 6), damaged},
-          {filling(offsetof(Card, reads), 1, 0), damaged},
-          {filling(offsetof(Card, lid), 2, 0), damaged},
-          {filling(offsetof(Card, lid), 2, 0xff), damaged},
-          {filling(offsetof(Card, credits), 2, 0), damaged},
-          {filling(offsetof(Card, page), 8, 0), damaged},
-          {filling(sizeof(Card), 16, 0xff), "different networks"},
-          {filling(sizeof(Card) + offsetof(ib::Gid, network), 1, 9), damaged},
+  return {{filling(offsetof(QpAddress, version), 1, 2), "versions 2 and 1"},
+          {filling(offsetof(QpAddress, mtu), 1, 0), damaged},
+          {filling(offsetof(QpAddress, mtu), 1, 6), damaged},
+          {filling(offsetof(QpAddress, reads), 1, 0), damaged},
+          {filling(offsetof(QpAddress, lid), 2, 0), damaged},
+          {filling(offsetof(QpAddress, lid), 2, 0xff), damaged},
+          {filling(offsetof(QpAddress, credits), 2, 0), damaged},
+          {filling(offsetof(QpAddress, page), 8, 0), damaged},
+          {filling(sizeof(QpAddress), 16, 0xff), "different networks"},
+          {filling(sizeof(QpAddress) + offsetof(ib::Gid, network), 1, 9), damaged},
           {resizing(0), damaged},
-          {resizing(sizeof(Card) - 1), damaged},
-          {resizing(sizeof(Card)), damaged},
-          {resizing(sizeof(Card) + sizeof(ib::Gid) + 1), damaged},
+          {resizing(sizeof(QpAddress) - 1), damaged},
+          {resizing(sizeof(QpAddress)), damaged},
+          {resizing(sizeof(QpAddress) + sizeof(ib::Gid) + 1), damaged},
           {resizing(detail::Upgrade::most_body_bytes), damaged}};
 }
 
@@ -57,14 +57,14 @@ Impostor::Impostor(Side& victim)
       transport_(detail::tcp::make_transport(*reactor_)),
       adapter_(ib::Adapter::open(config_, ib::current_numa_node()).value()),
       registry_(config_, reactor_->counters()),
-      hub_(ib::Hub::create(*reactor_, adapter_, registry_).value()),
-      completions_(*hub_->completions.reserve(256)),
+      iface_(ib::Interface::create(*reactor_, adapter_, registry_).value()),
+      completions_(*iface_->completions.reserve(256)),
       outbox_(2 * ib::slot_bytes),
-      messages_(*hub_),
-      responder_(*hub_) {
+      messages_(*iface_),
+      responder_(*iface_) {
   registry_.attach(adapter_);
   outbox_pin_ = registry_.pin(outbox_, 0);
-  EXPECT_FALSE(hub_->receives.promise(impostors_credits + 1));
+  EXPECT_FALSE(iface_->receives.promise(impostors_credits + 1));
 }
 
 void Impostor::adopt(std::unique_ptr<detail::Lane> lane) {
@@ -103,7 +103,7 @@ void Impostor::challenge() {
 
 Bytes Impostor::new_card() {
   EXPECT_FALSE(messages_.create(
-      {completions_, hub_->receives.handle(), 4, 1, IBV_ACCESS_REMOTE_WRITE}, *this));
+      {completions_, iface_->receives.handle(), 4, 1, IBV_ACCESS_REMOTE_WRITE}, *this));
   EXPECT_FALSE(responder_.create(
       {.completions = completions_, .remote_access = IBV_ACCESS_REMOTE_READ}, *this));
   from_verbs_.clear();
@@ -116,7 +116,7 @@ Bytes Impostor::new_card() {
                         .messages = messages_.name(),
                         .outgoing = responder_.name(),
                         .incoming = responder_.name(),
-                        .page = hub_->page()},
+                        .page = iface_->page()},
                        std::span(port.gids).first(1));
 }
 
@@ -192,10 +192,10 @@ bool Impostor::on_completion(const ibv_wc& completion) {
 }
 
 bool Impostor::take_turn() {
-  hub_->completions.arm();
-  hub_->completions.collect_all();
-  const bool has_completed = !hub_->completions.empty();
-  while (!hub_->completions.empty()) on_completion(hub_->completions.take());
+  iface_->completions.arm();
+  iface_->completions.collect_all();
+  const bool has_completed = !iface_->completions.empty();
+  while (!iface_->completions.empty()) on_completion(iface_->completions.take());
   return reactor_->poll() == 0 && reactor_->arm() && !has_completed;
 }
 

@@ -3,7 +3,7 @@
 
 #include <deque>
 
-#include "core/handshake.hpp"
+#include "core/wireup/handshake.hpp"
 #include "transports/ib/choice/rig.hpp"
 #include "transports/ib/queue_pair.hpp"
 
@@ -102,7 +102,7 @@ class Impostor final : public Party, detail::LaneSink, ib::Handler {
 
   ib::Adapter adapter_;
   ib::Registry registry_;
-  std::unique_ptr<ib::Hub> hub_;
+  std::unique_ptr<ib::Interface> iface_;
   ibv_cq* completions_ = nullptr;
   Bytes outbox_;
   ib::Pin outbox_pin_;

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "base/pinned.hpp"
+#include "base/non_movable.hpp"
 #include "keel/keel.hpp"
 #include "support/checks.hpp"
 #include "support/payload.hpp"
@@ -32,7 +32,7 @@ class OnModel : public OnAnyDevice {
   static verbs_model::Control& model() { return *verbs_model::find(); }
 };
 
-class Party : detail::Pinned {
+class Party : detail::NonMovable {
  public:
   /// True if it may sleep until its descriptor is readable.
   virtual bool take_turn() = 0;

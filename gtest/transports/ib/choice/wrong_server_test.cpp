@@ -50,16 +50,17 @@ using IbWrongServer = OnAnyDevice;
 using IbWrongAnswer = OnModel;
 
 TEST_F(IbWrongAnswer, ADamagedCardLeadsToTcp) {
-  using ib::Card;
+  using ib::QpAddress;
   model().set_behaviour({.retry_time = std::chrono::milliseconds(10)});
   std::vector<Damage> damages = plain_damages();
-  damages.insert(damages.end(),
-                 {{filling(offsetof(Card, chosen_index), 1, 9), "not offered"},
-                  {filling(offsetof(Card, lid), 1, 77), "does not answer"},
-                  {filling(offsetof(Card, mtu), 1, IBV_MTU_256), "does not answer"},
-                  {filling(offsetof(Card, incoming), 4, 0xff), "does not answer"},
-                  {filling(offsetof(Card, page), 8, 0xff), "denies access to its own page"},
-                  {filling(offsetof(Card, page) + 8, 4, 0xff), "denies access to its own page"}});
+  damages.insert(
+      damages.end(),
+      {{filling(offsetof(QpAddress, chosen_index), 1, 9), "not offered"},
+       {filling(offsetof(QpAddress, lid), 1, 77), "does not answer"},
+       {filling(offsetof(QpAddress, mtu), 1, IBV_MTU_256), "does not answer"},
+       {filling(offsetof(QpAddress, incoming), 4, 0xff), "does not answer"},
+       {filling(offsetof(QpAddress, page), 8, 0xff), "denies access to its own page"},
+       {filling(offsetof(QpAddress, page) + 8, 4, 0xff), "denies access to its own page"}});
   for (const Damage& damage : damages) {
     Call call;
     call.take_offer();
@@ -73,7 +74,7 @@ TEST_F(IbWrongAnswer, ACardThatLosesTheRequestFailsTheEndpoint) {
   model().set_behaviour({.retry_time = std::chrono::milliseconds(10)});
   Call call;
   call.take_offer();
-  filling(offsetof(ib::Card, messages), 4, 0xff)(call.card);
+  filling(offsetof(ib::QpAddress, messages), 4, 0xff)(call.card);
   call.answer();
   call.expect_error(Status::peer_failed, "does not answer");
 }

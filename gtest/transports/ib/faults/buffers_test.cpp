@@ -119,19 +119,19 @@ TEST_F(IbHeldBuffers, AHardDeadlineTakesABufferFromTheDevice) {
 }
 
 TEST_F(IbHeldBuffers, ASilentPeerDoesNotCostAnotherItsLastMessages) {
-  Side& hub = add_side();
-  const Link silent = connect(hub, add_side());
-  const Link healthy = connect(hub, add_side());
+  Side& iface = add_side();
+  const Link silent = connect(iface, add_side());
+  const Link healthy = connect(iface, add_side());
   model->pause();
   EXPECT_EQ(silent.near->send(silent.near.endpoint, 1, {}).status(), Status::ok);
-  hub.watch(hub.worker.close(silent.near.endpoint, {.force = true}));
+  iface.watch(iface.worker.close(silent.near.endpoint, {.force = true}));
   model->resume();
 
   constexpr Tag count = 8;
   for (Tag tag = 0; tag < count; ++tag) {
-    EXPECT_EQ(hub.worker.send(healthy.near.endpoint, tag, {}).status(), Status::ok);
+    EXPECT_EQ(iface.worker.send(healthy.near.endpoint, tag, {}).status(), Status::ok);
   }
-  hub.watch(hub.worker.close(healthy.near.endpoint, {.force = true}));
+  iface.watch(iface.worker.close(healthy.near.endpoint, {.force = true}));
   drive_until([&] { return healthy.far.has_failed(); });
   EXPECT_EQ(healthy.far.side->count("messages"), count);
 }

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <set>
 
-#include "rma/key.hpp"
+#include "mem/key.hpp"
 #include "transports/ib/faults/flow.hpp"
 
 namespace keel::test {

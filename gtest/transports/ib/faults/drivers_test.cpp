@@ -1,5 +1,5 @@
 // Where the drivers of real devices differ from the usual.
-#include "rma/key.hpp"
+#include "mem/key.hpp"
 #include "transports/ib/faults/flow.hpp"
 
 namespace keel::test {

@@ -36,14 +36,14 @@ class IbNeighbour : public IbModelRig {
 };
 
 TEST_F(IbNeighbour, OthersAreServedWhileItIsAwaitedOnEitherSide) {
-  Side& hub = add_side();
+  Side& iface = add_side();
   Side& other = add_side();
   Side& late = add_side({{"ib_devices", "model2"}});
   set(3, Neighbour::late);
-  const End outgoing{&hub, hub.worker.connect(late.host_port).value()};
-  const End incoming{&late, late.worker.connect(hub.host_port).value()};
+  const End outgoing{&iface, iface.worker.connect(late.host_port).value()};
+  const End incoming{&late, late.worker.connect(iface.host_port).value()};
   drive_until([] { return count_connected() == 6; });  // the late side's
-  expect_working(*this, connect(hub, other));
+  expect_working(*this, connect(iface, other));
   EXPECT_FALSE(outgoing.is_open() || incoming.is_open());
 
   set(3, Neighbour::answers);

@@ -4,7 +4,7 @@
 #include <random>
 #include <set>
 
-#include "rma/key.hpp"
+#include "mem/key.hpp"
 #include "transports/ib/faults/flow.hpp"
 
 namespace keel::test {

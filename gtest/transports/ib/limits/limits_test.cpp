@@ -116,9 +116,9 @@ class Conversation {
     EXPECT_TRUE(near_.lane->try_send(head, {}, head.size()));
     if (!await([&] { return far_.frames == 1; })) return false;
     near_.transport->add_region(Region{1}, target_, {});
-    const DeviceKey loan = far_.lane->lend(1, source_);
+    const Rkey loan = far_.lane->lend(1, source_);
     if (!loan) return true;  // it would be streamed
-    Segments into;
+    Cursor into;
     into.assign(MutableBytes(target_));
     near_.lane->start({.kind = Transfer::Kind::read, .id = 1, .remote = loan}, into);
     if (!await([&] { return near_.done == 1; })) return false;

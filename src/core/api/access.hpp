@@ -1,0 +1,31 @@
+// How the rest of the library, and its tests, make a worker on a platform of their choosing.
+#pragma once
+
+#include <memory>
+
+#include "base/config.hpp"
+#include "keel/context.hpp"
+#include "transports/platform.hpp"
+
+namespace keel::detail {
+
+/// The platform of real clocks and sockets. `config` must outlive it.
+Result<std::unique_ptr<Platform>> make_system_platform(const Config& config);
+
+struct Access {
+  static Result<Worker> make_worker(std::shared_ptr<const Config> config,
+                                    std::unique_ptr<Platform> platform,
+                                    const WorkerOptions& options);
+
+  /// Destroys a worker as the death of its process would: no handler runs.
+  static void abandon(Worker& worker) noexcept;
+  /// For a platform, inside its poll.
+  [[nodiscard]] static bool has_own_work(const Worker& worker) noexcept;
+
+  static WorkerImpl* worker(const Worker& worker) noexcept { return worker.impl_; }
+  static const std::shared_ptr<const Config>& config(const Context& context) noexcept {
+    return context.config_;
+  }
+};
+
+}  // namespace keel::detail

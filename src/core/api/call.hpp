@@ -1,0 +1,85 @@
+// What every public call on a worker does first and last.
+#pragma once
+
+#include <mutex>
+#include <type_traits>
+
+#include "base/error.hpp"
+#include "core/api/worker_impl.hpp"
+#include "core/wireup/connect.hpp"
+
+namespace keel::detail {
+
+/// Whether there is a worker that this process may use.
+[[nodiscard]] inline bool is_usable(const WorkerImpl* worker) noexcept {
+  return worker != nullptr && !worker->loop.is_inherited();
+}
+
+/// Whether a call may skip `inspect` and `change`.
+[[nodiscard]] inline bool is_plain(const WorkerImpl* worker) noexcept {
+  return worker != nullptr && worker->loop.is_plain();
+}
+
+/// What a call that is refused returns.
+template <class Return>
+[[gnu::cold]] Return refused(Status status) noexcept {
+  if constexpr (std::is_convertible_v<Error, Return>) {
+    if (status == Status::limit_reached) return out_of_memory();
+    if (status == Status::aborted) return make_error(status, "the worker is being destroyed");
+    return make_error(status, "there is no worker: it was moved from, or made before a fork");
+  } else {
+    return Return{status};
+  }
+}
+
+/// Runs the body of a call. A body may throw `std::bad_alloc` only while it has had no effect.
+template <class Return, class Body>
+[[gnu::always_inline]] inline Return run_call(WorkerImpl& worker, Body& body) {
+  try {
+    return body(worker);
+  } catch (const std::bad_alloc&) {
+    return refused<Return>(Status::limit_reached);
+  }
+}
+
+/// For a call that leaves nothing for `progress` to do.
+template <class Return, class Body>
+[[gnu::always_inline]] inline Return inspect(WorkerImpl* worker, Body body) {
+  if (!is_usable(worker)) [[unlikely]]
+    return refused<Return>(Status::invalid_argument);
+  const std::lock_guard lock(worker->loop);
+  return run_call<Return>(*worker, body);
+}
+
+/// For any other call that does not drive the worker.
+template <class Return, class Body>
+[[gnu::always_inline]] inline Return change(WorkerImpl* worker, Body body) {
+  if (!is_usable(worker)) [[unlikely]]
+    return refused<Return>(Status::invalid_argument);
+  const std::lock_guard lock(worker->loop);
+  if (worker->loop.has_stopped()) [[unlikely]]
+    return refused<Return>(Status::aborted);
+  worker->loop.rouse();
+  return run_call<Return>(*worker, body);
+}
+
+/// Tries a short way, which returns whether it has done the call's work. If not, `change` follows.
+template <class FastPath>
+[[gnu::always_inline]] inline bool try_fast_path(WorkerImpl* worker, FastPath fast_path) {
+  if (is_plain(worker)) [[likely]]
+    return fast_path(*worker);
+  if (!is_usable(worker)) return false;
+  const std::lock_guard lock(worker->loop);
+  return worker->loop.is_undisturbed() && fast_path(*worker);
+}
+
+/// For a call that posts an operation on an endpoint.
+template <class Body>
+[[gnu::always_inline]] inline Request post(WorkerImpl* worker, Target target, Body body) {
+  return change<Request>(worker, [&](WorkerImpl& usable) {
+    EndpointImpl* endpoint = resolve(usable, target);
+    return endpoint == nullptr ? Request(why_unresolved(usable, target)) : body(*endpoint);
+  });
+}
+
+}  // namespace keel::detail

@@ -1,0 +1,286 @@
+// The progress loop, and the way to sleep: arm, check again, wait.
+#include "core/progress/progress_loop.hpp"
+
+#include <pthread.h>
+
+#include <algorithm>
+
+#include "base/scope.hpp"
+#include "core/api/worker_impl.hpp"
+#include "core/endpoint/channel.hpp"
+#include "core/endpoint/lifecycle.hpp"
+#include "core/endpoint/receiving.hpp"
+#include "core/progress/trim.hpp"
+#include "core/wireup/acceptor.hpp"
+
+namespace keel::detail {
+
+std::size_t ProgressLoop::progress() {
+  const bool is_usual =
+      is_plain() || (is_undisturbed() && !has_sleeper_ && event_loop_ == std::thread::id());
+  if (!is_usual || driving_) [[unlikely]]
+    return progress_slow_path();
+  driving_ = true;
+  std::size_t events = poll_platform();
+  if (has_own_work()) [[unlikely]]
+    events += do_own_work();
+  driving_ = false;
+  events_ += events;
+  return events;
+}
+
+std::size_t ProgressLoop::progress_slow_path() {
+  if (driving_ || stopped_) return 0;
+  driving_ = true;
+  std::size_t events = 0;
+  // Polling would swallow the very notification that is to wake the sleeper.
+  if (has_sleeper_) [[unlikely]] {
+    worker_.call_user([&] { worker_.platform.flush(); });
+    rouse();
+  } else {
+    disarm();
+    events = poll_platform();
+  }
+  if (has_own_work()) events += do_own_work();
+  driving_ = false;
+  events_ += events;
+  if (event_loop_ != std::thread::id()) [[unlikely]]
+    arm_for_other_thread();
+  return events;
+}
+
+// In the simulator, other code of the caller's runs inside a poll or a sleep.
+std::size_t ProgressLoop::poll_platform() noexcept {
+  std::size_t events = 0;
+  worker_.call_user([&] { events = worker_.platform.poll(); });
+  return events;
+}
+
+bool ProgressLoop::has_own_work() const noexcept {
+  return !worker_.scheduled.empty() || worker_.requests.has_ready() || !worker_.retired.empty() ||
+         !worker_.disconnects.empty();
+}
+
+std::size_t ProgressLoop::do_own_work() {
+  std::size_t events = 0;
+  // An exception must not leave the worker marked as driving.
+  worker_.call_user([&] {
+    events = run_scheduled();
+    events += run_handlers();
+    worker_.retired.destroy_all();
+  });
+  return events;
+}
+
+// Each connection gets one turn, and those that ask for another get it next time.
+std::size_t ProgressLoop::run_scheduled() {
+  List<EndpointImpl, Queued> due;
+  due.swap(worker_.scheduled);
+  std::size_t events = 0;
+  bool has_any_ended = false;
+  while (!due.empty()) {
+    EndpointImpl& endpoint = due.front();
+    due.pop_front();
+    if (endpoint.has_ended()) {
+      free_if_unused(endpoint);
+      has_any_ended = true;
+    } else {
+      run_output(endpoint);
+      ++events;
+    }
+  }
+  if (has_any_ended) trim(worker_);
+  return events;
+}
+
+std::size_t ProgressLoop::run_handlers() {
+  std::size_t events = worker_.requests.run_ready();
+  List<EndpointImpl, Unreported> due;
+  due.swap(worker_.disconnects);
+  for (; !due.empty() && !stopped_; ++events) {
+    EndpointImpl& endpoint = due.front();
+    due.pop_front();
+    const EndpointInfo info = describe_for_handler(endpoint);
+    if (endpoint.has_ended()) free_if_unused(endpoint);
+    const auto handler = worker_.disconnect_handler;
+    if (handler) worker_.call_user([&] { (*handler)(info); });
+  }
+  return events;
+}
+
+void ProgressLoop::tidy() {
+  if (driving_) return;
+  for (auto next = worker_.scheduled.begin(); next != worker_.scheduled.end();) {
+    EndpointImpl& endpoint = *next++;
+    if (endpoint.has_ended()) free_if_unused(endpoint);
+  }
+}
+
+void ProgressLoop::stop() {
+  if (std::exchange(stopped_, true)) return;
+  update_plain();
+  const bool was_driving = std::exchange(driving_, true);
+  worker_.acceptor->close_all();
+  worker_.endpoints.for_each([](EndpointImpl& endpoint) {
+    end_endpoint(endpoint, {Status::aborted, "the worker was destroyed"});
+  });
+  abort_posted_receives(worker_);
+  while (worker_.requests.has_ready()) worker_.requests.run_ready();
+  driving_ = was_driving;
+}
+
+bool ProgressLoop::arm() {
+  if (has_own_work() || !worker_.platform.arm()) return false;
+  set_armed(true);
+  return true;
+}
+
+void ProgressLoop::disarm() {
+  // It may have slept for hours, which must not count in the age of what comes next.
+  if (armed_) worker_.platform.timers().note_time(worker_.platform.now());
+  set_armed(false);
+}
+
+bool ProgressLoop::arm_for_caller() {
+  // What the caller is about to wait for may be among what the progress thread has handled.
+  if (std::exchange(has_unreported_events_, false)) return false;
+  // Acquire pairs with the release in `wake`.
+  if (wake_requested_.exchange(false, std::memory_order_acquire) || driving_ || !arm())
+    return false;
+  if (thread_safe_) event_loop_ = std::this_thread::get_id();
+  return true;
+}
+
+// Another thread's `progress` must not leave the event loop asleep on an unarmed descriptor.
+void ProgressLoop::arm_for_other_thread() {
+  if (event_loop_ == std::this_thread::get_id()) {
+    event_loop_ = {};
+  } else if (stopped_ || has_unreported_events_ ||
+             wake_requested_.load(std::memory_order_relaxed) || !arm()) {
+    worker_.platform.notify();
+  }
+}
+
+void ProgressLoop::notify_sleeper() {
+  disarm();
+  worker_.platform.notify();
+}
+
+void ProgressLoop::wake() {
+  wake_requested_.store(true, std::memory_order_release);  // pairs with the exchanges that take it
+  worker_.platform.notify();
+}
+
+// The mutex is not fair: it would be taken again long before a thread that sleeps on it has woken.
+void ProgressLoop::let_others_in(bool insists) {
+  unlock();
+  for (int naps = insists ? 8 : 0; naps > 0 && mutex_.has_waiters(); --naps)
+    std::this_thread::sleep_for(std::chrono::microseconds(20));
+  lock();
+}
+
+// False if nothing can ever end the sleep.
+bool ProgressLoop::sleep(TimePoint until) {
+  if (has_sleeper_) {
+    if (!thread_safe_) return false;           // in the simulator, a wait within that sleep
+    constexpr std::chrono::hours longest{24};  // the library's clock arithmetic may overflow
+    awoken_.wait_until(*this, std::min(until, after(worker_.platform.now(), longest)));
+    return true;
+  }
+  return !arm() || sleep_armed(until);
+}
+
+bool ProgressLoop::sleep_armed(TimePoint until) {
+  has_sleeper_ = true;
+  unlock();
+  bool may_go_on = false;
+  std::exception_ptr thrown;
+  try {
+    may_go_on = worker_.platform.sleep(until);
+  } catch (...) {
+    thrown = std::current_exception();
+  }
+  lock();
+  if (thrown) worker_.thrown = thrown;
+  has_sleeper_ = false;
+  disarm();
+  if (thread_safe_) awoken_.notify_all();
+  return may_go_on;
+}
+
+// Where spinning does not pay, as when the peer needs this very core, it gets shorter and shorter.
+// A full spin now and then finds out when it would pay again.
+Duration ProgressLoop::next_spin_time() noexcept {
+  constexpr std::uint32_t most_halvings = 6;
+  constexpr std::uint32_t waits_between_trials = 32;
+  if (fruitless_spins_ % waits_between_trials == 0) return worker_.config.spin_time;
+  return worker_.config.spin_time / (1 << std::min(fruitless_spins_, most_halvings));
+}
+
+template <class IsDone>
+Status ProgressLoop::wait_until(Duration timeout, const IsDone& is_done) {
+  if (driving_ || stopped_) return Status::invalid_argument;
+  // A cancelled thread unwinds, which nothing below a poll or a sleep can let it do.
+  int cancel_state = 0;
+  pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
+  const ScopeExit restore([cancel_state] { pthread_setcancelstate(cancel_state, nullptr); });
+  progress();
+  if (is_done()) return Status::ok;
+
+  const Duration spin_time = next_spin_time();
+  const int turns_per_clock_reading = spin_time > Duration::zero() ? 16 : 1;
+  TimePoint now = worker_.platform.now();
+  const TimePoint until = after(now, timeout);
+  TimePoint spin_until = now + spin_time;
+  TimePoint held_since = now;
+  bool slept = false;
+  while (now < until && !stopped_ && !worker_.thrown) {
+    if (now >= spin_until) {
+      if (!std::exchange(slept, true)) ++fruitless_spins_;
+      if (!sleep(until)) return Status::timed_out;
+    } else {
+      const bool has_held_long = now - held_since > std::chrono::milliseconds(1);
+      if (has_held_long) held_since = now;
+      let_others_in(has_held_long);
+    }
+    const std::uint64_t events_before = events_;
+    for (int turn = 0; turn < turns_per_clock_reading; ++turn) {
+      progress();
+      if (!is_done()) continue;
+      if (!slept) fruitless_spins_ = 0;
+      return Status::ok;
+    }
+    now = worker_.platform.now();
+    if (events_ != events_before) spin_until = now + spin_time;
+  }
+  return stopped_ ? Status::aborted : Status::timed_out;
+}
+
+Status ProgressLoop::wait(Duration timeout) {
+  return wait_until(timeout, [this, events_before = events_] {
+    // Acquire pairs with the release in `wake`.
+    return (wake_requested_.load(std::memory_order_relaxed) &&
+            wake_requested_.exchange(false, std::memory_order_acquire)) ||
+           std::exchange(has_unreported_events_, false) || events_ != events_before;
+  });
+}
+
+Status ProgressLoop::wait(const std::function<bool()>& condition, Duration timeout) {
+  if (!condition) return Status::invalid_argument;
+  return condition() ? Status::ok : wait_until(timeout, condition);
+}
+
+Completion ProgressLoop::wait(Request request, Duration timeout) {
+  if (worker_.thrown && !driving_) return {};  // from the progress thread; the outcome stays
+  Completion result = worker_.requests.test(request);
+  if (result.status != Status::pending) return result;
+  const Status waited = wait_until(timeout, [&] {
+    // With an exception on its way out, the outcome must stay for a later call.
+    if (worker_.thrown) return true;
+    result = worker_.requests.test(request);
+    return result.status != Status::pending;
+  });
+  return waited == Status::invalid_argument ? Completion{waited} : result;
+}
+
+}  // namespace keel::detail

@@ -1,0 +1,130 @@
+// Drives a worker: progress, waiting and waking, and the lock of the thread-safe mode.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <mutex>
+#include <optional>
+#include <thread>
+
+#include "base/descriptor.hpp"
+#include "base/non_movable.hpp"
+#include "base/recursive_lock.hpp"
+#include "keel/operations.hpp"
+
+namespace keel::detail {
+
+class WorkerImpl;
+
+/// All but `wake`, `is_inherited`, `is_plain` and `lock` need the lock.
+class ProgressLoop : NonMovable {
+ public:
+  ProgressLoop(WorkerImpl& worker, bool thread_safe) : worker_(worker), thread_safe_(thread_safe) {
+    update_plain();
+  }
+
+  /// Whether this process is a fork of the one that made the worker.
+  [[nodiscard]] bool is_inherited() const noexcept {
+    return fork_count.load(std::memory_order_relaxed) != fork_count_;  // set before threads exist
+  }
+  /// Whether a call needs no more than its own work: no lock, nobody to rouse, and no refusal.
+  [[nodiscard]] bool is_plain() const noexcept {
+    return plain_fork_count_ == fork_count.load(std::memory_order_relaxed);
+  }
+  void lock() {
+    if (!thread_safe_) return;
+    mutex_.lock();
+    ++entries_;
+  }
+  void unlock() {
+    if (thread_safe_) mutex_.unlock();
+  }
+
+  /// Whether, with the lock, a call has nobody to rouse and is not refused.
+  [[nodiscard]] bool is_undisturbed() const noexcept { return !armed_ && !stopped_; }
+  /// Something has changed that the platform was not armed for.
+  void rouse() {
+    if (armed_) [[unlikely]]
+      notify_sleeper();
+  }
+  /// Whether a handler is running.
+  [[nodiscard]] bool is_driving() const noexcept { return driving_; }
+  /// Whether a handler is running, or a driving call has yet to return, on any thread.
+  [[nodiscard]] bool is_in_use() const noexcept { return driving_ || calls_ != 0; }
+  void enter() noexcept { ++calls_; }
+  void leave() noexcept { --calls_; }
+  [[nodiscard]] bool has_stopped() const noexcept { return stopped_; }
+  /// Whether `progress` has something to do, whatever the platform brings.
+  [[nodiscard]] bool has_own_work() const noexcept;
+
+  std::size_t progress();
+  Status wait(Duration timeout);
+  Completion wait(Request request, Duration timeout);
+  Status wait(const std::function<bool()>& condition, Duration timeout);
+  void wake();
+  [[nodiscard]] bool arm_for_caller();
+
+  /// Frees what has ended, unless that may be on the call stack.
+  void tidy();
+  /// Ends everything and runs the last handlers.
+  void stop();
+
+  [[nodiscard]] std::optional<Error> start_progress_thread();
+  /// After `stop`: tells the thread, if there is one, to end. Join it without the lock.
+  [[nodiscard]] std::thread take_progress_thread();
+  /// After `stop`, if `is_in_use`: ends all waits. The last call to leave frees the worker, and
+  /// if there is none, the progress thread does.
+  void hand_over();
+
+ private:
+  void update_plain() noexcept {
+    if (!thread_safe_) plain_fork_count_ = is_undisturbed() ? fork_count_ : UINT32_MAX;
+  }
+  void set_armed(bool armed) noexcept {
+    armed_ = armed;
+    update_plain();
+  }
+  void let_others_in(bool insists);
+  void run_progress_thread();
+  template <class IsDone>
+  Status wait_until(Duration timeout, const IsDone& is_done);
+  std::size_t poll_platform() noexcept;
+  [[gnu::noinline]] std::size_t do_own_work();
+  [[gnu::noinline]] std::size_t progress_slow_path();
+  std::size_t run_scheduled();
+  std::size_t run_handlers();
+  [[nodiscard]] bool arm();
+  void disarm();
+  [[nodiscard]] bool sleep(TimePoint until);
+  bool sleep_armed(TimePoint until);
+  void notify_sleeper();
+  void arm_for_other_thread();
+  [[nodiscard]] Duration next_spin_time() noexcept;
+
+  WorkerImpl& worker_;
+  const std::uint32_t fork_count_ = fork_count.load(std::memory_order_relaxed);
+  std::uint32_t plain_fork_count_ = UINT32_MAX;  // one comparison answers all of `is_plain`
+  const bool thread_safe_;
+  bool driving_ = false;
+  bool stopped_ = false;
+  bool armed_ = false;
+  bool has_sleeper_ = false;  // one thread sleeps on the platform, and any others on `awoken_`
+  std::uint64_t events_ = 0;
+  std::uint32_t fruitless_spins_ = 0;
+  std::uint32_t calls_ = 0;     // between `enter` and `leave`
+  std::thread::id event_loop_;  // in the thread-safe mode, who is waiting on the descriptor
+  std::atomic<bool> wake_requested_ = false;
+  RecursiveLock mutex_;
+  std::condition_variable_any awoken_;
+
+  std::uint64_t entries_ = 0;           // how often the lock has been taken
+  bool has_unreported_events_ = false;  // that the progress thread has handled
+  bool frees_itself_ = false;
+  std::condition_variable_any stopping_;
+  std::thread progress_thread_;
+};
+
+}  // namespace keel::detail

@@ -1,0 +1,60 @@
+// The optional thread that drives a worker while its program does not.
+#include "base/thread.hpp"
+#include "core/api/worker_impl.hpp"
+#include "core/progress/progress_loop.hpp"
+
+namespace keel::detail {
+
+std::optional<Error> ProgressLoop::start_progress_thread() {
+  const std::lock_guard lock(*this);
+  auto thread = start_thread("keel-progress", [this] { run_progress_thread(); });
+  if (!thread) return thread.error();
+  progress_thread_ = std::move(thread).value();
+  return std::nullopt;
+}
+
+std::thread ProgressLoop::take_progress_thread() {
+  stopping_.notify_all();
+  awoken_.notify_all();
+  rouse();
+  return std::move(progress_thread_);
+}
+
+void ProgressLoop::hand_over() {
+  awoken_.notify_all();
+  rouse();
+  if (calls_ != 0 || progress_thread_.get_id() != std::this_thread::get_id()) return;
+  frees_itself_ = true;
+  progress_thread_.detach();
+}
+
+// While the program makes calls, the thread looks in once a tick, and so stays out of its way. Once
+// a whole tick has passed with none, it serves each event at once.
+void ProgressLoop::run_progress_thread() {
+  constexpr std::chrono::milliseconds tick{1};
+  std::unique_lock lock(*this);
+  bool is_alone = false;
+  while (!stopped_) {
+    const std::size_t events = has_sleeper_ ? 0 : progress();
+    has_unreported_events_ |= events != 0;
+    if (stopped_) break;
+    if (events != 0) rouse();  // a foreign event loop
+    const std::uint64_t own_entry = entries_ + 1;
+    if (has_sleeper_) {
+      awoken_.wait(lock);
+    } else if (!is_alone || event_loop_ != std::thread::id()) {
+      stopping_.wait_for(lock, tick);
+    } else if (events != 0 || !arm()) {
+      let_others_in(true);
+    } else {
+      sleep_armed(TimePoint::max());
+    }
+    is_alone = entries_ == own_entry;
+  }
+  // A handler on this very thread has destroyed the worker, and nobody else is left to free it.
+  if (!frees_itself_) return;
+  lock.unlock();
+  delete &worker_;
+}
+
+}  // namespace keel::detail

@@ -1,0 +1,81 @@
+// What a remote key says, and the checks that both sides make with it.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <new>
+
+#include "base/bytes.hpp"
+#include "base/crypto.hpp"
+#include "base/peer_file.hpp"
+#include "mem/atomics.hpp"
+#include "mem/rkey.hpp"
+
+namespace keel::detail {
+
+/// Whether a region allows an access. The values go on the wire.
+enum class RmaStatus : std::uint8_t {
+  done = 0,
+  invalid_key = 1,
+  out_of_bounds = 2,
+  access_denied = 3,
+  invalid_atomic = 4,  // misaligned, or no such operation
+};
+
+/// `protocol_error` if it is no `RmaStatus`.
+[[nodiscard]] constexpr Status status_of(RmaStatus rma_status) noexcept {
+  constexpr std::array statuses{Status::ok, Status::invalid_key, Status::out_of_bounds,
+                                Status::access_denied, Status::invalid_argument};
+  const auto index = static_cast<std::size_t>(rma_status);
+  return index < statuses.size() ? statuses[index] : Status::protocol_error;
+}
+
+struct KeyFields {
+  std::uint64_t region_id = 0;
+  std::uint64_t nonce = 0;  // random, never zero: it makes the key unguessable
+  std::uint64_t address = 0;
+  std::uint64_t size_bytes = 0;
+  Rights rights = Rights::none;
+  std::array<std::uint8_t, 7> reserved{};
+  Token incarnation{};
+  FileName live_table;
+  FileName arena;  // of a region that was allocated
+  std::uint64_t arena_offset = 0;
+  Rkey device{};  // it is packed as a section, after all the above
+
+  [[nodiscard]] RmaStatus check(std::uint64_t offset, std::uint64_t length,
+                                Rights right) const noexcept {
+    if (nonce == 0) return RmaStatus::invalid_key;
+    if ((rights | right) != rights) return RmaStatus::access_denied;
+    if (offset > size_bytes || length > size_bytes - offset) return RmaStatus::out_of_bounds;
+    return RmaStatus::done;
+  }
+
+  [[nodiscard]] RmaStatus check(std::uint64_t offset, const Atomic& atomic,
+                                Rights right) const noexcept {
+    if (!is_valid(atomic)) return RmaStatus::invalid_atomic;
+    const std::size_t width = width_bytes(atomic.type);
+    const RmaStatus rma_status = check(offset, width, right);
+    const bool is_aligned = ((address + offset) & (width - 1)) == 0;
+    return rma_status == RmaStatus::done && !is_aligned ? RmaStatus::invalid_atomic : rma_status;
+  }
+};
+static_assert(offsetof(KeyFields, device) == 96);
+
+[[nodiscard]] Bytes pack_key(const KeyFields& fields);
+
+struct KeyAccess {
+  static_assert(sizeof(KeyFields) <= sizeof(RemoteKey::fields_));
+
+  [[nodiscard]] static const KeyFields& fields(const RemoteKey& key) noexcept {
+    return *std::launder(reinterpret_cast<const KeyFields*>(key.fields_.data()));
+  }
+  [[nodiscard]] static RemoteKey make(const KeyFields& fields) noexcept {
+    RemoteKey key;
+    new (key.fields_.data()) KeyFields(fields);
+    return key;
+  }
+};
+
+}  // namespace keel::detail

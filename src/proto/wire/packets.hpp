@@ -1,0 +1,195 @@
+// The packets that workers exchange, one to a frame. All fields are little-endian; reserved ones
+// are sent as zero and ignored. Rendezvous data is no packet but a stream, named by the RTR.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "base/crypto.hpp"
+
+namespace keel::detail {
+
+inline constexpr std::uint16_t wire_version = 2;
+
+/// The first byte of every packet.
+enum class PacketType : std::uint8_t {
+  hello = 1,
+  challenge = 2,
+  request = 3,
+  accept = 4,
+  refuse = 5,
+  eager_tag = 6,
+  eager_active = 7,
+  rts_tag = 8,
+  rts_active = 9,
+  rtr = 10,
+  fin = 11,
+  cancel = 12,
+  credit = 13,
+  close = 14,
+  close_ack = 15,
+  ping = 16,
+  pong = 17,
+  wake = 18,
+  // These are in rma/packets.hpp.
+  put = 19,
+  get = 20,
+  atomic = 21,
+  flush = 22,
+  answer = 23,
+  upgrade = 24,
+  recall = 25,
+  credit_return = 26,
+  abort = 27,
+  active_credit = 28,
+};
+
+/// Opens an eager message or an RTS. An active message's header follows the fixed part, and an
+/// eager payload follows that.
+struct MessageHead {
+  static constexpr std::uint8_t has_immediate = 1;
+  static constexpr std::uint8_t lacked_budget = 2;  // an RTS that would have been eager
+
+  PacketType type;
+  std::uint8_t flags;
+  std::uint16_t header_bytes;
+  std::uint32_t rkey;  // of an RTS's address, over verbs
+  std::uint64_t tag;   // or handler ID
+  std::uint64_t immediate;
+};
+static_assert(sizeof(MessageHead) == 24);
+
+/// Ready to send.
+struct Rts {
+  MessageHead head;
+  std::uint64_t send_id;
+  std::uint64_t length;
+  std::uint64_t address;  // of the payload, if the receiver may read it there; else zero
+};
+static_assert(sizeof(Rts) == 48);
+
+/// What a FIN says of its message. A CLOSE_ACK says `no_handler` if an eager message had none.
+enum class Outcome : std::uint8_t {
+  done = 0,
+  truncated = 1,
+  declined = 2,
+  cancelled = 3,
+  no_handler = 4,
+  closed = 5,
+};
+
+/// Every packet from `rtr` to `wake`, and from `recall` on. Fields that its type does not
+/// use are reserved.
+struct Control {
+  PacketType type;
+  Outcome outcome = Outcome::done;  // fin, close_ack
+  std::array<std::uint8_t, 6> reserved{};
+  std::uint64_t send_id = 0;     // rtr, fin, cancel
+  std::uint64_t receive_id = 0;  // rtr: the stream to send
+  // rtr: how many to stream; credit: granted; recall: that may be kept; credit_return: given back
+  std::uint64_t bytes = 0;
+};
+static_assert(sizeof(Control) == 32);
+
+/// What an eager tagged message costs of its sender's budget, on top of its payload.
+inline constexpr std::uint64_t eager_overhead_bytes = 256;
+
+/// How many eager active messages a sender may have under way. They need no budget, but tiny ones
+/// would otherwise fill the network's buffers with seconds of work, behind which all else waits.
+inline constexpr std::uint32_t active_window = 16384;
+/// Each ACTIVE_CREDIT says that this many more have been handled.
+inline constexpr std::uint32_t active_credit_count = active_window / 4;
+
+/// Opens a connection. Its first eight bytes, and `Refuse`, are the same in every version.
+struct Hello {
+  static constexpr std::uint32_t keel = 0x4c45454b;  // "KEEL"
+
+  PacketType type = PacketType::hello;
+  std::uint8_t reserved = 0;
+  std::uint16_t version = wire_version;
+  std::uint32_t magic = keel;
+  Token client{};  // incarnation
+  Token server{};  // the incarnation that is meant; zero on a listener's port
+  Token nonce{};
+  std::uint64_t listener_id = 0;  // from an earlier `Challenge`, to reach it by another transport
+  Token proof{};                  // of the secret; with it, the server waits without a time limit
+};
+static_assert(sizeof(Hello) == 80);
+
+/// A listener's is followed by the locators of the transports that it would rather use.
+struct Challenge {
+  static constexpr std::uint8_t introduction_only = 1;  // this lane may carry no messages
+  static constexpr std::uint8_t has_rdma = 2;           // an `Upgrade` may follow
+
+  PacketType type = PacketType::challenge;
+  std::uint8_t flags = 0;
+  std::array<std::uint8_t, 6> reserved{};
+  Token server{};
+  Token nonce{};
+  std::uint64_t listener_id = 0;
+};
+static_assert(sizeof(Challenge) == 48);
+
+/// Moves the rest of the handshake, and the endpoint, to the two sides' RDMA devices. A card of the
+/// verbs transport follows, or the reason for having none.
+struct Upgrade {
+  enum class Kind : std::uint8_t { offer = 1, answer = 2, declined = 3, exhausted = 4 };
+  static constexpr std::size_t most_body_bytes = 1024;
+
+  PacketType type = PacketType::upgrade;
+  Kind kind{};
+  std::array<std::uint8_t, 6> reserved{};
+  Token proof{};
+};
+static_assert(sizeof(Upgrade) == 24);
+
+/// The epochs of the oldest and the newest endpoint that the sender still has with the receiver,
+/// apart from the one that is being opened; zeros if it has none. Its earlier ones outside this
+/// range have ended.
+struct KeptEpochs {
+  std::uint64_t oldest = 0;
+  std::uint64_t newest = 0;
+};
+static_assert(sizeof(KeptEpochs) == 16);
+
+/// Sent on one lane only, however many were tried. The greeting follows.
+struct ConnectRequest {
+  PacketType type = PacketType::request;
+  std::array<std::uint8_t, 7> reserved{};
+  Token proof{};
+  std::uint64_t epoch = 0;           // counts the client's endpoints
+  std::uint64_t previous_epoch = 0;  // the server's, on the endpoint that this one replaces
+  std::uint64_t budget_bytes = 0;
+  KeptEpochs kept{};
+};
+static_assert(sizeof(ConnectRequest) == 64);
+
+struct Accept {
+  PacketType type = PacketType::accept;
+  std::array<std::uint8_t, 7> reserved{};
+  Token proof{};
+  std::uint64_t epoch = 0;
+  std::uint64_t budget_bytes = 0;
+  KeptEpochs kept{};
+};
+static_assert(sizeof(Accept) == 56);
+
+enum class Refusal : std::uint8_t {
+  version = 1,
+  wrong_worker = 2,
+  wrong_key = 3,
+  rejected = 4,
+  duplicate = 5,
+  try_again = 6,  // the client took too long, or too many were waiting
+  full = 7,       // the server is out of memory or of endpoints
+};
+
+struct Refuse {
+  PacketType type = PacketType::refuse;
+  Refusal reason{};
+  std::uint16_t version = wire_version;
+  std::uint32_t reserved = 0;
+};
+static_assert(sizeof(Refuse) == 8);
+
+}  // namespace keel::detail

@@ -1,0 +1,53 @@
+// The packets of remote memory access. All fields are little-endian; those that a type does not use
+// are sent as zero and ignored.
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "mem/key.hpp"
+#include "proto/wire/packets.hpp"
+
+namespace keel::detail {
+
+/// A put, get, atomic or flush. A put is followed by its signal, as an atomic, and then by its
+/// payload unless that is streamed.
+struct RmaCommand {
+  static constexpr std::uint8_t has_signal = 1;
+  static constexpr std::uint8_t streamed = 2;
+
+  PacketType type{};
+  std::uint8_t flags = 0;
+  AtomicOp atomic_op{};
+  AtomicType atomic_type{};
+  std::uint32_t reserved = 0;
+  std::uint64_t region_id = 0;
+  std::uint64_t nonce = 0;
+  std::uint64_t offset = 0;
+  std::uint64_t value = 0;  // the length, or an atomic's operand
+  std::uint64_t expected = 0;
+  std::uint64_t request_id = 0;  // zero if no answer is wanted
+
+  [[nodiscard]] Atomic atomic() const noexcept { return {atomic_op, atomic_type, value, expected}; }
+};
+static_assert(sizeof(RmaCommand) == 56);
+
+/// The stream of the put that was announced last. No request has so low an ID.
+inline constexpr std::uint64_t put_stream = 1;
+
+/// How many answers an initiator may have to come on one endpoint.
+inline constexpr std::size_t answer_window = 1024;
+
+/// Answers come in the order of their commands. A get's bytes follow in the frame, or have been
+/// streamed to its request ID before.
+struct RmaReply {
+  PacketType type = PacketType::answer;
+  RmaStatus rma_status = RmaStatus::done;
+  RmaStatus earlier = RmaStatus::done;  // the first refusal of a command that wanted no answer
+  std::array<std::uint8_t, 5> reserved{};
+  std::uint64_t request_id = 0;
+  std::uint64_t value = 0;  // what an atomic has fetched
+};
+static_assert(sizeof(RmaReply) == 24);
+
+}  // namespace keel::detail

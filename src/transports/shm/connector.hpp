@@ -1,0 +1,64 @@
+// The dialing side of setting up a lane: connect, check the peer, and hand it the memory.
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <optional>
+
+#include "base/non_movable.hpp"
+#include "base/timers.hpp"
+#include "transports/shm/connection.hpp"
+#include "transports/shm/handover.hpp"
+
+namespace keel::detail::shm {
+
+/// Destroying it abandons the attempt.
+class Connector : NonMovable {
+ public:
+  /// Called once. A connection comes only from `Reactor::poll`, and the handler may then destroy
+  /// the dialer. An error may come from `start` too.
+  using Handler = std::function<void(Result<Connection>)>;
+
+  Connector(Home& home, const SocketName& name, Handler handler);
+  void start();
+
+ private:
+  enum class State : std::uint8_t {
+    connecting,
+    knocked,
+    invited,  // the file has yet to be passed
+    named,    // the peer has yet to open the file
+  };
+  /// Nothing while the attempt goes on.
+  using Outcome = std::optional<Result<Connection>>;
+
+  template <class Step>
+  void run(Step step);
+  void on_timer();
+  void on_socket(std::uint32_t events);
+
+  [[nodiscard]] Outcome connect();
+  [[nodiscard]] Outcome hand_over();
+  [[nodiscard]] Outcome read_notices();
+  [[nodiscard]] Outcome take_connection(Segment segment);
+  void hang_up() noexcept;
+  void retry_later();
+
+  Home& home_;
+  SocketName name_;
+  Handler handler_;
+  State state_ = State::connecting;
+  bool needs_invitation_ = true;
+  bool may_name_file_ = true;
+  Descriptor socket_;
+  pid_t pid_ = 0;
+  Descriptor named_file_;
+  Segment named_segment_;
+  Watch watch_;
+  Duration pause_ = std::chrono::milliseconds(1);
+  Duration shortage_time_{};
+  Timer retry_;
+};
+
+}  // namespace keel::detail::shm

@@ -12,7 +12,7 @@ TEST_P(AccessEnd, ATargetThatIsClosingStillAnswers) {
       [](Role& me, const Accessor& remote) {
         const MutableBytes buffer = me.buffer(large_bytes);
         std::uint64_t fetched = 9;
-        me.stand_still();  // the target's CLOSE has gone out, and has not been read
+        me.idle_between_barriers();  // the target's CLOSE has gone out, and has not been read
         const std::array requests{me.worker.get(me.peer, remote.key, 8, buffer),
                                   me.worker.atomic(me.peer, remote.key, 0, add_one, &fetched),
                                   me.worker.put(me.peer, remote.key, 0, {}, signal_at(0)),
@@ -95,7 +95,7 @@ TEST_P(AccessEnd, EveryHandlerHasRunWhenAForcedCloseCompletes) {
         EXPECT_EQ(send.calls + receive.calls, 2);
         me.barrier();
       },
-      [](Role& me, const Exposed& /*own*/) { me.stand_still(); });
+      [](Role& me, const Exposed& /*own*/) { me.idle_between_barriers(); });
 }
 
 TEST_P(AccessEnd, DestroyingTheWorkerEndsThemAll) {
@@ -108,7 +108,7 @@ TEST_P(AccessEnd, DestroyingTheWorkerEndsThemAll) {
         under_way.expect_ended(Status::aborted);
         me.barrier();
       },
-      [](Role& me, const Exposed& /*own*/) { me.stand_still(); });
+      [](Role& me, const Exposed& /*own*/) { me.idle_between_barriers(); });
 }
 
 TEST_P(AccessEnd, TheTargetsDeathEndsThemAll) {
@@ -119,12 +119,12 @@ TEST_P(AccessEnd, TheTargetsDeathEndsThemAll) {
         const UnderWay under_way(me, remote.key);
         me.idle_barrier();
         // A socket that closes discards its input, and could so swallow the whole backlog.
-        me.stand_still_until_death();
+        me.idle_until_peer_dies();
         me.until([&] { return under_way.flush_all.calls == 1; });
         under_way.expect_ended(Status::peer_failed);
       },
       [](Role& me, const Exposed& /*own*/) {
-        me.stand_still();
+        me.idle_between_barriers();
         me.die();
       });
 }
@@ -143,7 +143,7 @@ TEST_P(AccessEnd, AccessToAPeerThatHasDiedFailsInBoundedTime) {
           };
           EXPECT_TRUE(succeeds());
           me.barrier();
-          const TimePoint limit = me.worker.now() + patience;
+          const TimePoint limit = me.worker.now() + wait_limit;
           while (succeeds()) ASSERT_LT(me.worker.now(), limit);
           EXPECT_EQ(me.disconnect().error.status, Status::peer_failed);
           EXPECT_EQ(remote.put(0, buffer), Status::peer_failed);

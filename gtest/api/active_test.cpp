@@ -63,7 +63,7 @@ TEST_P(ActiveSizes, KeptMessagesAreReceivedLaterInAnyOrder) {
           sends.push_back(post_active(me, size));
           sends.push_back(post_active(me, size, {.synchronous = true}));
         }
-        me.converse();
+        me.exchange_messages();
         for (const Request send : sends) EXPECT_EQ(me.status(send), Status::ok);
       },
       [&](Role& me) {
@@ -73,7 +73,7 @@ TEST_P(ActiveSizes, KeptMessagesAreReceivedLaterInAnyOrder) {
           EXPECT_TRUE(active.rendezvous || kept.size() % 2 == 1) << "a synchronous one is eager";
         });
         me.until([&] { return kept.size() == 2 * sizes.size(); });
-        me.converse();
+        me.exchange_messages();
         for (std::size_t index = kept.size(); index-- > 0;) {
           me.expect(me.post_receive(kept[index], sizes[index / 2]), handler, sizes[index / 2]);
         }
@@ -136,14 +136,14 @@ TEST_P(Active, ARendezvousThatIsNotTakenIsDeclined) {
         for (std::uint64_t discards = 0; discards < 2; ++discards) {
           EXPECT_EQ(me.status(post_active(me, large_bytes, {discards})), Status::declined);
         }
-        me.converse();
+        me.exchange_messages();
       },
       [](Role& me) {
         me.worker.on_active(handler, [&](const ActiveMessage& active) {
           if (active.message.immediate == 0U) return;
           EXPECT_EQ(me.worker.discard(me.worker.keep(active).value()), Status::ok);
         });
-        me.converse();
+        me.exchange_messages();
         EXPECT_EQ(me.counter("messages"), 0U);
       });
 }
@@ -154,11 +154,11 @@ TEST_P(Active, AnIdWithNoHandlerIsACountedDrop) {
         EXPECT_EQ(me.status(post_active(me, 8)), Status::ok);
         EXPECT_EQ(me.status(post_active(me, large_bytes)), Status::no_handler);
         EXPECT_EQ(me.status(post_active(me, 8, {.synchronous = true})), Status::no_handler);
-        me.converse();
+        me.exchange_messages();
       },
       [](Role& me) {
         me.worker.on_active(handler + 1, [](const ActiveMessage&) { ADD_FAILURE(); });
-        me.converse();
+        me.exchange_messages();
         EXPECT_EQ(me.counter("no_handler_dropped"), 3U);
         EXPECT_FALSE(me.worker.probe({.mask = 0}).value());
       });

@@ -7,7 +7,7 @@ namespace {
 KEEL_SCENARIOS(AddressTable, every_setup());
 
 TEST_P(AddressTable, NumbersAreDenseAndTheLowestFreeOneComesNext) {
-  run_apart(std::vector<Script>(4, [](Role& me) {
+  run_unconnected(std::vector<Script>(4, [](Role& me) {
     for (std::uint32_t rank = 0; rank < 4; ++rank) {
       EXPECT_EQ(me.worker.insert(me.addresses[rank]).value(), Peer{rank});
     }
@@ -24,7 +24,7 @@ TEST_P(AddressTable, NumbersAreDenseAndTheLowestFreeOneComesNext) {
 
 TEST_P(AddressTable, RanksTalkWithNoConnectAndSeeEachOthersNumbers) {
   constexpr std::uint32_t count = 4;
-  run_apart(std::vector<Script>(count, [](Role& me) {
+  run_unconnected(std::vector<Script>(count, [](Role& me) {
     std::vector<Incoming> receives;
     for (const Address& address : me.addresses) {
       const Peer peer = me.worker.insert(address).value();
@@ -44,7 +44,7 @@ TEST_P(AddressTable, RanksTalkWithNoConnectAndSeeEachOthersNumbers) {
 }
 
 TEST_P(AddressTable, AShortAddressLeadsToTheSameWorkerAndNoticesDamage) {
-  run_apart({[](Role& me) {
+  run_unconnected({[](Role& me) {
     Address address = me.worker.short_address().value();
     EXPECT_EQ(address.size(), short_address_bytes);
     EXPECT_EQ(check_address(address), Status::ok);
@@ -56,65 +56,65 @@ TEST_P(AddressTable, AShortAddressLeadsToTheSameWorkerAndNoticesDamage) {
 }
 
 TEST_P(AddressTable, AMessageThatCameBeforeTheInsertMatchesThePeer) {
-  run_apart({[](Role& me) {
-               me.peer = me.connect(1);
-               me.send(1, 8);
-             },
-             [](Role& me) {
-               EXPECT_EQ(me.arrival({.tag = 1}).peer, Peer::none);
-               const Peer peer = me.worker.insert(me.addresses[0]).value();
-               EXPECT_EQ(me.expect(me.post_receive({.tag = 1, .source = peer}, 8), 1, 8).peer,
-                         peer);
-             }});
+  run_unconnected({[](Role& me) {
+                     me.peer = me.connect(1);
+                     me.send(1, 8);
+                   },
+                   [](Role& me) {
+                     EXPECT_EQ(me.arrival({.tag = 1}).peer, Peer::none);
+                     const Peer peer = me.worker.insert(me.addresses[0]).value();
+                     EXPECT_EQ(me.expect(me.post_receive({.tag = 1, .source = peer}, 8), 1, 8).peer,
+                               peer);
+                   }});
 }
 
 TEST_P(AddressTable, AfterACloseThePeerConnectsAnew) {
-  run_apart({[](Role& me) {
-               const Peer peer = me.worker.insert(me.addresses[1]).value();
-               for (Tag round = 0; round < 5; ++round) {
-                 EXPECT_EQ(me.status(me.worker.send(peer, round, {})), Status::ok);
-                 EXPECT_EQ(me.status(me.worker.close(peer)), Status::ok);
-                 EXPECT_EQ(me.counter("endpoints"), 0U);
-               }
-               EXPECT_EQ(me.status(me.worker.close(peer)), Status::ok);
-             },
-             [](Role& me) {
-               for (Tag round = 0; round < 5; ++round) me.receive(round, 0);
-               me.until([&] { return me.counter("endpoints") == 0; });
-             }});
+  run_unconnected({[](Role& me) {
+                     const Peer peer = me.worker.insert(me.addresses[1]).value();
+                     for (Tag round = 0; round < 5; ++round) {
+                       EXPECT_EQ(me.status(me.worker.send(peer, round, {})), Status::ok);
+                       EXPECT_EQ(me.status(me.worker.close(peer)), Status::ok);
+                       EXPECT_EQ(me.counter("endpoints"), 0U);
+                     }
+                     EXPECT_EQ(me.status(me.worker.close(peer)), Status::ok);
+                   },
+                   [](Role& me) {
+                     for (Tag round = 0; round < 5; ++round) me.receive(round, 0);
+                     me.until([&] { return me.counter("endpoints") == 0; });
+                   }});
 }
 
 TEST_P(AddressTable, AFailedPeerGivesTheCauseUntilItIsClosed) {
-  run_apart({[](Role& me) {
-               const Peer peer = me.worker.insert(me.addresses[1]).value();
-               EXPECT_EQ(me.status(me.worker.send(peer, 1, {})), Status::ok);
-               EXPECT_EQ(me.disconnect().peer, peer);
-               for (int attempt = 0; attempt < 2; ++attempt) {
-                 EXPECT_EQ(me.status(me.worker.send(peer, 2, {})), Status::peer_failed);
-                 me.worker.progress();
-               }
-               me.finish(me.worker.close(peer));
-               EXPECT_EQ(me.status(me.worker.send(peer, 3, {})), Status::ok);
-             },
-             [](Role& me) {
-               me.finish(me.worker.close(me.receive(1, 0).source, {.force = true}));
-               me.expect(me.post_receive({.mask = 0}, 0), 3, 0);
-             }});
+  run_unconnected({[](Role& me) {
+                     const Peer peer = me.worker.insert(me.addresses[1]).value();
+                     EXPECT_EQ(me.status(me.worker.send(peer, 1, {})), Status::ok);
+                     EXPECT_EQ(me.disconnect().peer, peer);
+                     for (int attempt = 0; attempt < 2; ++attempt) {
+                       EXPECT_EQ(me.status(me.worker.send(peer, 2, {})), Status::peer_failed);
+                       me.worker.progress();
+                     }
+                     me.finish(me.worker.close(peer));
+                     EXPECT_EQ(me.status(me.worker.send(peer, 3, {})), Status::ok);
+                   },
+                   [](Role& me) {
+                     me.finish(me.worker.close(me.receive(1, 0).source, {.force = true}));
+                     me.expect(me.post_receive({.mask = 0}, 0), 3, 0);
+                   }});
 }
 
 TEST_P(AddressTable, RemovingAFailedPeerReleasesItsEndpoint) {
-  run_apart({[](Role& me) {
-               const Peer peer = me.worker.insert(me.addresses[1]).value();
-               me.barrier();
-               EXPECT_EQ(me.status(me.worker.connected(peer)), Status::unreachable);
-               EXPECT_EQ(me.worker.remove(peer), Status::ok);
-               me.worker.progress();
-               EXPECT_EQ(me.counter("endpoints"), 0U);
-             },
-             [](Role& me) {
-               me.worker = Worker();
-               me.barrier();
-             }});
+  run_unconnected({[](Role& me) {
+                     const Peer peer = me.worker.insert(me.addresses[1]).value();
+                     me.barrier();
+                     EXPECT_EQ(me.status(me.worker.connected(peer)), Status::unreachable);
+                     EXPECT_EQ(me.worker.remove(peer), Status::ok);
+                     me.worker.progress();
+                     EXPECT_EQ(me.counter("endpoints"), 0U);
+                   },
+                   [](Role& me) {
+                     me.worker = Worker();
+                     me.barrier();
+                   }});
 }
 
 TEST(PeerHandle, OneThatIsRemovedOrWasNeverIssuedGetsTheSameErrorEverywhere) {

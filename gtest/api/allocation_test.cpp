@@ -39,17 +39,17 @@ Script counting(const Round& round) {
 }
 
 void expect_ok(Role& me, Request request) {
-  EXPECT_EQ(me.worker.wait(request, patience).status, Status::ok);
+  EXPECT_EQ(me.worker.wait(request, wait_limit).status, Status::ok);
 }
 
 template <class Condition>
 void wait_for(Role& me, Condition condition) {
-  while (!condition()) ASSERT_EQ(me.worker.wait(patience), Status::ok);
+  while (!condition()) ASSERT_EQ(me.worker.wait(wait_limit), Status::ok);
 }
 
 TEST_P(Allocation, NoneForExpectedMessages) {
   run_both(counting([](Role& me, ConstBytes data, MutableBytes into) {
-    const Request receive = me.worker.receive({.tag = 1}, into, me.in(patience));
+    const Request receive = me.worker.receive({.tag = 1}, into, me.in(wait_limit));
     expect_ok(me, me.worker.send(me.peer, 1, data, {.immediate = 5}));
     expect_ok(me, receive);
   }));

@@ -29,7 +29,7 @@ TEST_P(Arguments, AnEndpointThatWasNeverIssuedIsInvalidEverywhere) {
            worker.connected(endpoint).status(), worker.close(endpoint).status(),
            worker.info(endpoint).status()});
     }
-    me.converse();
+    me.exchange_messages();
   });
 }
 
@@ -40,7 +40,7 @@ TEST_P(Arguments, OnlyAReceiveMayLeaveItsTargetOpen) {
                         me.worker.send_active(any, 1, {}, {}).status(),
                         me.worker.connected(any).status(), me.worker.close(any).status(),
                         me.worker.info(any).status()});
-    me.converse();
+    me.exchange_messages();
   });
 }
 
@@ -71,7 +71,7 @@ TEST_P(Arguments, ImpossibleBuffersAreRefusedAndConsumeNoMessage) {
                         me.worker.send_active(me.peer, 1, long_header, {}).status()});
     me.receive(1, 8);
     me.expect(me.post_receive(claim, 8), 2, 8);
-    me.converse();
+    me.exchange_messages();
     me.barrier();
     EXPECT_EQ(me.counter("messages") + me.counter("no_handler_dropped"), 0U);
   });
@@ -85,7 +85,7 @@ TEST(Handles, ACollectedRequestIsInvalidAlsoOnceItsSlotIsInUseAgain) {
   const Request successor = worker.receive(Match{}, {});
   for (const Request request : {collected, Request(std::uint64_t{1}), Request(~std::uint64_t{0}),
                                 Request(std::uint64_t{0}), Request(Status::pending)}) {
-    expect_all_invalid({worker.test(request).status, worker.wait(request, patience).status,
+    expect_all_invalid({worker.test(request).status, worker.wait(request, wait_limit).status,
                         worker.cancel(request), worker.on_complete(request, never_called)});
   }
   expect_all_invalid({worker.test(Request()).status, worker.wait(Request()).status,

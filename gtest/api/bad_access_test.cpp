@@ -8,7 +8,7 @@ KEEL_REGION_SCENARIOS(BadAccess, every_setup());
 KEEL_REGION_SCENARIOS(Deregistration, every_setup());
 
 void expect_untouched(Role& me, const Exposed& own) {
-  me.converse();
+  me.exchange_messages();
   EXPECT_TRUE(is_zero(own.memory));
 }
 
@@ -47,7 +47,7 @@ TEST_P(BadAccess, OutOfBoundsOrOverflowing) {
         EXPECT_EQ(remote.put(64, {}), Status::ok);
         EXPECT_EQ(remote.flush(), Status::out_of_bounds);
         EXPECT_TRUE(is_blank(buffer));
-        me.converse();
+        me.exchange_messages();
       },
       expect_untouched);
 }
@@ -104,7 +104,7 @@ TEST_P(BadAccess, MisalignedOrMeaningless) {
         const Accessor shifted{me, take_key(me)};
         EXPECT_EQ(shifted.atomic(0, add_one), Status::invalid_argument);
         EXPECT_EQ(shifted.atomic(7, Atomic{}, me.buffer(8).data()), Status::ok);
-        me.converse();
+        me.exchange_messages();
       },
       [](Role& me, const Exposed& own) {
         give_key(me, me.worker.register_memory(own.memory.subspan(1)).value(), me.peer);
@@ -126,14 +126,14 @@ TEST_P(BadAccess, AnEmptyKeyOrAnotherWorkers) {
 
 // On threads, the wrong worker's memory is in the right process.
 TEST_P(BadAccess, AnotherWorkersKeyIsRefusedWhenPostedWhileConnecting) {
-  run_apart({[](Role& me) {
-               const Exposed own = make_region(me, Backing::allocated, 8);
-               const Accessor wrong{me, own_key(me, own.region)};
-               me.peer = me.worker.connect(me.addresses[1]).value();
-               expect_refused(wrong, wrong.atomic(0, add_one), Status::invalid_key);
-               EXPECT_TRUE(is_zero(own.memory));
-             },
-             [](Role& /*me*/) {}});
+  run_unconnected({[](Role& me) {
+                     const Exposed own = make_region(me, Backing::allocated, 8);
+                     const Accessor wrong{me, own_key(me, own.region)};
+                     me.peer = me.worker.connect(me.addresses[1]).value();
+                     expect_refused(wrong, wrong.atomic(0, add_one), Status::invalid_key);
+                     EXPECT_TRUE(is_zero(own.memory));
+                   },
+                   [](Role& /*me*/) {}});
 }
 
 TEST_P(Deregistration, AnOldKeyDoesNotOpenTheRegionThatHasItsPlace) {
@@ -149,7 +149,7 @@ TEST_P(Deregistration, AnOldKeyDoesNotOpenTheRegionThatHasItsPlace) {
                          Status::invalid_key);
         }
         EXPECT_EQ(fresh.get(0, me.buffer(8)), Status::ok);
-        me.converse();
+        me.exchange_messages();
       },
       [&](Role& me, const Exposed& old) {
         me.barrier();
@@ -175,7 +175,7 @@ TEST_P(Deregistration, InMidPutTheRestAndTheSignalAreDropped) {
         me.idle_barrier();
         EXPECT_EQ(me.status(put), Status::ok);
         EXPECT_EQ(remote.flush(), Status::invalid_key);
-        me.converse();
+        me.exchange_messages();
       },
       [](Role& me, const Exposed& own) {
         me.until([&] { return word_at(own.memory) != 0; });
@@ -197,18 +197,18 @@ TEST_P(Deregistration, InMidGetNothingLaterIsRead) {
         const std::array gets{me.worker.get(me.peer, remote.key, 0, buffer.first(size)),
                               me.worker.get(me.peer, remote.key, 0, buffer.last(8))};
         me.send(1, 0);
-        me.stand_still();
+        me.idle_between_barriers();
         for (const Request get : gets) EXPECT_EQ(me.status(get), Status::invalid_key);
         EXPECT_EQ(std::memchr(buffer.data(), secret, buffer.size()), nullptr);
-        me.converse();
+        me.exchange_messages();
       },
       [&](Role& me, const Exposed& own) {
-        me.stand_still();
+        me.idle_between_barriers();
         me.receive(1, 0);  // it follows the gets, so the first is being served
         EXPECT_EQ(me.worker.deregister(own.region), Status::ok);
         if (backing == Backing::registered) std::memset(own.memory.data(), secret, size);
         me.barrier();
-        me.converse();
+        me.exchange_messages();
       });
 }
 

@@ -29,7 +29,7 @@ TEST_P(Callbacks, AHandlerNeverRunsInsideOnCompleteEvenForAFinishedRequest) {
     const Incoming finished = me.post_receive({.tag = 1}, 8);
     const Watched& inline_send = me.watch(me.post_send(1, 8));
     EXPECT_EQ(inline_send.calls, 0);
-    me.converse();
+    me.exchange_messages();
     EXPECT_EQ(inline_send.completion.status, Status::ok);
     const Watched& receive = me.watch(finished.request);
     const Watched& refused = me.watch(me.worker.send(Endpoint::none, 1, {}));
@@ -41,7 +41,7 @@ TEST_P(Callbacks, AHandlerNeverRunsInsideOnCompleteEvenForAFinishedRequest) {
 }
 
 TEST_P(Callbacks, AnOutcomeIsReportedOnlyOneWay) {
-  run_apart({[](Role& me) {
+  run_unconnected({[](Role& me) {
     const Request request = me.post_receive(Match{}, 8).request;
     const Watched& watched = me.watch(request);
     EXPECT_EQ(me.worker.on_complete(request, [](const Completion&) { ADD_FAILURE(); }),
@@ -75,7 +75,7 @@ TEST_P(Callbacks, APingPongRunsOnHandlersAlone) {
 }
 
 TEST_P(Callbacks, AHandlerThatKeepsPostingNeitherRecursesNorHoldsProgress) {
-  run_apart({[](Role& me) {
+  run_unconnected({[](Role& me) {
     bool goes_on = true;
     int calls = 0;
     CompletionHandler again = [&](const Completion&) {
@@ -91,12 +91,12 @@ TEST_P(Callbacks, AHandlerThatKeepsPostingNeitherRecursesNorHoldsProgress) {
 }
 
 TEST_P(Callbacks, AHandlerCannotDriveTheWorker) {
-  run_apart({[](Role& me) {
+  run_unconnected({[](Role& me) {
     const Request pending = me.post_receive(Match{}, 8).request;
     me.worker.on_complete(Request(Status::ok), [&](const Completion&) {
       EXPECT_EQ(me.worker.progress(), 0U);
-      EXPECT_EQ(me.worker.wait(patience), Status::invalid_argument);
-      EXPECT_EQ(me.worker.wait(pending, patience).status, Status::invalid_argument);
+      EXPECT_EQ(me.worker.wait(wait_limit), Status::invalid_argument);
+      EXPECT_EQ(me.worker.wait(pending, wait_limit).status, Status::invalid_argument);
       EXPECT_EQ(me.worker.wait(Request(Status::ok)).status, Status::ok);
       EXPECT_EQ(me.worker.cancel(pending), Status::ok);
     });
@@ -170,12 +170,12 @@ TEST_P(Callbacks, WhatACompletionHandlerThrowsLosesNoOtherCompletion) {
         }
         me.idle_barrier();
         EXPECT_GE(throws_until(me, [&] { return calls == count; }), 1);
-        me.converse();
+        me.exchange_messages();
       },
       [](Role& me) {
         for (int sent = 0; sent < count; ++sent) me.send(1, 8);
         me.barrier();
-        me.converse();
+        me.exchange_messages();
       });
 }
 
@@ -189,7 +189,7 @@ TEST_P(Callbacks, WhatAnActiveHandlerThrowsNeitherRepeatsNorLosesAMessage) {
         });
         me.idle_barrier();
         EXPECT_GE(throws_until(me, [&] { return seen.size() >= 3; }), 1);
-        me.converse();
+        me.exchange_messages();
         EXPECT_EQ(seen, (std::vector<std::uint64_t>{0, 1, 2}));
       },
       [](Role& me) {
@@ -198,7 +198,7 @@ TEST_P(Callbacks, WhatAnActiveHandlerThrowsNeitherRepeatsNorLosesAMessage) {
         me.watch(me.worker.send_active(me.peer, 1, {}, {}, {2}));
         me.barrier();
         EXPECT_EQ(me.status(offer), Status::declined);
-        me.converse();
+        me.exchange_messages();
       });
 }
 
@@ -216,7 +216,7 @@ TEST_P(Callbacks, WhatADisconnectHandlerThrowsDoesNotStopTheClose) {
 }
 
 TEST_P(Callbacks, WhatAHandlerThrowsDuringDestructionStopsNoOtherHandler) {
-  run_apart({[](Role& me) {
+  run_unconnected({[](Role& me) {
     me.worker.on_complete(me.post_receive(Match{}, 8).request, [](const auto&) { throw Thrown(); });
     const Watched& next = me.watch(me.post_receive(Match{}, 8).request);
     me.worker = Worker();

@@ -24,23 +24,23 @@ TEST_P(Cancel, APostedReceiveIsWithdrawnAndItsMessageGoesToTheNext) {
 }
 
 TEST_P(Cancel, ASendThatWasNeverSentEndsWithoutThePeer) {
-  run_apart({[](Role& me) {
-               me.peer = me.worker.connect(me.addresses[1]).value();
-               const Request kept = me.post_send(1, 5);
-               for (const std::size_t size : {std::size_t{8}, large_bytes}) {
-                 const Request send = me.post_send(1, size);
-                 EXPECT_EQ(me.worker.cancel(send), Status::ok);
-                 EXPECT_EQ(me.status(send), Status::cancelled);
-               }
-               me.barrier();
-               me.send(1, 6);
-               EXPECT_EQ(me.status(kept), Status::ok);
-             },
-             [](Role& me) {
-               me.idle_barrier();
-               me.receive(1, 5);
-               me.receive(1, 6);
-             }});
+  run_unconnected({[](Role& me) {
+                     me.peer = me.worker.connect(me.addresses[1]).value();
+                     const Request kept = me.post_send(1, 5);
+                     for (const std::size_t size : {std::size_t{8}, large_bytes}) {
+                       const Request send = me.post_send(1, size);
+                       EXPECT_EQ(me.worker.cancel(send), Status::ok);
+                       EXPECT_EQ(me.status(send), Status::cancelled);
+                     }
+                     me.barrier();
+                     me.send(1, 6);
+                     EXPECT_EQ(me.status(kept), Status::ok);
+                   },
+                   [](Role& me) {
+                     me.idle_barrier();
+                     me.receive(1, 5);
+                     me.receive(1, 6);
+                   }});
 }
 
 TEST_P(Cancel, AfterTheRtsItWaitsForTheReceiver) {
@@ -53,12 +53,12 @@ TEST_P(Cancel, AfterTheRtsItWaitsForTheReceiver) {
         EXPECT_EQ(me.worker.wait(send, std::chrono::milliseconds(20)).status, Status::pending);
         me.barrier();
         EXPECT_EQ(me.status(send), Status::cancelled);
-        me.converse();
+        me.exchange_messages();
       },
       [](Role& me) {
         me.arrival({.tag = 1});
-        me.stand_still();
-        me.converse();
+        me.idle_between_barriers();
+        me.exchange_messages();
         EXPECT_FALSE(me.worker.probe({.tag = 1}).value());
         EXPECT_EQ(me.counter("messages"), 0U);
       });
@@ -86,7 +86,7 @@ TEST_P(Cancel, ItLosesToAClaim) {
         me.barrier();
         me.worker.cancel(received);
         me.worker.cancel(discarded);
-        me.converse();
+        me.exchange_messages();
         EXPECT_EQ(me.status(received), Status::ok);
         EXPECT_EQ(me.status(discarded), Status::declined);
       },
@@ -94,7 +94,7 @@ TEST_P(Cancel, ItLosesToAClaim) {
         const Claim first = me.claim({.tag = 1}).claim;
         const Claim second = me.claim({.tag = 2}).claim;
         me.barrier();
-        me.converse();
+        me.exchange_messages();
         me.expect(me.post_receive(first, large_bytes), 1, large_bytes);
         EXPECT_EQ(me.worker.discard(second), Status::ok);
       });
@@ -124,7 +124,7 @@ TEST_P(Cancel, ItLeavesTheOutcomeOfAFinishedRequestAlone) {
   run_both([](Role& me) {
     const Incoming incoming = me.post_receive({.tag = 1}, 8);
     me.send(1, 8);
-    me.converse();
+    me.exchange_messages();
     me.worker.cancel(incoming.request);
     me.expect(incoming, 1, 8);
   });

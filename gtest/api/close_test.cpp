@@ -63,7 +63,7 @@ TEST_P(Close, OffersToTheClosingSideAreRefusedWheneverTheyArrive) {
       [](Role& me) {
         const Claim claim = me.claim({.tag = 1}).claim;
         me.arrival({.tag = 2});
-        me.stand_still();
+        me.idle_between_barriers();
         EXPECT_EQ(me.status(me.worker.close(me.peer)), Status::ok);
         EXPECT_EQ(me.status(me.post_receive(claim, large_bytes).request), Status::closed);
         EXPECT_EQ(me.counter("messages"), 0U);
@@ -159,73 +159,73 @@ TEST_P(Close, AForcedCloseCutsAGracefulOneShort) {
 }
 
 TEST_P(Close, InMidConnectAGracefulCloseStillDelivers) {
-  run_apart({[](Role& me) {
-               me.peer = me.worker.connect(me.addresses[1]).value();
-               const Request small = me.post_send(1, 8);
-               const Request large = me.post_send(2, large_bytes);
-               EXPECT_EQ(me.status(me.worker.close(me.peer)), Status::ok);
-               EXPECT_EQ(me.status(small), Status::ok);
-               EXPECT_EQ(me.status(large), Status::ok);
-             },
-             [](Role& me) {
-               me.receive(2, large_bytes);
-               me.receive(1, 8);
-               me.until([&] { return me.counter("endpoints") == 0; });
-             }});
+  run_unconnected({[](Role& me) {
+                     me.peer = me.worker.connect(me.addresses[1]).value();
+                     const Request small = me.post_send(1, 8);
+                     const Request large = me.post_send(2, large_bytes);
+                     EXPECT_EQ(me.status(me.worker.close(me.peer)), Status::ok);
+                     EXPECT_EQ(me.status(small), Status::ok);
+                     EXPECT_EQ(me.status(large), Status::ok);
+                   },
+                   [](Role& me) {
+                     me.receive(2, large_bytes);
+                     me.receive(1, 8);
+                     me.until([&] { return me.counter("endpoints") == 0; });
+                   }});
 }
 
 TEST_P(Close, InMidConnectAForcedCloseSendsNothing) {
-  run_apart({[](Role& me) {
-               me.peer = me.worker.connect(me.addresses[1]).value();
-               const Request send = me.post_send(1, large_bytes);
-               const Request connected = me.worker.connected(me.peer);
-               me.worker.progress();
-               EXPECT_EQ(me.status(me.worker.close(me.peer, {.force = true})), Status::ok);
-               EXPECT_EQ(me.status(send), Status::aborted);
-               EXPECT_EQ(me.status(connected), Status::aborted);
-               me.barrier();
-               me.peer = me.connect(1);
-               me.send(1, 5);
-             },
-             [](Role& me) {
-               me.idle_barrier();
-               me.receive(1, 5);
-             }});
+  run_unconnected({[](Role& me) {
+                     me.peer = me.worker.connect(me.addresses[1]).value();
+                     const Request send = me.post_send(1, large_bytes);
+                     const Request connected = me.worker.connected(me.peer);
+                     me.worker.progress();
+                     EXPECT_EQ(me.status(me.worker.close(me.peer, {.force = true})), Status::ok);
+                     EXPECT_EQ(me.status(send), Status::aborted);
+                     EXPECT_EQ(me.status(connected), Status::aborted);
+                     me.barrier();
+                     me.peer = me.connect(1);
+                     me.send(1, 5);
+                   },
+                   [](Role& me) {
+                     me.idle_barrier();
+                     me.receive(1, 5);
+                   }});
 }
 
 TEST_P(Close, ClosingAfterEachStepOfTheHandshakeLeavesNothingBehind) {
-  run_apart({[](Role& me) {
-               for (int steps = 0; steps < 12; ++steps) {
-                 me.peer = me.worker.connect(me.addresses[1]).value();
-                 for (int step = 0; step < steps / 2; ++step) {
-                   me.worker.wait(std::chrono::milliseconds(1));
-                 }
-                 const Request close = me.worker.close(me.peer, {.force = steps % 2 == 1});
-                 EXPECT_EQ(me.status(close), Status::ok) << "round " << steps;
-                 EXPECT_EQ(me.counter("endpoints"), 0U);
-               }
-               me.barrier();
-             },
-             [](Role& me) {
-               me.barrier();
-               me.until([&] { return me.counter("endpoints") == 0; });
-             }});
+  run_unconnected({[](Role& me) {
+                     for (int steps = 0; steps < 12; ++steps) {
+                       me.peer = me.worker.connect(me.addresses[1]).value();
+                       for (int step = 0; step < steps / 2; ++step) {
+                         me.worker.wait(std::chrono::milliseconds(1));
+                       }
+                       const Request close = me.worker.close(me.peer, {.force = steps % 2 == 1});
+                       EXPECT_EQ(me.status(close), Status::ok) << "round " << steps;
+                       EXPECT_EQ(me.counter("endpoints"), 0U);
+                     }
+                     me.barrier();
+                   },
+                   [](Role& me) {
+                     me.barrier();
+                     me.until([&] { return me.counter("endpoints") == 0; });
+                   }});
 }
 
 TEST_P(Close, AnEndpointNobodyAskedForGoesWithItsLastMessage) {
-  run_apart({[](Role& me) {
-               me.peer = me.connect(1);
-               me.send(1, 8);
-               EXPECT_EQ(me.status(me.worker.close(me.peer)), Status::ok);
-             },
-             [](Role& me) {
-               me.peer = me.disconnect().endpoint;
-               me.until([&] { return me.info().state == EndpointState::closed; });
-               me.expect(me.post_receive({.tag = 1, .source = me.peer}, 8), 1, 8);
-               me.worker.progress();
-               EXPECT_EQ(me.counter("endpoints"), 0U);
-               EXPECT_EQ(me.worker.info(me.peer).status(), Status::closed);
-             }});
+  run_unconnected({[](Role& me) {
+                     me.peer = me.connect(1);
+                     me.send(1, 8);
+                     EXPECT_EQ(me.status(me.worker.close(me.peer)), Status::ok);
+                   },
+                   [](Role& me) {
+                     me.peer = me.disconnect().endpoint;
+                     me.until([&] { return me.info().state == EndpointState::closed; });
+                     me.expect(me.post_receive({.tag = 1, .source = me.peer}, 8), 1, 8);
+                     me.worker.progress();
+                     EXPECT_EQ(me.counter("endpoints"), 0U);
+                     EXPECT_EQ(me.worker.info(me.peer).status(), Status::closed);
+                   }});
 }
 
 }  // namespace

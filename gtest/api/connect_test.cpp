@@ -9,40 +9,40 @@ KEEL_SCENARIOS(TransportChoice, real_setups());
 
 TEST_P(Connect, SendsMayBePostedAtOnceAndKeepTheirOrder) {
   const std::vector<std::size_t> sizes{8, large_bytes, 0, 5000};
-  run_apart({[&](Role& me) {
-               me.peer = me.worker.connect(me.addresses[1]).value();
-               EXPECT_EQ(me.info().state, EndpointState::connecting);
-               EXPECT_EQ(me.info().transport, "");
-               EXPECT_EQ(me.info().eager_limit_bytes, 0U);
-               for (const std::size_t size : sizes) me.watch(me.post_send(1, size));
-               me.send(1, 1);
-               EXPECT_EQ(me.info().state, EndpointState::open);
-               EXPECT_EQ(me.info().transport, transport());
-               EXPECT_NE(me.info().remote, "");
-               me.until([&] { return me.counter("requests") == 0; });
-             },
-             [&](Role& me) {
-               for (const std::size_t size : sizes) me.receive(1, size);
-               me.receive(1, 1);
-             }});
+  run_unconnected({[&](Role& me) {
+                     me.peer = me.worker.connect(me.addresses[1]).value();
+                     EXPECT_EQ(me.info().state, EndpointState::connecting);
+                     EXPECT_EQ(me.info().transport, "");
+                     EXPECT_EQ(me.info().eager_limit_bytes, 0U);
+                     for (const std::size_t size : sizes) me.watch(me.post_send(1, size));
+                     me.send(1, 1);
+                     EXPECT_EQ(me.info().state, EndpointState::open);
+                     EXPECT_EQ(me.info().transport, transport());
+                     EXPECT_NE(me.info().remote, "");
+                     me.until([&] { return me.counter("requests") == 0; });
+                   },
+                   [&](Role& me) {
+                     for (const std::size_t size : sizes) me.receive(1, size);
+                     me.receive(1, 1);
+                   }});
 }
 
 TEST_P(Connect, TwoWorkersShareOneEndpointWhoeverAsksAndHoweverOften) {
-  run_apart({[](Role& me) {
-               me.peer = me.worker.connect(me.addresses[1]).value();
-               EXPECT_EQ(me.worker.connect(me.addresses[1]).value(), me.peer);
-               me.send(1, 8);
-               EXPECT_EQ(me.connect(1), me.peer);
-               EXPECT_EQ(me.worker.address().value(), me.addresses[0]);
-               me.converse();
-               EXPECT_EQ(me.counter("endpoints"), 1U);
-             },
-             [](Role& me) {
-               me.peer = me.receive(1, 8).source;
-               EXPECT_EQ(me.connect(0), me.peer);
-               me.converse();
-               EXPECT_EQ(me.counter("endpoints"), 1U);
-             }});
+  run_unconnected({[](Role& me) {
+                     me.peer = me.worker.connect(me.addresses[1]).value();
+                     EXPECT_EQ(me.worker.connect(me.addresses[1]).value(), me.peer);
+                     me.send(1, 8);
+                     EXPECT_EQ(me.connect(1), me.peer);
+                     EXPECT_EQ(me.worker.address().value(), me.addresses[0]);
+                     me.exchange_messages();
+                     EXPECT_EQ(me.counter("endpoints"), 1U);
+                   },
+                   [](Role& me) {
+                     me.peer = me.receive(1, 8).source;
+                     EXPECT_EQ(me.connect(0), me.peer);
+                     me.exchange_messages();
+                     EXPECT_EQ(me.counter("endpoints"), 1U);
+                   }});
 }
 
 TEST_P(Connect, SimultaneousConnectsAlwaysGiveOneWorkingEndpoint) {
@@ -66,12 +66,12 @@ TEST_P(Connect, SimultaneousConnectsAlwaysGiveOneWorkingEndpoint) {
     }
     EXPECT_EQ(me.counter("endpoints_failed"), 0U);
   };
-  run_apart({script, script});
+  run_unconnected({script, script});
 }
 
 TEST_P(Connect, EveryWorkerOfAGroupMayConnectToEveryOtherAtOnce) {
   constexpr std::size_t count = 5;
-  run_apart(std::vector<Script>(count, [](Role& me) {
+  run_unconnected(std::vector<Script>(count, [](Role& me) {
     std::vector<Endpoint> endpoints;
     for (const Address& address : me.addresses) {
       me.peer = endpoints.emplace_back(me.worker.connect(address).value());
@@ -86,7 +86,7 @@ TEST_P(Connect, EveryWorkerOfAGroupMayConnectToEveryOtherAtOnce) {
 }
 
 TEST_P(Connect, AWorkerConnectsToItself) {
-  run_apart({[](Role& me) {
+  run_unconnected({[](Role& me) {
     me.peer = me.connect(0);
     EXPECT_EQ(me.info().transport, "self");
     EXPECT_EQ(me.connect(0), me.peer);
@@ -102,7 +102,7 @@ TEST_P(Connect, AWorkerConnectsToItself) {
     EXPECT_EQ(me.status(me.worker.close(me.peer)), Status::ok);
     EXPECT_EQ(me.counter("endpoints"), 0U);
     me.peer = me.connect(0);
-    me.converse();
+    me.exchange_messages();
   }});
 }
 
@@ -122,7 +122,7 @@ TEST_P(Connect, AfterACloseEitherSideConnectsAnew) {
           me.peer = me.connect(me.other);
         }
         EXPECT_NE(me.peer, old);
-        me.converse();
+        me.exchange_messages();
         me.barrier();
       }
     });
@@ -146,36 +146,36 @@ TEST_P(Connect, ANewConnectionReplacesOneThatThePeerStillThinksOpen) {
 }
 
 TEST_P(Connect, AWorkerThatHasGoneIsUnreachable) {
-  run_apart({[](Role& me) {
-               me.barrier();
-               me.peer = me.worker.connect(me.addresses[1]).value();
-               EXPECT_EQ(me.status(me.post_send(1, large_bytes)), Status::unreachable);
-               EXPECT_EQ(me.status(me.worker.connected(me.peer)), Status::unreachable);
-               EXPECT_TRUE(is_error(me.disconnect().error, Status::unreachable));
-             },
-             [](Role& me) {
-               me.worker = Worker();
-               me.barrier();
-             }});
+  run_unconnected({[](Role& me) {
+                     me.barrier();
+                     me.peer = me.worker.connect(me.addresses[1]).value();
+                     EXPECT_EQ(me.status(me.post_send(1, large_bytes)), Status::unreachable);
+                     EXPECT_EQ(me.status(me.worker.connected(me.peer)), Status::unreachable);
+                     EXPECT_TRUE(is_error(me.disconnect().error, Status::unreachable));
+                   },
+                   [](Role& me) {
+                     me.worker = Worker();
+                     me.barrier();
+                   }});
 }
 
 TEST_P(TransportChoice, TheBestTransportThatBothSidesAllowIsChosen) {
   for (const std::size_t limited : {0U, 1U}) {
     set("transports", transport() == "ib" ? "all" : "shm,tcp");
     set(limited, "transports", transport());
-    run_both([](Role& me) { me.converse(); });
+    run_both([](Role& me) { me.exchange_messages(); });
   }
 }
 
 TEST_P(TransportChoice, WithNoTransportInCommonTheErrorNamesTheSetting) {
   set(0, "transports", transport());
   set(1, "transports", transport() == "shm" ? "tcp" : "shm");
-  run_apart({[](Role& me) {
-               const Result<Endpoint> endpoint = me.worker.connect(me.addresses[1]);
-               const Error error = endpoint ? me.disconnect().error : endpoint.error();
-               EXPECT_TRUE(is_error(error, Status::unreachable, "KEEL_TRANSPORTS"));
-             },
-             [](Role&) {}});
+  run_unconnected({[](Role& me) {
+                     const Result<Endpoint> endpoint = me.worker.connect(me.addresses[1]);
+                     const Error error = endpoint ? me.disconnect().error : endpoint.error();
+                     EXPECT_TRUE(is_error(error, Status::unreachable, "KEEL_TRANSPORTS"));
+                   },
+                   [](Role&) {}});
 }
 
 TEST(TransportVariable, KeelTransportsLimitsTheChoiceUnlessTheProgramSaysOtherwise) {
@@ -183,7 +183,7 @@ TEST(TransportVariable, KeelTransportsLimitsTheChoiceUnlessTheProgramSaysOtherwi
     Worker client = make_worker(settings);
     Worker server = make_worker({{"transports", "shm,tcp"}});
     const Endpoint endpoint = client.connect(server.address().value()).value();
-    const TimePoint limit = client.now() + patience;
+    const TimePoint limit = client.now() + wait_limit;
     while (client.info(endpoint)->state == EndpointState::connecting && client.now() < limit) {
       server.progress();
       client.wait(std::chrono::milliseconds(1));
@@ -191,7 +191,7 @@ TEST(TransportVariable, KeelTransportsLimitsTheChoiceUnlessTheProgramSaysOtherwi
     return std::string(client.info(endpoint)->transport);
   };
   // A child has an environment of its own to change.
-  const auto play = [&](Worker&, Seat&) {
+  const auto play = [&](Worker&, OobChannel&) {
     setenv("KEEL_TRANSPORTS", "tcp", 1);
     EXPECT_EQ(chosen({}), "tcp");
     EXPECT_EQ(chosen({{"transports", "shm"}}), "shm");
@@ -200,7 +200,7 @@ TEST(TransportVariable, KeelTransportsLimitsTheChoiceUnlessTheProgramSaysOtherwi
     setenv("KEEL_TRANSPORTS", "pigeon", 1);
     EXPECT_TRUE(is_error(Context::create().error(), Status::invalid_argument, "KEEL_TRANSPORTS"));
   };
-  run_in_processes(std::vector<Part>{{{}, {}, play}});
+  run_in_processes(std::vector<Participant>{{{}, {}, play}});
 }
 
 }  // namespace

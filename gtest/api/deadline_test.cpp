@@ -16,12 +16,12 @@ TEST_P(Deadlines, AReceiveTimesOutNoEarlierThanAskedAndHarmsNothing) {
       EXPECT_EQ(me.status(incoming.request), Status::timed_out);
       EXPECT_GE(me.worker.now(), deadline.at);
     }
-    me.converse();
+    me.exchange_messages();
   });
 }
 
 TEST_P(Deadlines, TheyFireInTheOrderOfTheirTimes) {
-  run_apart({[](Role& me) {
+  run_unconnected({[](Role& me) {
     const TimePoint start = me.worker.now() + soon;
     std::vector<int> order;
     for (const int step : {3, 1, 4, 0, 2}) {
@@ -52,21 +52,21 @@ TEST_P(Deadlines, OneThatWasMetHasNoLaterEffect) {
 }
 
 TEST_P(Deadlines, AQueuedSendTimesOutAloneAndIsNeverDelivered) {
-  run_apart({[](Role& me) {
-               me.peer = me.worker.connect(me.addresses[1]).value();
-               for (const std::size_t size : {std::size_t{8}, large_bytes}) {
-                 const Request ordinary = me.post_send(1, size, {.deadline = me.in(soon)});
-                 const Request hard = me.post_send(1, size, {.deadline = me.hard_in(soon)});
-                 EXPECT_EQ(me.status(ordinary), Status::timed_out);
-                 EXPECT_EQ(me.status(hard), Status::timed_out);
-               }
-               me.barrier();
-               me.send(1, 5);
-             },
-             [](Role& me) {
-               me.idle_barrier();
-               me.receive(1, 5);
-             }});
+  run_unconnected({[](Role& me) {
+                     me.peer = me.worker.connect(me.addresses[1]).value();
+                     for (const std::size_t size : {std::size_t{8}, large_bytes}) {
+                       const Request ordinary = me.post_send(1, size, {.deadline = me.in(soon)});
+                       const Request hard = me.post_send(1, size, {.deadline = me.hard_in(soon)});
+                       EXPECT_EQ(me.status(ordinary), Status::timed_out);
+                       EXPECT_EQ(me.status(hard), Status::timed_out);
+                     }
+                     me.barrier();
+                     me.send(1, 5);
+                   },
+                   [](Role& me) {
+                     me.idle_barrier();
+                     me.receive(1, 5);
+                   }});
 }
 
 TEST_P(Deadlines, AnOrdinaryOneWaitsForTheReceiversAnswer) {
@@ -81,12 +81,12 @@ TEST_P(Deadlines, AnOrdinaryOneWaitsForTheReceiversAnswer) {
         me.barrier();
         EXPECT_EQ(me.status(wanted), Status::ok);
         EXPECT_EQ(me.status(unwanted), Status::timed_out);
-        me.converse();
+        me.exchange_messages();
       },
       [](Role& me) {
         me.idle_barrier();
         me.receive(1, large_bytes);
-        me.converse();
+        me.exchange_messages();
         EXPECT_FALSE(me.worker.probe({.tag = 2}).value());
       });
 }
@@ -145,44 +145,46 @@ TEST_P(Deadlines, OnlyAHardOneEndsAReceiveThatHasMatched) {
 }
 
 TEST_P(Deadlines, AConnectThatGetsNoAnswerFailsItsEndpoint) {
-  run_apart({[](Role& me) {
-               me.peer = me.worker.connect(me.addresses[1], {.deadline = me.in(soon)}).value();
-               const Request send = me.post_send(1, large_bytes);
-               EXPECT_EQ(me.status(me.worker.connected(me.peer)), Status::timed_out);
-               EXPECT_EQ(me.status(send), Status::timed_out);
-               EXPECT_TRUE(is_error(me.disconnect().error, Status::timed_out));
-               me.barrier();
-             },
-             [](Role& me) { me.idle_barrier(); }});
+  run_unconnected({[](Role& me) {
+                     me.peer =
+                         me.worker.connect(me.addresses[1], {.deadline = me.in(soon)}).value();
+                     const Request send = me.post_send(1, large_bytes);
+                     EXPECT_EQ(me.status(me.worker.connected(me.peer)), Status::timed_out);
+                     EXPECT_EQ(me.status(send), Status::timed_out);
+                     EXPECT_TRUE(is_error(me.disconnect().error, Status::timed_out));
+                     me.barrier();
+                   },
+                   [](Role& me) { me.idle_barrier(); }});
 }
 
 TEST_P(Deadlines, OneOnConnectedEndsOnlyThatRequest) {
-  run_apart({[](Role& me) {
-               me.peer = me.worker.connect(me.addresses[1]).value();
-               EXPECT_EQ(me.status(me.worker.connected(me.peer, me.in(soon))), Status::timed_out);
-               EXPECT_EQ(me.info().state, EndpointState::connecting);
-               me.barrier();
-               me.send(1, 8);
-             },
-             [](Role& me) {
-               me.idle_barrier();
-               me.receive(1, 8);
-             }});
+  run_unconnected({[](Role& me) {
+                     me.peer = me.worker.connect(me.addresses[1]).value();
+                     EXPECT_EQ(me.status(me.worker.connected(me.peer, me.in(soon))),
+                               Status::timed_out);
+                     EXPECT_EQ(me.info().state, EndpointState::connecting);
+                     me.barrier();
+                     me.send(1, 8);
+                   },
+                   [](Role& me) {
+                     me.idle_barrier();
+                     me.receive(1, 8);
+                   }});
 }
 
 TEST_P(Deadlines, APeerThatComputesThroughTheHandshakeLimitIsStillReached) {
   set("handshake_timeout", "200ms");
-  run_apart({[](Role& me) {
-               me.peer = me.worker.connect(me.addresses[1]).value();
-               const Request send = me.post_send(1, 8);
-               me.pass(me.in(std::chrono::milliseconds(250)).at);
-               me.barrier();
-               EXPECT_EQ(me.status(send), Status::ok) << me.info().error.message;
-             },
-             [](Role& me) {
-               me.idle_barrier();
-               me.receive(1, 8);
-             }});
+  run_unconnected({[](Role& me) {
+                     me.peer = me.worker.connect(me.addresses[1]).value();
+                     const Request send = me.post_send(1, 8);
+                     me.pass(me.in(std::chrono::milliseconds(250)).at);
+                     me.barrier();
+                     EXPECT_EQ(me.status(send), Status::ok) << me.info().error.message;
+                   },
+                   [](Role& me) {
+                     me.idle_barrier();
+                     me.receive(1, 8);
+                   }});
 }
 
 TEST_P(Deadlines, AGracefulCloseThatGetsNoAnswerBecomesAForcedOne) {

@@ -8,9 +8,9 @@
 namespace keel::test {
 namespace {
 
-std::vector<Arrangement> shared_memory_setups() {
-  std::vector<Arrangement> setups = real_setups();
-  std::erase_if(setups, [](const Arrangement& setup) { return setup.transport != "shm"; });
+std::vector<TestSetup> shared_memory_setups() {
+  std::vector<TestSetup> setups = real_setups();
+  std::erase_if(setups, [](const TestSetup& setup) { return setup.transport != "shm"; });
   return setups;
 }
 
@@ -45,7 +45,7 @@ TEST_P(Direct, ATargetThatIsStoppedStillServes) {
       [](Role& me, const Exposed& own) {
         expose(me, Backing::registered, large_bytes);
         me.exchange(getpid());
-        me.stand_still();
+        me.idle_between_barriers();
         EXPECT_EQ(word_at(own.memory), 2U);
       });
 }
@@ -59,15 +59,15 @@ TEST_P(Direct, ASignalWakesItsTargetThoughTheInitiatorIsNeverDriven) {
         for (std::uint64_t count = 0; count < more_than_the_ring_holds; ++count) {
           ASSERT_EQ(remote.put(0, {}, signal_at(0)), Status::ok);
         }
-        me.stand_still();  // the target empties the ring
+        me.idle_between_barriers();  // the target empties the ring
         EXPECT_EQ(remote.put(0, {}, signal_at(0)), Status::ok);
-        me.stand_still();
+        me.idle_between_barriers();
       },
       [](Role& me, const Exposed& /*own*/) {
-        me.stand_still();
+        me.idle_between_barriers();
         while (me.worker.wait(std::chrono::milliseconds(1)) == Status::ok) continue;
-        me.stand_still();
-        EXPECT_EQ(me.worker.wait(patience), Status::ok);
+        me.idle_between_barriers();
+        EXPECT_EQ(me.worker.wait(wait_limit), Status::ok);
         me.idle_barrier();
       });
 }

@@ -136,7 +136,7 @@ TEST_P(Field, ASenderGivesUpALargeSendThatIsNeverMatchedAndKeepsItsEndpoint) {
     me.worker.cancel(cancelled);
     EXPECT_EQ(me.status(cancelled), Status::cancelled);
     EXPECT_EQ(me.status(late), Status::timed_out);
-    me.converse();
+    me.exchange_messages();
     EXPECT_FALSE(me.worker.probe({.tag = 1}).value());
   });
 }
@@ -156,24 +156,25 @@ TEST_P(Field, EightBytesForAFourByteReceiveAreOneErrorAndTheRestArrive) {
 }
 
 TEST_P(Field, APeerThatIsRemovedAndInsertedAgainWhileItSendsLosesNoMessage) {
-  run_apart({[](Role& me) {
-               me.peer = me.connect(1);
-               me.send(0, 8);
-               me.barrier();
-               me.send(1, 8);
-               me.send(1, large_bytes);
-             },
-             [](Role& me) {
-               const Peer first = me.worker.insert(me.addresses[0]).value();
-               me.expect(me.post_receive({.source = first}, 8), 0, 8);
-               EXPECT_EQ(me.worker.remove(first), Status::ok);
-               EXPECT_EQ(me.worker.insert(me.addresses[1]).value(), first);
-               me.barrier();
-               EXPECT_EQ(me.receive(1, 8).peer, Peer::none);
-               const Peer again = me.worker.insert(me.addresses[0]).value();
-               const Incoming directed = me.post_receive({.tag = 1, .source = again}, large_bytes);
-               EXPECT_EQ(me.expect(directed, 1, large_bytes).peer, again);
-             }});
+  run_unconnected({[](Role& me) {
+                     me.peer = me.connect(1);
+                     me.send(0, 8);
+                     me.barrier();
+                     me.send(1, 8);
+                     me.send(1, large_bytes);
+                   },
+                   [](Role& me) {
+                     const Peer first = me.worker.insert(me.addresses[0]).value();
+                     me.expect(me.post_receive({.source = first}, 8), 0, 8);
+                     EXPECT_EQ(me.worker.remove(first), Status::ok);
+                     EXPECT_EQ(me.worker.insert(me.addresses[1]).value(), first);
+                     me.barrier();
+                     EXPECT_EQ(me.receive(1, 8).peer, Peer::none);
+                     const Peer again = me.worker.insert(me.addresses[0]).value();
+                     const Incoming directed =
+                         me.post_receive({.tag = 1, .source = again}, large_bytes);
+                     EXPECT_EQ(me.expect(directed, 1, large_bytes).peer, again);
+                   }});
 }
 
 // The sender has to sleep hundreds of times, so that waking by a timer would outlast its patience.
@@ -231,7 +232,7 @@ TEST_P(FieldSleep, APeersDeathFiresTheDescriptorOfASleepingWorker) {
       [](Role& me) {
         ASSERT_TRUE(settle(me.worker));
         me.idle_barrier();
-        EXPECT_TRUE(is_readable(me.worker, patience));
+        EXPECT_TRUE(is_readable(me.worker, wait_limit));
         ASSERT_TRUE(loop_until(me.worker, [&] { return !me.disconnects.empty(); }));
         EXPECT_TRUE(is_error(me.disconnects[0].error, Status::peer_failed));
       },

@@ -89,17 +89,17 @@ TEST_P(FlowControl, TheBudgetComesBackAsMessagesAreTaken) {
 TEST_P(FlowControl, AClosedEndpointGivesItsBudgetBack) {
   constexpr int rounds = 30;
   set("unexpected_bytes", "1MiB");
-  run_apart({[](Role& me) {
-               for (int round = 0; round < rounds; ++round) {
-                 me.peer = me.connect(1);
-                 me.send(1, kib);
-                 EXPECT_EQ(me.status(me.worker.close(me.peer)), Status::ok);
-               }
-               EXPECT_EQ(me.counter("budget_fallbacks"), 0U);
-             },
-             [](Role& me) {
-               for (int round = 0; round < rounds; ++round) me.receive(1, kib);
-             }});
+  run_unconnected({[](Role& me) {
+                     for (int round = 0; round < rounds; ++round) {
+                       me.peer = me.connect(1);
+                       me.send(1, kib);
+                       EXPECT_EQ(me.status(me.worker.close(me.peer)), Status::ok);
+                     }
+                     EXPECT_EQ(me.counter("budget_fallbacks"), 0U);
+                   },
+                   [](Role& me) {
+                     for (int round = 0; round < rounds; ++round) me.receive(1, kib);
+                   }});
 }
 
 TEST_P(FlowControl, TwoSidesThatFloodEachOtherBeforeReceivingDoNotDeadlock) {
@@ -125,12 +125,12 @@ TEST_P(FlowControl, PastTheCapOnHeadersOnlyThatEndpointFailsAndTheErrorNamesTheS
     EXPECT_TRUE(is_error(me.disconnect().error, Status::limit_reached, "unexpected_messages"));
     for (Tag tag = 0; tag < cap; ++tag) me.receive(tag, 8);
     me.send(cap, 0);
-    me.converse();
+    me.exchange_messages();
   };
   const Script bystander = [](Role& me) {
     me.barrier();
     me.receive(cap, 0);
-    me.converse();
+    me.exchange_messages();
   };
   const Script flooder = [](Role& me) {
     for (Tag tag = 0; tag < cap; ++tag) me.send(tag, 8);

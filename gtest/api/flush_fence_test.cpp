@@ -10,7 +10,7 @@ KEEL_REGION_SCENARIOS(Withdrawal, every_setup());
 
 constexpr std::chrono::milliseconds moment{5};
 
-void stand_still(Role& me, const Exposed& /*own*/) { me.stand_still(); }
+void idle_between_barriers(Role& me, const Exposed& /*own*/) { me.idle_between_barriers(); }
 
 TEST_P(Flush, ItWaitsUntilTheTargetHasTheData) {
   access_by_packets(
@@ -29,7 +29,7 @@ TEST_P(Flush, ItWaitsUntilTheTargetHasTheData) {
         me.barrier();
       },
       [](Role& me, const Exposed& own) {
-        me.stand_still();
+        me.idle_between_barriers();
         me.barrier();
         EXPECT_TRUE(is_pattern(own.memory.first(8), 1));
         EXPECT_EQ(word_at(own.memory, 8), 1U);
@@ -88,13 +88,13 @@ TEST_P(Withdrawal, AFlushIsWithdrawnAtOnceAndLosesNoError) {
         EXPECT_EQ(me.status(me.worker.flush({}, me.in(moment))), Status::timed_out);
         EXPECT_EQ(me.status(me.worker.flush(me.peer, me.hard_in(moment))), Status::timed_out);
         me.barrier();
-        me.converse();
+        me.exchange_messages();
         EXPECT_EQ(remote.flush(), Status::invalid_key);
       },
       [](Role& me, const Exposed& own) {
-        me.stand_still();
+        me.idle_between_barriers();
         EXPECT_EQ(me.worker.deregister(own.region), Status::ok);
-        me.converse();
+        me.exchange_messages();
       });
 }
 
@@ -125,7 +125,7 @@ TEST_P(Withdrawal, WhatIsQueuedIsWithdrawnAndWhatHasGoneOutGoesOn) {
         EXPECT_EQ(word_at(buffer, 0), 0U);
         EXPECT_EQ(word_at(buffer, 8), 1U);
       },
-      stand_still);
+      idle_between_barriers);
 }
 
 TEST_P(Withdrawal, AHardDeadlineGivesUpTheEndpointToGetTheBufferBack) {
@@ -149,7 +149,7 @@ TEST_P(Withdrawal, AHardDeadlineGivesUpTheEndpointToGetTheBufferBack) {
         EXPECT_TRUE(is_blank(buffer));
       },
       [](Role& me, const Exposed& /*own*/) {
-        me.stand_still();
+        me.idle_between_barriers();
         EXPECT_EQ(me.disconnect().error.status, Status::peer_failed);
         me.barrier();
       });
@@ -170,7 +170,7 @@ TEST_P(Fence, AGetSeesThePutBeforeIt) {
           EXPECT_EQ(me.status(get), Status::ok);
           EXPECT_TRUE(is_pattern(buffer, 1));
         },
-        stand_still);
+        idle_between_barriers);
   }
 }
 
@@ -202,7 +202,7 @@ TEST_P(Fence, MappedAccessWaitsForPackets) {
       },
       [](Role& me, const Exposed& flag) {
         const Exposed data = expose(me, Backing::registered, 8);
-        me.stand_still();
+        me.idle_between_barriers();
         EXPECT_EQ(word_at(flag.memory), 0U);
         me.until([&] { return word_at(flag.memory) == 2; });
         EXPECT_TRUE(is_pattern(data.memory, 1));

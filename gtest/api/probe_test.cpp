@@ -76,13 +76,13 @@ TEST_P(Probe, OnlyARendezvousSenderLearnsOfADiscard) {
         EXPECT_EQ(me.status(me.post_send(1, 100)), Status::ok);
         EXPECT_EQ(me.status(me.post_send(1, 0, {.synchronous = true})), Status::declined);
         EXPECT_EQ(me.status(me.post_send(1, large_bytes)), Status::declined);
-        me.converse();
+        me.exchange_messages();
       },
       [](Role& me) {
         for (int count = 0; count < 3; ++count) {
           EXPECT_EQ(me.worker.discard(me.claim({.tag = 1}).claim), Status::ok);
         }
-        me.converse();
+        me.exchange_messages();
         EXPECT_EQ(me.counter("messages"), 0U);
         EXPECT_EQ(me.counter("unexpected_bytes"), 0U);
       });

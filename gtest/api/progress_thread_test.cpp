@@ -12,16 +12,16 @@ class ProgressThread : public testing::TestWithParam<const char*> {
  protected:
   ProgressThread() {
     to_busy = plain.connect(busy.address().value()).value();
-    EXPECT_EQ(plain.wait(plain.connected(to_busy), patience).status, Status::ok);
+    EXPECT_EQ(plain.wait(plain.connected(to_busy), wait_limit).status, Status::ok);
   }
 
   void send(Tag tag) {
-    EXPECT_EQ(plain.wait(plain.send(to_busy, tag, {}), patience).status, Status::ok);
+    EXPECT_EQ(plain.wait(plain.send(to_busy, tag, {}), wait_limit).status, Status::ok);
   }
   // Returns once the thread has matched the message.
   void hand_over(Tag tag) {
     const Request sent = plain.send(to_busy, tag, {}, {.synchronous = true});
-    EXPECT_EQ(plain.wait(sent, patience).status, Status::ok);
+    EXPECT_EQ(plain.wait(sent, wait_limit).status, Status::ok);
   }
 
   Bytes memory = Bytes(8 + large_bytes);
@@ -39,10 +39,10 @@ TEST_P(ProgressThread, ItServesATargetThatMakesNoCall) {
   const RemoteKey key = RemoteKey::unpack(busy.pack_key(region).value()).value();
   const Bytes data = pattern(large_bytes, 1);
   Bytes buffer = blank(large_bytes);
-  EXPECT_EQ(plain.wait(plain.put(to_busy, key, 8, data, signal_at(0)), patience).status,
+  EXPECT_EQ(plain.wait(plain.put(to_busy, key, 8, data, signal_at(0)), wait_limit).status,
             Status::ok);
   EXPECT_EQ(plain.fence(), Status::ok);
-  EXPECT_EQ(plain.wait(plain.get(to_busy, key, 8, buffer), patience).status, Status::ok);
+  EXPECT_EQ(plain.wait(plain.get(to_busy, key, 8, buffer), wait_limit).status, Status::ok);
   EXPECT_TRUE(is_pattern(buffer, 1));
   ASSERT_EQ(word_at(memory), 1U);
   EXPECT_TRUE(is_pattern(std::span(memory).subspan(8), 1));
@@ -58,7 +58,7 @@ TEST_P(ProgressThread, AHandlerOnItMayDestroyTheWorker) {
   EXPECT_EQ(busy.on_complete(busy.receive({.tag = 1}, {}), destroy), Status::ok);
   const Request reply = plain.receive({.source = to_busy}, {});
   send(1);
-  EXPECT_EQ(plain.wait(reply, patience).status, Status::peer_failed);
+  EXPECT_EQ(plain.wait(reply, wait_limit).status, Status::peer_failed);
   EXPECT_NE(thread.get(), std::this_thread::get_id());
 }
 
@@ -83,7 +83,7 @@ TEST_P(ProgressThread, AnEventLoopLearnsOfWhatItHasTaken) {
   const Request after_arming = busy.receive({.tag = 2}, {});
   while (!busy.arm()) busy.progress();
   hand_over(2);
-  EXPECT_TRUE(is_readable(busy, patience));
+  EXPECT_TRUE(is_readable(busy, wait_limit));
   EXPECT_EQ(busy.test(after_arming).status, Status::ok);
 }
 
@@ -100,21 +100,21 @@ TEST_P(ProgressThread, NoWayOfWaitingLosesAWakeUp) {
     }
   });
   const TimePoint start = busy.now();
-  for (Tag round = 0; round < rounds && busy.now() - start < patience; ++round) {
+  for (Tag round = 0; round < rounds && busy.now() - start < wait_limit; ++round) {
     const Request receive = busy.receive({.tag = round}, {});
     const auto has_come = [&] { return busy.test(receive).status == Status::ok; };
     pause(round);
     if (round % 4 == 0) {
-      EXPECT_EQ(busy.wait(receive, patience).status, Status::ok);
+      EXPECT_EQ(busy.wait(receive, wait_limit).status, Status::ok);
     } else if (round % 4 == 1) {
-      EXPECT_EQ(busy.wait_until(has_come, patience), Status::ok);
+      EXPECT_EQ(busy.wait_until(has_come, wait_limit), Status::ok);
     } else if (round % 4 == 2) {
       EXPECT_TRUE(loop_until(busy, has_come));
     } else {
-      while (!has_come()) ASSERT_EQ(busy.wait(patience), Status::ok);
+      while (!has_come()) ASSERT_EQ(busy.wait(wait_limit), Status::ok);
     }
   }
-  EXPECT_LT(busy.now() - start, patience);
+  EXPECT_LT(busy.now() - start, wait_limit);
 }
 
 TEST(WaitUntil, ItEndsWithItsConditionOrItsTimeout) {

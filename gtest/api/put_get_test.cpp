@@ -138,7 +138,7 @@ TEST_P(Posting, BothSidesMayAccessEachOtherAtOnce) {
     const MutableBytes buffer = me.buffer(2 * mib);
     const Request get = me.worker.get(me.peer, key, 8 + 2 * mib, buffer);
     const Request put = me.worker.put(me.peer, key, 8, me.payload(2 * mib, 7), signal_at(0));
-    me.converse();
+    me.exchange_messages();
     EXPECT_EQ(me.status(get), Status::ok);
     EXPECT_EQ(me.status(put), Status::ok);
     EXPECT_TRUE(is_pattern(buffer, me.other));
@@ -167,7 +167,7 @@ TEST_P(Posting, FarMoreOperationsThanTheWindowMayBeUnderWay) {
         for (std::size_t index = 0; index < count; ++index) ASSERT_EQ(fetched[index], index);
         EXPECT_TRUE(is_zero(std::as_bytes(std::span(read))));
       },
-      [](Role& me, const Exposed& /*own*/) { me.stand_still(); });
+      [](Role& me, const Exposed& /*own*/) { me.idle_between_barriers(); });
 }
 
 // Posts one of each kind with no wait between them, on a region of zeros.
@@ -186,7 +186,7 @@ void access_at_once(Role& me, Target target, const RemoteKey& key) {
 }
 
 TEST_P(Posting, AWorkerMayAccessItsOwnRegions) {
-  run_apart({[](Role& me) {
+  run_unconnected({[](Role& me) {
     for (const Backing each : {Backing::allocated, Backing::registered}) {
       const Exposed own = make_region(me, each, 8 + large_bytes);
       access_at_once(me, me.connect(0), own_key(me, own.region));
@@ -198,21 +198,22 @@ TEST_P(Posting, AWorkerMayAccessItsOwnRegions) {
 // The key comes by way of a third role, so that the first access is what connects.
 TEST_P(Posting, OperationsMayBePostedWhileConnecting) {
   for (const Backing each : {Backing::allocated, Backing::registered}) {
-    run_apart({[](Role& me) {
-                 const RemoteKey key = take_key(me);
-                 const Peer peer = me.worker.insert(me.addresses[1]).value();
-                 EXPECT_EQ(me.worker.flush(peer).status(), Status::ok);
-                 EXPECT_EQ(me.worker.info(peer)->state, EndpointState::unconnected);
-                 access_at_once(me, peer, key);
-               },
-               [&](Role& me) {
-                 give_key(me, make_region(me, each, 8 + large_bytes).region, me.connect(2));
-               },
-               [](Role& me) {
-                 const Incoming key = me.post_receive({.tag = key_tag}, kib);
-                 const ConstBytes packed = key.buffer.first(me.finish(key.request).message.length);
-                 EXPECT_EQ(me.status(me.worker.send(me.connect(0), key_tag, packed)), Status::ok);
-               }});
+    run_unconnected(
+        {[](Role& me) {
+           const RemoteKey key = take_key(me);
+           const Peer peer = me.worker.insert(me.addresses[1]).value();
+           EXPECT_EQ(me.worker.flush(peer).status(), Status::ok);
+           EXPECT_EQ(me.worker.info(peer)->state, EndpointState::unconnected);
+           access_at_once(me, peer, key);
+         },
+         [&](Role& me) {
+           give_key(me, make_region(me, each, 8 + large_bytes).region, me.connect(2));
+         },
+         [](Role& me) {
+           const Incoming key = me.post_receive({.tag = key_tag}, kib);
+           const ConstBytes packed = key.buffer.first(me.finish(key.request).message.length);
+           EXPECT_EQ(me.status(me.worker.send(me.connect(0), key_tag, packed)), Status::ok);
+         }});
   }
 }
 

@@ -89,7 +89,7 @@ TEST_P(Tags, ASynchronousSendWaitsForItsReceive) {
       [](Role& me) {
         for (const std::size_t size : {std::size_t{0}, std::size_t{8}, large_bytes}) {
           const Request send = me.post_send(size, size, {.synchronous = true});
-          me.converse();
+          me.exchange_messages();
           EXPECT_EQ(me.worker.test(send).status, Status::pending);
           me.barrier();
           EXPECT_EQ(me.status(send), Status::ok);
@@ -98,7 +98,7 @@ TEST_P(Tags, ASynchronousSendWaitsForItsReceive) {
       [](Role& me) {
         for (const std::size_t size : {std::size_t{0}, std::size_t{8}, large_bytes}) {
           me.arrival({.tag = size});
-          me.converse();
+          me.exchange_messages();
           me.barrier();
           me.receive(size, size);
         }
@@ -119,17 +119,17 @@ TEST_P(Tags, ImmediateDataIsToldApartFromNone) {
 }
 
 TEST_P(Tags, AReplyGoesToTheSourceOfAMessageFromAStranger) {
-  run_apart({[](Role& me) {
-               me.peer = me.worker.connect(me.addresses[1]).value();
-               me.send(1, 8);
-               EXPECT_EQ(me.receive(2, large_bytes).source, me.peer);
-             },
-             [](Role& me) {
-               const Envelope request = me.receive(1, 8);
-               EXPECT_EQ(request.peer, Peer::none);
-               me.peer = request.source;
-               me.send(2, large_bytes);
-             }});
+  run_unconnected({[](Role& me) {
+                     me.peer = me.worker.connect(me.addresses[1]).value();
+                     me.send(1, 8);
+                     EXPECT_EQ(me.receive(2, large_bytes).source, me.peer);
+                   },
+                   [](Role& me) {
+                     const Envelope request = me.receive(1, 8);
+                     EXPECT_EQ(request.peer, Peer::none);
+                     me.peer = request.source;
+                     me.send(2, large_bytes);
+                   }});
 }
 
 TEST_P(Tags, AWaitThatTimesOutCancelsNothing) {

@@ -78,7 +78,7 @@ TEST_P(ThreadSafe, AnotherThreadsCancelOrCloseEndsAWait) {
 
 TEST_P(ThreadSafe, ASleeperHoldsUpNeitherAShortWaitNorADeadlineOfAnotherThread) {
   make_thread_safe();
-  run_apart({[](Role& me) {
+  run_unconnected({[](Role& me) {
     const Request sleeping = me.worker.receive(Match{}, {});
     const std::jthread sleeper([&] { EXPECT_EQ(me.status(sleeping), Status::cancelled); });
     for (int round = 0; round < 5; ++round) {
@@ -100,9 +100,9 @@ TEST_P(ThreadSafe, ThreadsThatConnectAtOnceGetTheSameEndpoint) {
     on_threads(4, [&](Tag index) { endpoints[index] = me.connect(me.other); });
     me.peer = endpoints[0];
     EXPECT_EQ(endpoints, std::vector(4, me.peer));
-    me.converse();
+    me.exchange_messages();
   };
-  run_apart({script, script});
+  run_unconnected({script, script});
 }
 
 Worker lone_worker(const WorkerOptions& options) {
@@ -117,7 +117,7 @@ void have_the_thread_handle(Worker& worker, const std::function<void()>& last) {
     ran->set_value();
     last();
   });
-  ASSERT_EQ(has_run.wait_for(patience), std::future_status::ready);
+  ASSERT_EQ(has_run.wait_for(wait_limit), std::future_status::ready);
   ASSERT_TRUE(worker.counter("requests").ok());  // waits for the thread to end its turn
 }
 
@@ -136,7 +136,7 @@ TEST(WorkersOwnThread, AForeignLoopSleepsThroughNothingThatItHandles) {
   EXPECT_FALSE(worker.arm());
   while (!worker.arm()) worker.progress();
   have_the_thread_handle(worker, [] {});
-  EXPECT_TRUE(is_readable(worker, patience));
+  EXPECT_TRUE(is_readable(worker, wait_limit));
 }
 
 TEST(SharedWorker, DestroyingItEndsTheWaitsOfOtherThreads) {
@@ -152,7 +152,7 @@ TEST(SharedWorker, DestroyingItEndsTheWaitsOfOtherThreads) {
           if (std::exchange(is_first, false)) waiting.count_down();
           return false;
         };
-        EXPECT_EQ(worker.wait_until(never, patience), Status::aborted);
+        EXPECT_EQ(worker.wait_until(never, wait_limit), Status::aborted);
       });
     }
     waiting.wait();

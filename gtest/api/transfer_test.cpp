@@ -132,7 +132,7 @@ TEST_P(Transfer, TruncationKeepsTheFirstBytesAndReportsTheRealLength) {
         for (const bool posted_first : {true, false}) visit(size, room, posted_first);
       }
     }
-    me.converse();
+    me.exchange_messages();
   };
   run(
       [&](Role& me) {
@@ -213,18 +213,18 @@ TEST_P(Transfer, ListsOfAnyShapeWaitForLaterLists) {
 
 TEST_P(Transfer, AListPostedBeforeTheConnectionOutlivesItsArray) {
   constexpr std::array<std::size_t, 2> sizes{1000, large_bytes};
-  run_apart({[&](Role& me) {
-               const Endpoint peer = me.worker.connect(me.addresses[1]).value();
-               const Scattered small(pattern(sizes[0], 0), 100);
-               const Scattered large(pattern(sizes[1], 0), 100);
-               const Request first = me.worker.send(peer, 0, small.to_send());
-               const Request second = me.worker.send(peer, 0, large.to_send());
-               EXPECT_EQ(me.status(first), Status::ok);
-               EXPECT_EQ(me.status(second), Status::ok);
-             },
-             [&](Role& me) {
-               for (const std::size_t size : sizes) me.receive(0, size);
-             }});
+  run_unconnected({[&](Role& me) {
+                     const Endpoint peer = me.worker.connect(me.addresses[1]).value();
+                     const Scattered small(pattern(sizes[0], 0), 100);
+                     const Scattered large(pattern(sizes[1], 0), 100);
+                     const Request first = me.worker.send(peer, 0, small.to_send());
+                     const Request second = me.worker.send(peer, 0, large.to_send());
+                     EXPECT_EQ(me.status(first), Status::ok);
+                     EXPECT_EQ(me.status(second), Status::ok);
+                   },
+                   [&](Role& me) {
+                     for (const std::size_t size : sizes) me.receive(0, size);
+                   }});
 }
 
 bool kernel_has_cross_memory() {

@@ -40,7 +40,7 @@ TEST_P(Waiting, AForeignLoopCarriesAConnectionFromStartToEnd) {
     }
     EXPECT_EQ(finish(me.worker.close(me.peer)), Status::ok);
   };
-  run_apart({script, script});
+  run_unconnected({script, script});
 }
 
 TEST_P(Waiting, AMessageThatCameBeforeArmIsNotSleptThrough) {
@@ -51,7 +51,7 @@ TEST_P(Waiting, AMessageThatCameBeforeArmIsNotSleptThrough) {
       },
       [](Role& me) {
         me.idle_barrier();
-        EXPECT_TRUE(!me.worker.arm() || is_readable(me.worker, patience));
+        EXPECT_TRUE(!me.worker.arm() || is_readable(me.worker, wait_limit));
         me.receive(1, 8);
       });
 }
@@ -61,7 +61,7 @@ TEST_P(Waiting, ASendPostedAfterArmStillFiresTheDescriptorWithItsAnswer) {
       [](Role& me) {
         ASSERT_TRUE(settle(me.worker));
         const Request send = me.post_send(1, large_bytes);
-        EXPECT_TRUE(is_readable(me.worker, patience));
+        EXPECT_TRUE(is_readable(me.worker, wait_limit));
         EXPECT_EQ(me.status(send), Status::ok);
       },
       [](Role& me) { me.receive(1, large_bytes); });
@@ -83,7 +83,7 @@ TEST(LoneWorker, AWakeBeforeTheWaitEndsThatWaitOnly) {
   worker.wake();
   worker.wake();
   worker.progress();
-  EXPECT_EQ(worker.wait(patience), Status::ok);
+  EXPECT_EQ(worker.wait(wait_limit), Status::ok);
   EXPECT_EQ(worker.wait(std::chrono::milliseconds(5)), Status::timed_out);
 }
 
@@ -99,7 +99,7 @@ TEST(LoneWorker, NoWakeFromAnotherThreadIsLost) {
     }
   });
   while (woken < rounds) {
-    const Status status = worker.wait(patience);
+    const Status status = worker.wait(wait_limit);
     EXPECT_EQ(status, Status::ok);
     woken = status == Status::ok ? woken + 1 : rounds;
     woken.notify_one();
@@ -120,8 +120,8 @@ TEST(LoneWorker, ADeadlineFiresTheDescriptorAlsoIfItIsSetAfterArm) {
     ASSERT_TRUE(settle(worker));
     const Request request = worker.receive(Match{}, {}, {worker.now() + Duration(5'000'000)});
     const bool is_armed = arms_first || worker.arm();
-    EXPECT_TRUE(!is_armed || is_readable(worker, patience)) << arms_first;
-    EXPECT_EQ(worker.wait(request, patience).status, Status::timed_out);
+    EXPECT_TRUE(!is_armed || is_readable(worker, wait_limit)) << arms_first;
+    EXPECT_EQ(worker.wait(request, wait_limit).status, Status::timed_out);
   }
 }
 

@@ -101,13 +101,13 @@ TEST_P(WorkerEnd, OtherPeersAreUndisturbed) {
     const Incoming any = me.post_receive({.tag = 1}, large_bytes);
     me.barrier();
     EXPECT_EQ(me.disconnect().endpoint, doomed);
-    me.converse();
+    me.exchange_messages();
     me.expect(any, 1, large_bytes);
     EXPECT_EQ(me.disconnects.size(), 1U);
   };
   const Script bystander = [](Role& me) {
     me.barrier();
-    me.converse();
+    me.exchange_messages();
     me.send(1, large_bytes);
   };
   run({survivor, bystander, die_after_barrier});
@@ -127,17 +127,17 @@ TEST_P(WorkerEnd, ALostPeerEndsAGracefulCloseWithTheTruth) {
 }
 
 TEST_P(WorkerEnd, DestroyingAWorkerInMidConnectAbortsWhatWasQueued) {
-  run_apart({[](Role& me) {
-               me.peer = me.worker.connect(me.addresses[1]).value();
-               const Watched& send = me.watch(me.post_send(1, large_bytes));
-               const Watched& connected = me.watch(me.worker.connected(me.peer));
-               me.worker.progress();
-               me.worker = Worker();
-               EXPECT_EQ(send.completion.status, Status::aborted);
-               EXPECT_EQ(connected.completion.status, Status::aborted);
-               me.barrier();
-             },
-             [](Role& me) { me.idle_barrier(); }});
+  run_unconnected({[](Role& me) {
+                     me.peer = me.worker.connect(me.addresses[1]).value();
+                     const Watched& send = me.watch(me.post_send(1, large_bytes));
+                     const Watched& connected = me.watch(me.worker.connected(me.peer));
+                     me.worker.progress();
+                     me.worker = Worker();
+                     EXPECT_EQ(send.completion.status, Status::aborted);
+                     EXPECT_EQ(connected.completion.status, Status::aborted);
+                     me.barrier();
+                   },
+                   [](Role& me) { me.idle_barrier(); }});
 }
 
 TEST_P(WorkerEnd, AHandlerMayDestroyItsWorker) {
@@ -151,7 +151,7 @@ TEST_P(WorkerEnd, AHandlerMayDestroyItsWorker) {
           if (kind == "active") me.worker.on_active(1, destroy);
           if (kind == "disconnect") me.worker.on_disconnect(destroy);
           me.idle_barrier();
-          while (me.has_worker()) ASSERT_NE(me.worker.wait(patience), Status::timed_out);
+          while (me.has_worker()) ASSERT_NE(me.worker.wait(wait_limit), Status::timed_out);
           EXPECT_EQ(other.completion.status, Status::aborted) << kind;
         },
         [](Role& me) {
@@ -166,7 +166,7 @@ TEST_P(WorkerEnd, AHandlerMayDestroyItsWorker) {
 }
 
 TEST_P(WorkerEnd, AHandlerThatPostsDuringDestructionGetsAnOutcomeToo) {
-  run_apart({[](Role& me) {
+  run_unconnected({[](Role& me) {
     std::vector<Status> outcomes;
     me.worker.on_complete(me.post_receive(Match{}, 8).request, [&](const Completion& done) {
       outcomes.push_back(done.status);

@@ -47,10 +47,10 @@ TEST_P(Asio, AConsumerThatKeepsTakingSlowsAFasterSender) {
   const std::jthread sending([&] {
     Status status = Status::ok;
     for (int sent = 0; sent < count && status == Status::ok; ++sent) {
-      status = sender.wait(sender.send_active(endpoint, 3, text, {}), patience).status;
+      status = sender.wait(sender.send_active(endpoint, 3, text, {}), wait_limit).status;
     }
     EXPECT_EQ(status, Status::ok);
-    EXPECT_EQ(sender.wait(sender.close(endpoint), patience).status, Status::ok);
+    EXPECT_EQ(sender.wait(sender.close(endpoint), wait_limit).status, Status::ok);
   });
   server->async_serve(ignore);
   bool has_ended = false;

@@ -17,7 +17,7 @@ namespace asio = boost::asio;
 using boost::system::error_code;
 using namespace std::chrono_literals;
 
-inline constexpr auto patience = 60s;
+inline constexpr auto wait_limit = 60s;
 /// Above every eager limit.
 inline constexpr std::size_t large_bytes = std::size_t{4} << 20;
 
@@ -63,12 +63,12 @@ class Asio : public testing::TestWithParam<const char*> {
   /// Runs until no work is left.
   void run() {
     io->restart();
-    io->run_for(patience);
+    io->run_for(wait_limit);
     ASSERT_TRUE(io->stopped()) << "work is left";
   }
   void run_until(const std::function<bool()>& condition) {
     io->restart();
-    while (!condition()) ASSERT_EQ(io->run_one_for(patience), 1U) << "nothing happens";
+    while (!condition()) ASSERT_EQ(io->run_one_for(wait_limit), 1U) << "nothing happens";
   }
   template <class Value>
   void await(const Outcome<Value>& outcome) {

@@ -23,7 +23,7 @@ void expect_transport(const Entrance& enter, std::string_view transport, bool ma
   const Script script = [&](Role& me) {
     pair_up(me);
     EXPECT_EQ(me.info().transport, transport);
-    me.converse();
+    me.exchange_messages();
     EXPECT_TRUE(may_read || me.counter("bytes_read_directly") == 0);
     me.barrier();
     if (me.rank == 1) return me.die();
@@ -81,7 +81,7 @@ TEST_F(Container, KilledProcessesLeaveNothingBehind) {
     const std::array directories{"/dev/shm", "/run", "/var/tmp", "/tmp"};
     for (const char* directory : directories) mount_empty(directory);
     must(chdir("/tmp") == 0, "chdir");
-    for (const Arrangement& setup : process_setups()) run_kill_storm(setup, 100, 0);
+    for (const TestSetup& setup : process_setups()) run_kill_storm(setup, 100, 0);
     for (const char* directory : directories) EXPECT_EQ(count_entries(directory), 0U) << directory;
     for (const char* table : {"/proc/sysvipc/shm", "/proc/sysvipc/sem", "/proc/self/net/unix"}) {
       EXPECT_EQ(lines_of(table).size(), 1U) << table << " holds more than its heading";

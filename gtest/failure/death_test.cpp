@@ -43,7 +43,7 @@ void drive_until_disconnect(Role& me, Manner manner) {
   if (manner == Manner::event_loop) {
     ASSERT_TRUE(loop_until(me.worker, is_told));
   }
-  for (const TimePoint limit = me.worker.now() + patience; !is_told();) {
+  for (const TimePoint limit = me.worker.now() + wait_limit; !is_told();) {
     ASSERT_LT(me.worker.now(), limit);
     if (manner == Manner::rarely) std::this_thread::sleep_for(40ms);
     me.worker.progress();
@@ -56,12 +56,12 @@ void notice_death(Role& me, const Settings& settings, Manner manner, Legacy lega
   Child victim([&] {
     Worker worker = make_worker(settings);
     const Endpoint survivor = worker.connect(me.addresses[0]).value();
-    ASSERT_EQ(worker.wait(worker.send(survivor, 1, {}), patience).status, Status::ok);
+    ASSERT_EQ(worker.wait(worker.send(survivor, 1, {}), wait_limit).status, Status::ok);
     to_victim.take(&worker);
     leave_behind(legacy, to_orphan);
     const TimePoint death = worker.now() + 50ms;
     const SendOptions when{.immediate = death.time_since_epoch().count()};
-    ASSERT_EQ(worker.wait(worker.send(survivor, 2, {}, when), patience).status, Status::ok);
+    ASSERT_EQ(worker.wait(worker.send(survivor, 2, {}, when), wait_limit).status, Status::ok);
     worker.progress();
     signal_self(SIGKILL, death - worker.now());
     while (true) pause();
@@ -98,7 +98,7 @@ class Noticing : public Scenario {
   void in_every_manner(Legacy legacy) const {
     for (const Manner manner :
          {Manner::busy, Manner::idle, Manner::asleep, Manner::event_loop, Manner::rarely}) {
-      run_apart({[&](Role& me) { notice_death(me, GetParam().settings, manner, legacy); }});
+      run_unconnected({[&](Role& me) { notice_death(me, GetParam().settings, manner, legacy); }});
     }
   }
 };
@@ -115,7 +115,7 @@ TEST_P(Noticing, AForkedChildDoesNotHideItsParentsDeath) {
 TEST_P(Death, MessagesThatArrivedWholeStayReceivable) {
   constexpr Tag whole_count = 6;  // so few that TCP holds none back
   constexpr Tag offer = 99;
-  run_apart({[](Role& me) {
+  run_unconnected({[](Role& me) {
     const Mailbox to_victim;
     Child victim([&] {
       Worker worker = make_worker(GetParam().settings);
@@ -124,7 +124,7 @@ TEST_P(Death, MessagesThatArrivedWholeStayReceivable) {
       to_victim.take(&worker);
       for (Tag tag = 0; tag < whole_count; ++tag) {
         const Request sent = worker.send(survivor, tag, me.payload(tag * 100, tag));
-        ASSERT_EQ(worker.wait(sent, patience).status, Status::ok);
+        ASSERT_EQ(worker.wait(sent, wait_limit).status, Status::ok);
       }
       worker.progress();
       (void)raise(SIGKILL);
@@ -154,7 +154,7 @@ void be_old_server(const Settings& settings, const Mailbox& to_client) {
   const Listener listener = worker.listen(restart_host + ":0").value();
   to_client.post(bytes_of_text(restart_host + ":" + std::to_string(worker.port(listener).value())));
   to_client.post(worker.address().value());
-  ASSERT_EQ(worker.wait(worker.receive({.tag = 1}, {}), patience).status, Status::ok);
+  ASSERT_EQ(worker.wait(worker.receive({.tag = 1}, {}), wait_limit).status, Status::ok);
   to_client.post();
   while (true) pause();
 }
@@ -163,7 +163,7 @@ void be_new_server(const Settings& settings, const Mailbox& to_server, const Mai
   Worker worker = make_worker(settings);
   ASSERT_TRUE(worker.listen(text_of(to_server.take())).ok());
   to_client.post();
-  const Completion first = worker.wait(worker.receive({.mask = 0}, {}), patience);
+  const Completion first = worker.wait(worker.receive({.mask = 0}, {}), wait_limit);
   EXPECT_EQ(first.status, Status::ok);
   EXPECT_EQ(first.message.tag, 3U);
   EXPECT_EQ(worker.counter("messages").value(), 0U);
@@ -171,7 +171,7 @@ void be_new_server(const Settings& settings, const Mailbox& to_server, const Mai
 }
 
 TEST_P(Death, AServerRestartedOnItsPortGetsNothingMeantForTheOldOne) {
-  run_apart({[](Role& me) {
+  run_unconnected({[](Role& me) {
     const Mailbox to_client;
     const Mailbox to_server;
     Child old_server([&] { be_old_server(GetParam().settings, to_client); });

@@ -58,7 +58,7 @@ TEST_P(Guest, AStormOfSignalsDoesNoHarm) {
     EXPECT_GE(me.worker.now() - start, 50ms);
     chatter(me, [](int payloads) { return payloads > 1000 && signals_caught > 1000; });
   };
-  run_apart({script, script});
+  run_unconnected({script, script});
 }
 
 void use_inherited_worker(Role& me, Request request) {
@@ -105,10 +105,10 @@ TEST(Sandbox, CrossMemoryAttachRefusedBySeccompIsNoError) {
     pair_up(me);
     ASSERT_EQ(me.info().transport, "shm");
     if (me.rank == 0) forbid_cross_memory(ENOSYS);
-    me.converse();
+    me.exchange_messages();
     if (me.rank == 1) forbid_cross_memory(EPERM);  // after it has worked
     const std::uint64_t streamed_bytes = me.counter("bytes_streamed_in");
-    me.converse();
+    me.exchange_messages();
     EXPECT_EQ(me.counter("bytes_streamed_in"), streamed_bytes + large_bytes);
   };
   const Settings settings{{"shm_cross_memory", "always"}};
@@ -152,7 +152,7 @@ TEST_P(Guest, KeelTouchesNoSignalAndHooksNoAllocator) {
   const std::vector<std::string> before = describe_process();
   run(
       [&](Role& me) {
-        me.converse();
+        me.exchange_messages();
         me.barrier();
         // Writing to a peer that has gone is what raises SIGPIPE.
         for (Status sent = Status::ok; sent == Status::ok;) sent = me.status(me.post_send(1, 8));
@@ -160,7 +160,7 @@ TEST_P(Guest, KeelTouchesNoSignalAndHooksNoAllocator) {
         expect_own_threads_to_block_signals();
       },
       [](Role& me) {
-        me.converse();
+        me.exchange_messages();
         me.barrier();
         me.die();
       });

@@ -28,7 +28,7 @@ constexpr std::size_t victims_at_once = 3;
 constexpr int storm_phases = 2;
 
 struct Storm {
-  const Arrangement& setup;
+  const TestSetup& setup;
   std::size_t kills_per_phase;
   std::uint64_t seed;
   Mailbox to_survivor{};  // a victim's address, or nothing at the end of a phase
@@ -74,7 +74,7 @@ void be_victim(const Storm& storm, const Address& survivor, const std::string& l
   const std::uint64_t last_step = random() % (random() % 3 == 0 ? 4 : 24);
   for (std::uint64_t step = 0; !testing::Test::HasFailure(); ++step) {
     if (step == last_step) signal_self(SIGKILL, Duration(random() % 200'000));
-    ASSERT_EQ(worker.wait(patience), Status::ok) << "the victim with seed " << seed << " hangs";
+    ASSERT_EQ(worker.wait(wait_limit), Status::ok) << "the victim with seed " << seed << " hangs";
   }
 }
 
@@ -171,7 +171,7 @@ void survive(Role& me, const Storm& storm) {
 
 }  // namespace
 
-void run_kill_storm(const Arrangement& setup, std::size_t kill_count, std::uint64_t seed) {
+void run_kill_storm(const TestSetup& setup, std::size_t kill_count, std::uint64_t seed) {
   SCOPED_TRACE("a storm with seed " + std::to_string(seed));
   const Storm storm{setup, kill_count / storm_phases, seed};
   run_casts({{as_it_is, setup.settings, [&](Role& me) { survive(me, storm); }},

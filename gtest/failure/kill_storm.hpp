@@ -9,6 +9,6 @@ namespace keel::test {
 
 /// Checks every payload and status, that the survivor does not grow, and that its one lasting peer
 /// is served throughout.
-void run_kill_storm(const Arrangement& setup, std::size_t kill_count, std::uint64_t seed);
+void run_kill_storm(const TestSetup& setup, std::size_t kill_count, std::uint64_t seed);
 
 }  // namespace keel::test

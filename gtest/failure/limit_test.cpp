@@ -20,7 +20,7 @@ Error set_up_and_connect(const Settings& settings, const Address& address,
   if (const auto listener = worker->listen("127.0.0.1:0"); !listener) return listener.error();
   for (const auto& endpoint : {worker->connect(address), worker->connect(host_port)}) {
     if (!endpoint) return endpoint.error();
-    const Completion connected = worker->wait(worker->connected(endpoint.value()), patience);
+    const Completion connected = worker->wait(worker->connected(endpoint.value()), wait_limit);
     EXPECT_NE(connected.status, Status::pending);
     if (connected.status != Status::ok) return worker->info(endpoint.value())->error;
   }
@@ -28,25 +28,26 @@ Error set_up_and_connect(const Settings& settings, const Address& address,
 }
 
 TEST_P(Limits, WhicheverDescriptorIsTheLastTheErrorNamesTheLimit) {
-  run_apart({[](Role& me) { (void)share_listener(me); },
-             [](Role& me) {
-               const std::string host_port = share_listener(me);
-               Settings settings = GetParam().settings;
-               settings.insert(settings.end(), {{"tcp_interfaces", "lo"}, {"log_level", "off"}});
-               const std::size_t in_use = count_descriptors();
-               constexpr rlim_t plenty = 64;
-               for (rlim_t limit = plenty; limit > 2; --limit) {
-                 const Error error = [&] {
-                   const LoweredLimit few(RLIMIT_NOFILE, limit);
-                   return set_up_and_connect(settings, me.addresses[0], host_port);
-                 }();
-                 EXPECT_EQ(count_descriptors(), in_use);
-                 if (error.status == Status::ok && limit >= in_use) continue;
-                 EXPECT_LT(limit, plenty);
-                 EXPECT_TRUE(is_error(error, Status::limit_reached,
-                                      "RLIMIT_NOFILE is " + std::to_string(limit)));
-               }
-             }});
+  run_unconnected(
+      {[](Role& me) { (void)share_listener(me); },
+       [](Role& me) {
+         const std::string host_port = share_listener(me);
+         Settings settings = GetParam().settings;
+         settings.insert(settings.end(), {{"tcp_interfaces", "lo"}, {"log_level", "off"}});
+         const std::size_t in_use = count_descriptors();
+         constexpr rlim_t plenty = 64;
+         for (rlim_t limit = plenty; limit > 2; --limit) {
+           const Error error = [&] {
+             const LoweredLimit few(RLIMIT_NOFILE, limit);
+             return set_up_and_connect(settings, me.addresses[0], host_port);
+           }();
+           EXPECT_EQ(count_descriptors(), in_use);
+           if (error.status == Status::ok && limit >= in_use) continue;
+           EXPECT_LT(limit, plenty);
+           EXPECT_TRUE(
+               is_error(error, Status::limit_reached, "RLIMIT_NOFILE is " + std::to_string(limit)));
+         }
+       }});
 }
 
 constexpr std::size_t client_roles = 4;
@@ -94,7 +95,7 @@ TEST_P(Limits, HundredsConnectAtOnceAndThosePastTheLimitAreToldWhy) {
     me.barrier();
   });
   scripts[0] = serve_hundreds;
-  run_apart(scripts);
+  run_unconnected(scripts);
 }
 
 // The role `short_rank` has room for less than the 128 MiB of a lane.

@@ -146,7 +146,7 @@ TEST_F(Network, HostsWithMisleadingInterfacesConnectWithNoSettingAndNoLongWait) 
       EXPECT_LT(me.worker.now() - start, 2500ms) << "a dead route fails after 3 s at best";
       EXPECT_TRUE(me.info().remote.starts_with(me.rank == 0 ? "10.0.0.2:" : "10.0.0.1:"))
           << me.info().remote;
-      me.converse();
+      me.exchange_messages();
       EXPECT_EQ(me.counter("strangers_dropped"), 0U);
     };
     run_casts({cast(hosts.first, script), cast(hosts.second, script)});
@@ -164,7 +164,7 @@ TEST_F(Network, RunningOutOfPortsNamesTheRange) {
     EXPECT_TRUE(is_error(worker.address().error(), Status::limit_reached, "ip_local_port_range"));
     const std::string host_port = "127.0.0.1:" + std::to_string(worker.port(listener).value());
     const Endpoint endpoint = worker.connect(host_port).value();
-    EXPECT_EQ(worker.wait(worker.connected(endpoint), patience).status, Status::limit_reached);
+    EXPECT_EQ(worker.wait(worker.connected(endpoint), wait_limit).status, Status::limit_reached);
     EXPECT_TRUE(
         is_error(worker.info(endpoint)->error, Status::limit_reached, "ip_local_port_range"));
   });

@@ -115,13 +115,13 @@ void exit_and_go_down(const TwoHosts& hosts) {
     hosts.second.enter();
     Worker worker = make_worker({{"tcp_interfaces", "all"}, {"transports", "tcp"}});
     address.post(worker.address().value());
-    ASSERT_EQ(worker.wait(worker.receive({.tag = 1}, {}), patience).status, Status::ok);
+    ASSERT_EQ(worker.wait(worker.receive({.tag = 1}, {}), wait_limit).status, Status::ok);
     address.take(&worker);
   });
   hosts.first.enter();
   Worker worker = make_worker({{"peer_timeout", "3s"}, {"log_level", "off"}});
   const Endpoint endpoint = worker.connect(address.take()).value();
-  ASSERT_EQ(worker.wait(worker.send(endpoint, 1, {}, {.synchronous = true}), patience).status,
+  ASSERT_EQ(worker.wait(worker.send(endpoint, 1, {}, {.synchronous = true}), wait_limit).status,
             Status::ok);
   drop_at(hosts.first, "tcp flags & (fin | rst) != 0");
   peer.kill();
@@ -205,7 +205,7 @@ void break_briefly(const TwoHosts& hosts) {
     }
     me.barrier();
     me.pass(me.worker.now() + 5s);
-    me.converse();
+    me.exchange_messages();
     EXPECT_TRUE(me.disconnects.empty());
     me.barrier();
   });
@@ -286,7 +286,7 @@ Trial overflow_accept_queue(Sequel sequel) {
       return;
     }
     must(kill(process, SIGCONT) == 0, "kill");
-    for (const Request each : requests) EXPECT_EQ(client.wait(each, patience).status, Status::ok);
+    for (const Request each : requests) EXPECT_EQ(client.wait(each, wait_limit).status, Status::ok);
   };
 }
 

@@ -45,8 +45,8 @@ TEST_P(Pause, TheProgressTimeoutCatchesAStoppedPeerAndSparesAnIdleOne) {
       });
 }
 
-std::vector<Arrangement> each_way_of_moving() {
-  std::vector<Arrangement> setups{process_setups().back()};
+std::vector<TestSetup> each_way_of_moving() {
+  std::vector<TestSetup> setups{process_setups().back()};
   for (const std::string choice : {"always", "never"}) {
     setups.push_back({"cross_memory_" + choice,
                       "shm",

@@ -38,7 +38,7 @@ inline void compute_with_full_buffers(Role& me, Duration time) {
     me.idle_barrier();
     me.expect(transfer, 1, huge_bytes);
   }
-  me.converse();
+  me.exchange_messages();
   EXPECT_TRUE(me.disconnects.empty());
   me.barrier();
 }

@@ -82,7 +82,7 @@ Bytes Mailbox::take(Worker* worker) const {
     if (worker != nullptr && (worker->progress() > 0 || !worker->arm())) continue;
     const int events = worker == nullptr ? -1 : worker->descriptor();
     std::array<pollfd, 2> either{{{ends_[0], POLLIN, 0}, {events, POLLIN, 0}}};
-    if (poll(either.data(), either.size(), patience / 1ms) == 0) {
+    if (poll(either.data(), either.size(), wait_limit / 1ms) == 0) {
       throw std::runtime_error("no note came");
     }
   }
@@ -102,7 +102,7 @@ void signal_self(int signal, Duration delay, Duration period) {
 // Only a parent is told of a stop, so any other process has to look.
 void await_stop(pid_t process, Worker* worker) {
   const std::string path = "/proc/" + std::to_string(process) + "/stat";
-  const auto limit = std::chrono::steady_clock::now() + patience;
+  const auto limit = std::chrono::steady_clock::now() + wait_limit;
   while (lines_of(path).at(0).find(") T ") == std::string::npos) {
     if (std::chrono::steady_clock::now() > limit) throw std::runtime_error("it never stopped");
     if (worker != nullptr) {
@@ -133,27 +133,27 @@ std::size_t count_entries(const std::string& directory) {
   return std::distance(std::filesystem::directory_iterator(directory), {});
 }
 
-std::vector<Arrangement> process_setups() {
+std::vector<TestSetup> process_setups() {
   return {{"shm", "shm", {{"transports", "shm,tcp"}}, run_in_processes},
           {"tcp", "tcp", {{"transports", "tcp"}}, run_in_processes}};
 }
 
-std::vector<Arrangement> every_process_setup() {
-  std::vector<Arrangement> setups = process_setups();
+std::vector<TestSetup> every_process_setup() {
+  std::vector<TestSetup> setups = process_setups();
   setups.push_back({"ib_processes", "ib", {{"transports", "ib"}}, run_in_processes});
   return setups;
 }
 
 void run_casts(const std::vector<Cast>& casts) {
-  std::vector<Part> parts(casts.size());
+  std::vector<Participant> parts(casts.size());
   for (std::size_t rank = 0; rank < casts.size(); ++rank) {
-    parts[rank].play = [&casts, rank](Worker& worker, Seat& seat) {
+    parts[rank].body = [&casts, rank](Worker& worker, OobChannel& oob) {
       worker = Worker();
       casts[rank].enter([&] {
         worker = make_worker(casts[rank].settings);
-        Role role(worker, seat, rank, casts.size());
+        Role role(worker, oob, rank, casts.size());
         casts[rank].script(role);
-        if (!testing::Test::HasFatalFailure()) role.linger();
+        if (!testing::Test::HasFatalFailure()) role.finalize();
       });
     };
   }

@@ -83,9 +83,9 @@ class LoweredLimit {
 [[nodiscard]] inline std::size_t count_descriptors() { return count_entries("/proc/self/fd"); }
 
 /// Shared memory and TCP, with a process for each role.
-[[nodiscard]] std::vector<Arrangement> process_setups();
+[[nodiscard]] std::vector<TestSetup> process_setups();
 /// Also verbs, which takes a real device.
-[[nodiscard]] std::vector<Arrangement> every_process_setup();
+[[nodiscard]] std::vector<TestSetup> every_process_setup();
 
 /// A role whose process is changed before it gets its worker.
 struct Cast {

@@ -29,7 +29,7 @@ class Strangers : public testing::Test {
 
   void await_dropped(std::uint64_t count) {
     while (server_.counter("strangers_dropped").value() < count) {
-      ASSERT_EQ(server_.wait(patience), Status::ok);
+      ASSERT_EQ(server_.wait(wait_limit), Status::ok);
     }
     EXPECT_EQ(server_.counter("strangers_dropped").value(), count);
   }
@@ -37,7 +37,7 @@ class Strangers : public testing::Test {
   void expect_service() {
     EXPECT_EQ(admitted_, 0);
     const Endpoint client = server_.connect("127.0.0.1:" + std::to_string(port_)).value();
-    EXPECT_EQ(server_.wait(server_.connected(client), patience).status, Status::ok);
+    EXPECT_EQ(server_.wait(server_.connected(client), wait_limit).status, Status::ok);
     EXPECT_EQ(admitted_, 1);
   }
 
@@ -47,7 +47,7 @@ class Strangers : public testing::Test {
   std::uint16_t port_ = 0;
 };
 
-bool is_shown_out(const RawSocket& socket) { return socket.is_ready(POLLRDHUP, patience); }
+bool is_shown_out(const RawSocket& socket) { return socket.is_ready(POLLRDHUP, wait_limit); }
 
 TEST_F(Strangers, AnHttpRequestIsTurnedAwayAtOnce) {
   open({{"handshake_timeout", "1h"}});
@@ -97,7 +97,7 @@ TEST(OlderServer, AcceptsThePrefaceAndItsRefusalNamesBothVersions) {
   EXPECT_EQ(server.read(8), version_1_start);
   server.write(wire::framed(
       detail::bytes_of(detail::Refuse{.reason = detail::Refusal::version, .version = 1})));
-  EXPECT_EQ(client.wait(client.connected(endpoint), patience).status, Status::unsupported);
+  EXPECT_EQ(client.wait(client.connected(endpoint), wait_limit).status, Status::unsupported);
   EXPECT_TRUE(is_error(client.info(endpoint)->error, Status::unsupported, "version 1"));
 }
 
@@ -137,7 +137,7 @@ TEST(OtherUser, GetsNoSharedMemoryAndFallsBackToTcp) {
   const Script falls_back = [](Role& me) {
     pair_up(me);
     EXPECT_EQ(me.info().transport, "tcp");
-    me.converse();
+    me.exchange_messages();
     for (const std::string& line : lines_of("/proc/self/maps")) {
       EXPECT_EQ(line.find("memfd:"), std::string::npos) << line;
     }

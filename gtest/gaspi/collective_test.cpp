@@ -128,9 +128,9 @@ TEST_P(Gaspi, RanksThatAbandonCommitsAtAnyMomentEndInOneGroup) {
   if (!on_ranks(3)) return;
   for (unsigned round = 0; round < 40; ++round) {
     gaspi_return_t result = GASPI_ERROR;
-    for (unsigned patience = (round + rank) % 4; result != GASPI_SUCCESS; ++patience) {
+    for (unsigned wait_limit = (round + rank) % 4; result != GASPI_SUCCESS; ++wait_limit) {
       const gaspi_group_t group = build_group({0, 1, 2});
-      result = gaspi_group_commit(group, patience < 3 ? GASPI_TEST : GASPI_BLOCK);
+      result = gaspi_group_commit(group, wait_limit < 3 ? GASPI_TEST : GASPI_BLOCK);
       if (result == GASPI_SUCCESS) result = gaspi_barrier(group, GASPI_BLOCK);
       EXPECT_OK(gaspi_group_delete(group));
     }

@@ -28,7 +28,7 @@ TEST_P(OfiPair, WritesAndReadsOfEverySizeMoveTheirBytesAndAreCounted) {
     EXPECT_EQ(one.succeed().flags, FI_RMA | FI_READ);
     EXPECT_EQ(back, sent);
     count += 2;
-    EXPECT_EQ(fi_cntr_wait(two.counter, count, patience_ms), 0);
+    EXPECT_EQ(fi_cntr_wait(two.counter, count, wait_limit_ms), 0);
     EXPECT_EQ(fi_cntr_read(one.counter), count);
   }
   EXPECT_TRUE(two.is_quiet());

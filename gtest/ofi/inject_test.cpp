@@ -56,7 +56,7 @@ TEST_P(OfiPair, ABurstOfInjectsOfEveryKindArrivesWithNoFurtherCall) {
     ASSERT_EQ(two.succeed().data, round);
     ASSERT_EQ(buffer, patterned(inject_bytes, static_cast<unsigned>(round)));
   }
-  must(fi_cntr_wait(two.counter, 2 * rounds, patience_ms));
+  must(fi_cntr_wait(two.counter, 2 * rounds, wait_limit_ms));
   EXPECT_EQ(memory[0] + 256U * memory[1], rounds);
   EXPECT_EQ(Data(memory.begin() + 8, memory.end()), buffer);
 }

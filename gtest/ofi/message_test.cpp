@@ -62,7 +62,7 @@ TEST_P(OfiPair, InjectsAreCopiedAndMatchInOrderBySourceAndKind) {
   must(fi_recvv(two.endpoint, halves.data(), nullptr, 2, FI_ADDR_UNSPEC, nullptr));
   EXPECT_EQ(two.succeed().flags, FI_MSG | FI_RECV);
   EXPECT_EQ(text, "reba");
-  EXPECT_EQ(fi_cntr_wait(one.counter, count + 1, patience_ms), 0);
+  EXPECT_EQ(fi_cntr_wait(one.counter, count + 1, wait_limit_ms), 0);
   EXPECT_TRUE(one.is_quiet());
 
   const Data large(site->info->tx_attr->inject_size + 1);
@@ -138,7 +138,7 @@ TEST_P(OfiPair, EachCompletionLevelWaitsForWhatItPromises) {
   drive_both_until_a_completion();
 
   must(send_with(source, to, 2, FI_INJECT_COMPLETE));
-  EXPECT_EQ(fi_cntr_wait(source.counter, 2, patience_ms), 0);
+  EXPECT_EQ(fi_cntr_wait(source.counter, 2, wait_limit_ms), 0);
   EXPECT_TRUE(source.is_quiet());  // it was not selected
   for (const std::uint64_t level : {FI_TRANSMIT_COMPLETE, FI_DELIVERY_COMPLETE}) {
     must(send_with(source, to, 3, FI_COMPLETION | level));
@@ -178,7 +178,7 @@ TEST_P(OfiPair, ThreadsPostOnOneEndpointAndEachOperationCompletesOnce) {
   for (std::uint64_t tag = 1; tag < thread_count; ++tag) threads.emplace_back(work, tag);
   work(0);
   threads.clear();
-  must(fi_cntr_wait(one.counter, 2 * total, patience_ms));
+  must(fi_cntr_wait(one.counter, 2 * total, wait_limit_ms));
   EXPECT_EQ(sum, total * (total - 1) / 2);
   for (std::uint64_t value = 0; value < total; ++value) {
     ASSERT_EQ(std::tuple(received[value], completions[value].load()), std::tuple(value, 1));

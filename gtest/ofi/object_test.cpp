@@ -123,7 +123,7 @@ TEST(Ofi, ACounterCanBeBoundLateAndCountsFetchesAsReads) {
                        FI_SUM, nullptr));
   must(fi_compare_atomic(from, &one, 1, nullptr, &one, nullptr, &earlier, nullptr, target.address,
                          0, 5, FI_UINT64, FI_CSWAP, nullptr));
-  must(fi_cntr_wait(initiator.counter, 3, patience_ms));
+  must(fi_cntr_wait(initiator.counter, 3, wait_limit_ms));
   EXPECT_EQ(fi_cntr_read(target.counter), 1U);
   EXPECT_EQ(fi_cntr_read(spare.counter), 2U);
   site.close(target.endpoint->fid);
@@ -196,7 +196,7 @@ TEST(Ofi, EachFormatWritesEntriesOfItsOwnSize) {
       must(fi_recv(node.endpoint, nullptr, 0, nullptr, FI_ADDR_UNSPEC, context));
       retry([&] { return fi_inject(node.endpoint, nullptr, 0, node.address); });
     }
-    must(fi_cntr_wait(node.counter, 2, patience_ms));
+    must(fi_cntr_wait(node.counter, 2, wait_limit_ms));
     ASSERT_EQ(fi_cq_read(node.queue, words.data(), 3), 2);
     const std::size_t entry_words = entry_bytes / sizeof(void*);
     EXPECT_EQ(words[entry_words], &words[1]);
@@ -225,7 +225,7 @@ TEST_P(OfiPair, SleepersWakeForSignalsMessagesAndCounts) {
       must(fi_recv(two.endpoint, nullptr, 0, nullptr, FI_ADDR_UNSPEC, nullptr));
       while (fi_cq_read(two.queue, &entry, 1) != 1) {
         if (fi_trywait(site->fabric, &queue, 1) != 0) continue;
-        ASSERT_EQ(poll(&readable, 1, patience_ms), 1);
+        ASSERT_EQ(poll(&readable, 1, wait_limit_ms), 1);
       }
       retry([&] { return fi_inject(two.endpoint, nullptr, 0, one.address); });
     }
@@ -279,7 +279,7 @@ TEST(Ofi, APollSetNamesTheQueuesAndCountersThatHaveNews) {
   }
   EXPECT_TRUE(news().empty());
   must(fi_send(node.endpoint, nullptr, 0, nullptr, node.address, nullptr));
-  must(fi_cntr_wait(node.counter, 1, patience_ms));
+  must(fi_cntr_wait(node.counter, 1, wait_limit_ms));
   EXPECT_EQ(news(), (std::vector<void*>{node.queue, node.counter}));
   EXPECT_EQ(news(), std::vector<void*>{node.queue});
   must(set->ops->poll_del(set, &node.queue->fid, 0));

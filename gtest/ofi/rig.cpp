@@ -60,7 +60,7 @@ FabricName Node::name() const {
 Outcome Node::next() const {
   Outcome outcome{};
   fi_cq_err_entry& entry = outcome;
-  const ssize_t result = fi_cq_sreadfrom(queue, &entry, 1, &outcome.source, nullptr, patience_ms);
+  const ssize_t result = fi_cq_sreadfrom(queue, &entry, 1, &outcome.source, nullptr, wait_limit_ms);
   if (result != -FI_EAVAIL) return must(result == 1 ? 0 : result), outcome;
   EXPECT_EQ(fi_cq_readerr(queue, &entry, 0), 1);
   outcome.message = fi_cq_strerror(queue, entry.prov_errno, entry.err_data, nullptr, 0);
@@ -189,7 +189,7 @@ void close_while_driving(Site& site, const Node& node, const Node& peer) {
 }
 
 void OfiPair::SetUp() {
-  if (GetParam() == "ib" && !has_rdma_device()) GTEST_SKIP() << "this needs an RDMA device";
+  if (GetParam() == "ib" && !has_rdma_nic()) GTEST_SKIP() << "this needs an RDMA device";
   setenv("KEEL_TRANSPORTS", GetParam().c_str(), 1);
   site = std::make_unique<Site>();
   one = site->add_node();

@@ -19,7 +19,7 @@ using Info = std::unique_ptr<fi_info, void (*)(fi_info*)>;
 using FabricName = std::array<char, FI_NAME_MAX>;
 using Data = std::vector<unsigned char>;
 
-inline constexpr int patience_ms = 60'000;
+inline constexpr int wait_limit_ms = 60'000;
 inline constexpr std::size_t rendezvous_bytes = 300'000;
 
 /// Hints that name the provider and nothing else.

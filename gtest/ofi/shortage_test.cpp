@@ -11,7 +11,7 @@ namespace {
 // One node is short of memory, and the other has plenty.
 class Trial {
  public:
-  Trial(Shortage& shortage, bool is_sender_short)
+  Trial(AllocationFault& shortage, bool is_sender_short)
       : shortage_(shortage), short_node_(is_sender_short ? &sender : &receiver) {}
 
   /// If `post` is accepted, `check` must hold once it has succeeded.
@@ -31,7 +31,7 @@ class Trial {
     for (int turn = 0; turn < 300 && !is_sender_done(); ++turn) collect();
     shortage_.end();
     for (const auto& [context, each] : pending_) {
-      if (shortage_.has_struck()) must(fi_cancel(&each.node->endpoint->fid, context));
+      if (shortage_.has_fired()) must(fi_cancel(&each.node->endpoint->fid, context));
     }
     while (!pending_.empty() && !testing::Test::HasFailure()) collect();
     collect();
@@ -63,18 +63,18 @@ class Trial {
       ASSERT_EQ(result, 1);
       const auto done = pending_.extract(entry.op_context);
       ASSERT_TRUE(done) << "a completion of nothing, or a second one";
-      EXPECT_TRUE(entry.err == 0 ? done.mapped().check() : shortage_.has_struck()) << entry.err;
+      EXPECT_TRUE(entry.err == 0 ? done.mapped().check() : shortage_.has_fired()) << entry.err;
     }
   }
 
-  Shortage& shortage_;
+  AllocationFault& shortage_;
   const Node* short_node_;
   std::array<char, 16> contexts_{};
   std::size_t used_contexts_ = 0;
   std::map<void*, Pending> pending_;
 };
 
-bool transfer_all_kinds(Shortage& shortage, bool is_sender_short) {
+bool transfer_all_kinds(AllocationFault& shortage, bool is_sender_short) {
   const Data sent = patterned(70'000);
   Data memory(sent.size());
   Data back(sent.size());
@@ -126,13 +126,15 @@ bool transfer_all_kinds(Shortage& shortage, bool is_sender_short) {
 }
 
 TEST(OfiShortage, EachOperationOfASenderEndsOnce) {
-  EXPECT_GT(fail_each_allocation([](Shortage& each) { return transfer_all_kinds(each, true); }),
-            20U);
+  EXPECT_GT(
+      fail_each_allocation([](AllocationFault& each) { return transfer_all_kinds(each, true); }),
+      20U);
 }
 
 TEST(OfiShortage, EachOperationOfAReceiverEndsOnce) {
-  EXPECT_GT(fail_each_allocation([](Shortage& each) { return transfer_all_kinds(each, false); }),
-            20U);
+  EXPECT_GT(
+      fail_each_allocation([](AllocationFault& each) { return transfer_all_kinds(each, false); }),
+      20U);
 }
 
 }  // namespace

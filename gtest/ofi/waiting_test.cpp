@@ -79,7 +79,7 @@ TEST(Ofi, ReadingOneQueueWakesTheDescriptorOfAnotherOnlyForNews) {
   watched = arm(site, idle);
   EXPECT_TRUE(other.is_quiet());
   must(fi_tinject(sender.endpoint, nullptr, 0, address, 1));
-  EXPECT_EQ(poll(&watched, 1, patience_ms), 1);
+  EXPECT_EQ(poll(&watched, 1, wait_limit_ms), 1);
   idle.succeed();
 
   watched = arm(site, idle);

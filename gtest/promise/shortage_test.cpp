@@ -11,7 +11,7 @@ class Conversation {
  public:
   enum Side { client, server };
 
-  Conversation(std::array<Worker, 2> workers, Side needy, Shortage& shortage)
+  Conversation(std::array<Worker, 2> workers, Side needy, AllocationFault& shortage)
       : needy_(needy), shortage_(shortage), workers_(std::move(workers)) {}
 
   /// Runs a call of that side's worker.
@@ -25,7 +25,7 @@ class Conversation {
   auto insist(Side side, Call call) {
     auto result = on(side, call);
     if (status_of(result) != Status::limit_reached) return result;
-    EXPECT_TRUE(shortage_.has_struck());
+    EXPECT_TRUE(shortage_.has_fired());
     shortage_.end();
     return on(side, call);
   }
@@ -34,7 +34,7 @@ class Conversation {
     const auto start = std::chrono::steady_clock::now();
     for (int turn = 0; !condition(); ++turn) {
       // A worker may wait for memory to come back, as one that cannot even refuse a client must.
-      if (turn == 200 && shortage_.has_struck()) shortage_.end();
+      if (turn == 200 && shortage_.has_fired()) shortage_.end();
       if (std::chrono::steady_clock::now() - start > std::chrono::seconds(60)) {
         throw std::runtime_error("it hangs");
       }
@@ -48,7 +48,7 @@ class Conversation {
       return result.status != Status::pending;
     });
     if (result.status == Status::ok) return result;
-    EXPECT_TRUE(shortage_.has_struck()) << result.status;
+    EXPECT_TRUE(shortage_.has_fired()) << result.status;
     EXPECT_TRUE(result.cause == Status::limit_reached || result.cause == Status::peer_failed)
         << result.status << ", " << result.cause;
     return result;
@@ -114,7 +114,7 @@ class Conversation {
   }
 
   Side needy_;
-  Shortage& shortage_;
+  AllocationFault& shortage_;
   std::array<int, 2> disconnects_{};
   std::deque<Bytes> buffers_;
   std::array<Worker, 2> workers_;
@@ -141,7 +141,7 @@ void exchange_tagged(Conversation& talk) {
   }
   talk.drive_until([&] {
     return talk.on(server, [&](Worker& me) {
-      const auto info = Shortage::suspended([&] { return me.info(talk.peers[server]); });
+      const auto info = AllocationFault::suspended([&] { return me.info(talk.peers[server]); });
       return *me.counter("messages") == sizes.size() || info->state == EndpointState::failed;
     });
   });
@@ -169,7 +169,7 @@ void exchange_active(Conversation& talk) {
     ++handled;
   };
   talk.insist(server, [&](Worker& me) {
-    return me.on_active(1000, Shortage::suspended([&] { return ActiveHandler(keep); }));
+    return me.on_active(1000, AllocationFault::suspended([&] { return ActiveHandler(keep); }));
   });
   Bytes& data = talk.buffer(3000);
   int sent = 0;
@@ -231,9 +231,9 @@ class OutOfMemory : public Workers {
   static void sweep(bool by_listener, void (*script)(Conversation&)) {
     for (const Conversation::Side needy : {client, server}) {
       int trial = 0;
-      const std::size_t struck = fail_each_allocation([&](Shortage& shortage) {
+      const std::size_t struck = fail_each_allocation([&](AllocationFault& shortage) {
         SCOPED_TRACE(testing::Message() << "side " << needy << ", trial " << trial++);
-        Shortage none(SIZE_MAX, Shortage::Kind::single);
+        AllocationFault none(SIZE_MAX, AllocationFault::Kind::single);
         if (script != nullptr) std::swap(shortage, none);
         Conversation talk({make_worker(), make_worker()}, needy, shortage);
         const bool is_open = talk.connect(by_listener);
@@ -255,7 +255,7 @@ TEST_P(OutOfMemory, NoActiveMessageIsLostUnnoticed) { sweep(false, exchange_acti
 TEST_P(OutOfMemory, NoRemoteAccessGivesAFalseResult) { sweep(false, access_memory); }
 
 TEST_P(OutOfMemory, AWorkerThatTalksToItselfLosesNothing) {
-  EXPECT_GT(fail_each_allocation([&](Shortage& shortage) {
+  EXPECT_GT(fail_each_allocation([&](AllocationFault& shortage) {
               Worker worker = make_worker();
               const Endpoint self = *worker.connect(*worker.address());
               const Bytes data(large_bytes, std::byte{1});
@@ -267,8 +267,8 @@ TEST_P(OutOfMemory, AWorkerThatTalksToItselfLosesNothing) {
                 if (!receive.pending()) worker.cancel(send);
                 return std::pair(worker.wait(send).status, worker.wait(receive).status);
               });
-              EXPECT_EQ(got, shortage.has_struck() && got != Status::ok ? Status::limit_reached
-                                                                        : Status::ok);
+              EXPECT_EQ(got, shortage.has_fired() && got != Status::ok ? Status::limit_reached
+                                                                       : Status::ok);
               EXPECT_TRUE(got == Status::ok ? room == data : sent != Status::ok);
               return !HasFailure();
             }),
@@ -284,7 +284,7 @@ TEST_P(OutOfMemory, AWorkerEndsWithoutMemory) {
   for (const Request each : {one.send(peer, 1, buffer(large_bytes)), one.receive({}, buffer(8))}) {
     one.on_complete(each, [&](const Completion& end) { outcomes.push_back(end.cause); });
   }
-  Shortage(0, Shortage::Kind::lasting).during([&] { one = Worker(); });
+  AllocationFault(0, AllocationFault::Kind::lasting).during([&] { one = Worker(); });
   EXPECT_EQ(outcomes, std::vector(2, Status::aborted));
 }
 

@@ -67,7 +67,7 @@ class Contention : public RegionScenario {
     set("transports", "shm,tcp");
     set(3, "transports", "tcp");
     set(4, "transports", "tcp");
-    run_apart({owner, adder, adder, adder, adder});
+    run_unconnected({owner, adder, adder, adder, adder});
   }
 
   /// The target watches the signal of a ring of slots, and checks each slot that it announces.
@@ -107,9 +107,9 @@ class Contention : public RegionScenario {
   }
 };
 
-std::vector<Arrangement> setups_in_processes() {
-  std::vector<Arrangement> setups = real_setups();
-  std::erase_if(setups, [](const Arrangement& setup) { return setup.name.ends_with("threads"); });
+std::vector<TestSetup> setups_in_processes() {
+  std::vector<TestSetup> setups = real_setups();
+  std::erase_if(setups, [](const TestSetup& setup) { return setup.name.ends_with("threads"); });
   return setups;
 }
 

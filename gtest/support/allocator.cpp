@@ -14,12 +14,12 @@ namespace keel::test {
 namespace {
 
 thread_local std::size_t allocations = 0;
-thread_local Shortage* current_shortage = nullptr;
+thread_local AllocationFault* current_shortage = nullptr;
 std::atomic<std::size_t> bytes_in_use = 0;
 
 void* try_allocate(std::size_t size_bytes, std::size_t alignment = alignof(std::max_align_t)) {
   ++allocations;
-  if (current_shortage != nullptr && current_shortage->strikes()) return nullptr;
+  if (current_shortage != nullptr && current_shortage->should_fail()) return nullptr;
   void* memory = nullptr;
   if (posix_memalign(&memory, std::max(alignment, sizeof(void*)), size_bytes) != 0) return nullptr;
   bytes_in_use.fetch_add(malloc_usable_size(memory), std::memory_order_relaxed);
@@ -43,16 +43,17 @@ std::size_t allocation_count() { return allocations; }
 
 std::size_t allocated_bytes() { return bytes_in_use.load(std::memory_order_relaxed); }
 
-bool Shortage::strikes() {
+bool AllocationFault::should_fail() {
   if (has_ended_) return false;
   if (successes_ > 0) return --successes_, false;
   has_ended_ = kind_ == Kind::single;
-  return has_struck_ = true;
+  return has_fired_ = true;
 }
 
-Shortage::Scope::Scope(Shortage* shortage) : outer_(std::exchange(current_shortage, shortage)) {}
+AllocationFault::Scope::Scope(AllocationFault* shortage)
+    : outer_(std::exchange(current_shortage, shortage)) {}
 
-Shortage::Scope::~Scope() { current_shortage = outer_; }
+AllocationFault::Scope::~Scope() { current_shortage = outer_; }
 
 }  // namespace keel::test
 

@@ -13,7 +13,7 @@ namespace keel::test {
 
 /// A shortage of memory. It concerns only what runs inside `during`, on the calling thread, so the
 /// test's own allocations are neither counted nor failed.
-class Shortage {
+class AllocationFault {
  public:
   enum class Kind {
     single,   // one allocation fails
@@ -21,7 +21,7 @@ class Shortage {
   };
 
   /// The first `successes` allocations succeed.
-  Shortage(std::size_t successes, Kind kind) : successes_(successes), kind_(kind) {}
+  AllocationFault(std::size_t successes, Kind kind) : successes_(successes), kind_(kind) {}
 
   template <class Call>
   decltype(auto) during(Call&& call) {
@@ -36,27 +36,27 @@ class Shortage {
   }
 
   /// Whether an allocation has failed.
-  [[nodiscard]] bool has_struck() const { return has_struck_; }
+  [[nodiscard]] bool has_fired() const { return has_fired_; }
   /// No more allocations fail.
   void end() { has_ended_ = true; }
   /// For the allocator: whether the allocation that is being made fails.
-  [[nodiscard]] bool strikes();
+  [[nodiscard]] bool should_fail();
 
  private:
   class Scope {
    public:
-    explicit Scope(Shortage* shortage);
+    explicit Scope(AllocationFault* shortage);
     Scope(const Scope&) = delete;
     Scope& operator=(const Scope&) = delete;
     ~Scope();
 
    private:
-    Shortage* outer_;
+    AllocationFault* outer_;
   };
 
   std::size_t successes_;
   Kind kind_;
-  bool has_struck_ = false;
+  bool has_fired_ = false;
   bool has_ended_ = false;
 };
 
@@ -65,11 +65,12 @@ class Shortage {
 template <class Trial>
 std::size_t fail_each_allocation(Trial trial) {
   std::size_t struck = 0;
-  for (const Shortage::Kind kind : {Shortage::Kind::single, Shortage::Kind::lasting}) {
+  for (const AllocationFault::Kind kind :
+       {AllocationFault::Kind::single, AllocationFault::Kind::lasting}) {
     for (std::size_t successes = 0;; ++successes, ++struck) {
-      Shortage shortage(successes, kind);
+      AllocationFault shortage(successes, kind);
       if (!trial(shortage)) return struck;
-      if (!shortage.has_struck()) break;
+      if (!shortage.has_fired()) break;
     }
   }
   return struck;

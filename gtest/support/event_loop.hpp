@@ -27,10 +27,10 @@ namespace keel::test {
 /// Drives the worker by `progress`, `arm` and its descriptor alone, until `condition` holds.
 [[nodiscard]] inline testing::AssertionResult loop_until(Worker& worker,
                                                          const std::function<bool()>& condition) {
-  const TimePoint limit = worker.now() + patience;
+  const TimePoint limit = worker.now() + wait_limit;
   while (worker.progress(), !condition()) {
     if (worker.now() > limit) return testing::AssertionFailure() << "the condition never held";
-    if (worker.arm() && !is_readable(worker, patience)) {
+    if (worker.arm() && !is_readable(worker, wait_limit)) {
       return testing::AssertionFailure() << "the descriptor never fired";
     }
   }

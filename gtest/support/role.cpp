@@ -16,11 +16,11 @@ namespace {
 
 }  // namespace
 
-Role::Role(Worker& own_worker, Seat& seat, std::size_t own_rank, std::size_t role_count)
+Role::Role(Worker& own_worker, OobChannel& oob, std::size_t own_rank, std::size_t role_count)
     : worker(own_worker),
       rank(own_rank),
       other(rank == 0 && role_count > 1 ? 1 : 0),
-      seat_(seat),
+      oob_(oob),
       role_count_(role_count) {
   addresses = gather(worker.address().value(), false, Caller());
   worker.on_disconnect([this](const EndpointInfo& ended) { disconnects.push_back(ended); });
@@ -37,11 +37,11 @@ Role::~Role() {
 std::vector<Bytes> Role::gather(ConstBytes note, bool driving, Caller caller) {
   std::vector<Bytes> notes(role_count_, Bytes(note.begin(), note.end()));
   for (std::size_t to = 0; to < role_count_; ++to) {
-    if (to != rank) seat_.post(to, note);
+    if (to != rank) oob_.post(to, note);
   }
   for (std::size_t from = 0; from < role_count_; ++from) {
     if (from == rank) continue;
-    std::optional<Bytes> taken = seat_.take(from, driving && has_worker() ? &worker : nullptr);
+    std::optional<Bytes> taken = oob_.take(from, driving && has_worker() ? &worker : nullptr);
     if (!taken) give_up(caller, "role " + std::to_string(from) + " ended before this barrier");
     notes[from] = std::move(*taken);
   }
@@ -52,12 +52,12 @@ void Role::barrier(Caller caller) { gather({}, true, caller); }
 
 void Role::idle_barrier(Caller caller) { gather({}, false, caller); }
 
-void Role::stand_still(Caller caller) {
+void Role::idle_between_barriers(Caller caller) {
   idle_barrier(caller);
   idle_barrier(caller);
 }
 
-void Role::stand_still_until_death() { EXPECT_FALSE(seat_.take(other, nullptr).has_value()); }
+void Role::idle_until_peer_dies() { EXPECT_FALSE(oob_.take(other, nullptr).has_value()); }
 
 std::uint64_t Role::exchange(std::uint64_t value, Caller caller) {
   const Bytes note = gather(std::as_bytes(std::span(&value, 1)), true, caller)[other];
@@ -67,7 +67,7 @@ std::uint64_t Role::exchange(std::uint64_t value, Caller caller) {
 }
 
 void Role::until(const std::function<bool()>& condition, Caller caller) {
-  const TimePoint limit = worker.now() + patience;
+  const TimePoint limit = worker.now() + wait_limit;
   while (!condition()) {
     const Duration left = limit - worker.now();
     // A wait that times out fails even if the condition holds by then: a wake-up was lost.
@@ -82,8 +82,8 @@ void Role::pass(TimePoint time) {
 }
 
 Completion Role::finish(Request request, Caller caller) {
-  const TimePoint limit = worker.now() + patience;
-  const Completion completion = worker.wait(request, patience);
+  const TimePoint limit = worker.now() + wait_limit;
+  const Completion completion = worker.wait(request, wait_limit);
   if (completion.status == Status::pending || worker.now() >= limit) {
     give_up(caller, "the request did not complete in time");
   }
@@ -162,7 +162,7 @@ Envelope Role::receive(Tag tag, std::size_t size_bytes, Caller caller) {
   return expect(post_receive({.tag = tag}, size_bytes + spare_bytes), tag, size_bytes, caller);
 }
 
-void Role::converse(Caller caller) {
+void Role::exchange_messages(Caller caller) {
   constexpr Tag tag = 0xc0ffee;
   for (const std::size_t size_bytes : {std::size_t{8}, large_bytes}) {
     const Incoming incoming = post_receive({.tag = tag, .source = peer}, size_bytes);
@@ -179,12 +179,12 @@ Endpoint Role::connect(std::size_t to, Caller caller) {
   return endpoint;
 }
 
-void Role::linger() {
+void Role::finalize() {
   // The test's own handler may refer to variables that have gone.
   worker.on_disconnect({});
-  seat_.retire();
+  oob_.retire();
   for (std::size_t from = 0; from < role_count_; ++from) {
-    if (from != rank && seat_.take(from, has_worker() ? &worker : nullptr)) {
+    if (from != rank && oob_.take(from, has_worker() ? &worker : nullptr)) {
       give_up(Caller(), "role " + std::to_string(from) + " has a barrier too many");
     }
   }

@@ -9,8 +9,8 @@
 
 #include "keel/keel.hpp"
 #include "support/checks.hpp"
+#include "support/launcher.hpp"
 #include "support/payload.hpp"
-#include "support/stage.hpp"
 
 namespace keel::test {
 
@@ -39,7 +39,7 @@ struct Watched {
 class Role {
  public:
   /// Swaps addresses with the other roles.
-  Role(Worker& own_worker, Seat& seat, std::size_t own_rank, std::size_t role_count);
+  Role(Worker& own_worker, OobChannel& oob, std::size_t own_rank, std::size_t role_count);
   Role(const Role&) = delete;
   Role& operator=(const Role&) = delete;
   ~Role();
@@ -63,13 +63,13 @@ class Role {
   /// The same barrier, but this role's worker stands still, like that of a program that computes.
   void idle_barrier(Caller caller = Caller());
   /// Stands still from one barrier of the other roles to their next.
-  void stand_still(Caller caller = Caller());
+  void idle_between_barriers(Caller caller = Caller());
   /// Stands still until `other` has died.
-  void stand_still_until_death();
+  void idle_until_peer_dies();
   /// A barrier that gives each role the value of its `other`.
   std::uint64_t exchange(std::uint64_t value = 0, Caller caller = Caller());
   /// Exits the process without a destructor, or else destroys the worker. Call it last.
-  void die() { seat_.die(worker); }
+  void die() { oob_.die(worker); }
 
   /// @}
   /// @name Waiting
@@ -106,7 +106,7 @@ class Role {
   void send(Tag tag, std::size_t size_bytes, Caller caller = Caller());
   Envelope receive(Tag tag, std::size_t size_bytes, Caller caller = Caller());
   /// Both roles call it, to show that their endpoint carries both protocols both ways.
-  void converse(Caller caller = Caller());
+  void exchange_messages(Caller caller = Caller());
 
   /// @}
 
@@ -119,12 +119,12 @@ class Role {
   [[nodiscard]] bool has_worker() const { return worker.counter("requests").ok(); }
 
   /// Serves the other roles until they have all ended, and checks that nothing is left over.
-  void linger();
+  void finalize();
 
  private:
   std::vector<Bytes> gather(ConstBytes note, bool driving, Caller caller);
 
-  Seat& seat_;
+  OobChannel& oob_;
   std::size_t role_count_;
   std::deque<Bytes> memory_;
   std::deque<std::pair<Watched, Caller>> watched_;

@@ -3,53 +3,53 @@
 
 #include <algorithm>
 
-#include "support/simulated_stage.hpp"
+#include "support/simulated_launcher.hpp"
 
 namespace keel::test {
 namespace {
 
-void add_on_real_stages(std::vector<Arrangement>& setups, const std::string& name,
-                        const std::string& transport, const Settings& settings) {
+void add_threads_and_processes(std::vector<TestSetup>& setups, const std::string& name,
+                               const std::string& transport, const Settings& settings) {
   setups.push_back({name + "_threads", transport, settings, run_on_threads});
   setups.push_back({name + "_processes", transport, settings, run_in_processes});
 }
 
 }  // namespace
 
-std::vector<Arrangement> real_setups() {
-  std::vector<Arrangement> setups;
+std::vector<TestSetup> real_setups() {
+  std::vector<TestSetup> setups;
   // Both transports are allowed, so that every test shows that shared memory is chosen unasked.
-  add_on_real_stages(setups, "shm", "shm", {{"transports", "shm,tcp"}});
-  add_on_real_stages(setups, "tcp", "tcp", {{"transports", "tcp"}});
-  add_on_real_stages(setups, "ib", "ib", {{"transports", "ib,tcp"}});
+  add_threads_and_processes(setups, "shm", "shm", {{"transports", "shm,tcp"}});
+  add_threads_and_processes(setups, "tcp", "tcp", {{"transports", "tcp"}});
+  add_threads_and_processes(setups, "ib", "ib", {{"transports", "ib,tcp"}});
   return setups;
 }
 
-std::vector<Arrangement> every_setup() {
-  std::vector<Arrangement> setups = real_setups();
+std::vector<TestSetup> every_setup() {
+  std::vector<TestSetup> setups = real_setups();
   setups.push_back({"sim", "sim", {}, run_in_simulator});
   return setups;
 }
 
-std::vector<Arrangement> every_data_path() {
-  std::vector<Arrangement> setups = every_setup();
+std::vector<TestSetup> every_data_path() {
+  std::vector<TestSetup> setups = every_setup();
   for (const std::string choice : {"always", "never"}) {
-    add_on_real_stages(setups, "shm_cross_memory_" + choice, "shm",
-                       {{"transports", "shm"}, {"shm_cross_memory", choice}});
+    add_threads_and_processes(setups, "shm_cross_memory_" + choice, "shm",
+                              {{"transports", "shm"}, {"shm_cross_memory", choice}});
   }
-  add_on_real_stages(setups, "ib_copied", "ib", {{"transports", "ib"}, {"ib_zero_copy", "off"}});
+  add_threads_and_processes(setups, "ib_copied", "ib",
+                            {{"transports", "ib"}, {"ib_zero_copy", "off"}});
   return setups;
 }
 
-bool has_rdma_device() {
+bool has_rdma_nic() {
   const std::vector<TransportInfo> all =
       transports(Context::create({{"transports", "all"}}).value());
   return std::ranges::find(all, "ib", &TransportInfo::name)->usable;
 }
 
 void Scenario::SetUp() {
-  KEEL_SKIP_WITHOUT(transport() != "ib" || has_rdma_device(),
-                    "an RDMA device, or the model of one");
+  KEEL_SKIP_WITHOUT(transport() != "ib" || has_rdma_nic(), "an RDMA device, or the model of one");
 }
 
 void Scenario::set(const std::string& name, const std::string& value) {
@@ -66,21 +66,21 @@ void Scenario::set_eager_limit(std::size_t limit_bytes) {
   set("ib_eager_limit", std::to_string(std::min(limit_bytes, 8 * kib)));
 }
 
-void Scenario::run_apart(const std::vector<Script>& scripts) const {
-  std::vector<Part> parts;
+void Scenario::run_unconnected(const std::vector<Script>& scripts) const {
+  std::vector<Participant> parts;
   for (std::size_t rank = 0; rank < scripts.size(); ++rank) {
     Settings settings = GetParam().settings;
     for (const Override& each : overrides_) {
       if (each.rank.value_or(rank) == rank) settings.push_back(each.setting);
     }
-    const auto play = [&scripts, rank](Worker& worker, Seat& seat) {
-      Role role(worker, seat, rank, scripts.size());
+    const auto play = [&scripts, rank](Worker& worker, OobChannel& oob) {
+      Role role(worker, oob, rank, scripts.size());
       scripts[rank](role);
-      if (!HasFatalFailure()) role.linger();
+      if (!HasFatalFailure()) role.finalize();
     };
     parts.push_back({settings, options_, play});
   }
-  GetParam().stage(parts);
+  GetParam().launch(parts);
 }
 
 void Scenario::run(const std::vector<Script>& scripts) const {
@@ -98,7 +98,7 @@ void Scenario::run(const std::vector<Script>& scripts) const {
       script(me);
     });
   }
-  run_apart(connected);
+  run_unconnected(connected);
 }
 
 }  // namespace keel::test

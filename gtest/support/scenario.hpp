@@ -12,37 +12,37 @@
 #include <string>
 #include <vector>
 
+#include "support/launcher.hpp"
 #include "support/role.hpp"
-#include "support/stage.hpp"
 
 namespace keel::test {
 
-struct Arrangement {
+struct TestSetup {
   std::string name;
   /// What `EndpointInfo::transport` must say between two roles.
   std::string transport;
   Settings settings;
-  Stage stage;
+  Launcher launch;
 };
 
-inline std::ostream& operator<<(std::ostream& out, const Arrangement& setup) {
+inline std::ostream& operator<<(std::ostream& out, const TestSetup& setup) {
   return out << setup.name;
 }
 
 /// Whether the verbs transport can be used, on a device or on the model of one.
-[[nodiscard]] bool has_rdma_device();
+[[nodiscard]] bool has_rdma_nic();
 
 /// Shared memory, TCP and verbs, on threads and in processes: for tests that need the operating
 /// system.
-[[nodiscard]] std::vector<Arrangement> real_setups();
+[[nodiscard]] std::vector<TestSetup> real_setups();
 /// For tests that keep to the worker and the role's helpers.
-[[nodiscard]] std::vector<Arrangement> every_setup();
+[[nodiscard]] std::vector<TestSetup> every_setup();
 /// Also each way in which shared memory and verbs move a large payload.
-[[nodiscard]] std::vector<Arrangement> every_data_path();
+[[nodiscard]] std::vector<TestSetup> every_data_path();
 
 using Script = std::function<void(Role&)>;
 
-class Scenario : public testing::TestWithParam<Arrangement> {
+class Scenario : public testing::TestWithParam<TestSetup> {
  protected:
   void SetUp() override;
 
@@ -59,7 +59,7 @@ class Scenario : public testing::TestWithParam<Arrangement> {
   void make_thread_safe() { options_.thread_safe = true; }
 
   /// Runs roles that have not connected.
-  void run_apart(const std::vector<Script>& scripts) const;
+  void run_unconnected(const std::vector<Script>& scripts) const;
   /// Runs roles whose `peer` is open: each of the others is connected to the first.
   void run(const std::vector<Script>& scripts) const;
   void run(const Script& first, const Script& second) const { run({first, second}); }

@@ -12,13 +12,13 @@
 namespace keel::detail {
 namespace {
 
-using test::Shortage;
+using test::AllocationFault;
 
 /// Lets a queue swell and drain in turn, so that its indexes are made, changed and given up.
 template <class Side>
 class RandomUse {
  public:
-  RandomUse(std::uint32_t seed, Shortage& shortage) : seed_(seed), shortage_(shortage) {}
+  RandomUse(std::uint32_t seed, AllocationFault& shortage) : seed_(seed), shortage_(shortage) {}
 
   /// Returns the number of matches.
   int run(int steps, int period) {
@@ -71,7 +71,7 @@ class RandomUse {
   }
 
   std::uint32_t seed_;
-  Shortage& shortage_;
+  AllocationFault& shortage_;
   std::mt19937_64 chance_{seed_};
   Side side_;
   std::list<Entry> model_;
@@ -84,14 +84,14 @@ TYPED_TEST_SUITE(Queues, Sides, );
 
 TYPED_TEST(Queues, FindTheOldestMatch) {
   for (std::uint32_t seed = 0; seed < 24; ++seed) {
-    Shortage none(SIZE_MAX, Shortage::Kind::single);
+    AllocationFault none(SIZE_MAX, AllocationFault::Kind::single);
     EXPECT_GT(RandomUse<TypeParam>(seed, none).run(6000, 1500), 50);
   }
 }
 
 TYPED_TEST(Queues, FindTheOldestMatchWhicheverAllocationFails) {
   for (const std::uint32_t seed : {3, 4, 5}) {
-    const std::size_t struck = test::fail_each_allocation([&](Shortage& shortage) {
+    const std::size_t struck = test::fail_each_allocation([&](AllocationFault& shortage) {
       RandomUse<TypeParam>(seed, shortage).run(500, 500);
       return !testing::Test::HasFailure();
     });
@@ -108,14 +108,14 @@ TYPED_TEST(Queues, MatchDeepInEitherOrderAndFillAgain) {
   for (const bool reversed : {true, false}) {
     for (Tag tag = 0; tag < depth; ++tag) side.push(entries[tag], wish_of(tag), {tag});
     // In one of the two rounds there is no memory for the smaller table.
-    Shortage shortage(reversed ? SIZE_MAX : 0, Shortage::Kind::lasting);
+    AllocationFault shortage(reversed ? SIZE_MAX : 0, AllocationFault::Kind::lasting);
     for (std::size_t step = 0; step < depth; ++step) {
       const Tag tag = ((reversed ? depth - step : step) + depth / 2) % depth;
       ASSERT_EQ(side.find(wish_of(tag), {tag}), &entries[tag]);
       shortage.during([&] { side.queue.remove(entries[tag]); });
       ASSERT_EQ(side.find(wish_of(tag), {tag}), nullptr);
     }
-    EXPECT_EQ(shortage.has_struck(), !reversed);
+    EXPECT_EQ(shortage.has_fired(), !reversed);
   }
 }
 
@@ -144,7 +144,7 @@ TEST(KeyedQueues, APushThatRunsOutOfMemoryHasNoEffect) {
     bool is_in = false;
   };
   const auto key_of = [](Tag tag) { return Wish{tag, ~Tag{0}}.key(); };
-  const std::size_t struck = test::fail_each_allocation([&](Shortage& shortage) {
+  const std::size_t struck = test::fail_each_allocation([&](AllocationFault& shortage) {
     KeyedQueues<Node> table(1);
     std::vector<Node> nodes(100);
     for (Tag tag = 0; tag < nodes.size(); ++tag) {
@@ -152,7 +152,7 @@ TEST(KeyedQueues, APushThatRunsOutOfMemoryHasNoEffect) {
         shortage.during([&] { table.push(key_of(tag), nodes[tag]); });
         nodes[tag].is_in = true;
       } catch (const std::bad_alloc&) {
-        EXPECT_TRUE(shortage.has_struck());
+        EXPECT_TRUE(shortage.has_fired());
       }
     }
     for (Tag tag = 0; tag < nodes.size(); ++tag) {

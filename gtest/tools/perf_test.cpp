@@ -25,7 +25,7 @@ constexpr std::string_view endless = "--iters 100000000000";
 class PerfRun : public testing::TestWithParam<std::tuple<std::string, std::string>> {
  protected:
   void SetUp() override {
-    if (transport_ == "ib" && !has_rdma_device()) GTEST_SKIP() << "this needs an RDMA device";
+    if (transport_ == "ib" && !has_rdma_nic()) GTEST_SKIP() << "this needs an RDMA device";
   }
 
   const std::string test_ = std::get<0>(GetParam());
@@ -113,7 +113,7 @@ INSTANTIATE_TEST_SUITE_P(Ib, PerfRun,
 
 // This test of growth has both its workers in one process.
 TEST(IbPerf, MeasuresOverVerbs) {
-  KEEL_SKIP_WITHOUT(has_rdma_device(), "an RDMA device, or the model of one");
+  KEEL_SKIP_WITHOUT(has_rdma_nic(), "an RDMA device, or the model of one");
   const auto results = Perf("match --transport ib --count 20 --rounds 1 --json").results();
   ASSERT_FALSE(results.empty());
   EXPECT_EQ(results[0].at("transport"), "ib");

@@ -69,9 +69,10 @@ int Program::finish() {
 }
 
 bool Program::read_more() {
-  constexpr int patience_ms = 60'000;
+  constexpr int wait_limit_ms = 60'000;
   pollfd readable{.fd = pipe_, .events = POLLIN, .revents = 0};
-  if (poll(&readable, 1, patience_ms) <= 0) throw std::runtime_error("it hangs after: " + output_);
+  if (poll(&readable, 1, wait_limit_ms) <= 0)
+    throw std::runtime_error("it hangs after: " + output_);
   std::array<char, 4096> chunk{};
   const ssize_t count = read(pipe_, chunk.data(), chunk.size());
   if (count > 0) output_.append(chunk.data(), static_cast<std::size_t>(count));

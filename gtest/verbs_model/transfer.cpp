@@ -133,11 +133,11 @@ class Attempt {
   bool find_responder() {
     peer_ = responder_of(pair_);
     if (peer_ != nullptr) return true;
-    std::optional<Clock::duration> patience = model().behaviour.retry_time;
+    std::optional<Clock::duration> wait_limit = model().behaviour.retry_time;
     if (pair_.attributes.timeout == 0 || pair_.attributes.retry_cnt == endless_retries) {
-      patience.reset();
+      wait_limit.reset();
     }
-    stall(Stall::unanswered, patience, IBV_WC_RETRY_EXC_ERR);
+    stall(Stall::unanswered, wait_limit, IBV_WC_RETRY_EXC_ERR);
     return false;
   }
 
@@ -190,9 +190,10 @@ class Attempt {
       if (!model().behaviour.allow_receiver_not_ready) blame("the receiver is not ready");
     }
     const std::uint8_t retries = pair_.attributes.rnr_retry;
-    std::optional<Clock::duration> patience = retries * rnr_delay(peer_->attributes.min_rnr_timer);
-    if (retries == endless_retries) patience.reset();
-    stall(Stall::no_receive, patience, IBV_WC_RNR_RETRY_EXC_ERR);
+    std::optional<Clock::duration> wait_limit =
+        retries * rnr_delay(peer_->attributes.min_rnr_timer);
+    if (retries == endless_retries) wait_limit.reset();
+    stall(Stall::no_receive, wait_limit, IBV_WC_RNR_RETRY_EXC_ERR);
     return false;
   }
 
@@ -289,12 +290,12 @@ class Attempt {
     if (needs_receive()) complete_receive(*peer_, request_);
   }
 
-  void stall(Stall reason, std::optional<Clock::duration> patience, ibv_wc_status status) {
+  void stall(Stall reason, std::optional<Clock::duration> wait_limit, ibv_wc_status status) {
     acknowledge(pair_);
     const Clock::time_point now = Clock::now();
-    if (std::exchange(pair_.stall, reason) != reason || !patience ||
+    if (std::exchange(pair_.stall, reason) != reason || !wait_limit ||
         pair_.give_up_at == Clock::time_point::max()) {
-      pair_.give_up_at = patience ? now + *patience : Clock::time_point::max();
+      pair_.give_up_at = wait_limit ? now + *wait_limit : Clock::time_point::max();
     }
     if (now >= pair_.give_up_at) fail(status);
   }

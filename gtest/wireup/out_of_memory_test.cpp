@@ -8,7 +8,7 @@ namespace {
 class ShortOfMemory : public testing::TestWithParam<Meeting> {
  protected:
   // The connection opens or fails with one of `statuses`, and afterwards nothing is left of it.
-  bool try_connecting(Shortage& shortage, bool is_client_short,
+  bool try_connecting(AllocationFault& shortage, bool is_client_short,
                       std::initializer_list<Status> statuses) {
     const auto as_client = [&](auto call) {
       return is_client_short ? shortage.during(call) : call();
@@ -28,7 +28,7 @@ class ShortOfMemory : public testing::TestWithParam<Meeting> {
       (void)client_.close(*endpoint, {.force = true});
     }
     if (error.status != Status::ok) {
-      EXPECT_TRUE(shortage.has_struck()) << error.message;
+      EXPECT_TRUE(shortage.has_fired()) << error.message;
       EXPECT_NE(std::ranges::find(statuses, error.status), statuses.end())
           << error.status << ": " << error.message;
     }
@@ -48,14 +48,14 @@ class ShortOfMemory : public testing::TestWithParam<Meeting> {
 INSTANTIATE_TEST_SUITE_P(Over, ShortOfMemory, every_meeting, meeting_name);
 
 TEST_P(ShortOfMemory, AClientConnectsOrGetsLimitReached) {
-  EXPECT_GT(fail_each_allocation([&](Shortage& shortage) {
+  EXPECT_GT(fail_each_allocation([&](AllocationFault& shortage) {
               return try_connecting(shortage, true, {Status::limit_reached});
             }),
             0U);
 }
 
 TEST_P(ShortOfMemory, AServerAcceptsOrTellsItsClient) {
-  EXPECT_GT(fail_each_allocation([&](Shortage& shortage) {
+  EXPECT_GT(fail_each_allocation([&](AllocationFault& shortage) {
               return try_connecting(shortage, false, {Status::limit_reached});
             }),
             0U);
@@ -63,9 +63,9 @@ TEST_P(ShortOfMemory, AServerAcceptsOrTellsItsClient) {
 
 // `call` gives a value, or else `limit_reached`.
 template <class Call>
-bool succeeds(Shortage& shortage, Call call) {
+bool succeeds(AllocationFault& shortage, Call call) {
   const Status status = shortage.during([&] { return call().status(); });
-  EXPECT_TRUE(status == Status::ok || (status == Status::limit_reached && shortage.has_struck()))
+  EXPECT_TRUE(status == Status::ok || (status == Status::limit_reached && shortage.has_fired()))
       << status;
   return status == Status::ok;
 }
@@ -73,7 +73,7 @@ bool succeeds(Shortage& shortage, Call call) {
 TEST(SetUpShortOfMemory, AContextAndAWorkerAreMadeOrRefused) {
   const Settings settings{{"log_level", "off"}};
   const Context context = local_context("shm,tcp");
-  EXPECT_GT(fail_each_allocation([&](Shortage& shortage) {
+  EXPECT_GT(fail_each_allocation([&](AllocationFault& shortage) {
               (void)succeeds(shortage, [&] { return Context::create(settings); });
               (void)succeeds(shortage,
                              [&] { return context.create_worker({.progress_thread = true}); });
@@ -85,7 +85,7 @@ TEST(SetUpShortOfMemory, AContextAndAWorkerAreMadeOrRefused) {
 TEST(SetUpShortOfMemory, AWorkerThatCouldNotOpenItsSocketsCanDoSoLater) {
   const Context context = local_context("shm,tcp");
   Worker client = context.create_worker().value();
-  EXPECT_GT(fail_each_allocation([&](Shortage& shortage) {
+  EXPECT_GT(fail_each_allocation([&](AllocationFault& shortage) {
               Worker server = context.create_worker().value();
               (void)succeeds(shortage, [&] { return server.listen("127.0.0.1:0"); });
               (void)succeeds(shortage, [&] { return server.address(); });
@@ -106,7 +106,7 @@ TEST(SetUpShortOfMemory, TheTableStaysDense) {
   Worker other = context.create_worker().value();
   const std::array addresses{one.address().value(), other.address().value(),
                              one.short_address().value(), one.address().value()};
-  EXPECT_GT(fail_each_allocation([&](Shortage& shortage) {
+  EXPECT_GT(fail_each_allocation([&](AllocationFault& shortage) {
               Worker worker = context.create_worker().value();
               std::uint32_t count = 0;
               for (const Address& address : addresses) {

@@ -43,9 +43,9 @@ class TiledMemory {
   std::byte* start_;
 };
 
-std::vector<Arrangement> each_way_once() {
-  std::vector<Arrangement> setups = every_data_path();
-  std::erase_if(setups, [](const Arrangement& setup) {
+std::vector<TestSetup> each_way_once() {
+  std::vector<TestSetup> setups = every_data_path();
+  std::erase_if(setups, [](const TestSetup& setup) {
     return !setup.name.ends_with("_processes") || setup.name == "shm_processes";
   });
   return setups;
@@ -55,7 +55,7 @@ KEEL_SCENARIOS(Huge, each_way_once());
 
 TEST_P(Huge, MoreThanFourGibibytesArriveInOneMessage) {
   const std::vector<std::size_t> distinct_tiles{0, 1, tile_count - 1};
-  const Duration limit = 3 * patience;
+  const Duration limit = 3 * wait_limit;
   run(
       [&](Role& me) {
         const TiledMemory data;
@@ -64,7 +64,7 @@ TEST_P(Huge, MoreThanFourGibibytesArriveInOneMessage) {
           std::copy(content.begin(), content.end(), data.tile(index).begin());
         }
         EXPECT_EQ(me.worker.wait(me.worker.send(me.peer, 1, data.all()), limit).status, Status::ok);
-        me.converse();
+        me.exchange_messages();
       },
       [&](Role& me) {
         const TiledMemory into;
@@ -76,7 +76,7 @@ TEST_P(Huge, MoreThanFourGibibytesArriveInOneMessage) {
         for (const std::size_t index : distinct_tiles) {
           EXPECT_TRUE(is_pattern(into.tile(index), index)) << "tile " << index;
         }
-        me.converse();
+        me.exchange_messages();
       });
 }
 

@@ -71,7 +71,7 @@ TEST_F(GuardedCopy, AFileWithTheArenasInodeOnAnotherDeviceIsNotMapped) {
   const RemoteKey key = RemoteKey::unpack(detail::pack_key(fields)).value();
   EXPECT_EQ(initiator.put(peer, key, 0, some_word()).status(), Status::ok);
   EXPECT_TRUE(is_zero(region.memory)) << "it must go by packets";
-  EXPECT_EQ(owner.wait_until([&] { return is_pattern(region.memory, 1); }, patience), Status::ok);
+  EXPECT_EQ(owner.wait_until([&] { return is_pattern(region.memory, 1); }, wait_limit), Status::ok);
 }
 
 }  // namespace

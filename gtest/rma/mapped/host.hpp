@@ -55,7 +55,7 @@ inline Endpoint join_workers(Worker& one, Worker& other) {
 inline Endpoint visit(Worker& worker, const Address& address) {
   const Endpoint peer = worker.connect(address).value();
   const pid_t own = getpid();
-  EXPECT_EQ(worker.wait(worker.send(peer, 1, {&own, sizeof own}), patience).status, Status::ok);
+  EXPECT_EQ(worker.wait(worker.send(peer, 1, {&own, sizeof own}), wait_limit).status, Status::ok);
   return peer;
 }
 
@@ -66,7 +66,7 @@ struct Guest {
 
 inline Guest take_guest(Worker& worker) {
   pid_t pid = 0;
-  const Completion hello = worker.wait(worker.receive({.tag = 1}, {&pid, sizeof pid}), patience);
+  const Completion hello = worker.wait(worker.receive({.tag = 1}, {&pid, sizeof pid}), wait_limit);
   if (hello.status != Status::ok) throw std::runtime_error("no guest came");
   return {hello.message.source, pid};
 }

@@ -30,7 +30,7 @@ void run_rank(std::size_t rank, const Mailboxes& inboxes, const Mailbox& to_laun
     requests.push_back(worker.receive({.tag = 1}, MutableBytes()));
   }
   for (const Request request : requests) {
-    EXPECT_EQ(worker.wait(request, patience).status, Status::ok);
+    EXPECT_EQ(worker.wait(request, wait_limit).status, Status::ok);
   }
   for (const Endpoint peer : peers) {
     EXPECT_EQ(worker.info(peer)->transport, "shm") << worker.info(peer)->transport_reason;
@@ -70,7 +70,7 @@ TEST(OrdinaryUser, AStrayPrintWithTheStandardStreamsClosedLandsNowhere) {
     const Endpoint peer = join_workers(initiator, owner);
     EXPECT_EQ(initiator.put(peer, region.key, 8, some_word()).status(), Status::ok);
     EXPECT_EQ(
-        owner.wait_until([&] { return is_pattern(region.memory.subspan(8, 8), 1); }, patience),
+        owner.wait_until([&] { return is_pattern(region.memory.subspan(8, 8), 1); }, wait_limit),
         Status::ok);
     for (const int stream : {0, 1, 2}) {
       EXPECT_LT(write(stream, "a print", 7), 0);

@@ -88,10 +88,10 @@ class Revocation : public testing::TestWithParam<Way> {
   static Status refusal() { return closes() ? Status::peer_failed : Status::invalid_key; }
 
   static void expect_cut_short(Worker& worker, Endpoint peer, Request put) {
-    const Completion completion = worker.wait(put, patience);
+    const Completion completion = worker.wait(put, wait_limit);
     EXPECT_EQ(completion.status, closes() ? Status::outcome_unknown : Status::invalid_key);
     EXPECT_EQ(completion.cause, refusal());
-    EXPECT_EQ(worker.wait(worker.flush(peer), patience).status, completion.status);
+    EXPECT_EQ(worker.wait(worker.flush(peer), wait_limit).status, completion.status);
   }
 
   void reuse_data() const {
@@ -144,7 +144,7 @@ TEST_P(Revocation, AWordThatWasAboutToBeStoredOnTheFastPathIsNot) {
         const Bytes word = pattern(8, 1);
         EXPECT_EQ(worker.put(peer, data.key, 0, word).status(), Status::ok);
         trap_region(worker, peer, data.key);
-        EXPECT_EQ(worker.wait(worker.put(peer, data.key, 0, word), patience).status, refusal());
+        EXPECT_EQ(worker.wait(worker.put(peer, data.key, 0, word), wait_limit).status, refusal());
       },
       [&] { reuse_data(); });
   expect_data_untouched();
@@ -158,7 +158,7 @@ TEST_P(Revocation, AnAtomicThatWasStoppedHasNoEffect) {
           trap_region(worker, peer, data.key);
           std::uint64_t fetched = 0;
           const Request atomic = worker.atomic(peer, data.key, 0, Atomic::of(op, 1UL), &fetched);
-          EXPECT_EQ(worker.wait(atomic, patience).cause, refusal());
+          EXPECT_EQ(worker.wait(atomic, wait_limit).cause, refusal());
         },
         [&] { reuse_data(); });
     expect_data_untouched();
@@ -171,7 +171,7 @@ TEST_P(Revocation, AGetThatWasStoppedFailsHoldsNoLaterBytesAndLeavesNoPages) {
       data,
       [&](Worker& worker, Endpoint peer) {
         const MutableBytes buffer = trapped_buffer(std::byte{1});
-        EXPECT_EQ(worker.wait(worker.get(peer, data.key, 0, buffer), patience).status, refusal());
+        EXPECT_EQ(worker.wait(worker.get(peer, data.key, 0, buffer), wait_limit).status, refusal());
         EXPECT_FALSE(holds(buffer, std::byte{2}));
       },
       [&] { reuse_data(); });
@@ -213,7 +213,7 @@ class RacingRevocation : public testing::Test {
 
   void await_signal() {
     const std::uint64_t before = word_at(flag.memory);
-    const TimePoint limit = owner.now() + patience;
+    const TimePoint limit = owner.now() + wait_limit;
     while (word_at(flag.memory) == before) {
       if (owner.now() > limit) throw std::runtime_error("no signal came");
       if (owner.progress() == 0) std::this_thread::yield();
@@ -263,7 +263,7 @@ TEST_F(RacingRevocation, NoSignalComesAndNoPageStaysAfterDeregistration) {
       const auto info = owner.info(guest.endpoint);
       return !info || info->state != EndpointState::open;
     };
-    EXPECT_EQ(owner.wait_until(has_left, patience), Status::ok);
+    EXPECT_EQ(owner.wait_until(has_left, wait_limit), Status::ok);
     child.join();
     ASSERT_EQ(word_at(flag.memory), signals);
     ASSERT_LE(owned_bytes(), other_bytes);
@@ -367,7 +367,7 @@ TEST(FailedReceive, ItHoldsNothingThatWasStoredAfterItsSendHadEnded) {
   EXPECT_EQ(sender.wait(sender.close(peer, {.force = true})).status, Status::ok);
   EXPECT_EQ(sender.test(send).status, Status::outcome_unknown);
   std::memset(payload.data(), 2, payload.size());
-  EXPECT_EQ(receiver.wait(receiver.receive({.tag = 1}, buffer), patience).status,
+  EXPECT_EQ(receiver.wait(receiver.receive({.tag = 1}, buffer), wait_limit).status,
             Status::peer_failed);
   EXPECT_FALSE(holds(buffer, std::byte{2}));
 }

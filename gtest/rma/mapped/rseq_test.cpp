@@ -79,7 +79,7 @@ TEST_F(Rseq, WithoutItStoresGoByPacketsAndBothTheLogAndTheSurveySaySo) {
     for (int count = 0; count < 3; ++count) {
       EXPECT_EQ(worker.wait(worker.atomic(peer, counter.key, 0, add_one)).status, Status::ok);
     }
-    EXPECT_EQ(worker.wait(worker.flush(peer), patience).status, Status::ok);
+    EXPECT_EQ(worker.wait(worker.flush(peer), wait_limit).status, Status::ok);
     set_log_sink({});
     done.post();
     const DeviceInfo row = survey_mapped_stores();

@@ -30,7 +30,7 @@ using test::is_pattern;
 using test::kib;
 using test::pattern;
 
-inline constexpr std::chrono::seconds patience{60};
+inline constexpr std::chrono::seconds wait_limit{60};
 
 /// A lane, and all that it has told its sink.
 struct End final : LaneSink {  // NOLINT(*-virtual-class-destructor): it is final
@@ -90,7 +90,7 @@ struct Node {
   /// The same for a node of this process, which has yet to `accept`.
   End& connect(const Node& server) {
     End& end = dial(server.locator);
-    const TimePoint deadline = Reactor::now() + patience;
+    const TimePoint deadline = Reactor::now() + wait_limit;
     while (end.writable_calls == 0 && !end.failure && Reactor::now() < deadline) {
       server.reactor->poll();
       reactor->poll();
@@ -100,7 +100,7 @@ struct Node {
 
   /// Sleeps whenever it can, so a lost wake-up makes it fail.
   [[nodiscard]] bool run_until(const std::function<bool()>& condition) const {
-    const TimePoint deadline = Reactor::now() + patience;
+    const TimePoint deadline = Reactor::now() + wait_limit;
     while (!condition()) {
       if (reactor->poll() == 0 && reactor->arm()) reactor->sleep(deadline);
       if (Reactor::now() >= deadline) return false;

@@ -7,7 +7,7 @@
 namespace keel::detail::tcp {
 namespace {
 
-bool is_turned_away(const RawSocket& socket) { return socket.is_ready(POLLRDHUP, patience); }
+bool is_turned_away(const RawSocket& socket) { return socket.is_ready(POLLRDHUP, wait_limit); }
 
 TEST(TcpAcceptor, WrongPrefaceIsDroppedAtOnce) {
   Node node(Settings{{"handshake_timeout", "1h"}});
@@ -132,7 +132,7 @@ TEST(TcpAcceptor, ClientThatLooksLikeABeaconSynIsServed) {
   Node node;
   const Descriptor client = start_connecting(loopback(node.listen()), beacon_segment_bytes).value();
   pollfd connected{client.get(), POLLOUT, 0};
-  ASSERT_EQ(poll(&connected, 1, patience.count()), 1);
+  ASSERT_EQ(poll(&connected, 1, wait_limit.count()), 1);
   const Preface preface{.role = Role::data};
   ASSERT_EQ(send(client.get(), &preface, sizeof preface, 0), sizeof preface);
   EXPECT_TRUE(node.await_accepted(1));

@@ -15,7 +15,7 @@ Bytes heartbeats(int count) {
 TEST_F(TcpRawPeer, HeartbeatsAreSkippedAndAreNoEvent) {
   node.settle();
   peer.write(heartbeats(3));
-  node.reactor->sleep(Reactor::now() + patience);
+  node.reactor->sleep(Reactor::now() + wait_limit);
   EXPECT_EQ(node.reactor->poll(), 0);
   const Bytes frame = pattern(8, 1);
   peer.write(join({heartbeats(1), framed(frame), heartbeats(2), framed(frame), heartbeats(1)}));

@@ -24,7 +24,7 @@ struct CountingSink final : LaneSink {
   Status status = Status::ok;
 };
 
-bool transfer_despite(test::Shortage& shortage, ConstBytes frame) {
+bool transfer_despite(test::AllocationFault& shortage, ConstBytes frame) {
   constexpr std::size_t small_frames = 8;
   constexpr std::size_t all_frames = 80;
   const Node node;
@@ -39,7 +39,7 @@ bool transfer_despite(test::Shortage& shortage, ConstBytes frame) {
   sender.lane->set_sink(sender);
 
   std::size_t sent = 0;
-  const TimePoint deadline = Reactor::now() + patience;
+  const TimePoint deadline = Reactor::now() + wait_limit;
   shortage.during([&] {
     while (receiver.frames < all_frames && sender.status == Status::ok &&
            Reactor::now() < deadline) {
@@ -53,7 +53,7 @@ bool transfer_despite(test::Shortage& shortage, ConstBytes frame) {
   EXPECT_TRUE(receiver.is_intact);
   EXPECT_LE(receiver.frames, sent);
   if (receiver.frames != all_frames) {
-    EXPECT_TRUE(shortage.has_struck());
+    EXPECT_TRUE(shortage.has_fired());
     EXPECT_TRUE(sender.status == Status::limit_reached || receiver.status == Status::limit_reached);
   }
   return !testing::Test::HasFailure();
@@ -62,7 +62,7 @@ bool transfer_despite(test::Shortage& shortage, ConstBytes frame) {
 TEST(TcpMemory, EachFailedAllocationIsHarmlessOrEndsTheLaneWithLimitReached) {
   const Bytes frame = pattern(max_frame_bytes, 1);
   EXPECT_GT(test::fail_each_allocation(
-                [&](test::Shortage& shortage) { return transfer_despite(shortage, frame); }),
+                [&](test::AllocationFault& shortage) { return transfer_despite(shortage, frame); }),
             8);
 }
 

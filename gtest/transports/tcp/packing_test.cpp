@@ -78,7 +78,7 @@ TEST_F(TcpRawPeer, FlusherParksWhenBurstsStopAndWakesForTheNext) {
     return peer.read(wire.size()) == wire;
   };
   ASSERT_TRUE(deliver_burst());
-  const TimePoint deadline = Reactor::now() + patience;
+  const TimePoint deadline = Reactor::now() + wait_limit;
   std::optional<std::string> before;
   do {
     ASSERT_LT(Reactor::now(), deadline);
@@ -106,11 +106,11 @@ TEST_F(TcpRawPeer, SleepingSenderWakesWhenThereIsRoom) {
 
 TEST_F(TcpRawPeer, CloseSendsWhatWasTakenAndEndsInOrderDespiteUnreadInput) {
   peer.write(framed(pattern(30 * kib, 1)));
-  node.reactor->sleep(Reactor::now() + patience);
+  node.reactor->sleep(Reactor::now() + wait_limit);
   const Bytes wire = send_burst(lane(), 100);
   lane().lane->close();
   EXPECT_EQ(peer.read(wire.size()), wire);
-  ASSERT_TRUE(peer.is_ready(POLLIN, patience));
+  ASSERT_TRUE(peer.is_ready(POLLIN, wait_limit));
   EXPECT_FALSE(peer.is_ready(0)) << "the connection was reset";
 }
 

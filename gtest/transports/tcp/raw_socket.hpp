@@ -12,7 +12,7 @@
 
 namespace keel::detail::tcp {
 
-inline constexpr std::chrono::milliseconds patience{60'000};
+inline constexpr std::chrono::milliseconds wait_limit{60'000};
 
 inline Address loopback(std::uint16_t port) { return parse_ip("127.0.0.1", port).value(); }
 
@@ -50,14 +50,14 @@ class RawSocket {
   [[nodiscard]] std::uint16_t port() const { return local_address(socket_).port; }
 
   [[nodiscard]] RawSocket accept() const {
-    EXPECT_TRUE(is_ready(POLLIN, patience));
+    EXPECT_TRUE(is_ready(POLLIN, wait_limit));
     return RawSocket(
         Descriptor::open([&] { return accept4(get(), nullptr, nullptr, SOCK_NONBLOCK); }));
   }
 
   void write(ConstBytes bytes) const {
     while (!bytes.empty()) {
-      ASSERT_TRUE(is_ready(POLLOUT, patience));
+      ASSERT_TRUE(is_ready(POLLOUT, wait_limit));
       const auto count = send(get(), bytes.data(), bytes.size(), MSG_NOSIGNAL);
       ASSERT_GT(count, 0);
       bytes = bytes.subspan(static_cast<std::size_t>(count));
@@ -68,7 +68,7 @@ class RawSocket {
   [[nodiscard]] Bytes read(std::size_t size_bytes) const {
     Bytes bytes(size_bytes);
     std::size_t have_bytes = 0;
-    while (have_bytes < size_bytes && is_ready(POLLIN, patience)) {
+    while (have_bytes < size_bytes && is_ready(POLLIN, wait_limit)) {
       const auto count = recv(get(), &bytes[have_bytes], size_bytes - have_bytes, 0);
       if (count <= 0) break;
       have_bytes += static_cast<std::size_t>(count);

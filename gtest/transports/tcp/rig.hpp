@@ -98,7 +98,7 @@ class Node : NonMovable {
 
   /// Sleeps whenever the reactor allows it, so that a lost wake-up fails the test.
   [[nodiscard]] bool run_until(const std::function<bool()>& done) const {
-    const TimePoint deadline = Reactor::now() + patience;
+    const TimePoint deadline = Reactor::now() + wait_limit;
     while (!done() && Reactor::now() < deadline) {
       if (reactor->poll() == 0 && !done() && reactor->arm()) reactor->sleep(deadline);
     }
@@ -132,7 +132,7 @@ class Node : NonMovable {
 /// Polls both without ever arming, so that their lanes stay hot.
 [[nodiscard]] inline bool spin_until(const Node& one, const Node& other,
                                      const std::function<bool()>& done) {
-  const TimePoint deadline = Reactor::now() + patience;
+  const TimePoint deadline = Reactor::now() + wait_limit;
   while (!done()) {
     if (Reactor::now() >= deadline) return false;
     if (one.reactor->poll() + other.reactor->poll() == 0) std::this_thread::yield();

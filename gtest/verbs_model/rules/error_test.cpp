@@ -132,7 +132,7 @@ class Unanswered : public Rules {
  protected:
   static constexpr int no_completion = -1;
 
-  int end_of(const Request& request, int wait_ms = patience_ms) {
+  int end_of(const Request& request, int wait_ms = wait_limit_ms) {
     if (model != nullptr) model->set_behaviour({.retry_time = std::chrono::milliseconds(1)});
     EXPECT_EQ(ibv_req_notify_cq(a->cq, 0), 0);
     EXPECT_EQ(a->post(request), 0);
@@ -221,7 +221,7 @@ TEST_F(Rules, AQueuePairTakesItsUnpolledCompletionsWithIt) {
   connect();
   ASSERT_EQ(ibv_req_notify_cq(a->cq, 0), 0);
   ASSERT_EQ(a->post(write(8)), 0);
-  ASSERT_TRUE(is_readable(a->channel->fd, patience_ms));
+  ASSERT_TRUE(is_readable(a->channel->fd, wait_limit_ms));
   a->destroy_queue_pair();
   expect_strict(a->has_no_completion(), true, {false});  // Soft-RoCE leaves them
 }

@@ -60,7 +60,7 @@ TEST_F(Rules, ASendHoldsItsPlaceUntilALaterCompletionIsPolled) {
   ASSERT_EQ(ibv_req_notify_cq(a->cq, 0), 0);
   for (std::uint32_t each = 1; each < a->cap.max_send_wr; ++each) ASSERT_EQ(a->post(quiet), 0);
   ASSERT_EQ(a->post(write(8)), 0);
-  ASSERT_TRUE(is_readable(a->channel->fd, patience_ms));
+  ASSERT_TRUE(is_readable(a->channel->fd, wait_limit_ms));
   expect_strict(a->post(quiet), ENOMEM, {0});  // Soft-RoCE frees a place as its request ends
   expect_violation("overruns");
   ASSERT_EQ(a->completion().status, IBV_WC_SUCCESS);

@@ -29,7 +29,7 @@ void make_non_blocking(int descriptor) { ASSERT_EQ(fcntl(descriptor, F_SETFL, O_
 }  // namespace
 
 bool eventually(const std::function<bool()>& condition) {
-  const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(patience_ms);
+  const auto end = std::chrono::steady_clock::now() + std::chrono::milliseconds(wait_limit_ms);
   while (!condition()) {
     if (std::chrono::steady_clock::now() > end) return false;
     std::this_thread::yield();

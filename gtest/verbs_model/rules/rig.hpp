@@ -19,7 +19,7 @@ inline constexpr unsigned remote_rights =
     IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_ATOMIC;
 inline constexpr unsigned all_rights = IBV_ACCESS_LOCAL_WRITE | remote_rights;
 inline constexpr std::uint32_t memory_bytes = 1 << 20;
-inline constexpr int patience_ms = 20'000;
+inline constexpr int wait_limit_ms = 20'000;
 inline constexpr int init_mask =
     IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS;
 inline constexpr int rtr_mask = IBV_QP_STATE | IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
@@ -74,7 +74,7 @@ struct End {
   ibv_wc_status outcome(const Request& request) const;
   bool has_no_completion() const;
   /// Reads and acknowledges events until one of this type comes.
-  bool gets_event(ibv_event_type type, int wait_ms = patience_ms) const;
+  bool gets_event(ibv_event_type type, int wait_ms = wait_limit_ms) const;
 
   static constexpr std::uint64_t device_address = 0x5000'0000'0000;
   ibv_context* context = nullptr;

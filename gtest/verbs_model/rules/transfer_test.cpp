@@ -109,7 +109,7 @@ TEST_F(Rules, AnArmedQueueTellsOnceOfLaterCompletionsWithNoFurtherCall) {
   EXPECT_EQ(ibv_get_cq_event(a->channel, &cq, &cq_context), -1);
   EXPECT_EQ(errno, EAGAIN);
   ASSERT_EQ(a->post(write(memory_bytes)), 0);
-  ASSERT_TRUE(is_readable(a->channel->fd, patience_ms));
+  ASSERT_TRUE(is_readable(a->channel->fd, wait_limit_ms));
   ASSERT_EQ(ibv_get_cq_event(a->channel, &cq, &cq_context), 0);
   EXPECT_EQ(cq, a->cq);
   EXPECT_EQ(cq_context, &*a);
@@ -145,7 +145,7 @@ TEST_F(Rules, QueuesShareAChannelAndTakeTheirUnreadEventsWithThem) {
   b->bring_up(b->attributes_for(*a));
   ASSERT_EQ(ibv_req_notify_cq(second, 0), 0);
   ASSERT_EQ(a->post(write(8)), 0);
-  EXPECT_TRUE(is_readable(a->channel->fd, patience_ms));
+  EXPECT_TRUE(is_readable(a->channel->fd, wait_limit_ms));
   a->destroy_queue_pair();
   ASSERT_EQ(ibv_destroy_cq(second), 0);
   EXPECT_FALSE(is_readable(a->channel->fd, 0));

@@ -48,7 +48,7 @@ class IbBuffers : public IbRig {
   }
 
   static void close_by_force(const End& end) {
-    EXPECT_EQ(end->wait(end->close(end.endpoint, {.force = true}), patience).status, Status::ok);
+    EXPECT_EQ(end->wait(end->close(end.endpoint, {.force = true}), wait_limit).status, Status::ok);
   }
   static void destroy_worker(const End& end) { end.side->destroy(); }
 };
@@ -61,7 +61,7 @@ TEST_F(IbBuffers, AreLeftAloneAfterAHardDeadline) {
   abandon(std::array{Path::read}, [](const End& end) {
     const Request send = end->send(end.endpoint, 0, end.side->keep(pattern(large_bytes, 0)),
                                    {.deadline = {end->now(), true}});
-    EXPECT_EQ(end->wait(send, patience).cause, Status::timed_out);
+    EXPECT_EQ(end->wait(send, wait_limit).cause, Status::timed_out);
   });
 }
 
@@ -109,7 +109,7 @@ TEST_F(IbHeldBuffers, AHardDeadlineTakesABufferFromTheDevice) {
                                    : near->receive({.tag = 1}, buffer, deadline);
     model->settle();
     EXPECT_TRUE(is_pattern(ConstBytes(buffer).first(long_bytes / 8), 1));
-    EXPECT_EQ(near->wait(request, patience).status, Status::timed_out);
+    EXPECT_EQ(near->wait(request, wait_limit).status, Status::timed_out);
     std::ranges::copy(blank(long_bytes), buffer.begin());
     model->resume();
     model->settle();

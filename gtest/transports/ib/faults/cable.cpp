@@ -64,7 +64,7 @@ Outage::~Outage() {
       "ip link set veth1 up && "
       "ip neighbour replace 192.0.2.1 lladdr 02:00:00:00:00:01 dev veth1 && "
       "ip neighbour replace 192.0.2.2 lladdr 02:00:00:00:00:02 dev veth0");
-  const TimePoint limit = Clock::now() + patience;
+  const TimePoint limit = Clock::now() + wait_limit;
   while (!guest_is_whole() && Clock::now() < limit) std::this_thread::yield();
   EXPECT_TRUE(guest_is_whole());
 }

@@ -121,11 +121,11 @@ TEST_F(IbCredits, ASleepingSenderWakesForThem) {
   }
   ASSERT_TRUE(last.pending());
   const std::jthread receiver([&end = far] {
-    EXPECT_EQ(end->wait(end->receive({.tag = 1999}, {}), patience).status, Status::ok);
+    EXPECT_EQ(end->wait(end->receive({.tag = 1999}, {}), wait_limit).status, Status::ok);
   });
   const TimePoint start = Clock::now();
-  EXPECT_EQ(near->wait(last, patience).status, Status::ok);
-  EXPECT_LT(Clock::now() - start, patience);
+  EXPECT_EQ(near->wait(last, wait_limit).status, Status::ok);
+  EXPECT_LT(Clock::now() - start, wait_limit);
 }
 
 TEST_F(IbEconomy, EndpointsShareTheBuffersThatThereAreOnceNothingMoreCanBePinned) {

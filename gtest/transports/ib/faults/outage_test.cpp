@@ -84,7 +84,7 @@ TEST_F(IbOutage, ASleepingWorkerNoticesThatAnIdlePeerIsCutOff) {
   const auto [near, far] = connect_new_sides(impatient);
   const Outage outage(Outage::Kind::packets_lost);
   const TimePoint start = Clock::now();
-  EXPECT_EQ(near->wait(near->receive({.source = near.endpoint}, {}), patience).status,
+  EXPECT_EQ(near->wait(near->receive({.source = near.endpoint}, {}), wait_limit).status,
             Status::peer_failed);
   expect_in_time(start);
   EXPECT_TRUE(is_error(near.info().error, Status::peer_failed, "cut off"));

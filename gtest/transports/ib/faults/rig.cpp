@@ -111,7 +111,7 @@ Link IbRig::connect_new_sides(const Settings& settings) {
 }
 
 void IbRig::drive_until(const std::function<bool()>& condition) {
-  const TimePoint limit = Clock::now() + patience;
+  const TimePoint limit = Clock::now() + wait_limit;
   while (!condition()) {
     std::vector<pollfd> sleepers;
     bool is_busy = false;

@@ -19,7 +19,7 @@ namespace keel::test {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
-inline constexpr Duration patience = 30s;
+inline constexpr Duration wait_limit = 30s;
 /// Null on real verbs.
 inline verbs_model::Control* const model = verbs_model::find();
 

@@ -13,14 +13,14 @@ class IbSweep : public IbModelRig {
   // Goes on until a life ends before the fault has struck. Polls are too many to try each.
   void sweep(const std::function<void(std::uint64_t)>& inject, bool skips = false) {
     std::uint64_t nth = 1;
-    for (bool has_struck = true; has_struck && !HasFailure(); nth += skips ? 1 + nth / 8 : 1) {
+    for (bool has_fired = true; has_fired && !HasFailure(); nth += skips ? 1 + nth / 8 : 1) {
       SCOPED_TRACE(testing::Message() << "number " << nth);
       model->set_seed(nth);
       model->set_behaviour({.retry_time = 5ms, .destroy_removes_completions = nth % 2 == 0});
       inject(nth);
       const bool was_smooth = live();
-      has_struck = !model->fault_pending();
-      EXPECT_TRUE(has_struck || was_smooth);
+      has_fired = !model->fault_pending();
+      EXPECT_TRUE(has_fired || was_smooth);
       finish();
     }
     EXPECT_GT(nth, 3U);

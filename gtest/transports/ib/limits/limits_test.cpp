@@ -14,10 +14,10 @@
 
 // The real library does not use `operator new`, so the model's allocations must not fail.
 // NOLINTBEGIN(*-reserved-identifier,*-identifier-naming,*-macro-parentheses,cert-dcl*)
-#define KEEL_EXEMPT(Type, verb, parameters, arguments)                               \
-  extern "C" Type __real_##verb parameters;                                          \
-  extern "C" Type __wrap_##verb parameters {                                         \
-    return keel::test::Shortage::suspended([&] { return __real_##verb arguments; }); \
+#define KEEL_EXEMPT(Type, verb, parameters, arguments)                                      \
+  extern "C" Type __real_##verb parameters;                                                 \
+  extern "C" Type __wrap_##verb parameters {                                                \
+    return keel::test::AllocationFault::suspended([&] { return __real_##verb arguments; }); \
   }
 // clang-format off
 KEEL_EXEMPT(ibv_device**, ibv_get_device_list, (int* count), (count))
@@ -40,7 +40,7 @@ KEEL_EXEMPT(int, ibv_modify_qp, (ibv_qp* qp, ibv_qp_attr* wanted, int mask), (qp
 namespace keel::detail {
 namespace {
 
-using test::Shortage;
+using test::AllocationFault;
 
 constexpr std::size_t payload_bytes = std::size_t{256} * 1024;
 
@@ -82,7 +82,7 @@ struct Nic final : LaneSink {  // NOLINT(*-virtual-class-destructor): it is fina
     return true;
   }
   [[nodiscard]] Bytes card() const {
-    return Shortage::suspended([&] { return lane->card(); });
+    return AllocationFault::suspended([&] { return lane->card(); });
   }
 
   Config config;
@@ -172,12 +172,12 @@ TEST_F(IbLimits, WhicheverAllocationFailsALaneWorksOrSaysSoAndLeavesNothing) {
   model_->set_devices(
       {verbs_model::roce_device("model0", 1), verbs_model::roce_device("model1", 2)});
   model_->set_behaviour({.retry_time = std::nullopt});
-  const std::size_t struck = test::fail_each_allocation([&](Shortage& shortage) {
+  const std::size_t struck = test::fail_each_allocation([&](AllocationFault& shortage) {
     {
       Conversation talk;
       const bool has_worked = shortage.during(
           [&] { return talk.connect() && talk.send_and_read() && talk.be_denied(); });
-      EXPECT_TRUE(has_worked || (shortage.has_struck() && talk.has_met_limit()));
+      EXPECT_TRUE(has_worked || (shortage.has_fired() && talk.has_met_limit()));
     }
     EXPECT_TRUE(model_->statistics().live == verbs_model::LiveObjects());
     EXPECT_EQ(model_->take_violations(), std::vector<std::string>());

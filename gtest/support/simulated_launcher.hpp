@@ -3,11 +3,11 @@
 
 #include <string>
 
-#include "support/stage.hpp"
+#include "support/launcher.hpp"
 
 namespace keel::test {
 
-void run_in_simulator(std::span<const Part> parts);
+void run_in_simulator(std::span<const Participant> parts);
 
 /// Each part has a host of its own there, at which the others find its listeners.
 [[nodiscard]] inline std::string simulated_host(std::size_t part) {

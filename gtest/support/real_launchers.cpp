@@ -12,7 +12,7 @@
 #include <future>
 #include <system_error>
 
-#include "support/stage.hpp"
+#include "support/launcher.hpp"
 
 namespace keel::test {
 namespace {
@@ -20,33 +20,33 @@ namespace {
 using WallClock = std::chrono::steady_clock;
 
 // Longer than one wait, which says more about what is stuck, and shorter than CTest's limit.
-constexpr auto stage_limit = 4 * patience;
+constexpr auto run_limit = 4 * wait_limit;
 constexpr std::size_t max_note_bytes = 16 * kib;
 
 void require_call(bool succeeded, const char* call) {
   if (!succeeded) throw std::system_error(errno, std::generic_category(), call);
 }
 
-class SocketSeat final : public Seat {
+class SocketChannel final : public OobChannel {
  public:
-  SocketSeat() = default;
-  SocketSeat(const SocketSeat&) = delete;
-  SocketSeat& operator=(const SocketSeat&) = delete;
-  ~SocketSeat() override { leave(); }
+  SocketChannel() = default;
+  SocketChannel(const SocketChannel&) = delete;
+  SocketChannel& operator=(const SocketChannel&) = delete;
+  ~SocketChannel() override { leave(); }
 
-  static std::vector<SocketSeat> join(std::size_t count) {
-    std::vector<SocketSeat> seats(count);
-    for (SocketSeat& seat : seats) seat.sockets_.assign(count, -1);
+  static std::vector<SocketChannel> join(std::size_t count) {
+    std::vector<SocketChannel> channels(count);
+    for (SocketChannel& oob : channels) oob.sockets_.assign(count, -1);
     for (std::size_t one = 0; one < count; ++one) {
       for (std::size_t other = 0; other < one; ++other) {
         std::array<int, 2> ends{};
         require_call(socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends.data()) == 0,
                      "socketpair");
-        seats[one].sockets_[other] = ends[0];
-        seats[other].sockets_[one] = ends[1];
+        channels[one].sockets_[other] = ends[0];
+        channels[other].sockets_[one] = ends[1];
       }
     }
-    return seats;
+    return channels;
   }
 
   // A last byte tells an empty note from the end of the notes. A part that has gone needs none.
@@ -60,7 +60,7 @@ class SocketSeat final : public Seat {
   }
 
   std::optional<Bytes> take(std::size_t from, Worker* worker) override {
-    const auto limit = WallClock::now() + stage_limit - patience;
+    const auto limit = WallClock::now() + run_limit - wait_limit;
     Bytes note(max_note_bytes);
     while (WallClock::now() < limit) {
       const ssize_t size = recv(sockets_.at(from), note.data(), note.size(), MSG_DONTWAIT);
@@ -69,7 +69,7 @@ class SocketSeat final : public Seat {
       if (worker != nullptr && (worker->progress() > 0 || !worker->arm())) continue;
       std::array<pollfd, 2> watched{{{sockets_[from], POLLIN, 0},
                                      {worker == nullptr ? -1 : worker->descriptor(), POLLIN, 0}}};
-      poll(watched.data(), watched.size(), std::chrono::milliseconds(patience).count());
+      poll(watched.data(), watched.size(), std::chrono::milliseconds(wait_limit).count());
     }
     throw std::runtime_error("no note came from part " + std::to_string(from));
   }
@@ -85,10 +85,10 @@ class SocketSeat final : public Seat {
     worker = Worker();
   }
 
-  void play(const Part& part) {
+  void play(const Participant& part) {
     try {
       Worker worker = make_worker(part.settings, part.options);
-      part.play(worker, *this);
+      part.body(worker, *this);
     } catch (const std::exception& error) {
       ADD_FAILURE() << error.what();
     }
@@ -96,7 +96,7 @@ class SocketSeat final : public Seat {
   }
 
   // GoogleTest prints the child's failures as they happen; the exit code tells the parent.
-  [[noreturn]] void play_as_child(const Part& part) noexcept {
+  [[noreturn]] void play_as_child(const Participant& part) noexcept {
     is_child_ = true;
     play(part);
     exit_child();
@@ -148,14 +148,14 @@ Worker make_worker(const Settings& settings, const WorkerOptions& options) {
   return Context::create(all)->create_worker(options).value();
 }
 
-void run_on_threads(std::span<const Part> parts) {
-  std::vector<SocketSeat> seats = SocketSeat::join(parts.size());
+void run_on_threads(std::span<const Participant> parts) {
+  std::vector<SocketChannel> channels = SocketChannel::join(parts.size());
   std::vector<std::future<void>> threads;
   for (std::size_t index = 0; index < parts.size(); ++index) {
     threads.push_back(
-        std::async(std::launch::async, [&, index] { seats[index].play(parts[index]); }));
+        std::async(std::launch::async, [&, index] { channels[index].play(parts[index]); }));
   }
-  const auto limit = WallClock::now() + stage_limit;
+  const auto limit = WallClock::now() + run_limit;
   for (std::size_t index = 0; index < parts.size(); ++index) {
     if (threads[index].wait_until(limit) == std::future_status::timeout) {
       ADD_FAILURE() << "part " << index << " hangs, and a thread cannot be stopped";
@@ -165,8 +165,8 @@ void run_on_threads(std::span<const Part> parts) {
   }
 }
 
-void run_in_processes(std::span<const Part> parts) {
-  std::vector<SocketSeat> seats = SocketSeat::join(parts.size());
+void run_in_processes(std::span<const Participant> parts) {
+  std::vector<SocketChannel> channels = SocketChannel::join(parts.size());
   std::vector<pid_t> children;
   (void)std::fflush(nullptr);
   for (std::size_t index = 0; index < parts.size(); ++index) {
@@ -174,15 +174,15 @@ void run_in_processes(std::span<const Part> parts) {
     require_call(child >= 0, "fork");
     if (child == 0) {
       prctl(PR_SET_PDEATHSIG, SIGKILL);
-      for (SocketSeat& seat : seats) {
-        if (&seat != &seats[index]) seat.leave();
+      for (SocketChannel& oob : channels) {
+        if (&oob != &channels[index]) oob.leave();
       }
-      seats[index].play_as_child(parts[index]);
+      channels[index].play_as_child(parts[index]);
     }
     children.push_back(child);
   }
-  seats.clear();
-  const auto limit = WallClock::now() + stage_limit;
+  channels.clear();
+  const auto limit = WallClock::now() + run_limit;
   for (std::size_t index = 0; index < children.size(); ++index) reap(children[index], index, limit);
 }
 

@@ -13,12 +13,12 @@
 namespace keel::test {
 
 /// How long any one wait may take. Only a failing test waits for this long.
-inline constexpr std::chrono::seconds patience{60};
+inline constexpr std::chrono::seconds wait_limit{60};
 
 /// A part's link to the other parts, which does not go through Keel. Parts are named by index.
-class Seat {
+class OobChannel {
  public:
-  virtual ~Seat() = default;
+  virtual ~OobChannel() = default;
 
   /// Leaves a short note for a part. Notes to one part stay in order.
   virtual void post(std::size_t to, ConstBytes note) = 0;
@@ -31,18 +31,18 @@ class Seat {
   virtual void die(Worker& worker) = 0;
 };
 
-struct Part {
+struct Participant {
   Settings settings;
   WorkerOptions options;
-  std::function<void(Worker&, Seat&)> play;
+  std::function<void(Worker&, OobChannel&)> body;
 };
 
 /// Returns when every part has ended. What fails in a part fails the current test.
-using Stage = std::function<void(std::span<const Part>)>;
+using Launcher = std::function<void(std::span<const Participant>)>;
 
-void run_on_threads(std::span<const Part> parts);
+void run_on_threads(std::span<const Participant> parts);
 /// Each part gets a forked child, so it sees a copy of what it captures.
-void run_in_processes(std::span<const Part> parts);
+void run_in_processes(std::span<const Participant> parts);
 
 /// A worker that offers only the loopback interface and no verbs, unless `settings` say otherwise.
 [[nodiscard]] Worker make_worker(const Settings& settings = {}, const WorkerOptions& options = {});

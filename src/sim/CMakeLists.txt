@@ -2,8 +2,8 @@ keel_add_unit(sim
   coverage.cpp overlay.cpp packet_kinds.cpp process.cpp replay.cpp simulation.cpp stage.cpp tap.cpp
   tapped_lane.cpp task.cpp terminate_trap.cpp trace.cpp world.cpp)
 keel_add_unit(sim_workload
-  workload/active.cpp workload/buffer.cpp workload/cast.cpp workload/check_seed.cpp
-  workload/connections.cpp workload/credit.cpp workload/faults.cpp workload/ledger.cpp
-  workload/mail.cpp workload/run.cpp workload/tags.cpp workload/turns.cpp)
+  workload/active.cpp workload/actor.cpp workload/buffer.cpp workload/check_seed.cpp
+  workload/connections.cpp workload/credit_fairness.cpp workload/faults.cpp workload/run.cpp
+  workload/lane_fairness.cpp workload/message_tracker.cpp workload/request_tracker.cpp workload/tags.cpp)
 keel_add_unit(sim_memory_workload
-  workload/accesses.cpp workload/areas.cpp workload/memory_model.cpp workload/word_history.cpp)
+  workload/memory_model.cpp workload/regions.cpp workload/rma.cpp workload/word_history.cpp)

@@ -1,5 +1,5 @@
 // The family of active messages: handled at once, kept, declined, or sent to no handler.
-#include "sim/workload/mail.hpp"
+#include "sim/workload/message_tracker.hpp"
 
 namespace keel::detail::sim {
 namespace {
@@ -9,17 +9,17 @@ constexpr HandlerId handlers = 2;
 // A header is the message's number, and then some of its content.
 using Number = std::uint32_t;
 
-class Active final : public Family {
+class ActiveWorkload final : public Workload {
  public:
-  Active(Run& run, Mail& mail) : run_(run), mail_(mail) {}
+  ActiveWorkload(Run& run, MessageTracker& messages) : run_(run), messages_(messages) {}
 
   std::vector<Action> actions() override {
     return {{12, [this](Actor& actor) {
-               if (const auto addressee = run_.pick_addressee(actor)) send(actor, *addressee);
+               if (const auto dest = run_.pick_target(actor)) send(actor, *dest);
              }}};
   }
 
-  void equip(Actor& actor) override {
+  void set_up(Actor& actor) override {
     for (HandlerId id = 0; id < handlers; ++id) {
       actor.worker().on_active(id,
                                [this, &actor](const ActiveMessage& got) { handle(actor, got); });
@@ -27,11 +27,11 @@ class Active final : public Family {
   }
 
  private:
-  void send(Actor& actor, const Addressee& addressee) {
+  void send(Actor& actor, const TargetRef& dest) {
     Random& random = run_.random();
-    Message& message = mail_.compose(actor, addressee, "active send");
-    const auto id =
-        random.chance(0.1) ? Mail::unknown_handler : static_cast<HandlerId>(random.below(handlers));
+    Message& message = messages_.create(actor, dest, "active send");
+    const auto id = random.chance(0.1) ? MessageTracker::unknown_handler
+                                       : static_cast<HandlerId>(random.below(handlers));
     message.active = true;
     message.tag = id;
     message.header_bytes = sizeof(Number) + random.below(20);
@@ -44,20 +44,21 @@ class Active final : public Family {
     std::memcpy(header.data(), &number, sizeof number);
 
     Operation& send = *message.send;
-    run_.ledger().follow(send, send.buffer.lend<const std::byte>([&](const ConstBuffers& data) {
-      return actor.call([&](Worker& worker) {
-        return worker.send_active(addressee.target, id, header, data, message.options);
-      });
-    }));
+    run_.requests().track(
+        send, send.buffer.with_buffers<const std::byte>([&](const ConstBuffers& data) {
+          return actor.call([&](Worker& worker) {
+            return worker.send_active(dest.target, id, header, data, message.options);
+          });
+        }));
   }
 
   void handle(Actor& actor, const ActiveMessage& got) {
     const HeapScope exempt(nullptr);
     Reader header(got.header);
     Number number = 0;
-    Message* message = mail_.identify(actor, header.read(number) ? number : 0, got.message);
+    Message* message = messages_.identify(actor, header.read(number) ? number : 0, got.message);
     if (message == nullptr) return;
-    mail_.take(*message, run_.turn());
+    messages_.take(*message, run_.tick());
     run_.note(actor, "handler", *message->send);
     // Whatever the handler does first, its spans must stay valid.
     run_.react(actor);
@@ -68,12 +69,12 @@ class Active final : public Family {
     run_.check(got.payload.size() == (got.rendezvous ? 0 : message->length) &&
                    is_content(got.payload, number),
                *message->send, "arrived with the wrong payload");
-    message->fate = got.rendezvous ? Status::declined : Status::ok;
+    message->receive_status = got.rendezvous ? Status::declined : Status::ok;
     if (!actor.alive()) return;
 
     Random& random = run_.random();
     if (random.chance(got.rendezvous ? 0.85 : 0.3)) keep(actor, got, *message);
-    if (run_.playing() && random.chance(0.15)) {
+    if (run_.is_active() && random.chance(0.15)) {
       send(actor, {got.message.source, message->arrived_on});
     }
   }
@@ -85,19 +86,19 @@ class Active final : public Family {
         message.arrived_on->close_asked() || (got.rendezvous && actor.failed_allocations() != 0);
     run_.check(claim || may_have_ended, *message.send, "could not be kept");
     if (!claim) return;
-    if (got.rendezvous) message.fate = Status::pending;
-    mail_.hold(actor, claim.value(), message);
-    if (run_.random().chance(0.5)) mail_.settle_claim(actor);
+    if (got.rendezvous) message.receive_status = Status::pending;
+    messages_.add_claim(actor, claim.value(), message);
+    if (run_.random().chance(0.5)) messages_.resolve_claim(actor);
   }
 
   Run& run_;
-  Mail& mail_;
+  MessageTracker& messages_;
 };
 
 }  // namespace
 
-std::unique_ptr<Family> make_active(Run& run, Mail& mail) {
-  return std::make_unique<Active>(run, mail);
+std::unique_ptr<Workload> make_active(Run& run, MessageTracker& messages) {
+  return std::make_unique<ActiveWorkload>(run, messages);
 }
 
 }  // namespace keel::detail::sim

@@ -37,7 +37,7 @@ class Buffer {
 
   /// Calls `post` with the buffers. Their list lasts only for that call.
   template <class Byte, class Post>
-  auto lend(Post post) const {
+  auto with_buffers(Post post) const {
     if (pieces_.size() == 1) return post(Buffers<Byte>(pieces_[0].data(), pieces_[0].size()));
     const std::vector<std::span<Byte>> list(pieces_.begin(), pieces_.end());
     return post(Buffers<Byte>(list));

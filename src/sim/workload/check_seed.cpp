@@ -2,9 +2,9 @@
 #include <fcntl.h>
 
 #include "base/descriptor.hpp"
-#include "sim/workload/areas.hpp"
 #include "sim/workload/fairness.hpp"
-#include "sim/workload/mail.hpp"
+#include "sim/workload/message_tracker.hpp"
+#include "sim/workload/regions.hpp"
 #include "sim/workload/run.hpp"
 
 namespace keel::detail::sim {
@@ -50,16 +50,16 @@ Plan make_plan(Random& random) {
   return plan;
 }
 
-void make_families(Run& run) {
-  auto mail = std::make_unique<Mail>(run);
-  run.add_family(make_connections(run));
-  run.add_family(make_faults(run));
-  run.add_family(make_tags(run, *mail));
-  run.add_family(make_active(run, *mail));
-  run.add_family(std::move(mail));
-  auto areas = std::make_unique<Areas>(run);
-  run.add_family(make_accesses(run, *areas));
-  run.add_family(std::move(areas));
+void add_workloads(Run& run) {
+  auto messages = std::make_unique<MessageTracker>(run);
+  run.add_workload(make_connections(run));
+  run.add_workload(make_faults(run));
+  run.add_workload(make_tags(run, *messages));
+  run.add_workload(make_active(run, *messages));
+  run.add_workload(std::move(messages));
+  auto regions = std::make_unique<RegionWorkload>(run);
+  run.add_workload(make_rma(run, *regions));
+  run.add_workload(std::move(regions));
 }
 
 // The process's table of descriptors grows once and for all. If that were charged to a worker,
@@ -70,8 +70,8 @@ void grow_descriptor_table() {
   (void)Descriptor::open([&] { return fcntl(root.get(), F_DUPFD_CLOEXEC, high_number); });
 }
 
-void play_fairness(std::uint64_t seed, Random& random, keel::sim::Report& report,
-                   std::ostream* trace) {
+void run_fairness(std::uint64_t seed, Random& random, keel::sim::Report& report,
+                  std::ostream* trace) {
   const bool is_about_credit = random.chance(0.25);
   keel::sim::Options options{plan_network(random), {{"log_level", "off"}}, trace};
   // Fairness is counted in operations, and any number of them pass while an answer is stalled.
@@ -83,26 +83,26 @@ void play_fairness(std::uint64_t seed, Random& random, keel::sim::Report& report
     options.settings.push_back({"unexpected_bytes", random.pick({"256KiB", "1MiB"})});
   }
   Simulation simulation(random.next(), options);
-  const auto violation =
-      (is_about_credit ? check_credit : check_turns)(simulation, report.operations);
+  const auto violation = (is_about_credit ? check_credit_fairness : check_lane_fairness)(
+      simulation, report.operations);
   if (violation) report.violations.push_back({seed, *violation});
   add_totals(simulation, report);
 }
 
-void play_seed(std::uint64_t seed, keel::sim::Report& report, std::ostream* trace) {
+void run_seed(std::uint64_t seed, keel::sim::Report& report, std::ostream* trace) {
   Random random(seed);
-  if (random.chance(0.04)) return play_fairness(seed, random, report, trace);
+  if (random.chance(0.04)) return run_fairness(seed, random, report, trace);
   Plan plan = make_plan(random);
   plan.options.trace = trace;
   if (plan.short_of_memory) grow_descriptor_table();
   Run run(plan);
-  make_families(run);
-  run.play(seed, report);
+  add_workloads(run);
+  run.execute(seed, report);
 }
 
 }  // namespace
 }  // namespace keel::detail::sim
 
 void keel::sim::check_seed(std::uint64_t seed, Report& report, std::ostream* trace) {
-  detail::sim::play_seed(seed, report, trace);
+  detail::sim::run_seed(seed, report, trace);
 }

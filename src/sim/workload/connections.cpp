@@ -6,11 +6,11 @@ namespace {
 
 constexpr std::string_view listener_port = ":7000";
 constexpr std::string_view key = "open sesame";
-constexpr std::array<std::byte, 1> unwelcome{std::byte{1}};
+constexpr std::array<std::byte, 1> bad_greeting{std::byte{1}};
 
-class Connections final : public Family {
+class ConnectionWorkload final : public Workload {
  public:
-  explicit Connections(Run& run) : run_(run) {}
+  explicit ConnectionWorkload(Run& run) : run_(run) {}
 
   std::vector<Action> actions() override {
     return {{3, [this](Actor& actor) { connect_by_address(actor, pick_actor(actor)); }},
@@ -25,7 +25,7 @@ class Connections final : public Family {
             {1, [this](Actor& actor) { reconnect(actor); }, false}};
   }
 
-  void equip(Actor& actor) override {
+  void set_up(Actor& actor) override {
     actor.worker().on_disconnect(
         [this, &actor](const EndpointInfo& info) { on_disconnect(actor, info); });
     listen(actor);
@@ -42,27 +42,27 @@ class Connections final : public Family {
   }
 
   void release(Actor& actor) override {
-    for (const Contact& contact : actor.contacts) {
-      Addressee{contact.peer, nullptr, contact.actor}.resolve(actor);
+    for (const PeerEntry& entry : actor.peers) {
+      TargetRef{entry.peer, nullptr, entry.actor}.resolve(actor);
     }
-    for (auto& [endpoint, tie] : actor.ties) {
-      if (tie.needs_close && !tie.close_asked()) close(actor, {endpoint, &tie}, {});
+    for (auto& [endpoint, ep] : actor.endpoints) {
+      if (ep.needs_close && !ep.close_asked()) close(actor, {endpoint, &ep}, {});
     }
   }
 
-  void audit() override {
-    for (const auto& [tie, error, when] : std::exchange(disconnects_, {})) {
-      if (run_.excuses().allows(tie->owner->host(), tie->known_far_host(), error.status, when))
+  void verify() override {
+    for (const auto& [ep, error, when] : std::exchange(disconnects_, {})) {
+      if (run_.allowed().allows(ep->owner->host(), ep->known_remote_host(), error.status, when))
         continue;
       run_.fail(fmt::format("nothing explains why the endpoint of {} to {} ended with {}: {}",
-                            host_name(tie->owner->host()), host_name(tie->far_host),
+                            host_name(ep->owner->host()), host_name(ep->remote_host),
                             to_string(error.status), error.message));
     }
   }
 
  private:
   struct Disconnect {
-    const Tie* tie;
+    const EndpointRecord* ep;
     Error error;
     TimePoint when;
   };
@@ -77,34 +77,34 @@ class Connections final : public Family {
   }
 
   // A connection that is given up may be one that the other side is making too.
-  Deadline pick_connect_deadline(const Actor& actor, HostId far) {
+  Deadline pick_connect_deadline(const Actor& actor, HostId remote) {
     const Deadline deadline = run_.random().chance(0.3) ? run_.pick_deadline() : Deadline{};
-    if (deadline.at != never) run_.excuses().give_up(actor.host(), far, deadline.at);
+    if (deadline.at != never) run_.allowed().aborting(actor.host(), remote, deadline.at);
     return deadline;
   }
 
-  Tie* adopt(Actor& actor, const Result<Endpoint>& endpoint, HostId far) {
+  EndpointRecord* adopt(Actor& actor, const Result<Endpoint>& endpoint, HostId remote) {
     run_.count_operation();
     if (Trace* trace = run_.simulation().trace()) {
-      trace->mark(actor.host(), "call", "connect", host_name(far));
+      trace->mark(actor.host(), "call", "connect", host_name(remote));
     }
     if (!endpoint) {
       if (actor.alive()) run_.fail("connect failed at once: " + endpoint.error().message);
       return nullptr;
     }
-    Tie& tie = actor.tie(endpoint.value(), far);
-    tie.needs_close = true;
-    if (tie.far_host != far || tie.close_asked())
+    EndpointRecord& ep = actor.ep(endpoint.value(), remote);
+    ep.needs_close = true;
+    if (ep.remote_host != remote || ep.close_asked())
       run_.fail("connect gave an endpoint that is taken");
-    return &tie;
+    return &ep;
   }
 
   void connect_by_address(Actor& actor, Actor& other) {
-    if (!other.alive()) run_.excuses().broken(actor.host(), other.host());
+    if (!other.alive()) run_.allowed().broken(actor.host(), other.host());
     const ConnectOptions options{.deadline = pick_connect_deadline(actor, other.host())};
     const auto endpoint =
         actor.call([&](Worker& worker) { return worker.connect(other.address, options); });
-    if (Tie* tie = adopt(actor, endpoint, other.host())) tie->far_actor = &other;
+    if (EndpointRecord* ep = adopt(actor, endpoint, other.host())) ep->remote_actor = &other;
   }
 
   void connect_both_ways(Actor& actor) {
@@ -113,18 +113,18 @@ class Connections final : public Family {
     if (other.alive() && !other.process->paused()) connect_by_address(other, actor);
   }
 
-  void connect_to_listener(Actor& actor, HostId far) {
-    ConnectOptions options{.deadline = pick_connect_deadline(actor, far)};
-    if (demands_key(far)) options.key = key;
+  void connect_to_listener(Actor& actor, HostId remote) {
+    ConnectOptions options{.deadline = pick_connect_deadline(actor, remote)};
+    if (demands_key(remote)) options.key = key;
     if (run_.random().chance(0.1)) {
-      run_.excuses().allow(actor.host(), far, {Status::rejected});
-      options.greeting = unwelcome;
+      run_.allowed().allow(actor.host(), remote, {Status::rejected});
+      options.greeting = bad_greeting;
       if (run_.random().chance(0.5)) options.key = "a wrong key";
     }
-    const std::string host_port = host_name(far).append(listener_port);
+    const std::string host_port = host_name(remote).append(listener_port);
     const auto endpoint =
         actor.call([&](Worker& worker) { return worker.connect(host_port, options); });
-    if (Tie* tie = adopt(actor, endpoint, far)) tie->is_to_listener = true;
+    if (EndpointRecord* ep = adopt(actor, endpoint, remote)) ep->is_to_listener = true;
   }
 
   static bool demands_key(HostId host) { return host % 2 == 1; }
@@ -132,7 +132,7 @@ class Connections final : public Family {
   void listen(Actor& actor) {
     AcceptHandler handler;
     if (run_.random().chance(0.7)) {
-      handler = [this, &actor](const Applicant& applicant) { return admit(actor, applicant); };
+      handler = [this, &actor](const Applicant& applicant) { return accept(actor, applicant); };
     }
     const ListenOptions options{.key = demands_key(actor.host()) ? key : ""};
     const auto listener =
@@ -141,20 +141,20 @@ class Connections final : public Family {
     listeners_.at(actor.host()) = listener.value();
   }
 
-  bool admit(Actor& actor, const Applicant& applicant) {
+  bool accept(Actor& actor, const Applicant& applicant) {
     const HeapScope exempt(nullptr);
     if (!applicant.greeting.empty()) return false;
-    Tie& tie = actor.tie(applicant.endpoint, host_in(applicant.remote));
-    tie.is_to_listener = true;
-    tie.needs_close = true;
+    EndpointRecord& ep = actor.ep(applicant.endpoint, host_in(applicant.remote));
+    ep.is_to_listener = true;
+    ep.needs_close = true;
     run_.react(actor);
-    if (tie.close_asked()) run_.excuses().allow(tie.far_host, actor.host(), {Status::rejected});
+    if (ep.close_asked()) run_.allowed().allow(ep.remote_host, actor.host(), {Status::rejected});
     return true;
   }
 
   void reopen_listener(Actor& actor) {
     if (!run_.random().chance(0.2)) return;
-    run_.excuses().allow_others(actor.host(), {Status::unreachable, Status::rejected});
+    run_.allowed().allow_others(actor.host(), {Status::unreachable, Status::rejected});
     if (actor.call([&](Worker& worker) { return worker.close(listeners_.at(actor.host())); }) !=
         Status::ok) {
       run_.fail("a listener could not be closed");
@@ -165,86 +165,85 @@ class Connections final : public Family {
   void insert(Actor& actor, Actor& other) {
     run_.count_operation();
     const auto peer = actor.call([&](Worker& worker) { return worker.insert(other.address); });
-    actor.contacts.push_back({peer.value(), &other});
+    actor.peers.push_back({peer.value(), &other});
   }
 
   // The lowest free number is the one that was just freed, so every `Peer` keeps its meaning.
   void reinsert(Actor& actor) {
-    if (actor.contacts.empty()) return;
-    const Contact contact = run_.random().pick(actor.contacts);
+    if (actor.peers.empty()) return;
+    const PeerEntry entry = run_.random().pick(actor.peers);
     run_.count_operation();
-    const Status removed = actor.call([&](Worker& worker) { return worker.remove(contact.peer); });
+    const Status removed = actor.call([&](Worker& worker) { return worker.remove(entry.peer); });
     const auto peer =
-        actor.call([&](Worker& worker) { return worker.insert(contact.actor->address); });
-    if (removed != Status::ok || peer.value() != contact.peer) {
+        actor.call([&](Worker& worker) { return worker.insert(entry.actor->address); });
+    if (removed != Status::ok || peer.value() != entry.peer) {
       run_.fail("a peer that was removed and inserted again has another number");
     }
   }
 
   void await_connection(Actor& actor) {
-    const std::optional<Addressee> addressee = run_.pick_addressee(actor);
-    if (!addressee) return;
-    Operation& operation = run_.ledger().open(actor, "connected", *addressee);
+    const std::optional<TargetRef> dest = run_.pick_target(actor);
+    if (!dest) return;
+    Operation& operation = run_.requests().create(actor, "connected", *dest);
     operation.deadline = run_.pick_deadline();
-    run_.ledger().follow(operation, actor.call([&](Worker& worker) {
-      return worker.connected(addressee->target, operation.deadline);
+    run_.requests().track(operation, actor.call([&](Worker& worker) {
+      return worker.connected(dest->target, operation.deadline);
     }));
   }
 
   void close_any(Actor& actor, bool force) {
-    std::optional<Addressee> addressee = run_.pick_addressee(actor);
+    std::optional<TargetRef> dest = run_.pick_target(actor);
     // One that has ended, or that the peer is closing, needs its close too.
-    if (!actor.ties.empty() && run_.random().chance(0.3)) {
-      Tie& tie = run_.random().pick(actor.ties).second;
-      if (!tie.close_asked()) addressee = {tie.endpoint, &tie};
+    if (!actor.endpoints.empty() && run_.random().chance(0.3)) {
+      EndpointRecord& ep = run_.random().pick(actor.endpoints).second;
+      if (!ep.close_asked()) dest = {ep.endpoint, &ep};
     }
-    if (!addressee) return;
-    addressee->resolve(actor);
-    if (addressee->tie != nullptr) close(actor, *addressee, {force, run_.pick_deadline()});
+    if (!dest) return;
+    dest->resolve(actor);
+    if (dest->ep != nullptr) close(actor, *dest, {force, run_.pick_deadline()});
   }
 
   // The peer has this worker in its table, so one `Peer` there names both endpoints.
   void reconnect(Actor& actor) {
-    const std::optional<Addressee> addressee = run_.pick_addressee(actor);
-    Tie* tie = addressee ? addressee->tie : nullptr;
-    Actor* other = tie == nullptr ? nullptr : tie->far_actor;
-    if (other == nullptr || tie->is_to_listener) return;
+    const std::optional<TargetRef> dest = run_.pick_target(actor);
+    EndpointRecord* ep = dest ? dest->ep : nullptr;
+    Actor* other = ep == nullptr ? nullptr : ep->remote_actor;
+    if (other == nullptr || ep->is_to_listener) return;
     if (other->alive() && !other->process->paused()) insert(*other, actor);
-    close(actor, *addressee, {.force = run_.random().chance(0.3)});
+    close(actor, *dest, {.force = run_.random().chance(0.3)});
     connect_by_address(actor, *other);
   }
 
-  void close(Actor& actor, const Addressee& addressee, const CloseOptions& options) {
-    Tie& tie = *addressee.tie;
-    run_.excuses().closing(actor.host(), tie.known_far_host());
+  void close(Actor& actor, const TargetRef& dest, const CloseOptions& options) {
+    EndpointRecord& ep = *dest.ep;
+    run_.allowed().closing(actor.host(), ep.known_remote_host());
     Operation& operation =
-        run_.ledger().open(actor, options.force ? "forced close" : "close", addressee);
+        run_.requests().create(actor, options.force ? "forced close" : "close", dest);
     operation.deadline = {options.deadline.at, true};
     if (options.force) {
       operation.deadline.at = run_.now();
-      tie.ended_at = std::min(tie.ended_at, run_.now());
-      operation.on_end = [&tie](const Operation& ended) {
-        const bool has_dropped = ended.outcome.status == Status::ok && tie.forced_turn == 0;
-        if (has_dropped) tie.forced_turn = ended.posted_turn;
+      ep.ended_at = std::min(ep.ended_at, run_.now());
+      operation.on_end = [&ep](const Operation& ended) {
+        const bool has_dropped = ended.outcome.status == Status::ok && ep.forced_tick == 0;
+        if (has_dropped) ep.forced_tick = ended.posted_tick;
       };
     } else {
-      operation.on_end = [&tie](const Operation& ended) {
+      operation.on_end = [&ep](const Operation& ended) {
         const Status status = ended.outcome.status;
-        if (tie.closed_in_order || (status != Status::ok && status != Status::no_handler)) return;
-        tie.closed_in_order = true;
-        tie.close_status = status;
+        if (ep.closed_in_order || (status != Status::ok && status != Status::no_handler)) return;
+        ep.closed_in_order = true;
+        ep.close_status = status;
       };
     }
-    tie.close_asked_at = std::min(tie.close_asked_at, run_.now());
-    run_.ledger().follow(operation, actor.call([&](Worker& worker) {
-      return worker.close(addressee.target, options);
-    }));
+    ep.close_asked_at = std::min(ep.close_asked_at, run_.now());
+    run_.requests().track(
+        operation, actor.call([&](Worker& worker) { return worker.close(dest.target, options); }));
   }
 
   void on_disconnect(Actor& actor, const EndpointInfo& info) {
     const HeapScope exempt(nullptr);
-    Tie& tie = actor.tie(info.endpoint, host_in(info.remote));
-    if (++tie.disconnects > 1 || actor.has_had_time(tie.close_asked_at)) {
+    EndpointRecord& ep = actor.ep(info.endpoint, host_in(info.remote));
+    if (++ep.disconnects > 1 || actor.has_had_time(ep.close_asked_at)) {
       run_.fail(fmt::format("{} was told of a disconnect twice, or after it had asked to close",
                             host_name(actor.host())));
     }
@@ -252,18 +251,20 @@ class Connections final : public Family {
       trace->mark(actor.host(), "call", "disconnect", info.error.message);
     }
     // When the peer closes, transfers go on.
-    if (info.state != EndpointState::closing) tie.ended_at = std::min(tie.ended_at, run_.now());
-    disconnects_.push_back({&tie, info.error, run_.now()});
+    if (info.state != EndpointState::closing) ep.ended_at = std::min(ep.ended_at, run_.now());
+    disconnects_.push_back({&ep, info.error, run_.now()});
     run_.react(actor);
   }
 
   Run& run_;
-  std::array<Listener, Excuses::most_hosts> listeners_{};
+  std::array<Listener, AllowedErrors::max_hosts> listeners_{};
   std::vector<Disconnect> disconnects_;
 };
 
 }  // namespace
 
-std::unique_ptr<Family> make_connections(Run& run) { return std::make_unique<Connections>(run); }
+std::unique_ptr<Workload> make_connections(Run& run) {
+  return std::make_unique<ConnectionWorkload>(run);
+}
 
 }  // namespace keel::detail::sim

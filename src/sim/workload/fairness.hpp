@@ -11,9 +11,9 @@
 namespace keel::detail::sim {
 
 /// Keeps a lane full with one kind of traffic, and posts operations of other kinds beside it.
-std::optional<std::string> check_turns(Simulation& simulation, std::uint64_t& operations);
+std::optional<std::string> check_lane_fairness(Simulation& simulation, std::uint64_t& operations);
 
 /// Lets some peers gather eager credit and go idle, and then has a new one send.
-std::optional<std::string> check_credit(Simulation& simulation, std::uint64_t& operations);
+std::optional<std::string> check_credit_fairness(Simulation& simulation, std::uint64_t& operations);
 
 }  // namespace keel::detail::sim

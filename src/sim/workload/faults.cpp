@@ -11,22 +11,22 @@ using keel::sim::When;
 // Shorter pauses do not add up to any timeout.
 constexpr Duration harmless_pause = std::chrono::milliseconds(10);
 
-class Faults final : public Family {
+class FaultWorkload final : public Workload {
  public:
-  explicit Faults(Run& run) : run_(run), enabled_(run.random().chance(0.7)) {}
+  explicit FaultWorkload(Run& run) : run_(run), enabled_(run.random().chance(0.7)) {}
 
   std::vector<Action> actions() override {
-    const auto fault = [this](void (Faults::*harm)(Actor&)) {
-      const auto perform = [this, harm](Actor& actor) {
-        if (enabled_) (this->*harm)(actor);
+    const auto fault = [this](void (FaultWorkload::*inject)(Actor&)) {
+      const auto perform = [this, inject](Actor& actor) {
+        if (enabled_) (this->*inject)(actor);
       };
       return Action{1, perform, false};
     };
-    return {fault(&Faults::crash),
-            fault(&Faults::reset),
-            fault(&Faults::partition),
-            fault(&Faults::pause),
-            fault(&Faults::harm_at_packet),
+    return {fault(&FaultWorkload::crash),
+            fault(&FaultWorkload::reset),
+            fault(&FaultWorkload::partition),
+            fault(&FaultWorkload::pause),
+            fault(&FaultWorkload::fault_at_packet),
             {6, [this](Actor& actor) { act_at_packet(actor); }},
             {run_.plan().short_of_memory ? 8U : 0U,
              [this](Actor& actor) { run_out_of_memory(actor); }}};
@@ -39,15 +39,15 @@ class Faults final : public Family {
       if (plan.short_of_memory && run_.random().chance(0.3)) run_out_of_memory(run_.actor_on(host));
       // To make room, a visitor is dropped whether or not its lane takes the refusal.
       if (plan.few_connections) {
-        run_.excuses().allow_others(host, {Status::unreachable, Status::peer_failed});
+        run_.allowed().allow_others(host, {Status::unreachable, Status::peer_failed});
       }
       if (plan.few_messages) {
-        run_.excuses().allow_others(host, {Status::limit_reached, Status::peer_failed});
+        run_.allowed().allow_others(host, {Status::limit_reached, Status::peer_failed});
       }
     }
   }
 
-  void calm() override {
+  void stop_faults() override {
     enabled_ = false;
     for (Actor& actor : run_.actors()) {
       if (!actor.alive()) continue;
@@ -70,12 +70,12 @@ class Faults final : public Family {
     } else {
       run_.simulation().note_fault(actor.host(), "exit");
     }
-    run_.bury(actor);
+    run_.destroy_worker(actor);
   }
 
   void reset(Actor& actor) {
     const Actor& other = pick_other(actor);
-    run_.excuses().broken(actor.host(), other.host());
+    run_.allowed().broken(actor.host(), other.host());
     run_.simulation().reset(*actor.node, *other.node);
   }
 
@@ -84,7 +84,7 @@ class Faults final : public Family {
     Node& one = *actor.node;
     Node& other = *pick_other(actor).node;
     const Duration duration = run_.pick_delay() * 2;
-    if (duration > harmless_pause) run_.excuses().broken(one.host, other.host);
+    if (duration > harmless_pause) run_.allowed().broken(one.host, other.host);
     simulation.partition(one, other);
     simulation.network().schedule(run_.now() + duration,
                                   [&simulation, &one, &other] { simulation.heal(one, other); });
@@ -92,16 +92,16 @@ class Faults final : public Family {
 
   void pause(Actor& actor) {
     const Duration duration = run_.pick_delay() * 2;
-    excuse_pause(actor, duration);
+    allow_pause_errors(actor, duration);
     actor.process->pause(duration);
   }
 
   // Without a progress timeout, only a handshake may lose patience with a live peer.
-  void excuse_pause(const Actor& actor, Duration duration) {
+  void allow_pause_errors(const Actor& actor, Duration duration) {
     if (duration <= harmless_pause) return;
-    if (run_.plan().progress_timeout) run_.excuses().broken(actor.host(), std::nullopt);
-    run_.excuses().allow(actor.host(), std::nullopt, {Status::unreachable});
-    run_.excuses().allow_others(actor.host(), {Status::unreachable});
+    if (run_.plan().progress_timeout) run_.allowed().broken(actor.host(), std::nullopt);
+    run_.allowed().allow(actor.host(), std::nullopt, {Status::unreachable});
+    run_.allowed().allow_others(actor.host(), {Status::unreachable});
   }
 
   void run_out_of_memory(Actor& actor) {
@@ -113,9 +113,9 @@ class Faults final : public Family {
       trace->mark(actor.host(), "fault", "out of memory",
                   fmt::format("{} allocations fail after {}", failures, successes));
     }
-    run_.excuses().broken(actor.host(), std::nullopt);
-    run_.excuses().allow(actor.host(), std::nullopt, {Status::limit_reached});
-    run_.excuses().allow_others(actor.host(), {Status::limit_reached});
+    run_.allowed().broken(actor.host(), std::nullopt);
+    run_.allowed().allow(actor.host(), std::nullopt, {Status::limit_reached});
+    run_.allowed().allow_others(actor.host(), {Status::limit_reached});
     actor.process->heap().run_out(successes, failures);
   }
 
@@ -130,14 +130,14 @@ class Faults final : public Family {
     return rule;
   }
 
-  void harm_at_packet(Actor& actor) {
+  void fault_at_packet(Actor& actor) {
     Rule rule = pick_moment();
     rule.fault = run_.random().pick({Fault::crash, Fault::pause, Fault::reset});
     rule.duration = run_.pick_delay();
     rule.then = [this, &actor, fault = rule.fault, duration = rule.duration] {
-      if (fault == Fault::crash) return run_.bury(actor);
-      if (fault == Fault::pause) return excuse_pause(actor, duration);
-      run_.excuses().broken(actor.host(), std::nullopt);
+      if (fault == Fault::crash) return run_.destroy_worker(actor);
+      if (fault == Fault::pause) return allow_pause_errors(actor, duration);
+      run_.allowed().broken(actor.host(), std::nullopt);
     };
     actor.process->add_rule(std::move(rule));
   }
@@ -155,6 +155,6 @@ class Faults final : public Family {
 
 }  // namespace
 
-std::unique_ptr<Family> make_faults(Run& run) { return std::make_unique<Faults>(run); }
+std::unique_ptr<Workload> make_faults(Run& run) { return std::make_unique<FaultWorkload>(run); }
 
 }  // namespace keel::detail::sim

@@ -11,23 +11,23 @@ using std::chrono::seconds;
 
 // Longer than any chain of the timeouts, pauses and deadlines that a plan has.
 constexpr Duration settling_time = seconds(60);
-constexpr std::uint64_t most_events = 1'000'000;
+constexpr std::uint64_t max_events = 1'000'000;
 
 }  // namespace
 
 Run::Run(const Plan& plan) : plan_(plan), simulation_(plan.world_seed, plan.options) {}
 
-void Run::play(std::uint64_t seed, keel::sim::Report& report) {
+void Run::execute(std::uint64_t seed, keel::sim::Report& report) {
   latest_.resize(plan_.hosts);
   for (HostId host = 0; host < plan_.hosts; ++host) {
     start_actor(simulation_.add_node(host_name(host), {}, {.thread_safe = random().chance(0.1)}));
   }
   choose_weights();
-  play_round(random().between(10, 50 + 15 * plan_.hosts));
+  run_round(random().between(10, 50 + 15 * plan_.hosts));
   // Those that are left, old and new, must get on as if nothing had happened.
   first_round_ = false;
-  excuses_.clear();
-  if (!violation_) play_round(random().below(10));
+  allowed_.clear();
+  if (!violation_) run_round(random().below(10));
 
   if (simulation_.statistics().replays_taken_for_real != 0) {
     fail("a replayed packet was not counted as stale");
@@ -55,20 +55,20 @@ void add_totals(Simulation& simulation, keel::sim::Report& report) {
 void Run::start_actor(Node& node) {
   Actor& actor = actors_.emplace_back(Actor{&node, node.process, node.worker.address().value()});
   actor.first_on_host = std::exchange(latest_[node.host], &actor) == nullptr;
-  for (const auto& family : families_) family->equip(actor);
+  for (const auto& workload : workloads_) workload->set_up(actor);
 }
 
-void Run::bury(Actor& actor) {
+void Run::destroy_worker(Actor& actor) {
   if (actor.process == nullptr) return;
-  excuses_.broken(actor.host(), std::nullopt);
-  excuses_.give_up(actor.host(), std::nullopt, now());
-  ledger_.poll(actor);
+  allowed_.broken(actor.host(), std::nullopt);
+  allowed_.aborting(actor.host(), std::nullopt, now());
+  requests_.poll(actor);
   {
     // A worker that has no memory left must still report every request.
     const HeapScope charged(&std::exchange(actor.process, nullptr)->heap());
     actor.worker() = Worker();
   }
-  ledger_.bury(actor);
+  requests_.end_unreported(actor);
   simulation_.network().schedule(now() + pick_delay(), [this, &node = *actor.node] {
     simulation_.restart(node);
     start_actor(node);
@@ -77,9 +77,9 @@ void Run::bury(Actor& actor) {
 
 // Leaving actions out lets the others go further than they would in one even mixture.
 void Run::choose_weights() {
-  actions_.push_back({6, [this](Actor& actor) { ledger_.cancel_any(actor); }});
-  for (const auto& family : families_) {
-    for (Action& action : family->actions()) actions_.push_back(std::move(action));
+  actions_.push_back({6, [this](Actor& actor) { requests_.cancel_any(actor); }});
+  for (const auto& workload : workloads_) {
+    for (Action& action : workload->actions()) actions_.push_back(std::move(action));
   }
   for (Action& action : actions_) {
     action.weight *= random().pick({0U, 1U, 1U, 2U, 4U});
@@ -91,7 +91,7 @@ void Run::choose_weights() {
 }
 
 void Run::act(Actor& actor, bool in_handler) {
-  if (!playing_ || !actor.alive() || actor.process->paused()) return;
+  if (!is_active_ || !actor.alive() || actor.process->paused()) return;
   std::uint64_t choice = random().below(total_weight_);
   for (const Action& action : actions_) {
     if (choice < action.weight) {
@@ -106,45 +106,45 @@ void Run::react(Actor& actor) {
   if (random().chance(reaction_chance_)) act(actor, true);
 }
 
-void Run::play_round(std::size_t steps) {
-  playing_ = true;
-  for (const auto& family : families_) family->begin();
+void Run::run_round(std::size_t steps) {
+  is_active_ = true;
+  for (const auto& workload : workloads_) workload->begin();
   const Duration pace = plan_.options.network.max_delay * random().pick({1, 4, 16}) / 8;
   for (; steps > 0 && !violation_; --steps) {
     run_until(now() + (random().chance(0.03) ? pick_delay() : random().between({}, pace)));
     Actor& actor = *random().pick(latest_);
-    if (actor.alive() && !actor.process->paused()) ledger_.poll(actor);
+    if (actor.alive() && !actor.process->paused()) requests_.poll(actor);
     do {
       act(actor, false);
     } while (random().chance(0.3));
   }
-  playing_ = false;
-  wind_down();
+  is_active_ = false;
+  finish_round();
 }
 
-void Run::wind_down() {
-  for (const auto& family : families_) family->calm();
+void Run::finish_round() {
+  for (const auto& workload : workloads_) workload->stop_faults();
   settle();
-  ledger_.check_waiting();
-  for (const auto& family : families_) family->check_waiting();
-  for_each_living(&Family::drain);
-  for (const auto& family : families_) family->withdraw();
+  requests_.check_waiting();
+  for (const auto& workload : workloads_) workload->check_waiting();
+  for_each_living(&Workload::drain);
+  for (const auto& workload : workloads_) workload->cancel_pending();
   settle();
-  ledger_.check_all_ended();
-  for_each_living(&Family::release);
-  ledger_.check_all_ended();
+  requests_.check_all_ended();
+  for_each_living(&Workload::release);
+  requests_.check_all_ended();
   if (violation_) return;
 
-  ledger_.note_give_ups();
-  for (const auto& family : families_) family->audit();
-  ledger_.audit();
+  requests_.allow_hard_deadline_errors();
+  for (const auto& workload : workloads_) workload->verify();
+  requests_.verify();
   for (Actor* actor : latest_) check_nothing_is_held(*actor);
 }
 
-void Run::for_each_living(void (Family::*step)(Actor&)) {
+void Run::for_each_living(void (Workload::*step)(Actor&)) {
   for (Actor* actor : latest_) {
-    for (const auto& family : families_) {
-      if (actor->alive()) (*family.*step)(*actor);
+    for (const auto& workload : workloads_) {
+      if (actor->alive()) (*workload.*step)(*actor);
     }
   }
   settle();
@@ -153,18 +153,18 @@ void Run::for_each_living(void (Family::*step)(Actor&)) {
 void Run::settle() {
   run_until(now() + settling_time);
   for (Actor* actor : latest_) {
-    if (actor->alive()) ledger_.poll(*actor);
+    if (actor->alive()) requests_.poll(*actor);
   }
 }
 
 void Run::run_until(TimePoint until) {
   std::uint64_t events = 0;
   try {
-    simulation_.wait(nullptr, until, [&] { return violation_ || ++events > most_events; });
+    simulation_.wait(nullptr, until, [&] { return violation_ || ++events > max_events; });
   } catch (const std::bad_alloc&) {
     fail("std::bad_alloc came out of a worker's progress");
   }
-  if (events > most_events) fail("the workers never come to rest");
+  if (events > max_events) fail("the workers never come to rest");
 }
 
 void Run::check_nothing_is_held(Actor& actor) {
@@ -177,15 +177,15 @@ void Run::check_nothing_is_held(Actor& actor) {
   }
 }
 
-std::optional<Addressee> Run::pick_addressee(Actor& actor) {
-  if (!actor.contacts.empty() && (actor.ties.empty() || random().chance(0.25))) {
-    const Contact& contact = random().pick(actor.contacts);
-    if (!contact.actor->alive()) excuses_.broken(actor.host(), contact.actor->host());
-    return Addressee{contact.peer, nullptr, contact.actor};
+std::optional<TargetRef> Run::pick_target(Actor& actor) {
+  if (!actor.peers.empty() && (actor.endpoints.empty() || random().chance(0.25))) {
+    const PeerEntry& entry = random().pick(actor.peers);
+    if (!entry.actor->alive()) allowed_.broken(actor.host(), entry.actor->host());
+    return TargetRef{entry.peer, nullptr, entry.actor};
   }
-  for (int attempt = 0; attempt < 4 && !actor.ties.empty(); ++attempt) {
-    Tie& tie = random().pick(actor.ties).second;
-    if (!tie.gone() || (first_round_ && random().chance(0.1))) return Addressee{tie.endpoint, &tie};
+  for (int attempt = 0; attempt < 4 && !actor.endpoints.empty(); ++attempt) {
+    EndpointRecord& ep = random().pick(actor.endpoints).second;
+    if (!ep.gone() || (first_round_ && random().chance(0.1))) return TargetRef{ep.endpoint, &ep};
   }
   return std::nullopt;
 }

@@ -7,8 +7,8 @@
 #include <optional>
 #include <string>
 
-#include "sim/workload/family.hpp"
-#include "sim/workload/ledger.hpp"
+#include "sim/workload/request_tracker.hpp"
+#include "sim/workload/workload.hpp"
 
 namespace keel::detail::sim {
 
@@ -30,20 +30,22 @@ class Run : NonMovable {
  public:
   explicit Run(const Plan& plan);
 
-  void add_family(std::unique_ptr<Family> family) { families_.push_back(std::move(family)); }
+  void add_workload(std::unique_ptr<Workload> workload) {
+    workloads_.push_back(std::move(workload));
+  }
   /// Plays a round with faults, then one without, and adds the results to `report`.
-  void play(std::uint64_t seed, keel::sim::Report& report);
+  void execute(std::uint64_t seed, keel::sim::Report& report);
 
   [[nodiscard]] const Plan& plan() const noexcept { return plan_; }
   [[nodiscard]] Simulation& simulation() noexcept { return simulation_; }
   [[nodiscard]] Random& random() noexcept { return simulation_.network().random(); }
   [[nodiscard]] TimePoint now() noexcept { return simulation_.network().now(); }
-  [[nodiscard]] Ledger& ledger() noexcept { return ledger_; }
-  [[nodiscard]] Excuses& excuses() noexcept { return excuses_; }
+  [[nodiscard]] RequestTracker& requests() noexcept { return requests_; }
+  [[nodiscard]] AllowedErrors& allowed() noexcept { return allowed_; }
   /// Each call returns more than the last.
-  [[nodiscard]] std::uint64_t turn() noexcept { return ++turns_; }
+  [[nodiscard]] std::uint64_t tick() noexcept { return ++ticks_; }
   /// Whether random actions are still being taken.
-  [[nodiscard]] bool playing() const noexcept { return playing_; }
+  [[nodiscard]] bool is_active() const noexcept { return is_active_; }
   [[nodiscard]] bool first_round() const noexcept { return first_round_; }
 
   /// All that have ever lived.
@@ -51,10 +53,10 @@ class Run : NonMovable {
   /// The latest on that host, which may be dead.
   [[nodiscard]] Actor& actor_on(HostId host) { return *latest_.at(host); }
   /// Destroys the actor's worker, and starts another on its host a while later.
-  void bury(Actor& actor);
+  void destroy_worker(Actor& actor);
 
   /// One of the actor's endpoints or peers, and rarely one that has gone.
-  [[nodiscard]] std::optional<Addressee> pick_addressee(Actor& actor);
+  [[nodiscard]] std::optional<TargetRef> pick_target(Actor& actor);
   /// Mostly none.
   [[nodiscard]] Deadline pick_deadline();
   /// Mostly a few packets' time, and rarely seconds.
@@ -80,31 +82,31 @@ class Run : NonMovable {
   void start_actor(Node& node);
   void choose_weights();
   void act(Actor& actor, bool in_handler);
-  void play_round(std::size_t steps);
-  void wind_down();
+  void run_round(std::size_t steps);
+  void finish_round();
   void settle();
   void run_until(TimePoint until);
-  void for_each_living(void (Family::*step)(Actor&));
+  void for_each_living(void (Workload::*step)(Actor&));
   void check_nothing_is_held(Actor& actor);
 
   Plan plan_;
   std::optional<std::string> violation_;
   std::deque<Actor> actors_;
   std::vector<Actor*> latest_;
-  Ledger ledger_{*this};
-  std::vector<std::unique_ptr<Family>> families_;
+  RequestTracker requests_{*this};
+  std::vector<std::unique_ptr<Workload>> workloads_;
   std::vector<Action> actions_;
   unsigned total_weight_ = 0;
   double deadline_chance_ = 0;
   double hard_chance_ = 0;
   double reaction_chance_ = 0;
-  bool playing_ = false;
+  bool is_active_ = false;
   bool first_round_ = true;
-  std::uint64_t turns_ = 0;
+  std::uint64_t ticks_ = 0;
   std::uint64_t operations_ = 0;
   // Down here, so that the workers go before their buffers and handlers.
   Simulation simulation_;
-  Excuses excuses_{simulation_.network()};
+  AllowedErrors allowed_{simulation_.network()};
 };
 
 }  // namespace keel::detail::sim

@@ -1,5 +1,5 @@
 // The family of tagged messages: send, receive, probe and claim.
-#include "sim/workload/mail.hpp"
+#include "sim/workload/message_tracker.hpp"
 
 namespace keel::detail::sim {
 namespace {
@@ -8,9 +8,9 @@ namespace {
 constexpr unsigned class_bits = 2;
 constexpr Tag classes = 1 << class_bits;
 
-class Tags final : public Family {
+class TagWorkload final : public Workload {
  public:
-  Tags(Run& run, Mail& mail) : run_(run), mail_(mail) {}
+  TagWorkload(Run& run, MessageTracker& messages) : run_(run), messages_(messages) {}
 
   std::vector<Action> actions() override {
     return {{24, [this](Actor& actor) { send(actor); }},
@@ -22,32 +22,31 @@ class Tags final : public Family {
     for (const Receive& each : receives_) {
       const Operation& receive = *each.operation;
       if (!receive.pending()) continue;
-      run_.check(!receive.withdrawal_asked(run_.now()), receive, "was cancelled, and still waits");
+      run_.check(!receive.cancel_requested(run_.now()), receive, "was cancelled, and still waits");
       const auto found = receive.actor->worker().probe(each.match);
       // A peer's entry may stand for a newer endpoint than it did for the receive.
-      run_.check(!found || !found.value() || receive.addressee.contact != nullptr, receive,
+      run_.check(!found || !found.value() || receive.dest.peer_actor != nullptr, receive,
                  "waits beside a message that it matches");
     }
   }
 
   void drain(Actor& actor) override {
     // By now, one peer's messages may have piled up on several endpoints.
-    for (const Contact& contact : actor.contacts) {
-      if (!contact.actor->alive()) continue;
-      const Filter filter{{.mask = 0, .source = contact.peer},
-                          {contact.peer, nullptr, contact.actor}};
-      while (probe_and_claim(actor, filter)) mail_.settle_claim(actor);
+    for (const PeerEntry& entry : actor.peers) {
+      if (!entry.actor->alive()) continue;
+      const Filter filter{{.mask = 0, .source = entry.peer}, {entry.peer, nullptr, entry.actor}};
+      while (probe_and_claim(actor, filter)) messages_.resolve_claim(actor);
     }
-    while (probe_and_claim(actor, {{.mask = 0}, {}})) mail_.settle_claim(actor);
+    while (probe_and_claim(actor, {{.mask = 0}, {}})) messages_.resolve_claim(actor);
   }
 
-  void withdraw() override {
+  void cancel_pending() override {
     for (const Receive& each : receives_) {
-      if (each.operation->pending()) run_.ledger().cancel(*each.operation);
+      if (each.operation->pending()) run_.requests().cancel(*each.operation);
     }
   }
 
-  void audit() override {
+  void verify() override {
     for (auto later = receives_.begin(); later != receives_.end(); ++later) {
       if (later->message == nullptr) continue;
       for (auto earlier = receives_.begin(); earlier != later; ++earlier) {
@@ -61,7 +60,7 @@ class Tags final : public Family {
  private:
   struct Filter {
     Match match;
-    Addressee source;
+    TargetRef source;
   };
   struct Receive {
     Operation* operation;
@@ -71,40 +70,41 @@ class Tags final : public Family {
 
   Filter pick_filter(Actor& actor) {
     Random& random = run_.random();
-    const Addressee source =
-        random.chance(0.5) ? run_.pick_addressee(actor).value_or(Addressee{}) : Addressee{};
+    const TargetRef source =
+        random.chance(0.5) ? run_.pick_target(actor).value_or(TargetRef{}) : TargetRef{};
     return {{random.below(classes), random.below(classes), source.target}, source};
   }
 
   void send(Actor& actor) {
-    const std::optional<Addressee> addressee = run_.pick_addressee(actor);
-    if (!addressee) return;
-    Message& message = mail_.compose(actor, *addressee, "send");
+    const std::optional<TargetRef> dest = run_.pick_target(actor);
+    if (!dest) return;
+    Message& message = messages_.create(actor, *dest, "send");
     message.tag = message.number << class_bits | run_.random().below(classes);
     Operation& send = *message.send;
-    run_.ledger().follow(send, send.buffer.lend<const std::byte>([&](const ConstBuffers& data) {
-      return actor.call([&](Worker& worker) {
-        return worker.send(addressee->target, message.tag, data, message.options);
-      });
-    }));
+    run_.requests().track(send,
+                          send.buffer.with_buffers<const std::byte>([&](const ConstBuffers& data) {
+                            return actor.call([&](Worker& worker) {
+                              return worker.send(dest->target, message.tag, data, message.options);
+                            });
+                          }));
   }
 
   void receive(Actor& actor) {
     const Filter filter = pick_filter(actor);
-    Operation& operation = run_.ledger().open(actor, "receive", filter.source);
+    Operation& operation = run_.requests().create(actor, "receive", filter.source);
     Receive& receive = receives_.emplace_back(Receive{&operation, filter.match});
     const std::size_t ample = run_.plan().options.network.eager_limit_bytes + 200;
     const std::size_t room = run_.random().chance(0.7) ? ample : run_.pick_size();
     operation.buffer = Buffer(room, run_.random());
     operation.deadline = run_.pick_deadline();
-    operation.may_change_endpoint = filter.source.contact != nullptr;
+    operation.may_change_endpoint = filter.source.peer_actor != nullptr;
     operation.on_end = [this, &receive](const Operation&) { on_received(receive); };
-    run_.ledger().follow(operation,
-                         operation.buffer.lend<std::byte>([&](const MutableBuffers& buffer) {
-                           return actor.call([&](Worker& worker) {
-                             return worker.receive(filter.match, buffer, operation.deadline);
-                           });
-                         }));
+    run_.requests().track(
+        operation, operation.buffer.with_buffers<std::byte>([&](const MutableBuffers& buffer) {
+          return actor.call([&](Worker& worker) {
+            return worker.receive(filter.match, buffer, operation.deadline);
+          });
+        }));
   }
 
   void on_received(Receive& receive) {
@@ -113,15 +113,15 @@ class Tags final : public Family {
     if (outcome.status == Status::cancelled) {
       run_.check(operation.buffer.holds(0, 0), operation, "was cancelled, but has written");
     }
-    if (operation.unreported) return mail_.note_unreported(operation, receive.match);
+    if (operation.unreported) return messages_.note_unreported(operation, receive.match);
     // A receive that fails in place of a message has that message's envelope.
     const bool is_delivered = outcome.status == Status::ok || outcome.status == Status::truncated;
     if (!is_delivered && outcome.message.source == Endpoint::none) return;
     Message* message = identify(*operation.actor, receive.match, outcome.message);
     if (message == nullptr) return;
     receive.message = message;
-    mail_.take(*message, operation.posted_turn, receive.match);
-    if (is_delivered) mail_.deliver(*message, operation);
+    messages_.take(*message, operation.posted_tick, receive.match);
+    if (is_delivered) messages_.deliver(*message, operation);
   }
 
   bool probe_and_claim(Actor& actor, Filter filter) {
@@ -137,25 +137,25 @@ class Tags final : public Family {
     Message* message = found ? identify(actor, filter.match, claimed.value()->message) : nullptr;
     if (message == nullptr) return false;
     run_.note(actor, "claim", *message->send);
-    mail_.take(*message, run_.turn(), filter.match);
-    mail_.hold(actor, claimed.value()->claim, *message);
+    messages_.take(*message, run_.tick(), filter.match);
+    messages_.add_claim(actor, claimed.value()->claim, *message);
     return true;
   }
 
   Message* identify(Actor& actor, const Match& match, const Envelope& envelope) {
-    Message* message = mail_.identify(actor, envelope.tag >> class_bits, envelope);
+    Message* message = messages_.identify(actor, envelope.tag >> class_bits, envelope);
     if (message == nullptr) return nullptr;
     const Target source = match.source;
     const bool from_source = source.is_any() || source.endpoint() == envelope.source ||
-                             is_contact(actor, source.peer(), *message->send->actor);
+                             is_peer(actor, source.peer(), *message->send->actor);
     run_.check(!message->active && accepts(match, envelope.tag) && from_source, *message->send,
                "was taken by a receive that does not match it");
     return message;
   }
 
-  static bool is_contact(const Actor& actor, Peer peer, const Actor& sender) {
-    return std::any_of(actor.contacts.begin(), actor.contacts.end(), [&](const Contact& contact) {
-      return contact.peer == peer && contact.actor == &sender;
+  static bool is_peer(const Actor& actor, Peer peer, const Actor& sender) {
+    return std::any_of(actor.peers.begin(), actor.peers.end(), [&](const PeerEntry& entry) {
+      return entry.peer == peer && entry.actor == &sender;
     });
   }
 
@@ -165,20 +165,20 @@ class Tags final : public Family {
     const Target source = earlier.match.source;
     return operation.actor == later.operation->actor &&
            operation.outcome.status == Status::cancelled &&
-           operation.cancelled_turn > later.operation->ended_turn &&
+           operation.cancelled_tick > later.operation->ended_tick &&
            accepts(earlier.match, later.message->tag) &&
            (source.is_any() || source.endpoint() == later.message->arrived_on->endpoint);
   }
 
   Run& run_;
-  Mail& mail_;
+  MessageTracker& messages_;
   std::deque<Receive> receives_;
 };
 
 }  // namespace
 
-std::unique_ptr<Family> make_tags(Run& run, Mail& mail) {
-  return std::make_unique<Tags>(run, mail);
+std::unique_ptr<Workload> make_tags(Run& run, MessageTracker& messages) {
+  return std::make_unique<TagWorkload>(run, messages);
 }
 
 }  // namespace keel::detail::sim

@@ -12,7 +12,7 @@ namespace {
 
 // An operation may wait for the flow's backlog, and for a few turns and round trips. That takes far
 // fewer of the flow's operations than this.
-constexpr std::uint64_t most_overtakers = 5'000;
+constexpr std::uint64_t max_overtakers = 5'000;
 
 /// The ways to load the lane from the sender to the receiver.
 struct Traffic {
@@ -36,9 +36,9 @@ constexpr auto all_traffic = std::to_array<Traffic>({
     {"flush", Traffic::Verb::flush},
 });
 
-class Turns : NonMovable {
+class LaneFairness : NonMovable {
  public:
-  Turns(Simulation& simulation, std::uint64_t& operations)
+  LaneFairness(Simulation& simulation, std::uint64_t& operations)
       : simulation_(simulation),
         random_(simulation.network().random()),
         operations_(operations),
@@ -54,7 +54,7 @@ class Turns : NonMovable {
     for (std::uint64_t count = 0; count < backlog; ++count) keep_flowing();
     run_until([&, warm_up = random_.below(2 * backlog)] { return flowed_ >= warm_up; });
     for (auto left = random_.between(1, 3); left > 0 && !violation_; --left) {
-      check_turn_of(random_.pick(all_traffic));
+      check_progress_of(random_.pick(all_traffic));
     }
     // The handlers and the buffers go with this object, so the workers must go first.
     is_over_ = true;
@@ -111,7 +111,7 @@ class Turns : NonMovable {
                                 MutableBytes(receiver_.buffer).first(size_bytes));
   }
 
-  void follow(Worker& worker, Request request, std::string_view name, std::function<void()> then) {
+  void track(Worker& worker, Request request, std::string_view name, std::function<void()> then) {
     ++operations_;
     worker.on_complete(request, [this, name, then = std::move(then)](const Completion& outcome) {
       if (is_over_ || violation_) return;
@@ -122,12 +122,12 @@ class Turns : NonMovable {
 
   void start(const Traffic& traffic, std::function<void()> then) {
     Side& poster = traffic.verb == Traffic::Verb::serve_get ? receiver_ : sender_;
-    follow(poster.worker, post(traffic), traffic.name, std::move(then));
+    track(poster.worker, post(traffic), traffic.name, std::move(then));
   }
 
   void keep_receiving() {
-    follow(receiver_.worker, receiver_.worker.receive({.tag = 0}, receiver_.buffer), "receive",
-           [this] { keep_receiving(); });
+    track(receiver_.worker, receiver_.worker.receive({.tag = 0}, receiver_.buffer), "receive",
+          [this] { keep_receiving(); });
   }
 
   void keep_flowing() {
@@ -137,14 +137,14 @@ class Turns : NonMovable {
     });
   }
 
-  void check_turn_of(const Traffic& traffic) {
-    const std::uint64_t limit = flowed_ + most_overtakers;
-    has_had_turn_ = false;
-    start(traffic, [this] { has_had_turn_ = true; });
-    run_until([&] { return has_had_turn_ || flowed_ > limit; });
-    if (has_had_turn_ || violation_) return;
+  void check_progress_of(const Traffic& traffic) {
+    const std::uint64_t limit = flowed_ + max_overtakers;
+    has_completed_ = false;
+    start(traffic, [this] { has_completed_ = true; });
+    run_until([&] { return has_completed_ || flowed_ > limit; });
+    if (has_completed_ || violation_) return;
     violation_ = fmt::format("one {} still waits after {} operations of a steady flow ({})",
-                             traffic.name, most_overtakers, flow_.name);
+                             traffic.name, max_overtakers, flow_.name);
   }
 
   void run_until(const std::function<bool()>& condition) {
@@ -161,15 +161,15 @@ class Turns : NonMovable {
   Side receiver_;
   Traffic flow_;
   std::uint64_t flowed_ = 0;
-  bool has_had_turn_ = false;
+  bool has_completed_ = false;
   bool is_over_ = false;
   std::optional<std::string> violation_;
 };
 
 }  // namespace
 
-std::optional<std::string> check_turns(Simulation& simulation, std::uint64_t& operations) {
-  return Turns(simulation, operations).check();
+std::optional<std::string> check_lane_fairness(Simulation& simulation, std::uint64_t& operations) {
+  return LaneFairness(simulation, operations).check();
 }
 
 }  // namespace keel::detail::sim

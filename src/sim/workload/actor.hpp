@@ -14,31 +14,31 @@ namespace keel::detail::sim {
 struct Actor;
 
 /// What the workload knows of one endpoint.
-struct Tie {
+struct EndpointRecord {
   Actor* owner = nullptr;
   Endpoint endpoint = Endpoint::none;
-  HostId far_host = 0;
-  Actor* far_actor = nullptr;  // once known
-  Tie* twin = nullptr;         // the other side's, once a message has shown it
+  HostId remote_host = 0;
+  Actor* remote_actor = nullptr;        // once known
+  EndpointRecord* remote_ep = nullptr;  // the other side's, once a message has shown it
   bool needs_close = false;
   bool closed_in_order = false;           // with `ok` or `no_handler`
   Status close_status = Status::pending;  // of the first graceful close that ended in order
-  std::uint64_t forced_turn = 0;          // of a forced close that has succeeded
+  std::uint64_t forced_tick = 0;          // of a forced close that has succeeded
   bool is_to_listener = false;            // known on the dialling side at least; no `Peer` names it
-  bool is_far_host_known = true;
+  bool is_remote_host_known = true;
   int disconnects = 0;
   TimePoint close_asked_at = never;
   TimePoint ended_at = never;
 
   [[nodiscard]] bool close_asked() const noexcept { return close_asked_at != never; }
-  [[nodiscard]] std::optional<HostId> known_far_host() const noexcept {
-    return is_far_host_known ? std::optional(far_host) : std::nullopt;
+  [[nodiscard]] std::optional<HostId> known_remote_host() const noexcept {
+    return is_remote_host_known ? std::optional(remote_host) : std::nullopt;
   }
   [[nodiscard]] bool gone() const noexcept { return close_asked() || disconnects != 0; }
 };
 
 /// An entry of an address table.
-struct Contact {
+struct PeerEntry {
   Peer peer;
   Actor* actor;
 };
@@ -48,8 +48,8 @@ struct Actor {
   Node* node = nullptr;
   Process* process = nullptr;  // null from the moment that its worker is being destroyed
   Address address{};
-  std::map<Endpoint, Tie> ties{};
-  std::vector<Contact> contacts{};
+  std::map<Endpoint, EndpointRecord> endpoints{};
+  std::vector<PeerEntry> peers{};
   bool first_on_host = true;
 
   [[nodiscard]] Worker& worker() const noexcept { return node->worker; }
@@ -59,7 +59,7 @@ struct Actor {
   /// Whether it has had the time to report something that happened at `when`.
   [[nodiscard]] bool has_had_time(TimePoint when) const;
   /// The tie of `endpoint`, which is made if it is new.
-  Tie& tie(Endpoint endpoint, std::optional<HostId> far_host);
+  EndpointRecord& ep(Endpoint endpoint, std::optional<HostId> remote_host);
 
   /// Makes a call on the worker, in which its allocations may fail.
   template <class Call>
@@ -87,48 +87,48 @@ struct Actor {
 };
 
 /// Whom an operation is for.
-struct Addressee {
+struct TargetRef {
   Target target{};
-  Tie* tie = nullptr;        // for an endpoint
-  Actor* contact = nullptr;  // for a peer
+  EndpointRecord* ep = nullptr;  // for an endpoint
+  Actor* peer_actor = nullptr;   // for a peer
 
-  /// Sets `tie` to the endpoint that a peer has now, if any.
+  /// Sets `ep` to the endpoint that a peer has now, if any.
   void resolve(Actor& actor);
-  [[nodiscard]] std::optional<HostId> far_host() const;
+  [[nodiscard]] std::optional<HostId> remote_host() const;
 };
 
 /// The errors that each host may see in its dealings with each other one, given the faults and
 /// give-ups so far.
-class Excuses {
+class AllowedErrors {
  public:
-  static constexpr std::size_t most_hosts = 8;
+  static constexpr std::size_t max_hosts = 8;
 
-  explicit Excuses(const Network& network) : network_(network) {}
+  explicit AllowedErrors(const Network& network) : network_(network) {}
 
-  void clear() noexcept { granted_.clear(); }
-  /// From now on. With no `far`, in all its dealings.
-  void allow(HostId host, std::optional<HostId> far, std::initializer_list<Status> statuses);
-  /// The same for those who deal with `far`.
-  void allow_others(HostId far, std::initializer_list<Status> statuses);
+  void clear() noexcept { entries_.clear(); }
+  /// From now on. With no `remote`, in all its dealings.
+  void allow(HostId host, std::optional<HostId> remote, std::initializer_list<Status> statuses);
+  /// The same for those who deal with `remote`.
+  void allow_others(HostId remote, std::initializer_list<Status> statuses);
   /// Something has broken their connections. With no `other`, all those of `one`.
   void broken(HostId one, std::optional<HostId> other);
-  /// `host` closes an endpoint. With no `far`, it may lead to anybody.
-  void closing(HostId host, std::optional<HostId> far);
+  /// `host` closes an endpoint. With no `remote`, it may lead to anybody.
+  void closing(HostId host, std::optional<HostId> remote);
   /// `host` gives an endpoint up at that time.
-  void give_up(HostId host, std::optional<HostId> far, TimePoint when);
-  [[nodiscard]] bool allows(HostId host, std::optional<HostId> far, Status status,
+  void aborting(HostId host, std::optional<HostId> remote, TimePoint when);
+  [[nodiscard]] bool allows(HostId host, std::optional<HostId> remote, Status status,
                             TimePoint when) const;
 
  private:
-  struct Excuse {
+  struct Entry {
     std::optional<HostId> host;
-    std::optional<HostId> far;
+    std::optional<HostId> remote;
     Status status;
     TimePoint since;
   };
 
   const Network& network_;
-  std::vector<Excuse> granted_;
+  std::vector<Entry> entries_;
 };
 
 [[nodiscard]] std::string host_name(HostId host);

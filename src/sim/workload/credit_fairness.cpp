@@ -11,14 +11,14 @@ namespace {
 
 constexpr const char* lost_burst = "a burst of messages whose receives were posted did not arrive";
 
-class Credit : NonMovable {
+class CreditFairness : NonMovable {
  public:
-  Credit(Simulation& simulation, std::uint64_t& operations)
+  CreditFairness(Simulation& simulation, std::uint64_t& operations)
       : simulation_(simulation),
         random_(simulation.network().random()),
         operations_(operations),
         payload_(simulation.network().options().eager_limit_bytes),
-        landing_(payload_.size()),
+        receive_buffer_(payload_.size()),
         receiver_(add_worker()),
         address_(receiver_.address().value()) {}
 
@@ -66,7 +66,7 @@ class Credit : NonMovable {
   bool send_burst(Worker& sender, Endpoint endpoint) {
     std::vector<std::pair<Worker*, Request>> requests;
     for (auto left = random_.between(20, 60); left > 0; --left) {
-      requests.emplace_back(&receiver_, receiver_.receive({.tag = 0}, landing_));
+      requests.emplace_back(&receiver_, receiver_.receive({.tag = 0}, receive_buffer_));
       requests.emplace_back(&sender, sender.send(endpoint, 0, payload_));
     }
     operations_ += requests.size();
@@ -78,15 +78,16 @@ class Credit : NonMovable {
   Random& random_;
   std::uint64_t& operations_;
   Bytes payload_;
-  Bytes landing_;
+  Bytes receive_buffer_;
   Worker& receiver_;
   Address address_;
 };
 
 }  // namespace
 
-std::optional<std::string> check_credit(Simulation& simulation, std::uint64_t& operations) {
-  return Credit(simulation, operations).check();
+std::optional<std::string> check_credit_fairness(Simulation& simulation,
+                                                 std::uint64_t& operations) {
+  return CreditFairness(simulation, operations).check();
 }
 
 }  // namespace keel::detail::sim

@@ -20,55 +20,57 @@ struct Message {
   Operation* send = nullptr;
 
   // The receiver's story.
-  Tie* arrived_on = nullptr;
+  EndpointRecord* arrived_on = nullptr;
   /// When the receive or claim that took it was posted, or its handler ran. Zero until then.
-  std::uint64_t taken_turn = 0;
+  std::uint64_t taken_tick = 0;
   Match taken_by{};
   bool claimed = false;  // and neither received nor discarded yet
   /// `ok` or `truncated` if it was delivered, and `declined` if it was thrown away.
-  Status fate = Status::pending;
+  Status receive_status = Status::pending;
 
-  [[nodiscard]] bool delivered() const { return fate == Status::ok || fate == Status::truncated; }
+  [[nodiscard]] bool delivered() const {
+    return receive_status == Status::ok || receive_status == Status::truncated;
+  }
 };
 
 [[nodiscard]] inline bool accepts(const Match& match, Tag tag) {
   return ((match.tag ^ tag) & match.mask) == 0;
 }
 
-class Mail final : public Family {
+class MessageTracker final : public Workload {
  public:
   /// No worker has a handler for it.
   static constexpr HandlerId unknown_handler = 99;
 
-  explicit Mail(Run& run) : run_(run) {}
+  explicit MessageTracker(Run& run) : run_(run) {}
 
   /// A message with a random length and options, whose operation is open and has its content.
-  Message& compose(Actor& actor, const Addressee& addressee, std::string_view kind);
+  Message& create(Actor& actor, const TargetRef& dest, std::string_view kind);
   /// Checks what a receiver is told of message `number`. Null if that is wrong.
   Message* identify(Actor& receiver, std::uint64_t number, const Envelope& envelope);
   /// No other receive, claim or handler may have it.
-  void take(Message& message, std::uint64_t turn, const Match& match = {.mask = 0});
+  void take(Message& message, std::uint64_t tick, const Match& match = {.mask = 0});
   /// Checks the buffer of a receive that has ended with `ok` or `truncated`.
   void deliver(Message& message, const Operation& receive);
   /// The receive's worker was destroyed before it could tell which message it had taken, if any.
   void note_unreported(const Operation& receive, const Match& match);
   /// It is received or discarded at some later time.
-  void hold(Actor& actor, Claim claim, Message& message);
-  void settle_claim(Actor& actor);
+  void add_claim(Actor& actor, Claim claim, Message& message);
+  void resolve_claim(Actor& actor);
 
   std::vector<Action> actions() override;
   void check_waiting() override;
   void drain(Actor& actor) override;
-  void audit() override;
+  void verify() override;
 
  private:
-  struct Held {
+  struct OpenClaim {
     Actor* actor;
     Claim claim;
     Message* message;
   };
 
-  void receive_claim(const Held& held);
+  void receive_claim(const OpenClaim& open_claim);
   void check_agreement(const Message& message);
   void check_close(const Message& message);
   void check_closes_with_no_handler();
@@ -77,8 +79,8 @@ class Mail final : public Family {
 
   Run& run_;
   std::deque<Message> messages_;
-  std::size_t audited_ = 0;
-  std::vector<Held> held_;
+  std::size_t verified_ = 0;
+  std::vector<OpenClaim> open_claims_;
   std::vector<std::pair<const Operation*, Match>> unreported_;
 };
 

@@ -5,31 +5,32 @@
 
 namespace keel::detail::sim {
 
-class Areas final : public Family {
+class RegionWorkload final : public Workload {
  public:
-  explicit Areas(Run& run) : run_(run), emphasis_(run.random().pick({0U, 1U, 1U, 3U})) {}
+  explicit RegionWorkload(Run& run)
+      : run_(run), weight_factor_(run.random().pick({0U, 1U, 1U, 3U})) {}
 
   /// A factor for the weights of all that concerns remote memory. Some seeds leave it to messages.
-  [[nodiscard]] unsigned emphasis() const noexcept { return emphasis_; }
+  [[nodiscard]] unsigned weight_factor() const noexcept { return weight_factor_; }
   [[nodiscard]] MemoryModel& model() noexcept { return model_; }
   /// Mostly one that is registered on that host, and rarely any that there has been.
-  [[nodiscard]] Area* pick(HostId host);
+  [[nodiscard]] RegionRecord* pick(HostId host);
   /// Has the owner look at its regions, or rarely deregister this one, amid the packets to come.
-  void ambush(Area& area);
+  void race_with_owner(RegionRecord& region);
   /// Shows the model what the actor's regions hold.
-  void look(const Actor& actor);
+  void local_read(const Actor& actor);
 
   std::vector<Action> actions() override;
-  void audit() override;
+  void verify() override;
 
  private:
-  Area& create(Actor& actor);
-  [[nodiscard]] Area* pick_registered(const Actor& actor);
-  void deregister(Area& area);
+  RegionRecord& create(Actor& actor);
+  [[nodiscard]] RegionRecord* pick_registered(const Actor& actor);
+  void deregister(RegionRecord& region);
 
   Run& run_;
-  unsigned emphasis_;
-  std::deque<Area> areas_;
+  unsigned weight_factor_;
+  std::deque<RegionRecord> regions_;
   MemoryModel model_{run_};
 };
 

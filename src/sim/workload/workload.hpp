@@ -1,12 +1,12 @@
 // A family of operations: what it can do at random, and what it checks. A new family is a new file,
-// and a line in `make_families`.
+// and a line in `add_workloads`.
 #pragma once
 
 #include <functional>
 #include <memory>
 #include <vector>
 
-#include "sim/workload/cast.hpp"
+#include "sim/workload/actor.hpp"
 
 namespace keel::detail::sim {
 
@@ -20,39 +20,39 @@ struct Action {
   bool from_handlers = true;
 };
 
-class Family : NonMovable {
+class Workload : NonMovable {
  public:
-  virtual ~Family() = default;
+  virtual ~Workload() = default;
 
   [[nodiscard]] virtual std::vector<Action> actions() = 0;
   /// Prepares a worker that has just started.
-  virtual void equip(Actor& /*actor*/) {}
+  virtual void set_up(Actor& /*actor*/) {}
   /// Starts a round, before its random actions.
   virtual void begin() {}
 
   // A round ends in these steps. After each one the world runs until nothing is on its way.
 
   /// Does no more harm.
-  virtual void calm() {}
+  virtual void stop_faults() {}
   /// Checks that all that still waits is right to.
   virtual void check_waiting() {}
   /// Takes whatever others wait for it to take.
   virtual void drain(Actor& /*actor*/) {}
   /// Withdraws whatever waits for something that will not come.
-  virtual void withdraw() {}
+  virtual void cancel_pending() {}
   /// Gives up all that the worker still holds.
   virtual void release(Actor& /*actor*/) {}
   /// Compares the two sides' stories.
-  virtual void audit() {}
+  virtual void verify() {}
 };
 
-class Areas;
-class Mail;
+class RegionWorkload;
+class MessageTracker;
 
-std::unique_ptr<Family> make_connections(Run& run);
-std::unique_ptr<Family> make_faults(Run& run);
-std::unique_ptr<Family> make_tags(Run& run, Mail& mail);
-std::unique_ptr<Family> make_active(Run& run, Mail& mail);
-std::unique_ptr<Family> make_accesses(Run& run, Areas& areas);
+std::unique_ptr<Workload> make_connections(Run& run);
+std::unique_ptr<Workload> make_faults(Run& run);
+std::unique_ptr<Workload> make_tags(Run& run, MessageTracker& messages);
+std::unique_ptr<Workload> make_active(Run& run, MessageTracker& messages);
+std::unique_ptr<Workload> make_rma(Run& run, RegionWorkload& regions);
 
 }  // namespace keel::detail::sim

@@ -1,5 +1,5 @@
 // Follows operations to their end, and judges how and when they ended.
-#include "sim/workload/ledger.hpp"
+#include "sim/workload/request_tracker.hpp"
 
 #include "sim/workload/run.hpp"
 
@@ -9,27 +9,28 @@ std::string Operation::name() const {
   return fmt::format("{} {} of {}", kind, number, host_name(actor->host()));
 }
 
-Operation& Ledger::open(Actor& actor, std::string_view kind, const Addressee& addressee) {
+Operation& RequestTracker::create(Actor& actor, std::string_view kind, const TargetRef& dest) {
   Operation& operation = operations_.emplace_back();
   operation.number = operations_.size();
   operation.kind = kind;
   operation.actor = &actor;
-  operation.addressee = addressee;
+  operation.dest = dest;
   operation.posted_at = run_.now();
-  operation.posted_turn = run_.turn();
+  operation.posted_tick = run_.tick();
   run_.count_operation();
   if (Trace* trace = run_.simulation().trace()) {
-    const std::optional<HostId> far = addressee.far_host();
-    trace->span(actor.host(), operation.number, true, kind,
-                fmt::format("{}, with {}", operation.name(), far ? host_name(*far) : "anybody"));
+    const std::optional<HostId> remote = dest.remote_host();
+    trace->span(
+        actor.host(), operation.number, true, kind,
+        fmt::format("{}, with {}", operation.name(), remote ? host_name(*remote) : "anybody"));
   }
   return operation;
 }
 
-void Ledger::follow(Operation& operation, Request request) {
+void RequestTracker::track(Operation& operation, Request request) {
   Actor& actor = *operation.actor;
   operation.request = request;
-  if (operation.addressee.tie == nullptr) operation.addressee.resolve(actor);
+  if (operation.dest.ep == nullptr) operation.dest.resolve(actor);
   pending_.push_back(&operation);
   operation.polled = run_.random().chance(0.2);
   if (operation.polled) return poll(actor);
@@ -45,13 +46,13 @@ void Ledger::follow(Operation& operation, Request request) {
   run_.check(operation.pending(), operation, "was reported inside on_complete");
 }
 
-void Ledger::end(Operation& operation, const Completion& outcome) {
+void RequestTracker::end(Operation& operation, const Completion& outcome) {
   if (!run_.check(operation.pending(), operation, "completed twice")) return;
   run_.check(outcome.status != Status::pending, operation, "completed as pending");
-  if (!operation.polled) check_punctual(operation, outcome);
+  if (!operation.polled) check_not_late(operation, outcome);
   operation.outcome = outcome;
   operation.ended_at = run_.now();
-  operation.ended_turn = run_.turn();
+  operation.ended_tick = run_.tick();
   std::erase(pending_, &operation);
   if (Trace* trace = run_.simulation().trace()) {
     trace->span(operation.actor->host(), operation.number, false, operation.kind,
@@ -62,31 +63,31 @@ void Ledger::end(Operation& operation, const Completion& outcome) {
   operation.buffer.retire();
 }
 
-void Ledger::check_punctual(const Operation& operation, const Completion& outcome) {
+void RequestTracker::check_not_late(const Operation& operation, const Completion& outcome) {
   const auto is_past = [&](TimePoint due) {
     return operation.actor->has_had_time(std::max(due, operation.posted_at));
   };
-  const Tie* tie = operation.addressee.tie;
+  const EndpointRecord* ep = operation.dest.ep;
   if (operation.may_change_endpoint) {
     // Only the outcome tells whether it has matched, and where.
-    if (outcome.status == Status::pending) tie = nullptr;
-    const auto matched = operation.actor->ties.find(outcome.message.source);
+    if (outcome.status == Status::pending) ep = nullptr;
+    const auto matched = operation.actor->endpoints.find(outcome.message.source);
     if (outcome.message.source != Endpoint::none) {
-      tie = matched == operation.actor->ties.end() ? nullptr : &matched->second;
+      ep = matched == operation.actor->endpoints.end() ? nullptr : &matched->second;
     }
   }
   run_.check(!operation.deadline.hard || !is_past(operation.deadline.at), operation,
              "missed its hard deadline");
-  run_.check(tie == nullptr || !is_past(tie->ended_at), operation, "outlasted its endpoint");
+  run_.check(ep == nullptr || !is_past(ep->ended_at), operation, "outlasted its endpoint");
 }
 
-void Ledger::cancel(Operation& operation) {
-  if (operation.cancelled_turn == 0) operation.cancelled_turn = run_.turn();
+void RequestTracker::cancel(Operation& operation) {
+  if (operation.cancelled_tick == 0) operation.cancelled_tick = run_.tick();
   run_.note(*operation.actor, "cancel", operation);
   (void)operation.actor->call([&](Worker& worker) { return worker.cancel(operation.request); });
 }
 
-void Ledger::cancel_any(Actor& actor) {
+void RequestTracker::cancel_any(Actor& actor) {
   Random& random = run_.random();
   if (operations_.empty()) return;
   // Its slot may belong to another request by now, which must not notice.
@@ -99,13 +100,13 @@ void Ledger::cancel_any(Actor& actor) {
   }
 }
 
-void Ledger::poll(Actor& actor) {
+void RequestTracker::poll(Actor& actor) {
   for (std::size_t index = 0; index < pending_.size();) {
     Operation& operation = *pending_[index++];
     if (operation.actor != &actor || !operation.polled) continue;
     const Completion outcome = actor.worker().test(operation.request);
     if (outcome.status == Status::pending) {
-      check_punctual(operation);
+      check_not_late(operation);
       continue;
     }
     end(operation, outcome);
@@ -116,7 +117,7 @@ void Ledger::poll(Actor& actor) {
   }
 }
 
-void Ledger::bury(Actor& actor) {
+void RequestTracker::end_unreported(Actor& actor) {
   for (Operation* operation : std::vector(pending_)) {
     if (operation->actor != &actor) continue;
     run_.check(operation->polled, *operation, "was not reported when its worker was destroyed");
@@ -125,34 +126,34 @@ void Ledger::bury(Actor& actor) {
   }
 }
 
-void Ledger::check_waiting() {
+void RequestTracker::check_waiting() {
   for (const Operation* operation : pending_) {
-    check_punctual(*operation);
-    const Tie* tie = operation->addressee.tie;
-    run_.check(tie == nullptr || tie->far_actor == nullptr || tie->far_actor->alive(), *operation,
-               "still waits for a peer that has died");
+    check_not_late(*operation);
+    const EndpointRecord* ep = operation->dest.ep;
+    run_.check(ep == nullptr || ep->remote_actor == nullptr || ep->remote_actor->alive(),
+               *operation, "still waits for a peer that has died");
   }
 }
 
-void Ledger::check_all_ended() {
+void RequestTracker::check_all_ended() {
   for (const Operation* operation : pending_) run_.check(false, *operation, "never ends");
 }
 
-void Ledger::note_give_ups() {
-  for (std::size_t index = audited_; index < operations_.size(); ++index) {
+void RequestTracker::allow_hard_deadline_errors() {
+  for (std::size_t index = verified_; index < operations_.size(); ++index) {
     const Operation& operation = operations_[index];
     if (operation.deadline.hard && operation.deadline.at <= operation.ended_at) {
-      run_.excuses().give_up(operation.actor->host(), operation.addressee.far_host(),
-                             operation.deadline.at);
+      run_.allowed().aborting(operation.actor->host(), operation.dest.remote_host(),
+                              operation.deadline.at);
     }
   }
 }
 
-bool Ledger::explained(const Operation& operation) const {
+bool RequestTracker::is_explained(const Operation& operation) const {
   const Completion& outcome = operation.outcome;
-  const Tie* tie = operation.addressee.tie;
-  const auto excused = [&](Status status) {
-    return run_.excuses().allows(operation.actor->host(), operation.addressee.far_host(), status,
+  const EndpointRecord* ep = operation.dest.ep;
+  const auto is_allowed = [&](Status status) {
+    return run_.allowed().allows(operation.actor->host(), operation.dest.remote_host(), status,
                                  operation.ended_at);
   };
   switch (outcome.status) {
@@ -163,26 +164,26 @@ bool Ledger::explained(const Operation& operation) const {
     case Status::no_handler:
       return true;
     case Status::cancelled:
-      return operation.cancelled_turn != 0 && operation.cancelled_turn < operation.ended_turn;
+      return operation.cancelled_tick != 0 && operation.cancelled_tick < operation.ended_tick;
     case Status::timed_out:
-      return operation.deadline.at <= operation.ended_at || excused(Status::timed_out);
+      return operation.deadline.at <= operation.ended_at || is_allowed(Status::timed_out);
     case Status::closed:  // also if the endpoint has been released
-      return excused(Status::closed) || (tie != nullptr && tie->ended_at != never);
+      return is_allowed(Status::closed) || (ep != nullptr && ep->ended_at != never);
     case Status::outcome_unknown:
-      return outcome.cause != Status::closed && excused(outcome.cause);
+      return outcome.cause != Status::closed && is_allowed(outcome.cause);
     default:
-      return excused(outcome.status);
+      return is_allowed(outcome.status);
   }
 }
 
-void Ledger::audit() {
-  for (; audited_ < operations_.size(); ++audited_) {
-    const Operation& operation = operations_[audited_];
+void RequestTracker::verify() {
+  for (; verified_ < operations_.size(); ++verified_) {
+    const Operation& operation = operations_[verified_];
     const Completion& outcome = operation.outcome;
     run_.check(operation.buffer.still_poisoned(), operation, "wrote to its buffer after it ended");
     run_.check(outcome.status == Status::outcome_unknown || outcome.cause == outcome.status,
                operation, "has a cause that differs from its status");
-    if (!operation.vouched_for && !explained(operation)) {
+    if (!operation.is_error_expected && !is_explained(operation)) {
       run_.fail(fmt::format("{} ended with {} ({}), which nothing explains", operation.name(),
                             to_string(outcome.status), to_string(outcome.cause)));
     }

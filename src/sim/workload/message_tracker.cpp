@@ -1,0 +1,262 @@
+// Records what each side of a message was told, and compares the two.
+#include "sim/workload/message_tracker.hpp"
+
+#include <algorithm>
+
+namespace keel::detail::sim {
+namespace {
+
+bool is_unhandled(const Message& message) {
+  return message.active && message.tag == MessageTracker::unknown_handler;
+}
+
+// Whether the receiver has closed by force what may be the other side of the sender's endpoint.
+bool may_have_dropped(const Actor& receiver, const EndpointRecord& senders) {
+  return std::ranges::any_of(receiver.endpoints, [&](const auto& entry) {
+    const EndpointRecord& ep = entry.second;
+    return ep.forced_tick != 0 && (ep.remote_ep == nullptr || ep.remote_ep == &senders) &&
+           (ep.remote_host == senders.owner->host() || !ep.is_remote_host_known);
+  });
+}
+
+// Whether `later` was taken in the name of a `Peer` that stands for the sender of both.
+bool is_from_same_peer(const Message& earlier, const Message& later) {
+  return later.taken_by.source.peer() != Peer::none && earlier.send->actor == later.send->actor &&
+         earlier.arrived_on->owner == later.arrived_on->owner &&
+         !earlier.send->dest.ep->is_to_listener && !earlier.arrived_on->is_to_listener;
+}
+
+}  // namespace
+
+Message& MessageTracker::create(Actor& actor, const TargetRef& dest, std::string_view kind) {
+  Random& random = run_.random();
+  Message& message = messages_.emplace_back();
+  message.number = messages_.size();
+  message.length = run_.pick_size();
+  if (random.chance(0.3)) message.options.immediate = random.next();
+  message.options.synchronous = random.chance(0.15);
+  message.options.deadline = run_.pick_deadline();
+
+  message.send = &run_.requests().create(actor, kind, dest);
+  message.send->deadline = message.options.deadline;
+  message.send->buffer = Buffer(message.length, random);
+  message.send->buffer.fill(message.number);
+  message.send->on_end = [this, &message](const Operation& send) {
+    run_.check(send.buffer.holds(message.number, message.length), send, "changed its buffer");
+  };
+  return message;
+}
+
+Message* MessageTracker::identify(Actor& receiver, std::uint64_t number, const Envelope& envelope) {
+  if (number == 0 || number > messages_.size()) {
+    run_.fail(fmt::format("{} got a message that nobody sent", host_name(receiver.host())));
+    return nullptr;
+  }
+  Message& message = messages_[number - 1];
+  const Operation& send = *message.send;
+  run_.check(envelope.tag == message.tag && envelope.length == message.length &&
+                 envelope.immediate == message.options.immediate,
+             send, "arrived with another tag, length or immediate");
+  EndpointRecord* from = send.dest.ep;
+  if (!run_.check(from != nullptr, send, "arrived, but had no endpoint")) return nullptr;
+
+  EndpointRecord& to = receiver.ep(envelope.source, send.actor->host());
+  const auto fits = [](const EndpointRecord& ep, const EndpointRecord& other) {
+    return ep.remote_host == other.owner->host() &&
+           (ep.remote_ep == nullptr || ep.remote_ep == &other) &&
+           (ep.remote_actor == nullptr || ep.remote_actor == other.owner);
+  };
+  run_.check(fits(*from, to) && fits(to, *from), send, "arrived at the wrong worker or endpoint");
+  from->remote_ep = message.arrived_on = &to;
+  from->remote_actor = &receiver;
+  to.remote_ep = from;
+  to.remote_actor = send.actor;
+  return &message;
+}
+
+void MessageTracker::take(Message& message, std::uint64_t tick, const Match& match) {
+  run_.check(message.taken_tick == 0, *message.send, "arrived twice");
+  message.taken_tick = tick;
+  message.taken_by = match;
+}
+
+void MessageTracker::deliver(Message& message, const Operation& receive) {
+  const std::size_t room = receive.buffer.size();
+  message.receive_status = receive.outcome.status;
+  run_.check((message.receive_status == Status::truncated) == (message.length > room), receive,
+             "is wrong about truncation");
+  run_.check(receive.buffer.holds(message.number, std::min(message.length, room)), receive,
+             "holds the wrong bytes");
+}
+
+void MessageTracker::note_unreported(const Operation& receive, const Match& match) {
+  unreported_.emplace_back(&receive, match);
+}
+
+void MessageTracker::add_claim(Actor& actor, Claim claim, Message& message) {
+  message.claimed = true;
+  open_claims_.push_back({&actor, claim, &message});
+}
+
+void MessageTracker::resolve_claim(Actor& actor) {
+  const auto found =
+      std::find_if(open_claims_.rbegin(), open_claims_.rend(),
+                   [&](const OpenClaim& open_claim) { return open_claim.actor == &actor; });
+  if (found == open_claims_.rend()) return;
+  const OpenClaim open_claim = *found;
+  open_claims_.erase(std::next(found).base());
+  Message& message = *open_claim.message;
+  message.claimed = false;
+
+  if (const Result<ConstBytes> payload = actor.worker().payload(open_claim.claim)) {
+    run_.check(payload->size() == message.length && is_content(payload.value(), message.number),
+               *message.send, "was kept with the wrong bytes");
+  }
+  if (run_.random().chance(0.75)) return receive_claim(open_claim);
+  run_.count_operation();
+  run_.note(actor, "discard", *message.send);
+  run_.check(
+      actor.call([&](Worker& worker) { return worker.discard(open_claim.claim); }) == Status::ok,
+      *message.send, "could not be discarded");
+  if (!message.delivered()) message.receive_status = Status::declined;
+}
+
+void MessageTracker::receive_claim(const OpenClaim& open_claim) {
+  Message& message = *open_claim.message;
+  Operation& receive =
+      run_.requests().create(*open_claim.actor, "receive of a claim", {.ep = message.arrived_on});
+  receive.deadline = run_.pick_deadline();
+  const std::size_t room = run_.random().chance(0.8) ? message.length : run_.pick_size();
+  receive.buffer = Buffer(room, run_.random());
+  receive.on_end = [this, &message](const Operation& ended) {
+    const Status status = ended.outcome.status;
+    if (status != Status::ok && status != Status::truncated) return;
+    identify(*ended.actor, message.number, ended.outcome.message);
+    deliver(message, ended);
+  };
+  run_.requests().track(receive,
+                        receive.buffer.with_buffers<std::byte>([&](const MutableBuffers& buffer) {
+                          return open_claim.actor->call([&](Worker& worker) {
+                            return worker.receive(open_claim.claim, buffer, receive.deadline);
+                          });
+                        }));
+}
+
+std::vector<Action> MessageTracker::actions() {
+  return {{6, [this](Actor& actor) { resolve_claim(actor); }}};
+}
+
+void MessageTracker::check_waiting() {
+  for (std::size_t index = verified_; index < messages_.size(); ++index) {
+    const Message& message = messages_[index];
+    const Operation& send = *message.send;
+    if (!send.pending() || message.claimed) continue;
+    run_.check(!send.cancel_requested(run_.now()), send, "was cancelled, and still waits");
+    run_.check(!message.active && message.taken_tick == 0, send, "was taken, and still waits");
+  }
+}
+
+void MessageTracker::drain(Actor& actor) {
+  for (std::size_t count = open_claims_.size(); count > 0; --count) resolve_claim(actor);
+}
+
+void MessageTracker::verify() {
+  for (; verified_ < messages_.size(); ++verified_) {
+    const Message& message = messages_[verified_];
+    check_agreement(message);
+    if (message.taken_tick == 0) continue;
+    const std::uint64_t forced_tick = message.arrived_on->forced_tick;
+    run_.check(forced_tick == 0 || message.taken_tick < forced_tick, *message.send,
+               "was still there after a forced close of its endpoint");
+    for (std::size_t earlier = 0; earlier < verified_; ++earlier) {
+      check_order(messages_[earlier], message);
+    }
+  }
+  check_closes_with_no_handler();
+}
+
+void MessageTracker::check_agreement(const Message& message) {
+  const Operation& send = *message.send;
+  const Status status = send.outcome.status;
+  if (status == Status::outcome_unknown) return;
+  if (status != Status::ok && status != Status::truncated) {
+    run_.check(!message.delivered(), send,
+               fmt::format("ended with {}, and was delivered", to_string(status)));
+    run_.check(status != Status::declined || message.receive_status == status, send,
+               "ended with declined, but nobody declined it");
+    run_.check(status != Status::no_handler || is_unhandled(message), send,
+               "found no handler, but had one");
+    return;
+  }
+  const EndpointRecord* ep = send.dest.ep;
+  if (!run_.check(ep != nullptr, send, "was sent on no endpoint")) return;
+  const bool too_long = message.length > run_.plan().options.network.eager_limit_bytes &&
+                        ep->remote_host != send.actor->host();
+  if (message.options.synchronous || too_long || status == Status::truncated) {
+    run_.check(message.receive_status == status, send,
+               "was a rendezvous, and its receive disagrees");
+  }
+  check_close(message);
+}
+
+// What a graceful close has said about a message whose send succeeded.
+void MessageTracker::check_close(const Message& message) {
+  const Operation& send = *message.send;
+  const EndpointRecord& ep = *send.dest.ep;
+  if (!ep.closed_in_order) return;
+  if (is_unhandled(message)) {
+    run_.check(ep.close_status != Status::ok, send, "had no handler, and the close said ok");
+    return;
+  }
+  // One that has died since may have had the message without looking at it.
+  const Actor& receiver =
+      ep.remote_actor != nullptr ? *ep.remote_actor : run_.actor_on(ep.remote_host);
+  const bool survived = receiver.alive() && (ep.remote_actor != nullptr || receiver.first_on_host);
+  run_.check(!survived || message.taken_tick != 0 || may_have_dropped(receiver, ep), send,
+             "never arrived, though its endpoint closed in good order");
+}
+
+void MessageTracker::check_closes_with_no_handler() {
+  for (const Actor& actor : run_.actors()) {
+    for (const auto& entry : actor.endpoints) {
+      const EndpointRecord& ep = entry.second;
+      const auto explains = [&](const Message& message) {
+        return message.send->dest.ep == &ep && is_unhandled(message);
+      };
+      if (ep.close_status != Status::no_handler || std::ranges::any_of(messages_, explains))
+        continue;
+      run_.fail(fmt::format("a close of {} ended with no_handler, but every message had one",
+                            host_name(actor.host())));
+    }
+  }
+}
+
+// Whatever took `later` would have taken `earlier`, had that still been there.
+void MessageTracker::check_order(const Message& earlier, const Message& later) {
+  if (earlier.active != later.active || !accepts(later.taken_by, earlier.tag)) return;
+  const bool is_same_endpoint = earlier.send->dest.ep == later.send->dest.ep;
+  if (earlier.taken_tick != 0) {
+    if (!is_same_endpoint && !is_from_same_peer(earlier, later)) return;
+    if (earlier.taken_tick < later.taken_tick) return;
+    run_.fail(fmt::format("{} overtook {}{}", later.send->name(), earlier.send->name(),
+                          is_same_endpoint ? "" : ", on an earlier endpoint to the same peer"));
+  } else if (is_same_endpoint && !is_unhandled(earlier)) {
+    run_.check(may_be_skipped(earlier, later), *earlier.send,
+               "was skipped: a later message arrived, and no receive got an error in its place");
+  }
+}
+
+// Nothing has taken `earlier`, so it must never have been there, or its sender took it back.
+bool MessageTracker::may_be_skipped(const Message& earlier, const Message& later) const {
+  const Operation& send = *earlier.send;
+  const auto may_have_taken_it = [&](const auto& unreported) {
+    const auto& [receive, match] = unreported;
+    return receive->actor == later.arrived_on->owner && receive->posted_tick < later.taken_tick &&
+           accepts(match, earlier.tag);
+  };
+  if (std::ranges::any_of(unreported_, may_have_taken_it)) return true;
+  if (send.outcome.status == Status::ok) return false;
+  return !later.delivered() || !send.request.pending() || send.cancel_requested(send.ended_at);
+}
+
+}  // namespace keel::detail::sim

@@ -1,0 +1,123 @@
+// Registers, allocates and deregisters memory, and checks that it is left alone afterwards.
+#include "sim/workload/regions.hpp"
+
+#include <algorithm>
+
+namespace keel::detail::sim {
+namespace {
+
+// A word's history has room for these, and for its atomics.
+constexpr std::size_t max_local_reads = 24;
+
+}  // namespace
+
+std::vector<Action> RegionWorkload::actions() {
+  return {{weight_factor_, [this](Actor& actor) { create(actor); }},
+          {weight_factor_,
+           [this](Actor& actor) {
+             if (RegionRecord* region = pick_registered(actor)) deregister(*region);
+           }},
+          {2 * weight_factor_, [this](Actor& actor) { local_read(actor); }}};
+}
+
+RegionRecord& RegionWorkload::create(Actor& actor) {
+  Random& random = run_.random();
+  run_.count_operation();
+  RegionRecord& region = regions_.emplace_back();
+  region.owner = &actor;
+  region.size_bytes = RegionRecord::data_offset + run_.plan().options.network.eager_limit_bytes +
+                      random.between(1, 200);
+  if (random.chance(0.1)) region.rights = static_cast<Rights>(random.below(8));
+  // Allocating takes system calls, which cost as much as the rest of a seed.
+  if (random.chance(0.005)) {
+    region.handle = actor
+                        .call([&](Worker& worker) {
+                          return worker.allocate(region.size_bytes, {.rights = region.rights});
+                        })
+                        .value();
+  } else {
+    region.storage = Buffer(region.size_bytes);
+    std::ranges::fill(region.storage.whole(), std::byte{});
+    region.handle = actor
+                        .call([&](Worker& worker) {
+                          return worker.register_memory(region.storage.whole(), {region.rights});
+                        })
+                        .value();
+  }
+  region.memory = actor.worker().memory(region.handle).value();
+  const auto packed = actor.call([&](Worker& worker) { return worker.pack_key(region.handle); });
+  region.key = RemoteKey::unpack(packed.value()).value();
+  return region;
+}
+
+RegionRecord* RegionWorkload::pick_registered(const Actor& actor) {
+  RegionRecord* found = nullptr;
+  for (RegionRecord& region : regions_) {
+    if (region.owner != &actor || !region.registered()) continue;
+    if (found == nullptr || run_.random().chance(0.3)) found = &region;
+  }
+  return found;
+}
+
+RegionRecord* RegionWorkload::pick(HostId host) {
+  if (!regions_.empty() && run_.random().chance(0.05)) return &run_.random().pick(regions_);
+  Actor& owner = run_.actor_on(host);
+  if (RegionRecord* region = pick_registered(owner)) return region;
+  return owner.alive() && !owner.process->paused() ? &create(owner) : nullptr;
+}
+
+void RegionWorkload::race_with_owner(RegionRecord& region) {
+  using keel::sim::When;
+  if (!region.owner->alive()) return;
+  Random& random = run_.random();
+  const auto act = [this, &region, ends_it = random.chance(0.25)] {
+    if (!region.owner->alive()) return;
+    ends_it ? deregister(region) : local_read(*region.owner);
+  };
+  region.owner->process->add_rule(
+      {.when = random.pick({When::after_send, When::before_receive, When::after_receive}),
+       .packet = random.pick({"data", "data", ""}),
+       .nth = random.between(1, 2),
+       .then = act});
+}
+
+void RegionWorkload::local_read(const Actor& actor) {
+  if (!actor.alive()) return;
+  for (RegionRecord& region : regions_) {
+    if (region.owner == &actor && region.registered() && region.local_reads < max_local_reads)
+      model_.local_read(region);
+  }
+}
+
+void RegionWorkload::deregister(RegionRecord& region) {
+  if (!region.registered()) return;
+  Actor& owner = *region.owner;
+  const bool has_worker = owner.process != nullptr;
+  run_.count_operation();
+  if (Trace* trace = run_.simulation().trace()) trace->mark(owner.host(), "call", "deregister");
+  region.ended_tick = run_.tick();
+  // What a worker has allocated goes with it.
+  if (has_worker || region.storage.size() != 0) model_.local_read(region);
+  if (has_worker &&
+      owner.call([&](Worker& worker) { return worker.deregister(region.handle); }) != Status::ok) {
+    run_.fail(fmt::format("{} could not deregister a region", host_name(owner.host())));
+  }
+  if (!region.storage.gaps_are_blank()) {
+    run_.fail(fmt::format("something wrote beside a region of {}", host_name(owner.host())));
+  }
+  region.storage.retire();
+  region.memory = {};
+}
+
+void RegionWorkload::verify() {
+  model_.confirm_by_closes();
+  for (RegionRecord& region : regions_) {
+    deregister(region);
+    if (region.storage.still_poisoned()) continue;
+    run_.fail(fmt::format("a region of {} was written after it was deregistered",
+                          host_name(region.owner->host())));
+  }
+  model_.verify();
+}
+
+}  // namespace keel::detail::sim

@@ -1,16 +1,22 @@
-// How a peer's RDMA device names memory that has been registered with it.
+// The rkey by which a peer's NIC accesses registered memory, and the test of a region's rights.
 #pragma once
 
 #include <cstdint>
 
+#include "keel/memory.hpp"
+
 namespace keel::detail {
 
-/// No two regions of a worker get the same addresses, so a stale key never names later memory.
+[[nodiscard]] constexpr bool allows(Rights have, Rights wanted) noexcept {
+  return (have | wanted) == have;
+}
+
+/// No two regions of a worker get the same IOVAs, so a stale rkey never names a later region.
 struct Rkey {
-  /// The device's atomics are atomic with the processor's.
+  /// A flag: the NIC's atomics are atomic with respect to the CPU's (`IBV_ATOMIC_GLOB`).
   static constexpr std::uint32_t has_atomics = 1;
 
-  std::uint64_t address = 0;  // of the first byte, for the device; zero if there is no key
+  std::uint64_t address = 0;  // the IOVA of the first byte, or zero if there is no rkey
   std::uint32_t key = 0;
   std::uint32_t flags = 0;
 

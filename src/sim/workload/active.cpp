@@ -1,4 +1,4 @@
-// The family of active messages: handled at once, kept, declined, or sent to no handler.
+// The workload of active messages: handled at once, kept, declined, or sent to no handler.
 #include "sim/workload/message_tracker.hpp"
 
 namespace keel::detail::sim {
@@ -6,12 +6,12 @@ namespace {
 
 constexpr HandlerId handlers = 2;
 
-// A header is the message's number, and then some of its content.
+// A header holds the message's number, followed by some bytes of its pattern.
 using Number = std::uint32_t;
 
 class ActiveWorkload final : public Workload {
  public:
-  ActiveWorkload(Run& run, MessageTracker& messages) : run_(run), messages_(messages) {}
+  ActiveWorkload(Run& run, MessageTracker& messages) : Workload(run), messages_(messages) {}
 
   std::vector<Action> actions() override {
     return {{12, [this](Actor& actor) {
@@ -43,13 +43,9 @@ class ActiveWorkload final : public Workload {
     const auto number = static_cast<Number>(message.number);
     std::memcpy(header.data(), &number, sizeof number);
 
-    Operation& send = *message.send;
-    run_.requests().track(
-        send, send.buffer.with_buffers<const std::byte>([&](const ConstBuffers& data) {
-          return actor.call([&](Worker& worker) {
-            return worker.send_active(dest.target, id, header, data, message.options);
-          });
-        }));
+    run_.requests().post(*message.send, [&](Worker& worker, const ConstBuffers& data) {
+      return worker.send_active(dest.target, id, header, data, message.options);
+    });
   }
 
   void handle(Actor& actor, const ActiveMessage& got) {
@@ -59,8 +55,8 @@ class ActiveWorkload final : public Workload {
     Message* message = messages_.identify(actor, header.read(number) ? number : 0, got.message);
     if (message == nullptr) return;
     messages_.take(*message, run_.tick());
-    run_.note(actor, "handler", *message->send);
-    // Whatever the handler does first, its spans must stay valid.
+    run_.note(actor, "handler", message->send->name());
+    // The header and the payload must stay valid, whatever the handler calls first.
     run_.react(actor);
 
     run_.check(message->active && got.header.size() == message->header_bytes &&
@@ -74,7 +70,7 @@ class ActiveWorkload final : public Workload {
 
     Random& random = run_.random();
     if (random.chance(got.rendezvous ? 0.85 : 0.3)) keep(actor, got, *message);
-    if (run_.is_active() && random.chance(0.15)) {
+    if (run_.is_posting() && random.chance(0.15)) {
       send(actor, {got.message.source, message->arrived_on});
     }
   }
@@ -91,14 +87,13 @@ class ActiveWorkload final : public Workload {
     if (run_.random().chance(0.5)) messages_.resolve_claim(actor);
   }
 
-  Run& run_;
   MessageTracker& messages_;
 };
 
 }  // namespace
 
-std::unique_ptr<Workload> make_active(Run& run, MessageTracker& messages) {
-  return std::make_unique<ActiveWorkload>(run, messages);
+void add_active(Run& run, MessageTracker& messages) {
+  run.add(std::make_unique<ActiveWorkload>(run, messages));
 }
 
 }  // namespace keel::detail::sim

@@ -1,4 +1,4 @@
-// Keeps track of endpoints and excuses.
+// Keeps track of an actor's endpoints.
 #include "sim/workload/actor.hpp"
 
 #include <algorithm>
@@ -8,7 +8,7 @@ namespace {
 
 constexpr std::string_view host_prefix = "node";
 
-// For the few calls to `progress` between a cause and its report.
+// Allows for the few calls to `progress` between an event and its report.
 constexpr Duration reporting_time = std::chrono::microseconds(10);
 
 }  // namespace
@@ -41,43 +41,6 @@ void TargetRef::resolve(Actor& actor) {
 std::optional<HostId> TargetRef::remote_host() const {
   if (peer_actor != nullptr) return peer_actor->host();
   return ep == nullptr ? std::nullopt : ep->known_remote_host();
-}
-
-void AllowedErrors::allow(HostId host, std::optional<HostId> remote,
-                          std::initializer_list<Status> statuses) {
-  for (const Status status : statuses) entries_.push_back({host, remote, status, network_.now()});
-}
-
-void AllowedErrors::allow_others(HostId remote, std::initializer_list<Status> statuses) {
-  for (const Status status : statuses) entries_.push_back({{}, remote, status, network_.now()});
-}
-
-void AllowedErrors::broken(HostId one, std::optional<HostId> other) {
-  for (const Status status : {Status::peer_failed, Status::unreachable}) {
-    entries_.push_back({one, other, status, network_.now()});
-    entries_.push_back({other, one, status, network_.now()});
-  }
-}
-
-void AllowedErrors::closing(HostId host, std::optional<HostId> remote) {
-  entries_.push_back({host, remote, Status::closed, network_.now()});
-  entries_.push_back({remote, host, Status::closed, network_.now()});
-}
-
-void AllowedErrors::aborting(HostId host, std::optional<HostId> remote, TimePoint when) {
-  entries_.push_back({host, remote, Status::aborted, when});
-  entries_.push_back({host, remote, Status::timed_out, when});
-  entries_.push_back({remote, host, Status::peer_failed, when});
-  // Its next endpoint may be paired with the other side of the one that it gave up.
-  entries_.push_back({host, remote, Status::peer_failed, when});
-}
-
-bool AllowedErrors::allows(HostId host, std::optional<HostId> remote, Status status,
-                           TimePoint when) const {
-  return std::any_of(entries_.begin(), entries_.end(), [&](const Entry& entry) {
-    return entry.status == status && entry.since <= when && entry.host.value_or(host) == host &&
-           (!remote || entry.remote.value_or(*remote) == *remote);
-  });
 }
 
 std::string host_name(HostId host) { return std::string(host_prefix) + std::to_string(host); }

@@ -62,6 +62,7 @@ bool Buffer::gaps_are_blank() const {
 }
 
 void Buffer::fill(std::uint64_t pattern) {
+  fill_ = pattern;
   std::size_t offset = 0;
   for (const MutableBytes piece : pieces_) {
     for (std::byte& byte : piece) byte = content(pattern, offset++);

@@ -1,7 +1,8 @@
-// The memory of one operation, which shows whether it was touched where or when it must not be.
+// The buffer of one operation. It detects writes out of bounds, and use after completion.
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <vector>
 
 #include "base/bytes.hpp"
@@ -9,10 +10,10 @@
 
 namespace keel::detail::sim {
 
-/// What memory holds once it has been given back.
+/// The byte that fills a buffer after its operation has completed.
 inline constexpr std::byte poison{0xdd};
 
-/// Byte `offset` of the content called `pattern`. It is never a blank or poison.
+/// Byte `offset` of payload number `pattern`. It differs from `poison` and from a blank byte.
 [[nodiscard]] constexpr std::byte content(std::uint64_t pattern, std::size_t offset) noexcept {
   return static_cast<std::byte>((pattern * 37 + offset * 11 + (offset >> 7)) & 0x7f);
 }
@@ -21,21 +22,22 @@ inline constexpr std::byte poison{0xdd};
 class Buffer {
  public:
   Buffer() = default;
-  /// Blank. Sometimes it is a list, with gaps and empty pieces.
+  /// A blank (unwritten) buffer. Some are scatter-gather lists, with gaps and empty pieces.
   Buffer(std::size_t size_bytes, Random& random);
-  /// Blank, in one piece that is aligned for any word.
+  /// A blank, contiguous buffer that is aligned for any word.
   explicit Buffer(std::size_t size_bytes);
 
   [[nodiscard]] std::size_t size() const noexcept { return size_bytes_; }
-  /// Of a buffer in one piece.
+  /// The buffer must be contiguous.
   [[nodiscard]] MutableBytes whole() const { return pieces_.at(0); }
   [[nodiscard]] Bytes contents() const;
   [[nodiscard]] bool gaps_are_blank() const;
   void fill(std::uint64_t pattern);
-  /// Whether it starts with `size_bytes` of `pattern`, and all else is blank.
+  [[nodiscard]] bool is_unchanged_since_fill() const { return !fill_ || holds(*fill_, size()); }
+  /// True if the buffer starts with `size_bytes` of `pattern`, and the rest is blank.
   [[nodiscard]] bool holds(std::uint64_t pattern, std::size_t size_bytes) const;
 
-  /// Calls `post` with the buffers. Their list lasts only for that call.
+  /// Calls `post` with the pieces. The list of them is freed when that call returns.
   template <class Byte, class Post>
   auto with_buffers(Post post) const {
     if (pieces_.size() == 1) return post(Buffers<Byte>(pieces_[0].data(), pieces_[0].size()));
@@ -43,7 +45,7 @@ class Buffer {
     return post(Buffers<Byte>(list));
   }
 
-  /// Its operation has completed. Under AddressSanitizer it is freed, and otherwise poisoned.
+  /// Call this at completion. It poisons the memory, or frees it under AddressSanitizer.
   void retire();
   [[nodiscard]] bool still_poisoned() const;
 
@@ -51,6 +53,7 @@ class Buffer {
   Bytes memory_;
   std::vector<MutableBytes> pieces_;
   std::size_t size_bytes_ = 0;
+  std::optional<std::uint64_t> fill_;
 };
 
 }  // namespace keel::detail::sim

@@ -1,4 +1,4 @@
-// Turns a seed into a plan, and plays it.
+// Turns a seed into a plan, and runs it.
 #include <fcntl.h>
 
 #include "base/descriptor.hpp"
@@ -32,7 +32,7 @@ Plan make_plan(Random& random) {
   Plan plan;
   plan.world_seed = random.next();
   plan.options.network = plan_network(random);
-  plan.hosts = random.pick<std::size_t>({2, 2, 2, 2, 3, 3, 4, random.between(5, 8)});
+  plan.hosts = random.pick<std::size_t>({2, 2, 2, 2, 3, 3, 4, random.between(5, max_hosts)});
   plan.progress_timeout = random.chance(0.1);
   plan.few_messages = random.chance(0.03);
   plan.few_connections = random.chance(0.05);
@@ -52,18 +52,18 @@ Plan make_plan(Random& random) {
 
 void add_workloads(Run& run) {
   auto messages = std::make_unique<MessageTracker>(run);
-  run.add_workload(make_connections(run));
-  run.add_workload(make_faults(run));
-  run.add_workload(make_tags(run, *messages));
-  run.add_workload(make_active(run, *messages));
-  run.add_workload(std::move(messages));
+  add_connections(run);
+  add_faults(run);
+  add_tags(run, *messages);
+  add_active(run, *messages);
+  run.add(std::move(messages));
   auto regions = std::make_unique<RegionWorkload>(run);
-  run.add_workload(make_rma(run, *regions));
-  run.add_workload(std::move(regions));
+  add_rma(run, *regions);
+  run.add(std::move(regions));
 }
 
-// The process's table of descriptors grows once and for all. If that were charged to a worker,
-// which of its allocations fails would depend on the seeds that had run before.
+// Keel's table of descriptors is per process, and never shrinks. If a worker's allocation grew it,
+// which of the worker's allocations fails would depend on the seeds that had run before.
 void grow_descriptor_table() {
   constexpr int high_number = 200;
   const auto root = Descriptor::open([] { return ::open("/", O_PATH | O_CLOEXEC); });
@@ -74,7 +74,7 @@ void run_fairness(std::uint64_t seed, Random& random, keel::sim::Report& report,
                   std::ostream* trace) {
   const bool is_about_credit = random.chance(0.25);
   keel::sim::Options options{plan_network(random), {{"log_level", "off"}}, trace};
-  // Fairness is counted in operations, and any number of them pass while an answer is stalled.
+  // Fairness is measured in operations, and any number can complete while a reply is stalled.
   options.network.stall_chance = 0;
   options.network.window_bytes = random.pick<std::size_t>({32, 200, 1024});
   options.network.eager_limit_bytes = is_about_credit ? 4096 : 64;
@@ -89,7 +89,11 @@ void run_fairness(std::uint64_t seed, Random& random, keel::sim::Report& report,
   add_totals(simulation, report);
 }
 
-void run_seed(std::uint64_t seed, keel::sim::Report& report, std::ostream* trace) {
+}  // namespace
+}  // namespace keel::detail::sim
+
+void keel::sim::check_seed(std::uint64_t seed, Report& report, std::ostream* trace) {
+  using namespace detail::sim;
   Random random(seed);
   if (random.chance(0.04)) return run_fairness(seed, random, report, trace);
   Plan plan = make_plan(random);
@@ -98,11 +102,4 @@ void run_seed(std::uint64_t seed, keel::sim::Report& report, std::ostream* trace
   Run run(plan);
   add_workloads(run);
   run.execute(seed, report);
-}
-
-}  // namespace
-}  // namespace keel::detail::sim
-
-void keel::sim::check_seed(std::uint64_t seed, Report& report, std::ostream* trace) {
-  detail::sim::run_seed(seed, report, trace);
 }

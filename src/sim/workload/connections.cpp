@@ -1,4 +1,4 @@
-// The family of connections: every way to make one, and every way to end one.
+// The workload that makes and ends connections, in every way that the API offers.
 #include "sim/workload/run.hpp"
 
 namespace keel::detail::sim {
@@ -10,7 +10,7 @@ constexpr std::array<std::byte, 1> bad_greeting{std::byte{1}};
 
 class ConnectionWorkload final : public Workload {
  public:
-  explicit ConnectionWorkload(Run& run) : run_(run) {}
+  using Workload::Workload;
 
   std::vector<Action> actions() override {
     return {{3, [this](Actor& actor) { connect_by_address(actor, pick_actor(actor)); }},
@@ -52,11 +52,11 @@ class ConnectionWorkload final : public Workload {
 
   void verify() override {
     for (const auto& [ep, error, when] : std::exchange(disconnects_, {})) {
-      if (run_.allowed().allows(ep->owner->host(), ep->known_remote_host(), error.status, when))
-        continue;
-      run_.fail(fmt::format("nothing explains why the endpoint of {} to {} ended with {}: {}",
-                            host_name(ep->owner->host()), host_name(ep->remote_host),
-                            to_string(error.status), error.message));
+      const auto remote = ep->known_remote_host();
+      run_.expect(run_.allowed().allows(ep->owner->host(), remote, error.status, when),
+                  "nothing explains why the endpoint of {} to {} ended with {}: {}",
+                  ep->owner->name(), host_name(ep->remote_host), to_string(error.status),
+                  error.message);
     }
   }
 
@@ -67,35 +67,29 @@ class ConnectionWorkload final : public Workload {
     TimePoint when;
   };
 
-  // Mostly the latest of another host; rarely itself, or one that has died.
+  // Usually the newest actor of another host, and rarely this actor or a dead one.
   Actor& pick_actor(const Actor& actor) {
-    Random& random = run_.random();
-    if (random.chance(0.1)) return random.pick(run_.actors());
-    const std::size_t hosts = run_.plan().hosts;
-    return run_.actor_on(
-        static_cast<HostId>((actor.host() + random.between(1, hosts - 1)) % hosts));
+    return run_.random().chance(0.1) ? run_.random().pick(run_.actors()) : run_.pick_other(actor);
   }
 
-  // A connection that is given up may be one that the other side is making too.
+  // A connect that times out aborts an endpoint that the remote side may be connecting too.
   Deadline pick_connect_deadline(const Actor& actor, HostId remote) {
     const Deadline deadline = run_.random().chance(0.3) ? run_.pick_deadline() : Deadline{};
-    if (deadline.at != never) run_.allowed().aborting(actor.host(), remote, deadline.at);
+    if (deadline.at != never) run_.allowed().aborted(actor.host(), remote, deadline.at);
     return deadline;
   }
 
   EndpointRecord* adopt(Actor& actor, const Result<Endpoint>& endpoint, HostId remote) {
     run_.count_operation();
-    if (Trace* trace = run_.simulation().trace()) {
-      trace->mark(actor.host(), "call", "connect", host_name(remote));
-    }
+    run_.note(actor, "connect", host_name(remote));
     if (!endpoint) {
       if (actor.alive()) run_.fail("connect failed at once: " + endpoint.error().message);
       return nullptr;
     }
     EndpointRecord& ep = actor.ep(endpoint.value(), remote);
     ep.needs_close = true;
-    if (ep.remote_host != remote || ep.close_asked())
-      run_.fail("connect gave an endpoint that is taken");
+    const bool is_usable = ep.remote_host == remote && !ep.close_asked();
+    run_.expect(is_usable, "connect gave an endpoint that is taken");
     return &ep;
   }
 
@@ -110,7 +104,7 @@ class ConnectionWorkload final : public Workload {
   void connect_both_ways(Actor& actor) {
     Actor& other = pick_actor(actor);
     connect_by_address(actor, other);
-    if (other.alive() && !other.process->paused()) connect_by_address(other, actor);
+    if (other.can_run()) connect_by_address(other, actor);
   }
 
   void connect_to_listener(Actor& actor, HostId remote) {
@@ -154,11 +148,10 @@ class ConnectionWorkload final : public Workload {
 
   void reopen_listener(Actor& actor) {
     if (!run_.random().chance(0.2)) return;
-    run_.allowed().allow_others(actor.host(), {Status::unreachable, Status::rejected});
-    if (actor.call([&](Worker& worker) { return worker.close(listeners_.at(actor.host())); }) !=
-        Status::ok) {
-      run_.fail("a listener could not be closed");
-    }
+    run_.allowed().allow({}, actor.host(), {Status::unreachable, Status::rejected});
+    const Listener listener = listeners_.at(actor.host());
+    const Status status = actor.call([&](Worker& worker) { return worker.close(listener); });
+    run_.expect(status == Status::ok, "a listener could not be closed");
     listen(actor);
   }
 
@@ -168,7 +161,7 @@ class ConnectionWorkload final : public Workload {
     actor.peers.push_back({peer.value(), &other});
   }
 
-  // The lowest free number is the one that was just freed, so every `Peer` keeps its meaning.
+  // `insert` takes the lowest free number, which is the one just freed, so no `Peer` changes.
   void reinsert(Actor& actor) {
     if (actor.peers.empty()) return;
     const PeerEntry entry = run_.random().pick(actor.peers);
@@ -176,9 +169,8 @@ class ConnectionWorkload final : public Workload {
     const Status removed = actor.call([&](Worker& worker) { return worker.remove(entry.peer); });
     const auto peer =
         actor.call([&](Worker& worker) { return worker.insert(entry.actor->address); });
-    if (removed != Status::ok || peer.value() != entry.peer) {
-      run_.fail("a peer that was removed and inserted again has another number");
-    }
+    run_.expect(removed == Status::ok && peer.value() == entry.peer,
+                "a peer that was removed and inserted again has another number");
   }
 
   void await_connection(Actor& actor) {
@@ -186,14 +178,14 @@ class ConnectionWorkload final : public Workload {
     if (!dest) return;
     Operation& operation = run_.requests().create(actor, "connected", *dest);
     operation.deadline = run_.pick_deadline();
-    run_.requests().track(operation, actor.call([&](Worker& worker) {
+    run_.requests().post(operation, [&](Worker& worker) {
       return worker.connected(dest->target, operation.deadline);
-    }));
+    });
   }
 
   void close_any(Actor& actor, bool force) {
     std::optional<TargetRef> dest = run_.pick_target(actor);
-    // One that has ended, or that the peer is closing, needs its close too.
+    // An endpoint that has ended, or that the peer is closing, must still be closed.
     if (!actor.endpoints.empty() && run_.random().chance(0.3)) {
       EndpointRecord& ep = run_.random().pick(actor.endpoints).second;
       if (!ep.close_asked()) dest = {ep.endpoint, &ep};
@@ -203,20 +195,21 @@ class ConnectionWorkload final : public Workload {
     if (dest->ep != nullptr) close(actor, *dest, {force, run_.pick_deadline()});
   }
 
-  // The peer has this worker in its table, so one `Peer` there names both endpoints.
+  // The remote side inserts this worker, so one `Peer` there names the old and the new endpoint.
   void reconnect(Actor& actor) {
     const std::optional<TargetRef> dest = run_.pick_target(actor);
     EndpointRecord* ep = dest ? dest->ep : nullptr;
     Actor* other = ep == nullptr ? nullptr : ep->remote_actor;
     if (other == nullptr || ep->is_to_listener) return;
-    if (other->alive() && !other->process->paused()) insert(*other, actor);
+    if (other->can_run()) insert(*other, actor);
     close(actor, *dest, {.force = run_.random().chance(0.3)});
     connect_by_address(actor, *other);
   }
 
   void close(Actor& actor, const TargetRef& dest, const CloseOptions& options) {
     EndpointRecord& ep = *dest.ep;
-    run_.allowed().closing(actor.host(), ep.known_remote_host());
+    run_.allowed().allow(actor.host(), ep.known_remote_host(), {Status::closed});
+    run_.allowed().allow(ep.known_remote_host(), actor.host(), {Status::closed});
     Operation& operation =
         run_.requests().create(actor, options.force ? "forced close" : "close", dest);
     operation.deadline = {options.deadline.at, true};
@@ -230,41 +223,33 @@ class ConnectionWorkload final : public Workload {
     } else {
       operation.on_end = [&ep](const Operation& ended) {
         const Status status = ended.outcome.status;
-        if (ep.closed_in_order || (status != Status::ok && status != Status::no_handler)) return;
-        ep.closed_in_order = true;
-        ep.close_status = status;
+        const bool is_orderly = status == Status::ok || status == Status::no_handler;
+        if (is_orderly && !ep.closed_in_order()) ep.close_status = status;
       };
     }
     ep.close_asked_at = std::min(ep.close_asked_at, run_.now());
-    run_.requests().track(
-        operation, actor.call([&](Worker& worker) { return worker.close(dest.target, options); }));
+    run_.requests().post(operation,
+                         [&](Worker& worker) { return worker.close(dest.target, options); });
   }
 
   void on_disconnect(Actor& actor, const EndpointInfo& info) {
     const HeapScope exempt(nullptr);
     EndpointRecord& ep = actor.ep(info.endpoint, host_in(info.remote));
-    if (++ep.disconnects > 1 || actor.has_had_time(ep.close_asked_at)) {
-      run_.fail(fmt::format("{} was told of a disconnect twice, or after it had asked to close",
-                            host_name(actor.host())));
-    }
-    if (Trace* trace = run_.simulation().trace()) {
-      trace->mark(actor.host(), "call", "disconnect", info.error.message);
-    }
-    // When the peer closes, transfers go on.
+    run_.expect(++ep.disconnects == 1 && !actor.has_had_time(ep.close_asked_at),
+                "{} was told of a disconnect twice, or after it had asked to close", actor.name());
+    run_.note(actor, "disconnect", info.error.message);
+    // Transfers continue while the peer is closing gracefully.
     if (info.state != EndpointState::closing) ep.ended_at = std::min(ep.ended_at, run_.now());
     disconnects_.push_back({&ep, info.error, run_.now()});
     run_.react(actor);
   }
 
-  Run& run_;
-  std::array<Listener, AllowedErrors::max_hosts> listeners_{};
+  std::array<Listener, max_hosts> listeners_{};
   std::vector<Disconnect> disconnects_;
 };
 
 }  // namespace
 
-std::unique_ptr<Workload> make_connections(Run& run) {
-  return std::make_unique<ConnectionWorkload>(run);
-}
+void add_connections(Run& run) { run.add(std::make_unique<ConnectionWorkload>(run)); }
 
 }  // namespace keel::detail::sim

@@ -1,4 +1,4 @@
-// Checks that peers which have gone idle do not keep a receiver's eager pool from a new one.
+// Checks that idle peers do not hold on to the eager credit that a new peer needs.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -39,8 +39,8 @@ class CreditFairness : NonMovable {
   }
 
  private:
-  // The largest eager message costs more than a first share, so it needs credit that idle peers
-  // have given back. The receiver asks them for it while the newcomer is busy.
+  // The largest eager message costs more than a peer's initial credit, so the receiver must reclaim
+  // credit from idle peers. It does so while the new peer is busy.
   std::optional<std::string> check_growth(Worker& newcomer, Endpoint endpoint) {
     for (int count = 0; count < 3; ++count) {
       pass(std::chrono::milliseconds(300));

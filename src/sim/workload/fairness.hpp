@@ -1,5 +1,5 @@
-// The workloads that check that nothing starves. They have no faults, and each has a world of its
-// own. Each returns its violation, if it finds one.
+// Checks that nothing starves. Each check runs without faults in a simulation of its own, and
+// returns the violation that it finds, if any.
 #pragma once
 
 #include <cstdint>

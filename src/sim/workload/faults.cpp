@@ -1,4 +1,4 @@
-// The family of faults, at random times and at random packets. Each adds the excuses that it gives.
+// The workload that injects faults at random times and packets, and allows the resulting errors.
 #include "sim/workload/run.hpp"
 
 namespace keel::detail::sim {
@@ -8,12 +8,12 @@ using keel::sim::Fault;
 using keel::sim::Rule;
 using keel::sim::When;
 
-// Shorter pauses do not add up to any timeout.
+// Pauses up to this length never add up to a timeout.
 constexpr Duration harmless_pause = std::chrono::milliseconds(10);
 
 class FaultWorkload final : public Workload {
  public:
-  explicit FaultWorkload(Run& run) : run_(run), enabled_(run.random().chance(0.7)) {}
+  explicit FaultWorkload(Run& run) : Workload(run), enabled_(run.random().chance(0.7)) {}
 
   std::vector<Action> actions() override {
     const auto fault = [this](void (FaultWorkload::*inject)(Actor&)) {
@@ -37,12 +37,12 @@ class FaultWorkload final : public Workload {
     for (HostId host = 0; host < plan.hosts; ++host) {
       // Most allocations are made early, while endpoints connect and pools are empty.
       if (plan.short_of_memory && run_.random().chance(0.3)) run_out_of_memory(run_.actor_on(host));
-      // To make room, a visitor is dropped whether or not its lane takes the refusal.
+      // An acceptor that is full drops a pending connection, even if it cannot send the refusal.
       if (plan.few_connections) {
-        run_.allowed().allow_others(host, {Status::unreachable, Status::peer_failed});
+        run_.allowed().allow({}, host, {Status::unreachable, Status::peer_failed});
       }
       if (plan.few_messages) {
-        run_.allowed().allow_others(host, {Status::limit_reached, Status::peer_failed});
+        run_.allowed().allow({}, host, {Status::limit_reached, Status::peer_failed});
       }
     }
   }
@@ -57,13 +57,7 @@ class FaultWorkload final : public Workload {
   }
 
  private:
-  Actor& pick_other(const Actor& actor) {
-    const std::size_t hosts = run_.plan().hosts;
-    return run_.actor_on(
-        static_cast<HostId>((actor.host() + run_.random().between(1, hosts - 1)) % hosts));
-  }
-
-  // With no crash first, it is a program that destroys its worker with everything in flight.
+  // Half of the time there is no crash: the program destroys its worker with requests in flight.
   void crash(Actor& actor) {
     if (run_.random().chance(0.5)) {
       actor.process->crash();
@@ -74,7 +68,7 @@ class FaultWorkload final : public Workload {
   }
 
   void reset(Actor& actor) {
-    const Actor& other = pick_other(actor);
+    const Actor& other = run_.pick_other(actor);
     run_.allowed().broken(actor.host(), other.host());
     run_.simulation().reset(*actor.node, *other.node);
   }
@@ -82,7 +76,7 @@ class FaultWorkload final : public Workload {
   void partition(Actor& actor) {
     Simulation& simulation = run_.simulation();
     Node& one = *actor.node;
-    Node& other = *pick_other(actor).node;
+    Node& other = *run_.pick_other(actor).node;
     const Duration duration = run_.pick_delay() * 2;
     if (duration > harmless_pause) run_.allowed().broken(one.host, other.host);
     simulation.partition(one, other);
@@ -96,12 +90,12 @@ class FaultWorkload final : public Workload {
     actor.process->pause(duration);
   }
 
-  // Without a progress timeout, only a handshake may lose patience with a live peer.
+  // Without a progress timeout, only a handshake can time out on a live peer.
   void allow_pause_errors(const Actor& actor, Duration duration) {
     if (duration <= harmless_pause) return;
-    if (run_.plan().progress_timeout) run_.allowed().broken(actor.host(), std::nullopt);
-    run_.allowed().allow(actor.host(), std::nullopt, {Status::unreachable});
-    run_.allowed().allow_others(actor.host(), {Status::unreachable});
+    if (run_.plan().progress_timeout) run_.allowed().broken(actor.host(), {});
+    run_.allowed().allow(actor.host(), {}, {Status::unreachable});
+    run_.allowed().allow({}, actor.host(), {Status::unreachable});
   }
 
   void run_out_of_memory(Actor& actor) {
@@ -113,9 +107,9 @@ class FaultWorkload final : public Workload {
       trace->mark(actor.host(), "fault", "out of memory",
                   fmt::format("{} allocations fail after {}", failures, successes));
     }
-    run_.allowed().broken(actor.host(), std::nullopt);
-    run_.allowed().allow(actor.host(), std::nullopt, {Status::limit_reached});
-    run_.allowed().allow_others(actor.host(), {Status::limit_reached});
+    run_.allowed().broken(actor.host(), {});
+    run_.allowed().allow(actor.host(), {}, {Status::limit_reached});
+    run_.allowed().allow({}, actor.host(), {Status::limit_reached});
     actor.process->heap().run_out(successes, failures);
   }
 
@@ -137,24 +131,23 @@ class FaultWorkload final : public Workload {
     rule.then = [this, &actor, fault = rule.fault, duration = rule.duration] {
       if (fault == Fault::crash) return run_.destroy_worker(actor);
       if (fault == Fault::pause) return allow_pause_errors(actor, duration);
-      run_.allowed().broken(actor.host(), std::nullopt);
+      run_.allowed().broken(actor.host(), {});
     };
     actor.process->add_rule(std::move(rule));
   }
 
-  // It is no fault, but it finds the moments between two packets that random times miss.
+  // This is not a fault. It runs an action between two packets, which random timing rarely does.
   void act_at_packet(Actor& actor) {
     Rule rule = pick_moment();
     rule.then = [this, &actor] { run_.act_in_handler(actor); };
     actor.process->add_rule(std::move(rule));
   }
 
-  Run& run_;
   bool enabled_;
 };
 
 }  // namespace
 
-std::unique_ptr<Workload> make_faults(Run& run) { return std::make_unique<FaultWorkload>(run); }
+void add_faults(Run& run) { run.add(std::make_unique<FaultWorkload>(run)); }
 
 }  // namespace keel::detail::sim

@@ -1,5 +1,5 @@
-// Checks that under a steady flow of one kind of traffic, every other kind gets its turn on the
-// lane. The lane has a small window, so the flow always has more to send than it can take.
+// Checks that a steady flow of one kind of traffic does not starve the other kinds on its lane. The
+// lane has a small window, so the flow always has a backlog.
 #include <fmt/core.h>
 
 #include <array>
@@ -10,8 +10,8 @@
 namespace keel::detail::sim {
 namespace {
 
-// An operation may wait for the flow's backlog, and for a few turns and round trips. That takes far
-// fewer of the flow's operations than this.
+// An operation may wait for the flow's backlog, and for a few scheduling rounds and round trips.
+// Far fewer of the flow's operations than this complete in that time.
 constexpr std::uint64_t max_overtakers = 5'000;
 
 /// The ways to load the lane from the sender to the receiver.
@@ -56,7 +56,7 @@ class LaneFairness : NonMovable {
     for (auto left = random_.between(1, 3); left > 0 && !violation_; --left) {
       check_progress_of(random_.pick(all_traffic));
     }
-    // The handlers and the buffers go with this object, so the workers must go first.
+    // The handlers refer to this object, so the workers must be destroyed before it.
     is_over_ = true;
     sender_.worker = Worker();
     receiver_.worker = Worker();

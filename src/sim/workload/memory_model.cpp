@@ -1,4 +1,4 @@
-// Works out by when each access has taken effect, and holds all that was read against that.
+// Works out by when each access took effect, and checks every value that was read against that.
 #include "sim/workload/memory_model.hpp"
 
 #include <algorithm>
@@ -10,29 +10,26 @@ namespace keel::detail::sim {
 namespace {
 
 bool flush_concerns(const Operation& flush, const RmaAccess& access) {
-  const Operation* posted = access.operation;
-  return posted != nullptr && posted->actor == flush.actor && posted->dest.ep != nullptr &&
-         (flush.dest.target.is_any() || flush.dest.ep == posted->dest.ep);
+  return access.ep() != nullptr && access.operation->actor == flush.actor &&
+         (flush.dest.target.is_any() || flush.dest.ep == access.ep());
 }
 
 // An endpoint also inherits the errors of one that it has replaced.
 bool flush_may_report(const Operation& flush, const RmaAccess& access) {
-  const Operation* posted = access.operation;
   return flush_concerns(flush, access) ||
-         (posted != nullptr && posted->actor == flush.actor && posted->dest.ep != nullptr &&
-          posted->dest.ep->disconnects != 0 &&
-          posted->dest.remote_host() == flush.dest.remote_host());
+         (access.ep() != nullptr && access.operation->actor == flush.actor &&
+          access.ep()->disconnects != 0 &&
+          access.operation->dest.remote_host() == flush.dest.remote_host());
 }
 
-// Any other error may come from a call that never reached an endpoint.
+// Other errors may come from a call that never reached an endpoint, which a flush cannot know of.
 bool flush_must_report(Status status) {
   return status == Status::invalid_key || status == Status::out_of_bounds ||
          status == Status::access_denied || status == Status::invalid_argument ||
          status == Status::outcome_unknown;
 }
 
-std::uint64_t bits_at(ConstBytes bytes, std::size_t offset,
-                      std::size_t width = RegionRecord::word_bytes) {
+std::uint64_t bits_at(ConstBytes bytes, std::size_t offset, std::size_t width = word_bytes) {
   std::uint64_t bits = 0;
   std::memcpy(&bits, bytes.data() + offset, width);
   return bits;
@@ -44,17 +41,16 @@ std::optional<WordEvent> event_on_word(const RmaAccess& access, const RegionReco
   const bool is_signal = access.signal_region != nullptr;
   if ((is_signal ? access.signal_region : access.region) != &region) return std::nullopt;
   WordEvent event{.certain = access.done()};
-  if (access.kind == RmaAccess::Kind::local_read) {
-    event.seen = bits_at(access.seen, word * RegionRecord::word_bytes);
+  if (access.kind == AccessKind::local_read) {
+    event.seen = bits_at(access.seen, word * word_bytes);
     return event;
   }
   const std::uint64_t offset = is_signal ? access.signal_offset : access.offset;
-  if ((!is_signal && access.kind != RmaAccess::Kind::atomic) ||
-      offset / RegionRecord::word_bytes != word) {
+  if ((!is_signal && access.kind != AccessKind::atomic) || offset / word_bytes != word) {
     return std::nullopt;
   }
   event.atomic = access.atomic;
-  event.high_half = offset % RegionRecord::word_bytes != 0;
+  event.high_half = offset % word_bytes != 0;
   if (access.reads && access.done()) event.seen = bits_at(access.seen, 0, access.length);
   return event;
 }
@@ -64,7 +60,7 @@ std::optional<WordEvent> event_on_word(const RmaAccess& access, const RegionReco
 void MemoryModel::local_read(RegionRecord& region) {
   ++region.local_reads;
   for (RmaAccess& put : accesses_) {
-    if (put.signal_region != &region || put.done() || !put.expected_errors.empty()) continue;
+    if (put.signal_region != &region || put.done() || !put.is_valid()) continue;
     if (bits_at(region.memory, put.signal_offset) != 0)
       confirm(put, run_.tick(), "gave its signal");
   }
@@ -79,35 +75,34 @@ void MemoryModel::local_read(RegionRecord& region) {
 
 void MemoryModel::confirm(RmaAccess& access, std::uint64_t tick, std::string_view how) {
   access.done_tick = std::min({access.done_tick, tick, access.deregistered_tick()});
-  if (access.expected_errors.empty() && access.done_tick > access.posted_tick) return;
+  if (access.is_valid() && access.done_tick > access.posted_tick) return;
   run_.fail(fmt::format("{} {}, but had to be refused", access.operation->name(), how));
 }
 
 void MemoryModel::confirm_by_closes() {
   const std::uint64_t tick = run_.tick();
   for (RmaAccess& access : accesses_) {
-    const EndpointRecord* ep = access.operation == nullptr ? nullptr : access.operation->dest.ep;
-    if (ep != nullptr && ep->closed_in_order && access.status() == Status::ok &&
-        access.expected_errors.empty() && !may_be_refused(access, Status::invalid_key, tick)) {
+    if (access.ep() != nullptr && access.ep()->closed_in_order() && access.status() == Status::ok &&
+        access.is_valid() && !may_be_refused(access, Status::invalid_key, tick)) {
       confirm(access, tick, "was sent before a graceful close");
     }
   }
 }
 
-// It has taken effect, and so has all that was fenced before it and had no reason not to.
+// A reply proves that its access took effect, and so did each valid access fenced before it.
 void MemoryModel::confirm_by_reply(RmaAccess& replied) {
   const std::uint64_t tick = replied.operation->ended_tick;
   confirm(replied, tick, "succeeded");
   for (RmaAccess& earlier : accesses_) {
-    if (earlier.status() == Status::ok && earlier.expected_errors.empty() &&
-        fenced(earlier, replied) && !may_be_refused(earlier, Status::invalid_key, tick)) {
+    if (earlier.status() == Status::ok && earlier.is_valid() && fenced(earlier, replied) &&
+        !may_be_refused(earlier, Status::invalid_key, tick)) {
       confirm(earlier, tick, "was fenced before one that succeeded");
     }
   }
 }
 
 bool MemoryModel::may_be_refused(const RmaAccess& access, Status status, std::uint64_t by) const {
-  if (std::ranges::count(access.expected_errors, status) != 0) return true;
+  if (std::ranges::count(access.errors, status) != 0) return true;
   if (status != Status::invalid_key) return false;
   const EndpointRecord* ep = access.operation->dest.ep;
   const auto is_foreign = [&](const RegionRecord* region) {
@@ -149,50 +144,49 @@ void MemoryModel::check_flush(Operation& flush) {
 }
 
 bool MemoryModel::fenced(const RmaAccess& earlier, const RmaAccess& later) const {
-  if (earlier.operation == nullptr || later.operation == nullptr) return false;
-  const EndpointRecord* ep = earlier.operation->dest.ep;
-  if (ep == nullptr || ep != later.operation->dest.ep) return false;
+  const EndpointRecord* ep = earlier.ep();
+  if (ep == nullptr || ep != later.ep()) return false;
   return std::ranges::any_of(fences_, [&](const Fence& fence) {
     return fence.actor == ep->owner && (fence.ep == nullptr || fence.ep == ep) &&
            earlier.posted_tick < fence.tick && fence.tick < later.posted_tick;
   });
 }
 
-// Each byte must come from a put that did not follow the sight, and that no other has overwritten
-// for certain in between.
-void MemoryModel::check_bytes(const RmaAccess& read) {
+// Each byte that was read must come from a put that is not ordered after the read, and that no
+// other put has certainly overwritten before the read.
+void MemoryModel::check_bytes(const RmaAccess& reader) {
   std::vector<const RmaAccess*> puts;
   for (const RmaAccess& put : accesses_) {
-    if (put.kind == RmaAccess::Kind::put && put.region == read.region && put.may_have_executed() &&
-        !precedes(read, put)) {
+    if (put.kind == AccessKind::put && put.region == reader.region && put.may_have_executed() &&
+        !precedes(reader, put)) {
       puts.push_back(&put);
     }
   }
-  std::vector<char> is_explained(read.region->size_bytes);
+  std::vector<char> explained(reader.region->size_bytes);
   std::vector<char> overwritten;
-  const auto credit = [&](const RmaAccess* source, std::size_t from, std::size_t to) {
-    overwritten.assign(is_explained.size(), 0);
+  const auto explain = [&](const RmaAccess* source, std::size_t from, std::size_t to) {
+    overwritten.assign(explained.size(), 0);
     for (const RmaAccess* put : puts) {
-      if (put->done() && precedes(*put, read) && (source == nullptr || precedes(*source, *put))) {
+      if (put->done() && precedes(*put, reader) && (source == nullptr || precedes(*source, *put))) {
         std::fill_n(overwritten.data() + put->offset, put->length, 1);
       }
     }
-    to = std::min(to, read.offset + read.length);
-    for (std::size_t at = std::max(from, read.offset); at < to; ++at) {
+    to = std::min(to, reader.offset + reader.length);
+    for (std::size_t at = std::max(from, reader.offset); at < to; ++at) {
       const std::byte written =
           source == nullptr ? std::byte{} : content(source->operation->number, at - from);
-      if (overwritten[at] == 0 && read.seen[at - read.offset] == written) is_explained[at] = 1;
+      if (overwritten[at] == 0 && reader.seen[at - reader.offset] == written) explained[at] = 1;
     }
   };
-  credit(nullptr, RegionRecord::data_offset, is_explained.size());
-  for (const RmaAccess* put : puts) credit(put, put->offset, put->offset + put->length);
+  explain(nullptr, data_offset, explained.size());
+  for (const RmaAccess* put : puts) explain(put, put->offset, put->offset + put->length);
 
-  const char* end = is_explained.data() + read.offset + read.length;
-  const char* start = is_explained.data() + std::max(read.offset, RegionRecord::data_offset);
+  const char* end = explained.data() + reader.offset + reader.length;
+  const char* start = explained.data() + std::max(reader.offset, data_offset);
   if (const char* wrong = std::find(start, end, 0); wrong != end) {
     run_.fail(fmt::format("{} saw byte {} of a region of {} as no order of the puts leaves it",
-                          read.operation == nullptr ? "the owner" : read.operation->name(),
-                          wrong - is_explained.data(), host_name(read.region->owner->host())));
+                          reader.operation == nullptr ? "the owner" : reader.operation->name(),
+                          wrong - explained.data(), reader.region->owner->name()));
   }
 }
 
@@ -202,7 +196,7 @@ void MemoryModel::check_word(const RegionRecord& region, std::size_t word) {
   for (const RmaAccess& access : accesses_) {
     std::optional<WordEvent> event = event_on_word(access, region, word);
     if (!event) continue;
-    // They are in the order of posting, so only an earlier one can precede.
+    // The accesses are in posting order, so only an earlier one can precede this one.
     for (std::size_t index = 0; index < sources.size(); ++index) {
       if (precedes(*sources[index], access)) event->follows |= std::uint64_t{1} << index;
     }
@@ -211,15 +205,11 @@ void MemoryModel::check_word(const RegionRecord& region, std::size_t word) {
   }
   if (has_an_order(events)) return;
   run_.fail(fmt::format("no order of the atomics on word {} of a region of {} gives what was seen",
-                        word, host_name(region.owner->host())));
+                        word, region.owner->name()));
 }
 
-void MemoryModel::verify() {
-  std::vector<const RegionRecord*> regions;
+void MemoryModel::verify(const std::deque<RegionRecord>& regions) {
   for (RmaAccess& access : accesses_) {
-    for (const RegionRecord* region : {access.region, access.signal_region}) {
-      if (region != nullptr && std::ranges::count(regions, region) == 0) regions.push_back(region);
-    }
     Operation* operation = access.operation;
     if (operation == nullptr) continue;
     operation->is_error_expected = may_be_refused(access, access.status(), operation->ended_tick);
@@ -230,14 +220,11 @@ void MemoryModel::verify() {
   for (Operation* flush : flushes_) check_flush(*flush);
 
   for (const RmaAccess& access : accesses_) {
-    const bool saw_bytes = access.reads && access.kind != RmaAccess::Kind::atomic;
-    if (saw_bytes && access.done() && access.expected_errors.empty()) check_bytes(access);
+    const bool saw_bytes = access.reads && access.kind != AccessKind::atomic;
+    if (saw_bytes && access.done() && access.is_valid()) check_bytes(access);
   }
-  for (const RegionRecord* region : regions) {
-    for (std::size_t word = 0; word < RegionRecord::atomic_words + RegionRecord::signal_words;
-         ++word) {
-      check_word(*region, word);
-    }
+  for (const RegionRecord& region : regions) {
+    for (std::size_t word = 0; word < atomic_words + signal_words; ++word) check_word(region, word);
   }
   accesses_.clear();
   flushes_.clear();

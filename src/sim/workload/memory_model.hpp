@@ -1,5 +1,5 @@
-// What remote memory may hold, given what each access, flush and fence was told. It assumes no
-// order but the ones that the API promises.
+// Decides which values remote memory may hold, given how each access, flush and fence completed. It
+// assumes no ordering beyond what the API promises.
 #pragma once
 
 #include <array>
@@ -13,14 +13,14 @@ namespace keel::detail::sim {
 
 inline constexpr std::uint64_t no_tick = std::numeric_limits<std::uint64_t>::max();
 
-/// A region: words for atomics, words that take one signal each, and bytes for puts and gets. All
-/// of it starts as zero.
-struct RegionRecord {
-  static constexpr std::size_t word_bytes = 8;
-  static constexpr std::size_t atomic_words = 3;
-  static constexpr std::size_t signal_words = 5;
-  static constexpr std::size_t data_offset = (atomic_words + signal_words) * word_bytes;
+// A region starts as zeros. It holds words for atomics, then words that take one put's signal each,
+// and then bytes for puts and gets.
+inline constexpr std::size_t word_bytes = 8;
+inline constexpr std::size_t atomic_words = 3;
+inline constexpr std::size_t signal_words = 5;
+inline constexpr std::size_t data_offset = (atomic_words + signal_words) * word_bytes;
 
+struct RegionRecord {
   Actor* owner = nullptr;
   std::size_t size_bytes = 0;
   Rights rights = Rights::all;
@@ -37,34 +37,37 @@ struct RegionRecord {
   [[nodiscard]] bool registered() const noexcept { return ended_tick == no_tick; }
 };
 
-/// A remote access, or the owner's own look at all of a region.
-struct RmaAccess {
-  enum class Kind : std::uint8_t { put, get, atomic, local_read };
+enum class AccessKind : std::uint8_t { put, get, atomic, local_read };
 
-  Kind kind = Kind::local_read;
+/// A remote access, or a read of a whole region by its owner.
+struct RmaAccess {
+  AccessKind kind = AccessKind::local_read;
   RegionRecord* region = nullptr;
   std::uint64_t offset = 0;
   std::size_t length = 0;
-  Operation* operation = nullptr;  // whose number is a put's pattern
+  Operation* operation = nullptr;  // its number selects a put's pattern
   Atomic atomic{};                 // or a put's signal
   RegionRecord* signal_region = nullptr;
   std::uint64_t signal_offset = 0;
   bool reads = false;
   Bytes seen{};
-  /// What is wrong with it, whatever becomes of its regions.
-  std::vector<Status> expected_errors{};
+  /// The errors that its arguments deserve, even while its regions stay registered.
+  std::vector<Status> errors{};
 
   std::uint64_t posted_tick = 0;
-  /// By when it is known to have taken effect.
+  /// The tick by which the access is known to have taken effect.
   std::uint64_t done_tick = no_tick;
 
+  [[nodiscard]] bool is_valid() const noexcept { return errors.empty(); }
   [[nodiscard]] bool done() const noexcept { return done_tick != no_tick; }
+  [[nodiscard]] const EndpointRecord* ep() const {
+    return operation != nullptr ? operation->dest.ep : nullptr;
+  }
   [[nodiscard]] Status status() const noexcept {
     return operation == nullptr ? Status::ok : operation->outcome.status;
   }
   [[nodiscard]] bool may_have_executed() const noexcept {
-    return expected_errors.empty() &&
-           (status() == Status::ok || status() == Status::outcome_unknown);
+    return is_valid() && (status() == Status::ok || status() == Status::outcome_unknown);
   }
   /// When the first of its regions was deregistered.
   [[nodiscard]] std::uint64_t deregistered_tick() const noexcept {
@@ -79,16 +82,16 @@ class MemoryModel : NonMovable {
 
   RmaAccess& add(RmaAccess access) { return accesses_.emplace_back(std::move(access)); }
   void add_flush(Operation& flush) { flushes_.push_back(&flush); }
-  /// With no tie, it is on all of the actor's.
+  /// A null `ep` stands for all of the actor's endpoints.
   void add_fence(const Actor& actor, const EndpointRecord* ep) {
     fences_.push_back({&actor, ep, run_.tick()});
   }
-  /// Records what the region holds now. A signal that is there vouches for its put.
+  /// Records the region's contents. A signal that is set proves that its put has taken effect.
   void local_read(RegionRecord& region);
-  /// Takes what graceful closes promise. It comes before the last looks.
+  /// Marks the accesses that a graceful close has completed. Call it before the last local reads.
   void confirm_by_closes();
-  /// Checks, and forgets, all so far. Every operation has ended.
-  void verify();
+  /// Checks all recorded accesses, and forgets them. Every operation must have ended.
+  void verify(const std::deque<RegionRecord>& regions);
 
  private:
   struct Fence {
@@ -106,7 +109,7 @@ class MemoryModel : NonMovable {
   [[nodiscard]] bool precedes(const RmaAccess& earlier, const RmaAccess& later) const {
     return earlier.done_tick < later.posted_tick || fenced(earlier, later);
   }
-  void check_bytes(const RmaAccess& read);
+  void check_bytes(const RmaAccess& reader);
   void check_word(const RegionRecord& region, std::size_t word);
 
   Run& run_;

@@ -10,7 +10,7 @@ bool is_unhandled(const Message& message) {
   return message.active && message.tag == MessageTracker::unknown_handler;
 }
 
-// Whether the receiver has closed by force what may be the other side of the sender's endpoint.
+// True if the receiver has force-closed an endpoint that may be the remote side of `senders`.
 bool may_have_dropped(const Actor& receiver, const EndpointRecord& senders) {
   return std::ranges::any_of(receiver.endpoints, [&](const auto& entry) {
     const EndpointRecord& ep = entry.second;
@@ -19,7 +19,7 @@ bool may_have_dropped(const Actor& receiver, const EndpointRecord& senders) {
   });
 }
 
-// Whether `later` was taken in the name of a `Peer` that stands for the sender of both.
+// True if `later` was matched by a `Peer` that names the sender of both messages.
 bool is_from_same_peer(const Message& earlier, const Message& later) {
   return later.taken_by.source.peer() != Peer::none && earlier.send->actor == later.send->actor &&
          earlier.arrived_on->owner == later.arrived_on->owner &&
@@ -41,15 +41,12 @@ Message& MessageTracker::create(Actor& actor, const TargetRef& dest, std::string
   message.send->deadline = message.options.deadline;
   message.send->buffer = Buffer(message.length, random);
   message.send->buffer.fill(message.number);
-  message.send->on_end = [this, &message](const Operation& send) {
-    run_.check(send.buffer.holds(message.number, message.length), send, "changed its buffer");
-  };
   return message;
 }
 
 Message* MessageTracker::identify(Actor& receiver, std::uint64_t number, const Envelope& envelope) {
   if (number == 0 || number > messages_.size()) {
-    run_.fail(fmt::format("{} got a message that nobody sent", host_name(receiver.host())));
+    run_.fail(fmt::format("{} got a message that nobody sent", receiver.name()));
     return nullptr;
   }
   Message& message = messages_[number - 1];
@@ -89,10 +86,6 @@ void MessageTracker::deliver(Message& message, const Operation& receive) {
              "holds the wrong bytes");
 }
 
-void MessageTracker::note_unreported(const Operation& receive, const Match& match) {
-  unreported_.emplace_back(&receive, match);
-}
-
 void MessageTracker::add_claim(Actor& actor, Claim claim, Message& message) {
   message.claimed = true;
   open_claims_.push_back({&actor, claim, &message});
@@ -114,7 +107,7 @@ void MessageTracker::resolve_claim(Actor& actor) {
   }
   if (run_.random().chance(0.75)) return receive_claim(open_claim);
   run_.count_operation();
-  run_.note(actor, "discard", *message.send);
+  run_.note(actor, "discard", message.send->name());
   run_.check(
       actor.call([&](Worker& worker) { return worker.discard(open_claim.claim); }) == Status::ok,
       *message.send, "could not be discarded");
@@ -134,12 +127,9 @@ void MessageTracker::receive_claim(const OpenClaim& open_claim) {
     identify(*ended.actor, message.number, ended.outcome.message);
     deliver(message, ended);
   };
-  run_.requests().track(receive,
-                        receive.buffer.with_buffers<std::byte>([&](const MutableBuffers& buffer) {
-                          return open_claim.actor->call([&](Worker& worker) {
-                            return worker.receive(open_claim.claim, buffer, receive.deadline);
-                          });
-                        }));
+  run_.requests().post(receive, [&](Worker& worker, const MutableBuffers& buffer) {
+    return worker.receive(open_claim.claim, buffer, receive.deadline);
+  });
 }
 
 std::vector<Action> MessageTracker::actions() {
@@ -199,16 +189,16 @@ void MessageTracker::check_agreement(const Message& message) {
   check_close(message);
 }
 
-// What a graceful close has said about a message whose send succeeded.
+// Checks what a graceful close promises about a message whose send succeeded.
 void MessageTracker::check_close(const Message& message) {
   const Operation& send = *message.send;
   const EndpointRecord& ep = *send.dest.ep;
-  if (!ep.closed_in_order) return;
+  if (!ep.closed_in_order()) return;
   if (is_unhandled(message)) {
     run_.check(ep.close_status != Status::ok, send, "had no handler, and the close said ok");
     return;
   }
-  // One that has died since may have had the message without looking at it.
+  // A receiver that has died since may have got the message without ever matching it.
   const Actor& receiver =
       ep.remote_actor != nullptr ? *ep.remote_actor : run_.actor_on(ep.remote_host);
   const bool survived = receiver.alive() && (ep.remote_actor != nullptr || receiver.first_on_host);
@@ -223,15 +213,13 @@ void MessageTracker::check_closes_with_no_handler() {
       const auto explains = [&](const Message& message) {
         return message.send->dest.ep == &ep && is_unhandled(message);
       };
-      if (ep.close_status != Status::no_handler || std::ranges::any_of(messages_, explains))
-        continue;
-      run_.fail(fmt::format("a close of {} ended with no_handler, but every message had one",
-                            host_name(actor.host())));
+      run_.expect(ep.close_status != Status::no_handler || std::ranges::any_of(messages_, explains),
+                  "a close of {} ended with no_handler, but every message had one", actor.name());
     }
   }
 }
 
-// Whatever took `later` would have taken `earlier`, had that still been there.
+// Checks the matching order: a receive that accepts both messages must get the earlier one.
 void MessageTracker::check_order(const Message& earlier, const Message& later) {
   if (earlier.active != later.active || !accepts(later.taken_by, earlier.tag)) return;
   const bool is_same_endpoint = earlier.send->dest.ep == later.send->dest.ep;
@@ -246,7 +234,7 @@ void MessageTracker::check_order(const Message& earlier, const Message& later) {
   }
 }
 
-// Nothing has taken `earlier`, so it must never have been there, or its sender took it back.
+// Nothing has matched `earlier`, which is legal only if it never arrived or was cancelled.
 bool MessageTracker::may_be_skipped(const Message& earlier, const Message& later) const {
   const Operation& send = *earlier.send;
   const auto may_have_taken_it = [&](const auto& unreported) {

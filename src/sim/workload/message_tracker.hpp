@@ -1,5 +1,4 @@
-// What tagged and active messages share: the record of each message on both sides, claims, and the
-// check that the two sides agree.
+// Records each tagged or active message on both sides, and checks that the two sides agree.
 #pragma once
 
 #include <deque>
@@ -11,7 +10,7 @@
 namespace keel::detail::sim {
 
 struct Message {
-  std::uint64_t number = 0;  // which is also its content's pattern
+  std::uint64_t number = 0;  // it also selects the payload's pattern
   bool active = false;
   Tag tag = 0;  // or handler ID
   std::size_t length = 0;
@@ -19,13 +18,13 @@ struct Message {
   SendOptions options{};
   Operation* send = nullptr;
 
-  // The receiver's story.
+  // What the receiver has seen.
   EndpointRecord* arrived_on = nullptr;
-  /// When the receive or claim that took it was posted, or its handler ran. Zero until then.
+  /// When the receive or claim that matched it was posted, or its handler ran. Zero until then.
   std::uint64_t taken_tick = 0;
   Match taken_by{};
   bool claimed = false;  // and neither received nor discarded yet
-  /// `ok` or `truncated` if it was delivered, and `declined` if it was thrown away.
+  /// `ok` or `truncated` if the message was delivered, and `declined` if it was discarded.
   Status receive_status = Status::pending;
 
   [[nodiscard]] bool delivered() const {
@@ -39,22 +38,22 @@ struct Message {
 
 class MessageTracker final : public Workload {
  public:
-  /// No worker has a handler for it.
+  /// No worker registers a handler with this ID.
   static constexpr HandlerId unknown_handler = 99;
 
-  explicit MessageTracker(Run& run) : run_(run) {}
+  explicit MessageTracker(Run& run) : Workload(run) {}
 
-  /// A message with a random length and options, whose operation is open and has its content.
+  /// Creates a message with a random length and options, and the record of its send.
   Message& create(Actor& actor, const TargetRef& dest, std::string_view kind);
-  /// Checks what a receiver is told of message `number`. Null if that is wrong.
+  /// Checks the envelope of message `number`. Returns null if no such message can have arrived.
   Message* identify(Actor& receiver, std::uint64_t number, const Envelope& envelope);
-  /// No other receive, claim or handler may have it.
+  /// Records that a receive, claim or handler has matched the message. Only one may.
   void take(Message& message, std::uint64_t tick, const Match& match = {.mask = 0});
   /// Checks the buffer of a receive that has ended with `ok` or `truncated`.
   void deliver(Message& message, const Operation& receive);
-  /// The receive's worker was destroyed before it could tell which message it had taken, if any.
-  void note_unreported(const Operation& receive, const Match& match);
-  /// It is received or discarded at some later time.
+  /// Records a receive whose worker was destroyed before it reported which message had matched.
+  void note_unreported(const Operation& op, Match match) { unreported_.emplace_back(&op, match); }
+  /// Records a claim. `resolve_claim` later receives or discards the actor's newest one.
   void add_claim(Actor& actor, Claim claim, Message& message);
   void resolve_claim(Actor& actor);
 
@@ -77,7 +76,6 @@ class MessageTracker final : public Workload {
   void check_order(const Message& earlier, const Message& later);
   [[nodiscard]] bool may_be_skipped(const Message& earlier, const Message& later) const;
 
-  Run& run_;
   std::deque<Message> messages_;
   std::size_t verified_ = 0;
   std::vector<OpenClaim> open_claims_;

@@ -6,7 +6,7 @@
 namespace keel::detail::sim {
 namespace {
 
-// A word's history has room for these, and for its atomics.
+// A word's history holds fewer than 64 events: these reads, and the word's atomics.
 constexpr std::size_t max_local_reads = 24;
 
 }  // namespace
@@ -25,25 +25,20 @@ RegionRecord& RegionWorkload::create(Actor& actor) {
   run_.count_operation();
   RegionRecord& region = regions_.emplace_back();
   region.owner = &actor;
-  region.size_bytes = RegionRecord::data_offset + run_.plan().options.network.eager_limit_bytes +
-                      random.between(1, 200);
+  region.size_bytes =
+      data_offset + run_.plan().options.network.eager_limit_bytes + random.between(1, 200);
   if (random.chance(0.1)) region.rights = static_cast<Rights>(random.below(8));
-  // Allocating takes system calls, which cost as much as the rest of a seed.
-  if (random.chance(0.005)) {
-    region.handle = actor
-                        .call([&](Worker& worker) {
-                          return worker.allocate(region.size_bytes, {.rights = region.rights});
-                        })
-                        .value();
-  } else {
+  // `allocate` is rare, because its system calls cost as much as the rest of a seed.
+  const bool is_allocated = random.chance(0.005);
+  if (!is_allocated) {
     region.storage = Buffer(region.size_bytes);
     std::ranges::fill(region.storage.whole(), std::byte{});
-    region.handle = actor
-                        .call([&](Worker& worker) {
-                          return worker.register_memory(region.storage.whole(), {region.rights});
-                        })
-                        .value();
   }
+  const Result<Region> handle = actor.call([&](Worker& worker) {
+    return is_allocated ? worker.allocate(region.size_bytes, {.rights = region.rights})
+                        : worker.register_memory(region.storage.whole(), {region.rights});
+  });
+  region.handle = handle.value();
   region.memory = actor.worker().memory(region.handle).value();
   const auto packed = actor.call([&](Worker& worker) { return worker.pack_key(region.handle); });
   region.key = RemoteKey::unpack(packed.value()).value();
@@ -63,7 +58,7 @@ RegionRecord* RegionWorkload::pick(HostId host) {
   if (!regions_.empty() && run_.random().chance(0.05)) return &run_.random().pick(regions_);
   Actor& owner = run_.actor_on(host);
   if (RegionRecord* region = pick_registered(owner)) return region;
-  return owner.alive() && !owner.process->paused() ? &create(owner) : nullptr;
+  return owner.can_run() ? &create(owner) : nullptr;
 }
 
 void RegionWorkload::race_with_owner(RegionRecord& region) {
@@ -94,17 +89,15 @@ void RegionWorkload::deregister(RegionRecord& region) {
   Actor& owner = *region.owner;
   const bool has_worker = owner.process != nullptr;
   run_.count_operation();
-  if (Trace* trace = run_.simulation().trace()) trace->mark(owner.host(), "call", "deregister");
+  run_.note(owner, "deregister");
   region.ended_tick = run_.tick();
-  // What a worker has allocated goes with it.
+  // Memory from `allocate` is freed with its worker, and cannot be read after that.
   if (has_worker || region.storage.size() != 0) model_.local_read(region);
-  if (has_worker &&
-      owner.call([&](Worker& worker) { return worker.deregister(region.handle); }) != Status::ok) {
-    run_.fail(fmt::format("{} could not deregister a region", host_name(owner.host())));
-  }
-  if (!region.storage.gaps_are_blank()) {
-    run_.fail(fmt::format("something wrote beside a region of {}", host_name(owner.host())));
-  }
+  const auto call = [&](Worker& worker) { return worker.deregister(region.handle); };
+  run_.expect(!has_worker || owner.call(call) == Status::ok, "{} could not deregister a region",
+              owner.name());
+  run_.expect(region.storage.gaps_are_blank(), "something wrote beside a region of {}",
+              owner.name());
   region.storage.retire();
   region.memory = {};
 }
@@ -113,11 +106,10 @@ void RegionWorkload::verify() {
   model_.confirm_by_closes();
   for (RegionRecord& region : regions_) {
     deregister(region);
-    if (region.storage.still_poisoned()) continue;
-    run_.fail(fmt::format("a region of {} was written after it was deregistered",
-                          host_name(region.owner->host())));
+    run_.expect(region.storage.still_poisoned(),
+                "a region of {} was written after it was deregistered", region.owner->name());
   }
-  model_.verify();
+  model_.verify(regions_);
 }
 
 }  // namespace keel::detail::sim

@@ -1,4 +1,4 @@
-// The family of regions: their owners make them, look at them, and take them back at any moment.
+// The workload of regions: their owners register, read and deregister them at any moment.
 #pragma once
 
 #include "sim/workload/memory_model.hpp"
@@ -8,16 +8,16 @@ namespace keel::detail::sim {
 class RegionWorkload final : public Workload {
  public:
   explicit RegionWorkload(Run& run)
-      : run_(run), weight_factor_(run.random().pick({0U, 1U, 1U, 3U})) {}
+      : Workload(run), weight_factor_(run.random().pick({0U, 1U, 1U, 3U})) {}
 
-  /// A factor for the weights of all that concerns remote memory. Some seeds leave it to messages.
+  /// Scales the weights of all RMA and region actions. It is zero in seeds that only send messages.
   [[nodiscard]] unsigned weight_factor() const noexcept { return weight_factor_; }
   [[nodiscard]] MemoryModel& model() noexcept { return model_; }
-  /// Mostly one that is registered on that host, and rarely any that there has been.
+  /// Usually a region that is registered on `host`, and rarely any region, even a deregistered one.
   [[nodiscard]] RegionRecord* pick(HostId host);
-  /// Has the owner look at its regions, or rarely deregister this one, amid the packets to come.
+  /// Makes the owner read its regions, or sometimes deregister this one, at a coming packet.
   void race_with_owner(RegionRecord& region);
-  /// Shows the model what the actor's regions hold.
+  /// Records the contents of the actor's regions in the model.
   void local_read(const Actor& actor);
 
   std::vector<Action> actions() override;
@@ -28,7 +28,6 @@ class RegionWorkload final : public Workload {
   [[nodiscard]] RegionRecord* pick_registered(const Actor& actor);
   void deregister(RegionRecord& region);
 
-  Run& run_;
   unsigned weight_factor_;
   std::deque<RegionRecord> regions_;
   MemoryModel model_{run_};

@@ -1,4 +1,4 @@
-// Follows operations to their end, and judges how and when they ended.
+// Tracks operations until they complete, and checks how and when they did.
 #include "sim/workload/request_tracker.hpp"
 
 #include "sim/workload/run.hpp"
@@ -6,7 +6,7 @@
 namespace keel::detail::sim {
 
 std::string Operation::name() const {
-  return fmt::format("{} {} of {}", kind, number, host_name(actor->host()));
+  return fmt::format("{} {} of {}", kind, number, actor->name());
 }
 
 Operation& RequestTracker::create(Actor& actor, std::string_view kind, const TargetRef& dest) {
@@ -59,6 +59,7 @@ void RequestTracker::end(Operation& operation, const Completion& outcome) {
                 fmt::format("{} ended with {} ({})", operation.name(), to_string(outcome.status),
                             to_string(outcome.cause)));
   }
+  run_.check(operation.buffer.is_unchanged_since_fill(), operation, "changed its buffer");
   if (operation.on_end) operation.on_end(operation);
   operation.buffer.retire();
 }
@@ -69,7 +70,7 @@ void RequestTracker::check_not_late(const Operation& operation, const Completion
   };
   const EndpointRecord* ep = operation.dest.ep;
   if (operation.may_change_endpoint) {
-    // Only the outcome tells whether it has matched, and where.
+    // Only the completion says whether the receive has matched, and on which endpoint.
     if (outcome.status == Status::pending) ep = nullptr;
     const auto matched = operation.actor->endpoints.find(outcome.message.source);
     if (outcome.message.source != Endpoint::none) {
@@ -83,18 +84,18 @@ void RequestTracker::check_not_late(const Operation& operation, const Completion
 
 void RequestTracker::cancel(Operation& operation) {
   if (operation.cancelled_tick == 0) operation.cancelled_tick = run_.tick();
-  run_.note(*operation.actor, "cancel", operation);
+  run_.note(*operation.actor, "cancel", operation.name());
   (void)operation.actor->call([&](Worker& worker) { return worker.cancel(operation.request); });
 }
 
 void RequestTracker::cancel_any(Actor& actor) {
   Random& random = run_.random();
   if (operations_.empty()) return;
-  // Its slot may belong to another request by now, which must not notice.
+  // Cancelling a completed request must not affect a newer request that reuses its slot.
   if (Operation& old = random.pick(operations_); old.actor == &actor && !old.pending()) {
     (void)actor.worker().cancel(old.request);
   }
-  // The latest are the ones that are in the middle of something.
+  // Prefer recent operations, which are likeliest to be in the middle of a protocol.
   for (std::size_t index = pending_.size(); index-- > 0;) {
     if (pending_[index]->actor == &actor && random.chance(0.5)) return cancel(*pending_[index]);
   }
@@ -143,8 +144,8 @@ void RequestTracker::allow_hard_deadline_errors() {
   for (std::size_t index = verified_; index < operations_.size(); ++index) {
     const Operation& operation = operations_[index];
     if (operation.deadline.hard && operation.deadline.at <= operation.ended_at) {
-      run_.allowed().aborting(operation.actor->host(), operation.dest.remote_host(),
-                              operation.deadline.at);
+      run_.allowed().aborted(operation.actor->host(), operation.dest.remote_host(),
+                             operation.deadline.at);
     }
   }
 }
@@ -157,7 +158,7 @@ bool RequestTracker::is_explained(const Operation& operation) const {
                                  operation.ended_at);
   };
   switch (outcome.status) {
-    // These tell of the other side, and the operation's family checks them.
+    // These statuses depend on the remote side, so the operation's workload checks them.
     case Status::ok:
     case Status::truncated:
     case Status::declined:

@@ -1,5 +1,5 @@
-// Every operation of a workload, and the promises that hold whatever its kind: it completes once,
-// in time, with a status that something explains, and then leaves its buffer alone.
+// Records every operation, and checks what Keel promises for all kinds: an operation completes
+// once, in time, with an allowed status, and does not touch its buffer afterwards.
 #pragma once
 
 #include <deque>
@@ -22,19 +22,19 @@ struct Operation {
   Buffer buffer{};
   /// A receive that names a `Peer` may match on another endpoint than the one it was posted on.
   bool may_change_endpoint = false;
-  /// The family's own checks. It is called before the buffer is retired.
+  /// The workload's own checks, which run at completion, before the buffer is retired.
   std::function<void(Operation&)> on_end{};
 
   Request request{};
   bool polled = false;  // it has no completion handler
-  /// Its worker was destroyed before anybody asked for its outcome.
+  /// The worker was destroyed before the outcome was polled.
   bool unreported = false;
-  /// Its family has found the reason for its error.
+  /// The workload has found a reason for the operation's error.
   bool is_error_expected = false;
   Completion outcome{};
   TimePoint posted_at{};
   TimePoint ended_at = never;
-  // Values of `Run::tick`, which order what happens at the same time. Zero for "not yet".
+  // Values of `Run::tick`, which orders events of the same virtual time. Zero means "not yet".
   std::uint64_t posted_tick = 0;
   std::uint64_t cancelled_tick = 0;
   std::uint64_t ended_tick = 0;
@@ -50,24 +50,37 @@ class RequestTracker : NonMovable {
  public:
   explicit RequestTracker(Run& run) : run_(run) {}
 
-  /// Fill the rest in, post it, and hand its request to `track`.
+  /// Starts a record. The caller fills in the rest, and passes it to `post` or `track`.
   Operation& create(Actor& actor, std::string_view kind, const TargetRef& dest = {});
   void track(Operation& operation, Request request);
+  /// Tracks the request that `call(worker)` or `call(worker, the operation's buffers)` returns.
+  template <class Call>
+  void post(Operation& operation, Call call) {
+    if constexpr (std::is_invocable_v<Call, Worker&>) {
+      track(operation, operation.actor->call(call));
+    } else {
+      constexpr bool is_source = std::is_invocable_v<Call, Worker&, ConstBuffers>;
+      using Byte = std::conditional_t<is_source, const std::byte, std::byte>;
+      track(operation, operation.buffer.with_buffers<Byte>([&](const Buffers<Byte>& buffers) {
+        return operation.actor->call([&](Worker& worker) { return call(worker, buffers); });
+      }));
+    }
+  }
 
   void cancel(Operation& operation);
   /// Cancels one of the actor's operations, and rarely one that has ended.
   void cancel_any(Actor& actor);
   /// Collects the outcomes of the operations that have no handler.
   void poll(Actor& actor);
-  /// The actor's worker has been destroyed.
+  /// Ends the polled operations of an actor whose worker has been destroyed.
   void end_unreported(Actor& actor);
 
-  /// Nothing is on its way any more, so whatever still waits must have somebody to wait for.
+  /// Checks, while the world is idle, that no pending operation is late or waits for a dead peer.
   void check_waiting();
   void check_all_ended();
-  /// Adds the excuses that hard deadlines give.
+  /// Allows the errors that follow when a hard deadline aborts an endpoint.
   void allow_hard_deadline_errors();
-  /// Checks, and forgets, all operations so far.
+  /// Checks the status and the buffer of each operation since the last call.
   void verify();
 
  private:

@@ -1,4 +1,4 @@
-// The family of remote memory access: puts, gets, atomics, flushes and fences, good and bad.
+// The RMA workload: puts, gets, atomics, flushes and fences, both valid and invalid.
 #include <algorithm>
 
 #include "mem/key.hpp"
@@ -7,14 +7,14 @@
 namespace keel::detail::sim {
 namespace {
 
-// More would make the search for their order slow.
+// More atomics on one word would make the linearizability check slow.
 constexpr std::size_t max_atomics_per_word = 6;
 
 Atomic pick_atomic(Random& random) {
   const auto op = static_cast<AtomicOp>(random.below(8));
   const bool is_bitwise = op >= AtomicOp::bit_and && op <= AtomicOp::bit_xor;
   const auto type = static_cast<AtomicType>(random.below(is_bitwise ? 4 : 6));
-  // Small values recur, so that comparisons go both ways.
+  // Small operands repeat often, so that comparisons both succeed and fail.
   const auto small = static_cast<int>(random.below(7)) - 3;
   if (type == AtomicType::float32) return Atomic::of(op, static_cast<float>(small) / 2);
   if (type == AtomicType::float64) return Atomic::of(op, static_cast<double>(small) / 2);
@@ -25,13 +25,12 @@ Atomic pick_atomic(Random& random) {
 }
 
 void require_right(RmaAccess& access, const RegionRecord& region, Rights right) {
-  if ((region.rights | right) != region.rights)
-    access.expected_errors.push_back(Status::access_denied);
+  if ((region.rights | right) != region.rights) access.errors.push_back(Status::access_denied);
 }
 
 class RmaWorkload final : public Workload {
  public:
-  RmaWorkload(Run& run, RegionWorkload& regions) : run_(run), regions_(regions) {}
+  RmaWorkload(Run& run, RegionWorkload& regions) : Workload(run), regions_(regions) {}
 
   std::vector<Action> actions() override {
     const auto action_of = [this](unsigned weight, Post post) {
@@ -48,12 +47,12 @@ class RmaWorkload final : public Workload {
             action_of(2, &RmaWorkload::fence),  action_of(3, &RmaWorkload::sequence)};
   }
 
-  // The next round starts with no error to report.
+  // This flush clears any unreported error, so that the next round starts without one.
   void verify() override {
     for (Actor& actor : run_.actors()) {
-      if (actor.alive() && actor.worker().test(actor.worker().flush()).status == Status::pending) {
-        run_.fail(fmt::format("a flush of {} waits, with no endpoint", host_name(actor.host())));
-      }
+      if (!actor.alive()) continue;
+      const Status status = actor.worker().test(actor.worker().flush()).status;
+      run_.expect(status != Status::pending, "a flush of {} waits, with no endpoint", actor.name());
     }
   }
 
@@ -65,12 +64,12 @@ class RmaWorkload final : public Workload {
   };
   using Post = void (RmaWorkload::*)(const Site&);
 
-  // Single actions seldom meet on one endpoint and one region.
+  // Independent actions seldom share an endpoint and a region, so this posts several that do.
   void sequence(const Site& site) {
     Random& random = run_.random();
     for (auto left = random.between(2, 5); left > 0 && site.actor.alive(); --left) {
-      (this->*random.pick<Post>({&RmaWorkload::put, &RmaWorkload::get, &RmaWorkload::atomic}))(
-          site);
+      const Post post = random.pick({&RmaWorkload::put, &RmaWorkload::get, &RmaWorkload::atomic});
+      (this->*post)(site);
       if (random.chance(0.6)) fence(site);
     }
     if (random.chance(0.7)) flush(site);
@@ -87,28 +86,27 @@ class RmaWorkload final : public Workload {
       const std::uint64_t size_bytes = site.region.size_bytes;
       access.offset = random.pick<std::uint64_t>({size_bytes + 1 - access.length, size_bytes + 1,
                                                   0 - std::max<std::uint64_t>(access.length, 1)});
-      access.expected_errors.push_back(Status::out_of_bounds);
+      access.errors.push_back(Status::out_of_bounds);
     }
     if (random.chance(0.25)) regions_.race_with_owner(site.region);
     return regions_.model().add(std::move(access));
   }
 
-  RmaAccess& open_transfer(const Site& site, RmaAccess::Kind kind, std::string_view name,
-                           Rights right) {
-    const std::size_t room = site.region.size_bytes - RegionRecord::data_offset;
+  RmaAccess& open_transfer(const Site& site, AccessKind kind, std::string_view name, Rights right) {
+    const std::size_t room = site.region.size_bytes - data_offset;
     RmaAccess access{.kind = kind, .length = std::min(run_.pick_size(), room)};
-    access.reads = kind == RmaAccess::Kind::get;
+    access.reads = kind == AccessKind::get;
     const std::size_t slack = room - access.length;
-    access.offset = RegionRecord::data_offset +
-                    run_.random().pick<std::size_t>({0, slack, run_.random().below(slack + 1)});
+    access.offset =
+        data_offset + run_.random().pick<std::size_t>({0, slack, run_.random().below(slack + 1)});
     RmaAccess& opened = open(site, std::move(access), name, right);
     opened.operation->buffer = Buffer(opened.length, run_.random());
     return opened;
   }
 
-  // A key that overstates its region gets a bad access past the initiator, for the target to judge.
+  // An rkey with inflated size and rights passes the initiator's checks, and so tests the target's.
   RemoteKey key_for(const RmaAccess& access, const RegionRecord& region) {
-    if (access.expected_errors.empty() || run_.random().chance(0.5)) return region.key;
+    if (access.is_valid() || run_.random().chance(0.5)) return region.key;
     KeyFields fields = KeyAccess::fields(region.key);
     fields.rights = Rights::all;
     fields.size_bytes *= 2;
@@ -119,30 +117,23 @@ class RmaWorkload final : public Workload {
     Random& random = run_.random();
     RegionRecord* region =
         random.chance(0.6) ? access.region : regions_.pick(access.region->owner->host());
-    if (region == nullptr || region->signals == RegionRecord::signal_words) return;
+    if (region == nullptr || region->signals == signal_words) return;
     access.signal_region = region;
-    access.signal_offset =
-        (RegionRecord::atomic_words + region->signals++) * RegionRecord::word_bytes;
+    access.signal_offset = (atomic_words + region->signals++) * word_bytes;
     access.atomic = {random.pick({AtomicOp::swap, AtomicOp::add}),
                      random.pick({AtomicType::uint32, AtomicType::uint64}),
                      access.operation->number};
     require_right(access, *region, Rights::write);
     if (random.chance(0.03)) {
-      access.signal_offset =
-          region->size_bytes / RegionRecord::word_bytes * RegionRecord::word_bytes +
-          RegionRecord::word_bytes;
-      access.expected_errors.push_back(Status::out_of_bounds);
+      access.signal_offset = region->size_bytes / word_bytes * word_bytes + word_bytes;
+      access.errors.push_back(Status::out_of_bounds);
     }
   }
 
   void put(const Site& site) {
-    RmaAccess& access = open_transfer(site, RmaAccess::Kind::put, "put", Rights::write);
+    RmaAccess& access = open_transfer(site, AccessKind::put, "put", Rights::write);
     Operation& put = *access.operation;
     put.buffer.fill(put.number);
-    put.on_end = [this](const Operation& ended) {
-      run_.check(ended.buffer.holds(ended.number, ended.buffer.size()), ended,
-                 "changed its buffer");
-    };
     if (run_.random().chance(0.4)) add_signal(access);
 
     const RemoteKey key = key_for(access, site.region);
@@ -153,43 +144,35 @@ class RmaWorkload final : public Workload {
       options.signal = {access.signal_offset, access.atomic,
                         access.signal_region == &site.region ? nullptr : &signal_key};
     }
-    run_.requests().track(
-        put, put.buffer.with_buffers<const std::byte>([&](const ConstBuffers& data) {
-          return site.actor.call([&](Worker& worker) {
-            return worker.put(site.dest.target, key, access.offset, data, options);
-          });
-        }));
+    run_.requests().post(put, [&](Worker& worker, const ConstBuffers& data) {
+      return worker.put(site.dest.target, key, access.offset, data, options);
+    });
   }
 
   void get(const Site& site) {
-    RmaAccess& access = open_transfer(site, RmaAccess::Kind::get, "get", Rights::read);
+    RmaAccess& access = open_transfer(site, AccessKind::get, "get", Rights::read);
     Operation& get = *access.operation;
     get.on_end = [this, &access](const Operation&) { record_read(access); };
     const RemoteKey key = key_for(access, site.region);
-    run_.requests().track(
-        get, get.buffer.with_buffers<std::byte>([&](const MutableBuffers& buffer) {
-          return site.actor.call([&](Worker& worker) {
-            return worker.get(site.dest.target, key, access.offset, buffer, get.deadline);
-          });
-        }));
+    run_.requests().post(get, [&](Worker& worker, const MutableBuffers& buffer) {
+      return worker.get(site.dest.target, key, access.offset, buffer, get.deadline);
+    });
   }
 
   void atomic(const Site& site) {
     Random& random = run_.random();
-    const std::size_t word = random.chance(0.7) ? 0 : random.below(RegionRecord::atomic_words);
+    const std::size_t word = random.chance(0.7) ? 0 : random.below(atomic_words);
     if (++site.region.atomics.at(word) > max_atomics_per_word) return;
-    RmaAccess planned{.kind = RmaAccess::Kind::atomic, .atomic = pick_atomic(random)};
+    RmaAccess planned{.kind = AccessKind::atomic, .atomic = pick_atomic(random)};
     planned.length = width_bytes(planned.atomic.type);
-    planned.offset =
-        word * RegionRecord::word_bytes + (planned.length == 4 ? 4 * random.below(2) : 0);
+    planned.offset = word * word_bytes + (planned.length == 4 ? 4 * random.below(2) : 0);
     planned.reads = random.chance(0.6);
     if (random.chance(0.02)) {
       planned.offset += random.between(1, 3);
-      planned.expected_errors.push_back(Status::invalid_argument);
+      planned.errors.push_back(Status::invalid_argument);
     }
     RmaAccess& access = open(site, std::move(planned), "atomic", Rights::atomic);
-    if (access.offset % access.length != 0)
-      access.expected_errors.push_back(Status::invalid_argument);
+    if (access.offset % access.length != 0) access.errors.push_back(Status::invalid_argument);
     Operation& atomic = *access.operation;
     if (access.reads) {
       atomic.buffer = Buffer(access.length);
@@ -197,25 +180,25 @@ class RmaWorkload final : public Workload {
     }
     const RemoteKey key = key_for(access, site.region);
     void* fetched = access.reads ? atomic.buffer.whole().data() : nullptr;
-    run_.requests().track(atomic, site.actor.call([&](Worker& worker) {
+    run_.requests().post(atomic, [&](Worker& worker) {
       return worker.atomic(site.dest.target, key, access.offset, access.atomic, fetched,
                            atomic.deadline);
-    }));
+    });
   }
 
   void record_read(RmaAccess& access) {
     const Operation& read = *access.operation;
     const Status status = read.outcome.status;
-    const bool is_get = access.kind == RmaAccess::Kind::get;
+    const bool is_get = access.kind == AccessKind::get;
     access.seen = read.buffer.contents();
     run_.check(read.buffer.gaps_are_blank(), read, "wrote beside its buffer");
     run_.check(!is_get || std::ranges::count(access.seen, poison) == 0, read,
                "read memory that had been deregistered");
-    // A get that breaks off may have brought some of its bytes.
+    // A get that fails midway may have written some of its bytes.
     const bool may_have_written =
         status == Status::ok || read.unreported || (is_get && status != Status::cancelled);
-    run_.check((may_have_written && access.expected_errors.empty()) || read.buffer.holds(0, 0),
-               read, "had to fail, and wrote to its buffer");
+    run_.check((may_have_written && access.is_valid()) || read.buffer.holds(0, 0), read,
+               "had to fail, and wrote to its buffer");
   }
 
   void flush(const Site& site) {
@@ -223,11 +206,11 @@ class RmaWorkload final : public Workload {
     Operation& flush = run_.requests().create(site.actor, "flush", dest);
     flush.deadline = run_.pick_deadline();
     regions_.model().add_flush(flush);
-    // Then the memory must be as the flush has promised, and not only later.
+    // The flush's promise must hold at the moment of completion, so the owner reads its memory.
     flush.on_end = [this, &region = site.region](const Operation&) {
       regions_.local_read(*region.owner);
     };
-    // Its `limit_reached` may be an earlier access's, which a second call would not report again.
+    // No retry: `limit_reached` may be an earlier access's error, which is reported only once.
     run_.requests().track(flush, site.actor.try_call([&](Worker& worker) {
       return worker.flush(dest.target, flush.deadline);
     }));
@@ -236,23 +219,21 @@ class RmaWorkload final : public Workload {
   void fence(const Site& site) {
     TargetRef dest = run_.random().chance(0.3) ? TargetRef{} : site.dest;
     run_.count_operation();
-    if (Trace* trace = run_.simulation().trace()) trace->mark(site.actor.host(), "call", "fence");
-    if (site.actor.call([&](Worker& worker) { return worker.fence(dest.target); }) != Status::ok)
-      return;
+    run_.note(site.actor, "fence");
+    const Status status =
+        site.actor.call([&](Worker& worker) { return worker.fence(dest.target); });
+    if (status != Status::ok) return;
     dest.resolve(site.actor);
-    if (dest.target.is_any() || dest.ep != nullptr) {
-      regions_.model().add_fence(site.actor, dest.ep);
-    }
+    if (dest.target.is_any() || dest.ep != nullptr) regions_.model().add_fence(site.actor, dest.ep);
   }
 
-  Run& run_;
   RegionWorkload& regions_;
 };
 
 }  // namespace
 
-std::unique_ptr<Workload> make_rma(Run& run, RegionWorkload& regions) {
-  return std::make_unique<RmaWorkload>(run, regions);
+void add_rma(Run& run, RegionWorkload& regions) {
+  run.add(std::make_unique<RmaWorkload>(run, regions));
 }
 
 }  // namespace keel::detail::sim

@@ -1,4 +1,4 @@
-// Takes random actions, then brings everything to an end and has the families check it.
+// Takes random actions, then ends all operations and has each workload check the results.
 #include "sim/workload/run.hpp"
 
 #include "sim/coverage.hpp"
@@ -9,13 +9,11 @@ namespace {
 using std::chrono::milliseconds;
 using std::chrono::seconds;
 
-// Longer than any chain of the timeouts, pauses and deadlines that a plan has.
+// This is longer than any chain of a plan's timeouts, pauses and deadlines.
 constexpr Duration settling_time = seconds(60);
 constexpr std::uint64_t max_events = 1'000'000;
 
 }  // namespace
-
-Run::Run(const Plan& plan) : plan_(plan), simulation_(plan.world_seed, plan.options) {}
 
 void Run::execute(std::uint64_t seed, keel::sim::Report& report) {
   latest_.resize(plan_.hosts);
@@ -24,14 +22,13 @@ void Run::execute(std::uint64_t seed, keel::sim::Report& report) {
   }
   choose_weights();
   run_round(random().between(10, 50 + 15 * plan_.hosts));
-  // Those that are left, old and new, must get on as if nothing had happened.
+  // Surviving and restarted workers must now work as if there had been no fault.
   first_round_ = false;
   allowed_.clear();
   if (!violation_) run_round(random().below(10));
 
-  if (simulation_.statistics().replays_taken_for_real != 0) {
-    fail("a replayed packet was not counted as stale");
-  }
+  expect(simulation_.statistics().replays_taken_for_real == 0,
+         "a replayed packet was not counted as stale");
   for (Actor* actor : latest_) {
     if (actor->process != nullptr) report.stale_dropped += actor->process->counters().stale_dropped;
   }
@@ -60,8 +57,8 @@ void Run::start_actor(Node& node) {
 
 void Run::destroy_worker(Actor& actor) {
   if (actor.process == nullptr) return;
-  allowed_.broken(actor.host(), std::nullopt);
-  allowed_.aborting(actor.host(), std::nullopt, now());
+  allowed_.broken(actor.host(), {});
+  allowed_.aborted(actor.host(), {}, now());
   requests_.poll(actor);
   {
     // A worker that has no memory left must still report every request.
@@ -75,7 +72,7 @@ void Run::destroy_worker(Actor& actor) {
   });
 }
 
-// Leaving actions out lets the others go further than they would in one even mixture.
+// Swarm testing: a seed that omits some actions reaches deeper states with the others.
 void Run::choose_weights() {
   actions_.push_back({6, [this](Actor& actor) { requests_.cancel_any(actor); }});
   for (const auto& workload : workloads_) {
@@ -91,7 +88,7 @@ void Run::choose_weights() {
 }
 
 void Run::act(Actor& actor, bool in_handler) {
-  if (!is_active_ || !actor.alive() || actor.process->paused()) return;
+  if (!is_posting_ || !actor.can_run()) return;
   std::uint64_t choice = random().below(total_weight_);
   for (const Action& action : actions_) {
     if (choice < action.weight) {
@@ -107,18 +104,18 @@ void Run::react(Actor& actor) {
 }
 
 void Run::run_round(std::size_t steps) {
-  is_active_ = true;
+  is_posting_ = true;
   for (const auto& workload : workloads_) workload->begin();
   const Duration pace = plan_.options.network.max_delay * random().pick({1, 4, 16}) / 8;
   for (; steps > 0 && !violation_; --steps) {
     run_until(now() + (random().chance(0.03) ? pick_delay() : random().between({}, pace)));
     Actor& actor = *random().pick(latest_);
-    if (actor.alive() && !actor.process->paused()) requests_.poll(actor);
+    if (actor.can_run()) requests_.poll(actor);
     do {
       act(actor, false);
     } while (random().chance(0.3));
   }
-  is_active_ = false;
+  is_posting_ = false;
   finish_round();
 }
 
@@ -171,10 +168,14 @@ void Run::check_nothing_is_held(Actor& actor) {
   for (const Counter& counter : actor.worker().counters()) {
     for (const std::string_view name : {"requests", "endpoints", "messages", "unexpected_bytes",
                                         "pending_connections", "protocol_errors"}) {
-      if (counter.name != name || counter.value == 0) continue;
-      fail(fmt::format("{} ends with {} = {}", host_name(actor.host()), name, counter.value));
+      if (counter.name != name) continue;
+      expect(counter.value == 0, "{} ends with {} = {}", actor.name(), name, counter.value);
     }
   }
+}
+
+Actor& Run::pick_other(const Actor& actor) {
+  return *latest_[(actor.host() + random().between(1, plan_.hosts - 1)) % plan_.hosts];
 }
 
 std::optional<TargetRef> Run::pick_target(Actor& actor) {
@@ -211,8 +212,8 @@ std::size_t Run::pick_size() {
                                      limit + random().below(200)});
 }
 
-void Run::note(const Actor& actor, std::string_view what, const Operation& operation) {
-  if (Trace* trace = simulation_.trace()) trace->mark(actor.host(), "call", what, operation.name());
+void Run::note(const Actor& actor, std::string_view call, std::string_view detail) {
+  if (Trace* trace = simulation_.trace()) trace->mark(actor.host(), "call", call, detail);
 }
 
 void Run::fail(std::string message) {

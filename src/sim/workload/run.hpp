@@ -1,16 +1,20 @@
-// One seed's workload: its world, its actors, and the course of its rounds.
+// The run of one seed: its simulated world, its actors, and its rounds of random actions.
 #pragma once
 
 #include <fmt/core.h>
 
 #include <deque>
+#include <memory>
 #include <optional>
 #include <string>
 
+#include "sim/workload/allowed_errors.hpp"
 #include "sim/workload/request_tracker.hpp"
 #include "sim/workload/workload.hpp"
 
 namespace keel::detail::sim {
+
+inline constexpr std::size_t max_hosts = 8;
 
 /// What a seed decides before the world exists.
 struct Plan {
@@ -19,21 +23,19 @@ struct Plan {
   std::size_t hosts = 2;
   bool progress_timeout = false;
   bool few_messages = false;     // unexpected_messages is small enough to be reached
-  bool few_connections = false;  // and so is pending_connections
+  bool few_connections = false;  // pending_connections is small enough to be reached
   bool short_of_memory = false;  // allocations fail now and then
 };
 
-/// Adds what a world has counted, and one more seed, to `report`.
+/// Adds one seed, and the statistics of its simulation, to `report`.
 void add_totals(Simulation& simulation, keel::sim::Report& report);
 
 class Run : NonMovable {
  public:
-  explicit Run(const Plan& plan);
+  explicit Run(const Plan& plan) : plan_(plan), simulation_(plan.world_seed, plan.options) {}
 
-  void add_workload(std::unique_ptr<Workload> workload) {
-    workloads_.push_back(std::move(workload));
-  }
-  /// Plays a round with faults, then one without, and adds the results to `report`.
+  void add(std::unique_ptr<Workload> workload) { workloads_.push_back(std::move(workload)); }
+  /// Runs one round with faults and one without, and adds the results to `report`.
   void execute(std::uint64_t seed, keel::sim::Report& report);
 
   [[nodiscard]] const Plan& plan() const noexcept { return plan_; }
@@ -42,37 +44,44 @@ class Run : NonMovable {
   [[nodiscard]] TimePoint now() noexcept { return simulation_.network().now(); }
   [[nodiscard]] RequestTracker& requests() noexcept { return requests_; }
   [[nodiscard]] AllowedErrors& allowed() noexcept { return allowed_; }
-  /// Each call returns more than the last.
+  /// A logical clock: each call returns a higher value.
   [[nodiscard]] std::uint64_t tick() noexcept { return ++ticks_; }
-  /// Whether random actions are still being taken.
-  [[nodiscard]] bool is_active() const noexcept { return is_active_; }
+  /// True while the round is still taking random actions.
+  [[nodiscard]] bool is_posting() const noexcept { return is_posting_; }
   [[nodiscard]] bool first_round() const noexcept { return first_round_; }
 
-  /// All that have ever lived.
+  /// Every actor so far, including the dead ones.
   [[nodiscard]] std::deque<Actor>& actors() noexcept { return actors_; }
-  /// The latest on that host, which may be dead.
+  /// The newest actor on that host, which may be dead.
   [[nodiscard]] Actor& actor_on(HostId host) { return *latest_.at(host); }
   /// Destroys the actor's worker, and starts another on its host a while later.
   void destroy_worker(Actor& actor);
 
-  /// One of the actor's endpoints or peers, and rarely one that has gone.
+  /// The newest actor on a random other host.
+  [[nodiscard]] Actor& pick_other(const Actor& actor);
+  /// One of the actor's endpoints or peers, and rarely one that has ended.
   [[nodiscard]] std::optional<TargetRef> pick_target(Actor& actor);
-  /// Mostly none.
+  /// Usually returns no deadline.
   [[nodiscard]] Deadline pick_deadline();
-  /// Mostly a few packets' time, and rarely seconds.
+  /// Usually a few times the network's delay, and rarely seconds.
   [[nodiscard]] Duration pick_delay();
-  /// Around the eager limit.
+  /// A size near the eager limit.
   [[nodiscard]] std::size_t pick_size();
 
   /// Takes a random action that a handler may take.
   void act_in_handler(Actor& actor) { act(actor, true); }
-  /// Does so, or more often does not.
+  /// Calls `act_in_handler` with a probability that the seed chooses.
   void react(Actor& actor);
 
   void count_operation() noexcept { ++operations_; }
-  void note(const Actor& actor, std::string_view what, const Operation& operation);
+  /// Adds a call to the trace, if there is one.
+  void note(const Actor& actor, std::string_view call, std::string_view detail = {});
   void fail(std::string message);
-  /// Returns `condition`.
+  template <class... Args>
+  void expect(bool condition, fmt::format_string<Args...> violation, Args&&... args) {
+    if (!condition) fail(fmt::format(violation, std::forward<Args>(args)...));
+  }
+  /// Records a violation by `operation` unless `condition` holds. Returns `condition`.
   bool check(bool condition, const Operation& operation, std::string_view complaint) {
     if (!condition) fail(fmt::format("{} {}", operation.name(), complaint));
     return condition;
@@ -100,11 +109,11 @@ class Run : NonMovable {
   double deadline_chance_ = 0;
   double hard_chance_ = 0;
   double reaction_chance_ = 0;
-  bool is_active_ = false;
+  bool is_posting_ = false;
   bool first_round_ = true;
   std::uint64_t ticks_ = 0;
   std::uint64_t operations_ = 0;
-  // Down here, so that the workers go before their buffers and handlers.
+  // Declared late, so that the workers are destroyed before their buffers and handlers.
   Simulation simulation_;
   AllowedErrors allowed_{simulation_.network()};
 };

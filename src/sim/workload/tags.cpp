@@ -1,16 +1,16 @@
-// The family of tagged messages: send, receive, probe and claim.
+// The workload of tagged messages: send, receive, probe and claim.
 #include "sim/workload/message_tracker.hpp"
 
 namespace keel::detail::sim {
 namespace {
 
-// A tag is a message's number above two bits, which are all that receives look at.
+// A tag holds the message's number above two class bits. Receives match on those bits only.
 constexpr unsigned class_bits = 2;
 constexpr Tag classes = 1 << class_bits;
 
 class TagWorkload final : public Workload {
  public:
-  TagWorkload(Run& run, MessageTracker& messages) : run_(run), messages_(messages) {}
+  TagWorkload(Run& run, MessageTracker& messages) : Workload(run), messages_(messages) {}
 
   std::vector<Action> actions() override {
     return {{24, [this](Actor& actor) { send(actor); }},
@@ -24,7 +24,7 @@ class TagWorkload final : public Workload {
       if (!receive.pending()) continue;
       run_.check(!receive.cancel_requested(run_.now()), receive, "was cancelled, and still waits");
       const auto found = receive.actor->worker().probe(each.match);
-      // A peer's entry may stand for a newer endpoint than it did for the receive.
+      // A `Peer` may by now name a newer endpoint than the one that the receive was posted on.
       run_.check(!found || !found.value() || receive.dest.peer_actor != nullptr, receive,
                  "waits beside a message that it matches");
     }
@@ -80,13 +80,9 @@ class TagWorkload final : public Workload {
     if (!dest) return;
     Message& message = messages_.create(actor, *dest, "send");
     message.tag = message.number << class_bits | run_.random().below(classes);
-    Operation& send = *message.send;
-    run_.requests().track(send,
-                          send.buffer.with_buffers<const std::byte>([&](const ConstBuffers& data) {
-                            return actor.call([&](Worker& worker) {
-                              return worker.send(dest->target, message.tag, data, message.options);
-                            });
-                          }));
+    run_.requests().post(*message.send, [&](Worker& worker, const ConstBuffers& data) {
+      return worker.send(dest->target, message.tag, data, message.options);
+    });
   }
 
   void receive(Actor& actor) {
@@ -99,12 +95,9 @@ class TagWorkload final : public Workload {
     operation.deadline = run_.pick_deadline();
     operation.may_change_endpoint = filter.source.peer_actor != nullptr;
     operation.on_end = [this, &receive](const Operation&) { on_received(receive); };
-    run_.requests().track(
-        operation, operation.buffer.with_buffers<std::byte>([&](const MutableBuffers& buffer) {
-          return actor.call([&](Worker& worker) {
-            return worker.receive(filter.match, buffer, operation.deadline);
-          });
-        }));
+    run_.requests().post(operation, [&](Worker& worker, const MutableBuffers& buffer) {
+      return worker.receive(filter.match, buffer, operation.deadline);
+    });
   }
 
   void on_received(Receive& receive) {
@@ -114,7 +107,7 @@ class TagWorkload final : public Workload {
       run_.check(operation.buffer.holds(0, 0), operation, "was cancelled, but has written");
     }
     if (operation.unreported) return messages_.note_unreported(operation, receive.match);
-    // A receive that fails in place of a message has that message's envelope.
+    // A receive that matched a message and then failed reports that message's envelope.
     const bool is_delivered = outcome.status == Status::ok || outcome.status == Status::truncated;
     if (!is_delivered && outcome.message.source == Endpoint::none) return;
     Message* message = identify(*operation.actor, receive.match, outcome.message);
@@ -130,13 +123,12 @@ class TagWorkload final : public Workload {
     const auto claimed = actor.call([&](Worker& worker) { return worker.claim(filter.match); });
     filter.source.resolve(actor);
     const bool found = claimed && claimed.value();
-    if (found != (probed && probed.value()) ||
-        (found && probed.value()->tag != claimed.value()->message.tag)) {
-      run_.fail(fmt::format("a probe and a claim of {} disagree", host_name(actor.host())));
-    }
+    run_.expect(found == (probed && probed.value()) &&
+                    (!found || probed.value()->tag == claimed.value()->message.tag),
+                "a probe and a claim of {} disagree", actor.name());
     Message* message = found ? identify(actor, filter.match, claimed.value()->message) : nullptr;
     if (message == nullptr) return false;
-    run_.note(actor, "claim", *message->send);
+    run_.note(actor, "claim", message->send->name());
     messages_.take(*message, run_.tick(), filter.match);
     messages_.add_claim(actor, claimed.value()->claim, *message);
     return true;
@@ -159,7 +151,7 @@ class TagWorkload final : public Workload {
     });
   }
 
-  // A receive that was cancelled had not matched until then.
+  // A receive that ended as cancelled was still unmatched when `cancel` was called.
   static bool was_passed_over(const Receive& earlier, const Receive& later) {
     const Operation& operation = *earlier.operation;
     const Target source = earlier.match.source;
@@ -170,15 +162,14 @@ class TagWorkload final : public Workload {
            (source.is_any() || source.endpoint() == later.message->arrived_on->endpoint);
   }
 
-  Run& run_;
   MessageTracker& messages_;
   std::deque<Receive> receives_;
 };
 
 }  // namespace
 
-std::unique_ptr<Workload> make_tags(Run& run, MessageTracker& messages) {
-  return std::make_unique<TagWorkload>(run, messages);
+void add_tags(Run& run, MessageTracker& messages) {
+  run.add(std::make_unique<TagWorkload>(run, messages));
 }
 
 }  // namespace keel::detail::sim

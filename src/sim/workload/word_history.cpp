@@ -1,5 +1,4 @@
-// Searches the orders of a word's events. The arithmetic is its own, since the library's is on
-// trial.
+// Searches the orders of a word's events. It does not reuse the arithmetic that is under test.
 #include "sim/workload/word_history.hpp"
 
 #include <algorithm>
@@ -49,7 +48,7 @@ std::uint64_t result_of(std::uint64_t before, const Atomic& atomic) {
   return by_type.at(static_cast<std::size_t>(atomic.type))(before, atomic);
 }
 
-// The word after the event, or nothing if the event saw something else.
+// Returns the word after the event, or nothing if the event saw a different value.
 std::optional<std::uint64_t> word_after(std::uint64_t word, const WordEvent& event) {
   const bool is_half = event.atomic && width_bytes(event.atomic->type) == 4;
   const std::uint64_t mask = is_half ? 0xffff'ffff : ~std::uint64_t{0};

@@ -1,4 +1,4 @@
-// Whether the atomics on one word, and what was seen of it, fit into a single order.
+// Checks that the atomics and reads on one word are linearizable: that one order explains them all.
 #pragma once
 
 #include <cstdint>
@@ -9,18 +9,18 @@
 
 namespace keel::detail::sim {
 
-/// Something that happened to a 64-bit word, which starts as zero.
+/// An atomic or a read on a 64-bit word, which starts as zero.
 struct WordEvent {
-  std::optional<Atomic> atomic{};  // none if all of the word was read
+  std::optional<Atomic> atomic{};  // empty for a read of the whole word
   bool high_half = false;          // for a 32-bit atomic
   std::optional<std::uint64_t> seen{};
-  /// Otherwise it may or may not have taken effect.
+  /// False if the event may or may not have taken effect.
   bool certain = true;
-  /// A bit for each event that cannot come after it.
+  /// Bit i is set if event i cannot come after this one.
   std::uint64_t follows = 0;
 };
 
-/// There are fewer than 64 events. The search grows with the factorial of the atomics among them.
+/// Takes fewer than 64 events. The search time grows with the factorial of the number of atomics.
 [[nodiscard]] bool has_an_order(std::span<const WordEvent> events);
 
 }  // namespace keel::detail::sim

@@ -1,9 +1,8 @@
-// A family of operations: what it can do at random, and what it checks. A new family is a new file,
-// and a line in `add_workloads`.
+// A workload is one group of random actions, and the checks on them. A run mixes all workloads. To
+// add one, write a new file and add a line to `add_workloads`.
 #pragma once
 
 #include <functional>
-#include <memory>
 #include <vector>
 
 #include "sim/workload/actor.hpp"
@@ -13,15 +12,16 @@ namespace keel::detail::sim {
 class Run;
 
 struct Action {
-  /// How often it is chosen. Each seed scales it anew, and some seeds leave it out.
+  /// The action's relative frequency. Each seed scales it by a random factor, which may be zero.
   unsigned weight;
   std::function<void(Actor&)> perform;
-  /// Whether a handler may do it too.
+  /// Whether the action may also run inside a handler.
   bool from_handlers = true;
 };
 
 class Workload : NonMovable {
  public:
+  explicit Workload(Run& run) : run_(run) {}
   virtual ~Workload() = default;
 
   [[nodiscard]] virtual std::vector<Action> actions() = 0;
@@ -30,29 +30,32 @@ class Workload : NonMovable {
   /// Starts a round, before its random actions.
   virtual void begin() {}
 
-  // A round ends in these steps. After each one the world runs until nothing is on its way.
+  // A round ends with these steps, in order. Between them, the world runs until it is idle.
 
-  /// Does no more harm.
+  /// Stops injecting faults.
   virtual void stop_faults() {}
-  /// Checks that all that still waits is right to.
+  /// Checks that each pending operation has a reason to be pending.
   virtual void check_waiting() {}
-  /// Takes whatever others wait for it to take.
+  /// Receives or discards each message that has arrived, so that its send can complete.
   virtual void drain(Actor& /*actor*/) {}
-  /// Withdraws whatever waits for something that will not come.
+  /// Cancels the operations that nothing will ever match.
   virtual void cancel_pending() {}
-  /// Gives up all that the worker still holds.
+  /// Closes whatever the worker still has open.
   virtual void release(Actor& /*actor*/) {}
-  /// Compares the two sides' stories.
+  /// Checks that what the two sides were told agrees.
   virtual void verify() {}
+
+ protected:
+  Run& run_;
 };
 
 class RegionWorkload;
 class MessageTracker;
 
-std::unique_ptr<Workload> make_connections(Run& run);
-std::unique_ptr<Workload> make_faults(Run& run);
-std::unique_ptr<Workload> make_tags(Run& run, MessageTracker& messages);
-std::unique_ptr<Workload> make_active(Run& run, MessageTracker& messages);
-std::unique_ptr<Workload> make_rma(Run& run, RegionWorkload& regions);
+void add_connections(Run& run);
+void add_faults(Run& run);
+void add_tags(Run& run, MessageTracker& messages);
+void add_active(Run& run, MessageTracker& messages);
+void add_rma(Run& run, RegionWorkload& regions);
 
 }  // namespace keel::detail::sim

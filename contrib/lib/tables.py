@@ -4,6 +4,7 @@ import math
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from itertools import compress
 
 from lib import growth
 from lib.records import Record, Results
@@ -23,6 +24,8 @@ from lib.rows import (
 )
 
 NEAR_BARE = 0.1
+# These columns are for Keel's developers, so the manual's pages leave them out.
+TARGET_COLUMNS = "Target", "Met"
 MARKED_TABLE = re.compile(r"(?P<mark><!-- compare: (?P<title>.+) -->\n\n?)(\|.*\n)*")
 Line = tuple[str, ...]
 
@@ -46,12 +49,17 @@ class Table:
     def markdown(self) -> str:
         return f"## {self.title}\n\n{self.grid()}"
 
+    def without_targets(self) -> "Table":
+        kept = [heading not in TARGET_COLUMNS for heading in self.headings]
+        headings, *lines = (tuple(compress(line, kept)) for line in (self.headings, *self.lines))
+        return Table(self.title, headings, lines)
+
     def placed_in(self, page: str) -> str:
         """Replaces the table under the line `<!-- compare: TITLE -->`; a title's start will do."""
 
         def replacement(found: re.Match[str]) -> str:
             is_mine = self.title.startswith(found["title"])
-            return f"{found['mark']}{self.grid()}\n" if is_mine else found[0]
+            return f"{found['mark']}{self.without_targets().grid()}\n" if is_mine else found[0]
 
         return MARKED_TABLE.sub(replacement, page)
 
@@ -185,14 +193,14 @@ def tables_of(results: Results) -> list[Table]:
         ),
         Table(
             "Beside UCX",
-            (*what, *VERSUS, "Bare", "Target", "Met"),
+            (*what, *VERSUS, "Bare", *TARGET_COLUMNS),
             [target_line(*each) for each in measured(ROWS, results)],
         ),
         sweep_table("Tag latency by size", LATENCY_SWEEP, results),
         sweep_table("Tag bandwidth by size", BANDWIDTH_SWEEP, results),
         Table(
             "Cost as the work grows",
-            (*what, "Figure", "Baseline", "Ratio (range)", "UCX", VERSUS[-1], "Target", "Met"),
+            (*what, "Figure", "Baseline", "Ratio (range)", "UCX", VERSUS[-1], *TARGET_COLUMNS),
             list(growth_lines(results)),
         ),
         Table(

@@ -195,6 +195,19 @@ class BestOfUcx(unittest.TestCase):
         self.assertNotIn("old", page)
         self.assertTrue(page.endswith(f"|\n{rest}"))
 
+    def test_renewing_the_manual_keeps_its_columns_and_adds_no_targets(self) -> None:
+        def headings(page: str) -> list[str]:
+            return [line for line, rule in pairwise(page.split("\n")) if rule.startswith("|---")]
+
+        before = (ROOT / "docs/performance.md").read_text("utf-8")
+        results = records.latest(records.load(ROOT / "contrib/tests/samples-0.1.jsonl"))
+        after = before
+        for table in tables_of(results):
+            after = table.placed_in(after)
+        self.assertIn("| tag-bw-1m | tcp | MiB/s | 5,000 | 1,250 | peer-failure |", after)
+        self.assertEqual(headings(after), headings(before))
+        self.assertNotRegex(after, r"\| (Target|Met|yes|NO) \|")
+
 
 class Growth(unittest.TestCase):
     def test_ucx_takes_turns_with_the_test_and_stands_beside_one_case(self) -> None:

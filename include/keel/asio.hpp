@@ -125,8 +125,8 @@ class AsyncWorker {
     return initiate<EndpointInfo>(std::forward<Token>(token),
                                   detail::Dial<std::string>(host_port, options));
   }
-  /// The same, by address, but that a cancel leaves an endpoint that is `shared`, in the address
-  /// table or open already. The info then names it, and it stays valid until it is closed.
+  /// Connects by address. A cancel does not close an endpoint that is `shared`, in the address
+  /// table or already open. The info then holds that endpoint, which is valid until it is closed.
   template <class Token>
   auto async_connect(ConstBytes address, const ConnectOptions& options, Token&& token) {
     return initiate<EndpointInfo>(std::forward<Token>(token),
@@ -206,9 +206,9 @@ class AsyncWorker {
           return worker.send_active(target, id, head.get(), held.get(), options);
         });
   }
-  /// Keeps the active messages for `id`, for `async_receive_active`. One that finds `backlog` of
-  /// them or `backlog_bytes` waiting cannot be refused, so its endpoint is closed by force, with a
-  /// warning in the log. A second call sets the worker's handler and the limits again.
+  /// Keeps the active messages for `id`, for `async_receive_active`. If a message arrives while
+  /// `backlog` messages or `backlog_bytes` are queued, the adapter ends its sender's endpoint and
+  /// logs a warning. A second call sets the worker's handler and the limits again.
   Status queue_active(HandlerId id, std::size_t backlog = 65536,
                       std::size_t backlog_bytes = std::size_t{256} << 20) {
     const std::lock_guard lock(loop_->mutex);

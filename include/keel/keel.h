@@ -40,8 +40,8 @@ KEEL_C_API keel_status_t keel_context_destroy(keel_context_t context);
 KEEL_C_API keel_status_t keel_worker_create(keel_context_t context,
                                             const keel_worker_params_t* params,
                                             keel_worker_t* worker);
-/// Force-closes every endpoint and runs every outstanding completion handler. It waits for no peer,
-/// but for a handler that runs on another thread, and for the progress thread to end.
+/// Force-closes every endpoint and runs every outstanding completion handler. It waits for the
+/// progress thread to exit and for a handler that runs on another thread, but never for a peer.
 ///
 /// The one call that another thread may be in is a driving call that has run a handler or its
 /// condition already; a wait then ends with `KEEL_ABORTED`. With a progress thread, a handler may
@@ -127,7 +127,7 @@ KEEL_C_API keel_request_t keel_send_active(keel_worker_t worker, keel_target_t t
 /// Inside the handler: claims the payload, to be received or discarded now or later.
 KEEL_C_API keel_status_t keel_keep(keel_worker_t worker, const keel_active_message_t* message,
                                    keel_claim_t* claim);
-/// The bytes of a claimed message that is no rendezvous, until it is received or discarded.
+/// The payload of a claimed eager message. It is valid until the claim is received or discarded.
 KEEL_C_API keel_status_t keel_payload(keel_worker_t worker, keel_claim_t claim, const void** data,
                                       size_t* size);
 
@@ -188,7 +188,7 @@ KEEL_C_API keel_status_t keel_wait(keel_worker_t worker, keel_request_t request,
 /// or destroys it.
 KEEL_C_API keel_status_t keel_on_complete(keel_worker_t worker, keel_request_t request,
                                           keel_completion_handler_t handler, void* user);
-/// Asks to withdraw a request. Its outcome tells whether that won.
+/// Asks to withdraw a request. It completes with `KEEL_CANCELLED`, unless this came too late.
 KEEL_C_API keel_status_t keel_cancel(keel_worker_t worker, keel_request_t request);
 
 /// @}

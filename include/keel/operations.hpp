@@ -30,8 +30,8 @@ inline constexpr std::size_t max_greeting_bytes = 1024;
 /// When to give an operation up.
 struct Deadline {
   TimePoint at = TimePoint::max();
-  /// An ordinary deadline is a cancel, which may have to wait for the peer's answer and may lose.
-  /// A hard one does not wait: if need be it gives up the endpoint to get the buffer back.
+  /// An ordinary deadline acts like `cancel`, which may wait for the peer and may come too late.
+  /// A hard one never waits: if necessary, it ends the endpoint to get the buffer back.
   bool hard = false;
 };
 
@@ -75,7 +75,7 @@ struct Completion {
   Envelope message{};
 };
 
-/// A message that no receive can match any more, but the one that names `claim`.
+/// A message that has been taken out of matching. Only a receive that names `claim` gets it.
 struct ClaimedMessage {
   Claim claim = Claim::none;
   Envelope message{};
@@ -156,7 +156,7 @@ struct EndpointInfo {
   Error error{};
   /// Why it has that transport, and not a preferred one; empty until connected.
   std::string transport_reason{};
-  /// A `connect` by address has found it there already, so a `close` may end it for others too.
+  /// A `connect` by address found that this endpoint already existed, so other code may use it.
   bool shared = false;
 };
 

@@ -77,7 +77,7 @@ struct Rule {
 /// The names that a rule knows, such as "rts_tag", "rtr", "fin" and "data".
 [[nodiscard]] KEEL_API std::vector<std::string_view> packet_kinds();
 
-/// What a `World` and an `Overlay` share: they own workers, and do harm to them.
+/// What a `World` and an `Overlay` share: they own workers, and inject faults into them.
 class KEEL_API Stage {
  public:
   Stage(const Stage&) = delete;
@@ -139,7 +139,7 @@ class KEEL_API World : public Stage {
 };
 
 /// Rules for workers on the real transports and the real clock. The caller drives each worker, and
-/// harms it only from the thread that drives it. A crashed worker sees its endpoints fail.
+/// injects faults only from the thread that drives it. A crashed worker sees its endpoints fail.
 class KEEL_API Overlay : public Stage {
  public:
   Overlay();

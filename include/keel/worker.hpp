@@ -46,13 +46,13 @@ class KEEL_API Worker {
   Worker& operator=(Worker&& other) noexcept;
   Worker(const Worker&) = delete;
   Worker& operator=(const Worker&) = delete;
-  /// Force-closes every endpoint and runs every outstanding completion handler. It waits for no
-  /// peer, but for a handler that runs on another thread, and for the progress thread to end.
+  /// Force-closes every endpoint and runs every outstanding completion handler. It waits for the
+  /// progress thread to exit and for a handler that runs on another thread, but never for a peer.
   ///
-  /// Another thread may be in a driving call that has run a handler or its condition already; a
-  /// wait then ends with `aborted`. Otherwise no other thread may be inside a call, or begin one.
-  /// So with a progress thread, a handler may destroy the worker only if the program makes no
-  /// further call on it.
+  /// No other thread may be inside a call on the worker, or begin one. The exception is a
+  /// `progress` or a wait that has already run a handler or its condition; such a wait ends with
+  /// `aborted`. With a progress thread, a handler may destroy the worker only if the program makes
+  /// no further call on it.
   ~Worker();
 
   /// @name Connecting
@@ -74,8 +74,8 @@ class KEEL_API Worker {
   /// Completes once the endpoint is connected, or with the reason that it never will be.
   Request connected(Target target, const Deadline& deadline = {});
 
-  /// Port 0 takes a free port, and an empty host every address. No handler accepts everybody.
-  /// An accepted endpoint stays valid until `close`, or with no handler until it has ended.
+  /// Port 0 takes a free port, and an empty host every address. Without a handler, every client is
+  /// accepted, and its endpoint is valid until it has ended. With one, it is valid until `close`.
   Result<Listener> listen(std::string_view host_port, AcceptHandler handler = {},
                           const ListenOptions& options = {});
   /// The port that the listener has taken.
@@ -142,7 +142,7 @@ class KEEL_API Worker {
                       const ConstBuffers& data, const SendOptions& options = {});
   /// Inside the handler: claims the payload, for `receive`, `payload` or `discard`, now or later.
   Result<Claim> keep(const ActiveMessage& message);
-  /// The bytes of a claimed message that is no rendezvous, until it is received or discarded.
+  /// The payload of a claimed eager message. It is valid until the claim is received or discarded.
   Result<ConstBytes> payload(Claim claim);
 
   /// @}
@@ -163,7 +163,7 @@ class KEEL_API Worker {
 
   /// @}
   /// @name Remote memory access
-  /// These operations are in no order with each other, but for `fence` and `flush`. To have one
+  /// These operations take effect in any order, unless `fence` or `flush` orders them. To have one
   /// take effect before a message arrives, send the message once a flush has completed.
   /// @{
 
@@ -198,7 +198,7 @@ class KEEL_API Worker {
   /// Has `handler` report the outcome, exactly once and never inside this call, also if the request
   /// has finished already. Unless this returns `ok`, the handler will not run.
   Status on_complete(Request request, CompletionHandler handler);
-  /// Asks to withdraw a request. Its completion tells whether that won: `cancelled` or not.
+  /// Asks to withdraw a request. It completes with `cancelled`, unless the cancel came too late.
   Status cancel(Request request);
 
   /// @}

@@ -94,7 +94,7 @@ class ScriptedLane final : public Lane {
 
   [[nodiscard]] std::string_view transport_name() const override { return "scripted"; }
   [[nodiscard]] std::string remote() const override { return "the script"; }
-  [[nodiscard]] std::size_t eager_limit_bytes() const override { return Wire::eager_limit_bytes; }
+  [[nodiscard]] LaneCapabilities capabilities() const override { return {Wire::eager_limit_bytes}; }
 
  private:
   std::shared_ptr<Wire> wire_;
@@ -109,6 +109,10 @@ class ScriptedTransport final : public PortTransport {
   [[nodiscard]] TransportId id() const override { return id_; }
   [[nodiscard]] std::string_view name() const override { return "scripted"; }
 
+  [[nodiscard]] TransportCapabilities capabilities() const override {
+    return {.shares_memory = id_ == TransportId::shm};
+  }
+
   Result<Bytes> serve(LaneAcceptor acceptor) override {
     workers_acceptor = std::move(acceptor);
     return Bytes(1);
@@ -116,7 +120,7 @@ class ScriptedTransport final : public PortTransport {
   Result<std::vector<Route>> routes(ConstBytes locator) override {
     return parse_locator ? parse_locator(locator) : std::vector<Route>{{{}, "a route"}};
   }
-  Result<std::unique_ptr<Lane>> dial(const Route& /*route*/) override {
+  Result<std::unique_ptr<Lane>> connect(const Route& /*route*/) override {
     dialed.push_back(std::make_shared<Wire>());
     return std::unique_ptr<Lane>(std::make_unique<ScriptedLane>(dialed.back()));
   }

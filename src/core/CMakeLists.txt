@@ -8,10 +8,10 @@ keel_add_unit(memory_path
   api/memory.cpp endpoint/rma_flush.cpp endpoint/rma_initiator.cpp endpoint/rma_mapped.cpp
   endpoint/rma_nic.cpp endpoint/rma_posting.cpp endpoint/rma_target.cpp)
 keel_add_unit(set_up
-  api/context.cpp api/endpoints.cpp api/system_platform.cpp api/worker_impl.cpp
+  api/context.cpp api/endpoints.cpp api/worker_impl.cpp
   endpoint/lifecycle.cpp endpoint/peer_failure.cpp progress/keepalive.cpp
   progress/progress_thread.cpp)
 keel_add_unit(wireup
   wireup/acceptor.cpp wireup/address.cpp wireup/address_table.cpp wireup/connect.cpp
-  wireup/connector.cpp wireup/reconnect.cpp wireup/upgrade.cpp)
+  wireup/connector.cpp wireup/reconnect.cpp wireup/transport_reason.cpp wireup/upgrade.cpp)
 keel_add_unit(diagnostics diag/log.cpp diag/query.cpp diag/snapshot.cpp diag/snapshot_text.cpp)

@@ -4,6 +4,7 @@
 
 #include "core/api/access.hpp"
 #include "sim/stage.hpp"
+#include "transports/system/system.hpp"
 
 namespace keel::detail::sim {
 namespace {

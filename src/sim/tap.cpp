@@ -20,16 +20,19 @@ class TappedTransport final : public PortTransport {
 
   [[nodiscard]] TransportId id() const override { return inner_.id(); }
   [[nodiscard]] std::string_view name() const override { return inner_.name(); }
+  [[nodiscard]] TransportCapabilities capabilities() const override {
+    return inner_.capabilities();
+  }
   Result<Bytes> serve(LaneAcceptor acceptor) override {
     const HeapScope exempt(nullptr);
     return inner_.serve(wrap(std::move(acceptor)));
   }
   Result<std::vector<Route>> routes(ConstBytes locator) override { return inner_.routes(locator); }
-  Result<std::unique_ptr<Lane>> dial(const Route& route) override {
+  Result<std::unique_ptr<Lane>> connect(const Route& route) override {
     const HeapScope exempt(nullptr);
     if (!tap_.heap_.try_allocate()) return out_of_memory();
     if (tap_.crashed()) return Error{Status::unreachable, "this worker has been crashed"};
-    Result<std::unique_ptr<Lane>> lane = inner_.dial(route);
+    Result<std::unique_ptr<Lane>> lane = inner_.connect(route);
     if (!lane) return lane;
     return std::unique_ptr<Lane>(std::make_unique<TappedLane>(tap_, std::move(lane).value()));
   }
@@ -65,6 +68,8 @@ Tap::Tap(std::unique_ptr<Platform> inner) : inner_(std::move(inner)) {
   Transport& ports = inner_->port_transport();
   port_transport_ = wrap(ports);
   for (Transport* transport : inner_->transports()) {
+    // Rules cannot see or stop an RDMA operation, so a tapped worker does without verbs.
+    if (transport->capabilities().is_upgrade) continue;
     carriers_.push_back(transport == &ports ? port_transport_ : wrap(*transport));
   }
 }

@@ -25,6 +25,7 @@ class Tap : public Platform {
   void random(MutableBytes bytes) override { inner_->random(bytes); }
   [[nodiscard]] std::span<Transport* const> transports() override { return carriers_; }
   [[nodiscard]] PortTransport& port_transport() override { return *port_transport_; }
+  [[nodiscard]] std::span<const RankedTransport> ranking() override { return inner_->ranking(); }
   [[nodiscard]] std::size_t pending_room() noexcept override { return inner_->pending_room(); }
   void note_pending(std::size_t count) noexcept override { inner_->note_pending(count); }
   std::size_t poll() override;

@@ -29,7 +29,6 @@ class TappedLane final : public Lane, private LaneSink {
   std::size_t try_stream(StreamId stream, Pieces pieces) override;
   [[nodiscard]] bool can_read() const override { return inner_->can_read(); }
   ReadResult read(std::uint64_t address, std::span<const MutableBytes> into) override;
-  [[nodiscard]] int peer_process() const override { return inner_->peer_process(); }
   [[nodiscard]] bool is_peer_there() override { return open_ && inner_->is_peer_there(); }
   [[nodiscard]] const StoreGate* store_gate() override { return inner_->store_gate(); }
   void close() override;
@@ -37,9 +36,7 @@ class TappedLane final : public Lane, private LaneSink {
     return inner_->transport_name();
   }
   [[nodiscard]] std::string remote() const override { return inner_->remote(); }
-  [[nodiscard]] std::size_t eager_limit_bytes() const override {
-    return inner_->eager_limit_bytes();
-  }
+  [[nodiscard]] LaneCapabilities capabilities() const override { return inner_->capabilities(); }
 
   [[nodiscard]] const Lane& inner() const noexcept { return *inner_; }
   [[nodiscard]] std::uint64_t frames_sent() const noexcept { return frames_sent_; }

@@ -1,74 +1,60 @@
-// A lane: a reliable, ordered channel to one peer, and the sink to which it delivers.
+// A lane, which is one reliable and ordered connection to a peer, and the sink that it delivers to.
 #pragma once
 
 #include <array>
-#include <cstddef>
-#include <cstdint>
-#include <span>
+#include <functional>
+#include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 
 #include "base/bytes.hpp"
 #include "base/retired.hpp"
-#include "keel/buffers.hpp"
 #include "keel/status.hpp"
+#include "transports/transfer.hpp"
 
 namespace keel::detail {
 
-/// A frame holds an eager payload of at most 64 KiB, and the headers before it.
-inline constexpr std::size_t max_eager_bytes = std::size_t{64} * 1024;
-inline constexpr std::size_t max_frame_bytes = max_eager_bytes + 4096 + 128;
+class Cursor;
+struct StoreGate;
 
-/// Names, to the receiving side, where a stream's bytes go. Lanes do not interpret it.
-enum class StreamId : std::uint64_t {};
-
-using Pieces = std::span<const ConstBytes>;
-
-/// Lanes call it only from `Platform::poll`, so that no send re-enters a state machine. Any call
-/// may send on, close or change the sink of any lane, this one too. No call throws.
+/// A lane calls its sink only from `Platform::poll` or `Lane::deliver`, so no send re-enters a
+/// state machine. The sink may send on any lane, close it or change its sink. It does not throw.
 class LaneSink {
  public:
-  /// One whole frame. It may lie in memory that the peer can still write.
+  /// One whole frame has arrived. It may lie in memory that the peer can still write.
   virtual void on_frame(ConstBytes frame) = 0;
 
-  /// The next bytes of a stream, never none, in pieces of the lane's choosing.
+  /// The next bytes of a stream have arrived. The lane chooses the pieces, and none is empty.
   virtual void on_stream(StreamId stream, ConstBytes piece) = 0;
   /// Where the next bytes of `stream` belong; empty if nowhere. A lane may read straight into it,
   /// and then passes that same memory to `on_stream`, with no other call in between.
   virtual MutableBytes landing(StreamId stream) = 0;
 
-  /// A lane that refused bytes may take some again. It may come more often than that.
+  /// A lane that refused bytes may take some again. Spurious calls are allowed.
   virtual void on_writable() = 0;
 
-  /// A transfer of an `RdmaLane` has ended: it is done, or else the peer's device has denied it.
+  /// A `Transfer` has completed. Unless it is done, the peer's NIC has denied the access.
   virtual void on_transfer(std::uint64_t /*id*/, bool /*is_done*/) {}
 
-  /// The lane is dead: `unreachable` if it never connected or its path died before anything came
-  /// from the peer, and otherwise `peer_failed`, `protocol_error` or `limit_reached`. It is the
-  /// last call, and follows all that arrived whole.
+  /// The lane is dead. The status is `unreachable` if it never connected, or if its path died
+  /// before anything came from the peer. Otherwise it is `peer_failed`, `protocol_error` or
+  /// `limit_reached`. This is the last call, and it follows every frame that arrived whole.
   virtual void on_failure(const Error& error) = 0;
 
  protected:
   ~LaneSink() = default;
 };
 
-class RdmaLane;
-struct StoreGate;
-
-enum class ReadResult {
-  done,
-  refused,  // this lane cannot read that memory: have the peer stream it
-  revoked,  // the peer has gone or taken its memory back, and the lane is about to fail
-};
-
-/// A lane keeps no pointer to the caller's memory between calls. Its owner destroys it outside
-/// `Platform::poll`, and before its transport.
+/// A lane keeps no pointer to the caller's memory between calls, except for RDMA. Its owner
+/// destroys it outside `Platform::poll`, and before its transport. Its destructor closes it.
 ///
-/// No call of a lane throws, except `remote`. A lane that cannot get memory refuses what it is
-/// offered, loses nothing silently, and fails with `limit_reached`. Its destructor closes it.
+/// Only `remote` and `qp_address` may throw. A lane that cannot get memory refuses what it is
+/// offered, loses nothing silently, and fails with `limit_reached`.
 class Lane : public Retirable {
  public:
   virtual void set_sink(LaneSink& sink) { sink_ = &sink; }
+  [[nodiscard]] virtual LaneCapabilities capabilities() const = 0;
 
   /// Sends `head` and then `payload` as one frame of `frame_bytes`: at most the eager limit and
   /// the headers that `max_frame_bytes` allows. The head is a non-zero multiple of 8 bytes. True if
@@ -77,18 +63,35 @@ class Lane : public Retirable {
   /// takes at most one small frame.
   [[nodiscard]] virtual bool try_send(ConstBytes head, Pieces payload, std::size_t frame_bytes) = 0;
 
-  /// `try_send` for a head of three words and at most `short_bytes`, all passed in registers.
+  /// The fast path of `try_send`: three words of head and at most `short_bytes`, all in registers.
   [[nodiscard]] virtual bool try_send_short(std::uint64_t first, std::uint64_t second,
                                             std::uint64_t third, ConstBytes payload) {
     const std::array head{first, second, third};
     return try_send(bytes_of(head), {&payload, 1}, sizeof head + payload.size());
   }
 
-  /// Sends a first part of `pieces` (at most 64, none empty), in order with the frames, and returns
-  /// its size. If that is zero, `on_writable` or `on_failure` follows. The next call must go on
-  /// with the same stream until as many bytes as were offered have been taken: the lane may have
+  /// Sends a prefix of `pieces` (at most 64, none empty), in order with the frames, and returns its
+  /// size. If that is zero, `on_writable` or `on_failure` follows. The next call must go on with
+  /// the same stream until as many bytes as were offered have been taken: the lane may have
   /// announced them, and holds later frames back until then.
   [[nodiscard]] virtual std::size_t try_stream(StreamId stream, Pieces pieces) = 0;
+
+  /// The owner calls this on each of its turns. Only the loopback lane needs it.
+  virtual void deliver() {}
+
+  /// The bytes that would be lost if the lane were closed now and its peer then sent anything.
+  [[nodiscard]] virtual std::size_t unacknowledged_bytes() const { return 0; }
+
+  /// Quiesces the lane: once this returns, the sink gets no more calls, no read by the peer can
+  /// succeed, and the lane has no pointer to the caller's memory. It never waits for the peer's
+  /// program. What was taken still goes out if that needs no wait, and then the peer's lane fails.
+  virtual void close() = 0;
+
+  [[nodiscard]] virtual std::string_view transport_name() const = 0;
+  /// Where the peer is, for error texts and logs.
+  [[nodiscard]] virtual std::string remote() const = 0;
+
+  // Access by the CPU to the memory of a peer on this host.
 
   /// Whether `read` may work, on either side of this lane.
   [[nodiscard]] virtual bool can_read() const { return false; }
@@ -97,34 +100,47 @@ class Lane : public Retirable {
                                         std::span<const MutableBytes> /*into*/) {
     return ReadResult::refused;
   }
-
-  /// What the lane has taken, and would lose if it were closed and its peer then sent anything.
-  [[nodiscard]] virtual std::size_t unacknowledged_bytes() const { return 0; }
-
-  /// Null unless it is one.
-  [[nodiscard]] virtual RdmaLane* rdma() { return nullptr; }
-
-  /// The peer's process as the kernel names it, if that is on this host; else zero.
-  [[nodiscard]] virtual int peer_process() const { return 0; }
-  /// For access to the peer's memory, which involves no packet that could fail. It is cheap, and
-  /// learns of a death within milliseconds. If it is false, `on_failure` follows.
+  /// An access to mapped memory sends no packet that could fail, so it asks this instead. The call
+  /// is cheap, and learns of a death within milliseconds. If it is false, `on_failure` follows.
   [[nodiscard]] virtual bool is_peer_there() { return true; }
-  /// The same, from what is known without looking at a clock or asking the kernel.
+  /// Like `is_peer_there`, but it reads no clock and makes no system call.
   [[nodiscard]] virtual bool was_peer_there() { return is_peer_there(); }
   /// What each store into the peer's mapped memory must check, so that the peer can revoke it. It
   /// lasts as long as the lane. Null if the lane allows no such store.
   [[nodiscard]] virtual const StoreGate* store_gate() { return nullptr; }
 
-  /// The fence: when it returns the sink gets no more calls, and no read by the peer can succeed.
-  /// It never waits for the peer's program. What was taken still goes out where that needs no
-  /// such wait, and then the peer's lane fails.
-  virtual void close() = 0;
+  // RDMA, for a lane with `has_rdma`. It keeps pointers to the caller's memory from
+  // `register_payload` to `deregister_payload`, and from `start` to `LaneSink::on_transfer`.
 
-  [[nodiscard]] virtual std::string_view transport_name() const = 0;
-  /// Where the other side is, for messages.
-  [[nodiscard]] virtual std::string remote() const = 0;
-  /// The largest payload that is better sent with its header than by rendezvous.
-  [[nodiscard]] virtual std::size_t eager_limit_bytes() const = 0;
+  /// Lets the peer read `memory`. No rkey means that it is better streamed. The same ID gives the
+  /// same rkey.
+  [[nodiscard]] virtual Rkey register_payload(std::uint64_t /*id*/, ConstBytes /*memory*/) {
+    return {};
+  }
+  /// Does nothing unless `id` is registered.
+  virtual void deregister_payload(std::uint64_t /*id*/) {}
+  /// False for an empty rkey, and for one that is known to be stale.
+  [[nodiscard]] virtual bool reaches(const Rkey& /*remote*/) const { return false; }
+  /// Writes a copy of `data`, if that can start at once. Only a denial is reported, with ID zero.
+  [[nodiscard]] virtual bool try_write(const Rkey& /*remote*/, std::uint64_t /*offset*/,
+                                       ConstBytes /*data*/) {
+    return false;
+  }
+  /// Transfers and writes start in order. `local` is not empty for a read or a write.
+  virtual void start(const Transfer& /*transfer*/, const Cursor& /*local*/) {}
+
+  // Wireup, for a lane that `Transport::offer_upgrade` or `answer_upgrade` has made.
+
+  /// What the peer needs to connect its QPs to this lane.
+  [[nodiscard]] virtual Bytes qp_address() const { return {}; }
+  /// Connects an offered lane to the untrusted QP address in the answer, and tries the path.
+  /// Unless it returns an error, `on_writable` or `on_failure` follows.
+  [[nodiscard]] virtual std::optional<Error> connect_to(ConstBytes /*qp_address*/) { return {}; }
+  /// Takes over the auxiliary lane, on which wireup began. That lane's failure is the first sign
+  /// of the peer's death.
+  virtual void keep_auxiliary(std::unique_ptr<Lane> /*auxiliary*/) {}
+  /// The lane now belongs to an endpoint, and so may have more than the fewest receive buffers.
+  virtual void mark_accepted() {}
 
  protected:
   [[nodiscard]] LaneSink& sink() const noexcept { return *sink_; }
@@ -132,5 +148,8 @@ class Lane : public Retirable {
  private:
   LaneSink* sink_ = nullptr;
 };
+
+/// A lane from a worker to itself. It calls `on_work` when it needs a call of `deliver`.
+[[nodiscard]] std::unique_ptr<Lane> make_loopback_lane(std::function<void()> on_work);
 
 }  // namespace keel::detail

@@ -1,5 +1,5 @@
-// All that a worker needs from the world: time, chance, transports and a way to sleep. There is the
-// real one, and the simulator's.
+// All that a worker needs from outside: a clock, random numbers, transports and a way to sleep.
+// There is the real platform, and the simulator's.
 #pragma once
 
 #include <cstddef>
@@ -10,7 +10,6 @@
 #include "base/non_movable.hpp"
 #include "base/timers.hpp"
 #include "keel/operations.hpp"
-#include "transports/rdma.hpp"
 #include "transports/transport.hpp"
 
 namespace keel::detail {
@@ -30,6 +29,12 @@ class StepObserver {
   ~StepObserver() = default;
 };
 
+/// A transport that the platform knows, whether or not the worker has it.
+struct RankedTransport {
+  std::string_view name;
+  bool is_allowed;  // by the settings
+};
+
 class Platform : NonMovable {
  public:
   virtual ~Platform() = default;
@@ -37,15 +42,33 @@ class Platform : NonMovable {
   [[nodiscard]] virtual TimePoint now() = 0;
   virtual void random(MutableBytes bytes) = 0;
 
-  /// Those by which the worker is reached, the preferred one first.
+  /// The worker's transports, the preferred one first.
   [[nodiscard]] virtual std::span<Transport* const> transports() = 0;
-  /// The one that serves `host:port`. If it is not among `transports`, it only makes introductions.
+  /// The one that serves `host:port`. It is missing from `transports` if it only begins wireup.
   [[nodiscard]] virtual PortTransport& port_transport() = 0;
-  /// What a lane of `port_transport` moves to where it can; null if it may not.
-  [[nodiscard]] virtual Rdma* rdma() { return nullptr; }
+  /// What a lane of `port_transport` is upgraded to where that works; null if there is none.
+  [[nodiscard]] Transport* upgrade_transport() {
+    return transport_with(&TransportCapabilities::is_upgrade);
+  }
+  /// The order of preference, for explaining a choice. Empty if there is nothing to explain.
+  [[nodiscard]] virtual std::span<const RankedTransport> ranking() { return {}; }
 
-  /// How many incoming connections the worker can hold in their handshake, and still leave the
-  /// process most of its descriptors.
+  /// Whether peers may map allocated regions, which must then lie in shared files.
+  [[nodiscard]] bool shares_memory() {
+    return transport_with(&TransportCapabilities::shares_memory) != nullptr;
+  }
+  /// The memory stays mapped until `remove_region`, so a transport may cache its registration.
+  /// This and `prepare_registration` may throw `bad_alloc`, and then have had no effect.
+  void add_region(Region id, MutableBytes memory, const RegionTraits& traits);
+  void remove_region(Region id, MutableBytes memory);
+  /// Empty if no NIC can register the region.
+  [[nodiscard]] Registrar prepare_registration(MutableBytes memory, Rights rights);
+  /// Returns once each store that a peer had begun in this worker's mapped memory has landed, or
+  /// will check again that its region is live. It does not wait for a stopped peer.
+  void quiesce_stores() noexcept;
+
+  /// How many pending connections the worker can hold, and still leave the process most of its
+  /// descriptors.
   [[nodiscard]] virtual std::size_t pending_room() noexcept { return SIZE_MAX; }
   /// The worker now holds `count` of them.
   virtual void note_pending(std::size_t /*count*/) noexcept {}
@@ -72,6 +95,9 @@ class Platform : NonMovable {
   [[nodiscard]] virtual StepObserver* observer() { return nullptr; }
   [[nodiscard]] virtual TimerQueue& timers() = 0;
   [[nodiscard]] virtual Counters& counters() = 0;
+
+ private:
+  [[nodiscard]] Transport* transport_with(bool TransportCapabilities::*capability);
 };
 
 }  // namespace keel::detail

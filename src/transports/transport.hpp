@@ -1,30 +1,37 @@
-// A transport: the way in which one kind of lane is made.
+// A transport makes one kind of lane. The core asks it for its capabilities, never for its kind.
 #pragma once
 
-#include <cstdint>
-#include <functional>
-#include <memory>
-#include <string>
-#include <string_view>
 #include <vector>
 
-#include "base/bytes.hpp"
 #include "base/non_movable.hpp"
+#include "keel/memory.hpp"
 #include "transports/lane.hpp"
 
 namespace keel::detail {
 
-/// Names a transport inside a packed address.
-enum class TransportId : std::uint8_t { shm = 1, tcp = 2, sim = 3 };
+/// Names a transport inside a packed address. An upgrade transport never appears there.
+enum class TransportId : std::uint8_t { none = 0, shm = 1, tcp = 2, sim = 3 };
+
+struct TransportCapabilities {
+  /// If false, its lanes serve only for wireup, which must then move to another transport.
+  bool carries_messages = true;
+  /// It has no locator. Wireup begins on a lane of the port transport, and upgrades that lane by
+  /// an exchange of QP addresses.
+  bool is_upgrade = false;
+  /// Its lanes do RDMA, and it registers regions.
+  bool has_rdma = false;
+  /// Its peers can map the regions that this worker has allocated.
+  bool shares_memory = false;
+};
 
 /// One way to try to reach a peer.
 struct Route {
   Bytes target;      // only the transport that made it can read it
-  std::string name;  // for messages, such as "tcp 10.0.0.7:4000"
+  std::string name;  // for error texts and logs, such as "tcp 10.0.0.7:4000"
 };
 
-/// Takes an incoming lane, and sets its sink. Called only from `Platform::poll`; it may destroy no
-/// lane and no `Port`, and it does not throw.
+/// Takes an incoming lane, and sets its sink. It is called only from `Platform::poll`. It may
+/// destroy no lane and no `Port`, and it does not throw.
 using LaneAcceptor = std::function<void(std::unique_ptr<Lane>)>;
 
 /// An open `host:port`. Destroy it outside `Platform::poll`.
@@ -43,18 +50,37 @@ class Lookup : NonMovable {
 
 using LookupHandler = std::function<void(Result<std::vector<Route>>)>;
 
+struct RegionTraits {
+  Rights rights = Rights::none;
+  /// The region lies in an arena, which is a shared mapping that a forked child does not inherit.
+  bool is_allocated = false;
+};
+
+/// A region's registration with a NIC.
+struct MemoryHandle {
+  Rkey key;  // empty if the registration has failed
+  /// Releasing it deregisters the memory. That must happen before the transport is destroyed.
+  std::shared_ptr<const void> registration;
+};
+
+/// Registers a region. Pinning its pages may take long, so the call needs no lock.
+using Registrar = std::function<MemoryHandle()>;
+
 class Transport : NonMovable {
  public:
   virtual ~Transport() = default;
 
-  [[nodiscard]] virtual TransportId id() const = 0;
+  [[nodiscard]] virtual TransportId id() const { return TransportId::none; }
   [[nodiscard]] virtual std::string_view name() const = 0;
+  [[nodiscard]] virtual TransportCapabilities capabilities() const { return {}; }
 
-  /// Returns the present locator, which goes into the address. The first call starts accepting
-  /// lanes for the worker, and later ones ignore `acceptor`.
-  virtual Result<Bytes> serve(LaneAcceptor acceptor) = 0;
+  // For a transport without `is_upgrade`. A locator is its part of a worker's address.
+
+  /// Returns the present locator. The first call starts accepting lanes for the worker, and later
+  /// ones ignore `acceptor`.
+  virtual Result<Bytes> serve(LaneAcceptor /*acceptor*/) { return unsupported(); }
   /// The ways to reach the owner of an untrusted locator, best first; or why there is none.
-  virtual Result<std::vector<Route>> routes(ConstBytes locator) = 0;
+  virtual Result<std::vector<Route>> routes(ConstBytes /*locator*/) { return unsupported(); }
   /// What fits of this worker's own locator into `room_bytes`; nothing if that would be no use.
   [[nodiscard]] virtual Bytes shorten(ConstBytes locator, std::size_t room_bytes) const {
     return locator.size() <= room_bytes ? Bytes(locator.begin(), locator.end()) : Bytes();
@@ -64,13 +90,35 @@ class Transport : NonMovable {
     return routes(locator);
   }
   /// Starts connecting. The lane reports `on_writable` or `on_failure`.
-  virtual Result<std::unique_ptr<Lane>> dial(const Route& route) = 0;
-  /// Returns once each store that a peer had begun in this worker's mapped memory has landed, or
-  /// will check again that its region is live. It waits for no stopped peer.
+  virtual Result<std::unique_ptr<Lane>> connect(const Route& /*route*/) { return unsupported(); }
+
+  // For a transport with `is_upgrade`. These do not throw. `remote` names the peer in error texts.
+
+  /// Why no upgrade can work on this host, if that is so.
+  [[nodiscard]] virtual std::optional<Error> why_unavailable() { return std::nullopt; }
+  /// The connector's lane, which waits for `Lane::connect_to`.
+  virtual Result<std::unique_ptr<Lane>> offer_upgrade(std::string_view /*remote*/) {
+    return unsupported();
+  }
+  /// The acceptor's lane, which is connected to the owner of an untrusted QP address.
+  virtual Result<std::unique_ptr<Lane>> answer_upgrade(std::string_view /*remote*/,
+                                                       ConstBytes /*qp_address*/) {
+    return unsupported();
+  }
+
+  // `Platform` documents these. The first three are for `has_rdma`, the last for `shares_memory`.
+  virtual void add_region(Region /*id*/, MutableBytes /*memory*/, const RegionTraits& /*traits*/) {}
+  virtual void remove_region(Region /*id*/, MutableBytes /*memory*/) {}
+  [[nodiscard]] virtual Registrar prepare_registration(MutableBytes /*memory*/, Rights /*rights*/) {
+    return {};
+  }
   virtual void quiesce_stores() noexcept {}
+
+ private:
+  static Error unsupported() { return {Status::unsupported, {}}; }
 };
 
-/// A transport that also knows `host:port`.
+/// A transport that can also listen at, and connect to, a `host:port`.
 class PortTransport : public Transport {
  public:
   virtual Result<std::unique_ptr<Port>> listen(std::string_view host_port,

@@ -78,7 +78,7 @@ struct Node {
                     .value()) {}
 
   End& dial(ConstBytes target) {
-    return dialed.emplace_back(transport->dial(transport->routes(target).value().at(0)).value());
+    return dialed.emplace_back(transport->connect(transport->routes(target).value().at(0)).value());
   }
 
   /// Dials a node that another process drives, and waits until the lane is open.

@@ -80,7 +80,7 @@ TEST(TcpFailure, LackOfDescriptorsOnEitherSideNamesTheLimit) {
   Error own;
   {
     const NoDescriptors none;
-    own = client.transport->dial(route).error();
+    own = client.transport->connect(route).error();
     ASSERT_TRUE(server.run_until([&] { return server.reactor->counters().accepts_refused == 1; }));
   }
   EXPECT_TRUE(is_error(own, Status::limit_reached, "RLIMIT_NOFILE"));

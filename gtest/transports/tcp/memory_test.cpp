@@ -35,7 +35,7 @@ bool transfer_despite(test::AllocationFault& shortage, ConstBytes frame) {
     (receiver.lane = std::move(lane))->set_sink(receiver);
   };
   const auto port = node.transport->listen("127.0.0.1:0", take).value();
-  sender.lane = node.transport->dial(to_routes(std::array{loopback(port->number())})[0]).value();
+  sender.lane = node.transport->connect(to_routes(std::array{loopback(port->number())})[0]).value();
   sender.lane->set_sink(sender);
 
   std::size_t sent = 0;

@@ -90,7 +90,7 @@ class Node : NonMovable {
   }
 
   RecordedLane& dial(const Route& route) {
-    return dialed.emplace_back(transport->dial(route).value());
+    return dialed.emplace_back(transport->connect(route).value());
   }
   RecordedLane& dial(std::uint16_t number) {
     return dial(to_routes(std::array{loopback(number)}).front());

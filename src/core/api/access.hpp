@@ -9,9 +9,6 @@
 
 namespace keel::detail {
 
-/// The platform of real clocks and sockets. `config` must outlive it.
-Result<std::unique_ptr<Platform>> make_system_platform(const Config& config);
-
 struct Access {
   static Result<Worker> make_worker(std::shared_ptr<const Config> config,
                                     std::unique_ptr<Platform> platform,

@@ -4,6 +4,7 @@
 #include "base/error.hpp"
 #include "core/api/access.hpp"
 #include "core/api/worker_impl.hpp"
+#include "transports/system/system.hpp"
 
 namespace keel {
 

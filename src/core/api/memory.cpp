@@ -24,11 +24,11 @@ std::uint64_t make_nonce(WorkerImpl& worker) {
 }
 
 Result<Region> tell_device(WorkerImpl& worker, Result<Region> made) {
-  detail::Rdma* rdma = worker.platform.rdma();
-  if (!made || rdma == nullptr) return made;
+  if (!made) return made;
   LocalRegion& region = *worker.regions.find(*made);
   const auto add = [&] {
-    rdma->add_region(region.id, region.memory, {region.key.rights, region.arena != nullptr});
+    worker.platform.add_region(region.id, region.memory,
+                               {region.key.rights, region.arena != nullptr});
   };
   if (detail::try_allocating(add)) return made;
   detail::deregister(worker, region);
@@ -90,12 +90,13 @@ Result<MutableBytes> Worker::memory(Region region) {
 
 // Only now is the region opened to an RDMA device, since that takes its pages and pins them.
 Result<std::vector<std::byte>> Worker::pack_key(Region region) try {
-  const auto exposer = with_region<detail::Exposer>(impl_, region, [this](LocalRegion& local) {
-    detail::Rdma* rdma = local.has_been_packed ? nullptr : impl_->platform.rdma();
-    return rdma == nullptr ? nullptr : rdma->prepare_exposure(local.memory, local.key.rights);
+  const auto exposer = with_region<detail::Registrar>(impl_, region, [this](LocalRegion& local) {
+    return local.has_been_packed
+               ? nullptr
+               : impl_->platform.prepare_registration(local.memory, local.key.rights);
   });
   if (!exposer) return exposer.error();
-  detail::Exposure exposure = *exposer ? (*exposer)() : detail::Exposure();
+  detail::MemoryHandle exposure = *exposer ? (*exposer)() : detail::MemoryHandle();
   return with_region<detail::Bytes>(impl_, region, [&](LocalRegion& local) {
     if (!std::exchange(local.has_been_packed, true) && exposure.key) {
       local.key.device = exposure.key;

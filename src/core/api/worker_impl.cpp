@@ -1,22 +1,11 @@
 // Puts a worker's parts together.
 #include "core/api/worker_impl.hpp"
 
-#include <algorithm>
-
 #include "core/diag/snapshot.hpp"
 #include "core/wireup/acceptor.hpp"
 #include "core/wireup/connector.hpp"
 
 namespace keel::detail {
-
-namespace {
-
-bool shares_memory(Platform& platform) {
-  return std::ranges::any_of(platform.transports(),
-                             [](const Transport* each) { return each->id() == TransportId::shm; });
-}
-
-}  // namespace
 
 template <class Integer>
 Integer WorkerImpl::random_salt() {
@@ -42,7 +31,7 @@ WorkerImpl::WorkerImpl(std::shared_ptr<const Config> settings, std::unique_ptr<P
       posted(random_salt<std::uint64_t>()),
       unexpected(random_salt<std::uint64_t>()),
       offers(random_salt<std::uint64_t>()),
-      regions(random_salt<std::uint32_t>(), identity.incarnation, shares_memory(platform)),
+      regions(random_salt<std::uint32_t>(), identity.incarnation, platform.shares_memory()),
       acceptor(std::make_unique<Acceptor>(*this, random_salt<std::uint32_t>())) {
   platform.timers().note_time(platform.now());
   start_hang_report(*this);

@@ -1,11 +1,9 @@
-// What a worker says about its connections: its log lines, and why it has chosen a transport.
+// A worker's log lines.
 #pragma once
 
 #include <fmt/core.h>
 
-#include <map>
 #include <string>
-#include <string_view>
 
 #include "base/error.hpp"
 #include "core/api/worker_impl.hpp"
@@ -26,13 +24,5 @@ void log_event(const WorkerImpl& worker, LogLevel level, fmt::format_string<Argu
             fmt::format(format, std::forward<Arguments>(arguments)...));
   });
 }
-
-/// Why this side has settled on `chosen`. `failures` has the last of each transport, by its name.
-[[nodiscard]] std::string explain_dialed(const WorkerImpl& worker, std::string_view chosen,
-                                         const std::map<std::string_view, std::string>& failures);
-/// The same, as far as the side that was dialed can know. `declined` is why it has turned an
-/// upgrade down, or empty.
-[[nodiscard]] std::string explain_accepted(const WorkerImpl& worker, std::string_view chosen,
-                                           const std::string& declined);
 
 }  // namespace keel::detail

@@ -10,7 +10,6 @@
 #include "core/endpoint/rma_target.hpp"
 #include "core/endpoint/rndv_receive.hpp"
 #include "core/endpoint/sending.hpp"
-#include "transports/self/lane.hpp"
 
 namespace keel::detail {
 namespace {

@@ -19,7 +19,7 @@
 namespace keel::detail {
 
 class Connector;
-class SelfLane;
+
 struct RmaInitiator;
 struct RmaTarget;
 
@@ -128,8 +128,8 @@ struct EndpointImpl final : LaneSink,
   std::uint64_t epoch;
   std::uint64_t peer_epoch = 0;
   std::unique_ptr<Connector> connector;
-  SelfLane* self_lane = nullptr;
-  RdmaLane* rdma_lane = nullptr;
+  Lane* self_lane = nullptr;
+  Lane* rdma_lane = nullptr;
   Timer connect_deadline;
   Timer given_up_timer;  // runs once the peer has said that it has ended this endpoint
   TimePoint connect_by = TimePoint::max();

@@ -192,11 +192,11 @@ void open_endpoint(EndpointImpl& endpoint, std::unique_ptr<Lane> lane, std::uint
                    std::uint64_t budget_bytes) noexcept {
   drop_dialer(endpoint);
   lane->set_sink(endpoint);
-  endpoint.eager_limit_bytes = lane->eager_limit_bytes();
+  endpoint.eager_limit_bytes = lane->capabilities().eager_limit_bytes;
   endpoint.transport_name = lane->transport_name();
   (void)try_allocating([&] { endpoint.remote_name = lane->remote(); });
   if (endpoint.initiator) attach_lane(*endpoint.initiator, *lane);
-  endpoint.rdma_lane = lane->rdma();
+  endpoint.rdma_lane = lane->capabilities().has_rdma ? lane.get() : nullptr;
   endpoint.lane = std::move(lane);
   endpoint.peer_epoch = peer_epoch;
   if (RemoteWorker* remote = endpoint.remote) {

@@ -191,8 +191,8 @@ std::string_view take_answer(RequestImpl& operation, const RmaReply& answer, Con
 }
 
 void attach_lane(RmaInitiator& initiator, Lane& lane) {
-  initiator.peer_process = lane.peer_process();
-  initiator.device.lane = lane.rdma();
+  initiator.peer_process = lane.capabilities().peer_process;
+  initiator.device.lane = lane.capabilities().has_rdma ? &lane : nullptr;
 }
 
 RequestImpl* create_rma_operation(RmaInitiator& initiator, const WorkRequest& order) {

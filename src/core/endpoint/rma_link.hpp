@@ -11,7 +11,7 @@
 #include "mem/window.hpp"
 #include "proto/wire/rma_packets.hpp"
 #include "rma/machines.hpp"
-#include "transports/rdma.hpp"
+#include "transports/lane.hpp"
 
 namespace keel::detail {
 
@@ -41,7 +41,7 @@ struct FirstError {
 struct DeviceAccess {
   [[nodiscard]] bool is_settled() const noexcept { return transfer_count == 0 && !has_unconfirmed; }
 
-  RdmaLane* lane = nullptr;
+  Lane* lane = nullptr;
   List<RequestImpl, Queued> transfers;
   List<RequestImpl, Queued> signals;  // puts whose data has landed
   std::size_t transfer_count = 0;     // of both lists, and the confirmations

@@ -21,11 +21,11 @@ bool is_plain_write(const WorkRequest& order) {
 }
 
 // Every other path ends in the processor's atomics, so the device's must be atomic with those.
-bool is_device_atomic(const RdmaLane& lane, const WorkRequest& order) {
+bool is_device_atomic(const Lane& lane, const WorkRequest& order) {
   const Atomic atomic = order.command.atomic();
   const bool exists = atomic.op == AtomicOp::compare_swap ||
                       (atomic.op == AtomicOp::add && atomic.type != AtomicType::float64);
-  return exists && width_bytes(atomic.type) == 8 && lane.has_atomics() &&
+  return exists && width_bytes(atomic.type) == 8 && lane.capabilities().has_atomics &&
          (order.key.device.flags & Rkey::has_atomics) != 0;
 }
 
@@ -65,7 +65,7 @@ void end_transfer(RmaInitiator& initiator, RequestImpl& operation, Status status
 
 bool try_write_at_once(RmaInitiator& initiator, const KeyFields& key, std::uint64_t offset,
                        ConstBytes data) {
-  RdmaLane* lane = initiator.device.lane;
+  Lane* lane = initiator.device.lane;
   if (data.empty() || !lane->reaches(key.device) || !lane->try_write(key.device, offset, data)) {
     return false;
   }
@@ -73,7 +73,7 @@ bool try_write_at_once(RmaInitiator& initiator, const KeyFields& key, std::uint6
 }
 
 bool may_go_by_device(const RmaInitiator& initiator, RequestImpl& operation) {
-  const RdmaLane* lane = initiator.device.lane;
+  const Lane* lane = initiator.device.lane;
   const WorkRequest& order = order_of(operation);
   if (lane == nullptr || !lane->reaches(order.key.device)) return false;
   if (order.command.type == PacketType::atomic) return is_device_atomic(*lane, order);

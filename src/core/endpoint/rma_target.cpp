@@ -224,11 +224,9 @@ std::shared_ptr<Arena> deregister(WorkerImpl& worker, LocalRegion& region) {
     fire_serving(*static_cast<RmaTarget&>(region.readers.front()).serving.endpoint,
                  RmaServing::Event::deregistered);
   }
-  if (Rdma* rdma = worker.platform.rdma()) rdma->remove_region(region.id, region.memory);
+  worker.platform.remove_region(region.id, region.memory);
   worker.regions.revoke(region);
-  if (region.arena && region.has_been_packed) {
-    for (Transport* transport : worker.platform.transports()) transport->quiesce_stores();
-  }
+  if (region.arena && region.has_been_packed) worker.platform.quiesce_stores();
   return worker.regions.remove(region);
 }
 

@@ -11,7 +11,7 @@ using SendEvent = RendezvousSend::Event;
 using SendAction = RendezvousSend::Action;
 
 void take_payload_back(const RequestImpl& send) {
-  if (RdmaLane* lane = send.endpoint->rdma_lane) lane->take_back(send.number());
+  if (Lane* lane = send.endpoint->rdma_lane) lane->deregister_payload(send.number());
 }
 
 void act(RequestImpl& send, SendAction action) {
@@ -85,7 +85,8 @@ Rkey lend_payload(const RequestImpl& send) {
   const EndpointImpl& endpoint = *send.endpoint;
   if (!send.data.is_contiguous()) return {};
   const ConstBytes payload = send.data.front();
-  if (endpoint.rdma_lane != nullptr) return endpoint.rdma_lane->lend(send.number(), payload);
+  if (endpoint.rdma_lane != nullptr)
+    return endpoint.rdma_lane->register_payload(send.number(), payload);
   return {endpoint.lane->can_read() ? reinterpret_cast<std::uintptr_t>(payload.data()) : 0};
 }
 

@@ -11,6 +11,7 @@
 #include "core/wireup/connect.hpp"
 #include "core/wireup/connector.hpp"
 #include "core/wireup/reconnect.hpp"
+#include "core/wireup/transport_reason.hpp"
 #include "core/wireup/upgrade.hpp"
 
 namespace keel::detail {
@@ -107,6 +108,7 @@ Result<std::vector<Locator>> Acceptor::serve(const Transport* stop_at) {
   Error last_error;
   for (Transport* transport : worker_.platform.transports()) {
     if (transport == stop_at) return wanted;
+    if (transport->capabilities().is_upgrade) continue;
     auto locator = transport->serve([this, transport](std::unique_ptr<Lane> lane) {
       on_lane(std::move(lane), *transport, Listener::none);
     });
@@ -249,10 +251,10 @@ void Acceptor::on_hello(PendingConnection& pending, ConstBytes frame) {
     return turn_away(pending, Refusal::wrong_worker);
   }
 
-  Rdma* rdma = is_by_port_transport ? worker_.platform.rdma() : nullptr;
-  pending.may_upgrade = rdma != nullptr && !rdma->absence();
+  Transport* upgrade = is_by_port_transport ? worker_.platform.upgrade_transport() : nullptr;
+  pending.may_upgrade = upgrade != nullptr && !upgrade->why_unavailable();
   const int flags =
-      (carries_messages(worker_, *pending.transport) ? 0 : Challenge::introduction_only) |
+      (pending.transport->capabilities().carries_messages ? 0 : Challenge::introduction_only) |
       (pending.may_upgrade ? Challenge::has_rdma : 0);
   pending.stage = PendingConnection::Stage::awaits_request;
   pending.secret = listener == nullptr ? worker_.identity.secret : listener->secret;
@@ -291,7 +293,7 @@ void Acceptor::on_request(PendingConnection& pending, ConstBytes frame) {
   pending.drop_upgrade();  // unless the request has come by it
   const bool only_introduces =
       (pending.transcript.challenge.flags & Challenge::introduction_only) != 0 &&
-      pending.lane().rdma() == nullptr;
+      !pending.is_upgraded;
   Reader reader(frame);
   ConnectRequest& request = pending.request;
   if (!reader.read(request) || request.type != PacketType::request ||
@@ -304,7 +306,7 @@ void Acceptor::on_request(PendingConnection& pending, ConstBytes frame) {
   }
   pending.accept_packet.resize(sizeof(Accept));
   pending.transport_reason =
-      explain_accepted(worker_, pending.lane().transport_name(), pending.why_declined);
+      explain_accepted(worker_.platform, pending.lane().transport_name(), pending.why_declined);
   if (pending.listener == Listener::none) return admit_worker(pending);
   const ListenerImpl* listener = listeners_.find(pending.listener);
   if (listener == nullptr) return refuse(pending, Refusal::rejected);
@@ -410,7 +412,7 @@ void Acceptor::accept(PendingConnection& pending, EndpointImpl& endpoint) noexce
   endpoint.may_be_withdrawn = pending.listener == Listener::none;
   endpoint.transport_reason = std::move(pending.transport_reason);
   std::unique_ptr<Lane> lane = pending.take_lane();
-  if (RdmaLane* rdma = lane->rdma()) rdma->admit();
+  lane->mark_accepted();
   drop(pending);
   open_as_newest(endpoint, std::move(lane), pending.request.epoch, pending.request.budget_bytes);
 }

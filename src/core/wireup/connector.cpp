@@ -10,8 +10,8 @@
 #include "core/endpoint/lifecycle.hpp"
 #include "core/wireup/acceptor.hpp"
 #include "core/wireup/reconnect.hpp"
+#include "core/wireup/transport_reason.hpp"
 #include "core/wireup/upgrade.hpp"
-#include "transports/self/lane.hpp"
 
 namespace keel::detail {
 namespace {
@@ -56,10 +56,10 @@ bool is_answer(const Upgrade& upgrade) {
   return upgrade.kind >= Upgrade::Kind::answer && upgrade.kind <= Upgrade::Kind::exhausted;
 }
 
-bool may_carry(const WorkerImpl& worker, const HandshakeLane& lane, const Transport& transport) {
-  return lane.lane().rdma() != nullptr ||
+bool may_carry(const HandshakeLane& lane, const Transport& transport) {
+  return lane.is_upgraded ||
          ((lane.transcript.challenge.flags & Challenge::introduction_only) == 0 &&
-          carries_messages(worker, transport));
+          transport.capabilities().carries_messages);
 }
 
 }  // namespace
@@ -177,7 +177,7 @@ void Connector::try_also(const UnpackedAddress& address) noexcept {
 
 void Connector::connect_self() {
   EndpointImpl& endpoint = endpoint_;
-  auto lane = std::make_unique<SelfLane>([&endpoint] { endpoint.worker.schedule(endpoint); });
+  auto lane = make_loopback_lane([&endpoint] { endpoint.worker.schedule(endpoint); });
   endpoint.transport_reason = "the peer is this worker";
   endpoint.peer_incarnation = worker_.identity.incarnation;
   endpoint.self_lane = lane.get();
@@ -227,6 +227,7 @@ void Connector::leave_queue() {
 std::vector<Connector::Candidate> Connector::candidates_for(const std::vector<Locator>& locators) {
   std::vector<Candidate> candidates;
   for (Transport* transport : worker_.platform.transports()) {
+    if (transport->capabilities().is_upgrade) continue;
     const auto locator = std::find_if(locators.begin(), locators.end(), [&](const Locator& each) {
       return each.transport == transport->id();
     });
@@ -289,7 +290,7 @@ bool Connector::start_attempt(const Candidate& candidate) {
   log_event(worker_, LogLevel::debug, "tries {} for {}", candidate.route.name,
             endpoint_.remote_name);
   attempts_.reserve(attempts_.size() + 1);
-  auto lane = candidate.transport->dial(candidate.route);
+  auto lane = candidate.transport->connect(candidate.route);
   if (!lane) {
     note_failure(candidate.transport->name(), candidate.route.name, lane.error());
     return false;
@@ -444,7 +445,7 @@ void Connector::on_challenge(Attempt& attempt, ConstBytes locators) {
   } else if (server_.incarnation != challenge.server) {
     return on_refuse(attempt, {.reason = Refusal::wrong_worker});
   }
-  if (worker_.platform.rdma() == nullptr ||
+  if (worker_.platform.upgrade_transport() == nullptr ||
       attempt.candidate.transport != &worker_.platform.port_transport()) {
     return request(attempt);
   }
@@ -465,14 +466,14 @@ void Connector::on_upgrade(Attempt& attempt, const Upgrade& answer, ConstBytes b
 
 void Connector::stay_on_port(Attempt& attempt, const Error& why) {
   attempt.drop_upgrade();
-  last_failures_[rdma_name] = why.message;
-  if (!may_carry(worker_, attempt, *attempt.candidate.transport))
-    note_failure(rdma_name, rdma_name, why);
+  const std::string_view name = worker_.platform.upgrade_transport()->name();
+  last_failures_[name] = why.message;
+  if (!may_carry(attempt, *attempt.candidate.transport)) note_failure(name, name, why);
   request(attempt);
 }
 
 void Connector::request(Attempt& attempt) {
-  if (!may_carry(worker_, attempt, *attempt.candidate.transport)) {
+  if (!may_carry(attempt, *attempt.candidate.transport)) {
     return on_attempt_failed(
         attempt, {Status::unreachable, "one side does not allow it (see KEEL_TRANSPORTS)"});
   }
@@ -521,7 +522,7 @@ void Connector::on_accept(Attempt& attempt, const Accept& accept) {
                                     attempt.candidate.route);
   }
   endpoint_.transport_reason =
-      explain_dialed(worker_, attempt.lane().transport_name(), last_failures_);
+      explain_connected(worker_.platform, attempt.lane().transport_name(), last_failures_);
   if (endpoint_.remote != nullptr) fail_endpoints_peer_dropped(*endpoint_.remote, accept.kept);
   open_as_newest(endpoint_, attempt.take_lane(), accept.epoch, accept.budget_bytes);
 }

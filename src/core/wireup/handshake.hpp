@@ -10,7 +10,6 @@
 #include "base/crypto.hpp"
 #include "base/error.hpp"
 #include "proto/wire/packets.hpp"
-#include "transports/rdma.hpp"
 #include "transports/transport.hpp"
 
 namespace keel::detail {
@@ -70,12 +69,12 @@ class HandshakeLane : public LaneSink, public Retirable {
   }
 
   /// Keeps a second lane. The rest of the handshake moves to it as soon as it is seen to work.
-  RdmaLane& hold_upgrade(std::unique_ptr<RdmaLane> upgrade) {
+  Lane& hold_upgrade(std::unique_ptr<Lane> upgrade) {
     upgrade_ = std::move(upgrade);
     upgrade_->set_sink(upgrade_sink_);
     return *upgrade_;
   }
-  [[nodiscard]] RdmaLane& upgrade() const noexcept { return *upgrade_; }
+  [[nodiscard]] Lane& upgrade() const noexcept { return *upgrade_; }
   void drop_upgrade() {
     if (upgrade_) upgrade_->close();
   }
@@ -100,6 +99,7 @@ class HandshakeLane : public LaneSink, public Retirable {
   MutableBytes landing(StreamId /*stream*/) override { return {}; }
 
   Transcript transcript;
+  bool is_upgraded = false;
 
  private:
   class UpgradeSink final : public LaneSink {
@@ -116,7 +116,8 @@ class HandshakeLane : public LaneSink, public Retirable {
   };
 
   HandshakeLane& move_up() {
-    upgrade_->keep(std::move(lane_));
+    is_upgraded = true;
+    upgrade_->keep_auxiliary(std::move(lane_));
     lane_ = std::move(upgrade_);
     lane_->set_sink(*this);
     return *this;
@@ -131,7 +132,7 @@ class HandshakeLane : public LaneSink, public Retirable {
 
   UpgradeSink upgrade_sink_{*this};
   std::unique_ptr<Lane> lane_;
-  std::unique_ptr<RdmaLane> upgrade_;
+  std::unique_ptr<Lane> upgrade_;
   std::array<std::byte, sizeof(Hello)> unsent_head_{};
   std::size_t unsent_head_bytes_ = 0;
   Bytes unsent_tail_;

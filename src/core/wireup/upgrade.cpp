@@ -34,32 +34,26 @@ std::string printable(ConstBytes bytes) {
 
 }  // namespace
 
-bool carries_messages(const WorkerImpl& worker, const Transport& transport) {
-  const auto usable = worker.platform.transports();
-  return std::ranges::find(usable, &transport) != usable.end() &&
-         (transport.id() != TransportId::tcp || worker.config.use_tcp);
-}
-
 std::optional<Error> offer_upgrade(WorkerImpl& worker, HandshakeLane& lane, const Token& secret) {
-  Rdma& rdma = *worker.platform.rdma();
-  if (auto error = rdma.absence()) return error;
+  Transport& upgrade = *worker.platform.upgrade_transport();
+  if (auto error = upgrade.why_unavailable()) return error;
   if ((lane.transcript.challenge.flags & Challenge::has_rdma) == 0) {
     return Error{Status::unreachable,
                  "the peer has no RDMA device, or does not offer it (see KEEL_TRANSPORTS)"};
   }
-  auto offered = rdma.offer(lane.lane().remote());
+  auto offered = upgrade.offer_upgrade(lane.lane().remote());
   if (!offered) return warn_of_limit(worker, offered.error()), offered.error();
   send_upgrade(lane, secret, Upgrade::Kind::offer,
-               lane.hold_upgrade(std::move(offered).value()).card());
+               lane.hold_upgrade(std::move(offered).value()).qp_address());
   return std::nullopt;
 }
 
 std::optional<Error> answer_upgrade(WorkerImpl& worker, HandshakeLane& lane, const Token& secret,
                                     ConstBytes card) {
-  auto answered = worker.platform.rdma()->answer(lane.lane().remote(), card);
+  auto answered = worker.platform.upgrade_transport()->answer_upgrade(lane.lane().remote(), card);
   if (answered) {
     send_upgrade(lane, secret, Upgrade::Kind::answer,
-                 lane.hold_upgrade(std::move(answered).value()).card());
+                 lane.hold_upgrade(std::move(answered).value()).qp_address());
     return std::nullopt;
   }
   const Error error = answered.error();
@@ -71,7 +65,7 @@ std::optional<Error> answer_upgrade(WorkerImpl& worker, HandshakeLane& lane, con
 }
 
 std::optional<Error> join_upgrade(HandshakeLane& lane, const Upgrade& answer, ConstBytes body) {
-  if (answer.kind == Upgrade::Kind::answer) return lane.upgrade().join(body);
+  if (answer.kind == Upgrade::Kind::answer) return lane.upgrade().connect_to(body);
   const bool is_limit = answer.kind == Upgrade::Kind::exhausted;
   return make_error(is_limit ? Status::limit_reached : Status::unreachable, "at the peer, {}",
                     printable(body));

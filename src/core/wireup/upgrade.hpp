@@ -11,9 +11,6 @@ namespace keel::detail {
 
 class WorkerImpl;
 
-/// Whether a lane of this transport may become an endpoint's, or else only introduces.
-[[nodiscard]] bool carries_messages(const WorkerImpl& worker, const Transport& transport);
-
 /// The client sends its card, or learns why it cannot.
 [[nodiscard]] std::optional<Error> offer_upgrade(WorkerImpl& worker, HandshakeLane& lane,
                                                  const Token& secret);

@@ -12,23 +12,19 @@ Error not_built() {
       "this Keel was built without it; install rdma-core, and build with -DKEEL_WITH_IB=ON");
 }
 
-class Absent final : public Rdma {
+class Absent final : public Transport {
  public:
-  std::optional<Error> absence() override { return not_built(); }
-  Result<std::unique_ptr<RdmaLane>> offer(std::string /*remote*/) override { return not_built(); }
-  Result<std::unique_ptr<RdmaLane>> answer(std::string /*remote*/, ConstBytes /*card*/) override {
-    return not_built();
-  }
-  void add_region(Region /*id*/, MutableBytes /*memory*/, const RegionTraits& /*traits*/) override {
-  }
-  Exposer prepare_exposure(MutableBytes /*memory*/, Rights /*rights*/) override { return {}; }
-  void remove_region(Region /*id*/, MutableBytes /*memory*/) override {}
+  [[nodiscard]] std::string_view name() const override { return "ib"; }
+  [[nodiscard]] TransportCapabilities capabilities() const override { return {.is_upgrade = true}; }
+  std::optional<Error> why_unavailable() override { return not_built(); }
 };
 
 }  // namespace
 
-std::unique_ptr<Rdma> make_transport(Reactor& /*reactor*/) { return std::make_unique<Absent>(); }
+std::unique_ptr<Transport> make_transport(Reactor& /*reactor*/) {
+  return std::make_unique<Absent>();
+}
 
-TransportInfo query(const Config& /*config*/) { return {rdma_name, false, not_built().message}; }
+TransportInfo query(const Config& /*config*/) { return {"ib", false, not_built().message}; }
 
 }  // namespace keel::detail::ib

@@ -29,7 +29,7 @@ std::optional<Error> IbLane::open() {
   return error;
 }
 
-Bytes IbLane::card() const {
+Bytes IbLane::qp_address() const {
   QpAddress card{.mtu = static_cast<std::uint8_t>(port_.mtu),
                  .chosen_index = path_ ? path_->peer_gid.index : std::uint8_t{0},
                  .lid = port_.lid,
@@ -72,7 +72,7 @@ std::optional<Error> IbLane::accept(const PeerCard& peer) {
   return connect();
 }
 
-std::optional<Error> IbLane::join(ConstBytes card) {
+std::optional<Error> IbLane::connect_to(ConstBytes card) {
   return or_out_of_memory([&]() -> std::optional<Error> {
     if (verdict_) return verdict_;
     const Result<PeerCard> peer = parse_card(card);
@@ -151,7 +151,7 @@ void IbLane::on_renewal(const Renewal& renewal) {
   resume();
 }
 
-void IbLane::keep(std::unique_ptr<Lane> introducer) {
+void IbLane::keep_auxiliary(std::unique_ptr<Lane> introducer) {
   state_ = State::open;
   introducer_ = std::move(introducer);
   introducer_->set_sink(introducer_sink_);
@@ -162,7 +162,7 @@ std::string IbLane::remote() const {
   return fmt::format("{} ({} by {})", introduced_as_, to_string(*path_), iface_.adapter.name);
 }
 
-Rkey IbLane::lend(std::uint64_t id, ConstBytes memory) {
+Rkey IbLane::register_payload(std::uint64_t id, ConstBytes memory) {
   if (!is_sound() || memory.size() <= copied_bytes) return {};
   auto loan = loans_.find(id);
   if (loan == loans_.end()) {

@@ -10,11 +10,11 @@
 
 #include "transports/ib/rma_qp.hpp"
 #include "transports/ib/send_qp.hpp"
-#include "transports/rdma.hpp"
+#include "transports/lane.hpp"
 
 namespace keel::detail::ib {
 
-class IbLane final : public RdmaLane, Member {
+class IbLane final : public Lane, Member {
  public:
   /// Call `open` next.
   IbLane(Interface& iface, PortState port, std::string remote);
@@ -25,9 +25,9 @@ class IbLane final : public RdmaLane, Member {
   /// Connects them, on the side that answers. On RoCE a thread may finish that later.
   [[nodiscard]] std::optional<Error> accept(const PeerCard& peer);
 
-  [[nodiscard]] Bytes card() const override;
-  std::optional<Error> join(ConstBytes card) override;
-  void keep(std::unique_ptr<Lane> introducer) override;
+  [[nodiscard]] Bytes qp_address() const override;
+  std::optional<Error> connect_to(ConstBytes card) override;
+  void keep_auxiliary(std::unique_ptr<Lane> introducer) override;
 
   bool try_send(ConstBytes head, Pieces payload, std::size_t frame_bytes) override {
     return is_sound() && send_qp_->try_send(head, payload, frame_bytes);
@@ -35,13 +35,10 @@ class IbLane final : public RdmaLane, Member {
   std::size_t try_stream(StreamId stream, Pieces pieces) override {
     return is_sound() ? send_qp_->try_stream(stream, pieces) : 0;
   }
-  void admit() override { send_qp_->widen_window(); }
-  Rkey lend(std::uint64_t id, ConstBytes memory) override;
-  void take_back(std::uint64_t id) override { loans_.erase(id); }
+  void mark_accepted() override { send_qp_->widen_window(); }
+  Rkey register_payload(std::uint64_t id, ConstBytes memory) override;
+  void deregister_payload(std::uint64_t id) override { loans_.erase(id); }
   [[nodiscard]] bool reaches(const Rkey& remote) const override { return rma_qp_.reaches(remote); }
-  [[nodiscard]] bool has_atomics() const override {
-    return iface_.adapter.limits.atomic_cap != IBV_ATOMIC_NONE;
-  }
   bool try_write(const Rkey& remote, std::uint64_t offset, ConstBytes data) override {
     return is_sound() && rma_qp_.try_write(remote, offset, data);
   }
@@ -50,10 +47,12 @@ class IbLane final : public RdmaLane, Member {
   }
   void close() override;
 
-  [[nodiscard]] std::string_view transport_name() const override { return rdma_name; }
+  [[nodiscard]] std::string_view transport_name() const override { return "ib"; }
   [[nodiscard]] std::string remote() const override;
-  [[nodiscard]] std::size_t eager_limit_bytes() const override {
-    return iface_.config.ib_eager_limit_bytes;
+  [[nodiscard]] LaneCapabilities capabilities() const override {
+    return {.eager_limit_bytes = iface_.config.ib_eager_limit_bytes,
+            .has_rdma = true,
+            .has_atomics = iface_.adapter.limits.atomic_cap != IBV_ATOMIC_NONE};
   }
 
  private:

@@ -11,7 +11,7 @@
 namespace keel::detail::ib {
 namespace {
 
-DeviceInfo survey_port(const FoundPort& port) {
+DeviceInfo query_port(const FoundPort& port) {
   if (!port.state) return {port.name, false, port.state.error().message};
   const Gid& gid = port.state->gids.front();
   std::string reason = port.state->is_infiniband()
@@ -36,8 +36,8 @@ std::string describe_memory_limit() {
 std::optional<Error> try_lane(const Config& config) {
   const auto reactor = Reactor::create(config);
   if (!reactor) return reactor.error();
-  const std::unique_ptr<Rdma> transport = make_transport(**reactor);
-  const auto lane = transport->offer({});
+  const std::unique_ptr<Transport> transport = make_transport(**reactor);
+  const auto lane = transport->offer_upgrade({});
   return lane ? std::nullopt : std::optional(lane.error());
 }
 
@@ -45,9 +45,9 @@ std::optional<Error> try_lane(const Config& config) {
 
 TransportInfo query(const Config& config) {
   const auto ports = find_ports(config, current_numa_node());
-  if (!ports) return {rdma_name, false, ports.error().message};
-  TransportInfo info{rdma_name};
-  std::ranges::transform(*ports, std::back_inserter(info.devices), survey_port);
+  if (!ports) return {"ib", false, ports.error().message};
+  TransportInfo info{"ib"};
+  std::ranges::transform(*ports, std::back_inserter(info.devices), query_port);
   if (!config.use_ib) {
     info.reason = "the setting transports leaves it out";
   } else if (const auto lack = lack_of_ports(*ports)) {

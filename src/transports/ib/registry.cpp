@@ -85,7 +85,7 @@ void Registry::add_region(Region id, MutableBytes memory, const RegionTraits& tr
   });
 }
 
-Exposer Registry::prepare_exposure(MutableBytes memory, Rights rights) {
+Registrar Registry::prepare_registration(MutableBytes memory, Rights rights) {
   const bool has_atomics =
       has_right(rights, Rights::atomic) && adapter_->limits.atomic_cap == IBV_ATOMIC_GLOB;
   unsigned access = has_atomics ? IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_LOCAL_WRITE : 0;
@@ -101,7 +101,7 @@ Exposer Registry::prepare_exposure(MutableBytes memory, Rights rights) {
   const std::uint64_t address =
       std::exchange(next_address_, next_address_ + span_bytes) + skipped_bytes;
   const bool is_own = is_allocated(memory);
-  return [=, adapter = adapter_, log_level = config_.log_level]() -> Exposure {
+  return [=, adapter = adapter_, log_level = config_.log_level]() -> MemoryHandle {
     const Pin made = register_at(*adapter, memory, is_own, address, access, log_level);
     if (!made) return {};
     return {{address, made->rkey, has_atomics ? Rkey::has_atomics : 0}, made};

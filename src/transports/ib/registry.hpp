@@ -15,7 +15,7 @@
 #include "base/config.hpp"
 #include "base/counters.hpp"
 #include "transports/ib/adapter.hpp"
-#include "transports/rdma.hpp"
+#include "transports/transport.hpp"
 
 namespace keel::detail::ib {
 
@@ -45,9 +45,9 @@ class Registry : NonMovable {
   /// It comes before any registration. `adapter` must outlive this object.
   void attach(const Adapter& adapter);
 
-  // As in `Rdma`.
+  // As in `Transport`.
   void add_region(Region id, MutableBytes memory, const RegionTraits& traits) noexcept;
-  [[nodiscard]] Exposer prepare_exposure(MutableBytes memory, Rights rights);
+  [[nodiscard]] Registrar prepare_registration(MutableBytes memory, Rights rights);
   void remove_region(Region id, MutableBytes memory) {
     buffers_.erase({memory.data(), id});
     ++removals_;

@@ -39,7 +39,7 @@ class RmaQp final : Handler, NonMovable {
   void fill(QpAddress& card) const;
   void on_renewal(const Renewal& renewal);
 
-  // As in `RdmaLane`.
+  // As in `Lane`.
   [[nodiscard]] bool reaches(const Rkey& remote) const { return remote && remote != denied_; }
   [[nodiscard]] bool try_write(const Rkey& remote, std::uint64_t offset, ConstBytes data);
   void start(const Transfer& transfer, const Cursor& local);

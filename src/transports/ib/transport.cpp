@@ -6,12 +6,17 @@
 namespace keel::detail::ib {
 namespace {
 
-class IbTransport final : public Rdma {
+class IbTransport final : public Transport {
  public:
   explicit IbTransport(Reactor& reactor)
       : reactor_(reactor), registry_(reactor.config(), reactor.counters()) {}
 
-  std::optional<Error> absence() override {
+  [[nodiscard]] std::string_view name() const override { return "ib"; }
+  [[nodiscard]] TransportCapabilities capabilities() const override {
+    return {.is_upgrade = true, .has_rdma = true};
+  }
+
+  std::optional<Error> why_unavailable() override {
     return or_out_of_memory([this] {
       if (adapter_ || lack_) return lack_;
       std::optional<Error> lack = lack_of_devices();
@@ -20,32 +25,33 @@ class IbTransport final : public Rdma {
     });
   }
 
-  Result<std::unique_ptr<RdmaLane>> offer(std::string remote) override {
-    return or_out_of_memory([&]() -> Result<std::unique_ptr<RdmaLane>> {
-      auto lane = make_lane(std::move(remote));
+  Result<std::unique_ptr<Lane>> offer_upgrade(std::string_view remote) override {
+    return or_out_of_memory([&]() -> Result<std::unique_ptr<Lane>> {
+      auto lane = make_lane(remote);
       if (!lane) return lane.error();
-      lane.value()->admit();  // this side has asked for it
-      return std::unique_ptr<RdmaLane>(std::move(lane).value());
+      lane.value()->mark_accepted();  // this side has asked for it
+      return std::unique_ptr<Lane>(std::move(lane).value());
     });
   }
 
-  Result<std::unique_ptr<RdmaLane>> answer(std::string remote, ConstBytes card) override {
-    return or_out_of_memory([&]() -> Result<std::unique_ptr<RdmaLane>> {
-      const Result<PeerCard> peer = parse_card(card);
+  Result<std::unique_ptr<Lane>> answer_upgrade(std::string_view remote,
+                                               ConstBytes qp_address) override {
+    return or_out_of_memory([&]() -> Result<std::unique_ptr<Lane>> {
+      const Result<PeerCard> peer = parse_card(qp_address);
       if (!peer) return peer.error();
-      auto lane = make_lane(std::move(remote));
+      auto lane = make_lane(remote);
       if (!lane) return lane.error();
       if (auto error = lane.value()->accept(*peer)) return *error;
-      return std::unique_ptr<RdmaLane>(std::move(lane).value());
+      return std::unique_ptr<Lane>(std::move(lane).value());
     });
   }
 
   void add_region(Region id, MutableBytes memory, const RegionTraits& traits) override {
     if (!lack_) registry_.add_region(id, memory, traits);
   }
-  Exposer prepare_exposure(MutableBytes memory, Rights rights) override {
+  Registrar prepare_registration(MutableBytes memory, Rights rights) override {
     if (!reactor_.config().ib_zero_copy || open_adapter().has_value()) return {};
-    return registry_.prepare_exposure(memory, rights);
+    return registry_.prepare_registration(memory, rights);
   }
   void remove_region(Region id, MutableBytes memory) override {
     registry_.remove_region(id, memory);
@@ -54,8 +60,8 @@ class IbTransport final : public Rdma {
  private:
   std::optional<Error> open_adapter() {
     if (adapter_) return std::nullopt;
-    if (auto error = absence()) return error;
-    // Opening every device takes long, and a port that is down does not come up that soon.
+    if (auto error = why_unavailable()) return error;
+    // Opening every NIC takes long, and a port that is down does not come up that soon.
     if (refusal_ && Reactor::now() < next_try_) return refusal_;
     auto adapter = Adapter::open(reactor_.config(), numa_node_);
     if (!adapter) {
@@ -67,7 +73,7 @@ class IbTransport final : public Rdma {
     return std::nullopt;
   }
 
-  Result<std::unique_ptr<IbLane>> make_lane(std::string remote) {
+  Result<std::unique_ptr<IbLane>> make_lane(std::string_view remote) {
     if (auto error = open_adapter()) return *error;
     if (!iface_) {
       auto iface = Interface::create(reactor_, *adapter_, registry_);
@@ -79,7 +85,7 @@ class IbTransport final : public Rdma {
     auto port = adapter_->examine(reactor_.config());
     if (!port) return port.error();
     adapter_->pkeys = port->pkeys;
-    auto lane = std::make_unique<IbLane>(*iface_, std::move(port).value(), std::move(remote));
+    auto lane = std::make_unique<IbLane>(*iface_, std::move(port).value(), std::string(remote));
     if (auto error = lane->open()) return *error;
     return lane;
   }
@@ -96,7 +102,7 @@ class IbTransport final : public Rdma {
 
 }  // namespace
 
-std::unique_ptr<Rdma> make_transport(Reactor& reactor) {
+std::unique_ptr<Transport> make_transport(Reactor& reactor) {
   return std::make_unique<IbTransport>(reactor);
 }
 

@@ -3,13 +3,13 @@
 
 #include <memory>
 
-#include "transports/rdma.hpp"
 #include "transports/reactor.hpp"
+#include "transports/transport.hpp"
 
 namespace keel::detail::ib {
 
-/// It looks for no device until it is used. `reactor` must outlive it.
-[[nodiscard]] std::unique_ptr<Rdma> make_transport(Reactor& reactor);
+/// It looks for no NIC until it is used. `reactor` must outlive it.
+[[nodiscard]] std::unique_ptr<Transport> make_transport(Reactor& reactor);
 
 /// Whether it can be used on this host, and why.
 [[nodiscard]] TransportInfo query(const Config& config);

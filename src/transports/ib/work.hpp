@@ -6,8 +6,9 @@
 #include <cstdint>
 #include <vector>
 
+#include "mem/cursor.hpp"
 #include "transports/ib/queue_pair.hpp"
-#include "transports/rdma.hpp"
+#include "transports/lane.hpp"
 
 namespace keel::detail::ib {
 

@@ -1,17 +1,44 @@
-// Queues frames and stream bytes, and hands them back.
-#include "transports/self/lane.hpp"
-
+// The loopback lane, from a worker to itself: a queue of frames and stream bytes in its own memory.
 #include <algorithm>
 #include <bit>
 
 #include "base/error.hpp"
+#include "transports/lane.hpp"
 
 namespace keel::detail {
 namespace {
 
 constexpr std::size_t queue_bytes = std::size_t{128} * 1024;
 
-}  // namespace
+class SelfLane final : public Lane {
+ public:
+  explicit SelfLane(std::function<void()> on_work) : on_work_(std::move(on_work)) {}
+
+  [[nodiscard]] LaneCapabilities capabilities() const override { return {max_eager_bytes}; }
+  bool try_send(ConstBytes head, Pieces payload, std::size_t frame_bytes) override;
+  std::size_t try_stream(StreamId stream, Pieces pieces) override;
+  void deliver() override;
+  void close() override { closed_ = true; }
+
+  [[nodiscard]] std::string_view transport_name() const override { return "self"; }
+  [[nodiscard]] std::string remote() const override { return "this worker"; }
+
+ private:
+  struct Record {
+    std::uint32_t size_bytes;
+    std::uint32_t is_stream;
+    StreamId stream;
+  };
+
+  /// Queues the record, and reserves room for the bytes that follow it. False if there is none.
+  bool begin(const Record& record);
+
+  std::function<void()> on_work_;
+  Bytes queued_;
+  Bytes delivering_;
+  bool is_out_of_memory_ = false;
+  bool closed_ = false;
+};
 
 bool SelfLane::begin(const Record& record) {
   if (queued_.size() >= queue_bytes || is_out_of_memory_) return false;
@@ -58,6 +85,12 @@ void SelfLane::deliver() {
   if (closed_) return;
   if (!is_out_of_memory_) return sink().on_writable();
   if (queued_.empty()) sink().on_failure(out_of_memory());
+}
+
+}  // namespace
+
+std::unique_ptr<Lane> make_loopback_lane(std::function<void()> on_work) {
+  return std::make_unique<SelfLane>(std::move(on_work));
 }
 
 }  // namespace keel::detail

@@ -35,7 +35,6 @@ class ShmLane final : public Lane, private Pollable {
   [[nodiscard]] std::size_t try_stream(StreamId stream, Pieces pieces) override;
   [[nodiscard]] bool can_read() const override { return reader_.may_work(); }
   [[nodiscard]] ReadResult read(std::uint64_t address, std::span<const MutableBytes> into) override;
-  [[nodiscard]] int peer_process() const override { return peer_process_; }
   [[nodiscard]] bool is_peer_there() override;
   [[nodiscard]] bool was_peer_there() override;
   [[nodiscard]] const StoreGate* store_gate() override;
@@ -43,8 +42,9 @@ class ShmLane final : public Lane, private Pollable {
 
   [[nodiscard]] std::string_view transport_name() const override { return "shm"; }
   [[nodiscard]] std::string remote() const override { return remote_; }
-  [[nodiscard]] std::size_t eager_limit_bytes() const override {
-    return home_.reactor.config().shm_eager_limit_bytes;
+  [[nodiscard]] LaneCapabilities capabilities() const override {
+    return {.eager_limit_bytes = home_.reactor.config().shm_eager_limit_bytes,
+            .peer_process = peer_process_};
   }
 
  private:

@@ -29,6 +29,9 @@ class ShmTransport final : public Transport {
 
   [[nodiscard]] TransportId id() const override { return TransportId::shm; }
   [[nodiscard]] std::string_view name() const override { return "shm"; }
+  [[nodiscard]] TransportCapabilities capabilities() const override {
+    return {.shares_memory = true};
+  }
 
   Result<Bytes> serve(LaneAcceptor deliver) override {
     if (!acceptor_) {
@@ -57,7 +60,7 @@ class ShmTransport final : public Transport {
     return routes(whole);
   }
 
-  Result<std::unique_ptr<Lane>> dial(const Route& route) override {
+  Result<std::unique_ptr<Lane>> connect(const Route& route) override {
     const Result<SocketName> socket = parse_locator(route.target);
     if (!socket) return socket.error();
     prepare();

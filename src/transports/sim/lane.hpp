@@ -31,8 +31,8 @@ class SimLane final : public Lane {
   void close() override;
   [[nodiscard]] std::string_view transport_name() const override { return "sim"; }
   [[nodiscard]] std::string remote() const override;
-  [[nodiscard]] std::size_t eager_limit_bytes() const override {
-    return network_.options().eager_limit_bytes;
+  [[nodiscard]] LaneCapabilities capabilities() const override {
+    return {.eager_limit_bytes = network_.options().eager_limit_bytes};
   }
 
   /// Both ends have the same number.

@@ -77,7 +77,7 @@ Result<std::vector<Route>> SimTransport::routes(ConstBytes locator) {
   return routes_to(destination);
 }
 
-Result<std::unique_ptr<Lane>> SimTransport::dial(const Route& route) {
+Result<std::unique_ptr<Lane>> SimTransport::connect(const Route& route) {
   Destination destination{};
   if (!Reader(route.target).read_last(destination)) {
     return make_error(Status::unreachable, "{} is no simulated route", route.name);

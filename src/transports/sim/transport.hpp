@@ -12,9 +12,12 @@ class SimTransport final : public PortTransport {
 
   [[nodiscard]] TransportId id() const override { return id_; }
   [[nodiscard]] std::string_view name() const override { return "sim"; }
+  [[nodiscard]] TransportCapabilities capabilities() const override {
+    return {.shares_memory = id_ == TransportId::shm};
+  }
   Result<Bytes> serve(LaneAcceptor acceptor) override;
   Result<std::vector<Route>> routes(ConstBytes locator) override;
-  Result<std::unique_ptr<Lane>> dial(const Route& route) override;
+  Result<std::unique_ptr<Lane>> connect(const Route& route) override;
   Result<std::unique_ptr<Port>> listen(std::string_view host_port, LaneAcceptor acceptor) override;
   Result<std::unique_ptr<Lookup>> resolve(std::string_view host_port,
                                           LookupHandler handler) override;

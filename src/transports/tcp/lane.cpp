@@ -75,8 +75,8 @@ void TcpLane::set_sink(LaneSink& sink) {
   if (state_ != State::closed) reader_.set_sink(&sink);
 }
 
-std::size_t TcpLane::eager_limit_bytes() const {
-  return commons_.reactor.config().tcp_eager_limit_bytes;
+LaneCapabilities TcpLane::capabilities() const {
+  return {.eager_limit_bytes = commons_.reactor.config().tcp_eager_limit_bytes};
 }
 
 bool TcpLane::try_send(ConstBytes head, Pieces payload, std::size_t frame_bytes) {

@@ -46,7 +46,7 @@ class TcpLane final : public Lane, Pollable {
   void close() override;
   [[nodiscard]] std::string_view transport_name() const override { return "tcp"; }
   [[nodiscard]] std::string remote() const override { return to_string(peer_); }
-  [[nodiscard]] std::size_t eager_limit_bytes() const override;
+  [[nodiscard]] LaneCapabilities capabilities() const override;
 
  private:
   enum class State : std::uint8_t { connecting, open, closed };

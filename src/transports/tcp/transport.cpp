@@ -36,6 +36,9 @@ class TcpTransport final : public PortTransport {
 
   [[nodiscard]] TransportId id() const override { return TransportId::tcp; }
   [[nodiscard]] std::string_view name() const override { return "tcp"; }
+  [[nodiscard]] TransportCapabilities capabilities() const override {
+    return {.carries_messages = commons_.reactor.config().use_tcp};
+  }
 
   Result<Bytes> serve(LaneAcceptor acceptor) override {
     return workers_port_.serve(std::move(acceptor));
@@ -56,7 +59,7 @@ class TcpTransport final : public PortTransport {
                 : here.error();
   }
 
-  Result<std::unique_ptr<Lane>> dial(const Route& route) override {
+  Result<std::unique_ptr<Lane>> connect(const Route& route) override {
     Address peer;
     if (!Reader(route.target).read_last(peer)) {
       return make_error(Status::invalid_argument, "'{}' is not a TCP route", route.name);

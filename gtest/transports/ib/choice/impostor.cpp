@@ -78,7 +78,7 @@ void Impostor::adopt(std::unique_ptr<detail::Lane> lane) {
 void Impostor::greet() {
   const Listener listener = *victim_->listen("127.0.0.1:0", {}, {.key = key});
   const std::array addresses{detail::tcp::parse_ip("127.0.0.1", *victim_->port(listener)).value()};
-  adopt(transport_->dial(detail::tcp::to_routes(addresses).front()).value());
+  adopt(transport_->connect(detail::tcp::to_routes(addresses).front()).value());
   transcript_.hello = {.client = impostors_incarnation};
   send_by_tcp(packet_of(transcript_.hello));
   transcript_.challenge = head_of<detail::Challenge>(take_from_tcp());

@@ -8,6 +8,7 @@
 #include <chrono>
 
 #include "base/error.hpp"
+#include "mem/cursor.hpp"
 #include "support/allocator.hpp"
 #include "transports/ib/transport.hpp"
 #include "verbs_model/control.hpp"
@@ -54,7 +55,7 @@ struct Introducer final : Lane {
   void close() override { is_closed = true; }
   [[nodiscard]] std::string_view transport_name() const override { return "test"; }
   [[nodiscard]] std::string remote() const override { return {}; }
-  [[nodiscard]] std::size_t eager_limit_bytes() const override { return 0; }
+  [[nodiscard]] LaneCapabilities capabilities() const override { return {}; }
   void take_from(Introducer& other) {
     const auto taken = std::exchange(other.frame, std::nullopt);
     if (taken && !is_closed) sink().on_frame(*taken);
@@ -75,22 +76,22 @@ struct Nic final : LaneSink {  // NOLINT(*-virtual-class-destructor): it is fina
   void on_transfer(std::uint64_t /*id*/, bool is_done) override { ++(is_done ? done : denied); }
   void on_failure(const Error& error) override { failure = error.status; }
 
-  bool adopt(Result<std::unique_ptr<RdmaLane>> made) {
+  bool adopt(Result<std::unique_ptr<Lane>> made) {
     if (!made) return failure = made.status(), false;
     lane = std::move(made).value();
     lane->set_sink(*this);
     return true;
   }
   [[nodiscard]] Bytes card() const {
-    return AllocationFault::suspended([&] { return lane->card(); });
+    return AllocationFault::suspended([&] { return lane->qp_address(); });
   }
 
   Config config;
   std::unique_ptr<Reactor> reactor = Reactor::create(config).value();
-  std::unique_ptr<Rdma> transport = ib::make_transport(*reactor);
+  std::unique_ptr<Transport> transport = ib::make_transport(*reactor);
   std::unique_ptr<Introducer> unkept = std::make_unique<Introducer>();
   Introducer& introducer = *unkept;
-  std::unique_ptr<RdmaLane> lane;
+  std::unique_ptr<Lane> lane;
   bool is_writable = false;
   int frames = 0;
   int done = 0;
@@ -102,12 +103,12 @@ struct Nic final : LaneSink {  // NOLINT(*-virtual-class-destructor): it is fina
 class Conversation {
  public:
   bool connect() {
-    if (!near_.adopt(near_.transport->offer({}))) return false;
-    if (!far_.adopt(far_.transport->answer({}, near_.card()))) return false;
-    if (const auto error = near_.lane->join(far_.card()))
+    if (!near_.adopt(near_.transport->offer_upgrade({}))) return false;
+    if (!far_.adopt(far_.transport->answer_upgrade({}, near_.card()))) return false;
+    if (const auto error = near_.lane->connect_to(far_.card()))
       return near_.failure = error->status, false;
     if (!await([&] { return near_.is_writable; })) return false;
-    for (Nic* nic : {&near_, &far_}) nic->lane->keep(std::move(nic->unkept));
+    for (Nic* nic : {&near_, &far_}) nic->lane->keep_auxiliary(std::move(nic->unkept));
     return true;
   }
 
@@ -116,7 +117,7 @@ class Conversation {
     EXPECT_TRUE(near_.lane->try_send(head, {}, head.size()));
     if (!await([&] { return far_.frames == 1; })) return false;
     near_.transport->add_region(Region{1}, target_, {});
-    const Rkey loan = far_.lane->lend(1, source_);
+    const Rkey loan = far_.lane->register_payload(1, source_);
     if (!loan) return true;  // it would be streamed
     Cursor into;
     into.assign(MutableBytes(target_));

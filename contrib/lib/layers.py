@@ -5,8 +5,9 @@ import re
 from pathlib import PurePosixPath
 
 API = ("include/keel/",)
+UTIL = (*API, "src/util/")
 GASPI = (*API, "include/gaspi/")
-BASE = (*API, "src/base/")
+BASE = (*UTIL, "src/base/")
 MEM = (*BASE, "src/mem/")
 PROTOCOLS = (*MEM, "src/proto/", "src/tag/", "src/am/", "src/rma/")
 TRANSPORTS = (*MEM, "src/transports/")
@@ -16,7 +17,8 @@ CORE = (*PROTOCOLS, *TRANSPORTS, "src/core/")
 ALLOWED = {
     "include/keel/": API,
     "include/gaspi/": (),
-    "src/base/": API,
+    "src/util/": API,
+    "src/base/": UTIL,
     "src/mem/": BASE,
     "src/proto/": PROTOCOLS,
     "src/tag/": PROTOCOLS,
@@ -25,11 +27,11 @@ ALLOWED = {
     "src/transports/": TRANSPORTS,
     "src/core/": CORE,
     "src/sim/": CORE,
-    "src/capi/": API,
-    "src/ofi/": API,
-    "src/gaspi/": GASPI,
-    "tools/gaspi_run/": (*API, "src/gaspi/run_protocol.hpp", "tools/output.hpp"),
-    "tools/": API,
+    "src/capi/": UTIL,
+    "src/ofi/": UTIL,
+    "src/gaspi/": (*GASPI, *UTIL),
+    "tools/gaspi_run/": (*UTIL, "src/gaspi/run_protocol.hpp", "tools/output.hpp"),
+    "tools/": UTIL,
     "examples/": GASPI,
 }
 

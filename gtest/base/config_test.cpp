@@ -28,7 +28,7 @@ TEST(Config, TheDefaultsAllowEveryTransportAndNoticeASilentPeer) {
 TEST(Config, CaseAndSpaceDoNotMatterAndTheLastValueWins) {
   const Config config = make_config({{"transports", "shm"},
                                      {" Transports ", " TCP "},
-                                     {"tcp_interfaces", "'lo,\u00a0enP1s0'"},
+                                     {"tcp_interfaces", "'lo, enP1s0'"},
                                      {"shm_cross_memory", "Never"},
                                      {"shm_ring_size", "1 MiB"},
                                      {"progress_timeout", "30s"}})
@@ -74,7 +74,7 @@ TEST(Config, PortsAndOuterAddressesAreUnderstoodAsPeopleTypeThem) {
       {"tcp_ports", "65535..65535", "65535"},
       {"tcp_ports", "Any", "any"},
       {"tcp_advertise", "\"192.0.2.7; Gate.example:17000\"", "192.0.2.7,gate.example:17000"},
-      {"tcp_advertise", "2001:DB8::7,\u00a0[2001:db8::8]", "2001:db8::7,2001:db8::8"},
+      {"tcp_advertise", "2001:DB8::7, [2001:db8::8]", "2001:db8::7,2001:db8::8"},
       {"tcp_advertise", "'[2001:db8::7]:80', 'node7'", "[2001:db8::7]:80,node7"},
       {"tcp_advertise", "None", "none"}};
   for (const auto& [name, typed, shown] : typed_and_shown) {
@@ -114,6 +114,17 @@ TEST(Config, AValueOutOfRangeIsRefusedByName) {
     const Error error = make_config({setting}).error();
     EXPECT_TRUE(is_error(error, Status::invalid_argument, setting.name));
     EXPECT_TRUE(is_error(error, Status::invalid_argument, "'" + setting.value + "', but must be"));
+  }
+}
+
+TEST(Config, AValueWithANoBreakSpaceIsRefusedWithThatCause) {
+  const Settings pasted{{"tcp_interfaces", "lo,\u00a0eth0"},    {"ib_devices", "mlx5_0\u00a0"},
+                        {"tcp_advertise", "node7,\u00a0node8"}, {"tcp_ports", "7000\u00a0"},
+                        {"transports", "shm,\u00a0tcp"},        {"tcp_eager_limit", "16\u00a0KiB"},
+                        {"unexpected_bytes", "4\u202f096"},     {"peer_timeout", "5\u202fs"}};
+  for (const Setting& setting : pasted) {
+    EXPECT_TRUE(is_error(make_config({setting}).error(), Status::invalid_argument,
+                         "not ASCII, such as a no-break space"));
   }
 }
 

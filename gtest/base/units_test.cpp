@@ -1,5 +1,5 @@
 // Sizes, times and lists are read as people type them, and nothing doubtful is guessed.
-#include "base/units.hpp"
+#include "util/units.hpp"
 
 #include <gtest/gtest.h>
 
@@ -14,7 +14,7 @@ TEST(Units, SizesTakeAnyUsualSpelling) {
                                                    {"12 bytes", 12},
                                                    {"4e6", 4'000'000},
                                                    {"4.096E+03", 4096},
-                                                   {"16\u00a0KiB", 16'384},
+                                                   {"16\tKiB", 16'384},
                                                    {"\"64k\"\r", 65'536},
                                                    {"64k", 65'536},
                                                    {"64 KiB", 65'536},
@@ -27,9 +27,11 @@ TEST(Units, SizesTakeAnyUsualSpelling) {
 }
 
 TEST(Units, ADoubtfulSizeIsRefused) {
-  for (const char* text :
-       {"", " ", "k", "-1", "4.096", "1,5k", "1.000", "4.000.000", "4,096", "1e999", "\"1", "0x10",
-        "nan", "inf", "1kk", "1 2", "5s", "99999999999999999999", "9999999T"}) {
+  for (const char* text : {"",        " ",           "k",          "-1",    "4.096",
+                           "1,5k",    "1.000",       "4.000.000",  "4,096", "1e999",
+                           "\"1",     "0x10",        "nan",        "inf",   "1kk",
+                           "1 2",     "16\u00a0KiB", "4\u202f096", "5s",    "99999999999999999999",
+                           "9999999T"}) {
     EXPECT_EQ(parse_size(text), std::nullopt) << text;
   }
 }

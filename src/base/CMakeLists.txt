@@ -1,3 +1,3 @@
 target_sources(keel_objects PRIVATE
-  assert.cpp bytes.cpp config.cpp crypto.cpp descriptor.cpp error.cpp log.cpp packed.cpp mapping.cpp recursive_lock.cpp
-  network_settings.cpp peer_file.cpp rseq.cpp thread.cpp timers.cpp units.cpp)
+  assert.cpp bytes.cpp config.cpp crypto.cpp descriptor.cpp error.cpp log.cpp packed.cpp mapping.cpp
+  network_settings.cpp peer_file.cpp rseq.cpp thread.cpp timers.cpp)

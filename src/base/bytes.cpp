@@ -1,4 +1,4 @@
-// Appends bytes. It is not inline because GCC 12 then reports overflows that cannot happen.
+// `append` is not inline, because GCC 12 would then report overflows that cannot happen.
 #include "base/bytes.hpp"
 
 namespace keel::detail {

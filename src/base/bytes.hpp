@@ -25,7 +25,7 @@ concept WireStruct = std::has_unique_object_representations_v<T>;
 
 inline constexpr std::size_t short_bytes = 32;
 
-/// Copies at most `short_bytes`, as two pieces that may overlap, and with no call.
+/// Copies at most `short_bytes`, as two pieces that may overlap, without calling `memcpy`.
 [[gnu::always_inline]] inline void copy_short(std::byte* to, const std::byte* from,
                                               std::size_t size_bytes) noexcept {
   const auto copy_ends = [&](std::size_t piece_bytes) __attribute__((always_inline)) {
@@ -40,7 +40,7 @@ inline constexpr std::size_t short_bytes = 32;
   if (size_bytes == 1) *to = *from;
 }
 
-/// memcpy that takes null with no bytes, and that saves the call for the smallest messages.
+/// A `memcpy` that allows null pointers for size zero, and is inline for the smallest messages.
 inline void copy_bytes(std::byte* to, const std::byte* from, std::size_t size_bytes) noexcept {
   if (size_bytes <= short_bytes) return copy_short(to, from, size_bytes);
   std::memcpy(to, from, size_bytes);

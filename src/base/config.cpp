@@ -6,13 +6,12 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <charconv>
 #include <numeric>
 #include <optional>
 #include <type_traits>
 
 #include "base/error.hpp"
-#include "base/units.hpp"
+#include "util/units.hpp"
 
 namespace keel::detail {
 namespace {
@@ -74,7 +73,6 @@ constexpr Field choice_field{
     }};
 
 constexpr std::array<std::string_view, 3> cross_memory_names{"auto", "always", "never"};
-constexpr std::array<std::string_view, 4> level_names{"off", "warning", "info", "debug"};
 
 template <auto Member, std::uint64_t least, std::uint64_t most>
 constexpr Field automatic_field{
@@ -99,7 +97,7 @@ template <auto Member>
 constexpr Field names_field{
     [](Config& config, std::string_view text) {
       config.*Member = split_list(normalised(text) == "all" ? "" : unwrapped(text));
-      return true;
+      return is_ascii(text);
     },
     [](const Config& config) { return (config.*Member).empty() ? "all" : joined(config.*Member); }};
 
@@ -155,11 +153,8 @@ bool read_pkey(Config& config, std::string_view text) {
   config.ib_pkey = std::nullopt;
   if (word == "auto") return true;
   if (!word.starts_with("0x")) return false;
-  const char* const end = word.data() + word.size();
-  std::uint16_t key = 0;
-  const auto [rest, error] = std::from_chars(word.data() + 2, end, key, 16);
-  config.ib_pkey = key;
-  return error == std::errc() && rest == end && (key & 0x7fff) != 0;
+  config.ib_pkey = parse_number<std::uint16_t>(word.substr(2), 16);
+  return (config.ib_pkey.value_or(0) & 0x7fff) != 0;
 }
 
 std::string show_pkey(const Config& config) {
@@ -187,7 +182,7 @@ bool read_level(Config& config, std::string_view text) {
   return level_field.read(config, normalised(text) == "warn" ? "warning" : text);
 }
 
-// A test holds docs/settings.md against this table.
+// A test checks that docs/settings.md agrees with this table.
 // clang-format off
 constexpr auto definitions = std::to_array<Definition>({
     {"transports", "shm,ib,tcp", "a list of shm, ib and tcp", {read_transports, show_transports},
@@ -296,15 +291,12 @@ std::size_t edit_distance(std::string_view one, std::string_view other) {
 
 // The definition called `name`, or else the one that is spelt most like it.
 const Definition& nearest(std::string_view name) {
-  return *std::min_element(definitions.begin(), definitions.end(),
-                           [&](const Definition& one, const Definition& other) {
-                             return edit_distance(name, one.name) < edit_distance(name, other.name);
-                           });
+  return *std::ranges::min_element(
+      definitions, {}, [&](const Definition& each) { return edit_distance(name, each.name); });
 }
 
 const Definition* find_definition(std::string_view name) {
-  const auto* found = std::find_if(definitions.begin(), definitions.end(),
-                                   [&](const Definition& each) { return each.name == name; });
+  const auto* found = std::ranges::find(definitions, name, &Definition::name);
   return found == definitions.end() ? nullptr : found;
 }
 
@@ -312,8 +304,10 @@ std::optional<Error> apply(Config& config, const Definition& definition, std::st
                            SettingSource source) {
   config.sources.at(&definition - definitions.data()) = source;
   if (definition.field.read(config, value)) return std::nullopt;
-  return make_error(Status::invalid_argument, "the setting {} ({}) is '{}', but must be {}",
-                    definition.name, variable_name(definition.name), value, definition.accepts);
+  return make_error(
+      Status::invalid_argument, "the setting {} ({}) is '{}', but must be {}{}", definition.name,
+      variable_name(definition.name), value, definition.accepts,
+      is_ascii(value) ? "" : "; it has a character that is not ASCII, such as a no-break space");
 }
 
 }  // namespace

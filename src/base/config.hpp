@@ -12,7 +12,7 @@
 
 namespace keel::detail {
 
-/// How a receiver on the same host moves a rendezvous payload.
+/// Whether a receiver on the same host reads a rendezvous payload by CMA (cross-memory attach).
 enum class CrossMemory { automatic, always, never };
 
 struct Config {
@@ -28,7 +28,7 @@ struct Config {
   /// A power of two, and at least 256 KiB.
   std::size_t shm_ring_bytes{};
   CrossMemory shm_cross_memory{};
-  /// Names of devices or of ports, such as "mlx5_0:1"; empty for all.
+  /// Names of NICs or of their ports, such as "mlx5_0:1"; empty for all.
   std::vector<std::string> ib_devices;
   /// For these three, empty means auto.
   std::optional<int> ib_gid_index;
@@ -51,7 +51,7 @@ struct Config {
   LogLevel log_level{};
   /// Zero if off.
   Duration hang_report{};
-  /// Of each setting, in the order of the table.
+  /// Where each setting's value came from, in the order of the table.
   std::vector<SettingSource> sources;
 };
 

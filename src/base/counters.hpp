@@ -9,11 +9,11 @@ struct Counters {
   std::uint64_t stale_dropped = 0;       // packets whose ID was stale, unknown or another's
   std::uint64_t no_handler_dropped = 0;  // active messages for an ID with no handler
   std::uint64_t protocol_errors = 0;     // endpoints failed for what their peer sent
-  std::uint64_t strangers_dropped = 0;   // connections that never proved who they were
-  std::uint64_t accepts_refused = 0;     // connections refused for want of a system resource
+  std::uint64_t strangers_dropped = 0;   // connections that never authenticated
+  std::uint64_t accepts_refused = 0;     // connections refused for lack of a system resource
   std::uint64_t endpoints_failed = 0;
   std::uint64_t rendezvous_offered = 0;
-  std::uint64_t budget_fallbacks = 0;  // eager sends that went by rendezvous for want of budget
+  std::uint64_t budget_fallbacks = 0;  // eager sends that went by rendezvous for lack of credits
   std::uint64_t bytes_read_directly = 0;
   std::uint64_t bytes_streamed_in = 0;
   std::uint64_t ib_bytes_sent = 0;

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "base/error.hpp"
+#include "util/posix.hpp"
 
 namespace keel::detail {
 namespace {
@@ -53,14 +54,6 @@ void remove_placeholders() {
   }
 }
 
-// For a stream that the program has closed after the guard looked at it.
-int move_above_standard_streams(int number) {
-  const int moved = fcntl(number, F_DUPFD_CLOEXEC, standard_streams);
-  close(number);
-  if (moved < 0) errno = EMFILE;
-  return moved;
-}
-
 void close_inherited() {
   std::vector<bool>& owned = registry().owned;
   for (std::size_t number = 0; number < owned.size(); ++number) {
@@ -98,7 +91,8 @@ StdioGuard::~StdioGuard() {
 
 Descriptor::Descriptor(int number) noexcept
     : fork_count_(fork_count.load(std::memory_order_relaxed)) {
-  if (number >= 0 && number < standard_streams) number = move_above_standard_streams(number);
+  // The program may have closed a standard stream after the `StdioGuard` looked at it.
+  number = move_above_stderr(number);
   if (number < 0) return;
   std::vector<bool>& owned = registry().owned;
   const auto index = static_cast<std::size_t>(number);

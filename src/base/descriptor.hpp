@@ -9,14 +9,14 @@
 
 namespace keel::detail {
 
-/// How many forks lie between this process and the first that used Keel. An object that remembers
-/// another count was inherited, and must leave its parent's connections alone.
+/// The number of forks between this process and its first ancestor that used Keel. An object that
+/// recorded another count was inherited, and must not touch its parent's connections.
 inline std::atomic<std::uint32_t> fork_count{0};
 
-/// While one lives, nothing that is opened gets the number 0, 1 or 2, where a stray print of a
-/// program that has closed its standard streams would land. Put one around each call of a library
-/// that opens descriptors. It fills those numbers that are free with placeholders, on which reads
-/// and writes fail as they did before, and the last guard to end frees them. It keeps `errno`.
+/// While a guard exists, no new descriptor gets the number 0, 1 or 2, where the prints of a program
+/// that has closed its standard streams would land. Put one around each call into a library that
+/// opens descriptors. The guard fills the free numbers with placeholders, on which reads and writes
+/// still fail, and the last guard to end closes them. It preserves `errno`.
 class StdioGuard {
  public:
   StdioGuard() noexcept;
@@ -25,7 +25,7 @@ class StdioGuard {
   ~StdioGuard();
 };
 
-/// Its number is never below 3.
+/// An owned descriptor, whose number is never below 3.
 ///
 /// A child of `fork` closes these as it starts, so that it cannot hold a dead parent's connections
 /// open. Make each with a close-on-exec flag too, for `system` and `posix_spawn`.

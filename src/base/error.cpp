@@ -1,4 +1,4 @@
-// Puts statuses and the system's error codes into words.
+// The names of statuses and endpoint states, and the messages for `errno` values.
 #include "base/error.hpp"
 
 #include <sys/resource.h>

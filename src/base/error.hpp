@@ -1,4 +1,4 @@
-// Builds errors with a message.
+// Builds `Error` values, also when memory has run out.
 #pragma once
 
 #include <fmt/core.h>
@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "keel/status.hpp"
+#include "util/allocation.hpp"
 
 namespace keel::detail {
 
@@ -35,16 +36,7 @@ template <class... Arguments>
 /// What a call, a lane or an endpoint fails with when an allocation has failed.
 [[nodiscard, gnu::cold]] Error out_of_memory() noexcept;
 
-/// Runs `call`, and returns false if it has run out of memory.
-template <class Call>
-[[nodiscard]] bool try_allocating(Call&& call) {
-  try {
-    call();
-    return true;
-  } catch (const std::bad_alloc&) {
-    return false;
-  }
-}
+using util::try_allocating;
 
 /// What `call` returns, which is a `Result` or an optional `Error`; or else that memory has run
 /// out.

@@ -1,5 +1,5 @@
-// A first-in, first-out queue that holds no memory until it is used, and then reuses it, except for
-// what a burst has left.
+// A first-in, first-out queue that allocates on first use and then reuses its memory. It frees that
+// memory when it becomes empty after a large burst.
 #pragma once
 
 #include <cstddef>

@@ -1,4 +1,4 @@
-// Intrusive lists, whose members leave by themselves and cost no allocation.
+// Intrusive lists: inserting allocates nothing, and a member unlinks itself when it is destroyed.
 #pragma once
 
 #include <boost/intrusive/list.hpp>

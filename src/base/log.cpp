@@ -1,4 +1,4 @@
-// The process's one log sink, and the lock that lets one line through at a time.
+// The process's one log sink, and the lock that serialises its lines.
 #include "base/log.hpp"
 
 #include <fmt/core.h>
@@ -43,15 +43,8 @@ void set_log_sink(LogSink sink) {
 }
 
 std::string_view to_string(LogLevel level) noexcept {
-  switch (level) {
-    // clang-format off
-    case LogLevel::off: return "off";
-    case LogLevel::warning: return "warning";
-    case LogLevel::info: return "info";
-    case LogLevel::debug: return "debug";
-      // clang-format on
-  }
-  return "unknown";
+  const auto index = static_cast<std::size_t>(level);
+  return index < detail::level_names.size() ? detail::level_names[index] : "unknown";
 }
 
 void detail::log(LogLevel threshold, LogLevel level, std::string_view message) noexcept {

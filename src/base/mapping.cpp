@@ -30,7 +30,16 @@ int create_file(const char* name, Pages pages) {
 
 std::size_t bytes_per_page() noexcept { return static_cast<std::size_t>(getpagesize()); }
 
-// Under `MCL_FUTURE`, `mmap` fills all that it maps, and counts it against `RLIMIT_MEMLOCK`. So
+// Returns what `mremap` does. If the pages are locked and RLIMIT_MEMLOCK is used up, it unlocks
+// them and tries again.
+void* remap(MutableBytes pages, std::size_t size_bytes, int flags) {
+  void* start = mremap(pages.data(), pages.size(), size_bytes, flags);
+  if (start != MAP_FAILED || errno != EAGAIN) return start;
+  unlock_pages(pages);
+  return mremap(pages.data(), pages.size(), size_bytes, flags);
+}
+
+// Under `MCL_FUTURE`, `mmap` populates all that it maps, and counts it against `RLIMIT_MEMLOCK`. So
 // this maps one inaccessible page, unlocks it, and lets it grow.
 void* map_unlocked(const Descriptor& file, std::size_t size_bytes, int protection, off_t offset) {
   void* seed = mmap(nullptr, bytes_per_page(), PROT_NONE, MAP_SHARED, file.get(), offset);
@@ -83,7 +92,7 @@ Pages pages_of(const Descriptor& file) noexcept {
   return is_huge ? Pages::huge : Pages::normal;
 }
 
-// No call reports it, but the kernel refuses to discard a page that is locked.
+// No system call reports `MCL_FUTURE`, but the kernel refuses to discard a page that is locked.
 bool locks_new_mappings() noexcept {
   void* page = mmap(nullptr, bytes_per_page(), PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (page == MAP_FAILED) return errno == EAGAIN;
@@ -144,31 +153,17 @@ Result<Mapping> Mapping::map(const Descriptor& file, std::size_t size_bytes, Acc
 
 bool Mapping::grow(std::size_t size_bytes) noexcept {
   if (size_bytes <= bytes_.size()) return true;
-  const auto remap = [&] {
-    return mremap(bytes_.data(), bytes_.size(), size_bytes, MREMAP_MAYMOVE);
-  };
-  void* start = remap();
-  if (start == MAP_FAILED && errno == EAGAIN) {  // it is locked, and RLIMIT_MEMLOCK is used up
-    unlock_pages(bytes_);
-    start = remap();
-  }
+  void* start = remap(bytes_, size_bytes, MREMAP_MAYMOVE);
   if (start == MAP_FAILED) return false;
   bytes_ = {static_cast<std::byte*>(start), size_bytes};
   return true;
 }
 
-// Only the last page is named, since the kernel may hold the mapping in several parts.
+// It remaps only the last page, since the kernel may have split the mapping into several VMAs.
 bool Mapping::grow_in_place(std::size_t size_bytes) noexcept {
   if (size_bytes <= bytes_.size()) return true;
   const MutableBytes last = bytes_.last(bytes_per_page());
-  const auto remap = [&] {
-    return mremap(last.data(), last.size(), last.size() + size_bytes - bytes_.size(), 0);
-  };
-  if (remap() == MAP_FAILED) {
-    if (errno != EAGAIN) return false;
-    unlock_pages(last);  // as in `grow`
-    if (remap() == MAP_FAILED) return false;
-  }
+  if (remap(last, last.size() + size_bytes - bytes_.size(), 0) == MAP_FAILED) return false;
   bytes_ = {bytes_.data(), size_bytes};
   return true;
 }

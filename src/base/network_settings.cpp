@@ -4,20 +4,14 @@
 #include <arpa/inet.h>
 #include <fmt/core.h>
 
-#include <charconv>
-
-#include "base/units.hpp"
+#include "util/units.hpp"
 
 namespace keel::detail {
 namespace {
 
 std::optional<std::uint16_t> parse_port_number(std::string_view typed) {
-  const std::string text = unwrapped(typed);
-  const char* const end = text.data() + text.size();
-  std::uint16_t port = 0;
-  const auto [rest, error] = std::from_chars(text.data(), end, port);
-  if (error != std::errc() || rest != end || port == 0) return std::nullopt;
-  return port;
+  const auto port = parse_number<std::uint16_t>(unwrapped(typed));
+  return port == 0 ? std::nullopt : port;
 }
 
 bool is_ip_address(int family, const std::string& text) {
@@ -43,9 +37,9 @@ std::optional<OuterAddress> parse_outer_address(const std::string& text) {
   std::string& host = address.host;
   const bool is_bracketed = host.starts_with('[') && host.ends_with(']');
   if (is_bracketed) host = host.substr(1, host.size() - 2);
-  const bool is_sound = is_bracketed ? is_ip_address(AF_INET6, host)
+  const bool is_valid = is_bracketed ? is_ip_address(AF_INET6, host)
                                      : is_ip_address(AF_INET, host) || is_host_name(host);
-  return is_sound ? std::optional(address) : std::nullopt;
+  return is_valid ? std::optional(address) : std::nullopt;
 }
 
 }  // namespace

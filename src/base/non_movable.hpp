@@ -1,18 +1,8 @@
-// A base for objects that others point to, and that must therefore stay where they are.
+// The library gets this from the utilities that it shares with the thin layers.
 #pragma once
 
+#include "util/non_movable.hpp"
+
 namespace keel::detail {
-
-class NonMovable {
- public:
-  NonMovable(const NonMovable&) = delete;
-  NonMovable& operator=(const NonMovable&) = delete;
-  NonMovable(NonMovable&&) = delete;
-  NonMovable& operator=(NonMovable&&) = delete;
-
- protected:
-  NonMovable() = default;
-  ~NonMovable() = default;
-};
-
+using util::NonMovable;
 }  // namespace keel::detail

@@ -1,4 +1,4 @@
-// The frame around all that users carry as bytes: a magic number, a version, a size and a checksum.
+// The frame of a packed address or rkey: a magic number, a version, a size and a checksum.
 #pragma once
 
 #include <cstdint>
@@ -18,7 +18,7 @@ struct PackedFormat {
 };
 
 [[nodiscard]] Bytes seal(const PackedFormat& format, ConstBytes body);
-/// The body, inside `packed`.
+/// Checks the frame, and returns the body, which points into `packed`.
 Result<ConstBytes> unseal(const PackedFormat& format, ConstBytes packed);
 
 [[nodiscard]] Error damaged(const PackedFormat& format, std::string_view how);

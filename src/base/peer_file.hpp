@@ -1,8 +1,8 @@
 // Names a memory file, so that another process on the host can open it through /proc.
 #pragma once
 
+#include <compare>
 #include <cstdint>
-#include <tuple>
 
 #include "base/descriptor.hpp"
 
@@ -10,18 +10,14 @@ namespace keel::detail {
 
 /// A memory file, as another process on the host finds it. Empty if `inode` is zero.
 struct FileName {
-  bool operator==(const FileName&) const = default;
-  bool operator<(const FileName& other) const noexcept {
-    return std::tie(inode, descriptor, device) <
-           std::tie(other.inode, other.descriptor, other.device);
-  }
+  auto operator<=>(const FileName&) const = default;
 
   std::uint64_t inode = 0;
   std::uint32_t descriptor = 0;  // in its owner's process
   std::uint32_t device = 0;      // of its file system: huge pages have inode numbers of their own
 };
 
-/// Empty if it is no memory file.
+/// The result is empty if `file` is not a memfd.
 [[nodiscard]] FileName name_of(const Descriptor& file) noexcept;
 
 /// `access` is `O_RDONLY` or `O_RDWR`. The result is empty if the kernel does not allow it, or if

@@ -1,4 +1,4 @@
-// Deferred destruction, for objects that may be on the call stack when their owner lets them go.
+// Deferred destruction, for objects that may be on the call stack when their owner releases them.
 #pragma once
 
 #include <memory>
@@ -8,7 +8,7 @@
 
 namespace keel::detail {
 
-/// It carries its own link, so that retiring it needs no memory.
+/// An object with its own list link, so that retiring it allocates nothing.
 class Retirable : NonMovable {
  public:
   virtual ~Retirable() = default;
@@ -38,7 +38,7 @@ class RetiredList : NonMovable {
     end_ = &(*end_)->next_retired_;
   }
 
-  /// In the order retired, and also those that the destructors retire.
+  /// Destroys the objects in the order of `push`, including any that their destructors push.
   void destroy_all() noexcept {
     while (first_ != nullptr) {
       const std::unique_ptr<Retirable> object(std::exchange(first_, first_->next_retired_));

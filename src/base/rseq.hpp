@@ -15,10 +15,10 @@ namespace keel::detail {
 /// `RSEQ_SIG`.
 inline constexpr std::uint32_t rseq_signature = 0x53053053;
 
-/// Counts the ends of enrolled threads, since a new thread may get an old one's thread pointer.
+/// Counts the exits of enrolled threads, since a new thread may get an old one's thread pointer.
 inline std::atomic<std::uint64_t> enrolled_thread_exits{0};
 
-/// It holds for one thread, until `enrolled_thread_exits` changes.
+/// It is valid for one thread, until `enrolled_thread_exits` changes.
 struct EnrolledThread {
   std::uint32_t id;
   /// The field of its rseq area that names the running sequence. Null if it has no area that Keel
@@ -26,8 +26,8 @@ struct EnrolledThread {
   std::uint64_t* rseq_cs;
 };
 
-/// Only a thread's first call costs a system call. Nothing if memory has run out, or on another
-/// processor.
+/// Only a thread's first call costs a system call. The result is empty if memory has run out, or if
+/// the CPU is not x86-64.
 [[nodiscard]] std::optional<EnrolledThread> enrol_thread() noexcept;
 
 /// Why the calling thread cannot store into another process's memory, and what follows from that.

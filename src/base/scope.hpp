@@ -1,20 +1,8 @@
-// Runs something on the way out of a scope, whichever way that is.
+// The library gets this from the utilities that it shares with the thin layers.
 #pragma once
 
-#include <utility>
-
-#include "base/non_movable.hpp"
+#include "util/scope.hpp"
 
 namespace keel::detail {
-
-template <class Call>
-class ScopeExit : NonMovable {
- public:
-  explicit ScopeExit(Call call) : call_(std::move(call)) {}
-  ~ScopeExit() { call_(); }
-
- private:
-  Call call_;
-};
-
+using util::ScopeExit;
 }  // namespace keel::detail

@@ -3,21 +3,16 @@
 
 #include <pthread.h>
 
-#include <csignal>
 #include <system_error>
 #include <utility>
 
 #include "base/error.hpp"
-#include "base/scope.hpp"
+#include "util/signals.hpp"
 
 namespace keel::detail {
 
 Result<std::thread> start_thread(const char* name, std::function<void()> body) {
-  sigset_t all;
-  sigset_t previous;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &previous);
-  const ScopeExit restore([&] { pthread_sigmask(SIG_SETMASK, &previous, nullptr); });
+  const BlockedSignals inherited;
   try {
     return std::thread([name, body = std::move(body)] {
       pthread_setname_np(pthread_self(), name);

@@ -1,14 +1,11 @@
 // Work that takes as long as it takes, done on a thread so that its caller can keep a timeout.
 #pragma once
 
-#include <pthread.h>
-
-#include <csignal>
 #include <future>
-#include <memory>
 #include <thread>
 
 #include "gaspi/patience.hpp"
+#include "util/signals.hpp"
 
 namespace keel::gaspi {
 
@@ -17,12 +14,7 @@ template <class Body>
 auto start_errand(Body body) {
   std::packaged_task<decltype(body())()> task(std::move(body));
   auto result = task.get_future();
-  sigset_t all;
-  sigset_t before;
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  const auto restore = [](sigset_t* mask) { pthread_sigmask(SIG_SETMASK, mask, nullptr); };
-  const std::unique_ptr<sigset_t, decltype(restore)> restorer(&before, restore);
+  const BlockedSignals inherited;
   std::thread(std::move(task)).detach();
   return result;
 }

@@ -1,8 +1,6 @@
 // Connects to a PMI-1 launcher, and writes and reads its lines.
 #include "gaspi/pmi_connection.hpp"
 
-#include <fcntl.h>
-#include <netdb.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
@@ -12,6 +10,8 @@
 #include <cerrno>
 #include <cstring>
 #include <stdexcept>
+
+#include "util/posix.hpp"
 
 namespace keel::gaspi {
 namespace {
@@ -24,15 +24,14 @@ ino_t inode_of(int descriptor) {
   return fstat(descriptor, &status) == 0 ? status.st_ino : 0;
 }
 
-// Returns a socket, or the negated error. It is never 0, 1 or 2, where a program would print.
+// Returns a socket, or the negated `errno`.
 int connect_socket(const addrinfo& address) {
-  const int first = socket(address.ai_family, address.ai_socktype | SOCK_CLOEXEC, 0);
-  if (first < 0) return -errno;
-  const bool is_connected = connect(first, address.ai_addr, address.ai_addrlen) == 0;
-  const int moved = is_connected ? fcntl(first, F_DUPFD_CLOEXEC, STDERR_FILENO + 1) : -1;
-  const int result = moved < 0 ? -errno : moved;
-  close(first);
-  return result;
+  const int number = move_above_stderr(socket(address.ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  if (number < 0) return -errno;
+  if (connect(number, address.ai_addr, address.ai_addrlen) == 0) return number;
+  const int error = errno;
+  close(number);
+  return -error;
 }
 
 }  // namespace
@@ -45,21 +44,15 @@ std::unique_ptr<PmiConnection> PmiConnection::dial(const std::string& host_port)
     return std::runtime_error("PMI: cannot reach the launcher at PMI_PORT '" + host_port +
                               "': " + cause + "; start mpiexec without -pmi-port");
   };
-  const std::size_t colon = host_port.rfind(':');
-  if (colon == std::string::npos) throw failure("it is not HOST:PORT");
-  addrinfo hints{};
-  hints.ai_flags = AI_NUMERICSERV;
-  hints.ai_socktype = SOCK_STREAM;
-  addrinfo* found = nullptr;
-  const int error = getaddrinfo(host_port.substr(0, colon).c_str(),
-                                host_port.substr(colon + 1).c_str(), &hints, &found);
-  if (error != 0) throw failure(gai_strerror(error));
+  if (host_port.find(':') == std::string::npos) throw failure("it is not HOST:PORT");
+  const auto [host, port] = split_host_port(host_port);
+  const AddressList found(host.c_str(), port.c_str(), AI_NUMERICSERV);
+  if (found.error != 0) throw failure(gai_strerror(found.error));
   int result = -EADDRNOTAVAIL;
-  for (const addrinfo* address = found; address != nullptr && result < 0;
-       address = address->ai_next) {
-    result = connect_socket(*address);
+  for (const addrinfo* each = found.first.get(); each != nullptr && result < 0;
+       each = each->ai_next) {
+    result = connect_socket(*each);
   }
-  freeaddrinfo(found);
   if (result < 0) throw failure(std::strerror(-result));
   return std::make_unique<PmiConnection>(result);
 }

@@ -3,14 +3,13 @@
 // tag.
 #pragma once
 
-#include <charconv>
 #include <cstddef>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "keel/buffers.hpp"
+#include "util/units.hpp"
 
 namespace keel::gaspi {
 
@@ -31,14 +30,6 @@ inline std::string to_hex(ConstBytes bytes) {
     text += digits[std::to_integer<unsigned>(byte) % 16];
   }
   return text;
-}
-
-/// Nothing unless all of `text` is a number.
-inline std::optional<unsigned> parse_number(std::string_view text, int base = 10) {
-  unsigned value = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value, base);
-  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
-  return value;
 }
 
 /// Damage is left for the check of the address to find.

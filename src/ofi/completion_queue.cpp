@@ -68,7 +68,7 @@ void CompletionQueue::grow() {
 
 void CompletionQueue::push(const Entry& entry, Failure failure) noexcept {
   if (!failure.message.empty()) {
-    try_allocating([&] { messages_.push_back({pushed_, std::move(failure.message)}); });
+    (void)try_allocating([&] { messages_.push_back({pushed_, std::move(failure.message)}); });
   }
   at(pushed_++) = {entry, failure.number, failure.status, failure.overflow_bytes};
 }
@@ -133,7 +133,7 @@ ssize_t CompletionQueue::read_error(fi_cq_err_entry* error, std::uint64_t /*flag
 int CompletionQueue::signal() {
   if (wait_object_.bell() == nullptr) return -FI_ENOSYS;
   is_signalled_ = true;
-  wait_object_.bell()->ring();
+  wait_object_.bell()->signal();
   return 0;
 }
 

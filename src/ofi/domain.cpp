@@ -16,7 +16,7 @@
 #include "ofi/limits.hpp"
 #include "ofi/poll_set.hpp"
 #include "ofi/region.hpp"
-#include "ofi/signals.hpp"
+#include "util/signals.hpp"
 
 namespace keel::ofi {
 namespace {
@@ -88,11 +88,17 @@ Domain::Domain(Fabric& fabric, const fi_domain_attr& attributes, Context keel_se
       has_virtual_addresses((attributes.mr_mode & (basic_regions | FI_MR_VIRT_ADDR)) != 0),
       has_provider_keys((attributes.mr_mode & (basic_regions | FI_MR_PROV_KEY)) != 0),
       fabric_(use(fabric)),
-      lock_(attributes.data_progress != FI_PROGRESS_AUTO),
       cores_(count_usable_cores()),
       is_oversubscribed_(cores_ == 1) {
   ops = &domain_calls;
   mr = &Region::registration_calls;
+  // Most clients have one thread, and that thread opens the domain.
+  if (attributes.data_progress != FI_PROGRESS_AUTO) lock_.enable_bias();
+}
+
+void Domain::lock_slow_path() {
+  prepare_to_throw();
+  lock_.lock();
 }
 
 void Domain::add(Endpoint& endpoint) {
@@ -158,7 +164,8 @@ bool Domain::wait_until(const std::function<bool()>& is_done, Timeout timeout,
     const Timeout left = std::chrono::ceil<Timeout>(start + timeout - now);
     if (timeout >= Timeout(0) && left <= Timeout(0)) return false;
     if (was_busy) last_event = now;
-    if (interruption.by_signal && !signals && now - start > spin_time) signals.emplace();
+    if (interruption.by_signal && !signals && now - start > spin_time)
+      signals.emplace(fault_signals);
     const sigset_t* signal_mask = signals ? signals->earlier_mask() : nullptr;
     if (signals && now - last_signal_check > signal_check_interval) {
       last_signal_check = now;
@@ -184,7 +191,7 @@ bool Domain::arm(Sleeper sleeper) {
   return true;
 }
 
-void Domain::forget(const Bell* bell) {
+void Domain::forget(const EventFd* bell) {
   std::erase_if(sleepers_, [&](const Sleeper& each) { return each.bell == bell; });
 }
 
@@ -196,7 +203,7 @@ std::vector<int> Domain::descriptors() const {
 }
 
 void Domain::wake_all() noexcept {
-  for (const Sleeper& sleeper : sleepers_) sleeper.bell->ring();
+  for (const Sleeper& sleeper : sleepers_) sleeper.bell->signal();
   sleepers_.clear();
 }
 
@@ -205,15 +212,15 @@ void Domain::wake_all() noexcept {
 void Domain::update_sleepers() noexcept {
   std::erase_if(sleepers_, [](const Sleeper& each) {
     const bool wakes = each.has_news == nullptr || (*each.has_news)();
-    if (wakes) each.bell->ring();
+    if (wakes) each.bell->signal();
     return wakes;
   });
   if (!sleepers_.empty() && !arm_workers()) wake_all();
 }
 
 // Each sleep has its own bell, since one thread could silence a shared one before another woke.
-bool Domain::sleep(Timeout timeout, const Bell* interruption, const sigset_t* signal_mask) {
-  std::optional<Bell> bell;
+bool Domain::sleep(Timeout timeout, const EventFd* interruption, const sigset_t* signal_mask) {
+  std::optional<EventFd> bell;
   std::vector<pollfd> watched;
   const int error = without_exceptions<int>([&] {
     watched = {{interruption == nullptr ? -1 : interruption->get(), POLLIN, 0}};
@@ -233,7 +240,7 @@ bool Domain::sleep(Timeout timeout, const Bell* interruption, const sigset_t* si
   const bool is_undisturbed = await_readable(watched, timeout, signal_mask);
   lock();
   if (bell) forget(&*bell);
-  if (!watched.empty() && watched.front().revents != 0) interruption->silence();
+  if (!watched.empty() && watched.front().revents != 0) interruption->drain();
   return is_undisturbed;
 }
 

@@ -3,6 +3,7 @@
 
 #include <rdma/fi_domain.h>
 
+#include <array>
 #include <chrono>
 #include <csignal>
 #include <functional>
@@ -10,11 +11,11 @@
 #include <vector>
 
 #include "keel/context.hpp"
-#include "ofi/biased_lock.hpp"
 #include "ofi/object.hpp"
 #include "ofi/progress_thread.hpp"
 #include "ofi/provider.hpp"
 #include "ofi/waiting.hpp"
+#include "util/recursive_lock.hpp"
 
 namespace keel::ofi {
 
@@ -25,17 +26,20 @@ class Region;
 using Timeout = std::chrono::milliseconds;
 inline constexpr Timeout never{-1};
 
+/// These are never blocked, since a fault would then end the process without running its handler.
+inline constexpr std::array fault_signals{SIGSEGV, SIGBUS, SIGFPE, SIGILL};
+
 /// What ends a wait early.
 struct Interruption {
   /// It ends a sleep, and is then silenced.
-  const Bell* bell = nullptr;
+  const EventFd* bell = nullptr;
   /// Whether a signal handler that has run ends the wait.
   bool by_signal = false;
 };
 
 /// A thread that sleeps in the provider, or a client's descriptor after `fi_trywait`.
 struct Sleeper {
-  const Bell* bell;
+  const EventFd* bell;
   /// Null for a thread, which any call wakes.
   const std::function<bool()>* has_news = nullptr;
 };
@@ -48,7 +52,8 @@ class Domain : public Object<fid_domain> {
 
   /// Under every threading model, since control calls must always be safe beside transfers.
   void lock() {
-    lock_.lock();
+    if (!lock_.try_lock_biased()) [[unlikely]]
+      lock_slow_path();
     ++calls_;
   }
   /// Any call may have brought what a sleeper waits for, or have disarmed a worker.
@@ -57,7 +62,7 @@ class Domain : public Object<fid_domain> {
       update_sleepers();
     unlock_without_wakeup();
   }
-  void unlock_without_wakeup() { lock_.unlock(); }
+  void unlock_without_wakeup() { lock_.unlock_biased(); }
   void unlock_and_restore_bias() { lock_.unlock_and_restore_bias(); }
 
   /// How often the endpoints have been driven. It is only a hint, and orders nothing.
@@ -90,12 +95,12 @@ class Domain : public Object<fid_domain> {
   bool wait_until(const std::function<bool()>& is_done, Timeout timeout,
                   Interruption interruption = {});
   /// Sleeps without the lock until there may be work. Returns false if a signal handler has run.
-  bool sleep(Timeout timeout, const Bell* interruption = nullptr,
+  bool sleep(Timeout timeout, const EventFd* interruption = nullptr,
              const sigset_t* signal_mask = nullptr);
 
   /// Arms the workers, and has `sleeper` woken by later calls. False if there is work to do first.
   bool arm(Sleeper sleeper);
-  void forget(const Bell* bell);
+  void forget(const EventFd* bell);
   [[nodiscard]] std::vector<int> descriptors() const;
   [[nodiscard]] std::uint64_t endpoints_ever() const noexcept { return endpoints_ever_; }
 
@@ -114,6 +119,7 @@ class Domain : public Object<fid_domain> {
   std::size_t reserved_entries = 0;
 
  private:
+  [[gnu::noinline]] void lock_slow_path();
   bool arm_workers();
   [[gnu::noinline]] void wake_all() noexcept;
   [[gnu::noinline]] void update_sleepers() noexcept;
@@ -121,7 +127,7 @@ class Domain : public Object<fid_domain> {
 
   Use<Fabric> fabric_;
 
-  BiasedLock lock_;
+  RecursiveLock lock_;
   std::uint64_t calls_ = 0;
   std::atomic<std::uint64_t> polls_ = 0;
   std::vector<Endpoint*> endpoints_;

@@ -59,7 +59,7 @@ ssize_t EventQueue::wait(std::uint32_t* type, void* buffer, std::size_t size_byt
   std::ranges::copy(event.data, static_cast<char*>(buffer));
   const ssize_t read_bytes = std::ssize(event.data);
   if ((flags & FI_PEEK) == 0) events_.pop_front();
-  if (!has_event() && wait_object_.bell() != nullptr) wait_object_.bell()->silence();
+  if (!has_event() && wait_object_.bell() != nullptr) wait_object_.bell()->drain();
   return read_bytes;
 }
 
@@ -69,7 +69,7 @@ ssize_t EventQueue::write(std::uint32_t type, const void* data, std::size_t size
   const auto* first = static_cast<const char*>(data);
   const std::lock_guard lock(mutex_);
   events_.push_back({type, {first, first + size_bytes}});
-  if (wait_object_.bell() != nullptr) wait_object_.bell()->ring();
+  if (wait_object_.bell() != nullptr) wait_object_.bell()->signal();
   return static_cast<ssize_t>(size_bytes);
 }
 

@@ -59,7 +59,7 @@ void report_peek(Endpoint& endpoint, const Receiving& peek, const Envelope& mess
     Failure failure{FI_ENOMSG, Status::pending};
     if (!found) {
       failure = endpoint.report_failure(found.status(), match.source);
-      try_allocating([&] { failure.message = found.error().message; });
+      (void)try_allocating([&] { failure.message = found.error().message; });
       acknowledge_loss(endpoint.worker, match);
     }
     const Entry entry{{.op_context = peek.context, .flags = FI_TAGGED | FI_RECV, .tag = peek.tag}};

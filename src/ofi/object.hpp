@@ -13,19 +13,20 @@
 #include <system_error>
 #include <type_traits>
 
+#include "util/allocation.hpp"
+#include "util/non_movable.hpp"
+
 namespace keel::ofi {
 
 /// The base of all that a client opens. `HandleType` is the struct that the client sees.
 template <class HandleType>
-class Object : public HandleType {
+class Object : public HandleType, NonMovable {
  public:
   using Handle = HandleType;
 
   Object(std::size_t kind, void* context, fi_ops& table) : Handle{} {
     this->fid = {kind, context, &table};
   }
-  Object(const Object&) = delete;
-  Object& operator=(const Object&) = delete;
 
   /// How many other objects depend on this one, which cannot be closed until none does.
   std::atomic<std::size_t> users = 0;
@@ -71,17 +72,6 @@ Return without_exceptions(Body body) noexcept {
 /// If that is the throw of a `bad_alloc`, glibc aborts. So each thread uses it early.
 inline void prepare_to_throw() noexcept {
   [[maybe_unused]] const volatile int in_flight = std::uncaught_exceptions();
-}
-
-/// False if `body` has run out of memory.
-template <class Body>
-bool try_allocating(Body body) noexcept {
-  try {
-    body();
-    return true;
-  } catch (const std::bad_alloc&) {
-    return false;
-  }
 }
 
 // Entries for the tables. Each takes its signature from the slot that it is put in, and `function`

@@ -4,7 +4,7 @@
 #include <pthread.h>
 
 #include "ofi/domain.hpp"
-#include "ofi/signals.hpp"
+#include "util/signals.hpp"
 
 namespace keel::ofi {
 namespace {
@@ -27,7 +27,7 @@ bool ProgressThread::start() noexcept {
            const std::lock_guard lock(mutex_);
            if (is_running_) return 0;
            if (thread_.joinable()) thread_.join();
-           const BlockedSignals inherited;
+           const BlockedSignals inherited(fault_signals);
            thread_ = std::thread([this] { run(); });
            is_running_ = true;
            return 0;

@@ -17,14 +17,6 @@
 namespace keel::ofi {
 namespace {
 
-using AddressList = std::unique_ptr<addrinfo, void (*)(addrinfo*)>;
-
-AddressList look_up(const char* node, const char* service, int flags) {
-  const addrinfo hints{.ai_flags = flags, .ai_socktype = SOCK_STREAM};
-  addrinfo* found = nullptr;
-  return {getaddrinfo(node, service, &hints, &found) == 0 ? found : nullptr, freeaddrinfo};
-}
-
 std::string host_text(const sockaddr& address) {
   const bool is_v6 = address.sa_family == AF_INET6;
   std::array<char, NI_MAXHOST> text{};
@@ -36,18 +28,11 @@ std::string host_text(const sockaddr& address) {
 // glibc takes a number that is too large modulo 65,536.
 std::optional<std::uint16_t> resolve_port(const char* service) {
   if (service == nullptr || *service == '\0') return 0;
-  const AddressList found = look_up("0.0.0.0", service, AI_NUMERICHOST);
+  const auto found = AddressList("0.0.0.0", service, AI_NUMERICHOST).first;
   char* end = nullptr;
   const bool is_too_large = std::strtoul(service, &end, 10) > UINT16_MAX && *end == '\0';
   if (!found || is_too_large) return std::nullopt;
   return ntohs(reinterpret_cast<const sockaddr_in*>(found->ai_addr)->sin_port);
-}
-
-std::pair<std::string, std::string> split(std::string_view host_port) {
-  std::string_view host = host_of(host_port);
-  const std::string_view port = host_port.substr(std::min(host.size() + 1, host_port.size()));
-  if (host.starts_with('[') && host.ends_with(']')) host = host.substr(1, host.size() - 2);
-  return {std::string(host), std::string(port)};
 }
 
 std::optional<Service> resolve_parts(const char* node, const char* service, bool is_numeric_host) {
@@ -58,9 +43,9 @@ std::optional<Service> resolve_parts(const char* node, const char* service, bool
   }
   const std::string suffix = ':' + std::to_string(*port);
   if (node == nullptr || *node == '\0') return Service{suffix};
-  AddressList found = look_up(node, nullptr, AI_NUMERICHOST);
+  auto found = AddressList(node, nullptr, AI_NUMERICHOST).first;
   const bool is_name = !found;
-  if (is_name && !is_numeric_host) found = look_up(node, nullptr, 0);
+  if (is_name && !is_numeric_host) found = AddressList(node, nullptr, 0).first;
   if (!found) {
     warn("the node '" + std::string(node) +
          (is_numeric_host ? "' is no IP address" : "' is no IP address, and no known host name"));
@@ -88,7 +73,7 @@ std::optional<Service> resolve_service(const char* node, const char* service,
 }
 
 std::optional<Service> resolve_service(std::string_view host_port) {
-  const auto [host, port] = split(host_port);
+  const auto [host, port] = split_host_port(host_port);
   return resolve_parts(host.c_str(), port.c_str(), false);
 }
 
@@ -105,9 +90,9 @@ std::vector<std::string> host_addresses() {
 }
 
 int bind_error(const Service& service) {
-  const auto [host, port] = split(service.host_port);
-  const AddressList found =
-      look_up(host.empty() ? nullptr : host.c_str(), port.c_str(), AI_PASSIVE);
+  const auto [host, port] = split_host_port(service.host_port);
+  const auto found =
+      AddressList(host.empty() ? nullptr : host.c_str(), port.c_str(), AI_PASSIVE).first;
   for (const addrinfo* each = found.get(); each != nullptr; each = each->ai_next) {
     const int number = socket(each->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0);
     if (number < 0) continue;

@@ -49,7 +49,7 @@ int WaitObject::arm(Domain& domain) {
     for (const int descriptor : domain.descriptors()) watch(*epoll_, descriptor);
     endpoints_seen_ = domain.endpoints_ever();
   }
-  bell_->silence();
+  bell_->drain();
   return domain.arm({&*bell_, &has_news_}) ? 0 : -FI_EAGAIN;
 }
 

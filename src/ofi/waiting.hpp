@@ -22,7 +22,7 @@ class WaitObject {
   explicit WaitObject(fi_wait_obj kind, std::function<bool()> has_news = {});
 
   /// Null for `FI_WAIT_NONE`.
-  [[nodiscard]] const Bell* bell() const noexcept { return bell_ ? &*bell_ : nullptr; }
+  [[nodiscard]] const EventFd* bell() const noexcept { return bell_ ? &*bell_ : nullptr; }
   int control(int command, void* argument) const;
   /// For `fi_trywait`: after this, any news in `domain` makes the client's descriptor readable.
   int arm(Domain& domain);
@@ -30,7 +30,7 @@ class WaitObject {
  private:
   fi_wait_obj kind_;
   std::function<bool()> has_news_;
-  std::optional<Bell> bell_;
+  std::optional<EventFd> bell_;
   std::optional<Descriptor> epoll_;  // of the bell and the domain's workers
   std::uint64_t endpoints_seen_ = 0;
 };

@@ -19,7 +19,7 @@
 #include <cstring>
 #include <system_error>
 
-#include "gaspi/run_protocol.hpp"
+#include "util/units.hpp"
 
 namespace keel::run {
 namespace {
@@ -34,7 +34,7 @@ void kill_own_children() {
   DIR* processes = opendir("/proc");
   if (processes == nullptr) return;
   while (const dirent* entry = readdir(processes)) {
-    const auto pid = gaspi::parse_number(entry->d_name);
+    const auto pid = parse_number(entry->d_name);
     if (!pid) continue;
     siginfo_t info{};
     const bool is_child = waitid(P_PID, *pid, &info, WEXITED | WNOHANG | WNOWAIT) == 0;

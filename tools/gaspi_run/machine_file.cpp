@@ -12,8 +12,8 @@
 #include <sstream>
 #include <stdexcept>
 
-#include "gaspi/run_protocol.hpp"
 #include "gaspi_run/text_file.hpp"
+#include "util/units.hpp"
 
 namespace keel::run {
 namespace {
@@ -40,10 +40,7 @@ std::string_view take_line(std::string_view& text) {
 std::string_view entry_of(std::string_view line) {
   constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
   while (line.starts_with(byte_order_mark)) line.remove_prefix(byte_order_mark.size());
-  line = line.substr(0, line.find('#'));
-  const std::size_t first = line.find_first_not_of(" \t");
-  if (first == std::string_view::npos) return {};
-  return line.substr(first, line.find_last_not_of(" \t") + 1 - first);
+  return trimmed(line.substr(0, line.find('#')));
 }
 
 // It may have a user before it, and a zone after it.
@@ -63,15 +60,13 @@ bool is_host_name(const std::string& host) {
          (host.find(':') == std::string::npos || is_ipv6_address(host));
 }
 
-bool is_beyond_ascii(unsigned char letter) { return letter > 127; }
-
 // Returns what is wrong with the entry, or nothing if it has been added.
 std::string add_entry(std::string_view entry, std::vector<std::string>& hosts) {
   if (entry.find('\0') != std::string_view::npos)
     return "it has a zero byte; save the file as UTF-8, or as UTF-16 with a byte-order mark";
   if (entry.size() > most_entry_bytes)
     return "it is longer than the limit of " + std::to_string(most_entry_bytes) + " bytes";
-  if (std::ranges::any_of(entry, is_beyond_ascii))
+  if (!is_ascii(entry))
     return "it has a character that is not ASCII, such as a no-break space; type the line again";
   std::istringstream stream{std::string(entry)};
   const std::vector<std::string> words(std::istream_iterator<std::string>(stream), {});
@@ -82,10 +77,10 @@ std::string add_entry(std::string_view entry, std::vector<std::string>& hosts) {
   // An IPv6 address has more colons.
   if (std::ranges::count(host, ':') == 1) {
     if (has_slots) return "it gives two counts; write HOST:COUNT or HOST slots=COUNT";
-    count = gaspi::parse_number(host.substr(host.find(':') + 1));
+    count = parse_number(host.substr(host.find(':') + 1));
     host.erase(host.find(':'));
   } else if (has_slots) {
-    count = gaspi::parse_number(words[1].substr(words[1].find('=') + 1));
+    count = parse_number(words[1].substr(words[1].find('=') + 1));
   }
   const std::string form = "a line is HOST, HOST:COUNT or HOST slots=COUNT, and ";
   if (words.size() > 1 && !has_slots) return form + "this one has further words";

@@ -5,7 +5,7 @@
 
 #include <stdexcept>
 
-#include "gaspi/run_protocol.hpp"
+#include "util/units.hpp"
 
 namespace keel::run {
 namespace {
@@ -25,7 +25,7 @@ std::string read_word(int descriptor) {
 }
 
 unsigned number_in_order(const std::string& word) {
-  const auto number = gaspi::parse_number(word);
+  const auto number = parse_number(word);
   if (!number) refuse_order();
   return *number;
 }

@@ -12,8 +12,8 @@
 
 #include "base/descriptor.hpp"
 #include "base/non_movable.hpp"
-#include "base/recursive_lock.hpp"
 #include "keel/operations.hpp"
+#include "util/recursive_lock.hpp"
 
 namespace keel::detail {
 

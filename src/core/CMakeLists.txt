@@ -12,6 +12,7 @@ keel_add_unit(set_up
   endpoint/lifecycle.cpp endpoint/peer_failure.cpp progress/keepalive.cpp
   progress/progress_thread.cpp)
 keel_add_unit(wireup
-  wireup/acceptor.cpp wireup/address.cpp wireup/address_table.cpp wireup/connect.cpp
-  wireup/connector.cpp wireup/reconnect.cpp wireup/transport_reason.cpp wireup/upgrade.cpp)
+  wireup/acceptor.cpp wireup/address.cpp wireup/address_table.cpp wireup/client_handshake.cpp
+  wireup/connect.cpp wireup/connector.cpp wireup/reconnect.cpp wireup/server_handshake.cpp
+  wireup/transport_reason.cpp)
 keel_add_unit(diagnostics diag/log.cpp diag/query.cpp diag/snapshot.cpp diag/snapshot_text.cpp)

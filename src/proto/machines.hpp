@@ -2,6 +2,7 @@
 #pragma once
 
 #include "proto/eager/eager.hpp"
+#include "proto/link/handshake.hpp"
 #include "proto/link/link.hpp"
 #include "proto/rndv/receive.hpp"
 #include "proto/rndv/send.hpp"
@@ -17,6 +18,8 @@ constexpr void for_each_machine(Visit visit) {
   visit(RendezvousSend{});
   visit(RendezvousOffer{});
   visit(Receive{});
+  visit(ClientHandshake{});
+  visit(ServerHandshake{});
   visit(Link{});
   visit(RmaRequest{});
   visit(RmaLanding{});

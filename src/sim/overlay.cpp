@@ -1,4 +1,4 @@
-// Lays a tap over the real platform.
+// Implements `Overlay`: workers on the real transports, each wrapped in a tap.
 #include <list>
 #include <thread>
 
@@ -17,9 +17,9 @@ class RealTap final : public Tap {
   }
   ~RealTap() override { entry_ = nullptr; }
 
-  std::size_t poll() override { return paused() ? catch_up() : Tap::poll(); }
+  std::size_t poll() override { return paused() ? run_deferred() : Tap::poll(); }
 
-  // What it leaves alone would end any sleep at once, so it naps here and asks to be polled.
+  // A paused worker's unread input would end any sleep at once, so it sleeps here instead.
   bool arm() override {
     if (!paused()) return Tap::arm();
     std::this_thread::sleep_until(std::min(now() + std::chrono::milliseconds(1), paused_until()));
@@ -49,7 +49,7 @@ class RealStage final : public keel::sim::Stage::Impl {
     for (Member& member : members_) {
       if (&member.worker == &worker) return member.tap;
     }
-    reject_stranger();
+    throw_unknown_worker();
   }
 
  private:

@@ -37,7 +37,7 @@ std::string_view name_of(PacketType kind) noexcept {
     KEEL_NAME(credit_return);
     KEEL_NAME(abort);
     KEEL_NAME(active_credit);
-    case PacketType::upgrade:  // no simulated host has an RDMA device
+    case PacketType::upgrade:  // rules cannot name it, since no user's world has upgrades
       break;
   }
 #undef KEEL_NAME

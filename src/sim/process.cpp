@@ -15,10 +15,12 @@
 namespace keel::detail::sim {
 namespace {
 
-// What one call to `progress` costs, so that no loop of them can hold the clock still.
+// The virtual time that one call to `progress` takes, so that a polling loop advances the clock.
 constexpr Duration turn_time{100};
 
-const SimLane& beneath(const TappedLane& lane) { return static_cast<const SimLane&>(lane.inner()); }
+const SimLane& sim_lane_of(const TappedLane& lane) {
+  return static_cast<const SimLane&>(lane.inner());
+}
 
 }  // namespace
 
@@ -37,11 +39,11 @@ Process::~Process() {
 }
 
 TimePoint Process::wakes_at() const {
-  return keeps_back() ? paused_until() : std::max(station_.wakes_at(), paused_until());
+  return has_deferred() ? paused_until() : std::max(station_.wakes_at(), paused_until());
 }
 
 TimePoint Process::needs_driving_at() const {
-  if (callers_ != 0 || crashed() || out_of_reach_) return never;
+  if (callers_ != 0 || crashed() || is_undrivable_) return never;
   return std::max(next_turn_, station_.armed() ? wakes_at() : paused_until());
 }
 
@@ -59,20 +61,20 @@ void Process::drive(Worker& worker) {
   }
   if (node.process != this) return;
   driven_ = false;
-  // It has been moved elsewhere, or is inside a handler. Its owner's next poll brings it back.
-  out_of_reach_ = !polled_;
+  // A worker that has been moved, or is inside a handler, is not driven until its owner polls.
+  is_undrivable_ = !polled_;
   (void)worker.arm();
 }
 
 std::size_t Process::poll() {
   polled_ = true;
-  out_of_reach_ = false;
+  is_undrivable_ = false;
   const std::size_t events = Tap::poll();
   if (events != 0) idle_time_ = {};
   return events;
 }
 
-// A caller that polls in a loop is waiting. The longer it has, the further each poll may skip.
+// A caller that polls in a loop is waiting. The longer it waits, the more time each poll skips.
 void Process::take_turn() {
   if (std::exchange(driven_, false)) return;
   const Duration idle_time = Access::has_own_work(node_.worker) ? Duration() : idle_time_;
@@ -112,7 +114,7 @@ void Process::on_pause() {
 }
 
 // A worker that has crashed or is paused is not polled, so the world has to make the call.
-void Process::follow_fault(std::function<void()> callback) {
+void Process::schedule_after_fault(std::function<void()> callback) {
   if (!crashed() && !paused()) {
     simulation_.note_fault(node_.host, "reset");
     // Another rule may yet pause it at this very packet, so whichever comes first makes the call.
@@ -120,7 +122,7 @@ void Process::follow_fault(std::function<void()> callback) {
     callback = [once] {
       if (*once) std::exchange(*once, nullptr)();
     };
-    Tap::follow_fault(callback);
+    Tap::schedule_after_fault(callback);
   }
   simulation_.network().schedule(now(), std::move(callback));
 }
@@ -138,31 +140,32 @@ void Process::on_received(TappedLane& lane, const Packet& packet) {
 void Process::on_closed(TappedLane& lane) { std::erase(established_, &lane); }
 
 void Process::observe(TappedLane& lane, const Packet& packet, bool incoming) {
-  const std::uint64_t connection = beneath(lane).connection();
+  const std::uint64_t connection = sim_lane_of(lane).connection();
   idle_time_ = {};
   if (packet.kind == PacketType::accept) established_.push_back(&lane);
-  node_.recorder.note(beneath(lane).number(), packet, incoming);
+  node_.recorder.note(sim_lane_of(lane).number(), packet, incoming);
 
   Trace* trace = simulation_.trace();
   if (trace == nullptr) return;
   trace->mark(
       node_.host, "packet",
-      fmt::format("{} {}", incoming ? "receive" : "send", name_of(packet.kind)),
+      fmt::format("{} {}", incoming ? "receive" : "send",
+                  packet.kind == PacketType::upgrade ? "upgrade" : name_of(packet.kind)),
       fmt::format("{} bytes, connection {}, {}", packet.size_bytes, connection, lane.remote()));
   if (packet.kind == stream_data) return;
-  const std::uint64_t sender = beneath(lane).number() ^ (incoming ? 1 : 0);
+  const std::uint64_t sender = sim_lane_of(lane).number() ^ (incoming ? 1 : 0);
   const std::uint64_t frame = incoming ? lane.frames_received() : lane.frames_sent();
   trace->arrow(node_.host, fmt::format("0x{:x}{:08x}", sender, frame), !incoming);
 }
 
 void Process::replay(TappedLane& lane) {
   const auto recording =
-      node_.recorder.pick(beneath(lane).number(), simulation_.network().random());
+      node_.recorder.pick(sim_lane_of(lane).number(), simulation_.network().random());
   if (!recording) return;
   if (Trace* trace = simulation_.trace()) {
-    trace->mark(
-        node_.host, "fault", fmt::format("replay {}", name_of(recording->kind)),
-        fmt::format("from connection {} on {}", recording->lane / 2, beneath(lane).connection()));
+    trace->mark(node_.host, "fault", fmt::format("replay {}", name_of(recording->kind)),
+                fmt::format("from connection {} on {}", recording->lane / 2,
+                            sim_lane_of(lane).connection()));
   }
   const std::uint64_t dropped = counters().stale_dropped;
   lane.inject(recording->packet());

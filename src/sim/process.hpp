@@ -1,5 +1,5 @@
-// The platform of one incarnation of a simulated worker: a tap on a station, which records what
-// passes and lets the world run whenever the worker waits.
+// The platform of one incarnation of a simulated worker: a tap around the simulated transports. It
+// records packets, and runs the other workers whenever the worker waits.
 #pragma once
 
 #include <vector>
@@ -35,7 +35,7 @@ class Process final : private Driver, private StepObserver, public Tap {
   void on_step(const Step& step) override;
   void on_crash() override;
   void on_pause() override;
-  void follow_fault(std::function<void()> callback) override;
+  void schedule_after_fault(std::function<void()> callback) override;
   void on_sent(TappedLane& lane, const Packet& packet) override;
   void on_received(TappedLane& lane, const Packet& packet) override;
   void on_closed(TappedLane& lane) override;
@@ -47,9 +47,9 @@ class Process final : private Driver, private StepObserver, public Tap {
   Node& node_;
   Station& station_;
   int callers_ = 0;      // calls that are driving the worker or waiting in it
-  bool driven_ = false;  // by the world, just now
+  bool driven_ = false;  // the present poll comes from `drive`
   bool polled_ = false;
-  bool out_of_reach_ = false;  // the last attempt to drive the worker did not get here
+  bool is_undrivable_ = false;  // the last attempt to drive the worker did not reach `poll`
   TimePoint next_turn_{};
   Duration idle_time_{};
   std::vector<const TappedLane*> established_;

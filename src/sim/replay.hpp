@@ -1,5 +1,5 @@
-// Remembers the packets that a host was sent and that carry an ID, to deliver them again where that
-// ID must mean nothing.
+// Records a host's incoming packets that carry an ID, and delivers them again where that ID is
+// stale, to check that the worker drops them.
 #pragma once
 
 #include <cstdint>
@@ -28,7 +28,7 @@ class Recorder {
   };
 
   void note(std::uint64_t lane, const Packet& packet, bool incoming);
-  /// Something that is stale on `lane`, if the search finds any.
+  /// A random recording, if it is stale on `lane`.
   [[nodiscard]] std::optional<Recording> pick(std::uint64_t lane, Random& random) const;
 
  private:

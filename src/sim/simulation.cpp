@@ -34,7 +34,7 @@ Simulation::Simulation(std::uint64_t seed, const keel::sim::Options& options)
 }
 
 Simulation::~Simulation() {
-  for (Program& program : programs_) program.killed = true;
+  for (TaskEntry& entry : tasks_) entry.killed = true;
   unwind_killed_tasks();
   for (Worker& worker : replaced_) Access::abandon(worker);
   for (Node& node : nodes_) Access::abandon(node.worker);
@@ -68,12 +68,12 @@ Node& Simulation::node(const Worker& worker) {
   for (Node& each : nodes_) {
     if (&each.worker == &worker) return each;
   }
-  reject_stranger();
+  throw_unknown_worker();
 }
 
 void Simulation::restart(Node& node) {
   if (node.process != nullptr) node.process->crash();
-  // Their destructors may still use the worker, and must not reach its successor.
+  // The tasks' destructors may still use the worker, and must not reach its successor.
   kill_tasks(node);
   unwind_killed_tasks();
   replaced_.push_back(std::move(node.worker));
@@ -106,46 +106,46 @@ void Simulation::spawn(Node& node, std::function<void()> body) {
   require(body != nullptr, "a task needs a function");
   require(node.process != nullptr && !node.process->crashed(),
           "a worker that has crashed runs no task until it is restarted");
-  require(std::none_of(programs_.begin(), programs_.end(),
-                       [&](const Program& each) { return each.node == &node && !each.killed; }),
+  require(std::none_of(tasks_.begin(), tasks_.end(),
+                       [&](const TaskEntry& each) { return each.node == &node && !each.killed; }),
           "a worker runs one task at a time");
-  Program& program = programs_.emplace_back();
-  program.node = &node;
+  TaskEntry& entry = tasks_.emplace_back();
+  entry.node = &node;
   ++node.tasks;
-  program.task.emplace([&program, body = std::move(body)] {
-    if (!program.killed) body();
+  entry.task.emplace([&entry, body = std::move(body)] {
+    if (!entry.killed) body();
   });
 }
 
 void Simulation::kill_tasks(Node& node) {
-  for (Program& program : programs_) program.killed |= program.node == &node;
+  for (TaskEntry& entry : tasks_) entry.killed |= entry.node == &node;
 }
 
 void Simulation::unwind_killed_tasks() {
-  const auto doomed = [](const Program& program) { return program.killed && !program.running; };
+  const auto can_unwind = [](const TaskEntry& entry) { return entry.killed && !entry.running; };
   for (;;) {
-    const auto found = std::find_if(programs_.begin(), programs_.end(), doomed);
-    if (found == programs_.end()) return;
+    const auto found = std::find_if(tasks_.begin(), tasks_.end(), can_unwind);
+    if (found == tasks_.end()) return;
     resume(*found);
   }
 }
 
-void Simulation::resume(Program& program) {
-  Program* const outer = std::exchange(current_, &program);
-  program.running = true;
-  const std::exception_ptr thrown = program.task->resume();
-  program.running = false;
+void Simulation::resume(TaskEntry& entry) {
+  TaskEntry* const outer = std::exchange(current_, &entry);
+  entry.running = true;
+  const std::exception_ptr thrown = entry.task->resume();
+  entry.running = false;
   current_ = outer;
-  if (!program.task->finished()) return;
-  // What a crashed process throws on its way out concerns nobody.
-  const bool report = thrown && !program.killed;
-  --program.node->tasks;
-  const auto place = std::find_if(programs_.begin(), programs_.end(),
-                                  [&](const Program& each) { return &each == &program; });
-  if (program.task->frozen()) {
-    frozen_.splice(frozen_.end(), programs_, place);
+  if (!entry.task->finished()) return;
+  // An exception from a task that has been killed is not reported.
+  const bool report = thrown && !entry.killed;
+  --entry.node->tasks;
+  const auto place = std::find_if(tasks_.begin(), tasks_.end(),
+                                  [&](const TaskEntry& each) { return &each == &entry; });
+  if (entry.task->frozen()) {
+    frozen_.splice(frozen_.end(), tasks_, place);
   } else {
-    programs_.erase(place);
+    tasks_.erase(place);
   }
   if (report) std::rethrow_exception(thrown);
 }
@@ -168,18 +168,18 @@ bool Simulation::step(TimePoint limit) {
     if (each.process == nullptr || each.tasks != 0) continue;
     if (is_earlier(each.process->needs_driving_at())) node = &each;
   }
-  Program* program = nullptr;
-  for (Program& each : programs_) {
+  TaskEntry* entry = nullptr;
+  for (TaskEntry& each : tasks_) {
     if (each.running) continue;
     TimePoint when = each.wait.condition == nullptr ? now : ends_at(each.wait);
     if (each.node->process != nullptr) when = std::max(when, each.node->process->paused_until());
-    if (is_earlier(each.killed ? now : when)) program = &each;
+    if (is_earlier(each.killed ? now : when)) entry = &each;
   }
   if (earliest == never || earliest > limit) return false;
 
   network_.advance_to(earliest);
-  if (program != nullptr) {
-    resume(*program);
+  if (entry != nullptr) {
+    resume(*entry);
   } else if (node != nullptr) {
     node->process->drive(node->worker);
   } else {
@@ -189,13 +189,13 @@ bool Simulation::step(TimePoint limit) {
 }
 
 bool Simulation::wait_as_task(const Wait& wait) {
-  Program& program = *current_;
-  if (!program.killed) {
-    program.wait = wait;
-    program.task->yield();
+  TaskEntry& entry = *current_;
+  if (!entry.killed) {
+    entry.wait = wait;
+    entry.task->yield();
   }
-  if (!program.killed) return true;
-  program.task->unwind();
+  if (!entry.killed) return true;
+  entry.task->unwind();
   return false;
 }
 

@@ -1,4 +1,4 @@
-// What lies behind a `World`: its nodes and tasks, and the loop that runs whichever is due next.
+// Implements `World`: its nodes and tasks, and the loop that runs whichever is due next.
 #pragma once
 
 #include <list>
@@ -14,7 +14,7 @@
 
 namespace keel::detail::sim {
 
-/// A host, through all its restarts.
+/// A simulated host. It outlives the restarts of its worker.
 struct Node {
   HostId host = 0;
   std::shared_ptr<const Config> config;
@@ -29,7 +29,7 @@ struct Statistics {
   std::uint64_t faults = 0;
   std::uint64_t stale_dropped = 0;  // by the workers that have been destroyed
   std::uint64_t replays_taken_for_real = 0;
-  std::vector<std::uint64_t> transitions;  // as `transition_names`
+  std::vector<std::uint64_t> transitions;  // in the order of `transition_names`
 };
 
 class Simulation final : public keel::sim::Stage::Impl {
@@ -56,7 +56,7 @@ class Simulation final : public keel::sim::Stage::Impl {
   void spawn(Node& node, std::function<void()> body);
   /// Each is unwound when it next runs.
   void kill_tasks(Node& node);
-  [[nodiscard]] bool has_tasks() const noexcept { return !programs_.empty(); }
+  [[nodiscard]] bool has_tasks() const noexcept { return !tasks_.empty(); }
 
   /// Lets the world run until `process`, if not null, has work, or `condition` holds, or `until`.
   /// False if none of them can ever happen.
@@ -68,7 +68,7 @@ class Simulation final : public keel::sim::Stage::Impl {
     TimePoint until{};
     const std::function<bool()>* condition = nullptr;
   };
-  struct Program {
+  struct TaskEntry {
     Node* node = nullptr;
     Wait wait{};
     bool running = false;
@@ -79,7 +79,7 @@ class Simulation final : public keel::sim::Stage::Impl {
   void boot(Node& node);
   [[nodiscard]] TimePoint ends_at(const Wait& wait) const;
   [[nodiscard]] bool step(TimePoint limit);
-  void resume(Program& program);
+  void resume(TaskEntry& entry);
   void unwind_killed_tasks();
   bool wait_as_task(const Wait& wait);
 
@@ -88,12 +88,12 @@ class Simulation final : public keel::sim::Stage::Impl {
   Statistics statistics_;
   std::optional<Trace> trace_;
   // Kept to the end, since objects on their stacks were never destroyed and may still be in use.
-  std::list<Program> frozen_;
+  std::list<TaskEntry> frozen_;
   std::list<Node> nodes_;
   // Replaced by a restart, but perhaps with a call still in progress.
   std::vector<Worker> replaced_;
-  std::list<Program> programs_;
-  Program* current_ = nullptr;
+  std::list<TaskEntry> tasks_;
+  TaskEntry* current_ = nullptr;
   int waits_ = 0;  // in progress, outside tasks
 };
 

@@ -3,7 +3,7 @@
 
 namespace keel::sim {
 
-void Stage::Impl::reject_stranger() {
+void Stage::Impl::throw_unknown_worker() {
   throw Exception({Status::invalid_argument,
                    "the worker is not one of this stage's: pass the reference from add_worker"});
 }

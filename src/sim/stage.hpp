@@ -1,4 +1,4 @@
-// What lies behind a `Stage`: workers, each on a tap.
+// Implements `Stage`, the base of `World` and `Overlay`: a set of workers, each with a tap.
 #pragma once
 
 #include "base/non_movable.hpp"
@@ -14,5 +14,5 @@ class [[gnu::visibility("hidden")]] keel::sim::Stage::Impl : detail::NonMovable 
   [[nodiscard]] virtual detail::sim::Tap* tap(const Worker& worker) = 0;
 
  protected:
-  [[noreturn]] static void reject_stranger();
+  [[noreturn]] static void throw_unknown_worker();
 };

@@ -32,9 +32,16 @@ class TappedTransport final : public PortTransport {
     const HeapScope exempt(nullptr);
     if (!tap_.heap_.try_allocate()) return out_of_memory();
     if (tap_.crashed()) return Error{Status::unreachable, "this worker has been crashed"};
-    Result<std::unique_ptr<Lane>> lane = inner_.connect(route);
-    if (!lane) return lane;
-    return std::unique_ptr<Lane>(std::make_unique<TappedLane>(tap_, std::move(lane).value()));
+    return wrap(inner_.connect(route));
+  }
+  Result<std::unique_ptr<Lane>> offer_upgrade(std::string_view remote) override {
+    const HeapScope exempt(nullptr);
+    return wrap(inner_.offer_upgrade(remote));
+  }
+  Result<std::unique_ptr<Lane>> answer_upgrade(std::string_view remote,
+                                               ConstBytes qp_address) override {
+    const HeapScope exempt(nullptr);
+    return wrap(inner_.answer_upgrade(remote, qp_address));
   }
   void quiesce_stores() noexcept override { inner_.quiesce_stores(); }
   Result<std::unique_ptr<Port>> listen(std::string_view host_port, LaneAcceptor acceptor) override {
@@ -48,6 +55,12 @@ class TappedTransport final : public PortTransport {
   }
 
  private:
+  Result<std::unique_ptr<Lane>> wrap(Result<std::unique_ptr<Lane>> inner) {
+    if (!inner) return inner;
+    auto lane = std::make_unique<TappedLane>(tap_, std::move(inner).value());
+    if (tap_.crashed()) lane->sever();
+    return std::unique_ptr<Lane>(std::move(lane));
+  }
   LaneAcceptor wrap(LaneAcceptor acceptor) {
     return [this, acceptor = std::move(acceptor)](std::unique_ptr<Lane> inner) {
       auto lane = std::make_unique<TappedLane>(tap_, std::move(inner));
@@ -69,8 +82,8 @@ Tap::Tap(std::unique_ptr<Platform> inner) : inner_(std::move(inner)) {
   port_transport_ = wrap(ports);
   for (Transport* transport : inner_->transports()) {
     // Rules cannot see or stop an RDMA operation, so a tapped worker does without verbs.
-    if (transport->capabilities().is_upgrade) continue;
-    carriers_.push_back(transport == &ports ? port_transport_ : wrap(*transport));
+    if (transport->capabilities().has_rdma) continue;
+    transports_.push_back(transport == &ports ? port_transport_ : wrap(*transport));
   }
 }
 
@@ -79,7 +92,7 @@ Tap::~Tap() = default;
 std::size_t Tap::poll() {
   const HeapScope exempt(nullptr);
   const std::size_t events = inner_->poll();
-  return events + catch_up();
+  return events + run_deferred();
 }
 
 bool Tap::arm() {
@@ -87,7 +100,7 @@ bool Tap::arm() {
   return callbacks_.empty() && (paused() || (idle && deferred_.empty()));
 }
 
-std::size_t Tap::catch_up() {
+std::size_t Tap::run_deferred() {
   for (std::size_t calls = 0;; ++calls) {
     std::function<void()> call;
     if (!callbacks_.empty()) {
@@ -108,7 +121,7 @@ void Tap::defer(TappedLane& lane, std::function<void()> call) {
   notify();
 }
 
-void Tap::stop_for(std::function<void()> callback) {
+void Tap::stop_until_called(std::function<void()> callback) {
   callbacks_.push_back(std::move(callback));
   notify();
 }
@@ -161,7 +174,7 @@ void Tap::apply_rules(When when, PacketType kind, TappedLane& lane) {
 void Tap::fire(Rule rule, TappedLane& lane) {
   switch (rule.fault) {
     case Fault::none:
-      if (rule.then) stop_for(std::move(rule.then));
+      if (rule.then) stop_until_called(std::move(rule.then));
       return;
     case Fault::crash:
       crash();
@@ -173,7 +186,7 @@ void Tap::fire(Rule rule, TappedLane& lane) {
       lane.sever();
       break;
   }
-  if (rule.then) follow_fault(std::move(rule.then));
+  if (rule.then) schedule_after_fault(std::move(rule.then));
 }
 
 }  // namespace keel::detail::sim

@@ -1,4 +1,4 @@
-// A platform around another, real or simulated, that sees every packet and carries out rules.
+// A tap wraps a real or simulated platform. It sees every packet, and injects the faults of rules.
 #pragma once
 
 #include <functional>
@@ -15,7 +15,7 @@
 namespace keel::detail::sim {
 
 /// To stop a worker exactly at a packet, from inside one of its calls, the tap refuses its sends
-/// and keeps back what arrives. Lanes may do both at any time, so the worker needs no help.
+/// and defers what arrives. Any lane may do both, so the worker needs no test hooks.
 class Tap : public Platform {
  public:
   explicit Tap(std::unique_ptr<Platform> inner);
@@ -23,7 +23,7 @@ class Tap : public Platform {
 
   [[nodiscard]] TimePoint now() override { return inner_->now(); }
   void random(MutableBytes bytes) override { inner_->random(bytes); }
-  [[nodiscard]] std::span<Transport* const> transports() override { return carriers_; }
+  [[nodiscard]] std::span<Transport* const> transports() override { return transports_; }
   [[nodiscard]] PortTransport& port_transport() override { return *port_transport_; }
   [[nodiscard]] std::span<const RankedTransport> ranking() override { return inner_->ranking(); }
   [[nodiscard]] std::size_t pending_room() noexcept override { return inner_->pending_room(); }
@@ -48,21 +48,23 @@ class Tap : public Platform {
   /// The end of the latest pause.
   [[nodiscard]] TimePoint paused_until() const noexcept { return paused_until_; }
 
-  /// Makes `call` from a poll, behind all that is kept back already, unless `lane` has closed.
+  /// Makes `call` from a poll, after all earlier deferred calls, unless `lane` has closed.
   void defer(TappedLane& lane, std::function<void()> call);
 
  protected:
   [[nodiscard]] Platform& inner() const noexcept { return *inner_; }
-  [[nodiscard]] bool keeps_back() const noexcept { return !deferred_.empty(); }
-  /// Runs the callbacks of rules and, unless stopped, delivers what was kept back.
-  std::size_t catch_up();
+  [[nodiscard]] bool has_deferred() const noexcept { return !deferred_.empty(); }
+  /// Runs the callbacks of rules and, unless the worker is paused, the deferred calls.
+  std::size_t run_deferred();
 
   virtual void on_crash() {}
   virtual void on_pause() {}
-  /// Arranges for the callback of a rule that has just done harm.
-  virtual void follow_fault(std::function<void()> callback) { stop_for(std::move(callback)); }
+  /// Schedules the callback of a rule that has just injected a fault.
+  virtual void schedule_after_fault(std::function<void()> callback) {
+    stop_until_called(std::move(callback));
+  }
   virtual void on_sent(TappedLane& /*lane*/, const Packet& /*packet*/) {}
-  /// Comes just before the worker gets the packet.
+  /// Is called just before the worker gets the packet.
   virtual void on_received(TappedLane& /*lane*/, const Packet& /*packet*/) {}
   virtual void on_closed(TappedLane& /*lane*/) {}
 
@@ -80,7 +82,7 @@ class Tap : public Platform {
   };
 
   [[nodiscard]] bool stopped() { return !callbacks_.empty() || paused(); }
-  void stop_for(std::function<void()> callback);
+  void stop_until_called(std::function<void()> callback);
   void apply_rules(keel::sim::When when, PacketType kind, TappedLane& lane);
   void fire(keel::sim::Rule rule, TappedLane& lane);
   void forget(TappedLane& lane);
@@ -88,7 +90,7 @@ class Tap : public Platform {
   Heap heap_;
   std::unique_ptr<Platform> inner_;
   std::vector<std::unique_ptr<PortTransport>> wrappers_;
-  std::vector<Transport*> carriers_;
+  std::vector<Transport*> transports_;
   PortTransport* port_transport_ = nullptr;
   std::vector<TappedLane*> lanes_;
 

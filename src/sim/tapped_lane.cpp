@@ -28,6 +28,26 @@ void TappedLane::close() {
   const HeapScope exempt(nullptr);
   tap_.forget(*this);
   if (std::exchange(open_, false)) inner_->close();
+  if (auxiliary_) auxiliary_->close();
+}
+
+std::optional<Error> TappedLane::connect_to(ConstBytes qp_address) {
+  const HeapScope exempt(nullptr);
+  return inner_->connect_to(qp_address);
+}
+
+// A simulated lane learns of its peer's death by itself, so the auxiliary lane only stays open.
+void TappedLane::keep_auxiliary(std::unique_ptr<Lane> auxiliary) {
+  static struct Discard final : LaneSink {
+    void on_frame(ConstBytes /*frame*/) override {}
+    void on_stream(StreamId /*stream*/, ConstBytes /*piece*/) override {}
+    MutableBytes landing(StreamId /*stream*/) override { return {}; }
+    void on_writable() override {}
+    void on_failure(const Error& /*error*/) override {}
+  } discard;
+  auxiliary_ = std::move(auxiliary);
+  auxiliary_->set_sink(discard);
+  if (!open_) auxiliary_->close();
 }
 
 void TappedLane::sever(Status status) {
@@ -90,7 +110,7 @@ void TappedLane::on_stream(StreamId stream, ConstBytes piece) {
   arrive({stream_data, piece.size(), piece, stream});
 }
 
-// The worker's next place is not this piece's while earlier ones are kept back.
+// While earlier pieces are deferred, the worker's landing buffer belongs to them.
 MutableBytes TappedLane::landing(StreamId stream) {
   return must_wait() ? MutableBytes{} : sink().landing(stream);
 }
@@ -110,19 +130,19 @@ void TappedLane::on_failure(const Error& error) {
 }
 
 void TappedLane::arrive(const Packet& packet) {
-  if (must_wait()) return keep_back(packet, &TappedLane::admit, false);
-  admit(packet);
+  if (must_wait()) return defer_packet(packet, &TappedLane::apply_receive_rules, false);
+  apply_receive_rules(packet);
 }
 
-void TappedLane::admit(const Packet& packet) {
+void TappedLane::apply_receive_rules(const Packet& packet) {
   tap_.apply_rules(When::before_receive, packet.kind, *this);
   if (!open_) return;
-  if (tap_.stopped()) return keep_back(packet, &TappedLane::hand_over, true);
-  hand_over(packet);
+  if (tap_.stopped()) return defer_packet(packet, &TappedLane::pass_to_worker, true);
+  pass_to_worker(packet);
 }
 
-// "After" rules come first too. They stop the worker's answer, which it sends within the call.
-void TappedLane::hand_over(const Packet& packet) {
+// `after_receive` rules run before the worker gets the packet, since it replies within that call.
+void TappedLane::pass_to_worker(const Packet& packet) {
   if (!packet.stream) ++frames_received_;
   tap_.on_received(*this, packet);
   tap_.apply_rules(When::after_receive, packet.kind, *this);
@@ -135,8 +155,8 @@ void TappedLane::inject(const Packet& packet) {
   sink().on_frame(packet.bytes);
 }
 
-void TappedLane::keep_back(const Packet& packet, void (TappedLane::*next)(const Packet&),
-                           bool first) {
+void TappedLane::defer_packet(const Packet& packet, void (TappedLane::*next)(const Packet&),
+                              bool first) {
   tap_.defer(*this, [this, packet, next, copy = Bytes(packet.bytes.begin(), packet.bytes.end())] {
     (this->*next)({packet.kind, packet.size_bytes, copy, packet.stream});
   });

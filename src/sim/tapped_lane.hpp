@@ -15,7 +15,7 @@ class Tap;
 struct Packet {
   PacketType kind;
   std::size_t size_bytes;
-  /// Of a packet that is sent, only a frame's head.
+  /// For an outgoing packet, this holds only the frame's head.
   ConstBytes bytes;
   std::optional<StreamId> stream{};
 };
@@ -37,6 +37,9 @@ class TappedLane final : public Lane, private LaneSink {
   }
   [[nodiscard]] std::string remote() const override { return inner_->remote(); }
   [[nodiscard]] LaneCapabilities capabilities() const override { return inner_->capabilities(); }
+  [[nodiscard]] Bytes qp_address() const override { return inner_->qp_address(); }
+  std::optional<Error> connect_to(ConstBytes qp_address) override;
+  void keep_auxiliary(std::unique_ptr<Lane> auxiliary) override;
 
   [[nodiscard]] const Lane& inner() const noexcept { return *inner_; }
   [[nodiscard]] std::uint64_t frames_sent() const noexcept { return frames_sent_; }
@@ -44,7 +47,7 @@ class TappedLane final : public Lane, private LaneSink {
 
   /// Breaks the connection: both ends fail, this one with `status`.
   void sever(Status status = Status::peer_failed);
-  /// Hands the worker a packet, unseen by rules. Call it only from a poll.
+  /// Hands the worker a packet, without applying rules. Call it only from a poll.
   void inject(const Packet& packet);
 
  private:
@@ -61,12 +64,13 @@ class TappedLane final : public Lane, private LaneSink {
   void note_sent(const Packet& packet);
   [[nodiscard]] bool must_wait() const;
   void arrive(const Packet& packet);
-  void admit(const Packet& packet);
-  void hand_over(const Packet& packet);
-  void keep_back(const Packet& packet, void (TappedLane::*next)(const Packet&), bool first);
+  void apply_receive_rules(const Packet& packet);
+  void pass_to_worker(const Packet& packet);
+  void defer_packet(const Packet& packet, void (TappedLane::*next)(const Packet&), bool first);
 
   Tap& tap_;
   std::unique_ptr<Lane> inner_;
+  std::unique_ptr<Lane> auxiliary_;
   bool open_ = true;
   bool owes_writable_ = false;
   std::uint64_t frames_sent_ = 0;

@@ -1,4 +1,4 @@
-// Passes the one turn to and fro between a task and whoever resumes it, and ends a killed task.
+// Switches between a task's thread and the thread that resumes it, and ends a killed task.
 #include "sim/task.hpp"
 
 #include <unistd.h>

@@ -1,4 +1,4 @@
-// The public face of a simulation.
+// Passes the public calls of `World` to its `Simulation`.
 #include "sim/simulation.hpp"
 
 namespace keel::sim {

@@ -1,4 +1,4 @@
-// The server's side of the handshake: the worker's address, its listeners, and who gets in.
+// Takes incoming lanes, at the worker's address and at its listeners, and makes them endpoints.
 #pragma once
 
 #include <cstddef>
@@ -12,11 +12,11 @@
 #include "base/id_map.hpp"
 #include "core/wireup/address.hpp"
 #include "core/wireup/handshake.hpp"
-#include "core/wireup/handshake_time_limit.hpp"
 #include "core/wireup/pending_pool.hpp"
 
 namespace keel::detail {
 
+class Connector;
 class WorkerImpl;
 struct EndpointImpl;
 struct RemoteWorker;
@@ -36,10 +36,10 @@ class Acceptor : NonMovable {
   Status close(Listener id);
   void close_all();
 
-  /// That worker's endpoint with this epoch is open, so its requests up to there are withdrawn.
+  /// An endpoint with that worker has opened, so its REQUESTs up to `peer_epoch` are stale.
   void note_opened(const Token& incarnation, std::uint64_t peer_epoch) noexcept;
-  /// Decides again, in the next poll, on a request of that worker's that waits for an endpoint.
-  void resume_parked(const Token& incarnation) noexcept;
+  /// Decides again, in the next poll, on that worker's parked REQUEST if there is one.
+  void resume_parked(const Token& incarnation) noexcept { note_opened(incarnation, 0); }
   [[nodiscard]] std::size_t pending_count() const noexcept { return pending_.size(); }
 
  private:
@@ -53,32 +53,83 @@ class Acceptor : NonMovable {
     std::unique_ptr<Port> port;
     std::unique_ptr<RetirableValue<AcceptHandler>> handler;
     Token secret{};
-    Bytes better_locators;
+    Bytes better_locators;  // of the transports that are preferred to the port's
   };
 
   Result<std::vector<Locator>> serve(const Transport* stop_at);
-  template <class Call>
-  void refuse_if_out_of_memory(PendingConnection& pending, Call call) noexcept;
   void on_lane(std::unique_ptr<Lane> lane, const Transport& transport, Listener listener) noexcept;
-  void on_timer(PendingConnection& pending) noexcept;
-  void on_hello(PendingConnection& pending, ConstBytes frame);
-  void on_upgrade(PendingConnection& pending, const Upgrade& offer, ConstBytes card);
-  void on_request(PendingConnection& pending, ConstBytes frame);
-  void admit_client(PendingConnection& pending, const ListenerImpl& listener, ConstBytes greeting);
-  void admit_worker(PendingConnection& pending);
-  [[nodiscard]] bool is_stale(const PendingConnection& pending, const RemoteWorker* remote);
-  void park(PendingConnection& pending) noexcept;
-  void accept(PendingConnection& pending, EndpointImpl& endpoint) noexcept;
-  void refuse(PendingConnection& pending, Refusal reason) noexcept;
-  void turn_away(PendingConnection& pending, std::optional<Refusal> reason) noexcept;
-  void evict(PendingConnection& pending) noexcept;
-  void drop(PendingConnection& pending) noexcept;
 
   WorkerImpl& worker_;
   IdMap<ListenerImpl, Listener> listeners_;
   PendingPool<PendingConnection> pending_;
-  PendingByWorker by_worker_;  // those that have come by address, by their incarnations
+  PendingByWorker by_worker_;  // those that have come by address, by the client's incarnation
   HandshakeTimeLimit time_limit_;
+};
+
+/// An incoming lane that has no endpoint yet. It carries out the actions of `ServerHandshake`.
+class Acceptor::PendingConnection final : public HandshakeLane, public ListHook<PendingConnection> {
+ public:
+  PendingConnection(Acceptor& acceptor, std::unique_ptr<Lane>&& incoming,
+                    const Transport& transport, Listener listener) noexcept;
+
+  void start_time_limit() noexcept;
+  /// Notes that REQUESTs up to `epoch` are stale. A parked one is decided again in the next poll.
+  void note_opened(std::uint64_t epoch) noexcept;
+  /// Tells the client to try again, if the lane takes that at once, and drops the lane.
+  void evict() noexcept;
+  /// Closes the lane and leaves the pool. It takes a step for `event` unless the handshake is done.
+  void drop(ServerHandshake::Event event = ServerHandshake::Event::lost) noexcept;
+
+  EvictionClass eviction_class = EvictionClass::unproven;
+
+ private:
+  using State = ServerHandshake::State;
+  using Event = ServerHandshake::Event;
+
+  void on_frame(ConstBytes frame) override { on_packet(frame, Event::request); }
+  void on_upgrade_frame(ConstBytes frame) override;
+  void on_writable() override;
+  void on_failure(const Error& error) override;
+  void on_upgrade_tested(const std::optional<Error>& error) override;
+
+  template <void (PendingConnection::*callback)()>
+  void start_timer(Duration delay) noexcept;
+  void on_time_limit();
+  void on_refusal_tick();
+  void retry() { fire(Event::retry); }
+  void on_packet(ConstBytes frame, Event if_request) noexcept;
+  /// Takes one step, and carries its action out. If that runs out of memory, it refuses the client.
+  void fire(Event event, ConstBytes frame = {}) noexcept;
+  void act(ServerHandshake::Action action, ConstBytes frame);
+  void on_hello(ConstBytes frame);
+  void on_offer(ConstBytes frame);
+  void on_request(ConstBytes frame);
+  void admit_to_listener(ConstBytes greeting);
+  void decide();
+  [[nodiscard]] bool is_stale(const RemoteWorker* remote) const;
+  [[nodiscard]] Connector& own_connector() const;
+  void park() noexcept;
+  void accept(EndpointImpl& endpoint) noexcept;
+  void refuse(Refusal reason) noexcept;
+  void turn_away(std::optional<Refusal> reason) noexcept;
+
+  Acceptor& acceptor_;
+  WorkerImpl& worker_;
+  const Transport& transport_;
+  Listener listener_;
+  State state_ = State::awaits_hello;
+  std::optional<PendingByWorker::iterator> place_by_worker_;
+  Timer timer_;
+  Duration time_limit_{};
+  int refusal_ticks_ = 0;
+  std::string why_declined_;  // the upgrade
+  Token secret_{};
+  ConnectRequest request_;
+  // It is kept here because a late REQUEST can outlive the endpoint that has made it stale.
+  std::uint64_t opened_epoch_ = 0;
+  // These go to the endpoint. They are made beforehand, so that accepting cannot run out of memory.
+  Bytes accept_packet_;
+  std::string transport_reason_;
 };
 
 }  // namespace keel::detail

@@ -12,7 +12,7 @@
 
 namespace keel::detail {
 
-/// How one transport finds a worker.
+/// One transport's part of a worker's address, like an interface address in UCX.
 struct Locator {
   TransportId transport;
   Bytes bytes;

@@ -1,4 +1,4 @@
-// Keeps the address table and the endpoints in step.
+// Adds and removes the table's entries, and tracks each remote worker's endpoints.
 #include "core/wireup/address_table.hpp"
 
 #include <algorithm>

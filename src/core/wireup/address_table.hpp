@@ -21,16 +21,17 @@ namespace keel::detail {
 class Connector;
 struct EndpointImpl;
 
-/// An abridged address, behind its size.
+/// A 32-bit size, followed by the result of `abridge_address`.
 using StoredAddress = std::unique_ptr<std::byte[]>;
 
-/// One incarnation of another worker. It lasts while an entry or an endpoint refers to it.
+/// Another worker, from one start to its end (an incarnation). It lasts while an entry or an
+/// endpoint refers to it.
 struct RemoteWorker : boost::intrusive::set_base_hook<boost::intrusive::optimize_size<true>> {
   Token incarnation{};
   /// The newest endpoint; older ones may still be closing.
   EndpointImpl* current = nullptr;
   /// The endpoints that are still connecting, the oldest first. Only that one dials, and only it
-  /// can take the other worker's request, so that both sides pair their endpoints alike.
+  /// can take the other worker's request, so that both sides pair the same endpoints.
   List<Connector> connecting;
   /// The endpoints that have opened and not ended, the oldest first.
   List<EndpointImpl, RemoteWorker> opened;
@@ -42,7 +43,7 @@ struct RemoteWorker : boost::intrusive::set_base_hook<boost::intrusive::optimize
   std::uint32_t endpoint_count = 0;
 };
 
-/// A large job has an entry for every worker and uses few, so each byte of one counts.
+/// A large job has an entry for every worker and connects to few, so an entry must be small.
 class AddressTable : NonMovable {
  public:
   struct Entry {
@@ -61,7 +62,7 @@ class AddressTable : NonMovable {
 
   /// `address` is a valid one of the worker `incarnation`.
   Result<Peer> insert(const Token& incarnation, ConstBytes address);
-  /// The caller has given such an address, which that worker's entries are to try first.
+  /// Records a newer address of that worker, which its entries then try first.
   void note_address(const Token& incarnation, ConstBytes address);
   /// `peer` must be in use.
   void remove(Peer peer);

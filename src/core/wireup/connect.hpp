@@ -1,4 +1,4 @@
-// Finds the endpoint that a caller means, and makes it if need be.
+// Finds the endpoint of a caller's target, and creates and connects it if there is none.
 #pragma once
 
 #include <new>
@@ -11,10 +11,10 @@ namespace keel::detail {
 
 /// A new endpoint that is connecting; null if the worker has 2^24 already.
 EndpointImpl* create_endpoint(WorkerImpl& worker);
-/// Makes it the current endpoint with that worker. The one before steps back.
+/// Makes it the endpoint that the address table returns for that worker.
 void attach_endpoint(EndpointImpl& endpoint, const Token& incarnation);
 
-/// Runs `prepare` for an endpoint of which nobody has been told. If that runs out of memory, the
+/// Runs `prepare` for an endpoint that the user does not know yet. If that runs out of memory, the
 /// endpoint is released before the exception goes on.
 template <class Prepare>
 void prepare_or_release(EndpointImpl& endpoint, Prepare prepare) {

@@ -11,8 +11,8 @@ namespace keel::detail {
 
 class Connector;
 
-/// They take turns. Thousands at once would overflow the listener's backlog and its limit on
-/// unproven connections, and each that is dropped costs a time-out and a new start.
+/// Only so many dial at a time. Thousands at once would overflow the listener's backlog and its
+/// limit on pending connections, and each that is dropped costs a time-out and a new start.
 struct ConnectQueue {
   static constexpr std::size_t most_under_way = 128;
 

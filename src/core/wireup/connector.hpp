@@ -1,52 +1,50 @@
-// The client's side of the handshake. It tries the transports in order and one transport's routes
-// side by side, and asks for the connection on the first lane where the right worker answers.
+// Connects one endpoint. It tries the transports in order and one transport's routes in parallel,
+// and sends its REQUEST on the first lane where the right worker answers.
 #pragma once
 
 #include <cstddef>
 #include <cstdint>
-#include <map>
 #include <memory>
 #include <optional>
-#include <string>
 #include <string_view>
 #include <vector>
 
+#include "base/error.hpp"
 #include "base/list.hpp"
 #include "base/timers.hpp"
+#include "core/endpoint/lifecycle.hpp"
 #include "core/wireup/address.hpp"
 #include "core/wireup/connect_queue.hpp"
 #include "core/wireup/handshake.hpp"
+#include "core/wireup/transport_reason.hpp"
 
 namespace keel::detail {
 
-class WorkerImpl;
-struct EndpointImpl;
-
-/// It ends by opening or failing its connection, which then stops and retires it. Once it has
-/// started, running out of memory fails the connection.
+/// A connector ends by opening or failing its endpoint, which then stops and retires it. Once it
+/// has started, running out of memory fails the endpoint.
 class Connector final : public Retirable, public ListHook<Connector> {
  public:
   explicit Connector(EndpointImpl& endpoint);
   ~Connector() override;
 
-  /// Adds the routes of a worker's address, ahead of those of the same transport that it has.
+  /// Adds the routes of a worker's address, ahead of the same transport's earlier routes.
   void add_routes(const UnpackedAddress& address);
-  /// Starts on those routes, once no older endpoint with that worker is in the way.
+  /// Starts dialling those routes, once no older endpoint with that worker connects or delivers.
   void dial_worker() noexcept;
-  /// An older endpoint with that worker may have stopped being in the way.
+  /// Checks again whether an older endpoint with that worker still holds this one up.
   void resume() noexcept;
-  /// `add_routes`, after `dial_worker`.
+  /// Like `add_routes`, for an address that the caller gives after `dial_worker`.
   void try_also(const UnpackedAddress& address) noexcept;
 
-  /// It waits if many are connecting to the same listener already.
-  /// Returns an error, and leaves the connection alone, if `host_port` is malformed.
+  /// Resolves `host_port` and dials it, after a wait in its `ConnectQueue` if that is full.
+  /// Returns an error, and leaves the endpoint alone, if `host_port` is malformed.
   [[nodiscard]] std::optional<Error> dial_listener(std::string_view host_port,
                                                    const ConnectOptions& options);
 
   [[nodiscard]] EndpointImpl& endpoint() const noexcept { return endpoint_; }
   /// Whether the server may accept at any moment.
-  [[nodiscard]] bool has_requested() const noexcept { return requested_ != nullptr; }
-  /// Tells the server that the request, if there is one, is no longer meant.
+  [[nodiscard]] bool has_requested() const noexcept;
+  /// Tells the server to disregard the REQUEST, if one has been sent.
   void withdraw();
   void stop();
 
@@ -58,7 +56,9 @@ class Connector final : public Retirable, public ListHook<Connector> {
   };
 
   template <class Call>
-  void fail_if_out_of_memory(Call call) noexcept;
+  void fail_if_out_of_memory(Call call) noexcept {
+    if (!try_allocating(call)) fail_out_of_memory(endpoint_);
+  }
   [[nodiscard]] bool is_for_this_worker() const noexcept;
   void connect_self();
   [[nodiscard]] std::vector<Candidate> candidates_for(const std::vector<Locator>& locators);
@@ -70,25 +70,17 @@ class Connector final : public Retirable, public ListHook<Connector> {
   void try_next_in(Duration delay);
   [[nodiscard]] bool start_attempt(const Candidate& candidate);
   void drop(Attempt& attempt);
+  void retire(std::unique_ptr<Attempt> attempt) noexcept;
   void keep_only(Attempt* attempt);
   void drop_standby() noexcept;
   void note_failure(std::string_view transport, std::string_view where, const Error& error);
-  void on_lane_failed(Attempt& attempt, const Error& error);
-  void on_attempt_failed(Attempt& attempt, const Error& error);
+  void skip_route(Attempt& attempt, const Error& error);
   void redial(Attempt& attempt, const Error& error);
-
-  void on_frame(Attempt& attempt, ConstBytes frame);
-  void on_challenge(Attempt& attempt, ConstBytes locators);
   [[nodiscard]] bool move_to_better_transport(Attempt& attempt, ConstBytes locators);
-  void on_upgrade(Attempt& attempt, const Upgrade& answer, ConstBytes body);
-  void stay_on_port(Attempt& attempt, const Error& why);
-  void request(Attempt& attempt);
-  void on_accept(Attempt& attempt, const Accept& accept);
-  void on_refuse(Attempt& attempt, const Refuse& refuse);
 
   EndpointImpl& endpoint_;
   WorkerImpl& worker_;
-  Identity server_;  // a listener's incarnation is known once it has introduced itself
+  Identity server_;  // a listener's incarnation is known from its CHALLENGE
   std::uint64_t listener_id_ = 0;
   Bytes greeting_;
   std::vector<Locator> locators_;                 // of the last address whose routes were added
@@ -101,12 +93,52 @@ class Connector final : public Retirable, public ListHook<Connector> {
   // The lane to a listener, while a better transport is tried. Behind a load balancer, a new one
   // might lead to another server.
   std::unique_ptr<Attempt> standby_;
-  Attempt* requested_ = nullptr;
   Timer next_try_;
   int redials_ = 0;
   int hangup_cost_ = 0;  // of the hang-ups since the server last said to try again
   Error failure_{Status::unreachable, {}};
-  std::map<std::string_view, std::string> last_failures_;  // by the transport's name
+  TransportFailures last_failures_;
+};
+
+/// The handshake on one route. It carries out the actions of `ClientHandshake`.
+class Connector::Attempt final : public HandshakeLane {
+ public:
+  using State = ClientHandshake::State;
+  using Event = ClientHandshake::Event;
+
+  Attempt(Connector& connector, Candidate&& tried, std::unique_ptr<Lane>&& dialed) noexcept;
+
+  [[nodiscard]] State state() const noexcept { return state_; }
+  /// Takes one step, and carries its action out. `error` says why, for an event that is a failure.
+  void fire(Event event, const Error& error = {});
+  /// In `choosing`: offers an upgrade if both sides can have one, and otherwise sends the REQUEST.
+  void choose_lane();
+
+  const Candidate candidate;
+  const TimePoint start;
+
+ private:
+  void on_frame(ConstBytes frame) override;
+  void on_writable() override;
+  void on_failure(const Error& error) override;
+  void on_upgrade_tested(const std::optional<Error>& error) override;
+
+  [[nodiscard]] std::optional<ClientHandshake::Action> try_step(Event event);
+  [[nodiscard]] bool is_on_port_transport() const;
+  void note_hello_delay();
+  void on_packet(ConstBytes frame);
+  void on_challenge(ConstBytes locators);
+  [[nodiscard]] std::optional<Error> offer_upgrade(Transport& transport);
+  void on_upgrade_reply(const Upgrade& reply, ConstBytes body);
+  void request_on_first_lane(const Error* why_not_upgraded);
+  void send_request();
+  void on_accept(const Accept& accept);
+  void on_try_again(const Error& error);
+
+  Connector& connector_;
+  WorkerImpl& worker_;
+  State state_ = State::hello_sent;
+  Duration hello_delay_{};  // from the dial until the lane took the HELLO
 };
 
 }  // namespace keel::detail

@@ -1,26 +1,31 @@
-// What both sides of a handshake share: a lane that is not yet an endpoint's, and the proofs.
+// What both sides of a handshake share: a lane that has no endpoint yet, and the proofs (keyed
+// hashes) by which each side shows that it knows the secret.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <memory>
 #include <optional>
 #include <string_view>
 
 #include "base/bytes.hpp"
+#include "base/config.hpp"
 #include "base/crypto.hpp"
 #include "base/error.hpp"
+#include "base/log.hpp"
+#include "proto/link/handshake.hpp"
 #include "proto/wire/packets.hpp"
 #include "transports/transport.hpp"
 
 namespace keel::detail {
 
-/// The packets that opened one lane. Each side's nonce is in them, so no proof serves twice.
+/// The packets that opened one lane. Each side's nonce is in them, so no proof can be replayed.
 struct Transcript {
   Hello hello;
   Challenge challenge;
 
   /// HELLO's proof covers no server nonce, so it can be replayed. It only lifts the handshake
-  /// timeout, and never earns a connection.
+  /// timeout. The server accepts only on the proof in a REQUEST.
   [[nodiscard]] Token hello_proof(const Token& secret) const {
     Hello unproved = hello;
     unproved.proof = {};
@@ -54,7 +59,13 @@ struct Transcript {
   return keyed_hash({}, {std::as_bytes(std::span(key))});
 }
 
-/// The two sides take turns, so there is at most one packet to send.
+/// Warns if a limit has prevented an upgrade, since the fallback to TCP would hide that.
+inline void warn_of_upgrade_limit(const Config& config, const Error& error) {
+  if (error.status != Status::limit_reached) return;
+  warn_once(config.log_level, "an endpoint cannot use RDMA: " + error.message);
+}
+
+/// A lane during its handshake. The two sides take turns, so at most one packet waits to be sent.
 class HandshakeLane : public LaneSink, public Retirable {
  public:
   explicit HandshakeLane(std::unique_ptr<Lane> lane) noexcept : lane_(std::move(lane)) {
@@ -64,24 +75,11 @@ class HandshakeLane : public LaneSink, public Retirable {
   [[nodiscard]] Lane& lane() const noexcept { return *lane_; }
   [[nodiscard]] std::unique_ptr<Lane> take_lane() noexcept { return std::move(lane_); }
   void close() {
-    drop_upgrade();
+    close_upgrade();
     if (lane_) lane_->close();
   }
 
-  /// Keeps a second lane. The rest of the handshake moves to it as soon as it is seen to work.
-  Lane& hold_upgrade(std::unique_ptr<Lane> upgrade) {
-    upgrade_ = std::move(upgrade);
-    upgrade_->set_sink(upgrade_sink_);
-    return *upgrade_;
-  }
-  [[nodiscard]] Lane& upgrade() const noexcept { return *upgrade_; }
-  void drop_upgrade() {
-    if (upgrade_) upgrade_->close();
-  }
-  /// The second lane has reached its peer and is now `lane`, or else has failed with `error`.
-  virtual void on_upgrade_tried(const std::optional<Error>& /*error*/) {}
-
-  /// Only a tail needs memory, so a refusal can always be sent.
+  /// Only `tail` needs an allocation, so a REFUSE can always be sent.
   template <WireStruct Packet>
   void send(const Packet& packet, ConstBytes tail = {}) {
     static_assert(sizeof packet <= sizeof unsent_head_);
@@ -99,29 +97,47 @@ class HandshakeLane : public LaneSink, public Retirable {
   MutableBytes landing(StreamId /*stream*/) override { return {}; }
 
   Transcript transcript;
-  bool is_upgraded = false;
+
+ protected:
+  /// Sends the QP address of `upgrade`, which becomes the second lane.
+  void send_qp_address(const Token& secret, Upgrade::Kind kind, std::unique_ptr<Lane> upgrade) {
+    upgrade_ = std::move(upgrade);
+    upgrade_->set_sink(upgrade_sink_);
+    send_upgrade(secret, kind, upgrade_->qp_address());
+  }
+  void send_upgrade(const Token& secret, Upgrade::Kind kind, ConstBytes body) {
+    Upgrade packet{.kind = kind};
+    body = body.first(std::min(body.size(), Upgrade::most_body_bytes));
+    packet.proof = transcript.proof(secret, packet, body);
+    send(packet, body);
+  }
+  [[nodiscard]] Lane& upgrade() const noexcept { return *upgrade_; }
+  void close_upgrade() {
+    if (upgrade_) upgrade_->close();
+  }
+  /// The second lane becomes `lane`, and keeps the first open.
+  void switch_to_upgrade() {
+    upgrade_->keep_auxiliary(std::move(lane_));
+    lane_ = std::move(upgrade_);
+    lane_->set_sink(*this);
+  }
+  virtual void on_upgrade_frame(ConstBytes frame) { on_frame(frame); }
+  /// The second lane has reached its peer, or else has failed with `error`.
+  virtual void on_upgrade_tested(const std::optional<Error>& error) = 0;
 
  private:
   class UpgradeSink final : public LaneSink {
    public:
     explicit UpgradeSink(HandshakeLane& owner) : owner_(owner) {}
-    void on_frame(ConstBytes frame) override { owner_.move_up().on_frame(frame); }
+    void on_frame(ConstBytes frame) override { owner_.on_upgrade_frame(frame); }
     void on_stream(StreamId stream, ConstBytes piece) override { owner_.on_stream(stream, piece); }
     MutableBytes landing(StreamId /*stream*/) override { return {}; }
-    void on_writable() override { owner_.move_up().on_upgrade_tried(std::nullopt); }
-    void on_failure(const Error& error) override { owner_.on_upgrade_tried(copy_error(error)); }
+    void on_writable() override { owner_.on_upgrade_tested(std::nullopt); }
+    void on_failure(const Error& error) override { owner_.on_upgrade_tested(copy_error(error)); }
 
    private:
     HandshakeLane& owner_;
   };
-
-  HandshakeLane& move_up() {
-    is_upgraded = true;
-    upgrade_->keep_auxiliary(std::move(lane_));
-    lane_ = std::move(upgrade_);
-    lane_->set_sink(*this);
-    return *this;
-  }
 
   void flush() {
     if (!has_unsent()) return;

@@ -1,4 +1,4 @@
-// The incoming connections that are still in their handshake: how many may stay.
+// Limits the incoming connections that are still in their handshake, in number and in time.
 #pragma once
 
 #include <algorithm>
@@ -10,12 +10,13 @@
 
 #include "base/list.hpp"
 #include "base/non_movable.hpp"
+#include "base/timers.hpp"
 
 namespace keel::detail {
 
 /// How safe a pending connection is from being evicted to make room.
 enum class EvictionClass : std::uint8_t {
-  unproven,  // it may be anybody
+  unproven,  // it has not shown the secret
   proven,    // its HELLO has shown the secret
   reserved,  // proven, and evicted only if there is nobody else
   parked,    // its request waits for another endpoint; it is neither counted nor evicted
@@ -59,12 +60,13 @@ class PendingPool : NonMovable {
     return nullptr;
   }
 
-  /// Who must go so that a newcomer fits under `limit`; null if there is room.
+  /// The member to evict so that a new one fits under `limit`; null if there is room.
   ///
-  /// If the oldest always went, a crowd of slow clients would evict each other for ever. So the
+  /// If the oldest were always evicted, many slow clients would evict each other for ever. So the
   /// oldest proven ones get a reserved quarter of the places, and finish however slow they are.
-  /// The other places turn over, so that stalled clients keep no prompt one out. Half of all places
-  /// are left to the unproven, since a client is one until its HELLO has been read.
+  /// In the other places the oldest is evicted, so that stalled clients cannot keep a fast one out.
+  /// Half of all places are left to the unproven, since every client is unproven until its HELLO
+  /// has been read.
   [[nodiscard]] Member* choose_victim(std::size_t limit) noexcept {
     if (counted() < std::max<std::size_t>(limit, 1)) return nullptr;
     while (count(EvictionClass::proven) > 0 && 4 * count(EvictionClass::reserved) < limit) {
@@ -98,6 +100,31 @@ class PendingPool : NonMovable {
 
   std::array<List<Member>, class_count> lists_;  // each with the oldest first
   std::array<std::size_t, class_count> counts_{};
+};
+
+/// How long a client may take to show the secret. One that runs out of time may be a client whose
+/// program computes between its dial and its HELLO. It will dial again, so the limit grows for
+/// later connections. The growth has no cap, since a client that is slower than a cap would never
+/// get in. Each step takes as long as the limit before it, and `PendingPool` bounds how many wait.
+class HandshakeTimeLimit {
+ public:
+  explicit HandshakeTimeLimit(Duration least) noexcept : least_(least) {}
+
+  [[nodiscard]] Duration at(TimePoint now) const noexcept {
+    return now < raised_until_ ? raised_ : least_;
+  }
+  void note_expiry(Duration limit, TimePoint now) noexcept {
+    raised_ = std::max(at(now), growth * std::min(limit, Duration::max() / (2 * growth)));
+    raised_until_ = after(now, raised_ + raised_for);
+  }
+
+ private:
+  static constexpr int growth = 8;
+  static constexpr std::chrono::hours raised_for{1};
+
+  Duration least_;
+  Duration raised_{};
+  TimePoint raised_until_ = TimePoint::min();
 };
 
 }  // namespace keel::detail

@@ -14,8 +14,8 @@ namespace keel::detail {
 namespace {
 
 // On a working path, the peer's close arrives after its data. On a dead path nothing arrives, so
-// the endpoint fails after four silent ticks. Each tick follows a poll, so that this worker's own
-// absence loses nothing that has arrived.
+// the endpoint fails after four silent ticks. Each tick follows a poll, so that a worker which
+// seldom calls `progress` loses nothing that has arrived.
 constexpr int drain_ticks = 4;
 constexpr Duration longest_drain_tick = std::chrono::milliseconds(250);
 
@@ -40,7 +40,7 @@ void on_drain_tick(void* owner) {
 
 }  // namespace
 
-// Each endpoint has opened only after the one before had stopped, so the newest tells.
+// An endpoint opens only after its predecessor has stopped delivering, so only the newest can.
 bool has_delivering_endpoint(const RemoteWorker& remote) noexcept {
   return !remote.opened.empty() && Link::expects_messages(remote.opened.back().state);
 }

@@ -1,5 +1,5 @@
-// An endpoint's life. To close, each side sends CLOSE behind its last message, and CLOSE_ACK once
-// it has both CLOSEs and no transfer is left in either direction.
+// The states of an endpoint. To close, each side sends CLOSE behind its last message, and CLOSE_ACK
+// once it has both CLOSEs and no transfer is left in either direction.
 #pragma once
 
 #include "proto/machine.hpp"
@@ -11,7 +11,7 @@ struct Link {
 
   enum class State : std::uint8_t {
     connecting,
-    connecting_to_close,  // there are messages to deliver first, or the peer expects us
+    connecting_to_close,  // closed by the caller, but has messages to send or has sent a REQUEST
     open,
     draining,      // this side closes; its CLOSE waits behind its messages
     close_sent,    // waits for the peer's CLOSE
@@ -23,7 +23,7 @@ struct Link {
   };
   enum class Event : std::uint8_t {
     connected,
-    close,       // the caller's
+    close,       // the caller has asked to close
     close_sent,  // the lane has taken our CLOSE
     ack_sent,    // the lane has taken our CLOSE_ACK
     peer_close,
@@ -33,9 +33,9 @@ struct Link {
   enum class Action : std::uint8_t {
     none,
     start,          // sends what was queued
-    refuse_offers,  // and moves the close on
-    end_receives,   // those posted for this peer; and moves the close on
-    finish,         // in good order
+    refuse_offers,  // refuses unmatched RTSs, and continues the close
+    end_receives,   // ends the receives posted for this peer, and continues the close
+    finish,         // ends the endpoint without an error
     fail,
   };
 

@@ -100,6 +100,7 @@ void keel::sim::check_seed(std::uint64_t seed, Report& report, std::ostream* tra
   plan.options.trace = trace;
   if (plan.short_of_memory) grow_descriptor_table();
   Run run(plan);
+  if (plan.few_connections || random.chance(0.5)) run.simulation().network().enable_upgrades();
   add_workloads(run);
   run.execute(seed, report);
 }

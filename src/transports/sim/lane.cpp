@@ -22,7 +22,7 @@ SimLane::SimLane(Station& home, Destination far)
       connection_(network_.next_connection()),
       readable_(network_.random().chance(network_.options().readable_chance)) {
   home_.attach(*this);
-  knock_at(network_.arrival(), network_.now() + home_.peer_timeout());
+  if (far.port != no_port) knock_at(network_.arrival(), network_.now() + home_.peer_timeout());
 }
 
 SimLane::SimLane(Station& home, SimLane& dialler)
@@ -67,6 +67,29 @@ void SimLane::knock(TimePoint gives_up_at) {
   }
   state_ = State::open;
   writable_at_ = network_.arrival();
+}
+
+Bytes SimLane::qp_address() const {
+  return {bytes_of(connection_).begin(), bytes_of(connection_).end()};
+}
+
+std::unique_ptr<SimLane> SimLane::pair_with(Station& server) {
+  auto answered = std::make_unique<SimLane>(server, *this);
+  server.attach(*answered);
+  peer_ = answered.get();
+  return answered;
+}
+
+std::optional<Error> SimLane::connect_to(ConstBytes /*qp_address*/) {
+  if (state_ != State::connecting) return Error{Status::unreachable, "the simulated QP has failed"};
+  if (peer_ == nullptr || network_.random().chance(upgrade_failure_chance)) {
+    const Duration retries = network_.random().between({}, home_.peer_timeout());
+    break_off(network_.now() + retries, Status::unreachable, "the path does not work");
+  } else {
+    state_ = State::open;
+    writable_at_ = network_.arrival();
+  }
+  return std::nullopt;
 }
 
 bool SimLane::has_room() {

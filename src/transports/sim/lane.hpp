@@ -16,6 +16,11 @@ struct Destination {
   std::uint32_t port;
 };
 
+/// The port of a lane that is offered for an upgrade. It dials nothing, and waits for `pair_with`.
+inline constexpr std::uint32_t no_port = UINT32_MAX;
+/// That the server declines an upgrade, and again that the client's test of the path fails.
+inline constexpr double upgrade_failure_chance = 0.2;
+
 class SimLane final : public Lane {
  public:
   /// The dialling end, which starts connecting.
@@ -34,6 +39,10 @@ class SimLane final : public Lane {
   [[nodiscard]] LaneCapabilities capabilities() const override {
     return {.eager_limit_bytes = network_.options().eager_limit_bytes};
   }
+  [[nodiscard]] Bytes qp_address() const override;
+  std::optional<Error> connect_to(ConstBytes qp_address) override;
+  /// Makes the server's end of an offered lane.
+  std::unique_ptr<SimLane> pair_with(Station& server);
 
   /// Both ends have the same number.
   [[nodiscard]] std::uint64_t connection() const noexcept { return connection_; }

@@ -29,6 +29,10 @@ class Network : NonMovable {
   [[nodiscard]] Random& random() noexcept { return random_; }
   [[nodiscard]] const keel::sim::NetworkOptions& options() const noexcept { return options_; }
 
+  /// Whether the processes that start from now on have an upgrade transport.
+  [[nodiscard]] bool has_upgrades() const noexcept { return has_upgrades_; }
+  void enable_upgrades() noexcept { has_upgrades_ = true; }
+
   [[nodiscard]] TimePoint now() const noexcept { return now_; }
   void advance_to(TimePoint when) noexcept { now_ = std::max(now_, when); }
   /// When something that sets out now gets to another host.
@@ -76,6 +80,7 @@ class Network : NonMovable {
   std::map<std::pair<HostId, HostId>, std::uint64_t> partitions_;
   std::uint64_t partitions_made_ = 0;
   std::uint64_t connections_ = 0;
+  bool has_upgrades_ = false;
 };
 
 }  // namespace keel::detail::sim

@@ -42,6 +42,9 @@ class Station::OpenPort final : public Port {
 Station::Station(Network& network, HostId host, Duration peer_timeout, Driver& driver)
     : network_(network), host_(host), peer_timeout_(peer_timeout), driver_(driver) {
   network_.set_station(host_, this);
+  if (network_.options().many_routes) transports_.push_back(&near_transport_);
+  if (network_.has_upgrades()) transports_.push_back(&upgrade_transport_);
+  transports_.push_back(&far_transport_);
 }
 
 Station::~Station() { leave(); }
@@ -58,10 +61,6 @@ void Station::random(MutableBytes bytes) {
     std::memcpy(bytes.data(), &word, size_bytes);
     bytes = bytes.subspan(size_bytes);
   }
-}
-
-std::span<Transport* const> Station::transports() {
-  return std::span(transports_).last(network_.options().many_routes ? 2 : 1);
 }
 
 Station::OpenPort* Station::find_port(std::uint32_t number) const {

@@ -32,7 +32,7 @@ class Station final : public Platform {
 
   [[nodiscard]] TimePoint now() override { return network_.now(); }
   void random(MutableBytes bytes) override;
-  [[nodiscard]] std::span<Transport* const> transports() override;
+  [[nodiscard]] std::span<Transport* const> transports() override { return transports_; }
   [[nodiscard]] PortTransport& port_transport() override { return far_transport_; }
   std::size_t poll() override;
   [[nodiscard]] bool arm() override;
@@ -101,7 +101,8 @@ class Station final : public Platform {
   // Each locator in an address needs its own ID, and the real transports are absent.
   SimTransport near_transport_{*this, TransportId::shm};
   SimTransport far_transport_{*this, TransportId::sim};
-  std::array<Transport*, 2> transports_{&near_transport_, &far_transport_};
+  SimTransport upgrade_transport_{*this, TransportId::none};
+  std::vector<Transport*> transports_;
 };
 
 }  // namespace keel::detail::sim

@@ -1,6 +1,7 @@
 // Turns locators and "host:port" into simulated lanes.
 #include "transports/sim/transport.hpp"
 
+#include <algorithm>
 #include <charconv>
 
 #include "base/error.hpp"
@@ -83,6 +84,25 @@ Result<std::unique_ptr<Lane>> SimTransport::connect(const Route& route) {
     return make_error(Status::unreachable, "{} is no simulated route", route.name);
   }
   return std::unique_ptr<Lane>(std::make_unique<SimLane>(station_, destination));
+}
+
+Result<std::unique_ptr<Lane>> SimTransport::offer_upgrade(std::string_view remote) {
+  const HostId server = find_host(parse_host_port(remote)->host).value_or(0);
+  return std::unique_ptr<Lane>(std::make_unique<SimLane>(station_, Destination{server, no_port}));
+}
+
+Result<std::unique_ptr<Lane>> SimTransport::answer_upgrade(std::string_view remote,
+                                                           ConstBytes qp_address) {
+  Network& network = station_.network();
+  Station* client = network.station(find_host(parse_host_port(remote)->host).value_or(0));
+  std::unique_ptr<Lane> answered;
+  if (client != nullptr && !network.random().chance(upgrade_failure_chance)) {
+    client->for_each_lane_to(station_.host(), [&](SimLane& lane) {
+      if (std::ranges::equal(lane.qp_address(), qp_address)) answered = lane.pair_with(station_);
+    });
+  }
+  if (!answered) return Error{Status::unreachable, "the simulated NIC has no QP"};
+  return answered;
 }
 
 std::optional<HostId> SimTransport::find_host(std::string_view name) const {

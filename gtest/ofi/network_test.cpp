@@ -24,16 +24,30 @@ Info hints_on(const Host& host) {
   return hints;
 }
 
+// An endpoint on each host, each in the other's address vector, and connected.
+struct ConnectedPair {
+  explicit ConnectedPair(const TwoHosts& hosts)
+      : far(hints_on(hosts.first)),
+        server(far.add_node()),
+        near(hints_on(hosts.second)),
+        client(near.add_node()),
+        to_server(near.insert(server.name())),
+        to_client(far.insert(client.name())) {
+    introduce(client, to_server, server);
+  }
+
+  Site far;
+  const Node server;
+  Site near;
+  const Node client;
+  const fi_addr_t to_server;
+  const fi_addr_t to_client;
+};
+
 TEST_F(OfiNetwork, AnEntryWorksAgainAfterAnOutageAndNoLossGoesUntold) {
   isolated([] {
     const TwoHosts hosts;
-    Site far(hints_on(hosts.first));
-    const Node server = far.add_node();
-    Site near(hints_on(hosts.second));
-    const Node client = near.add_node();
-    const fi_addr_t to_server = near.insert(server.name());
-    const fi_addr_t to_client = far.insert(client.name());
-    introduce(client, to_server, server);
+    const auto [far, server, near, client, to_server, to_client] = ConnectedPair(hosts);
 
     hosts.first.run("nft 'table inet t { chain c { type filter hook input priority 0; drop; }; }'");
     must(fi_tinject(client.endpoint, nullptr, 0, to_server, 1));
@@ -56,22 +70,17 @@ TEST_F(OfiNetwork, ClosingWaitsForInjectsThatAreStillInTheSocket) {
     const TwoHosts hosts;
     hosts.first.run("echo 4096 16384 16384 >/proc/sys/net/ipv4/tcp_rmem");
     hosts.second.run("echo 4096 1000000 1000000 >/proc/sys/net/ipv4/tcp_wmem");
-    Site far(hints_on(hosts.first));
-    const Node receiver = far.add_node();
-    Site near(hints_on(hosts.second));
-    const Node sender = near.add_node();
-    const fi_addr_t to = near.insert(receiver.name());
-    const fi_addr_t back = far.insert(sender.name());
-    introduce(sender, to, receiver);
+    ConnectedPair pair(hosts);
     Data data(1900);
     for (int each = 0; each < 100; ++each)
-      must(fi_tinject(sender.endpoint, data.data(), data.size(), to, 1));
-    auto closed = std::async(std::launch::async, [&] { near.close(sender.endpoint->fid); });
+      must(fi_tinject(pair.client.endpoint, data.data(), data.size(), pair.to_server, 1));
+    auto closed =
+        std::async(std::launch::async, [&] { pair.near.close(pair.client.endpoint->fid); });
     EXPECT_EQ(closed.wait_for(std::chrono::milliseconds(1500)), std::future_status::timeout);
-    must(fi_tinject(receiver.endpoint, nullptr, 0, back, 1));
+    must(fi_tinject(pair.server.endpoint, nullptr, 0, pair.to_client, 1));
     for (int each = 0; each < 100; ++each) {
-      must(receive_with(receiver, 1, 0, nullptr, &data));
-      receiver.succeed();
+      must(receive_with(pair.server, 1, 0, nullptr, &data));
+      pair.server.succeed();
     }
   });
 }

@@ -124,21 +124,17 @@ std::string show_transports(const Config& config) {
   return joined(names);
 }
 
-constexpr Field ports_field{
-    [](Config& config, std::string_view text) {
-      const auto ports = parse_port_range(text);
-      config.tcp_ports = ports.value_or(PortRange());
-      return ports.has_value();
-    },
-    [](const Config& config) { return format_port_range(config.tcp_ports); }};
+template <auto Member, auto parse, auto format>
+constexpr Field parsed_field{[](Config& config, std::string_view text) {
+                               auto value = parse(text);
+                               if (value) config.*Member = std::move(*value);
+                               return value.has_value();
+                             },
+                             [](const Config& config) { return format(config.*Member); }};
 
-constexpr Field advertise_field{
-    [](Config& config, std::string_view text) {
-      const auto addresses = parse_outer_addresses(text);
-      config.tcp_advertise = addresses.value_or(std::vector<OuterAddress>());
-      return addresses.has_value();
-    },
-    [](const Config& config) { return format_outer_addresses(config.tcp_advertise); }};
+constexpr Field ports_field = parsed_field<&Config::tcp_ports, parse_port_range, format_port_range>;
+constexpr Field advertise_field =
+    parsed_field<&Config::tcp_advertise, parse_outer_addresses, format_outer_addresses>;
 
 constexpr Field mtu_field = automatic_field<&Config::ib_mtu_bytes, 256, 4096>;
 

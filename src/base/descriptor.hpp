@@ -7,6 +7,8 @@
 #include <mutex>
 #include <utility>
 
+#include "util/non_movable.hpp"
+
 namespace keel::detail {
 
 /// The number of forks between this process and its first ancestor that used Keel. An object that
@@ -17,11 +19,9 @@ inline std::atomic<std::uint32_t> fork_count{0};
 /// that has closed its standard streams would land. Put one around each call into a library that
 /// opens descriptors. The guard fills the free numbers with placeholders, on which reads and writes
 /// still fail, and the last guard to end closes them. It preserves `errno`.
-class StdioGuard {
+class StdioGuard : NonMovable {
  public:
   StdioGuard() noexcept;
-  StdioGuard(const StdioGuard&) = delete;
-  StdioGuard& operator=(const StdioGuard&) = delete;
   ~StdioGuard();
 };
 
@@ -40,8 +40,6 @@ class Descriptor {
     std::swap(fork_count_, taken.fork_count_);
     return *this;
   }
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
   ~Descriptor() { reset(); }
 
   /// Owns what `make` returns, with no fork in between. If that is negative the result is empty,

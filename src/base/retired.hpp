@@ -4,7 +4,7 @@
 #include <memory>
 #include <utility>
 
-#include "base/non_movable.hpp"
+#include "util/non_movable.hpp"
 
 namespace keel::detail {
 

@@ -6,8 +6,8 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "base/non_movable.hpp"
 #include "keel/operations.hpp"
+#include "util/non_movable.hpp"
 
 namespace keel::detail {
 

@@ -103,10 +103,7 @@ KEEL_C_API keel_status_t keel_list_counters(keel_worker_t worker, keel_counter_v
 }
 
 KEEL_C_API keel_status_t keel_counter(keel_worker_t worker, const char* name, uint64_t* value) {
-  return guard(__func__, [&] {
-    std::uint64_t& result = output(value);
-    result = from_c(worker).counter(text(name)).value();
-  });
+  return guard_result(__func__, value, [&] { return from_c(worker).counter(text(name)).value(); });
 }
 
 KEEL_C_API keel_status_t keel_list_requests(keel_worker_t worker, keel_request_visitor_t visit,

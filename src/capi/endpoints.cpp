@@ -61,19 +61,16 @@ KEEL_C_API keel_status_t keel_check_address(const void* address, size_t size) {
 KEEL_C_API keel_status_t keel_connect(keel_worker_t worker, const char* host_port,
                                       const keel_connect_params_t* params,
                                       keel_endpoint_t* endpoint) {
-  return guard(__func__, [&] {
-    keel_endpoint_t& result = output(endpoint);
-    result.id = number(from_c(worker).connect(text(host_port), connect_options(params)).value());
+  return guard_result(__func__, endpoint, [&] {
+    return number(from_c(worker).connect(text(host_port), connect_options(params)).value());
   });
 }
 
 KEEL_C_API keel_status_t keel_connect_address(keel_worker_t worker, const void* address,
                                               size_t size, const keel_connect_params_t* params,
                                               keel_endpoint_t* endpoint) {
-  return guard(__func__, [&] {
-    keel_endpoint_t& result = output(endpoint);
-    result.id =
-        number(from_c(worker).connect(bytes(address, size), connect_options(params)).value());
+  return guard_result(__func__, endpoint, [&] {
+    return number(from_c(worker).connect(bytes(address, size), connect_options(params)).value());
   });
 }
 
@@ -118,21 +115,18 @@ KEEL_C_API keel_status_t keel_on_disconnect(keel_worker_t worker, keel_endpoint_
 KEEL_C_API keel_status_t keel_listen(keel_worker_t worker, const char* host_port,
                                      const keel_listen_params_t* params,
                                      keel_listener_t* listener) {
-  return guard(__func__, [&] {
-    keel_listener_t& result = output(listener);
+  return guard_result(__func__, listener, [&] {
     const keel_listen_params_t with = read(params);
     const ListenOptions options{.key = shared_key(with.key, with.key_size)};
     const AcceptHandler handler = accept_handler(with.handler, with.user);
-    result.id = number(from_c(worker).listen(text(host_port), handler, options).value());
+    return number(from_c(worker).listen(text(host_port), handler, options).value());
   });
 }
 
 KEEL_C_API keel_status_t keel_listener_port(keel_worker_t worker, keel_listener_t listener,
                                             uint16_t* port) {
-  return guard(__func__, [&] {
-    std::uint16_t& result = output(port);
-    result = from_c(worker).port(Listener{listener.id}).value();
-  });
+  return guard_result(__func__, port,
+                      [&] { return from_c(worker).port(Listener{listener.id}).value(); });
 }
 
 KEEL_C_API keel_status_t keel_listener_close(keel_worker_t worker, keel_listener_t listener) {

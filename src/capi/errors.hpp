@@ -6,6 +6,7 @@
 
 #include "keel/keel.h"
 #include "keel/status.hpp"
+#include "util/scope.hpp"
 
 namespace keel::capi {
 
@@ -49,10 +50,8 @@ inline thread_local int callbacks_running = 0;
 
 template <class Function, class... Arguments>
 auto call_back(Function* function, Arguments... arguments) {
-  struct Running {
-    int& count;
-    ~Running() { --count; }
-  } const running{++callbacks_running};
+  ++callbacks_running;
+  const ScopeExit on_return([] { --callbacks_running; });
   return function(arguments...);
 }
 

@@ -6,9 +6,9 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 
 #include "capi/errors.hpp"
-#include "keel/keel.h"
 #include "keel/keel.hpp"
 
 namespace keel::capi {
@@ -36,6 +36,14 @@ class HandleTable {
       return id;
     }
     refuse("this process has 65,536 of these already; destroy some", Status::limit_reached);
+  }
+
+  /// Makes an object on the heap, and adds it. Whoever removes it deletes it.
+  [[nodiscard]] std::uint64_t emplace(auto&&... arguments) {
+    auto owned = std::make_unique<T>(std::forward<decltype(arguments)>(arguments)...);
+    const std::uint64_t id = add(owned.get());
+    (void)owned.release();
+    return id;
   }
 
   [[nodiscard]] T* find(std::uint64_t id) const noexcept {

@@ -65,19 +65,17 @@ extern "C" {
 KEEL_C_API keel_status_t keel_register_memory(keel_worker_t worker, void* memory, size_t size,
                                               const keel_region_params_t* params,
                                               keel_region_t* region) {
-  return guard(__func__, [&] {
-    keel_region_t& result = output(region);
+  return guard_result(__func__, region, [&] {
     const RegisterOptions options{.rights = region_options(params, 0).rights};
-    result.id = number(from_c(worker).register_memory(bytes(memory, size), options).value());
+    return number(from_c(worker).register_memory(bytes(memory, size), options).value());
   });
 }
 
 KEEL_C_API keel_status_t keel_allocate(keel_worker_t worker, size_t size,
                                        const keel_region_params_t* params, keel_region_t* region) {
-  return guard(__func__, [&] {
-    keel_region_t& result = output(region);
+  return guard_result(__func__, region, [&] {
     const AllocateOptions options = region_options(params, KEEL_ON_NUMA_NODE);
-    result.id = number(from_c(worker).allocate(size, options).value());
+    return number(from_c(worker).allocate(size, options).value());
   });
 }
 

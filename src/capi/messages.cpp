@@ -101,9 +101,8 @@ KEEL_C_API keel_request_t keel_send_active(keel_worker_t worker, keel_target_t t
 
 KEEL_C_API keel_status_t keel_keep(keel_worker_t worker, const keel_active_message_t* message,
                                    keel_claim_t* claim) {
-  return guard(__func__, [&] {
-    keel_claim_t& result = output(claim);
-    result.id = number(from_c(worker).keep(identity_of(need(message))).value());
+  return guard_result(__func__, claim, [&] {
+    return number(from_c(worker).keep(identity_of(need(message))).value());
   });
 }
 

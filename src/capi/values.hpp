@@ -66,6 +66,15 @@ template <class T>
   return need(place, "the pointer for its result is null") = T{};
 }
 
+/// A `guard` that stores what `body` returns in `*place`, which is zeroed if the call fails.
+template <class T, class Body>
+keel_status_t guard_result(const char* call, T* place, Body body) noexcept {
+  return guard(call, [&] {
+    T& result = output(place);
+    result = T{body()};
+  });
+}
+
 [[nodiscard]] inline std::string_view text(const char* characters) {
   return &need(characters, "a string is null");
 }

@@ -1,20 +1,10 @@
 // The C API: contexts and workers, requests, and driving.
 #include <pthread.h>
 
-#include <memory>
-
 #include "capi/values.hpp"
 
 namespace keel::capi {
 namespace {
-
-template <class T, class Table>
-std::uint64_t adopt(Table& table, T object) {
-  auto owned = std::make_unique<T>(std::move(object));
-  const std::uint64_t id = table.add(owned.get());
-  (void)owned.release();
-  return id;
-}
 
 [[gnu::cold, gnu::noinline]] void require_usable(Worker& worker) {
   (void)worker.counter("requests").value();  // throws the worker's own refusal
@@ -52,9 +42,8 @@ extern "C" {
 
 KEEL_C_API keel_status_t keel_context_create(const keel_context_params_t* params,
                                              keel_context_t* context) {
-  return guard(__func__, [&] {
-    keel_context_t& result = output(context);
-    result.id = adopt(contexts, Context::create(settings_of(params)).value());
+  return guard_result(__func__, context, [&] {
+    return contexts.emplace(Context::create(settings_of(params)).value());
   });
 }
 
@@ -77,7 +66,7 @@ KEEL_C_API keel_status_t keel_worker_create(keel_context_t context,
     check_flags(flags, KEEL_THREAD_SAFE | KEEL_PROGRESS_THREAD);
     const WorkerOptions options{.thread_safe = (flags & KEEL_THREAD_SAFE) != 0,
                                 .progress_thread = (flags & KEEL_PROGRESS_THREAD) != 0};
-    result.id = adopt(workers, from_c(context).create_worker(options).value());
+    result.id = workers.emplace(from_c(context).create_worker(options).value());
   });
 }
 
@@ -161,10 +150,8 @@ KEEL_C_API keel_status_t keel_arm(keel_worker_t worker) {
 }
 
 KEEL_C_API keel_status_t keel_now(keel_worker_t worker, int64_t* time_ns) {
-  return guard(__func__, [&] {
-    std::int64_t& result = output(time_ns);
-    result = from_c(worker).now().time_since_epoch().count();
-  });
+  return guard_result(__func__, time_ns,
+                      [&] { return from_c(worker).now().time_since_epoch().count(); });
 }
 
 }  // extern "C"

@@ -1,5 +1,4 @@
 // The C API: the simulator.
-#include <memory>
 #include <vector>
 
 #include "capi/values.hpp"
@@ -28,12 +27,7 @@ extern "C" {
 
 KEEL_C_API keel_status_t keel_world_create(uint64_t seed, const keel_context_params_t* params,
                                            keel_world_t* world) {
-  return guard(__func__, [&] {
-    keel_world_t& result = output(world);
-    auto made = std::make_unique<OwnedWorld>(seed, settings_of(params));
-    result.id = worlds.add(made.get());
-    (void)made.release();
-  });
+  return guard_result(__func__, world, [&] { return worlds.emplace(seed, settings_of(params)); });
 }
 
 KEEL_C_API keel_status_t keel_world_destroy(keel_world_t world) {

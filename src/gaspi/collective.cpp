@@ -10,7 +10,7 @@
 
 #include "gaspi/groups.hpp"
 #include "gaspi/messages.hpp"
-#include "gaspi/queues.hpp"
+#include "gaspi/moves.hpp"
 
 namespace keel::gaspi {
 namespace {
@@ -134,7 +134,6 @@ gaspi_return_t take_steps(Job& job, const std::shared_ptr<Group>& group, const R
     job.locked([&] {
       active.value = std::move(combined);
       ++active.next_step;
-      return GASPI_SUCCESS;
     });
   }
 }
@@ -149,7 +148,6 @@ void outlast_kill_spree(Job& job, const Patience& patience) {
   Duration rest{};
   job.locked([&] {
     if (job.last_kill) rest = *job.last_kill + kill_spree_time - Clock::now();
-    return GASPI_SUCCESS;
   });
   if (rest > Duration::zero()) job.await(patience.left(rest), [] { return GASPI_TIMEOUT; });
 }

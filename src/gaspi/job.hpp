@@ -19,6 +19,7 @@
 #include "gaspi/launcher.hpp"
 #include "gaspi/patience.hpp"
 #include "gaspi/state.hpp"
+#include "util/signals.hpp"
 
 namespace keel::gaspi {
 
@@ -27,13 +28,23 @@ struct Statistic {
   std::uint64_t at_reset = 0;
 };
 
+/// Returns what `body` returns. A body that returns nothing has succeeded.
+template <class Body>
+gaspi_return_t result_of(Body&& body) {
+  if constexpr (std::is_void_v<decltype(body())>) {
+    return body(), GASPI_SUCCESS;
+  } else {
+    return body();
+  }
+}
+
 struct Job {
   /// Runs `body` under the lock.
   template <class Body>
   gaspi_return_t locked(Body&& body) {
     gaspi_return_t result = GASPI_ERROR;
     const auto once = [&] {
-      result = body();
+      result = result_of(body);
       return true;
     };
     (void)worker.wait_until(std::cref(once), Duration::zero());
@@ -118,7 +129,7 @@ void report(std::string_view message);
 template <class Body>
 gaspi_return_t guarded(Body&& body) noexcept {
   try {
-    return body();
+    return result_of(body);
   } catch (const std::bad_alloc&) {
     return GASPI_ERR_MEMALLOC;
   } catch (const std::exception& error) {
@@ -150,6 +161,17 @@ template <class Attempt>
 gaspi_return_t with_attempts(gaspi_timeout_t timeout, Attempt&& attempt) noexcept {
   return with_job(
       [&](Job& job) { return job.await(Patience(timeout).left(), [&] { return attempt(job); }); });
+}
+
+/// Runs a blocking `body` on a thread of its own, so that the caller can keep its timeout. Nobody
+/// has to wait for the result. The program's signal handlers never run on that thread.
+template <class Body>
+auto start_errand(Body body) {
+  std::packaged_task<decltype(body())()> task(std::move(body));
+  auto result = task.get_future();
+  const BlockedSignals inherited;
+  std::thread(std::move(task)).detach();
+  return result;
 }
 
 /// Hands a result to the caller.

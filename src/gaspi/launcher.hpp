@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "keel/worker.hpp"
+#include "util/non_movable.hpp"
 
 namespace keel::gaspi {
 
@@ -15,7 +16,7 @@ inline constexpr std::chrono::seconds farewell_time{5};
 
 /// Its functions throw an exception that says what to change. They wait as long as it takes, so
 /// they run as errands.
-class Launcher {
+class Launcher : NonMovable {
  public:
   struct Place {
     unsigned rank = 0;
@@ -23,9 +24,6 @@ class Launcher {
   };
   using Addresses = std::vector<Address>;
 
-  Launcher() = default;
-  Launcher(const Launcher&) = delete;
-  Launcher& operator=(const Launcher&) = delete;
   /// Signs off, where the launcher expects that.
   virtual ~Launcher() = default;
 

@@ -21,7 +21,7 @@ void* find_mpi_function(const char* name) {
     static_cast<std::vector<std::string>*>(list)->emplace_back(object->dlpi_name);
     return 0;
   };
-  guarded([&] { return dl_iterate_phdr(add, &paths), GASPI_SUCCESS; });
+  guarded([&] { dl_iterate_phdr(add, &paths); });
   for (const std::string& path : paths) {
     void* const object = dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD);
     if (object == nullptr) continue;
@@ -32,20 +32,17 @@ void* find_mpi_function(const char* name) {
   return nullptr;
 }
 
-bool is_mpi_linked() { return find_mpi_function("MPI_Init") != nullptr; }
-
-// It stays true after `MPI_Finalize`. MPI allows the question at any time and on any thread.
-bool is_mpi_initialized() {
-  const auto ask_mpi = reinterpret_cast<int (*)(int*)>(find_mpi_function("MPI_Initialized"));
-  int answer = 0;
-  return ask_mpi != nullptr && ask_mpi(&answer) == 0 && answer != 0;
+// It stays true after `MPI_Finalize`. MPI allows this call at any time and on any thread.
+bool is_mpi_initialized(void* mpi_initialized = find_mpi_function("MPI_Initialized")) {
+  const auto query = reinterpret_cast<int (*)(int*)>(mpi_initialized);
+  int flag = 0;
+  return query != nullptr && query(&flag) == 0 && flag != 0;
 }
 
 void finalize_pmi(PmiConnection& connection) {
-  if (is_mpi_initialized() || !connection.is_usable()) return;
+  if (!connection.is_usable()) return;
   guarded([&] {
     connection.call("finalize", Patience(std::chrono::milliseconds(farewell_time).count()));
-    return GASPI_SUCCESS;
   });
 }
 
@@ -55,7 +52,7 @@ std::atomic<PmiConnection*> connection_kept_for_mpi = nullptr;
 // It runs after the exit handlers, one of which is MPICH's own way of saying `finalize`.
 [[gnu::destructor]] void finalize_pmi_at_exit() {
   const std::unique_ptr<PmiConnection> connection(connection_kept_for_mpi.exchange(nullptr));
-  if (connection) finalize_pmi(*connection);
+  if (connection && !is_mpi_initialized()) finalize_pmi(*connection);
 }
 
 class PmiLauncher final : public Launcher {
@@ -73,9 +70,10 @@ class PmiLauncher final : public Launcher {
   }
 
   ~PmiLauncher() override {
-    if (may_serve_mpi_ && is_mpi_linked()) {
+    void* const mpi_initialized = find_mpi_function("MPI_Initialized");
+    if (may_serve_mpi_ && mpi_initialized != nullptr) {
       connection_kept_for_mpi = connection_.release();
-    } else {
+    } else if (!is_mpi_initialized(mpi_initialized)) {
       finalize_pmi(*connection_);
     }
   }

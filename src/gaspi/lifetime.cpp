@@ -1,15 +1,13 @@
 // Joins the job and leaves it. Both go on where they were when they are called again.
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <climits>
 #include <cstdio>
 
-#include "gaspi/errand.hpp"
 #include "gaspi/groups.hpp"
 #include "gaspi/messages.hpp"
 #include "gaspi/moves.hpp"
-#include "gaspi/queues.hpp"
+#include "gaspi/run_protocol.hpp"
 
 namespace keel::gaspi {
 namespace {
@@ -31,15 +29,6 @@ gaspi_return_t in_transition(const Patience& patience, Body body) {
   const gaspi_return_t result = guarded(body);
   is_in_transition = false;
   return result;
-}
-
-// Each connection takes up to two descriptors, and each mapped segment may take one for a moment.
-void make_room_for_descriptors(std::size_t rank_count) {
-  rlimit limit{};
-  const rlim_t wanted = 4 * rank_count + 256;
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= wanted) return;
-  limit.rlim_cur = std::min(wanted, limit.rlim_max);
-  setrlimit(RLIMIT_NOFILE, &limit);
 }
 
 // Faster ranks send as soon as the address is out, so all that their messages touch exists by then.
@@ -71,7 +60,7 @@ std::unique_ptr<Job> make_job(const gaspi_config_t& config) {
 
 // Every pair is connected, so that each rank learns of each death from the kernel and needs nobody
 // to pass it on. No rank goes on before all have said hello, so none is dialled after it has left.
-gaspi_return_t dial_all(Job& job, const std::vector<Address>& addresses) {
+void dial_all(Job& job, const std::vector<Address>& addresses) {
   std::array<char, HOST_NAME_MAX + 1> host{};
   gethostname(host.data(), host.size() - 1);
   for (gaspi_rank_t rank = 0; rank < job.rank_count(); ++rank) {
@@ -86,7 +75,6 @@ gaspi_return_t dial_all(Job& job, const std::vector<Address>& addresses) {
     tell(job, rank, {.topic = Topic::hello},
          std::as_bytes(std::span(std::string_view(host.data()))));
   }
-  return GASPI_SUCCESS;
 }
 
 void note_transport(Job& job, gaspi_rank_t rank) {
@@ -115,7 +103,7 @@ void meet_others(const gaspi_config_t& config) {
   joining_job = make_job(config).release();
   Job& job = *joining_job;
   const Launcher::Addresses addresses = job.launcher->exchange(job.worker);
-  job.locked([&] { return dial_all(job, addresses); });
+  job.locked([&] { dial_all(job, addresses); });
 }
 
 gaspi_return_t join_job(const Patience& patience) {
@@ -123,14 +111,13 @@ gaspi_return_t join_job(const Patience& patience) {
   if (!has_met) {
     if (!exchange_errand.valid()) {
       if (joining_job != nullptr) return GASPI_ERROR;  // A rank has one try at publishing.
-      exchange_errand = start_errand([config = freeze_config()] {
-        return guarded([&] {
-          meet_others(config);
-          return GASPI_SUCCESS;
-        });
-      });
+      exchange_errand = start_errand(
+          [config = freeze_config()] { return guarded([&] { meet_others(config); }); });
     }
-    if (!has_ended(exchange_errand, patience)) return GASPI_TIMEOUT;
+    while (exchange_errand.wait_for(patience.left(std::chrono::hours(1))) !=
+           std::future_status::ready) {
+      if (patience.has_run_out()) return GASPI_TIMEOUT;
+    }
     if (const gaspi_return_t met = exchange_errand.get(); met != GASPI_SUCCESS) return met;
     has_met = true;
   }
@@ -154,8 +141,8 @@ void sign_off(Job& job) {
       start_errand([launcher = std::move(job.launcher)]() mutable { launcher.reset(); });
 }
 
-gaspi_return_t start_leaving(Job& job) {
-  if (job.leaving_since) return GASPI_SUCCESS;
+void start_leaving(Job& job) {
+  if (job.leaving_since) return;
   sign_off(job);
   job.leaving_since = job.worker.now();
   for (const auto& group : job.groups) {
@@ -164,7 +151,6 @@ gaspi_return_t start_leaving(Job& job) {
   job.closes_pending = job.ranks.size();
   for (Rank& rank : job.ranks) resume_backlog(job, rank);
   job.worker.wake();
-  return GASPI_SUCCESS;
 }
 
 // A graceful close is what tells the others that this rank has left, and not died.
@@ -211,14 +197,13 @@ void destroy_job(Job* job) {
   job->locked([&] {
     job->worker.on_disconnect({});
     (void)job->worker.on_active(notice_handler, {});
-    return GASPI_SUCCESS;
   });
   job->worker.progress();  // The last completions, which let go of segments.
   delete job;
 }
 
 gaspi_return_t say_farewell(Job& job, const Patience& patience) {
-  if (job.locked([&] { return start_leaving(job); }) != GASPI_SUCCESS) return GASPI_ERROR;
+  if (job.locked([&] { start_leaving(job); }) != GASPI_SUCCESS) return GASPI_ERROR;
   const auto has_closed = [&] { return has_closed_all(job); };
   if (job.worker.wait_until(has_closed, patience.left()) != Status::ok) return GASPI_TIMEOUT;
   if (!job.signing_off.valid()) return GASPI_SUCCESS;
@@ -242,11 +227,10 @@ gaspi_return_t leave_job(const Patience& patience) {
 void on_kill(Job& job) {
   if (ftrylockfile(stdout) == 0) std::fflush(stdout);
   guarded([&] {
-    if (is_in_transition.exchange(true)) return GASPI_SUCCESS;
+    if (is_in_transition.exchange(true)) return;
     if (job.launcher) job.launcher->on_killed();
     sign_off(job);
     job.signing_off.wait_for(farewell_time);
-    return GASPI_SUCCESS;
   });
   _exit(0);
 }

@@ -3,8 +3,6 @@
 
 #include <algorithm>
 
-#include "gaspi/errand.hpp"
-
 namespace keel::gaspi {
 namespace {
 
@@ -87,7 +85,7 @@ void let_others_in() {
 }
 
 // The ranks take turns, so that a large move to one does not hold up the others.
-gaspi_return_t run_mover(Job& job) {
+void run_mover(Job& job) {
   std::size_t rank = 0;
   const auto serve_next = [&] {
     for (std::size_t tried = 0; tried < job.ranks.size(); ++tried) {
@@ -101,7 +99,6 @@ gaspi_return_t run_mover(Job& job) {
     return GASPI_SUCCESS;
   };
   while (job.locked(serve_next) == GASPI_TIMEOUT) let_others_in();
-  return GASPI_SUCCESS;
 }
 
 void start_mover(Job& job, Rank& target) {

@@ -37,6 +37,9 @@ void defer_move(Rank& target, const Move& move, const RemoteKey& key, const Move
 /// Goes on with a backlog for which no caller is waiting.
 void resume_backlog(Job& job, Rank& target);
 void drop_moves(Job& job, Queue& queue);
+/// True if the first `count` writes to `rank` have completed remotely or failed. If not, it makes
+/// sure that a flush is under way, whose completion is an event of the worker.
+[[nodiscard]] bool has_settled(Job& job, gaspi_rank_t rank, std::uint64_t count);
 /// How many of the writes to `target` the worker has been given in full.
 [[nodiscard]] inline std::uint64_t count_posted_writes(const Rank& target) {
   return target.backlog.empty() ? target.written : target.backlog.front().writes_before;

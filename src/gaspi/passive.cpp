@@ -104,7 +104,6 @@ gaspi_return_t pgaspi_passive_queue_purge(gaspi_timeout_t /*timeout*/) {
   return with_lock([](Job& job) {
     job.passive_inbox.clear();
     job.rouse_other_callers();
-    return GASPI_SUCCESS;
   });
 }
 

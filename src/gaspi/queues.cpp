@@ -1,6 +1,4 @@
 // Queues: waiting for them, locally and remotely, and making and ending them.
-#include "gaspi/queues.hpp"
-
 #include "gaspi/moves.hpp"
 
 namespace keel::gaspi {

@@ -57,7 +57,6 @@ gaspi_return_t pgaspi_state_vec_get(gaspi_state_vector_t states) {
       for (const Rank& rank : job.ranks) {
         *states++ = rank.is_corrupt() ? GASPI_STATE_CORRUPT : GASPI_STATE_HEALTHY;
       }
-      return GASPI_SUCCESS;
     });
   });
 }

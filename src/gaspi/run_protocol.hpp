@@ -3,6 +3,8 @@
 // tag.
 #pragma once
 
+#include <sys/resource.h>
+
 #include <cstddef>
 #include <string>
 #include <string_view>
@@ -21,6 +23,16 @@ inline constexpr const char* local_rank_variable = "GASPI_SOCKET";
 inline constexpr const char* launcher_variable = "GASPI_RUN_ADDRESS";
 
 inline constexpr std::size_t most_address_bytes = 4096;
+
+/// A rank and the launcher each have a connection to every rank. A connection takes up to two
+/// descriptors, and each mapped segment may take one for a moment.
+inline void make_room_for_descriptors(std::size_t rank_count) {
+  rlimit limit{};
+  const rlim_t wanted = 4 * rank_count + 256;
+  if (getrlimit(RLIMIT_NOFILE, &limit) != 0 || limit.rlim_cur >= wanted) return;
+  limit.rlim_cur = std::min(wanted, limit.rlim_max);
+  setrlimit(RLIMIT_NOFILE, &limit);
+}
 
 inline std::string to_hex(ConstBytes bytes) {
   constexpr std::string_view digits = "0123456789abcdef";

@@ -15,6 +15,7 @@
 #include "GASPI_types.h"
 #include "gaspi/access_order.hpp"
 #include "keel/keel.hpp"
+#include "util/non_movable.hpp"
 
 namespace keel::gaspi {
 
@@ -121,10 +122,8 @@ struct Rank {
 };
 
 /// Requests that are under way share a segment, so that deleting it frees no memory under them.
-struct Segment {
+struct Segment : NonMovable {
   explicit Segment(Worker& owner) : worker(owner) {}
-  Segment(const Segment&) = delete;
-  Segment& operator=(const Segment&) = delete;
   ~Segment() {
     (void)worker.deregister(data_region);
     (void)worker.deregister(notification_region);

@@ -58,7 +58,6 @@ void pgaspi_statistic_print_counters() {
          ++index) {
       if (value != 0) pgaspi_printf("%s %lu\n", job.statistics[index].name.c_str(), value);
     }
-    return GASPI_SUCCESS;
   });
 }
 

@@ -73,14 +73,14 @@ gaspi_return_t meet(std::shared_ptr<Round>& open, std::shared_ptr<Round>& own,
     lock.unlock();
     const gaspi_return_t result = action();
     lock.lock();
-    if (own != open) break;  // The team has ended meanwhile.
+    if (own != open) break;  // `Team::resize` has set the result meanwhile.
     own->has_leader = false;
     all.changed.notify_all();
     if (result == GASPI_TIMEOUT) return result;
     own->result = result;
     open.reset();
   }
-  return std::exchange(own, nullptr)->result.value_or(GASPI_ERROR);
+  return *std::exchange(own, nullptr)->result;
 }
 
 }  // namespace
@@ -113,10 +113,7 @@ gaspi_return_t gaspi_threads_term() {
 
 gaspi_return_t gaspi_threads_run(void* (*function)(void*), void* argument) {
   if (function == nullptr) return GASPI_ERR_NULLPTR;
-  return guarded([&] {
-    std::thread(function, argument).detach();
-    return GASPI_SUCCESS;
-  });
+  return guarded([&] { std::thread(function, argument).detach(); });
 }
 
 gaspi_return_t gaspi_threads_register(gaspi_int* number) {

@@ -131,7 +131,8 @@ std::size_t submit(Job& job, const Transfer& transfer, bool is_read) {
   return posts || !needs_caller(job, target) ? 0 : size_bytes / turn_bytes + 1;
 }
 
-gaspi_return_t start(const Transfer& transfer, bool is_read, gaspi_timeout_t timeout) {
+template <bool is_read>
+gaspi_return_t start(gaspi_timeout_t timeout, const Transfer& transfer) {
   return with_job([&](Job& job) {
     std::size_t turns = 0;
     const gaspi_return_t result = job.locked([&] {
@@ -143,14 +144,8 @@ gaspi_return_t start(const Transfer& transfer, bool is_read, gaspi_timeout_t tim
     return result;
   });
 }
-
-gaspi_return_t start_writes(gaspi_timeout_t timeout, const Transfer& transfer) {
-  return start(transfer, false, timeout);
-}
-
-gaspi_return_t start_reads(gaspi_timeout_t timeout, const Transfer& transfer) {
-  return start(transfer, true, timeout);
-}
+constexpr auto start_writes = start<false>;
+constexpr auto start_reads = start<true>;
 
 gaspi_return_t find_notification(const Segment& segment, std::size_t first, std::size_t count,
                                  gaspi_notification_id_t* found) {

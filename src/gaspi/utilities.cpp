@@ -120,13 +120,12 @@ gaspi_return_t pgaspi_set_socket_affinity(gaspi_uchar node) {
 void pgaspi_print_affinity_mask() {
   guarded([] {
     cpu_set_t allowed;
-    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return GASPI_ERROR;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
     std::string line = "CPUs:";
     for (int cpu = 0; cpu < CPU_SETSIZE; ++cpu) {
       if (CPU_ISSET(cpu, &allowed)) line.append(" ").append(std::to_string(cpu));
     }
     pgaspi_printf("%s\n", line.c_str());
-    return GASPI_SUCCESS;
   });
 }
 

@@ -1,6 +1,5 @@
 // The many forms of `fi_atomic`, each in terms of the next more general.
 #include "ofi/atomics.hpp"
-#include "ofi/calls.hpp"
 #include "ofi/endpoint.hpp"
 #include "ofi/pieces.hpp"
 

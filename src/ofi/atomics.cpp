@@ -3,6 +3,7 @@
 #include "ofi/atomics.hpp"
 
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <cstring>
 
@@ -11,42 +12,7 @@
 namespace keel::ofi {
 namespace {
 
-// Calls `visit` with a value of the type, or returns zero.
-template <class Visit>
-std::size_t with_type(unsigned datatype, Visit visit) {
-  switch (datatype) {
-    case FI_INT8:
-      return visit(std::int8_t{});
-    case FI_UINT8:
-      return visit(std::uint8_t{});
-    case FI_INT16:
-      return visit(std::int16_t{});
-    case FI_UINT16:
-      return visit(std::uint16_t{});
-    case FI_INT32:
-      return visit(std::int32_t{});
-    case FI_UINT32:
-      return visit(std::uint32_t{});
-    case FI_INT64:
-      return visit(std::int64_t{});
-    case FI_UINT64:
-      return visit(std::uint64_t{});
-    case FI_FLOAT:
-      return visit(float{});
-    case FI_DOUBLE:
-      return visit(double{});
-    default:
-      return 0;
-  }
-}
-
 bool compares(unsigned op) { return op >= FI_CSWAP && op <= FI_MSWAP; }
-
-bool is_possible(unsigned datatype, unsigned op) {
-  const bool needs_bits = op == FI_BOR || op == FI_BAND || op == FI_BXOR || op == FI_MSWAP;
-  return element_bytes_of(datatype) != 0 && op <= FI_MSWAP &&
-         !(needs_bits && (datatype == FI_FLOAT || datatype == FI_DOUBLE));
-}
 
 template <class T>
 T combine_bits(unsigned op, T value, T operand, T mask) {
@@ -121,11 +87,39 @@ T update(unsigned op, std::byte* place, T operand, T compare) {
   return value;
 }
 
-}  // namespace
-
-std::size_t element_bytes_of(unsigned datatype) noexcept {
-  return with_type(datatype, [](auto value) { return sizeof value; });
+template <class T>
+void update_all(unsigned op, std::span<const MutableBytes> memory, ConstBytes operands,
+                MutableBytes earlier) {
+  std::size_t at = 0;
+  for (const MutableBytes piece : memory) {
+    for (std::size_t offset = 0; offset < piece.size(); offset += sizeof(T), at += sizeof(T)) {
+      const T compare = load<T>(operands, earlier.size() + at);
+      const T value = update(op, &piece[offset], load<T>(operands, at), compare);
+      std::memcpy(&earlier[at], &value, sizeof value);
+    }
+  }
 }
+
+struct Datatype {
+  std::size_t size_bytes;
+  void (*update_all)(unsigned, std::span<const MutableBytes>, ConstBytes, MutableBytes);
+};
+
+template <class... T>
+constexpr std::array<Datatype, sizeof...(T)> describe_types{Datatype{sizeof(T), update_all<T>}...};
+
+// In the order of `fi_datatype`. Complex types, and those wider than 64 bits, are not supported.
+constexpr auto datatypes =
+    describe_types<std::int8_t, std::uint8_t, std::int16_t, std::uint16_t, std::int32_t,
+                   std::uint32_t, std::int64_t, std::uint64_t, float, double>;
+static_assert(datatypes.size() == FI_DOUBLE + 1);
+
+bool is_possible(unsigned datatype, unsigned op) {
+  const bool needs_bits = op == FI_BOR || op == FI_BAND || op == FI_BXOR || op == FI_MSWAP;
+  return datatype <= (needs_bits ? FI_UINT64 : FI_DOUBLE) && op <= FI_MSWAP;
+}
+
+}  // namespace
 
 int query_atomic(fid_domain* /*domain*/, fi_datatype datatype, fi_op op, fi_atomic_attr* attributes,
                  std::uint64_t flags) noexcept {
@@ -134,7 +128,7 @@ int query_atomic(fid_domain* /*domain*/, fi_datatype datatype, fi_op op, fi_atom
       compares(op) != (flags == FI_COMPARE_ATOMIC) || (op == FI_ATOMIC_READ && flags == 0)) {
     return -FI_EOPNOTSUPP;
   }
-  const std::size_t element_bytes = element_bytes_of(datatype);
+  const std::size_t element_bytes = datatypes[datatype].size_bytes;
   if (attributes != nullptr) *attributes = {small_bytes / element_bytes, element_bytes};
   return 0;
 }
@@ -144,22 +138,12 @@ bool apply_atomic(unsigned datatype, unsigned op, std::span<const MutableBytes> 
   if (!is_possible(datatype, op)) return false;
   std::size_t size_bytes = 0;
   for (const MutableBytes piece : memory) {
-    if (piece.size() % element_bytes_of(datatype) != 0) return false;
+    if (piece.size() % datatypes[datatype].size_bytes != 0) return false;
     size_bytes += piece.size();
   }
   const std::size_t lists = op == FI_ATOMIC_READ ? 0 : compares(op) ? 2 : 1;
   if (size_bytes > earlier.size() || operands.size() != lists * size_bytes) return false;
-  with_type(datatype, [&]<class T>(T /*type*/) {
-    std::size_t at = 0;
-    for (const MutableBytes piece : memory) {
-      for (std::size_t offset = 0; offset < piece.size(); offset += sizeof(T), at += sizeof(T)) {
-        const T value =
-            update(op, &piece[offset], load<T>(operands, at), load<T>(operands, size_bytes + at));
-        std::memcpy(&earlier[at], &value, sizeof value);
-      }
-    }
-    return sizeof(T);
-  });
+  datatypes[datatype].update_all(op, memory, operands, earlier.first(size_bytes));
   return true;
 }
 

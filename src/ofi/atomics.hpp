@@ -7,9 +7,6 @@
 
 namespace keel::ofi {
 
-/// Zero for a type that is not supported: those wider than 64 bits, and complex ones.
-[[nodiscard]] std::size_t element_bytes_of(unsigned datatype) noexcept;
-
 /// `fi_query_atomic`. `flags` tells the family: none, `FI_FETCH_ATOMIC` or `FI_COMPARE_ATOMIC`.
 int query_atomic(fid_domain* domain, fi_datatype datatype, fi_op op, fi_atomic_attr* attributes,
                  std::uint64_t flags) noexcept;

@@ -138,7 +138,8 @@ int CompletionQueue::signal() {
 }
 
 int CompletionQueue::try_wait() {
-  const QuietLock lock(*domain);
+  domain->lock();
+  const ScopeExit unlock([this] { domain->unlock_without_wakeup(); });
   if (!empty()) return -FI_EAGAIN;
   const int result = wait_object_.arm(*domain);
   return is_signalled_.exchange(false) ? -FI_EAGAIN : result;

@@ -63,7 +63,8 @@ int Counter::wait(std::uint64_t threshold, int timeout_ms) {
 }
 
 int Counter::try_wait() {
-  const QuietLock lock(*domain);
+  domain->lock();
+  const ScopeExit unlock([this] { domain->unlock_without_wakeup(); });
   const std::uint64_t total = successes + failures;
   return std::exchange(total_at_try_wait_, total) == total ? wait_object_.arm(*domain) : -FI_EAGAIN;
 }

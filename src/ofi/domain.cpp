@@ -222,12 +222,11 @@ void Domain::update_sleepers() noexcept {
 bool Domain::sleep(Timeout timeout, const EventFd* interruption, const sigset_t* signal_mask) {
   std::optional<EventFd> bell;
   std::vector<pollfd> watched;
-  const int error = without_exceptions<int>([&] {
+  const int error = error_of([&] {
     watched = {{interruption == nullptr ? -1 : interruption->get(), POLLIN, 0}};
     for (const int descriptor : descriptors()) watched.push_back({descriptor, POLLIN, 0});
     watched.push_back({bell.emplace().get(), POLLIN, 0});
     sleepers_.reserve(sleepers_.size() + 1);
-    return 0;
   });
   // Without a descriptor or memory nothing can wake it, so it naps.
   if (error != 0) {

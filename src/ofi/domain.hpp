@@ -16,6 +16,7 @@
 #include "ofi/provider.hpp"
 #include "ofi/waiting.hpp"
 #include "util/recursive_lock.hpp"
+#include "util/scope.hpp"
 
 namespace keel::ofi {
 
@@ -62,7 +63,9 @@ class Domain : public Object<fid_domain> {
       update_sleepers();
     unlock_without_wakeup();
   }
+  /// For `fi_trywait` and for waits, which must not signal the descriptors that are armed.
   void unlock_without_wakeup() { lock_.unlock_biased(); }
+  /// For the progress thread, so that the client keeps the lock's fast path.
   void unlock_and_restore_bias() { lock_.unlock_and_restore_bias(); }
 
   /// How often the endpoints have been driven. It is only a hint, and orders nothing.
@@ -151,24 +154,5 @@ class CqReservation {
  private:
   std::size_t& count_;
 };
-
-/// Holds a domain's lock, and releases it with `Unlock` in place of `Domain::unlock`.
-template <auto Unlock>
-class LockReleasedBy {
- public:
-  explicit LockReleasedBy(Domain& domain) : domain_(domain) { domain_.lock(); }
-  LockReleasedBy(const LockReleasedBy&) = delete;
-  LockReleasedBy& operator=(const LockReleasedBy&) = delete;
-  ~LockReleasedBy() { (domain_.*Unlock)(); }
-
- private:
-  Domain& domain_;
-};
-
-/// For the progress thread, which leaves the lock as cheap for the client as it has found it.
-using ProgressThreadLock = LockReleasedBy<&Domain::unlock_and_restore_bias>;
-
-/// For `fi_trywait`, which must not rouse the descriptors that it has armed.
-using QuietLock = LockReleasedBy<&Domain::unlock_without_wakeup>;
 
 }  // namespace keel::ofi

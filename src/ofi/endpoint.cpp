@@ -6,7 +6,6 @@
 
 #include <algorithm>
 
-#include "ofi/calls.hpp"
 #include "ofi/info.hpp"
 #include "ofi/requests.hpp"
 

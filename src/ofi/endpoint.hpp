@@ -1,7 +1,8 @@
 // The endpoint: one worker, and the queues and counters to which it reports.
 #pragma once
 
-#include <rdma/fi_endpoint.h>
+#include <rdma/fi_atomic.h>
+#include <rdma/fi_tagged.h>
 
 #include <unordered_map>
 
@@ -14,6 +15,11 @@
 #include "ofi/transmitter.hpp"
 
 namespace keel::ofi {
+
+extern fi_ops_msg message_calls;
+extern fi_ops_tagged tagged_calls;
+extern fi_ops_rma rma_calls;
+extern fi_ops_atomic atomic_calls;
 
 class Endpoint : public Object<fid_ep> {
  public:

@@ -52,17 +52,24 @@ void Endpoint::flush_injects() {
 void Endpoint::part_from_peers() {
   const auto deadline = std::chrono::steady_clock::now() + close_linger;
   std::vector<const Operation*> questions;
-  for (const Connection connection : links.open_connections()) {
+  std::set<Connection> open;
+  for (const Target target : links.targets()) {
+    const Result<EndpointInfo> info = worker.info(target);
+    if (!info || info->state != EndpointState::open || !open.insert(info->endpoint).second)
+      continue;
     transmissions.prepare(sends);
     Operation& question = transmissions.take(sends, nullptr, silent, FI_SEND);
     questions.push_back(&question);
-    initiator.confirm(question, connection);
+    initiator.confirm(question, info->endpoint);
   }
   const auto is_answered = [](const Operation* question) { return question->outlet == nullptr; };
   domain->wait_until([&] { return std::erase_if(questions, is_answered), questions.empty(); },
                      close_linger);
 
-  std::vector<Request> closes = links.close_all();
+  std::vector<Request> closes;
+  for (const Target target : links.targets()) {
+    if (const Request close = worker.close(target); close.pending()) closes.push_back(close);
+  }
   const auto has_ended = [this](Request close) {
     return worker.test(close).status != Status::pending;
   };
@@ -77,11 +84,10 @@ void Endpoint::shut_down() {
     *outlet = {};
   }
   if (is_enabled_) {
-    without_exceptions<int>([this] {
+    error_of([this] {
       stop_receiving();
       flush_injects();
       part_from_peers();
-      return 0;
     });
     vector_->detach(*this);
     domain->remove(*this);

@@ -32,11 +32,6 @@ EventQueue::EventQueue(Fabric& fabric, fi_wait_obj kind, void* context)
   ops = &event_queue_calls;
 }
 
-ssize_t EventQueue::read(std::uint32_t* type, void* buffer, std::size_t size_bytes,
-                         std::uint64_t flags) {
-  return wait(type, buffer, size_bytes, 0, flags);
-}
-
 ssize_t EventQueue::wait(std::uint32_t* type, void* buffer, std::size_t size_bytes, int timeout_ms,
                          std::uint64_t flags) {
   if (type == nullptr || buffer == nullptr) return -FI_EINVAL;
@@ -71,10 +66,6 @@ ssize_t EventQueue::write(std::uint32_t type, const void* data, std::size_t size
   events_.push_back({type, {first, first + size_bytes}});
   if (wait_object_.bell() != nullptr) wait_object_.bell()->signal();
   return static_cast<ssize_t>(size_bytes);
-}
-
-int EventQueue::control(int command, void* argument) {
-  return wait_object_.control(command, argument);
 }
 
 int EventQueue::try_wait() {

@@ -3,7 +3,6 @@
 
 #include <deque>
 #include <mutex>
-#include <optional>
 #include <vector>
 
 #include "ofi/provider.hpp"
@@ -16,11 +15,13 @@ class EventQueue : public Object<fid_eq> {
   static int open(Fabric& fabric, fi_eq_attr* attributes, fid_eq** result, void* context);
   EventQueue(Fabric& fabric, fi_wait_obj kind, void* context);
 
-  ssize_t read(std::uint32_t* type, void* buffer, std::size_t size_bytes, std::uint64_t flags);
+  ssize_t read(std::uint32_t* type, void* buffer, std::size_t size_bytes, std::uint64_t flags) {
+    return wait(type, buffer, size_bytes, 0, flags);
+  }
   ssize_t wait(std::uint32_t* type, void* buffer, std::size_t size_bytes, int timeout_ms,
                std::uint64_t flags);
   ssize_t write(std::uint32_t type, const void* data, std::size_t size_bytes, std::uint64_t flags);
-  int control(int command, void* argument);
+  int control(int command, void* argument) { return wait_object_.control(command, argument); }
   int try_wait();
 
  private:

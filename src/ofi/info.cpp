@@ -198,12 +198,6 @@ bool set_names(fi_info& info, const char* node, const char* service, std::uint64
   return true;
 }
 
-fi_info* allocate_info() {
-  fi_info* info = newest_dupinfo()(nullptr);
-  if (info == nullptr) throw std::bad_alloc();
-  return info;
-}
-
 void fill(fi_info& info, std::uint32_t version, const fi_info& hints) {
   *info.tx_attr = transmit_offer;
   *info.rx_attr = receive_offer;
@@ -275,7 +269,8 @@ int get_info(std::uint32_t version, const char* node, const char* service, std::
   const fi_info wanted = hints == nullptr ? fi_info{} : *hints;
   if (!satisfies(wanted)) return -FI_ENODATA;
   return without_exceptions<int>([&] {
-    std::unique_ptr<fi_info, void (*)(fi_info*)> info(allocate_info(), fi_freeinfo);
+    std::unique_ptr<fi_info, void (*)(fi_info*)> info(newest_dupinfo()(nullptr), fi_freeinfo);
+    if (!info) return -FI_ENOMEM;
     fill(*info, version, wanted);
     if (is_confined_to_host() && !confine_to_host(*info, wanted)) return -FI_ENODATA;
     if (!set_names(*info, node, service, flags, wanted)) return -FI_ENODATA;

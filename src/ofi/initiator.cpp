@@ -3,7 +3,6 @@
 
 #include <algorithm>
 
-#include "ofi/calls.hpp"
 #include "ofi/endpoint.hpp"
 #include "ofi/pieces.hpp"
 #include "ofi/requests.hpp"
@@ -63,7 +62,7 @@ ssize_t Initiator::post(Access access) {
   const Outlet& outlet = (kind & FI_READ) != 0 ? endpoint_.reads : endpoint_.writes;
   endpoint_.transmissions.prepare(outlet).results.assign(results.begin(), results.end());
   Operation& operation = endpoint_.transmissions.take(outlet, access.context, access.flags, kind);
-  endpoint_.links.note_transmission(access.target, true);
+  endpoint_.links.note_transmission(access.target, destination.kind, true);
   endpoint_.transmitter.post(operation, destination, outgoing);
   return 0;
 }

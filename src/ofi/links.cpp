@@ -69,11 +69,13 @@ fi_addr_t Links::address_of(Target target) const {
 // receive if messages may have been lost with it.
 std::optional<Error> Links::connect(fi_addr_t address) {
   Link& link = links_[address];
-  const Result<EndpointInfo> earlier = worker_.info(link.peer);
-  if (!link.service && earlier && earlier->error.status == Status::closed) {
-    replace(link.connection, earlier->endpoint, address);
-    end(link, Status::closed);
-    return std::nullopt;
+  if (!link.service) {
+    const Result<EndpointInfo> earlier = worker_.info(link.peer);
+    if (earlier && earlier->error.status == Status::closed) {
+      replace(link.connection, earlier->endpoint, address);
+      end(link, Status::closed);
+      return std::nullopt;
+    }
   }
   const Result<Address> worker_address = worker_.lookup(link.peer);
   if (!worker_address) return worker_address.error();
@@ -151,29 +153,13 @@ void Links::note_reported(Connection connection, Status cause) {
   });
 }
 
-std::set<Connection> Links::open_connections() {
-  std::set<Connection> open;
-  const auto add_if_open = [&](Target target) {
-    const Result<EndpointInfo> info = worker_.info(target);
-    if (info && info->state == EndpointState::open) open.insert(info->endpoint);
-  };
+std::vector<Target> Links::targets() const {
+  std::vector<Target> all;
   for (const Link& link : links_) {
-    if (link.peer != Peer::none) add_if_open(link.peer);
+    if (link.peer != Peer::none) all.emplace_back(link.peer);
   }
-  for (const Connection connection : orphans_) add_if_open(connection);
-  return open;
-}
-
-std::vector<Request> Links::close_all() {
-  std::vector<Request> closes;
-  const auto close = [&](Target target) {
-    if (const Request request = worker_.close(target); request.pending()) closes.push_back(request);
-  };
-  for (const Link& link : links_) {
-    if (link.peer != Peer::none) close(link.peer);
-  }
-  for (const Connection connection : orphans_) close(connection);
-  return closes;
+  all.insert(all.end(), orphans_.begin(), orphans_.end());
+  return all;
 }
 
 }  // namespace keel::ofi

@@ -72,8 +72,8 @@ class Links {
   [[gnu::noinline]] bool find_source(fi_addr_t address, Match& match);
 
   /// A transmission has been accepted. One that its peer confirms also vouches for those before it.
-  void note_transmission(fi_addr_t address, bool is_confirmed) noexcept {
-    links_[address].owes_report = !is_confirmed;
+  void note_transmission(fi_addr_t address, Destination::Kind kind, bool is_confirmed) noexcept {
+    if (kind != Destination::Kind::failed) links_[address].owes_report = !is_confirmed;
   }
   /// An error entry has told the client that `connection` has failed.
   void note_reported(Connection connection, Status cause);
@@ -82,9 +82,8 @@ class Links {
   /// The entry that has `target` as its peer or its connection.
   [[nodiscard, gnu::noinline]] fi_addr_t address_of(Target target) const;
 
-  [[nodiscard]] std::set<Connection> open_connections();
-  /// Starts closing every connection in order, and returns the requests that have not finished.
-  [[nodiscard]] std::vector<Request> close_all();
+  /// Every peer of a link, and every connection that has outlived its link.
+  [[nodiscard]] std::vector<Target> targets() const;
 
   void on_address_reply(const ActiveMessage& message);
   void on_introduction(const ActiveMessage& message);

@@ -1,6 +1,5 @@
 // The many forms of `fi_send` and `fi_recv`, and their tagged twins, in terms of one of each.
 // Those that carry MPI's short messages are flattened, so that their constant flags fold away.
-#include "ofi/calls.hpp"
 #include "ofi/endpoint.hpp"
 #include "ofi/messages.hpp"
 #include "ofi/pieces.hpp"
@@ -61,41 +60,31 @@ ssize_t send_tagged(Endpoint& endpoint, const fi_msg_tagged* message, std::uint6
                     message->data, message->context, FI_TAGGED | (flags & ~own_flags)});
 }
 
-ssize_t receive_plain(Endpoint& endpoint, void* buffer, std::size_t size_bytes, void* /*region*/,
-                      fi_addr_t from, void* context) {
-  return post_receive(endpoint,
-                      {{buffer, size_bytes}, from, 0, 0, context, FI_MSG | endpoint.receive_flags});
-}
-
-ssize_t receive_list(Endpoint& endpoint, const iovec* pieces, void** /*regions*/, std::size_t count,
-                     fi_addr_t from, void* context) {
-  return post_receive(endpoint, {MutablePieces(pieces, count), from, 0, 0, context,
-                                 FI_MSG | endpoint.receive_flags});
-}
+// Here `Tags` are the tag and the bits to ignore. Tagged receives have no `FI_MULTI_RECV`.
+template <std::uint64_t kind, class... Tags>
+struct Receives {
+  static ssize_t post(Endpoint& endpoint, MutableBuffers buffer, fi_addr_t from, void* context,
+                      std::uint64_t tag = 0, std::uint64_t ignore = 0) {
+    const std::uint64_t flags = endpoint.receive_flags & ~(kind == FI_TAGGED ? FI_MULTI_RECV : 0);
+    return post_receive(endpoint, {buffer, from, tag, ignore, context, kind | flags});
+  }
+  [[gnu::flatten]] static ssize_t plain(Endpoint& endpoint, void* buffer, std::size_t size_bytes,
+                                        void* /*region*/, fi_addr_t from, Tags... tag,
+                                        void* context) {
+    return post(endpoint, {buffer, size_bytes}, from, context, tag...);
+  }
+  static ssize_t list(Endpoint& endpoint, const iovec* pieces, void** /*regions*/,
+                      std::size_t count, fi_addr_t from, Tags... tag, void* context) {
+    return post(endpoint, MutablePieces(pieces, count), from, context, tag...);
+  }
+};
+using UntaggedReceives = Receives<FI_MSG>;
+using TaggedReceives = Receives<FI_TAGGED, std::uint64_t, std::uint64_t>;
 
 ssize_t receive_untagged(Endpoint& endpoint, const fi_msg* message, std::uint64_t flags) {
   if (message == nullptr) return -FI_EINVAL;
   return post_receive(endpoint, {MutablePieces(message->msg_iov, message->iov_count), message->addr,
                                  0, 0, message->context, FI_MSG | (flags & ~own_flags)});
-}
-
-std::uint64_t tagged_receive_flags(const Endpoint& endpoint) {
-  return FI_TAGGED | (endpoint.receive_flags & ~FI_MULTI_RECV);
-}
-
-[[gnu::flatten]] ssize_t receive_tagged_plain(Endpoint& endpoint, void* buffer,
-                                              std::size_t size_bytes, void* /*region*/,
-                                              fi_addr_t from, std::uint64_t tag,
-                                              std::uint64_t ignore, void* context) {
-  return post_receive(
-      endpoint, {{buffer, size_bytes}, from, tag, ignore, context, tagged_receive_flags(endpoint)});
-}
-
-ssize_t receive_tagged_list(Endpoint& endpoint, const iovec* pieces, void** /*regions*/,
-                            std::size_t count, fi_addr_t from, std::uint64_t tag,
-                            std::uint64_t ignore, void* context) {
-  return post_receive(endpoint, {MutablePieces(pieces, count), from, tag, ignore, context,
-                                 tagged_receive_flags(endpoint)});
 }
 
 ssize_t receive_tagged(Endpoint& endpoint, const fi_msg_tagged* message, std::uint64_t flags) {
@@ -109,8 +98,8 @@ ssize_t receive_tagged(Endpoint& endpoint, const fi_msg_tagged* message, std::ui
 }  // namespace
 
 fi_ops_msg message_calls = {.size = sizeof(fi_ops_msg),
-                            .recv = locked<&receive_plain>,
-                            .recvv = locked<&receive_list>,
+                            .recv = locked<&UntaggedReceives::plain>,
+                            .recvv = locked<&UntaggedReceives::list>,
                             .recvmsg = locked<&receive_untagged>,
                             .send = locked<&UntaggedSends::plain>,
                             .sendv = locked<&UntaggedSends::list>,
@@ -120,8 +109,8 @@ fi_ops_msg message_calls = {.size = sizeof(fi_ops_msg),
                             .injectdata = locked<&UntaggedSends::inject_with_data>};
 
 fi_ops_tagged tagged_calls = {.size = sizeof(fi_ops_tagged),
-                              .recv = locked<&receive_tagged_plain>,
-                              .recvv = locked<&receive_tagged_list>,
+                              .recv = locked<&TaggedReceives::plain>,
+                              .recvv = locked<&TaggedReceives::list>,
                               .recvmsg = locked<&receive_tagged>,
                               .send = locked<&TaggedSends::plain>,
                               .sendv = locked<&TaggedSends::list>,

@@ -1,7 +1,6 @@
 // Posts sends and receives to the worker, and turns its completions into libfabric's.
 #include "ofi/messages.hpp"
 
-#include "ofi/calls.hpp"
 #include "ofi/endpoint.hpp"
 #include "ofi/pieces.hpp"
 #include "ofi/requests.hpp"
@@ -123,6 +122,8 @@ ssize_t post_send(Endpoint& endpoint, const Sending& send) {
   if (is_bad_tag(send.tag, flags)) return -FI_EINVAL;
   const bool needs_answer = (flags & confirmed_levels) != 0;
   const bool is_inject = (flags & FI_INJECT) != 0;
+  // The worker checks the buffers too, but a deferred send would learn of that too late to fail
+  // here.
   const std::size_t size_bytes = size_of(send.data);
   if (size_bytes == invalid_size) return -FI_EINVAL;
   if (is_inject && size_bytes > small_bytes) return -FI_EMSGSIZE;
@@ -142,9 +143,7 @@ ssize_t post_send(Endpoint& endpoint, const Sending& send) {
     for (const ConstBytes piece : data.pieces()) next = std::ranges::copy(piece, next).out;
     data = {spare.copy.data(), size_bytes};
   }
-  if (destination.kind != Destination::Kind::failed) {
-    endpoint.links.note_transmission(send.destination, needs_answer);
-  }
+  endpoint.links.note_transmission(send.destination, destination.kind, needs_answer);
   SendOptions options{.synchronous = (flags & FI_MATCH_COMPLETE) != 0};
   if ((flags & FI_REMOTE_CQ_DATA) != 0) options.immediate = send.immediate;
   const Tag tag = (flags & FI_TAGGED) != 0 ? send.tag : untagged_bit;

@@ -68,6 +68,11 @@ Return without_exceptions(Body body) noexcept {
   }
 }
 
+/// Runs a `body` that returns nothing, and returns zero or the error for what it has thrown.
+int error_of(auto body) noexcept {
+  return without_exceptions<int>([&] { return body(), 0; });
+}
+
 /// In a C program, libstdc++ is loaded late, and allocates a thread's exception state on first use.
 /// If that is the throw of a `bad_alloc`, glibc aborts. So each thread uses it early.
 inline void prepare_to_throw() noexcept {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <boost/intrusive/list.hpp>
 #include <deque>
 #include <vector>
 
@@ -12,9 +13,16 @@
 
 namespace keel::ofi {
 
+using ListHook =
+    boost::intrusive::list_base_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
+template <class T>
+using List = boost::intrusive::list<T, boost::intrusive::constant_time_size<false>>;
+
 /// Among an operation's flags: the inject calls, which have no completion unless they fail.
 inline constexpr std::uint64_t silent = std::uint64_t{1} << 63;
 inline constexpr std::uint64_t injected = FI_INJECT | silent;
+/// Flags that are refused. Other flags that mean nothing to a call are ignored.
+inline constexpr std::uint64_t impossible_options = FI_TRIGGER | FI_MULTICAST | FI_COMMIT_COMPLETE;
 /// The levels at which a send completes only once its peer has confirmed it.
 inline constexpr std::uint64_t confirmed_levels = FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE;
 

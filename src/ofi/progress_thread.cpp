@@ -23,15 +23,15 @@ ProgressThread::~ProgressThread() {
 }
 
 bool ProgressThread::start() noexcept {
-  return 0 == without_exceptions<int>([this] {
-           const std::lock_guard lock(mutex_);
-           if (is_running_) return 0;
-           if (thread_.joinable()) thread_.join();
-           const BlockedSignals inherited(fault_signals);
-           thread_ = std::thread([this] { run(); });
-           is_running_ = true;
-           return 0;
-         });
+  const int error = error_of([this] {
+    const std::lock_guard lock(mutex_);
+    if (is_running_) return;
+    if (thread_.joinable()) thread_.join();
+    const BlockedSignals inherited(fault_signals);
+    thread_ = std::thread([this] { run(); });
+    is_running_ = true;
+  });
+  return error == 0;
 }
 
 bool ProgressThread::ends() {
@@ -49,15 +49,14 @@ void ProgressThread::run() {
     idle_ticks = is_needed() ? 0 : idle_ticks + 1;
     if (idle_ticks >= idle_ticks_before_ending && ends()) return;
     // After a failure, such as a lack of descriptors, it tries again at the next tick.
-    if (idle_ticks == 0 && domain_.polls() == polls) {
-      without_exceptions<int>([this] { return drive(), 0; });
-    }
+    if (idle_ticks == 0 && domain_.polls() == polls) error_of([this] { drive(); });
   }
 }
 
 // Returns when the client has polled, or the demand has ended.
 void ProgressThread::drive() {
-  const ProgressThreadLock lock(domain_);
+  domain_.lock();
+  const ScopeExit unlock([this] { domain_.unlock_and_restore_bias(); });
   while (is_needed()) {
     const bool was_busy = domain_.progress() > 0;
     const std::uint64_t polls = domain_.polls();

@@ -6,17 +6,17 @@
 #include <mutex>
 #include <thread>
 
+#include "util/non_movable.hpp"
+
 namespace keel::ofi {
 
 class Domain;
 
 /// It runs while there is a demand: `FI_PROGRESS_AUTO`, or a message that the client takes for sent
 /// and that is still here. It keeps away from the domain's lock for as long as the client polls.
-class ProgressThread {
+class ProgressThread : NonMovable {
  public:
   explicit ProgressThread(Domain& domain) : domain_(domain) {}
-  ProgressThread(const ProgressThread&) = delete;
-  ProgressThread& operator=(const ProgressThread&) = delete;
   /// The domain's lock must be free.
   ~ProgressThread();
 

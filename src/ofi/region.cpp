@@ -70,10 +70,10 @@ Region::Region(Domain& parent, const fi_mr_attr& attributes, std::uint64_t own_k
 
 void Region::shut_down() {
   if (rights_ != 0) domain->regions.erase(key);
-  const std::function<bool()> is_alone = [this] { return visits_.empty(); };
+  const std::function<bool()> is_alone = [this] { return transfers.empty(); };
   if (is_alone() || domain->wait_until(is_alone, visit_linger)) return;
   warn("a region was closed while a peer was transferring it, so that connection is given up");
-  for (const Visit* visit : visits_) visit->endpoint.give_up(visit->connection);
+  for (const Transfer& each : transfers) each.endpoint->give_up(each.connection);
   domain->wait_until(is_alone, never);
 }
 

@@ -1,34 +1,16 @@
 // A memory region. Peers reach it through any endpoint of its domain.
 #pragma once
 
-#include <list>
-
-#include "keel/worker.hpp"
-#include "ofi/counter.hpp"
-#include "ofi/wire.hpp"
+#include "ofi/operation.hpp"
 
 namespace keel::ofi {
 
 class Region : public Object<fid_mr> {
  public:
-  /// A transfer that is reading or writing the region now.
-  class Visit {
-   public:
-    Visit(Region& region, Endpoint& own_endpoint, Connection own_connection)
-        : endpoint(own_endpoint),
-          connection(own_connection),
-          all_(region.visits_),
-          place_(all_.insert(all_.end(), this)) {}
-    Visit(const Visit&) = delete;
-    Visit& operator=(const Visit&) = delete;
-    ~Visit() { all_.erase(place_); }
-
-    Endpoint& endpoint;
-    const Connection connection;
-
-   private:
-    std::list<const Visit*>& all_;
-    std::list<const Visit*>::iterator place_;
+  /// A peer's transfer that is reading or writing the region now. It unlinks itself when destroyed.
+  struct Transfer : ListHook {
+    Endpoint* endpoint = nullptr;
+    Connection connection = Connection::none;
   };
 
   static fi_ops_mr registration_calls;
@@ -44,9 +26,9 @@ class Region : public Object<fid_mr> {
   void count(std::uint64_t access) const noexcept;
 
   const Use<Domain> domain;
+  List<Transfer> transfers;
 
  private:
-  std::list<const Visit*> visits_;
   std::uintptr_t start_;
   std::size_t size_bytes_;
   std::uint64_t rights_;

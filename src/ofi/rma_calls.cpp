@@ -1,5 +1,4 @@
 // The many forms of `fi_read` and `fi_write`, in terms of the initiator's one.
-#include "ofi/calls.hpp"
 #include "ofi/endpoint.hpp"
 #include "ofi/pieces.hpp"
 

@@ -2,7 +2,6 @@
 #include "ofi/service.hpp"
 
 #include <ifaddrs.h>
-#include <netdb.h>
 
 #include <algorithm>
 #include <array>

@@ -20,10 +20,15 @@ struct Reply {
   // For each extent.
   std::array<Region*, max_extents> regions{};
   std::array<MutableBytes, max_extents> pieces{};
-  std::size_t size_bytes = 0;
 
   [[nodiscard]] std::span<const MutableBytes> memory() const {
     return std::span(pieces).first(question.extent_count);
+  }
+
+  [[nodiscard]] std::size_t size_bytes() const {
+    std::size_t total = 0;
+    for (const MutableBytes piece : memory()) total += piece.size();
+    return total;
   }
 
   [[nodiscard]] bool fetches() const {
@@ -50,7 +55,6 @@ struct Reply {
       regions[index] = region->second;
       const Status status = regions[index]->locate(*extent, rights, pieces[index]);
       if (status != Status::ok) return status;
-      size_bytes += pieces[index].size();
     }
     return Status::ok;
   }
@@ -81,26 +85,27 @@ struct Reply {
     if (!from.immediate || !endpoint.receives.queue) return;
     const bool is_atomic = question.kind >= Question::Kind::update;
     Entry entry = entry_for(endpoint, nullptr, access | (is_atomic ? FI_ATOMIC : FI_RMA), from);
-    entry.fields.len = size_bytes;
+    entry.fields.len = size_bytes();
     entry.fields.tag = 0;
     endpoint.receives.queue->push(entry);
   }
 
   // What ends a transfer. For as long as it exists, the regions cannot close.
   CompletionHandler begin_transfer() const {
-    auto visits = std::make_shared<std::array<std::optional<Region::Visit>, max_extents>>();
+    auto transfers = std::make_shared<std::array<Region::Transfer, max_extents>>();
     for (std::size_t index = 0; index < question.extent_count; ++index) {
-      (*visits)[index].emplace(*regions[index], endpoint, from.source);
+      regions[index]->transfers.push_back((*transfers)[index] = {{}, &endpoint, from.source});
     }
-    return [reply = *this, visits, owed = CqReservation(*endpoint.domain)](const Completion& done) {
-      if (reply.modifies()) reply.answer(done.cause);
-      if (done.status == Status::ok) reply.report();
-    };
+    return
+        [reply = *this, transfers, owed = CqReservation(*endpoint.domain)](const Completion& done) {
+          if (reply.modifies()) reply.answer(done.cause);
+          if (done.status == Status::ok) reply.report();
+        };
   }
 
   void read() const {
     const Request request = send_answer(Status::ok, ConstPieces(memory()));
-    if (request.pending() && size_bytes > small_bytes) {
+    if (request.pending() && size_bytes() > small_bytes) {
       return endpoint.backlog.await(from.source, request, begin_transfer());
     }
     endpoint.backlog.add(from.source, request);
@@ -109,13 +114,13 @@ struct Reply {
 
   void write(const ActiveMessage& message, ConstBytes data) const {
     if (data.empty()) data = message.payload;
-    if ((message.rendezvous ? from.length : data.size()) != size_bytes) {
+    if ((message.rendezvous ? from.length : data.size()) != size_bytes()) {
       return answer(Status::protocol_error);
     }
     if (message.rendezvous) {
       const Result<Claim> claim = endpoint.worker.keep(message);
       if (!claim) return answer(claim.status());
-      const Request request = endpoint.worker.receive(claim.value(), MutablePieces(memory()));
+      const Request request = endpoint.worker.receive(claim.value(), memory());
       if (is_refused(request)) endpoint.worker.discard(claim.value());
       return endpoint.backlog.await_in_order(from.source, request, begin_transfer());
     }
@@ -129,7 +134,7 @@ struct Reply {
     if (!apply_atomic(question.datatype, question.op, memory(), operands, earlier)) {
       return answer(Status::protocol_error);
     }
-    answer(Status::ok, {earlier.data(), fetches() ? size_bytes : 0});
+    answer(Status::ok, {earlier.data(), fetches() ? size_bytes() : 0});
     report();
   }
 };

@@ -48,18 +48,16 @@ std::optional<Extent> covering(const std::optional<Extent>& written, const Exten
 
 Transmitter::Deferred::Deferred(Operation& own_operation, const Outgoing& original)
     : operation(&own_operation),
-      tag(original.tag),
       data(original.data.pieces().begin(), original.data.pieces().end()),
-      options(original.options),
+      question(original.question != nullptr ? *original.question : Question()),
       extents(original.extents.begin(), original.extents.end()),
-      header(original.header.begin(), original.header.end()) {
-  if (original.question != nullptr) question = *original.question;
-}
-
-Outgoing Transmitter::Deferred::outgoing() const {
-  const ConstBuffers payload = data.size() == 1 ? ConstBuffers(data[0]) : ConstBuffers(data);
-  return {tag, payload, options, question ? &*question : nullptr, extents, header};
-}
+      header(original.header.begin(), original.header.end()),
+      outgoing{.tag = original.tag,
+               .data = data.size() == 1 ? ConstBuffers(data[0]) : ConstBuffers(data),
+               .options = original.options,
+               .question = original.question != nullptr ? &question : nullptr,
+               .extents = extents,
+               .header = header} {}
 
 void Transmitter::post(Operation& operation, const Destination& destination,
                        const Outgoing& outgoing) {
@@ -69,10 +67,8 @@ void Transmitter::post(Operation& operation, const Destination& destination,
   if (destination.kind == Destination::Kind::failed) return release(operation, destination.failure);
   const bool has_memory = try_allocating([&] {
     Queue& queue = queue_of(connection);
-    if (destination.kind == Destination::Kind::ready && queue.deferred.empty() &&
-        !must_wait(queue, operation, outgoing)) {
-      return start(operation, connection, outgoing);
-    }
+    const bool is_next = destination.kind == Destination::Kind::ready && queue.deferred.empty();
+    if (is_next && try_start(queue, operation, outgoing)) return;
     queue.deferred.emplace_back(operation, outgoing);
     ++operation.references;
     ++constraints_;
@@ -97,11 +93,9 @@ TransmitState Transmitter::state_once_started(Queue& queue, const Outgoing& outg
 
 // Large reads run side by side. So do large writes to different bytes, since the target reports
 // those in order; but a write is only known to be large once the connection has an eager limit.
-bool Transmitter::must_wait(Queue& queue, const Operation& operation, const Outgoing& outgoing) {
-  if ((operation.flags & FI_FENCE) != 0) return queue.started > 0;
-  if (queue.large_reads == 0 && queue.large_writes == 0) return false;
+bool Transmitter::must_wait(const Queue& queue, const Outgoing& outgoing,
+                            TransmitState state) const {
   const Behind behind = orders_for(outgoing);
-  const TransmitState state = state_once_started(queue, outgoing);
   if (queue.large_reads > 0 && (orders_ & behind.reads) != 0 && state != TransmitState::large_read)
     return true;
   return queue.large_writes > 0 && (orders_ & behind.writes) != 0 &&
@@ -109,24 +103,30 @@ bool Transmitter::must_wait(Queue& queue, const Operation& operation, const Outg
            is_apart(queue.written, outgoing.extents));
 }
 
-// The caller has a reference to `operation`.
-void Transmitter::start(Operation& operation, Connection connection, const Outgoing& outgoing) {
+// Returns false if `operation` must wait. The caller has a reference to it.
+bool Transmitter::try_start(Queue& queue, Operation& operation, const Outgoing& outgoing) {
+  const TransmitState state = state_once_started(queue, outgoing);
+  if ((operation.flags & FI_FENCE) != 0 ? queue.started > 0 : must_wait(queue, outgoing, state))
+    return false;
   Worker& worker = endpoint_.worker;
+  const Connection connection = queue.connection;
   if (outgoing.question == nullptr) {
-    return adopt(operation, connection,
-                 worker.send(connection, outgoing.tag, outgoing.data, outgoing.options));
+    const Request sent = worker.send(connection, outgoing.tag, outgoing.data, outgoing.options);
+    adopt(operation, connection, sent, &queue);
+    return true;
   }
-  operation.target = connection;
-  count_start(operation, queue_of(connection), outgoing);
+  count_start(queue, operation, state, outgoing.extents);
   endpoint_.initiator.await(operation, connection, outgoing.question->id);
-  const Request request = worker.send_active(connection, question_handler, outgoing.header,
-                                             outgoing.data, outgoing.options);
-  if (request.pending()) retain_until(operation, request);
-  if (is_refused(request))
-    endpoint_.initiator.settle(connection, outgoing.question->id, request.status());
+  const Request sent = worker.send_active(connection, question_handler, outgoing.header,
+                                          outgoing.data, outgoing.options);
+  if (sent.pending()) retain_until(operation, sent);
+  if (is_refused(sent))
+    endpoint_.initiator.settle(connection, outgoing.question->id, sent.status());
+  return true;
 }
 
-void Transmitter::adopt(Operation& send, Connection connection, Request request) {
+void Transmitter::adopt(Operation& send, Connection connection, Request request,
+                        Queue* known_queue) {
   send.target = connection;
   ++send.references;
   if (request.pending()) {
@@ -135,24 +135,22 @@ void Transmitter::adopt(Operation& send, Connection connection, Request request)
   }
   if (is_refused(request)) return release(send, request.status());
   const bool has_memory = try_allocating([&] {
-    count_start(send, queue_of(connection), {});
+    count_start(known_queue ? *known_queue : queue_of(connection), send, TransmitState::started,
+                {});
     if ((send.flags & confirmed_levels) != 0) endpoint_.initiator.confirm(send, connection);
   });
   release(send, has_memory ? Status::ok : Status::limit_reached);
 }
 
-void Transmitter::count_start(Operation& operation, Queue& queue, const Outgoing& outgoing) {
-  operation.state = state_once_started(queue, outgoing);
+void Transmitter::count_start(Queue& queue, Operation& operation, TransmitState state,
+                              std::span<const Extent> extents) {
+  operation.state = state;
   ++queue.started;
-  if (operation.state == TransmitState::started) return;
-  ++constraints_;
-  if (operation.state == TransmitState::large_read) {
-    ++queue.large_reads;
-    return;
-  }
-  const Extent& extent = outgoing.extents.front();
-  queue.written = queue.large_writes++ == 0 ? extent : covering(queue.written, extent);
-  if (outgoing.extents.size() > 1) queue.written.reset();
+  if (state != TransmitState::started) ++constraints_;
+  if (state == TransmitState::large_read) ++queue.large_reads;
+  if (state != TransmitState::large_write) return;
+  queue.written = queue.large_writes++ == 0 ? extents[0] : covering(queue.written, extents[0]);
+  if (extents.size() > 1) queue.written.reset();
 }
 
 void Transmitter::count_end(const Operation& operation) {
@@ -184,9 +182,10 @@ std::size_t Transmitter::resume_unblocked() {
     unblocked_.pop_front();
     while (!queue.deferred.empty()) {
       Operation& operation = *queue.deferred.front().operation;
-      const Outgoing outgoing = queue.deferred.front().outgoing();
-      if (must_wait(queue, operation, outgoing)) break;
-      const bool has_memory = try_allocating([&] { start(operation, queue.connection, outgoing); });
+      bool has_started = false;
+      const bool has_memory = try_allocating(
+          [&] { has_started = try_start(queue, operation, queue.deferred.front().outgoing); });
+      if (has_memory && !has_started) break;
       queue.deferred.pop_front();
       end_wait(operation, has_memory ? Status::ok : Status::limit_reached);
     }

@@ -7,7 +7,6 @@
 // completed.
 #pragma once
 
-#include <boost/intrusive/list.hpp>
 #include <list>
 #include <unordered_map>
 #include <vector>
@@ -30,6 +29,8 @@ struct Outgoing {
 };
 
 class Transmitter {
+  struct Queue;
+
  public:
   /// `orders` are the `FI_ORDER_*` bits that the client has been promised.
   Transmitter(Endpoint& endpoint, std::uint64_t orders) : endpoint_(endpoint), orders_(orders) {}
@@ -41,7 +42,8 @@ class Transmitter {
   [[gnu::noinline]] void post(Operation& operation, const Destination& destination,
                               const Outgoing& outgoing);
   /// For a tagged message that the caller has given to the worker itself.
-  [[gnu::noinline]] void adopt(Operation& send, Connection connection, Request request);
+  [[gnu::noinline]] void adopt(Operation& send, Connection connection, Request request,
+                               Queue* known_queue = nullptr);
 
   /// Gives `operation` a reference that lasts until `request` has completed.
   void retain_until(Operation& operation, Request request);
@@ -66,24 +68,20 @@ class Transmitter {
   [[nodiscard]] bool has_unsent_injects() const noexcept { return unsent_injects_ > 0; }
 
  private:
-  /// A copy of an `Outgoing`, but for the bytes of its payload.
-  struct Deferred {
+  /// A transmission that waits. `outgoing` points into the other members, and to the payload.
+  struct Deferred : NonMovable {
     Deferred(Operation& own_operation, const Outgoing& original);
-    [[nodiscard]] Outgoing outgoing() const;
 
     Operation* operation;
-    Tag tag;
     std::vector<ConstBytes> data;
-    SendOptions options;
-    std::optional<Question> question;
+    Question question;
     std::vector<Extent> extents;
     std::vector<std::byte> header;
+    Outgoing outgoing;
   };
 
-  using AutoUnlink = boost::intrusive::link_mode<boost::intrusive::auto_unlink>;
-
   /// The transmissions on one connection.
-  struct Queue : boost::intrusive::list_base_hook<AutoUnlink> {
+  struct Queue : ListHook {
     Connection connection = Connection::none;
     std::size_t started = 0;  // and not completed, like the next two
     std::size_t large_reads = 0;
@@ -95,10 +93,12 @@ class Transmitter {
 
   Queue& queue_of(Connection connection);
   void unblock(Queue& queue) noexcept;
-  [[nodiscard]] bool must_wait(Queue& queue, const Operation& operation, const Outgoing& outgoing);
   [[nodiscard]] TransmitState state_once_started(Queue& queue, const Outgoing& outgoing);
-  void start(Operation& operation, Connection connection, const Outgoing& outgoing);
-  void count_start(Operation& operation, Queue& queue, const Outgoing& outgoing);
+  [[nodiscard]] bool must_wait(const Queue& queue, const Outgoing& outgoing,
+                               TransmitState state) const;
+  bool try_start(Queue& queue, Operation& operation, const Outgoing& outgoing);
+  void count_start(Queue& queue, Operation& operation, TransmitState state,
+                   std::span<const Extent> extents);
   void count_end(const Operation& operation);
   void end_wait(Operation& operation, Status status);
   [[gnu::noinline]] std::size_t resume_unblocked();
@@ -108,7 +108,7 @@ class Transmitter {
   Endpoint& endpoint_;
   const std::uint64_t orders_;
   std::unordered_map<Connection, Queue> queues_;
-  boost::intrusive::list<Queue, boost::intrusive::constant_time_size<false>> unblocked_;
+  List<Queue> unblocked_;
   std::size_t constraints_ = 0;  // the large accesses under way, and the transmissions held back
   std::size_t unsent_injects_ = 0;
 };

@@ -5,10 +5,12 @@
 #include <netdb.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
 
 namespace keel::inline util {
 

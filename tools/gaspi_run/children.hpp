@@ -11,16 +11,15 @@
 
 #include "gaspi_run/options.hpp"
 #include "keel/worker.hpp"
+#include "util/non_movable.hpp"
 
 namespace keel::run {
 
-class Children {
+class Children : NonMovable {
  public:
   /// An agent takes signals from its standard input, a byte each, and ends when that does.
   /// It returns in a new process, so it comes before any worker.
   explicit Children(bool is_agent);
-  Children(const Children&) = delete;
-  Children& operator=(const Children&) = delete;
   /// Kills every descendant that is left.
   ~Children();
 

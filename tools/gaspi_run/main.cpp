@@ -1,5 +1,4 @@
 // Starts a GASPI job: this host's ranks itself, and each other host's through a copy of itself.
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -36,14 +35,6 @@ std::string quoted_for_shell(const std::string& word) {
   return text + "'";
 }
 
-// Until all have met, each rank has a connection here.
-void make_room_for(std::size_t rank_count) {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-  limit.rlim_cur = std::max(limit.rlim_cur, std::min<rlim_t>(4 * rank_count + 256, limit.rlim_max));
-  setrlimit(RLIMIT_NOFILE, &limit);
-}
-
 void start_ranks(Children& children, const Order& order) {
   unsigned local_rank = 0;
   for (const unsigned rank : order.ranks) {
@@ -76,7 +67,7 @@ int run_agent() {
 }
 
 int run_job(const Options& options) {
-  make_room_for(options.hosts.size());
+  gaspi::make_room_for_descriptors(options.hosts.size());
   Children children(false);
   Worker worker = Context::create().value().create_worker().value();
   Rendezvous rendezvous(worker, options.hosts.size());

@@ -5,14 +5,13 @@
 #include <vector>
 
 #include "keel/worker.hpp"
+#include "util/non_movable.hpp"
 
 namespace keel::run {
 
-class Rendezvous {
+class Rendezvous : NonMovable {
  public:
   Rendezvous(Worker& worker, std::size_t rank_count);
-  Rendezvous(const Rendezvous&) = delete;
-  Rendezvous& operator=(const Rendezvous&) = delete;
   /// Destroys the worker, whose requests point into this.
   ~Rendezvous() { worker_ = Worker(); }
 

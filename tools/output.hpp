@@ -11,8 +11,9 @@
 
 namespace keel::tools {
 
-/// Call it first. A closed standard stream's number would go to the next file or socket that is
-/// opened, which would then get the output. This fills the gap with a descriptor that refuses use.
+/// Call this first. If a standard stream is closed, the next file or socket would get its
+/// descriptor number, and with it the output. This opens /dev/null there, in a mode that makes any
+/// use fail.
 inline void reserve_closed_streams() noexcept {
   for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
     if (fcntl(stream, F_GETFD) >= 0) continue;

@@ -9,5 +9,6 @@ set_target_properties(keel_test_support PROPERTIES UNITY_BUILD ON)
 target_compile_options(keel_test_support PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized>)
 
 # Replaces the global operator new of each program that links it.
-add_library(keel_test_allocator OBJECT allocator.cpp)
-target_include_directories(keel_test_allocator PUBLIC ${PROJECT_SOURCE_DIR}/gtest)
+add_library(keel_test_allocator OBJECT allocator.cpp ${PROJECT_SOURCE_DIR}/tools/operator_new.cpp)
+target_include_directories(keel_test_allocator
+                           PUBLIC ${PROJECT_SOURCE_DIR}/gtest PRIVATE ${PROJECT_SOURCE_DIR}/tools)

@@ -1,5 +1,4 @@
-// The global operator new and operator delete, in each form that a sanitizer would otherwise
-// supply.
+// Allocates for the operator new of the tests, counts, and injects failures.
 #include "support/allocator.hpp"
 
 #include <malloc.h>
@@ -7,35 +6,16 @@
 #include <algorithm>
 #include <atomic>
 #include <cstdlib>
-#include <new>
 #include <utility>
+
+#include "operator_new.hpp"
 
 namespace keel::test {
 namespace {
 
 thread_local std::size_t allocations = 0;
-thread_local AllocationFault* current_shortage = nullptr;
+thread_local AllocationFault* current_fault = nullptr;
 std::atomic<std::size_t> bytes_in_use = 0;
-
-void* try_allocate(std::size_t size_bytes, std::size_t alignment = alignof(std::max_align_t)) {
-  ++allocations;
-  if (current_shortage != nullptr && current_shortage->should_fail()) return nullptr;
-  void* memory = nullptr;
-  if (posix_memalign(&memory, std::max(alignment, sizeof(void*)), size_bytes) != 0) return nullptr;
-  bytes_in_use.fetch_add(malloc_usable_size(memory), std::memory_order_relaxed);
-  return memory;
-}
-
-void* or_throw(void* memory) {
-  if (memory == nullptr) throw std::bad_alloc();
-  return memory;
-}
-
-void release(void* memory) {
-  if (memory == nullptr) return;
-  bytes_in_use.fetch_sub(malloc_usable_size(memory), std::memory_order_relaxed);
-  std::free(memory);
-}
 
 }  // namespace
 
@@ -50,33 +30,24 @@ bool AllocationFault::should_fail() {
   return has_fired_ = true;
 }
 
-AllocationFault::Scope::Scope(AllocationFault* shortage)
-    : outer_(std::exchange(current_shortage, shortage)) {}
+AllocationFault::Scope::Scope(AllocationFault* fault)
+    : outer_(std::exchange(current_fault, fault)) {}
 
-AllocationFault::Scope::~Scope() { current_shortage = outer_; }
+AllocationFault::Scope::~Scope() { current_fault = outer_; }
 
 }  // namespace keel::test
 
-using keel::test::or_throw;
-using keel::test::release;
-using keel::test::try_allocate;
+void* keel::tools::try_allocate(std::size_t size_bytes, std::size_t alignment) noexcept {
+  ++test::allocations;
+  if (test::current_fault != nullptr && test::current_fault->should_fail()) return nullptr;
+  void* memory = nullptr;
+  if (posix_memalign(&memory, std::max(alignment, sizeof(void*)), size_bytes) != 0) return nullptr;
+  test::bytes_in_use.fetch_add(malloc_usable_size(memory), std::memory_order_relaxed);
+  return memory;
+}
 
-void* operator new(std::size_t size) { return or_throw(try_allocate(size)); }
-void* operator new[](std::size_t size) { return or_throw(try_allocate(size)); }
-void* operator new(std::size_t size, std::align_val_t alignment) {
-  return or_throw(try_allocate(size, static_cast<std::size_t>(alignment)));
-}
-void* operator new(std::size_t size, const std::nothrow_t& /*tag*/) noexcept {
-  return try_allocate(size);
-}
-void* operator new[](std::size_t size, const std::nothrow_t& /*tag*/) noexcept {
-  return try_allocate(size);
-}
-void operator delete(void* memory) noexcept { release(memory); }
-void operator delete[](void* memory) noexcept { release(memory); }
-void operator delete(void* memory, std::size_t /*size*/) noexcept { release(memory); }
-void operator delete[](void* memory, std::size_t /*size*/) noexcept { release(memory); }
-void operator delete(void* memory, std::align_val_t /*alignment*/) noexcept { release(memory); }
-void operator delete(void* memory, std::size_t /*size*/, std::align_val_t /*alignment*/) noexcept {
-  release(memory);
+void keel::tools::deallocate(void* memory) noexcept {
+  if (memory == nullptr) return;
+  test::bytes_in_use.fetch_sub(malloc_usable_size(memory), std::memory_order_relaxed);
+  std::free(memory);
 }

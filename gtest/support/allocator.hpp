@@ -8,10 +8,10 @@ namespace keel::test {
 
 /// How often this thread has called `operator new`.
 [[nodiscard]] std::size_t allocation_count();
-/// The bytes that all threads have from `operator new` now.
+/// The bytes that are allocated now through `operator new`, by all threads.
 [[nodiscard]] std::size_t allocated_bytes();
 
-/// A shortage of memory. It concerns only what runs inside `during`, on the calling thread, so the
+/// Makes a chosen allocation fail. It applies only inside `during`, on the calling thread, so the
 /// test's own allocations are neither counted nor failed.
 class AllocationFault {
  public:
@@ -28,7 +28,8 @@ class AllocationFault {
     const Scope scope(this);
     return call();
   }
-  /// For the test's own code inside `during`, such as a handler.
+  /// Exempts `call` from the fault. Use it for the test's own code inside `during`, such as a
+  /// handler.
   template <class Call>
   static decltype(auto) suspended(Call&& call) {
     const Scope scope(nullptr);
@@ -39,13 +40,13 @@ class AllocationFault {
   [[nodiscard]] bool has_fired() const { return has_fired_; }
   /// No more allocations fail.
   void end() { has_ended_ = true; }
-  /// For the allocator: whether the allocation that is being made fails.
+  /// The allocator calls this once for each allocation.
   [[nodiscard]] bool should_fail();
 
  private:
   class Scope {
    public:
-    explicit Scope(AllocationFault* shortage);
+    explicit Scope(AllocationFault* fault);
     Scope(const Scope&) = delete;
     Scope& operator=(const Scope&) = delete;
     ~Scope();
@@ -60,20 +61,21 @@ class AllocationFault {
   bool has_ended_ = false;
 };
 
-/// Calls `trial` with each of its allocations failing in turn, singly and for good, until it makes
-/// no further one. A trial returns false to stop. Returns the number of trials that were struck.
-template <class Trial>
-std::size_t fail_each_allocation(Trial trial) {
-  std::size_t struck = 0;
+/// Calls `attempt` again and again with a fault at its first allocation, its second, and so on,
+/// until the fault no longer fires. It does this for both kinds of fault. An attempt returns false
+/// to stop. Returns the number of attempts in which the fault fired.
+template <class Attempt>
+std::size_t fail_each_allocation(Attempt attempt) {
+  std::size_t fired = 0;
   for (const AllocationFault::Kind kind :
        {AllocationFault::Kind::single, AllocationFault::Kind::lasting}) {
-    for (std::size_t successes = 0;; ++successes, ++struck) {
-      AllocationFault shortage(successes, kind);
-      if (!trial(shortage)) return struck;
-      if (!shortage.has_fired()) break;
+    for (std::size_t successes = 0;; ++successes, ++fired) {
+      AllocationFault fault(successes, kind);
+      if (!attempt(fault)) return fired;
+      if (!fault.has_fired()) break;
     }
   }
-  return struck;
+  return fired;
 }
 
 }  // namespace keel::test

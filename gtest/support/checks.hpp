@@ -31,7 +31,7 @@ inline testing::AssertionResult is_error(const Error& error, Status status,
 }  // namespace test
 }  // namespace keel
 
-/// Skips a test for want of `part`. CI must have every part, so there it fails.
+/// Skips a test if `part` is missing. CI must have every part, so there the test fails instead.
 #define KEEL_SKIP_WITHOUT(present, part)                                 \
   do {                                                                   \
     if (present) break;                                                  \

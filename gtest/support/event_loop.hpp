@@ -1,4 +1,4 @@
-// What a foreign event loop does with a worker's descriptor.
+// Drives a worker through its descriptor, as an application's event loop would.
 #pragma once
 
 #include <poll.h>
@@ -15,7 +15,7 @@ namespace keel::test {
   return poll(&watched, 1, static_cast<int>(within.count())) == 1;
 }
 
-/// Does all that there is to do, and arms. False if the worker never comes to rest.
+/// Calls `progress` until the worker is idle and armed. Returns false if that never happens.
 [[nodiscard]] inline bool settle(Worker& worker) {
   for (int turn = 0; turn < 1000; ++turn) {
     if (worker.arm() && !is_readable(worker)) return true;

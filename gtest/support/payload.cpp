@@ -23,7 +23,7 @@ testing::AssertionResult is_same(ConstBytes found, const Bytes& wanted) {
 }  // namespace
 
 Bytes pattern(std::size_t size_bytes, std::uint64_t seed) {
-  // An odd multiplier makes the words distinct, and the shift stirs their low bytes.
+  // An odd multiplier makes the words distinct, and the shift mixes their low bytes.
   constexpr std::uint64_t odd = 0x9e3779b97f4a7c15;
   Bytes bytes(size_bytes + sizeof(seed));
   std::uint64_t state = seed;

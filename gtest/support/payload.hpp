@@ -17,19 +17,19 @@ using Bytes = std::vector<std::byte>;
 
 inline constexpr std::size_t kib = 1024;
 inline constexpr std::size_t mib = 1024 * kib;
-/// Goes by rendezvous under any settings.
+/// A message of this size uses rendezvous under any settings.
 inline constexpr std::size_t large_bytes = 300 * kib;
 
-/// Bytes with no period, so that a misplaced piece shows. A shorter pattern is a longer one's
-/// start.
+/// Bytes that do not repeat, so that a misplaced piece is detected. For one seed, a shorter pattern
+/// is a prefix of a longer one.
 [[nodiscard]] Bytes pattern(std::size_t size_bytes, std::uint64_t seed);
 [[nodiscard]] testing::AssertionResult is_pattern(ConstBytes bytes, std::uint64_t seed);
 
-/// Memory to receive into, whose bytes tell whether they have been written.
+/// A receive buffer, filled with a marker so that any write to it can be detected.
 [[nodiscard]] Bytes blank(std::size_t size_bytes);
 [[nodiscard]] testing::AssertionResult is_blank(ConstBytes bytes);
 
-/// The sizes at and around every point where a protocol or a transport changes its way.
+/// The sizes at and around each threshold of a protocol or a transport.
 [[nodiscard]] std::vector<std::size_t> threshold_sizes(std::size_t eager_limit_bytes);
 
 [[nodiscard]] std::string text_of(ConstBytes bytes);
@@ -37,14 +37,15 @@ inline constexpr std::size_t large_bytes = 300 * kib;
   return std::as_bytes(std::span(text));
 }
 
-/// Pieces of uneven sizes, a quarter of them empty, that lie in reverse order with gaps between.
+/// A scatter-gather list of uneven pieces, a quarter of them empty. They lie in memory in reverse
+/// order, with gaps between them.
 class Scattered {
  public:
   Scattered(ConstBytes content, std::size_t piece_count);
 
   [[nodiscard]] std::vector<ConstBytes> to_send() const;
   [[nodiscard]] std::vector<MutableBytes> to_receive();
-  /// What the pieces hold now, joined.
+  /// The current contents of the pieces, concatenated.
   [[nodiscard]] Bytes content() const;
   [[nodiscard]] bool gaps_are_blank() const;
 

@@ -1,4 +1,4 @@
-// Runs parts on threads or in forked children, joined by Unix sockets.
+// Runs participants on threads or in forked children, joined by Unix sockets.
 #include <poll.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -19,9 +19,9 @@ namespace {
 
 using WallClock = std::chrono::steady_clock;
 
-// Longer than one wait, which says more about what is stuck, and shorter than CTest's limit.
+// This exceeds `wait_limit`, whose failure says better what is stuck, and is below CTest's limit.
 constexpr auto run_limit = 4 * wait_limit;
-constexpr std::size_t max_note_bytes = 16 * kib;
+constexpr std::size_t max_message_bytes = 16 * kib;
 
 void require_call(bool succeeded, const char* call) {
   if (!succeeded) throw std::system_error(errno, std::generic_category(), call);
@@ -49,11 +49,12 @@ class SocketChannel final : public OobChannel {
     return channels;
   }
 
-  // A last byte tells an empty note from the end of the notes. A part that has gone needs none.
-  void post(std::size_t to, ConstBytes note) override {
-    Bytes packet(note.begin(), note.end());
+  // An extra byte distinguishes an empty message from end of file. A send error means that the
+  // receiver has gone, and is ignored.
+  void post(std::size_t to, ConstBytes message) override {
+    Bytes packet(message.begin(), message.end());
     packet.emplace_back();
-    if (packet.size() > max_note_bytes) throw std::length_error("a note is too long");
+    if (packet.size() > max_message_bytes) throw std::length_error("a note is too long");
     while (send(sockets_.at(to), packet.data(), packet.size(), MSG_NOSIGNAL) < 0) {
       if (errno != EINTR) return;
     }
@@ -61,10 +62,10 @@ class SocketChannel final : public OobChannel {
 
   std::optional<Bytes> take(std::size_t from, Worker* worker) override {
     const auto limit = WallClock::now() + run_limit - wait_limit;
-    Bytes note(max_note_bytes);
+    Bytes message(max_message_bytes);
     while (WallClock::now() < limit) {
-      const ssize_t size = recv(sockets_.at(from), note.data(), note.size(), MSG_DONTWAIT);
-      if (size > 0) return Bytes(note.begin(), note.begin() + size - 1);
+      const ssize_t size = recv(sockets_.at(from), message.data(), message.size(), MSG_DONTWAIT);
+      if (size > 0) return Bytes(message.begin(), message.begin() + size - 1);
       if (size == 0 || errno != EAGAIN) return std::nullopt;
       if (worker != nullptr && (worker->progress() > 0 || !worker->arm())) continue;
       std::array<pollfd, 2> watched{{{sockets_[from], POLLIN, 0},
@@ -85,10 +86,10 @@ class SocketChannel final : public OobChannel {
     worker = Worker();
   }
 
-  void play(const Participant& part) {
+  void run(const Participant& participant) {
     try {
-      Worker worker = make_worker(part.settings, part.options);
-      part.body(worker, *this);
+      Worker worker = make_worker(participant.settings, participant.options);
+      participant.body(worker, *this);
     } catch (const std::exception& error) {
       ADD_FAILURE() << error.what();
     }
@@ -96,9 +97,9 @@ class SocketChannel final : public OobChannel {
   }
 
   // GoogleTest prints the child's failures as they happen; the exit code tells the parent.
-  [[noreturn]] void play_as_child(const Participant& part) noexcept {
+  [[noreturn]] void run_as_child(const Participant& participant) noexcept {
     is_child_ = true;
-    play(part);
+    run(participant);
     exit_child();
   }
 
@@ -119,7 +120,7 @@ class SocketChannel final : public OobChannel {
 };
 
 void reap(pid_t child, std::size_t index, WallClock::time_point limit) {
-  // The child stays a zombie until the second wait, so that its number cannot go to another.
+  // The child stays a zombie until the second wait, so its PID cannot be reused before the `kill`.
   const auto ended = std::async(std::launch::async, [child] {
     siginfo_t ignored{};
     waitid(P_PID, static_cast<id_t>(child), &ignored, WEXITED | WNOWAIT);
@@ -148,15 +149,15 @@ Worker make_worker(const Settings& settings, const WorkerOptions& options) {
   return Context::create(all)->create_worker(options).value();
 }
 
-void run_on_threads(std::span<const Participant> parts) {
-  std::vector<SocketChannel> channels = SocketChannel::join(parts.size());
+void run_on_threads(std::span<const Participant> participants) {
+  std::vector<SocketChannel> channels = SocketChannel::join(participants.size());
   std::vector<std::future<void>> threads;
-  for (std::size_t index = 0; index < parts.size(); ++index) {
+  for (std::size_t index = 0; index < participants.size(); ++index) {
     threads.push_back(
-        std::async(std::launch::async, [&, index] { channels[index].play(parts[index]); }));
+        std::async(std::launch::async, [&, index] { channels[index].run(participants[index]); }));
   }
   const auto limit = WallClock::now() + run_limit;
-  for (std::size_t index = 0; index < parts.size(); ++index) {
+  for (std::size_t index = 0; index < participants.size(); ++index) {
     if (threads[index].wait_until(limit) == std::future_status::timeout) {
       ADD_FAILURE() << "part " << index << " hangs, and a thread cannot be stopped";
       std::abort();
@@ -165,11 +166,11 @@ void run_on_threads(std::span<const Participant> parts) {
   }
 }
 
-void run_in_processes(std::span<const Participant> parts) {
-  std::vector<SocketChannel> channels = SocketChannel::join(parts.size());
+void run_in_processes(std::span<const Participant> participants) {
+  std::vector<SocketChannel> channels = SocketChannel::join(participants.size());
   std::vector<pid_t> children;
   (void)std::fflush(nullptr);
-  for (std::size_t index = 0; index < parts.size(); ++index) {
+  for (std::size_t index = 0; index < participants.size(); ++index) {
     const pid_t child = fork();
     require_call(child >= 0, "fork");
     if (child == 0) {
@@ -177,7 +178,7 @@ void run_in_processes(std::span<const Participant> parts) {
       for (SocketChannel& oob : channels) {
         if (&oob != &channels[index]) oob.leave();
       }
-      channels[index].play_as_child(parts[index]);
+      channels[index].run_as_child(participants[index]);
     }
     children.push_back(child);
   }

@@ -1,4 +1,4 @@
-// Regions that one role opens to another, and a fixture that runs a test on each kind of them.
+// Helpers for RMA tests, and a fixture that runs a test on allocated and on registered memory.
 #pragma once
 
 #include <algorithm>
@@ -72,7 +72,7 @@ inline constexpr Atomic add_one = Atomic::of(AtomicOp::add, std::uint64_t{1});
   return {.signal = Signal{.offset = offset, .update = add_one, .key = key}};
 }
 
-/// An initiator's operations on one region, each of which is waited for.
+/// Blocking RMA operations on one remote region.
 struct Accessor {
   Status put(std::uint64_t offset, const ConstBuffers& data, const PutOptions& options = {}) const {
     return me.status(me.worker.put(me.peer, key, offset, data, options));
@@ -100,7 +100,8 @@ class RegionScenario : public Scenario {
       access(each, size_bytes, initiator, owner);
     }
   }
-  /// Runs them on each backing whose operations can be made to need the target.
+  /// Runs the roles on each backing for which RMA can be forced to go as packets, which the target
+  /// must process.
   void access_by_packets(std::size_t size_bytes, const Initiator& initiator, const Owner& owner) {
     forbid_direct_access();
     if (transport() != "shm") access(Backing::allocated, size_bytes, initiator, owner);

@@ -1,4 +1,5 @@
-// The helpers of a role. They use nothing but its worker and its seat, so any stage can run them.
+// The helpers of a role. They use only its worker and its out-of-band channel, so they work with
+// every launcher.
 #include "support/role.hpp"
 
 #include <algorithm>
@@ -9,7 +10,7 @@
 namespace keel::test {
 namespace {
 
-[[noreturn]] void give_up(Caller caller, const std::string& reason) {
+[[noreturn]] void fail_at(Caller caller, const std::string& reason) {
   throw std::runtime_error(std::string(caller.file) + ":" + std::to_string(caller.line) + ": " +
                            reason);
 }
@@ -34,18 +35,18 @@ Role::~Role() {
   }
 }
 
-std::vector<Bytes> Role::gather(ConstBytes note, bool driving, Caller caller) {
-  std::vector<Bytes> notes(role_count_, Bytes(note.begin(), note.end()));
+std::vector<Bytes> Role::gather(ConstBytes message, bool driving, Caller caller) {
+  std::vector<Bytes> messages(role_count_, Bytes(message.begin(), message.end()));
   for (std::size_t to = 0; to < role_count_; ++to) {
-    if (to != rank) oob_.post(to, note);
+    if (to != rank) oob_.post(to, message);
   }
   for (std::size_t from = 0; from < role_count_; ++from) {
     if (from == rank) continue;
     std::optional<Bytes> taken = oob_.take(from, driving && has_worker() ? &worker : nullptr);
-    if (!taken) give_up(caller, "role " + std::to_string(from) + " ended before this barrier");
-    notes[from] = std::move(*taken);
+    if (!taken) fail_at(caller, "role " + std::to_string(from) + " ended before this barrier");
+    messages[from] = std::move(*taken);
   }
-  return notes;
+  return messages;
 }
 
 void Role::barrier(Caller caller) { gather({}, true, caller); }
@@ -60,9 +61,9 @@ void Role::idle_between_barriers(Caller caller) {
 void Role::idle_until_peer_dies() { EXPECT_FALSE(oob_.take(other, nullptr).has_value()); }
 
 std::uint64_t Role::exchange(std::uint64_t value, Caller caller) {
-  const Bytes note = gather(std::as_bytes(std::span(&value, 1)), true, caller)[other];
-  if (note.size() != sizeof(value)) give_up(caller, "the other role is at a plain barrier");
-  std::memcpy(&value, note.data(), sizeof(value));
+  const Bytes message = gather(std::as_bytes(std::span(&value, 1)), true, caller)[other];
+  if (message.size() != sizeof(value)) fail_at(caller, "the other role is at a plain barrier");
+  std::memcpy(&value, message.data(), sizeof(value));
   return value;
 }
 
@@ -72,7 +73,7 @@ void Role::until(const std::function<bool()>& condition, Caller caller) {
     const Duration left = limit - worker.now();
     // A wait that times out fails even if the condition holds by then: a wake-up was lost.
     const Status woken = left > Duration::zero() ? worker.wait(left) : Status::timed_out;
-    if (woken != Status::ok) give_up(caller, "the wait gave " + std::string(to_string(woken)));
+    if (woken != Status::ok) fail_at(caller, "the wait gave " + std::string(to_string(woken)));
   }
 }
 
@@ -85,7 +86,7 @@ Completion Role::finish(Request request, Caller caller) {
   const TimePoint limit = worker.now() + wait_limit;
   const Completion completion = worker.wait(request, wait_limit);
   if (completion.status == Status::pending || worker.now() >= limit) {
-    give_up(caller, "the request did not complete in time");
+    fail_at(caller, "the request did not complete in time");
   }
   return completion;
 }
@@ -113,7 +114,7 @@ const Watched& Role::watch(Request request, Caller caller) {
     ++watched.calls;
     watched.completion = completion;
   });
-  if (status != Status::ok) give_up(caller, "on_complete gave " + std::string(to_string(status)));
+  if (status != Status::ok) fail_at(caller, "on_complete gave " + std::string(to_string(status)));
   return watched;
 }
 
@@ -174,18 +175,18 @@ void Role::exchange_messages(Caller caller) {
 Endpoint Role::connect(std::size_t to, Caller caller) {
   const Endpoint endpoint = worker.connect(addresses.at(to)).value();
   if (status(worker.connected(endpoint), caller) != Status::ok) {
-    give_up(caller, "could not connect: " + worker.info(endpoint)->error.message);
+    fail_at(caller, "could not connect: " + worker.info(endpoint)->error.message);
   }
   return endpoint;
 }
 
 void Role::finalize() {
-  // The test's own handler may refer to variables that have gone.
+  // The test's own handler may refer to variables that no longer exist.
   worker.on_disconnect({});
   oob_.retire();
   for (std::size_t from = 0; from < role_count_; ++from) {
     if (from != rank && oob_.take(from, has_worker() ? &worker : nullptr)) {
-      give_up(Caller(), "role " + std::to_string(from) + " has a barrier too many");
+      fail_at(Caller(), "role " + std::to_string(from) + " has a barrier too many");
     }
   }
   if (!has_worker()) return;

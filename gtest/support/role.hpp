@@ -1,4 +1,4 @@
-// What one side of a test is given: its worker, its peer, and bounded ways to wait for things.
+// A role is one side of a test, like an MPI rank: a worker, its peer, and waits with a time limit.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +14,7 @@
 
 namespace keel::test {
 
-/// The line that called a helper, to which a failure is charged.
+/// The source line that called a helper. Failures are reported at that line.
 struct Caller {
   explicit Caller(const char* file_name = __builtin_FILE(), int line_number = __builtin_LINE())
       : file(file_name), line(line_number) {}
@@ -28,17 +28,17 @@ struct Incoming {
   MutableBytes buffer;
 };
 
-/// What a completion handler has been told so far.
+/// Records the calls of a completion handler.
 struct Watched {
   int calls = 0;
   Completion completion;
 };
 
-/// A wait that runs out of patience throws, which ends the role and fails the test. Buffers that a
-/// role hands out last longer than its worker.
+/// A wait that exceeds `wait_limit` throws, which ends the role and fails the test. The buffers
+/// that a role hands out outlive its worker.
 class Role {
  public:
-  /// Swaps addresses with the other roles.
+  /// Exchanges addresses with the other roles.
   Role(Worker& own_worker, OobChannel& oob, std::size_t own_rank, std::size_t role_count);
   Role(const Role&) = delete;
   Role& operator=(const Role&) = delete;
@@ -46,7 +46,7 @@ class Role {
 
   Worker& worker;
   const std::size_t rank;
-  /// The role that is meant where none is named: the second for the first, else the first.
+  /// The rank of the default peer: 1 for rank 0, and 0 for every other rank.
   const std::size_t other;
   /// Every role's address, by rank.
   std::vector<Address> addresses;
@@ -55,27 +55,27 @@ class Role {
   /// The calls of `on_disconnect`, unless the test sets a handler of its own.
   std::vector<EndpointInfo> disconnects;
 
-  /// @name Meeting the other roles, outside Keel
-  /// @{
+  /// @name Synchronising with the other roles, out of band
 
   /// Waits for every role, and drives the worker meanwhile.
   void barrier(Caller caller = Caller());
-  /// The same barrier, but this role's worker stands still, like that of a program that computes.
+  /// A barrier that does not drive the worker, as if the program were computing.
   void idle_barrier(Caller caller = Caller());
-  /// Stands still from one barrier of the other roles to their next.
+  /// Passes two barriers without driving the worker. The other roles act between them.
   void idle_between_barriers(Caller caller = Caller());
-  /// Stands still until `other` has died.
+  /// Waits, without driving the worker, until `other` has died.
   void idle_until_peer_dies();
   /// A barrier that gives each role the value of its `other`.
   std::uint64_t exchange(std::uint64_t value = 0, Caller caller = Caller());
-  /// Exits the process without a destructor, or else destroys the worker. Call it last.
+  /// In a child process, exits without running destructors. Otherwise destroys the worker. Call it
+  /// last.
   void die() { oob_.die(worker); }
 
   /// @}
   /// @name Waiting
   /// @{
 
-  /// Drives the worker until `condition` holds, which only the worker's events may bring about.
+  /// Drives the worker until `condition` holds. It may depend only on events of this worker.
   void until(const std::function<bool()>& condition, Caller caller = Caller());
   /// Drives the worker until its clock has passed `time`.
   void pass(TimePoint time);
@@ -86,9 +86,9 @@ class Role {
   /// Waits until a probe finds a message.
   Envelope arrival(const Match& match, Caller caller = Caller());
   ClaimedMessage claim(const Match& match, Caller caller = Caller());
-  /// Waits for a call of `on_disconnect`, and gives the first.
+  /// Waits until `on_disconnect` has been called, and returns the first call's argument.
   EndpointInfo disconnect(Caller caller = Caller());
-  /// Reports the request by a handler, which must have run exactly once when the role ends.
+  /// Gives the request a completion handler, which must have run exactly once when the role ends.
   const Watched& watch(Request request, Caller caller = Caller());
 
   /// @}
@@ -105,7 +105,7 @@ class Role {
                   Caller caller = Caller());
   void send(Tag tag, std::size_t size_bytes, Caller caller = Caller());
   Envelope receive(Tag tag, std::size_t size_bytes, Caller caller = Caller());
-  /// Both roles call it, to show that their endpoint carries both protocols both ways.
+  /// Checks that eager and rendezvous messages pass in both directions. Both roles must call it.
   void exchange_messages(Caller caller = Caller());
 
   /// @}
@@ -118,11 +118,11 @@ class Role {
   Deadline hard_in(Duration time) { return {.at = worker.now() + time, .hard = true}; }
   [[nodiscard]] bool has_worker() const { return worker.counter("requests").ok(); }
 
-  /// Serves the other roles until they have all ended, and checks that nothing is left over.
+  /// Drives the worker until all other roles have ended, and checks that no request is left.
   void finalize();
 
  private:
-  std::vector<Bytes> gather(ConstBytes note, bool driving, Caller caller);
+  std::vector<Bytes> gather(ConstBytes message, bool driving, Caller caller);
 
   OobChannel& oob_;
   std::size_t role_count_;

@@ -1,4 +1,4 @@
-// Lists the setups, and casts a test's scripts as the parts of a stage.
+// Lists the setups, and passes a test's scripts to the setup's launcher.
 #include "support/scenario.hpp"
 
 #include <algorithm>
@@ -18,7 +18,7 @@ void add_threads_and_processes(std::vector<TestSetup>& setups, const std::string
 
 std::vector<TestSetup> real_setups() {
   std::vector<TestSetup> setups;
-  // Both transports are allowed, so that every test shows that shared memory is chosen unasked.
+  // TCP is allowed too, so that every test checks that shared memory is preferred to it.
   add_threads_and_processes(setups, "shm", "shm", {{"transports", "shm,tcp"}});
   add_threads_and_processes(setups, "tcp", "tcp", {{"transports", "tcp"}});
   add_threads_and_processes(setups, "ib", "ib", {{"transports", "ib,tcp"}});
@@ -67,20 +67,20 @@ void Scenario::set_eager_limit(std::size_t limit_bytes) {
 }
 
 void Scenario::run_unconnected(const std::vector<Script>& scripts) const {
-  std::vector<Participant> parts;
+  std::vector<Participant> participants;
   for (std::size_t rank = 0; rank < scripts.size(); ++rank) {
     Settings settings = GetParam().settings;
     for (const Override& each : overrides_) {
       if (each.rank.value_or(rank) == rank) settings.push_back(each.setting);
     }
-    const auto play = [&scripts, rank](Worker& worker, OobChannel& oob) {
+    const auto body = [&scripts, rank](Worker& worker, OobChannel& oob) {
       Role role(worker, oob, rank, scripts.size());
       scripts[rank](role);
       if (!HasFatalFailure()) role.finalize();
     };
-    parts.push_back({settings, options_, play});
+    participants.push_back({settings, options_, body});
   }
-  GetParam().launch(parts);
+  GetParam().launch(participants);
 }
 
 void Scenario::run(const std::vector<Script>& scripts) const {
@@ -93,7 +93,8 @@ void Scenario::run(const std::vector<Script>& scripts) const {
       if (me.rank == 0) me.peer = me.connect(me.other);
       ASSERT_EQ(me.info().transport, transport()) << me.info().transport_reason;
       EXPECT_EQ(me.counter("ib_bytes_sent") > 0, transport() == "ib");
-      // With every worker still, no script's first message or close can overtake a barrier.
+      // No worker is driven in this barrier, so none processes a script's first message or close
+      // before its own script has started.
       me.idle_barrier();
       script(me);
     });

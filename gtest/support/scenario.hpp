@@ -19,7 +19,7 @@ namespace keel::test {
 
 struct TestSetup {
   std::string name;
-  /// What `EndpointInfo::transport` must say between two roles.
+  /// The value that `EndpointInfo::transport` must have between two roles.
   std::string transport;
   Settings settings;
   Launcher launch;
@@ -29,15 +29,15 @@ inline std::ostream& operator<<(std::ostream& out, const TestSetup& setup) {
   return out << setup.name;
 }
 
-/// Whether the verbs transport can be used, on a device or on the model of one.
+/// Whether the verbs transport can be used, on a NIC or on the software model of one.
 [[nodiscard]] bool has_rdma_nic();
 
 /// Shared memory, TCP and verbs, on threads and in processes: for tests that need the operating
 /// system.
 [[nodiscard]] std::vector<TestSetup> real_setups();
-/// For tests that keep to the worker and the role's helpers.
+/// The real setups and the simulator, for tests that use only the worker and the role's helpers.
 [[nodiscard]] std::vector<TestSetup> every_setup();
-/// Also each way in which shared memory and verbs move a large payload.
+/// Every setup, plus each way to move a large payload over shared memory and verbs.
 [[nodiscard]] std::vector<TestSetup> every_data_path();
 
 using Script = std::function<void(Role&)>;
@@ -49,18 +49,18 @@ class Scenario : public testing::TestWithParam<TestSetup> {
   /// Overrides a setting for the roles of later runs: for all of them, or for one rank.
   void set(const std::string& name, const std::string& value);
   void set(std::size_t rank, const std::string& name, const std::string& value);
-  /// Makes every payload and every access to registered memory need both workers to be driven.
+  /// Turns off CMA and zero-copy, so that every transfer needs both workers to be driven.
   void forbid_direct_access() {
     set("shm_cross_memory", "never");
     set("ib_zero_copy", "off");
   }
-  /// For every transport, as far as it goes.
+  /// Sets the eager limit of every transport, up to the most that it supports.
   void set_eager_limit(std::size_t limit_bytes);
   void make_thread_safe() { options_.thread_safe = true; }
 
   /// Runs roles that have not connected.
   void run_unconnected(const std::vector<Script>& scripts) const;
-  /// Runs roles whose `peer` is open: each of the others is connected to the first.
+  /// Connects every other role to rank 0, sets each role's `peer`, and runs the scripts.
   void run(const std::vector<Script>& scripts) const;
   void run(const Script& first, const Script& second) const { run({first, second}); }
   void run_both(const Script& script) const { run({script, script}); }

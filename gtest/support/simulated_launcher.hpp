@@ -1,4 +1,4 @@
-// The stage on which each part is a task in a simulated world.
+// The launcher that runs each participant as a task in a simulated world.
 #pragma once
 
 #include <string>
@@ -7,11 +7,11 @@
 
 namespace keel::test {
 
-void run_in_simulator(std::span<const Participant> parts);
+void run_in_simulator(std::span<const Participant> participants);
 
-/// Each part has a host of its own there, at which the others find its listeners.
-[[nodiscard]] inline std::string simulated_host(std::size_t part) {
-  return "part" + std::to_string(part);
+/// Each participant has a simulated host of its own, on which the others reach its listeners.
+[[nodiscard]] inline std::string simulated_host(std::size_t participant) {
+  return "part" + std::to_string(participant);
 }
 
 }  // namespace keel::test

@@ -1,4 +1,4 @@
-// Gives up root, to which the kernel does not apply the limits that other users meet.
+// Drops root privileges, because the kernel exempts root from the limits that tests check.
 #pragma once
 
 #include <sys/prctl.h>
@@ -6,8 +6,8 @@
 
 namespace keel::test {
 
-/// Call it in a child. Some limits count for all of a user's processes, so each takes a user of its
-/// own. False if the system refuses.
+/// Call it in a child process. Some limits apply to all of a user's processes together, so each
+/// child takes a user ID of its own. Returns false if the system refuses.
 [[nodiscard]] inline bool become_ordinary_user() {
   if (geteuid() != 0) return true;
   // A change of user clears both of these settings.

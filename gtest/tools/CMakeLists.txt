@@ -2,7 +2,7 @@ if(TARGET keel-perf)
   set(perf ${PROJECT_SOURCE_DIR}/tools/perf)
   keel_add_test(tools_test
     growth_test.cpp output_test.cpp perf_parts_test.cpp perf_test.cpp program.cpp
-    rendezvous_test.cpp ${perf}/pattern.cpp ${perf}/stopwatch.cpp)
+    rendezvous_test.cpp ${perf}/pattern.cpp ${perf}/loop_timer.cpp)
   target_include_directories(tools_test PRIVATE ${PROJECT_SOURCE_DIR}/tools)
   target_compile_definitions(tools_test PRIVATE KEEL_PERF="$<TARGET_FILE:keel-perf>")
   add_dependencies(tools_test keel-info keel-perf keel-sim)

@@ -4,8 +4,8 @@
 #include <numeric>
 #include <vector>
 
+#include "perf/loop_timer.hpp"
 #include "perf/pattern.hpp"
-#include "perf/stopwatch.hpp"
 
 namespace keel::perf {
 namespace {
@@ -14,10 +14,10 @@ TEST(PerfPattern, EveryDamagedByteIsFound) {
   for (std::size_t size = 0; size < 26; ++size) {
     std::vector<std::byte> payload(size);
     fill_pattern(payload, 5);
-    EXPECT_EQ(find_damage(payload, 5), std::nullopt);
+    EXPECT_EQ(find_mismatch(payload, 5), std::nullopt);
     for (std::size_t offset = 0; offset < size; ++offset) {
       payload[offset] ^= std::byte{0x10};
-      EXPECT_EQ(find_damage(payload, 5), offset);
+      EXPECT_EQ(find_mismatch(payload, 5), offset);
       payload[offset] ^= std::byte{0x10};
     }
   }
@@ -27,8 +27,8 @@ TEST(PerfPattern, AStaleOrShiftedPayloadIsDamaged) {
   std::vector<std::byte> payload(64);
   for (std::uint64_t sequence = 0; sequence < 1000; ++sequence) {
     fill_pattern(payload, sequence);
-    ASSERT_EQ(find_damage(ConstBytes(payload).first(1), sequence + 1), 0U);
-    ASSERT_EQ(find_damage(ConstBytes(payload).subspan(8), sequence), 0U);
+    ASSERT_EQ(find_mismatch(ConstBytes(payload).first(1), sequence + 1), 0U);
+    ASSERT_EQ(find_mismatch(ConstBytes(payload).subspan(8), sequence), 0U);
   }
 }
 

@@ -1,4 +1,4 @@
-// keel-info: shows the version, the settings, the NUMA nodes, and each transport and device.
+// keel-info: shows the version, the settings, the NUMA nodes, and each transport with its devices.
 #include <fmt/core.h>
 
 #include <cstdio>
@@ -32,7 +32,7 @@ std::string as_ranges(const std::vector<int>& numbers) {
   return text.empty() ? "none" : text;
 }
 
-std::string_view verdict(bool usable) { return usable ? "usable" : "not usable"; }
+std::string_view usable_text(bool usable) { return usable ? "usable" : "not usable"; }
 
 std::string as_text(const keel::Context& context) {
   std::string text = fmt::format("Keel {}\n\nSettings\n", keel::version());
@@ -50,11 +50,11 @@ std::string as_text(const keel::Context& context) {
   }
   text += "\nTransports and devices\n";
   for (const keel::TransportInfo& transport : keel::transports(context)) {
-    text += fmt::format("  {:<16} {}: {}\n", transport.name, verdict(transport.usable),
+    text += fmt::format("  {:<16} {}: {}\n", transport.name, usable_text(transport.usable),
                         transport.reason);
     for (const keel::DeviceInfo& device : transport.devices) {
-      text +=
-          fmt::format("    {:<14} {}: {}\n", device.name, verdict(device.usable), device.reason);
+      text += fmt::format("    {:<14} {}: {}\n", device.name, usable_text(device.usable),
+                          device.reason);
     }
   }
   return text;
@@ -92,7 +92,7 @@ std::string as_json(const keel::Context& context) {
   return all.dump(2, ' ', false, Json::error_handler_t::replace) + '\n';
 }
 
-int complain(std::string_view message, int code) {
+int print_error(std::string_view message, int code) {
   (void)std::fputs(fmt::format("keel-info: {}\n", message).c_str(), stderr);
   return code;
 }
@@ -100,7 +100,7 @@ int complain(std::string_view message, int code) {
 int print(std::string_view text) {
   const bool is_written =
       std::fwrite(text.data(), 1, text.size(), stdout) == text.size() && std::fflush(stdout) == 0;
-  return is_written ? 0 : complain("cannot write to the standard output", exit_failure);
+  return is_written ? 0 : print_error("cannot write to the standard output", exit_failure);
 }
 
 }  // namespace
@@ -112,11 +112,11 @@ int main(int count, char** arguments) {
     if (argument == "--help" || argument == "-h") return print(usage);
     if (argument == "--version") return print(fmt::format("{}\n", keel::version()));
     if (argument != "--json") {
-      return complain(fmt::format("there is no option '{}'; try --help", argument), exit_usage);
+      return print_error(fmt::format("there is no option '{}'; try --help", argument), exit_usage);
     }
     json = true;
   }
   const keel::Result<keel::Context> context = keel::Context::create();
-  if (!context) return complain(context.error().message, exit_usage);
+  if (!context) return print_error(context.error().message, exit_usage);
   return print(json ? as_json(*context) : as_text(*context));
 }

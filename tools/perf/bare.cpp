@@ -1,11 +1,11 @@
-// The loops of the machine's limits. Each side has a CPU, and spins.
+// The loops of the bare benchmarks. Each side spins on a CPU of its own.
 #include "perf/bare.hpp"
 
 #include <atomic>
 #include <cstring>
 #include <stdexcept>
 
-#include "perf/crew.hpp"
+#include "perf/process_group.hpp"
 #include "perf/sockets.hpp"
 
 namespace keel::perf {
@@ -22,54 +22,54 @@ struct Buffer {
   MutableBytes bytes;
 };
 
-// Runs `loop(rank, buffer, iterations, stopwatch)` in each process, and returns the first's time.
+// Runs `loop(rank, buffer, iterations, timer)` in each process, and returns rank 0's timing.
 template <class Loop>
-Timing time_crew(std::size_t size, const Step& step, const CpuPair& cpus, Loop loop) {
+Timing time_ranks(std::size_t size, const Step& step, const CpuPair& cpus, Loop loop) {
   const Shared<Timing> timing;
-  Crew crew(size);
-  crew.run([&](std::size_t rank) {
+  ProcessGroup group(size);
+  group.run([&](std::size_t rank) {
     pin_to_cpu(cpus.at(rank));
     const Buffer buffer(step.size_bytes);
-    Stopwatch stopwatch;
-    crew.meet();
+    LoopTimer timer;
+    group.barrier();
     for (const std::uint64_t iterations : {step.warmup, step.iterations}) {
-      stopwatch.start();
-      loop(rank, buffer.bytes, iterations, stopwatch);
+      timer.start();
+      loop(rank, buffer.bytes, iterations, timer);
     }
-    if (rank == 0) timing[0] = stopwatch.stop();
+    if (rank == 0) timing[0] = timer.stop();
   });
   return timing[0];
 }
 
-// The time stamp is taken while the other side is at work, where it delays nothing.
+// The time stamp is taken while the other side is working, so it adds no latency.
 template <class Send, class Receive>
-void take_turns(bool leads, std::uint64_t iterations, Stopwatch& stopwatch, Send send,
-                Receive receive) {
+void bare_ping_pong(bool initiates, std::uint64_t iterations, LoopTimer& timer, Send send,
+                    Receive receive) {
   for (std::uint64_t iteration = 0; iteration < iterations; ++iteration) {
-    if (!leads) receive();
+    if (!initiates) receive();
     send();
-    if (iteration > 0) stopwatch.lap();
-    if (leads) receive();
+    if (iteration > 0) timer.lap();
+    if (initiates) receive();
   }
-  stopwatch.lap();
+  timer.lap();
 }
 
 }  // namespace
 
 Timing bare_hop(const Step& step, const CpuPair& cpus) {
   if (step.size_bytes != 8) throw std::runtime_error("this test passes one word: leave --size out");
-  // Far enough apart that no prefetch of one line takes the other.
+  // The two words are far enough apart that a prefetch of one never fetches the other.
   struct alignas(512) Line {
     std::atomic<std::uint64_t> word;
   };
   const Shared<Line> lines(2);
   std::uint64_t sent = 0;
   std::uint64_t seen = 0;
-  return time_crew(2, step, cpus, [&](std::size_t rank, auto, auto iterations, auto& stopwatch) {
+  return time_ranks(2, step, cpus, [&](std::size_t rank, auto, auto iterations, auto& timer) {
     auto& own = lines[rank].word;
     const auto& other = lines[1 - rank].word;
-    take_turns(
-        rank == 0, iterations, stopwatch, [&] { own.store(++sent, std::memory_order_release); },
+    bare_ping_pong(
+        rank == 0, iterations, timer, [&] { own.store(++sent, std::memory_order_release); },
         [&] {
           // Pairs with the other side's store.
           spin_until([&] { return other.load(std::memory_order_acquire) != seen; });
@@ -80,32 +80,32 @@ Timing bare_hop(const Step& step, const CpuPair& cpus) {
 
 Timing bare_socket_latency(const Step& step, const CpuPair& cpus) {
   const auto ends = Socket::pair(Socket::Family::tcp);
-  return time_crew(2, step, cpus, [&](auto rank, auto buffer, auto iterations, auto& stopwatch) {
-    take_turns(
-        rank == 0, iterations, stopwatch, [&] { ends[rank].send(buffer, spin); },
+  return time_ranks(2, step, cpus, [&](auto rank, auto buffer, auto iterations, auto& timer) {
+    bare_ping_pong(
+        rank == 0, iterations, timer, [&] { ends[rank].send(buffer, spin); },
         [&] { ends[rank].receive(buffer, spin); });
   });
 }
 
 Timing bare_socket_bandwidth(const Step& step, const CpuPair& cpus) {
   const auto ends = Socket::pair(Socket::Family::tcp);
-  return time_crew(2, step, cpus, [&](auto rank, auto buffer, auto iterations, auto& stopwatch) {
+  return time_ranks(2, step, cpus, [&](auto rank, auto buffer, auto iterations, auto& timer) {
     for (std::uint64_t iteration = 0; iteration < iterations; ++iteration) {
       rank == 0 ? ends[0].send(buffer, spin) : ends[1].receive(buffer, spin);
-      stopwatch.lap();
+      timer.lap();
     }
-    // The stream ends when the receiver says that it has it all.
+    // The stream ends when the receiver acknowledges all of it.
     rank == 0 ? ends[0].receive(buffer.first(1), spin) : ends[1].send(buffer.first(1), spin);
   });
 }
 
 Timing bare_copy(const Step& step, const CpuPair& cpus) {
   const Buffer source(step.size_bytes);
-  return time_crew(1, step, cpus, [&](auto, auto buffer, auto iterations, auto& stopwatch) {
+  return time_ranks(1, step, cpus, [&](auto, auto buffer, auto iterations, auto& timer) {
     for (std::uint64_t iteration = 0; iteration < iterations; ++iteration) {
       std::memcpy(buffer.data(), source.bytes.data(), buffer.size());
-      asm volatile("" : : "r"(buffer.data()) : "memory");  // or only the last copy would be made
-      stopwatch.lap();
+      asm volatile("" : : "r"(buffer.data()) : "memory");  // keeps every copy from being elided
+      timer.lap();
     }
   });
 }

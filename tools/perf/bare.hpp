@@ -1,9 +1,9 @@
-// What the machine allows with no library in the way.
+// Bare benchmarks, which use no library and so show the limits of the machine.
 #pragma once
 
+#include "perf/loop_timer.hpp"
 #include "perf/plan.hpp"
 #include "perf/process.hpp"
-#include "perf/stopwatch.hpp"
 
 namespace keel::perf {
 

@@ -6,9 +6,9 @@
 #include <span>
 #include <string_view>
 
+#include "perf/loop_timer.hpp"
 #include "perf/plan.hpp"
 #include "perf/process.hpp"
-#include "perf/stopwatch.hpp"
 
 namespace keel::perf {
 
@@ -17,7 +17,7 @@ class Session;
 struct Benchmark {
   std::string_view name;
   std::string_view summary;
-  /// The default window. A test with a window of one can have no other.
+  /// The default window. If it is 1, the user cannot change it.
   std::size_t window;
   /// The default number of iterations at small sizes.
   std::uint64_t iterations;
@@ -25,7 +25,7 @@ struct Benchmark {
   unsigned legs;
   /// Runs on both sides. The initiator's timing is the result.
   Timing (*run)(Session& session, const Step& step);
-  /// In place of `run`, for a limit of the machine.
+  /// A bare benchmark has this in place of `run`.
   Timing (*run_bare)(const Step& step, const CpuPair& cpus) = nullptr;
 };
 

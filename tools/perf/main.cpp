@@ -8,7 +8,7 @@
 
 #include "output.hpp"
 #include "perf/benchmarks.hpp"
-#include "perf/growth/trial.hpp"
+#include "perf/growth/table.hpp"
 #include "perf/options.hpp"
 #include "perf/process.hpp"
 #include "perf/report.hpp"
@@ -43,7 +43,7 @@ void run_plan(Session& session, const Plan& plan, const Options& options) {
   if (plan.in_regions) session.allocate_in_regions();
   for (const Step& step : steps_of(plan)) {
     const Timing timing = benchmark.run(session, step);
-    // A result counts only once the other side has found nothing wrong.
+    // A result is printed only after the other side has passed its checks too.
     session.barrier();
     session.release_memory();
     if (report) report->add(step.size_bytes, timing);
@@ -82,12 +82,12 @@ void run_both_sides(const Options& options) {
     initiate(options, fmt::format("127.0.0.1:{}", child.port()));
   } catch (const std::exception& error) {
     // The child may know the cause, and needs a moment to print it.
-    const std::string fate = child.finish(std::chrono::seconds(1));
-    if (fate.empty()) throw;
-    throw std::runtime_error(fmt::format("{}; the listening side {}", error.what(), fate));
+    const std::string failure = child.finish(std::chrono::seconds(1));
+    if (failure.empty()) throw;
+    throw std::runtime_error(fmt::format("{}; the listening side {}", error.what(), failure));
   }
-  const std::string fate = child.finish(std::chrono::seconds(30));
-  if (!fate.empty()) throw std::runtime_error("the listening side " + fate);
+  const std::string failure = child.finish(std::chrono::seconds(30));
+  if (!failure.empty()) throw std::runtime_error("the listening side " + failure);
 }
 
 void run_bare(const Benchmark& benchmark, const Options& options) {
@@ -99,15 +99,15 @@ void run_bare(const Benchmark& benchmark, const Options& options) {
 
 void run_growth(const GrowthTest& test, const Options& options) {
   raise_descriptor_limit();
-  Trial trial{.transport = options.transport.empty() ? "shm" : options.transport,
-              .cpus = cpu_pair(options),
-              .count = options.count.value_or(test.count),
-              .iterations = options.plan.iterations.value_or(test.iterations),
-              .rounds = options.rounds.value_or(test.rounds),
-              .report = {}};
-  const GrowthReport report(test.name, trial.transport, options.json);
-  trial.report = [&report](const Finding& finding) { report.add(finding); };
-  test.run(trial);
+  GrowthConfig config{.transport = options.transport.empty() ? "shm" : options.transport,
+                      .cpus = cpu_pair(options),
+                      .count = options.count.value_or(test.count),
+                      .iterations = options.plan.iterations.value_or(test.iterations),
+                      .rounds = options.rounds.value_or(test.rounds),
+                      .report = {}};
+  const GrowthReport report(test.name, config.transport, options.json);
+  config.report = [&report](const Measurement& measurement) { report.add(measurement); };
+  test.run(config);
 }
 
 void run(const Options& options) {

@@ -17,25 +17,25 @@ namespace keel::perf {
 namespace {
 
 // A region on each side, and the key to the other side's.
-class Regions {
+class RegionPair {
  public:
-  Regions(Session& session, std::size_t size_bytes)
+  RegionPair(Session& session, std::size_t size_bytes)
       : session_(session),
         region_(session.worker().allocate(size_bytes).value()),
         own(session.worker().memory(region_).value()) {
     fill_pattern(own, 0);
     Worker& worker = session.worker();
-    constexpr std::size_t most_key_bytes = 4096;
-    const MutableBytes sent = session.allocate(most_key_bytes);
-    const MutableBytes received = session.allocate(most_key_bytes);
+    constexpr std::size_t max_key_bytes = 4096;
+    const MutableBytes sent = session.allocate(max_key_bytes);
+    const MutableBytes received = session.allocate(max_key_bytes);
     const std::vector<std::byte> packed = worker.pack_key(region_).value();
     std::copy(packed.begin(), packed.end(), sent.begin());
     session.exchange(data_tag, sent.first(packed.size()), received, "exchanging keys");
     key = RemoteKey::unpack(received.first(packed.size())).value();
   }
-  Regions(const Regions&) = delete;
-  Regions& operator=(const Regions&) = delete;
-  ~Regions() { session_.worker().deregister(region_); }
+  RegionPair(const RegionPair&) = delete;
+  RegionPair& operator=(const RegionPair&) = delete;
+  ~RegionPair() { session_.worker().deregister(region_); }
 
  private:
   Session& session_;
@@ -47,14 +47,14 @@ class Regions {
 };
 
 void check(ConstBytes payload, std::uint64_t sequence) {
-  if (const auto offset = find_damage(payload, sequence)) {
+  if (const auto offset = find_mismatch(payload, sequence)) {
     throw std::runtime_error(fmt::format("payload {} is wrong at byte {}", sequence, *offset));
   }
 }
 
 void flush(Session& session) { session.await(session.worker().flush(session.peer()), "a flush"); }
 
-// The last barrier keeps each region until the other side has done with it.
+// The last barrier keeps each region registered until the other side has finished with it.
 template <class Loop>
 Timing time_access(Session& session, const Step& step, Loop loop) {
   const Timing timing = time_rounds(session, step, loop);
@@ -66,14 +66,14 @@ Timing time_access(Session& session, const Step& step, Loop loop) {
 template <class Start, class AfterRound>
 Timing stream(Session& session, const Step& step, Window& window, Start start,
               AfterRound after_round) {
-  return time_access(session, step, [&](std::uint64_t iterations, Stopwatch& stopwatch) {
+  return time_access(session, step, [&](std::uint64_t iterations, LoopTimer& timer) {
     if (!session.is_initiator()) {
       session.await_signal();
       return after_round(iterations);
     }
     for (std::uint64_t iteration = 0; iteration < iterations; ++iteration) {
       window.post([&](MutableBytes buffer) { return start(buffer, window.posted() - 1); });
-      stopwatch.lap();
+      timer.lap();
     }
     window.drain();
     flush(session);
@@ -81,14 +81,14 @@ Timing stream(Session& session, const Step& step, Window& window, Start start,
   });
 }
 
-// Verifying gives each of a window's operations a place of its own in the region.
+// With --verify, each operation in a window has its own place in the region.
 std::size_t place_count(const Step& step) { return step.verify ? step.window : 1; }
 
 }  // namespace
 
 Timing put_latency(Session& session, const Step& step) {
   if (step.size_bytes == 0) throw std::runtime_error("put-lat needs a byte to poll: raise --size");
-  const Regions regions(session, step.size_bytes);
+  const RegionPair regions(session, step.size_bytes);
   const MutableBytes payload = session.allocate(step.size_bytes);
   const std::size_t last = step.size_bytes - 1;
   regions.own[last] = std::byte{0};
@@ -98,7 +98,7 @@ Timing put_latency(Session& session, const Step& step) {
   const auto put = [&](std::size_t offset, ConstBytes bytes) {
     session.await(worker.put(session.peer(), regions.key, offset, bytes), "a put");
   };
-  // A put's bytes land in no order, so to verify them the last must follow a fence.
+  // A put's bytes may land in any order, so with --verify the polled byte follows a fence.
   const auto ping = [&] {
     if (step.verify) {
       fill_pattern(payload.first(last), sequence);
@@ -115,12 +115,12 @@ Timing put_latency(Session& session, const Step& step) {
     });
     if (step.verify) check(regions.own.first(last), sequence);
   };
-  return time_access(session, step, [&](std::uint64_t iterations, Stopwatch& stopwatch) {
+  return time_access(session, step, [&](std::uint64_t iterations, LoopTimer& timer) {
     for (std::uint64_t iteration = 0; iteration < iterations; ++iteration) {
       ++sequence;
       if (!session.is_initiator()) await_pong();
       ping();
-      stopwatch.lap();
+      timer.lap();
       if (session.is_initiator()) await_pong();
     }
   });
@@ -128,7 +128,7 @@ Timing put_latency(Session& session, const Step& step) {
 
 Timing put_stream(Session& session, const Step& step) {
   const std::size_t places = place_count(step);
-  const Regions regions(session, places * step.size_bytes);
+  const RegionPair regions(session, places * step.size_bytes);
   Window window(session, step, Window::Direction::out);
   const auto offset_of = [&](std::uint64_t sequence) {
     return step.verify ? sequence % places * step.size_bytes : 0;
@@ -150,7 +150,7 @@ Timing put_stream(Session& session, const Step& step) {
 }
 
 Timing get_stream(Session& session, const Step& step) {
-  const Regions regions(session, step.size_bytes);
+  const RegionPair regions(session, step.size_bytes);
   Window window(session, step, Window::Direction::fetched);
   return stream(
       session, step, window,
@@ -163,18 +163,18 @@ Timing get_stream(Session& session, const Step& step) {
 Timing fetch_add_stream(Session& session, const Step& step) {
   if (step.size_bytes != 4 && step.size_bytes != 8)
     throw std::runtime_error("an atomic has a --size of 4 or 8");
-  const Regions regions(session, sizeof(std::uint64_t));
+  const RegionPair regions(session, sizeof(std::uint64_t));
   std::fill(regions.own.begin(), regions.own.end(), std::byte{0});
   const Atomic add = step.size_bytes == 8 ? Atomic::of(AtomicOp::add, std::uint64_t{1})
                                           : Atomic::of(AtomicOp::add, std::uint32_t{1});
   const MutableBytes fetched = session.allocate(step.size_bytes);
   std::uint64_t count = 0;
-  return time_access(session, step, [&](std::uint64_t iterations, Stopwatch& stopwatch) {
+  return time_access(session, step, [&](std::uint64_t iterations, LoopTimer& timer) {
     if (!session.is_initiator()) return session.await_signal();
     for (std::uint64_t iteration = 0; iteration < iterations; ++iteration, ++count) {
       session.await(session.worker().atomic(session.peer(), regions.key, 0, add, fetched.data()),
                     "an atomic");
-      stopwatch.lap();
+      timer.lap();
       if (step.verify && std::memcmp(fetched.data(), &count, fetched.size()) != 0) {
         throw std::runtime_error(fmt::format("fetch-and-add {} has fetched another value", count));
       }

@@ -1,6 +1,7 @@
-// The timed loops. They do the work of ucx_perftest's, so that the figures can be compared: one
-// buffer for every message, receives from any sender, a time stamp an iteration on both sides, a
-// copy of each active message, and a stream that ends when the receiver says that it has it all.
+// The timed loops of messages. They do the same work as those of ucx_perftest, so that the figures
+// can be compared. All messages share one buffer, receives accept any sender, and both sides take a
+// time stamp in each iteration. Each active message is copied, and a stream ends when the receiver
+// acknowledges all of it.
 #include "perf/messages.hpp"
 
 #include <algorithm>
@@ -11,7 +12,7 @@
 namespace keel::perf {
 namespace {
 
-// A kind of message has `send`, `expect` to announce one more arrival, and `await_expected`.
+// Each subclass has `send`, `expect`, which prepares for one more message, and `await_expected`.
 class Messages {
  public:
   Messages(Session& session, const Step& step)
@@ -59,7 +60,7 @@ class ActiveMessages : public Messages {
       return session_.worker().send_active(session_.peer(), handler_id, {}, payload);
     });
   }
-  // Like a tagged receiver, it keeps no more than a window ahead of the arrivals.
+  // Like a tagged receiver, this runs at most one window ahead of the arrivals.
   void expect() {
     ++expected_;
     session_.spin_until([this] { return incoming_.posted() + window_ >= expected_; });
@@ -73,7 +74,8 @@ class ActiveMessages : public Messages {
   static constexpr HandlerId handler_id = 1;
 
   void take(const ActiveMessage& message) {
-    // A handler cannot wait, and need not: the sender reuses a slot only once it was received.
+    // A handler cannot wait for room. It never has to, because the sender reuses a slot only after
+    // its message was received.
     if (!incoming_.has_room()) throw std::runtime_error("the other side overran its window");
     incoming_.post([&](MutableBytes buffer) {
       if (message.message.length != buffer.size()) {
@@ -90,52 +92,52 @@ class ActiveMessages : public Messages {
   std::uint64_t expected_ = 0;
 };
 
-// Time stamps are taken while a message is in flight, where they delay nothing.
+// Time stamps are taken while a message is in flight, so they add no latency.
 template <class Kind>
-void ping_pong(Session& session, Kind& messages, std::uint64_t iterations, Stopwatch& stopwatch) {
+void ping_pong(Session& session, Kind& messages, std::uint64_t iterations, LoopTimer& timer) {
   if (session.is_initiator()) {
     for (std::uint64_t iteration = 0; iteration < iterations; ++iteration) {
       messages.send();
       messages.expect();
-      if (iteration > 0) stopwatch.lap();
+      if (iteration > 0) timer.lap();
       messages.await_expected();
     }
-    stopwatch.lap();
+    timer.lap();
   } else {
     for (std::uint64_t iteration = 0; iteration < iterations; ++iteration) {
       messages.expect();
       messages.await_expected();
       messages.send();
-      stopwatch.lap();
+      timer.lap();
     }
   }
   messages.await_sent();
 }
 
 template <class Kind>
-void stream(Session& session, Kind& messages, std::uint64_t iterations, Stopwatch& stopwatch) {
+void stream(Session& session, Kind& messages, std::uint64_t iterations, LoopTimer& timer) {
   if (session.is_initiator()) {
     for (std::uint64_t iteration = 0; iteration < iterations; ++iteration) {
       messages.send();
-      stopwatch.lap();
+      timer.lap();
     }
     messages.await_sent();
     session.await_signal();
   } else {
     for (std::uint64_t iteration = 0; iteration < iterations; ++iteration) {
       messages.expect();
-      stopwatch.lap();
+      timer.lap();
     }
     messages.await_expected();
     session.signal();
   }
 }
 
-template <class Kind, void (*loop)(Session&, Kind&, std::uint64_t, Stopwatch&)>
+template <class Kind, void (*loop)(Session&, Kind&, std::uint64_t, LoopTimer&)>
 Timing measure(Session& session, const Step& step) {
   Kind messages(session, step);
-  return time_rounds(session, step, [&](std::uint64_t iterations, Stopwatch& stopwatch) {
-    loop(session, messages, iterations, stopwatch);
+  return time_rounds(session, step, [&](std::uint64_t iterations, LoopTimer& timer) {
+    loop(session, messages, iterations, timer);
   });
 }
 

@@ -1,9 +1,9 @@
 // The tests of tagged and active messages.
 #pragma once
 
+#include "perf/loop_timer.hpp"
 #include "perf/plan.hpp"
 #include "perf/session.hpp"
-#include "perf/stopwatch.hpp"
 
 namespace keel::perf {
 

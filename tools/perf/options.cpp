@@ -9,7 +9,7 @@
 
 #include "keel/diagnostics.hpp"
 #include "perf/benchmarks.hpp"
-#include "perf/growth/trial.hpp"
+#include "perf/growth/table.hpp"
 
 namespace keel::perf {
 namespace {
@@ -81,7 +81,7 @@ void declare_options(CLI::App& app, Options& options) {
   app.footer(help_footer());
 }
 
-// An option that would have no effect is an error, or a figure could be taken for what it is not.
+// An option that would have no effect is an error, so that nobody misreads the figures.
 void check_test(const CLI::App& app, const Plan& plan) {
   const auto refuse = [&](std::initializer_list<const char*> names) {
     for (const char* name : names) {
@@ -117,10 +117,10 @@ void require_rdma_port() {
 
 Settings settings_for(const std::string& transport, bool on_loopback) {
   Settings settings;
-  // Asking for shared memory leaves the default, in which it comes first.
+  // This is the default list, in which shared memory is preferred.
   if (transport == "shm") settings.push_back({"transports", "shm,tcp"});
   if (transport == "tcp") settings.push_back({"transports", "tcp"});
-  // With TCP to fall back on, the endpoint can say why it has not got ib.
+  // With TCP as a fallback, the endpoint still connects and can report why it does not use verbs.
   if (transport == "ib") settings.push_back({"transports", "ib,tcp"});
   if (on_loopback) settings.push_back({"tcp_interfaces", "lo"});
   return settings;

@@ -14,7 +14,7 @@ struct Options {
   Plan plan;
   /// Empty for Keel's own choice.
   std::string transport;
-  /// The initiator's is the first, and the responder's the last. Empty for no pinning.
+  /// The initiator runs on the first CPU, and the responder on the last. Empty for no pinning.
   std::vector<unsigned> cpus;
   std::optional<std::string> listen;
   std::optional<std::string> connect;
@@ -24,10 +24,10 @@ struct Options {
   std::optional<std::size_t> rounds;
 };
 
-/// What makes workers use `transport`, which may be empty.
+/// The settings that make workers use `transport`, which may be empty.
 [[nodiscard]] Settings settings_for(const std::string& transport, bool on_loopback);
 
-/// Empty if it has only printed the help or the version. Throws if the command line is wrong.
+/// Returns nothing after printing the help or the version. Throws if the command line is wrong.
 [[nodiscard]] std::optional<Options> parse_options(int argc, const char* const* argv);
 
 }  // namespace keel::perf

@@ -11,8 +11,8 @@ namespace {
 
 using Word = std::array<std::byte, sizeof(std::uint64_t)>;
 
-// Little-endian on every host. Each byte of the step for `sequence` is far from 0x00 and 0xff, so
-// that, carries included, no byte is the same in two messages in a row.
+// The word is little-endian on every host. Each byte of the multiplier of `sequence` is far from
+// 0x00 and 0xff, so every byte differs between consecutive messages, even with a carry.
 Word pattern_word(std::uint64_t sequence, std::size_t offset) noexcept {
   std::uint64_t value =
       (sequence + 1) * 0x9e37'79b9'7f4a'7c15 + offset / sizeof(Word) * 0xd1b5'4a32'd192'ed03;
@@ -31,7 +31,7 @@ void fill_pattern(MutableBytes payload, std::uint64_t sequence) noexcept {
               payload.data() + offset);
 }
 
-std::optional<std::size_t> find_damage(ConstBytes payload, std::uint64_t sequence) noexcept {
+std::optional<std::size_t> find_mismatch(ConstBytes payload, std::uint64_t sequence) noexcept {
   std::size_t offset = 0;
   while (offset + sizeof(Word) <= payload.size() &&
          std::memcmp(&payload[offset], pattern_word(sequence, offset).data(), sizeof(Word)) == 0) {

@@ -11,8 +11,8 @@ namespace keel::perf {
 
 void fill_pattern(MutableBytes payload, std::uint64_t sequence) noexcept;
 
-/// The offset of the first byte that `fill_pattern` would have written otherwise.
-[[nodiscard]] std::optional<std::size_t> find_damage(ConstBytes payload,
-                                                     std::uint64_t sequence) noexcept;
+/// The offset of the first byte that differs from what `fill_pattern` writes, if there is one.
+[[nodiscard]] std::optional<std::size_t> find_mismatch(ConstBytes payload,
+                                                       std::uint64_t sequence) noexcept;
 
 }  // namespace keel::perf

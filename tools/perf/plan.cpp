@@ -12,7 +12,7 @@
 namespace keel::perf {
 namespace {
 
-// What a step moves by default, so that large sizes take about as long as small ones.
+// The bytes that a step moves by default, so that large sizes take about as long as small ones.
 constexpr std::uint64_t default_volume_bytes = std::uint64_t{512} << 20;
 
 Step step_of(const Plan& plan, const Benchmark& benchmark, std::size_t size_bytes) {

@@ -18,16 +18,16 @@ struct Plan {
   std::string test;
   std::size_t min_size_bytes = 8;
   std::size_t max_size_bytes = 8;
-  /// What is not set follows from the test and the size.
+  /// The defaults of these depend on the test and the size.
   std::optional<std::uint64_t> iterations;
   std::optional<std::uint64_t> warmup;
   std::optional<std::size_t> window;
   bool verify = false;
-  /// Whether local buffers lie in regions, whose registration with an RDMA device is reused.
+  /// Whether local buffers lie in regions, which are registered with the NIC only once.
   bool in_regions = false;
 };
 
-/// One size of a plan, with nothing left open.
+/// One size of a plan, with all defaults filled in.
 struct Step {
   std::size_t size_bytes = 0;
   std::uint64_t iterations = 0;
@@ -37,11 +37,11 @@ struct Step {
   bool verify = false;
 };
 
-/// The sizes double from the least, and end with the greatest. Throws if the plan makes no sense.
+/// The sizes double from the minimum, and end with the maximum. Throws if the plan is invalid.
 [[nodiscard]] std::vector<Step> steps_of(const Plan& plan);
 
 [[nodiscard]] std::string encode(const Plan& plan);
-/// Throws if `greeting` is no plan.
+/// Throws if `greeting` is not an encoded plan.
 [[nodiscard]] Plan decode_plan(ConstBytes greeting);
 
 }  // namespace keel::perf

@@ -83,7 +83,7 @@ std::size_t raise_descriptor_limit() {
 Pages allocate_pages(std::size_t size_bytes) {
   const auto page_bytes = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
   const std::size_t pages = size_bytes / page_bytes + 1;
-  // The kernel may grant more than it has, and then kill whoever touches it.
+  // The kernel may overcommit, and then kill the process that touches the memory.
   const bool fits = pages <= static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES)) / 4;
   void* const memory = fits ? std::aligned_alloc(page_bytes, pages * page_bytes) : nullptr;
   if (memory == nullptr) {
@@ -91,30 +91,30 @@ Pages allocate_pages(std::size_t size_bytes) {
         "no memory for buffers of {} bytes: lower --size, --count or, with --verify, --window",
         size_bytes));
   }
-  // Pages that were never written are all one page of zeros, which would flatter a copy.
+  // Untouched pages all map to one zero page, which would make copies look too fast.
   std::memset(memory, 0xa5, size_bytes);
   return {static_cast<std::byte*>(memory), &std::free};
 }
 
-// This file counts pages, where the others have estimates.
+// smaps_rollup counts pages exactly, whereas the other files of /proc give estimates.
 std::size_t resident_bytes() { return read_size("/proc/self/smaps_rollup", "Rss:"); }
 
 std::size_t peak_resident_bytes() {
   return std::max(resident_bytes(), read_size("/proc/self/status", "VmHWM:"));
 }
 
-pid_t fork_tied() {
+pid_t fork_child() {
   const pid_t parent = getpid();
   const pid_t pid = fork();
   if (pid < 0) throw_errno("cannot start a process");
   if (pid == 0) {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    if (getppid() != parent) _exit(EXIT_FAILURE);  // It died before the line above.
+    if (getppid() != parent) _exit(EXIT_FAILURE);  // The parent died before `prctl`.
   }
   return pid;
 }
 
-std::string fate_of(int status) {
+std::string describe_failure(int status) {
   if (WIFSIGNALED(status)) return fmt::format("was ended by signal {}", WTERMSIG(status));
   if (WEXITSTATUS(status) != 0) return fmt::format("exited with status {}", WEXITSTATUS(status));
   return {};
@@ -123,7 +123,7 @@ std::string fate_of(int status) {
 Child::Child(const std::function<int(const AnnouncePort&)>& body) {
   std::array<int, 2> ends{};
   if (pipe(ends.data()) != 0) throw_errno("cannot make a pipe");
-  pid_ = fork_tied();
+  pid_ = fork_child();
   if (pid_ == 0) {
     std::exit(body([&ends](std::uint16_t port) {
       if (write(ends[1], &port, sizeof(port)) < 0) throw_errno("cannot announce the port");
@@ -146,14 +146,14 @@ std::uint16_t Child::port() const {
   return port;
 }
 
-std::string Child::finish(std::chrono::milliseconds patience) {
+std::string Child::finish(std::chrono::milliseconds timeout) {
   const pid_t pid = std::exchange(pid_, 0);
   pollfd hang_up{.fd = pipe_, .events = 0, .revents = 0};
-  const bool ended = TEMP_FAILURE_RETRY(poll(&hang_up, 1, static_cast<int>(patience.count()))) > 0;
+  const bool ended = TEMP_FAILURE_RETRY(poll(&hang_up, 1, static_cast<int>(timeout.count()))) > 0;
   if (!ended) kill(pid, SIGKILL);
   int status = 0;
   TEMP_FAILURE_RETRY(waitpid(pid, &status, 0));
-  return ended ? fate_of(status) : "did not end, and was killed";
+  return ended ? describe_failure(status) : "did not end, and was killed";
 }
 
 }  // namespace keel::perf

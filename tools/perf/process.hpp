@@ -24,13 +24,13 @@ int report_errors(std::string_view who, const std::function<void()>& action);
 
 using CpuPair = std::array<unsigned, 2>;
 
-/// These bind the calling thread.
+/// These two set the affinity of the calling thread.
 void confine_to_cpus(std::span<const unsigned> cpus);
 void pin_to_cpu(unsigned cpu);
-/// The first two that this process may use, or the only one twice.
+/// The first two CPUs that this process may use, or its only CPU twice.
 [[nodiscard]] CpuPair first_cpus();
 
-/// It gives way only after far longer than a peer with a CPU of its own takes to answer.
+/// Spins, and yields only after far longer than a peer on its own CPU takes to reply.
 template <class Condition>
 void spin_until(Condition done) {
   constexpr unsigned polls_per_yield = 1 << 14;
@@ -43,15 +43,15 @@ void spin_until(Condition done) {
 std::size_t raise_descriptor_limit();
 
 using Pages = std::unique_ptr<std::byte, decltype(&std::free)>;
-/// Page-aligned memory, all of it written once.
+/// Page-aligned memory in which every page has been written.
 [[nodiscard]] Pages allocate_pages(std::size_t size_bytes);
 [[nodiscard]] std::size_t resident_bytes();
 [[nodiscard]] std::size_t peak_resident_bytes();
 
-/// Like `fork`, but the child dies with this process, and failure is thrown.
-[[nodiscard]] pid_t fork_tied();
-/// What went wrong with a child that `waitpid` gave this status for, if anything.
-[[nodiscard]] std::string fate_of(int status);
+/// Like `fork`, but the child is killed when this process ends, and an error is thrown.
+[[nodiscard]] pid_t fork_child();
+/// Describes a failure in a status from `waitpid`. Returns an empty string for success.
+[[nodiscard]] std::string describe_failure(int status);
 
 using AnnouncePort = std::function<void(std::uint16_t)>;
 
@@ -63,16 +63,15 @@ class Child {
   Child& operator=(const Child&) = delete;
   ~Child();
 
-  /// Waits for the child to announce it.
+  /// Waits until the child has announced its port.
   [[nodiscard]] std::uint16_t port() const;
 
-  /// Waits for the child's end, and kills it after `patience`. Returns what went wrong, if
-  /// anything.
-  std::string finish(std::chrono::milliseconds patience);
+  /// Waits for the child to exit, and kills it after `timeout`. Describes its failure, if any.
+  std::string finish(std::chrono::milliseconds timeout);
 
  private:
   pid_t pid_ = 0;
-  // Carries the port, and hangs up when the child ends.
+  // The pipe carries the port, and reports a hang-up when the child ends.
   int pipe_ = -1;
 };
 

@@ -71,26 +71,26 @@ GrowthReport::GrowthReport(std::string_view test, std::string transport, bool js
   flush_output();
 }
 
-void GrowthReport::add(const Finding& finding) const {
+void GrowthReport::add(const Measurement& measurement) const {
   std::vector<double> ratios;
-  for (std::size_t round = 0; round < finding.baselines.size(); ++round) {
-    ratios.push_back(finding.figures.at(round) / finding.baselines[round]);
+  for (std::size_t round = 0; round < measurement.baselines.size(); ++round) {
+    ratios.push_back(measurement.figures.at(round) / measurement.baselines[round]);
   }
   const nlohmann::ordered_json line = {{"test", test_},
                                        {"transport", transport_},
-                                       {"case", finding.name},
-                                       {"unit", finding.unit},
-                                       {"figure", median(finding.figures)},
-                                       {"baseline", median(finding.baselines)},
+                                       {"case", measurement.name},
+                                       {"unit", measurement.unit},
+                                       {"figure", median(measurement.figures)},
+                                       {"baseline", median(measurement.baselines)},
                                        {"ratio", median(ratios)},
-                                       {"checked", finding.checked},
-                                       {"figures", finding.figures},
-                                       {"baselines", finding.baselines}};
+                                       {"checked", measurement.checked},
+                                       {"figures", measurement.figures},
+                                       {"baselines", measurement.baselines}};
   if (json_) {
     fmt::print("{}\n", line.dump());
   } else {
-    fmt::print(growth_line, test_, transport_, finding.name, cell(line["figure"]),
-               cell(line["baseline"]), cell(line["ratio"]), finding.unit);
+    fmt::print(growth_line, test_, transport_, measurement.name, cell(line["figure"]),
+               cell(line["baseline"]), cell(line["ratio"]), measurement.unit);
   }
   flush_output();
 }

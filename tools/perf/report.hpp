@@ -6,8 +6,8 @@
 #include <string_view>
 
 #include "perf/benchmarks.hpp"
-#include "perf/growth/trial.hpp"
-#include "perf/stopwatch.hpp"
+#include "perf/growth/table.hpp"
+#include "perf/loop_timer.hpp"
 
 namespace keel::perf {
 
@@ -31,7 +31,7 @@ class GrowthReport {
   GrowthReport(std::string_view test, std::string transport, bool json);
 
   /// The figure and the baseline are medians, and the ratio is the median of the rounds' ratios.
-  void add(const Finding& finding) const;
+  void add(const Measurement& measurement) const;
 
  private:
   std::string_view test_;

@@ -9,9 +9,9 @@
 namespace keel::perf {
 namespace {
 
-// Longer than a small message takes, so that giving way costs a healthy run nothing.
+// This is longer than a small message takes, so a run with enough CPUs never yields.
 constexpr std::chrono::microseconds spin_before_yielding{40};
-// A yield this long has gone to another program.
+// A yield that takes this long has given the CPU to another program.
 constexpr std::chrono::microseconds long_yield{500};
 constexpr unsigned sleeps_after_long_yield = 256;
 

@@ -10,9 +10,9 @@
 #include <vector>
 
 #include "keel/keel.hpp"
+#include "perf/loop_timer.hpp"
 #include "perf/plan.hpp"
 #include "perf/process.hpp"
-#include "perf/stopwatch.hpp"
 
 namespace keel::perf {
 
@@ -21,7 +21,7 @@ inline constexpr Tag signal_tag = 2;
 
 class Session {
  public:
-  /// A side with a CPU of its own only ever spins. Otherwise it gives way when it has to wait.
+  /// A side with a CPU of its own always spins. Otherwise it yields or sleeps while it waits.
   Session(const Settings& settings, bool has_own_cpu);
   Session(const Session&) = delete;
   Session& operator=(const Session&) = delete;
@@ -30,7 +30,7 @@ class Session {
   void connect(std::string_view host_port, const Plan& plan);
   /// Returns the port.
   std::uint16_t listen(std::string_view host_port);
-  /// Waits for the one client, and returns what it wants.
+  /// Waits for the only client, and returns its plan.
   Plan accept();
   /// The initiator closes the connection, and the responder waits for that.
   void finish();
@@ -42,12 +42,12 @@ class Session {
 
   /// Page-aligned memory. It outlives the worker, since an error may leave operations unfinished.
   MutableBytes allocate(std::size_t size_bytes);
-  /// Frees it all, once no operation is unfinished.
+  /// Frees all memory from `allocate`. No operation may still be using it.
   void release_memory();
-  /// Makes a region of all that is allocated from now on.
+  /// Registers all memory that `allocate` returns from now on.
   void allocate_in_regions() noexcept { in_regions_ = true; }
 
-  /// For a test that polls memory: a store wakes nobody, so a side that gives way only naps.
+  /// Shortens sleeps, for a test that polls memory: a remote store does not wake a worker.
   void expect_no_wake_ups() noexcept { longest_sleep_ = std::chrono::microseconds(50); }
 
   /// Drives the worker until `done()`.
@@ -63,7 +63,7 @@ class Session {
     }
   }
 
-  /// Whether `request` has succeeded. If so, it is over and must not be asked about again.
+  /// Whether `request` has succeeded. If so, it is released and must not be tested again.
   bool collect(Request request, const char* what) {
     if (request.status() == Status::ok) return true;
     const Status status = request.pending() ? worker_.test(request).status : request.status();
@@ -75,7 +75,7 @@ class Session {
   /// Both sides call it. The receive is posted first, since any send may have to wait for its
   /// receive, however small it is.
   void exchange(Tag tag, ConstBytes sent, MutableBytes received, const char* what);
-  /// Lets the other side's `await_signal` return.
+  /// Sends the message that the other side's `await_signal` waits for.
   void signal();
   void await_signal();
   void barrier();
@@ -99,20 +99,20 @@ class Session {
   std::chrono::steady_clock::time_point idle_since_;
   unsigned sleeps_left_ = 0;
   Duration longest_sleep_ = std::chrono::milliseconds(100);
-  // Last, so that it goes first: its handlers and operations refer to the rest.
+  // Declared last, so that it is destroyed first: its handlers and requests refer to the rest.
   Worker worker_;
 };
 
-/// Runs `loop(iterations, stopwatch)` on both sides at once: to warm up, and then to measure.
+/// Runs `loop(iterations, timer)` on both sides at once: to warm up, and then to measure.
 template <class Loop>
 Timing time_rounds(Session& session, const Step& step, Loop loop) {
-  Stopwatch stopwatch;
+  LoopTimer timer;
   for (const std::uint64_t iterations : {step.warmup, step.iterations}) {
     session.barrier();
-    stopwatch.start();
-    loop(iterations, stopwatch);
+    timer.start();
+    loop(iterations, timer);
   }
-  return stopwatch.stop();
+  return timer.stop();
 }
 
 }  // namespace keel::perf

@@ -1,4 +1,4 @@
-// Plain connected sockets, for what the machine does with no library in the way.
+// Plain connected sockets, for the baselines that use no library.
 #pragma once
 
 #include <array>
@@ -13,7 +13,7 @@ class Socket {
   enum class Family { local, tcp };
   enum class Waiting { block, spin };
 
-  /// The two ends of a new connection. TCP is over loopback, and does not delay small writes.
+  /// The two ends of a new connection. TCP uses loopback, with TCP_NODELAY.
   static std::array<Socket, 2> pair(Family family);
 
   Socket() = default;

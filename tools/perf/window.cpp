@@ -1,4 +1,4 @@
-// Lays out a window's buffers, and reports a damaged one.
+// Lays out a window's buffers, and reports a corrupt payload.
 #include "perf/window.hpp"
 
 #include <fmt/core.h>
@@ -23,7 +23,7 @@ Window::Window(Session& session, const Step& step, Direction direction)
 }
 
 void Window::check(const Slot& slot) {
-  if (const auto offset = find_damage(slot.buffer, slot.sequence)) {
+  if (const auto offset = find_mismatch(slot.buffer, slot.sequence)) {
     throw std::runtime_error(fmt::format("message {} of {} bytes is wrong at byte {}",
                                          slot.sequence, slot.buffer.size(), *offset));
   }

@@ -13,7 +13,7 @@ namespace keel::perf {
 /// A ring of slots. They share one buffer, unless payloads are verified.
 class Window {
  public:
-  /// What is `fetched` has the pattern of message zero each time.
+  /// `fetched` is for gets, which always read the pattern of message zero.
   enum class Direction { out, in, fetched };
 
   Window(Session& session, const Step& step, Direction direction);
@@ -25,7 +25,7 @@ class Window {
     if (slot.busy) finish(slot);
     slot.sequence = is_fetched_ ? 0 : posted_;
     ++posted_;
-    // A buffer to fetch into is spoilt, or it would pass from the time before.
+    // A get's buffer is overwritten first, or the previous get's data would pass the check.
     if (fills_) fill_pattern(slot.buffer, is_fetched_ ? 1 : slot.sequence);
     slot.request = start(slot.buffer);
     slot.busy = checks_ || slot.request.status() != Status::ok;

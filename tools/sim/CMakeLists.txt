@@ -1,4 +1,4 @@
-add_executable(keel-sim allocator.cpp last_words.cpp main.cpp)
+add_executable(keel-sim allocator.cpp crash_message.cpp main.cpp ../operator_new.cpp)
 target_include_directories(keel-sim PRIVATE ..)
 target_link_libraries(keel-sim PRIVATE keel::sim CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)
 # The work is all in the library, and CLI11 is slow to optimise.

@@ -1,11 +1,11 @@
-// The tool's own operator new, which fails when the simulator says so.
+// keel-sim's allocator, which fails an allocation when the simulator says so.
 #pragma once
 
 #include <cstdint>
 
 namespace keel::tools {
 
-/// How many allocations have failed at the simulator's wish.
+/// How many allocation failures the simulator has injected.
 [[nodiscard]] std::uint64_t failed_allocations() noexcept;
 
 }  // namespace keel::tools

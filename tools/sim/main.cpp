@@ -11,7 +11,7 @@
 #include "keel/sim.hpp"
 #include "output.hpp"
 #include "sim/allocator.hpp"
-#include "sim/last_words.hpp"
+#include "sim/crash_message.hpp"
 
 namespace {
 
@@ -27,7 +27,7 @@ struct Options {
   std::string trace_path;
   bool json = false;
   bool require_coverage = false;
-  std::size_t most_violations = 10;
+  std::size_t max_violations = 10;
 };
 
 std::uint64_t parse_seed(std::string_view text) {
@@ -69,7 +69,7 @@ void describe(CLI::App& app, Options& options) {
   app.add_flag("--json", options.json, "Print one JSON object a line, with the totals last");
   app.add_flag("--require-coverage", options.require_coverage,
                "Fail unless every transition of every state machine is taken");
-  app.add_option("--max-violations", options.most_violations, "Stop after this many (default 10)")
+  app.add_option("--max-violations", options.max_violations, "Stop after this many (default 10)")
       ->check(CLI::PositiveNumber);
 }
 
@@ -91,20 +91,20 @@ void print_violation(const Options& options, const Report::Violation& violation)
 
 Report run_seeds(const Options& options, std::ostream* trace) {
   Report report;
-  keel::tools::prepare_last_words();
-  while (report.seeds < options.seed_count && report.violations.size() < options.most_violations) {
+  keel::tools::install_crash_handlers();
+  while (report.seeds < options.seed_count && report.violations.size() < options.max_violations) {
     const std::uint64_t seed = options.first_seed + report.seeds;
-    keel::tools::set_last_words(fmt::format("seed {}: crashed or hung\n  replay: {}\n", seed,
-                                            replay_command(options, seed)));
+    keel::tools::set_crash_message(fmt::format("seed {}: crashed or hung\n  replay: {}\n", seed,
+                                               replay_command(options, seed)));
     const std::size_t known = report.violations.size();
     keel::sim::check_seed(seed, report, trace);
     if (report.violations.size() > known) print_violation(options, report.violations.back());
   }
-  keel::tools::set_last_words({});
+  keel::tools::set_crash_message({});
   return report;
 }
 
-// Returns whether all is well.
+// Returns true if the run has passed.
 bool print_totals(const Options& options, const Report& report, double seconds) {
   std::size_t covered = 0;
   for (const Report::Transition& transition : report.transitions) {

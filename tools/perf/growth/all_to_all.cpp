@@ -1,5 +1,5 @@
-// Many processes on two CPUs, of which each sends 8 bytes to every other and waits for theirs. The
-// baseline does the same on blocking sockets: Unix ones beside shared memory, or else TCP.
+// Many processes share two CPUs. Each sends 8 bytes to every other one and waits for theirs. The
+// baseline does the same on blocking sockets: Unix sockets for shared memory, and otherwise TCP.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -11,18 +11,18 @@
 namespace keel::perf {
 namespace {
 
-// One process's side of the exchanges. A word tells its sender and its exchange.
+// One process's side of the exchanges. Each word encodes its sender and the exchange's number.
 class Exchanger {
  public:
-  Exchanger(const Trial& trial, const Board& board, std::span<const Socket> sockets,
-            std::size_t rank)
-      : sockets_(sockets), rank_(rank), incoming_(sockets.size()), worker_(make_worker(trial)) {
-    board.post(rank, worker_);
+  Exchanger(const GrowthConfig& config, const AddressExchange& addresses,
+            std::span<const Socket> sockets, std::size_t rank)
+      : sockets_(sockets), rank_(rank), incoming_(sockets.size()), worker_(make_worker(config)) {
+    addresses.publish(rank, worker_);
     for (std::size_t other = 0; other < sockets.size(); ++other) {
-      (void)worker_.insert(board.address(other)).value();
+      (void)worker_.insert(addresses.lookup(other)).value();
     }
     over_keel();
-    for_each_other([&](std::size_t other) { require_transport(trial, worker_, peer(other)); });
+    for_each_other([&](std::size_t other) { require_transport(config, worker_, peer(other)); });
     over_sockets();
   }
 
@@ -78,9 +78,9 @@ class Exchanger {
   Worker worker_;
 };
 
-// Row by row, each process's end of its connection to each other.
-std::vector<Socket> make_mesh(const Trial& trial, std::size_t size) {
-  const auto family = trial.transport == "shm" ? Socket::Family::local : Socket::Family::tcp;
+// A matrix by rows: entry (i, j) is process i's end of its connection to process j.
+std::vector<Socket> make_mesh(const GrowthConfig& config, std::size_t size) {
+  const auto family = config.transport == "shm" ? Socket::Family::local : Socket::Family::tcp;
   std::vector<Socket> mesh(size * size);
   for (std::size_t one = 0; one < size; ++one) {
     for (std::size_t other = 0; other < one; ++other) {
@@ -92,35 +92,36 @@ std::vector<Socket> make_mesh(const Trial& trial, std::size_t size) {
   return mesh;
 }
 
-void exchange_among(const Trial& trial, std::size_t size, std::uint64_t exchanges) {
-  const std::vector<Socket> mesh = make_mesh(trial, size);
-  const Board board(size);
-  Crew crew(size);
-  crew.run([&](std::size_t rank) {
-    confine_to_cpus(trial.cpus);
-    Exchanger exchanger(trial, board, std::span(mesh).subspan(rank * size, size), rank);
-    // An exchange ends only after all have begun it, so one that is not timed lines them up.
+void exchange_among(const GrowthConfig& config, std::size_t size, std::uint64_t exchanges) {
+  const std::vector<Socket> mesh = make_mesh(config, size);
+  const AddressExchange addresses(size);
+  ProcessGroup group(size);
+  group.run([&](std::size_t rank) {
+    confine_to_cpus(config.cpus);
+    Exchanger exchanger(config, addresses, std::span(mesh).subspan(rank * size, size), rank);
+    // An exchange ends only after all ranks have begun it, so an untimed one synchronises them.
     const auto time = [&](void (Exchanger::*exchange)()) -> Sample {
-      crew.meet();
+      group.barrier();
       (exchanger.*exchange)();
       const auto start = Clock::now();
       for (std::uint64_t count = 0; count < exchanges; ++count) (exchanger.*exchange)();
       return {microseconds_since(start) / static_cast<double>(exchanges), exchanges * (size - 1)};
     };
-    const Finding finding = alternate(
-        trial, fmt::format("{}-processes", size), "µs", [&] { return time(&Exchanger::over_keel); },
+    const Measurement measurement = alternate(
+        config, fmt::format("{}-processes", size), "µs",
+        [&] { return time(&Exchanger::over_keel); },
         [&] { return time(&Exchanger::over_sockets); });
-    crew.meet();
-    if (rank == 0) trial.report(finding);
+    group.barrier();
+    if (rank == 0) config.report(measurement);
   });
 }
 
 }  // namespace
 
-void exchange_all_to_all(const Trial& trial) {
+void exchange_all_to_all(const GrowthConfig& config) {
   // A quarter of the processes send a sixteenth of the messages.
-  if (trial.count / 4 >= 2) exchange_among(trial, trial.count / 4, 16 * trial.iterations);
-  exchange_among(trial, std::max<std::size_t>(trial.count, 2), trial.iterations);
+  if (config.count / 4 >= 2) exchange_among(config, config.count / 4, 16 * config.iterations);
+  exchange_among(config, std::max<std::size_t>(config.count, 2), config.iterations);
 }
 
 }  // namespace keel::perf

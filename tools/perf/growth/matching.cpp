@@ -21,7 +21,7 @@ constexpr Tag tag_of(std::size_t index) { return Tag{index} << 32 | index; }
 
 struct Masks {
   std::string_view name;
-  /// Receives take these in turn. One that names the rank also names the endpoint.
+  /// Receives use these masks in rotation. One that matches the rank also names the endpoint.
   std::array<Tag, 3> masks;
 };
 constexpr std::array mask_table = {
@@ -33,8 +33,8 @@ constexpr std::array mask_table = {
 
 enum class Queue {
   posted,
-  // Matched by `claim`. Past its sender's budget a message comes as an offer, and fetching the
-  // payload is then a rendezvous and no part of the match.
+  // Matched by `claim`. Once the sender is out of credit, a message arrives as an RTS. Fetching its
+  // payload is not part of matching, and is not timed.
   unexpected,
   // Matched by `receive`, so that the rendezvous is timed too.
   fetched,
@@ -42,14 +42,14 @@ enum class Queue {
 
 class Matching {
  public:
-  Matching(const Trial& trial, const Masks& masks, Queue queue)
+  Matching(const GrowthConfig& config, const Masks& masks, Queue queue)
       : masks_(masks),
         queue_(queue),
-        sent_(trial.count),
-        received_(trial.count),
-        receives_(trial.count),
-        couple_(trial, make_context(trial)) {
-    couple_.sender.on_active(answer_id, [](const ActiveMessage&) {});
+        sent_(config.count),
+        received_(config.count),
+        receives_(config.count),
+        pair_(config, make_context(config)) {
+    pair_.sender.on_active(reply_id, [](const ActiveMessage&) {});
   }
 
   /// Fills and empties a queue of `depth`, until about `messages` have passed. The value is in
@@ -62,7 +62,7 @@ class Matching {
   }
 
  private:
-  static constexpr HandlerId answer_id = 1;
+  static constexpr HandlerId reply_id = 1;
 
   template <class Work>
   void timed(Work work) {
@@ -71,8 +71,8 @@ class Matching {
     elapsed_us_ += microseconds_since(start);
   }
 
-  // Whatever comes second comes in reverse order. It all goes in batches as long as the shallow
-  // queue, so that both depths read the clock and turn to the other worker equally often.
+  // The side that comes second, sends or receives, goes in reverse order. Each batch is as long as
+  // the shallow queue, so both depths read the clock and switch workers equally often.
   void fill_and_empty(std::size_t depth) {
     for (std::size_t first = 0; first < depth; first += shallow_depth) {
       const std::size_t end = std::min(first + shallow_depth, depth);
@@ -86,7 +86,7 @@ class Matching {
       collect(first, end);
       end = first;
     }
-    for (const Request request : sends_) couple_.await(couple_.sender, request, "sending");
+    for (const Request request : sends_) pair_.await(pair_.sender, request, "sending");
     sends_.clear();
   }
 
@@ -98,14 +98,14 @@ class Matching {
 
   [[nodiscard]] Match match_of(std::size_t index) const {
     const Tag mask = masks_.masks[index % masks_.masks.size()];
-    return {tag_of(index), mask, (mask & rank_bits) != 0 ? Target(couple_.to_sender) : Target()};
+    return {tag_of(index), mask, (mask & rank_bits) != 0 ? Target(pair_.to_sender) : Target()};
   }
   MutableBuffers buffer_of(std::size_t index) { return {&received_[index], sizeof(std::uint64_t)}; }
 
   void post(std::size_t from, std::size_t to) {
     timed([&] {
       walk(from, to, [this](std::size_t index) {
-        receives_[index] = couple_.receiver.receive(match_of(index), buffer_of(index));
+        receives_[index] = pair_.receiver.receive(match_of(index), buffer_of(index));
       });
     });
   }
@@ -115,39 +115,40 @@ class Matching {
     timed([&] {
       walk(from, to, [&](std::size_t index) {
         std::optional<ClaimedMessage> claimed;
-        while (!(claimed = couple_.receiver.claim(match_of(index)).value())) couple_.progress();
+        while (!(claimed = pair_.receiver.claim(match_of(index)).value())) pair_.progress();
         claims[index - to] = claimed->claim;
       });
     });
     walk(from, to, [&](std::size_t index) {
-      receives_[index] = couple_.receiver.receive(claims[index - to], buffer_of(index));
+      receives_[index] = pair_.receiver.receive(claims[index - to], buffer_of(index));
     });
   }
 
   void send(std::size_t from, std::size_t to) {
     walk(from, to, [this](std::size_t index) {
       sent_[index] = ++last_word_;
-      const Request request = couple_.sender.send(couple_.to_receiver, tag_of(index),
-                                                  {&sent_[index], sizeof(std::uint64_t)});
+      const Request request = pair_.sender.send(pair_.to_receiver, tag_of(index),
+                                                {&sent_[index], sizeof(std::uint64_t)});
       if (request.status() != Status::ok) sends_.push_back(request);
     });
-    couple_.sender.progress();
+    pair_.sender.progress();
     timed([this] {
-      while (couple_.receiver.progress() != 0) {
+      while (pair_.receiver.progress() != 0) {
       }
     });
-    // A receiver that never answers waits for more to gather, which in one thread is in vain.
-    couple_.await(couple_.receiver,
-                  couple_.receiver.send_active(couple_.to_sender, answer_id, {}, {}), "answering");
-    couple_.progress();
+    // A receiver that never replies delays its reads to batch them. With one thread, nothing more
+    // would arrive in that time, so the receiver replies.
+    pair_.await(pair_.receiver, pair_.receiver.send_active(pair_.to_sender, reply_id, {}, {}),
+                "answering");
+    pair_.progress();
   }
 
   void collect(std::size_t first, std::size_t end) {
     const double before_us = elapsed_us_;
-    for (std::size_t next = first; next < end; couple_.sender.progress()) {
+    for (std::size_t next = first; next < end; pair_.sender.progress()) {
       timed([&] {
-        while (next < end && has_succeeded(couple_.receiver, receives_[next], "receiving")) ++next;
-        if (next < end) couple_.receiver.progress();
+        while (next < end && has_succeeded(pair_.receiver, receives_[next], "receiving")) ++next;
+        if (next < end) pair_.receiver.progress();
       });
     }
     if (queue_ == Queue::unexpected) elapsed_us_ = before_us;
@@ -162,31 +163,31 @@ class Matching {
   std::vector<Request> sends_;
   std::uint64_t last_word_ = 0;
   double elapsed_us_ = 0;
-  Couple couple_;
+  WorkerPair pair_;
 };
 
-void compare_depths(const Trial& trial, std::string name, const Masks& masks, Queue queue) {
+void compare_depths(const GrowthConfig& config, std::string name, const Masks& masks, Queue queue) {
   // Each has its own workers, so that the shallow queue never has a deep one's tables.
-  Matching deep(trial, masks, queue);
-  Matching shallow(trial, masks, queue);
-  (void)deep.run(trial.count, trial.count);
-  const std::size_t depth = std::min(shallow_depth, trial.count);
-  trial.report(alternate(
-      trial, std::move(name), "ns", [&] { return deep.run(trial.count, trial.count); },
-      [&] { return shallow.run(depth, std::max(depth, trial.count / 10)); }));
+  Matching deep(config, masks, queue);
+  Matching shallow(config, masks, queue);
+  (void)deep.run(config.count, config.count);
+  const std::size_t depth = std::min(shallow_depth, config.count);
+  config.report(alternate(
+      config, std::move(name), "ns", [&] { return deep.run(config.count, config.count); },
+      [&] { return shallow.run(depth, std::max(depth, config.count / 10)); }));
 }
 
 }  // namespace
 
-void match_in_deep_queues(const Trial& trial) {
-  pin_to_cpu(trial.cpus[0]);
+void match_in_deep_queues(const GrowthConfig& config) {
+  pin_to_cpu(config.cpus[0]);
   for (const Masks& masks : mask_table) {
-    compare_depths(trial, fmt::format("posted-{}", masks.name), masks, Queue::posted);
+    compare_depths(config, fmt::format("posted-{}", masks.name), masks, Queue::posted);
   }
   for (const Masks& masks : mask_table) {
-    compare_depths(trial, fmt::format("unexpected-{}", masks.name), masks, Queue::unexpected);
+    compare_depths(config, fmt::format("unexpected-{}", masks.name), masks, Queue::unexpected);
   }
-  compare_depths(trial, "unexpected-fetched", mask_table[0], Queue::fetched);
+  compare_depths(config, "unexpected-fetched", mask_table[0], Queue::fetched);
 }
 
 }  // namespace keel::perf

@@ -1,98 +1,101 @@
-// What peers cost while they do nothing: in the latency of another, and in memory.
-#include "perf/growth/crowd.hpp"
-#include "perf/growth/player.hpp"
+// What idle peers cost: in the latency to an active peer, and in memory.
+#include "perf/growth/echo_peers.hpp"
+#include "perf/growth/ping_pong.hpp"
 
 namespace keel::perf {
 namespace {
 
 constexpr std::size_t addresses_per_peer = 10;
-// By default, long enough for idle rings to give their pages back.
-constexpr std::chrono::milliseconds rest_per_iteration{70};
+// With the default iterations, the total is long enough for idle rings to release their pages.
+constexpr std::chrono::milliseconds idle_per_iteration{70};
 
-void report_weight(const Trial& trial, std::string name, std::size_t before_bytes,
+void report_memory(const GrowthConfig& config, std::string name, std::size_t before_bytes,
                    std::size_t count) {
   const double growth = static_cast<double>(resident_bytes()) - static_cast<double>(before_bytes);
-  trial.report({std::move(name), "bytes", {growth / static_cast<double>(count)}, {}, count});
+  config.report({std::move(name), "bytes", {growth / static_cast<double>(count)}, {}, count});
 }
 
-void weigh_addresses(const Trial& trial) {
-  const std::size_t count = addresses_per_peer * trial.count;
-  const Board board(count);
-  Crew(2).run([&](std::size_t rank) {
-    const Context context = make_context(trial);
+void measure_address_memory(const GrowthConfig& config) {
+  const std::size_t count = addresses_per_peer * config.count;
+  const AddressExchange addresses(count);
+  ProcessGroup(2).run([&](std::size_t rank) {
+    const Context context = make_context(config);
     if (rank == 1) {
       for (std::size_t index = 0; index < count; ++index) {
-        Worker passing = context.create_worker().value();
-        board.post(index, passing);
+        Worker temporary = context.create_worker().value();
+        addresses.publish(index, temporary);
       }
       return;
     }
     Worker worker = context.create_worker().value();
-    // The board's pages and the code are resident before the count starts.
+    // This makes the shared addresses and the code resident before the measurement starts.
     for (std::size_t index = 0; index < count; ++index) {
-      require_ok(check_address(board.address(index)), "checking an address");
+      require_ok(check_address(addresses.lookup(index)), "checking an address");
     }
     const std::size_t before_bytes = resident_bytes();
     for (std::size_t index = 0; index < count; ++index) {
-      require_equal(static_cast<std::uint64_t>(worker.insert(board.address(index)).value()), index);
+      require_equal(static_cast<std::uint64_t>(worker.insert(addresses.lookup(index)).value()),
+                    index);
     }
-    report_weight(trial, "address", before_bytes, count);
+    report_memory(config, "address", before_bytes, count);
   });
 }
 
-void weigh_crowd(const Trial& trial, const Board& board) {
-  Worker worker = make_worker(trial);
-  for (std::size_t index = 0; index < trial.count; ++index) (void)board.address(index);
+void measure_endpoint_memory(const GrowthConfig& config, const AddressExchange& addresses) {
+  Worker worker = make_worker(config);
+  for (std::size_t index = 0; index < config.count; ++index) (void)addresses.lookup(index);
   const std::size_t before_bytes = resident_bytes();
-  const std::vector<Endpoint> crowd = connect_to_crowd(worker, board, trial.count);
-  for (const Endpoint endpoint : crowd) require_transport(trial, worker, endpoint);
-  call_the_roll(worker, crowd);
-  report_weight(trial, "peer", before_bytes, crowd.size());
-  for (std::uint64_t call = 0; call < trial.iterations; ++call) {
-    call_the_roll(worker, crowd, Crowd::long_call_bytes);
+  const std::vector<Endpoint> peers = connect_to_all(worker, addresses, config.count);
+  for (const Endpoint endpoint : peers) require_transport(config, worker, endpoint);
+  ping_all(worker, peers);
+  report_memory(config, "peer", before_bytes, peers.size());
+  for (std::uint64_t call = 0; call < config.iterations; ++call) {
+    ping_all(worker, peers, EchoPeers::long_ping_bytes);
   }
-  report_weight(trial, "peer-while-busy", before_bytes, crowd.size());
-  (void)worker.wait_until([] { return false; }, trial.iterations * rest_per_iteration);
-  report_weight(trial, "peer-after-traffic", before_bytes, crowd.size());
+  report_memory(config, "peer-while-busy", before_bytes, peers.size());
+  (void)worker.wait_until([] { return false; }, config.iterations * idle_per_iteration);
+  report_memory(config, "peer-after-traffic", before_bytes, peers.size());
 }
 
 }  // namespace
 
-// Both players have the crowd as peers, and have heard from each of it.
-void ping_pong_among_idle_peers(const Trial& trial) {
-  const Board seats(4);
-  const Board board(trial.count);
-  Crew crew(2 + Crowd::parts(trial.count));
-  crew.run([&](std::size_t rank) {
+// Both sides of the ping-pong are connected to all idle peers, and have had a message from each.
+void ping_pong_among_idle_peers(const GrowthConfig& config) {
+  const AddressExchange pairs(4);
+  const AddressExchange addresses(config.count);
+  ProcessGroup group(2 + EchoPeers::process_count(config.count));
+  group.run([&](std::size_t rank) {
     if (rank >= 2) {
-      Crowd crowd(trial, board, trial.count, rank - 2);
-      crowd.serve_until_meeting(crew);
-      return crew.meet();
+      EchoPeers peers(config, addresses, config.count, rank - 2);
+      peers.serve_until_barrier(group);
+      return group.barrier();
     }
-    pin_to_cpu(trial.cpus[rank]);
-    Player alone(trial, make_worker(trial), seats, rank);
-    Player crowded(trial, make_worker(trial), seats, 2 + rank);
-    const std::vector<Endpoint> crowd = connect_to_crowd(crowded.worker(), board, trial.count);
-    call_the_roll(crowded.worker(), crowd);
-    crew.meet();
-    const Finding finding = alternate(
-        trial, "latency", "µs", [&] { return crowded.play(trial.iterations, {}); },
-        [&] { return alone.play(trial.iterations, {}); });
-    for (const Endpoint endpoint : crowd) require_transport(trial, crowded.worker(), endpoint);
-    crew.meet();
-    if (rank == 0) trial.report(finding);
+    pin_to_cpu(config.cpus[rank]);
+    PingPong alone(config, make_worker(config), pairs, rank);
+    PingPong with_peers(config, make_worker(config), pairs, 2 + rank);
+    const std::vector<Endpoint> peers =
+        connect_to_all(with_peers.worker(), addresses, config.count);
+    ping_all(with_peers.worker(), peers);
+    group.barrier();
+    const Measurement measurement = alternate(
+        config, "latency", "µs", [&] { return with_peers.measure(config.iterations, {}); },
+        [&] { return alone.measure(config.iterations, {}); });
+    for (const Endpoint endpoint : peers) require_transport(config, with_peers.worker(), endpoint);
+    group.barrier();
+    if (rank == 0) config.report(measurement);
   });
 }
 
-void weigh_peers(const Trial& trial) {
-  const Board board(trial.count);
-  Crew crew(1 + Crowd::parts(trial.count));
-  crew.run([&](std::size_t rank) {
-    if (rank > 0) return Crowd(trial, board, trial.count, rank - 1).serve_until_meeting(crew);
-    weigh_crowd(trial, board);
-    crew.meet();
+void measure_peer_memory(const GrowthConfig& config) {
+  const AddressExchange addresses(config.count);
+  ProcessGroup group(1 + EchoPeers::process_count(config.count));
+  group.run([&](std::size_t rank) {
+    if (rank > 0)
+      return EchoPeers(config, addresses, config.count, rank - 1).serve_until_barrier(group);
+    measure_endpoint_memory(config, addresses);
+    group.barrier();
   });
-  weigh_addresses(trial);
+  measure_address_memory(config);
 }
 
 }  // namespace keel::perf

@@ -8,14 +8,14 @@
 #include <string_view>
 
 #include "keel/keel.hpp"
-#include "perf/crew.hpp"
-#include "perf/growth/trial.hpp"
+#include "perf/growth/table.hpp"
+#include "perf/process_group.hpp"
 
 namespace keel::perf {
 
-/// The default settings and `more`, on loopback and on the trial's transport.
-[[nodiscard]] Context make_context(const Trial& trial, Settings more = {});
-[[nodiscard]] Worker make_worker(const Trial& trial);
+/// A context with the default settings and `more`, on loopback and on the configured transport.
+[[nodiscard]] Context make_context(const GrowthConfig& config, Settings more = {});
+[[nodiscard]] Worker make_worker(const GrowthConfig& config);
 
 [[noreturn]] void fail(std::string_view what, Status status);
 inline void require_ok(Status status, std::string_view what) {
@@ -23,10 +23,10 @@ inline void require_ok(Status status, std::string_view what) {
 }
 /// Throws if a payload is not the one that was sent.
 void require_equal(std::uint64_t received, std::uint64_t sent);
-/// Throws unless the connection is open, and on the trial's transport.
-void require_transport(const Trial& trial, Worker& worker, Target target);
+/// Throws unless the connection is open, and on the configured transport.
+void require_transport(const GrowthConfig& config, Worker& worker, Target target);
 
-/// Whether `request` has succeeded. If so, it is over and must not be asked about again.
+/// Whether `request` has succeeded. If so, it is released and must not be tested again.
 inline bool has_succeeded(Worker& worker, Request request, std::string_view what) {
   const Status status = request.pending() ? worker.test(request).status : request.status();
   if (status != Status::pending) require_ok(status, what);
@@ -37,14 +37,14 @@ inline void wait_for(Worker& worker, Request request, std::string_view what) {
   require_ok(request.pending() ? worker.wait(request).status : request.status(), what);
 }
 
-/// Where a crew's members leave their workers' addresses for each other.
-class Board {
+/// A table in shared memory, through which the members of a process group exchange addresses.
+class AddressExchange {
  public:
-  explicit Board(std::size_t size) : slots_(size) {}
+  explicit AddressExchange(std::size_t size) : slots_(size) {}
 
-  void post(std::size_t index, Worker& worker) const;
-  /// Waits until it has been posted.
-  [[nodiscard]] ConstBytes address(std::size_t index) const;
+  void publish(std::size_t index, Worker& worker) const;
+  /// Waits until that address has been published.
+  [[nodiscard]] ConstBytes lookup(std::size_t index) const;
 
  private:
   struct Slot {
@@ -55,8 +55,8 @@ class Board {
 };
 
 /// Two connected workers, for one thread to drive.
-struct Couple {
-  Couple(const Trial& trial, const Context& context);
+struct WorkerPair {
+  WorkerPair(const GrowthConfig& config, const Context& context);
 
   void progress() {
     sender.progress();

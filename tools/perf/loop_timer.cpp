@@ -1,5 +1,5 @@
 // Turns counter readings into a mean and percentiles.
-#include "perf/stopwatch.hpp"
+#include "perf/loop_timer.hpp"
 
 #include <algorithm>
 
@@ -12,19 +12,19 @@ std::uint64_t percentile(std::span<std::uint64_t> samples, std::size_t percent) 
   return *chosen;
 }
 
-void Stopwatch::start() noexcept {
+void LoopTimer::start() noexcept {
   laps_ = 0;
   start_time_ = std::chrono::steady_clock::now();
   start_ticks_ = last_ticks_ = ticks();
 }
 
-Timing Stopwatch::stop() {
+Timing LoopTimer::stop() {
   const std::uint64_t elapsed_ticks = std::max<std::uint64_t>(ticks() - start_ticks_, 1);
   const std::chrono::duration<double, std::micro> elapsed =
       std::chrono::steady_clock::now() - start_time_;
   if (laps_ == 0) return {};
   const double us_per_tick = elapsed.count() / static_cast<double>(elapsed_ticks);
-  const std::span samples(samples_.data(), std::min<std::size_t>(laps_, most_samples));
+  const std::span samples(samples_.data(), std::min<std::size_t>(laps_, max_samples));
   return {.mean_us = elapsed.count() / static_cast<double>(laps_),
           .p50_us = us_per_tick * static_cast<double>(percentile(samples, 50)),
           .p99_us = us_per_tick * static_cast<double>(percentile(samples, 99))};

@@ -1,4 +1,4 @@
-// A test of how cost grows with the work: what it is given, and what it finds.
+// The growth tests, which measure how cost grows with the work: their parameters and results.
 #pragma once
 
 #include <chrono>
@@ -14,25 +14,25 @@
 
 namespace keel::perf {
 
-/// One case of a test. The two lists have a value for each round; a case that is held against a
+/// One case of a test. The two lists have a value for each round. A case that is compared with a
 /// fixed limit may have no baseline.
-struct Finding {
+struct Measurement {
   std::string name;
   std::string_view unit;
   std::vector<double> figures{};
   std::vector<double> baselines{};
-  /// How many messages or objects the figures rest on. Each of them has been checked.
+  /// How many messages or objects were measured. Each of them has been checked.
   std::uint64_t checked = 0;
 };
 
-struct Trial {
+struct GrowthConfig {
   std::string transport;
   CpuPair cpus{};
   /// How much work there is: entries, peers or processes, as the test's summary says.
   std::size_t count = 0;
   std::uint64_t iterations = 0;
   std::size_t rounds = 0;
-  std::function<void(const Finding&)> report;
+  std::function<void(const Measurement&)> report;
 };
 
 struct GrowthTest {
@@ -42,7 +42,7 @@ struct GrowthTest {
   std::size_t count;
   std::uint64_t iterations;
   std::size_t rounds;
-  void (*run)(const Trial& trial);
+  void (*run)(const GrowthConfig& config);
 };
 
 [[nodiscard]] std::span<const GrowthTest> growth_tests() noexcept;
@@ -55,9 +55,10 @@ struct Sample {
 };
 using Sampler = std::function<Sample()>;
 
-/// Takes a sample of each for every round, in an order that swaps, so that drift hits both alike.
-[[nodiscard]] Finding alternate(const Trial& trial, std::string name, std::string_view unit,
-                                const Sampler& figure, const Sampler& baseline);
+/// Samples both in each round. The order alternates, so that drift affects both alike.
+[[nodiscard]] Measurement alternate(const GrowthConfig& config, std::string name,
+                                    std::string_view unit, const Sampler& figure,
+                                    const Sampler& baseline);
 
 using Clock = std::chrono::steady_clock;
 
@@ -65,16 +66,16 @@ using Clock = std::chrono::steady_clock;
   return std::chrono::duration<double, std::micro>(Clock::now() - start).count();
 }
 
-void match_in_deep_queues(const Trial& trial);
-void ping_pong_unexpected(const Trial& trial);
-void ping_pong_among_idle_peers(const Trial& trial);
-void weigh_peers(const Trial& trial);
-void connect_many(const Trial& trial);
-void exchange_all_to_all(const Trial& trial);
-void send_to_slow_receiver(const Trial& trial);
-void ping_pong_beside_bulk(const Trial& trial);
-void wake_from_sleep(const Trial& trial);
-void ping_pong_in_threads(const Trial& trial);
-void ping_pong_with_deadlines(const Trial& trial);
+void match_in_deep_queues(const GrowthConfig& config);
+void ping_pong_unexpected(const GrowthConfig& config);
+void ping_pong_among_idle_peers(const GrowthConfig& config);
+void measure_peer_memory(const GrowthConfig& config);
+void connect_many(const GrowthConfig& config);
+void exchange_all_to_all(const GrowthConfig& config);
+void send_to_slow_receiver(const GrowthConfig& config);
+void ping_pong_beside_bulk(const GrowthConfig& config);
+void wake_from_sleep(const GrowthConfig& config);
+void ping_pong_in_threads(const GrowthConfig& config);
+void ping_pong_with_deadlines(const GrowthConfig& config);
 
 }  // namespace keel::perf

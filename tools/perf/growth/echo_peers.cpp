@@ -1,5 +1,5 @@
-// Serves a crowd's workers from one event loop, and talks to them from outside.
-#include "perf/growth/crowd.hpp"
+// Drives the echoing workers from one event loop, and pings them from another process.
+#include "perf/growth/echo_peers.hpp"
 
 #include <sys/epoll.h>
 #include <unistd.h>
@@ -12,9 +12,9 @@ namespace {
 
 // A worker's own descriptors, and those of two peers.
 constexpr std::size_t descriptors_per_worker = 16;
-constexpr std::array<std::byte, Crowd::long_call_bytes> roll_call{};
+constexpr std::array<std::byte, EchoPeers::long_ping_bytes> ping_payload{};
 
-std::size_t workers_per_part() {
+std::size_t workers_per_process() {
   return std::max<std::size_t>(raise_descriptor_limit() / descriptors_per_worker, 1);
 }
 
@@ -23,19 +23,19 @@ void drive_until_armed(Worker& worker) {
   }
 }
 
-// The payload is static, so a send that has to wait needs nobody to look after it.
-void send_roll_call(Worker& worker, Endpoint peer, std::size_t size_bytes) {
+// The payload is static, so it stays valid however long the send is pending.
+void send_ping(Worker& worker, Endpoint peer, std::size_t size_bytes) {
   const Request request = worker.send_active(
-      peer, Crowd::echo, {}, {roll_call.data(), std::min(size_bytes, roll_call.size())});
+      peer, EchoPeers::echo, {}, {ping_payload.data(), std::min(size_bytes, ping_payload.size())});
   if (!request.pending()) return require_ok(request.status(), "sending");
   worker.on_complete(request, [](const Completion& done) { require_ok(done.status, "sending"); });
 }
 
-// Calls `then` once the payload is here. Past the eager limit it has to be fetched first.
+// Calls `then` once the payload has arrived. A rendezvous payload has to be received first.
 template <class Then>
 void after_payload(Worker& worker, const ActiveMessage& active, Then then) {
   if (!active.rendezvous) return then();
-  static std::array<std::byte, Crowd::long_call_bytes> unread{};
+  static std::array<std::byte, EchoPeers::long_ping_bytes> unread{};
   const Request request = worker.receive(worker.keep(active).value(), unread);
   worker.on_complete(request, [then](const Completion& done) {
     require_ok(done.status, "receiving");
@@ -45,21 +45,24 @@ void after_payload(Worker& worker, const ActiveMessage& active, Then then) {
 
 }  // namespace
 
-std::size_t Crowd::parts(std::size_t size) { return (size - 1) / workers_per_part() + 1; }
+std::size_t EchoPeers::process_count(std::size_t size) {
+  return (size - 1) / workers_per_process() + 1;
+}
 
-Crowd::Crowd(const Trial& trial, const Board& board, std::size_t size, std::size_t part)
+EchoPeers::EchoPeers(const GrowthConfig& config, const AddressExchange& addresses, std::size_t size,
+                     std::size_t process)
     : epoll_(epoll_create1(EPOLL_CLOEXEC)) {
-  const Context context = make_context(trial);
-  const std::size_t first = part * workers_per_part();
-  workers_.resize(std::min(workers_per_part(), size - first));
+  const Context context = make_context(config);
+  const std::size_t first = process * workers_per_process();
+  workers_.resize(std::min(workers_per_process(), size - first));
   for (std::size_t index = 0; index < workers_.size(); ++index) {
     Worker& worker = workers_[index] = context.create_worker().value();
     worker.on_active(echo, [&worker](const ActiveMessage& active) {
       after_payload(worker, active, [&worker, message = active.message] {
-        send_roll_call(worker, message.source, message.length);
+        send_ping(worker, message.source, message.length);
       });
     });
-    board.post(first + index, worker);
+    addresses.publish(first + index, worker);
     epoll_event event{EPOLLIN, {.ptr = &worker}};
     if (epoll_ctl(epoll_, EPOLL_CTL_ADD, worker.descriptor(), &event) != 0) {
       throw_errno("cannot watch a worker");
@@ -68,13 +71,13 @@ Crowd::Crowd(const Trial& trial, const Board& board, std::size_t size, std::size
   }
 }
 
-Crowd::~Crowd() { close(epoll_); }
+EchoPeers::~EchoPeers() { close(epoll_); }
 
-void Crowd::serve_until_meeting(Crew& crew) {
-  crew.meet([this] { serve(); });
+void EchoPeers::serve_until_barrier(ProcessGroup& group) {
+  group.barrier([this] { serve(); });
 }
 
-void Crowd::serve() {
+void EchoPeers::serve() {
   constexpr int timeout_ms = 5;
   std::array<epoll_event, 64> events{};
   const int count = epoll_wait(epoll_, events.data(), static_cast<int>(events.size()), timeout_ms);
@@ -83,10 +86,11 @@ void Crowd::serve() {
   }
 }
 
-std::vector<Endpoint> connect_to_crowd(Worker& worker, const Board& board, std::size_t size) {
+std::vector<Endpoint> connect_to_all(Worker& worker, const AddressExchange& addresses,
+                                     std::size_t size) {
   std::vector<Endpoint> endpoints(size);
   for (std::size_t index = 0; index < size; ++index) {
-    endpoints[index] = worker.connect(board.address(index)).value();
+    endpoints[index] = worker.connect(addresses.lookup(index)).value();
   }
   await_connections(worker, endpoints);
   return endpoints;
@@ -100,14 +104,14 @@ void await_connections(Worker& worker, const std::vector<Endpoint>& endpoints) {
   }
 }
 
-void call_the_roll(Worker& worker, const std::vector<Endpoint>& crowd, std::size_t size_bytes) {
+void ping_all(Worker& worker, const std::vector<Endpoint>& peers, std::size_t size_bytes) {
   std::size_t echoes = 0;
-  worker.on_active(Crowd::echo, [&](const ActiveMessage& active) {
+  worker.on_active(EchoPeers::echo, [&](const ActiveMessage& active) {
     after_payload(worker, active, [&echoes] { ++echoes; });
   });
-  for (const Endpoint endpoint : crowd) send_roll_call(worker, endpoint, size_bytes);
-  require_ok(worker.wait_until([&] { return echoes == crowd.size(); }), "waiting for echoes");
-  worker.on_active(Crowd::echo, {});
+  for (const Endpoint endpoint : peers) send_ping(worker, endpoint, size_bytes);
+  require_ok(worker.wait_until([&] { return echoes == peers.size(); }), "waiting for echoes");
+  worker.on_active(EchoPeers::echo, {});
 }
 
 }  // namespace keel::perf

@@ -1,5 +1,5 @@
 // The table of the tests of growth, and their rounds.
-#include "perf/growth/trial.hpp"
+#include "perf/growth/table.hpp"
 
 #include <array>
 #include <utility>
@@ -15,7 +15,7 @@ constexpr std::array growth_table = {
     GrowthTest{"idle-peers", "ping-pong with N idle peers, against none", 1000, 5000, 9,
                ping_pong_among_idle_peers},
     GrowthTest{"peer-memory", "resident bytes for each of N peers, and of 10 N addresses", 1000,
-               100, 0, weigh_peers},
+               100, 0, measure_peer_memory},
     GrowthTest{"connect", "connecting N endpoints at once, against a tenth of them", 10'000, 0, 1,
                connect_many},
     GrowthTest{"all-to-all", "N / 4 and N processes that wait, against blocking sockets", 64, 3, 5,
@@ -43,17 +43,17 @@ const GrowthTest* find_growth_test(std::string_view name) noexcept {
   return nullptr;
 }
 
-Finding alternate(const Trial& trial, std::string name, std::string_view unit,
-                  const Sampler& figure, const Sampler& baseline) {
-  Finding finding{std::move(name), unit};
-  for (std::size_t round = 0; round < trial.rounds; ++round) {
-    if (round % 2 == 0) finding.baselines.push_back(baseline().value);
+Measurement alternate(const GrowthConfig& config, std::string name, std::string_view unit,
+                      const Sampler& figure, const Sampler& baseline) {
+  Measurement measurement{std::move(name), unit};
+  for (std::size_t round = 0; round < config.rounds; ++round) {
+    if (round % 2 == 0) measurement.baselines.push_back(baseline().value);
     const Sample sample = figure();
-    finding.figures.push_back(sample.value);
-    finding.checked += sample.checked;
-    if (round % 2 == 1) finding.baselines.push_back(baseline().value);
+    measurement.figures.push_back(sample.value);
+    measurement.checked += sample.checked;
+    if (round % 2 == 1) measurement.baselines.push_back(baseline().value);
   }
-  return finding;
+  return measurement;
 }
 
 }  // namespace keel::perf

@@ -1,5 +1,5 @@
-// Writes one prepared line from a signal handler, and lets the signal take its course.
-#include "sim/last_words.hpp"
+// Writes a prepared message from a signal handler, and then raises the signal again.
+#include "sim/crash_message.hpp"
 
 #include <unistd.h>
 
@@ -14,17 +14,17 @@ extern "C" [[gnu::weak]] void __sanitizer_set_death_callback(void (*callback)())
 namespace keel::tools {
 namespace {
 
-constexpr unsigned patience_seconds = 120;
+constexpr unsigned hang_timeout_seconds = 120;
 
 std::array<char, 512> text;
 std::size_t text_bytes = 0;
 
-void speak() {
+void print_message() {
   if (write(STDERR_FILENO, text.data(), text_bytes) >= 0) text_bytes = 0;
 }
 
 void on_fatal_signal(int number) {
-  speak();
+  print_message();
   (void)std::raise(number);
 }
 
@@ -37,10 +37,11 @@ void catch_signal(int number) {
 
 }  // namespace
 
-void prepare_last_words() {
+void install_crash_handlers() {
   for (const int number : {SIGABRT, SIGALRM, SIGILL, SIGTRAP}) catch_signal(number);
-  // A sanitizer has more to say about the rest.
-  if (__sanitizer_set_death_callback != nullptr) return __sanitizer_set_death_callback(speak);
+  // A sanitizer reports the remaining signals in more detail, so they are left to it.
+  if (__sanitizer_set_death_callback != nullptr)
+    return __sanitizer_set_death_callback(print_message);
 
   static std::array<std::byte, std::size_t{64} * 1024> spare_stack;  // for a stack overflow
   const stack_t stack{.ss_sp = spare_stack.data(), .ss_flags = 0, .ss_size = spare_stack.size()};
@@ -48,9 +49,9 @@ void prepare_last_words() {
   for (const int number : {SIGSEGV, SIGBUS, SIGFPE}) catch_signal(number);
 }
 
-void set_last_words(std::string_view words) {
-  text_bytes = words.copy(text.data(), text.size());
-  alarm(words.empty() ? 0 : patience_seconds);
+void set_crash_message(std::string_view message) {
+  text_bytes = message.copy(text.data(), text.size());
+  alarm(message.empty() ? 0 : hang_timeout_seconds);
 }
 
 }  // namespace keel::tools

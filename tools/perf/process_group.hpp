@@ -13,7 +13,7 @@ namespace keel::perf {
 /// Zeroed memory that later children of this process share with it.
 [[nodiscard]] std::shared_ptr<void> map_shared(std::size_t size_bytes);
 
-/// An array in such memory, of a type for which zeros are a value.
+/// An array in shared memory. All-zero bytes must be a valid `T`.
 template <class T>
 class Shared {
  public:
@@ -24,22 +24,21 @@ class Shared {
   std::shared_ptr<void> memory_;
 };
 
-class Crew {
+class ProcessGroup {
  public:
-  explicit Crew(std::size_t size) : size_(size) {}
+  explicit ProcessGroup(std::size_t size) : size_(size) {}
 
-  /// Runs `member(rank)` in a child for each rank, and waits for them. If one fails, it kills the
-  /// rest and throws: so members can wait for each other with no time limit.
+  /// Forks a child for each rank to run `member(rank)`, and waits for them. If one fails, this
+  /// kills the rest and throws, so members can wait for each other without a timeout.
   void run(const std::function<void(std::size_t)>& member) const;
 
-  /// Returns once every member has called it as often. Until then it sleeps, or else repeats
-  /// `meanwhile`.
-  void meet(const std::function<void()>& meanwhile = {});
+  /// Waits for all members. It calls `progress` in a loop meanwhile, or sleeps if that is empty.
+  void barrier(const std::function<void()>& progress = {});
 
  private:
   std::size_t size_;
   Shared<std::atomic<std::uint32_t>> arrivals_;
-  std::uint32_t meetings_ = 0;
+  std::uint32_t barriers_ = 0;
 };
 
 }  // namespace keel::perf

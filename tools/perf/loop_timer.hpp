@@ -1,4 +1,4 @@
-// Times a loop, and each of its iterations for the price of reading the CPU's counter.
+// Times a loop and each of its iterations. An iteration costs one read of the CPU's cycle counter.
 #pragma once
 
 #include <chrono>
@@ -16,17 +16,17 @@ struct Timing {
   double p99_us = 0;
 };
 
-/// The least sample that `percent` of them do not exceed. It reorders `samples`.
+/// The nearest-rank percentile. It reorders `samples`.
 [[nodiscard]] std::uint64_t percentile(std::span<std::uint64_t> samples, std::size_t percent);
 
-class Stopwatch {
+class LoopTimer {
  public:
   void start() noexcept;
 
   /// Ends an iteration.
   void lap() noexcept {
     const std::uint64_t now = ticks();
-    samples_[laps_++ % most_samples] = now - last_ticks_;
+    samples_[laps_++ % max_samples] = now - last_ticks_;
     last_ticks_ = now;
   }
 
@@ -34,9 +34,9 @@ class Stopwatch {
   [[nodiscard]] Timing stop();
 
  private:
-  static constexpr std::size_t most_samples = 16384;
+  static constexpr std::size_t max_samples = 16384;
 
-  // In no particular unit: `stop` scales it by the steady clock.
+  // The unit is arbitrary: `stop` calibrates it against the steady clock.
   static std::uint64_t ticks() noexcept {
 #if defined(__x86_64__)
     return __builtin_ia32_rdtsc();
@@ -49,7 +49,7 @@ class Stopwatch {
 #endif
   }
 
-  std::vector<std::uint64_t> samples_ = std::vector<std::uint64_t>(most_samples);
+  std::vector<std::uint64_t> samples_ = std::vector<std::uint64_t>(max_samples);
   std::uint64_t laps_ = 0;
   std::uint64_t last_ticks_ = 0;
   std::uint64_t start_ticks_ = 0;

@@ -1,5 +1,5 @@
-// Starts a crew's members, watches over them, and lets them meet.
-#include "perf/crew.hpp"
+// Forks and reaps the members of a process group, and implements their barrier.
+#include "perf/process_group.hpp"
 
 #include <fmt/core.h>
 #include <linux/futex.h>
@@ -26,7 +26,7 @@ class Members {
   Members(const Members&) = delete;
   Members& operator=(const Members&) = delete;
   ~Members() {
-    // All stop first, or each would report the deaths of those before it.
+    // All are stopped before any is killed. Otherwise each would report the deaths of the others.
     for (const int signal : {SIGSTOP, SIGKILL}) {
       for (const auto& [pid, rank] : ranks_) kill(pid, signal);
     }
@@ -41,8 +41,9 @@ class Members {
       const auto pid = static_cast<pid_t>(TEMP_FAILURE_RETRY(waitpid(-1, &status, 0)));
       if (pid < 0) throw_errno("cannot wait for the test's processes");
       const auto member = ranks_.extract(pid);
-      if (const std::string fate = fate_of(status); member && !fate.empty()) {
-        throw std::runtime_error(fmt::format("process {} of the test {}", member.mapped(), fate));
+      if (const std::string failure = describe_failure(status); member && !failure.empty()) {
+        throw std::runtime_error(
+            fmt::format("process {} of the test {}", member.mapped(), failure));
       }
     }
   }
@@ -60,10 +61,10 @@ std::shared_ptr<void> map_shared(std::size_t size_bytes) {
   return {memory, [size_bytes](void* start) { munmap(start, size_bytes); }};
 }
 
-void Crew::run(const std::function<void(std::size_t)>& member) const {
+void ProcessGroup::run(const std::function<void(std::size_t)>& member) const {
   Members members;
   for (std::size_t rank = 0; rank < size_; ++rank) {
-    const pid_t pid = fork_tied();
+    const pid_t pid = fork_child();
     if (pid == 0) {
       std::exit(report_errors(fmt::format("keel-perf (process {})", rank), [&] { member(rank); }));
     }
@@ -72,14 +73,14 @@ void Crew::run(const std::function<void(std::size_t)>& member) const {
   members.await_all();
 }
 
-// The standard's `atomic::wait` serves only the threads of one process.
-void Crew::meet(const std::function<void()>& meanwhile) {
+// This uses a futex, because `std::atomic::wait` works only within one process.
+void ProcessGroup::barrier(const std::function<void()>& progress) {
   std::atomic<std::uint32_t>& arrivals = arrivals_[0];
-  const std::size_t all = ++meetings_ * size_;
+  const std::size_t all = ++barriers_ * size_;
   if (++arrivals == all) syscall(SYS_futex, &arrivals, FUTEX_WAKE, INT_MAX);
   for (std::uint32_t seen = arrivals; seen < all; seen = arrivals) {
-    if (meanwhile) {
-      meanwhile();
+    if (progress) {
+      progress();
     } else {
       syscall(SYS_futex, &arrivals, FUTEX_WAIT, seen, nullptr);
     }

@@ -14,7 +14,7 @@ from xml.etree import ElementTree
 
 NAMESPACE = re.compile(r"^namespace (keel[\w:]*) \{$", re.MULTILINE)
 PRIVATE = re.compile(r"^namespace detail \{$.*?^\}.*?$", re.MULTILINE | re.DOTALL)
-# At the start of a line, and not under `template`.
+# Matches a type definition that starts a line and is not a template.
 DEFINITION = re.compile(
     r"(?<!>\n)^(?:typedef )?(struct|class|enum)(?: class)? "
     r"(?:KEEL_API |\[\[\w+\]\] )*(\w+)[^;{]*\{",
@@ -50,7 +50,7 @@ def exports(library: Path) -> list[Symbol]:
     ]
 
 
-def strays(symbols: Iterable[Symbol], allowed: str) -> list[str]:
+def unwanted_exports(symbols: Iterable[Symbol], allowed: str) -> list[str]:
     """The symbols that have no version of Keel's, or whose plain names do not match `allowed`."""
     return [
         f"{symbol.plain} (version '{symbol.version}')"
@@ -68,7 +68,7 @@ def type_variables(header: Path) -> Iterable[str]:
 
 
 def function_variable(symbol: Symbol) -> str:
-    """A C++ symbol spells out its arguments, so only what it returns is left to record."""
+    """A mangled name encodes the argument types, so only the return type needs recording."""
     if symbol.plain == symbol.mangled:
         return f"decltype(&{symbol.plain}) function_{symbol.plain};"
     function = FUNCTION.fullmatch(symbol.plain)
@@ -102,8 +102,8 @@ def describe_symbols(library: Path) -> str:
         return output_of("abidw", *PLACES, bare)
 
 
-def without_foreign_insides(description: str) -> str:
-    """Leaves the standard library's classes a name and a size, and drops what is then unused."""
+def with_opaque_std_types(description: str) -> str:
+    """Reduces each standard library class to its name and size, and drops unused types."""
     corpus = ElementTree.fromstring(description)
     for foreign in corpus.iterfind("abi-instr/namespace-decl"):
         for struct in [] if foreign.get("name") == "keel" else list(foreign.iter()):
@@ -140,13 +140,13 @@ def describe_types(include: Path, headers: Iterable[Path], symbols: Iterable[Sym
         output_of("g++", *flags.split(), *paths, "probe.cpp", "-o", "probe.so", within=scratch)
         brief = ["--drop-undefined-syms", "--no-parameter-names", "--type-id-style", "hash"]
         description = output_of("abidw", *PLACES, *brief, "probe.so", within=scratch)
-    return without_foreign_insides(description)
+    return with_opaque_std_types(description)
 
 
-def without_growth(old: str, new: str) -> str:
-    """`new`, less the fields appended to structs that may grow.
+def without_appended_fields(old: str, new: str) -> str:
+    """Returns `new` without the fields that were appended to structs that may grow.
 
-    A suppression of libabigail's would also hide any other change to such a struct.
+    A libabigail suppression would also hide any other change to such a struct.
     """
     sizes = {
         struct.attrib["name"]: int(struct.attrib["size-in-bits"])
@@ -164,8 +164,8 @@ def without_growth(old: str, new: str) -> str:
     return ElementTree.tostring(corpus, encoding="unicode")
 
 
-def latecomers(old: str, new: str) -> list[str]:
-    """The symbols that `new` adds to a version of `old`.
+def added_to_old_versions(old: str, new: str) -> list[str]:
+    """The symbols that `new` adds to a version node that `old` has already.
 
     A program that needs one would load with the old library, and fail only at the call.
     """
@@ -189,13 +189,13 @@ def breakage(old: str, new: str) -> str:
     with tempfile.TemporaryDirectory() as name:
         files = Path(name, "old"), Path(name, "new")
         files[0].write_text(old)
-        files[1].write_text(without_growth(old, new))
+        files[1].write_text(without_appended_fields(old, new))
         command = ["abidiff", "--no-default-suppression", "--no-added-syms", *map(str, files)]
         run = subprocess.run(command, capture_output=True, text=True)
     return "" if run.returncode == 0 else run.stdout + run.stderr or "abidiff failed"
 
 
-def objection(old: Interface, new: Interface, updating: bool) -> str:
+def incompatibility(old: Interface, new: Interface, updating: bool) -> str:
     """Why `new` may not follow the baseline `old`, or replace it; empty if it may."""
     before, now = soname(old.symbols), soname(new.symbols)
     if before != now:
@@ -205,7 +205,7 @@ def objection(old: Interface, new: Interface, updating: bool) -> str:
             f"{broken}programs built for {now} would break: give the library a new soname, or "
             "delete its baseline if this one has not been released; then run with --update"
         )
-    if not updating and (late := latecomers(old.symbols, new.symbols)):
+    if not updating and (late := added_to_old_versions(old.symbols, new.symbols)):
         advice = "give these a new node in exports.map, or --update if theirs is unreleased:"
         return "\n  ".join([advice, *late])
     return ""

@@ -29,7 +29,7 @@ class RunError(Exception):
 class Case:
     row: Row
     transport: str
-    # For the side that measures, and for the other.
+    # The CPU of the side that measures, and that of the other side.
     cpus: tuple[int, int]
 
 
@@ -71,8 +71,8 @@ def parse_ucx(output: str) -> Figures:
     raise RunError(f"ucx_perftest printed no result:\n{output}")
 
 
-def sharpen(figures: Figures, size: int) -> Figures:
-    """ucx_perftest rounds the bandwidth to two decimals, which at a few bytes leaves too little."""
+def with_precise_bandwidth(figures: Figures, size: int) -> Figures:
+    """ucx_perftest rounds the bandwidth to two decimals, so a low one is taken from the rate."""
     if figures.messages_per_s < 100 * figures.bandwidth_mib_s:
         return figures
     return replace(figures, bandwidth_mib_s=figures.messages_per_s * size / MIB)
@@ -135,7 +135,7 @@ class Ucx:
             figures = parse_ucx(output_with_server(listener, UCX_PORT, client, environment))
         except RunError as error:
             raise RunError(f"UCX in the mode {self.mode.name}: {error}") from error
-        return sharpen(figures, case.row.size)
+        return with_precise_bandwidth(figures, case.row.size)
 
 
 def output_with_server(
@@ -143,7 +143,7 @@ def output_with_server(
 ) -> str:
     with subprocess.Popen(listener, env=environment, stdout=subprocess.DEVNULL) as server:
         try:
-            # It serves one connection, so trying to connect is no way to find out.
+            # The server accepts only one connection, so a trial connection would use it up.
             give_up = time.monotonic() + RUN_LIMIT_S
             while not is_listening(Path("/proc/net/tcp").read_text(), port):
                 if server.poll() is not None or time.monotonic() > give_up:

@@ -5,7 +5,8 @@
 readonly run_seconds=0.3 longest_run_seconds=120
 readonly window=32 # keel-perf's default
 
-# Each is one of perftest's programs, a size, and the TEST:BUFFERS of keel-perf that stand beside it.
+# Each entry has a perftest program, a size, and the keel-perf runs (TEST:BUFFERS) to compare with
+# it.
 readonly comparisons=(
   'ib_send_lat 8 tag-lat:plain'
   'ib_write_bw 1048576 put-bw:region put-bw:plain'
@@ -23,7 +24,7 @@ choose_cpus() {
   ((${#cpus[@]} >= 2)) || fail "measuring needs two processors"
 }
 
-# Holds both sides of both programs to the port that Keel chooses on the first processor.
+# Makes both sides of both programs use the NIC port that Keel chooses on the first CPU.
 choose_port() {
   local info line
   info=$(taskset -c "${cpus[0]}" "$build/bin/keel-info")
@@ -51,7 +52,8 @@ run_keel() {
   figure=${BASH_REMATCH[1]}
 }
 
-# has_socket PORT STATE, where STATE is a pattern and 0A is listening.
+# has_socket PORT STATE, where STATE is a pattern for the TCP state in /proc/net. 0A means
+# listening.
 has_socket() { grep -qsE "^ *[0-9]+: [0-9A-F]+:$(printf %04X "$1") [^ ]+ $2 " /proc/net/tcp{,6}; }
 
 # run_perftest PROGRAM SIZE ITERATIONS sets $figure.

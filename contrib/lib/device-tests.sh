@@ -11,7 +11,7 @@ programs_with_tests() {
   local program listing
   for program in "$build"/bin/*_test; do
     [[ -x $program && $program != */capi_test ]] || continue # that one is no GoogleTest program
-    # One that cannot even list its tests must not go unnoticed.
+    # A program that cannot even list its tests must not go unnoticed.
     if ! listing=$("$program" --gtest_list_tests --gtest_filter="$(filter_for "$program")") ||
       [[ $listing == *$'\n  '* ]]; then
       echo "$program"
@@ -19,21 +19,22 @@ programs_with_tests() {
   done
 }
 
-# Reads a program's output. Prints how many tests passed, were skipped and failed, and then the end of
-# what each failed one said. A test may quote others, so its own verdict is the last before the next.
+# Reads a test program's output. Prints how many tests passed, were skipped and failed, and then the
+# end of each failed test's output. A test may quote other tests, so its own status is the last one
+# that is printed before the next test starts.
 digest() {
   awk 'function end_test(  line) {
          if (count == 0) return
-         total[verdict]++
-         if (verdict == "FAILED") {
+         total[status]++
+         if (status == "FAILED") {
            report = report lines[1] "\n"
            for (line = (count > 40 ? count - 38 : 2); line <= count; line++) report = report lines[line] "\n"
          }
          count = 0
        }
-       /^\[ RUN      \]/ { end_test(); verdict = "FAILED"; lines[++count] = $0; next }
+       /^\[ RUN      \]/ { end_test(); status = "FAILED"; lines[++count] = $0; next }
        count > 0 { lines[++count] = $0 }
-       /^\[ *(OK|SKIPPED|FAILED) *\].* ms\)$/ { verdict = $2 }
+       /^\[ *(OK|SKIPPED|FAILED) *\].* ms\)$/ { status = $2 }
        END { end_test(); printf "%d %d %d\n%s", total["OK"], total["SKIPPED"], total["FAILED"], report }'
 }
 

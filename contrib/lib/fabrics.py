@@ -66,14 +66,14 @@ def build_ping_pong(compiler: str, program: Path, *options: str) -> str:
 
 @dataclass(frozen=True)
 class Fabrics:
-    """Gives each row its contenders, with Keel between the others."""
+    """Builds each row's contenders, ordered so that Keel runs between the others."""
 
     provider_path: Path
     mpich: Path | None
     scratch: Path
 
-    def lack(self, client: str) -> str | None:
-        """What is missing to run `client`."""
+    def missing(self, client: str) -> str | None:
+        """Names what must be installed or given before `client` can run, if anything."""
         if not (self.provider_path / "libkeel-fi.so").exists():
             return f"libkeel-fi.so in {self.provider_path}"
         if client == "mpich":

@@ -1,4 +1,4 @@
-"""Runs keel-perf's tests of cost as the work grows, and holds the target for each case."""
+"""Runs keel-perf's tests of cost as the work grows, and lists the target for each case."""
 
 import json
 import math
@@ -11,7 +11,7 @@ from typing import Literal
 
 from lib.contenders import Case, Contender, RunError, cpus_option, output_of
 from lib.records import Record
-from lib.rounds import BASELINE, KEEL, calibrate_able
+from lib.rounds import BASELINE, KEEL, calibrate_all
 from lib.rows import LATENCY, TRANSPORTS, Row
 
 
@@ -32,9 +32,9 @@ class Goal:
 @dataclass(frozen=True)
 class Test:
     name: str
-    # By a pattern for the names of its cases.
+    # The key is a glob pattern for the names of the test's cases.
     goals: Mapping[str, Goal]
-    # For one that is slow. None if it has no rounds.
+    # Limits the rounds of a slow test. None if the test does not run in rounds.
     most_rounds: float | None = math.inf
     # The case that does the work of ucx_perftest's tag_lat with these flags.
     ucx_case: str = ""
@@ -61,7 +61,7 @@ TESTS = (
     ),
     Test("connect", {"*": Goal("ratio", 12)}, most_rounds=3),
     Test("all-to-all", {"*": Goal("ratio", 2)}),
-    # The memory is held against the default of the setting unexpected_bytes.
+    # The limit on memory is the default of the setting unexpected_bytes.
     Test(
         "incast",
         {"*-share": Goal("ratio", 2, least=0.5), "memory": Goal("figure", 256)},
@@ -121,7 +121,7 @@ class Runner:
         """A round is a short run of the whole test, between runs of UCX's modes."""
         row = Row(test.name, LATENCY, test.name, "tag_lat", 8, ucx_flags=test.ucx_flags)
         case = Case(row, transport, self.cpus)
-        iterations = calibrate_able(self.ucx_modes, case, self.seconds)
+        iterations = calibrate_all(self.ucx_modes, case, self.seconds)
         order = list(iterations)
         order.insert(1, KEEL)
         records: dict[str, Record] = {}

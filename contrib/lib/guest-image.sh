@@ -2,7 +2,7 @@
 # runs on the host. The caller provides setup.sh, fail, and the directory $root to gather files in.
 # shellcheck shell=bash disable=SC2154
 
-# rxe asks for crc32 by name as it makes a device, so no dependency brings that in.
+# The rxe driver asks for crc32 by name when it creates a device, so no module dependency loads it.
 guest_modules=(virtio_pci virtio_console veth crc32_generic rdma_rxe rdma_ucm)
 guest_programs=(bash ip rdma ibv_devinfo ibv_rc_pingpong ibv_srq_pingpong ib_send_lat ib_write_bw
   ib_read_bw)
@@ -85,7 +85,7 @@ add_file() {
   done < <(ldd -- "$(realpath -- "$1")" 2>/dev/null | sed -nE 's|^\s*(.* => )?(/.*) \(0x.*|\2|p')
 }
 
-# The guest has its own of these.
+# The guest's kernel provides these paths, so they are not copied.
 is_kernel_path() { [[ $(realpath -m --no-symlinks -- "$1")/ =~ ^/(proc|sys|dev)/ ]]; }
 
 # Adds the file and the program that WORD names, if there are any.

@@ -35,9 +35,9 @@ set_up_system() {
   while read -r module; do insmod "/soft-roce/modules/$module.ko"; done </soft-roce/modules/order
 }
 
-# Both ends are in the first network namespace, the only one that rxe knows. Its packets cross the
-# pair all the same, since it binds each route to its own interface; but the other end must accept
-# them from a local address. Fixed neighbours keep ARP out of what a broken link does.
+# Both ends are in the initial network namespace, the only one that rxe supports. Packets still
+# cross the veth pair, because rxe binds each route to its own interface, but the other end must
+# accept them from a local address. Static neighbour entries keep ARP from affecting a broken link.
 set_up_network() {
   local end
   echo 1 >/proc/sys/net/ipv4/conf/all/accept_local
@@ -70,9 +70,9 @@ port() {
   echo "/dev/${file##*/}"
 }
 
-# A port can be opened only once, so the command gets pipes. Its own PID namespace ends whatever it
-# leaves running, which closes them. The shell in between spares it being process 1 there, which
-# ignores most signals.
+# A virtio port can be opened only once, so the command gets pipes. It runs in a PID namespace of
+# its own, whose end kills any leftover processes and so closes the pipes. A shell is process 1
+# there in place of the command, because process 1 ignores most signals.
 run_command() {
   local stream status=0
   for stream in stdout stderr; do

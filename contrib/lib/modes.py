@@ -8,7 +8,7 @@ from lib.rows import Row
 
 @dataclass(frozen=True)
 class Mode:
-    # Saved samples and the tables know it by this name.
+    # Saved samples and the tables refer to the mode by this name.
     name: str
     variables: Mapping[str, str] = field(default_factory=dict)
     flags: tuple[str, ...] = ()
@@ -35,7 +35,7 @@ MODES = (
     Mode("default"),
     # Without the variable, -e rules shared memory out.
     Mode("peer-failure", {"UCX_MM_ERROR_HANDLING": "y"}, ("-e",)),
-    # With it, ucx_perftest 1.22 never finishes a test of puts or gets.
+    # With this variable, ucx_perftest 1.22 never finishes a test of puts or gets.
     Mode("proto-v1", {"UCX_PROTO_ENABLE": "n"}, only_messages=True),
     Mode("put-zcopy", PUT_ZCOPY, least_size=LARGE, only_messages=True),
     Mode("segments", SEGMENTS, only_transport="tcp", least_size=LARGE),

@@ -13,14 +13,14 @@ class Record:
     row: str
     transport: str
     unit: str
-    # For each contender, a value a round.
+    # For each contender, one value for each round.
     samples: dict[str, list[float]]
 
     def line(self) -> str:
         return json.dumps(asdict(self))
 
 
-# By row and transport.
+# The key is the row and the transport.
 Results = dict[tuple[str, str], Record]
 
 

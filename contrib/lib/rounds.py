@@ -1,4 +1,4 @@
-"""Compares contenders on a machine whose speed drifts: short runs in turn, judged in pairs."""
+"""Compares contenders on a machine whose speed drifts: it alternates short runs, and pairs them."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ from lib.contenders import Case, Contender
 from lib.rows import MIB, Metric
 
 KEEL = "keel"
-# Samples under these names are of no rival.
+# These two names label reference samples, which do not come from a rival library.
 BARE = "bare"
 BASELINE = "baseline"
 PILOT_BYTES = 64 << 20
@@ -26,7 +26,7 @@ class Spread:
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Comparison:
     keel: Spread
     ucx: Spread
     ucx_mode: str
@@ -42,8 +42,8 @@ def ratios(numerators: Sequence[float], denominators: Sequence[float]) -> Spread
     return Spread.of([one / other for one, other in zip(numerators, denominators, strict=True)])
 
 
-def with_keel_amid(keel: Contender, rivals: Mapping[str, Contender]) -> dict[str, Contender]:
-    """Keel goes in the middle, as near as it can be to every run that it is paired with."""
+def with_keel_in_middle(keel: Contender, rivals: Mapping[str, Contender]) -> dict[str, Contender]:
+    """Orders the runs so that Keel's is close in time to each run that it is paired with."""
     order = list(rivals.items())
     order.insert(len(order) // 2, (KEEL, keel))
     return dict(order)
@@ -54,13 +54,18 @@ def calibrate(contender: Contender, case: Case, seconds: float) -> int:
     least = 10 if case.row.size <= 4 * MIB else 4
     most = 2000 if case.transport == "tcp" and case.row.window == 1 else 20_000
     pilot = max(least, min(most, PILOT_BYTES // max(case.row.size, 1)))
-    return max(least, round(seconds * contender.run(case, pilot).messages_per_s / case.row.legs))
+    return max(
+        least,
+        round(
+            seconds * contender.run(case, pilot).messages_per_s / case.row.messages_per_iteration
+        ),
+    )
 
 
-def calibrate_able(
+def calibrate_all(
     contenders: Mapping[str, Contender], case: Case, seconds: float
 ) -> dict[str, int]:
-    """Leaves out only a rival that is known not to run the case."""
+    """The iterations for each contender, except those that are known not to run the case."""
     return {
         name: calibrate(contender, case, seconds)
         for name, contender in contenders.items()
@@ -72,7 +77,7 @@ def measure(
     contenders: Mapping[str, Contender], case: Case, rounds: int, seconds: float
 ) -> dict[str, list[float]]:
     """One value a round from each contender. Each round reverses the order of the one before."""
-    iterations = calibrate_able(contenders, case, seconds)
+    iterations = calibrate_all(contenders, case, seconds)
     order = list(iterations)
     samples: dict[str, list[float]] = {name: [] for name in order}
     for _ in range(rounds):
@@ -82,17 +87,17 @@ def measure(
     return samples
 
 
-def judge(samples: Mapping[str, Sequence[float]], metric: Metric) -> Verdict:
-    """Holds Keel against the mode of UCX that does best over all the rounds.
+def compare_samples(samples: Mapping[str, Sequence[float]], metric: Metric) -> Comparison:
+    """Compares Keel with the mode of UCX that does best over all the rounds.
 
-    Taking each round's best instead would pick the luckiest of several noisy runs, by which rule
-    UCX would lose to itself.
+    Taking the best mode of each round would pick the luckiest of several noisy runs. By that rule,
+    even UCX would lose to UCX.
     """
 
-    def against(mode: str) -> Verdict:
+    def against(mode: str) -> Comparison:
         keel, ucx = samples[KEEL], samples[mode]
         lead = ratios(ucx, keel) if metric.lower_is_better else ratios(keel, ucx)
-        return Verdict(Spread.of(keel), Spread.of(ucx), mode, lead)
+        return Comparison(Spread.of(keel), Spread.of(ucx), mode, lead)
 
-    verdicts = [against(mode) for mode in rivals_in(samples)]
-    return min(verdicts, key=lambda verdict: verdict.ratio.median)
+    comparisons = [against(mode) for mode in rivals_in(samples)]
+    return min(comparisons, key=lambda comparison: comparison.ratio.median)

@@ -32,7 +32,7 @@ BANDWIDTH = Metric("bandwidth_mib_s", "MiB/s")
 
 @dataclass(frozen=True)
 class Target:
-    """Met by this lead over UCX, or else by coming near the limit that `bare_test` measures."""
+    """A row meets it by this lead over UCX, or by coming near what `bare_test` measures."""
 
     lead: float
     bare_test: str = ""
@@ -47,14 +47,13 @@ class Row:
     size: int
     window: int = 1
     ucx_flags: tuple[str, ...] = ()
-    # By transport.
+    # The key is the transport.
     targets: Mapping[str, Target] = field(default_factory=dict)
     # The modes of UCX that cannot run it.
     unable: tuple[str, ...] = ()
 
     @property
-    def legs(self) -> int:
-        """The messages in one iteration."""
+    def messages_per_iteration(self) -> int:
         return 2 if self.ucx_test.endswith("_lat") else 1
 
 
@@ -115,7 +114,7 @@ def sweep(kind: str, metric: Metric, window: int) -> tuple[Row, ...]:
 LATENCY_SWEEP = sweep("lat", LATENCY, window=1)
 BANDWIDTH_SWEEP = sweep("bw", BANDWIDTH, window=32)
 
-# The machine's limits. `ucx_test` is the one that they bound.
+# The machine's limits, measured with no library. `ucx_test` is the test that each one bounds.
 LIMIT_ROWS = (
     Row("hop-lat", LATENCY, "hop-lat", "tag_lat", 8),
     Row("socket-lat", LATENCY, "socket-lat", "tag_lat", 8),

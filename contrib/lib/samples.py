@@ -44,7 +44,7 @@ COMMENT = re.compile(r"(?<!`)<!--\s*sample:")
 MISSPELT = {"c", "c99", "cc", "cpp", "c++", "cxx", "h", "hpp"} - set(COMPILERS)
 LOOKS_LIKE_CODE = re.compile(r"^\s*#include\b|\);\s*(//.*)?$", re.MULTILINE)
 INCLUDE = re.compile(r"^[ \t]*#include\b.*$", re.MULTILINE)
-# What changes its meaning inside another namespace, or that of the samples after it.
+# Code that would change its meaning inside a namespace, or would affect the samples after it.
 NEEDS_OWN_UNIT = re.compile(r"^\s*(namespace [\w:]+ \{|#\s*(?!include)|template <>)", re.MULTILINE)
 
 

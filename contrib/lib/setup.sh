@@ -2,7 +2,7 @@
 # project's root.
 # shellcheck shell=bash
 
-# PACKAGE:COMMAND is satisfied by that command, wherever it came from.
+# An entry PACKAGE:COMMAND counts as installed if the command exists, wherever it came from.
 build_packages=(g++:g++ cmake:cmake ninja-build:ninja libboost-dev libnuma-dev libfmt-dev
   libcli11-dev nlohmann-json3-dev libsodium-dev libfabric-dev pkgconf:pkg-config libpmix-dev
   libibverbs-dev ibverbs-providers)
@@ -11,7 +11,7 @@ test_packages=(libgtest-dev python3:python3 iproute2:ip nftables:nft openmpi-bin
 # For the stages other than the release tests.
 check_packages=(libclang-rt-dev clang-format:clang-format clang-tidy:clang-tidy
   shellcheck:shellcheck mypy:mypy git:git dpkg-dev:dpkg-shlibdeps file:file abigail-tools:abidiff
-  doxygen:doxygen)
+  doxygen:doxygen python3-matplotlib)
 
 linters=$PWD/build/linters
 export PATH=$PATH:/usr/sbin:/sbin:$linters/bin

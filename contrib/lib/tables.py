@@ -1,4 +1,4 @@
-"""Holds each row's samples against its target, and lays the outcome out as text or Markdown."""
+"""Compares each row's samples with its target, and formats the tables as text or Markdown."""
 
 import math
 import re
@@ -8,7 +8,7 @@ from itertools import compress
 
 from lib import growth
 from lib.records import Record, Results
-from lib.rounds import BARE, BASELINE, KEEL, Spread, judge, ratios, rivals_in
+from lib.rounds import BARE, BASELINE, KEEL, Spread, compare_samples, ratios, rivals_in
 from lib.rows import (
     BANDWIDTH_SWEEP,
     FABRIC_ROWS,
@@ -55,7 +55,7 @@ class Table:
         return Table(self.title, headings, lines)
 
     def placed_in(self, page: str) -> str:
-        """Replaces the table under the line `<!-- compare: TITLE -->`; a title's start will do."""
+        """Replaces the table under `<!-- compare: TITLE -->`, where TITLE may be a prefix."""
 
         def replacement(found: re.Match[str]) -> str:
             is_mine = self.title.startswith(found["title"])
@@ -65,7 +65,7 @@ class Table:
 
 
 def number(value: float) -> str:
-    """With three digits that count, or as a whole number."""
+    """Formats with three significant digits, or as a whole number if that has more."""
     whole_digits = math.floor(math.log10(abs(value))) + 1 if value else 1
     return f"{value:,.{max(3 - whole_digits, 0)}f}"
 
@@ -99,16 +99,16 @@ VERSUS = "Keel", "UCX", "UCX's mode", "Keel's lead (range)"
 
 
 def versus(row: Row, samples: dict[str, list[float]]) -> Line:
-    verdict = judge(samples, row.metric)
-    figures = number(verdict.keel.median), number(verdict.ucx.median)
-    return *figures, verdict.ucx_mode, with_range(verdict.ratio)
+    comparison = compare_samples(samples, row.metric)
+    figures = number(comparison.keel.median), number(comparison.ucx.median)
+    return *figures, comparison.ucx_mode, with_range(comparison.ratio)
 
 
 def target_line(row: Row, record: Record) -> Line:
     start = row.name, record.transport, record.unit, *versus(row, record.samples)
     if not (target := row.targets.get(record.transport)):
         return *start, "", "", ""
-    is_met = judge(record.samples, row.metric).ratio.median >= target.lead
+    is_met = compare_samples(record.samples, row.metric).ratio.median >= target.lead
     if not target.bare_test:
         return *start, "", f"{target.lead:g}", yes_or_no(is_met)
     to_bare = ratios(record.samples[KEEL], record.samples[BARE]).median
@@ -118,13 +118,15 @@ def target_line(row: Row, record: Record) -> Line:
 
 
 def headline_lines(results: Results) -> list[Line]:
-    """Empty unless all have been measured."""
+    """Empty unless every headline row has been measured on every transport."""
     if any((name, transport) not in results for name in HEADLINES for transport in TRANSPORTS):
         return []
 
     def leads(row: Row) -> Iterator[str]:
         for transport in TRANSPORTS:
-            yield with_range(judge(results[row.name, transport].samples, row.metric).ratio)
+            yield with_range(
+                compare_samples(results[row.name, transport].samples, row.metric).ratio
+            )
 
     return [(HEADLINES[row.name], *leads(row)) for row in ROWS if row.name in HEADLINES]
 
@@ -152,9 +154,9 @@ def growth_line(record: Record, goal: growth.Goal | None) -> Line:
         values["ratio"] = ratio.median
         baseline = number(Spread.of(samples[BASELINE]).median), with_range(ratio)
     if rivals_in(samples):
-        verdict = judge(samples, LATENCY)
-        values["lead"] = verdict.ratio.median
-        ucx = number(verdict.ucx.median), with_range(verdict.ratio)
+        comparison = compare_samples(samples, LATENCY)
+        values["lead"] = comparison.ratio.median
+        ucx = number(comparison.ucx.median), with_range(comparison.ratio)
     outcome = (
         (str(goal), yes_or_no(goal.least <= values[goal.of] <= goal.most)) if goal else ("", "")
     )
@@ -178,7 +180,7 @@ def fabric_lines(results: Results) -> Iterator[Line]:
 
 
 def tables_of(results: Results) -> list[Table]:
-    """Those that have a line."""
+    """The tables that are not empty."""
     what = "Row", "Over", "Unit"
     tables = [
         Table(

@@ -17,7 +17,7 @@ from pathlib import Path
 from lib import ROOT
 
 BUILD = ROOT / "build" / "lint"
-# Of a compiler's command line, what changes the meaning of the code or its warnings.
+# The compiler flags that change the meaning of the code, or its warnings.
 KEPT_FLAG = re.compile(r"-[DUI].*|-std=.*|-W[^,]*|-isystem.*")
 FINDING_START = re.compile(r"^(?=(?:\S+:\d+:\d+: )?(?:error|warning): )", re.MULTILINE)
 

@@ -1,5 +1,5 @@
-# The ways in which a user's program takes an installed Keel. install.sh sources this, and calls it
-# in a directory that holds consumer/ and each PREFIX.
+# The ways in which a user's program builds against an installed Keel. install.sh sources this file,
+# and calls it in a directory that holds consumer/ and each PREFIX.
 # shellcheck shell=bash
 
 fail() {
@@ -10,7 +10,8 @@ fail() {
 # Keeps the command's output in $output, and shows it only on failure.
 quietly() { output=$("$@" 2>&1) || fail "$*"$'\n'"$output"; }
 
-# expect TEXT COMMAND... and refuses TEXT COMMAND...: it passes, or fails, and prints TEXT.
+# `expect TEXT COMMAND...` checks that the command succeeds and prints TEXT. `refuses` checks that
+# it fails and prints TEXT.
 expect() {
   quietly timeout 120 "${@:2}"
   [[ $output == *"$1"* ]] || fail "${*:2} did not print '$1', but:"$'\n'"$output"

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Takes Keel as users do, outside this tree: installed, as a Debian package, and by FetchContent.
+# Uses Keel as users do, outside this tree: installed, as a Debian package, and by FetchContent.
 # Usage: install.sh BUILD [CHECK...], where BUILD holds a finished build with shared libraries.
 set -euo pipefail
 build=$(readlink -f "$1")
@@ -84,7 +84,8 @@ check_deb() {
   use_provider packaged
 }
 
-# From the source archive, which needs no Git and has uncommitted changes too.
+# The repository is made from the source archive, which needs no Git and includes uncommitted
+# changes.
 make_repository() {
   quietly cpack --config "$build/CPackSourceConfig.cmake"
   mkdir repository
@@ -96,7 +97,7 @@ make_repository() {
   git -C repository -c user.name=test -c user.email= commit -q -m "Add the source archive"
 }
 
-# This is the one new build of the library, so it differs from BUILD in all that it can.
+# This is the only fresh build of the library, so its options differ from BUILD's wherever they can.
 check_fetched() {
   export GIT_CONFIG_GLOBAL=/dev/null CC=clang CXX=clang++
   make_repository

@@ -66,8 +66,8 @@ class Abi(unittest.TestCase):
             return f"<abi-corpus>{''.join(symbols)}</abi-corpus>"
 
         new = corpus(kept="KEEL_0.1", late="KEEL_0.1", added="KEEL_0.2")
-        self.assertEqual(abi.latecomers(corpus(kept="KEEL_0.1"), new), ["late@KEEL_0.1"])
-        self.assertEqual(abi.latecomers(new, new), [])
+        self.assertEqual(abi.added_to_old_versions(corpus(kept="KEEL_0.1"), new), ["late@KEEL_0.1"])
+        self.assertEqual(abi.added_to_old_versions(new, new), [])
 
     def test_a_changed_layout_needs_a_new_soname_even_to_update_the_baseline(self) -> None:
         def interface(soname: str, header: str) -> abi.Interface:
@@ -81,11 +81,11 @@ class Abi(unittest.TestCase):
             interface(*each) for each in (("a.so.0", HEADER), ("a.so.0", grown), ("a.so.1", grown))
         )
         for updating in (False, True):
-            self.assertEqual(abi.objection(old, old, updating), "")
-            self.assertIn("new soname", abi.objection(old, same, updating))
-        self.assertIn("--update", abi.objection(old, renamed, updating=False))
-        self.assertEqual(abi.objection(old, renamed, updating=True), "")
+            self.assertEqual(abi.incompatibility(old, old, updating), "")
+            self.assertIn("new soname", abi.incompatibility(old, same, updating))
+        self.assertIn("--update", abi.incompatibility(old, renamed, updating=False))
+        self.assertEqual(abi.incompatibility(old, renamed, updating=True), "")
 
     def test_a_foreign_or_unversioned_export_is_named(self) -> None:
         wrong = [abi.Symbol("_Z", "std::sort()", "KEEL_0.1"), abi.Symbol("keel_a", "keel_a", "")]
-        self.assertEqual(len(abi.strays([*SYMBOLS, *wrong], "keel")), 2)
+        self.assertEqual(len(abi.unwanted_exports([*SYMBOLS, *wrong], "keel")), 2)

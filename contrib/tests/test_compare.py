@@ -1,4 +1,4 @@
-"""How contrib/compare reads results, takes turns, judges, and shows what it has found."""
+"""How contrib/compare reads results, alternates runs, and compares and shows the figures."""
 
 import json
 import subprocess
@@ -7,15 +7,24 @@ import unittest
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
+from unittest.mock import patch
 from xml.etree import ElementTree
 
 from lib import ROOT, growth, records
 from lib.chart import draw
-from lib.contenders import Case, Contender, RunError, is_listening, parse_keel, parse_ucx, sharpen
+from lib.contenders import (
+    Case,
+    Contender,
+    RunError,
+    is_listening,
+    parse_keel,
+    parse_ucx,
+    with_precise_bandwidth,
+)
 from lib.fabrics import parse_mpi, parse_pingpong
 from lib.modes import modes_for
 from lib.records import Record
-from lib.rounds import BARE, BASELINE, KEEL, Spread, calibrate, judge, measure
+from lib.rounds import BARE, BASELINE, KEEL, Spread, calibrate, compare_samples, measure
 from lib.rows import (
     BANDWIDTH,
     BANDWIDTH_SWEEP,
@@ -44,8 +53,12 @@ class Parsing(unittest.TestCase):
         self.assertEqual(parse_ucx(output), Figures(3, 5, 7))
 
     def test_a_rounded_bandwidth_gives_way_to_the_rate_only_if_that_has_more_digits(self) -> None:
-        self.assertEqual(sharpen(Figures(6, 0.16, MIB / 6), 1).bandwidth_mib_s, 1 / 6)
-        self.assertEqual(sharpen(Figures(13898, 4604.9, 72), 64 * MIB).bandwidth_mib_s, 4604.9)
+        self.assertEqual(
+            with_precise_bandwidth(Figures(6, 0.16, MIB / 6), 1).bandwidth_mib_s, 1 / 6
+        )
+        self.assertEqual(
+            with_precise_bandwidth(Figures(13898, 4604.9, 72), 64 * MIB).bandwidth_mib_s, 4604.9
+        )
 
     def test_keel_gives_its_named_fields(self) -> None:
         output = '{"size":8,"messages_per_s":4e6,"latency_us":0.25,"bandwidth_mib_s":30.5}\n'
@@ -74,15 +87,15 @@ class Parsing(unittest.TestCase):
         self.assertFalse(is_listening(table.format("0A"), 13338))
 
 
-class Judging(unittest.TestCase):
+class Comparing(unittest.TestCase):
     def test_the_ratio_is_the_median_of_pairs_not_of_medians(self) -> None:
-        verdict = judge({KEEL: [2, 4, 9], "default": [1, 8, 3]}, BANDWIDTH)
-        self.assertEqual(verdict.ratio, Spread(2, 0.5, 3))
-        self.assertEqual((verdict.keel, verdict.ucx), (Spread(4, 2, 9), Spread(3, 1, 8)))
+        comparison = compare_samples({KEEL: [2, 4, 9], "default": [1, 8, 3]}, BANDWIDTH)
+        self.assertEqual(comparison.ratio, Spread(2, 0.5, 3))
+        self.assertEqual((comparison.keel, comparison.ucx), (Spread(4, 2, 9), Spread(3, 1, 8)))
 
     def test_the_better_mode_of_ucx_counts_and_above_one_is_a_lead(self) -> None:
         samples = {KEEL: [2.0], "low": [1.0], "high": [8.0]}
-        latency, bandwidth = judge(samples, LATENCY), judge(samples, BANDWIDTH)
+        latency, bandwidth = compare_samples(samples, LATENCY), compare_samples(samples, BANDWIDTH)
         self.assertEqual((latency.ucx_mode, latency.ratio.median), ("low", 0.5))
         self.assertEqual((bandwidth.ucx_mode, bandwidth.ratio.median), ("high", 0.25))
 
@@ -114,8 +127,10 @@ class TakingTurns(unittest.TestCase):
 
         keel, able = Recorder(KEEL, []), Recorder("able", [])
         contenders: dict[str, Contender] = {KEEL: keel, "able": able, "unable": Unable()}
-        excusing = replace(self.ping_pong, row=replace(self.ping_pong.row, unable=("unable",)))
-        self.assertEqual(list(measure(contenders, excusing, 1, 1)), [KEEL, "able"])
+        with_exception = replace(
+            self.ping_pong, row=replace(self.ping_pong.row, unable=("unable",))
+        )
+        self.assertEqual(list(measure(contenders, with_exception, 1, 1)), [KEEL, "able"])
         with self.assertRaises(RunError):
             measure(contenders, self.ping_pong, 1, 1)
         with self.assertRaises(RunError):
@@ -145,7 +160,9 @@ class Targets(unittest.TestCase):
         self.assertEqual(self.met("am-bw-1m", "tcp", keel=1, default=2), "")
 
     def test_the_bare_limit_is_no_rival(self) -> None:
-        self.assertEqual(judge({KEEL: [2], "default": [4], BARE: [1]}, LATENCY).ratio.median, 2)
+        self.assertEqual(
+            compare_samples({KEEL: [2], "default": [4], BARE: [1]}, LATENCY).ratio.median, 2
+        )
 
     def test_a_case_of_growth_is_held_to_its_baseline_to_a_limit_or_to_ucx(self) -> None:
         self.assertEqual(self.met("match/posted-mixed", "shm", keel=29, baseline=10), "yes")
@@ -253,7 +270,8 @@ class Saving(unittest.TestCase):
         self.assertIn("| tag-bw-1m | tcp | MiB/s | 5,000 | 1,250 | peer-failure | 4.00 (", shown)
         for row in ("hop-lat", "tag-lat-8", "4 KiB", "wake/both-sleep", "fi-lat-8"):
             self.assertIn(f"\n| {row} | ", shown)
-        self.assertIn("polyline", self.file.read_text())
+        curves = curves_in(self.file.read_text("utf-8"))
+        self.assertEqual([len(points) for points in curves.values()], [1, 1, 1, 1])
 
     def test_a_line_that_is_no_record_is_named(self) -> None:
         good = Record("tag-lat-8", "shm", "µs", {KEEL: [1]}).line()
@@ -263,23 +281,58 @@ class Saving(unittest.TestCase):
                 list(records.load(self.file))
 
 
+def curves_in(svg: str) -> dict[str, list[complex]]:
+    """The points of each curve, by the ID that plot.py gives it. A higher point has a lower y."""
+    return {
+        group.attrib["id"]: [
+            complex(float(marker.attrib["x"]), float(marker.attrib["y"]))
+            for marker in group.findall(".//{*}use")
+        ]
+        for group in ElementTree.fromstring(svg).findall(".//{*}g[@id]")
+        if group.attrib["id"].startswith("curve-")
+    }
+
+
 class Drawing(unittest.TestCase):
+    results = records.latest(
+        Record(row.name, transport, "", {KEEL: [row.size], "default": [3 * row.size]})
+        for row in LATENCY_SWEEP + BANDWIDTH_SWEEP
+        for transport in ("shm", "tcp")
+    )
+    svg: str
+
+    @classmethod
+    def setUpClass(cls) -> None:
+        cls.svg = draw(cls.results)
+
     def test_each_line_has_a_point_for_each_size_and_both_axes_are_logarithmic(self) -> None:
-        results = records.latest(
-            Record(row.name, transport, "", {KEEL: [row.size], "default": [3 * row.size]})
-            for row in LATENCY_SWEEP + BANDWIDTH_SWEEP
-            for transport in ("shm", "tcp")
-        )
-        lines = ElementTree.fromstring(draw(results)).findall(".//{*}polyline")
-        self.assertEqual(len(lines), 8)
-        for line in lines:
-            points = [
-                complex(*map(float, each.split(","))) for each in line.attrib["points"].split()
-            ]
+        curves = curves_in(self.svg)
+        self.assertEqual(len(curves), 8)
+        for points in curves.values():
             self.assertEqual(len(points), 14)
             for before, after in pairwise(points):
-                self.assertAlmostEqual(after - before, points[1] - points[0], delta=0.3)
+                self.assertAlmostEqual(after - before, points[1] - points[0], delta=0.01)
+
+    def test_each_library_gets_its_own_figures(self) -> None:
+        curves = curves_in(self.svg)
+        for keel, ucx in zip(curves["curve-1-Keel-tcp"], curves["curve-1-UCX-tcp"], strict=True):
+            self.assertLess(ucx.imag, keel.imag)
+
+    def test_the_titles_the_axes_and_the_legend_are_text(self) -> None:
+        texts = {each.text for each in ElementTree.fromstring(self.svg).findall(".//{*}text")}
+        wanted = {"Latency in µs (lower is better)", "4 B", "64 MiB", "Keel, TCP", "UCX, TCP"}
+        self.assertLess(wanted, texts)
+
+    def test_the_same_figures_give_the_same_file(self) -> None:
+        self.assertEqual(draw(self.results), self.svg)
 
     def test_with_no_sweep_there_is_nothing_to_draw(self) -> None:
         with self.assertRaisesRegex(RunError, "--rows sweep"):
             draw({})
+
+    def test_without_matplotlib_the_error_says_what_to_install(self) -> None:
+        with (
+            patch("lib.chart.INTERPRETERS", ("/bin/false", "/no/such/python")),
+            self.assertRaisesRegex(RunError, "python3-matplotlib"),
+        ):
+            draw(self.results)

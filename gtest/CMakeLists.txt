@@ -14,8 +14,9 @@ function(keel_add_test name)
                        PROPERTIES TIMEOUT 300)
 endfunction()
 
-# keel_test_on_model(NAME) runs that program's tests of verbs on the model of a device, which joins
-# only threads. They are the scenarios in the setups ib_*, and the suites Ib*.
+# keel_test_on_model(NAME) runs that program's verbs tests on the software model of a NIC, which
+# connects only the threads of one process. They are the scenarios in the setups ib_*, and the
+# suites Ib*.
 function(keel_test_on_model name)
   if(NOT KEEL_WITH_IB)
     return()

@@ -1,5 +1,6 @@
-# Keeps the variables that describe a user's own RDMA device from the tests that run on the model.
-# CTest reads it once it has listed them, since gtest_discover_tests cannot pass a list on.
+# Unsets the variables that describe a user's own RDMA device for the tests that run on the model.
+# CTest reads this file after it has listed the tests, since gtest_discover_tests cannot pass a list
+# on.
 set(variables DEVICES GID_INDEX MTU SERVICE_LEVEL TRAFFIC_CLASS)
 list(TRANSFORM variables REPLACE "^.+$" "KEEL_IB_\\0=unset:")
 if(on_model)

@@ -3,7 +3,7 @@ keel_add_test(keel_api_messages_test
   probe_test.cpp tag_test.cpp transfer_test.cpp)
 keel_add_test(keel_api_lifetime_test
   address_table_test.cpp arguments_test.cpp callback_test.cpp close_test.cpp connect_test.cpp
-  field_test.cpp listener_test.cpp thread_safe_test.cpp waiting_test.cpp worker_end_test.cpp)
+  pitfalls_test.cpp listener_test.cpp thread_safe_test.cpp waiting_test.cpp worker_end_test.cpp)
 keel_add_test(keel_api_memory_test
   access_end_test.cpp atomic_test.cpp bad_access_test.cpp direct_access_test.cpp
   flush_fence_test.cpp progress_thread_test.cpp put_get_test.cpp region_test.cpp)

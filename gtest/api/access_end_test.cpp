@@ -23,7 +23,7 @@ TEST_P(AccessEnd, ATargetThatIsClosingStillAnswers) {
         EXPECT_EQ(me.disconnect().error.status, Status::closed);
         EXPECT_EQ(remote.get(0, buffer), Status::closed);
       },
-      [](Role& me, const Exposed& own) {
+      [](Role& me, const OwnedRegion& own) {
         fill_pattern(own.memory.subspan(8), 1);
         me.barrier();
         const Request closing = me.worker.close(me.peer);
@@ -50,13 +50,13 @@ TEST_P(AccessEnd, AGracefulCloseDeliversWhatWasPosted) {
         EXPECT_TRUE(is_pattern(buffer, 1));
         me.barrier();
       },
-      [](Role& me, const Exposed& own) {
+      [](Role& me, const OwnedRegion& own) {
         me.barrier();
         EXPECT_EQ(word_at(own.memory), 1U);
       });
 }
 
-// Operations in each state: awaiting an answer, streaming, and queued.
+// Operations in each state: awaiting a reply, streaming, and queued.
 struct UnderWay {
   UnderWay(Role& me, const RemoteKey& key)
       : get(me.watch(me.worker.get(me.peer, key, 0, me.buffer(8)))),
@@ -95,7 +95,7 @@ TEST_P(AccessEnd, EveryHandlerHasRunWhenAForcedCloseCompletes) {
         EXPECT_EQ(send.calls + receive.calls, 2);
         me.barrier();
       },
-      [](Role& me, const Exposed& /*own*/) { me.idle_between_barriers(); });
+      [](Role& me, const OwnedRegion& /*own*/) { me.idle_between_barriers(); });
 }
 
 TEST_P(AccessEnd, DestroyingTheWorkerEndsThemAll) {
@@ -108,7 +108,7 @@ TEST_P(AccessEnd, DestroyingTheWorkerEndsThemAll) {
         under_way.expect_ended(Status::aborted);
         me.barrier();
       },
-      [](Role& me, const Exposed& /*own*/) { me.idle_between_barriers(); });
+      [](Role& me, const OwnedRegion& /*own*/) { me.idle_between_barriers(); });
 }
 
 TEST_P(AccessEnd, TheTargetsDeathEndsThemAll) {
@@ -118,18 +118,18 @@ TEST_P(AccessEnd, TheTargetsDeathEndsThemAll) {
         me.barrier();
         const UnderWay under_way(me, remote.key);
         me.idle_barrier();
-        // A socket that closes discards its input, and could so swallow the whole backlog.
+        // A socket that is closing discards its input, which could let the whole backlog drain.
         me.idle_until_peer_dies();
         me.until([&] { return under_way.flush_all.calls == 1; });
         under_way.expect_ended(Status::peer_failed);
       },
-      [](Role& me, const Exposed& /*own*/) {
+      [](Role& me, const OwnedRegion& /*own*/) {
         me.idle_between_barriers();
         me.die();
       });
 }
 
-// Mapped access never waits, and so never drives the worker: it must find out by itself.
+// Mapped access never waits, so it never drives the worker. It must detect the death by itself.
 TEST_P(AccessEnd, AccessToAPeerThatHasDiedFailsInBoundedTime) {
   for (const int operation : {0, 1, 2}) {
     access(
@@ -151,7 +151,7 @@ TEST_P(AccessEnd, AccessToAPeerThatHasDiedFailsInBoundedTime) {
           EXPECT_EQ(me.finish(me.worker.flush(me.peer)).cause, Status::peer_failed);
           EXPECT_EQ(remote.flush(), Status::peer_failed);
         },
-        [](Role& me, const Exposed& /*own*/) {
+        [](Role& me, const OwnedRegion& /*own*/) {
           me.barrier();
           me.die();
         });

@@ -7,22 +7,22 @@ namespace {
 
 KEEL_SCENARIOS(Allocation, real_setups());
 
-// Sends one message and takes one. The helpers of a role allocate, so a round uses none.
+// Sends one message and receives one. A role's helpers allocate, so a round must not use them.
 using Round = std::function<void(Role&, ConstBytes, MutableBytes)>;
 
-Script counting(const Round& round) {
+Script without_allocations(const Round& round) {
   return [round](Role& me) {
     ASSERT_GT(allocation_count(), 0U) << "nothing is being counted";
     for (const std::size_t size : {std::size_t{0}, std::size_t{8}, kib}) {
       const ConstBytes data = me.payload(size, 1);
       const MutableBytes into = me.buffer(size);
-      const auto play = [&](int rounds) {
+      const auto count_in_rounds = [&](int rounds) {
         const std::size_t before = allocation_count();
         for (; rounds > 0 && !testing::Test::HasFailure(); --rounds) round(me, data, into);
         return allocation_count() - before;
       };
-      // Chance decides whether a message finds its receive, whether two wait at once and whether
-      // a worker sleeps, so the warm-up brings each about.
+      // Timing decides whether a message is unexpected, whether two are queued at once and whether
+      // a worker sleeps. So the warm-up forces each of these cases.
       for (int count = 0; count < 4; ++count) me.send(9, size);
       me.send(8, 0);
       me.receive(8, 0);
@@ -30,8 +30,8 @@ Script counting(const Round& round) {
       me.barrier();
       me.pass(me.in(std::chrono::milliseconds(2)).at);
       me.idle_barrier();
-      play(200);
-      EXPECT_EQ(play(2000), 0U) << size << " bytes";
+      count_in_rounds(200);
+      EXPECT_EQ(count_in_rounds(2000), 0U) << size << " bytes";
       EXPECT_TRUE(is_pattern(into, 1));
       me.barrier();
     }
@@ -48,7 +48,7 @@ void wait_for(Role& me, Condition condition) {
 }
 
 TEST_P(Allocation, NoneForExpectedMessages) {
-  run_both(counting([](Role& me, ConstBytes data, MutableBytes into) {
+  run_both(without_allocations([](Role& me, ConstBytes data, MutableBytes into) {
     const Request receive = me.worker.receive({.tag = 1}, into, me.in(wait_limit));
     expect_ok(me, me.worker.send(me.peer, 1, data, {.immediate = 5}));
     expect_ok(me, receive);
@@ -56,7 +56,7 @@ TEST_P(Allocation, NoneForExpectedMessages) {
 }
 
 TEST_P(Allocation, NoneForUnexpectedMessages) {
-  run_both(counting([](Role& me, ConstBytes data, MutableBytes into) {
+  run_both(without_allocations([](Role& me, ConstBytes data, MutableBytes into) {
     expect_ok(me, me.worker.send(me.peer, 1, data));
     wait_for(me, [&] { return me.worker.probe({.tag = 1})->has_value(); });
     expect_ok(me, me.worker.receive({.tag = 1, .source = me.peer}, into));
@@ -64,7 +64,7 @@ TEST_P(Allocation, NoneForUnexpectedMessages) {
 }
 
 TEST_P(Allocation, NoneForCompletionHandlers) {
-  run_both(counting([](Role& me, ConstBytes data, MutableBytes into) {
+  run_both(without_allocations([](Role& me, ConstBytes data, MutableBytes into) {
     int calls = 0;
     const auto count = [&calls](const Completion&) { ++calls; };
     me.worker.on_complete(me.worker.receive({.tag = 1}, into), count);
@@ -82,7 +82,7 @@ TEST_P(Allocation, NoneForActiveMessages) {
       std::copy(active.payload.begin(), active.payload.end(), last.begin());
       ++arrived;
     });
-    counting([&](Role&, ConstBytes data, MutableBytes into) {
+    without_allocations([&](Role&, ConstBytes data, MutableBytes into) {
       expect_ok(me, me.worker.send_active(me.peer, 1, {&sent, sizeof(sent)}, data));
       ++sent;
       wait_for(me, [&] { return arrived >= sent; });

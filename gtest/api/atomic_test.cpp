@@ -38,8 +38,9 @@ T modelled(AtomicOp op, T word, T operand, T expected) {
   return word;
 }
 
-// Every operation on every pair of edge values, each on a word of its own between two that must
-// stay. They are posted without a pause, since a round trip for each would be slow under load.
+// Runs every operation on every pair of edge values. Each has its own word, between two guard words
+// that must not change. All are posted at once, since a round trip for each would be slow under
+// load.
 template <class T>
 void check_type(Role& me, const Accessor& remote, bool fetches) {
   using Limits = std::numeric_limits<T>;

@@ -7,7 +7,7 @@ namespace {
 KEEL_REGION_SCENARIOS(BadAccess, every_setup());
 KEEL_REGION_SCENARIOS(Deregistration, every_setup());
 
-void expect_untouched(Role& me, const Exposed& own) {
+void expect_untouched(Role& me, const OwnedRegion& own) {
   me.exchange_messages();
   EXPECT_TRUE(is_zero(own.memory));
 }
@@ -71,9 +71,9 @@ TEST_P(BadAccess, EachOperationNeedsItsOwnRight) {
           me.barrier();
         }
       },
-      [&](Role& me, const Exposed& /*open*/) {
+      [&](Role& me, const OwnedRegion& /*open*/) {
         for (const Rights rights : choices) {
-          const Exposed own = expose(me, backing, 24, rights);
+          const OwnedRegion own = expose(me, backing, 24, rights);
           me.barrier();
           EXPECT_EQ(is_zero(own.memory.first(8)), rights != Rights::write);
           EXPECT_EQ(word_at(own.memory, 8), rights == Rights::write ? 1U : 0U);
@@ -106,7 +106,7 @@ TEST_P(BadAccess, MisalignedOrMeaningless) {
         EXPECT_EQ(shifted.atomic(7, Atomic{}, me.buffer(8).data()), Status::ok);
         me.exchange_messages();
       },
-      [](Role& me, const Exposed& own) {
+      [](Role& me, const OwnedRegion& own) {
         give_key(me, me.worker.register_memory(own.memory.subspan(1)).value(), me.peer);
         expect_untouched(me, own);
       });
@@ -116,7 +116,7 @@ TEST_P(BadAccess, AnEmptyKeyOrAnotherWorkers) {
   access(
       8,
       [&](Role& me, const Accessor& /*remote*/) {
-        const Exposed own = make_region(me, backing, large_bytes);
+        const OwnedRegion own = make_region(me, backing, large_bytes);
         expect_invalid_key(me, {me, RemoteKey()}, large_bytes);
         expect_invalid_key(me, {me, own_key(me, own.region)}, large_bytes);
         expect_untouched(me, own);
@@ -124,10 +124,10 @@ TEST_P(BadAccess, AnEmptyKeyOrAnotherWorkers) {
       expect_untouched);
 }
 
-// On threads, the wrong worker's memory is in the right process.
+// With threads, the other worker's memory is in the same process as the target's.
 TEST_P(BadAccess, AnotherWorkersKeyIsRefusedWhenPostedWhileConnecting) {
   run_unconnected({[](Role& me) {
-                     const Exposed own = make_region(me, Backing::allocated, 8);
+                     const OwnedRegion own = make_region(me, Backing::allocated, 8);
                      const Accessor wrong{me, own_key(me, own.region)};
                      me.peer = me.worker.connect(me.addresses[1]).value();
                      expect_refused(wrong, wrong.atomic(0, add_one), Status::invalid_key);
@@ -151,7 +151,7 @@ TEST_P(Deregistration, AnOldKeyDoesNotOpenTheRegionThatHasItsPlace) {
         EXPECT_EQ(fresh.get(0, me.buffer(8)), Status::ok);
         me.exchange_messages();
       },
-      [&](Role& me, const Exposed& old) {
+      [&](Role& me, const OwnedRegion& old) {
         me.barrier();
         EXPECT_EQ(me.worker.deregister(old.region), Status::ok);
         EXPECT_EQ(me.worker.deregister(old.region), Status::invalid_argument);
@@ -171,13 +171,13 @@ TEST_P(Deregistration, InMidPutTheRestAndTheSignalAreDropped) {
       [](Role& me, const Accessor& remote) {
         const Request put =
             me.worker.put(me.peer, remote.key, 0, me.payload(size, 1), signal_at(size));
-        me.worker.progress();  // one turn sends only a part
+        me.worker.progress();  // one call sends only a part
         me.idle_barrier();
         EXPECT_EQ(me.status(put), Status::ok);
         EXPECT_EQ(remote.flush(), Status::invalid_key);
         me.exchange_messages();
       },
-      [](Role& me, const Exposed& own) {
+      [](Role& me, const OwnedRegion& own) {
         me.until([&] { return word_at(own.memory) != 0; });
         EXPECT_EQ(me.worker.deregister(own.region), Status::ok);
         std::memset(own.memory.data(), 0, size);
@@ -202,7 +202,7 @@ TEST_P(Deregistration, InMidGetNothingLaterIsRead) {
         EXPECT_EQ(std::memchr(buffer.data(), secret, buffer.size()), nullptr);
         me.exchange_messages();
       },
-      [&](Role& me, const Exposed& own) {
+      [&](Role& me, const OwnedRegion& own) {
         me.idle_between_barriers();
         me.receive(1, 0);  // it follows the gets, so the first is being served
         EXPECT_EQ(me.worker.deregister(own.region), Status::ok);

@@ -130,7 +130,7 @@ TEST_P(Cancel, ItLeavesTheOutcomeOfAFinishedRequestAlone) {
   });
 }
 
-// Some sends are queued behind a full lane, some are offered, and some have been matched.
+// Some sends are queued behind a full lane, some have sent their RTS, and some have been matched.
 TEST_P(Cancel, InARaceBothSidesAgreeOnEveryMessage) {
   constexpr Tag count = 600;
   const auto size_of = [](Tag tag) { return tag % 3 == 0 ? 70 * kib : 20 * kib; };

@@ -58,7 +58,7 @@ TEST_P(Close, AReleasedHandleIsRefusedAsClosed) {
   });
 }
 
-TEST_P(Close, OffersToTheClosingSideAreRefusedWheneverTheyArrive) {
+TEST_P(Close, AnRtsToTheClosingSideIsRefusedWheneverItArrives) {
   run(
       [](Role& me) {
         const Claim claim = me.claim({.tag = 1}).claim;
@@ -80,7 +80,7 @@ TEST_P(Close, OffersToTheClosingSideAreRefusedWheneverTheyArrive) {
       });
 }
 
-TEST_P(Close, AnOfferByTheClosingSideHoldsTheCloseUntilItIsReceived) {
+TEST_P(Close, AnRtsFromTheClosingSideHoldsTheCloseUntilItIsReceived) {
   run(
       [](Role& me) {
         const Request send = me.post_send(1, large_bytes);
@@ -140,7 +140,7 @@ TEST_P(Close, AForcedCloseNeedsNoAnswerAndFailsThePeersEndpoint) {
       [](Role& me) {
         me.idle_barrier();
         EXPECT_TRUE(is_error(me.disconnect().error, Status::peer_failed));
-        // The offer is lost, and a receive gets the error in its place.
+        // The rendezvous message is lost, and the receive that matches its RTS gets the error.
         const Incoming lost = me.post_receive({.tag = 1, .source = me.peer}, large_bytes);
         EXPECT_EQ(me.status(lost.request), Status::peer_failed);
         EXPECT_FALSE(me.worker.probe({.tag = 1}).value());

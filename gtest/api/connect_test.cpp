@@ -50,7 +50,7 @@ TEST_P(Connect, SimultaneousConnectsAlwaysGiveOneWorkingEndpoint) {
     for (Tag round = 0; round < 60 && !HasFailure(); ++round) {
       SCOPED_TRACE(round);
       me.idle_barrier();
-      // Each side in turn starts a little late, to meet the other at another step.
+      // The sides take turns to start late, so that the two connects cross at different steps.
       for (Tag step = 0; round % 2 == me.rank && step < round / 2 % 4; ++step) {
         me.worker.wait(std::chrono::microseconds(50));
       }
@@ -190,8 +190,8 @@ TEST(TransportVariable, KeelTransportsLimitsTheChoiceUnlessTheProgramSaysOtherwi
     }
     return std::string(client.info(endpoint)->transport);
   };
-  // A child has an environment of its own to change.
-  const auto play = [&](Worker&, OobChannel&) {
+  // This runs in a child process, so that changing the environment affects no other test.
+  const auto body = [&](Worker&, OobChannel&) {
     setenv("KEEL_TRANSPORTS", "tcp", 1);
     EXPECT_EQ(chosen({}), "tcp");
     EXPECT_EQ(chosen({{"transports", "shm"}}), "shm");
@@ -200,7 +200,7 @@ TEST(TransportVariable, KeelTransportsLimitsTheChoiceUnlessTheProgramSaysOtherwi
     setenv("KEEL_TRANSPORTS", "pigeon", 1);
     EXPECT_TRUE(is_error(Context::create().error(), Status::invalid_argument, "KEEL_TRANSPORTS"));
   };
-  run_in_processes(std::vector<Participant>{{{}, {}, play}});
+  run_in_processes(std::vector<Participant>{{{}, {}, body}});
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-// Access on one host that needs nothing of its target.
+// RMA on one host, which completes without the target calling `progress`.
 #include <unistd.h>
 
 #include <csignal>
@@ -42,7 +42,7 @@ TEST_P(Direct, ATargetThatIsStoppedStillServes) {
         // The system may forbid cross-memory reads, and then the get has gone by packets.
         EXPECT_EQ(me.counter("bytes_read_directly"), read.pending() ? 0 : large_bytes);
       },
-      [](Role& me, const Exposed& own) {
+      [](Role& me, const OwnedRegion& own) {
         expose(me, Backing::registered, large_bytes);
         me.exchange(getpid());
         me.idle_between_barriers();
@@ -63,7 +63,7 @@ TEST_P(Direct, ASignalWakesItsTargetThoughTheInitiatorIsNeverDriven) {
         EXPECT_EQ(remote.put(0, {}, signal_at(0)), Status::ok);
         me.idle_between_barriers();
       },
-      [](Role& me, const Exposed& /*own*/) {
+      [](Role& me, const OwnedRegion& /*own*/) {
         me.idle_between_barriers();
         while (me.worker.wait(std::chrono::milliseconds(1)) == Status::ok) continue;
         me.idle_between_barriers();
@@ -90,9 +90,9 @@ TEST_P(Direct, AGetThatRacesWithDeregistrationIsWholeOrFails) {
           EXPECT_EQ(status, Status::invalid_key);
         }
       },
-      [&](Role& me, const Exposed& /*first*/) {
+      [&](Role& me, const OwnedRegion& /*first*/) {
         for (int round = 0; round < rounds; ++round) {
-          const Exposed own = make_region(me, backing, size);
+          const OwnedRegion own = make_region(me, backing, size);
           fill_pattern(own.memory, 1);
           give_key(me, own.region, me.peer);
           me.receive(1, 0);
@@ -102,7 +102,7 @@ TEST_P(Direct, AGetThatRacesWithDeregistrationIsWholeOrFails) {
       });
 }
 
-// Each of these regions has a file of its own, and the next takes the number of the last.
+// Each of these regions has a file of its own, which reuses the descriptor number of the last one.
 TEST_P(Direct, AnArenaThatReplacesAnotherIsMappedAfresh) {
   constexpr std::size_t size = 64 * mib;
   constexpr std::uint64_t rounds = 4;
@@ -116,9 +116,9 @@ TEST_P(Direct, AnArenaThatReplacesAnotherIsMappedAfresh) {
           EXPECT_EQ(put.status(), Status::ok);
         }
       },
-      [](Role& me, const Exposed& flag) {
+      [](Role& me, const OwnedRegion& flag) {
         for (std::uint64_t round = 0; round < rounds; ++round) {
-          const Exposed own = expose(me, Backing::allocated, size);
+          const OwnedRegion own = expose(me, Backing::allocated, size);
           me.until([&] { return word_at(flag.memory) > round; });
           EXPECT_TRUE(is_pattern(own.memory.last(8), round));
           EXPECT_EQ(me.worker.deregister(own.region), Status::ok);

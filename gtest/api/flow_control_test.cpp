@@ -6,7 +6,7 @@ namespace {
 
 KEEL_SCENARIOS(FlowControl, every_setup());
 
-// Waits for a message behind a flood, and gives the most payload that was held meanwhile.
+// Waits for a message behind a flood. Returns the peak of unexpected bytes in that time.
 std::uint64_t peak_until_arrival(Role& me, Tag tag) {
   std::uint64_t peak_bytes = 0;
   me.until([&] {
@@ -58,7 +58,7 @@ TEST_P(FlowControl, AReceiveForTheLastOfAHundredThousandPendingSendsMatches) {
         EXPECT_EQ(me.counter("messages"), count - 1);
         EXPECT_LE(me.counter("unexpected_bytes"), 64 * kib);
         me.barrier();
-        // From the back, where a search of the whole queue would never finish in time.
+        // This receives in reverse order, for which a linear search would never finish in time.
         const MutableBytes into = me.buffer(64);
         std::vector<Request> receives;
         for (Tag tag = count - 1; tag-- > 0;) receives.push_back(me.worker.receive({tag}, into));

@@ -1,4 +1,4 @@
-// Remote completion and order, and giving remote memory access up.
+// Flush, fence, and cancels and deadlines of remote memory access.
 #include "support/regions.hpp"
 
 namespace keel::test {
@@ -10,7 +10,7 @@ KEEL_REGION_SCENARIOS(Withdrawal, every_setup());
 
 constexpr std::chrono::milliseconds moment{5};
 
-void idle_between_barriers(Role& me, const Exposed& /*own*/) { me.idle_between_barriers(); }
+void idle_between_barriers(Role& me, const OwnedRegion& /*own*/) { me.idle_between_barriers(); }
 
 TEST_P(Flush, ItWaitsUntilTheTargetHasTheData) {
   access_by_packets(
@@ -28,7 +28,7 @@ TEST_P(Flush, ItWaitsUntilTheTargetHasTheData) {
         for (const Request flush : flushes) EXPECT_EQ(me.status(flush), Status::ok);
         me.barrier();
       },
-      [](Role& me, const Exposed& own) {
+      [](Role& me, const OwnedRegion& own) {
         me.idle_between_barriers();
         me.barrier();
         EXPECT_TRUE(is_pattern(own.memory.first(8), 1));
@@ -38,7 +38,7 @@ TEST_P(Flush, ItWaitsUntilTheTargetHasTheData) {
 
 TEST_P(Flush, TheWorkersFlushCoversEveryEndpoint) {
   const Script target = [](Role& me) {
-    const Exposed own = make_region(me, Backing::registered, large_bytes);
+    const OwnedRegion own = make_region(me, Backing::registered, large_bytes);
     for (const std::size_t turn : {1, 2}) {
       if (turn == me.rank) give_key(me, own.region, me.peer);
       me.barrier();
@@ -91,7 +91,7 @@ TEST_P(Withdrawal, AFlushIsWithdrawnAtOnceAndLosesNoError) {
         me.exchange_messages();
         EXPECT_EQ(remote.flush(), Status::invalid_key);
       },
-      [](Role& me, const Exposed& own) {
+      [](Role& me, const OwnedRegion& own) {
         me.idle_between_barriers();
         EXPECT_EQ(me.worker.deregister(own.region), Status::ok);
         me.exchange_messages();
@@ -148,7 +148,7 @@ TEST_P(Withdrawal, AHardDeadlineGivesUpTheEndpointToGetTheBufferBack) {
         me.barrier();
         EXPECT_TRUE(is_blank(buffer));
       },
-      [](Role& me, const Exposed& /*own*/) {
+      [](Role& me, const OwnedRegion& /*own*/) {
         me.idle_between_barriers();
         EXPECT_EQ(me.disconnect().error.status, Status::peer_failed);
         me.barrier();
@@ -200,8 +200,8 @@ TEST_P(Fence, MappedAccessWaitsForPackets) {
         me.barrier();
         EXPECT_EQ(flag.flush(), Status::ok);
       },
-      [](Role& me, const Exposed& flag) {
-        const Exposed data = expose(me, Backing::registered, 8);
+      [](Role& me, const OwnedRegion& flag) {
+        const OwnedRegion data = expose(me, Backing::registered, 8);
         me.idle_between_barriers();
         EXPECT_EQ(word_at(flag.memory), 0U);
         me.until([&] { return word_at(flag.memory) == 2; });

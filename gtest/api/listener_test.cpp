@@ -29,8 +29,8 @@ std::string listening_at(Role& me) {
   return listening_at(me, is_simulated ? simulated_host(me.other) : "127.0.0.1");
 }
 
-std::vector<Script> meeting(const std::string& listen_on, const std::string& connect_to,
-                            const std::string& transport) {
+std::vector<Script> listen_and_connect(const std::string& listen_on, const std::string& connect_to,
+                                       const std::string& transport) {
   return {[=](Role& me) {
             listen_and_tell(me, listen_on + ":0");
             me.peer = me.receive(1, large_bytes).source;
@@ -46,23 +46,23 @@ std::vector<Script> meeting(const std::string& listen_on, const std::string& con
 }
 
 TEST_P(RealListening, AClientConnectsByIpv4AndByName) {
-  run_unconnected(meeting("127.0.0.1", "127.0.0.1", transport()));
-  run_unconnected(meeting("127.0.0.1", "localhost", transport()));
-  run_unconnected(meeting("localhost", "localhost", transport()));
-  run_unconnected(meeting("", "127.0.0.1", transport()));
+  run_unconnected(listen_and_connect("127.0.0.1", "127.0.0.1", transport()));
+  run_unconnected(listen_and_connect("127.0.0.1", "localhost", transport()));
+  run_unconnected(listen_and_connect("localhost", "localhost", transport()));
+  run_unconnected(listen_and_connect("", "127.0.0.1", transport()));
 }
 
 TEST_P(RealListening, AClientConnectsByIpv6) {
   KEEL_SKIP_WITHOUT(make_worker().listen("[::1]:0").ok(), "IPv6 on the loopback interface");
-  run_unconnected(meeting("[::1]", "[::1]", transport()));
-  run_unconnected(meeting("", "[::1]", transport()));
+  run_unconnected(listen_and_connect("[::1]", "[::1]", transport()));
+  run_unconnected(listen_and_connect("", "[::1]", transport()));
 }
 
 TEST_P(RealListening, ItGivesTheBestTransportThatBothSidesAllow) {
   for (const std::size_t limited : {0U, 1U}) {
     set("transports", transport() == "ib" ? "all" : "shm,tcp");
     set(limited, "transports", transport());
-    run_unconnected(meeting("127.0.0.1", "127.0.0.1", transport()));
+    run_unconnected(listen_and_connect("127.0.0.1", "127.0.0.1", transport()));
   }
 }
 
@@ -242,7 +242,7 @@ TEST(ListenerPort, OneThatIsTakenIsNamedInTheError) {
 
 TEST(ListenerPort, AMalformedOneIsRefusedAtOnce) {
   Worker worker = make_worker();
-  // Whatever a lax parser made of these would lead to this worker's own listener.
+  // Even if the parser wrongly accepted one of these, it would lead to this worker's own listener.
   const int number = worker.port(worker.listen(loopback).value()).value();
   const std::string port = std::to_string(number);
   for (const std::string& where :

@@ -1,4 +1,4 @@
-// A naive model of matching, which writes a random plan together with all that must come of it.
+// A naive model of tag matching. It generates a random plan of calls, with their expected results.
 #pragma once
 
 #include <algorithm>
@@ -42,10 +42,10 @@ struct Query {
   }
 };
 
-enum class Verb { send, cancel_send, receive, cancel_receive, probe, claim, discard };
+enum class Call { send, cancel_send, receive, cancel_receive, probe, claim, discard };
 
 struct Step {
-  Verb verb;
+  Call call;
   std::size_t index;  // of a message for a sender, and of a query for the receiver
 };
 
@@ -67,7 +67,8 @@ class Planner {
  public:
   explicit Planner(std::uint64_t seed) : random_(seed) {}
 
-  /// Receives are ahead at first and messages later, so that both queues grow deep and drain.
+  /// At first receives outnumber messages, and later the reverse, so that both queues grow deep and
+  /// then drain.
   Plan write(std::size_t turn_count) && {
     for (std::size_t turn = 0; turn < turn_count; ++turn) {
       const bool receives = (turn / 6 % 2 == 0) == (turn % 3 != 2);
@@ -80,7 +81,7 @@ class Planner {
       }
     }
     begin_turn(receiver);
-    while (!unexpected_.empty()) ask(Verb::receive, {0, 0, {}, largest_bytes, {}});
+    while (!unexpected_.empty()) ask(Call::receive, {0, 0, {}, largest_bytes, {}});
     while (!posted_.empty()) cancel_receive(posted_.back());
     return std::move(plan_);
   }
@@ -92,7 +93,7 @@ class Planner {
   // A few values are common, so that many messages have the same tag.
   Tag any_tag() { return below(3) == 0 ? below(3) : below(16) << 60U | below(16); }
   void begin_turn(std::size_t rank) { plan_.turns.push_back({rank, {}}); }
-  void add(Verb verb, std::size_t index) { plan_.turns.back().steps.push_back({verb, index}); }
+  void add(Call call, std::size_t index) { plan_.turns.back().steps.push_back({call, index}); }
 
   void sender_step(std::size_t arrived) {
     const std::size_t rank = plan_.turns.back().rank;
@@ -105,13 +106,13 @@ class Planner {
     if (message.is_rendezvous() && std::erase(unexpected_, index) > 0) {
       message.outcome = Status::cancelled;
     }
-    add(Verb::cancel_send, index);
+    add(Call::cancel_send, index);
   }
 
   void send(const Message& message) {
     const std::size_t index = plan_.messages.size();
     plan_.messages.push_back(message);
-    add(Verb::send, index);
+    add(Call::send, index);
     const auto taker = std::find_if(posted_.begin(), posted_.end(), [&](std::size_t query) {
       return plan_.queries[query].accepts(message);
     });
@@ -126,26 +127,26 @@ class Planner {
     Query query{any_tag(), ~Tag{0}, {}, below(10) == 0 ? below(largest_bytes) : largest_bytes, {}};
     if (below(5) == 0) query.mask = std::array<Tag, 4>{0, 0xf, Tag{0xf} << 60U, 1}.at(below(4));
     if (below(2) == 0) query.sender = 1 + below(senders);
-    const std::array<Verb, 4> rarer{Verb::probe, Verb::probe, Verb::claim, Verb::discard};
-    ask(choice < 16 ? Verb::receive : rarer.at(choice - 16), query);
+    const std::array<Call, 4> rarer{Call::probe, Call::probe, Call::claim, Call::discard};
+    ask(choice < 16 ? Call::receive : rarer.at(choice - 16), query);
   }
 
-  void ask(Verb verb, const Query& asked) {
+  void ask(Call call, const Query& asked) {
     const std::size_t index = plan_.queries.size();
     Query& query = plan_.queries.emplace_back(asked);
-    add(verb, index);
+    add(call, index);
     const auto first = std::find_if(unexpected_.begin(), unexpected_.end(), [&](std::size_t each) {
       return query.accepts(plan_.messages[each]);
     });
     if (first == unexpected_.end()) {
-      if (verb == Verb::receive) posted_.push_back(index);
+      if (call == Call::receive) posted_.push_back(index);
       return;
     }
     query.found = *first;
-    if (verb == Verb::probe) return;
+    if (call == Call::probe) return;
     Message& message = plan_.messages[*first];
-    if (verb != Verb::discard) deliver(query, *first);
-    if (verb == Verb::discard && message.is_rendezvous()) message.outcome = Status::declined;
+    if (call != Call::discard) deliver(query, *first);
+    if (call == Call::discard && message.is_rendezvous()) message.outcome = Status::declined;
     unexpected_.erase(first);
   }
 
@@ -159,7 +160,7 @@ class Planner {
 
   void cancel_receive(std::size_t index) {
     std::erase(posted_, index);
-    add(Verb::cancel_receive, index);
+    add(Call::cancel_receive, index);
   }
 
   std::mt19937_64 random_;

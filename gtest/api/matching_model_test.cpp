@@ -1,4 +1,4 @@
-// Plays the model's random plans on real workers, and compares every outcome.
+// Runs the model's random plans on real workers, and compares every outcome.
 #include <map>
 
 #include "api/matching_model.hpp"
@@ -12,16 +12,16 @@ KEEL_SCENARIOS(MatchingModel, every_setup());
 // An active message ends a sender's turn, since no receive can match it.
 constexpr HandlerId end_of_turn = 1;
 
-void play_sender(Role& me, const model::Plan& plan) {
+void run_sender(Role& me, const model::Plan& plan) {
   std::map<std::size_t, const Watched*> outcomes;
   std::map<std::size_t, Request> sends;
   for (const model::Turn& turn : plan.turns) {
     if (turn.rank == me.rank) {
-      for (const auto [verb, index] : turn.steps) {
+      for (const auto [call, index] : turn.steps) {
         const model::Message& message = plan.messages[index];
-        if (verb == model::Verb::cancel_send) {
+        if (call == model::Call::cancel_send) {
           me.worker.cancel(sends.at(index));
-          // Waiting puts a CANCEL that wins before the end of the turn.
+          // Wait for a cancel that must win, so that its CANCEL arrives before the turn ends.
           if (message.outcome != Status::cancelled) continue;
           me.until([&, watched = outcomes.at(index)] { return watched->calls > 0; });
           continue;
@@ -47,7 +47,7 @@ class ModelReceiver {
     for (const Address& address : me.addresses) peers_.push_back(me.worker.insert(address).value());
   }
 
-  void play() {
+  void run() {
     bool turn_has_ended = false;
     me_.worker.on_active(end_of_turn, [&](const ActiveMessage&) { turn_has_ended = true; });
     for (const model::Turn& turn : plan_.turns) {
@@ -63,7 +63,7 @@ class ModelReceiver {
   }
 
  private:
-  // A source is named by its entry in the table and by its endpoint in turn.
+  // Queries alternate between naming their source by its `Peer` and by its endpoint.
   Match match_of(std::size_t index) {
     const model::Query& query = plan_.queries[index];
     Match match{query.tag, query.mask};
@@ -75,18 +75,18 @@ class ModelReceiver {
   void take(const model::Step& step) {
     const model::Query& query = plan_.queries[step.index];
     const Match match = match_of(step.index);
-    if (step.verb == model::Verb::receive) {
+    if (step.call == model::Call::receive) {
       receives_[step.index] = me_.post_receive(match, query.room_bytes);
-    } else if (step.verb == model::Verb::cancel_receive) {
+    } else if (step.call == model::Call::cancel_receive) {
       me_.worker.cancel(receives_.at(step.index).request);
-    } else if (step.verb == model::Verb::probe) {
+    } else if (step.call == model::Call::probe) {
       const Envelope probed = me_.worker.probe(match)->value_or(Envelope{});
       ASSERT_EQ(probed.immediate, query.found) << "probe " << step.index;
     } else {
       const ClaimedMessage claimed = me_.worker.claim(match)->value_or(ClaimedMessage{});
       ASSERT_EQ(claimed.message.immediate, query.found) << "claim " << step.index;
       if (!query.found) return;
-      if (step.verb == model::Verb::discard) return void(me_.worker.discard(claimed.claim));
+      if (step.call == model::Call::discard) return void(me_.worker.discard(claimed.claim));
       receives_[step.index] = me_.post_receive(claimed.claim, query.room_bytes);
     }
   }
@@ -120,8 +120,8 @@ TEST_P(MatchingModel, EveryOutcomeIsTheModels) {
   for (std::uint64_t seed = 3U * base; seed < 3U * base + 3 && !HasFailure(); ++seed) {
     const model::Plan plan = model::Planner(seed).write(24);
     EXPECT_GT(std::min(plan.deepest_posted, plan.deepest_unexpected), 200U);
-    const Script sender = [&](Role& me) { play_sender(me, plan); };
-    run({[&](Role& me) { ModelReceiver(me, plan).play(); }, sender, sender});
+    const Script sender = [&](Role& me) { run_sender(me, plan); };
+    run({[&](Role& me) { ModelReceiver(me, plan).run(); }, sender, sender});
     EXPECT_FALSE(HasFailure()) << "the seed is " << seed;
   }
 }

@@ -27,7 +27,7 @@ TEST_P(PutGet, EverySizeArrivesWholeAndTouchesNothingElse) {
           EXPECT_TRUE(is_blank(std::span(data).last(margin)));
         }
       },
-      [](Role& me, const Exposed& own) {
+      [](Role& me, const OwnedRegion& own) {
         for (const std::size_t size : threshold_sizes(me.info().eager_limit_bytes)) {
           me.barrier();
           EXPECT_TRUE(is_pattern(own.memory.subspan(margin, size), size)) << size;
@@ -78,7 +78,7 @@ TEST_P(Signals, ASignalSetsOrAddsToAWordOfEitherWidthBehindItsData) {
           me.barrier();
         }
       },
-      [](Role& me, const Exposed& own) {
+      [](Role& me, const OwnedRegion& own) {
         for (const Step& step : steps) {
           me.until([&] { return word_at(own.memory) == step.word; });
           EXPECT_TRUE(is_pattern(own.memory.subspan(8, step.size_bytes), step.word));
@@ -98,8 +98,8 @@ TEST_P(Signals, TheWordMayLieInAnotherRegionOfEitherKind) {
             me.barrier();
           }
         },
-        [&](Role& me, const Exposed& own) {
-          const Exposed word = expose(me, words, 16, Rights::write);
+        [&](Role& me, const OwnedRegion& own) {
+          const OwnedRegion word = expose(me, words, 16, Rights::write);
           std::uint64_t count = 0;
           for (const std::size_t size : {kib, large_bytes}) {
             me.until([&, wanted = ++count] { return word_at(word.memory, 8) == wanted; });
@@ -121,7 +121,7 @@ TEST_P(Signals, ASignalWakesATargetThatSleeps) {
           me.receive(1, 0);
         }
       },
-      [](Role& me, const Exposed& own) {
+      [](Role& me, const OwnedRegion& own) {
         for (std::uint64_t round = 0; round < rounds; ++round) {
           me.until([&] { return word_at(own.memory) > round; });
           me.send(1, 0);
@@ -131,7 +131,7 @@ TEST_P(Signals, ASignalWakesATargetThatSleeps) {
 
 TEST_P(Posting, BothSidesMayAccessEachOtherAtOnce) {
   run_both([](Role& me) {
-    const Exposed own = make_region(me, Backing::registered, 8 + 4 * mib);
+    const OwnedRegion own = make_region(me, Backing::registered, 8 + 4 * mib);
     fill_pattern(own.memory.last(2 * mib), me.rank);
     give_key(me, own.region, me.peer);
     const RemoteKey key = take_key(me);
@@ -167,7 +167,7 @@ TEST_P(Posting, FarMoreOperationsThanTheWindowMayBeUnderWay) {
         for (std::size_t index = 0; index < count; ++index) ASSERT_EQ(fetched[index], index);
         EXPECT_TRUE(is_zero(std::as_bytes(std::span(read))));
       },
-      [](Role& me, const Exposed& /*own*/) { me.idle_between_barriers(); });
+      [](Role& me, const OwnedRegion& /*own*/) { me.idle_between_barriers(); });
 }
 
 // Posts one of each kind with no wait between them, on a region of zeros.
@@ -188,7 +188,7 @@ void access_at_once(Role& me, Target target, const RemoteKey& key) {
 TEST_P(Posting, AWorkerMayAccessItsOwnRegions) {
   run_unconnected({[](Role& me) {
     for (const Backing each : {Backing::allocated, Backing::registered}) {
-      const Exposed own = make_region(me, each, 8 + large_bytes);
+      const OwnedRegion own = make_region(me, each, 8 + large_bytes);
       access_at_once(me, me.connect(0), own_key(me, own.region));
       EXPECT_EQ(word_at(own.memory), 3U);
     }

@@ -18,7 +18,7 @@ void on_threads(Tag count, const std::function<void(Tag)>& body) {
   for (Tag index = 0; index < count; ++index) threads.emplace_back(body, index);
 }
 
-// A role's buffers are for one thread, so each thread brings its own.
+// A role's buffers are not thread-safe, so each thread has its own.
 void swap_messages(Role& me, Tag tag) {
   for (std::uint64_t round = 0; round < 200 && !testing::Test::HasFailure(); ++round) {
     const std::size_t size = round % 40 == 0 ? large_bytes : round;
@@ -109,7 +109,7 @@ Worker lone_worker(const WorkerOptions& options) {
   return Context::create().value().create_worker(options).value();
 }
 
-// Returns once the progress thread has run a handler, which ends with `last`.
+// Returns once the progress thread has run a handler, whose last step is to call `last`.
 void have_the_thread_handle(Worker& worker, const std::function<void()>& last) {
   const auto ran = std::make_shared<std::promise<void>>();
   const std::future<void> has_run = ran->get_future();

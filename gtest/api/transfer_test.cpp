@@ -161,7 +161,7 @@ struct ListCase {
   std::size_t receive_pieces;
 };
 
-// A system call takes 1024 pieces, and a lane 64.
+// The cases straddle two limits: a system call takes 1024 pieces, and a lane takes 64.
 std::vector<ListCase> list_cases(Role& me) {
   const std::size_t limit = me.info().eager_limit_bytes;
   constexpr std::array<std::pair<std::size_t, std::size_t>, 6> shapes{
@@ -233,7 +233,7 @@ bool kernel_has_cross_memory() {
   return process_vm_readv(getpid(), &piece, 1, &piece, 1, 0) == 1;
 }
 
-// Between processes the kernel may refuse a read for many reasons, so there none is demanded.
+// Between processes the kernel may refuse CMA for many reasons, so there it is not required.
 TEST_P(Transfer, ALargePayloadMovesOnceAndInTheWayThatTheSettingNames) {
   const std::string& setup = GetParam().name;
   const bool may_read = transport() != "tcp" && setup.find("never") == std::string::npos &&

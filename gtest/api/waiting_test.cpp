@@ -11,7 +11,7 @@ namespace {
 KEEL_SCENARIOS(Waiting, real_setups());
 
 TEST_P(Waiting, NoWakeUpIsLostWhateverTheSpinTime) {
-  // Around the time of a round trip, messages arrive just as the other side falls asleep.
+  // These spin times are near a round trip, so messages arrive just as the receiver goes to sleep.
   for (const char* spin_time : {"0", "3us", "15us"}) {
     set("spin_time", spin_time);
     run_both([](Role& me) {

@@ -37,7 +37,7 @@ TEST_P(WorkerEnd, ALostPeerEndsEachOperationOnceAndRefusesLaterOnes) {
       die_after_barrier);
 }
 
-TEST_P(WorkerEnd, WholeMessagesOutliveTheirSenderAndOffersDoNot) {
+TEST_P(WorkerEnd, EagerMessagesOutliveTheirSenderAndRendezvousOnesDoNot) {
   run(
       [](Role& me) {
         const Claim whole = me.claim({.tag = 1}).claim;

@@ -8,7 +8,7 @@ function(keel_add_asio_test name prefix)
   # Boost 1.74 does not find Clang's coroutines by itself.
   target_compile_definitions(${name} PRIVATE BOOST_ASIO_HAS_CO_AWAIT BOOST_ASIO_HAS_STD_COROUTINE)
   if(KEEL_SANITIZE MATCHES "thread")
-    # Asio's fences are beyond the sanitizer, which GCC warns of.
+    # ThreadSanitizer does not understand Asio's fences, and GCC warns of that.
     target_compile_options(${name} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)
   endif()
   set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

@@ -71,7 +71,7 @@ TEST_P(Asio, ACancelThatComesAfterTheMatchReportsSuccess) {
   Outcome sent, got;
   server->async_receive({}, buffer, {}, got.handler());
   client->async_send(to_server, 0, text, {}, sent.handler());
-  client->cancel();  // travels behind the offer, which matches at once
+  client->cancel();  // the CANCEL follows the RTS, which matches at once
   run();
   EXPECT_EQ(sent.value.status, Status::ok);
   EXPECT_FALSE(sent.error || got.error);
@@ -117,7 +117,7 @@ TEST_P(Asio, ASlotCancelsItsOwnOperationWhateverTheType) {
   EXPECT_EQ(other.calls, 0);
 }
 
-TEST_P(Asio, ASlotWithdrawsAnOfferUnlessItHasMatched) {
+TEST_P(Asio, ASlotCancelsARendezvousSendUnlessItHasMatched) {
   const std::string text(large_bytes, 'x');
   std::string buffer(large_bytes, '\0');
   asio::cancellation_signal signal;

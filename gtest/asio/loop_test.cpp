@@ -1,4 +1,4 @@
-// The adapter as a citizen of an io_context: sleeping, fairness, executors, threads and lifetimes.
+// How the adapter shares an io_context: sleeping, fairness, executors, threads and lifetimes.
 #include "asio/rig.hpp"
 
 #include <atomic>

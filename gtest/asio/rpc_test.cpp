@@ -12,7 +12,8 @@
 namespace keel::test {
 namespace {
 
-// Bound but not listening: the servers can have the port, and no other test is given it meanwhile.
+// Binds the socket without listening. The servers can still bind the port, and the kernel gives it
+// to no other test meanwhile.
 std::string reserve_port(int reserver) {
   const int yes = 1;
   setsockopt(reserver, SOL_SOCKET, SO_REUSEADDR, &yes, sizeof yes);

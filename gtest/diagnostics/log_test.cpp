@@ -1,4 +1,4 @@
-// The log is silent unless asked, tells an endpoint's story when asked, and takes any sink.
+// The log is silent by default, reports an endpoint's events at higher levels, and takes any sink.
 #include <sys/wait.h>
 #include <unistd.h>
 

@@ -12,7 +12,7 @@
 
 namespace keel::test {
 
-/// It is the same on a host with an RDMA device.
+/// Verbs is left out, so that the tests see the same on a host with an RDMA device.
 inline Worker loopback_worker(Settings settings) {
   settings.insert(settings.begin(), {{"tcp_interfaces", "lo"}, {"transports", "shm,tcp"}});
   return Context::create(settings)->create_worker().value();
@@ -52,7 +52,7 @@ inline bool has(std::string_view text, std::string_view words) {
   return text.find(words) != std::string_view::npos;
 }
 
-/// Each line starts with its level.
+/// Captures the log while it exists. Each line starts with its level.
 struct KeptLog {
   KeptLog() {
     set_log_sink([this](LogLevel level, std::string_view message) {

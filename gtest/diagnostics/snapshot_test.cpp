@@ -19,7 +19,7 @@ class Snapshots : public testing::Test {
     EXPECT_EQ(client.wait(connected).status, Status::ok);
     world.run();
   }
-  /// Each as "kind state".
+  /// Describes each pending request of the client as "kind state".
   std::multiset<std::string> pending() {
     std::multiset<std::string> all;
     for (const PendingRequest& each : requests_of(client)) {
@@ -107,7 +107,7 @@ TEST_F(Snapshots, ARequestCanBeCancelledFromItsEntryAndTheOldestIsFirst) {
   EXPECT_EQ(client.cancel(snapshot(client)->requests.at(0).request), Status::ok);
   EXPECT_EQ(client.test(first).status, Status::cancelled);
   EXPECT_EQ(client.wait(1h), Status::timed_out);
-  (void)client.receive({.tag = 3}, small);  // in the slot of the first
+  (void)client.receive({.tag = 3}, small);  // reuses the first request's slot
   const Snapshot all = *snapshot(client);
   ASSERT_EQ(all.requests.size(), 2U);
   EXPECT_EQ(all.requests[0].tag, 2U);
@@ -131,8 +131,8 @@ TEST_F(Snapshots, ClaimedMessagesAndFailedEndpointsShow) {
 TEST_F(Snapshots, EveryStateOfATransferHasAnEntry) {
   const RemoteKey key = key_to_server();
   std::vector<std::byte> huge(std::size_t{1} << 20U);
-  std::vector<std::byte> landing(huge.size());
-  (void)server.receive({.tag = 1}, landing);
+  std::vector<std::byte> destination(huge.size());
+  (void)server.receive({.tag = 1}, destination);
   (void)client.send(peer, 1, huge);
   (void)client.put(peer, key, 0, std::span(huge).first(large.size()));
   (void)client.close(peer);

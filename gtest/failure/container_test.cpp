@@ -1,4 +1,4 @@
-// Workers on one host that containers keep apart, or leave with little.
+// Workers on one host that run in separate namespaces, or with few resources, as in containers.
 #include <sched.h>
 #include <sys/mount.h>
 #include <unistd.h>
@@ -16,12 +16,14 @@ class Container : public testing::Test {
   void SetUp() override { KEEL_SKIP_WITHOUT(has_namespaces(), "namespaces and the ip command"); }
 };
 
-using Entrance = decltype(Cast::enter);
+using EnterFunction = decltype(RoleSpec::enter);
 
-// Both roles enter alike, so in PID namespaces each is process 1, and its peer's number is its own.
-void expect_transport(const Entrance& enter, std::string_view transport, bool may_read = true) {
+// Both roles call the same `enter`. With PID namespaces each is process 1, so the PID that its peer
+// reports is its own PID too.
+void expect_transport(const EnterFunction& enter, std::string_view transport,
+                      bool may_read = true) {
   const Script script = [&](Role& me) {
-    pair_up(me);
+    connect_pair(me);
     EXPECT_EQ(me.info().transport, transport);
     me.exchange_messages();
     EXPECT_TRUE(may_read || me.counter("bytes_read_directly") == 0);
@@ -30,13 +32,13 @@ void expect_transport(const Entrance& enter, std::string_view transport, bool ma
     EXPECT_EQ(me.disconnect().error.status, Status::peer_failed);
   };
   const Settings settings{{"shm_cross_memory", "always"}};
-  run_casts({{enter, settings, script}, {enter, settings, script}});
+  run_roles({{enter, settings, script}, {enter, settings, script}});
 }
 
-Entrance unsharing(int namespaces) {
-  return [namespaces](const std::function<void()>& play) {
+EnterFunction unsharing(int namespaces) {
+  return [namespaces](const std::function<void()>& body) {
     must(unshare(namespaces) == 0, "unshare");
-    Child(play).join();
+    Child(body).join();
   };
 }
 
@@ -53,9 +55,9 @@ TEST_F(Container, PeersInOtherPidNamespacesShareMemoryAndTrustNoPid) {
 }
 
 TEST_F(Container, PeersInOtherUserNamespacesShareMemoryIfTheyCanTellTheUser) {
-  const Entrance mapped = [](const std::function<void()>& play) {
+  const EnterFunction mapped = [](const std::function<void()>& body) {
     become_root_of_new_user_namespace();
-    play();
+    body();
   };
   isolated([&] {
     expect_transport(mapped, "shm", false);
@@ -66,13 +68,13 @@ TEST_F(Container, PeersInOtherUserNamespacesShareMemoryIfTheyCanTellTheUser) {
 TEST_F(Container, SharedMemoryWorksWhenDevShmIsTinyFullOrMissing) {
   isolated([] {
     mount_empty("/dev/shm");
-    expect_transport(as_it_is, "shm");
+    expect_transport(unchanged_process, "shm");
     const std::string filler(2 * mib, 'x');
     ASSERT_FALSE((std::ofstream("/dev/shm/filler") << filler << std::flush).good());
-    expect_transport(as_it_is, "shm");
+    expect_transport(unchanged_process, "shm");
     mount_empty("/dev");
     ASSERT_NE(access("/dev/shm", F_OK), 0);
-    expect_transport(as_it_is, "shm");
+    expect_transport(unchanged_process, "shm");
   });
 }
 

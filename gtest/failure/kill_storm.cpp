@@ -24,7 +24,7 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr std::size_t victims_at_once = 3;
-// The first lets the survivor's pools grow to their working size.
+// In the first phase the survivor's pools grow to their working size. In the second they must not.
 constexpr int storm_phases = 2;
 
 struct Storm {
@@ -57,9 +57,10 @@ Footprint measure_footprint() {
   return footprint;
 }
 
-// It takes a seeded number of steps, and the kernel kills it a seeded time into the next ones.
-void be_victim(const Storm& storm, const Address& survivor, const std::string& listener,
-               std::uint64_t seed) {
+// Calls `wait` a random number of times, and then has the kernel kill it after a random delay,
+// while it goes on communicating.
+void run_victim(const Storm& storm, const Address& survivor, const std::string& listener,
+                std::uint64_t seed) {
   std::mt19937_64 random(seed);
   Settings settings = storm.setup.settings;
   settings.push_back({"shm_cross_memory", random() % 2 == 0 ? "always" : "never"});
@@ -78,7 +79,7 @@ void be_victim(const Storm& storm, const Address& survivor, const std::string& l
   }
 }
 
-void breed_victims(Role& me, const Storm& storm) {
+void spawn_victims(Role& me, const Storm& storm) {
   const std::string listener = share_listener(me);
   me.barrier();
   me.barrier();
@@ -88,7 +89,7 @@ void breed_victims(Role& me, const Storm& storm) {
     for (std::size_t left = storm.kills_per_phase; left > 0 || !victims.empty();) {
       if (left > 0 && victims.size() < victims_at_once) {
         victims.emplace_back(
-            [&, own = seed++] { be_victim(storm, me.addresses[0], listener, own); });
+            [&, own = seed++] { run_victim(storm, me.addresses[0], listener, own); });
         left = testing::Test::HasFailure() ? 0 : left - 1;
       } else {
         victims.front().await_kill();
@@ -100,7 +101,7 @@ void breed_victims(Role& me, const Storm& storm) {
   }
 }
 
-void stand_by(Role& me) {
+void run_bystander(Role& me) {
   (void)share_listener(me);
   me.peer = me.connect(0);
   me.barrier();
@@ -117,15 +118,16 @@ void expect_no_growth(const Footprint& warm, const Footprint& last) {
   std::cout << "heap " << warm.heap_bytes << " -> " << last.heap_bytes << " bytes, mappings "
             << warm.mappings << " -> " << last.mappings << "\n";
   EXPECT_EQ(last.shared_files, warm.shared_files);
-  // The allocator maps large buffers, and a sanitizer's allocator much else.
+  // malloc maps large buffers, so a few more mappings are allowed. A sanitizer's allocator maps too
+  // many for this check.
   if (!is_sanitized) {
     EXPECT_LE(last.mappings, warm.mappings + 8);
   }
-  // Each victim alive at once may bring TCP a new peak of 70 KB blocks.
+  // Each victim that is alive at the same time may raise TCP's peak number of 70 KB blocks.
   EXPECT_LE(last.heap_bytes, warm.heap_bytes + 384 * kib);
 }
 
-void survive(Role& me, const Storm& storm) {
+void run_survivor(Role& me, const Storm& storm) {
   Traffic traffic(me.worker);
   (void)share_listener(me, [&](const Applicant& applicant) {
     traffic.start(applicant.endpoint);
@@ -145,8 +147,8 @@ void survive(Role& me, const Storm& storm) {
 
   std::vector<Footprint> footprints;
   for (int phase = 0; phase < storm_phases; ++phase) {
-    for (Bytes note; !(note = storm.to_survivor.take(&me.worker)).empty();) {
-      traffic.start(me.worker.connect(note).value());
+    for (Bytes message; !(message = storm.to_survivor.take(&me.worker)).empty();) {
+      traffic.start(me.worker.connect(message).value());
     }
     me.until([&, served = from_bystander] {
       return from_bystander > served && traffic.has_used_regions(me.peer) &&
@@ -174,9 +176,9 @@ void survive(Role& me, const Storm& storm) {
 void run_kill_storm(const TestSetup& setup, std::size_t kill_count, std::uint64_t seed) {
   SCOPED_TRACE("a storm with seed " + std::to_string(seed));
   const Storm storm{setup, kill_count / storm_phases, seed};
-  run_casts({{as_it_is, setup.settings, [&](Role& me) { survive(me, storm); }},
-             {as_it_is, setup.settings, stand_by},
-             {as_it_is, setup.settings, [&](Role& me) { breed_victims(me, storm); }}});
+  run_roles({{unchanged_process, setup.settings, [&](Role& me) { run_survivor(me, storm); }},
+             {unchanged_process, setup.settings, run_bystander},
+             {unchanged_process, setup.settings, [&](Role& me) { spawn_victims(me, storm); }}});
 }
 
 }  // namespace keel::test

@@ -1,4 +1,4 @@
-// Kills peer after peer of one survivor, in the handshake and amid traffic.
+// Kills the peers of one survivor, one after another, during the handshake and during traffic.
 #pragma once
 
 #include <cstdint>
@@ -7,8 +7,8 @@
 
 namespace keel::test {
 
-/// Checks every payload and status, that the survivor does not grow, and that its one lasting peer
-/// is served throughout.
+/// Checks every payload and status, that the survivor's memory does not grow, and that the one peer
+/// which is never killed is served throughout.
 void run_kill_storm(const TestSetup& setup, std::size_t kill_count, std::uint64_t seed);
 
 }  // namespace keel::test

@@ -11,7 +11,7 @@ namespace {
 
 KEEL_SCENARIOS(Limits, process_setups());
 
-// Makes a worker and all that takes descriptors, and gives the first error.
+// Creates a worker and everything else that needs descriptors. Returns the first error.
 Error set_up_and_connect(const Settings& settings, const Address& address,
                          const std::string& host_port) {
   Result<Worker> worker = Context::create(settings)->create_worker();
@@ -98,7 +98,7 @@ TEST_P(Limits, HundredsConnectAtOnceAndThosePastTheLimitAreToldWhy) {
   run_unconnected(scripts);
 }
 
-// The role `short_rank` has room for less than the 128 MiB of a lane.
+// The address space limit of role `short_rank` leaves less than the 128 MiB that a lane maps.
 void connect_without_room(const std::string& transports, std::size_t short_rank) {
   const Script script = [&](Role& me) {
     const rlim_t mapped_bytes = std::stoull(lines_of("/proc/self/statm").at(0)) * getpagesize();
@@ -119,7 +119,7 @@ void connect_without_room(const std::string& transports, std::size_t short_rank)
   };
   const Settings settings{
       {"transports", transports}, {"shm_ring_size", "64MiB"}, {"log_level", "off"}};
-  run_casts({{as_it_is, settings, script}, {as_it_is, settings, script}});
+  run_roles({{unchanged_process, settings, script}, {unchanged_process, settings, script}});
 }
 
 TEST(RingMemory, RunningOutOnEitherSideNamesTheLimitOrFallsBackToTcp) {

@@ -113,13 +113,13 @@ void Host::link(const std::string& own_end, const Host& other, const std::string
   other.ip("link set " + other_end + " up");
 }
 
-Cast Host::cast(Settings settings, const Script& script) const {
+RoleSpec Host::role(Settings settings, const Script& script) const {
   settings.push_back({"tcp_interfaces", "all"});
-  const auto move_in = [this](const std::function<void()>& play) {
+  const auto enter_host = [this](const std::function<void()>& body) {
     enter();
-    play();
+    body();
   };
-  return {move_in, settings, script};
+  return {enter_host, settings, script};
 }
 
 }  // namespace keel::test

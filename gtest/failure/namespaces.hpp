@@ -1,4 +1,4 @@
-// Hosts, users and process trees made of anonymous namespaces, which vanish with their processes.
+// Emulates hosts and users with anonymous namespaces, which disappear when their processes end.
 #pragma once
 
 #include <functional>
@@ -13,8 +13,8 @@ namespace keel::test {
 /// Whether the `nft` and `tc` commands are there too.
 [[nodiscard]] bool has_packet_filter();
 
-/// Runs `body` in a child that has its own network, with loopback alone, and its own mounts. There
-/// it is root, by a user namespace if need be.
+/// Runs `body` as root in a child that has its own mounts, and its own network with only loopback.
+/// An ordinary user becomes root through a user namespace.
 void isolated(const std::function<void()>& body);
 
 /// Moves this process to a new user namespace, in which it is root.
@@ -29,14 +29,14 @@ class Host {
   Host& operator=(const Host&) = delete;
   ~Host();
 
-  /// Runs the `ip` commands in `lines` there.
+  /// Runs the `ip` commands in `lines` on this host.
   void ip(const std::string& lines) const;
-  /// Runs a shell command there.
+  /// Runs a shell command on this host.
   void run(const std::string& command) const;
-  /// Joins the two by a veth pair. The ends are up, and have no address.
+  /// Joins this host to `other` by a veth pair. Both ends are up, and have no address.
   void link(const std::string& own_end, const Host& other, const std::string& other_end) const;
-  /// A role that runs there, and offers every interface.
-  [[nodiscard]] Cast cast(Settings settings, const Script& script) const;
+  /// A role that runs on this host, and listens on all of its interfaces.
+  [[nodiscard]] RoleSpec role(Settings settings, const Script& script) const;
   void enter() const;
 
  private:

@@ -1,4 +1,4 @@
-// Workers on two hosts, which are network namespaces joined by a switch that can go silent.
+// Workers on two hosts, which are network namespaces joined by a switch that can drop all packets.
 #include <cstdlib>
 
 #include "failure/pauses.hpp"
@@ -17,7 +17,7 @@ class Network : public testing::Test {
   static void between_hosts(const std::function<void(Role&, const TwoHosts&)>& script) {
     isolated([&] {
       const TwoHosts hosts;
-      hosts.run_both(impatient, [&](Role& me) { script(me, hosts); });
+      hosts.run_both(with_short_timeout, [&](Role& me) { script(me, hosts); });
     });
   }
 };
@@ -74,7 +74,7 @@ TEST_F(Network, APartitionWithFullBuffersIsNoticedOnBothSides) {
   });
 }
 
-// A socket that holds less than a chunk is full in mid-chunk, as on a slow network.
+// The socket buffers are smaller than a chunk, so they fill in mid-chunk, as on a slow network.
 TEST_F(Network, ASmallMessageDoesNotWaitForTheEndOfAStream) {
   between_hosts([](Role& me, const TwoHosts& /*hosts*/) {
     constexpr std::size_t size = 32 * mib;
@@ -97,16 +97,17 @@ TEST_F(Network, ASmallMessageDoesNotWaitForTheEndOfAStream) {
 }
 
 // PAUSE_SECONDS=150 makes it a long pause under the default settings.
-TEST_F(Network, AHostThatComputesWithFullBuffersIsNeverAccused) {
+TEST_F(Network, AHostThatComputesWithFullBuffersIsNeverDeclaredDead) {
   const char* seconds = secure_getenv("PAUSE_SECONDS");
   const Duration time = seconds == nullptr ? 2 * short_peer_timeout : std::stoi(seconds) * 1s;
   isolated([&] {
-    TwoHosts().run_both(seconds == nullptr ? impatient : Settings(),
+    TwoHosts().run_both(seconds == nullptr ? with_short_timeout : Settings(),
                         [&](Role& me) { compute_with_full_buffers(me, time); });
   });
 }
 
-// The first host's `dead` addresses look like neighbours to the second, but nothing answers there.
+// Adds interfaces that lead nowhere. The address on the first host's interface `dead` looks like a
+// neighbour's to the second host, but nothing answers there.
 void add_misleading_interfaces(const TwoHosts& hosts) {
   int number = 0;
   for (const Host* host : {&hosts.first, &hosts.second}) {
@@ -128,20 +129,21 @@ TEST_F(Network, HostsWithMisleadingInterfacesConnectWithNoSettingAndNoLongWait) 
   isolated([] {
     const TwoHosts hosts;
     add_misleading_interfaces(hosts);
-    // With one port to choose from, the other worker's port is taken on each host's own addresses.
-    const auto cast = [](const Host& host, const Script& script) {
-      Cast narrow = host.cast({}, script);
-      narrow.enter = [&host](const std::function<void()>& play) {
+    // Both workers get the same port. So an address that both hosts have, like docker0's, leads
+    // each worker back to itself.
+    const auto role = [](const Host& host, const Script& script) {
+      RoleSpec narrow = host.role({}, script);
+      narrow.enter = [&host](const std::function<void()>& body) {
         host.enter();
         write_file("/proc/sys/net/ipv4/ip_local_port_range", "40000 40000");
-        play();
+        body();
       };
       return narrow;
     };
     const Script script = [](Role& me) {
       write_file("/proc/sys/net/ipv4/ip_local_port_range", "41000 42000");
       const TimePoint start = me.worker.now();
-      pair_up(me);
+      connect_pair(me);
       report("connected after", me.worker.now() - start);
       EXPECT_LT(me.worker.now() - start, 2500ms) << "a dead route fails after 3 s at best";
       EXPECT_TRUE(me.info().remote.starts_with(me.rank == 0 ? "10.0.0.2:" : "10.0.0.1:"))
@@ -149,7 +151,7 @@ TEST_F(Network, HostsWithMisleadingInterfacesConnectWithNoSettingAndNoLongWait) 
       me.exchange_messages();
       EXPECT_EQ(me.counter("strangers_dropped"), 0U);
     };
-    run_casts({cast(hosts.first, script), cast(hosts.second, script)});
+    run_roles({role(hosts.first, script), role(hosts.second, script)});
   });
 }
 

@@ -13,7 +13,7 @@ namespace keel::test {
 class OrdinaryUser : detail::NonMovable {
  public:
   OrdinaryUser() {
-    // Some limits count for a whole user, so each process takes its own.
+    // Some limits apply to all of a user's processes together, so each process takes its own ID.
     if (was_root_) become(static_cast<uid_t>(100'000 + getpid()));
   }
   ~OrdinaryUser() {
@@ -21,7 +21,7 @@ class OrdinaryUser : detail::NonMovable {
   }
 
  private:
-  // The saved ID stays root's, which is the way back.
+  // The saved user ID stays root's, so that the destructor can become root again.
   static void become(uid_t user) {
     EXPECT_EQ(setresuid(user, user, 0), 0);
     prctl(PR_SET_DUMPABLE, 1);

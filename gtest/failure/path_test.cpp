@@ -1,4 +1,4 @@
-// Each pattern of loss is noticed within `peer_timeout`, and no live peer is taken for one.
+// Each pattern of packet loss is detected within `peer_timeout`, and no live peer is declared dead.
 #include <netinet/in.h>
 #include <poll.h>
 #include <sys/socket.h>
@@ -14,7 +14,7 @@ namespace keel::test {
 namespace {
 
 using namespace std::chrono_literals;
-using Trial = std::function<void(const TwoHosts&)>;
+using HostsCheck = std::function<void(const TwoHosts&)>;
 
 class Path : public testing::Test {
  protected:
@@ -26,7 +26,7 @@ void drop_at(const Host& host, const std::string& match, const std::string& hook
            " drop; }; }'");
 }
 
-// The machine may be busy, and the unit tests pin the exact times.
+// The limit is generous, because the machine may be busy. The unit tests check the exact times.
 void expect_failure_in_time(Role& me, const std::string& pattern_name) {
   const TimePoint start = me.worker.now();
   EXPECT_EQ(me.disconnect().error.status, Status::peer_failed);
@@ -35,10 +35,10 @@ void expect_failure_in_time(Role& me, const std::string& pattern_name) {
 }
 
 // The first host sends after the loss has begun. Both must notice, and both sleep meanwhile.
-std::pair<std::string, Trial> loss(const std::string& name, const Trial& begin,
-                                   std::size_t size_bytes) {
+std::pair<std::string, HostsCheck> loss(const std::string& name, const HostsCheck& begin,
+                                        std::size_t size_bytes) {
   return {name, [=](const TwoHosts& hosts) {
-            hosts.run_both(impatient, [&](Role& me) {
+            hosts.run_both(with_short_timeout, [&](Role& me) {
               if (me.rank == 0) begin(hosts);
               me.idle_barrier();
               if (me.rank == 0 && size_bytes != 0) {
@@ -52,7 +52,7 @@ std::pair<std::string, Trial> loss(const std::string& name, const Trial& begin,
 
 // The first host has the data, but its acknowledgements are lost, and the sender computes.
 void lose_acknowledgements(const TwoHosts& hosts) {
-  hosts.run_both(impatient, [&](Role& me) {
+  hosts.run_both(with_short_timeout, [&](Role& me) {
     if (me.rank == 1) {
       drop_at(hosts.second, "");
       me.send(1, 8);
@@ -65,7 +65,7 @@ void lose_acknowledgements(const TwoHosts& hosts) {
 
 void lose_loopback(const TwoHosts& hosts) {
   const Script script = [&](Role& me) {
-    pair_up(me);
+    connect_pair(me);
     if (me.rank == 0) drop_at(hosts.first, "");
     me.idle_barrier();
     if (me.rank == 0) me.send(1, 8);
@@ -79,10 +79,11 @@ void lose_loopback(const TwoHosts& hosts) {
     EXPECT_LT(me.worker.now() - start, short_peer_timeout + 2s);
   };
   const Settings settings{{"peer_timeout", "3s"}, {"transports", "tcp"}};
-  run_casts({hosts.first.cast(settings, script), hosts.first.cast(settings, script)});
+  run_roles({hosts.first.role(settings, script), hosts.first.role(settings, script)});
 }
 
-// As on a kernel that lacks TCP_RTO_MAX_MS. It finds the lane's socket by trying all descriptors.
+// Makes zero-window probes back off as on a kernel that lacks TCP_RTO_MAX_MS. The lane's socket is
+// not exposed, so this sets the option on every descriptor.
 void let_probes_back_off() {
   constexpr int tcp_rto_max_ms = 44;
   const int two_minutes = 120'000;
@@ -91,10 +92,11 @@ void let_probes_back_off() {
   }
 }
 
-// After seven seconds, the next probe of such a kernel is six seconds away.
-std::pair<std::string, Trial> cut_in_zero_window(const std::string& name, bool is_old_kernel) {
+// The link is cut after seven seconds of a zero window. An old kernel then sends its next probe
+// only six seconds later.
+std::pair<std::string, HostsCheck> cut_in_zero_window(const std::string& name, bool is_old_kernel) {
   return {name, [=](const TwoHosts& hosts) {
-            hosts.run_both(impatient, [&](Role& me) {
+            hosts.run_both(with_short_timeout, [&](Role& me) {
               if (is_old_kernel) let_probes_back_off();
               const Incoming transfer = start_huge_transfer(me, 1);
               if (me.rank == 0) {
@@ -108,7 +110,8 @@ std::pair<std::string, Trial> cut_in_zero_window(const std::string& name, bool i
           }};
 }
 
-// The peer's kernel holds more than this side has read, so the end of its input never comes.
+// The peer exits and its host goes down. Its FIN and RST are lost, so this side never reads an end
+// of file.
 void exit_and_go_down(const TwoHosts& hosts) {
   const Mailbox address;
   Child peer([&] {
@@ -131,8 +134,9 @@ void exit_and_go_down(const TwoHosts& hosts) {
 }
 
 // The server is never driven, so the client stays in the handshake.
-std::pair<std::string, Trial> loss_in_handshake(const std::string& name, const Trial& before_dial,
-                                                const Trial& after_dial) {
+std::pair<std::string, HostsCheck> loss_in_handshake(const std::string& name,
+                                                     const HostsCheck& before_dial,
+                                                     const HostsCheck& after_dial) {
   return {name, [=](const TwoHosts& hosts) {
             hosts.second.enter();
             Worker server = make_worker({{"transports", "tcp"}});
@@ -147,7 +151,8 @@ std::pair<std::string, Trial> loss_in_handshake(const std::string& name, const T
           }};
 }
 
-// The kernel does not count a keepalive that never leaves the host.
+// The host's own queue drops every packet. The kernel does not count such a keepalive probe as
+// unanswered.
 void drop_in_own_queues(const TwoHosts& hosts) {
   hosts.run_both({{"peer_timeout", "8s"}}, [&](Role& me) {
     (me.rank == 0 ? hosts.first : hosts.second).run("tc qdisc add dev eth0 root pfifo limit 0");
@@ -158,31 +163,33 @@ void drop_in_own_queues(const TwoHosts& hosts) {
 }
 
 TEST_F(Path, EveryPatternOfLossIsNoticedInTime) {
-  const Trial to_second = [](const TwoHosts& hosts) { drop_at(hosts.second, ""); };
-  const Trial to_first = [](const TwoHosts& hosts) { drop_at(hosts.first, ""); };
-  const auto large = [](const char* hook, Host TwoHosts::*host) -> Trial {
+  const HostsCheck to_second = [](const TwoHosts& hosts) { drop_at(hosts.second, ""); };
+  const HostsCheck to_first = [](const TwoHosts& hosts) { drop_at(hosts.first, ""); };
+  const auto large = [](const char* hook, Host TwoHosts::*host) -> HostsCheck {
     return [=](const TwoHosts& hosts) { drop_at(hosts.*host, "meta length > 600", hook); };
   };
-  const Trial only_syns = [](const TwoHosts& hosts) { drop_at(hosts.second, "tcp flags != syn"); };
-  side_by_side({loss("data lost", to_second, 8),
-                loss("answers lost", to_first, 32 * kib),
-                loss("one way lost while idle", to_second, 0),
-                loss("large packets lost", large("input", &TwoHosts::second), 32 * kib),
-                loss("large packets refused here", large("output", &TwoHosts::first), 32 * kib),
-                {"acknowledgements lost", lose_acknowledgements},
-                loss_in_handshake("only SYNs pass", only_syns, {}),
-                loss_in_handshake("only SYNs pass, then nothing", only_syns, to_second),
-                loss_in_handshake("busy server cut off", {}, to_second),
-                {"own queues drop all", drop_in_own_queues},
-                {"loopback", lose_loopback},
-                {"exit and then down", exit_and_go_down},
-                cut_in_zero_window("zero window", false),
-                cut_in_zero_window("zero window, rare probes", true)});
+  const HostsCheck only_syns = [](const TwoHosts& hosts) {
+    drop_at(hosts.second, "tcp flags != syn");
+  };
+  run_in_parallel({loss("data lost", to_second, 8),
+                   loss("answers lost", to_first, 32 * kib),
+                   loss("one way lost while idle", to_second, 0),
+                   loss("large packets lost", large("input", &TwoHosts::second), 32 * kib),
+                   loss("large packets refused here", large("output", &TwoHosts::first), 32 * kib),
+                   {"acknowledgements lost", lose_acknowledgements},
+                   loss_in_handshake("only SYNs pass", only_syns, {}),
+                   loss_in_handshake("only SYNs pass, then nothing", only_syns, to_second),
+                   loss_in_handshake("busy server cut off", {}, to_second),
+                   {"own queues drop all", drop_in_own_queues},
+                   {"loopback", lose_loopback},
+                   {"exit and then down", exit_and_go_down},
+                   cut_in_zero_window("zero window", false),
+                   cut_in_zero_window("zero window, rare probes", true)});
 }
 
-void crawl(const TwoHosts& hosts) {
+void send_over_slow_link(const TwoHosts& hosts) {
   hosts.first.run("tc qdisc add dev eth0 root tbf rate 400kbit burst 4kb latency 1s");
-  hosts.run_both(impatient, [](Role& me) {
+  hosts.run_both(with_short_timeout, [](Role& me) {
     constexpr std::size_t size = 300 * kib;
     if (me.rank == 0) {
       me.send(1, size);
@@ -198,7 +205,7 @@ void crawl(const TwoHosts& hosts) {
 void break_briefly(const TwoHosts& hosts) {
   hosts.run_both({{"peer_timeout", "4s"}}, [&](Role& me) {
     if (me.rank == 0) {
-      // The kernel ends the outage, however busy the machine is.
+      // The nftables entry expires in the kernel, so the outage ends in time on a busy machine too.
       hosts.second.run(
           "nft 'table ip loss { set s { type ipv4_addr; flags timeout; elements = { 10.0.0.1 "
           "timeout 1s }; }; chain c { type filter hook input priority 0; ip saddr @s drop; }; }'");
@@ -225,7 +232,7 @@ void relay(const detail::tcp::RawSocket& listener, std::uint16_t port,
   }
 }
 
-Trial idle_behind_proxy(bool drives_client) {
+HostsCheck idle_behind_proxy(bool drives_client) {
   return [=](const TwoHosts& /*hosts*/) {
     const Settings settings{{"transports", "tcp"}, {"peer_timeout", "5s"}};
     Worker server = make_worker(settings);
@@ -233,7 +240,7 @@ Trial idle_behind_proxy(bool drives_client) {
     const std::uint16_t port = server.port(server.listen("127.0.0.1:0").value()).value();
     const auto front = detail::tcp::RawSocket::listening();
     const Child proxy([&, kept = dup(front.get())] {
-      must(dup2(kept, front.get()) >= 0, "dup2");  // a fork has closed it
+      must(dup2(kept, front.get()) >= 0, "dup2");  // Keel's fork handler has closed it
       relay(front, port, 4s);
     });
     const Endpoint endpoint = client.connect("127.0.0.1:" + std::to_string(front.port())).value();
@@ -253,9 +260,9 @@ Trial idle_behind_proxy(bool drives_client) {
   };
 }
 
+enum class Variant { none, host_dies, syn_retries_end };
 // Far more clients come than the accept queue holds, while the server's process is stopped.
-enum class Sequel { none, host_dies, syn_retries_end };
-Trial overflow_accept_queue(Sequel sequel) {
+HostsCheck overflow_accept_queue(Variant variant) {
   return [=](const TwoHosts& hosts) {
     const Mailbox ready;
     Child server([&] {
@@ -270,17 +277,17 @@ Trial overflow_accept_queue(Sequel sequel) {
     pid_t process = 0;
     ASSERT_TRUE(detail::Reader(ready.take()).read(process));
     hosts.first.enter();
-    if (sequel == Sequel::syn_retries_end) {
+    if (variant == Variant::syn_retries_end) {
       hosts.first.run(
           "cd /proc/sys/net/ipv4 && echo 1 > tcp_syn_retries && "
           "{ [ ! -e tcp_syn_linear_timeouts ] || echo 0 > tcp_syn_linear_timeouts; }");
     }
-    const char* const peer_timeout = sequel == Sequel::syn_retries_end ? "60s" : "3s";
+    const char* const peer_timeout = variant == Variant::syn_retries_end ? "60s" : "3s";
     Worker client = make_worker({{"peer_timeout", peer_timeout}, {"log_level", "off"}});
     std::vector<Request> requests(8);
     for (Request& each : requests) each = client.connected(client.connect("10.0.0.2:4000").value());
     EXPECT_EQ(client.wait(requests.back(), 4500ms).status, Status::pending);
-    if (sequel == Sequel::host_dies) {
+    if (variant == Variant::host_dies) {
       hosts.cut();
       EXPECT_EQ(client.wait(requests.back(), short_peer_timeout + 3s).status, Status::unreachable);
       return;
@@ -290,7 +297,8 @@ Trial overflow_accept_queue(Sequel sequel) {
   };
 }
 
-// That is how it looks if the accept queue fills between a SYN and the ACK that follows it.
+// The first connection gets through the SYN, and then loses all its packets. A client sees the same
+// if the accept queue fills between its SYN and its ACK.
 void lose_first_connection(const TwoHosts& hosts) {
   const Script server = [&](Role& me) {
     hosts.first.run(
@@ -306,10 +314,12 @@ void lose_first_connection(const TwoHosts& hosts) {
     me.peer = me.worker.connect(me.addresses[0]).value();
     me.send(1, 8);
   };
-  run_casts({hosts.first.cast(impatient, server), hosts.second.cast(impatient, client)});
+  run_roles({hosts.first.role(with_short_timeout, server),
+             hosts.second.role(with_short_timeout, client)});
 }
 
-// The connection is made a second after `connect`, and the client is away from then on.
+// The first SYN is dropped, so TCP connects a second after `connect`. By then the client is
+// computing, and does not drive its worker.
 void connect_and_compute(const TwoHosts& hosts) {
   const Script server = [&](Role& me) {
     drop_at(hosts.first, "tcp flags syn numgen inc mod 1000 == 0");
@@ -324,19 +334,19 @@ void connect_and_compute(const TwoHosts& hosts) {
     std::this_thread::sleep_for(4s);  // the computation is what is tested
     me.send(1, 8);
   };
-  run_casts({hosts.first.cast({{"handshake_timeout", "1500ms"}}, server),
-             hosts.second.cast(impatient, client)});
+  run_roles({hosts.first.role({{"handshake_timeout", "1500ms"}}, server),
+             hosts.second.role(with_short_timeout, client)});
 }
 
-TEST_F(Path, ALivePeerIsNeverAccused) {
-  side_by_side(
-      {{"slow link", crawl},
+TEST_F(Path, ALivePeerIsNeverDeclaredDead) {
+  run_in_parallel(
+      {{"slow link", send_over_slow_link},
        {"brief outage", break_briefly},
        {"proxy, client driven", idle_behind_proxy(true)},
        {"proxy, server driven", idle_behind_proxy(false)},
-       {"full accept queue", overflow_accept_queue(Sequel::none)},
-       {"full accept queue, then a dead host", overflow_accept_queue(Sequel::host_dies)},
-       {"full accept queue, few SYN retries", overflow_accept_queue(Sequel::syn_retries_end)},
+       {"full accept queue", overflow_accept_queue(Variant::none)},
+       {"full accept queue, then a dead host", overflow_accept_queue(Variant::host_dies)},
+       {"full accept queue, few SYN retries", overflow_accept_queue(Variant::syn_retries_end)},
        {"first connection never accepted", lose_first_connection},
        {"client computes while it connects", connect_and_compute}});
 }

@@ -1,4 +1,4 @@
-// A peer lives, but computes or has been stopped.
+// A peer is alive, but is computing or has been stopped by a signal.
 #include <unistd.h>
 
 #include <algorithm>
@@ -14,7 +14,7 @@ using namespace std::chrono_literals;
 
 KEEL_SCENARIOS(Pause, every_process_setup());
 
-TEST_P(Pause, APeerThatComputesWithFullBuffersIsNeverAccused) {
+TEST_P(Pause, APeerThatComputesWithFullBuffersIsNeverDeclaredDead) {
   set("peer_timeout", "3s");
   forbid_direct_access();
   run_both([](Role& me) { compute_with_full_buffers(me, 4s); });
@@ -45,7 +45,7 @@ TEST_P(Pause, TheProgressTimeoutCatchesAStoppedPeerAndSparesAnIdleOne) {
       });
 }
 
-std::vector<TestSetup> each_way_of_moving() {
+std::vector<TestSetup> each_data_path() {
   std::vector<TestSetup> setups{process_setups().back()};
   for (const std::string choice : {"always", "never"}) {
     setups.push_back({"cross_memory_" + choice,
@@ -60,12 +60,12 @@ std::vector<TestSetup> each_way_of_moving() {
   return setups;
 }
 
-KEEL_SCENARIOS(Resumed, each_way_of_moving());
+KEEL_SCENARIOS(Resumed, each_data_path());
 
 // Closes by force while `other` is stopped, reuses the buffer, and lets `other` run to its barrier.
 // The worker is not driven until then, since that would unmap the lane and so hide a missing check.
-void close_behind_its_back(Role& me, pid_t other, Request transfer, MutableBytes buffer,
-                           Status wanted) {
+void close_while_peer_is_stopped(Role& me, pid_t other, Request transfer, MutableBytes buffer,
+                                 Status wanted) {
   const Request closing = me.worker.close(me.peer, {.force = true});
   const Completion completion = me.worker.test(transfer);
   EXPECT_EQ(completion.status, wanted);
@@ -85,7 +85,7 @@ TEST_P(Resumed, ASenderDoesNotWriteToAReturnedBuffer) {
         me.until([&] { return bytes_moved(me) > 0; });
         ASSERT_EQ(kill(sender, SIGSTOP), 0);
         await_stop(sender);
-        close_behind_its_back(me, sender, incoming.request, incoming.buffer, Status::aborted);
+        close_while_peer_is_stopped(me, sender, incoming.request, incoming.buffer, Status::aborted);
       },
       [](Role& me) {
         const ConstBytes payload = me.payload(huge_bytes, 1);
@@ -103,10 +103,10 @@ void send_to_stopped_receiver(Role& me, std::size_t size_bytes) {
   const auto receiver = static_cast<pid_t>(me.exchange());
   const Request sent = me.worker.send_active(me.peer, 1, {}, buffer);
   await_stop(receiver, &me.worker);
-  close_behind_its_back(me, receiver, sent, buffer, Status::outcome_unknown);
+  close_while_peer_is_stopped(me, receiver, sent, buffer, Status::outcome_unknown);
 }
 
-// `on_posted` runs in the turn of `progress` that posts the receive, before any byte has moved.
+// `on_posted` runs in the call of `progress` that posts the receive, before any byte has moved.
 Incoming receive_active(Role& me, std::size_t size_bytes, const std::function<void()>& on_posted) {
   Incoming incoming{{}, me.buffer(size_bytes)};
   me.worker.on_active(1, [&](const ActiveMessage& message) {
@@ -129,12 +129,13 @@ TEST_P(Resumed, AReceiverThatHasAPartDoesNotReportTheMessage) {
       });
 }
 
-// It resumes past its look at the socket, so only a check after the copy can show it the close.
+// The receiver is stopped after it has checked the socket, so only a second check, after the copy,
+// can tell it that the sender has closed.
 TEST_P(Resumed, AReceiverThatIsAboutToCopyDoesNotReportAReusedBufferAsTheMessage) {
   run([](Role& me) { send_to_stopped_receiver(me, large_bytes); },
       [](Role& me) {
         const Incoming incoming = receive_active(me, large_bytes, [] { (void)raise(SIGSTOP); });
-        // The request for the data may have gone out, and been answered, before the stop.
+        // The RTR may have been sent, and answered, before the stop.
         const Status status = me.status(incoming.request);
         EXPECT_TRUE(status == Status::peer_failed ||
                     (status == Status::ok && is_pattern(incoming.buffer, 1)))

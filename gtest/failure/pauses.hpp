@@ -1,4 +1,4 @@
-// Peers that stand still in the middle of a transfer.
+// Helpers for peers that stop calling `progress` in the middle of a transfer.
 #pragma once
 
 #include "support/role.hpp"
@@ -13,8 +13,8 @@ inline std::uint64_t bytes_moved(Role& me) {
   return me.counter("bytes_read_directly") + me.counter("bytes_streamed_in");
 }
 
-/// Two roles call it. It returns the first's send or the second's receive once that has begun to
-/// move. From then on the second must keep its worker still, and the buffers between them fill.
+/// Both roles call this. Once data has begun to move, it returns rank 0's send or rank 1's receive.
+/// Rank 1 must then stop driving its worker, so that the buffers between them fill.
 inline Incoming start_huge_transfer(Role& me, Tag tag) {
   if (me.rank == 0) {
     const Request sent = me.post_send(tag, huge_bytes);
@@ -27,7 +27,7 @@ inline Incoming start_huge_transfer(Role& me, Tag tag) {
   return incoming;
 }
 
-/// Two roles call it: the second computes for `time` while the first has more to send than fits.
+/// Both roles call this. Rank 1 computes for `time`, while rank 0 has more to send than fits.
 inline void compute_with_full_buffers(Role& me, Duration time) {
   const Incoming transfer = start_huge_transfer(me, 1);
   if (me.rank == 0) {

@@ -70,20 +70,20 @@ Mailbox::~Mailbox() {
   for (const int end : ends_) close(end);
 }
 
-void Mailbox::post(ConstBytes note) const {
-  must(send(ends_[1], note.data(), note.size(), 0) >= 0, "send");
+void Mailbox::post(ConstBytes message) const {
+  must(send(ends_[1], message.data(), message.size(), 0) >= 0, "send");
 }
 
 Bytes Mailbox::take(Worker* worker) const {
-  Bytes note(4 * kib);
+  Bytes message(4 * kib);
   while (true) {
-    const ssize_t size = recv(ends_[0], note.data(), note.size(), MSG_DONTWAIT);
-    if (size >= 0) return {note.begin(), note.begin() + size};
+    const ssize_t size = recv(ends_[0], message.data(), message.size(), MSG_DONTWAIT);
+    if (size >= 0) return {message.begin(), message.begin() + size};
     if (worker != nullptr && (worker->progress() > 0 || !worker->arm())) continue;
     const int events = worker == nullptr ? -1 : worker->descriptor();
     std::array<pollfd, 2> either{{{ends_[0], POLLIN, 0}, {events, POLLIN, 0}}};
     if (poll(either.data(), either.size(), wait_limit / 1ms) == 0) {
-      throw std::runtime_error("no note came");
+      throw std::runtime_error("no message came");
     }
   }
 }
@@ -99,7 +99,7 @@ void signal_self(int signal, Duration delay, Duration period) {
   must(timer_settime(timer, 0, &times, nullptr) == 0, "timer_settime");
 }
 
-// Only a parent is told of a stop, so any other process has to look.
+// Only the parent is notified when a process stops, so this polls /proc.
 void await_stop(pid_t process, Worker* worker) {
   const std::string path = "/proc/" + std::to_string(process) + "/stat";
   const auto limit = std::chrono::steady_clock::now() + wait_limit;
@@ -144,23 +144,23 @@ std::vector<TestSetup> every_process_setup() {
   return setups;
 }
 
-void run_casts(const std::vector<Cast>& casts) {
-  std::vector<Participant> parts(casts.size());
-  for (std::size_t rank = 0; rank < casts.size(); ++rank) {
-    parts[rank].body = [&casts, rank](Worker& worker, OobChannel& oob) {
+void run_roles(const std::vector<RoleSpec>& roles) {
+  std::vector<Participant> participants(roles.size());
+  for (std::size_t rank = 0; rank < roles.size(); ++rank) {
+    participants[rank].body = [&roles, rank](Worker& worker, OobChannel& oob) {
       worker = Worker();
-      casts[rank].enter([&] {
-        worker = make_worker(casts[rank].settings);
-        Role role(worker, oob, rank, casts.size());
-        casts[rank].script(role);
+      roles[rank].enter([&] {
+        worker = make_worker(roles[rank].settings);
+        Role role(worker, oob, rank, roles.size());
+        roles[rank].script(role);
         if (!testing::Test::HasFatalFailure()) role.finalize();
       });
     };
   }
-  run_in_processes(parts);
+  run_in_processes(participants);
 }
 
-void pair_up(Role& me) {
+void connect_pair(Role& me) {
   for (const std::size_t turn : {1, 0}) {
     if (me.rank == turn) me.peer = me.connect(me.other);
     me.barrier();

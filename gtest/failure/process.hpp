@@ -43,7 +43,7 @@ class Child {
   pid_t pid_;
 };
 
-/// Carries notes between the processes that are forked after it is made.
+/// Carries out-of-band messages between the processes that are forked after it is made.
 class Mailbox {
  public:
   Mailbox();
@@ -51,7 +51,7 @@ class Mailbox {
   Mailbox& operator=(const Mailbox&) = delete;
   ~Mailbox();
 
-  void post(ConstBytes note = {}) const;
+  void post(ConstBytes message = {}) const;
   /// Drives `worker` meanwhile, unless it is null.
   Bytes take(Worker* worker = nullptr) const;
 
@@ -84,22 +84,22 @@ class LoweredLimit {
 
 /// Shared memory and TCP, with a process for each role.
 [[nodiscard]] std::vector<TestSetup> process_setups();
-/// Also verbs, which takes a real device.
+/// Those and verbs, which needs a real RDMA device between processes.
 [[nodiscard]] std::vector<TestSetup> every_process_setup();
 
-/// A role whose process is changed before it gets its worker.
-struct Cast {
+/// A role that changes its process, for example by entering a namespace, before it gets a worker.
+struct RoleSpec {
   /// Makes the change, and then calls its argument.
   std::function<void(const std::function<void()>&)> enter;
   Settings settings;
   Script script;
 };
-void run_casts(const std::vector<Cast>& casts);
-inline void as_it_is(const std::function<void()>& play) { play(); }
+void run_roles(const std::vector<RoleSpec>& roles);
+inline void unchanged_process(const std::function<void()>& body) { body(); }
 
-/// Sets `peer` in both of two roles: the second connects to the first.
-void pair_up(Role& me);
-/// "127.0.0.1:PORT" for a new listener of the first role, in every role.
+/// Both roles call this. Rank 1 connects to rank 0, and each sets its `peer`.
+void connect_pair(Role& me);
+/// Rank 0 opens a listener, and every role gets its address as "127.0.0.1:PORT".
 [[nodiscard]] std::string share_listener(Role& me, AcceptHandler handler = {});
 /// Prints a time that a test has measured.
 void report(const std::string& what, Duration time);

@@ -12,7 +12,7 @@ class Reach : public testing::Test {
   void SetUp() override { KEEL_SKIP_WITHOUT(has_packet_filter(), "namespaces, ip, nft and tc"); }
 };
 
-// It leaves the calling thread on that host.
+// The calling thread stays in the host's network namespace afterwards.
 Worker worker_on(const Host& host, Settings settings = {}) {
   host.enter();
   settings.insert(settings.begin(),
@@ -20,7 +20,7 @@ Worker worker_on(const Host& host, Settings settings = {}) {
   return make_worker(settings);
 }
 
-// Where a new client on `host` finds the server, or else its error.
+// Connects a new client from `host`. Returns the remote address that it reached, or its error.
 std::string dial_from(const Host& host, Worker& server, const Address& address) {
   Worker client = worker_on(host, {{"log_level", "off"}});
   const Endpoint endpoint = client.connect(address).value();

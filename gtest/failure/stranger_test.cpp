@@ -1,4 +1,4 @@
-// Connections to a worker's own listener from things that are no Keel, or another Keel or user.
+// Connections to a worker's listener from other programs, other versions of Keel and other users.
 #include <unistd.h>
 
 #include "failure/ordinary_user.hpp"
@@ -21,9 +21,9 @@ class Strangers : public testing::Test {
     port_ = server_.port(server_.listen("127.0.0.1:0", admit).value()).value();
   }
 
-  [[nodiscard]] RawSocket silent() const { return RawSocket::connected_to(port_); }
-  // It gets past the transport, to the handshake.
-  [[nodiscard]] RawSocket introduced() const {
+  [[nodiscard]] RawSocket connect_silently() const { return RawSocket::connected_to(port_); }
+  // The TCP transport accepts the preface, so this connection reaches the handshake.
+  [[nodiscard]] RawSocket connect_with_preface() const {
     return RawSocket::introduced_to(port_, wire::Role::data);
   }
 
@@ -47,22 +47,22 @@ class Strangers : public testing::Test {
   std::uint16_t port_ = 0;
 };
 
-bool is_shown_out(const RawSocket& socket) { return socket.is_ready(POLLRDHUP, wait_limit); }
+bool is_disconnected(const RawSocket& socket) { return socket.is_ready(POLLRDHUP, wait_limit); }
 
 TEST_F(Strangers, AnHttpRequestIsTurnedAwayAtOnce) {
   open({{"handshake_timeout", "1h"}});
   std::uint64_t count = 0;
-  for (const RawSocket& socket : std::array{silent(), introduced()}) {
+  for (const RawSocket& socket : std::array{connect_silently(), connect_with_preface()}) {
     socket.write(bytes_of_text("GET / HTTP/1.1\r\nHost: localhost\r\n\r\n"));
     await_dropped(++count);
-    EXPECT_TRUE(is_shown_out(socket));
+    EXPECT_TRUE(is_disconnected(socket));
   }
   expect_service();
 }
 
 TEST_F(Strangers, AnotherVersionIsToldOfThisOne) {
   open({{"handshake_timeout", "1h"}});
-  const RawSocket socket = introduced();
+  const RawSocket socket = connect_with_preface();
   socket.write(wire::framed(detail::bytes_of(detail::Hello{.version = detail::wire_version + 1})));
   await_dropped(1);
   const detail::Refuse refusal{.reason = detail::Refusal::version};
@@ -76,7 +76,7 @@ TEST_F(Strangers, VersionOneIsToldOfThisOneAndOfNothingElse) {
   std::uint64_t count = 0;
   for (const wire::Role role : {wire::Role::data, wire::Role::version_1_data}) {
     const RawSocket extra = RawSocket::introduced_to(port_, wire::Role::version_1_extra);
-    const RawSocket socket = silent();
+    const RawSocket socket = connect_silently();
     socket.write(detail::bytes_of(wire::Preface{.role = role, .features = 77, .source_port = 1}));
     socket.write(wire::framed(detail::bytes_of(detail::Hello{.version = 1}).first(64)));
     await_dropped(++count);
@@ -104,49 +104,51 @@ TEST(OlderServer, AcceptsThePrefaceAndItsRefusalNamesBothVersions) {
 TEST_F(Strangers, SilenceEndsAtTheHandshakeTimeout) {
   open({{"handshake_timeout", "500ms"}});
   const TimePoint start = server_.now();
-  const std::array sockets{silent(), introduced()};
+  const std::array sockets{connect_silently(), connect_with_preface()};
   await_dropped(sockets.size());
   EXPECT_GE(server_.now() - start, 500ms);
   EXPECT_LT(server_.now() - start, 5s);
-  for (const RawSocket& socket : sockets) EXPECT_TRUE(is_shown_out(socket));
+  for (const RawSocket& socket : sockets) EXPECT_TRUE(is_disconnected(socket));
   expect_service();
 }
 
-TEST_F(Strangers, ACrowdIsCutToPendingConnectionsAndKeepsNobodyOut) {
+TEST_F(Strangers, AFloodIsCutToPendingConnectionsAndKeepsNobodyOut) {
   constexpr std::size_t allowed = 4;
-  constexpr std::size_t crowd_size = 20;
+  constexpr std::size_t flood_size = 20;
   open({{"handshake_timeout", "1h"}, {"pending_connections", std::to_string(allowed)}});
-  std::vector<RawSocket> crowd;
-  for (std::size_t count = 0; count < crowd_size; ++count) crowd.push_back(introduced());
-  await_dropped(crowd_size - allowed);
-  for (std::size_t count = 0; count < crowd_size; ++count) crowd.push_back(silent());
-  await_dropped(2 * (crowd_size - allowed));
-  for (std::size_t index = 0; index < crowd.size(); ++index) {
-    const bool is_among_newest = index % crowd_size >= crowd_size - allowed;
-    EXPECT_TRUE(is_among_newest ? !crowd[index].is_hung_up() : is_shown_out(crowd[index])) << index;
+  std::vector<RawSocket> sockets;
+  for (std::size_t count = 0; count < flood_size; ++count)
+    sockets.push_back(connect_with_preface());
+  await_dropped(flood_size - allowed);
+  for (std::size_t count = 0; count < flood_size; ++count) sockets.push_back(connect_silently());
+  await_dropped(2 * (flood_size - allowed));
+  for (std::size_t index = 0; index < sockets.size(); ++index) {
+    const bool is_among_newest = index % flood_size >= flood_size - allowed;
+    EXPECT_TRUE(is_among_newest ? !sockets[index].is_hung_up() : is_disconnected(sockets[index]))
+        << index;
   }
   expect_service();
 }
 
 TEST(OtherUser, GetsNoSharedMemoryAndFallsBackToTcp) {
   KEEL_SKIP_WITHOUT(geteuid() == 0, "root, to become another user");
-  const auto as_other_user = [](const std::function<void()>& play) {
+  const auto as_other_user = [](const std::function<void()>& body) {
     must(setuid(54321) == 0, "setuid");
-    play();
+    body();
   };
   const Script falls_back = [](Role& me) {
-    pair_up(me);
+    connect_pair(me);
     EXPECT_EQ(me.info().transport, "tcp");
     me.exchange_messages();
     for (const std::string& line : lines_of("/proc/self/maps")) {
       EXPECT_EQ(line.find("memfd:"), std::string::npos) << line;
     }
   };
-  run_casts({{as_it_is, {}, falls_back}, {as_other_user, {}, falls_back}});
-  run_casts({{as_other_user, {}, falls_back}, {as_it_is, {}, falls_back}});
+  run_roles({{unchanged_process, {}, falls_back}, {as_other_user, {}, falls_back}});
+  run_roles({{as_other_user, {}, falls_back}, {unchanged_process, {}, falls_back}});
 
   const Settings only_shm{{"transports", "shm"}};
-  run_casts({{as_it_is, only_shm, [](Role& /*me*/) {}},
+  run_roles({{unchanged_process, only_shm, [](Role& /*me*/) {}},
              {as_other_user, only_shm, [](Role& me) {
                 me.peer = me.worker.connect(me.addresses[0]).value();
                 EXPECT_TRUE(is_error(me.disconnect().error, Status::unreachable, "one user"));

@@ -11,14 +11,15 @@ namespace {
 constexpr int messages_in_flight = 2;
 constexpr std::size_t longest_payload_bytes = 400 * kib;
 constexpr std::size_t payload_offsets = 4093;
-// Every payload is a piece of it, so that making and checking one costs next to nothing.
+// Every payload is a slice of this array, so making and checking one costs almost nothing.
 const Bytes all_payloads = pattern(longest_payload_bytes + payload_offsets, 1);
 
 constexpr Tag allocated_key_tag = 6;
 constexpr Tag registered_key_tag = 7;
 constexpr std::size_t counter_bytes = 8;
 
-// A peer's regions go with its endpoint, and direct access may notice that first.
+// A peer's regions disappear when it dies, and mapped access may notice that before the endpoint
+// fails. So `invalid_key` counts too.
 bool is_end_of_endpoint(Status status) {
   return status == Status::invalid_key || status == Status::peer_failed ||
          status == Status::outcome_unknown || status == Status::unreachable ||
@@ -27,8 +28,9 @@ bool is_end_of_endpoint(Status status) {
 
 }  // namespace
 
-// The first is what makes the other side join in. On every transport each is all eager or all
-// rendezvous, since a death takes the offers away and would leave gaps between the others.
+// A message of the first flow makes the other side start its own traffic. On every transport, a
+// flow is either all eager or all rendezvous. A mixed one would have gaps after a death, which
+// loses the rendezvous messages and keeps the eager ones.
 const std::vector<Traffic::Flow> Traffic::flows{{1, true, 0, 2 * kib},
                                                 {2, true, 65 * kib, 130 * kib},
                                                 {3, false, 0, 64},
@@ -44,7 +46,7 @@ ConstBytes Traffic::Flow::payload(std::uint64_t number) const {
 }
 
 Traffic::Traffic(Worker& worker) : worker_(worker) {
-  // The first region opens files that stay, and tests count descriptors from here on.
+  // The first region opens files that stay open. Do that now, before tests count descriptors.
   worker.deregister(worker.allocate(1).value());
   for (const Flow& flow : flows) {
     if (!flow.is_active) continue;
@@ -72,8 +74,9 @@ bool Traffic::has_used_regions(Endpoint endpoint) const {
   return std::ranges::count_if(session->second.remote_regions, has_finished_a_round) == 2;
 }
 
-// A close turns down the offers that no receive awaits, so a later receive could see a gap. Only
-// one that nothing matches is posted, to keep the session until the peer has sent its last.
+// A close refuses each RTS that has no posted receive, so a later receive could see a gap. Hence
+// the only receive that is posted from now on is one that nothing matches. It keeps the session
+// alive until the peer has sent its last message.
 Request Traffic::close(Endpoint endpoint) {
   Session& session = sessions_.at(endpoint);
   session.is_closing = true;
@@ -109,7 +112,8 @@ void Traffic::start_access(Session& session) {
   }
 }
 
-// Arriving messages set the pace, since mapped access alone would never let the worker sleep.
+// Each arriving message starts one round of RMA. Mapped access completes at once, so rounds that
+// started each other would never let the worker sleep.
 void Traffic::access(Session& session, RemoteRegion& remote) {
   if (std::exchange(remote.is_busy, true)) return;
   const Endpoint peer = session.endpoint;

@@ -1,4 +1,4 @@
-// Endless, checked traffic of every kind in both directions, which winds itself up when a peer
+// Endless, checked traffic of every kind in both directions, which stops and cleans up when a peer
 // fails. To add a kind of operation, write a `start_` function for it and call that in `start`.
 #pragma once
 
@@ -19,14 +19,14 @@ class Traffic {
   Traffic& operator=(const Traffic&) = delete;
   ~Traffic();
 
-  /// One side's call is enough: the other joins in at the first message.
+  /// Only one side has to call this. The other side starts when the first message arrives.
   void start(Endpoint endpoint);
   /// Closes an endpoint gracefully, amid its traffic.
   Request close(Endpoint endpoint);
 
-  /// The endpoints that still have operations under way.
-  /// Whether it has accessed each region of that peer, and so has mapped all that it ever will.
+  /// True once each region of that peer has been accessed, so that no more mappings will be made.
   [[nodiscard]] bool has_used_regions(Endpoint endpoint) const;
+  /// The endpoints that still have operations in flight.
   [[nodiscard]] std::size_t endpoint_count() const { return sessions_.size(); }
   /// The memory that its receives hold.
   [[nodiscard]] std::size_t buffer_bytes() const { return buffer_bytes_; }
@@ -58,7 +58,7 @@ class Traffic {
     std::map<Tag, std::uint64_t> sent{};
     std::map<Tag, std::uint64_t> received{};
     std::map<Tag, RemoteRegion> remote_regions{};
-    /// Each is deregistered once the endpoint has closed.
+    /// Each deleter deregisters a region. They run once the endpoint has closed.
     std::vector<std::shared_ptr<void>> own_regions{};
   };
 

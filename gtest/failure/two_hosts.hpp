@@ -1,4 +1,4 @@
-// Two hosts, which are network namespaces joined by a switch that can go silent.
+// Two hosts, which are network namespaces joined by a switch that can drop all packets.
 #pragma once
 
 #include <list>
@@ -8,7 +8,7 @@
 namespace keel::test {
 
 inline constexpr std::chrono::seconds short_peer_timeout{3};
-inline const Settings impatient{{"peer_timeout", "3s"}};
+inline const Settings with_short_timeout{{"peer_timeout", "3s"}};
 
 struct TwoHosts {
   TwoHosts() {
@@ -24,12 +24,12 @@ struct TwoHosts {
 
   void run_both(const Settings& settings, const Script& script) const {
     const Script connected = [&](Role& me) {
-      pair_up(me);
+      connect_pair(me);
       ASSERT_EQ(me.info().transport, "tcp");
       me.idle_barrier();
       script(me);
     };
-    run_casts({first.cast(settings, connected), second.cast(settings, connected)});
+    run_roles({first.role(settings, connected), second.role(settings, connected)});
   }
 
   // Both hosts keep their carrier and get no error: packets just vanish.
@@ -40,14 +40,14 @@ struct TwoHosts {
   Host middle;
 };
 
-/// Runs each of `trials` with hosts of its own, all at once, since they spend their time waiting.
-inline void side_by_side(
-    const std::vector<std::pair<std::string, std::function<void(const TwoHosts&)>>>& trials) {
+/// Runs each of `checks` with hosts of its own, all at once, since they spend their time waiting.
+inline void run_in_parallel(
+    const std::vector<std::pair<std::string, std::function<void(const TwoHosts&)>>>& checks) {
   std::list<Child> children;
-  for (const auto& trial : trials) {
+  for (const auto& check : checks) {
     children.emplace_back([&] {
-      SCOPED_TRACE(trial.first);
-      isolated([&] { trial.second(TwoHosts()); });
+      SCOPED_TRACE(check.first);
+      isolated([&] { check.second(TwoHosts()); });
     });
   }
   for (Child& child : children) child.join();

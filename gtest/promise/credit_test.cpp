@@ -21,11 +21,11 @@ class Credit : public Workers {
     for (const Request each : sends) EXPECT_EQ(status(client, each), Status::ok);
     return count(client, "budget_fallbacks") - before;
   }
-  /// Lets three peers grow their shares until no more can be had.
+  /// Lets three peers gather eager credit until the server's pool is empty.
   void exhaust_pool() {
     for (int each = 0; each < 3; ++each) {
       Worker& client = add_worker();
-      (void)burst(client, join(client, server).first, 300);
+      (void)burst(client, connect_pair(client, server).first, 300);
     }
   }
 
@@ -40,13 +40,13 @@ TEST_P(Credit, ANewPeersSmallSendIsEagerWhileTheOthersCompute) {
   std::deque<Worker> computing;
   for (; workers.size() > 1; workers.pop_back()) computing.push_back(std::move(workers.back()));
   Worker& late = add_worker();
-  EXPECT_EQ(status(late, late.send(join(late, server).first, 2, buffer(3000))), Status::ok);
+  EXPECT_EQ(status(late, late.send(connect_pair(late, server).first, 2, buffer(3000))), Status::ok);
 }
 
 TEST_P(Credit, ANewPeerGetsWhatIdlePeersHaveNotUsed) {
   exhaust_pool();
   Worker& late = add_worker();
-  const Endpoint peer = join(late, server).first;
+  const Endpoint peer = connect_pair(late, server).first;
   drive_until([&] { return burst(late, peer, 20) == 0; });
 }
 

@@ -17,7 +17,7 @@ class Fairness : public Workers {
   static constexpr std::size_t stream_bytes = 1 << 18;
 
   void SetUp() override {
-    std::tie(there, back) = join(fast, slow);
+    std::tie(there, back) = connect_pair(fast, slow);
     slow_key = key_of(slow);
     fast_key = key_of(fast);
     slow.on_active(1, [](const ActiveMessage&) {});
@@ -37,7 +37,8 @@ class Fairness : public Workers {
     return slow.get(back, fast_key, 0, {sink.data(), size_bytes});
   }
 
-  /// The flow always has more to send than the slow side has taken. Returns the slow side's turns.
+  /// Posts one operation beside `flow`, which keeps `window` operations in flight and so always has
+  /// a backlog. Returns how many `progress` calls the slow side made until that operation ended.
   int turns_until_done(Worker& flow_owner, const Post& flow, int window, Worker& owner,
                        const Post& post) {
     int under_way = 0;
@@ -78,7 +79,7 @@ class Fairness : public Workers {
     }
     EXPECT_LT(turns_until_done(flow_owner, flow, window, slow, [&] { return get_by_slow(32000); }),
               most_turns)
-        << "answer";
+        << "get reply";
   }
 
   static constexpr int most_turns = 2000;
@@ -150,7 +151,7 @@ TEST_P(Fairness, NothingStarvesUnderPuts) {
       fast, [&] { return put(small_bytes); }, 256);
 }
 
-TEST_P(Fairness, NothingStarvesUnderAnswers) {
+TEST_P(Fairness, NothingStarvesUnderGetReplies) {
   check_under(
       slow, [&] { return get_by_slow(small_bytes); }, 512);
 }

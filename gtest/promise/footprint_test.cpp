@@ -1,4 +1,4 @@
-// What a flood, a long list or a closed peer has taken comes back.
+// The memory that a flood, a long scatter-gather list or a closed peer has used is freed again.
 #include "promise/workers.hpp"
 #include "support/allocator.hpp"
 
@@ -11,7 +11,7 @@ class Footprint : public Workers {
   static constexpr std::size_t slack_bytes = std::size_t{2} << 20;  // a flood takes 20 times that
 
   void SetUp() override {
-    std::tie(to_receiver, from_sender) = join(sender, receiver);
+    std::tie(to_receiver, from_sender) = connect_pair(sender, receiver);
     before = allocated_bytes();
   }
   void flood(std::size_t messages) {
@@ -66,7 +66,7 @@ TEST_P(Footprint, AForcedCloseDropsTheMessagesThatAreNotClaimed) {
     EXPECT_EQ(status(receiver, receiver.receive(claim, buffer(8))), Status::ok);
     EXPECT_EQ(count(receiver, "endpoints") + count(receiver, "unexpected_bytes"), 0U);
     (void)status(sender, sender.close(to_receiver, {.force = true}));
-    std::tie(to_receiver, from_sender) = join(sender, receiver);
+    std::tie(to_receiver, from_sender) = connect_pair(sender, receiver);
   }
 }
 

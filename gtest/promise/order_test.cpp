@@ -1,5 +1,5 @@
-// No message is skipped: not after a failure, a close or a reconnect, and not for want of a
-// handler.
+// No message is skipped in silence: not after a failure, a close or a reconnect, and not when its
+// handler is missing.
 #include "diagnostics/pair.hpp"
 #include "promise/workers.hpp"
 
@@ -10,7 +10,7 @@ class NoSkipping : public Workers {
  protected:
   static constexpr Tag tag = 7;
 
-  void SetUp() override { std::tie(to_receiver, from_sender) = join(sender, receiver); }
+  void SetUp() override { std::tie(to_receiver, from_sender) = connect_pair(sender, receiver); }
 
   /// Sends a message for each size, filled with its number from 1, and waits for them to arrive.
   void send_all(Target target, std::initializer_list<std::size_t> sizes) {
@@ -38,7 +38,7 @@ class NoSkipping : public Workers {
 };
 KEEL_ON_EACH_TRANSPORT(NoSkipping);
 
-TEST_P(NoSkipping, AReceiveGetsTheErrorInPlaceOfALostOffer) {
+TEST_P(NoSkipping, AReceiveGetsTheErrorInPlaceOfALostRts) {
   send_all(to_receiver, {8, large_bytes, 8, large_bytes, 8});
   break_endpoint();
   EXPECT_EQ(next(from_sender), "1");
@@ -49,7 +49,7 @@ TEST_P(NoSkipping, AReceiveGetsTheErrorInPlaceOfALostOffer) {
   EXPECT_EQ(count(receiver, "messages"), 0U);
 }
 
-TEST_P(NoSkipping, AProbeAndAClaimSeeALostOffer) {
+TEST_P(NoSkipping, AProbeAndAClaimSeeALostRts) {
   send_all(to_receiver, {large_bytes, 8});
   break_endpoint();
   EXPECT_EQ(receiver.probe({.tag = tag}).value()->length, large_bytes);
@@ -60,7 +60,7 @@ TEST_P(NoSkipping, AProbeAndAClaimSeeALostOffer) {
   EXPECT_EQ(next({}), "2");
 }
 
-TEST_P(NoSkipping, ALostOfferThatCameLastStaysUntilTheEndpointIsClosed) {
+TEST_P(NoSkipping, ALostRtsThatCameLastStaysUntilTheEndpointIsClosed) {
   send_all(to_receiver, {large_bytes, 8, large_bytes, large_bytes});
   break_endpoint();
   for (const char* wanted : {"peer_failed", "2", "peer_failed"}) EXPECT_EQ(next({}), wanted);
@@ -69,7 +69,7 @@ TEST_P(NoSkipping, ALostOfferThatCameLastStaysUntilTheEndpointIsClosed) {
   EXPECT_EQ(count(receiver, "messages") + count(receiver, "endpoints"), 0U);
 }
 
-TEST_P(NoSkipping, APeersLostOfferOutlastsTheCloseOfItsEndpoint) {
+TEST_P(NoSkipping, APeersLostRtsOutlastsTheCloseOfItsEndpoint) {
   send_all(to_receiver, {large_bytes});
   break_endpoint();
   const Peer from = receiver.insert(sender.address().value()).value();
@@ -87,7 +87,7 @@ TEST_P(NoSkipping, ACloseWhoseDeadlineHasPassedEndsAtOnceAndKeepsTheMessages) {
   EXPECT_EQ(next({}), "1");
 }
 
-TEST_P(NoSkipping, AnOfferThatACloseTurnsDownKeepsItsPlace) {
+TEST_P(NoSkipping, AnRtsThatACloseRefusesKeepsItsPlace) {
   send_all(to_receiver, {large_bytes, 8});
   const Request closing = receiver.close(from_sender);
   (void)sender.send(to_receiver, tag, buffer(large_bytes, 3));
@@ -115,7 +115,7 @@ TEST_P(NoSkipping, APeersReconnectHidesNoLoss) {
   send_all(to_receiver, {8});
   ASSERT_EQ(status(receiver, receiver.send(from, tag, buffer(8))), Status::ok);
   ASSERT_EQ(receiver.wait(receiver.put(from, key, 0, buffer(8))).status, Status::ok);
-  // These fill the lane, and the last never leaves.
+  // These sends fill the lane, so the tagged message behind them is never sent.
   for (Bytes& data = buffer(30'000); !sender.send_active(to_receiver, 1, {}, data).pending();) {
   }
   receiver.on_active(1, [](const ActiveMessage&) {});

@@ -18,7 +18,7 @@ using Bytes = std::vector<std::byte>;
 
 class Workers : public testing::TestWithParam<std::string> {
  protected:
-  static constexpr std::size_t large_bytes = 100'000;  // goes by rendezvous
+  static constexpr std::size_t large_bytes = 100'000;  // above every eager limit
 
   [[nodiscard]] static Worker make_worker(Settings settings = {}) {
     settings.insert(settings.begin(),
@@ -46,7 +46,7 @@ class Workers : public testing::TestWithParam<std::string> {
   Status status(Worker& worker, Request request) { return finish(worker, request).status; }
 
   /// Connects by address, and returns each side's endpoint.
-  std::pair<Endpoint, Endpoint> join(Worker& one, Worker& other) {
+  std::pair<Endpoint, Endpoint> connect_pair(Worker& one, Worker& other) {
     const Endpoint there = one.connect(other.address().value()).value();
     EXPECT_EQ(status(one, one.connected(there)), Status::ok);
     return {there, other.connect(one.address().value()).value()};

@@ -21,7 +21,8 @@ std::vector<std::uint64_t> fetch_and_add(Role& me, const RemoteKey& key, std::si
     for (const Request request : std::exchange(requests, {})) {
       EXPECT_EQ(me.status(request), Status::ok);
     }
-    // Mapped access would otherwise be over before the first packet had been served.
+    // Without this round trip, the mapped atomics would all finish before the target had served the
+    // first one from TCP.
     me.send(1, 0);
     me.receive(1, 0);
   }
@@ -34,7 +35,7 @@ class Contention : public RegionScenario {
   void add_from_four_processes(Backing chosen, std::size_t total) {
     const std::size_t share = total / 4;
     const Script owner = [&](Role& me) {
-      const Exposed own = make_region(me, chosen, 8);
+      const OwnedRegion own = make_region(me, chosen, 8);
       std::function<void()> echo = [&] {
         me.worker.on_complete(me.worker.receive({.tag = 1}, {}), [&](const Completion& done) {
           if (done.status != Status::ok) return;
@@ -70,7 +71,8 @@ class Contention : public RegionScenario {
     run_unconnected({owner, adder, adder, adder, adder});
   }
 
-  /// The target watches the signal of a ring of slots, and checks each slot that it announces.
+  /// The initiator puts into a ring of slots. The target polls the signal, and checks each slot
+  /// that the signal announces.
   void put_then_signal(Backing chosen, std::uint64_t rounds) {
     static constexpr std::uint64_t slots = 4000;
     using Slot = std::array<std::uint64_t, 16>;
@@ -94,7 +96,7 @@ class Contention : public RegionScenario {
         if ((round + 1) % slots == 0) me.receive(1, 0);
       }
     };
-    const Owner owner = [&](Role& me, const Exposed& own) {
+    const Owner owner = [&](Role& me, const OwnedRegion& own) {
       for (std::uint64_t round = 0; round < rounds; ++round) {
         if (word_at(own.memory) <= round) me.until([&] { return word_at(own.memory) > round; });
         ASSERT_EQ(std::memcmp(&own.memory[offset_of(round)], slot_of(round).data(), sizeof(Slot)),
@@ -125,7 +127,7 @@ TEST_P(Adding, EachValueIsFetchedOnceWhateverTheTransport) {
 }
 
 TEST_P(Signalling, TheSignalNeverShowsBeforeTheData) {
-  // Over verbs each fence takes a round trip, which an emulated device needs long for.
+  // Over verbs each fence takes a round trip, which is slow on an emulated device.
   put_then_signal(Backing::allocated, transport() == "ib" ? long_run / 25 : long_run);
   if (transport() == "shm") put_then_signal(Backing::registered, long_run);
 }

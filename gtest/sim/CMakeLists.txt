@@ -1,5 +1,5 @@
 keel_add_test(sim_test
-  bench.cpp crash_test.cpp deregistration_test.cpp every_packet_test.cpp exchange.cpp
+  testbed.cpp crash_test.cpp deregistration_test.cpp every_packet_test.cpp exchange.cpp
   races_test.cpp remote_access.cpp world_test.cpp)
 
 if(KEEL_BUILD_TOOLS)

@@ -13,12 +13,12 @@ namespace {
 
 struct Protocol {
   const char* name;
-  /// It may have more, and those are found too.
+  /// The packets that the protocol must send. Any others that it sends are found and tested too.
   std::vector<std::string_view> packets;
   void (*start)(Exchange&);
   bool starts_connected = true;
   bool read = false;
-  std::optional<Status> unharmed_send = Status::ok;
+  std::optional<Status> undisturbed_send = Status::ok;
 };
 
 constexpr std::size_t small_bytes = 100;
@@ -30,11 +30,11 @@ void transfer(Exchange& exchange) {
   (void)exchange.send(size_bytes, {.synchronous = synchronous});
 }
 
-// It must wait for the RTS to leave, which a busy lane may put off.
+// The cancel must come after the RTS has left, and a busy lane may delay that.
 void send_and_cancel(Exchange& exchange) {
   Worker& client = exchange.worker(Exchange::client);
   const auto request = std::make_shared<Request>();
-  exchange.bench().stage().add_rule(
+  exchange.testbed().stage().add_rule(
       client, {.packet = "rts_tag", .then = [&client, request] { client.cancel(*request); }});
   *request = exchange.send(large_bytes);
 }
@@ -55,7 +55,7 @@ void atomic(Exchange& exchange) {
 }
 
 Protocol remote(const char* name, std::vector<std::string_view> packets, void (*start)(Exchange&)) {
-  return {.name = name, .packets = std::move(packets), .start = start, .unharmed_send = {}};
+  return {.name = name, .packets = std::move(packets), .start = start, .undisturbed_send = {}};
 }
 
 const std::vector<Protocol> scenarios = {
@@ -63,12 +63,12 @@ const std::vector<Protocol> scenarios = {
      .packets = {"hello", "challenge", "request", "accept"},
      .start = [](Exchange& exchange) { exchange.connect_by_address(); },
      .starts_connected = false,
-     .unharmed_send = std::nullopt},
+     .undisturbed_send = std::nullopt},
     {.name = "HandshakeByListener",
      .packets = {"hello", "challenge", "request", "accept"},
      .start = [](Exchange& exchange) { exchange.connect_by_listener(); },
      .starts_connected = false,
-     .unharmed_send = std::nullopt},
+     .undisturbed_send = std::nullopt},
     {.name = "Eager", .packets = {"eager_tag"}, .start = transfer<small_bytes>},
     {.name = "RendezvousPush",
      .packets = {"rts_tag", "rtr", "data", "fin"},
@@ -87,7 +87,7 @@ const std::vector<Protocol> scenarios = {
     {.name = "CancelThatWins",
      .packets = {"rts_tag", "cancel", "fin"},
      .start = send_and_cancel,
-     .unharmed_send = Status::cancelled},
+     .undisturbed_send = Status::cancelled},
     {.name = "CancelThatLoses",
      .packets = {"rts_tag", "cancel", "rtr", "data", "fin"},
      .start =
@@ -139,12 +139,13 @@ class EveryPacket : public testing::TestWithParam<std::tuple<std::string, std::s
     return std::count(protocol().packets.begin(), protocol().packets.end(), kind) != 0;
   }
 
-  static void expect_unharmed(const Exchange& exchange) {
-    EXPECT_EQ(exchange.sent(), protocol().unharmed_send);
-    EXPECT_EQ(exchange.errors(), protocol().unharmed_send == Status::cancelled ? 1 : 0);
+  static void expect_undisturbed(const Exchange& exchange) {
+    EXPECT_EQ(exchange.sent(), protocol().undisturbed_send);
+    EXPECT_EQ(exchange.errors(), protocol().undisturbed_send == Status::cancelled ? 1 : 0);
   }
 
-  // Those of the final close belong to the protocol that lists them.
+  // Lists the packets of an undisturbed run. Every run ends with a close, whose packets count only
+  // if the protocol lists them.
   static std::vector<SentPacket> list_packets() {
     constexpr std::size_t most_of_a_kind = 4;
     std::vector<SentPacket> packets;
@@ -154,40 +155,41 @@ class EveryPacket : public testing::TestWithParam<std::tuple<std::string, std::s
       for (const int side : {Exchange::client, Exchange::server}) {
         for (std::size_t nth = 1; nth <= most_of_a_kind; ++nth) {
           const auto note = [=, &packets] { packets.push_back({side, kind, nth}); };
-          exchange->bench().stage().add_rule(
+          exchange->testbed().stage().add_rule(
               exchange->worker(side), {.packet = std::string(kind), .nth = nth, .then = note});
         }
       }
     }
     protocol().start(*exchange);
     exchange->finish();
-    expect_unharmed(*exchange);
+    expect_undisturbed(*exchange);
     return packets;
   }
 
-  static void harm_at(const SentPacket& packet, sim::When when, int victim, Harm harm) {
-    SCOPED_TRACE(fmt::format("{} {} of side {}, when {}, victim {}, harm {}", packet.kind,
+  static void disrupt_at(const SentPacket& packet, sim::When when, int victim,
+                         Disruption disruption) {
+    SCOPED_TRACE(fmt::format("{} {} of side {}, when {}, victim {}, disruption {}", packet.kind,
                              packet.nth, packet.sender, static_cast<int>(when), victim,
-                             static_cast<int>(harm)));
+                             static_cast<int>(disruption)));
     const auto exchange = prepare();
     const bool at_sender = when == sim::When::before_send || when == sim::When::after_send;
     bool fired = false;
-    const auto strike = [&] {
+    const auto on_packet = [&] {
       fired = true;
-      exchange->harm(victim, harm);
+      exchange->disrupt(victim, disruption);
     };
-    exchange->bench().stage().add_rule(
+    exchange->testbed().stage().add_rule(
         exchange->worker(at_sender ? packet.sender : 1 - packet.sender),
-        {.when = when, .packet = std::string(packet.kind), .nth = packet.nth, .then = strike});
+        {.when = when, .packet = std::string(packet.kind), .nth = packet.nth, .then = on_packet});
     protocol().start(*exchange);
     exchange->finish();
-    // How a payload is cut into pieces differs from run to run.
+    // A later or unlisted packet may not occur, since payloads are split differently in each run.
     EXPECT_TRUE(fired || packet.nth > 1 || !is_listed(packet.kind));
-    if (harm == Harm::pause) expect_unharmed(*exchange);
+    if (disruption == Disruption::pause) expect_undisturbed(*exchange);
   }
 };
 
-TEST_P(EveryPacket, HarmToEitherSideLeavesNothingHangingOrHeld) {
+TEST_P(EveryPacket, ADisruptionOfEitherSideLeavesNothingHangingOrHeld) {
   const std::vector<SentPacket> packets = list_packets();
   for (const std::string_view kind : protocol().packets) {
     EXPECT_NE(std::ranges::find(packets, kind, &SentPacket::kind), packets.end()) << kind;
@@ -195,9 +197,10 @@ TEST_P(EveryPacket, HarmToEitherSideLeavesNothingHangingOrHeld) {
   for (const SentPacket& packet : packets) {
     for (const sim::When when : {sim::When::before_send, sim::When::after_send,
                                  sim::When::before_receive, sim::When::after_receive}) {
-      for (const Harm harm : {Harm::kill, Harm::force_close, Harm::close, Harm::pause}) {
-        harm_at(packet, when, Exchange::client, harm);
-        harm_at(packet, when, Exchange::server, harm);
+      for (const Disruption disruption :
+           {Disruption::kill, Disruption::force_close, Disruption::close, Disruption::pause}) {
+        disrupt_at(packet, when, Exchange::client, disruption);
+        disrupt_at(packet, when, Exchange::server, disruption);
         if (HasFailure()) return;
       }
     }

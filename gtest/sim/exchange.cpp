@@ -1,4 +1,4 @@
-// Posts an exchange's operations, frees each buffer as soon as it may, and judges the outcome.
+// Posts an exchange's operations, frees each buffer at its completion, and checks the outcome.
 #include "sim/exchange.hpp"
 
 #include <cstring>
@@ -22,15 +22,16 @@ const std::vector<std::byte>& the_content() {
   return content;
 }
 
-// Whoever reads it later gets the wrong bytes, or a report from the sanitizer.
-void give_back(std::vector<std::byte>& buffer) {
+// Any later read of the buffer gets the wrong bytes, or a report from the sanitizer.
+void poison_and_free(std::vector<std::byte>& buffer) {
   std::memset(buffer.data(), 0, buffer.size());
   buffer = std::vector<std::byte>();
 }
 
 }  // namespace
 
-Exchange::Exchange(const std::string& transport, bool read) : bench_(Bench::make(transport, read)) {
+Exchange::Exchange(const std::string& transport, bool read)
+    : testbed_(Testbed::make(transport, read)) {
   worker(server).on_active(the_tag, [this](const ActiveMessage& message) { on_active(message); });
 }
 
@@ -46,7 +47,7 @@ void Exchange::connect_by_listener() {
   };
   listener_ = worker(server).listen("127.0.0.1:0", welcome).value();
   const std::string port = std::to_string(worker(server).port(listener_).value());
-  endpoints_[client] = worker(client).connect(bench_->server_host() + ":" + port).value();
+  endpoints_[client] = worker(client).connect(testbed_->server_host() + ":" + port).value();
   track(client, worker(client).connected(endpoints_[client]));
 }
 
@@ -58,7 +59,7 @@ void Exchange::connect_fully() {
 
 Exchange::Buffer& Exchange::new_payload(std::size_t size_bytes) {
   size_bytes_ = size_bytes;
-  is_rendezvous_ = size_bytes > Bench::eager_limit_bytes;
+  is_rendezvous_ = size_bytes > Testbed::eager_limit_bytes;
   return buffers_.emplace_back(the_content().data(), the_content().data() + size_bytes);
 }
 
@@ -110,14 +111,14 @@ void Exchange::track_send(Request request, Buffer& buffer) {
   track(client, request, [this, &buffer](const Completion& completion) {
     EXPECT_FALSE(sent_) << "the send has completed twice";
     sent_ = completion.status;
-    give_back(buffer);
+    poison_and_free(buffer);
   });
 }
 
 void Exchange::track_receive(Request request, Buffer& buffer) {
   track(server, request, [this, &buffer](const Completion& completion) {
     if (completion.status == Status::ok) note_delivery({buffer.data(), completion.message.length});
-    give_back(buffer);
+    poison_and_free(buffer);
   });
 }
 
@@ -127,19 +128,21 @@ void Exchange::note_delivery(ConstBytes bytes) {
   EXPECT_EQ(std::memcmp(bytes.data(), the_content().data(), size_bytes_), 0);
 }
 
-void Exchange::harm(int side, Harm harm) {
-  if (harm == Harm::pause) return bench_->stage().pause(worker(side), std::chrono::milliseconds(2));
-  if (harm == Harm::kill) {
+void Exchange::disrupt(int side, Disruption disruption) {
+  if (disruption == Disruption::pause)
+    return testbed_->stage().pause(worker(side), std::chrono::milliseconds(2));
+  if (disruption == Disruption::kill) {
     killed_.at(side) = true;
-    return bench_->stage().crash(worker(side));
+    return testbed_->stage().crash(worker(side));
   }
-  // In mid-handshake the server has no endpoint yet, so it closes what it can get.
+  // During the handshake the server has no endpoint. It closes its listener, or else gets the
+  // endpoint by connecting to the client.
   if (endpoints_.at(side) == Endpoint::none && listener_ != Listener::none) {
     EXPECT_EQ(worker(server).close(listener_), Status::ok);
   } else if (endpoints_.at(side) == Endpoint::none) {
     endpoints_[server] = worker(server).connect(worker(client).address().value()).value();
   }
-  close(side, {.force = harm == Harm::force_close});
+  close(side, {.force = disruption == Disruption::force_close});
 }
 
 bool Exchange::holds_nothing(int side) {
@@ -151,7 +154,7 @@ bool Exchange::holds_nothing(int side) {
 }
 
 bool Exchange::settle(bool until_empty) {
-  return bench_->run_until([&] {
+  return testbed_->run_until([&] {
     for (const int side : {client, server}) {
       if (killed_.at(side)) worker(side) = Worker();
       if (until_empty) close(side);

@@ -1,4 +1,4 @@
-// One short exchange between a client and a server, the harm done to it, and the checks after it.
+// One short exchange between a client and a server, the faults to inject, and the checks after it.
 #pragma once
 
 #include <array>
@@ -6,11 +6,11 @@
 #include <optional>
 #include <vector>
 
-#include "sim/bench.hpp"
+#include "sim/testbed.hpp"
 
 namespace keel::test {
 
-enum class Harm { kill, force_close, close, pause };
+enum class Disruption { kill, force_close, close, pause };
 
 class Exchange {
  public:
@@ -19,11 +19,11 @@ class Exchange {
 
   Exchange(const std::string& transport, bool read);
 
-  [[nodiscard]] Bench& bench() { return *bench_; }
-  [[nodiscard]] Worker& worker(int side) { return bench_->worker(side); }
+  [[nodiscard]] Testbed& testbed() { return *testbed_; }
+  [[nodiscard]] Worker& worker(int side) { return testbed_->worker(side); }
   [[nodiscard]] Endpoint endpoint(int side) const { return endpoints_.at(side); }
 
-  // What scenarios are made of. The client sends one message at most.
+  // The steps of a scenario. The client sends one message at most.
 
   void connect_by_address();
   void connect_by_listener();
@@ -35,12 +35,12 @@ class Exchange {
   void close(int side, const CloseOptions& options = {});
   /// The exchange is not over until `request` is.
   void track(int side, Request request, CompletionHandler then = {});
-  /// `finish` calls it last. What it holds outlives the workers.
+  /// `finish` calls `check` last. What it captures outlives the workers.
   void check_at_end(std::function<void()> check) { last_check_ = std::move(check); }
 
-  void harm(int side, Harm harm);
-  /// Runs until all has ended and closes both sides. Then nothing may be left, and the two sides
-  /// must agree.
+  void disrupt(int side, Disruption disruption);
+  /// Runs until every request has ended, and closes both sides. Then checks that nothing is left,
+  /// and that both sides agree on whether the message was delivered.
   void finish();
 
   /// The send's status, if there was one.
@@ -62,7 +62,7 @@ class Exchange {
 
   std::list<Buffer> buffers_;
   std::function<void()> last_check_;
-  std::unique_ptr<Bench> bench_;
+  std::unique_ptr<Testbed> testbed_;
   std::array<Endpoint, 2> endpoints_{};
   std::array<bool, 2> closed_{};
   std::array<bool, 2> killed_{};

@@ -16,7 +16,7 @@ constexpr std::size_t data_offset = sizeof(std::uint64_t);
 
 struct RemoteAccess {
   Words region;
-  Words buffer;  // freed as soon as it may be
+  Words buffer;  // freed when the operation completes
   RemoteKey key;
   Endpoint endpoint = Endpoint::none;
   Words fetched;

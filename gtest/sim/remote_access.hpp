@@ -6,10 +6,10 @@
 
 namespace keel::test {
 
-/// A flush follows it.
+/// Starts a put, followed by a flush of the endpoint.
 void start_put(Exchange& exchange, std::size_t size_bytes, bool with_signal);
 void start_get(Exchange& exchange, std::size_t size_bytes);
-/// One that does not fetch is followed by a flush of the whole worker.
+/// An atomic that does not fetch is followed by a flush of the whole worker.
 void start_atomic(Exchange& exchange, AtomicOp op, bool fetches);
 
 }  // namespace keel::test

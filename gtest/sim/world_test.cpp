@@ -18,17 +18,17 @@ class SimWorld : public testing::Test {
   }
 
   std::vector<char> large = std::vector<char>(5000, 'x');
-  std::vector<char> landing = std::vector<char>(5000);
+  std::vector<char> destination = std::vector<char>(5000);
   sim::World world{1, {.network = {.readable_chance = 0}}};
   Worker& a = world.add_worker("a");
   Worker& b = world.add_worker("b");
 };
 
 TEST_F(SimWorld, WaitingInOneWorkerDrivesTheOthers) {
-  const Request receive = b.receive({.tag = 1}, landing);
+  const Request receive = b.receive({.tag = 1}, destination);
   EXPECT_EQ(a.wait(a.send(connect(), 1, large)).status, Status::ok);
   EXPECT_EQ(b.test(receive).status, Status::ok);
-  EXPECT_EQ(landing, large);
+  EXPECT_EQ(destination, large);
 }
 
 TEST_F(SimWorld, AWaitTakesItsTimeoutInVirtualTime) {
@@ -39,12 +39,12 @@ TEST_F(SimWorld, AWaitTakesItsTimeoutInVirtualTime) {
 }
 
 TEST_F(SimWorld, AWaitThatNothingCanEndReturns) {
-  EXPECT_EQ(a.wait(a.receive({.tag = 0}, landing)).status, Status::pending);
+  EXPECT_EQ(a.wait(a.receive({.tag = 0}, destination)).status, Status::pending);
 }
 
 TEST_F(SimWorld, ALoopOfProgressCallsMovesTheClock) {
   const TimePoint deadline = a.now() + 1min;
-  const Request receive = a.receive({.tag = 0}, landing, {deadline});
+  const Request receive = a.receive({.tag = 0}, destination, {deadline});
   Completion completion;
   while ((completion = a.test(receive)).status == Status::pending) a.progress();
   EXPECT_EQ(completion.status, Status::timed_out);
@@ -62,7 +62,7 @@ TEST_F(SimWorld, ListenersAreReachedByHostAndPort) {
 }
 
 TEST_F(SimWorld, APartitionIsNoticedAtThePeerTimeout) {
-  const Request receive = a.receive({.source = connect()}, landing);
+  const Request receive = a.receive({.source = connect()}, destination);
   const TimePoint start = world.now();
   world.partition(a, b);
   EXPECT_EQ(a.wait(receive).status, Status::peer_failed);
@@ -75,7 +75,7 @@ TEST_F(SimWorld, APartitionThatHealsInTimeOnlyDelays) {
   world.partition(a, b);
   const TimePoint healed = world.now() + 5s;
   world.after(5s, [&] { world.heal(a, b); });
-  (void)b.receive({.tag = 1}, landing);
+  (void)b.receive({.tag = 1}, destination);
   EXPECT_EQ(a.wait(a.send(endpoint, 1, large)).status, Status::ok);
   EXPECT_GT(world.now(), healed);
   EXPECT_TRUE(world.run());
@@ -92,9 +92,9 @@ TEST_F(SimWorld, AResetFailsBothSides) {
   EXPECT_EQ(a.info(endpoint)->error.status, Status::peer_failed);
 }
 
-TEST_F(SimWorld, APausedPeerIsNotAccused) {
+TEST_F(SimWorld, APausedPeerIsNotDeclaredDead) {
   const Endpoint endpoint = connect();
-  (void)b.receive({.tag = 1}, landing);
+  (void)b.receive({.tag = 1}, destination);
   const TimePoint resumed = world.now() + 1h;
   world.pause(b, 1h);
   EXPECT_EQ(a.wait(a.send(endpoint, 1, large)).status, Status::ok);
@@ -119,7 +119,7 @@ TEST_F(SimWorld, ARuleCrashesTheReceiverJustAfterItsSecondRtr) {
   world.add_rule(b,
                  {.packet = "rtr", .nth = 2, .fault = sim::Fault::crash, .then = [&] { ++calls; }});
   for (const Status expected : {Status::ok, Status::outcome_unknown}) {
-    (void)b.receive({.tag = 1}, landing);
+    (void)b.receive({.tag = 1}, destination);
     EXPECT_EQ(a.wait(a.send(endpoint, 1, large)).status, expected);
   }
   EXPECT_EQ(calls, 1);
@@ -161,11 +161,11 @@ TEST_F(SimWorld, TasksBlockInTurn) {
   world.spawn(b, [&] {
     world.run_for(5s);
     EXPECT_EQ(b.counter("endpoints").value(), 0) << "a task that computes drives nothing";
-    const Request receive = b.receive({.tag = 1}, landing);
+    const Request receive = b.receive({.tag = 1}, destination);
     while (b.test(receive).status == Status::pending) b.progress();
   });
   EXPECT_TRUE(world.run());
-  EXPECT_EQ(landing, large);
+  EXPECT_EQ(destination, large);
 }
 
 TEST_F(SimWorld, ACrashUnwindsTheTaskAndRunsNoHandler) {
@@ -183,7 +183,7 @@ TEST_F(SimWorld, ACrashUnwindsTheTaskAndRunsNoHandler) {
 }
 
 TEST_F(SimWorld, EndsWithATaskThatIsBlockedAndOneThatNeverStarted) {
-  world.spawn(a, [&] { (void)a.wait(a.receive({.tag = 0}, landing)); });
+  world.spawn(a, [&] { (void)a.wait(a.receive({.tag = 0}, destination)); });
   EXPECT_FALSE(world.run());
   world.spawn(b, [] { ADD_FAILURE(); });
 }

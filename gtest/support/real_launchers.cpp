@@ -54,7 +54,7 @@ class SocketChannel final : public OobChannel {
   void post(std::size_t to, ConstBytes message) override {
     Bytes packet(message.begin(), message.end());
     packet.emplace_back();
-    if (packet.size() > max_message_bytes) throw std::length_error("a note is too long");
+    if (packet.size() > max_message_bytes) throw std::length_error("a message is too long");
     while (send(sockets_.at(to), packet.data(), packet.size(), MSG_NOSIGNAL) < 0) {
       if (errno != EINTR) return;
     }
@@ -72,7 +72,7 @@ class SocketChannel final : public OobChannel {
                                      {worker == nullptr ? -1 : worker->descriptor(), POLLIN, 0}}};
       poll(watched.data(), watched.size(), std::chrono::milliseconds(wait_limit).count());
     }
-    throw std::runtime_error("no note came from part " + std::to_string(from));
+    throw std::runtime_error("no message came from participant " + std::to_string(from));
   }
 
   void retire() override {
@@ -126,16 +126,16 @@ void reap(pid_t child, std::size_t index, WallClock::time_point limit) {
     waitid(P_PID, static_cast<id_t>(child), &ignored, WEXITED | WNOWAIT);
   });
   if (ended.wait_until(limit) == std::future_status::timeout) {
-    ADD_FAILURE() << "part " << index << " hangs";
+    ADD_FAILURE() << "participant " << index << " hangs";
     kill(child, SIGKILL);
   }
   ended.wait();
   int status = 0;
   require_call(waitpid(child, &status, 0) == child, "waitpid");
   if (WIFSIGNALED(status)) {
-    ADD_FAILURE() << "part " << index << " died of signal " << WTERMSIG(status);
+    ADD_FAILURE() << "participant " << index << " died of signal " << WTERMSIG(status);
   } else if (WEXITSTATUS(status) != EXIT_SUCCESS) {
-    ADD_FAILURE() << "part " << index << " failed, with exit code " << WEXITSTATUS(status);
+    ADD_FAILURE() << "participant " << index << " failed, with exit code " << WEXITSTATUS(status);
   }
 }
 
@@ -159,7 +159,7 @@ void run_on_threads(std::span<const Participant> participants) {
   const auto limit = WallClock::now() + run_limit;
   for (std::size_t index = 0; index < participants.size(); ++index) {
     if (threads[index].wait_until(limit) == std::future_status::timeout) {
-      ADD_FAILURE() << "part " << index << " hangs, and a thread cannot be stopped";
+      ADD_FAILURE() << "participant " << index << " hangs, and a thread cannot be stopped";
       std::abort();
     }
     threads[index].get();

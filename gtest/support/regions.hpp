@@ -11,7 +11,7 @@ namespace keel::test {
 
 enum class Backing { allocated, registered };
 
-struct Exposed {
+struct OwnedRegion {
   Region region;
   MutableBytes memory;
 };
@@ -19,8 +19,8 @@ struct Exposed {
 inline constexpr Tag key_tag = 0x6b6579;
 
 /// A region of zeros.
-inline Exposed make_region(Role& me, Backing backing, std::size_t size_bytes,
-                           Rights rights = Rights::all) {
+inline OwnedRegion make_region(Role& me, Backing backing, std::size_t size_bytes,
+                               Rights rights = Rights::all) {
   if (backing == Backing::allocated) {
     const Region region = me.worker.allocate(size_bytes, {.rights = rights}).value();
     return {region, me.worker.memory(region).value()};
@@ -46,9 +46,9 @@ inline RemoteKey take_key(Role& me) {
 }
 
 /// Makes a region, and sends its key to `peer`.
-inline Exposed expose(Role& me, Backing backing, std::size_t size_bytes,
-                      Rights rights = Rights::all) {
-  const Exposed exposed = make_region(me, backing, size_bytes, rights);
+inline OwnedRegion expose(Role& me, Backing backing, std::size_t size_bytes,
+                          Rights rights = Rights::all) {
+  const OwnedRegion exposed = make_region(me, backing, size_bytes, rights);
   give_key(me, exposed.region, me.peer);
   return exposed;
 }
@@ -92,7 +92,7 @@ struct Accessor {
 class RegionScenario : public Scenario {
  protected:
   using Initiator = std::function<void(Role&, const Accessor&)>;
-  using Owner = std::function<void(Role&, const Exposed&)>;
+  using Owner = std::function<void(Role&, const OwnedRegion&)>;
 
   /// Runs the roles once for each backing.
   void access(std::size_t size_bytes, const Initiator& initiator, const Owner& owner = {}) {
@@ -118,7 +118,7 @@ class RegionScenario : public Scenario {
         },
         [&](Role& me) {
           SCOPED_TRACE(name);
-          const Exposed exposed = expose(me, backing, size_bytes);
+          const OwnedRegion exposed = expose(me, backing, size_bytes);
           if (owner) owner(me, exposed);
         });
   }

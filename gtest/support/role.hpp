@@ -56,6 +56,7 @@ class Role {
   std::vector<EndpointInfo> disconnects;
 
   /// @name Synchronising with the other roles, out of band
+  /// @{
 
   /// Waits for every role, and drives the worker meanwhile.
   void barrier(Caller caller = Caller());

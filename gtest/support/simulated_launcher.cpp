@@ -31,7 +31,8 @@ class SimulatedChannel final : public OobChannel {
       // This polls, because a `wake` could outlast this wait and end a later one of the test's.
       worker->wait(message_delay / 4 + (world_.now() + 3 * wait_limit - limit) / 8);
     }
-    if (!has_come()) throw std::runtime_error("no note came from part " + std::to_string(from));
+    if (!has_come())
+      throw std::runtime_error("no message came from participant " + std::to_string(from));
     std::optional<Bytes> message = messages.front();
     if (message) messages.pop_front();
     return message;
@@ -83,7 +84,7 @@ void run_in_simulator(std::span<const Participant> participants) {
       oob.retire();
     });
   }
-  EXPECT_TRUE(world.run()) << "a part hangs";
+  EXPECT_TRUE(world.run()) << "a participant hangs";
 }
 
 }  // namespace keel::test

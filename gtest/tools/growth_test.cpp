@@ -25,7 +25,7 @@ class PerfGrowth : public testing::TestWithParam<std::string> {
     return findings;
   }
 
-  // Of a case that has had two rounds.
+  // Checks the result of a case that has run for two rounds.
   static void expect_paired(const nlohmann::json& finding, std::uint64_t checked_per_round) {
     SCOPED_TRACE(finding.dump());
     EXPECT_EQ(finding.at("checked"), 2 * checked_per_round);
@@ -57,7 +57,7 @@ TEST_P(PerfGrowth, MatchesEveryMessageUnderEachMask) {
   expect_cases("match --count 95", cases);
 }
 
-TEST_P(PerfGrowth, PlaysPingPongAmongIdlePeersWithDeadlinesAndInThreads) {
+TEST_P(PerfGrowth, RunsPingPongsAmongIdlePeersWithDeadlinesAndInThreads) {
   expect_cases("idle-peers --count 12 --iters 10", {{"latency", 10}});
   expect_cases("unexpected --iters 10", {{"latency", 10}});
   expect_cases("deadlines --iters 10", {{"latency", 10}});
@@ -70,7 +70,7 @@ TEST_P(PerfGrowth, ConnectsAndExchangesAmongMany) {
   expect_cases("all-to-all --count 8 --iters 1", {{"2-processes", 16}, {"8-processes", 7}});
 }
 
-TEST_P(PerfGrowth, WeighsPeersAndAddresses) {
+TEST_P(PerfGrowth, MeasuresTheMemoryOfPeersAndAddresses) {
   const Findings findings = run("peer-memory --count 20 --iters 2");
   EXPECT_EQ(findings.at("peer").at("checked"), 20);
   EXPECT_GT(findings.at("peer").at("figure"), 0);
@@ -88,7 +88,7 @@ TEST_P(PerfGrowth, TheSharesOfAnIncastAddUp) {
   EXPECT_EQ(findings.at("memory").at("checked"), 600);
 }
 
-TEST_P(PerfGrowth, PlaysBesideATransfer) {
+TEST_P(PerfGrowth, RunsAPingPongBesideATransfer) {
   const Findings findings = run("beside-bulk --count 2 --rounds 1");
   EXPECT_GT(findings.at("p99").at("checked"), 0);
   EXPECT_GE(findings.at("longest").at("figure"), findings.at("p99").at("figure"));
@@ -104,7 +104,7 @@ TEST_P(PerfGrowth, SleepsAndWakes) {
 INSTANTIATE_TEST_SUITE_P(All, PerfGrowth, testing::Values("shm", "tcp"),
                          [](const auto& row) { return row.param; });
 
-TEST(PerfCrew, EndsWhenOneOfItsProcessesIsKilled) {
+TEST(PerfProcessGroup, EndsWhenOneOfItsProcessesIsKilled) {
   Perf perf("deadlines --iters 100000000000");
   pid_t child = 0;
   while (child == 0) {

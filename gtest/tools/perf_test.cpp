@@ -96,7 +96,7 @@ TEST(PerfMemory, VerifiesPingPongPutsAndAtomics) {
 
 std::string name_of_run(const testing::TestParamInfo<PerfRun::ParamType>& row) {
   const auto& [test, transport] = row.param;
-  // The model of a device joins no processes, and this ending keeps a test off it.
+  // The verbs model cannot connect processes, and this suffix keeps a test from running on it.
   std::string name = test + "_" + transport + (transport == "ib" ? "_processes" : "");
   return name.replace(name.find('-'), 1, "_");
 }

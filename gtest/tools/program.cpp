@@ -18,7 +18,7 @@
 namespace keel::test {
 
 Program::Program(const std::string& path, const std::string& arguments, Output output) {
-  // It must not spin on if the test is killed.
+  // setpriv makes the kernel kill the program if the test is killed.
   std::vector<std::string> words = {"setpriv", "--pdeathsig=KILL", "env", "KEEL_TCP_INTERFACES=lo",
                                     path};
   std::istringstream stream(arguments);
@@ -61,7 +61,7 @@ std::optional<std::string> Program::await_line(std::string_view text) {
 }
 
 int Program::finish() {
-  // Its children hold the pipe too.
+  // The program's children hold the pipe too, so this also waits for them.
   while (read_more()) continue;
   int status = 0;
   waitpid(std::exchange(pid_, 0), &status, 0);

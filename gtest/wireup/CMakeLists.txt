@@ -1,3 +1,3 @@
 keel_add_test(keel_wireup_test
-  directory_test.cpp out_of_memory_test.cpp pending_test.cpp reconnect_test.cpp slow_peer_test.cpp)
+  address_table_test.cpp out_of_memory_test.cpp pending_test.cpp reconnect_test.cpp slow_peer_test.cpp)
 target_link_libraries(keel_wireup_test PRIVATE keel_test_allocator)

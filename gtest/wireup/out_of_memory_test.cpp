@@ -5,17 +5,13 @@
 namespace keel::test {
 namespace {
 
-class ShortOfMemory : public testing::TestWithParam<Meeting> {
+class ShortOfMemory : public testing::TestWithParam<WireupCase> {
  protected:
   // The connection opens or fails with one of `statuses`, and afterwards nothing is left of it.
-  bool try_connecting(AllocationFault& shortage, bool is_client_short,
+  bool try_connecting(AllocationFault& fault, bool is_client_short,
                       std::initializer_list<Status> statuses) {
-    const auto as_client = [&](auto call) {
-      return is_client_short ? shortage.during(call) : call();
-    };
-    const auto as_server = [&](auto call) {
-      return is_client_short ? call() : shortage.during(call);
-    };
+    const auto as_client = [&](auto call) { return is_client_short ? fault.during(call) : call(); };
+    const auto as_server = [&](auto call) { return is_client_short ? call() : fault.during(call); };
     const auto drive = [&] {
       as_client([&] { return client_.progress(); });
       as_server([&] { return server_.progress(); });
@@ -28,11 +24,11 @@ class ShortOfMemory : public testing::TestWithParam<Meeting> {
       (void)client_.close(*endpoint, {.force = true});
     }
     if (error.status != Status::ok) {
-      EXPECT_TRUE(shortage.has_fired()) << error.message;
+      EXPECT_TRUE(fault.has_fired()) << error.message;
       EXPECT_NE(std::ranges::find(statuses, error.status), statuses.end())
           << error.status << ": " << error.message;
     }
-    shortage.end();
+    fault.end();
     EXPECT_TRUE(repeat_until(drive, [&] { return held(client_) + held(server_) == 0; }));
     return !HasFailure();
   }
@@ -45,27 +41,27 @@ class ShortOfMemory : public testing::TestWithParam<Meeting> {
   Worker server_ = context_.create_worker().value();
   Destination destination_{server_, std::get<1>(GetParam())};
 };
-INSTANTIATE_TEST_SUITE_P(Over, ShortOfMemory, every_meeting, meeting_name);
+INSTANTIATE_TEST_SUITE_P(Over, ShortOfMemory, every_wireup_case, wireup_case_name);
 
 TEST_P(ShortOfMemory, AClientConnectsOrGetsLimitReached) {
-  EXPECT_GT(fail_each_allocation([&](AllocationFault& shortage) {
-              return try_connecting(shortage, true, {Status::limit_reached});
+  EXPECT_GT(fail_each_allocation([&](AllocationFault& fault) {
+              return try_connecting(fault, true, {Status::limit_reached});
             }),
             0U);
 }
 
 TEST_P(ShortOfMemory, AServerAcceptsOrTellsItsClient) {
-  EXPECT_GT(fail_each_allocation([&](AllocationFault& shortage) {
-              return try_connecting(shortage, false, {Status::limit_reached});
+  EXPECT_GT(fail_each_allocation([&](AllocationFault& fault) {
+              return try_connecting(fault, false, {Status::limit_reached});
             }),
             0U);
 }
 
 // `call` gives a value, or else `limit_reached`.
 template <class Call>
-bool succeeds(AllocationFault& shortage, Call call) {
-  const Status status = shortage.during([&] { return call().status(); });
-  EXPECT_TRUE(status == Status::ok || (status == Status::limit_reached && shortage.has_fired()))
+bool succeeds(AllocationFault& fault, Call call) {
+  const Status status = fault.during([&] { return call().status(); });
+  EXPECT_TRUE(status == Status::ok || (status == Status::limit_reached && fault.has_fired()))
       << status;
   return status == Status::ok;
 }
@@ -73,9 +69,9 @@ bool succeeds(AllocationFault& shortage, Call call) {
 TEST(SetUpShortOfMemory, AContextAndAWorkerAreMadeOrRefused) {
   const Settings settings{{"log_level", "off"}};
   const Context context = local_context("shm,tcp");
-  EXPECT_GT(fail_each_allocation([&](AllocationFault& shortage) {
-              (void)succeeds(shortage, [&] { return Context::create(settings); });
-              (void)succeeds(shortage,
+  EXPECT_GT(fail_each_allocation([&](AllocationFault& fault) {
+              (void)succeeds(fault, [&] { return Context::create(settings); });
+              (void)succeeds(fault,
                              [&] { return context.create_worker({.progress_thread = true}); });
               return !testing::Test::HasFailure();
             }),
@@ -85,11 +81,11 @@ TEST(SetUpShortOfMemory, AContextAndAWorkerAreMadeOrRefused) {
 TEST(SetUpShortOfMemory, AWorkerThatCouldNotOpenItsSocketsCanDoSoLater) {
   const Context context = local_context("shm,tcp");
   Worker client = context.create_worker().value();
-  EXPECT_GT(fail_each_allocation([&](AllocationFault& shortage) {
+  EXPECT_GT(fail_each_allocation([&](AllocationFault& fault) {
               Worker server = context.create_worker().value();
-              (void)succeeds(shortage, [&] { return server.listen("127.0.0.1:0"); });
-              (void)succeeds(shortage, [&] { return server.address(); });
-              (void)succeeds(shortage, [&] { return server.short_address(); });
+              (void)succeeds(fault, [&] { return server.listen("127.0.0.1:0"); });
+              (void)succeeds(fault, [&] { return server.address(); });
+              (void)succeeds(fault, [&] { return server.short_address(); });
               const Endpoint endpoint = client.connect(server.address().value()).value();
               EXPECT_TRUE(repeat_until([&] { client.progress(), server.progress(); },
                                        [&] { return !is_connecting(client, endpoint); }));
@@ -106,14 +102,14 @@ TEST(SetUpShortOfMemory, TheTableStaysDense) {
   Worker other = context.create_worker().value();
   const std::array addresses{one.address().value(), other.address().value(),
                              one.short_address().value(), one.address().value()};
-  EXPECT_GT(fail_each_allocation([&](AllocationFault& shortage) {
+  EXPECT_GT(fail_each_allocation([&](AllocationFault& fault) {
               Worker worker = context.create_worker().value();
               std::uint32_t count = 0;
               for (const Address& address : addresses) {
-                if (!succeeds(shortage, [&] { return worker.insert(address); })) continue;
+                if (!succeeds(fault, [&] { return worker.insert(address); })) continue;
                 EXPECT_EQ(worker.lookup(Peer{count++}).value(), address);
               }
-              const Status removed = shortage.during([&] { return worker.remove(Peer{0}); });
+              const Status removed = fault.during([&] { return worker.remove(Peer{0}); });
               EXPECT_EQ(worker.insert(addresses[1]).value(),
                         Peer{removed == Status::ok ? 0 : count});
               return !testing::Test::HasFailure();

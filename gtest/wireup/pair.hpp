@@ -1,4 +1,4 @@
-// Two real workers that one thread drives, and the ways in which they can meet.
+// Helpers for two real workers that one thread drives, and that connect by address or by listener.
 #pragma once
 
 #include <gtest/gtest.h>
@@ -13,13 +13,13 @@
 namespace keel::test {
 
 /// A transport, and "address" or "listener".
-using Meeting = std::tuple<std::string, std::string>;
+using WireupCase = std::tuple<std::string, std::string>;
 
-inline const auto every_meeting =
+inline const auto every_wireup_case =
     testing::Combine(testing::Values<std::string>("shm", "tcp"),
                      testing::Values<std::string>("address", "listener"));
 
-inline std::string meeting_name(const testing::TestParamInfo<Meeting>& info) {
+inline std::string wireup_case_name(const testing::TestParamInfo<WireupCase>& info) {
   return std::get<0>(info.param) + "_" + std::get<1>(info.param);
 }
 
@@ -50,7 +50,7 @@ class Destination {
   std::string host_port_;
 };
 
-/// Calls `step` until `is_done`. False if that takes far longer than it ever should.
+/// Calls `step` until `is_done`. Returns false after a generous time limit.
 template <class Step, class IsDone>
 [[nodiscard]] bool repeat_until(Step step, IsDone is_done) {
   const auto end = std::chrono::steady_clock::now() + std::chrono::seconds(30);

@@ -1,4 +1,4 @@
-// Connections in their handshake are bounded in number, and a live client gets in all the same.
+// The number of pending connections is bounded, and a live client can still connect.
 #include <sys/resource.h>
 
 #include "base/scope.hpp"
@@ -30,7 +30,7 @@ class Pending : public testing::Test {
     say_hello(party, rig.identity.secret);
     return party;
   }
-  bool gets_in(Party& party) {
+  bool is_accepted(Party& party) {
     party.say(party.make_request(rig.identity.secret));
     return party.unheard() == Types{PacketType::accept};
   }
@@ -45,7 +45,7 @@ TEST_F(Pending, OnlyAHelloWithTheRightProofLiftsTheTimeLimit) {
   say_hello(stranger, Token{});
   rig.pass(hours(24));
   EXPECT_EQ(stranger.hear<Refuse>().reason, Refusal::try_again);
-  EXPECT_TRUE(gets_in(slow));
+  EXPECT_TRUE(is_accepted(slow));
 }
 
 TEST_F(Pending, AClientWhoseHelloIsAlwaysLateGetsInAtItsThirdDial) {
@@ -55,7 +55,7 @@ TEST_F(Pending, AClientWhoseHelloIsAlwaysLateGetsInAtItsThirdDial) {
     ASSERT_EQ(party.wire->closed, is_dropped);
     if (is_dropped) continue;
     say_hello(party, rig.identity.secret);
-    EXPECT_TRUE(gets_in(party));
+    EXPECT_TRUE(is_accepted(party));
   }
 }
 
@@ -72,7 +72,7 @@ TEST_F(Pending, AFloodOfStrangersEvictsNoSlowClient) {
   std::array slow{arrive_with_proof(), arrive_with_proof(), arrive_with_proof()};
   for (int count = 0; count < 100; ++count) (void)arrive();
   EXPECT_EQ(rig.count("pending_connections"), limit);
-  for (Party& party : slow) EXPECT_TRUE(gets_in(party));
+  for (Party& party : slow) EXPECT_TRUE(is_accepted(party));
 }
 
 TEST_F(Pending, StalledClientsAreBoundedAndKeepNoPromptOneOut) {
@@ -82,17 +82,17 @@ TEST_F(Pending, StalledClientsAreBoundedAndKeepNoPromptOneOut) {
   (void)arrive_with_proof();
   say_hello(prompt, rig.identity.secret);
   (void)arrive_with_proof();
-  EXPECT_TRUE(gets_in(prompt));
+  EXPECT_TRUE(is_accepted(prompt));
 }
 
-// Each takes its next step only after all the others, and dials again if it has been evicted.
-TEST_F(Pending, ACrowdOfSlowClientsDoesNotEvictItselfForEver) {
+// Each client takes its next step only after all the others, and reconnects if it was evicted.
+TEST_F(Pending, ManySlowClientsDoNotEvictEachOtherForEver) {
   std::vector<Party> crowd;
   for (std::size_t count = 0; count < 3 * limit; ++count) crowd.push_back(arrive_with_proof());
   for (int step = 0; step < 10; ++step) {
     std::vector<Party> left;
     for (Party& party : crowd) {
-      if (!gets_in(party)) left.push_back(arrive_with_proof());
+      if (!is_accepted(party)) left.push_back(arrive_with_proof());
     }
     crowd = std::move(left);
   }

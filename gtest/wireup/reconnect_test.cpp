@@ -1,4 +1,5 @@
-// A newer endpoint to a worker never overtakes an older one, and ends one that was given up.
+// A newer endpoint to a worker never overtakes an older one. It ends an older one that the peer has
+// abandoned.
 #include "core/fixture.hpp"
 #include "wireup/pair.hpp"
 
@@ -25,7 +26,7 @@ class Reconnect : public testing::Test {
     party.endpoint = rig.worker.info(peer)->endpoint;
     return party;
   }
-  /// An endpoint with both CLOSEs, which stays because the peer has yet to receive `stuck`.
+  /// Both sides have sent CLOSE, but the endpoint stays until the peer has received `stuck`.
   Party linger() {
     Party party = open(true);
     stuck = rig.worker.send(peer, 1, payload);
@@ -89,7 +90,7 @@ TEST_P(GivenUp, AnEndpointDeliversWhatHasArrivedAndThenFails) {
   Party older = open(GetParam());
   const Request send = rig.worker.send(peer, 1, payload);
   Party newer = request(2);
-  // However long this worker is away between two reads, the lane is read to its end.
+  // However long this worker computes between two reads, it reads the old lane to its end.
   for (Tag tag = 1; tag <= 10; ++tag) {
     rig.pass(std::chrono::minutes(5));
     older.say(head_of(PacketType::eager_tag, tag));

@@ -7,9 +7,9 @@
 namespace keel::test {
 namespace {
 
-class SlowPeers : public testing::TestWithParam<Meeting> {
+class SlowPeers : public testing::TestWithParam<WireupCase> {
  protected:
-  // The time that passes is what is being tested.
+  // These tests sleep on purpose: the time between two calls is what they test.
   static constexpr std::chrono::milliseconds step_time{25};
 
   void expect_connected(bool is_client_slow, bool is_server_slow) {
@@ -34,13 +34,13 @@ class SlowPeers : public testing::TestWithParam<Meeting> {
 
   Context context_ = local_context(std::get<0>(GetParam()), {{"handshake_timeout", "10ms"}});
 };
-INSTANTIATE_TEST_SUITE_P(Over, SlowPeers, every_meeting, meeting_name);
+INSTANTIATE_TEST_SUITE_P(Over, SlowPeers, every_wireup_case, wireup_case_name);
 
 TEST_P(SlowPeers, ASlowClientGetsIn) { expect_connected(true, false); }
 TEST_P(SlowPeers, ASlowServerIsReached) { expect_connected(false, true); }
 TEST_P(SlowPeers, BothMayBeSlow) { expect_connected(true, true); }
 
-TEST_P(SlowPeers, ACrowdGetsInAtAServerWithFewPlaces) {
+TEST_P(SlowPeers, ManyClientsConnectToAServerThatAllowsFewPendingConnections) {
   const Context context = local_context(std::get<0>(GetParam()), {{"pending_connections", "2"}});
   Worker server = context.create_worker().value();
   const Destination destination(server, std::get<1>(GetParam()));

@@ -1,4 +1,4 @@
-// What is withdrawn leaves nothing behind, even while its target is not driven.
+// Flushes and accesses that are cancelled or time out hold no memory, even if the target is idle.
 #include "rma/mapped/host.hpp"
 
 namespace keel::test {
@@ -27,8 +27,8 @@ class Withdrawn : public testing::Test {
   Bytes memory = Bytes(8);
   Worker owner = make_shm_worker();
   Worker initiator = make_shm_worker();
-  Endpoint peer = join_workers(initiator, owner);
-  Offered region = offer(owner, owner.register_memory(memory).value());
+  Endpoint peer = connect_workers(initiator, owner);
+  ExportedRegion region = export_region(owner, owner.register_memory(memory).value());
 };
 
 TEST_F(Withdrawn, FlushesThatAreCancelledOrTimeOutDoNotPileUp) {
@@ -46,7 +46,7 @@ TEST_F(Withdrawn, FlushesThatAreCancelledOrTimeOutDoNotPileUp) {
 }
 
 TEST_F(Withdrawn, NorDoFlushesAndAccessesBehindAFence) {
-  const Offered mapped = offer(owner, 8);
+  const ExportedRegion mapped = export_region(owner, 8);
   const Bytes data = pattern(8, 2);
   ASSERT_EQ(put(), Status::ok);
   for (int round = 0; round < rounds; ++round) {

@@ -16,16 +16,16 @@ std::size_t resident_shared_bytes() {
 }
 
 // An owner and an initiator, which has mapped a small region.
-struct Neighbours {
-  Neighbours() { touch(flag); }
+struct OwnerAndInitiator {
+  OwnerAndInitiator() { touch(flag); }
 
-  void touch(const Offered& region) {
+  void touch(const ExportedRegion& region) {
     EXPECT_EQ(initiator.put(peer, region.key, 0, some_word()).status(), Status::ok);
     EXPECT_TRUE(is_pattern(region.memory.first(8), 1)) << "the put was not mapped";
   }
   void churn(std::size_t size_bytes, int count) {
     for (int index = 0; index < count; ++index) {
-      const Offered region = offer(owner, size_bytes);
+      const ExportedRegion region = export_region(owner, size_bytes);
       touch(region);
       EXPECT_EQ(owner.deregister(region.region), Status::ok);
     }
@@ -33,14 +33,14 @@ struct Neighbours {
 
   Worker owner = make_shm_worker();
   Worker initiator = make_shm_worker();
-  Endpoint peer = join_workers(initiator, owner);
-  Offered flag = offer(owner, 4 * kib);
+  Endpoint peer = connect_workers(initiator, owner);
+  ExportedRegion flag = export_region(owner, 4 * kib);
 };
 
 TEST(CoreDump, ItLeavesOutEveryMappingOfArenasTablesAndRings) {
-  Neighbours both;
+  OwnerAndInitiator both;
   both.churn(mib, 8);
-  both.touch(offer(both.owner, 64 * mib));
+  both.touch(export_region(both.owner, 64 * mib));
   const std::vector<SharedMapping> mappings = shared_mappings("keel-");
   EXPECT_GE(mappings.size(), 8U);
   for (const SharedMapping& mapping : mappings) {
@@ -60,9 +60,9 @@ class LockedMemory : public testing::Test {
 TEST_F(LockedMemory, AfterMlockallOnlyTheOwnersRegionsAreFilled) {
   Child([] {
     must(mlockall(MCL_CURRENT | MCL_FUTURE) == 0, "mlockall");
-    Neighbours both;
+    OwnerAndInitiator both;
     EXPECT_LT(resident_shared_bytes(), 256 * kib);
-    both.touch(offer(both.owner, mib));
+    both.touch(export_region(both.owner, mib));
     EXPECT_GE(owned_bytes(), mib);
     both.churn(mib, 20);
     EXPECT_LT(owned_bytes(), mib + 256 * kib);
@@ -71,7 +71,7 @@ TEST_F(LockedMemory, AfterMlockallOnlyTheOwnersRegionsAreFilled) {
 
 TEST_F(LockedMemory, ALateMlockallFillsNeitherUnusedNorFreedParts) {
   Child([] {
-    Neighbours both;
+    OwnerAndInitiator both;
     both.churn(mib, 100);
     both.churn(3 * mib, 50);
     must(mlockall(MCL_CURRENT | MCL_FUTURE) == 0, "mlockall");
@@ -90,10 +90,10 @@ TEST_F(LockedMemory, AnOrdinaryUsersLimitDoesNotStopMappedAccess) {
     const LoweredLimit limit(RLIMIT_MEMLOCK, 4 * mib);
     must(setuid(ordinary_user) == 0 && prctl(PR_SET_DUMPABLE, 1) == 0, "setuid");
     must(mlockall(MCL_FUTURE) == 0, "mlockall");
-    Neighbours both;
+    OwnerAndInitiator both;
     both.churn(64 * kib, 200);
-    both.touch(offer(both.owner, 32 * mib));
-    both.touch(offer(both.owner, 128 * mib));
+    both.touch(export_region(both.owner, 32 * mib));
+    both.touch(export_region(both.owner, 128 * mib));
     EXPECT_LT(owned_bytes(), 8 * mib);
   }).join();
 }

@@ -1,4 +1,5 @@
-// Mapped puts copy with code of their own, and find their regions through views that move.
+// A mapped put has its own copy loop, and reaches its region through views of the arena, which are
+// remapped as needed. These tests cover both.
 #include <thread>
 
 #include "mem/key.hpp"
@@ -11,11 +12,11 @@ class GuardedCopy : public testing::Test {
  protected:
   Worker owner = make_shm_worker();
   Worker initiator = make_shm_worker();
-  Endpoint peer = join_workers(initiator, owner);
+  Endpoint peer = connect_workers(initiator, owner);
 };
 
 TEST_F(GuardedCopy, EverySizeAndAlignmentArrivesExactly) {
-  const Offered region = offer(owner, 256 * kib);
+  const ExportedRegion region = export_region(owner, 256 * kib);
   const Bytes source = pattern(200 * kib, 1);
   std::vector<std::size_t> sizes{64 * kib - 1, 64 * kib, 64 * kib + 79, 128 * kib + 145};
   for (std::size_t size = 0; size < 700; ++size) sizes.push_back(size);
@@ -33,13 +34,13 @@ TEST_F(GuardedCopy, EverySizeAndAlignmentArrivesExactly) {
 
 TEST_F(GuardedCopy, RegionsAllOverAnArenaAreFoundInAnyOrderWhileOthersGo) {
   constexpr std::size_t count = 600;
-  std::vector<Offered> regions;
+  std::vector<ExportedRegion> regions;
   for (std::size_t index = 0; index < count; ++index) {
-    regions.push_back(offer(owner, 8 + index * 7919 % mib));
+    regions.push_back(export_region(owner, 8 + index * 7919 % mib));
   }
   for (std::size_t turn = 0; turn + 5 < count; ++turn) {
-    const Offered& data = regions[turn * 271 % count];
-    const Offered& flag = regions[(turn + 1 + turn % 5) * 271 % count];
+    const ExportedRegion& data = regions[turn * 271 % count];
+    const ExportedRegion& flag = regions[(turn + 1 + turn % 5) * 271 % count];
     const std::size_t offset = data.memory.size() - 8;
     const std::uint64_t signals = word_at(flag.memory);
     const Request put = initiator.put(peer, data.key, offset, some_word(), signal_at(0, &flag.key));
@@ -52,7 +53,7 @@ TEST_F(GuardedCopy, RegionsAllOverAnArenaAreFoundInAnyOrderWhileOthersGo) {
 }
 
 TEST_F(GuardedCopy, EachThreadThatTakesTheWorkerOverStoresDirectly) {
-  const Offered region = offer(owner, 8);
+  const ExportedRegion region = export_region(owner, 8);
   const auto add = [&] {
     EXPECT_EQ(initiator.atomic(peer, region.key, 0, add_one).status(), Status::ok);
   };
@@ -65,7 +66,7 @@ TEST_F(GuardedCopy, EachThreadThatTakesTheWorkerOverStoresDirectly) {
 }
 
 TEST_F(GuardedCopy, AFileWithTheArenasInodeOnAnotherDeviceIsNotMapped) {
-  const Offered region = offer(owner, 8);
+  const ExportedRegion region = export_region(owner, 8);
   detail::KeyFields fields = detail::KeyAccess::fields(region.key);
   ++fields.arena.device;
   const RemoteKey key = RemoteKey::unpack(detail::pack_key(fields)).value();

@@ -22,27 +22,27 @@ inline bool has_rseq() {
   return detail::StoreContext().prepare(to_another_process);
 }
 
-/// A word of the pattern 1, which outlives every put.
+/// Eight bytes of `pattern(8, 1)`, in static memory that outlives every put.
 inline ConstBytes some_word() {
   static const Bytes word = pattern(8, 1);
   return word;
 }
 
-struct Offered : Exposed {
+struct ExportedRegion : OwnedRegion {
   RemoteKey key;
 };
 
-inline Offered offer(Worker& worker, Region region) {
+inline ExportedRegion export_region(Worker& worker, Region region) {
   return {{region, worker.memory(region).value()},
           RemoteKey::unpack(worker.pack_key(region).value()).value()};
 }
 
-inline Offered offer(Worker& worker, std::size_t size_bytes) {
-  return offer(worker, worker.allocate(size_bytes).value());
+inline ExportedRegion export_region(Worker& worker, std::size_t size_bytes) {
+  return export_region(worker, worker.allocate(size_bytes).value());
 }
 
 /// Connects two workers of this thread, and returns the first's endpoint.
-inline Endpoint join_workers(Worker& one, Worker& other) {
+inline Endpoint connect_workers(Worker& one, Worker& other) {
   const Endpoint peer = one.connect(other.address().value()).value();
   while (one.info(peer)->state == EndpointState::connecting) {
     one.progress();
@@ -51,27 +51,27 @@ inline Endpoint join_workers(Worker& one, Worker& other) {
   return peer;
 }
 
-/// Connects to a worker of another process, which learns its endpoint from `take_guest`.
-inline Endpoint visit(Worker& worker, const Address& address) {
+/// Connects to a worker of another process, which learns its endpoint from `accept_initiator`.
+inline Endpoint connect_to_owner(Worker& worker, const Address& address) {
   const Endpoint peer = worker.connect(address).value();
   const pid_t own = getpid();
   EXPECT_EQ(worker.wait(worker.send(peer, 1, {&own, sizeof own}), wait_limit).status, Status::ok);
   return peer;
 }
 
-struct Guest {
+struct RemoteInitiator {
   Endpoint endpoint;
   pid_t pid;
 };
 
-inline Guest take_guest(Worker& worker) {
+inline RemoteInitiator accept_initiator(Worker& worker) {
   pid_t pid = 0;
   const Completion hello = worker.wait(worker.receive({.tag = 1}, {&pid, sizeof pid}), wait_limit);
-  if (hello.status != Status::ok) throw std::runtime_error("no guest came");
+  if (hello.status != Status::ok) throw std::runtime_error("no initiator came");
   return {hello.message.source, pid};
 }
 
-/// The pages in the arenas and live tables of this process's workers.
+/// The bytes that are allocated in the arenas and live tables of this process's workers.
 inline std::size_t owned_bytes() {
   std::size_t bytes = 0;
   for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {

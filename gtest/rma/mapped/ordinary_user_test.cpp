@@ -15,7 +15,7 @@ constexpr rlim_t usual_descriptors = 1024;
 
 using Mailboxes = std::array<Mailbox, rank_count>;
 
-// Every rank dials all the others before it is first driven, so that most of them are busy.
+// Every rank connects to all others before its first `progress`, so most peers do not answer yet.
 void run_rank(std::size_t rank, const Mailboxes& inboxes, const Mailbox& to_launcher) {
   Worker worker = Context::create()->create_worker().value();
   to_launcher.post(worker.address().value());
@@ -65,9 +65,9 @@ TEST(OrdinaryUser, AStrayPrintWithTheStandardStreamsClosedLandsNowhere) {
     must(become_ordinary_user(), "setuid");
     for (const int stream : {0, 1, 2}) close(stream);
     Worker owner = Context::create()->create_worker().value();
-    const Offered region = offer(owner, 4 * kib);
+    const ExportedRegion region = export_region(owner, 4 * kib);
     Worker initiator = Context::create()->create_worker().value();
-    const Endpoint peer = join_workers(initiator, owner);
+    const Endpoint peer = connect_workers(initiator, owner);
     EXPECT_EQ(initiator.put(peer, region.key, 8, some_word()).status(), Status::ok);
     EXPECT_EQ(
         owner.wait_until([&] { return is_pattern(region.memory.subspan(8, 8), 1); }, wait_limit),

@@ -1,4 +1,4 @@
-// An owner takes mapped memory back from a process that is in the middle of an access.
+// An owner revokes access to mapped memory while another process is in the middle of an access.
 #include <sched.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -14,9 +14,10 @@ namespace {
 constexpr std::size_t data_bytes = 4 * mib;
 constexpr std::size_t bookkeeping_bytes = 64 * kib;
 
-enum class Way { close, deregister };
+enum class Method { close, deregister };
 
-// A thread that touches the trap stops its process. When that goes on, the access is repeated.
+// The trap is a range of protected pages. A thread that touches it stops its process with SIGSTOP.
+// After SIGCONT, the faulting access is repeated and succeeds.
 MutableBytes trap;
 
 void set_trap(MutableBytes pages) {
@@ -42,7 +43,7 @@ MutableBytes trapped_buffer(std::byte filling) {
   return buffer;
 }
 
-// Maps a region, which must be the first, and makes its mapping the trap.
+// Maps a region, and makes its mapping the trap. No other region may be mapped yet.
 void trap_region(Worker& worker, Endpoint peer, const RemoteKey& key) {
   std::uint64_t word = 0;
   ASSERT_EQ(worker.get(peer, key, 0, {&word, sizeof word}).status(), Status::ok);
@@ -60,31 +61,31 @@ bool holds(ConstBytes bytes, std::byte value) {
   return std::memchr(bytes.data(), std::to_integer<int>(value), bytes.size()) != nullptr;
 }
 
-class Revocation : public testing::TestWithParam<Way> {
+class Revocation : public testing::TestWithParam<Method> {
  protected:
   using Access = std::function<void(Worker&, Endpoint)>;
 
   void SetUp() override { KEEL_SKIP_WITHOUT(has_rseq(), "restartable sequences"); }
 
   // The child's access runs into a trap. While it is stopped, the owner revokes `region`.
-  void revoke_during(const Offered& region, const Access& access,
+  void revoke_during(const ExportedRegion& region, const Access& access,
                      const std::function<void()>& meanwhile = {}) {
     const Address address = owner.address().value();
     Child child([&] {
       Worker worker = make_shm_worker();
-      access(worker, visit(worker, address));
+      access(worker, connect_to_owner(worker, address));
     });
-    const Guest guest = take_guest(owner);
-    await_stop(guest.pid, &owner);
-    EXPECT_EQ(closes() ? owner.wait(owner.close(guest.endpoint, {.force = true})).status
+    const RemoteInitiator initiator = accept_initiator(owner);
+    await_stop(initiator.pid, &owner);
+    EXPECT_EQ(closes() ? owner.wait(owner.close(initiator.endpoint, {.force = true})).status
                        : owner.deregister(region.region),
               Status::ok);
     if (meanwhile) meanwhile();
-    kill(guest.pid, SIGCONT);
+    kill(initiator.pid, SIGCONT);
     child.join();
   }
 
-  static bool closes() { return GetParam() == Way::close; }
+  static bool closes() { return GetParam() == Method::close; }
   static Status refusal() { return closes() ? Status::peer_failed : Status::invalid_key; }
 
   static void expect_cut_short(Worker& worker, Endpoint peer, Request put) {
@@ -106,13 +107,13 @@ class Revocation : public testing::TestWithParam<Way> {
   }
 
   Worker owner = make_shm_worker();
-  Offered data = offer(owner, data_bytes);
-  Offered flag = offer(owner, 8);
+  ExportedRegion data = export_region(owner, data_bytes);
+  ExportedRegion flag = export_region(owner, 8);
 };
 
-INSTANTIATE_TEST_SUITE_P(, Revocation, testing::Values(Way::close, Way::deregister),
-                         [](const auto& way) {
-                           return way.param == Way::close ? "close" : "deregister";
+INSTANTIATE_TEST_SUITE_P(, Revocation, testing::Values(Method::close, Method::deregister),
+                         [](const auto& method) {
+                           return method.param == Method::close ? "close" : "deregister";
                          });
 
 TEST_P(Revocation, APutThatWasStoppedHalfWayStoresNoMoreAndDoesNotSignal) {
@@ -162,7 +163,7 @@ TEST_P(Revocation, AnAtomicThatWasStoppedHasNoEffect) {
         },
         [&] { reuse_data(); });
     expect_data_untouched();
-    data = offer(owner, data_bytes);
+    data = export_region(owner, data_bytes);
   }
 }
 
@@ -202,7 +203,7 @@ class RacingRevocation : public testing::Test {
   // Puts with a signal until that fails.
   void flood(const RemoteKey& key, std::size_t size_bytes) const {
     Worker worker = make_shm_worker();
-    const Endpoint peer = visit(worker, address);
+    const Endpoint peer = connect_to_owner(worker, address);
     const Bytes source(size_bytes, std::byte{1});
     PutOptions options = signal_at(0, &flag.key);
     options.signal->wake = false;
@@ -222,23 +223,23 @@ class RacingRevocation : public testing::Test {
 
   Worker owner = make_shm_worker();
   Address address = owner.address().value();
-  Offered flag = offer(owner, 8);
+  ExportedRegion flag = export_region(owner, 8);
 };
 
 TEST_F(RacingRevocation, NothingChangesAfterAForcedClose) {
-  const Offered data = offer(owner, 256 * kib);
+  const ExportedRegion data = export_region(owner, 256 * kib);
   for (int round = 0; round < rounds; ++round) {
     Child child([&] { flood(data.key, round % 4 < 2 ? data.memory.size() : 8); });
-    const Guest guest = take_guest(owner);
+    const RemoteInitiator initiator = accept_initiator(owner);
     await_signal();
     if (round % 2 == 0) {
-      kill(guest.pid, SIGSTOP);
-      await_stop(guest.pid);
+      kill(initiator.pid, SIGSTOP);
+      await_stop(initiator.pid);
     }
-    EXPECT_EQ(owner.wait(owner.close(guest.endpoint, {.force = true})).status, Status::ok);
+    EXPECT_EQ(owner.wait(owner.close(initiator.endpoint, {.force = true})).status, Status::ok);
     const std::uint64_t signals = word_at(flag.memory);
     std::memset(data.memory.data(), 2, data.memory.size());
-    kill(guest.pid, SIGCONT);
+    kill(initiator.pid, SIGCONT);
     child.join();
     ASSERT_TRUE(is_all(data.memory, std::byte{2}));
     ASSERT_EQ(word_at(flag.memory), signals);
@@ -247,20 +248,20 @@ TEST_F(RacingRevocation, NothingChangesAfterAForcedClose) {
 
 TEST_F(RacingRevocation, NoSignalComesAndNoPageStaysAfterDeregistration) {
   for (int round = 0; round < rounds; ++round) {
-    const Offered data = offer(owner, 256 * kib);
+    const ExportedRegion data = export_region(owner, 256 * kib);
     Child child([&] { flood(data.key, data.memory.size()); });
-    const Guest guest = take_guest(owner);
+    const RemoteInitiator initiator = accept_initiator(owner);
     await_signal();
     const std::size_t other_bytes = owned_bytes() - data.memory.size();
     if (round % 2 == 0) {
-      kill(guest.pid, SIGSTOP);
-      await_stop(guest.pid);
+      kill(initiator.pid, SIGSTOP);
+      await_stop(initiator.pid);
     }
     EXPECT_EQ(owner.deregister(data.region), Status::ok);
     const std::uint64_t signals = word_at(flag.memory);
-    kill(guest.pid, SIGCONT);
+    kill(initiator.pid, SIGCONT);
     const auto has_left = [&] {
-      const auto info = owner.info(guest.endpoint);
+      const auto info = owner.info(initiator.endpoint);
       return !info || info->state != EndpointState::open;
     };
     EXPECT_EQ(owner.wait_until(has_left, wait_limit), Status::ok);
@@ -272,12 +273,12 @@ TEST_F(RacingRevocation, NoSignalComesAndNoPageStaysAfterDeregistration) {
 
 // The peer stays runnable, but a busy process on its core leaves it almost no time.
 TEST_F(RacingRevocation, APeerThatIsKeptOffItsCoreChangesNothingAfterAForcedClose) {
-  const Offered data = offer(owner, mib);
+  const ExportedRegion data = export_region(owner, mib);
   cpu_set_t core;
   CPU_ZERO(&core);
   CPU_SET(sched_getcpu(), &core);
   Child child([&] { flood(data.key, mib); });
-  const Guest guest = take_guest(owner);
+  const RemoteInitiator initiator = accept_initiator(owner);
   await_signal();
   {
     const Mailbox started;
@@ -288,10 +289,10 @@ TEST_F(RacingRevocation, APeerThatIsKeptOffItsCoreChangesNothingAfterAForcedClos
     });
     started.take();
     const sched_param none{};
-    must(sched_setaffinity(guest.pid, sizeof core, &core) == 0, "sched_setaffinity");
-    must(sched_setscheduler(guest.pid, SCHED_IDLE, &none) == 0, "sched_setscheduler");
+    must(sched_setaffinity(initiator.pid, sizeof core, &core) == 0, "sched_setaffinity");
+    must(sched_setscheduler(initiator.pid, SCHED_IDLE, &none) == 0, "sched_setscheduler");
     const TimePoint start = owner.now();
-    EXPECT_EQ(owner.wait(owner.close(guest.endpoint, {.force = true})).status, Status::ok);
+    EXPECT_EQ(owner.wait(owner.close(initiator.endpoint, {.force = true})).status, Status::ok);
     report("closing on a peer that is kept off its core", owner.now() - start);
     std::memset(data.memory.data(), 2, mib);
   }
@@ -300,11 +301,11 @@ TEST_F(RacingRevocation, APeerThatIsKeptOffItsCoreChangesNothingAfterAForcedClos
 }
 
 TEST_F(RacingRevocation, EvictingOnePeerLosesNothingOfAnother) {
-  const Offered data = offer(owner, 64 * kib);
+  const ExportedRegion data = export_region(owner, 64 * kib);
   const Mailbox done;
   Child counter([&] {
     Worker worker = make_shm_worker();
-    const Endpoint peer = visit(worker, address);
+    const Endpoint peer = connect_to_owner(worker, address);
     std::uint64_t count = 0;
     std::uint64_t fetched = 0;
     for (; fetched >> 32 == 0; ++count) {
@@ -314,12 +315,12 @@ TEST_F(RacingRevocation, EvictingOnePeerLosesNothingOfAnother) {
     }
     done.post();
   });
-  take_guest(owner);
+  accept_initiator(owner);
   for (int round = 0; round < rounds / 4; ++round) {
     Child child([&] { flood(data.key, 8); });
-    const Guest guest = take_guest(owner);
+    const RemoteInitiator initiator = accept_initiator(owner);
     await_signal();
-    EXPECT_EQ(owner.wait(owner.close(guest.endpoint, {.force = true})).status, Status::ok);
+    EXPECT_EQ(owner.wait(owner.close(initiator.endpoint, {.force = true})).status, Status::ok);
     child.join();
   }
   std::atomic_ref(*reinterpret_cast<std::uint64_t*>(&data.memory[8])) += std::uint64_t{1} << 32;
@@ -332,11 +333,11 @@ TEST_F(RacingRevocation, AFailedCrossMemoryGetHoldsNoLaterBytes) {
   Bytes memory(data_bytes);
   for (int round = 0; round < rounds / 2; ++round) {
     std::memset(memory.data(), 1, memory.size());
-    const Offered data = offer(owner, owner.register_memory(memory).value());
+    const ExportedRegion data = export_region(owner, owner.register_memory(memory).value());
     const Mailbox done;
     Child child([&] {
       Worker worker = make_shm_worker();
-      const Endpoint peer = visit(worker, address);
+      const Endpoint peer = connect_to_owner(worker, address);
       Bytes buffer(data_bytes);
       while (worker.wait(worker.get(peer, data.key, 0, buffer)).status == Status::ok) {
         (void)worker.wait(worker.atomic(peer, flag.key, 0, add_one));
@@ -344,12 +345,12 @@ TEST_F(RacingRevocation, AFailedCrossMemoryGetHoldsNoLaterBytes) {
       EXPECT_FALSE(holds(buffer, std::byte{2}));
       done.post();
     });
-    const Guest guest = take_guest(owner);
+    const RemoteInitiator initiator = accept_initiator(owner);
     await_signal();
     EXPECT_EQ(round % 2 == 0 ? owner.deregister(data.region)
-                             : owner.wait(owner.close(guest.endpoint, {.force = true})).status,
+                             : owner.wait(owner.close(initiator.endpoint, {.force = true})).status,
               Status::ok);
-    // The last page first, since the read is least likely to have passed it.
+    // This overwrites the last page, which a read in progress is least likely to have reached.
     std::memset(&memory[data_bytes - 4 * kib], 2, 4 * kib);
     done.take(&owner);
     child.join();
@@ -361,7 +362,7 @@ TEST(FailedReceive, ItHoldsNothingThatWasStoredAfterItsSendHadEnded) {
   Worker receiver = Context::create({{"shm_cross_memory", "always"}})->create_worker().value();
   Bytes payload(mib, std::byte{1});
   Bytes buffer(mib);
-  const Endpoint peer = join_workers(sender, receiver);
+  const Endpoint peer = connect_workers(sender, receiver);
   const Request send = sender.send(peer, 1, payload);
   while (!receiver.probe({.tag = 1}).value()) receiver.progress();
   EXPECT_EQ(sender.wait(sender.close(peer, {.force = true})).status, Status::ok);

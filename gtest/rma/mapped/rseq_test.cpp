@@ -31,13 +31,13 @@ void register_as_another_library() {
   must(syscall(SYS_rseq, area.data(), area.size(), 0, 0x12345678) == 0, "rseq");
 }
 
-DeviceInfo survey_mapped_stores() {
+DeviceInfo query_mapped_stores() {
   for (const TransportInfo& transport : transports(*Context::create())) {
     for (const DeviceInfo& device : transport.devices) {
       if (device.name == "mapped-stores") return device;
     }
   }
-  throw std::runtime_error("the survey has no such row");
+  throw std::runtime_error("the query has no such row");
 }
 
 class Rseq : public testing::Test {
@@ -45,33 +45,33 @@ class Rseq : public testing::Test {
   void SetUp() override { KEEL_SKIP_WITHOUT(has_rseq(), "restartable sequences"); }
 
   // Runs `access` on new threads of another process, one after the other.
-  Child visit_on_threads(int count, const std::function<void(Worker&, Endpoint)>& access) {
+  Child access_on_threads(int count, const std::function<void(Worker&, Endpoint)>& access) {
     return Child([&] {
       Worker worker = make_shm_worker();
-      const Endpoint peer = visit(worker, address);
+      const Endpoint peer = connect_to_owner(worker, address);
       for (int index = 0; index < count; ++index) std::thread([&] { access(worker, peer); }).join();
     });
   }
 
   Worker owner = make_shm_worker();
   Address address = owner.address().value();
-  Offered counter = offer(owner, 8);
+  ExportedRegion counter = export_region(owner, 8);
 };
 
 TEST_F(Rseq, KeelRegistersAnAreaWhereGlibcHasNot) {
-  Child child = visit_on_threads(3, [&](Worker& worker, Endpoint peer) {
+  Child child = access_on_threads(3, [&](Worker& worker, Endpoint peer) {
     unregister_glibcs_area();
     EXPECT_EQ(worker.atomic(peer, counter.key, 0, add_one).status(), Status::ok);
-    EXPECT_TRUE(survey_mapped_stores().usable);
+    EXPECT_TRUE(query_mapped_stores().usable);
   });
-  take_guest(owner);
+  accept_initiator(owner);
   child.join();
   EXPECT_EQ(word_at(counter.memory), 3U) << "the owner was not to be needed";
 }
 
-TEST_F(Rseq, WithoutItStoresGoByPacketsAndBothTheLogAndTheSurveySaySo) {
+TEST_F(Rseq, WithoutItStoresGoByPacketsAndBothTheLogAndTheQuerySaySo) {
   const Mailbox done;
-  Child child = visit_on_threads(1, [&](Worker& worker, Endpoint peer) {
+  Child child = access_on_threads(1, [&](Worker& worker, Endpoint peer) {
     unregister_glibcs_area();
     register_as_another_library();
     std::vector<std::string> lines;
@@ -82,7 +82,7 @@ TEST_F(Rseq, WithoutItStoresGoByPacketsAndBothTheLogAndTheSurveySaySo) {
     EXPECT_EQ(worker.wait(worker.flush(peer), wait_limit).status, Status::ok);
     set_log_sink({});
     done.post();
-    const DeviceInfo row = survey_mapped_stores();
+    const DeviceInfo row = query_mapped_stores();
     EXPECT_FALSE(row.usable);
     EXPECT_EQ(lines, std::vector{row.reason});
   });

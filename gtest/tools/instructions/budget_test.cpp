@@ -1,7 +1,8 @@
-// Holds the instructions of each small-message path to its budget, as callgrind counts them.
+// Counts the instructions of each small-message path with callgrind, and checks its budget.
 //
-// A worker asks the kernel for news every so many turns or milliseconds, which only ever adds
-// instructions. So the least of many short batches is the same on a slow machine as on a fast one.
+// A worker polls the kernel periodically, by the number of `progress` calls or by time, and that
+// only adds instructions. So the minimum over many short batches is the same on a slow machine as
+// on a fast one.
 #include <fmt/core.h>
 #include <gtest/gtest.h>
 #include <unistd.h>

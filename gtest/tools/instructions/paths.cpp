@@ -89,8 +89,8 @@ void pass_put(Side& from, Side& to, std::uint64_t word) {
   while (word_in(to.memory) != word) to.worker.progress();
 }
 
-// Valgrind has no restartable sequences. Between workers of one process a put is mapped all the
-// same, and runs the same instructions.
+// Valgrind does not support rseq. Between workers of one process a put is mapped even so, and runs
+// the same instructions.
 void require_mapped_put(Side& from, Side& to, std::uint64_t word) {
   const Request put = from.worker.put(from.peer, from.peers_key, 0, {&word, sizeof word});
   require(put.status() == Status::ok && word_in(to.memory) == word, "a put was not mapped");
@@ -117,23 +117,23 @@ void count_paths() {
   introduce(one, other);
   introduce(other, one);
   std::uint64_t word = 0;
-  const auto travel = [&](const Path& path, int trips) {
+  const auto run_round_trips = [&](const Path& path, int trips) {
     for (int trip = 0; trip < trips; ++trip) {
       path.pass(one, other, ++word);
       path.pass(other, one, ++word);
     }
   };
   require_mapped_put(one, other, ++word);
-  travel(paths[0], warm_up_trips);
+  run_round_trips(paths[0], warm_up_trips);
   CALLGRIND_START_INSTRUMENTATION;
   for (const Path& path : paths) {
     std::string name = path.name;
     name.append(" ").append(std::to_string(2 * trips_per_batch * path.messages));
     for (int batch = 0; batch < batches; ++batch) {
-      // What has fallen due during the last dump is done before the count starts.
-      travel(path, trips_per_batch);
+      // These uncounted round trips run any periodic work that fell due during the last dump.
+      run_round_trips(path, trips_per_batch);
       CALLGRIND_ZERO_STATS;
-      travel(path, trips_per_batch);
+      run_round_trips(path, trips_per_batch);
       CALLGRIND_DUMP_STATS_AT(name.c_str());
     }
   }

@@ -1,4 +1,4 @@
-// Keel as a guest in a process that has its own signals, children and sandbox.
+// Keel works in a process that has its own signal handlers, children and seccomp filter.
 #include <dlfcn.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
@@ -18,10 +18,11 @@ namespace {
 
 using namespace std::chrono_literals;
 
-KEEL_SCENARIOS(Guest, every_process_setup());
+KEEL_SCENARIOS(Coexistence, every_process_setup());
 
-// Both roles call it. Mixed traffic flows until `is_enough` holds on both sides, and ends in order.
-void chatter(Role& me, const std::function<bool(int payloads)>& is_enough) {
+// Both roles call this. It runs mixed traffic until `is_enough` holds on both sides, and then
+// closes gracefully.
+void run_traffic(Role& me, const std::function<bool(int payloads)>& is_enough) {
   Traffic traffic(me.worker);
   int payloads = 0;
   traffic.on_payload = [&](Endpoint /*source*/) { ++payloads; };
@@ -37,7 +38,7 @@ void chatter(Role& me, const std::function<bool(int payloads)>& is_enough) {
 
 std::atomic<int> signals_caught;
 
-TEST_P(Guest, AStormOfSignalsDoesNoHarm) {
+TEST_P(Coexistence, AStormOfSignalsDoesNoHarm) {
   const Script script = [](Role& me) {
     struct sigaction without_restart {};
     without_restart.sa_handler = [](int /*signal*/) { ++signals_caught; };
@@ -49,14 +50,14 @@ TEST_P(Guest, AStormOfSignalsDoesNoHarm) {
       EXPECT_EQ(me.status(me.worker.connected(brief)), Status::ok);
       EXPECT_EQ(me.status(me.worker.close(brief)), Status::ok);
     }
-    pair_up(me);
+    connect_pair(me);
     me.until([&] { return me.disconnects.size() == (me.rank == 0 ? 20 : 0); });
     me.disconnects.clear();
 
     const TimePoint start = me.worker.now();
     EXPECT_EQ(me.status(me.worker.receive({.tag = 99}, {}, me.in(50ms))), Status::timed_out);
     EXPECT_GE(me.worker.now() - start, 50ms);
-    chatter(me, [](int payloads) { return payloads > 1000 && signals_caught > 1000; });
+    run_traffic(me, [](int payloads) { return payloads > 1000 && signals_caught > 1000; });
   };
   run_unconnected({script, script});
 }
@@ -74,11 +75,11 @@ void use_inherited_worker(Role& me, Request request) {
   worker = Worker();
 }
 
-TEST_P(Guest, ForkAndSystemDoNoHarmAndAChildCannotUseTheWorker) {
+TEST_P(Coexistence, ForkAndSystemDoNoHarmAndAChildCannotUseTheWorker) {
   run_both([](Role& me) {
     const Request unmatched = me.worker.receive({.tag = 99}, {});
     int children = 0;
-    chatter(me, [&](int payloads) {
+    run_traffic(me, [&](int payloads) {
       if (payloads < 50 * children) return false;
       Child([&] { use_inherited_worker(me, unmatched); }).join();
       EXPECT_EQ(std::system("! ls -l /proc/self/fd/ | grep -E 'eventpoll|memfd|pidfd'"), 0);
@@ -102,17 +103,17 @@ void forbid_cross_memory(int code) {
 
 TEST(Sandbox, CrossMemoryAttachRefusedBySeccompIsNoError) {
   const Script script = [](Role& me) {
-    pair_up(me);
+    connect_pair(me);
     ASSERT_EQ(me.info().transport, "shm");
     if (me.rank == 0) forbid_cross_memory(ENOSYS);
     me.exchange_messages();
-    if (me.rank == 1) forbid_cross_memory(EPERM);  // after it has worked
+    if (me.rank == 1) forbid_cross_memory(EPERM);  // CMA has worked until now
     const std::uint64_t streamed_bytes = me.counter("bytes_streamed_in");
     me.exchange_messages();
     EXPECT_EQ(me.counter("bytes_streamed_in"), streamed_bytes + large_bytes);
   };
   const Settings settings{{"shm_cross_memory", "always"}};
-  run_casts({{as_it_is, settings, script}, {as_it_is, settings, script}});
+  run_roles({{unchanged_process, settings, script}, {unchanged_process, settings, script}});
 }
 
 constexpr std::array hookable{"malloc", "free", "mmap", "munmap", "madvise", "brk"};
@@ -148,7 +149,7 @@ void expect_own_threads_to_block_signals() {
   }
 }
 
-TEST_P(Guest, KeelTouchesNoSignalAndHooksNoAllocator) {
+TEST_P(Coexistence, KeelTouchesNoSignalAndHooksNoAllocator) {
   const std::vector<std::string> before = describe_process();
   run(
       [&](Role& me) {
@@ -164,7 +165,8 @@ TEST_P(Guest, KeelTouchesNoSignalAndHooksNoAllocator) {
         me.barrier();
         me.die();
       });
-  // Keel's code is part of this program, so a definition of its own would come first.
+  // Keel is linked into this program, so if it defined one of these functions, that definition
+  // would be found before the C library's.
   for (const char* name : hookable) {
     EXPECT_TRUE(is_sanitized || dlsym(RTLD_DEFAULT, name) == dlsym(RTLD_NEXT, name)) << name;
   }

@@ -6,35 +6,35 @@
 namespace keel::test {
 namespace {
 
-// One run of a conversation between two workers, of which one is short of memory.
+// One run of a test between two workers. The allocations of one of them may fail.
 class Conversation {
  public:
   enum Side { client, server };
 
-  Conversation(std::array<Worker, 2> workers, Side needy, AllocationFault& shortage)
-      : needy_(needy), shortage_(shortage), workers_(std::move(workers)) {}
+  Conversation(std::array<Worker, 2> workers, Side faulty_side, AllocationFault& fault)
+      : faulty_side_(faulty_side), fault_(fault), workers_(std::move(workers)) {}
 
-  /// Runs a call of that side's worker.
+  /// Calls `call` with that side's worker, under the fault if it is the faulty side.
   template <class Call>
   auto on(Side side, Call call) {
-    if (side != needy_) return call(workers_[side]);
-    return shortage_.during([&] { return call(workers_[side]); });
+    if (side != faulty_side_) return call(workers_[side]);
+    return fault_.during([&] { return call(workers_[side]); });
   }
-  /// The same, again and again while it is refused for want of memory.
+  /// Like `on`. If the call is refused for lack of memory, it ends the fault and calls again.
   template <class Call>
-  auto insist(Side side, Call call) {
+  auto with_retry(Side side, Call call) {
     auto result = on(side, call);
     if (status_of(result) != Status::limit_reached) return result;
-    EXPECT_TRUE(shortage_.has_fired());
-    shortage_.end();
+    EXPECT_TRUE(fault_.has_fired());
+    fault_.end();
     return on(side, call);
   }
 
   void drive_until(const std::function<bool()>& condition) {
     const auto start = std::chrono::steady_clock::now();
     for (int turn = 0; !condition(); ++turn) {
-      // A worker may wait for memory to come back, as one that cannot even refuse a client must.
-      if (turn == 200 && shortage_.has_fired()) shortage_.end();
+      // A worker may have to wait for memory, for example if it cannot even send a refusal.
+      if (turn == 200 && fault_.has_fired()) fault_.end();
       if (std::chrono::steady_clock::now() - start > std::chrono::seconds(60)) {
         throw std::runtime_error("it hangs");
       }
@@ -48,16 +48,16 @@ class Conversation {
       return result.status != Status::pending;
     });
     if (result.status == Status::ok) return result;
-    EXPECT_TRUE(shortage_.has_fired()) << result.status;
+    EXPECT_TRUE(fault_.has_fired()) << result.status;
     EXPECT_TRUE(result.cause == Status::limit_reached || result.cause == Status::peer_failed)
         << result.status << ", " << result.cause;
     return result;
   }
 
-  /// Both ways of making an endpoint. False if it has failed.
+  /// Connects by listener or by address. Returns false if that has failed.
   bool connect(bool by_listener) {
     for (const Side side : {client, server}) {
-      insist(side, [&](Worker& me) {
+      with_retry(side, [&](Worker& me) {
         return me.on_disconnect([this, side](const EndpointInfo&) { ++disconnects_[side]; });
       });
     }
@@ -66,31 +66,32 @@ class Conversation {
       const auto keep = [this](const Applicant& each) {
         return peers[server] = each.endpoint, true;
       };
-      const Listener door =
-          *insist(server, [&](Worker& me) { return me.listen("127.0.0.1:0", keep); });
-      const std::string where = "127.0.0.1:" + std::to_string(*workers_[server].port(door));
-      dialed = insist(client, [&](Worker& me) { return me.connect(where); });
+      const Listener listener =
+          *with_retry(server, [&](Worker& me) { return me.listen("127.0.0.1:0", keep); });
+      const std::string where = "127.0.0.1:" + std::to_string(*workers_[server].port(listener));
+      dialed = with_retry(client, [&](Worker& me) { return me.connect(where); });
     } else {
-      const Address address = *insist(server, [](Worker& me) { return me.address(); });
-      dialed = insist(client, [&](Worker& me) { return me.connect(address); });
+      const Address address = *with_retry(server, [](Worker& me) { return me.address(); });
+      dialed = with_retry(client, [&](Worker& me) { return me.connect(address); });
     }
     peers[client] = dialed.value();
-    const Request waiting = insist(client, [&](Worker& me) { return me.connected(peers[client]); });
+    const Request waiting =
+        with_retry(client, [&](Worker& me) { return me.connected(peers[client]); });
     if (finish(client, waiting).status != Status::ok) return false;
     if (by_listener) return true;
-    const Address address = *insist(client, [](Worker& me) { return me.address(); });
-    peers[server] = *insist(server, [&](Worker& me) { return me.connect(address); });
+    const Address address = *with_retry(client, [](Worker& me) { return me.address(); });
+    peers[server] = *with_retry(server, [&](Worker& me) { return me.connect(address); });
     return true;
   }
 
   /// Closes both ends by force, and checks that nothing is left.
-  void part() {
+  void disconnect() {
     for (const Side side : {client, server}) {
       const Request close =
           on(side, [&](Worker& me) { return me.close(peers[side], {.force = true}); });
       if (close.pending()) finish(side, close);
     }
-    shortage_.end();
+    fault_.end();
     for (Worker& worker : workers_) {
       drive_until([&] { return *worker.counter("endpoints") == 0; });
       for (const char* name : {"requests", "messages", "unexpected_bytes"}) {
@@ -113,8 +114,8 @@ class Conversation {
     return outcome.status();
   }
 
-  Side needy_;
-  AllocationFault& shortage_;
+  Side faulty_side_;
+  AllocationFault& fault_;
   std::array<int, 2> disconnects_{};
   std::deque<Bytes> buffers_;
   std::array<Worker, 2> workers_;
@@ -127,7 +128,7 @@ std::vector<MutableBytes> in_pieces(Bytes& bytes) {
   return {all.first(bytes.size() / 2), all.subspan(bytes.size() / 2)};
 }
 
-// Every message waits for its receive. None may be skipped, and none that is `ok` damaged.
+// All messages arrive unexpected. None may be skipped, and none that is `ok` may be corrupt.
 void exchange_tagged(Conversation& talk) {
   constexpr std::array<std::size_t, 6> sizes{8, 2000, 100'000, 16'000, 70'000, 2};
   std::vector<Request> sends;
@@ -135,7 +136,7 @@ void exchange_tagged(Conversation& talk) {
     Bytes& data = talk.buffer(sizes[index], index + 1);
     const std::vector<MutableBytes> pieces = in_pieces(data);
     const std::vector<ConstBytes> list(pieces.begin(), pieces.end());
-    sends.push_back(talk.insist(client, [&](Worker& me) {
+    sends.push_back(talk.with_retry(client, [&](Worker& me) {
       return me.send(talk.peers[client], 1, index % 2 == 0 ? ConstBuffers(data) : list);
     }));
   }
@@ -148,7 +149,7 @@ void exchange_tagged(Conversation& talk) {
   for (std::size_t index = 0; index < sizes.size(); ++index) {
     Bytes& room = talk.buffer(sizes[index]);
     const std::vector<MutableBytes> list = in_pieces(room);
-    const Completion got = talk.finish(server, talk.insist(server, [&](Worker& me) {
+    const Completion got = talk.finish(server, talk.with_retry(server, [&](Worker& me) {
       return me.receive({.tag = 1, .source = talk.peers[server]}, list);
     }));
     if (got.status != Status::ok) continue;
@@ -168,18 +169,18 @@ void exchange_active(Conversation& talk) {
     if (claim) receiver->discard(*claim);
     ++handled;
   };
-  talk.insist(server, [&](Worker& me) {
+  talk.with_retry(server, [&](Worker& me) {
     return me.on_active(1000, AllocationFault::suspended([&] { return ActiveHandler(keep); }));
   });
   Bytes& data = talk.buffer(3000);
   int sent = 0;
   for (int each = 0; each < 3; ++each) {
-    const Request send = talk.insist(
+    const Request send = talk.with_retry(
         client, [&](Worker& me) { return me.send_active(talk.peers[client], 1000, data, data); });
     if (talk.finish(client, send).status == Status::ok) ++sent;
   }
   const Request close =
-      talk.insist(client, [&](Worker& me) { return me.close(talk.peers[client]); });
+      talk.with_retry(client, [&](Worker& me) { return me.close(talk.peers[client]); });
   if (talk.finish(client, close).status == Status::ok) {
     EXPECT_EQ(handled, sent);
   }
@@ -187,11 +188,11 @@ void exchange_active(Conversation& talk) {
 }
 
 void access_region(Conversation& talk, Region region, std::size_t size_bytes) {
-  const Bytes packed = *talk.insist(server, [&](Worker& me) { return me.pack_key(region); });
+  const Bytes packed = *talk.with_retry(server, [&](Worker& me) { return me.pack_key(region); });
   const RemoteKey key = *RemoteKey::unpack(packed);
   const Endpoint peer = talk.peers[client];
   const auto works = [&](auto call) {
-    return talk.finish(client, talk.insist(client, call)).status == Status::ok;
+    return talk.finish(client, talk.with_retry(client, call)).status == Status::ok;
   };
   for (const std::size_t size : {std::size_t{64}, size_bytes}) {
     Bytes& data = talk.buffer(size, size % 251);
@@ -218,8 +219,8 @@ void access_memory(Conversation& talk) {
   constexpr std::size_t size = 100'000;
   Bytes& memory = talk.buffer(size);
   for (const Region region :
-       {*talk.insist(server, [&](Worker& me) { return me.register_memory(memory); }),
-        *talk.insist(server, [&](Worker& me) { return me.allocate(size); })}) {
+       {*talk.with_retry(server, [&](Worker& me) { return me.register_memory(memory); }),
+        *talk.with_retry(server, [&](Worker& me) { return me.allocate(size); })}) {
     access_region(talk, region, size);
     EXPECT_EQ(talk.on(server, [&](Worker& me) { return me.deregister(region); }), Status::ok);
   }
@@ -227,22 +228,22 @@ void access_memory(Conversation& talk) {
 
 class OutOfMemory : public Workers {
  protected:
-  /// With no `script` the shortage concerns connecting, and else only the script.
+  /// Fails each allocation of `script` in turn. With no script, it fails those of connecting.
   static void sweep(bool by_listener, void (*script)(Conversation&)) {
-    for (const Conversation::Side needy : {client, server}) {
-      int trial = 0;
-      const std::size_t struck = fail_each_allocation([&](AllocationFault& shortage) {
-        SCOPED_TRACE(testing::Message() << "side " << needy << ", trial " << trial++);
+    for (const Conversation::Side faulty_side : {client, server}) {
+      int attempt = 0;
+      const std::size_t fired = fail_each_allocation([&](AllocationFault& fault) {
+        SCOPED_TRACE(testing::Message() << "side " << faulty_side << ", attempt " << attempt++);
         AllocationFault none(SIZE_MAX, AllocationFault::Kind::single);
-        if (script != nullptr) std::swap(shortage, none);
-        Conversation talk({make_worker(), make_worker()}, needy, shortage);
+        if (script != nullptr) std::swap(fault, none);
+        Conversation talk({make_worker(), make_worker()}, faulty_side, fault);
         const bool is_open = talk.connect(by_listener);
-        if (script != nullptr) std::swap(shortage, none);
+        if (script != nullptr) std::swap(fault, none);
         if (is_open && script != nullptr) script(talk);
-        talk.part();
+        talk.disconnect();
         return !HasFailure();
       });
-      EXPECT_GT(struck, 0U);
+      EXPECT_GT(fired, 0U);
     }
   }
 };
@@ -255,20 +256,20 @@ TEST_P(OutOfMemory, NoActiveMessageIsLostUnnoticed) { sweep(false, exchange_acti
 TEST_P(OutOfMemory, NoRemoteAccessGivesAFalseResult) { sweep(false, access_memory); }
 
 TEST_P(OutOfMemory, AWorkerThatTalksToItselfLosesNothing) {
-  EXPECT_GT(fail_each_allocation([&](AllocationFault& shortage) {
+  EXPECT_GT(fail_each_allocation([&](AllocationFault& fault) {
               Worker worker = make_worker();
               const Endpoint self = *worker.connect(*worker.address());
               const Bytes data(large_bytes, std::byte{1});
               Bytes room(large_bytes);
-              const auto [sent, got] = shortage.during([&] {
+              const auto [sent, got] = fault.during([&] {
                 const Request send = worker.send(self, 1, data);
                 if (!send.pending()) return std::pair(send.status(), Status::limit_reached);
                 const Request receive = worker.receive({.tag = 1, .source = self}, room);
                 if (!receive.pending()) worker.cancel(send);
                 return std::pair(worker.wait(send).status, worker.wait(receive).status);
               });
-              EXPECT_EQ(got, shortage.has_fired() && got != Status::ok ? Status::limit_reached
-                                                                       : Status::ok);
+              EXPECT_EQ(
+                  got, fault.has_fired() && got != Status::ok ? Status::limit_reached : Status::ok);
               EXPECT_TRUE(got == Status::ok ? room == data : sent != Status::ok);
               return !HasFailure();
             }),
@@ -278,7 +279,7 @@ TEST_P(OutOfMemory, AWorkerThatTalksToItselfLosesNothing) {
 TEST_P(OutOfMemory, AWorkerEndsWithoutMemory) {
   Worker& one = add_worker();
   Worker& other = add_worker();
-  const Endpoint peer = join(one, other).first;
+  const Endpoint peer = connect_pair(one, other).first;
   std::vector<Status> outcomes;
   outcomes.reserve(2);
   for (const Request each : {one.send(peer, 1, buffer(large_bytes)), one.receive({}, buffer(8))}) {

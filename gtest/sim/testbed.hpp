@@ -1,4 +1,5 @@
-// Two workers that rules can harm, on the simulator or on a real transport, driven by one thread.
+// Two workers that one thread drives, on the simulator or on a real transport. Rules can inject
+// faults into either.
 #pragma once
 
 #include <functional>
@@ -9,14 +10,15 @@
 
 namespace keel::test {
 
-class Bench {
+class Testbed {
  public:
   /// Payloads above this size go by rendezvous.
   static constexpr std::size_t eager_limit_bytes = 1024;
 
-  /// `transport` is "sim", "shm" or "tcp". With `read`, a receiver reads its payloads if it can.
-  static std::unique_ptr<Bench> make(const std::string& transport, bool read);
-  virtual ~Bench() = default;
+  /// `transport` is "sim", "shm" or "tcp". With `read`, a rendezvous receiver reads the payload
+  /// from the sender's memory if it can.
+  static std::unique_ptr<Testbed> make(const std::string& transport, bool read);
+  virtual ~Testbed() = default;
 
   virtual sim::Stage& stage() = 0;
   virtual Worker& worker(int side) = 0;

@@ -1,4 +1,4 @@
-// What Keel says of its settings, of this host and of an endpoint's transport is true.
+// The queries about settings, this host and an endpoint's transport give true answers.
 #include <sched.h>
 #include <sys/resource.h>
 
@@ -23,7 +23,7 @@ TransportInfo transport_under(const Settings& given, std::string_view name) {
   return named(transports(*Context::create(given)), name);
 }
 
-/// While it lasts, no ring can be made.
+/// Lowers RLIMIT_FSIZE while it exists, so that no shared-memory ring can be created.
 class TightFileLimit {
  public:
   TightFileLimit() {
@@ -72,7 +72,7 @@ TEST(SettingsTable, IsTheOneInTheManual) {
                                                    << table.str();
 }
 
-TEST(Survey, ThisProcessorIsOnItsNodeAndMemoryCanBePlacedThere) {
+TEST(Query, ThisProcessorIsOnItsNodeAndMemoryCanBePlacedThere) {
   unsigned cpu = 0;
   unsigned id = 0;
   ASSERT_EQ(getcpu(&cpu, &id), 0);
@@ -86,7 +86,7 @@ TEST(Survey, ThisProcessorIsOnItsNodeAndMemoryCanBePlacedThere) {
               loopback_worker({}).allocate(1, {.numa_node = node->id}).ok());
 }
 
-TEST(Survey, ListsTheTransportsInTheOrderOfPreference) {
+TEST(Query, ListsTheTransportsInTheOrderOfPreference) {
   std::vector<std::string_view> names;
   for (const TransportInfo& each : transports(*Context::create())) {
     names.push_back(each.name);
@@ -95,7 +95,7 @@ TEST(Survey, ListsTheTransportsInTheOrderOfPreference) {
   EXPECT_EQ(names, (std::vector<std::string_view>{"self", "shm", "ib", "tcp"}));
 }
 
-TEST(Survey, WhatASettingRulesOutNamesThatSetting) {
+TEST(Query, WhatASettingRulesOutNamesThatSetting) {
   const auto expect_ruled_out = [](const auto& part, std::string_view setting) {
     EXPECT_FALSE(part.usable) << setting;
     EXPECT_TRUE(has(part.reason, setting)) << part.reason;
@@ -113,7 +113,7 @@ TEST(Survey, WhatASettingRulesOutNamesThatSetting) {
   EXPECT_TRUE(has(transport_under({{"tcp_interfaces", "lo"}}, "tcp").reason, "this host alone"));
 }
 
-TEST(Survey, WhatALimitRulesOutNamesThatLimit) {
+TEST(Query, WhatALimitRulesOutNamesThatLimit) {
   const TightFileLimit limit;
   const TransportInfo shm = transport_under({}, "shm");
   EXPECT_FALSE(shm.usable);

@@ -7,10 +7,10 @@
 namespace keel::test {
 namespace {
 
-KEEL_SCENARIOS(Field, every_data_path());
-KEEL_SCENARIOS(FieldSleep, real_setups());
+KEEL_SCENARIOS(Pitfalls, every_data_path());
+KEEL_SCENARIOS(SleepPitfalls, real_setups());
 
-TEST_P(Field, ASenderThatClosesAndExitsWithUnreadDataStillDeliversThenClosesInOrder) {
+TEST_P(Pitfalls, ASenderThatClosesAndExitsWithUnreadDataStillDeliversThenClosesInOrder) {
   run(
       [](Role& me) {
         me.idle_barrier();
@@ -31,7 +31,7 @@ TEST_P(Field, ASenderThatClosesAndExitsWithUnreadDataStillDeliversThenClosesInOr
       });
 }
 
-TEST_P(Field, EveryCallbackHasRunWhenAForcedCloseCompletes) {
+TEST_P(Pitfalls, EveryCallbackHasRunWhenAForcedCloseCompletes) {
   run(
       [](Role& me) {
         std::vector<const Watched*> in_flight;
@@ -56,7 +56,7 @@ TEST_P(Field, EveryCallbackHasRunWhenAForcedCloseCompletes) {
       });
 }
 
-TEST_P(Field, EveryCallbackHasRunWhenAWaitForAForcedCloseReturns) {
+TEST_P(Pitfalls, EveryCallbackHasRunWhenAWaitForAForcedCloseReturns) {
   run(
       [](Role& me) {
         const Watched& send = me.watch(me.post_send(1, large_bytes));
@@ -68,7 +68,7 @@ TEST_P(Field, EveryCallbackHasRunWhenAWaitForAForcedCloseReturns) {
       [](Role& me) { me.idle_barrier(); });
 }
 
-TEST_P(Field, DestroyingAWorkerWithAStuckSendReturnsAndEndsEachRequest) {
+TEST_P(Pitfalls, DestroyingAWorkerWithAStuckSendReturnsAndEndsEachRequest) {
   run(
       [](Role& me) {
         const Watched& stuck = me.watch(me.post_send(1, 4 * mib));
@@ -89,7 +89,7 @@ TEST_P(Field, DestroyingAWorkerWithAStuckSendReturnsAndEndsEachRequest) {
       });
 }
 
-TEST_P(Field, ACancelAfterTheMatchLosesAndTheReceiveCompletesWhole) {
+TEST_P(Pitfalls, ACancelAfterTheMatchLosesAndTheReceiveCompletesWhole) {
   constexpr std::size_t size = 10'000'000;
   run([](Role& me) { me.send(1, size); },
       [](Role& me) {
@@ -102,7 +102,7 @@ TEST_P(Field, ACancelAfterTheMatchLosesAndTheReceiveCompletesWhole) {
       });
 }
 
-TEST_P(Field, ABufferIsKeelsUntilItsOutcomeIsReportedAndIsNeverWrittenAfter) {
+TEST_P(Pitfalls, ABufferIsKeelsUntilItsOutcomeIsReportedAndIsNeverWrittenAfter) {
   run(
       [](Role& me) {
         me.barrier();
@@ -129,7 +129,7 @@ TEST_P(Field, ABufferIsKeelsUntilItsOutcomeIsReportedAndIsNeverWrittenAfter) {
       });
 }
 
-TEST_P(Field, ASenderGivesUpALargeSendThatIsNeverMatchedAndKeepsItsEndpoint) {
+TEST_P(Pitfalls, ASenderGivesUpALargeSendThatIsNeverMatchedAndKeepsItsEndpoint) {
   run_both([](Role& me) {
     const Request cancelled = me.post_send(1, 4 * mib);
     const Request late = me.post_send(1, 4 * mib, {.deadline = me.in(Duration(20'000'000))});
@@ -141,7 +141,7 @@ TEST_P(Field, ASenderGivesUpALargeSendThatIsNeverMatchedAndKeepsItsEndpoint) {
   });
 }
 
-TEST_P(Field, EightBytesForAFourByteReceiveAreOneErrorAndTheRestArrive) {
+TEST_P(Pitfalls, EightBytesForAFourByteReceiveAreOneErrorAndTheRestArrive) {
   run(
       [](Role& me) {
         me.barrier();
@@ -155,7 +155,7 @@ TEST_P(Field, EightBytesForAFourByteReceiveAreOneErrorAndTheRestArrive) {
       });
 }
 
-TEST_P(Field, APeerThatIsRemovedAndInsertedAgainWhileItSendsLosesNoMessage) {
+TEST_P(Pitfalls, APeerThatIsRemovedAndInsertedAgainWhileItSendsLosesNoMessage) {
   run_unconnected({[](Role& me) {
                      me.peer = me.connect(1);
                      me.send(0, 8);
@@ -177,8 +177,8 @@ TEST_P(Field, APeerThatIsRemovedAndInsertedAgainWhileItSendsLosesNoMessage) {
                    }});
 }
 
-// The sender has to sleep hundreds of times, so that waking by a timer would outlast its patience.
-TEST_P(FieldSleep, ASleepingSenderWakesAsSoonAsThereIsRoom) {
+// The sender sleeps hundreds of times, so if only a timer woke it, it would exceed `wait_limit`.
+TEST_P(SleepPitfalls, ASleepingSenderWakesAsSoonAsThereIsRoom) {
   constexpr int count = 4000;
   set("spin_time", "0");
   run(
@@ -206,7 +206,7 @@ Duration thread_cpu_time() {
   return std::chrono::seconds(time.tv_sec) + Duration(time.tv_nsec);
 }
 
-TEST_P(FieldSleep, AServerWhoseOnlyClientHasClosedOrDiedUsesNoCpu) {
+TEST_P(SleepPitfalls, AServerWhoseOnlyClientHasClosedOrDiedUsesNoCpu) {
   for (const bool closes : {true, false}) {
     run(
         [](Role& me) {
@@ -227,7 +227,7 @@ TEST_P(FieldSleep, AServerWhoseOnlyClientHasClosedOrDiedUsesNoCpu) {
   }
 }
 
-TEST_P(FieldSleep, APeersDeathFiresTheDescriptorOfASleepingWorker) {
+TEST_P(SleepPitfalls, APeersDeathFiresTheDescriptorOfASleepingWorker) {
   run(
       [](Role& me) {
         ASSERT_TRUE(settle(me.worker));

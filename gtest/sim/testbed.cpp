@@ -1,5 +1,5 @@
-// The simulated bench and the real one.
-#include "sim/bench.hpp"
+// The testbed on the simulator, and the one on a real transport.
+#include "sim/testbed.hpp"
 
 #include <poll.h>
 
@@ -10,9 +10,9 @@ namespace {
 
 Setting cross_memory(bool read) { return {"shm_cross_memory", read ? "always" : "never"}; }
 
-class SimulatedBench final : public Bench {
+class SimulatedTestbed final : public Testbed {
  public:
-  explicit SimulatedBench(bool read)
+  explicit SimulatedTestbed(bool read)
       : world_(1, {.network = {.window_bytes = 100'000,
                                .readable_chance = 1,
                                .refused_read_chance = 0,
@@ -31,9 +31,9 @@ class SimulatedBench final : public Bench {
   std::array<Worker*, 2> workers_{&world_.add_worker("client"), &world_.add_worker("server")};
 };
 
-class RealBench final : public Bench {
+class RealTestbed final : public Testbed {
  public:
-  RealBench(const std::string& transport, bool read)
+  RealTestbed(const std::string& transport, bool read)
       : context_(Context::create({{"transports", transport},
                                   {"tcp_interfaces", "lo"},
                                   {"tcp_eager_limit", std::to_string(eager_limit_bytes)},
@@ -68,9 +68,9 @@ class RealBench final : public Bench {
 
 }  // namespace
 
-std::unique_ptr<Bench> Bench::make(const std::string& transport, bool read) {
-  if (transport == "sim") return std::make_unique<SimulatedBench>(read);
-  return std::make_unique<RealBench>(transport, read);
+std::unique_ptr<Testbed> Testbed::make(const std::string& transport, bool read) {
+  if (transport == "sim") return std::make_unique<SimulatedTestbed>(read);
+  return std::make_unique<RealTestbed>(transport, read);
 }
 
 }  // namespace keel::test

@@ -1,7 +1,14 @@
-"""Checks that includes point one way: from the users of the API, through the core, to the base."""
+"""Checks that includes point one way: from the users of the API, through the core, to the base.
+
+`violations` checks one file against the table of layers. `cycles` checks all folders of src, at any
+depth, so it also finds cycles inside one layer.
+"""
 
 import posixpath
 import re
+from collections import deque
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
 from pathlib import PurePosixPath
 
 API = ("include/keel/",)
@@ -9,9 +16,10 @@ UTIL = (*API, "src/util/")
 GASPI = (*API, "include/gaspi/")
 BASE = (*UTIL, "src/base/")
 MEM = (*BASE, "src/mem/")
-PROTOCOLS = (*MEM, "src/proto/", "src/tag/", "src/am/", "src/rma/")
+# A protocol describes a transfer, but never touches a lane. Only the core combines tag, am and rma.
+PROTO = (*MEM, "src/proto/", "src/transports/transfer.hpp")
 TRANSPORTS = (*MEM, "src/transports/")
-CORE = (*PROTOCOLS, *TRANSPORTS, "src/core/")
+CORE = (*PROTO, *TRANSPORTS, "src/tag/", "src/am/", "src/rma/", "src/core/")
 
 # What the files under each directory may include, besides their own directory.
 ALLOWED = {
@@ -20,10 +28,10 @@ ALLOWED = {
     "src/util/": API,
     "src/base/": UTIL,
     "src/mem/": BASE,
-    "src/proto/": PROTOCOLS,
-    "src/tag/": PROTOCOLS,
-    "src/am/": PROTOCOLS,
-    "src/rma/": PROTOCOLS,
+    "src/proto/": PROTO,
+    "src/tag/": PROTO,
+    "src/am/": PROTO,
+    "src/rma/": PROTO,
     "src/transports/": TRANSPORTS,
     "src/core/": CORE,
     "src/sim/": CORE,
@@ -51,6 +59,13 @@ def resolve(name: str, includer: str, tree: set[str]) -> str | None:
     return None
 
 
+def includes(text: str) -> Iterator[tuple[int, str]]:
+    """The line number and the name of each include."""
+    for number, line in enumerate(text.splitlines(), start=1):
+        if include := INCLUDE.match(line):
+            yield number, include[1]
+
+
 def may_depend_on(header: str, name: str) -> bool:
     """Whether a public header may include `name` from outside the project."""
     if header.endswith(".h"):
@@ -67,13 +82,56 @@ def violations(path: str, text: str, tree: set[str]) -> list[str]:
     if layer is None:
         return [f"{path}: belongs to no layer; add its directory to contrib/lib/layers.py"]
     found = []
-    for number, line in enumerate(text.splitlines(), start=1):
-        if not (include := INCLUDE.match(line)):
-            continue
-        name = include[1]
+    for number, name in includes(text):
         if target := resolve(name, path, tree):
             if not target.startswith((layer, *ALLOWED[layer])):
                 found.append(f"{path}:{number}: {layer} may not include {target}")
         elif layer in API and not may_depend_on(path, name):
             found.append(f"{path}:{number}: {name} is not in the standard library")
     return found
+
+
+# For each folder, the other folders that it includes, with one include as the example of each.
+FolderGraph = dict[str, dict[str, str]]
+
+
+def folder_graph(sources: Mapping[str, str]) -> FolderGraph:
+    tree = set(sources)
+    graph: FolderGraph = {posixpath.dirname(path): {} for path in sorted(sources)}
+    for path, text in sorted(sources.items()):
+        for number, name in includes(text):
+            if target := resolve(name, path, tree):
+                start, end = posixpath.dirname(path), posixpath.dirname(target)
+                if start != end:
+                    graph[start].setdefault(end, f"{path}:{number} includes {target}")
+    return graph
+
+
+def shortest_cycle(graph: FolderGraph, start: str) -> list[str]:
+    """The folders of a shortest cycle through `start`. Empty if there is none."""
+    paths = deque([[start]])
+    seen = {start}
+    while paths:
+        path = paths.popleft()
+        if start in graph[path[-1]]:
+            return path
+        unseen = sorted(graph[path[-1]].keys() - seen)
+        seen.update(unseen)
+        paths.extend([*path, folder] for folder in unseen)
+    return []
+
+
+def cycles(sources: Mapping[str, str]) -> list[str]:
+    """Describes a shortest cycle through each folder that is on one. `sources` has texts by path.
+
+    A folder stands for its own files only: each subfolder is a separate node.
+    """
+    graph = folder_graph(sources)
+    found: dict[frozenset[str], str] = {}
+    for start in graph:
+        if cycle := shortest_cycle(graph, start):
+            closed = [*cycle, start]
+            examples = [graph[one][other] for one, other in pairwise(closed)]
+            heading = f"include cycle between folders: {' -> '.join(closed)}"
+            found.setdefault(frozenset(cycle), "\n  ".join([heading, *examples]))
+    return list(found.values())

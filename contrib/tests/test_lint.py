@@ -1,9 +1,9 @@
-"""That contrib/lint enforces the layers, and lets no file escape clang-tidy."""
+"""That contrib/lint enforces the layers, finds include cycles, and tidies every file."""
 
 import unittest
 
 from lib import ROOT
-from lib.layers import violations
+from lib.layers import cycles, violations
 from lib.tidy import Target, plan
 
 TREE = {
@@ -11,7 +11,11 @@ TREE = {
     "src/base/list.hpp",
     "src/core/engine.hpp",
     "src/proto/machine.hpp",
+    "src/am/handlers.hpp",
+    "src/rma/target.hpp",
+    "src/tag/matcher.hpp",
     "src/transports/lane.hpp",
+    "src/transports/transfer.hpp",
     "tools/perf/plan.hpp",
 }
 
@@ -41,6 +45,65 @@ class Layers(unittest.TestCase):
         ):
             with self.subTest(path=path):
                 self.assertEqual(len(violations(path, f"#include {name}", TREE)), 1)
+
+    def test_a_protocol_sees_transfers_but_no_lane_worker_or_sibling(self) -> None:
+        shared = {"base/list.hpp", "proto/machine.hpp", "transports/transfer.hpp"}
+        names = [path.removeprefix("src/") for path in TREE if path.startswith("src/")]
+        for folder in ("proto", "proto/eager", "proto/rndv", "tag", "am", "rma"):
+            for name in names:
+                with self.subTest(folder=folder, name=name):
+                    found = violations(f"src/{folder}/file.cpp", f'#include "{name}"', TREE)
+                    self.assertEqual(not found, name in shared or name.startswith(f"{folder}/"))
+
+
+def cycles_among(includes: dict[str, str]) -> list[str]:
+    """Each key is a file in src, and its value lists what the file includes."""
+    return cycles(
+        {
+            f"src/{path}": "".join(f'#include "{name}"\n' for name in names.split())
+            for path, names in includes.items()
+        }
+    )
+
+
+class Cycles(unittest.TestCase):
+    def test_a_diamond_and_includes_within_a_folder_are_no_cycle(self) -> None:
+        includes = {
+            "a/a.hpp": "b/b.hpp c/c.hpp keel/keel.hpp",
+            "b/b.hpp": "d/one.hpp",
+            "c/c.hpp": "d/two.hpp",
+            "d/one.hpp": "d/two.hpp",
+            "d/two.hpp": "one.hpp",
+        }
+        self.assertEqual(cycles_among(includes), [])
+
+    def test_a_cycle_is_shown_once_with_one_include_for_each_edge(self) -> None:
+        includes = {
+            "core/a/a.hpp": "vector core/b/b.hpp",
+            "core/a/more.hpp": "core/b/b.hpp",
+            "core/b/b.hpp": "",
+            "core/b/b.cpp": "../c/deep/c.hpp",
+            "core/c/deep/c.hpp": "core/a/more.hpp",
+            "sim/outside.hpp": "core/a/a.hpp",
+        }
+        wanted = (
+            "include cycle between folders: "
+            "src/core/a -> src/core/b -> src/core/c/deep -> src/core/a\n"
+            "  src/core/a/a.hpp:2 includes src/core/b/b.hpp\n"
+            "  src/core/b/b.cpp:1 includes src/core/c/deep/c.hpp\n"
+            "  src/core/c/deep/c.hpp:1 includes src/core/a/more.hpp"
+        )
+        self.assertEqual(cycles_among(includes), [wanted])
+
+    def test_a_folder_and_its_subfolder_are_separate_nodes(self) -> None:
+        includes = {"net/lane.hpp": "", "net/tcp/lane.hpp": "net/lane.hpp"}
+        self.assertEqual(cycles_among(includes), [])
+        self.assertEqual(len(cycles_among(includes | {"net/all.cpp": "net/tcp/lane.hpp"})), 1)
+
+    def test_every_folder_on_a_cycle_is_reported(self) -> None:
+        includes = {"a/a.hpp": "b/b.hpp", "b/b.hpp": "a/a.hpp c/c.hpp", "c/c.hpp": "b/b.hpp"}
+        found = [message.splitlines()[0].partition(": ")[2] for message in cycles_among(includes)]
+        self.assertEqual(found, ["src/a -> src/b -> src/a", "src/c -> src/b -> src/c"])
 
 
 class Units(unittest.TestCase):

@@ -175,6 +175,12 @@ TEST(PerfTool, VerifyCatchesAWrongPayload) {
   listener.expect_failure("message 0 of 8 bytes is wrong at byte 0");
 }
 
+TEST(PerfTool, ReadsASizeAsTheSettingsDo) {
+  const auto results = Perf("memcpy-bw --size 1.5KiB --iters 1 --json").results();
+  ASSERT_EQ(results.size(), 1U);
+  EXPECT_EQ(results[0].at("size"), 1536);
+}
+
 TEST(PerfTool, AWrongCommandLineGetsItsCause) {
   const std::vector<std::pair<std::string, std::string>> cases = {
       {"", "TEST"},
@@ -185,6 +191,7 @@ TEST(PerfTool, AWrongCommandLineGetsItsCause) {
       {"tag-lat --size=-1", "--size"},
       {"tag-lat --size 8:", "--size"},
       {"tag-lat --size lots", "--size"},
+      {"tag-lat --size 4.096", "--size"},
       {"tag-lat --size 64:8", "--size"},
       {"tag-lat --size 1T", "no memory"},
       {"tag-lat --iters 0", "--iters"},

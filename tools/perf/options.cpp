@@ -10,19 +10,14 @@
 #include "keel/diagnostics.hpp"
 #include "perf/benchmarks.hpp"
 #include "perf/growth/table.hpp"
+#include "util/units.hpp"
 
 namespace keel::perf {
 namespace {
 
-std::size_t parse_size(const std::string& text) {
-  try {
-    std::string bytes = text;
-    const std::string error = CLI::AsSizeValue(/*kb_is_1000=*/false)(bytes);
-    if (!error.empty()) throw CLI::ValidationError(error);
-    return std::stoull(bytes);
-  } catch (const std::exception&) {
-    throw std::runtime_error(fmt::format("--size: '{}' is no size such as 8, 64K or 1M", text));
-  }
+std::size_t size_of(const std::string& text) {
+  if (const auto size_bytes = parse_size(text)) return *size_bytes;
+  throw std::runtime_error(fmt::format("--size: '{}' is no size such as 8, 64K or 1M", text));
 }
 
 std::string help_footer() {
@@ -44,8 +39,8 @@ void declare_options(CLI::App& app, Options& options) {
   Plan& plan = options.plan;
   const auto set_sizes = [&plan](const std::string& text) {
     const std::size_t colon = text.find(':');
-    plan.min_size_bytes = parse_size(text.substr(0, colon));
-    plan.max_size_bytes = parse_size(colon == std::string::npos ? text : text.substr(colon + 1));
+    plan.min_size_bytes = size_of(text.substr(0, colon));
+    plan.max_size_bytes = size_of(colon == std::string::npos ? text : text.substr(colon + 1));
   };
   const CLI::Validator count = CLI::Range(std::int64_t{0}, INT64_MAX).description("");
 

@@ -3,7 +3,6 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
-#include <charconv>
 #include <chrono>
 #include <fstream>
 #include <nlohmann/json.hpp>
@@ -12,6 +11,7 @@
 #include "output.hpp"
 #include "sim/allocator.hpp"
 #include "sim/crash_message.hpp"
+#include "util/units.hpp"
 
 namespace {
 
@@ -31,10 +31,7 @@ struct Options {
 };
 
 std::uint64_t parse_seed(std::string_view text) {
-  std::uint64_t seed = 0;
-  const char* end = text.data() + text.size();
-  const auto [stop, error] = std::from_chars(text.data(), end, seed);
-  if (error == std::errc{} && stop == end) return seed;
+  if (const auto seed = keel::parse_number<std::uint64_t>(text)) return *seed;
   throw CLI::ValidationError(fmt::format("'{}' is not a seed, which is a whole number", text));
 }
 

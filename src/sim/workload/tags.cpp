@@ -120,7 +120,10 @@ class TagWorkload final : public Workload {
   bool probe_and_claim(Actor& actor, Filter filter) {
     run_.count_operation();
     const auto probed = actor.call([&](Worker& worker) { return worker.probe(filter.match); });
-    const auto claimed = actor.call([&](Worker& worker) { return worker.claim(filter.match); });
+    const auto claim = [&](Worker& worker) { return worker.claim(filter.match); };
+    // Here `limit_reached` reports lost messages. A claim does so only once, so it is not repeated.
+    const auto claimed =
+        probed.status() == Status::limit_reached ? actor.try_call(claim) : actor.call(claim);
     filter.source.resolve(actor);
     const bool found = claimed && claimed.value();
     run_.expect(found == (probed && probed.value()) &&

@@ -16,10 +16,10 @@ class RingFuzzer final : public LaneSink {
     std::array<int, 2> ends{};
     require(socketpair(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK, 0, ends.data()) == 0, "no sockets");
     peers_socket_ = Descriptor::open([&] { return ends[1]; });
-    peers_view_ = shm::Segment::map(file, shm::Side::dialer).value();
+    peers_view_ = shm::Segment::map(file, shm::Side::connector).value();
     peers_view_.join(0);
     producer_ = shm::Producer(peers_view_.outgoing);
-    mailbox_ = shm::Mailbox(peers_view_.outgoing.control().mailbox, shm::Side::dialer);
+    fastbox_ = shm::Fastbox(peers_view_.outgoing.control().fastbox, shm::Side::connector);
     shm::Segment own = shm::Segment::map(file, shm::Side::acceptor).value();
     incoming_ = own.incoming;
     lane_.set_sink(*this);
@@ -30,7 +30,7 @@ class RingFuzzer final : public LaneSink {
     while (input_.has_more()) {
       const std::size_t choice = input_.below(16);
       if (choice < 5) publish();
-      if (choice == 5) mail();
+      if (choice == 5) send_by_fastbox();
       if (choice == 6) change_lap();
       if (choice == 7) forge_header();
       if (choice == 8) scribble_on_controls();
@@ -58,7 +58,7 @@ class RingFuzzer final : public LaneSink {
     require(!has_failed_ && !bytes.empty(), "a call after the failure, or with no bytes");
     const bool is_in_ring = bytes.data() >= incoming_.start + shm::control_bytes &&
                             bytes.data() + bytes.size() <= incoming_.start + incoming_.size_bytes;
-    require(is_in_ring || bytes.size() <= shm::Mailbox::most_bytes,
+    require(is_in_ring || bytes.size() <= shm::Fastbox::most_bytes,
             "a record that is not within the ring");
     if (is_damaged_) return;
     require(!published_.empty() && published_.front() == bytes.size(), "an invented record");
@@ -89,19 +89,19 @@ class RingFuzzer final : public LaneSink {
   }
 
   // Out of turn, or with any size, it is damage.
-  void mail() {
-    const auto word = peers_view_.outgoing.control().mailbox.load();
+  void send_by_fastbox() {
+    const auto word = peers_view_.outgoing.control().fastbox.load();
     const bool has_turn =
-        word == 0 || shm::Header::unpack(word).kind == shm::RecordKind::acceptors_mail;
-    const std::size_t size_bytes = input_.near({1, shm::Mailbox::most_bytes}) % 256;
-    is_damaged_ |= !has_turn || size_bytes - 1 >= shm::Mailbox::most_bytes;
-    mailbox_.publish(producer_.position(), size_bytes);
+        word == 0 || shm::Header::unpack(word).kind == shm::RecordKind::acceptor_fastbox;
+    const std::size_t size_bytes = input_.near({1, shm::Fastbox::most_bytes}) % 256;
+    is_damaged_ |= !has_turn || size_bytes - 1 >= shm::Fastbox::most_bytes;
+    fastbox_.publish(producer_.position(), size_bytes);
     published_.push_back(size_bytes);
   }
 
   void change_lap() {
-    if (input_.one_in(4)) return void(producer_.give_back_tail());
-    if (input_.one_in(4)) return void(producer_.give_back_all());
+    if (input_.one_in(4)) return void(producer_.release_extension());
+    if (input_.one_in(4)) return void(producer_.release_all());
     producer_.lengthen_lap();
   }
 
@@ -121,10 +121,10 @@ class RingFuzzer final : public LaneSink {
     shm::Control& control =
         (input_.one_in(2) ? peers_view_.outgoing : peers_view_.incoming).control();
     const std::array words{&control.consumed, &control.wants_room, &control.closed,
-                           &control.mailbox, &control.is_far};
+                           &control.fastbox, &control.is_far};
     const std::uint64_t word = input_.one_in(4) ? input_.word() : 64 * input_.below(16384);
     input_.among(words)->store(word);
-    control.attention.store(static_cast<shm::Attention>(input_.below(4)));
+    control.state.store(static_cast<shm::ConsumerState>(input_.below(4)));
     is_damaged_ = true;
   }
 
@@ -146,13 +146,13 @@ class RingFuzzer final : public LaneSink {
   Input& input_;
   Config config_ = make_config({}).value();
   std::unique_ptr<Reactor> reactor_ = Reactor::create(config_).value();
-  shm::Home home_{*reactor_};
-  shm::ShmLane lane_{home_};
+  shm::Interface iface_{*reactor_};
+  shm::ShmLane lane_{iface_};
   shm::Ring incoming_;
   Descriptor peers_socket_;
   shm::Segment peers_view_;
   shm::Producer producer_;
-  shm::Mailbox mailbox_;
+  shm::Fastbox fastbox_;
   std::deque<std::size_t> published_;
   bool is_damaged_ = false;
   bool has_failed_ = false;

@@ -19,8 +19,8 @@ constexpr std::size_t huge_page_bytes = std::size_t{2} << 20;
 constexpr std::size_t stretch_bytes = huge_page_bytes;
 constexpr std::size_t growth_bytes = std::size_t{256} << 10;
 
-// The last page of a mapping that can still grow is no region's, so that it has the attributes
-// that the next pages are to inherit.
+// No region gets the last page of a mapping that can still grow. That page thus keeps the
+// attributes that new pages must inherit.
 std::size_t mapped_bytes_for(std::size_t used_bytes, std::size_t file_bytes) {
   return std::min(whole_units(used_bytes + 1, growth_bytes), file_bytes);
 }
@@ -52,7 +52,7 @@ Result<std::shared_ptr<Arena>> Arena::create_for(std::size_t size_bytes,
                                                  const Placement& placement) {
   const std::size_t least_bytes = whole_units(size_bytes, huge_page_bytes);
   const bool is_common = !needs_its_own(size_bytes);
-  // The pool of huge pages takes no notice of a node until it is too late to fail.
+  // The kernel applies a NUMA policy to reserved huge pages only at a fault, too late for an error.
   if (!is_common && !placement.numa_node) {
     // Taking the pages now turns an empty pool into an error here, and not a SIGBUS later.
     auto file = SharedFile::create(least_bytes, Pages::huge, least_bytes);
@@ -99,7 +99,7 @@ std::optional<MutableBytes> Arena::cut(std::size_t size_bytes) noexcept {
     }
   }
   used_bytes_ = end;
-  // The program has asked for that with `mlockall`. Past its limit, the region works unlocked.
+  // The program has called `mlockall`. Beyond RLIMIT_MEMLOCK, the region works unlocked.
   if (locks_regions_) mlock(taken.data(), taken.size());
   return taken.first(size_bytes);
 }

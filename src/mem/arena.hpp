@@ -1,4 +1,4 @@
-// A large, sparse memory file from which regions are cut, so that they need no descriptor each.
+// An arena is a large, sparse memory file that holds many regions, so that they share a descriptor.
 //
 // No offset is handed out twice, so a peer's late read cannot find another region. Only the part
 // that holds regions is accessible, since `mlockall` fills every page that is.
@@ -25,7 +25,7 @@ inline constexpr std::size_t largest_region_bytes = std::size_t{1} << 56;
 }
 
 /// What the regions of one arena have in common. It is set for the arena as a whole, because the
-/// kernel keeps a mapping for each stretch that differs, and allows a process some 65,000.
+/// kernel keeps a mapping (VMA) for each range that differs, and allows a process some 65,000.
 struct Placement {
   [[nodiscard]] static Placement of(std::size_t size_bytes, std::optional<int> numa_node) noexcept;
   bool operator<(const Placement& other) const noexcept {
@@ -50,9 +50,9 @@ class Arena {
   /// Peers may still have it mapped, which must not keep its pages.
   ~Arena() { punch(0, file_.size_bytes); }
 
-  /// Nothing if it does not fit.
+  /// Allocates a region from the arena. Empty if it does not fit.
   [[nodiscard]] std::optional<MutableBytes> cut(std::size_t size_bytes) noexcept;
-  /// Gives the pages of what was cut back to the system. True if that has released a stretch.
+  /// Frees the pages of a region from `cut`. True if that has released a whole stretch.
   bool free_region(MutableBytes memory) noexcept;
 
   [[nodiscard]] const FileName& name() const noexcept { return file_.name; }

@@ -1,4 +1,4 @@
-// Takes a list of pieces apart, into parts of any size.
+// Copies from a scatter-gather list, in parts of any size.
 #pragma once
 
 #include <algorithm>

@@ -1,5 +1,6 @@
 // The table in which a worker shows the peers on its host which of its regions still exist. Only
-// the owner writes it. Each side maps just the first part, as far as it has met regions.
+// the owner writes it. Each side maps just the first part, up to the highest region that it has
+// seen.
 #pragma once
 
 #include <algorithm>
@@ -32,7 +33,7 @@ class LiveTable {
   static constexpr std::size_t size_bytes = (1 + region_words) * 8;
   static constexpr std::size_t least_mapped_bytes = 4096;
 
-  /// How much of the table to map for the sake of a region.
+  /// How much of the table must be mapped to cover a region.
   [[nodiscard]] static constexpr std::size_t bytes_for(std::uint64_t region_id) noexcept {
     return std::clamp(std::bit_ceil((index_of(region_id) + 1) * 8), least_mapped_bytes, size_bytes);
   }

@@ -1,4 +1,4 @@
-// Memory files that their owner keeps open, so that peers on the host can map them unaided.
+// Memory files that their owner keeps open, so that peers on the host can map them through /proc.
 #pragma once
 
 #include <cstddef>

@@ -1,7 +1,8 @@
-// The words of a lane by which the owner of mapped memory revokes a peer's stores.
+// The shared words of a lane by which the owner of mapped memory revokes a peer's stores.
 //
-// The peer stores in short steps. It announces each in `step`, and then checks `closed` and the
-// region's live word. The owner changes one of those, and then waits out the step that it finds.
+// The peer stores in short *steps*. It announces each in `step`, and then checks `closed` and the
+// region's live word. The owner changes one of those two, and then waits for the current step to
+// end.
 #pragma once
 
 #include <atomic>
@@ -18,9 +19,9 @@ struct StoreGate {
 
   const std::atomic<std::uint64_t>* closed = nullptr;  // not zero once the lane has ended
   std::atomic<std::uint64_t>* step = nullptr;          // zero between steps
-  /// The owner cannot order a step's announcement before its checks with `membarrier`.
+  /// True if `membarrier` is unavailable, so a step needs a fence between announcing and checking.
   bool needs_fence = false;
-  /// Only then are awaited steps allowed, since a process stops as a whole.
+  /// Steps without rseq are allowed only within one process, whose threads all stop together.
   bool is_same_process = false;
 };
 

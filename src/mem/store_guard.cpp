@@ -32,14 +32,14 @@ bool StoreContext::prepare(const StoreGate& gate) noexcept {
   return true;
 }
 
-// From one to two words.
+// Copies from one to two words, as two words that may overlap.
 template <class Word>
 bool StoreGuard::copy_ends(std::byte* to, ConstBytes from) const noexcept {
   const std::size_t last = from.size() - sizeof(Word);
   return (last == 0 || copy_word<Word>(to, from.data())) && copy_word<Word>(to + last, &from[last]);
 }
 
-// At least one vector. After a restart, the loop goes on where it was.
+// Copies at least one vector. After an rseq restart, the loop resumes where it was.
 bool StoreGuard::copy_vectors(std::byte* to, ConstBytes from) const noexcept {
   std::size_t done = 0;
   Step step(*this);
@@ -59,7 +59,7 @@ bool StoreGuard::copy_vectors(std::byte* to, ConstBytes from) const noexcept {
   return step.is_done;
 }
 
-// Whole blocks, with AVX.
+// Copies whole blocks, with AVX.
 bool StoreGuard::copy_blocks(std::byte* to, ConstBytes from) const noexcept {
   std::size_t done = 0;
   Step step(*this);

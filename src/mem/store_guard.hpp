@@ -69,7 +69,7 @@ class StoreContext : NonMovable {
   }
   /// Makes it ready for the calling thread. False if that thread cannot store through `gate`.
   [[nodiscard]] bool prepare(const StoreGate& gate) noexcept;
-  /// The gate is about to go.
+  /// Call it before the gate is destroyed.
   void reset() noexcept { thread_ = nullptr; }
 
  private:

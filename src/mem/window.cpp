@@ -1,4 +1,4 @@
-// Maps a peer's files on first use, and unmaps what it has given up.
+// Maps a peer's files on first use, and unmaps the parts that the peer has released.
 #include "mem/window.hpp"
 
 #include <algorithm>

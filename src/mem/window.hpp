@@ -29,7 +29,7 @@ class Window {
   [[nodiscard]] LiveWord live_word(const KeyFields& key) const noexcept {
     return table().region(key.region_id, key.nonce);
   }
-  /// Ask before an access, and again after one that reads.
+  /// Call it before an access, and again after an access that reads.
   [[nodiscard]] bool is_live(const KeyFields& key) const noexcept {
     return live_word(key).is_live();
   }
@@ -47,8 +47,8 @@ class Window {
     return start != nullptr && !has_new_releases() ? start : nullptr;
   }
 
-  /// After an access to a located region was cut short. If the region has gone, the access may
-  /// have taken pages after the owner freed them, and this frees them again.
+  /// Call it after an access to a located region has failed. If the region has gone, the access may
+  /// have faulted in pages that the owner had freed, and this frees them again.
   void clean_up_after(const KeyFields& key) noexcept;
 
   /// Unmaps what the owner has released since the last call.
@@ -65,7 +65,7 @@ class Window {
     Mapping mapping;
     std::size_t file_bytes;
     Pages pages;
-    std::uint64_t releases;  // when it was made
+    std::uint64_t releases;  // the owner's count of releases when the view was mapped
     // The region that was located in it last. The view is kept while that is live.
     std::uint64_t region_id = 0;
     std::uint64_t nonce = 0;
@@ -101,7 +101,7 @@ class Window {
   void unmap_dead_views() noexcept;
 
   FileName table_name_;
-  Mapping table_;  // empty if that has failed
+  Mapping table_;  // empty if it could not be mapped
   std::uint64_t releases_ = 0;
   std::array<CachedRegion, 32> cache_{};
   int process_ = 0;

@@ -21,8 +21,8 @@ class ListeningSocket : NonMovable {
   /// may do what the handler may. Neither throws.
   using Evictor = std::function<bool()>;
 
-  /// `refusal` is written to a client for which there is no descriptor, so that it can say why. Its
-  /// memory must outlive this object.
+  /// `refusal` is written to a client for which there is no descriptor, so that it can report why.
+  /// Its memory must outlive this object.
   ListeningSocket(Reactor& reactor, ConstBytes refusal, Handler handler, Evictor evictor = {});
 
   /// Takes a non-blocking socket that is listening already, and perhaps a second one.
@@ -48,7 +48,7 @@ class ListeningSocket : NonMovable {
   Handler handler_;
   Evictor evictor_;
   std::array<Source, 2> sources_{{{*this}, {*this}}};
-  Descriptor spare_;  // given up for a moment, to accept a client that must be refused
+  Descriptor spare_;  // closed for a moment, to accept a client that must be refused
   Timer pause_;
   TimePoint next_warning_;
 };

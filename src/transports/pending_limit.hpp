@@ -1,4 +1,4 @@
-// How many descriptors may be spent on connections whose peers have proved nothing yet.
+// Limits the descriptors that pending connections, whose peers are not yet authenticated, may use.
 #pragma once
 
 #include <sys/resource.h>

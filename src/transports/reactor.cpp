@@ -15,8 +15,8 @@
 namespace keel::detail {
 namespace {
 
-// A look at the kernel costs as much as some fifty empty turns.
-constexpr std::uint32_t turns_between_looks = 4096;
+// A call of epoll costs as much as some fifty empty turns.
+constexpr std::uint32_t turns_between_epolls = 4096;
 constexpr std::uint32_t turns_per_event = 2;
 constexpr std::int64_t ns_per_second = 1'000'000'000;
 
@@ -25,8 +25,8 @@ timespec to_timespec(Duration duration) {
 }
 
 void drain(const Descriptor& counter) {
-  std::uint64_t count = 0;
-  retry_interrupted([&] { return read(counter.get(), &count, sizeof count); });
+  eventfd_t count = 0;
+  eventfd_read(counter.get(), &count);
 }
 
 }  // namespace
@@ -97,7 +97,7 @@ std::size_t Reactor::poll() {
   next_active_ = active_.begin();
   while (next_active_ != active_.end()) events += (next_active_++)->poll();
   turns_ += static_cast<std::uint32_t>(1 + active_count_ + turns_per_event * events);
-  if (turns_ >= turns_between_looks || active_count_ == 0 || is_due) [[unlikely]] {
+  if (turns_ >= turns_between_epolls || active_count_ == 0 || is_due) [[unlikely]] {
     events += poll_kernel();
   }
   return events;
@@ -123,7 +123,7 @@ std::size_t Reactor::poll_kernel() {
   timers_.note_time(TimePoint(Duration(coarse_tick())));
   const int count = epoll_wait(epoll_.get(), ready_.data(), static_cast<int>(ready_.size()), 0);
   ready_count_ = static_cast<std::size_t>(std::max(count, 0));
-  turns_ = ready_count_ == ready_.size() ? turns_between_looks : 0;
+  turns_ = ready_count_ == ready_.size() ? turns_between_epolls : 0;
   overlooked_ = 0;
   std::size_t events = 0;
   for (const epoll_event& event : std::span(ready_).first(ready_count_)) {
@@ -138,7 +138,7 @@ std::size_t Reactor::poll_kernel() {
 }
 
 bool Reactor::arm() {
-  turns_ = turns_between_looks;  // whatever ends the sleep is known only to the kernel
+  turns_ = turns_between_epolls;  // whatever ends the sleep is known only to the kernel
   next_active_ = active_.begin();
   while (next_active_ != active_.end()) {
     if (!(next_active_++)->arm()) return false;
@@ -161,10 +161,7 @@ void Reactor::sleep(TimePoint until) const {
   ppoll(&readable, 1, until == TimePoint::max() ? nullptr : &timeout, nullptr);
 }
 
-void Reactor::notify() const {
-  const std::uint64_t one = 1;
-  retry_interrupted([&] { return write(notifier_.get(), &one, sizeof one); });
-}
+void Reactor::notify() const { eventfd_write(notifier_.get(), 1); }
 
 void Reactor::on_notified(std::uint32_t /*events*/) { drain(notifier_); }
 

@@ -1,5 +1,5 @@
-// Tells the real transports when there is something to do: by polling the lanes that are busy, and
-// by asking the kernel about all else now and then.
+// The event loop of the real transports. Each *turn*, which is one call of `Reactor::poll`, polls
+// the active lanes. Every so many turns, it also calls epoll and runs the timers.
 #pragma once
 
 #include <sys/epoll.h>
@@ -53,7 +53,7 @@ class Watch : NonMovable {
   void (*call_)(void*, std::uint32_t) = nullptr;
 };
 
-/// Something that is looked at on every turn, from `Reactor::activate` to `Reactor::deactivate`.
+/// An object that is polled on every turn, from `Reactor::activate` to `Reactor::deactivate`.
 /// Deactivate it before destroying it.
 class Pollable : public ListHook<Pollable> {
  public:
@@ -88,14 +88,14 @@ class Reactor : NonMovable {
   void deactivate(Pollable& pollable) noexcept;
   [[nodiscard]] std::size_t active_count() const noexcept { return active_count_; }
 
-  /// Brings the next look at the kernel forward by `turns`. A pollable that makes a system call
-  /// says so here, since its turn lasts as long as dozens of others.
+  /// Brings the next call of epoll forward by `turns`. A pollable that makes a system call reports
+  /// it here, since such a poll lasts as long as dozens of others.
   void spend(std::uint32_t turns) noexcept { turns_ += turns; }
 
-  /// For a watch or a timer that is running, and has done nothing that should end a caller's wait.
+  /// Called by a watch or a timer whose event must not count as progress, and so ends no `wait`.
   void overlook_event() noexcept { ++overlooked_; }
 
-  // These six are `Platform`'s.
+  // These six implement the calls of the same names in `Platform`.
   std::size_t poll();
   void flush();
   [[nodiscard]] bool arm();

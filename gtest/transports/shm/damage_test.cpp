@@ -1,4 +1,4 @@
-// Nonsense in shared memory or on the socket fails that lane, and nothing else.
+// Invalid data in shared memory or on the socket fails that lane, and nothing else.
 #include <random>
 
 #include "transports/shm/rig.hpp"
@@ -18,11 +18,11 @@ TEST(ShmDamage, ABadHeaderFailsOnlyItsLaneAfterTheGoodFrames) {
                               {1, RecordKind::stream, stream_prefix_bytes},
                               {1, RecordKind::stream, min_ring_bytes - control_bytes},
                               {1, RecordKind::stream, 0xffffff},
-                              {1, RecordKind::dialers_mail, 8},
+                              {1, RecordKind::connector_fastbox, 8},
                               {1, RecordKind::wrap, 8},
                               {7, RecordKind::wrap, 0}}) {
-    const RawDialer dialer(pair.server);
-    const Ring ring = dialer.segment.outgoing;
+    const RawConnector connector(pair.server);
+    const Ring ring = connector.segment.outgoing;
     ring.header(control_bytes) = Header{1, RecordKind::frame, 8}.pack();
     ring.header(control_bytes + line_bytes) = header.pack();
     const End& end = pair.server.accept();
@@ -38,8 +38,8 @@ TEST(ShmDamage, AnImpossibleReadPositionFailsTheLane) {
   Node server;
   for (const std::uint64_t position :
        {std::uint64_t{1001}, 2 * min_ring_bytes, ~std::uint64_t{63}}) {
-    const RawDialer dialer(server);
-    dialer.segment.incoming.control().consumed = position;
+    const RawConnector connector(server);
+    connector.segment.incoming.control().consumed = position;
     const End& end = server.accept();
     EXPECT_LT(end.fill(pattern(kib, 1)) * kib, min_ring_bytes);
     EXPECT_FALSE(end.failure) << "only a poll may call the sink";
@@ -49,9 +49,9 @@ TEST(ShmDamage, AnImpossibleReadPositionFailsTheLane) {
 
 TEST(ShmDamage, StrayBytesOnTheSocketFailTheLane) {
   Node server;
-  const RawDialer dialer(server);
+  const RawConnector connector(server);
   const End& end = server.accept();
-  ASSERT_TRUE(send_notice(dialer.socket, Notice::no_descriptors));
+  ASSERT_TRUE(send_notice(connector.socket, Notice::no_descriptors));
   EXPECT_TRUE(is_error(server.failure_of(end), Status::protocol_error, "doorbell"));
 }
 
@@ -59,8 +59,8 @@ TEST(ShmDamage, RandomRecordsNeverLeadOutsideTheRing) {
   std::mt19937_64 random(1);
   for (int round = 0; round < 30; ++round) {
     Node server;
-    const RawDialer dialer(server);
-    const Ring ring = dialer.segment.outgoing;
+    const RawConnector connector(server);
+    const Ring ring = connector.segment.outgoing;
     for (std::size_t position = control_bytes; position < ring.size_bytes; position += line_bytes) {
       const auto kind = static_cast<RecordKind>(1 + random() % 2);
       ring.header(position) = Header{1, kind, static_cast<std::uint32_t>(random() % 9000)}.pack();

@@ -1,4 +1,5 @@
-// A peer's end is noticed, after all that it sent, and forks neither hide nor fake it.
+// A peer's exit is reported after all that it sent. A fork neither hides an exit nor looks like
+// one.
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
@@ -40,7 +41,7 @@ TEST(ShmFailure, ADeathIsNoticedWhileAnotherProcessHoldsTheSocket) {
     const SocketName name = socket_name(server.locator);
     EXPECT_EQ(connect(shared, name.address(), name.size_bytes()), 0);
     const Descriptor file = make_segment_file(min_ring_bytes).value();
-    Segment::map(file, Side::dialer)->join(0);
+    Segment::map(file, Side::connector)->join(0);
     const Descriptor owned = Descriptor::open([&] { return shared; });
     return send_offer(owned, file) && pause() == 0;
   });
@@ -70,11 +71,11 @@ TEST(ShmFailure, APeerThatGoesBeforeAcceptingIsUnreachable) {
 
 TEST(ShmFailure, AForkedChildNeitherGetsNorClosesItsParentsLane) {
   Pair pair;
-  const RawDialer dialer(pair.server);
+  const RawConnector connector(pair.server);
   Child child([&] {
     pair.near.lane.reset();
     pair.far.lane.reset();
-    const Mapping& mapping = dialer.segment.mapping;
+    const Mapping& mapping = connector.segment.mapping;
     return !mapping.is_mapped() && msync(mapping.bytes().data(), 1, MS_ASYNC) != 0;
   });
   EXPECT_TRUE(child.succeeds());

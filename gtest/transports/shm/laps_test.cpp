@@ -1,4 +1,5 @@
-// Only bulk data uses a ring's tail, an idle ring keeps one page, and neither harms its records.
+// Only bulk data uses a ring's extension, an idle ring keeps one page, and neither harms its
+// records.
 #include <sys/mman.h>
 
 #include <algorithm>
@@ -19,7 +20,7 @@ std::size_t resident_bytes(const Ring& ring) {
 }
 
 // Both ends of one ring.
-struct Track : NonMovable {
+struct RingEnds : NonMovable {
   static constexpr std::size_t ring_bytes = 4 * short_lap_bytes;
 
   /// False if there is no room.
@@ -30,7 +31,7 @@ struct Track : NonMovable {
     if (producer.make_room(room_bytes) != Producer::Room::enough) return false;
     std::memset(producer.content(), 0xff, size_bytes);
     producer.publish(kind, size_bytes);
-    if (kind == RecordKind::spaced_frame) producer.expect(room_bytes);
+    if (kind == RecordKind::spaced_frame) producer.clear_ahead(room_bytes);
     sizes.push_back(size_bytes);
     return true;
   }
@@ -46,7 +47,7 @@ struct Track : NonMovable {
         ASSERT_TRUE(content.front() == std::byte{0xff} && content.back() == std::byte{0xff});
         sizes.pop_front();
       }
-      if (consumer.report_is_due()) consumer.report(is_crowded);
+      if (consumer.report_is_due()) consumer.report(is_at_limit);
     }
     ASSERT_TRUE(sizes.empty());
   }
@@ -57,23 +58,23 @@ struct Track : NonMovable {
     }
   }
 
-  Segment segment = Segment::map(make_segment_file(ring_bytes).value(), Side::dialer).value();
+  Segment segment = Segment::map(make_segment_file(ring_bytes).value(), Side::connector).value();
   Producer producer{segment.outgoing};
   Consumer consumer{segment.outgoing};
   std::deque<std::size_t> sizes;
-  bool is_crowded = false;
+  bool is_at_limit = false;
 };
 
-TEST(ShmLaps, OnlyBulkForAConsumerOfFewRingsReachesTheTail) {
-  Track track;
-  track.pass(Track::ring_bytes, 400);
-  EXPECT_EQ(resident_bytes(track.segment.outgoing), short_lap_bytes);
-  track.is_crowded = true;
-  track.pass(Track::ring_bytes, 16 * kib);
-  EXPECT_EQ(resident_bytes(track.segment.outgoing), short_lap_bytes);
-  track.is_crowded = false;
-  track.pass(2 * Track::ring_bytes, 16 * kib);
-  EXPECT_GT(resident_bytes(track.segment.outgoing), 3 * short_lap_bytes);
+TEST(ShmLaps, OnlyBulkForAConsumerOfFewRingsReachesTheExtension) {
+  RingEnds ends;
+  ends.pass(RingEnds::ring_bytes, 400);
+  EXPECT_EQ(resident_bytes(ends.segment.outgoing), short_lap_bytes);
+  ends.is_at_limit = true;
+  ends.pass(RingEnds::ring_bytes, 16 * kib);
+  EXPECT_EQ(resident_bytes(ends.segment.outgoing), short_lap_bytes);
+  ends.is_at_limit = false;
+  ends.pass(2 * RingEnds::ring_bytes, 16 * kib);
+  EXPECT_GT(resident_bytes(ends.segment.outgoing), 3 * short_lap_bytes);
 }
 
 // A server, and peers whose rings the test can look at.
@@ -81,14 +82,16 @@ class ShmPages : public testing::Test {
  protected:
   struct Peer {
     explicit Peer(Node& node)
-        : dialer(node, Track::ring_bytes), end(node.accept()), consumer(dialer.segment.incoming) {}
+        : connector(node, RingEnds::ring_bytes),
+          end(node.accept()),
+          consumer(connector.segment.incoming) {}
 
     void read_all() {
       while (const std::uint64_t word = consumer.peek()) {
         const Header header = Header::unpack(word);
         consumer.is_wrap(header) ? consumer.wrap() : void(consumer.take(header));
       }
-      dialer.segment.incoming.control().consumed = consumer.position();
+      connector.segment.incoming.control().consumed = consumer.position();
     }
     void get_bulk() {
       for (int lap = 0; lap < 8; ++lap) {
@@ -96,9 +99,11 @@ class ShmPages : public testing::Test {
         read_all();
       }
     }
-    [[nodiscard]] std::size_t weight() const { return resident_bytes(dialer.segment.incoming); }
+    [[nodiscard]] std::size_t resident() const {
+      return resident_bytes(connector.segment.incoming);
+    }
 
-    RawDialer dialer;
+    RawConnector connector;
     End& end;
     Consumer consumer;
   };
@@ -120,18 +125,18 @@ TEST_F(ShmPages, EightRingsHaveLongLapsUntilTheyAreIdle) {
   std::deque<Peer> peers;
   for (int count = 0; count < 9; ++count) peers.emplace_back(server);
   for (Peer& peer : peers) peer.get_bulk();
-  EXPECT_EQ(peers[7].weight(), Track::ring_bytes);
-  EXPECT_LE(peers[8].weight(), short_lap_bytes);
+  EXPECT_EQ(peers[7].resident(), RingEnds::ring_bytes);
+  EXPECT_LE(peers[8].resident(), short_lap_bytes);
   tick_until_idle();
-  for (const Peer& peer : peers) EXPECT_EQ(peer.weight(), getpagesize());
+  for (const Peer& peer : peers) EXPECT_EQ(peer.resident(), getpagesize());
   peers[8].get_bulk();
-  EXPECT_EQ(peers[8].weight(), Track::ring_bytes);
+  EXPECT_EQ(peers[8].resident(), RingEnds::ring_bytes);
 }
 
-TEST_F(ShmPages, AConsumerOfEightTailsWantsNoMoreUntilTheyAreIdle) {
-  std::deque<RawDialer> dialers;
-  const auto is_told_of_a_crowd = [&] {
-    const Ring ring = dialers.emplace_back(server, Track::ring_bytes).segment.outgoing;
+TEST_F(ShmPages, AConsumerOfEightExtensionsWantsNoMoreUntilTheyAreIdle) {
+  std::deque<RawConnector> connectors;
+  const auto is_refused_long_laps = [&] {
+    const Ring ring = connectors.emplace_back(server, RingEnds::ring_bytes).segment.outgoing;
     server.accept();
     Producer producer(ring);
     producer.lengthen_lap();
@@ -141,24 +146,24 @@ TEST_F(ShmPages, AConsumerOfEightTailsWantsNoMoreUntilTheyAreIdle) {
     };
     send();
     server.reactor->poll();
-    if (ring.control().is_crowded != 0) return true;
+    if (ring.control().is_at_limit != 0) return true;
     for (int count = 0; count < 6; ++count) send();
     server.settle();
     return false;
   };
-  for (int count = 0; count < 8; ++count) EXPECT_FALSE(is_told_of_a_crowd());
-  EXPECT_TRUE(is_told_of_a_crowd());
+  for (int count = 0; count < 8; ++count) EXPECT_FALSE(is_refused_long_laps());
+  EXPECT_TRUE(is_refused_long_laps());
   tick_until_idle();
-  EXPECT_FALSE(is_told_of_a_crowd());
+  EXPECT_FALSE(is_refused_long_laps());
 }
 
-TEST_F(ShmPages, GivingPagesBackLosesNoNewsOfRoom) {
+TEST_F(ShmPages, ReleasingPagesLosesNoWakeUpForRoom) {
   Peer peer(server);
   peer.get_bulk();
   EXPECT_GT(peer.end.fill(pattern(16 * kib, 1)), 0U);
   server.settle();
   tick(3);
-  EXPECT_GT(peer.weight(), 3 * short_lap_bytes) << "all of it has yet to be read";
+  EXPECT_GT(peer.resident(), 3 * short_lap_bytes) << "all of it has yet to be read";
   const std::size_t calls_before = peer.end.writable_calls;
   peer.read_all();
   tick(3);
@@ -167,8 +172,8 @@ TEST_F(ShmPages, GivingPagesBackLosesNoNewsOfRoom) {
 }
 
 TEST_F(ShmPages, AnIdleConsumerSaysThatItHasReadAll) {
-  const RawDialer dialer(server);
-  Producer producer(dialer.segment.outgoing);
+  const RawConnector connector(server);
+  Producer producer(connector.segment.outgoing);
   const End& end = server.accept();
   for (std::size_t round = 1; round <= 3; ++round) {
     for (int frame = 0; frame < 2; ++frame) {
@@ -178,39 +183,39 @@ TEST_F(ShmPages, AnIdleConsumerSaysThatItHasReadAll) {
     }
     ASSERT_EQ(end.frames.size(), 2 * round);
     tick(1);
-    EXPECT_TRUE(producer.give_back_all());
+    EXPECT_TRUE(producer.release_all());
   }
 }
 
-TEST(ShmLaps, RecordsSurviveAnyMixOfLapsAndGivingBack) {
-  Track track;
+TEST(ShmLaps, RecordsSurviveAnyMixOfLapsAndReleases) {
+  RingEnds ends;
   std::mt19937_64 random(1);
   for (int round = 0; round < 400 && !HasFailure(); ++round) {
     const bool is_bulk = random() % 2 == 0;
     for (std::uint64_t count = random() % (is_bulk ? 60 : 3000); count > 0; --count) {
       const std::size_t size_bytes = 1 + random() % (is_bulk ? max_frame_bytes : 56);
-      if (track.put(size_bytes)) continue;
-      track.take_all();
-      ASSERT_TRUE(track.put(size_bytes)) << "an empty ring refused " << size_bytes;
+      if (ends.put(size_bytes)) continue;
+      ends.take_all();
+      ASSERT_TRUE(ends.put(size_bytes)) << "an empty ring refused " << size_bytes;
     }
-    if (random() % 2 == 0) track.take_all();
-    if (random() % 4 == 0) std::ignore = track.producer.give_back_tail();
-    if (random() % 4 == 0) track.consumer.report();
-    std::ignore = track.producer.give_back_all();
+    if (random() % 2 == 0) ends.take_all();
+    if (random() % 4 == 0) std::ignore = ends.producer.release_extension();
+    if (random() % 4 == 0) ends.consumer.report();
+    std::ignore = ends.producer.release_all();
   }
-  track.take_all();
+  ends.take_all();
 }
 
-TEST(ShmDistance, OnlySeveralTripsInARowChangeTheVerdict) {
-  Distance distance;
-  const auto after_trips = [&](std::initializer_list<int> trips_ns) {
-    for (const int trip_ns : trips_ns) distance.record(Duration(trip_ns));
+TEST(ShmDistance, OnlySeveralSamplesInARowChangeTheEstimate) {
+  CacheDistance distance;
+  const auto after_samples = [&](std::initializer_list<int> latencies_ns) {
+    for (const int latency_ns : latencies_ns) distance.record(Duration(latency_ns));
     return distance.is_far();
   };
-  EXPECT_FALSE(after_trips({20, 5000, 130, 20, 130, 130}));
-  EXPECT_TRUE(after_trips({130}));
-  EXPECT_TRUE(after_trips({0, 20, 130, 20, 20}));
-  EXPECT_FALSE(after_trips({20}));
+  EXPECT_FALSE(after_samples({20, 5000, 130, 20, 130, 130}));
+  EXPECT_TRUE(after_samples({130}));
+  EXPECT_TRUE(after_samples({0, 20, 130, 20, 20}));
+  EXPECT_FALSE(after_samples({20}));
 }
 
 }  // namespace

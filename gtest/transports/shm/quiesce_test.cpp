@@ -47,7 +47,7 @@ TEST_F(ShmQuiesce, AStepThatWasAsleepAtOneRevocationIsWaitedForAtTheNext) {
   quiescer.quiesce();
   wake.set_value();
   while (!is_running) std::this_thread::yield();
-  // No evidence about a thread that runs comes sooner than two ticks of its clock.
+  // /proc shows that a thread is running only after two ticks of its CPU clock.
   EXPECT_GE(time_quiesce(), 15ms);
   peer.step = 0;
   thread.join();

@@ -19,9 +19,9 @@
 
 #include "support/checks.hpp"
 #include "support/payload.hpp"
-#include "transports/shm/handover.hpp"
 #include "transports/shm/segment.hpp"
 #include "transports/shm/transport.hpp"
+#include "transports/shm/wireup.hpp"
 
 namespace keel::detail::shm {
 
@@ -32,7 +32,7 @@ using test::pattern;
 
 inline constexpr std::chrono::seconds wait_limit{60};
 
-/// A lane, and all that it has told its sink.
+/// A lane, with a record of every call of its sink.
 struct End final : LaneSink {  // NOLINT(*-virtual-class-destructor): it is final
   explicit End(std::unique_ptr<Lane> made) : lane(std::move(made)) { lane->set_sink(*this); }
 
@@ -162,13 +162,13 @@ inline Descriptor connect_to(const Node& node) {
   return socket;
 }
 
-/// A dialer whose memory the test writes as it likes.
-struct RawDialer {
-  explicit RawDialer(const Node& node, std::size_t ring_bytes = min_ring_bytes)
+/// A connector whose memory the test writes as it likes.
+struct RawConnector {
+  explicit RawConnector(const Node& node, std::size_t ring_bytes = min_ring_bytes)
       : socket(connect_to(node)) {
     const Descriptor file = make_segment_file(ring_bytes).value();
-    segment = Segment::map(file, Side::dialer).value();
-    segment.join(obeys_barriers);
+    segment = Segment::map(file, Side::connector).value();
+    segment.join(uses_membarrier);
     EXPECT_TRUE(send_offer(socket, file));
   }
 

@@ -47,24 +47,24 @@ TEST(ShmSleep, RoomThatALaterSendFindsIsStillAnnounced) {
 
 TEST(ShmSleep, OnlyABusyConsumerSparesItsProducerTheFence) {
   KEEL_SKIP_WITHOUT(register_for_barriers(), "membarrier");
-  for (const std::uint64_t abilities : {obeys_barriers, std::uint64_t{0}}) {
+  for (const std::uint64_t capabilities : {uses_membarrier, std::uint64_t{0}}) {
     Node server;
-    const RawDialer dialer(server);
-    Control& control = dialer.segment.outgoing.control();
-    control.abilities = abilities;
+    const RawConnector connector(server);
+    Control& control = connector.segment.outgoing.control();
+    control.capabilities = capabilities;
     const End& end = server.accept();
-    EXPECT_NE(control.attention, Attention::polling);
+    EXPECT_NE(control.state, ConsumerState::polling);
 
-    Producer producer(dialer.segment.outgoing);
+    Producer producer(connector.segment.outgoing);
     constexpr std::size_t count = 2000;
     for (std::size_t index = 0; index < count; ++index) {
       ASSERT_EQ(producer.make_room(8), Producer::Room::enough);
       producer.publish(RecordKind::frame, 8);
     }
     ASSERT_TRUE(server.run_until([&] { return end.frames.size() == count; }));
-    EXPECT_EQ(control.attention == Attention::polling, abilities == obeys_barriers);
+    EXPECT_EQ(control.state == ConsumerState::polling, capabilities == uses_membarrier);
     server.settle();
-    EXPECT_EQ(control.attention, Attention::asleep);
+    EXPECT_EQ(control.state, ConsumerState::asleep);
   }
 }
 
@@ -93,7 +93,7 @@ TEST(ShmSleep, NoWakeUpIsLostInARace) {
   play(pair.client, pair.near, 0);
 }
 
-TEST(ShmSleep, IdleLanesOfACrowdLeaveTheReactorUntilTheyAreNeeded) {
+TEST(ShmSleep, IdleLanesAmongManyLeaveTheReactorUntilTheyAreNeeded) {
   Node client;
   Node server;
   constexpr std::size_t count = 40;

@@ -17,7 +17,7 @@ std::size_t random_frame_bytes(std::mt19937_64& random) {
   return header_bytes + random() % (most.at(random() % most.size()) - header_bytes + 1);
 }
 
-TEST(ShmTransfer, ADialerSendsBeforeThePeerAccepts) {
+TEST(ShmTransfer, AConnectorSendsBeforeThePeerAccepts) {
   Node client;
   Node server;
   End& near = client.connect(server);
@@ -60,7 +60,7 @@ TEST(ShmTransfer, FramesOfAllSizesMatchAModelOverManyLaps) {
 
 TEST(ShmTransfer, OldPayloadIsNeverTakenForAHeader) {
   const Segment segment =
-      Segment::map(make_segment_file(min_ring_bytes).value(), Side::dialer).value();
+      Segment::map(make_segment_file(min_ring_bytes).value(), Side::connector).value();
   Producer producer(segment.outgoing);
   Consumer consumer(segment.outgoing);
   std::mt19937_64 random(3);
@@ -84,7 +84,7 @@ TEST(ShmTransfer, OldPayloadIsNeverTakenForAHeader) {
 
 TEST(ShmTransfer, TheLargestFrameFitsAtEveryPlaceOnceTheConsumerHasCaughtUp) {
   const Segment segment =
-      Segment::map(make_segment_file(min_ring_bytes).value(), Side::dialer).value();
+      Segment::map(make_segment_file(min_ring_bytes).value(), Side::connector).value();
   Producer producer(segment.outgoing);
   Consumer consumer(segment.outgoing);
   for (std::size_t line = 0; line < 3 * min_ring_bytes / line_bytes; ++line) {
@@ -125,7 +125,7 @@ TEST(ShmTransfer, AStreamOfUnevenPiecesArrivesBetweenItsFrames) {
   EXPECT_TRUE(is_pattern(pair.far.streams[stream], 4));
 }
 
-TEST(ShmTransfer, TheDialerChoosesTheRingSize) {
+TEST(ShmTransfer, TheConnectorChoosesTheRingSize) {
   Pair pair(Settings{{"shm_ring_size", "1MiB"}});
   std::size_t most_bytes = 0;
   for (std::uint32_t lap = 0; lap < 10; ++lap) {
@@ -180,10 +180,10 @@ TEST(ShmTransfer, ASinkMayReplaceItselfOrCloseInMidBatch) {
 
 TEST(ShmTransfer, AnIdleLaneCostsTwoPages) {
   Node server;
-  const RawDialer dialer(server);
+  const RawConnector connector(server);
   ASSERT_TRUE(server.accept().send(pattern(200, 1)));
   server.settle();
-  const MutableBytes memory = dialer.segment.mapping.bytes();
+  const MutableBytes memory = connector.segment.mapping.bytes();
   std::vector<unsigned char> pages(memory.size() / static_cast<std::size_t>(getpagesize()));
   ASSERT_EQ(mincore(memory.data(), memory.size(), pages.data()), 0);
   EXPECT_EQ(std::count_if(pages.begin(), pages.end(), [](auto page) { return page % 2 == 1; }), 2);

@@ -1,4 +1,4 @@
-// A port hands out lanes, and bounds strangers in time and in number.
+// A port accepts lanes, and limits pending connections in time and in number.
 #include "failure/ordinary_user.hpp"
 #include "transports/pending_limit.hpp"
 #include "transports/tcp/beacon.hpp"
@@ -46,7 +46,7 @@ TEST(TcpAcceptor, PrefaceMayComeByteByByte) {
   EXPECT_EQ(node.strangers(), 0);
 }
 
-TEST(TcpAcceptor, OldestStrangersMakeWay) {
+TEST(TcpAcceptor, OldestPendingConnectionsAreEvicted) {
   Node node(Settings{{"pending_connections", "2"}, {"handshake_timeout", "1h"}});
   const std::uint16_t port = node.listen();
   std::vector<RawSocket> strangers;
@@ -76,21 +76,22 @@ TEST(TcpAcceptor, SilentConnectionsOfAllPortsAndWorkersShareAnEighthOfTheDescrip
   Node first(patient);
   Node second(patient);
   const auto other_port = first.transport->listen("127.0.0.1:0", first.acceptor()).value();
-  std::vector<RawSocket> crowd;
-  const auto add_crowd = [&](const Node& node, std::uint16_t port) {
-    for (int count = 0; count < 15; ++count) crowd.push_back(RawSocket::connected_to(port));
+  std::vector<RawSocket> silent_clients;
+  const auto add_silent_clients = [&](const Node& node, std::uint16_t port) {
+    for (int count = 0; count < 15; ++count)
+      silent_clients.push_back(RawSocket::connected_to(port));
     node.settle();
   };
-  add_crowd(first, first.listen());
-  add_crowd(first, other_port->number());
+  add_silent_clients(first, first.listen());
+  add_silent_clients(first, other_port->number());
   ASSERT_TRUE(first.await_strangers(30 - 20));
-  EXPECT_TRUE(is_turned_away(crowd[9]));
-  EXPECT_FALSE(crowd[10].is_hung_up());
+  EXPECT_TRUE(is_turned_away(silent_clients[9]));
+  EXPECT_FALSE(silent_clients[10].is_hung_up());
 
   // The first worker holds the whole share, and the second still has room for a late preface.
-  add_crowd(second, second.listen());
+  add_silent_clients(second, second.listen());
   ASSERT_TRUE(second.await_strangers(15 - 4));
-  crowd.back().write(bytes_of(Preface{.role = Role::data}));
+  silent_clients.back().write(bytes_of(Preface{.role = Role::data}));
   EXPECT_TRUE(second.await_accepted(1));
 }
 
@@ -110,7 +111,7 @@ TEST(TcpAcceptor, SilentConnectionGivesTheLastDescriptorToAClient) {
 
 TEST(PendingSlots, AChildOfForkStartsFromZero) {
   constexpr PendingStage stage = PendingStage::handshake;
-  const Node node;  // its descriptors have the process count its forks
+  const Node node;  // its descriptors make the process count its forks
   std::optional<PendingSlot> inherited(std::in_place, stage, 5);
   const auto count_in_child = [&] {
     const PendingSlot own(stage);

@@ -1,4 +1,4 @@
-// A lane fails on evidence alone, with a true status, and after all that arrived.
+// A lane fails only on evidence, with the right status, and after delivering all that arrived.
 #include "transports/tcp/rig.hpp"
 
 namespace keel::detail::tcp {

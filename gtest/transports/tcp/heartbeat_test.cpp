@@ -23,7 +23,7 @@ TEST_F(TcpRawPeer, HeartbeatsAreSkippedAndAreNoEvent) {
   EXPECT_FALSE(lane().failure);
 }
 
-TEST(TcpHeartbeat, OnlyALaneThroughAProxyBeatsOften) {
+TEST(TcpHeartbeat, OnlyALaneThroughAProxySendsThemOften) {
   Node node(Settings{{"peer_timeout", "5s"}});
   const std::uint16_t port = node.listen();
   const auto introduce = [&](std::uint64_t features, int port_error) {
@@ -41,7 +41,7 @@ TEST(TcpHeartbeat, OnlyALaneThroughAProxyBeatsOften) {
   ASSERT_TRUE(node.await_accepted(3));
   EXPECT_EQ(relayed.read(sizeof heartbeat), heartbeats(1));
 
-  // A dialer learns of the proxy from that first heartbeat.
+  // A connector learns of the proxy from that first heartbeat.
   const RawSocket proxy = RawSocket::listening();
   const RecordedLane& dialed = node.dial(proxy.port());
   const RawSocket near_side = proxy.accept();

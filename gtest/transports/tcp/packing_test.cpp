@@ -7,7 +7,7 @@
 namespace keel::detail::tcp {
 namespace {
 
-// Nothing if there is no flusher. It grows each time that the flusher goes to sleep.
+// The flusher's count of sleeps, or nothing if there is no flusher.
 std::optional<std::string> flusher_sleeps() {
   for (const auto& task : std::filesystem::directory_iterator("/proc/self/task")) {
     std::ifstream status(task.path() / "status");

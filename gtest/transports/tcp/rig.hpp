@@ -114,7 +114,7 @@ class Node : NonMovable {
     EXPECT_TRUE(run_until([&] { return lane.failure.has_value(); }));
     return lane.failure.value_or(Error{});
   }
-  /// Deals with all that the kernel has ready.
+  /// Handles every event that the kernel has ready.
   void settle() const {
     while (!reactor->arm() || reactor->poll() != 0) reactor->poll();
   }
@@ -123,13 +123,13 @@ class Node : NonMovable {
   Config config;
   std::unique_ptr<Reactor> reactor;
   std::unique_ptr<PortTransport> transport;
-  // These go before the transport does.
+  // These are destroyed before the transport.
   std::unique_ptr<Port> port;
   std::deque<RecordedLane> accepted;
   std::deque<RecordedLane> dialed;
 };
 
-/// Polls both without ever arming, so that their lanes stay hot.
+/// Polls both without ever arming, so that their lanes stay busy-polled.
 [[nodiscard]] inline bool spin_until(const Node& one, const Node& other,
                                      const std::function<bool()>& done) {
   const TimePoint deadline = Reactor::now() + wait_limit;

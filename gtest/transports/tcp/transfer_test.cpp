@@ -18,7 +18,7 @@ class TcpPair : public testing::Test {
   bool spin(const std::function<bool()>& done) { return spin_until(client, server, done); }
 
   // Tries again only after `on_writable`, as the core does.
-  void insist(const std::function<bool()>& attempt) {
+  void retry_until_sent(const std::function<bool()>& attempt) {
     while (!attempt()) {
       out().writable = false;
       ASSERT_TRUE(spin([&] { return out().writable; }));
@@ -26,7 +26,7 @@ class TcpPair : public testing::Test {
   }
   void stream(StreamId id, ConstBytes rest) {
     while (!rest.empty() && !HasFatalFailure()) {
-      insist([&] {
+      retry_until_sent([&] {
         const std::size_t taken_bytes = out().lane->try_stream(id, std::array{rest});
         rest = rest.subspan(taken_bytes);
         return taken_bytes != 0;
@@ -41,7 +41,7 @@ class TcpPair : public testing::Test {
 TEST_F(TcpPair, RandomFramesAndStreamsArriveWholeAndInOrder) {
   std::mt19937_64 random(7);
   std::vector<Bytes> frames{pattern(8, 1), pattern(max_frame_bytes, 2)};
-  for (const Bytes& frame : frames) insist([&] { return out().send(frame); });
+  for (const Bytes& frame : frames) retry_until_sent([&] { return out().send(frame); });
   std::map<StreamId, Bytes> streams;
   in().landing_place.resize(100 * kib);
   for (std::uint64_t step = 0; step < 3000; ++step) {
@@ -51,7 +51,7 @@ TEST_F(TcpPair, RandomFramesAndStreamsArriveWholeAndInOrder) {
     } else {
       const std::size_t most = (max_frame_bytes - 8) >> (random() % 14);
       const Bytes& frame = frames.emplace_back(pattern(8 + random() % most, step));
-      insist([&] { return out().send(frame); });
+      retry_until_sent([&] { return out().send(frame); });
     }
   }
   ASSERT_TRUE(spin([&] { return in().frames.size() == frames.size(); }));
@@ -63,7 +63,7 @@ TEST_F(TcpPair, FrameMayHaveAnyNumberOfPieces) {
   const Bytes frame = pattern(40 * kib, 1);
   for (const std::size_t count : {1U, 64U, 65U, 5000U}) {
     const test::Scattered payload(ConstBytes{frame}.subspan(8), count);
-    insist([&] {
+    retry_until_sent([&] {
       return out().lane->try_send(std::span(frame).first(8), payload.to_send(), frame.size());
     });
   }
@@ -93,7 +93,7 @@ TEST_F(TcpPair, FrameWaitsForTheRestOfAnAnnouncedChunk) {
     EXPECT_FALSE(out().send(frame));
   }
   stream(StreamId{1}, std::span(bytes).subspan(taken_bytes));
-  insist([&] { return out().send(frame); });
+  retry_until_sent([&] { return out().send(frame); });
   ASSERT_TRUE(spin([&] { return !in().frames.empty(); }));
   EXPECT_EQ(in().streams[StreamId{1}].size(), total_bytes);
 }
@@ -115,7 +115,7 @@ TEST_F(TcpPair, ManyBusyLanesAreAllServed) {
   }));
 }
 
-TEST_F(TcpPair, UnusedLaneLeavesTheTurnsAndHoldsLittleMemory) {
+TEST_F(TcpPair, UnusedLaneIsNotPolledAndHoldsLittleMemory) {
   ASSERT_TRUE(out().send(pattern(8, 1)));
   EXPECT_EQ(client.reactor->active_count(), 1);
   EXPECT_TRUE(spin([&] { return client.reactor->active_count() == 0; }));

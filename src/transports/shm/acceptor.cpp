@@ -1,4 +1,4 @@
-// Turns connections into lanes, and strangers away.
+// Turns incoming connections into lanes, and refuses those that cannot become one.
 #include "transports/shm/acceptor.hpp"
 
 #include <fcntl.h>
@@ -20,10 +20,10 @@ constexpr Notice listener_refusal = Notice::no_descriptors;
 
 }  // namespace
 
-Acceptor::Acceptor(Home& home, LaneAcceptor deliver)
-    : home_(home),
+Acceptor::Acceptor(Interface& iface, LaneAcceptor deliver)
+    : iface_(iface),
       deliver_(std::move(deliver)),
-      listener_(home.reactor, bytes_of(listener_refusal),
+      listener_(iface.reactor, bytes_of(listener_refusal),
                 [this](Descriptor socket) { on_connection(std::move(socket)); }) {}
 
 std::optional<Error> Acceptor::listen(const SocketName& name) {
@@ -44,73 +44,74 @@ void Acceptor::on_connection(Descriptor socket) {
   }
   if (!pid->ok()) return refuse(socket, Notice::other_user);
   ReceivedOffer offer = receive_offer(socket);
-  if (offer.is_final()) return answer(std::move(socket), pid->value(), std::move(offer));
+  if (offer.is_final()) return accept_or_refuse(std::move(socket), pid->value(), std::move(offer));
   make_room();
-  await_offer(std::move(socket), pid->value(), offer.is_knock);
+  await_offer(std::move(socket), pid->value(), offer.is_empty);
 }
 
-// A dialer that loses its place comes back with its file, and then needs none.
+// An evicted connector reconnects and sends its file at once, so it is not pending again.
 void Acceptor::make_room() {
   const std::size_t share = pending_descriptor_share();
-  while (!visitors_.empty() && (visitors_.size() >= home_.reactor.config().pending_connections ||
-                                PendingSlot::in_process(PendingStage::shm_offer) >= share)) {
-    visitors_.front().on_out_of_time();
+  while (!pending_.empty() && (pending_.size() >= iface_.reactor.config().pending_connections ||
+                               PendingSlot::in_process(PendingStage::shm_offer) >= share)) {
+    pending_.front().on_timeout();
   }
 }
 
-void Acceptor::await_offer(Descriptor socket, pid_t pid, bool has_knocked) {
-  if (!try_allocating([&] { visitors_.emplace_back(*this, pid); })) {
+void Acceptor::await_offer(Descriptor socket, pid_t pid, bool has_empty_offer) {
+  if (!try_allocating([&] { pending_.emplace_back(*this, pid); })) {
     return refuse(socket, Notice::no_resources);
   }
-  Reactor& reactor = home_.reactor;
-  Visitor& visitor = visitors_.back();
-  visitor.socket = std::move(socket);
-  visitor.place = std::prev(visitors_.end());
+  Reactor& reactor = iface_.reactor;
+  PendingConnection& pending = pending_.back();
+  pending.socket = std::move(socket);
+  pending.position = std::prev(pending_.end());
   const std::optional<Error> error = or_out_of_memory([&] {
-    return visitor.watch.start<&Visitor::on_ready>(reactor, visitor.socket.get(), EPOLLIN, visitor);
+    return pending.watch.start<&PendingConnection::on_ready>(reactor, pending.socket.get(), EPOLLIN,
+                                                             pending);
   });
-  if (error) return dismiss(visitor, {.refusal = Notice::no_resources});
-  if (has_knocked) return visitor.invite();
-  visitor.deadline.start<&Visitor::on_out_of_time>(
-      reactor.timers(), after(Reactor::now(), reactor.config().handshake_timeout), visitor);
+  if (error) return conclude(pending, {.refusal = Notice::no_resources});
+  if (has_empty_offer) return pending.request_file();
+  pending.deadline.start<&PendingConnection::on_timeout>(
+      reactor.timers(), after(Reactor::now(), reactor.config().handshake_timeout), pending);
 }
 
-// It is this user's Keel, so it may be driven as seldom as it likes. Its end shows as a hang-up.
-void Acceptor::Visitor::invite() {
-  is_invited = true;
+// The peer has shown that it is this user's Keel, so it gets no deadline. Its exit is a hang-up.
+void Acceptor::PendingConnection::request_file() {
+  has_requested_file = true;
   deadline.stop();
   send_notice(socket, Notice::doorbell);
 }
 
-void Acceptor::Visitor::on_ready(std::uint32_t /*events*/) {
+void Acceptor::PendingConnection::on_ready(std::uint32_t /*events*/) {
   ReceivedOffer offer = receive_offer(socket);
-  if (offer.is_knock && !is_invited) return invite();
-  if (offer.is_knock) offer = {.refusal = Notice::bad_offer};
-  if (offer.is_final()) acceptor.dismiss(*this, std::move(offer));
+  if (offer.is_empty && !has_requested_file) return request_file();
+  if (offer.is_empty) offer = {.refusal = Notice::bad_offer};
+  if (offer.is_final()) acceptor.conclude(*this, std::move(offer));
 }
 
-// It gets a last look, since it may be this worker that was slow.
-void Acceptor::Visitor::on_out_of_time() {
+// The socket is read once more, since it may be this worker that was slow.
+void Acceptor::PendingConnection::on_timeout() {
   ReceivedOffer offer = receive_offer(socket);
-  is_invited |= offer.is_knock;
+  has_requested_file |= offer.is_empty;
   if (!offer.is_final()) offer = {.refusal = Notice::try_again};
-  acceptor.dismiss(*this, std::move(offer));
+  acceptor.conclude(*this, std::move(offer));
 }
 
-void Acceptor::dismiss(Visitor& visitor, ReceivedOffer offer) {
-  Descriptor socket = std::move(visitor.socket);
-  const pid_t pid = visitor.pid;
-  const bool was_invited = visitor.is_invited;
-  visitors_.erase(visitor.place);
-  // A dialer that is slow, or has changed its mind, is no stranger.
-  if (was_invited && offer.refusal &&
+void Acceptor::conclude(PendingConnection& pending, ReceivedOffer offer) {
+  Descriptor socket = std::move(pending.socket);
+  const pid_t pid = pending.pid;
+  const bool had_requested_file = pending.has_requested_file;
+  pending_.erase(pending.position);
+  // A connector that is slow, or has given up, does not count in `strangers_dropped`.
+  if (had_requested_file && offer.refusal &&
       (offer.refusal == Notice::try_again || peer_is_gone(socket, {}))) {
     return void(send_notice(socket, Notice::try_again));
   }
-  answer(std::move(socket), pid, std::move(offer));
+  accept_or_refuse(std::move(socket), pid, std::move(offer));
 }
 
-void Acceptor::answer(Descriptor socket, pid_t pid, ReceivedOffer offer) {
+void Acceptor::accept_or_refuse(Descriptor socket, pid_t pid, ReceivedOffer offer) {
   std::optional<Notice> refusal = offer.refusal;
   if (!refusal && !try_allocating([&] { refusal = open_lane(socket, pid, std::move(offer)); })) {
     refusal = Notice::no_resources;
@@ -118,7 +119,7 @@ void Acceptor::answer(Descriptor socket, pid_t pid, ReceivedOffer offer) {
   if (refusal) refuse(socket, *refusal);
 }
 
-// It takes the socket, unless it returns a refusal.
+// Takes ownership of `socket`, unless it returns a refusal.
 std::optional<Notice> Acceptor::open_lane(Descriptor& socket, pid_t pid, ReceivedOffer offer) {
   if (offer.name) offer.file = open_peer_file(pid, *offer.name, O_RDWR);
   if (!offer.file) return Notice::cannot_open;
@@ -127,8 +128,8 @@ std::optional<Notice> Acceptor::open_lane(Descriptor& socket, pid_t pid, Receive
   if (!segment) {
     return segment.status() == Status::limit_reached ? Notice::no_resources : Notice::bad_offer;
   }
-  auto lane = std::make_unique<ShmLane>(home_);
-  segment->join(home_.abilities());
+  auto lane = std::make_unique<ShmLane>(iface_);
+  segment->join(iface_.capabilities());
   if (offer.name) send_notice(socket, Notice::doorbell);
   lane->open(Connection{std::move(socket), pid, std::move(segment).value()});
   deliver_(std::move(lane));
@@ -138,7 +139,7 @@ std::optional<Notice> Acceptor::open_lane(Descriptor& socket, pid_t pid, Receive
 void Acceptor::refuse(const Descriptor& socket, Notice reason) {
   send_notice(socket, reason);
   if (reason == Notice::cannot_open) return;
-  Counters& counters = home_.reactor.counters();
+  Counters& counters = iface_.reactor.counters();
   const bool is_limit = reason == Notice::no_descriptors || reason == Notice::no_resources;
   ++(is_limit ? counters.accepts_refused : counters.strangers_dropped);
 }

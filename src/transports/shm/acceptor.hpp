@@ -1,4 +1,4 @@
-// The accepting side of setting up a lane: listen, check the peer, and wait for its memory.
+// The accepting side of wireup: it listens, checks the peer, and waits for the memory file.
 #pragma once
 
 #include <list>
@@ -8,30 +8,30 @@
 #include "transports/listening_socket.hpp"
 #include "transports/pending_limit.hpp"
 #include "transports/shm/connection.hpp"
-#include "transports/shm/handover.hpp"
+#include "transports/shm/wireup.hpp"
 #include "transports/transport.hpp"
 
 namespace keel::detail::shm {
 
 class Acceptor : NonMovable {
  public:
-  Acceptor(Home& home, LaneAcceptor deliver);
+  Acceptor(Interface& iface, LaneAcceptor deliver);
 
   [[nodiscard]] std::optional<Error> listen(const SocketName& name);
 
  private:
-  /// A connection whose offer has not come yet.
-  struct Visitor : NonMovable {
-    Visitor(Acceptor& owner, pid_t process) : acceptor(owner), pid(process) {}
+  /// A connection whose memory file has not arrived yet.
+  struct PendingConnection : NonMovable {
+    PendingConnection(Acceptor& owner, pid_t process) : acceptor(owner), pid(process) {}
     void on_ready(std::uint32_t events);
-    void on_out_of_time();
-    void invite();
+    void on_timeout();
+    void request_file();
 
     Acceptor& acceptor;
     Descriptor socket;
     pid_t pid;
-    bool is_invited = false;
-    std::list<Visitor>::iterator place;
+    bool has_requested_file = false;
+    std::list<PendingConnection>::iterator position;
     PendingSlot slot{PendingStage::shm_offer};
     Watch watch;
     Timer deadline;
@@ -39,15 +39,15 @@ class Acceptor : NonMovable {
 
   void on_connection(Descriptor socket);
   void make_room();
-  void await_offer(Descriptor socket, pid_t pid, bool has_knocked);
-  void dismiss(Visitor& visitor, ReceivedOffer offer);
-  void answer(Descriptor socket, pid_t pid, ReceivedOffer offer);
+  void await_offer(Descriptor socket, pid_t pid, bool has_empty_offer);
+  void conclude(PendingConnection& pending, ReceivedOffer offer);
+  void accept_or_refuse(Descriptor socket, pid_t pid, ReceivedOffer offer);
   [[nodiscard]] std::optional<Notice> open_lane(Descriptor& socket, pid_t pid, ReceivedOffer offer);
   void refuse(const Descriptor& socket, Notice reason);
 
-  Home& home_;
+  Interface& iface_;
   LaneAcceptor deliver_;
-  std::list<Visitor> visitors_;  // oldest first
+  std::list<PendingConnection> pending_;  // oldest first
   ListeningSocket listener_;
 };
 

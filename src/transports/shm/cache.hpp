@@ -1,9 +1,8 @@
 // Hints that move a ring's cache lines between cores more cheaply. None changes what memory holds.
 //
-// A line that the consumer has read is in both cores' caches, and where AMD's cores have no
-// cache in common, the producer's next store to it is several times slower than one to a line that
-// nobody holds. So large copies go past the cache there, and a busy consumer drops the lines that
-// it has read.
+// A line that the consumer has read is in both cores' caches. On AMD cores that share no cache, the
+// producer's next store to that line is several times slower than to an uncached one. There, large
+// copies use non-temporal stores, and a busy consumer flushes the lines that it has read.
 #pragma once
 
 #include <cstddef>
@@ -18,7 +17,7 @@ inline constexpr std::size_t large_copy_bytes = 2048;
 /// Copies at least `large_copy_bytes` into a ring. A later release store publishes them.
 void copy_large(std::byte* to, ConstBytes from) noexcept;
 
-/// Says that this core is done with the lines that hold `bytes`.
+/// Flushes the lines that hold `bytes` from the cache, on CPUs where that helps.
 void release_lines(ConstBytes bytes) noexcept;
 
 }  // namespace keel::detail::shm

@@ -1,4 +1,4 @@
-// What setting up a shared-memory lane starts from, and what it yields.
+// The state that a worker's shared-memory lanes have in common, and the result of wireup.
 #pragma once
 
 #include <sys/types.h>
@@ -7,27 +7,27 @@
 
 #include "base/descriptor.hpp"
 #include "transports/reactor.hpp"
+#include "transports/shm/backoff.hpp"
 #include "transports/shm/doorbell.hpp"
-#include "transports/shm/grace.hpp"
 #include "transports/shm/quiesce.hpp"
 #include "transports/shm/segment.hpp"
 
 namespace keel::detail::shm {
 
 /// What the lanes of one worker share.
-struct Home {
+struct Interface {
   Reactor& reactor;
-  Belfry belfry{};
-  // How many rings have their tails in memory.
-  std::size_t outgoing_tails = 0;
-  std::size_t incoming_tails = 0;
-  Grace grace{};
+  DoorbellGroup doorbells{};
+  // How many rings have their extensions resident.
+  std::size_t tx_extensions = 0;
+  std::size_t rx_extensions = 0;
+  FastboxBackoff fastbox_backoff{};
   List<StoreQuiescer> quiescers{};  // of the lanes that are not closed
 
-  /// For `Segment::join`.
-  [[nodiscard]] std::uint64_t abilities() const noexcept {
-    return (belfry.has_barriers ? obeys_barriers : 0) |
-           (reactor.config().shm_cross_memory == CrossMemory::never ? forbids_reads : 0);
+  /// The bits to pass to `Segment::join`.
+  [[nodiscard]] std::uint64_t capabilities() const noexcept {
+    return (doorbells.has_barriers ? uses_membarrier : 0) |
+           (reactor.config().shm_cross_memory == CrossMemory::never ? forbids_cma : 0);
   }
 };
 

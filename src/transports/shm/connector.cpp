@@ -1,4 +1,4 @@
-// Dials a worker's Unix socket.
+// Connects to a worker's Unix socket, and passes it the memory file.
 #include "transports/shm/connector.hpp"
 
 #include <algorithm>
@@ -13,13 +13,13 @@ namespace {
 
 constexpr Duration longest_pause = std::chrono::milliseconds(50);
 
-// The socket is then readable, with any reason that the peer gave.
+// After a hang-up the socket is readable, and holds any refusal that the peer sent.
 bool has_hung_up(int code) { return code == EPIPE || code == ECONNRESET; }
 
 }  // namespace
 
-Connector::Connector(Home& home, const SocketName& name, Handler handler)
-    : home_(home), name_(name), handler_(std::move(handler)) {}
+Connector::Connector(Interface& iface, const SocketName& name, Handler handler)
+    : iface_(iface), name_(name), handler_(std::move(handler)) {}
 
 template <class Step>
 void Connector::run(Step step) {
@@ -35,7 +35,7 @@ void Connector::start() {
 }
 
 void Connector::on_timer() {
-  run([this] { return state_ == State::invited ? hand_over() : connect(); });
+  run([this] { return state_ == State::file_requested ? send_file() : connect(); });
 }
 
 void Connector::on_socket(std::uint32_t /*events*/) {
@@ -63,21 +63,21 @@ Connector::Outcome Connector::connect() {
   pid_ = *pid;
   socket_ = std::move(socket).value();
   if (auto error =
-          watch_.start<&Connector::on_socket>(home_.reactor, socket_.get(), EPOLLIN, *this)) {
+          watch_.start<&Connector::on_socket>(iface_.reactor, socket_.get(), EPOLLIN, *this)) {
     return std::move(*error);
   }
-  state_ = needs_invitation_ ? State::knocked : State::invited;
-  if (!needs_invitation_) return hand_over();
-  if (send_knock(socket_) || has_hung_up(errno)) return std::nullopt;
+  state_ = awaits_request_ ? State::offered : State::file_requested;
+  if (!awaits_request_) return send_file();
+  if (send_empty_offer(socket_) || has_hung_up(errno)) return std::nullopt;
   return system_error("cannot write to its Unix socket", errno, Status::unreachable);
 }
 
-Connector::Outcome Connector::hand_over() {
-  Result<Descriptor> file = make_segment_file(home_.reactor.config().shm_ring_bytes);
+Connector::Outcome Connector::send_file() {
+  Result<Descriptor> file = make_segment_file(iface_.reactor.config().shm_ring_bytes);
   if (!file) return file.error();
-  Result<Segment> segment = Segment::map(*file, Side::dialer);
+  Result<Segment> segment = Segment::map(*file, Side::connector);
   if (!segment) return segment.error();
-  segment->join(home_.abilities());
+  segment->join(iface_.capabilities());
   if (send_offer(socket_, *file)) return take_connection(std::move(segment).value());
   if (has_hung_up(errno)) return std::nullopt;
   if (errno != ETOOMANYREFS) {
@@ -90,7 +90,7 @@ Connector::Outcome Connector::hand_over() {
     named_segment_ = std::move(segment).value();
     return std::nullopt;
   }
-  const Config& config = home_.reactor.config();
+  const Config& config = iface_.reactor.config();
   if ((shortage_time_ += pause_) > config.handshake_timeout) {
     warn_once(config.log_level,
               "shared memory waits to be set up: this user's processes have more descriptors in "
@@ -106,15 +106,15 @@ Connector::Outcome Connector::read_notices() {
     return take_connection(std::move(named_segment_));
   }
   if (notices.refusal == Notice::try_again || notices.refusal == Notice::cannot_open) {
-    needs_invitation_ = false;  // the peer is being driven
+    awaits_request_ = false;  // the peer is being driven
     may_name_file_ &= notices.refusal != Notice::cannot_open;
     return connect();
   }
   if (notices.refusal) return explain_refusal(*notices.refusal, "the peer");
   if (notices.hung_up) return Error{Status::unreachable, "it went away before it accepted"};
-  if (!notices.has_rung || state_ != State::knocked) return std::nullopt;
-  state_ = State::invited;
-  return hand_over();
+  if (!notices.has_rung || state_ != State::offered) return std::nullopt;
+  state_ = State::file_requested;
+  return send_file();
 }
 
 Connector::Outcome Connector::take_connection(Segment segment) {
@@ -131,9 +131,9 @@ void Connector::hang_up() noexcept {
   named_segment_ = {};
 }
 
-// The kernel does not tell when there is room again.
+// No event reports that the backlog has room, or that descriptors may be passed again.
 void Connector::retry_later() {
-  retry_.start<&Connector::on_timer>(home_.reactor.timers(), Reactor::now() + pause_, *this);
+  retry_.start<&Connector::on_timer>(iface_.reactor.timers(), Reactor::now() + pause_, *this);
   pause_ = std::min(2 * pause_, longest_pause);
 }
 

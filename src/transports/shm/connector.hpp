@@ -1,4 +1,4 @@
-// The dialing side of setting up a lane: connect, check the peer, and hand it the memory.
+// The connecting side of wireup: it connects, checks the peer, and passes the memory file.
 #pragma once
 
 #include <chrono>
@@ -9,7 +9,7 @@
 #include "base/non_movable.hpp"
 #include "base/timers.hpp"
 #include "transports/shm/connection.hpp"
-#include "transports/shm/handover.hpp"
+#include "transports/shm/wireup.hpp"
 
 namespace keel::detail::shm {
 
@@ -17,20 +17,20 @@ namespace keel::detail::shm {
 class Connector : NonMovable {
  public:
   /// Called once. A connection comes only from `Reactor::poll`, and the handler may then destroy
-  /// the dialer. An error may come from `start` too.
+  /// the connector. An error may come from `start` too.
   using Handler = std::function<void(Result<Connection>)>;
 
-  Connector(Home& home, const SocketName& name, Handler handler);
+  Connector(Interface& iface, const SocketName& name, Handler handler);
   void start();
 
  private:
   enum class State : std::uint8_t {
     connecting,
-    knocked,
-    invited,  // the file has yet to be passed
-    named,    // the peer has yet to open the file
+    offered,
+    file_requested,  // the file has yet to be passed
+    named,           // the peer has yet to open the file
   };
-  /// Nothing while the attempt goes on.
+  /// Empty while the attempt goes on.
   using Outcome = std::optional<Result<Connection>>;
 
   template <class Step>
@@ -39,17 +39,17 @@ class Connector : NonMovable {
   void on_socket(std::uint32_t events);
 
   [[nodiscard]] Outcome connect();
-  [[nodiscard]] Outcome hand_over();
+  [[nodiscard]] Outcome send_file();
   [[nodiscard]] Outcome read_notices();
   [[nodiscard]] Outcome take_connection(Segment segment);
   void hang_up() noexcept;
   void retry_later();
 
-  Home& home_;
+  Interface& iface_;
   SocketName name_;
   Handler handler_;
   State state_ = State::connecting;
-  bool needs_invitation_ = true;
+  bool awaits_request_ = true;
   bool may_name_file_ = true;
   Descriptor socket_;
   pid_t pid_ = 0;

@@ -1,4 +1,4 @@
-// The reading end of a ring, which checks all that it reads.
+// The reading end of a ring. It checks every header, since the peer may write anything.
 #pragma once
 
 #include <algorithm>
@@ -21,18 +21,20 @@ class Consumer {
     return Header::unpack(word).lap == lap_ - 1 ? 0 : word;
   }
 
-  /// Whether the next record is of this lap, and leaves a line for the record after it.
+  /// Whether the next record belongs to this lap, and ends a line or more before the ring does.
   [[nodiscard]] bool is_in_place(Header header) const noexcept {
     return header.lap == lap_ && ring_.offset(position_) + room_of(header) < reach_bytes_;
   }
-  /// Whether a record that is not in place may be one that reaches into the closed tail.
-  [[nodiscard]] bool has_closed_tail() const noexcept { return reach_bytes_ < ring_.size_bytes; }
-  void close_tail() noexcept {
-    ring_.close_tail();
+  /// If true, a record that is not in place may only have reached the protected extension.
+  [[nodiscard]] bool has_closed_extension() const noexcept {
+    return reach_bytes_ < ring_.size_bytes;
+  }
+  void close_extension() noexcept {
+    ring_.close_extension();
     reach_bytes_ = short_lap_bytes;
   }
-  [[nodiscard]] bool open_tail() noexcept {
-    if (!ring_.open_tail()) return false;
+  [[nodiscard]] bool open_extension() noexcept {
+    if (!ring_.open_extension()) return false;
     reach_bytes_ = ring_.size_bytes;
     return true;
   }
@@ -55,18 +57,18 @@ class Consumer {
     return ring_.control().is_far.load(std::memory_order_relaxed) != 0;
   }
 
-  [[nodiscard]] bool is_in_tail() const noexcept {
+  [[nodiscard]] bool is_in_extension() const noexcept {
     return ring_.offset(position_) >= short_lap_bytes;
   }
   [[nodiscard]] bool report_is_due() const noexcept { return position_ >= next_report_; }
-  /// Gives all that was taken back to the producer.
-  void report(bool is_crowded = false) noexcept {
-    ring_.control().is_crowded.store(is_crowded ? 1 : 0, std::memory_order_relaxed);
+  /// Publishes the read position, so that the producer may reuse the space before it.
+  void report(bool is_at_limit = false) noexcept {
+    ring_.control().is_at_limit.store(is_at_limit ? 1 : 0, std::memory_order_relaxed);
     // Pairs with the loads in `Producer`, and precedes the load in `Doorbell::announce_room`.
     ring_.control().consumed.store(position_, std::memory_order_seq_cst);
-    next_report_ = !is_in_tail()
+    next_report_ = !is_in_extension()
                        ? position_ + report_bytes
-                       : std::min(position_ + tail_report_bytes, ring_.lap_end(position_));
+                       : std::min(position_ + long_report_bytes, ring_.lap_end(position_));
   }
 
   void report_next_record() noexcept { next_report_ = position_ + 1; }

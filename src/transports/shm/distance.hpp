@@ -11,25 +11,25 @@
 
 namespace keel::detail::shm {
 
-class Distance {
+class CacheDistance {
  public:
   [[nodiscard]] bool is_far() const noexcept { return is_far_; }
 
-  /// `trip` is the time that one line took to come from the peer.
-  void record(Duration trip) noexcept {
-    doubts_ = (trip > longest_near_trip) == is_far_ ? 0 : doubts_ + 1;
-    if (doubts_ < doubts_to_change) return;
+  /// `latency` is the time that one cache line took to come from the peer.
+  void record(Duration latency) noexcept {
+    mismatches_ = (latency > most_near_latency) == is_far_ ? 0 : mismatches_ + 1;
+    if (mismatches_ < mismatches_to_change) return;
     is_far_ = !is_far_;
-    doubts_ = 0;
+    mismatches_ = 0;
   }
 
  private:
-  // A trip takes 20 to 40 ns through a shared cache, and 100 ns or more without one.
-  static constexpr std::chrono::nanoseconds longest_near_trip{75};
-  static constexpr std::uint32_t doubts_to_change = 3;
+  // A line takes 20 to 40 ns through a shared cache, and 100 ns or more without one.
+  static constexpr std::chrono::nanoseconds most_near_latency{75};
+  static constexpr std::uint32_t mismatches_to_change = 3;
 
   bool is_far_ = false;
-  std::uint32_t doubts_ = doubts_to_change - 1;  // the first trip decides
+  std::uint32_t mismatches_ = mismatches_to_change - 1;  // the first sample decides
 };
 
 }  // namespace keel::detail::shm

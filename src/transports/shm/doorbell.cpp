@@ -1,11 +1,11 @@
-// The moves between the values of a ring's attention word.
+// The transitions of a ring's `ConsumerState`.
 #include "transports/shm/doorbell.hpp"
 
 #include <chrono>
 
 #include "transports/reactor.hpp"
 #include "transports/shm/barrier.hpp"
-#include "transports/shm/handover.hpp"
+#include "transports/shm/wireup.hpp"
 
 namespace keel::detail::shm {
 
@@ -21,9 +21,9 @@ void Doorbell::detach() noexcept {
 
 void Doorbell::wake_consumer() {
   full_fence();  // pairs with the fence in `ask_for_records`
-  Attention seen = outgoing_->attention.load(std::memory_order_relaxed);
-  if (seen == Attention::asleep &&
-      outgoing_->attention.compare_exchange_strong(seen, Attention::watchful)) {
+  ConsumerState seen = outgoing_->state.load(std::memory_order_relaxed);
+  if (seen == ConsumerState::asleep &&
+      outgoing_->state.compare_exchange_strong(seen, ConsumerState::may_sleep)) {
     ring();
   }
 }
@@ -45,27 +45,27 @@ void Doorbell::ring() {
 
 void Doorbell::start_polling() noexcept {
   records_ = 0;
-  const std::uint64_t abilities = incoming_->abilities.load(std::memory_order_relaxed);
-  if (!belfry_.has_barriers || (abilities & obeys_barriers) == 0) return;
-  belfry_.polling.push_back(*this);
-  incoming_->attention.store(Attention::polling, std::memory_order_relaxed);
+  const std::uint64_t capabilities = incoming_->capabilities.load(std::memory_order_relaxed);
+  if (!group_.has_barriers || (capabilities & uses_membarrier) == 0) return;
+  group_.polling.push_back(*this);
+  incoming_->state.store(ConsumerState::polling, std::memory_order_relaxed);
 }
 
 bool Doorbell::stop_all_polling() noexcept {
-  belfry_.polling.clear_and_dispose([](Doorbell* each) {
+  group_.polling.clear_and_dispose([](Doorbell* each) {
     each->records_ = 0;
-    each->incoming_->attention.store(Attention::watchful, std::memory_order_relaxed);
+    each->incoming_->state.store(ConsumerState::may_sleep, std::memory_order_relaxed);
   });
-  // After it, a producer has either made its record visible or will see the new value.
-  belfry_.has_barriers = global_barrier();
-  return belfry_.has_barriers;
+  // After the barrier, each producer has either made its record visible or will see the new state.
+  group_.has_barriers = global_barrier();
+  return group_.has_barriers;
 }
 
 bool Doorbell::ask_for_records() noexcept {
-  // If the barrier has been forbidden since it was tried, another turn lets the last record land.
+  // If membarrier has since been forbidden, one more poll gives the last record time to arrive.
   if (is_linked() && !stop_all_polling()) return false;
   records_ = 0;
-  incoming_->attention.store(Attention::asleep, std::memory_order_relaxed);
+  incoming_->state.store(ConsumerState::asleep, std::memory_order_relaxed);
   full_fence();  // pairs with the fence in `wake_consumer`
   return true;
 }

@@ -1,5 +1,5 @@
-// Wakes a sleeping peer, and lets this side sleep, with no lost wake-up and, between busy peers,
-// no fence.
+// Wakes a sleeping peer, and lets this side sleep. No wake-up is lost, and two busy peers need no
+// memory fence.
 //
 // Each side stores (a record, or "asleep") and then loads what the other stores, which needs a
 // fence on both sides. While a consumer is `polling`, its producer leaves the fence out, and the
@@ -20,28 +20,28 @@ namespace keel::detail::shm {
 class Doorbell;
 
 /// What the doorbells of one worker share.
-struct Belfry {
+struct DoorbellGroup {
   List<Doorbell> polling;  // one barrier serves them all
   bool has_barriers = false;
 };
 
 class Doorbell : public ListHook<Doorbell>, NonMovable {
  public:
-  Doorbell(Belfry& belfry, TimerQueue& timers, const Descriptor& socket) noexcept
-      : belfry_(belfry), timers_(timers), socket_(socket) {}
+  Doorbell(DoorbellGroup& group, TimerQueue& timers, const Descriptor& socket) noexcept
+      : group_(group), timers_(timers), socket_(socket) {}
 
   void attach(Control& outgoing, Control& incoming) noexcept;
   void detach() noexcept;
 
-  /// Follows `Producer::publish`.
+  /// Call it after `Producer::publish`.
   void announce_record() {
     std::atomic_signal_fence(std::memory_order_seq_cst);  // pairs with `global_barrier`
-    if (outgoing_->attention.load(std::memory_order_relaxed) != Attention::polling) wake_consumer();
+    if (outgoing_->state.load(std::memory_order_relaxed) != ConsumerState::polling) wake_consumer();
   }
-  /// Follows `Consumer::report`.
+  /// Call it after `Consumer::report`.
   void announce_room();
 
-  /// Counts records received. After many with no sleep, the peer is spared its fences.
+  /// Counts records received. After many with no sleep, the producer may omit its fences.
   void count_records(std::size_t count) noexcept {
     records_ += count;
     if (records_ >= records_before_polling && !is_linked()) [[unlikely]] {
@@ -49,9 +49,9 @@ class Doorbell : public ListHook<Doorbell>, NonMovable {
     }
   }
 
-  /// If true, a record that `Consumer::peek` does not see after this call rings the bell.
+  /// If true, any record that the next `Consumer::peek` misses will ring the doorbell.
   [[nodiscard]] bool ask_for_records() noexcept;
-  /// A move that `Producer::consumer_has_moved` does not see after this call rings the bell.
+  /// Any report that the next `Producer::consumer_has_moved` misses will ring the doorbell.
   void ask_for_room() noexcept;
 
  private:
@@ -66,7 +66,7 @@ class Doorbell : public ListHook<Doorbell>, NonMovable {
   Control* outgoing_ = nullptr;
   Control* incoming_ = nullptr;
   std::size_t records_ = 0;
-  Belfry& belfry_;
+  DoorbellGroup& group_;
   TimerQueue& timers_;
   const Descriptor& socket_;
   Timer retry_;

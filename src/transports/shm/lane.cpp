@@ -16,16 +16,16 @@ constinit const SharedWord always_closed{1};
 
 }  // namespace
 
-ShmLane::ShmLane(Home& home)
-    : home_(home), doorbell_(home.belfry, home.reactor.timers(), socket_) {}
+ShmLane::ShmLane(Interface& iface)
+    : iface_(iface), doorbell_(iface.doorbells, iface.reactor.timers(), socket_) {}
 
 void ShmLane::dial(const SocketName& name) {
   const bool has_started = try_allocating([&] {
     remote_ = name.text();
-    dialer_ = std::make_unique<Connector>(home_, name, [this](Result<Connection> connection) {
+    connector_ = std::make_unique<Connector>(iface_, name, [this](Result<Connection> connection) {
       if (connection) {
         open(std::move(connection).value());
-        poll();  // the first frame goes in this turn, since the next may be far off
+        poll();  // send the first frame now, since the next `progress` may be far off
         return;
       }
       Error error = without_text(connection.status());
@@ -35,25 +35,25 @@ void ShmLane::dial(const SocketName& name) {
     });
   });
   if (!has_started) return end(State::failing, out_of_memory());
-  dialer_->start();
+  connector_->start();
 }
 
 void ShmLane::open(Connection connection) {
-  Reactor& reactor = home_.reactor;
+  Reactor& reactor = iface_.reactor;
   peer_process_ = connection.pid;
   socket_ = std::move(connection.socket);
   segment_ = std::move(connection.segment);
   producer_ = Producer(segment_.outgoing);
   consumer_ = Consumer(segment_.incoming);
-  segment_.outgoing.close_tail();
-  consumer_.close_tail();
-  quiescer_.attach(segment_.incoming.control(), connection.pid, home_.reactor.config().log_level);
-  home_.quiescers.push_back(quiescer_);
-  const Ring& dialers = segment_.side == Side::dialer ? segment_.outgoing : segment_.incoming;
-  mailbox_ = Mailbox(dialers.control().mailbox, segment_.side);
+  segment_.outgoing.close_extension();
+  consumer_.close_extension();
+  quiescer_.attach(segment_.incoming.control(), connection.pid, iface_.reactor.config().log_level);
+  iface_.quiescers.push_back(quiescer_);
+  const Ring& connectors = segment_.side == Side::connector ? segment_.outgoing : segment_.incoming;
+  fastbox_ = Fastbox(connectors.control().fastbox, segment_.side);
   doorbell_.attach(segment_.outgoing.control(), segment_.incoming.control());
   if (reactor.config().shm_cross_memory != CrossMemory::never) {
-    reader_ = CrossMemoryReader(connection.pid, segment_.incoming.control());
+    reader_ = CmaReader(connection.pid, segment_.incoming.control());
   }
   state_ = State::open;
   owes_writable_ = true;
@@ -62,7 +62,7 @@ void ShmLane::open(Connection connection) {
 }
 
 void ShmLane::watch_peer() {
-  Reactor& reactor = home_.reactor;
+  Reactor& reactor = iface_.reactor;
   remote_ = peer_process_ == 0 ? "a process in another PID namespace"
                                : fmt::format("process {}", peer_process_);
   ExitSignal exit = exit_signal(socket_, peer_process_);
@@ -85,7 +85,7 @@ void ShmLane::on_socket(std::uint32_t /*events*/) {
   } else if (notices.hung_up) {
     lose_peer();
   }
-  home_.reactor.activate(*this);
+  iface_.reactor.activate(*this);
   poll();
 }
 
@@ -113,12 +113,7 @@ void ShmLane::end(State state, Error error) {
   producer_.forget_room();
   socket_watch_.stop();
   exit_watch_.stop();
-  home_.reactor.activate(*this);
-}
-
-void ShmLane::report_failure() {
-  close();
-  sink().on_failure(error_);
+  iface_.reactor.activate(*this);
 }
 
 ReadResult ShmLane::read(std::uint64_t address, std::span<const MutableBytes> into) {
@@ -153,9 +148,9 @@ const StoreGate* ShmLane::store_gate() {
   own.stores.store(1, std::memory_order_relaxed);
   // Pairs with the fences in `StoreQuiescer`: the peer sees the flag, or this side what it revoked.
   full_fence();
-  const std::uint64_t common = own.abilities.load(std::memory_order_relaxed) &
-                               peer.abilities.load(std::memory_order_relaxed);
-  gate_ = {&peer.closed, &own.step, (common & obeys_barriers) == 0, peer_process_ == getpid()};
+  const std::uint64_t common = own.capabilities.load(std::memory_order_relaxed) &
+                               peer.capabilities.load(std::memory_order_relaxed);
+  gate_ = {&peer.closed, &own.step, (common & uses_membarrier) == 0, peer_process_ == getpid()};
   return &gate_;
 }
 
@@ -163,19 +158,19 @@ void ShmLane::close() {
   if (std::exchange(state_, State::closed) == State::closed) return;
   gate_.closed = &always_closed;
   unlist<StoreQuiescer>(quiescer_);
-  dialer_.reset();
+  connector_.reset();
   producer_.forget_room();
-  drop(outgoing_tail_, home_.outgoing_tails);
-  drop(incoming_tail_, home_.incoming_tails);
+  tx_extension_.drop();
+  rx_extension_.drop();
   tick_.stop();
   doorbell_.detach();
-  home_.reactor.deactivate(*this);
+  iface_.reactor.deactivate(*this);
   socket_watch_.stop();
   exit_watch_.stop();
   // A forked child has neither the memory nor the socket, and must not end its parent's lane.
   if (segment_.mapping.is_mapped()) {
     segment_.outgoing.control().closed.store(1, std::memory_order_seq_cst);
-    full_fence();  // pairs with the fence in `CrossMemoryReader::read_once`
+    full_fence();  // pairs with the fence in `CmaReader::read_once`
     quiescer_.quiesce();
     shutdown(socket_.get(), SHUT_RDWR);  // a child that has yet to exec holds the socket too
   }

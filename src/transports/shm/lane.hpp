@@ -9,21 +9,21 @@
 #include "mem/store_gate.hpp"
 #include "transports/lane.hpp"
 #include "transports/reactor.hpp"
+#include "transports/shm/backoff.hpp"
+#include "transports/shm/cma.hpp"
 #include "transports/shm/connection.hpp"
 #include "transports/shm/connector.hpp"
 #include "transports/shm/consumer.hpp"
-#include "transports/shm/cross_memory.hpp"
 #include "transports/shm/doorbell.hpp"
-#include "transports/shm/mailbox.hpp"
-#include "transports/shm/pacer.hpp"
+#include "transports/shm/fastbox.hpp"
 #include "transports/shm/producer.hpp"
 
 namespace keel::detail::shm {
 
 class ShmLane final : public Lane, private Pollable {
  public:
-  /// Either `dial` or `open` follows. They report failure to the sink.
-  explicit ShmLane(Home& home);
+  /// Call `dial` or `open` next. Both report a failure to the sink.
+  explicit ShmLane(Interface& iface);
   ~ShmLane() override { close(); }
 
   void dial(const SocketName& name);
@@ -43,7 +43,7 @@ class ShmLane final : public Lane, private Pollable {
   [[nodiscard]] std::string_view transport_name() const override { return "shm"; }
   [[nodiscard]] std::string remote() const override { return remote_; }
   [[nodiscard]] LaneCapabilities capabilities() const override {
-    return {.eager_limit_bytes = home_.reactor.config().shm_eager_limit_bytes,
+    return {.eager_limit_bytes = iface_.reactor.config().shm_eager_limit_bytes,
             .peer_process = peer_process_};
   }
 
@@ -51,28 +51,52 @@ class ShmLane final : public Lane, private Pollable {
   enum class State : std::uint8_t {
     dialing,
     open,
-    draining,  // the peer has gone: `error_` follows what it published
-    failing,   // `error_` is the next thing that the sink hears
+    draining,  // the peer has gone: its records are delivered, and then `error_`
+    failing,   // the next poll reports `error_` to the sink
     closed,
   };
 
-  enum class Tail : std::uint8_t { absent, used, unused /* since the last tick */ };
+  /// Whether a ring's extension is resident. While it is, it counts in the worker's `total`.
+  class ExtensionUse {
+   public:
+    explicit ExtensionUse(std::size_t& total) noexcept : total_(total) {}
 
-  // The data path, in `traffic.cpp`.
+    [[nodiscard]] bool is_resident() const noexcept { return is_resident_; }
+    void note_use() noexcept {
+      if (!std::exchange(is_resident_, true)) ++total_;
+      was_used_ = true;
+    }
+    /// Counts a tick. True if the extension is resident and was not used since the last tick.
+    [[nodiscard]] bool age() noexcept { return is_resident_ && !std::exchange(was_used_, false); }
+    void drop() noexcept {
+      if (std::exchange(is_resident_, false)) --total_;
+    }
+
+   private:
+    std::size_t& total_;
+    bool is_resident_ = false;
+    bool was_used_ = false;
+  };
+
+  // The data path, in `data_path.cpp`.
   std::size_t poll() override;
   [[nodiscard]] bool arm() override;
   [[nodiscard]] bool make_room(std::size_t size_bytes);
-  [[nodiscard]] bool may_mail(std::size_t size_bytes) const noexcept {
-    return mailbox_.has_turn() && size_bytes <= Mailbox::most_bytes;
+  [[nodiscard]] bool fits_fastbox(std::size_t size_bytes) const noexcept {
+    return fastbox_.has_turn() && size_bytes <= Fastbox::most_bytes;
   }
-  void publish_frame(bool by_mail, RecordKind kind, std::size_t size_bytes);
+  void publish_frame(bool by_fastbox, RecordKind kind, std::size_t size_bytes);
   [[nodiscard]] std::uint64_t peek() const noexcept;
   std::size_t poll_slowly();
   std::size_t deliver(std::uint64_t word);
-  void deliver_mail(Header header);
+  void note_received(std::size_t records) noexcept {
+    idle_polls_ = 0;
+    doorbell_.count_records(records);
+  }
+  void deliver_fastbox(Header header);
   void deliver_other(Header header);
 
-  void rest_if_crowded();
+  void deactivate_if_idle();
   [[nodiscard]] bool has_work() noexcept;
   [[nodiscard]] bool is_receiving() const noexcept {
     return state_ == State::open || state_ == State::draining;
@@ -82,38 +106,36 @@ class ShmLane final : public Lane, private Pollable {
   void consider_long_lap(std::size_t size_bytes);
   void on_report_due();
   void report_position();
-  static void drop(Tail& tail, std::size_t& count) noexcept;
   void keep_ticking();
   void tick_in(std::int64_t boundaries);
   void on_tick();
 
-  // The lane's life, in `lane.cpp`.
+  // Failure detection, in `lane.cpp`.
   void watch_peer();
   void on_socket(std::uint32_t events);
   void on_exit(std::uint32_t events);
   void lose_peer();
   void end(State state, Error error);
-  void report_failure();
 
   State state_ = State::dialing;
   bool owes_writable_ = false;
   bool lacks_room_ = false;
-  bool was_crowded_ = false;
+  bool had_many_lanes_ = false;
   std::uint32_t idle_polls_ = 0;
-  Pacer pacer_;
+  FloodBackoff backoff_;
   Consumer consumer_;
   Producer producer_;
-  Mailbox mailbox_;
-  Home& home_;
+  Fastbox fastbox_;
+  Interface& iface_;
   Descriptor socket_;
   Doorbell doorbell_;
 
-  Tail outgoing_tail_ = Tail::absent;
-  Tail incoming_tail_ = Tail::absent;
+  ExtensionUse tx_extension_{iface_.tx_extensions};
+  ExtensionUse rx_extension_{iface_.rx_extensions};
   std::uint64_t ticked_position_ = 0;
   Timer tick_;
   Segment segment_;  // outlives `close`, since the sink may be reading a frame
-  CrossMemoryReader reader_;
+  CmaReader reader_;
   int peer_process_ = 0;
   std::int64_t last_seen_tick_ = 0;
   Descriptor exit_descriptor_;
@@ -121,7 +143,7 @@ class ShmLane final : public Lane, private Pollable {
   StoreQuiescer quiescer_{socket_, exit_descriptor_};
   Watch socket_watch_;
   Watch exit_watch_;
-  std::unique_ptr<Connector> dialer_;
+  std::unique_ptr<Connector> connector_;
   std::string remote_;
   Error error_;
 };

@@ -1,7 +1,7 @@
-// What lies where in the memory that the two sides of a lane share.
+// The layout of the memory that the two sides of a lane share.
 //
-// There are two rings of one size, the dialer's first. Each starts with a control block, and the
-// rest holds records. A position counts bytes from a ring's start over all laps, control block too.
+// There are two rings of one size, the connector's first. Each is a control block and then records.
+// A *lap* is one pass through a ring. A *position* counts bytes over all laps, control blocks too.
 #pragma once
 
 #include <atomic>
@@ -18,44 +18,43 @@ inline constexpr std::size_t line_bytes = 64;
 /// Processors fetch lines in pairs, so words that different cores write are kept this far apart.
 inline constexpr std::size_t separation_bytes = 2 * line_bytes;
 inline constexpr std::size_t min_ring_bytes = std::size_t{256} << 10;
-/// Most laps end here. The rest of a ring, its tail, is for bulk data.
+/// Most laps end at this offset. The rest of a ring, its *extension*, is only for bulk data.
 inline constexpr std::size_t short_lap_bytes = min_ring_bytes;
 inline constexpr std::size_t max_ring_bytes = std::size_t{64} << 20;
 
-enum class Side { dialer, acceptor };
+enum class Side { connector, acceptor };
 
 using SharedWord = std::atomic<std::uint64_t>;
 static_assert(SharedWord::is_always_lock_free);
 
-/// How closely a consumer looks at its ring, and so what the producer owes it after publishing.
-enum class Attention : std::uint64_t {
-  watchful = 0,  // it may fall asleep at any moment: a fence, and a second look at this word
-  polling = 1,   // nothing: it makes the producer's core run a fence before it sleeps
-  asleep = 2,    // the doorbell
+/// Whether a consumer may be asleep, which decides what the producer does after it publishes.
+enum class ConsumerState : std::uint64_t {
+  may_sleep = 0,  // the producer runs a fence, and reads this word again
+  polling = 1,    // the producer does nothing: the consumer calls membarrier before it sleeps
+  asleep = 2,     // the producer rings the doorbell
 };
 
-/// The bits of `Control::abilities`.
-inline constexpr std::uint64_t obeys_barriers = 1;
-inline constexpr std::uint64_t forbids_reads = 2;
+/// The bits of `Control::capabilities`.
+inline constexpr std::uint64_t uses_membarrier = 1;
+inline constexpr std::uint64_t forbids_cma = 2;
 
 /// Either side can write any of it at any time, so no value is trusted or read twice.
 struct Control {
-  // From the ring's producer, which rarely writes them. A cross-memory read ends with the first
-  // two.
+  // The ring's producer writes these, rarely. Each CMA read ends by fetching the first two.
   alignas(separation_bytes) SharedWord cookie;
   SharedWord closed;
   SharedWord address;  // of this block in the producer's process; zero until it has joined
-  SharedWord abilities;
-  SharedWord is_far;  // whether it finds the consumer to have no cache in common with it
-  SharedWord stores;  // whether it may store into the consumer's mapped regions
+  SharedWord capabilities;
+  SharedWord is_far;  // the producer has measured that the two cores share no cache
+  SharedWord stores;  // the producer may store into the consumer's mapped regions
 
-  alignas(separation_bytes) std::atomic<Attention> attention;
+  alignas(separation_bytes) std::atomic<ConsumerState> state;
 
-  alignas(separation_bytes) SharedWord consumed;  // the position before which all may be reused
+  alignas(separation_bytes) SharedWord consumed;  // the producer may reuse all before it
   SharedWord wants_room;                          // the producer sleeps until `consumed` moves
-  SharedWord is_crowded;                          // the consumer holds as many tails as it will
+  SharedWord is_at_limit;                         // the consumer allows no further long laps
 
-  alignas(separation_bytes) SharedWord mailbox;  // starts two lines; only the dialer's ring uses it
+  alignas(separation_bytes) SharedWord fastbox;  // two lines, in the connector's ring only
 
   alignas(separation_bytes) SharedWord step;  // the producer's `StoreGate::step`
 };
@@ -67,9 +66,9 @@ enum class RecordKind : std::uint8_t {
   frame = 1,
   stream = 2,  // a `StreamId`, and from the next line on some of its bytes
   wrap = 3,    // ends each lap
-  // Frames in the mailbox, which have a position where records have their lap.
-  dialers_mail = 4,
-  acceptors_mail = 5,
+  // Frames in the fastbox. Their `Header::lap` holds the sender's ring position instead.
+  connector_fastbox = 4,
+  acceptor_fastbox = 5,
   spaced_frame = 6,  // a frame, and then `space_bytes` that are not used
 };
 
@@ -93,13 +92,13 @@ struct Header {
 inline constexpr std::size_t header_bytes = sizeof(std::uint64_t);
 inline constexpr std::size_t stream_prefix_bytes = line_bytes - header_bytes;
 
-/// The room that a record takes.
+/// The bytes that a record takes in the ring.
 [[nodiscard]] constexpr std::size_t record_bytes(std::size_t size_bytes) noexcept {
   return (header_bytes + size_bytes + line_bytes - 1) & ~(line_bytes - 1);
 }
 
-/// A core that reads a record fetches lines beyond its end, which the producer would have to take
-/// back for the next one. Where each frame is waited for, some space between them saves that time.
+/// A core that reads a record prefetches the lines after it, which slows the producer's next write.
+/// In ping-pong traffic, this much padding after a frame avoids that delay.
 inline constexpr std::size_t space_bytes = 1024;
 
 /// The size of a record's content, and of any space after it.
@@ -107,9 +106,9 @@ inline constexpr std::size_t space_bytes = 1024;
   return size_bytes + (kind == RecordKind::spaced_frame ? space_bytes : 0);
 }
 
-/// How often a consumer publishes its position, in a short lap and in the tail.
+/// How often a consumer publishes its position, in a short lap and in the extension.
 inline constexpr std::size_t report_bytes = short_lap_bytes / 8;
-inline constexpr std::size_t tail_report_bytes = short_lap_bytes;
+inline constexpr std::size_t long_report_bytes = short_lap_bytes;
 
 // Once the consumer has caught up, the largest frame fits: behind what the consumer has yet to
 // report, the padding that ends a lap, and the control block.
@@ -132,11 +131,11 @@ struct Ring {
   [[nodiscard]] SharedWord& header(std::uint64_t position) const noexcept {
     return *reinterpret_cast<SharedWord*>(at(position));
   }
-  /// Makes the tail inaccessible until `open_tail`, so that `mlockall` does not fill it.
-  void close_tail() const noexcept;
-  [[nodiscard]] bool open_tail() const noexcept;
-  /// Maps the tail's pages in one call, in place of hundreds of page faults.
-  void touch_tail() const noexcept;
+  /// Makes the extension inaccessible until `open_extension`, so that `mlockall` does not fill it.
+  void close_extension() const noexcept;
+  [[nodiscard]] bool open_extension() const noexcept;
+  /// Maps the extension's pages in one call, in place of hundreds of page faults.
+  void populate_extension() const noexcept;
   /// Where the lap that holds `position` ends.
   [[nodiscard]] std::uint64_t lap_end(std::uint64_t position) const noexcept {
     return (position | (size_bytes - 1)) + 1;

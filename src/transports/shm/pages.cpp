@@ -12,8 +12,9 @@
 namespace keel::detail::shm {
 namespace {
 
-constexpr std::size_t most_tails = 8;  // each way
-// Touching the pages takes a millisecond, which a lane with one large message is spared.
+// In each direction. Senders that begin long laps at the same time can exceed it at a receiver.
+constexpr std::size_t most_extensions = 8;
+// Populating an extension takes a millisecond, which one large message does not repay.
 constexpr std::uint32_t bulky_laps_to_qualify = 4;
 using Tick = std::chrono::duration<std::int64_t, std::ratio<2>>;
 
@@ -21,36 +22,30 @@ using Tick = std::chrono::duration<std::int64_t, std::ratio<2>>;
 
 void ShmLane::consider_long_lap(std::size_t size_bytes) {
   if (!producer_.wants_long_lap(size_bytes)) return;
-  if (outgoing_tail_ == Tail::absent) {
-    if (producer_.bulky_laps() < bulky_laps_to_qualify || home_.outgoing_tails == most_tails)
-      return;
-    if (!segment_.outgoing.open_tail()) return;
-    ++home_.outgoing_tails;
-    segment_.outgoing.touch_tail();
+  if (!tx_extension_.is_resident()) {
+    if (producer_.bulky_laps() < bulky_laps_to_qualify) return;
+    if (iface_.tx_extensions == most_extensions || !segment_.outgoing.open_extension()) return;
+    segment_.outgoing.populate_extension();
   }
-  outgoing_tail_ = Tail::used;
+  tx_extension_.note_use();
   producer_.lengthen_lap();
 }
 
 void ShmLane::on_report_due() {
-  if (consumer_.is_in_tail() && std::exchange(incoming_tail_, Tail::used) == Tail::absent) {
-    ++home_.incoming_tails;
-    segment_.incoming.touch_tail();
+  if (consumer_.is_in_extension()) {
+    if (!rx_extension_.is_resident()) segment_.incoming.populate_extension();
+    rx_extension_.note_use();
   }
   report_position();
   keep_ticking();
 }
 
 void ShmLane::report_position() {
-  consumer_.report(incoming_tail_ == Tail::absent && home_.incoming_tails >= most_tails);
+  consumer_.report(!rx_extension_.is_resident() && iface_.rx_extensions >= most_extensions);
   doorbell_.announce_room();
 }
 
-void ShmLane::drop(Tail& tail, std::size_t& count) noexcept {
-  if (std::exchange(tail, Tail::absent) != Tail::absent) --count;
-}
-
-// A whole tick passes before the first, so that a short exchange is followed by undisturbed sleep.
+// The first tick is a whole period away, so that it does not wake a worker after a short exchange.
 void ShmLane::keep_ticking() {
   if (!tick_.running()) tick_in(2);
 }
@@ -58,23 +53,20 @@ void ShmLane::keep_ticking() {
 // All lanes tick together, so that they wake a sleeper once.
 void ShmLane::tick_in(std::int64_t boundaries) {
   const TimePoint next = std::chrono::floor<Tick>(Reactor::now()) + Tick(boundaries);
-  tick_.start<&ShmLane::on_tick>(home_.reactor.timers(), next, *this);
+  tick_.start<&ShmLane::on_tick>(iface_.reactor.timers(), next, *this);
 }
 
 void ShmLane::on_tick() {
   if (state_ != State::open) return;
-  report_position();  // the peer's pages can go only once it knows that all have been read
+  report_position();  // the peer frees its pages only once it knows that they have been read
   consumer_.report_next_record();
 
-  if (outgoing_tail_ == Tail::unused && producer_.give_back_tail())
-    drop(outgoing_tail_, home_.outgoing_tails);
-  if (outgoing_tail_ == Tail::used) outgoing_tail_ = Tail::unused;
-  if (incoming_tail_ == Tail::unused) drop(incoming_tail_, home_.incoming_tails);
-  if (incoming_tail_ == Tail::used) incoming_tail_ = Tail::unused;
-  const bool has_tail = outgoing_tail_ != Tail::absent || incoming_tail_ != Tail::absent;
+  if (tx_extension_.age() && producer_.release_extension()) tx_extension_.drop();
+  if (rx_extension_.age()) rx_extension_.drop();
+  const bool has_extension = tx_extension_.is_resident() || rx_extension_.is_resident();
   const bool has_sent =
       std::exchange(ticked_position_, producer_.position()) != producer_.position();
-  if (has_sent || has_tail || !producer_.give_back_all()) tick_in(1);
+  if (has_sent || has_extension || !producer_.release_all()) tick_in(1);
 }
 
 }  // namespace keel::detail::shm

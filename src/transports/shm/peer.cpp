@@ -9,9 +9,7 @@
 #include <unistd.h>
 
 #include <array>
-#include <string>
 #include <utility>
-#include <vector>
 
 #include "base/error.hpp"
 #include "base/units.hpp"
@@ -25,15 +23,8 @@ constexpr int peer_pidfd_option = SO_PEERPIDFD;
 constexpr int peer_pidfd_option = 77;  // from Linux 6.5, which the headers may predate
 #endif
 
-std::vector<std::string> words_of_file(const char* path) {
-  const Descriptor file = Descriptor::open([&] { return open(path, O_RDONLY | O_CLOEXEC); });
-  std::array<char, 128> text{};
-  if (!file || read(file.get(), text.data(), text.size() - 1) < 0) return {};
-  return split_list(text.data());
-}
-
 // All users that a user namespace does not map show in it as one, the overflow user.
-bool may_stand_for_others(uid_t user) {
+bool is_overflow_user(uid_t user) {
   static const std::string overflow_user = [] {
     const std::vector<std::string> words = words_of_file("/proc/sys/kernel/overflowuid");
     return words.empty() ? "65534" : words.front();
@@ -50,6 +41,13 @@ int open_pidfd(int socket, pid_t pid) {
 }
 
 }  // namespace
+
+std::vector<std::string> words_of_file(const char* path) {
+  const Descriptor file = Descriptor::open([&] { return open(path, O_RDONLY | O_CLOEXEC); });
+  std::array<char, 128> text{};
+  if (!file || read(file.get(), text.data(), text.size() - 1) < 0) return {};
+  return split_list(text.data());
+}
 
 // Descriptors are given out lowest first, so a high number shows that few are left.
 bool is_scarce(const Descriptor& descriptor) {
@@ -70,7 +68,7 @@ Result<pid_t> identify_peer(const Descriptor& socket) {
                       "only within one user",
                       peer.uid, geteuid());
   }
-  if (peer.pid != getpid() && may_stand_for_others(peer.uid)) {
+  if (peer.pid != getpid() && is_overflow_user(peer.uid)) {
     return Error{Status::unreachable,
                  "this user namespace hides the peer's user, and memory is shared only within one"};
   }

@@ -3,6 +3,9 @@
 
 #include <sys/types.h>
 
+#include <string>
+#include <vector>
+
 #include "base/descriptor.hpp"
 #include "keel/status.hpp"
 
@@ -15,13 +18,16 @@ Result<pid_t> identify_peer(const Descriptor& socket);
 /// Whether half or more of the process's descriptors were in use when this one was opened.
 [[nodiscard]] bool is_scarce(const Descriptor& descriptor);
 
+/// The words of a short file in /proc, or none if it cannot be read.
+[[nodiscard]] std::vector<std::string> words_of_file(const char* path);
+
 struct ExitSignal {
   Descriptor descriptor{};  // becomes readable when the process exits; may be empty
   bool has_exited = false;
 };
 
-/// Tells of an exit also if a child keeps the peer's socket open. It comes without a descriptor if
-/// the kernel has none to give, or this process has few to spare.
+/// A pidfd, which reports the peer's exit even if its child keeps the socket open. The descriptor
+/// is empty if the kernel has no pidfds, or if this process has few descriptors to spare.
 [[nodiscard]] ExitSignal exit_signal(const Descriptor& socket, pid_t pid);
 
 /// Asks the kernel now whether the peer has hung up or exited.

@@ -22,19 +22,19 @@ class Producer {
   [[nodiscard]] bool fits(std::size_t size_bytes) const noexcept {
     return position_ + record_bytes(size_bytes) <= limit_;
   }
-  /// Looks at the consumer's position and starts a new lap, as far as either is needed.
+  /// Reads the consumer's position and starts a new lap, if either is needed.
   [[nodiscard]] Room make_room(std::size_t size_bytes) noexcept;
-  /// Whether a record would end a short lap that has held mostly bulk data, and the tail may be
-  /// used.
+  /// Whether a record would end a short lap of mostly bulk data, and the consumer allows long laps.
   [[nodiscard]] bool wants_long_lap(std::size_t size_bytes) const noexcept;
-  /// How many such laps have come in a row.
+  /// How many laps in a row have held mostly bulk data.
   [[nodiscard]] std::uint32_t bulky_laps() const noexcept { return bulky_laps_; }
   /// Lets this lap go on to the end of the ring.
   void lengthen_lap() noexcept;
-  /// Ends a long lap, and frees the tail's pages. False if the consumer is too far behind for that.
-  [[nodiscard]] bool give_back_tail() noexcept;
+  /// Ends a long lap, and frees the extension's pages. False if the consumer is too far behind for
+  /// that.
+  [[nodiscard]] bool release_extension() noexcept;
   /// Frees all pages but the first, and makes `fits` false. False unless all has been consumed.
-  [[nodiscard]] bool give_back_all() noexcept;
+  [[nodiscard]] bool release_all() noexcept;
 
   /// Makes `fits` false until the next `make_room`.
   void forget_room() noexcept { limit_ = 0; }
@@ -60,8 +60,8 @@ class Producer {
     position_ = next;
   }
 
-  /// In a burst of small records, gains several lines at a time. The stores then wait for them
-  /// together, and not each in turn. A prefetch would not do: it leaves a shared line shared.
+  /// In a burst of small records, writes to several later lines so that this core owns them. Their
+  /// cache misses then overlap. A prefetch would not do, since it leaves a shared line shared.
   void claim_ahead() noexcept {
     constexpr std::size_t batch_bytes = 8 * line_bytes;
     if (position_ < next_claim_ || !fits(2 * batch_bytes)) return;
@@ -70,8 +70,8 @@ class Producer {
       content()[ahead] = std::byte{0};
     }
   }
-  /// Does now what publishing a record of this size would have to wait for.
-  void expect(std::size_t size_bytes) noexcept {
+  /// Clears the header behind a next record of this size now, so that `publish` need not wait.
+  void clear_ahead(std::size_t size_bytes) noexcept {
     if (!fits(size_bytes)) return;
     cleared_ = position_ + record_bytes(size_bytes);
     ring_.header(cleared_).store(0, std::memory_order_relaxed);
@@ -88,25 +88,24 @@ class Producer {
 
   [[nodiscard]] bool is_lap_bulky() const noexcept { return 2 * bulk_bytes_ >= short_lap_bytes; }
   [[nodiscard]] bool would_wrap(std::size_t size_bytes) const noexcept {
-    return position_ + record_bytes(size_bytes) + line_bytes > turn_;
+    return position_ + record_bytes(size_bytes) + line_bytes > wrap_at_;
   }
   [[nodiscard]] std::uint64_t load_consumed() noexcept;
-  [[nodiscard]] bool read_consumed() noexcept;
   void wrap() noexcept;
-  [[nodiscard]] std::uint64_t glance_at_consumed() const noexcept;
+  [[nodiscard]] std::uint64_t peek_consumed() const noexcept;
   void free_pages(std::size_t from, std::size_t to) const noexcept;
 
   Ring ring_;
   std::uint64_t position_ = control_bytes;
   std::uint64_t limit_ = 0;        // a record that ends here or before fits
   std::uint64_t stale_until_ = 0;  // lines from here on start with zero or the last lap's header
-  std::uint64_t cleared_ = 0;      // by `expect`
+  std::uint64_t cleared_ = 0;      // by `clear_ahead`
   std::uint64_t next_claim_ = 0;
   std::uint64_t consumed_ = 0;
-  std::uint64_t last_loaded_ = 0;  // unchecked
-  Distance distance_;
-  std::uint64_t turn_ = short_lap_bytes;  // where this lap ends
-  std::size_t bulk_bytes_ = 0;            // of this lap's large records
+  std::uint64_t last_loaded_ = 0;  // the consumer's position as last read, not yet validated
+  CacheDistance distance_;
+  std::uint64_t wrap_at_ = short_lap_bytes;  // where this lap ends
+  std::size_t bulk_bytes_ = 0;               // of this lap's large records
   std::uint32_t bulky_laps_ = 0;
 
   std::uint32_t lap_ = 1;

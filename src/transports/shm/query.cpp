@@ -1,37 +1,29 @@
 // Tries what the shared-memory transport needs of the kernel, and says what it finds.
-#include <fcntl.h>
 #include <sys/uio.h>
 #include <unistd.h>
 
 #include "base/error.hpp"
 #include "base/rseq.hpp"
-#include "transports/shm/handover.hpp"
+#include "transports/shm/peer.hpp"
 #include "transports/shm/segment.hpp"
 #include "transports/shm/transport.hpp"
+#include "transports/shm/wireup.hpp"
 
 namespace keel::detail::shm {
 namespace {
 
-DeviceInfo survey_rings(const Config& config) {
+DeviceInfo query_rings(const Config& config) {
   const auto refused = [](const Error& error) { return DeviceInfo{"memfd", false, error.message}; };
   if (const auto socket = make_socket(); !socket) return refused(socket.error());
   const auto file = make_segment_file(config.shm_ring_bytes);
   if (!file) return refused(file.error());
-  if (const auto segment = Segment::map(*file, Side::dialer); !segment) {
+  if (const auto segment = Segment::map(*file, Side::connector); !segment) {
     return refused(segment.error());
   }
   return {"memfd", true, "rings can be made, sealed and mapped"};
 }
 
-// '0' if the kernel has no Yama.
-char ptrace_scope() {
-  const Descriptor file = Descriptor::open(
-      [] { return open("/proc/sys/kernel/yama/ptrace_scope", O_RDONLY | O_CLOEXEC); });
-  char scope = '0';
-  return file && read(file.get(), &scope, 1) == 1 ? scope : '0';
-}
-
-DeviceInfo survey_cross_memory(const Config& config) {
+DeviceInfo query_cma(const Config& config) {
   const auto refused = [](const std::string& why) {
     return DeviceInfo{"cross-memory", false, why + "; large messages go through the rings"};
   };
@@ -46,7 +38,8 @@ DeviceInfo survey_cross_memory(const Config& config) {
     return refused(system_error("process_vm_readv is refused", errno).message);
   }
   // Root has the capability that lifts the scopes 1 and 2, unless a container has dropped it.
-  const char scope = ptrace_scope();
+  const auto setting = words_of_file("/proc/sys/kernel/yama/ptrace_scope");
+  const char scope = setting.empty() ? '0' : setting.front().front();  // empty without Yama
   if (scope == '3' || (scope != '0' && geteuid() != 0)) {
     return refused(
         fmt::format("kernel.yama.ptrace_scope is {}, and must be 0 to read any peer", scope));
@@ -54,7 +47,7 @@ DeviceInfo survey_cross_memory(const Config& config) {
   return {"cross-memory", true, "process_vm_readv works, for peers that this process may trace"};
 }
 
-DeviceInfo survey_mapped_stores() {
+DeviceInfo query_mapped_stores() {
   const std::string_view lack = explain_missing_rseq();
   if (!lack.empty()) return {"mapped-stores", false, std::string(lack)};
   return {"mapped-stores", true, "puts and atomics reach allocated regions without their owner"};
@@ -66,7 +59,7 @@ TransportInfo query(const Config& config) {
   TransportInfo info{"shm",
                      false,
                      "the setting transports leaves it out",
-                     {survey_rings(config), survey_cross_memory(config), survey_mapped_stores()}};
+                     {query_rings(config), query_cma(config), query_mapped_stores()}};
   if (!config.use_shm) return info;
   info.usable = info.devices.front().usable;
   info.reason = info.usable

@@ -1,4 +1,4 @@
-// Tells a peer that is running in a step from one that the kernel has taken off its core.
+// Finds out whether a peer's store step is running, or the kernel has descheduled its thread.
 #include "transports/shm/quiesce.hpp"
 
 #include <fcntl.h>
@@ -27,9 +27,9 @@ constexpr std::chrono::microseconds first_pause{100};
 constexpr std::chrono::microseconds later_pause{1000};
 // A thread on a core is charged for its time within this many polls, at the coarsest clock tick.
 constexpr int most_idle_polls = 40;
-// Polls can tell nothing about a thread that /proc hides, or that stays busy in the kernel. These
-// take over a second, and a step can outlast them only in a single page fault that neither sleeps
-// nor is preempted for so long. Without a bound, a peer's signal handler could hold the owner.
+// Polls of /proc tell nothing about a thread that is hidden there, or that stays busy in the
+// kernel. This many take over a second. A step can outlast them only in one page fault that neither
+// sleeps nor is preempted. Without a bound, a peer's signal handler could block the owner for ever.
 constexpr int most_polls_for_a_step = 1000;
 
 struct ThreadState {
@@ -74,7 +74,8 @@ std::optional<ThreadState> read_thread_state(pid_t pid, std::uint32_t thread) no
 }
 
 // Pairs with the store in `StoreGuard::Step`. Where `membarrier` was refused from the start, the
-// peer runs fences of its own. Where it has been forbidden since, time lets that store land.
+// peer runs fences of its own. Where it has been forbidden since, a short sleep lets that store
+// arrive.
 void order_peers_steps() noexcept {
   if (!global_barrier()) std::this_thread::sleep_for(first_pause);
 }
@@ -85,14 +86,14 @@ void StoreQuiescer::quiesce() noexcept {
   full_fence();  // pairs with the fence in `ShmLane::store_gate`
   if (!peer_stores()) return;
   order_peers_steps();
-  wait_out_step();
+  await_step();
 }
 
 void StoreQuiescer::quiesce_all(List<StoreQuiescer>& all) noexcept {
   full_fence();  // pairs with the fence in `ShmLane::store_gate`
   if (std::none_of(all.begin(), all.end(), [](auto& each) { return each.peer_stores(); })) return;
   order_peers_steps();
-  for (StoreQuiescer& each : all) each.wait_out_step();
+  for (StoreQuiescer& each : all) each.await_step();
 }
 
 bool StoreQuiescer::peer_stores() const noexcept {
@@ -104,9 +105,9 @@ bool StoreQuiescer::is_in(std::uint64_t step) const noexcept {
   return peer_->step.load(std::memory_order_acquire) == step;
 }
 
-// A step that an earlier call has found off its core is waited out again: it keeps its value when
-// it goes on, and may have passed its checks since.
-void StoreQuiescer::wait_out_step() noexcept {
+// Even a step that an earlier call found descheduled is awaited again. It keeps its value when it
+// resumes, and may have passed its checks since.
+void StoreQuiescer::await_step() noexcept {
   const std::uint64_t step = peer_->step.load(std::memory_order_acquire);  // as in `is_in`
   if (step == 0) return;
   const auto spin_end = std::chrono::steady_clock::now() + spin_time;

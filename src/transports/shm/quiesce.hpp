@@ -1,4 +1,4 @@
-// The owner's half of revoking a peer's stores into mapped memory; see `base/store_gate.hpp`.
+// The owner's half of revoking a peer's stores into mapped memory; see `mem/store_gate.hpp`.
 #pragma once
 
 #include <sys/types.h>
@@ -13,9 +13,9 @@
 
 namespace keel::detail::shm {
 
-/// Waits out the step in which one lane's peer is storing. Any later step sees what this thread
-/// has stored before the call. A peer that is not on a core is not waited for, since the kernel
-/// restarts its step.
+/// Waits until the store step that a lane's peer is in has ended. Any later step sees what this
+/// thread stored before the call. A descheduled peer is not waited for, since the kernel restarts
+/// its step.
 class StoreQuiescer : public ListHook<StoreQuiescer>, NonMovable {
  public:
   /// The lane's descriptors, which tell that its peer has gone.
@@ -34,7 +34,7 @@ class StoreQuiescer : public ListHook<StoreQuiescer>, NonMovable {
 
  private:
   [[nodiscard]] bool peer_stores() const noexcept;
-  void wait_out_step() noexcept;
+  void await_step() noexcept;
   [[nodiscard]] bool poll_thread(std::uint64_t step, int most_polls) const noexcept;
   [[nodiscard]] bool is_in(std::uint64_t step) const noexcept;
 

@@ -15,7 +15,7 @@
 namespace keel::detail::shm {
 namespace {
 
-// Only a wish, so failures are ignored.
+// The NUMA policy is only a hint, so failures are ignored.
 void prefer_this_node(const Ring& ring) {
   static const bool has_many_nodes = numa_available() >= 0 && numa_max_node() > 0;
   unsigned node = 0;
@@ -25,16 +25,16 @@ void prefer_this_node(const Ring& ring) {
 
 }  // namespace
 
-void Ring::close_tail() const noexcept {
+void Ring::close_extension() const noexcept {
   mprotect(start + short_lap_bytes, size_bytes - short_lap_bytes, PROT_NONE);
 }
 
-bool Ring::open_tail() const noexcept {
+bool Ring::open_extension() const noexcept {
   return mprotect(start + short_lap_bytes, size_bytes - short_lap_bytes, PROT_READ | PROT_WRITE) ==
          0;
 }
 
-void Ring::touch_tail() const noexcept {
+void Ring::populate_extension() const noexcept {
 #ifdef MADV_POPULATE_WRITE
   madvise(start + short_lap_bytes, size_bytes - short_lap_bytes, MADV_POPULATE_WRITE);
 #endif
@@ -64,13 +64,13 @@ Result<Segment> Segment::map(const Descriptor& file, Side side) {
   return segment;
 }
 
-void Segment::join(std::uint64_t abilities) const {
+void Segment::join(std::uint64_t capabilities) const {
   std::uint64_t cookie = 0;
   fill_random(writable_bytes_of(cookie));
   Control& control = outgoing.control();
   control.cookie.store(cookie, std::memory_order_relaxed);
-  control.abilities.store(abilities, std::memory_order_relaxed);
-  // Pairs with the load in `CrossMemoryReader::read_once`.
+  control.capabilities.store(capabilities, std::memory_order_relaxed);
+  // Pairs with the load in `CmaReader::read_once`.
   control.address.store(reinterpret_cast<std::uintptr_t>(&control), std::memory_order_release);
 }
 

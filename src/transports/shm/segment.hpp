@@ -15,13 +15,13 @@ struct Segment {
   static Result<Segment> map(const Descriptor& file, Side side);
 
   /// Fills in what the peer needs to know about this side.
-  void join(std::uint64_t abilities) const;
+  void join(std::uint64_t capabilities) const;
   [[nodiscard]] bool peer_has_joined() const noexcept;
 
   Mapping mapping;
   Ring outgoing;
   Ring incoming;
-  Side side = Side::dialer;
+  Side side = Side::connector;
 };
 
 Result<Descriptor> make_segment_file(std::size_t ring_bytes);

@@ -25,7 +25,7 @@ Result<SocketName> parse_locator(ConstBytes locator) {
 
 class ShmTransport final : public Transport {
  public:
-  explicit ShmTransport(Reactor& reactor) : home_{reactor} {}
+  explicit ShmTransport(Reactor& reactor) : iface_{reactor} {}
 
   [[nodiscard]] TransportId id() const override { return TransportId::shm; }
   [[nodiscard]] std::string_view name() const override { return "shm"; }
@@ -37,7 +37,7 @@ class ShmTransport final : public Transport {
     if (!acceptor_) {
       prepare();
       fill_random(std::span(locator_).first(random_name_bytes));
-      auto acceptor = std::make_unique<Acceptor>(home_, std::move(deliver));
+      auto acceptor = std::make_unique<Acceptor>(iface_, std::move(deliver));
       if (auto error = acceptor->listen(SocketName(locator_))) return *error;
       acceptor_ = std::move(acceptor);
     }
@@ -66,21 +66,21 @@ class ShmTransport final : public Transport {
     prepare();
     std::unique_ptr<ShmLane> lane;
     const bool has_started = try_allocating([&] {
-      lane = std::make_unique<ShmLane>(home_);
+      lane = std::make_unique<ShmLane>(iface_);
       lane->dial(socket.value());
     });
     if (!has_started) return out_of_memory();
     return std::unique_ptr<Lane>(std::move(lane));
   }
 
-  void quiesce_stores() noexcept override { StoreQuiescer::quiesce_all(home_.quiescers); }
+  void quiesce_stores() noexcept override { StoreQuiescer::quiesce_all(iface_.quiescers); }
 
  private:
   void prepare() {
-    if (!std::exchange(is_prepared_, true)) home_.belfry.has_barriers = register_for_barriers();
+    if (!std::exchange(is_prepared_, true)) iface_.doorbells.has_barriers = register_for_barriers();
   }
 
-  Home home_;
+  Interface iface_;
   bool is_prepared_ = false;
   Token locator_{};
   std::unique_ptr<Acceptor> acceptor_;

@@ -11,18 +11,19 @@
 namespace keel::detail::tcp {
 namespace {
 
-// A worker cannot close another's connections. So it may keep a few even while the others hold the
-// process's whole share, or else it would drop each client whose preface is a moment late.
+// A worker cannot evict another worker's pending connections. So it may keep a few even while
+// others hold the process's whole share, or it would drop each client whose preface is a little
+// late.
 constexpr std::size_t least_pending_per_worker = 4;
 
-// Whether the bytes that have come so far can begin a preface. The others keep their defaults.
+// Whether the bytes received so far can begin a preface. Its later fields still hold defaults.
 bool is_plausible(const Preface& preface, std::size_t have_bytes) {
   if (preface.magic != preface_magic) return false;
   return have_bytes < offsetof(Preface, features) || preface.role == Role::data ||
          preface.role == Role::version_1_data || preface.role == Role::version_1_extra;
 }
 
-// A proxy makes a connection of its own, which has other ports than the dialer's.
+// A proxy makes a connection of its own, which has other ports than the connector's.
 Proxy find_proxy(const Preface& preface, const Address& peer, std::uint16_t own_port) {
   if (preface.features != Preface::knows_heartbeats) return Proxy::version_1_peer;
   const bool is_same = preface.source_port == peer.port && preface.target_port == own_port;
@@ -30,7 +31,7 @@ Proxy find_proxy(const Preface& preface, const Address& peer, std::uint16_t own_
 }
 
 void warn_of_no_beacon(const Config& config, int code) noexcept {
-  // For want of a descriptor, listening is about to fail with an error of its own.
+  // If descriptors have run out, listening is about to fail with an error of its own.
   if (code == EMFILE || code == ENFILE) return;
   warn_once(config.log_level,
             system_error("a TCP port has no beacon, so clients will take it for unreachable while "
@@ -118,10 +119,10 @@ void Acceptor::on_connection(Descriptor socket) {
   if (!deadline_.running()) {
     deadline_.start<&Acceptor::on_deadline>(reactor_.timers(), pending.deadline, *this);
   }
-  while (is_crowded()) evict_oldest();
+  while (has_too_many_pending()) evict_oldest();
 }
 
-// Reads what has come. True if that settles the connection, and `pending` is gone.
+// Reads more of the preface. True if `pending` has been accepted or dropped, and so destroyed.
 bool Acceptor::examine(Pending& pending) {
   const MutableBytes rest = writable_bytes_of(pending.preface).subspan(pending.have_bytes);
   const auto count =
@@ -157,13 +158,13 @@ void Acceptor::make_lane(Pending& pending) {
   take_lane_(std::move(lane));
 }
 
-bool Acceptor::is_crowded() const {
+bool Acceptor::has_too_many_pending() const {
   if (all_pending_.count > reactor_.config().pending_connections) return true;
   return all_pending_.count > least_pending_per_worker &&
          PendingSlot::in_process(PendingStage::tcp_preface) > pending_descriptor_share();
 }
 
-// Of any port of this worker. False if there is none.
+// Evicts the oldest pending connection of any of this worker's ports. False if there is none.
 bool Acceptor::evict_oldest() {
   if (all_pending_.list.empty()) return false;
   Pending& oldest = all_pending_.list.front();

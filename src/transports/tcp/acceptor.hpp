@@ -1,4 +1,4 @@
-// An open port: it turns incoming connections into lanes, and turns strangers away.
+// An open port: it turns incoming connections into lanes, and drops those with no valid preface.
 #pragma once
 
 #include <cstddef>
@@ -32,7 +32,7 @@ class Acceptor final : public Port {
   [[nodiscard]] std::optional<Error> add(Binding binding);
   /// Closes the sockets that are bound to none of `addresses`.
   void keep_only(std::span<const Address> addresses);
-  /// What its sockets are bound to.
+  /// The addresses to which its sockets are bound.
   [[nodiscard]] std::vector<Address> addresses() const;
 
   [[nodiscard]] std::uint16_t number() const override { return number_; }
@@ -66,7 +66,7 @@ class Acceptor final : public Port {
   void on_connection(Descriptor socket);
   bool examine(Pending& pending);
   void make_lane(Pending& pending);
-  [[nodiscard]] bool is_crowded() const;
+  [[nodiscard]] bool has_too_many_pending() const;
   bool evict_oldest();
   void evict(Pending& pending);
   void refuse(const Descriptor& socket);

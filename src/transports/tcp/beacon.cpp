@@ -7,7 +7,6 @@
 
 #include <array>
 #include <cstdint>
-#include <limits>
 
 #include "transports/tcp/sockets.hpp"
 
@@ -42,16 +41,14 @@ bool steer_beacon_syns(const Descriptor& beacon) {
 
 Descriptor open_beacon(const Descriptor& listener) {
   constexpr int silence_allowed_s = 3600;
-  NativeAddress native = to_native(local_address(listener));
-  Descriptor beacon = open_port_socket(local_address(listener).family);
+  const Address address = local_address(listener);
+  Descriptor beacon = open_port_socket(address.family);
   if (!beacon) return beacon;
   // Only now does the listener share its port, so that no other worker could bind it as well.
   const bool works = set_option(listener, SOL_SOCKET, SO_REUSEPORT, 1) &&
                      set_option(beacon, SOL_SOCKET, SO_REUSEPORT, 1) &&
                      set_option(beacon, IPPROTO_TCP, TCP_DEFER_ACCEPT, silence_allowed_s) &&
-                     bind(beacon.get(), native.get(), native.size_bytes) == 0 &&
-                     listen(beacon.get(), std::numeric_limits<int>::max()) == 0 &&
-                     steer_beacon_syns(beacon);
+                     bind_and_listen(beacon, address) && steer_beacon_syns(beacon);
   if (!works) beacon.reset();
   return beacon;
 }

@@ -1,9 +1,9 @@
 // Tells a listener whose accept queue is full from a dead host. Both leave a SYN unanswered.
 //
 // Each listening socket shares its port with a second one, the *beacon*. The kernel steers a SYN
-// there if it announces one unusual segment size, which only a *beacon SYN* does. Its connection
-// sends no data, and the beacon queues only those that do, so its queue never fills. The answer
-// thus proves that this very port is open and reachable, and needs nothing from the listener's
+// there if it announces one unusual MSS, which only a *beacon SYN* does. Such a connection sends no
+// data, so TCP_DEFER_ACCEPT keeps it out of the beacon's accept queue, which never fills. A SYN-ACK
+// from the beacon thus proves that the port is open and reachable, with no help from the listener's
 // process.
 #pragma once
 
@@ -12,7 +12,7 @@
 
 namespace keel::detail::tcp {
 
-/// Above the 536 below which firewalls drop a SYN, and below what any of them clamps it to.
+/// The MSS of a beacon SYN. Firewalls drop a SYN with less than 536, and none clamps it this low.
 inline constexpr int beacon_segment_bytes = 541;
 
 /// Empty if the system does not allow it, with the reason in `errno`. A client that happens to

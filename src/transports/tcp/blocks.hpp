@@ -1,4 +1,4 @@
-// Buffers of one frame's size, which lanes borrow only while they have bytes to keep.
+// A pool of frame-sized buffers. A lane holds one only while it has bytes to keep.
 #pragma once
 
 #include <array>

@@ -1,10 +1,6 @@
 // Connects by trying to write the preface: that waits, fails or succeeds just as `connect` does.
 #include "transports/tcp/connector.hpp"
 
-#include <linux/sockios.h>
-#include <poll.h>
-#include <sys/ioctl.h>
-
 #include <algorithm>
 #include <utility>
 
@@ -17,20 +13,15 @@
 namespace keel::detail::tcp {
 namespace {
 
-// Each takes a quarter of `peer_timeout`, so that there is always a quarter left to dial in.
+// Each such attempt takes a quarter of `peer_timeout`, so a quarter is always left for connecting.
 constexpr int most_unacknowledged_dials = 3;
 
-bool is_established(const Descriptor& socket) {
-  pollfd entry{socket.get(), POLLOUT, 0};
-  return poll(&entry, 1, 0) == 1 && entry.revents == POLLOUT;
-}
+bool is_established(const Descriptor& socket) { return ready_events(socket, POLLOUT) == POLLOUT; }
 
 // Whether the peer has acknowledged any of `written_bytes`, or sent something, or hung up.
 bool has_answered(const Descriptor& socket, std::size_t written_bytes) {
-  int unacknowledged_bytes = 0;
-  pollfd readable{socket.get(), POLLIN, 0};
-  return ioctl(socket.get(), SIOCOUTQ, &unacknowledged_bytes) != 0 ||
-         std::cmp_less(unacknowledged_bytes, written_bytes) || poll(&readable, 1, 0) == 1;
+  return read_unacknowledged_bytes(socket.get()) < written_bytes ||
+         ready_events(socket, POLLIN) != 0;
 }
 
 Error time_out_error(const Address& peer, Duration peer_timeout, std::string_view what,
@@ -78,16 +69,11 @@ bool Connector::take_first_frame(ConstBytes head, Pieces payload, std::size_t fr
       opening_bytes_ + sizeof(Prefix) + frame_bytes > opening_.size()) {
     return false;
   }
-  add_to_opening(bytes_of(Prefix{static_cast<std::uint32_t>(frame_bytes), Kind::frame}));
-  add_to_opening(head);
-  for (const ConstBytes piece : payload) add_to_opening(piece);
+  lay_out(&opening_[opening_bytes_], {static_cast<std::uint32_t>(frame_bytes), Kind::frame}, head,
+          payload);
+  opening_bytes_ += sizeof(Prefix) + frame_bytes;
   write_soon();
   return true;
-}
-
-void Connector::add_to_opening(ConstBytes bytes) {
-  copy_bytes(opening_.data() + opening_bytes_, bytes.data(), bytes.size());
-  opening_bytes_ += bytes.size();
 }
 
 // The flusher's mutex is held. On one host, the socket is connected already.
@@ -96,7 +82,7 @@ void Connector::write_soon() {
   if (!has_finished_writing() && !is_listed<Flushable>(*this)) flusher_.add(*this);
 }
 
-// Thousands may wait for dead hosts, so each tries ever less often.
+// Thousands of connectors may be waiting for dead hosts, so each backs off.
 void Connector::write_held() {
   constexpr std::chrono::milliseconds longest_pause{100};
   const TimePoint now = Reactor::now();
@@ -135,7 +121,8 @@ void Connector::withdraw_from_flusher() {
   flusher_.remove(*this);
 }
 
-// Acts on what the socket has to tell. False if that is nothing; else this object may be gone.
+// Acts on the socket's status. False if nothing has changed; otherwise this object may be
+// destroyed.
 bool Connector::advance() {
   switch (try_write_opening()) {
     case SocketStatus::connecting:
@@ -160,7 +147,8 @@ void Connector::on_ready(std::uint32_t /*events*/) {
   if (!advance()) reactor_.overlook_event();
 }
 
-// Each stage is timed from its own start, since it may be this worker that was away.
+// Each stage is timed from its own start, since this worker may not have called `progress` for
+// long.
 void Connector::on_timeout() {
   if (advance()) return;
   if (stage_ == Stage::dialing) return start_beacon_check();
@@ -171,7 +159,7 @@ void Connector::on_timeout() {
 }
 
 // From an eighth to a quarter of `peer_timeout`. Without SYN cookies a beacon answers only so many
-// at once, so the port serves as jitter that keeps a crowd out of step.
+// at once, so the source port adds jitter that spreads clients out.
 Duration Connector::dialing_time() const {
   constexpr int steps = 251;
   const Duration eighth = reactor_.config().peer_timeout / 8;

@@ -17,7 +17,7 @@ namespace keel::detail::tcp {
 /// It waits for as long as the peer's port is open, even if the accept queue there is full: see
 /// beacon.hpp. A connection counts as made once the peer has acknowledged some of its *opening*,
 /// the preface and the first frame. The flusher writes those if the worker is not driven, so that
-/// the acceptor does not take this side for a silent stranger.
+/// the acceptor does not drop the connection for silence.
 // NOLINTNEXTLINE(*-virtual-class-destructor): it is final
 class Connector final : NonMovable, Flushable {
  public:
@@ -42,7 +42,6 @@ class Connector final : NonMovable, Flushable {
     return written_bytes_ == opening_bytes_ || error_code_ != 0;
   }
   void write_soon();
-  void add_to_opening(ConstBytes bytes);
   [[nodiscard]] SocketStatus try_write_opening();
   void withdraw_from_flusher();
 

@@ -1,4 +1,4 @@
-// The flusher's thread: it ticks slowly while bursts keep coming, and parks when they stop.
+// The flusher's thread wakes each millisecond while bursts keep coming, and parks when they stop.
 #include "transports/tcp/flusher.hpp"
 
 #include <algorithm>
@@ -14,7 +14,7 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr Duration grace_time = 200us;
+constexpr Duration first_delay = 200us;
 constexpr Duration tick_time = 1ms;
 constexpr Duration longest_retry_time = 128ms;
 
@@ -62,7 +62,7 @@ void Flusher::remove(Flushable& holder) noexcept {
 
 void Flusher::run() {
   std::uint64_t additions_seen = 0;
-  Duration delay = grace_time;
+  Duration delay = first_delay;
   while (true) {
     std::this_thread::sleep_for(std::exchange(delay, tick_time));
     const std::uint64_t additions = additions_.load(std::memory_order_relaxed);
@@ -73,13 +73,13 @@ void Flusher::run() {
     if (state_ == State::stopping) return;
     if (bursts_go_on) continue;
     if (!park(lock)) return;
-    delay = grace_time;
+    delay = first_delay;
   }
 }
 
 bool Flusher::is_overdue() const {
   return held_since_.load(std::memory_order_relaxed) <=
-         std::chrono::steady_clock::now() - grace_time;
+         std::chrono::steady_clock::now() - first_delay;
 }
 
 void Flusher::write_all() {

@@ -1,4 +1,5 @@
-// A thread that writes what lanes hold, if their worker does not come back to do it.
+// A thread that writes the bytes that lanes have buffered, if their worker stops calling
+// `progress`.
 #pragma once
 
 #include <atomic>
@@ -47,7 +48,7 @@ class Flusher : NonMovable {
   std::mutex mutex_;
   List<Flushable> holders_;
   State state_ = State::unstarted;
-  // Written under the mutex. The thread reads them without it, and so keeps out of the way of a
+  // Written under the mutex. The thread reads them without it, and so does not contend with a
   // worker that flushes by itself. They are only hints and order nothing, so all access is relaxed.
   std::atomic<std::uint64_t> additions_{0};
   std::atomic<TimePoint> held_since_{TimePoint::max()};

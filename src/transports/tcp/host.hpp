@@ -1,4 +1,4 @@
-// What the network looks like from here: this host's identity and its interfaces.
+// This host's identity and network interfaces.
 #pragma once
 
 #include <string>
@@ -18,7 +18,7 @@ struct Interface {
 };
 
 struct Host {
-  /// The same for all who share a loopback interface. All zeros if it is unknown.
+  /// Equal in all processes that share a loopback interface. All zeros if it is unknown.
   Token identity{};
   /// Only those addresses that can be offered to a peer.
   std::vector<Interface> interfaces;

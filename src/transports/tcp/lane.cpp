@@ -1,8 +1,6 @@
-// The life of a TCP lane. Every failure of an open lane surfaces as the end of its input, so that
-// all that arrived before it is delivered first.
+// How a TCP lane opens, polls and fails. Every failure of an open lane surfaces as the end of its
+// input, so that all that arrived before it is delivered first.
 #include "transports/tcp/lane.hpp"
-
-#include <poll.h>
 
 #include <tuple>
 #include <utility>
@@ -14,10 +12,10 @@
 namespace keel::detail::tcp {
 namespace {
 
-// Each hot lane adds a system call to every turn.
-constexpr std::size_t max_hot_lanes = 4;
-constexpr std::uint32_t empty_turns_to_cool = 2048;
-// Has the reactor look at the other sockets after every 32 reads.
+// Each busy-polled lane adds a system call to every turn.
+constexpr std::size_t max_polled_lanes = 4;
+constexpr std::uint32_t most_empty_polls = 2048;
+// Makes the reactor call epoll for the other sockets after every 32 reads.
 constexpr std::uint32_t turns_per_read = 128;
 // Outside the epoll set each arrival is cheaper, but leaving and coming back cost two system calls.
 constexpr std::uint8_t reads_to_leave_epoll = 16;
@@ -97,20 +95,19 @@ std::size_t TcpLane::try_stream(StreamId stream, Pieces pieces) {
 
 void TcpLane::note_write(bool taken) {
   if (!taken) wait_for_room();
-  heat();  // an answer is likely
-  // Hot or not, the lane needs the next turn, to flush and to end the burst.
+  start_polling();  // a reply is likely
+  // Even a lane that is not busy-polled needs the next turn, to flush and to end the burst.
   if (!is_active()) commons_.reactor.activate(*this);
 }
 
 bool TcpLane::is_peer_there() {
-  pollfd hang_up{socket_.get(), POLLRDHUP, 0};
-  return state_ == State::open && ::poll(&hang_up, 1, 0) != 1;
+  return state_ == State::open && ready_events(socket_, POLLRDHUP) == 0;
 }
 
 void TcpLane::close() {
   if (std::exchange(state_, State::closed) == State::closed) return;
   reader_.set_sink(nullptr);
-  cool();
+  stop_polling();
   watch_.stop();
   writer_.close();
   monitor_.timer.stop();
@@ -125,23 +122,23 @@ void TcpLane::close() {
 
 std::size_t TcpLane::poll() {
   end_turn();
-  if (hot_turns_left_ == 0) {
+  if (polls_left_ == 0) {
     commons_.reactor.deactivate(*this);
     return 0;
   }
   commons_.reactor.spend(turns_per_read);
   if (is_event(receive())) {
-    if (!waits_for_room_ && ++hot_reads_ == reads_to_leave_epoll) watch_.stop();
+    if (!waits_for_room_ && ++polled_reads_ == reads_to_leave_epoll) watch_.stop();
     return 1;
   }
-  if (hot_turns_left_ == 1) return rest() ? 0 : 1;
-  --hot_turns_left_;
+  if (polls_left_ == 1) return return_to_epoll() ? 0 : 1;
+  --polls_left_;
   return 0;
 }
 
 bool TcpLane::arm() {
   end_turn();
-  return rest();
+  return return_to_epoll();
 }
 
 void TcpLane::on_ready(std::uint32_t events) {
@@ -171,7 +168,7 @@ void TcpLane::on_check() {
     note_proxy(reader_.began_with_heartbeat() ? Proxy::detected : Proxy::absent);
   }
   const Monitor::Advice advice =
-      monitor_.check(socket_, reactor.config().peer_timeout, proxy_, hot_turns_left_ != 0);
+      monitor_.check(socket_, reactor.config().peer_timeout, proxy_, polls_left_ != 0);
   if (advice.path == PathState::silent) return set_failed(FailureCause::silent);
   if (advice.path == PathState::stalled) return set_failed(FailureCause::stalled);
   if (advice.sends_heartbeat) {
@@ -185,8 +182,8 @@ ReadStatus TcpLane::receive() {
   const ReadStatus status = reader_.read(socket_.get());
   if (!is_event(status) || state_ != State::open) return status;
   if (status == ReadStatus::progressed) {
-    heat();
-    end_turn();  // the sink's answers go out together, and now
+    start_polling();
+    end_turn();  // the sink's replies go out together, and now
   } else {
     fail(explain(status));
   }
@@ -207,7 +204,7 @@ void TcpLane::update_watch() {
   if (state_ != State::open) return;
   const std::uint32_t events = waits_for_room_ ? EPOLLIN | EPOLLOUT : EPOLLIN;
   if (watch_.active()) return watch_.change(events);
-  hot_reads_ = 0;
+  polled_reads_ = 0;
   if (start_watch(events)) set_failed(FailureCause::unwatched);
 }
 
@@ -217,26 +214,27 @@ std::optional<Error> TcpLane::start_watch(std::uint32_t events) noexcept {
   });
 }
 
-void TcpLane::heat() {
-  if (hot_turns_left_ == 0) {
+void TcpLane::start_polling() {
+  if (polls_left_ == 0) {
     if (monitor_.note_use()) start_checks();
-    if (commons_.hot_lanes == max_hot_lanes) return;
-    ++commons_.hot_lanes;
+    if (commons_.polled_lanes == max_polled_lanes) return;
+    ++commons_.polled_lanes;
     commons_.reactor.activate(*this);
   }
-  hot_turns_left_ = empty_turns_to_cool;
+  polls_left_ = most_empty_polls;
 }
 
-void TcpLane::cool() {
-  if (std::exchange(hot_turns_left_, 0) != 0) --commons_.hot_lanes;
-  hot_reads_ = 0;
+void TcpLane::stop_polling() {
+  if (std::exchange(polls_left_, 0) != 0) --commons_.polled_lanes;
+  polled_reads_ = 0;
   commons_.reactor.deactivate(*this);
 }
 
-// Leaves the lane to epoll. False if that has no room for it: it then stays hot until it fails.
-bool TcpLane::rest() {
+// Ends busy polling. False if epoll cannot watch the socket: the lane is then polled until it
+// fails.
+bool TcpLane::return_to_epoll() {
   update_watch();
-  if (watch_.active()) cool();
+  if (watch_.active()) stop_polling();
   return watch_.active();
 }
 
@@ -273,8 +271,8 @@ Error TcpLane::explain(ReadStatus status) {
   return explain_end(reader_.error_code() != 0 ? reader_.error_code() : write_code);
 }
 
-// A dialed lane whose path dies before its first record is `unreachable`. A hang-up is not, since
-// somebody was there, and so it is worth another dial.
+// A dialed lane whose path dies before its first record is `unreachable`. A hang-up is not, since a
+// process accepted the connection, and so another attempt may succeed.
 Error TcpLane::explain_end(int code) const {
   const bool has_met_peer = proxy_ != Proxy::unknown || reader_.has_received();
   const Status dead_path = has_met_peer ? Status::peer_failed : Status::unreachable;

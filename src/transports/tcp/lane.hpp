@@ -20,12 +20,12 @@ struct LaneCommons {
   explicit LaneCommons(Reactor& its_reactor) : reactor(its_reactor) {}
 
   Reactor& reactor;
-  std::size_t hot_lanes = 0;
+  std::size_t polled_lanes = 0;
   ReadSpace read_space;
   WriteSpace write_space;
 };
 
-/// A *hot* lane has been used lately, and reads its socket on every turn. Others wait for epoll.
+/// A lane that was used lately is busy-polled: it reads its socket on every turn. Others use epoll.
 class TcpLane final : public Lane, Pollable {
  public:
   /// Call `dial` or `adopt` next.
@@ -69,9 +69,9 @@ class TcpLane final : public Lane, Pollable {
   void wait_for_room();
   void update_watch();
   [[nodiscard]] std::optional<Error> start_watch(std::uint32_t events) noexcept;
-  void heat();
-  void cool();
-  [[nodiscard]] bool rest();
+  void start_polling();
+  void stop_polling();
+  [[nodiscard]] bool return_to_epoll();
   void set_failed(FailureCause cause);
   [[nodiscard]] Error explain(ReadStatus status);
   [[nodiscard]] Error explain_end(int code) const;
@@ -84,8 +84,8 @@ class TcpLane final : public Lane, Pollable {
   FailureCause failure_cause_ = FailureCause::none;  // to report once the input has ended
   Proxy proxy_ = Proxy::unknown;
   bool waits_for_room_ = false;
-  std::uint8_t hot_reads_ = 0;
-  std::uint32_t hot_turns_left_ = 0;
+  std::uint8_t polled_reads_ = 0;
+  std::uint32_t polls_left_ = 0;
   Address peer_;
   Descriptor socket_;
   Watch watch_;

@@ -16,9 +16,9 @@ struct Timing {
   explicit Timing(Duration peer_timeout) noexcept;
 
   Duration check;              // between two samples of a lane that is in use
-  Duration stall;              // how long a connection may be seen to stand still
+  Duration stall;              // how long a connection may make no progress
   Duration silence;            // how old the kernel's last acknowledgement may be
-  Duration keepalive_overdue;  // how old it may be on an idle lane, before a heartbeat asks
+  Duration keepalive_overdue;  // how old it may be on an idle lane, before a heartbeat goes
   Duration proxied_heartbeat;  // between heartbeats through a proxy
   Duration direct_heartbeat;   // between heartbeats where keepalives reach the peer
 };
@@ -31,7 +31,7 @@ enum class PathState : std::uint8_t {
 };
 
 /// Covers a connection that has bytes to deliver. The kernel's keepalive covers one that has none.
-/// Samples may be any time apart: a verdict rests only on what must be true between them.
+/// Samples may be any time apart: a judgement rests only on what must be true between them.
 class Liveness {
  public:
   [[nodiscard]] PathState judge(const SocketState& socket, TimePoint now, const Timing& timing);

@@ -48,7 +48,7 @@ void append_address(Bytes& to, const Address& address, bool is_advertised) {
   if (is_advertised) append(to, bytes_of(address.port));
 }
 
-// Both add the address to `locator`, or return false.
+// This function and the next add an address to `locator`, or return false if it is invalid.
 bool read_ip(Reader& reader, Address address, Locator& locator) {
   if (address.family != Family::v4 && address.family != Family::v6) return false;
   ConstBytes ip;
@@ -128,7 +128,7 @@ bool is_on_subnet(const Address& address, const Interface& interface) {
   return true;
 }
 
-// The addresses of a peer, by where they lead from here.
+// A peer's addresses, grouped by which host they would reach from this one.
 struct Sorted {
   std::vector<Address> loopback;
   std::vector<Address> own;

@@ -1,4 +1,4 @@
-// The TCP part of a worker's address, and the choice of routes to it.
+// The TCP *locator*, which is the TCP part of a worker's address, and the choice of routes to it.
 #pragma once
 
 #include <cstddef>
@@ -33,7 +33,7 @@ Result<Locator> parse_locator(ConstBytes bytes);
 /// Keeps 127.0.0.1 and the best addresses that fit, with room for both families. Empty if none
 /// does.
 [[nodiscard]] Bytes pack_short_locator(const Locator& locator, std::size_t room_bytes);
-/// It holds only the start of its host's identity, which is enough to tell whether that is `here`.
+/// A short locator holds only the start of its host's identity, enough to compare it with `here`.
 Result<Locator> parse_short_locator(ConstBytes bytes, const Host& here);
 
 /// The addresses at which to try `peer` from `here`, best first; or why there is none.

@@ -1,24 +1,14 @@
-// Decides when a lane is looked at again, and when it sends a heartbeat.
+// Decides when a lane is checked next, and when it sends a heartbeat.
 #include "transports/tcp/monitor.hpp"
-
-#include <poll.h>
 
 #include <algorithm>
 
 #include "transports/tcp/sockets.hpp"
 
 namespace keel::detail::tcp {
-namespace {
-
-bool has_unread_input(const Descriptor& socket) {
-  pollfd readable{socket.get(), POLLIN, 0};
-  return poll(&readable, 1, 0) == 1;
-}
-
-}  // namespace
 
 Monitor::Advice Monitor::check(const Descriptor& socket, Duration peer_timeout, Proxy proxy,
-                               bool is_hot) {
+                               bool is_polled) {
   const std::optional<SocketState> state = read_socket_state(socket.get());
   if (!state) return {};
   const Timing timing(peer_timeout);
@@ -35,15 +25,15 @@ Monitor::Advice Monitor::check(const Descriptor& socket, Duration peer_timeout, 
   // A peer that has closed would answer with a reset, and drop what it has yet to deliver. So
   // there is no heartbeat while its data may still be coming.
   advice.sends_heartbeat = is_due && proxy != Proxy::version_1_peer && !state->has_undelivered &&
-                           activity_ != Activity::used && !has_unread_input(socket);
+                           activity_ != Activity::used && ready_events(socket, POLLIN) == 0;
 
-  // It stays in view for long enough to see the peer repeat its data.
+  // A lane stays watched long enough to see the peer retransmit its data.
   const bool is_recent = activity_ == Activity::watched && state->since_data < timing.stall / 3;
-  const bool is_in_use = is_hot || activity_ == Activity::used || state->has_undelivered ||
+  const bool is_in_use = is_polled || activity_ == Activity::used || state->has_undelivered ||
                          advice.path == PathState::doubtful || is_recent;
   activity_ = is_in_use ? Activity::watched : Activity::idle;
   if (advice.sends_heartbeat) {
-    // Keepalive stops until the heartbeat is acknowledged, so one check must see to that.
+    // Keepalive stops until the heartbeat is acknowledged, so a later check must verify that it is.
     liveness_.note_sent(now);
     const Duration until_overdue = std::min(timing.stall, timing.silence - state->since_heard);
     const Duration rest = std::min(until_overdue, period - timing.check);

@@ -1,4 +1,4 @@
-// Watches over one open lane: it samples the socket for a dead path, and times the heartbeats.
+// Monitors one open lane: it samples the socket to detect a dead path, and times the heartbeats.
 #pragma once
 
 #include <cstdint>
@@ -30,9 +30,9 @@ class Monitor : NonMovable {
   [[nodiscard]] bool note_use() noexcept {
     return std::exchange(activity_, Activity::used) == Activity::idle;
   }
-  /// `is_hot` says that the lane may be used with no call of `note_use`.
+  /// `is_polled` says that the lane is busy-polled, and so may be used with no call of `note_use`.
   [[nodiscard]] Advice check(const Descriptor& socket, Duration peer_timeout, Proxy proxy,
-                             bool is_hot);
+                             bool is_polled);
 
   /// All lanes are checked on the same ticks, so that they share their wake-ups.
   [[nodiscard]] static TimePoint next_tick(TimePoint time, const Timing& timing) noexcept {

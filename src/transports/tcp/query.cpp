@@ -11,7 +11,7 @@
 namespace keel::detail::tcp {
 namespace {
 
-DeviceInfo survey_interface(const std::string& name, const Host& host, const Config& config) {
+DeviceInfo query_interface(const std::string& name, const Host& host, const Config& config) {
   std::string addresses;
   for (const Interface& each : host.interfaces) {
     if (each.name != name) continue;
@@ -48,7 +48,7 @@ TransportInfo query(const Config& config) {
   if (!host) return {"tcp", false, host.error().message};
   TransportInfo info{"tcp"};
   for (const std::string& name : interface_names(*host)) {
-    info.devices.push_back(survey_interface(name, *host, config));
+    info.devices.push_back(query_interface(name, *host, config));
   }
   const auto addresses = select_addresses(*host, config.tcp_interfaces);
   if (!config.use_tcp) {

@@ -79,7 +79,7 @@ std::string link_name(const Interface& interface) {
 }
 
 // In the order of preference.
-enum class Prospect : std::uint8_t { loopback, likely, local_bridge, no_carrier, redundant };
+enum class Preference : std::uint8_t { loopback, likely, local_bridge, no_carrier, redundant };
 enum class Routing : std::uint8_t { default_route, gateway, subnet_only };
 
 Routing routing_of(const std::pair<std::string, Family>& link, const Topology& topology) {
@@ -87,12 +87,12 @@ Routing routing_of(const std::pair<std::string, Family>& link, const Topology& t
   return topology.with_gateway.contains(link) ? Routing::gateway : Routing::subnet_only;
 }
 
-Prospect prospect_of(const Interface& interface, Routing routing, const Topology& topology) {
-  if (interface.address.is_loopback()) return Prospect::loopback;
-  if (!interface.has_carrier) return Prospect::no_carrier;
+Preference preference_of(const Interface& interface, Routing routing, const Topology& topology) {
+  if (interface.address.is_loopback()) return Preference::loopback;
+  if (!interface.has_carrier) return Preference::no_carrier;
   const bool is_local =
       routing == Routing::subnet_only && topology.bridges.contains(link_name(interface));
-  return is_local ? Prospect::local_bridge : Prospect::likely;
+  return is_local ? Preference::local_bridge : Preference::likely;
 }
 
 }  // namespace
@@ -113,7 +113,7 @@ Topology read_topology(const Host& host) {
 Ranking rank_addresses(std::span<const Address> addresses, const Host& host,
                        const Topology& topology) {
   // An interface's second address comes after every other's first, so that none crowds them out.
-  using Rank = std::tuple<Prospect, std::size_t, Routing>;
+  using Rank = std::tuple<Preference, std::size_t, Routing>;
   std::multimap<Rank, Address> ranked;
   std::map<std::pair<std::string, Family>, std::size_t> counts;
   for (const Address& address : addresses) {
@@ -123,15 +123,15 @@ Ranking rank_addresses(std::span<const Address> addresses, const Host& host,
     const std::pair link(link_name(*owner), address.family);
     const Routing routing = routing_of(link, topology);
     const std::size_t earlier = counts[link]++;
-    Prospect prospect = prospect_of(*owner, routing, topology);
+    Preference preference = preference_of(*owner, routing, topology);
     // One loopback address of a family is all that a peer on this host needs.
-    if (prospect == Prospect::loopback && earlier != 0) prospect = Prospect::redundant;
-    ranked.emplace(Rank{prospect, earlier, routing}, address);
+    if (preference == Preference::loopback && earlier != 0) preference = Preference::redundant;
+    ranked.emplace(Rank{preference, earlier, routing}, address);
   }
   Ranking ranking;
   for (const auto& [rank, address] : ranked) {
     ranking.addresses.push_back(address);
-    if (std::get<Prospect>(rank) <= Prospect::likely) ++ranking.likely_count;
+    if (std::get<Preference>(rank) <= Preference::likely) ++ranking.likely_count;
   }
   return ranking;
 }

@@ -1,4 +1,4 @@
-// Reads many frames at once into the shared buffer, and large remainders straight to their place.
+// Reads many frames at once into the shared buffer, and large payloads straight to their target.
 #include "transports/tcp/reader.hpp"
 
 #include <sys/socket.h>

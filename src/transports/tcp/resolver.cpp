@@ -1,4 +1,4 @@
-// Look-ups: a numeric host is answered by a timer, and a name by a thread that nobody waits for.
+// Name resolution: a timer delivers a numeric host, and a detached thread resolves a name.
 #include "transports/tcp/resolver.hpp"
 
 #include <sys/eventfd.h>
@@ -14,7 +14,7 @@ namespace keel::detail::tcp {
 namespace {
 
 // Shared with the thread, which may outlive the look-up and the worker.
-struct Answer {
+struct LookupResult {
   std::mutex mutex;
   Result<std::vector<Address>> addresses = Error{};
   Descriptor ready;
@@ -26,22 +26,22 @@ class HostLookup final : public Lookup {
 
   std::optional<Error> start(Reactor& reactor, const HostPort& target) {
     if (!target.numeric) return ask_resolver(reactor, target);
-    answer_->addresses = std::vector{*target.numeric};
+    result_->addresses = std::vector{*target.numeric};
     timer_.start<&HostLookup::finish>(reactor.timers(), Reactor::now(), *this);
     return std::nullopt;
   }
 
  private:
   std::optional<Error> ask_resolver(Reactor& reactor, const HostPort& target) {
-    answer_->ready = Descriptor::open([] { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); });
-    if (!answer_->ready) return system_error("cannot make a descriptor to resolve a name", errno);
-    auto error = watch_.start<&HostLookup::on_ready>(reactor, answer_->ready.get(), EPOLLIN, *this);
+    result_->ready = Descriptor::open([] { return eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK); });
+    if (!result_->ready) return system_error("cannot make a descriptor to resolve a name", errno);
+    auto error = watch_.start<&HostLookup::on_ready>(reactor, result_->ready.get(), EPOLLIN, *this);
     if (error) return error;
-    auto thread = start_thread("keel-resolver", [answer = answer_, target] {
+    auto thread = start_thread("keel-resolver", [result = result_, target] {
       auto addresses = or_out_of_memory([&] { return resolve_name(target.host, target.port); });
-      const std::lock_guard lock(answer->mutex);
-      answer->addresses = std::move(addresses);
-      eventfd_write(answer->ready.get(), 1);
+      const std::lock_guard lock(result->mutex);
+      result->addresses = std::move(addresses);
+      eventfd_write(result->ready.get(), 1);
     });
     if (!thread) return thread.error();
     thread->detach();
@@ -51,12 +51,12 @@ class HostLookup final : public Lookup {
   void on_ready(std::uint32_t /*events*/) { finish(); }
 
   Result<std::vector<Route>> take_routes() {
-    const std::lock_guard lock(answer_->mutex);
+    const std::lock_guard lock(result_->mutex);
     watch_.stop();
-    answer_->ready.reset();
+    result_->ready.reset();
     return or_out_of_memory([&]() -> Result<std::vector<Route>> {
-      if (!answer_->addresses) return answer_->addresses.error();
-      return to_routes(answer_->addresses.value());
+      if (!result_->addresses) return result_->addresses.error();
+      return to_routes(result_->addresses.value());
     });
   }
 
@@ -66,7 +66,7 @@ class HostLookup final : public Lookup {
   }
 
   LookupHandler handler_;
-  std::shared_ptr<Answer> answer_ = std::make_shared<Answer>();
+  std::shared_ptr<LookupResult> result_ = std::make_shared<LookupResult>();
   Watch watch_;
   Timer timer_;
 };

@@ -35,19 +35,6 @@ Error out_of_ports(std::string_view what) {
                     "{}: no local port is free (widen net.ipv4.ip_local_port_range)", what);
 }
 
-// Empty if it fails, with the reason in `errno`.
-Descriptor open_listener(const Address& address) {
-  Descriptor socket = open_port_socket(address.family);
-  if (!socket) return socket;
-  NativeAddress native = to_native(address);
-  // The kernel cuts the backlog down to net.core.somaxconn.
-  if (bind(socket.get(), native.get(), native.size_bytes) != 0 ||
-      listen(socket.get(), std::numeric_limits<int>::max()) != 0) {
-    socket.reset();
-  }
-  return socket;
-}
-
 struct BindFailure {
   Address address;
   int code = EADDRNOTAVAIL;
@@ -60,8 +47,8 @@ std::optional<Binding> bind_all(std::span<const Address> addresses, std::uint16_
   Binding binding;
   for (Address address : addresses) {
     address.port = port;
-    Descriptor socket = open_listener(address);
-    if (!socket) {
+    Descriptor socket = open_port_socket(address.family);
+    if (!socket || !bind_and_listen(socket, address)) {
       failure = {address, errno};
       if (host_lacks_address(failure.code)) continue;
       return std::nullopt;
@@ -152,6 +139,12 @@ Descriptor open_port_socket(Family family) {
   return socket;
 }
 
+bool bind_and_listen(const Descriptor& socket, const Address& address) {
+  NativeAddress native = to_native(address);
+  return bind(socket.get(), native.get(), native.size_bytes) == 0 &&
+         listen(socket.get(), std::numeric_limits<int>::max()) == 0;  // cut to net.core.somaxconn
+}
+
 Result<Binding> listen_on(std::span<const Address> addresses, std::uint16_t port) {
   BindFailure failure;
   // The port that the kernel picks for the first address may be taken on another.
@@ -195,6 +188,11 @@ Result<Descriptor> start_connecting(const Address& peer, int segment_bytes) {
 
 Error connect_error(const Address& peer, int code) noexcept {
   return or_out_of_memory([&] { return explain_connect_error(peer, code); });
+}
+
+int ready_events(const Descriptor& socket, short events) noexcept {
+  pollfd entry{socket.get(), events, 0};
+  return poll(&entry, 1, 0) == 1 ? entry.revents : 0;
 }
 
 // An option that the kernel refuses costs speed or promptness, and is no reason to fail.

@@ -1,6 +1,8 @@
 // Opens TCP sockets, and sets their options. All are non-blocking and close on exec.
 #pragma once
 
+#include <poll.h>
+
 #include <chrono>
 #include <cstdint>
 #include <span>
@@ -26,6 +28,7 @@ bool set_option(const Descriptor& socket, int level, int name, std::int64_t valu
 
 /// A socket that is ready to be bound. Empty if it fails, with the reason in `errno`.
 [[nodiscard]] Descriptor open_port_socket(Family family);
+[[nodiscard]] bool bind_and_listen(const Descriptor& socket, const Address& address);
 
 /// Listens on those of `addresses` that this host has, which must be at least one. With none given
 /// it listens on every address.
@@ -38,10 +41,13 @@ Result<Descriptor> start_connecting(const Address& peer, int segment_bytes = 0);
 /// Why a connection to `peer` could not be made, from the system's code.
 [[nodiscard]] Error connect_error(const Address& peer, int code) noexcept;
 
+/// Which of poll(2)'s `events` the socket has now, and any error or hang-up.
+[[nodiscard]] int ready_events(const Descriptor& socket, short events) noexcept;
+
 void set_up_data_socket(const Descriptor& socket, Duration peer_timeout);
 /// The longest pause between retransmissions or window probes that `cap_backoff` allows.
 [[nodiscard]] std::chrono::milliseconds backoff_cap(Duration peer_timeout);
-/// Has retransmissions and window probes come several times in `peer_timeout`, since Linux 6.15.
+/// Makes retransmissions and window probes come several times per `peer_timeout` (Linux 6.15 on).
 void cap_backoff(const Descriptor& socket, Duration peer_timeout);
 void uncap_backoff(const Descriptor& socket);
 /// Closing it will drop what is unsent, and reset the connection.
@@ -51,7 +57,7 @@ void reset_on_close(const Descriptor& socket);
 [[nodiscard]] Address local_address(const Descriptor& socket);
 [[nodiscard]] Address peer_address(const Descriptor& socket);
 
-/// Closing a socket with unread input resets it, which would destroy what it has yet to send.
+/// Call it before closing: unread input makes `close` reset the connection and drop unsent data.
 void discard_input(const Descriptor& socket);
 
 }  // namespace keel::detail::tcp

@@ -19,15 +19,15 @@ enum class Role : std::uint32_t {
 
 inline constexpr std::array<char, 4> preface_magic{'\x89', 'K', 'E', 'L'};
 
-/// The dialer's first bytes. Their size, magic and role are the same in every version of Keel, so
-/// that two versions get far enough to tell each other that they differ.
+/// The connector's first bytes. Their size, magic and role are the same in every version of Keel,
+/// so that two versions get far enough to tell each other that they differ.
 struct Preface {
   static constexpr std::uint64_t knows_heartbeats = 0x3254'4145'4254'5248;  // "HRTBEAT2"
 
   std::array<char, 4> magic = preface_magic;
   Role role{};
   std::uint64_t features = 0;  // version 1 has random bytes from here on
-  // The connection's ports as the dialer sees them.
+  // The connection's ports as the connector sees them.
   std::uint16_t source_port = 0;
   std::uint16_t target_port = 0;
   std::uint32_t reserved = 0;
@@ -58,5 +58,16 @@ static_assert(sizeof(ChunkHeader) == 16);
 inline constexpr Prefix refusal{0, Kind::refusal};
 inline constexpr Prefix heartbeat{0, Kind::heartbeat};
 inline constexpr std::size_t max_chunk_bytes = std::size_t{1024} * 1024;
+
+/// Copies a frame, with its prefix, to contiguous memory.
+inline void lay_out(std::byte* to, const Prefix& prefix, ConstBytes head, Pieces payload) {
+  const auto put = [&](ConstBytes bytes) {
+    copy_bytes(to, bytes.data(), bytes.size());
+    to += bytes.size();
+  };
+  put(bytes_of(prefix));
+  put(head);
+  for (const ConstBytes piece : payload) put(piece);
+}
 
 }  // namespace keel::detail::tcp

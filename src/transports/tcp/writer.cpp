@@ -1,4 +1,4 @@
-// Gathered writes, and the rule for which frames wait for company.
+// Gathered writes, and the rule for which frames are held back to be packed with later ones.
 #include "transports/tcp/writer.hpp"
 
 #include <sys/socket.h>
@@ -22,16 +22,6 @@ constexpr std::size_t max_pack_bytes = std::size_t{60} * 1024;  // fits one segm
 constexpr std::chrono::microseconds max_gap_in_burst{50};
 
 static_assert(max_pack_bytes <= sizeof(Block));
-
-void lay_out(std::byte* to, const Prefix& prefix, ConstBytes head, Pieces payload) {
-  const auto put = [&](ConstBytes bytes) {
-    copy_bytes(to, bytes.data(), bytes.size());
-    to += bytes.size();
-  };
-  put(bytes_of(prefix));
-  put(head);
-  for (const ConstBytes piece : payload) put(piece);
-}
 
 }  // namespace
 
@@ -84,27 +74,23 @@ bool FrameWriter::send(ConstBytes head, Pieces payload, std::size_t frame_bytes)
   const Prefix prefix{static_cast<std::uint32_t>(frame_bytes), Kind::frame};
   const std::lock_guard lock(space_.flusher.mutex());
   if (should_pack(sizeof prefix + frame_bytes)) {
-    pack(prefix, head, payload);
+    has_sent_ = has_packed_ = true;
+    lay_out(extend_held(sizeof prefix + frame_bytes), prefix, head, payload);
     return true;
   }
   has_sent_ = true;
   const bool taken = write_frame(prefix, head, payload);
-  if (lone_frames_left_ != 0) --lone_frames_left_;
-  if (lone_frames_left_ == 0) last_write_ = std::chrono::steady_clock::now();
+  if (direct_frames_left_ != 0) --direct_frames_left_;
+  if (direct_frames_left_ == 0) last_write_ = std::chrono::steady_clock::now();
   return taken;
 }
 
 bool FrameWriter::should_pack(std::size_t total_bytes) {
   if (socket_is_full_ || total_bytes > max_packed_frame_bytes) return false;
   if (block_) return held_end_ + total_bytes <= max_pack_bytes;
-  return lone_frames_left_ == 0 && error_code_ == 0 &&
+  return direct_frames_left_ == 0 && error_code_ == 0 &&
          std::chrono::steady_clock::now() - last_write_ < max_gap_in_burst &&
          space_.flusher.start() && take_block();
-}
-
-void FrameWriter::pack(const Prefix& prefix, ConstBytes head, Pieces payload) {
-  has_sent_ = has_packed_ = true;
-  lay_out(extend_held(sizeof prefix + prefix.size_bytes), prefix, head, payload);
 }
 
 bool FrameWriter::write_frame(const Prefix& prefix, ConstBytes head, Pieces payload) {
@@ -173,7 +159,7 @@ void FrameWriter::send_heartbeat() {
 void FrameWriter::end_burst() noexcept {
   if (!std::exchange(has_sent_, false)) return;
   // A message is often two frames, but a lane that has just had a burst will likely have another.
-  lone_frames_left_ = std::exchange(has_packed_, false) ? 1 : 2;
+  direct_frames_left_ = std::exchange(has_packed_, false) ? 1 : 2;
 }
 
 bool FrameWriter::flush_now() {

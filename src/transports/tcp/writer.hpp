@@ -38,7 +38,7 @@ class FrameWriter final : NonMovable, Flushable {
   /// Does nothing if other bytes are waiting to go out.
   void send_heartbeat();
 
-  /// The worker has come back, so the next frame is not part of a burst.
+  /// The worker has called `progress`, so the next frame is not part of a burst.
   void end_burst() noexcept;
   /// Writes what is held. False if some of it must wait for room in the socket.
   [[nodiscard]] bool flush() { return !may_hold_ || flush_now(); }
@@ -52,7 +52,6 @@ class FrameWriter final : NonMovable, Flushable {
   void write_held() override;
   bool flush_now();
   [[nodiscard]] bool should_pack(std::size_t total_bytes);
-  void pack(const Prefix& prefix, ConstBytes head, Pieces payload);
   [[nodiscard]] bool write_frame(const Prefix& prefix, ConstBytes head, Pieces payload);
   [[nodiscard]] std::size_t write_after_held(Gather& gather);
   [[nodiscard]] ConstBytes held() const noexcept;
@@ -72,9 +71,9 @@ class FrameWriter final : NonMovable, Flushable {
   std::size_t held_end_ = 0;
   bool socket_is_full_ = false;
 
-  // The worker's own.
-  bool may_hold_ = false;  // spares an idle turn the mutex
-  std::uint8_t lone_frames_left_ = 2;
+  // Only the worker's thread uses these.
+  bool may_hold_ = false;  // if false, `flush` need not take the mutex
+  std::uint8_t direct_frames_left_ = 2;
   bool has_sent_ = false;  // like the next, since the last `end_burst`
   bool has_packed_ = false;
   TimePoint last_write_;

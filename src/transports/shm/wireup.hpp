@@ -1,15 +1,14 @@
-// All that travels on a lane's Unix socket: the dialer's offer of memory, and one-byte notices.
+// The wireup messages on a lane's Unix socket: the connector's offer, and one-byte notices.
 //
 // The kernel lets a user have only RLIMIT_NOFILE descriptors in flight, over all its processes. So
-// a dialer first knocks, and passes its memory file only when the acceptor answers with a doorbell:
-// a worker that is not driven has none waiting for it.
+// a connector first sends an empty offer, and passes its memory file only when the acceptor replies
+// with a doorbell. No descriptor then waits for a worker that does not call `progress`.
 #pragma once
 
 #include <sys/socket.h>
 #include <sys/un.h>
 
 #include <array>
-#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -42,7 +41,7 @@ class SocketName {
 
 Result<Descriptor> make_socket();
 
-/// What a dialer sends, little-endian. The memory file comes with it; without one it is a knock.
+/// What a connector sends, little-endian. It carries the memory file, unless it is empty.
 struct Offer {
   static constexpr std::array<char, 4> keel_magic{'K', 'S', 'H', 'M'};
   /// A `FileName` follows in place of the descriptor. A doorbell says that it has been opened.
@@ -53,7 +52,7 @@ struct Offer {
 };
 static_assert(sizeof(Offer) == 8);
 
-/// All but the first say why an acceptor hangs up.
+/// Each value but `doorbell` is a refusal, after which the acceptor hangs up.
 enum class Notice : std::uint8_t {
   doorbell = 0,
   no_descriptors = 1,
@@ -66,7 +65,7 @@ enum class Notice : std::uint8_t {
 };
 
 // These return false, and set `errno`, if nothing was sent.
-bool send_knock(const Descriptor& socket);
+bool send_empty_offer(const Descriptor& socket);
 [[nodiscard]] bool send_offer_by_name(const Descriptor& socket, const Descriptor& file);
 [[nodiscard]] bool send_offer(const Descriptor& socket, const Descriptor& file,
                               const Offer& offer = {});
@@ -74,7 +73,7 @@ bool send_notice(const Descriptor& socket, Notice notice);
 
 /// At most one member is set. With none, nothing has arrived yet.
 struct ReceivedOffer {
-  bool is_knock = false;
+  bool is_empty = false;
   Descriptor file{};
   std::optional<FileName> name{};
   std::optional<Notice> refusal{};
@@ -91,7 +90,7 @@ struct ReceivedNotices {
 /// Takes a bounded number of notices off the socket.
 [[nodiscard]] ReceivedNotices receive_notices(const Descriptor& socket);
 
-/// What it means to a dialer that `peer` sent `refusal`.
+/// The error that a connector reports when `peer` has sent `refusal`.
 [[nodiscard]] Error explain_refusal(Notice refusal, const std::string& peer);
 
 }  // namespace keel::detail::shm

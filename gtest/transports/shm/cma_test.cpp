@@ -1,4 +1,4 @@
-// Cross-memory reads give the peer's bytes, or say truly why not.
+// A CMA read returns the peer's bytes, or the true reason why it cannot.
 #include <sys/uio.h>
 
 #include "transports/shm/rig.hpp"
@@ -14,7 +14,7 @@ ReadResult read_into(const End& end, std::uint64_t address, MutableBytes into) {
   return end.lane->read(address, {&into, 1});
 }
 
-class ShmCrossMemory : public testing::Test {
+class ShmCma : public testing::Test {
  protected:
   void SetUp() override {
     Child child([] { return pause() == 0; });
@@ -27,7 +27,7 @@ class ShmCrossMemory : public testing::Test {
   Bytes target = test::blank(source.size());
 };
 
-TEST_F(ShmCrossMemory, ReadsIntoScatteredPiecesWithinOneProcess) {
+TEST_F(ShmCma, ReadsIntoScatteredPiecesWithinOneProcess) {
   const Pair pair;
   for (const End* end : {&pair.near, &pair.far}) {
     test::Scattered pieces(target, 64);
@@ -38,7 +38,7 @@ TEST_F(ShmCrossMemory, ReadsIntoScatteredPiecesWithinOneProcess) {
   }
 }
 
-TEST_F(ShmCrossMemory, ReadsAnotherProcessUntilItDies) {
+TEST_F(ShmCma, ReadsAnotherProcessUntilItDies) {
   Node server;
   Child child([&] {
     std::memcpy(source.data(), pattern(source.size(), 2).data(), source.size());
@@ -54,14 +54,14 @@ TEST_F(ShmCrossMemory, ReadsAnotherProcessUntilItDies) {
   EXPECT_TRUE(is_error(server.failure_of(end), Status::peer_failed));
 }
 
-TEST_F(ShmCrossMemory, ACloseRevokesAtOnce) {
+TEST_F(ShmCma, ACloseRevokesAtOnce) {
   const Pair pair;
   pair.near.lane->close();
   EXPECT_EQ(read_into(pair.far, address_of(source), target), ReadResult::revoked);
   EXPECT_TRUE(is_error(pair.server.failure_of(pair.far), Status::peer_failed));
 }
 
-TEST_F(ShmCrossMemory, ABadAddressRefusesOnlyThatRead) {
+TEST_F(ShmCma, ABadAddressRefusesOnlyThatRead) {
   const Pair pair;
   for (const std::uint64_t address : {std::uint64_t{0}, ~std::uint64_t{0}}) {
     EXPECT_EQ(read_into(pair.far, address, target), ReadResult::refused);
@@ -70,17 +70,17 @@ TEST_F(ShmCrossMemory, ABadAddressRefusesOnlyThatRead) {
   EXPECT_EQ(read_into(pair.far, address_of(source), target), ReadResult::done);
 }
 
-TEST_F(ShmCrossMemory, AProcessWithoutTheCookieIsNotThePeer) {
+TEST_F(ShmCma, AProcessWithoutTheCookieIsNotThePeer) {
   Node server;
-  const RawDialer dialer(server);
+  const RawConnector connector(server);
   const End& end = server.accept();
   const Bytes zeros(16);
-  dialer.segment.outgoing.control().address = address_of(zeros);
+  connector.segment.outgoing.control().address = address_of(zeros);
   EXPECT_EQ(read_into(end, address_of(source), target), ReadResult::refused);
   EXPECT_FALSE(end.lane->can_read());
 }
 
-TEST_F(ShmCrossMemory, AKernelThatForbidsItLeavesTheLaneWorking) {
+TEST_F(ShmCma, AKernelThatForbidsItLeavesTheLaneWorking) {
   KEEL_SKIP_WITHOUT(geteuid() == 0, "root");
   Child reader([&] {
     EXPECT_EQ(setuid(1234), 0);  // root may read any process
@@ -98,7 +98,7 @@ TEST_F(ShmCrossMemory, AKernelThatForbidsItLeavesTheLaneWorking) {
   EXPECT_TRUE(reader.succeeds());
 }
 
-TEST_F(ShmCrossMemory, TheSettingOfEitherSideTurnsItOffForBoth) {
+TEST_F(ShmCma, TheSettingOfEitherSideTurnsItOffForBoth) {
   const Pair pair({}, {{"shm_cross_memory", "never"}});
   for (const End* end : {&pair.near, &pair.far}) {
     EXPECT_FALSE(end->lane->can_read());

@@ -1,5 +1,5 @@
-// Short frames may go by the mailbox, and keep their place among those in the ring.
-#include "transports/shm/mailbox.hpp"
+// Short frames may go by the fastbox, and keep their place among those in the ring.
+#include "transports/shm/fastbox.hpp"
 
 #include <random>
 
@@ -8,29 +8,29 @@
 namespace keel::detail::shm {
 namespace {
 
-TEST(ShmMailbox, ADialogueOfShortFramesLeavesTheRingsAlone) {
+TEST(ShmFastbox, APingPongOfShortFramesLeavesTheRingsAlone) {
   Node server;
-  const RawDialer dialer(server);
-  Mailbox mailbox(dialer.segment.outgoing.control().mailbox, Side::dialer);
+  const RawConnector connector(server);
+  Fastbox fastbox(connector.segment.outgoing.control().fastbox, Side::connector);
   End& end = server.accept();
-  for (std::size_t size_bytes = header_bytes; size_bytes <= Mailbox::most_bytes; ++size_bytes) {
+  for (std::size_t size_bytes = header_bytes; size_bytes <= Fastbox::most_bytes; ++size_bytes) {
     const Bytes question = pattern(size_bytes, 1);
-    std::ranges::copy(question, mailbox.content());
-    mailbox.publish(control_bytes, size_bytes);
+    std::ranges::copy(question, fastbox.content());
+    fastbox.publish(control_bytes, size_bytes);
     server.reactor->poll();
     ASSERT_EQ(std::exchange(end.frames, {}), std::deque{question});
 
     ASSERT_TRUE(end.send(pattern(size_bytes, 2)));
-    const Header header = Header::unpack(mailbox.peek(control_bytes));
-    ASSERT_TRUE(mailbox.is_mail(header, control_bytes));
-    Mailbox::Content answer;
-    mailbox.take(header, answer);
+    const Header header = Header::unpack(fastbox.peek(control_bytes));
+    ASSERT_TRUE(fastbox.is_frame(header, control_bytes));
+    Fastbox::Content answer;
+    fastbox.take(header, answer);
     ASSERT_TRUE(is_pattern(std::span(answer).first(header.size_bytes), 2));
   }
-  EXPECT_EQ(dialer.segment.incoming.header(control_bytes), 0U);
+  EXPECT_EQ(connector.segment.incoming.header(control_bytes), 0U);
 }
 
-TEST(ShmMailbox, FramesBothWaysKeepTheirOrder) {
+TEST(ShmFastbox, FramesBothWaysKeepTheirOrder) {
   Pair pair;
   pair.client.settle();
   std::mt19937_64 random(1);
@@ -41,7 +41,7 @@ TEST(ShmMailbox, FramesBothWaysKeepTheirOrder) {
     Bytes frame = pattern(header_bytes + random() % 160, random());
     if (ends.at(side)->send(frame)) sent.at(side).push_back(std::move(frame));
   };
-  // Some answers are written while the question is still being delivered.
+  // Some replies are written while the question is still being delivered.
   pair.far.after_frame = [&] {
     if (random() % 4 == 0) send(1);
   };
@@ -59,7 +59,7 @@ TEST(ShmMailbox, FramesBothWaysKeepTheirOrder) {
   EXPECT_TRUE(pair.near.frames == sent[1]);
 }
 
-TEST(ShmMailbox, MailWakesASleeperAndOutlivesItsSender) {
+TEST(ShmFastbox, AFrameWakesASleeperAndOutlivesItsSender) {
   Pair pair;
   pair.client.settle();
   pair.server.settle();
@@ -70,11 +70,11 @@ TEST(ShmMailbox, MailWakesASleeperAndOutlivesItsSender) {
   EXPECT_EQ(pair.far.frames, std::deque{pattern(16, 1)});
 }
 
-TEST(ShmMailbox, MailOfAnImpossibleSizeFailsTheLane) {
+TEST(ShmFastbox, AFrameOfAnImpossibleSizeFailsTheLane) {
   Node server;
-  for (const std::size_t size_bytes : {std::size_t{0}, Mailbox::most_bytes + 1, max_frame_bytes}) {
-    const RawDialer dialer(server);
-    Mailbox(dialer.segment.outgoing.control().mailbox, Side::dialer)
+  for (const std::size_t size_bytes : {std::size_t{0}, Fastbox::most_bytes + 1, max_frame_bytes}) {
+    const RawConnector connector(server);
+    Fastbox(connector.segment.outgoing.control().fastbox, Side::connector)
         .publish(control_bytes, size_bytes);
     const End& end = server.accept();
     EXPECT_TRUE(is_error(server.failure_of(end), Status::protocol_error, "damaged"));

@@ -1,9 +1,9 @@
-// Two cache lines that the two sides of a lane take turns to write, for short frames.
+// The fastbox: two cache lines for short frames, which the two sides of a lane write in turn.
 //
-// Reading a line that another core has written brings it over for good, so an answer that goes into
-// the same line needs no further trip to gain it. Through the rings, each frame takes two trips.
-// The side that has read the last frame has the turn. A frame names its sender's position in the
-// ring, and so keeps its place among the records there.
+// Reading a line that another core has written moves it to the reader's cache. A reply in the same
+// line therefore costs one cache-line transfer, where a frame in a ring costs two. The side that
+// has read the last frame has the turn to write. A frame carries its sender's ring position, so it
+// is delivered in order with the ring's records.
 #pragma once
 
 #include <array>
@@ -15,33 +15,33 @@
 
 namespace keel::detail::shm {
 
-class Mailbox {
+class Fastbox {
  public:
   static constexpr std::size_t most_bytes = separation_bytes - header_bytes;
   using Content = std::array<std::byte, most_bytes>;
 
-  Mailbox() noexcept = default;
-  /// The dialer has the first turn.
-  Mailbox(SharedWord& line, Side side) noexcept
+  Fastbox() noexcept = default;
+  /// The connector has the first turn.
+  Fastbox(SharedWord& line, Side side) noexcept
       : line_(&line),
-        has_turn_(side == Side::dialer),
-        own_kind_(has_turn_ ? RecordKind::dialers_mail : RecordKind::acceptors_mail),
-        peer_kind_(has_turn_ ? RecordKind::acceptors_mail : RecordKind::dialers_mail) {}
+        has_turn_(side == Side::connector),
+        own_kind_(has_turn_ ? RecordKind::connector_fastbox : RecordKind::acceptor_fastbox),
+        peer_kind_(has_turn_ ? RecordKind::acceptor_fastbox : RecordKind::connector_fastbox) {}
 
   [[nodiscard]] bool has_turn() const noexcept { return has_turn_; }
-  /// With the turn, where a frame goes.
+  /// Where to write a frame. This side must have the turn.
   [[nodiscard]] std::byte* content() const noexcept {
     return reinterpret_cast<std::byte*>(line_ + 1);
   }
-  /// Passes the frame and the turn on. It comes before the record at `position`.
+  /// Publishes the frame, ordered before the record at `position`, and gives the peer the turn.
   void publish(std::uint64_t position, std::size_t size_bytes) noexcept {
     const Header header{place_of(position), own_kind_, static_cast<std::uint32_t>(size_bytes)};
     line_->store(header.pack(), std::memory_order_release);  // pairs with the load in `peek`
     has_turn_ = false;
   }
 
-  /// The header of a frame that comes before the record at `position`, or zero. Look at the ring
-  /// first: whoever has seen that record then sees such a frame too.
+  /// The header of a frame that precedes the record at `position`, or zero. Peek at the ring first:
+  /// a thread that has seen that record is then sure to see the frame too.
   [[nodiscard]] std::uint64_t peek(std::uint64_t position) const noexcept {
     if (has_turn_) return 0;
     __builtin_prefetch(content() + line_bytes);  // both lines then travel at once
@@ -49,11 +49,11 @@ class Mailbox {
     const std::uint64_t sizeless = Header{place_of(position), peer_kind_, 0}.pack();
     return (word ^ sizeless) <= Header::most_size_bytes ? word : 0;
   }
-  [[nodiscard]] bool is_mail(Header header, std::uint64_t position) const noexcept {
+  [[nodiscard]] bool is_frame(Header header, std::uint64_t position) const noexcept {
     return header.kind == peer_kind_ && header.lap == place_of(position) &&
            header.size_bytes - 1 < most_bytes && !has_turn_;
   }
-  /// Copies the frame out, since the answer may be written while it is still being read.
+  /// Copies the frame out, since the sink may write its reply while it still reads the frame.
   void take(Header header, Content& into) noexcept {
     constexpr std::size_t first_bytes = line_bytes - header_bytes;
     std::memcpy(into.data(), content(), first_bytes);

@@ -20,10 +20,10 @@ constexpr std::size_t bytes_per_poll = short_lap_bytes;
 // Several chunks, so that the two cores copy at the same time.
 constexpr std::size_t chunks_per_call = 4;
 constexpr std::size_t least_chunk_bytes = std::size_t{16} * 1024;
-// A consumer that keeps up must not hold a sender in one call for long.
+// Bounds one call, which could otherwise go on for as long as the consumer keeps up.
 constexpr std::size_t stream_bytes_per_call = std::size_t{256} * 1024;
-// Among more active lanes than this, idle ones leave the reactor's list.
-constexpr std::size_t crowd_size = 8;
+// If more lanes than this are active, the reactor stops polling the idle ones.
+constexpr std::size_t most_active_lanes = 8;
 constexpr std::uint32_t idle_polls_per_check = 512;
 
 // The caller has just stored the head field by field, and a wider load would stall on that.
@@ -46,16 +46,16 @@ void copy_piece(std::byte* to, ConstBytes piece, bool is_far) noexcept {
 
 }  // namespace
 
-[[gnu::always_inline]] inline void ShmLane::publish_frame(bool by_mail, RecordKind kind,
+[[gnu::always_inline]] inline void ShmLane::publish_frame(bool by_fastbox, RecordKind kind,
                                                           std::size_t size_bytes) {
-  const bool is_burst = pacer_.awaits_answer() && !by_mail && size_bytes <= Mailbox::most_bytes;
-  if (by_mail) {
-    mailbox_.publish(producer_.position(), size_bytes);
-    home_.grace.start();
+  const bool is_burst = backoff_.awaits_reply() && !by_fastbox && size_bytes <= Fastbox::most_bytes;
+  if (by_fastbox) {
+    fastbox_.publish(producer_.position(), size_bytes);
+    iface_.fastbox_backoff.start();
   } else {
     producer_.publish(kind, size_bytes);
   }
-  pacer_.on_sent();
+  backoff_.on_sent();
   doorbell_.announce_record();
   if (is_burst) producer_.claim_ahead();
 }
@@ -63,25 +63,25 @@ void copy_piece(std::byte* to, ConstBytes piece, bool is_far) noexcept {
 // The header of the next frame or record, or zero.
 [[gnu::always_inline]] inline std::uint64_t ShmLane::peek() const noexcept {
   const std::uint64_t record = consumer_.peek();
-  const std::uint64_t mail = mailbox_.peek(consumer_.position());
-  return mail != 0 ? mail : record;
+  const std::uint64_t fastbox_word = fastbox_.peek(consumer_.position());
+  return fastbox_word != 0 ? fastbox_word : record;
 }
 
 bool ShmLane::try_send(ConstBytes head, Pieces payload, std::size_t frame_bytes) {
-  const bool by_mail = may_mail(frame_bytes);
-  const bool is_spaced = frame_bytes > Mailbox::most_bytes && pacer_.is_in_dialogue();
+  const bool by_fastbox = fits_fastbox(frame_bytes);
+  const bool is_spaced = frame_bytes > Fastbox::most_bytes && backoff_.is_ping_pong();
   const RecordKind kind = is_spaced ? RecordKind::spaced_frame : RecordKind::frame;
   const std::size_t room_bytes = spaced_bytes(kind, frame_bytes);
   if (!producer_.fits(room_bytes) && !make_room(room_bytes)) [[unlikely]] {
     return false;
   }
-  std::byte* to = copy_head(by_mail ? mailbox_.content() : producer_.content(), head);
+  std::byte* to = copy_head(by_fastbox ? fastbox_.content() : producer_.content(), head);
   for (const ConstBytes piece : payload) {
     copy_piece(to, piece, producer_.is_far());
     to += piece.size();
   }
-  publish_frame(by_mail, kind, frame_bytes);
-  if (is_spaced) producer_.expect(room_bytes);
+  publish_frame(by_fastbox, kind, frame_bytes);
+  if (is_spaced) producer_.clear_ahead(room_bytes);
   return true;
 }
 
@@ -91,14 +91,14 @@ bool ShmLane::try_send_short(std::uint64_t first, std::uint64_t second, std::uin
   static_assert(record_bytes(3 * word_bytes + short_bytes) == line_bytes);
   if (!producer_.fits(3 * word_bytes)) [[unlikely]]
     return Lane::try_send_short(first, second, third, payload);
-  const bool by_mail = mailbox_.has_turn();
-  std::byte* to = by_mail ? mailbox_.content() : producer_.content();
+  const bool by_fastbox = fastbox_.has_turn();
+  std::byte* to = by_fastbox ? fastbox_.content() : producer_.content();
   std::memcpy(to, &first, word_bytes);
   std::memcpy(to + word_bytes, &second, word_bytes);
   std::memcpy(to + 2 * word_bytes, &third, word_bytes);
   if (payload.size() > short_bytes) __builtin_unreachable();
   copy_short(to + 3 * word_bytes, payload.data(), payload.size());
-  publish_frame(by_mail, RecordKind::frame, 3 * word_bytes + payload.size());
+  publish_frame(by_fastbox, RecordKind::frame, 3 * word_bytes + payload.size());
   return true;
 }
 
@@ -138,17 +138,17 @@ bool ShmLane::make_room(std::size_t size_bytes) {
                    "the ring shared with {} is damaged: its read position is impossible", remote_));
   } else if (room == Producer::Room::lacking) {
     owes_writable_ = lacks_room_ = true;
-    home_.reactor.activate(*this);
+    iface_.reactor.activate(*this);
   } else {
     lacks_room_ = false;  // the consumer's move may have been noticed here, and not in `poll`
   }
   return room == Producer::Room::enough;
 }
 
-[[gnu::always_inline]] inline void ShmLane::deliver_mail(Header header) {
-  Mailbox::Content content;
-  mailbox_.take(header, content);
-  std::ignore = pacer_.on_received();
+[[gnu::always_inline]] inline void ShmLane::deliver_fastbox(Header header) {
+  Fastbox::Content content;
+  fastbox_.take(header, content);
+  std::ignore = backoff_.on_received();
   sink().on_frame(std::span(content).first(header.size_bytes));
 }
 
@@ -156,22 +156,22 @@ std::size_t ShmLane::poll() {
   if (state_ != State::open || owes_writable_) [[unlikely]] {
     return poll_slowly();
   }
-  if (pacer_.holds_back()) return 0;
-  home_.grace.wait();
+  if (backoff_.should_skip()) return 0;
+  iface_.fastbox_backoff.wait();
   if (const std::uint64_t word = peek(); word != 0) {
     const Header header = Header::unpack(word);
-    if (!mailbox_.is_mail(header, consumer_.position()) || !pacer_.awaits_answer())
+    if (!fastbox_.is_frame(header, consumer_.position()) || !backoff_.awaits_reply())
       return deliver(word);
-    idle_polls_ = 0;
-    doorbell_.count_records(1);
-    deliver_mail(header);
+    // The fast path, for a reply in the fastbox.
+    note_received(1);
+    deliver_fastbox(header);
     if (!is_receiving()) return 1;
     const std::uint64_t next = consumer_.peek();
-    return next == 0 || mailbox_.peek(consumer_.position()) != 0 ? 1 : 1 + deliver(next);
+    return next == 0 || fastbox_.peek(consumer_.position()) != 0 ? 1 : 1 + deliver(next);
   }
-  pacer_.on_empty();
+  backoff_.on_empty();
   if (++idle_polls_ % idle_polls_per_check == 0) [[unlikely]] {
-    rest_if_crowded();
+    deactivate_if_idle();
   }
   return 0;
 }
@@ -186,7 +186,8 @@ std::size_t ShmLane::poll_slowly() {
     }
   }
   if (state_ == State::failing) {
-    report_failure();
+    close();
+    sink().on_failure(error_);
     return events + 1;
   }
   if (state_ != State::open) return events;
@@ -196,27 +197,26 @@ std::size_t ShmLane::poll_slowly() {
     sink().on_writable();
     return events + 1;
   }
-  if (events == 0 && ++idle_polls_ % idle_polls_per_check == 0) rest_if_crowded();
+  if (events == 0 && ++idle_polls_ % idle_polls_per_check == 0) deactivate_if_idle();
   return events;
 }
 
 std::size_t ShmLane::deliver(std::uint64_t word) {
-  // An answer that was being waited for goes up at once, without a look at the line behind it.
-  const std::size_t most = pacer_.awaits_answer() && idle_polls_ > 0 ? 1 : records_per_poll;
-  idle_polls_ = 0;
+  // A reply that this side was polling for is delivered alone, without a read of the next line.
+  const std::size_t most = backoff_.awaits_reply() && idle_polls_ > 0 ? 1 : records_per_poll;
   const bool is_far = consumer_.is_far();
   const std::uint64_t last_position = consumer_.position() + bytes_per_poll;
   std::size_t count = 0;
   do {
     const Header header = Header::unpack(word);
-    if (mailbox_.is_mail(header, consumer_.position())) {
-      deliver_mail(header);
+    if (fastbox_.is_frame(header, consumer_.position())) {
+      deliver_fastbox(header);
     } else if ((header.kind == RecordKind::frame || header.kind == RecordKind::spaced_frame) &&
                header.size_bytes - 1 < max_frame_bytes && consumer_.is_in_place(header))
         [[likely]] {
       const ConstBytes frame = consumer_.take(header);
       sink().on_frame(frame);
-      if (pacer_.on_received() && is_far && frame.size() < large_copy_bytes) release_lines(frame);
+      if (backoff_.on_received() && is_far && frame.size() < large_copy_bytes) release_lines(frame);
     } else {
       deliver_other(header);
     }
@@ -229,8 +229,8 @@ std::size_t ShmLane::deliver(std::uint64_t word) {
       if (header.kind != RecordKind::wrap && consumer_.position() >= last_position) break;
     }
   } while (count < most && (word = peek()) != 0);
-  doorbell_.count_records(count);
-  if (word == 0) pacer_.on_caught_up();
+  note_received(count);
+  if (word == 0) backoff_.on_caught_up();
   return count;
 }
 
@@ -243,8 +243,8 @@ void ShmLane::deliver_other(Header header) {
     std::memcpy(&stream, content.data(), sizeof stream);
     return sink().on_stream(stream, content.subspan(stream_prefix_bytes));
   }
-  if (consumer_.has_closed_tail()) {
-    if (consumer_.open_tail()) return;  // the caller looks at the record again
+  if (consumer_.has_closed_extension()) {
+    if (consumer_.open_extension()) return;  // the caller looks at the record again
     return end(State::failing, system_error("cannot map the rest of a shared ring", errno));
   }
   end(State::failing,
@@ -253,10 +253,12 @@ void ShmLane::deliver_other(Header header) {
                  remote_, header.pack(), consumer_.position()));
 }
 
-// It acts on what it saw at the last check, so that the last few of a crowd leave as well.
-void ShmLane::rest_if_crowded() {
-  const bool was_crowded = std::exchange(was_crowded_, home_.reactor.active_count() > crowd_size);
-  if (was_crowded && idle_polls_ > idle_polls_per_check && arm()) home_.reactor.deactivate(*this);
+// This uses the previous check's count, so that all idle lanes leave and not only the excess.
+void ShmLane::deactivate_if_idle() {
+  const bool had_many_lanes =
+      std::exchange(had_many_lanes_, iface_.reactor.active_count() > most_active_lanes);
+  if (had_many_lanes && idle_polls_ > idle_polls_per_check && arm())
+    iface_.reactor.deactivate(*this);
 }
 
 bool ShmLane::has_work() noexcept {
@@ -268,7 +270,7 @@ bool ShmLane::arm() {
   if (has_work() || !doorbell_.ask_for_records()) return false;
   if (lacks_room_) doorbell_.ask_for_room();
   if (has_work()) return false;
-  if (home_.reactor.active_count() > crowd_size) home_.reactor.deactivate(*this);
+  if (iface_.reactor.active_count() > most_active_lanes) iface_.reactor.deactivate(*this);
   return true;
 }
 

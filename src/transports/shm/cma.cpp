@@ -1,5 +1,5 @@
-// Cross-memory reads, on process_vm_readv(2).
-#include "transports/shm/cross_memory.hpp"
+// CMA reads, by process_vm_readv(2).
+#include "transports/shm/cma.hpp"
 
 #include <algorithm>
 #include <array>
@@ -14,7 +14,7 @@ namespace {
 constexpr std::size_t pieces_per_call = 64;
 constexpr std::size_t bytes_per_call = std::size_t{1} << 30;  // the kernel stops short of 2 GiB
 
-// The start of a `Control`.
+// The first words of the peer's `Control`, which each read fetches after its data.
 struct Proof {
   std::uint64_t cookie;
   std::uint64_t closed;
@@ -37,8 +37,7 @@ void wipe(std::span<const iovec> pieces, std::size_t size_bytes) {
 
 }  // namespace
 
-ReadResult CrossMemoryReader::read(std::uint64_t address,
-                                   std::span<const MutableBytes> into) noexcept {
+ReadResult CmaReader::read(std::uint64_t address, std::span<const MutableBytes> into) noexcept {
   if (!may_work()) return ReadResult::refused;
   std::array<iovec, pieces_per_call + 1> local;  // NOLINT(*-member-init): filled as far as used
   std::size_t count = 0;
@@ -60,15 +59,15 @@ ReadResult CrossMemoryReader::read(std::uint64_t address,
   return read_once(address, size_bytes, std::span(local).first(count + 1));
 }
 
-ReadResult CrossMemoryReader::read_once(std::uint64_t address, std::size_t size_bytes,
-                                        std::span<iovec> local) noexcept {
+ReadResult CmaReader::read_once(std::uint64_t address, std::size_t size_bytes,
+                                std::span<iovec> local) noexcept {
   // Pairs with the store in `Segment::join`.
   const std::uint64_t proof_address = peer_->address.load(std::memory_order_acquire);
   if (proof_address == 0) return ReadResult::refused;
   if (peer_->closed.load(std::memory_order_relaxed) != 0) return ReadResult::revoked;
 
   // One call reads one address space, and only the peer's has this lane's cookie at that address.
-  // So a process that has inherited the PID cannot pass for the peer.
+  // So another process that has been given the peer's PID is detected.
   Proof proof{};
   local.back() = {&proof, sizeof proof};
   const std::array remote{remote_piece(address, size_bytes),
@@ -78,7 +77,7 @@ ReadResult CrossMemoryReader::read_once(std::uint64_t address, std::size_t size_
   const int code = errno;
 
   // Pairs with the fence in `ShmLane::close`: if the copy saw anything that the peer wrote after
-  // taking its buffers back, this load sees that it has closed.
+  // reusing its buffers, this load sees that it has closed.
   full_fence();
   const bool is_revoked = peer_->closed.load(std::memory_order_relaxed) != 0;
   const bool is_whole = copied == static_cast<ssize_t>(size_bytes + sizeof proof);

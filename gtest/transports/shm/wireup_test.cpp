@@ -1,4 +1,4 @@
-// Who may set a lane up, and what each side is told when that fails.
+// Which peers may complete wireup, and which error each side gets when it fails.
 #include <fcntl.h>
 #include <sched.h>
 #include <sys/eventfd.h>
@@ -43,7 +43,7 @@ std::optional<Notice> refusal_on(const Node& server, const Descriptor& socket) {
   return notices.refusal;
 }
 
-TEST(ShmSetup, ALocatorOfTheWrongSizeIsAnError) {
+TEST(ShmWireup, ALocatorOfTheWrongSizeIsAnError) {
   const Node node;
   for (const std::size_t size_bytes : {0, 15, 17, 200}) {
     EXPECT_TRUE(is_error(node.transport->routes(Bytes(size_bytes)).error(),
@@ -51,7 +51,7 @@ TEST(ShmSetup, ALocatorOfTheWrongSizeIsAnError) {
   }
 }
 
-TEST(ShmSetup, AWorkerThatHasGoneIsUnreachable) {
+TEST(ShmWireup, AWorkerThatHasGoneIsUnreachable) {
   Node client;
   const Bytes locator = Node().locator;
   const End& end = client.dial(locator);
@@ -59,7 +59,7 @@ TEST(ShmSetup, AWorkerThatHasGoneIsUnreachable) {
   EXPECT_TRUE(is_error(client.failure_of(end), Status::unreachable, "nothing listens"));
 }
 
-TEST(ShmSetup, AFullBacklogDelaysADialerForAsLongAsThePeerLives) {
+TEST(ShmWireup, AFullBacklogDelaysAConnectorForAsLongAsThePeerLives) {
   Node client;
   const Bytes locator = Node().locator;
   const SocketName name = socket_name(locator);
@@ -84,7 +84,7 @@ TEST(ShmSetup, AFullBacklogDelaysADialerForAsLongAsThePeerLives) {
   EXPECT_TRUE(is_error(client.failure_of(third), Status::unreachable));
 }
 
-TEST(ShmSetup, BadOffersAreRefusedAndLeaveNothingOpen) {
+TEST(ShmWireup, BadOffersAreRefusedAndLeaveNothingOpen) {
   const Node server;
   const std::ptrdiff_t before = open_descriptors();
   const auto answer_to = [&](const Descriptor& file, const Offer& offer = {}) {
@@ -109,7 +109,7 @@ TEST(ShmSetup, BadOffersAreRefusedAndLeaveNothingOpen) {
   EXPECT_EQ(open_descriptors(), before);
 }
 
-TEST(ShmSetup, ExtraDescriptorsAreClosed) {
+TEST(ShmWireup, ExtraDescriptorsAreClosed) {
   Node server;
   const Descriptor socket = connect_to(server);
   const Descriptor file = make_segment_file(min_ring_bytes).value();
@@ -130,29 +130,29 @@ TEST(ShmSetup, ExtraDescriptorsAreClosed) {
   EXPECT_EQ(open_descriptors(), before);
 }
 
-TEST(ShmSetup, SilentConnectionsAreBoundedInTime) {
+TEST(ShmWireup, SilentConnectionsAreBoundedInTime) {
   const Node server(Settings{{"handshake_timeout", "10ms"}});
   EXPECT_EQ(refusal_on(server, connect_to(server)), Notice::try_again);
   EXPECT_EQ(server.reactor->counters().strangers_dropped, 1U);
 }
 
-TEST(ShmSetup, SilentConnectionsAreBoundedInNumberAndKeepNobodyOut) {
+TEST(ShmWireup, SilentConnectionsAreBoundedInNumberAndKeepNobodyOut) {
   Node server(Settings{{"pending_connections", "2"}, {"handshake_timeout", "1h"}});
   const std::array silent{connect_to(server), connect_to(server), connect_to(server)};
   EXPECT_EQ(refusal_on(server, silent[0]), Notice::try_again);
-  const RawDialer prompt(server);
+  const RawConnector prompt(server);
   server.accept();
   ASSERT_TRUE(send_offer(silent[1], make_segment_file(min_ring_bytes).value()));
   server.accept();
   EXPECT_EQ(server.reactor->counters().strangers_dropped, 1U);
 }
 
-TEST(ShmSetup, ADialerLearnsThatItsPeerIsOutOfDescriptors) {
+TEST(ShmWireup, AConnectorLearnsThatItsPeerIsOutOfDescriptors) {
   // Either the connection is refused, or later the memory file is.
-  for (const bool is_invited : {false, true}) {
+  for (const bool has_requested_file : {false, true}) {
     Node client;
     const Node server;
-    const End& end = is_invited ? client.connect(server) : client.dial(server.locator);
+    const End& end = has_requested_file ? client.connect(server) : client.dial(server.locator);
     std::vector<Descriptor> filler;
     {
       const LoweredLimit limit(RLIMIT_NOFILE, 100);
@@ -166,7 +166,7 @@ TEST(ShmSetup, ADialerLearnsThatItsPeerIsOutOfDescriptors) {
   }
 }
 
-// Runs `body` in a process with a low limit, to which the kernel holds all users but root.
+// Runs `body` in a process with a low limit, which the kernel enforces for all users but root.
 void expect_as_ordinary_user(rlim_t descriptors, const std::function<void()>& body) {
   Child child([&] {
     if (!test::become_ordinary_user()) return false;
@@ -194,7 +194,7 @@ struct InFlight {
   std::size_t count = 0;
 };
 
-TEST(ShmSetup, AWorkerThatIsNotDrivenHasNoDescriptorsInFlightToIt) {
+TEST(ShmWireup, AWorkerThatIsNotDrivenHasNoDescriptorsInFlightToIt) {
   expect_as_ordinary_user(128, [] {
     const std::size_t room = InFlight().count;
     Node busy;
@@ -209,7 +209,7 @@ TEST(ShmSetup, AWorkerThatIsNotDrivenHasNoDescriptorsInFlightToIt) {
   });
 }
 
-TEST(ShmSetup, MemoryIsSharedThoughNoDescriptorCanBePassed) {
+TEST(ShmWireup, MemoryIsSharedThoughNoDescriptorCanBePassed) {
   expect_as_ordinary_user(128, [] {
     const InFlight shortage;
     Node client;
@@ -222,7 +222,7 @@ TEST(ShmSetup, MemoryIsSharedThoughNoDescriptorCanBePassed) {
   });
 }
 
-TEST(ShmSetup, ADialerWhoseFileCannotBeOpenedWaitsUntilItCanBePassed) {
+TEST(ShmWireup, AConnectorWhoseFileCannotBeOpenedWaitsUntilItCanBePassed) {
   expect_as_ordinary_user(128, [] {
     Node server;
     const InFlight shortage;
@@ -231,7 +231,7 @@ TEST(ShmSetup, ADialerWhoseFileCannotBeOpenedWaitsUntilItCanBePassed) {
       Node client;
       return client.connect(server.locator).send(pattern(8, 1));
     });
-    // Nothing shows that the dialer has met the shortage, so it gets ample time to.
+    // No event shows that the connector has met the shortage, so it is given ample time.
     const TimePoint until = Reactor::now() + std::chrono::milliseconds(200);
     while (Reactor::now() < until) {
       if (server.reactor->poll() == 0 && server.reactor->arm()) server.reactor->sleep(until);
@@ -244,7 +244,7 @@ TEST(ShmSetup, ADialerWhoseFileCannotBeOpenedWaitsUntilItCanBePassed) {
   });
 }
 
-TEST(ShmSetup, AFileIsOpenedByNameOnlyIfItIsTheOneThatWasMeant) {
+TEST(ShmWireup, AFileIsOpenedByNameOnlyIfItIsTheOneThatWasMeant) {
   const Descriptor file = make_segment_file(min_ring_bytes).value();
   const Descriptor other = make_segment_file(min_ring_bytes).value();
   const Descriptor socket = make_socket().value();
@@ -256,7 +256,7 @@ TEST(ShmSetup, AFileIsOpenedByNameOnlyIfItIsTheOneThatWasMeant) {
   EXPECT_FALSE(open_peer_file(getpid(), empty, O_RDWR));
 }
 
-TEST(ShmSetup, SilentConnectionsToAllWorkersTakeAnEighthOfTheDescriptors) {
+TEST(ShmWireup, SilentConnectionsToAllWorkersTakeAnEighthOfTheDescriptors) {
   expect_as_ordinary_user(256, [] {
     std::array<Node, 2> servers;
     Node client;
@@ -271,13 +271,13 @@ TEST(ShmSetup, SilentConnectionsToAllWorkersTakeAnEighthOfTheDescriptors) {
   });
 }
 
-TEST(ShmSetup, ADialerThatIsDrivenSeldomConnectsWhateverCrowdsItOut) {
-  for (const bool is_crowded : {false, true}) {
+TEST(ShmWireup, AConnectorThatIsDrivenSeldomConnectsWhateverEvictsIt) {
+  for (const bool is_at_limit : {false, true}) {
     Node server(Settings{{"pending_connections", "2"}, {"handshake_timeout", "10ms"}});
     Node client;
     const End& end = client.dial(server.locator);
     server.settle();
-    const std::array strangers{connect_to(server), is_crowded ? connect_to(server) : Descriptor()};
+    const std::array strangers{connect_to(server), is_at_limit ? connect_to(server) : Descriptor()};
     EXPECT_EQ(refusal_on(server, strangers[0]), Notice::try_again);
     client.reactor->poll();
     ASSERT_EQ(end.writable_calls, 1U);
@@ -287,7 +287,7 @@ TEST(ShmSetup, ADialerThatIsDrivenSeldomConnectsWhateverCrowdsItOut) {
   }
 }
 
-TEST(ShmSetup, AFileSizeLimitIsAnErrorAndNoSignal) {
+TEST(ShmWireup, AFileSizeLimitIsAnErrorAndNoSignal) {
   Node node;
   {
     const LoweredLimit limit(RLIMIT_FSIZE, 4 * kib);
@@ -296,7 +296,7 @@ TEST(ShmSetup, AFileSizeLimitIsAnErrorAndNoSignal) {
   EXPECT_TRUE(is_error(node.failure_of(node.dialed[0]), Status::limit_reached, "RLIMIT_FSIZE"));
 }
 
-TEST(ShmSetup, BothSidesTurnAnotherUserAway) {
+TEST(ShmWireup, BothSidesTurnAnotherUserAway) {
   KEEL_SKIP_WITHOUT(geteuid() == 0, "root");
   const Node server;
   Child child([&] {
@@ -314,7 +314,7 @@ TEST(ShmSetup, BothSidesTurnAnotherUserAway) {
 
 // ThreadSanitizer gives a forked child a second thread, which rules a new user namespace out.
 #ifndef KEEL_THREAD_SANITIZER
-TEST(ShmSetup, AUserThatANamespaceHidesIsNotTrusted) {
+TEST(ShmWireup, AUserThatANamespaceHidesIsNotTrusted) {
   KEEL_SKIP_WITHOUT(Child([] { return unshare(CLONE_NEWUSER) == 0; }).succeeds(),
                     "user namespaces");
   const Node server;
@@ -327,7 +327,7 @@ TEST(ShmSetup, AUserThatANamespaceHidesIsNotTrusted) {
 }
 #endif
 
-TEST(ShmSetup, APeerInAnotherPidNamespaceSharesMemoryButIsNotRead) {
+TEST(ShmWireup, APeerInAnotherPidNamespaceSharesMemoryButIsNotRead) {
   KEEL_SKIP_WITHOUT(Child([] { return unshare(CLONE_NEWPID) == 0; }).succeeds(), "PID namespaces");
   Node server;
   Child child([&] {

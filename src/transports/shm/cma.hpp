@@ -1,4 +1,4 @@
-// Copies straight from a peer's memory, and proves that the peer still stood behind what was read.
+// CMA (cross-memory attach): copies from a peer's memory, and verifies that the data was valid.
 #pragma once
 
 #include <sys/types.h>
@@ -12,23 +12,23 @@
 
 namespace keel::detail::shm {
 
-class CrossMemoryReader {
+class CmaReader {
  public:
-  /// One that refuses.
-  CrossMemoryReader() noexcept = default;
+  /// A reader that refuses every read.
+  CmaReader() noexcept = default;
   /// `pid` comes from the kernel, and `peer` is the block of the ring that the peer writes.
-  CrossMemoryReader(pid_t pid, const Control& peer) noexcept : pid_(pid), peer_(&peer) {}
+  CmaReader(pid_t pid, const Control& peer) noexcept : pid_(pid), peer_(&peer) {}
 
   [[nodiscard]] bool may_work() const noexcept {
-    return pid_ != 0 && (peer_->abilities.load(std::memory_order_relaxed) & forbids_reads) == 0;
+    return pid_ != 0 && (peer_->capabilities.load(std::memory_order_relaxed) & forbids_cma) == 0;
   }
 
-  /// A peer that has exited without closing gives `refused`. Bytes that could not be proved are
+  /// A peer that has exited without closing gives `refused`. Bytes that could not be verified are
   /// overwritten with zeros.
   [[nodiscard]] ReadResult read(std::uint64_t address, std::span<const MutableBytes> into) noexcept;
 
  private:
-  /// The last of `local` is spare.
+  /// The last entry of `local` is unused on entry, and is set to receive the `Proof`.
   [[nodiscard]] ReadResult read_once(std::uint64_t address, std::size_t size_bytes,
                                      std::span<iovec> local) noexcept;
 

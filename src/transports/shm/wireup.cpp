@@ -1,5 +1,5 @@
 // Sends and receives offers and notices.
-#include "transports/shm/handover.hpp"
+#include "transports/shm/wireup.hpp"
 
 #include <unistd.h>
 
@@ -13,9 +13,9 @@
 namespace keel::detail::shm {
 namespace {
 
-// An offer, with room for a descriptor.
-struct Envelope : NonMovable {
-  explicit Envelope(const Offer& content) : offer(content) {
+// The `msghdr` of an offer, with room for one descriptor.
+struct OfferMessage : NonMovable {
+  explicit OfferMessage(const Offer& content) : offer(content) {
     message.msg_iov = &piece;
     message.msg_iovlen = 1;
     message.msg_control = control.data();
@@ -39,7 +39,7 @@ bool send_whole(const Descriptor& socket, const Message& message) {
   return send(socket.get(), &message, sizeof message, MSG_NOSIGNAL | MSG_DONTWAIT) > 0;
 }
 
-// It was sent in one piece with its offer.
+// The name was sent in the same call as its offer, so it has arrived too.
 ReceivedOffer receive_name(const Descriptor& socket) {
   FileName name;
   if (recv(socket.get(), &name, sizeof name, MSG_DONTWAIT) == sizeof name) return {.name = name};
@@ -85,18 +85,18 @@ Result<Descriptor> make_socket() {
 }
 
 bool send_offer(const Descriptor& socket, const Descriptor& file, const Offer& offer) {
-  Envelope envelope(offer);
+  OfferMessage wrapper(offer);
   cmsghdr header{};
   header.cmsg_len = CMSG_LEN(sizeof(int));
   header.cmsg_level = SOL_SOCKET;
   header.cmsg_type = SCM_RIGHTS;
   const int number = file.get();
-  std::memcpy(envelope.control.data(), &header, sizeof header);
-  std::memcpy(&envelope.control[CMSG_LEN(0)], &number, sizeof number);
-  return sendmsg(socket.get(), &envelope.message, MSG_NOSIGNAL | MSG_DONTWAIT) > 0;
+  std::memcpy(wrapper.control.data(), &header, sizeof header);
+  std::memcpy(&wrapper.control[CMSG_LEN(0)], &number, sizeof number);
+  return sendmsg(socket.get(), &wrapper.message, MSG_NOSIGNAL | MSG_DONTWAIT) > 0;
 }
 
-bool send_knock(const Descriptor& socket) { return send_whole(socket, Offer()); }
+bool send_empty_offer(const Descriptor& socket) { return send_whole(socket, Offer()); }
 
 bool send_offer_by_name(const Descriptor& socket, const Descriptor& file) {
   return send_whole(socket, OfferByName{.name = name_of(file)});
@@ -105,24 +105,24 @@ bool send_offer_by_name(const Descriptor& socket, const Descriptor& file) {
 bool send_notice(const Descriptor& socket, Notice notice) { return send_whole(socket, notice); }
 
 ReceivedOffer receive_offer(const Descriptor& socket) {
-  Envelope envelope({});
+  OfferMessage wrapper({});
   ssize_t size_bytes = 0;
   int number = -1;
   Descriptor file = Descriptor::open([&] {
-    size_bytes = recvmsg(socket.get(), &envelope.message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
-    return number = size_bytes < 0 ? -1 : keep_first_descriptor(envelope.message);
+    size_bytes = recvmsg(socket.get(), &wrapper.message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT);
+    return number = size_bytes < 0 ? -1 : keep_first_descriptor(wrapper.message);
   });
   if (size_bytes < 0 && errno == EAGAIN) return {};
-  const bool is_by_name = envelope.offer.magic == Offer::by_name_magic;
-  if (size_bytes != sizeof(Offer) || (envelope.offer.magic != Offer::keel_magic && !is_by_name)) {
+  const bool is_by_name = wrapper.offer.magic == Offer::by_name_magic;
+  if (size_bytes != sizeof(Offer) || (wrapper.offer.magic != Offer::keel_magic && !is_by_name)) {
     return {.refusal = Notice::bad_offer};
   }
-  if (envelope.offer.version != layout_version) return {.refusal = Notice::other_version};
+  if (wrapper.offer.version != layout_version) return {.refusal = Notice::other_version};
   if (is_by_name) return receive_name(socket);
   if (file) return {.file = std::move(file)};
   if (number >= 0) return {.refusal = Notice::no_resources};
-  if ((envelope.message.msg_flags & MSG_CTRUNC) != 0) return {.refusal = Notice::no_descriptors};
-  return {.is_knock = true};
+  if ((wrapper.message.msg_flags & MSG_CTRUNC) != 0) return {.refusal = Notice::no_descriptors};
+  return {.is_empty = true};
 }
 
 ReceivedNotices receive_notices(const Descriptor& socket) {

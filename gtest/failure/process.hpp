@@ -80,7 +80,6 @@ class LoweredLimit {
 
 [[nodiscard]] std::vector<std::string> lines_of(const std::string& path);
 [[nodiscard]] std::size_t count_entries(const std::string& directory);
-[[nodiscard]] inline std::size_t count_descriptors() { return count_entries("/proc/self/fd"); }
 
 /// Shared memory and TCP, with a process for each role.
 [[nodiscard]] std::vector<TestSetup> process_setups();

@@ -1,4 +1,4 @@
-// Fuzzes a shared-memory lane whose peer, played here, writes sound records and also scribbles.
+// Fuzzes a shared-memory lane whose peer, played here, writes valid records and random bytes.
 // Sanitizers do not watch shared memory, so the sink checks the bounds itself.
 #include <sys/socket.h>
 #include <unistd.h>

@@ -42,12 +42,6 @@ std::vector<TestSetup> every_data_path() {
   return setups;
 }
 
-bool has_rdma_nic() {
-  const std::vector<TransportInfo> all =
-      transports(Context::create({{"transports", "all"}}).value());
-  return std::ranges::find(all, "ib", &TransportInfo::name)->usable;
-}
-
 void Scenario::SetUp() {
   KEEL_SKIP_WITHOUT(transport() != "ib" || has_rdma_nic(), "an RDMA device, or the model of one");
 }

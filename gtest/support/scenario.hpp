@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "support/launcher.hpp"
+#include "support/resources.hpp"
 #include "support/role.hpp"
 
 namespace keel::test {
@@ -28,9 +29,6 @@ struct TestSetup {
 inline std::ostream& operator<<(std::ostream& out, const TestSetup& setup) {
   return out << setup.name;
 }
-
-/// Whether the verbs transport can be used, on a NIC or on the software model of one.
-[[nodiscard]] bool has_rdma_nic();
 
 /// Shared memory, TCP and verbs, on threads and in processes: for tests that need the operating
 /// system.

@@ -12,7 +12,7 @@ namespace {
 
 using Armed = CompletionQueue::Armed;
 
-// Whatever a completion is not bound to carry is poison. For the opcode that is the wrong one.
+// The fields that verbs leaves undefined in a completion get poison values, and a wrong opcode.
 ibv_wc poisoned(const QueuePair& pair, std::uint64_t id, ibv_wc_status status,
                 ibv_wc_opcode opcode) {
   ibv_wc wc;
@@ -134,7 +134,7 @@ int poll_cq(ibv_cq* cq, int most, ibv_wc* out) {
   }
   const Lock lock;
   if (const int error = fault(Verb::poll_cq)) return -error;
-  lend_a_hand(3);
+  work_inline(3);
   int count = 0;
   while (count < most && queue.polled != queue.added) {
     const Completion& completion = queue.ring[queue.polled++];
@@ -147,7 +147,7 @@ int poll_cq(ibv_cq* cq, int most, ibv_wc* out) {
 int req_notify_cq(ibv_cq* cq, int solicited_only) {
   const Lock lock;
   if (const int error = fault(Verb::req_notify_cq)) return error;
-  lend_a_hand(2);  // what completes just before the arming gives no event
+  work_inline(2);  // what completes just before the arming gives no event
   auto& queue = *static_cast<CompletionQueue*>(cq);
   queue.armed = std::max(queue.armed, solicited_only != 0 ? Armed::solicited : Armed::any);
   hurry();

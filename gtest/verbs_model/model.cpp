@@ -1,4 +1,4 @@
-// The model's life in its process: its lock, its records, fork, and the verdict at exit.
+// The model's state in its process: its lock, its records, fork, and the report at exit.
 #include "verbs_model/model.hpp"
 
 #include <unistd.h>

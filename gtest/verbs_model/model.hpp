@@ -143,7 +143,7 @@ void raise_event(QueuePair& pair, ibv_event_type type);
 void raise_event(Adapter& adapter, ibv_event_type type, int port);
 void break_queue(CompletionQueue& queue);
 void break_queue(SharedQueue& queue);
-/// For an object that is being destroyed: drops its unread events, and judges the others.
+/// For an object that is being destroyed: drops its unread events, and checks the others' acks.
 void forget_events(ibv_context* context, const void* object, int unacknowledged, const char* verb);
 
 // completions.cpp
@@ -171,8 +171,8 @@ void unschedule(QueuePair& pair);
 /// Lets stalled queue pairs try again: all, or those with one reason.
 void retry_stalled(std::optional<Stall> reason = {});
 void run_steps(std::uint64_t steps);
-/// Called by verbs: does a little work, in `quarters` of four calls.
-void lend_a_hand(unsigned quarters);
+/// Called inside verbs: does a little of the device's work, in `quarters` out of every four calls.
+void work_inline(unsigned quarters);
 void hurry();
 int start_thread();
 /// Needs `lifecycle`, and not the lock.

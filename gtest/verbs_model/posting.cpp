@@ -1,4 +1,4 @@
-// Judges work requests as they are posted, and queues them.
+// Validates work requests as they are posted, and queues them.
 #include <cstring>
 
 #include "verbs_model/model.hpp"
@@ -129,7 +129,7 @@ int post_send(ibv_qp* qp, ibv_send_wr* chain, ibv_send_wr** bad) {
   const int error = post_chain(fault(Verb::post_send), chain, bad,
                                [&](const ibv_send_wr& each) { return queue_send(pair, each); });
   schedule(pair);
-  lend_a_hand(1);
+  work_inline(1);
   return error;
 }
 
@@ -151,7 +151,7 @@ int post_srq_recv(ibv_srq* srq, ibv_recv_wr* chain, ibv_recv_wr** bad) {
   const Lock lock;
   auto& shared = *static_cast<SharedQueue*>(srq);
   ++model().statistics.post_srq_recv_calls;
-  lend_a_hand(1);  // a message that was sent too early may arrive before its buffer
+  work_inline(1);  // a message that was sent too early may arrive before its buffer
   const int error =
       post_chain(fault(Verb::post_srq_recv), chain, bad, [&](const ibv_recv_wr& each) {
         return shared.broken ? EIO : queue_receive(shared.queue, each, "ibv_post_srq_recv");

@@ -121,7 +121,7 @@ int ibv_destroy_qp(ibv_qp* qp) {
   const Lock lock;
   if (!is_live(qp, &LiveObjects::queue_pairs, __func__)) return EINVAL;
   auto* pair = static_cast<QueuePair*>(qp);
-  lend_a_hand(2);
+  work_inline(2);
   discard_work(*pair);
   forget_events(qp->context, qp, pair->unacknowledged, __func__);
   count_uses(*pair, -1);

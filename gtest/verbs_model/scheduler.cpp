@@ -1,4 +1,4 @@
-// Chooses who works next, and runs the thread that works when the program makes no calls.
+// Chooses the next QP to run, and runs the device's thread while the program makes no calls.
 #include <csignal>
 
 #include "verbs_model/model.hpp"
@@ -92,7 +92,7 @@ void run_steps(std::uint64_t steps) {
   publish_readiness(scheduler);
 }
 
-void lend_a_hand(unsigned quarters) {
+void work_inline(unsigned quarters) {
   if (model().scheduler.ready.empty() || random_below(4) >= quarters) return;
   model().scheduler.driven = true;
   run_steps(1 + random_below(most_steps_at_once));

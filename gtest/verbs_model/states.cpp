@@ -117,7 +117,7 @@ int take_path(QueuePair& pair, const ibv_qp_attr& all) {
 
 int modify(QueuePair& pair, const ibv_qp_attr& given, int mask) {
   if (const int error = fault(Verb::modify_qp, pair.context)) return error;
-  lend_a_hand(2);
+  work_inline(2);
   const ibv_qp_state to = (mask & IBV_QP_STATE) ? given.qp_state : pair.attributes.qp_state;
   if (const int error = judge_transition(pair, to, mask)) return error;
   const ibv_qp_attr all = merged(pair.attributes, given, mask);

@@ -5,13 +5,14 @@
 #pragma once
 
 #include <algorithm>
+#include <compare>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
-#include <tuple>
 #include <vector>
 
+#include "base/non_movable.hpp"
 #include "mem/shared_file.hpp"
 
 namespace keel::detail {
@@ -28,15 +29,13 @@ inline constexpr std::size_t largest_region_bytes = std::size_t{1} << 56;
 /// kernel keeps a mapping (VMA) for each range that differs, and allows a process some 65,000.
 struct Placement {
   [[nodiscard]] static Placement of(std::size_t size_bytes, std::optional<int> numa_node) noexcept;
-  bool operator<(const Placement& other) const noexcept {
-    return std::tie(unit_bytes, numa_node) < std::tie(other.unit_bytes, other.numa_node);
-  }
+  auto operator<=>(const Placement&) const = default;
 
   std::size_t unit_bytes;  // a page, or a huge page
   std::optional<int> numa_node;
 };
 
-class Arena {
+class Arena : NonMovable {
  public:
   /// An arena that can hold at least one region of `size_bytes`.
   static Result<std::shared_ptr<Arena>> create_for(std::size_t size_bytes,
@@ -45,9 +44,7 @@ class Arena {
   [[nodiscard]] static bool needs_its_own(std::size_t size_bytes) noexcept;
 
   Arena(SharedFile file, Pages pages, std::size_t unit_bytes);
-  Arena(const Arena&) = delete;
-  Arena& operator=(const Arena&) = delete;
-  /// Peers may still have it mapped, which must not keep its pages.
+  /// Frees all pages, even if peers still have the file mapped.
   ~Arena() { punch(0, file_.size_bytes); }
 
   /// Allocates a region from the arena. Empty if it does not fit.

@@ -23,7 +23,7 @@ namespace keel::detail {
          atomic.type <= (is_bitwise ? AtomicType::int64 : AtomicType::float64);
 }
 
-/// The operations that depend on what the bits mean.
+/// Applies min, max or a floating-point add, which depend on the value's type, by a CAS loop.
 template <class Value, class Bits>
 Bits update_value(std::atomic_ref<Bits> word, AtomicOp op, Bits operand_bits) noexcept {
   const auto operand = std::bit_cast<Value>(operand_bits);

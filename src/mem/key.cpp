@@ -24,7 +24,7 @@ struct SectionHead {
 static_assert(sizeof(SectionHead) == 4);
 
 // Sections of other kinds are for transports that this build does not know.
-detail::Rkey find_device_key(detail::Reader sections) {
+detail::Rkey find_rkey(detail::Reader sections) {
   ConstBytes body;
   for (SectionHead head{}; sections.read(head) && sections.read(body, head.size_bytes);) {
     detail::Rkey key;
@@ -38,7 +38,7 @@ detail::Rkey find_device_key(detail::Reader sections) {
 detail::Bytes detail::pack_key(const KeyFields& fields) {
   Bytes body;
   append(body, bytes_of(fields).first(fixed_bytes));
-  // Even an empty one, so that a program's keys have one size, whatever its hosts' devices.
+  // Even an empty rkey is packed, so that all keys have one size, whichever hosts have a NIC.
   append(body, bytes_of(SectionHead{SectionHead::verbs, sizeof fields.device}));
   append(body, bytes_of(fields.device));
   return seal(key_format, body);
@@ -50,7 +50,7 @@ Result<RemoteKey> RemoteKey::unpack(ConstBytes packed) try {
   if (body->size() < fixed_bytes) return damaged(key_format, "it is cut short");
   detail::KeyFields fields;
   detail::copy_bytes(detail::writable_bytes_of(fields).data(), body->data(), fixed_bytes);
-  fields.device = find_device_key(detail::Reader(body->subspan(fixed_bytes)));
+  fields.device = find_rkey(detail::Reader(body->subspan(fixed_bytes)));
   // The checks of alignment rely on this.
   if (fields.arena.inode != 0 && (fields.address | fields.arena_offset) % 8 != 0) {
     return damaged(key_format, "its memory is misaligned");

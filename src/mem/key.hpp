@@ -42,7 +42,7 @@ struct KeyFields {
   FileName live_table;
   FileName arena;  // of a region that was allocated
   std::uint64_t arena_offset = 0;
-  Rkey device{};  // it is packed as a section, after all the above
+  Rkey device{};  // the NIC's rkey, which is packed as a section after all the above
 
   [[nodiscard]] RmaStatus check(std::uint64_t offset, std::uint64_t length,
                                 Rights right) const noexcept {

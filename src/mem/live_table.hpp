@@ -1,6 +1,5 @@
 // The table in which a worker shows the peers on its host which of its regions still exist. Only
-// the owner writes it. Each side maps just the first part, up to the highest region that it has
-// seen.
+// the owner writes it. Each side maps it only as far as the highest region that it has seen.
 #pragma once
 
 #include <algorithm>

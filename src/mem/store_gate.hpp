@@ -1,8 +1,7 @@
 // The shared words of a lane by which the owner of mapped memory revokes a peer's stores.
 //
 // The peer stores in short *steps*. It announces each in `step`, and then checks `closed` and the
-// region's live word. The owner changes one of those two, and then waits for the current step to
-// end.
+// region's live word. The owner changes one of those two, and then waits until that step has ended.
 #pragma once
 
 #include <atomic>

@@ -23,9 +23,8 @@
 // The start of an asm statement that is one step. The last instruction before `KEEL_STEP_END` is
 // the commit, which runs exactly once if at all. What comes before it may run again from the start.
 //
-// Label 3 is the kernel's `struct rseq_cs`. The sequence runs from 1 to 2, and restarts at 0,
-// before which the kernel demands `rseq_signature` (RSEQ_SIG); here that is the operand of the
-// `nopl`.
+// Label 3 is the kernel's `struct rseq_cs`. The sequence runs from 1 to 2, and restarts at 0. The
+// kernel demands `rseq_signature` (RSEQ_SIG) just before label 0, so it is the `nopl`'s operand.
 #define KEEL_STEP_BEGIN                 \
   ".pushsection __rseq_cs, \"aw?\"\n"   \
   ".balign 32\n"                        \
@@ -111,8 +110,7 @@ class StoreGuard {
   /// Announces a step to the owner for as long as it lives.
   struct Step {
     explicit Step(const StoreGuard& guard) noexcept : word(*guard.gate_.step) {
-      // Pairs with the barrier in `StoreQuiescer`: the owner sees this, or the step sees its
-      // change.
+      // Pairs with `StoreQuiescer`'s barrier: the owner sees this, or the step sees the revocation.
       word.store(guard.context_.step_ += StoreGate::step_increment, std::memory_order_relaxed);
       if (guard.gate_.needs_fence) [[unlikely]]
         full_fence();

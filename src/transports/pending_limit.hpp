@@ -18,7 +18,7 @@ namespace keel::detail {
 /// kind does not shut out the others.
 enum class PendingStage : std::uint8_t { shm_offer, tcp_preface, handshake };
 
-/// The bound of each stage, for all workers of the process together: an eighth of the present
+/// The limit of each stage, for all workers of the process together: an eighth of the present
 /// `RLIMIT_NOFILE`. It costs a system call.
 [[nodiscard]] inline std::size_t pending_descriptor_share() noexcept {
   constexpr rlim_t least = 4;

@@ -20,7 +20,7 @@ struct Step {
   std::uint64_t object;  // the ID of the request, message or endpoint
 };
 
-/// Is told of every step that a worker's state machines take.
+/// Observes every transition of a worker's state machines.
 class StepObserver {
  public:
   virtual void on_step(const Step& step) = 0;

@@ -35,8 +35,8 @@ std::optional<Error> Watch::add(Reactor& reactor, int descriptor, std::uint32_t 
   epoll_event event{events, {.ptr = this}};
   if (epoll_ctl(reactor.epoll_.get(), EPOLL_CTL_ADD, descriptor, &event) != 0) {
     if (errno != ENOSPC) return system_error("cannot watch a descriptor", errno);
-    return Error{Status::limit_reached,
-                 "cannot watch a descriptor: raise fs.epoll.max_user_watches"};
+    return make_error(Status::limit_reached,
+                      "cannot watch a descriptor: raise fs.epoll.max_user_watches");
   }
   reactor_ = &reactor;
   descriptor_ = descriptor;

@@ -28,7 +28,7 @@ class Watch : NonMovable {
   Watch() = default;
   ~Watch() { stop(); }
 
-  /// Calls `(owner.*Method)(events)` from `Reactor::poll`, with epoll's event bits.
+  /// Makes `Reactor::poll` call `(owner.*Method)(events)` with epoll's event bits. It never throws.
   template <auto Method, class Owner>
   [[nodiscard]] std::optional<Error> start(Reactor& reactor, int descriptor, std::uint32_t events,
                                            Owner& owner) {

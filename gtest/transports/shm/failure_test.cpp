@@ -1,5 +1,4 @@
-// A peer's exit is reported after all that it sent. A fork neither hides an exit nor looks like
-// one.
+// A peer's exit is reported after all that it sent. A fork neither hides an exit nor fakes one.
 #include <sys/mman.h>
 #include <sys/syscall.h>
 

@@ -1,5 +1,4 @@
-// Only bulk data uses a ring's extension, an idle ring keeps one page, and neither harms its
-// records.
+// Only bulk data uses a ring's extension, an idle ring keeps one page, and no record is lost.
 #include <sys/mman.h>
 
 #include <algorithm>

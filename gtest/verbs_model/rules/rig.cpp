@@ -215,7 +215,7 @@ void Rules::open(const Shape& shape) {
   b.reset();
   int count = 0;
   ibv_device** list = made(ibv_get_device_list(&count), "ibv_get_device_list");
-  // Two cards may not be on one network, so hardware talks to itself.
+  // Two NICs may be on different networks, so on hardware both ends use one NIC.
   const bool joined = model != nullptr || std::string(list[0]->name).starts_with("rxe");
   a.emplace(list[0], shape);
   b.emplace(list[joined && count > 1 ? 1 : 0], shape);

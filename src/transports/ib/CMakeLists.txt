@@ -3,7 +3,7 @@ if(NOT KEEL_WITH_IB)
   return()
 endif()
 keel_add_unit(ib
-  adapter.cpp qp_address.cpp completions.cpp fork.cpp interface.cpp lane.cpp send_qp.cpp rma_qp.cpp
-  neighbours.cpp queue_pair.cpp receive_queue.cpp registry.cpp slots.cpp query.cpp transport.cpp
-  verbs.cpp work.cpp)
+  bounce_buffer.cpp cq_set.cpp fork.cpp interface.cpp lane.cpp neighbours.cpp nic.cpp qp_address.cpp
+  query.cpp queue_pair.cpp registry.cpp rma_qp.cpp send_qp.cpp srq.cpp transport.cpp verbs.cpp
+  work_request.cpp)
 target_include_directories(keel_objects SYSTEM PUBLIC ${KEEL_VERBS_INCLUDE_DIR})

@@ -1,4 +1,4 @@
-// Takes the verbs transport's place in a build without it, and says so.
+// Stands in for the verbs transport in a build without it, and reports why it is missing.
 #include "transports/ib/transport.hpp"
 
 #include "base/error.hpp"

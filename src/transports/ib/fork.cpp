@@ -27,7 +27,7 @@ Result<Pinnable> prepare_for_fork() {
   const std::lock_guard lock(mutex);
   const int code = ibv_fork_init();
   if (code == 0)
-    return child_may_lack_pages() ? Pinnable::any_but_not_inherited : Pinnable::keels_own;
+    return child_may_lack_pages() ? Pinnable::any_but_not_inherited : Pinnable::allocated_only;
   if (code != EINVAL) return system_error("cannot prepare libibverbs for fork", code);
   return make_error(Status::unreachable,
                     "a fork could corrupt the NIC's queues: this kernel does not report that it "

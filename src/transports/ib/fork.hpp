@@ -19,16 +19,16 @@ namespace keel::detail::ib {
 enum class Pinnable : std::uint8_t {
   any_memory,
   any_but_not_inherited,  // the user accepts that a child lacks the registered pages
-  keels_own,              // its buffers, and the regions from `allocate`
+  allocated_only,         // Keel's bounce buffers, and the regions from `allocate`
 };
 
-/// What `Pinnable::keels_own` means to the user. libibverbs gives the same answer for an old kernel
-/// and for a netlink query that has failed.
-inline constexpr std::string_view keels_own_explanation =
+/// What `Pinnable::allocated_only` means to the user. libibverbs gives the same answer for an old
+/// kernel and for a netlink query that has failed.
+inline constexpr std::string_view allocated_only_explanation =
     "this kernel does not report that it copies pinned pages at a fork, so only regions from "
     "allocate get zero copy";
 
-/// Call it before opening a device. It fails if the driver's queues cannot be protected.
+/// Call it before opening a NIC. It fails if the driver's queues cannot be protected.
 [[nodiscard]] Result<Pinnable> prepare_for_fork();
 
 }  // namespace keel::detail::ib

@@ -1,4 +1,4 @@
-// The polling of a device, and all that it does now and then.
+// Polls the CQs, and on the slow path handles async events, failures and ticks.
 #include "transports/ib/interface.hpp"
 
 #include <algorithm>
@@ -11,266 +11,256 @@
 namespace keel::detail::ib {
 namespace {
 
-// A network that is there answers in microseconds, and one that is emulated in milliseconds.
+// A working network answers in microseconds, and an emulated one in milliseconds.
 constexpr std::chrono::milliseconds longest_wait{250};
-// Once one close has waited in vain, a thousand more may be about to.
-constexpr std::chrono::milliseconds wary_wait{2};
-constexpr std::chrono::seconds wary_time{1};
-constexpr int least_polls = 64;  // a device in software needs the processor, and not only time
-constexpr std::uint32_t no_queue = 0;  // the number of a management queue pair
-// Not every device says when a queue pair has given back its last receive buffer.
-constexpr int ticks_in_grave = 2;
+// After one wait has timed out, later ones are cut short, since many lanes may be cut off.
+constexpr std::chrono::milliseconds short_wait{2};
+constexpr std::chrono::seconds short_wait_period{1};
+constexpr int least_polls = 64;      // a software NIC needs CPU time to make progress
+constexpr std::uint32_t no_qpn = 0;  // QP0 is for subnet management, so no lane has it
+// Not every NIC raises IBV_EVENT_QP_LAST_WQE_REACHED, so draining also ends by time.
+constexpr int most_drain_ticks = 2;
 
-bool names_queue_pair(ibv_event_type type) {
+bool is_qp_event(ibv_event_type type) {
   return type == IBV_EVENT_QP_FATAL || type == IBV_EVENT_QP_REQ_ERR ||
          type == IBV_EVENT_QP_ACCESS_ERR || type == IBV_EVENT_QP_LAST_WQE_REACHED;
 }
 
 }  // namespace
 
-Interface::Interface(Reactor& reactor, const Adapter& its_adapter, Registry& its_registry)
-    : config(reactor.config()),
+Interface::Interface(Reactor& its_reactor, const Nic& its_nic, Registry& its_registry)
+    : reactor(its_reactor),
+      config(reactor.config()),
       counters(reactor.counters()),
-      adapter(its_adapter),
+      nic(its_nic),
       registry(its_registry),
-      completions(its_adapter),
-      receives(its_adapter, config),
-      neighbours(*its_adapter.domain),
+      cqs(its_nic),
+      srq(its_nic, config),
+      neighbours(*its_nic.domain),
       inline_bytes(most_inline_bytes),
-      reactor_(reactor),
-      slots_(*its_adapter.domain) {}
+      bounces_(*its_nic.domain) {}
 
 Interface::~Interface() {
-  graves_.clear_and_dispose(std::default_delete<Remains>());
-  reactor_.deactivate(*this);
-}
-
-Result<std::unique_ptr<Interface>> Interface::create(Reactor& reactor, const Adapter& adapter,
-                                                     Registry& registry) {
-  std::unique_ptr<Interface> iface(new Interface(reactor, adapter, registry));
-  if (auto error = iface->open()) return *error;
-  return iface;
+  draining_.clear_and_dispose(std::default_delete<DrainingQp>());
+  reactor.deactivate(*this);
 }
 
 std::optional<Error> Interface::open() {
-  auto page = PinnedPages::create(*adapter.domain, page_bytes, IBV_ACCESS_REMOTE_READ);
-  if (!page) return page.error();
-  page_ = std::move(page).value();
-  auto bin = PinnedPages::create(*adapter.domain, page_bytes, IBV_ACCESS_LOCAL_WRITE);
-  if (!bin) return bin.error();
-  bin_ = std::move(bin).value();
-  const int events = adapter.context->async_fd;
-  auto error = slots_.grow();
-  if (!error) error = receives.open();
-  if (!error) error = completions.open();
+  const int events = nic.context->async_fd;
+  auto error = probe_page_.open(*nic.domain, page_bytes, IBV_ACCESS_REMOTE_READ);
+  if (!error) error = scratch_.open(*nic.domain, page_bytes, IBV_ACCESS_LOCAL_WRITE);
+  if (!error) error = bounces_.grow();
+  if (!error) error = srq.open();
+  if (!error) error = cqs.open();
   if (!error) error = make_non_blocking(events);
-  if (!error) error = event_watch_.start<&Interface::on_events>(reactor_, events, EPOLLIN, *this);
+  if (!error)
+    error = async_watch_.start<&Interface::on_async_readable>(reactor, events, EPOLLIN, *this);
   if (error) return error;
-  return notice_watch_.start<&Interface::on_notice>(reactor_, completions.descriptor(), EPOLLIN,
-                                                    *this);
+  return cq_watch_.start<&Interface::on_cq_event>(reactor, cqs.descriptor(), EPOLLIN, *this);
 }
 
-Rkey Interface::page() const noexcept {
-  return {address_of(page_->bytes()), page_->registration().rkey};
+Rkey Interface::probe_page() const noexcept {
+  return {address_of(probe_page_.bytes()), probe_page_.registration().rkey};
 }
 
-ibv_sge Interface::bin(std::uint32_t size_bytes) const noexcept {
-  return Slot{bin_->bytes().data(), bin_->registration().lkey}.first(size_bytes);
+ibv_sge Interface::scratch(std::uint32_t size_bytes) const noexcept {
+  return BounceBuffer{scratch_.bytes().data(), scratch_.registration().lkey}.first(size_bytes);
 }
 
-void Interface::add(Member& member) {
-  members_.push_back(member);
-  reactor_.activate(*this);
+void Interface::add(LaneBase& lane) {
+  lanes_.push_back(lane);
+  reactor.activate(*this);
   start_timer();
 }
 
-void Interface::report_later(Member& member) noexcept {
-  if (!is_listed<Condemned>(member)) condemned_.push_back(member);
+void Interface::report_later(LaneBase& lane) noexcept {
+  if (!is_listed<Failed>(lane)) failed_.push_back(lane);
 }
 
-void Interface::keep_until_drained(std::unique_ptr<Remains> remains) noexcept {
-  has_drained_grave_ |= remains->is_drained();  // but it may be on the call stack
-  graves_.push_back(*remains.release());
+void Interface::keep_until_drained(std::unique_ptr<DrainingQp> qp) noexcept {
+  has_drained_qp_ |= qp->is_drained();  // not freed yet: it may be on the call stack
+  draining_.push_back(*qp.release());
 }
 
-void Interface::attach(std::uint32_t queue_number, Handler& handler) {
-  handlers_[queue_number] = &handler;
+void Interface::attach(std::uint32_t qpn, QpHandler& handler) {
+  handlers_[qpn] = &handler;
   counters.ib_queue_pairs = handlers_.size();
   recent_ = {};
 }
 
-Handler* Interface::find(std::uint32_t queue_number) noexcept {
-  if (recent_.first != queue_number) {
-    const auto found = handlers_.find(queue_number);
-    recent_ = {queue_number, found == handlers_.end() ? nullptr : found->second};
+QpHandler* Interface::find(std::uint32_t qpn) noexcept {
+  if (recent_.first != qpn) {
+    const auto found = handlers_.find(qpn);
+    recent_ = {qpn, found == handlers_.end() ? nullptr : found->second};
   }
   return recent_.second;
 }
 
-void Interface::destroy(Owned<ibv_qp> pair) noexcept {
-  const std::uint32_t number = pair->qp_num;
-  completions.collect_all();  // some devices would throw its receive buffers away
-  pair.reset();
-  completions.collect_all();  // and others keep its completions, though its number is free
-  handlers_.erase(number);
+void Interface::destroy(Owned<ibv_qp> qp) noexcept {
+  const std::uint32_t qpn = qp->qp_num;
+  cqs.collect_all();  // some NICs drop its CQEs, and their SRQ buffers with them
+  qp.reset();
+  cqs.collect_all();  // others keep its CQEs, though its QPN may be reused
+  handlers_.erase(qpn);
   counters.ib_queue_pairs = handlers_.size();
   recent_ = {};
-  for (ibv_wc& completion : completions.waiting()) {
-    if (completion.qp_num != number) continue;
-    if (Slot* slot = ReceiveQueue::slot_of(completion)) receives.recycle(*slot);
+  for (ibv_wc& completion : cqs.waiting()) {
+    if (completion.qp_num != qpn) continue;
+    if (BounceBuffer* bounce = Srq::buffer_of(completion)) srq.recycle(*bounce);
     completion = {};
-    static_assert(no_queue == 0);
+    static_assert(no_qpn == 0);
   }
 }
 
-void Interface::await(std::uint32_t queue_number, std::uint64_t id,
+void Interface::await(std::uint32_t qpn, std::uint64_t id,
                       const std::function<bool()>& is_worth_it) {
   const TimePoint start = Reactor::now();
   const auto ends_the_wait = [&](const ibv_wc& each) {
-    return each.qp_num == queue_number && (each.wr_id == id || each.status != IBV_WC_SUCCESS);
+    return each.qp_num == qpn && (each.wr_id == id || each.status != IBV_WC_SUCCESS);
   };
-  const TimePoint until = start + (start < wary_until_ ? wary_wait : longest_wait);
-  for (int polls = 1; !completions.is_broken(); ++polls) {
+  const TimePoint until = start + (start < short_waits_until_ ? short_wait : longest_wait);
+  for (int polls = 1; !cqs.is_broken(); ++polls) {
     const TimePoint now = Reactor::now();
-    completions.collect_all();
-    if (std::ranges::any_of(completions.waiting(), ends_the_wait) || !is_worth_it()) return;
-    if (now > until && polls >= least_polls) return void(wary_until_ = now + wary_time);
+    cqs.collect_all();
+    if (std::ranges::any_of(cqs.waiting(), ends_the_wait) || !is_worth_it()) return;
+    if (now > until && polls >= least_polls)
+      return void(short_waits_until_ = now + short_wait_period);
     std::this_thread::yield();
   }
 }
 
-Slot* Interface::take_new_slot(Member& member) {
-  may_grow_slots_ = may_grow_slots_ && !slots_.grow().has_value();
-  if (may_grow_slots_) return &slots_.take();
-  if (!is_listed<WaitsForSlots>(member)) slot_waiters_.push_back(member);
+BounceBuffer* Interface::take_new_bounce(LaneBase& lane) {
+  may_grow_pool_ = may_grow_pool_ && !bounces_.grow().has_value();
+  if (may_grow_pool_) return &bounces_.take();
+  if (!is_listed<WaitsForBounce>(lane)) bounce_waiters_.push_back(lane);
   return nullptr;
 }
 
 std::size_t Interface::poll() {
-  completions.collect();
-  const std::size_t events = completions.empty() ? 0 : dispatch();
-  return has_chores() ? events + do_chores() : events;
+  cqs.collect();
+  const std::size_t events = cqs.empty() ? 0 : dispatch();
+  return needs_slow_path() ? events + poll_slow_path() : events;
 }
 
-// Only those that are here now, since a sink that closes a lane collects more.
+// Handles only the completions that are waiting now, since a sink that closes a lane polls more.
 std::size_t Interface::dispatch() {
   std::size_t events = 0;
-  for (std::size_t due = completions.waiting().size(); due > 0 && !completions.empty(); --due) {
-    const ibv_wc completion = completions.take();
+  for (std::size_t due = cqs.waiting().size(); due > 0 && !cqs.empty(); --due) {
+    const ibv_wc completion = cqs.take();
     const ScopeExit recycle([&] {
-      if (Slot* slot = ReceiveQueue::slot_of(completion)) receives.recycle(*slot);
+      if (BounceBuffer* bounce = Srq::buffer_of(completion)) srq.recycle(*bounce);
     });
-    if (Handler* handler = find(completion.qp_num))
+    if (QpHandler* handler = find(completion.qp_num))
       events += handler->on_completion(completion) ? 1 : 0;
   }
   return events;
 }
 
-bool Interface::has_chores() const noexcept {
-  const bool has_broken = !breakage_ && (completions.is_broken() || receives.fault() != 0);
-  return tick_is_due_ || has_broken || has_drained_grave_ || !condemned_.empty() ||
-         handlers_.empty() || (!slot_waiters_.empty() && slots_.has_free());
+bool Interface::needs_slow_path() const noexcept {
+  const bool has_broken = !fatal_error_ && (cqs.is_broken() || srq.fault() != 0);
+  return tick_is_due_ || has_broken || has_drained_qp_ || !failed_.empty() || handlers_.empty() ||
+         (!bounce_waiters_.empty() && bounces_.has_free());
 }
 
-std::size_t Interface::do_chores() {
-  if (completions.is_broken()) break_down("its completions cannot be read");
-  if (receives.fault() != 0) break_down("it takes no receive buffers");
-  if (!condemned_.empty()) read_events();  // one of them may be the cause
+std::size_t Interface::poll_slow_path() {
+  if (cqs.is_broken()) set_fatal_error("its completions cannot be read");
+  if (srq.fault() != 0) set_fatal_error("it takes no receive buffers");
+  if (!failed_.empty()) read_async_events();  // an async event may name the cause
   std::size_t events = 0;
-  if (tick_is_due_ || !condemned_.empty()) {
-    // What a lane has been sent is delivered before it fails, or is accused of silence.
-    List<Member, Condemned> due;
-    due.swap(condemned_);
-    const ScopeExit keep_the_rest([&] { condemned_.splice(condemned_.begin(), due); });
-    completions.collect_all();
+  if (tick_is_due_ || !failed_.empty()) {
+    // Completions are dispatched first, so that no lane fails or times out with data undelivered.
+    List<LaneBase, Failed> due;
+    due.swap(failed_);
+    const ScopeExit keep_the_rest([&] { failed_.splice(failed_.begin(), due); });
+    cqs.collect_all();
     events += dispatch();
     if (std::exchange(tick_is_due_, false)) tick();
     for (; !due.empty(); ++events) due.front().report_failure();
   }
-  for (; !slot_waiters_.empty() && slots_.has_free(); ++events) {
-    Member& member = slot_waiters_.front();
-    slot_waiters_.pop_front();
-    member.on_slots();
+  for (; !bounce_waiters_.empty() && bounces_.has_free(); ++events) {
+    LaneBase& lane = bounce_waiters_.front();
+    bounce_waiters_.pop_front();
+    lane.on_bounce_free();
   }
-  if (has_drained_grave_) clear_graves();
-  if (handlers_.empty() && completions.empty()) reactor_.deactivate(*this);
+  if (has_drained_qp_) free_drained_qps();
+  if (handlers_.empty() && cqs.empty()) reactor.deactivate(*this);
   return events;
 }
 
 bool Interface::arm() {
-  completions.arm();
-  completions.collect();  // a notice comes only for what is added from now on
-  return completions.empty() && !has_chores();
+  cqs.arm();
+  cqs.collect();  // arming does not report earlier completions
+  return cqs.empty() && !needs_slow_path();
 }
 
-// Whatever comes of it is counted by `poll`.
-void Interface::on_notice(std::uint32_t /*events*/) {
-  reactor_.overlook_event();
-  completions.take_notices();
-  if (completions.is_broken()) notice_watch_.stop();
+// A CQ event is not progress in itself. `poll` counts the completions.
+void Interface::on_cq_event(std::uint32_t /*events*/) {
+  reactor.overlook_event();
+  cqs.read_cq_events();
+  if (cqs.is_broken()) cq_watch_.stop();
 }
 
-void Interface::on_events(std::uint32_t /*events*/) {
-  reactor_.overlook_event();
-  read_events();
+void Interface::on_async_readable(std::uint32_t /*events*/) {
+  reactor.overlook_event();
+  read_async_events();
 }
 
-void Interface::read_events() {
+void Interface::read_async_events() {
   ibv_async_event event{};
-  while (ibv_get_async_event(adapter.context.get(), &event) == 0) {
+  while (ibv_get_async_event(nic.context.get(), &event) == 0) {
     const ibv_event_type type = event.event_type;
-    const std::uint32_t number = names_queue_pair(type) ? event.element.qp->qp_num : no_queue;
-    ibv_ack_async_event(&event);  // at once, or destroying its object would wait for ever
-    on_event(type, number);
+    const std::uint32_t qpn = is_qp_event(type) ? event.element.qp->qp_num : no_qpn;
+    ibv_ack_async_event(&event);  // at once, or destroying its QP would block for ever
+    dispatch_async_event(type, qpn);
   }
   if (errno != EAGAIN && errno != EINTR) {
-    event_watch_.stop();
-    break_down("it has been removed");
+    async_watch_.stop();
+    set_fatal_error("it has been removed");
   }
-  clear_graves();
+  free_drained_qps();
 }
 
-void Interface::clear_graves() {
-  has_drained_grave_ = false;
-  graves_.remove_and_dispose_if([](const Remains& each) { return each.is_drained(); },
-                                std::default_delete<Remains>());
+void Interface::free_drained_qps() {
+  has_drained_qp_ = false;
+  draining_.remove_and_dispose_if(
+      [](const DrainingQp& each) { return each.is_drained() || each.ticks_ >= most_drain_ticks; },
+      std::default_delete<DrainingQp>());
 }
 
-// A port that goes down ends nothing: its lanes outlive a short outage, and else fall silent.
-void Interface::on_event(ibv_event_type type, std::uint32_t queue_number) {
+// IBV_EVENT_PORT_ERR is ignored: lanes survive a short outage, and time out in a long one.
+void Interface::dispatch_async_event(ibv_event_type type, std::uint32_t qpn) {
   if (type == IBV_EVENT_DEVICE_FATAL || type == IBV_EVENT_CQ_ERR || type == IBV_EVENT_SRQ_ERR) {
-    break_down(ibv_event_type_str(type));
+    set_fatal_error(ibv_event_type_str(type));
   } else if (type == IBV_EVENT_PKEY_CHANGE) {
     has_pkey_change_ = true;
-  } else if (Handler* handler = find(queue_number)) {
-    handler->on_fault(type);
+  } else if (QpHandler* handler = find(qpn)) {
+    handler->on_async_event(type);
   }
 }
 
-void Interface::break_down(std::string_view cause) {
-  if (breakage_) return;
-  breakage_ = make_error(Status::unreachable, "the device {} has failed: {}", adapter.name, cause);
-  const Error error = make_error(Status::peer_failed, "{}", breakage_->message);
-  for (Member& member : members_) member.set_failed(error);
+void Interface::set_fatal_error(std::string_view cause) {
+  if (fatal_error_) return;
+  fatal_error_ = make_error(Status::unreachable, "the device {} has failed: {}", nic.name, cause);
+  const Error error = make_error(Status::peer_failed, "{}", fatal_error_->message);
+  for (LaneBase& lane : lanes_) lane.set_failed(error);
 }
 
 void Interface::start_timer() {
   if (timer_.running()) return;
   timer_.start<&Interface::on_timer>(
-      reactor_.timers(), after(Reactor::now(), config.peer_timeout / ticks_per_timeout), *this);
+      reactor.timers(), after(Reactor::now(), config.peer_timeout / ticks_per_timeout), *this);
 }
 
 void Interface::on_timer() {
-  reactor_.overlook_event();
+  reactor.overlook_event();
   tick_is_due_ = true;
 }
 
 void Interface::tick() {
-  may_grow_slots_ = true;
-  for (Member& member : members_) member.on_tick();
-  for (Remains& each : graves_) ++each.ticks_;
-  graves_.remove_and_dispose_if([](const Remains& each) { return each.ticks_ == ticks_in_grave; },
-                                std::default_delete<Remains>());
+  may_grow_pool_ = true;
+  for (LaneBase& lane : lanes_) lane.on_tick();
+  for (DrainingQp& each : draining_) ++each.ticks_;
+  free_drained_qps();
   if (!handlers_.empty()) start_timer();
 }
 

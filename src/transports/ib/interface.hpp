@@ -1,5 +1,5 @@
-// What the lanes of one worker share: it polls the device, hands each completion and event to its
-// queue pair, and keeps time for them.
+// The verbs resources that a worker's lanes share. The interface polls the CQs, dispatches each
+// completion and async event to its QP's owner, and drives the lanes' timeouts.
 #pragma once
 
 #include <cstdint>
@@ -8,34 +8,34 @@
 #include <optional>
 #include <unordered_map>
 
-#include "transports/ib/completions.hpp"
+#include "transports/ib/cq_set.hpp"
 #include "transports/ib/neighbours.hpp"
-#include "transports/ib/receive_queue.hpp"
 #include "transports/ib/registry.hpp"
+#include "transports/ib/srq.hpp"
 #include "transports/lane.hpp"
 #include "transports/reactor.hpp"
 
 namespace keel::detail::ib {
 
-/// Silence is counted in ticks, so that this worker's own absence is one tick at most.
+/// Timeouts are counted in ticks, and a pause in this worker's `progress` counts as only one.
 inline constexpr int ticks_per_timeout = 8;
 
-/// The owner of a queue pair.
-class Handler {
+/// The owner of a QP.
+class QpHandler {
  public:
   /// True if the lane's sink has been called.
   virtual bool on_completion(const ibv_wc& completion) = 0;
-  /// The queue pair is in error.
-  virtual void on_fault(ibv_event_type event) = 0;
+  /// An async event has reported that the QP is in the error state.
+  virtual void on_async_event(ibv_event_type event) = 0;
 
  protected:
-  ~Handler() = default;
+  ~QpHandler() = default;
 };
 
-/// What is left of a closed lane, until the device has given back its receive buffers.
-class Remains : public ListHook<Remains> {
+/// The send QP of a closed lane. It is kept until the NIC has released its SRQ buffers.
+class DrainingQp : public ListHook<DrainingQp> {
  public:
-  virtual ~Remains() = default;
+  virtual ~DrainingQp() = default;
   [[nodiscard]] virtual bool is_drained() const = 0;
 
  private:
@@ -43,115 +43,113 @@ class Remains : public ListHook<Remains> {
   int ticks_ = 0;  // since its lane closed
 };
 
-/// One error leaves several signs, in no set order. A lane reports the one that tells the most.
-enum class Sign : std::uint8_t { flush, event, cause };
+/// One error shows as flushed WRs, an async event and an error completion, in any order. A lane
+/// reports the most informative of these, which has the highest value here.
+enum class Evidence : std::uint8_t { flush, event, cause };
 
-struct Condemned;
-struct WaitsForSlots;
+struct Failed;
+struct WaitsForBounce;
 
-/// A lane, as the hub and the lane's own parts see it.
-class Member : public ListHook<Member>, public ListHook<Condemned>, public ListHook<WaitsForSlots> {
+/// The calls that the interface and a lane's QPs make on that lane.
+class LaneBase : public ListHook<LaneBase>,
+                 public ListHook<Failed>,
+                 public ListHook<WaitsForBounce> {
  public:
-  /// Has the lane fail once all that has arrived is delivered. It calls no sink.
-  virtual void set_failed(const Error& error, Sign sign) = 0;
-  void set_failed(const Error& error) { set_failed(error, Sign::cause); }
+  /// Makes the lane fail once all that has arrived is delivered. It calls no sink.
+  virtual void set_failed(const Error& error, Evidence evidence) = 0;
+  void set_failed(const Error& error) { set_failed(error, Evidence::cause); }
   virtual void report_failure() = 0;
   virtual void on_tick() = 0;
-  /// Slots are free again.
-  virtual void on_slots() = 0;
-  [[nodiscard]] virtual LaneSink& listener() const = 0;
+  /// Bounce buffers are available again.
+  virtual void on_bounce_free() = 0;
+  virtual void send_renewal(const Renewal& renewal) = 0;
+  [[nodiscard]] virtual LaneSink& lane_sink() const = 0;
 
  protected:
-  ~Member() = default;
+  ~LaneBase() = default;
 };
 
 class Interface final : Pollable, NonMovable {
  public:
-  static Result<std::unique_ptr<Interface>> create(Reactor& reactor, const Adapter& adapter,
-                                                   Registry& registry);
+  Interface(Reactor& its_reactor, const Nic& its_nic, Registry& its_registry);
   ~Interface();
 
-  /// Why the device can serve no more lanes, if that is so.
-  [[nodiscard]] const std::optional<Error>& breakage() const noexcept { return breakage_; }
+  [[nodiscard]] std::optional<Error> open();
+  /// Set once the NIC has failed, after which it can serve no lane.
+  [[nodiscard]] const std::optional<Error>& fatal_error() const noexcept { return fatal_error_; }
 
   /// Whether a P_Key table has changed since the last call.
   [[nodiscard]] bool take_pkey_change() noexcept { return std::exchange(has_pkey_change_, false); }
-  [[nodiscard]] Reactor& reactor() const noexcept { return reactor_; }
 
-  void add(Member& member);
-  void report_later(Member& member) noexcept;
-  void keep_until_drained(std::unique_ptr<Remains> remains) noexcept;
+  void add(LaneBase& lane);
+  void report_later(LaneBase& lane) noexcept;
+  void keep_until_drained(std::unique_ptr<DrainingQp> qp) noexcept;
 
-  void attach(std::uint32_t queue_number, Handler& handler);
-  /// Destroys a queue pair, which is a fence, and drops the completions that it has left.
-  void destroy(Owned<ibv_qp> pair) noexcept;
-  /// Waits briefly for a send to complete, while `is_worth_it` holds. It handles no completion.
-  void await(std::uint32_t queue_number, std::uint64_t id,
-             const std::function<bool()>& is_worth_it);
+  void attach(std::uint32_t qpn, QpHandler& handler);
+  /// Destroys a QP, which ends its DMA, and discards its unhandled completions.
+  void destroy(Owned<ibv_qp> qp) noexcept;
+  /// Waits briefly for a WR to complete, while `is_worth_it` holds. It dispatches no completion.
+  void await(std::uint32_t qpn, std::uint64_t id, const std::function<bool()>& is_worth_it);
 
-  /// Null if there is none now; `member.on_slots` then follows.
-  [[nodiscard]] Slot* take_slot(Member& member) {
-    return slots_.has_free() ? &slots_.take() : take_new_slot(member);
+  /// Null if no buffer is free. `lane.on_bounce_free` is then called when one is.
+  [[nodiscard]] BounceBuffer* take_bounce(LaneBase& lane) {
+    return bounces_.has_free() ? &bounces_.take() : take_new_bounce(lane);
   }
-  void give_back(Slot& slot) noexcept { slots_.give_back(slot); }
+  void give_back(BounceBuffer& bounce) noexcept { bounces_.give_back(bounce); }
 
-  /// The page that peers read to try a path, or to see their writes land.
-  [[nodiscard]] Rkey page() const noexcept;
-  /// Where such reads go.
-  [[nodiscard]] ibv_sge bin(std::uint32_t size_bytes) const noexcept;
+  /// The page that peers read to test a path, or to flush their RDMA writes to memory.
+  [[nodiscard]] Rkey probe_page() const noexcept;
+  /// The local target of RDMA reads whose data is discarded.
+  [[nodiscard]] ibv_sge scratch(std::uint32_t size_bytes) const noexcept;
 
+  Reactor& reactor;
   const Config& config;
   Counters& counters;
-  const Adapter& adapter;
+  const Nic& nic;
   Registry& registry;
-  Completions completions;
-  ReceiveQueue receives;
+  CqSet cqs;
+  Srq srq;
   Neighbours neighbours;
-  /// The most inline data that the device has not refused.
+  /// The largest `max_inline_data` that the NIC has not refused.
   std::uint32_t inline_bytes;
 
  private:
-  Interface(Reactor& reactor, const Adapter& its_adapter, Registry& its_registry);
-  [[nodiscard]] std::optional<Error> open();
-
   std::size_t poll() override;
   bool arm() override;
-  [[nodiscard]] bool has_chores() const noexcept;
-  std::size_t do_chores();
+  [[nodiscard]] bool needs_slow_path() const noexcept;
+  std::size_t poll_slow_path();
   std::size_t dispatch();
-  [[nodiscard]] Handler* find(std::uint32_t queue_number) noexcept;
-  Slot* take_new_slot(Member& member);
+  [[nodiscard]] QpHandler* find(std::uint32_t qpn) noexcept;
+  BounceBuffer* take_new_bounce(LaneBase& lane);
 
-  void on_notice(std::uint32_t events);
-  void on_events(std::uint32_t events);
-  void read_events();
-  void clear_graves();
-  void on_event(ibv_event_type type, std::uint32_t queue_number);
-  void break_down(std::string_view cause);
+  void on_cq_event(std::uint32_t events);
+  void on_async_readable(std::uint32_t events);
+  void read_async_events();
+  void free_drained_qps();
+  void dispatch_async_event(ibv_event_type type, std::uint32_t qpn);
+  void set_fatal_error(std::string_view cause);
   void on_timer();
   void start_timer();
   void tick();
 
-  Reactor& reactor_;
-  SlotPool slots_;
-  bool may_grow_slots_ = true;
-  std::unique_ptr<PinnedPages> page_;
-  // Peers cannot read it, since it gets bytes of others' regions.
-  std::unique_ptr<PinnedPages> bin_;
-  std::unordered_map<std::uint32_t, Handler*> handlers_;
-  std::pair<std::uint32_t, Handler*> recent_{};
-  List<Member> members_;
-  List<Member, Condemned> condemned_;
-  List<Member, WaitsForSlots> slot_waiters_;
-  List<Remains> graves_;  // it owns them
-  std::optional<Error> breakage_;
-  TimePoint wary_until_;
+  BouncePool bounces_;
+  bool may_grow_pool_ = true;
+  PinnedPages probe_page_;
+  PinnedPages scratch_;  // not remotely readable, since it gets bytes from other peers' regions
+  std::unordered_map<std::uint32_t, QpHandler*> handlers_;
+  std::pair<std::uint32_t, QpHandler*> recent_{};
+  List<LaneBase> lanes_;
+  List<LaneBase, Failed> failed_;
+  List<LaneBase, WaitsForBounce> bounce_waiters_;
+  List<DrainingQp> draining_;  // owned by this list
+  std::optional<Error> fatal_error_;
+  TimePoint short_waits_until_;
   bool tick_is_due_ = false;
   bool has_pkey_change_ = false;
-  bool has_drained_grave_ = false;
+  bool has_drained_qp_ = false;
   Timer timer_;
-  Watch notice_watch_;
-  Watch event_watch_;
+  Watch cq_watch_;
+  Watch async_watch_;
 };
 
 }  // namespace keel::detail::ib

@@ -54,7 +54,7 @@ class Resolution : NonMovable {
   void resolve(ibv_pd& domain) {
     const StdioGuard guard;  // some drivers resolve by themselves, over sockets
     ibv_ah_attr address = path_.address;
-    errno = EHOSTUNREACH;  // and not all of those set it
+    errno = EHOSTUNREACH;  // and not all of those drivers set errno
     const int code = Owned<ibv_ah>(ibv_create_ah(&domain, &address)) ? 0 : std::max(errno, 1);
     const std::lock_guard lock(mutex_);
     for (; !waiting_.empty(); waiting_.pop_front()) {
@@ -90,7 +90,7 @@ Result<std::unique_ptr<NeighbourLookup>> Neighbours::look_up(const Path& path) {
       std::ranges::find_if(resolutions_, [&](const auto& each) { return each->serves(path); });
   if (running != resolutions_.end()) return std::make_unique<NeighbourLookup>(*running);
 
-  // All is allocated first, since only this list may be the last owner of a running thread.
+  // Everything is allocated before the thread starts, since unwinding would block in `join`.
   std::list added{std::make_shared<Resolution>(path)};
   auto lookup = std::make_unique<NeighbourLookup>(added.front());
   if (auto error = added.front()->start(domain_)) return std::move(*error);

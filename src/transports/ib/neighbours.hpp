@@ -18,16 +18,16 @@ namespace keel::detail::ib {
 
 class Resolution;
 
-/// One lane's interest in a resolution. Destroying it does not wait for the network.
+/// One lane's handle on a `Resolution`, which lanes share. Destroying it does not wait for ARP.
 class NeighbourLookup : NonMovable, public ListHook<NeighbourLookup> {
  public:
   explicit NeighbourLookup(std::shared_ptr<Resolution> resolution) noexcept;
   ~NeighbourLookup();
 
-  /// Nothing while it is under way; then zero, or the `errno` of its failure.
+  /// Empty while the lookup runs; then zero, or the `errno` of its failure.
   [[nodiscard]] std::optional<int> outcome() const;
-  /// Has the thread call `call` on success, before there is an outcome. It must not throw. False,
-  /// with no effect, if there is an outcome already.
+  /// Makes the thread run `call`, which must not throw, on success and before it sets the outcome.
+  /// False, with no effect, if the lookup has already ended.
   [[nodiscard]] bool on_success(std::function<void()> call);
 
  private:
@@ -42,7 +42,7 @@ class Neighbours : NonMovable {
  public:
   explicit Neighbours(ibv_pd& domain) : domain_(domain) {}
 
-  /// Starts resolving the path's far end, and waits as long as a peer that is there usually takes.
+  /// Starts resolving the peer's address, and waits as long as a live peer usually takes to answer.
   Result<std::unique_ptr<NeighbourLookup>> look_up(const Path& path);
 
  private:

@@ -1,4 +1,4 @@
-// Checks cards, and pairs the two sides' addresses.
+// Validates QP addresses, and matches the two sides' GIDs and P_Keys.
 #include "transports/ib/qp_address.hpp"
 
 #include <algorithm>
@@ -26,12 +26,12 @@ bool are_alike(const Gid& one, const Gid& other) {
   return one.is_ipv4() == other.is_ipv4() && one.is_link_local() == other.is_link_local();
 }
 
-bool is_sound(const Gid& gid, const QpAddress& card) {
-  if (gid.network == Network::infiniband) return card.lid != 0 && card.lid < first_multicast_lid;
+bool is_valid(const Gid& gid, const QpAddress& head) {
+  if (gid.network == Network::infiniband) return head.lid != 0 && head.lid < first_multicast_lid;
   return gid.network == Network::roce_v1 || gid.network == Network::roce_v2;
 }
 
-// Of the best kind that both have, the two that are most likely to share a subnet.
+// Among the best GID type that both sides have, picks the pair with the longest common prefix.
 std::optional<Path> pair_gids(const std::vector<Gid>& own_gids, const std::vector<Gid>& peer_gids) {
   std::optional<Path> best;
   for (const Gid& own : own_gids) {
@@ -46,7 +46,7 @@ std::optional<Path> pair_gids(const std::vector<Gid>& own_gids, const std::vecto
   return best;
 }
 
-// The first of the peer's partitions that both are full members of, or else that one is.
+// Picks the peer's first partition in which both ports are full members, or else in which one is.
 std::optional<Pkey> share_partition(const std::vector<Pkey>& own_pkeys, const QpAddress& peer) {
   std::optional<Pkey> second_best;
   for (const std::uint16_t key : peer.pkeys) {
@@ -61,34 +61,34 @@ std::optional<Pkey> share_partition(const std::vector<Pkey>& own_pkeys, const Qp
 
 }  // namespace
 
-Bytes pack_card(const QpAddress& card, std::span<const Gid> gids) {
+Bytes pack_qp_address(const QpAddress& head, std::span<const Gid> gids) {
   Bytes bytes;
-  append(bytes, bytes_of(card));
+  append(bytes, bytes_of(head));
   append(bytes, std::as_bytes(gids.first(std::min(gids.size(), QpAddress::most_gids))));
   return bytes;
 }
 
-Result<PeerCard> parse_card(ConstBytes bytes) {
-  PeerCard peer;
-  const QpAddress& card = peer.card;
-  if (std::uint8_t version = 0; Reader(bytes).read(version) && version != card.version) {
+Result<PeerAddress> parse_qp_address(ConstBytes bytes) {
+  PeerAddress peer;
+  const QpAddress& head = peer.head;
+  if (std::uint8_t version = 0; Reader(bytes).read(version) && version != head.version) {
     return make_error(Status::unreachable, "the two sides have versions {} and {} of it", version,
-                      card.version);
+                      head.version);
   }
   Reader reader(bytes);
-  const bool is_whole = reader.read(peer.card);
+  const bool is_whole = reader.read(peer.head);
   for (Gid gid; peer.gids.size() < QpAddress::most_gids && reader.read(gid);)
     peer.gids.push_back(gid);
-  if (!is_whole || !reader.rest().empty() || peer.gids.empty() || card.mtu < IBV_MTU_256 ||
-      card.mtu > IBV_MTU_4096 || card.reads == 0 || card.credits == 0 || !card.page ||
-      !std::ranges::all_of(peer.gids, [&](const Gid& gid) { return is_sound(gid, card); })) {
-    return Error{Status::protocol_error, "the card of an RDMA port is damaged"};
+  if (!is_whole || !reader.rest().empty() || peer.gids.empty() || head.mtu < IBV_MTU_256 ||
+      head.mtu > IBV_MTU_4096 || head.max_rd_atomic == 0 || head.credits == 0 || !head.probe_page ||
+      !std::ranges::all_of(peer.gids, [&](const Gid& gid) { return is_valid(gid, head); })) {
+    return Error{Status::protocol_error, "the QP address of an RDMA port is damaged"};
   }
   return peer;
 }
 
 Result<Path> choose_path(const Config& config, std::uint8_t port, const PortState& here,
-                         const PeerCard& peer) {
+                         const PeerAddress& peer) {
   std::optional<Path> path = pair_gids(here.gids, peer.gids);
   if (!path) {
     return make_error(Status::unreachable,
@@ -96,20 +96,20 @@ Result<Path> choose_path(const Config& config, std::uint8_t port, const PortStat
                       "ib_gid_index",
                       to_string(here.gids.front()), to_string(peer.gids.front()));
   }
-  const std::optional<Pkey> pkey = share_partition(here.pkeys, peer.card);
+  const std::optional<Pkey> pkey = share_partition(here.pkeys, peer.head);
   if (!pkey) {
     return make_error(Status::unreachable,
                       "the two ports share no partition in which either is a full member: their "
                       "best keys are {:#06x} and {:#06x}; see the setting ib_pkey",
-                      here.pkeys.front().key, peer.card.pkeys.front());
+                      here.pkeys.front().key, peer.head.pkeys.front());
   }
   path->pkey = *pkey;
-  path->mtu = std::min(here.mtu, static_cast<ibv_mtu>(peer.card.mtu));
-  path->peer_reads = peer.card.reads;
+  path->mtu = std::min(here.mtu, static_cast<ibv_mtu>(peer.head.mtu));
+  path->peer_rd_atomic = peer.head.max_rd_atomic;
   ibv_ah_attr& address = path->address;
   address.port_num = port;
   address.sl = static_cast<std::uint8_t>(config.ib_service_level);
-  if (here.is_infiniband()) address.dlid = peer.card.lid;
+  if (here.is_infiniband()) address.dlid = peer.head.lid;
   if (path->own_gid.needs_global_route == 0 && path->peer_gid.needs_global_route == 0) return *path;
   address.is_global = 1;
   std::memcpy(&address.grh.dgid, path->peer_gid.bytes.data(), sizeof address.grh.dgid);

@@ -5,7 +5,7 @@
 
 #include "base/error.hpp"
 #include "base/units.hpp"
-#include "transports/ib/adapter.hpp"
+#include "transports/ib/nic.hpp"
 #include "transports/ib/transport.hpp"
 
 namespace keel::detail::ib {
@@ -32,7 +32,7 @@ std::string describe_memory_limit() {
                      format_size(limit.rlim_cur));
 }
 
-// Only making a lane shows that the limits allow one. It is never connected.
+// Creates a lane, which is never connected, to find out whether the limits allow one.
 std::optional<Error> try_lane(const Config& config) {
   const auto reactor = Reactor::create(config);
   if (!reactor) return reactor.error();
@@ -50,16 +50,17 @@ TransportInfo query(const Config& config) {
   std::ranges::transform(*ports, std::back_inserter(info.devices), query_port);
   if (!config.use_ib) {
     info.reason = "the setting transports leaves it out";
-  } else if (const auto lack = lack_of_ports(*ports)) {
-    info.reason = lack->message;
+  } else if (const auto why = why_no_port(*ports)) {
+    info.reason = why->message;
   } else if (const auto error = try_lane(config)) {
     info.reason = error->message;
   } else {
     info.usable = true;
     info.reason = fmt::format("a worker on this NUMA node takes {}{}", ports->front().name,
                               describe_memory_limit());
-    if (const auto pinnable = prepare_for_fork(); pinnable && *pinnable == Pinnable::keels_own) {
-      info.reason += fmt::format("; {}", keels_own_explanation);
+    if (const auto pinnable = prepare_for_fork();
+        pinnable && *pinnable == Pinnable::allocated_only) {
+      info.reason += fmt::format("; {}", allocated_only_explanation);
     }
   }
   return info;

@@ -1,4 +1,4 @@
-// Posts transfers in order, reports their ends, and recovers from a denial.
+// Posts transfers in order, reports their completion, and recovers from remote access errors.
 #include "transports/ib/rma_qp.hpp"
 
 #include <algorithm>
@@ -8,122 +8,113 @@
 namespace keel::detail::ib {
 namespace {
 
-// Completions are the sign that the peer's device is there, so they must keep coming.
-constexpr std::size_t largest_work_bytes = std::size_t{1} << 20;
-constexpr std::size_t works_per_post = 16;
-constexpr std::uint64_t path_trial = UINT64_MAX;  // the ID of its transfer
+// WRs are bounded, since only their completions show that the peer's NIC is alive.
+constexpr std::size_t largest_wr_bytes = std::size_t{1} << 20;
+constexpr std::size_t wrs_per_post = 16;
+constexpr std::uint64_t path_test_id = UINT64_MAX;
 
 }  // namespace
 
-RmaQp::RmaQp(Interface& iface, Member& lane, Courier courier)
-    : iface_(iface),
-      lane_(lane),
-      courier_(std::move(courier)),
-      outgoing_(iface),
-      incoming_(iface) {}
-
 std::optional<Error> RmaQp::create_outgoing() {
-  return outgoing_.create({completions_, nullptr, depth, Work::most_pieces, 0}, *this);
+  return outgoing_.create({cq_, nullptr, depth, WorkRequest::max_sges, 0}, *this);
 }
 
 std::optional<Error> RmaQp::create_incoming() {
   removals_before_ = iface_.registry.removals();
-  const bool has_atomics = iface_.adapter.limits.atomic_cap == IBV_ATOMIC_GLOB;
+  const bool has_atomics = iface_.nic.limits.atomic_cap == IBV_ATOMIC_GLOB;
   const unsigned access = IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
                           (has_atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0);
-  return incoming_.create({.completions = completions_, .remote_access = access}, responder_);
+  return incoming_.create({.cq = cq_, .remote_access = access}, responder_);
 }
 
-std::optional<Error> RmaQp::open(ibv_cq* completions, const PortState& port) {
-  completions_ = completions;
-  most_work_bytes_ = std::min<std::size_t>(largest_work_bytes, port.max_message_bytes);
+std::optional<Error> RmaQp::open(ibv_cq* cq, const PortState& port) {
+  cq_ = cq;
+  most_wr_bytes_ = std::min<std::size_t>(largest_wr_bytes, port.max_message_bytes);
   if (auto error = create_outgoing()) return error;
-  works_.set_capacity(outgoing_.room());
+  wrs_.set_capacity(outgoing_.room());
   return create_incoming();
 }
 
-void RmaQp::fill(QpAddress& card) const {
-  card.reads = reads_served(iface_.adapter);
-  card.outgoing = outgoing_.name();
-  card.incoming = incoming_.name();
-  card.page = iface_.page();
+void RmaQp::fill_address(QpAddress& address) const {
+  address.max_rd_atomic = max_dest_rd_atomic(iface_.nic);
+  address.outgoing = outgoing_.id();
+  address.incoming = incoming_.id();
+  address.probe_page = iface_.probe_page();
 }
 
-void RmaQp::meet(const Path& path, const QpAddress& peer) noexcept {
+void RmaQp::set_peer(const Path& path, const QpAddress& peer) noexcept {
   path_ = path;
-  peer_page_ = peer.page;
+  peer_probe_page_ = peer.probe_page;
   state_ = State::ready;
 }
 
 bool RmaQp::try_write(const Rkey& remote, std::uint64_t offset, ConstBytes data) {
-  if (state_ != State::ready || !waiting_.empty() || works_.full() || data.size() > copied_bytes) {
+  if (state_ != State::ready || !waiting_.empty() || wrs_.full() || data.size() > max_bcopy_bytes) {
     return false;
   }
-  Work work;
+  WorkRequest wr;
   if (data.size() > outgoing_.inline_bytes()) {
-    work.slot = iface_.take_slot(lane_);
-    if (work.slot == nullptr) return false;
-    work.pieces[work.piece_count++] = work.slot->first(data.size());
+    wr.bounce = iface_.take_bounce(lane_);
+    if (wr.bounce == nullptr) return false;
+    wr.sges[wr.sge_count++] = wr.bounce->first(data.size());
   }
-  copy_bytes(work.slot == nullptr ? work.inline_data.data() : work.slot->data, data.data(),
+  copy_bytes(wr.bounce == nullptr ? wr.inline_data.data() : wr.bounce->data, data.data(),
              data.size());
-  work.opcode = IBV_WR_RDMA_WRITE;
-  work.remote = remote;
-  work.offset = offset;
-  work.size_bytes = data.size();
-  works_.push_back(work);
-  post_works();
+  wr.opcode = IBV_WR_RDMA_WRITE;
+  wr.remote = remote;
+  wr.offset = offset;
+  wr.size_bytes = data.size();
+  wrs_.push_back(wr);
+  post_wrs();
   iface_.counters.ib_bytes_written += data.size();
   return true;
 }
 
 void RmaQp::start(const Transfer& transfer, const Cursor& local) {
-  const std::uint32_t page_read_bytes = transfer.id == path_trial ? page_bytes : 1;
+  const std::uint32_t page_read_bytes = transfer.id == path_test_id ? page_bytes : 1;
   if (!try_allocating(
-          [&] { waiting_.emplace_back(transfer, local, peer_page_, page_read_bytes); })) {
+          [&] { waiting_.emplace_back(transfer, local, peer_probe_page_, page_read_bytes); })) {
     return fail({out_of_memory()});
   }
-  pump();
+  post_waiting();
 }
 
-void RmaQp::try_path() { start({.kind = Transfer::Kind::confirm, .id = path_trial}, {}); }
+void RmaQp::test_path() { start({.kind = Transfer::Kind::confirm, .id = path_test_id}, {}); }
 
-void RmaQp::pump() {
+void RmaQp::post_waiting() {
   if (state_ != State::ready) return;
-  while (!waiting_.empty() && !works_.full()) {
-    Work work;
-    if (!waiting_.front().cut(work, iface_, lane_, {most_work_bytes_, outgoing_.most_pieces()}))
-      break;
-    works_.push_back(work);
-    if (work.is_last) under_way_.splice(under_way_.end(), waiting_, waiting_.begin());
+  while (!waiting_.empty() && !wrs_.full()) {
+    WorkRequest wr;
+    if (!waiting_.front().next_wr(wr, iface_, lane_, {most_wr_bytes_, outgoing_.max_sges()})) break;
+    wrs_.push_back(wr);
+    if (wr.is_last) in_flight_.splice(in_flight_.end(), waiting_, waiting_.begin());
   }
-  post_works();
+  post_wrs();
 }
 
-void RmaQp::post_works() {
-  std::array<ibv_send_wr, works_per_post> requests;
-  while (posted_count_ < works_.size() && state_ == State::ready) {
-    const std::span batch(requests.data(),
-                          std::min(requests.size(), works_.size() - posted_count_));
+void RmaQp::post_wrs() {
+  std::array<ibv_send_wr, wrs_per_post> requests;
+  while (posted_count_ < wrs_.size() && state_ == State::ready) {
+    const std::span batch(requests.data(), std::min(requests.size(), wrs_.size() - posted_count_));
     for (ibv_send_wr& request : batch) {
-      Work& work = works_[posted_count_++];
-      work.describe(request);
-      if (must_wait_for_reads(work)) request.send_flags |= IBV_SEND_FENCE;
-      outgoing_.number(request, work.job != nullptr || work.slot != nullptr ||
-                                    !iface_.adapter.names_failed_request());
+      WorkRequest& wr = wrs_[posted_count_++];
+      wr.describe(request);
+      if (must_wait_for_reads(wr)) request.send_flags |= IBV_SEND_FENCE;
+      outgoing_.assign_id(
+          request, wr.op != nullptr || wr.bounce != nullptr || !iface_.nic.reports_failed_wr());
     }
     if (auto error = outgoing_.post(batch)) fail({std::move(*error)});
   }
 }
 
-// A device may carry a write or an atomic out before an earlier read has ended. If that read were
-// then denied, the later one would be flushed though it has taken effect, and posted again.
-bool RmaQp::must_wait_for_reads(const Work& work) noexcept {
-  const std::uint64_t id = work.job == nullptr ? 0 : work.job->transfer.id;
-  const bool is_read = work.opcode == IBV_WR_RDMA_READ;
-  if (is_read && work.remote == peer_page_) return false;
-  // A write stands or falls with its own guard, so the guard waits in its place.
-  const bool only_reads = is_read && work.job->transfer.kind == Transfer::Kind::read;
+// Whether `wr` needs IBV_SEND_FENCE. A NIC may execute a write or an atomic before an earlier read
+// ends. If that read were denied, the later WR would be flushed, reposted and so applied twice.
+bool RmaQp::must_wait_for_reads(const WorkRequest& wr) noexcept {
+  const std::uint64_t id = wr.op == nullptr ? 0 : wr.op->transfer.id;
+  const bool is_read = wr.opcode == IBV_WR_RDMA_READ;
+  if (is_read && wr.remote == peer_probe_page_) return false;
+  // A guarded write is denied together with its guard read, so the guard takes the fence instead.
+  const bool only_reads = is_read && wr.op->transfer.kind == Transfer::Kind::read;
   const bool must_wait = last_reader_ != 0 && last_reader_ != id && !only_reads;
   if (is_read || must_wait) last_reader_ = is_read ? id : 0;
   return must_wait;
@@ -141,35 +132,35 @@ bool RmaQp::on_completion(const ibv_wc& completion) {
     finish_front();
   }
   if (!has_succeeded) on_error(completion);
-  // Each post rings the device, so a queue that was full is filled up a quarter at a time.
-  if (works_.reserve() >= works_.capacity() / 4) pump();
+  // Each post costs a doorbell, so a full send queue is refilled a quarter at a time.
+  if (wrs_.reserve() >= wrs_.capacity() / 4) post_waiting();
   return report();
 }
 
-// Some devices raise an event for a denial too. The completion that is to come tells which it is.
-void RmaQp::on_fault(ibv_event_type event) {
+// Some NICs also raise an async event for a denial, so an outstanding completion decides instead.
+void RmaQp::on_async_event(ibv_event_type event) {
   if (!outgoing_.awaits_completion()) fail(explain(event));
 }
 
 void RmaQp::finish_front() {
-  const Work& work = works_.front();
-  if (work.job != nullptr) work.job->land(work, iface_.counters);
-  if (work.slot != nullptr) iface_.give_back(*work.slot);
-  if (work.is_last) ended_.splice(ended_.end(), under_way_, under_way_.begin());
-  works_.pop_front();
+  const WorkRequest& wr = wrs_.front();
+  if (wr.op != nullptr) wr.op->complete(wr, iface_.counters);
+  if (wr.bounce != nullptr) iface_.give_back(*wr.bounce);
+  if (wr.is_last) ended_.splice(ended_.end(), in_flight_, in_flight_.begin());
+  wrs_.pop_front();
   --posted_count_;
 }
 
 void RmaQp::on_error(const ibv_wc& completion) {
-  const Work& work = works_.front();
-  const Rkey key = work.remote;
+  const WorkRequest& wr = wrs_.front();
+  const Rkey key = wr.remote;
   if (completion.status == IBV_WC_RETRY_EXC_ERR) {
-    // A queue pair denies only once, and that may be lost. Reading again is harmless, and nothing
-    // but reads can have overtaken this one.
-    const bool is_read = work.job != nullptr && work.job->transfer.kind == Transfer::Kind::read;
+    // A responder sends its NAK only once, so this may be a denial whose NAK was lost. A read can
+    // safely be repeated, and the fence has let only other reads overtake it.
+    const bool is_read = wr.op != nullptr && wr.op->transfer.kind == Transfer::Kind::read;
     return is_read ? renew(true) : fail(explain(completion));
   }
-  if (key == peer_page_)
+  if (key == peer_probe_page_)
     return fail({make_error(Status::protocol_error, "it denies access to its own page")});
   renew(false);
   deny(key);
@@ -179,30 +170,30 @@ void RmaQp::renew(bool is_guess) {
   state_ = State::renewing;
   if (auto error = create_outgoing()) return fail({as_lane_failure(*error)});
   posted_count_ = 0;
-  courier_({.type = Renewal::Type::ask, .is_guess = is_guess, .queue = outgoing_.name()});
+  lane_.send_renewal({.type = Renewal::Type::ask, .is_guess = is_guess, .qp = outgoing_.id()});
 }
 
-// A key never comes back, so all that waits with the same one is denied too.
+// A stale rkey never becomes valid again, so every queued transfer that uses it is denied too.
 void RmaQp::deny(Rkey key) {
   denied_ = key;
-  for (std::list<Job>* jobs : {&under_way_, &waiting_}) {
-    for (auto next = jobs->begin(); next != jobs->end();) {
-      const auto job = next++;
-      job->is_denied = job->transfer.remote == key || job->transfer.guard == key;
-      if (job->is_denied) denied_jobs_.splice(denied_jobs_.end(), *jobs, job);
+  for (std::list<RmaOp>* ops : {&in_flight_, &waiting_}) {
+    for (auto next = ops->begin(); next != ops->end();) {
+      const auto op = next++;
+      op->is_denied = op->transfer.remote == key || op->transfer.guard == key;
+      if (op->is_denied) denied_ops_.splice(denied_ops_.end(), *ops, op);
     }
   }
   bool has_lost_write = false;
-  for (auto work = works_.begin(); work != works_.end();) {
-    if (work->job == nullptr ? work->remote != key : !work->job->is_denied) {
-      ++work;
+  for (auto wr = wrs_.begin(); wr != wrs_.end();) {
+    if (wr->op == nullptr ? wr->remote != key : !wr->op->is_denied) {
+      ++wr;
       continue;
     }
-    has_lost_write |= work->job == nullptr;
-    if (work->slot != nullptr) iface_.give_back(*work->slot);
-    work = works_.erase(work);
+    has_lost_write |= wr->op == nullptr;
+    if (wr->bounce != nullptr) iface_.give_back(*wr->bounce);
+    wr = wrs_.erase(wr);
   }
-  const auto note_loss = [&] { denied_jobs_.emplace_back(Transfer{}, Cursor()).is_denied = true; };
+  const auto note_loss = [&] { denied_ops_.emplace_back(Transfer{}, Cursor()).is_denied = true; };
   if (has_lost_write && !try_allocating(note_loss)) fail({out_of_memory()});
 }
 
@@ -212,11 +203,11 @@ bool RmaQp::report() {
   while (!ended_.empty()) {
     const std::uint64_t id = ended_.front().transfer.id;
     const bool is_done = !ended_.front().is_denied;
-    ended_.pop_front();  // its memory is unpinned before its owner has it back
-    if (id == path_trial) {
-      lane_.listener().on_writable();
+    ended_.pop_front();  // releases its MRs before the owner gets the buffer back
+    if (id == path_test_id) {
+      lane_.lane_sink().on_writable();
     } else {
-      lane_.listener().on_transfer(id, is_done);
+      lane_.lane_sink().on_transfer(id, is_done);
     }
   }
   return has_any;
@@ -231,13 +222,13 @@ void RmaQp::on_renewal(const Renewal& renewal) {
           {make_error(Status::peer_failed, "its reads do not reach this device: it is cut off")});
     }
     error = create_incoming();
-    if (!error) error = incoming_.connect(path_, renewal.queue);
-    if (!error) courier_({.type = Renewal::Type::answer, .queue = incoming_.name()});
+    if (!error) error = incoming_.connect(path_, renewal.qp);
+    if (!error) lane_.send_renewal({.type = Renewal::Type::answer, .qp = incoming_.id()});
   } else if (state_ == State::renewing) {
-    error = outgoing_.connect(path_, renewal.queue);
+    error = outgoing_.connect(path_, renewal.qp);
     if (!error) state_ = State::ready;
-    pump();
-    ended_.splice(ended_.end(), denied_jobs_);
+    post_waiting();
+    ended_.splice(ended_.end(), denied_ops_);
   } else {
     return fail(
         {make_error(Status::protocol_error, "it has answered a renewal that was not asked for")});
@@ -248,20 +239,20 @@ void RmaQp::on_renewal(const Renewal& renewal) {
 
 void RmaQp::fail(const Fault& fault) {
   state_ = State::broken;
-  lane_.set_failed(fault.error, fault.sign);
+  lane_.set_failed(fault.error, fault.evidence);
 }
 
 void RmaQp::close() noexcept {
   state_ = State::broken;
   incoming_.destroy();
   outgoing_.destroy();
-  for (const Work& work : works_) {
-    if (work.slot != nullptr) iface_.give_back(*work.slot);
+  for (const WorkRequest& wr : wrs_) {
+    if (wr.bounce != nullptr) iface_.give_back(*wr.bounce);
   }
-  works_.clear();
+  wrs_.clear();
   waiting_.clear();
-  under_way_.clear();
-  denied_jobs_.clear();
+  in_flight_.clear();
+  denied_ops_.clear();
   ended_.clear();
 }
 

@@ -1,73 +1,68 @@
-// The half of a lane that reads, writes and updates the peer's memory.
+// The two QPs of a lane that carry RDMA reads, writes and atomics, one for each direction.
 //
-// A denied access puts both ends of a queue pair into error. So each direction has a pair of its
-// own, apart from the messages: it is replaced, and what was flushed behind the denial is posted
-// again. None of that has reached the peer's memory.
+// A remote access error (a *denial*) puts both connected QPs into the error state, so RMA is kept
+// off the send QP. After a denial, both sides replace that direction's QP (a *renewal*), and the
+// flushed WRs are posted again. None of those has reached the peer's memory.
 #pragma once
 
 #include <boost/circular_buffer.hpp>
 #include <cstdint>
-#include <functional>
 #include <list>
 #include <optional>
 #include <vector>
 
 #include "transports/ib/queue_pair.hpp"
-#include "transports/ib/work.hpp"
+#include "transports/ib/work_request.hpp"
 
 namespace keel::detail::ib {
 
-class RmaQp final : Handler, NonMovable {
+class RmaQp final : QpHandler, NonMovable {
  public:
-  /// The most completions that it can have under way.
+  /// The send queue's depth, and so the most CQ entries that these QPs need.
   static constexpr int depth = 64;
-  /// Sends a renewal to the peer's mover.
-  using Courier = std::function<void(const Renewal&)>;
 
-  RmaQp(Interface& iface, Member& lane, Courier courier);
+  RmaQp(Interface& iface, LaneBase& lane) : iface_(iface), lane_(lane) {}
   ~RmaQp() { close(); }
 
-  [[nodiscard]] std::optional<Error> open(ibv_cq* completions, const PortState& port);
-  void meet(const Path& path, const QpAddress& peer) noexcept;
-  // Like `QueuePair::connect`.
-  [[nodiscard]] std::optional<Error> connect_outgoing(const QpAddress& peer) noexcept {
-    return outgoing_.connect(path_, peer.incoming);
-  }
-  [[nodiscard]] std::optional<Error> connect_incoming(const QpAddress& peer) noexcept {
+  [[nodiscard]] std::optional<Error> open(ibv_cq* cq, const PortState& port);
+  void set_peer(const Path& path, const QpAddress& peer) noexcept;
+  /// Like `QueuePair::connect`. It connects the incoming QP last.
+  [[nodiscard]] std::optional<Error> connect(const QpAddress& peer) noexcept {
+    if (auto error = outgoing_.connect(path_, peer.incoming)) return error;
     return incoming_.connect(path_, peer.outgoing);
   }
-  void fill(QpAddress& card) const;
+  void fill_address(QpAddress& address) const;
   void on_renewal(const Renewal& renewal);
 
   // As in `Lane`.
   [[nodiscard]] bool reaches(const Rkey& remote) const { return remote && remote != denied_; }
   [[nodiscard]] bool try_write(const Rkey& remote, std::uint64_t offset, ConstBytes data);
   void start(const Transfer& transfer, const Cursor& local);
-  /// Reads a packet of the largest size, which shows that the path works. `on_writable` follows.
-  void try_path();
+  /// Tests the path with an RDMA read of at least one full MTU. On success, `on_writable` follows.
+  void test_path();
 
-  /// Posts what has been waiting for room or for slots.
-  void pump();
-  /// Returns for how many ticks the peer's device has not answered.
+  /// Posts the transfers that have waited for send queue entries or bounce buffers.
+  void post_waiting();
+  /// Returns for how many ticks the peer's NIC has not answered.
   [[nodiscard]] int on_tick() { return state_ == State::ready ? outgoing_.count_silence() : 0; }
-  /// The fence, for both directions.
+  /// Destroys both QPs, which ends all RDMA in either direction.
   void close() noexcept;
 
  private:
   enum class State : std::uint8_t { unconnected, ready, renewing, broken };
 
-  // Its faults are the peer's to notice, whose accesses it serves.
-  struct Responder final : Handler {
+  // The incoming QP only responds. The peer sees its errors, so this side ignores them.
+  struct Responder final : QpHandler {
     bool on_completion(const ibv_wc& /*completion*/) override { return false; }
-    void on_fault(ibv_event_type /*event*/) override {}
+    void on_async_event(ibv_event_type /*event*/) override {}
   };
 
   [[nodiscard]] std::optional<Error> create_outgoing();
   [[nodiscard]] std::optional<Error> create_incoming();
   bool on_completion(const ibv_wc& completion) override;
-  void on_fault(ibv_event_type event) override;
-  void post_works();
-  [[nodiscard]] bool must_wait_for_reads(const Work& work) noexcept;
+  void on_async_event(ibv_event_type event) override;
+  void post_wrs();
+  [[nodiscard]] bool must_wait_for_reads(const WorkRequest& wr) noexcept;
   void finish_front();
   void on_error(const ibv_wc& completion);
   void renew(bool is_guess);
@@ -76,27 +71,26 @@ class RmaQp final : Handler, NonMovable {
   void fail(const Fault& fault);
 
   Interface& iface_;
-  Member& lane_;
-  Courier courier_;
+  LaneBase& lane_;
   State state_ = State::unconnected;
-  ibv_cq* completions_ = nullptr;
+  ibv_cq* cq_ = nullptr;
   Path path_;
-  Rkey peer_page_;
+  Rkey peer_probe_page_;
   Rkey denied_;
-  std::size_t most_work_bytes_ = 0;
-  std::list<Job> waiting_;  // the first may be partly cut into works
-  std::list<Job> under_way_;
-  // A process that exits may lose its regions before its queue pairs. So a denial is reported only
-  // once the peer has shown, by its part of the renewal, that it lives.
-  std::list<Job> denied_jobs_;
-  std::list<Job> ended_;
-  boost::circular_buffer<Work> works_;
-  std::size_t posted_count_ = 0;       // at the front of `works_`
-  std::uint64_t last_reader_ = 0;      // the transfer whose read nothing has waited for yet
-  std::uint64_t removals_before_ = 0;  // of regions, when `incoming_` was made
+  std::size_t most_wr_bytes_ = 0;
+  std::list<RmaOp> waiting_;  // the first may already have some WRs in `wrs_`
+  std::list<RmaOp> in_flight_;
+  // An exiting process may lose its MRs before its QPs. So a denial is reported only once the peer
+  // has answered the renewal, which shows that it is alive.
+  std::list<RmaOp> denied_ops_;
+  std::list<RmaOp> ended_;
+  boost::circular_buffer<WorkRequest> wrs_;
+  std::size_t posted_count_ = 0;       // at the front of `wrs_`
+  std::uint64_t last_reader_ = 0;      // the last transfer with a read that no fence has followed
+  std::uint64_t removals_before_ = 0;  // `Registry::removals` when `incoming_` was created
   Responder responder_;
-  QueuePair outgoing_;
-  QueuePair incoming_;
+  QueuePair outgoing_{iface_};
+  QueuePair incoming_{iface_};
 };
 
 }  // namespace keel::detail::ib

@@ -13,8 +13,7 @@ namespace {
 
 constexpr std::uint32_t send_depth = 128;
 constexpr std::size_t chunks_per_post = 16;
-// A new lane gets this share of the buffers that are left, so that windows shrink as peers
-// multiply.
+// A new lane gets at most 1/32 of the SRQ's budget, so that windows shrink as peers are added.
 constexpr std::size_t first_share = 32;
 constexpr std::size_t largest_first_window = 64;
 
@@ -25,63 +24,60 @@ void copy_part(std::byte* to, ConstBytes part) noexcept {
 }  // namespace
 
 SendQp::~SendQp() {
-  pair_.destroy();
-  for (; !borrowed_.empty(); borrowed_.pop_front()) iface_.give_back(*borrowed_.front().slot);
-  if (window_.size() > 0) iface_.receives.withdraw(window_.size() + 1U);
-  iface_.completions.release(completions_, entries_);
+  qp_.destroy();
+  for (; !in_flight_.empty(); in_flight_.pop_front()) iface_.give_back(*in_flight_.front().bounce);
+  if (window_.size() > 0) iface_.srq.release(window_.size() + 1U);
+  iface_.cqs.release(cq_, entries_);
 }
 
 std::optional<Error> SendQp::open(int other_entries) {
-  borrowed_.set_capacity(send_depth);
-  const int entries = other_entries + static_cast<int>(send_depth) + Window::most_size + 1;
-  const Result<ibv_cq*> queue = iface_.completions.reserve(entries);
+  in_flight_.set_capacity(send_depth);
+  const int entries = other_entries + static_cast<int>(send_depth) + CreditWindow::most_size + 1;
+  const Result<ibv_cq*> queue = iface_.cqs.reserve(entries);
   if (!queue) return queue.error();
-  completions_ = *queue;
+  cq_ = *queue;
   entries_ = entries;
 
-  if (auto error = iface_.receives.promise(Window::least_size + 1)) return error;
-  window_ = Window(Window::least_size);
-  // The peer's probes are writes of no bytes.
-  return pair_.create(
-      {completions_, iface_.receives.handle(), send_depth, 1, IBV_ACCESS_REMOTE_WRITE}, *this);
+  if (auto error = iface_.srq.reserve(CreditWindow::least_size + 1)) return error;
+  window_ = CreditWindow(CreditWindow::least_size);
+  // The peer's keepalive probes are zero-length RDMA writes.
+  return qp_.create({cq_, iface_.srq.handle(), send_depth, 1, IBV_ACCESS_REMOTE_WRITE}, *this);
 }
 
 void SendQp::widen_window() {
-  grow_window_to(std::min(iface_.receives.budget() / first_share, largest_first_window));
+  grow_window_to(std::min(iface_.srq.budget() / first_share, largest_first_window));
 }
 
 bool SendQp::may_send() noexcept {
-  if (credits_ > 0 && pair_.room() > 0 && !is_broken_) [[likely]]
+  if (credits_ > 0 && qp_.room() > 0 && !is_broken_) [[likely]]
     return true;
   has_refused_ = true;
   return false;
 }
 
-Slot* SendQp::take_slot() { return iface_.take_slot(*lane_); }
-
-// A request with a slot always asks for its completion, or an idle lane would keep the slot.
-void SendQp::prepare(ibv_send_wr& request, Content content, Slot* slot) {
+// A WR with a bounce buffer is always signalled, or an idle lane would never free the buffer.
+void SendQp::prepare(ibv_send_wr& request, Content content, BounceBuffer* bounce) {
   const bool is_last_credit = content != Content::grant && --credits_ == 0;
   request.opcode = IBV_WR_SEND_WITH_IMM;
-  request.imm_data = std::bit_cast<std::uint32_t>(Label{
-      content, is_last_credit ? Label::last_credit : std::uint8_t{0}, window_.take_credits()});
-  pair_.number(request, slot != nullptr);
-  if (slot != nullptr) borrowed_.push_back({pair_.posted(), slot});
+  request.imm_data = std::bit_cast<std::uint32_t>(ImmData{
+      content, is_last_credit ? ImmData::last_credit : std::uint8_t{0}, window_.take_credits()});
+  qp_.assign_id(request, bounce != nullptr);
+  if (bounce != nullptr) in_flight_.push_back({qp_.posted(), bounce});
 }
 
 void SendQp::post(std::span<ibv_send_wr> requests) {
-  if (auto error = pair_.post(requests)) fail({std::move(*error)});
+  if (auto error = qp_.post(requests)) fail({std::move(*error)});
 }
 
 bool SendQp::try_send(ConstBytes head, Pieces payload, std::size_t frame_bytes) {
-  KEEL_ASSERT(frame_bytes <= slot_bytes);  // the eager limit sees to that
+  KEEL_ASSERT(frame_bytes <= bounce_bytes);  // the eager limit ensures this
   if (!may_send()) return false;
   std::array<std::byte, most_inline_bytes> small;
-  const bool is_inline = frame_bytes <= pair_.inline_bytes();
-  Slot* slot = is_inline ? nullptr : take_slot();
-  if (!is_inline && slot == nullptr) return false;
+  const bool is_inline = frame_bytes <= qp_.inline_bytes();
+  BounceBuffer* bounce = is_inline ? nullptr : iface_.take_bounce(*lane_);
+  if (!is_inline && bounce == nullptr) return false;
 
-  const Slot place = is_inline ? Slot{small.data(), 0} : *slot;
+  const BounceBuffer place = is_inline ? BounceBuffer{small.data(), 0} : *bounce;
   copy_bytes(place.data, head.data(), head.size());
   Gatherer(payload).fill({place.data + head.size(), frame_bytes - head.size()}, copy_part);
   ibv_sge piece = place.first(frame_bytes);
@@ -89,7 +85,7 @@ bool SendQp::try_send(ConstBytes head, Pieces payload, std::size_t frame_bytes) 
   request.sg_list = &piece;
   request.num_sge = 1;
   request.send_flags = is_inline ? IBV_SEND_INLINE : 0;
-  prepare(request, Content::frame, slot);
+  prepare(request, Content::frame, bounce);
   post({&request, 1});
   iface_.counters.ib_bytes_sent += frame_bytes;
   return !is_broken_;
@@ -102,17 +98,17 @@ std::size_t SendQp::try_stream(StreamId stream, Pieces pieces) {
   std::size_t count = 0;
   std::size_t taken_bytes = 0;
   for (; count < chunks_per_post && !source.is_done() && may_send(); ++count) {
-    Slot* slot = take_slot();
-    if (slot == nullptr) break;
-    std::memcpy(slot->data, &stream, sizeof stream);
+    BounceBuffer* bounce = iface_.take_bounce(*lane_);
+    if (bounce == nullptr) break;
+    std::memcpy(bounce->data, &stream, sizeof stream);
     const std::size_t size_bytes =
-        source.fill({slot->data + sizeof stream, slot_bytes - sizeof stream}, copy_part);
+        source.fill({bounce->data + sizeof stream, bounce_bytes - sizeof stream}, copy_part);
     taken_bytes += size_bytes;
-    chunks[count] = slot->first(sizeof stream + size_bytes);
+    chunks[count] = bounce->first(sizeof stream + size_bytes);
     requests[count] = {};
     requests[count].sg_list = &chunks[count];
     requests[count].num_sge = 1;
-    prepare(requests[count], Content::chunk, slot);
+    prepare(requests[count], Content::chunk, bounce);
   }
   if (count > 0) post(std::span(requests).first(count));
   iface_.counters.ib_bytes_sent += taken_bytes;
@@ -120,47 +116,47 @@ std::size_t SendQp::try_stream(StreamId stream, Pieces pieces) {
 }
 
 void SendQp::grant_if_due() {
-  if (!window_.grant_is_due() || pair_.room() == 0 || is_broken_) return;
+  if (!window_.grant_is_due() || qp_.room() == 0 || is_broken_) return;
   window_.note_grant();
   ibv_send_wr request{};
   prepare(request, Content::grant, nullptr);
   post({&request, 1});
 }
 
-// The peer's device answers it, with no receive buffer and no help from the peer's program.
+// The peer's NIC acknowledges a zero-length RDMA write, with no SRQ buffer and no `progress`.
 void SendQp::probe() {
   ibv_send_wr request{};
   request.opcode = IBV_WR_RDMA_WRITE;
-  pair_.number(request, true);
+  qp_.assign_id(request, true);
   post({&request, 1});
 }
 
 int SendQp::on_tick() {
-  const int silent_ticks = pair_.count_silence();
-  if (!std::exchange(has_heard_, false) && !pair_.awaits_completion() && !is_broken_) probe();
+  const int silent_ticks = qp_.count_silence();
+  if (!std::exchange(has_completed_, false) && !qp_.awaits_completion() && !is_broken_) probe();
   return silent_ticks;
 }
 
-void SendQp::deliver_rest(const std::function<bool()>& is_peer_there) {
-  if (is_broken_ || pair_.posted() == pair_.retired() || !is_peer_there()) return;
-  if (pair_.has_unsignalled()) probe();
-  if (!is_broken_) pair_.await_last(is_peer_there);
+void SendQp::linger(const std::function<bool()>& is_peer_there) {
+  if (is_broken_ || qp_.posted() == qp_.retired() || !is_peer_there()) return;
+  if (qp_.has_unsignalled()) probe();
+  if (!is_broken_) qp_.await_last(is_peer_there);
 }
 
 void SendQp::close() noexcept {
   lane_ = nullptr;
   is_broken_ = true;
-  pair_.force_error();
+  qp_.force_error();
 }
 
 void SendQp::fail(const Fault& fault) {
   is_broken_ = true;
   if (lane_ == nullptr) return;
-  lane_->set_failed(fault.error, fault.sign);
+  lane_->set_failed(fault.error, fault.evidence);
   if (fault.error.status == Status::protocol_error) lane_ = nullptr;
 }
 
-void SendQp::on_fault(ibv_event_type event) {
+void SendQp::on_async_event(ibv_event_type event) {
   is_drained_ |= event == IBV_EVENT_QP_LAST_WQE_REACHED;
   fail(explain(event));
 }
@@ -168,34 +164,34 @@ void SendQp::on_fault(ibv_event_type event) {
 bool SendQp::on_completion(const ibv_wc& completion) {
   if (completion.status != IBV_WC_SUCCESS) fail(explain(completion));
   if (completion.status != IBV_WC_SUCCESS || lane_ == nullptr) return false;
-  has_heard_ = true;
-  const Slot* slot = ReceiveQueue::slot_of(completion);
-  if (slot == nullptr) return on_sent(completion);
-  return on_received(completion, {slot->data, completion.byte_len});
+  has_completed_ = true;
+  const BounceBuffer* bounce = Srq::buffer_of(completion);
+  if (bounce == nullptr) return on_sent(completion);
+  return on_received(completion, {bounce->data, completion.byte_len});
 }
 
 bool SendQp::on_sent(const ibv_wc& completion) {
-  pair_.retire(completion);
-  for (; !borrowed_.empty() && borrowed_.front().request <= pair_.retired();
-       borrowed_.pop_front()) {
-    iface_.give_back(*borrowed_.front().slot);
+  qp_.retire(completion);
+  for (; !in_flight_.empty() && in_flight_.front().request <= qp_.retired();
+       in_flight_.pop_front()) {
+    iface_.give_back(*in_flight_.front().bounce);
   }
   grant_if_due();
   return wake_sender();
 }
 
 bool SendQp::on_received(const ibv_wc& completion, ConstBytes bytes) {
-  const auto label = std::bit_cast<Label>(completion.imm_data);
-  credits_ += label.credits;
-  // A write with immediate data takes a buffer too, but leaves it as it was.
+  const auto imm = std::bit_cast<ImmData>(completion.imm_data);
+  credits_ += imm.credits;
+  // An RDMA write with immediate data also consumes an SRQ buffer, but does not fill it.
   if (completion.opcode != IBV_WC_RECV || (completion.wc_flags & IBV_WC_WITH_IMM) == 0 ||
-      credits_ > UINT16_MAX || (label.content != Content::grant && !window_.spend())) {
+      credits_ > UINT16_MAX || (imm.content != Content::grant && !window_.spend())) {
     fail({make_error(Status::protocol_error,
                      "it sent a message with no label, or beyond its credits")});
     return false;
   }
-  if ((label.flags & Label::last_credit) != 0) grow_window_to(std::size_t{2} * window_.size());
-  const bool has_delivered = label.content != Content::grant && deliver(label.content, bytes);
+  if ((imm.flags & ImmData::last_credit) != 0) grow_window_to(std::size_t{2} * window_.size());
+  const bool has_delivered = imm.content != Content::grant && deliver(imm.content, bytes);
   grant_if_due();
   return wake_sender() || has_delivered;
 }
@@ -204,9 +200,9 @@ bool SendQp::deliver(Content content, ConstBytes bytes) {
   Reader reader(bytes);
   StreamId stream{};
   if (content == Content::frame && !bytes.empty()) {
-    lane_->listener().on_frame(bytes);
+    lane_->lane_sink().on_frame(bytes);
   } else if (content == Content::chunk && reader.read(stream) && !reader.rest().empty()) {
-    lane_->listener().on_stream(stream, reader.rest());
+    lane_->lane_sink().on_stream(stream, reader.rest());
   } else {
     fail({make_error(Status::protocol_error,
                      "it sent a message of an unknown kind, or an empty one")});
@@ -216,17 +212,17 @@ bool SendQp::deliver(Content content, ConstBytes bytes) {
 }
 
 bool SendQp::wake_sender() {
-  if (!has_refused_ || credits_ == 0 || pair_.room() == 0 || is_broken_) return false;
+  if (!has_refused_ || credits_ == 0 || qp_.room() == 0 || is_broken_) return false;
   has_refused_ = false;
-  lane_->listener().on_writable();
+  lane_->lane_sink().on_writable();
   return true;
 }
 
 void SendQp::grow_window_to(std::size_t size) {
-  size = std::clamp<std::size_t>(size, window_.size(), Window::most_size);
+  size = std::clamp<std::size_t>(size, window_.size(), CreditWindow::most_size);
   const auto more =
-      static_cast<std::uint16_t>(std::min(size - window_.size(), iface_.receives.budget()));
-  if (more > 0 && !iface_.receives.promise(more).has_value()) window_.enlarge(more);
+      static_cast<std::uint16_t>(std::min(size - window_.size(), iface_.srq.budget()));
+  if (more > 0 && !iface_.srq.reserve(more).has_value()) window_.enlarge(more);
 }
 
 }  // namespace keel::detail::ib

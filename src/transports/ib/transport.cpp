@@ -16,41 +16,32 @@ class IbTransport final : public Transport {
     return {.is_upgrade = true, .has_rdma = true};
   }
 
+  // The NICs are listed only once, unless a limit makes that fail.
   std::optional<Error> why_unavailable() override {
     return or_out_of_memory([this] {
-      if (adapter_ || lack_) return lack_;
-      std::optional<Error> lack = lack_of_devices();
-      if (lack && lack->status == Status::unreachable) lack_ = lack;
-      return lack;
+      if (!has_listed_nics_) absence_ = why_no_nic();
+      has_listed_nics_ = !absence_ || absence_->status == Status::unreachable;
+      return absence_;
     });
   }
 
   Result<std::unique_ptr<Lane>> offer_upgrade(std::string_view remote) override {
-    return or_out_of_memory([&]() -> Result<std::unique_ptr<Lane>> {
-      auto lane = make_lane(remote);
-      if (!lane) return lane.error();
-      lane.value()->mark_accepted();  // this side has asked for it
-      return std::unique_ptr<Lane>(std::move(lane).value());
-    });
+    return or_out_of_memory([&] { return make_lane(remote, nullptr); });
   }
-
   Result<std::unique_ptr<Lane>> answer_upgrade(std::string_view remote,
                                                ConstBytes qp_address) override {
-    return or_out_of_memory([&]() -> Result<std::unique_ptr<Lane>> {
-      const Result<PeerCard> peer = parse_card(qp_address);
-      if (!peer) return peer.error();
-      auto lane = make_lane(remote);
-      if (!lane) return lane.error();
-      if (auto error = lane.value()->accept(*peer)) return *error;
-      return std::unique_ptr<Lane>(std::move(lane).value());
+    return or_out_of_memory([&] {
+      const Result<PeerAddress> peer = parse_qp_address(qp_address);
+      return peer ? make_lane(remote, &peer.value()) : peer.error();
     });
   }
 
   void add_region(Region id, MutableBytes memory, const RegionTraits& traits) override {
-    if (!lack_) registry_.add_region(id, memory, traits);
+    if (!has_listed_nics_) std::ignore = why_unavailable();
+    if (!has_listed_nics_ || !absence_) registry_.add_region(id, memory, traits);
   }
   Registrar prepare_registration(MutableBytes memory, Rights rights) override {
-    if (!reactor_.config().ib_zero_copy || open_adapter().has_value()) return {};
+    if (!reactor_.config().ib_zero_copy || open_nic().has_value()) return {};
     return registry_.prepare_registration(memory, rights);
   }
   void remove_region(Region id, MutableBytes memory) override {
@@ -58,44 +49,49 @@ class IbTransport final : public Transport {
   }
 
  private:
-  std::optional<Error> open_adapter() {
-    if (adapter_) return std::nullopt;
+  std::optional<Error> open_nic() {
+    if (nic_) return std::nullopt;
     if (auto error = why_unavailable()) return error;
     // Opening every NIC takes long, and a port that is down does not come up that soon.
-    if (refusal_ && Reactor::now() < next_try_) return refusal_;
-    auto adapter = Adapter::open(reactor_.config(), numa_node_);
-    if (!adapter) {
+    if (open_error_ && Reactor::now() < next_try_) return open_error_;
+    auto nic = Nic::open(reactor_.config(), numa_node_);
+    if (!nic) {
       next_try_ = Reactor::now() + std::chrono::seconds(1);
-      return refusal_ = adapter.error();
+      return open_error_ = nic.error();
     }
-    adapter_ = std::make_unique<Adapter>(std::move(adapter).value());
-    registry_.attach(*adapter_);
+    nic_ = std::make_unique<Nic>(std::move(nic).value());
+    registry_.attach(*nic_);
     return std::nullopt;
   }
 
-  Result<std::unique_ptr<IbLane>> make_lane(std::string_view remote) {
-    if (auto error = open_adapter()) return *error;
+  // `offer` is the connector's address, or null if this side is the connector.
+  Result<std::unique_ptr<Lane>> make_lane(std::string_view remote, const PeerAddress* offer) {
+    if (auto error = open_nic()) return *error;
     if (!iface_) {
-      auto iface = Interface::create(reactor_, *adapter_, registry_);
-      if (!iface) return iface.error();
-      iface_ = std::move(iface).value();
+      auto iface = std::make_unique<Interface>(reactor_, *nic_, registry_);
+      if (auto error = iface->open()) return *error;
+      iface_ = std::move(iface);
     }
-    if (const auto& error = iface_->breakage()) return *error;
-    if (iface_->take_pkey_change()) adapter_->pkeys.clear();
-    auto port = adapter_->examine(reactor_.config());
+    if (const auto& error = iface_->fatal_error()) return *error;
+    if (iface_->take_pkey_change()) nic_->pkeys.clear();
+    auto port = nic_->query_state(reactor_.config());
     if (!port) return port.error();
-    adapter_->pkeys = port->pkeys;
+    nic_->pkeys = port->pkeys;
     auto lane = std::make_unique<IbLane>(*iface_, std::move(port).value(), std::string(remote));
-    if (auto error = lane->open()) return *error;
-    return lane;
+    auto error = lane->open();
+    if (!error && offer != nullptr) error = lane->accept(*offer);
+    if (error) return *error;
+    if (offer == nullptr) lane->mark_accepted();  // this side has asked for the lane
+    return std::unique_ptr<Lane>(std::move(lane));
   }
 
   Reactor& reactor_;
   int numa_node_ = current_numa_node();  // of the thread that makes the worker
-  std::optional<Error> lack_;
-  std::optional<Error> refusal_;
+  bool has_listed_nics_ = false;
+  std::optional<Error> absence_;
+  std::optional<Error> open_error_;
   TimePoint next_try_;
-  std::unique_ptr<Adapter> adapter_;
+  std::unique_ptr<Nic> nic_;
   Registry registry_;
   std::unique_ptr<Interface> iface_;
 };

@@ -8,7 +8,7 @@
 
 namespace keel::detail::ib {
 
-/// It looks for no NIC until it is used. `reactor` must outlive it.
+/// It looks for a NIC only at its first upgrade or region. `reactor` must outlive it.
 [[nodiscard]] std::unique_ptr<Transport> make_transport(Reactor& reactor);
 
 /// Whether it can be used on this host, and why.

@@ -1,4 +1,4 @@
-// Says which limit a verb has met.
+// Turns the errno of a verb into an error that names the exhausted limit.
 #include "transports/ib/verbs.hpp"
 
 #include <fcntl.h>
@@ -10,9 +10,8 @@
 #include "base/units.hpp"
 
 namespace keel::detail::ib {
-namespace {
 
-Error explain_limit(std::string_view what, int code) {
+Error verbs_error(std::string_view what, int code) noexcept try {
   rlimit limit{};
   // A limit of zero gives EPERM, and a queue that is mapped locked gives EAGAIN.
   if ((code != ENOMEM && code != EPERM && code != EAGAIN) ||
@@ -29,12 +28,8 @@ Error explain_limit(std::string_view what, int code) {
       Status::limit_reached,
       "{}: {} (the locked-memory limit RLIMIT_MEMLOCK is {}; raise it with ulimit -l)", what,
       reason, format_size(limit.rlim_cur));
-}
-
-}  // namespace
-
-Error verbs_error(std::string_view what, int code) noexcept {
-  return or_out_of_memory([&] { return explain_limit(what, code); });
+} catch (const std::bad_alloc&) {
+  return out_of_memory();
 }
 
 Error as_lane_failure(const Error& error) noexcept {

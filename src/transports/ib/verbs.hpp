@@ -1,4 +1,4 @@
-// Owners for the objects of libibverbs, and its errors in words.
+// RAII owners for the objects of libibverbs, and the texts of its errors.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -30,11 +30,10 @@ using Owned = std::unique_ptr<Object, Release>;
 /// Like `system_error`, for a verb that pins memory: the limit that it names is RLIMIT_MEMLOCK.
 [[nodiscard]] Error verbs_error(std::string_view what, int code) noexcept;
 
-/// What an open lane fails with because of `error`: `limit_reached` if it is that, and otherwise
-/// `peer_failed`.
+/// Gives `error` the status of a failed lane: `limit_reached` stays, all else is `peer_failed`.
 [[nodiscard]] Error as_lane_failure(const Error& error) noexcept;
 
-/// For the descriptors on which a device's events are read.
+/// For the descriptors of the completion channel and of async events.
 [[nodiscard]] std::optional<Error> make_non_blocking(int descriptor);
 
 }  // namespace keel::detail::ib

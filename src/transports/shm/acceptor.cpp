@@ -66,10 +66,8 @@ void Acceptor::await_offer(Descriptor socket, pid_t pid, bool has_empty_offer) {
   PendingConnection& pending = pending_.back();
   pending.socket = std::move(socket);
   pending.position = std::prev(pending_.end());
-  const std::optional<Error> error = or_out_of_memory([&] {
-    return pending.watch.start<&PendingConnection::on_ready>(reactor, pending.socket.get(), EPOLLIN,
-                                                             pending);
-  });
+  const std::optional<Error> error = pending.watch.start<&PendingConnection::on_ready>(
+      reactor, pending.socket.get(), EPOLLIN, pending);
   if (error) return conclude(pending, {.refusal = Notice::no_resources});
   if (has_empty_offer) return pending.request_file();
   pending.deadline.start<&PendingConnection::on_timeout>(

@@ -106,7 +106,7 @@ Connector::Outcome Connector::read_notices() {
     return take_connection(std::move(named_segment_));
   }
   if (notices.refusal == Notice::try_again || notices.refusal == Notice::cannot_open) {
-    awaits_request_ = false;  // the peer is being driven
+    awaits_request_ = false;  // the peer is calling `progress`
     may_name_file_ &= notices.refusal != Notice::cannot_open;
     return connect();
   }

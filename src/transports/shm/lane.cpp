@@ -20,21 +20,18 @@ ShmLane::ShmLane(Interface& iface)
     : iface_(iface), doorbell_(iface.doorbells, iface.reactor.timers(), socket_) {}
 
 void ShmLane::dial(const SocketName& name) {
-  const bool has_started = try_allocating([&] {
-    remote_ = name.text();
-    connector_ = std::make_unique<Connector>(iface_, name, [this](Result<Connection> connection) {
-      if (connection) {
-        open(std::move(connection).value());
-        poll();  // send the first frame now, since the next `progress` may be far off
-        return;
-      }
-      Error error = without_text(connection.status());
-      (void)try_allocating([&] { error = connection.error(); });
-      end(State::failing,
-          make_error(error.status, "cannot share memory with {}: {}", remote_, error.message));
-    });
+  remote_ = name.text();
+  connector_ = std::make_unique<Connector>(iface_, name, [this](Result<Connection> connection) {
+    if (connection) {
+      open(std::move(connection).value());
+      poll();  // send the first frame now, since the next `progress` may be far off
+      return;
+    }
+    Error error = without_text(connection.status());
+    (void)try_allocating([&] { error = connection.error(); });
+    end(State::failing,
+        make_error(error.status, "cannot share memory with {}: {}", remote_, error.message));
   });
-  if (!has_started) return end(State::failing, out_of_memory());
   connector_->start();
 }
 

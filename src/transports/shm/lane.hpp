@@ -22,7 +22,7 @@ namespace keel::detail::shm {
 
 class ShmLane final : public Lane, private Pollable {
  public:
-  /// Call `dial` or `open` next. Both report a failure to the sink.
+  /// Call `dial` or `open` next. Both report failures to the sink. Only `dial` throws `bad_alloc`.
   explicit ShmLane(Interface& iface);
   ~ShmLane() override { close(); }
 

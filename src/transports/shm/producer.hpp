@@ -30,8 +30,7 @@ class Producer {
   [[nodiscard]] std::uint32_t bulky_laps() const noexcept { return bulky_laps_; }
   /// Lets this lap go on to the end of the ring.
   void lengthen_lap() noexcept;
-  /// Ends a long lap, and frees the extension's pages. False if the consumer is too far behind for
-  /// that.
+  /// Ends a long lap, and frees the extension's pages. False if the consumer is too far behind.
   [[nodiscard]] bool release_extension() noexcept;
   /// Frees all pages but the first, and makes `fits` false. False unless all has been consumed.
   [[nodiscard]] bool release_all() noexcept;

@@ -73,9 +73,8 @@ std::optional<ThreadState> read_thread_state(pid_t pid, std::uint32_t thread) no
   return state;
 }
 
-// Pairs with the store in `StoreGuard::Step`. Where `membarrier` was refused from the start, the
-// peer runs fences of its own. Where it has been forbidden since, a short sleep lets that store
-// arrive.
+// Pairs with the store in `StoreGuard::Step`. If `membarrier` was refused from the start, the peer
+// runs its own fences. If it has been forbidden since, a short sleep lets that store arrive.
 void order_peers_steps() noexcept {
   if (!global_barrier()) std::this_thread::sleep_for(first_pause);
 }

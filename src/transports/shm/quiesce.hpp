@@ -13,9 +13,8 @@
 
 namespace keel::detail::shm {
 
-/// Waits until the store step that a lane's peer is in has ended. Any later step sees what this
-/// thread stored before the call. A descheduled peer is not waited for, since the kernel restarts
-/// its step.
+/// Waits until the peer's current store step has ended. Any later step sees what this thread stored
+/// before the call. A descheduled peer is not waited for, since the kernel restarts its step.
 class StoreQuiescer : public ListHook<StoreQuiescer>, NonMovable {
  public:
   /// The lane's descriptors, which tell that its peer has gone.

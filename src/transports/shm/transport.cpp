@@ -64,13 +64,11 @@ class ShmTransport final : public Transport {
     const Result<SocketName> socket = parse_locator(route.target);
     if (!socket) return socket.error();
     prepare();
-    std::unique_ptr<ShmLane> lane;
-    const bool has_started = try_allocating([&] {
-      lane = std::make_unique<ShmLane>(iface_);
+    return or_out_of_memory([&]() -> Result<std::unique_ptr<Lane>> {
+      auto lane = std::make_unique<ShmLane>(iface_);
       lane->dial(socket.value());
+      return std::unique_ptr<Lane>(std::move(lane));
     });
-    if (!has_started) return out_of_memory();
-    return std::unique_ptr<Lane>(std::move(lane));
   }
 
   void quiesce_stores() noexcept override { StoreQuiescer::quiesce_all(iface_.quiescers); }

@@ -1,5 +1,5 @@
-// Moves frames and streams between two simulated ends, taking every liberty that `Lane` allows and
-// asserting what it demands.
+// Moves frames and streams between two simulated ends. It delays, splits and refuses data in every
+// way that `Lane` allows, and asserts that the caller keeps its side of the contract.
 #include "transports/sim/lane.hpp"
 
 #include "base/assert.hpp"
@@ -11,59 +11,60 @@ namespace {
 
 constexpr std::size_t most_pieces = 64;
 // However small the window, a new connection has room for its side of a handshake.
-constexpr std::uint64_t handshake_parcels = 2;
+constexpr std::uint64_t handshake_packets = 2;
 
 }  // namespace
 
-SimLane::SimLane(Station& home, Destination far)
-    : home_(home),
-      network_(home.network()),
+SimLane::SimLane(Station& station, Destination far)
+    : station_(station),
+      network_(station.network()),
       far_(far),
       connection_(network_.next_connection()),
       readable_(network_.random().chance(network_.options().readable_chance)) {
-  home_.attach(*this);
-  if (far.port != no_port) knock_at(network_.arrival(), network_.now() + home_.peer_timeout());
+  station_.attach(*this);
+  if (far.port != no_port)
+    try_connect_at(network_.arrival(), network_.now() + station_.peer_timeout());
 }
 
-SimLane::SimLane(Station& home, SimLane& dialler)
-    : home_(home),
-      network_(home.network()),
-      far_{dialler.home_.host(), 0},
-      connection_(dialler.connection_),
+SimLane::SimLane(Station& station, SimLane& connector)
+    : station_(station),
+      network_(station.network()),
+      far_{connector.station_.host(), 0},
+      connection_(connector.connection_),
       state_(State::open),
       accepted_(true),
-      readable_(dialler.readable_),
-      peer_(&dialler) {}
+      readable_(connector.readable_),
+      peer_(&connector) {}
 
 SimLane::~SimLane() {
-  KEEL_ASSERT(!home_.delivering());
+  KEEL_ASSERT(!station_.delivering());
   close();
 }
 
-void SimLane::knock_at(TimePoint when, TimePoint gives_up_at) {
+void SimLane::try_connect_at(TimePoint when, TimePoint gives_up_at) {
   // The lane may be gone by then, so the event looks for it.
-  network_.schedule(when, [&network = network_, near = home_.host(), far = far_.host,
+  network_.schedule(when, [&network = network_, near = station_.host(), far = far_.host,
                            connection = connection_, gives_up_at] {
     Station* station = network.station(near);
     if (station == nullptr) return;
     station->for_each_lane_to(far, [&](SimLane& lane) {
       if (lane.connection_ == connection && lane.state_ == State::connecting) {
-        lane.knock(gives_up_at);
+        lane.try_connect(gives_up_at);
       }
     });
   });
 }
 
-void SimLane::knock(TimePoint gives_up_at) {
+void SimLane::try_connect(TimePoint gives_up_at) {
   const TimePoint now = network_.now();
-  if (network_.partitioned(home_.host(), far_.host)) {
-    if (now >= gives_up_at) return break_off(now, Status::unreachable, "the host does not answer");
-    return knock_at(std::min(now + home_.peer_timeout() / 4, gives_up_at), gives_up_at);
+  if (network_.partitioned(station_.host(), far_.host)) {
+    if (now >= gives_up_at) return set_failed(now, Status::unreachable, "the host does not answer");
+    return try_connect_at(std::min(now + station_.peer_timeout() / 4, gives_up_at), gives_up_at);
   }
   Station* server = network_.station(far_.host);
-  peer_ = server == nullptr ? nullptr : server->admit(far_.port, *this);
+  peer_ = server == nullptr ? nullptr : server->queue_incoming(far_.port, *this);
   if (peer_ == nullptr) {
-    return break_off(network_.arrival(), Status::unreachable, "nothing listens there");
+    return set_failed(network_.arrival(), Status::unreachable, "nothing listens there");
   }
   state_ = State::open;
   writable_at_ = network_.arrival();
@@ -83,8 +84,8 @@ std::unique_ptr<SimLane> SimLane::pair_with(Station& server) {
 std::optional<Error> SimLane::connect_to(ConstBytes /*qp_address*/) {
   if (state_ != State::connecting) return Error{Status::unreachable, "the simulated QP has failed"};
   if (peer_ == nullptr || network_.random().chance(upgrade_failure_chance)) {
-    const Duration retries = network_.random().between({}, home_.peer_timeout());
-    break_off(network_.now() + retries, Status::unreachable, "the path does not work");
+    const Duration retries = network_.random().between({}, station_.peer_timeout());
+    set_failed(network_.now() + retries, Status::unreachable, "the path does not work");
   } else {
     state_ = State::open;
     writable_at_ = network_.arrival();
@@ -95,7 +96,7 @@ std::optional<Error> SimLane::connect_to(ConstBytes /*qp_address*/) {
 bool SimLane::has_room() {
   if (state_ != State::open || writable_at_ != never) return false;
   if (peer_ != nullptr && peer_->unread_bytes_ >= network_.options().window_bytes &&
-      parcels_sent_ >= handshake_parcels) {
+      packets_sent_ >= handshake_packets) {
     waits_for_room_ = true;
     return false;
   }
@@ -109,15 +110,15 @@ bool SimLane::has_room() {
 bool SimLane::try_send(ConstBytes head, Pieces payload, std::size_t frame_bytes) {
   KEEL_ASSERT(!head.empty() && head.size() % 8 == 0 && frame_bytes <= max_frame_bytes);
   if (!has_room()) return false;
-  Parcel parcel;
-  parcel.bytes.reserve(frame_bytes);
-  append(parcel.bytes, head);
-  for (const ConstBytes piece : payload) append(parcel.bytes, piece);
-  KEEL_ASSERT(parcel.bytes.size() == frame_bytes);
+  Packet packet;
+  packet.bytes.reserve(frame_bytes);
+  append(packet.bytes, head);
+  for (const ConstBytes piece : payload) append(packet.bytes, piece);
+  KEEL_ASSERT(packet.bytes.size() == frame_bytes);
   if (stream_owed_bytes_ != 0) {
-    held_.push_back(std::move(parcel));
+    held_.push_back(std::move(packet));
   } else {
-    transmit(std::move(parcel));
+    transmit(std::move(packet));
   }
   return true;
 }
@@ -137,11 +138,11 @@ std::size_t SimLane::try_stream(StreamId stream, Pieces pieces) {
   std::size_t taken = std::min({offered, stream_owed_bytes_, network_.options().window_bytes});
   Random& random = network_.random();
   if (random.chance(network_.options().split_chance)) taken = random.between(1, taken);
-  Parcel parcel{stream, {}};
+  Packet packet{stream, {}};
   for (const ConstBytes piece : pieces) {
-    append(parcel.bytes, piece.first(std::min(piece.size(), taken - parcel.bytes.size())));
+    append(packet.bytes, piece.first(std::min(piece.size(), taken - packet.bytes.size())));
   }
-  transmit(std::move(parcel));
+  transmit(std::move(packet));
 
   stream_owed_bytes_ -= taken;
   for (; stream_owed_bytes_ == 0 && !held_.empty(); held_.pop_front()) {
@@ -150,18 +151,18 @@ std::size_t SimLane::try_stream(StreamId stream, Pieces pieces) {
   return taken;
 }
 
-// Like a socket, a lane takes bytes for a peer whose end it has not heard of yet.
-void SimLane::transmit(Parcel parcel) {
-  ++parcels_sent_;
+// Like a socket, a lane accepts bytes until it has learnt that its peer has closed.
+void SimLane::transmit(Packet packet) {
+  ++packets_sent_;
   if (peer_ == nullptr) return;
-  parcel.due = network_.arrival();
-  peer_->unread_bytes_ += parcel.bytes.size();
-  peer_->inbox_.push_back(std::move(parcel));
+  packet.due = network_.arrival();
+  peer_->unread_bytes_ += packet.bytes.size();
+  peer_->inbox_.push_back(std::move(packet));
 }
 
 ReadResult SimLane::read(std::uint64_t address, std::span<const MutableBytes> into) {
   KEEL_ASSERT(into.size() <= most_pieces);
-  if (!readable_ || network_.partitioned(home_.host(), far_.host)) return ReadResult::refused;
+  if (!readable_ || network_.partitioned(station_.host(), far_.host)) return ReadResult::refused;
   if (peer_ == nullptr) return ReadResult::revoked;
   if (network_.random().chance(network_.options().refused_read_chance)) return ReadResult::refused;
   const auto* from = reinterpret_cast<const std::byte*>(address);
@@ -176,30 +177,30 @@ TimePoint SimLane::next_due() const {
   const TimePoint incoming = inbox_.empty() ? fails_at_ : inbox_.front().due;
   const TimePoint due = std::min(incoming, writable_at_);
   if (due == never || state_ == State::broken) return due;
-  return network_.partitioned(home_.host(), far_.host) ? never : due;
+  return network_.partitioned(station_.host(), far_.host) ? never : due;
 }
 
-void SimLane::deliver() {
+void SimLane::deliver_next() {
   if (writable_at_ <= network_.now()) {
     writable_at_ = never;
     return sink().on_writable();
   }
-  if (!inbox_.empty()) return deliver_parcel();
+  if (!inbox_.empty()) return deliver_packet();
   close();
   sink().on_failure(make_error(failure_, "sim {}: {}", remote(), reason_));
 }
 
-void SimLane::deliver_parcel() {
-  const Parcel parcel = std::move(inbox_.front());
+void SimLane::deliver_packet() {
+  const Packet packet = std::move(inbox_.front());
   inbox_.pop_front();
-  unread_bytes_ -= parcel.bytes.size();
+  unread_bytes_ -= packet.bytes.size();
   if (peer_ != nullptr && peer_->waits_for_room_ &&
       unread_bytes_ < network_.options().window_bytes) {
     peer_->waits_for_room_ = false;
     peer_->writable_at_ = network_.arrival();
   }
-  if (parcel.stream) return deliver_stream(*parcel.stream, parcel.bytes);
-  sink().on_frame(parcel.bytes);
+  if (packet.stream) return deliver_stream(*packet.stream, packet.bytes);
+  sink().on_frame(packet.bytes);
 }
 
 void SimLane::deliver_stream(StreamId stream, ConstBytes bytes) {
@@ -223,16 +224,16 @@ void SimLane::deliver_stream(StreamId stream, ConstBytes bytes) {
 void SimLane::reset() {
   if (state_ != State::open) return;
   for (auto lost = network_.random().below(inbox_.size() + 1); lost > 0; --lost) inbox_.pop_back();
-  break_off(network_.arrival(), Status::peer_failed, "the connection was reset");
+  set_failed(network_.arrival(), Status::peer_failed, "the connection was reset");
 }
 
 void SimLane::time_out() {
   if (state_ != State::open) return;
   inbox_.clear();
-  break_off(network_.now(), Status::peer_failed, "the peer was silent for peer_timeout");
+  set_failed(network_.now(), Status::peer_failed, "the peer was silent for peer_timeout");
 }
 
-void SimLane::break_off(TimePoint when, Status status, std::string_view reason) {
+void SimLane::set_failed(TimePoint when, Status status, std::string_view reason) {
   hang_up();
   state_ = State::broken;
   writable_at_ = never;
@@ -254,7 +255,7 @@ void SimLane::close() {
   state_ = State::closed;
   inbox_.clear();
   writable_at_ = fails_at_ = never;
-  home_.detach(*this);
+  station_.detach(*this);
 }
 
 std::string SimLane::remote() const {

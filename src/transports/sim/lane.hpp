@@ -16,17 +16,17 @@ struct Destination {
   std::uint32_t port;
 };
 
-/// The port of a lane that is offered for an upgrade. It dials nothing, and waits for `pair_with`.
+/// The port of a lane that is offered for an upgrade. It waits for `pair_with`.
 inline constexpr std::uint32_t no_port = UINT32_MAX;
-/// That the server declines an upgrade, and again that the client's test of the path fails.
+/// The chance that the server declines an upgrade, and also that the client's path test fails.
 inline constexpr double upgrade_failure_chance = 0.2;
 
 class SimLane final : public Lane {
  public:
-  /// The dialling end, which starts connecting.
-  SimLane(Station& home, Destination far);
+  /// The connecting end, which starts to connect at once.
+  SimLane(Station& station, Destination far);
   /// The accepting end.
-  SimLane(Station& home, SimLane& dialler);
+  SimLane(Station& station, SimLane& connector);
   ~SimLane() override;
 
   bool try_send(ConstBytes head, Pieces payload, std::size_t frame_bytes) override;
@@ -46,41 +46,41 @@ class SimLane final : public Lane {
 
   /// Both ends have the same number.
   [[nodiscard]] std::uint64_t connection() const noexcept { return connection_; }
-  /// No other lane has this one, and the other end's differs in the lowest bit.
+  /// A unique number. The other end's differs only in the lowest bit.
   [[nodiscard]] std::uint64_t number() const noexcept {
     return 2 * connection_ + (accepted_ ? 1 : 0);
   }
   [[nodiscard]] HostId far_host() const noexcept { return far_.host; }
 
-  /// When `deliver` next has something to do.
+  /// When `deliver_next` has something to do.
   [[nodiscard]] TimePoint next_due() const;
   /// Makes one call to the sink, or a few for a part of a stream. `next_due` must have come.
-  void deliver();
+  void deliver_next();
 
-  /// The connection has been broken on the way.
+  /// Simulates a connection reset, which loses some of the data in flight.
   void reset();
-  /// The peer has been silent for too long.
+  /// Simulates the expiry of `peer_timeout`.
   void time_out();
 
  private:
   enum class State { connecting, open, broken, closed };
 
-  struct Parcel {
+  struct Packet {
     std::optional<StreamId> stream;
     Bytes bytes;
     TimePoint due{};
   };
 
-  void knock_at(TimePoint when, TimePoint gives_up_at);
-  void knock(TimePoint gives_up_at);
+  void try_connect_at(TimePoint when, TimePoint gives_up_at);
+  void try_connect(TimePoint gives_up_at);
   [[nodiscard]] bool has_room();
-  void transmit(Parcel parcel);
-  void deliver_parcel();
+  void transmit(Packet packet);
+  void deliver_packet();
   void deliver_stream(StreamId stream, ConstBytes bytes);
-  void break_off(TimePoint when, Status status, std::string_view reason);
+  void set_failed(TimePoint when, Status status, std::string_view reason);
   void hang_up();
 
-  Station& home_;
+  Station& station_;
   Network& network_;
   Destination far_;
   std::uint64_t connection_;
@@ -89,15 +89,15 @@ class SimLane final : public Lane {
   bool readable_;
   SimLane* peer_ = nullptr;  // null until connected, and once either end is closed or broken
 
-  std::list<Parcel> inbox_;
+  std::list<Packet> inbox_;
   std::size_t unread_bytes_ = 0;
-  std::uint64_t parcels_sent_ = 0;
+  std::uint64_t packets_sent_ = 0;
   bool waits_for_room_ = false;
   TimePoint writable_at_ = never;
 
   StreamId stream_{};
   std::size_t stream_owed_bytes_ = 0;
-  std::list<Parcel> held_;  // frames behind the unfinished stream
+  std::list<Packet> held_;  // frames behind the unfinished stream
 
   TimePoint fails_at_ = never;
   Status failure_ = Status::peer_failed;

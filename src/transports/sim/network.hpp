@@ -1,4 +1,4 @@
-// What all simulated hosts share: the clock, chance, scheduled events, names and partitions.
+// What all simulated hosts share: the clock, random numbers, events, names and partitions.
 #pragma once
 
 #include <cstdint>
@@ -35,7 +35,7 @@ class Network : NonMovable {
 
   [[nodiscard]] TimePoint now() const noexcept { return now_; }
   void advance_to(TimePoint when) noexcept { now_ = std::max(now_, when); }
-  /// When something that sets out now gets to another host.
+  /// A random arrival time for a packet that is sent now.
   [[nodiscard]] TimePoint arrival();
 
   /// Events of the same time run in the order scheduled.
@@ -72,11 +72,11 @@ class Network : NonMovable {
 
   Random random_;
   keel::sim::NetworkOptions options_;
-  // Not zero, which code likes to take for "no time".
+  // The clock does not start at zero, since code often takes zero for "no time".
   TimePoint now_{std::chrono::seconds(1)};
   std::multimap<TimePoint, std::function<void()>> events_;
   std::vector<Host> hosts_;
-  // Numbered, so that one that has healed is not mistaken for its successor.
+  // Partitions are numbered, so that the timeout of a healed one does not act on a later one.
   std::map<std::pair<HostId, HostId>, std::uint64_t> partitions_;
   std::uint64_t partitions_made_ = 0;
   std::uint64_t connections_ = 0;

@@ -1,5 +1,5 @@
-// The simulator's source of chance. The standard fixes its engines' output but not its
-// distributions', so those are here: a seed must mean the same with every library.
+// The simulator's random numbers. The C++ standard fixes the output of engines but not of
+// distributions. Those are written here, so that a seed gives the same run with every library.
 #pragma once
 
 #include <cstdint>

@@ -78,10 +78,10 @@ std::unique_ptr<Port> Station::bind(std::uint16_t number, LaneAcceptor acceptor)
   return std::make_unique<OpenPort>(*this, number, std::move(acceptor));
 }
 
-SimLane* Station::admit(std::uint32_t port, SimLane& dialler) {
+SimLane* Station::queue_incoming(std::uint32_t port, SimLane& connector) {
   OpenPort* open = find_port(port);
   if (open == nullptr) return nullptr;
-  backlog_.push_back({open, std::make_unique<SimLane>(*this, dialler)});
+  backlog_.push_back({open, std::make_unique<SimLane>(*this, connector)});
   attach(*backlog_.back().lane);
   return backlog_.back().lane.get();
 }
@@ -132,7 +132,7 @@ std::size_t Station::accept() {
   return accepted;
 }
 
-// It starts at any lane, so that after a pause the backlogs come in no fixed order.
+// It starts at a random lane, so that data that has queued up arrives in no fixed order.
 std::size_t Station::deliver() {
   const std::size_t count = lanes_.size();
   const std::size_t first = count < 2 ? 0 : network_.random().below(count);
@@ -140,7 +140,7 @@ std::size_t Station::deliver() {
   for (std::size_t offset = 0; offset < count; ++offset) {
     const std::size_t index = (first + offset) % count;
     while (lanes_[index] != nullptr && lanes_[index]->next_due() <= now() && !suspended()) {
-      lanes_[index]->deliver();
+      lanes_[index]->deliver_next();
       ++events;
     }
   }

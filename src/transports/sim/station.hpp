@@ -1,4 +1,4 @@
-// The platform of one simulated process: its ports, lanes and timers.
+// A *station* is the `Platform` of one simulated process: its ports, lanes and timers.
 #pragma once
 
 #include <memory>
@@ -14,7 +14,7 @@ namespace keel::detail::sim {
 /// Lets virtual time pass for a station that has nothing to do.
 class Driver {
  public:
-  /// Comes before every poll.
+  /// Called before every poll.
   virtual void take_turn() = 0;
   /// As `Platform::sleep`.
   virtual bool block(TimePoint until) = 0;
@@ -49,23 +49,23 @@ class Station final : public Platform {
 
   /// When a sleep would end. It may lie in the past.
   [[nodiscard]] TimePoint wakes_at() const;
-  /// Whether the worker has had nothing to do since the last poll, but what `wakes_at` tells of.
+  /// True from a successful `arm` to the next poll. Only `wakes_at` then brings the worker work.
   [[nodiscard]] bool armed() const noexcept { return armed_; }
-  /// Polls do nothing before then.
+  /// Makes `poll` do nothing before `until`.
   void suspend(TimePoint until) noexcept { suspended_until_ = until; }
-  /// Closes every port, and leaves the host to a successor.
+  /// Closes every port, and frees the host for a restarted process.
   void leave();
 
   /// Takes a free port if `number` is zero. Null if the port is taken.
   std::unique_ptr<Port> bind(std::uint16_t number, LaneAcceptor acceptor);
-  /// The other end for `dialler`, which waits for the next poll. Null if the port is not open.
-  SimLane* admit(std::uint32_t port, SimLane& dialler);
+  /// The other end for `connector`, which the next poll accepts. Null if the port is closed.
+  SimLane* queue_incoming(std::uint32_t port, SimLane& connector);
 
   void attach(SimLane& lane) { lanes_.push_back(&lane); }
   void detach(SimLane& lane);
   template <class Visit>
   void for_each_lane_to(HostId far, Visit visit) {
-    // A lane to this very host adds its other end.
+    // The list is copied, since connecting to this same host adds a lane to it.
     for (SimLane* lane : std::vector(lanes_)) {
       if (lane != nullptr && lane->far_host() == far) visit(*lane);
     }
@@ -98,7 +98,7 @@ class Station final : public Platform {
   std::vector<OpenPort*> ports_;
   std::vector<Arrival> backlog_;  // one whose port has closed stays until the next poll
 
-  // Each locator in an address needs its own ID, and the real transports are absent.
+  // Each locator in an address needs its own ID. No real transport is present, so shm's is free.
   SimTransport near_transport_{*this, TransportId::shm};
   SimTransport far_transport_{*this, TransportId::sim};
   SimTransport upgrade_transport_{*this, TransportId::none};

@@ -12,8 +12,7 @@ namespace keel::detail::tcp {
 namespace {
 
 // A worker cannot evict another worker's pending connections. So it may keep a few even while
-// others hold the process's whole share, or it would drop each client whose preface is a little
-// late.
+// others hold the process's whole share, or it would drop each client whose preface is late.
 constexpr std::size_t least_pending_per_worker = 4;
 
 // Whether the bytes received so far can begin a preface. Its later fields still hold defaults.
@@ -109,10 +108,7 @@ void Acceptor::on_connection(Descriptor socket) {
   Pending& pending = pending_.back();
   pending.position = std::prev(pending_.end());
   if (examine(pending)) return;
-  if (or_out_of_memory([&] {
-        return pending.watch.start<&Pending::on_ready>(reactor_, pending.socket.get(), EPOLLIN,
-                                                       pending);
-      })) {
+  if (pending.watch.start<&Pending::on_ready>(reactor_, pending.socket.get(), EPOLLIN, pending)) {
     refuse(pending.socket);
     return remove(pending);
   }

@@ -121,8 +121,7 @@ void Connector::withdraw_from_flusher() {
   flusher_.remove(*this);
 }
 
-// Acts on the socket's status. False if nothing has changed; otherwise this object may be
-// destroyed.
+// Acts on the socket's status, and may destroy this object. False if nothing has changed.
 bool Connector::advance() {
   switch (try_write_opening()) {
     case SocketStatus::connecting:
@@ -147,8 +146,7 @@ void Connector::on_ready(std::uint32_t /*events*/) {
   if (!advance()) reactor_.overlook_event();
 }
 
-// Each stage is timed from its own start, since this worker may not have called `progress` for
-// long.
+// Each stage is timed from its own start, since `progress` may not have been called for long.
 void Connector::on_timeout() {
   if (advance()) return;
   if (stage_ == Stage::dialing) return start_beacon_check();

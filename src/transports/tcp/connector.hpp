@@ -16,13 +16,12 @@ namespace keel::detail::tcp {
 
 /// It waits for as long as the peer's port is open, even if the accept queue there is full: see
 /// beacon.hpp. A connection counts as made once the peer has acknowledged some of its *opening*,
-/// the preface and the first frame. The flusher writes those if the worker is not driven, so that
+/// the preface and the first frame. The flusher writes those if `progress` is not called, so that
 /// the acceptor does not drop the connection for silence.
 // NOLINTNEXTLINE(*-virtual-class-destructor): it is final
 class Connector final : NonMovable, Flushable {
  public:
-  /// Called once, from `Reactor::poll`, with the socket or else an error. It may destroy this
-  /// object.
+  /// Called once, from `Reactor::poll`, with the socket or an error. It may destroy the connector.
   using Handler = std::function<void(Descriptor, const Error&)>;
 
   Connector(Reactor& reactor, Flusher& flusher, const Address& peer, Handler handler);

@@ -1,5 +1,4 @@
-// A thread that writes the bytes that lanes have buffered, if their worker stops calling
-// `progress`.
+// A thread that writes what lanes have buffered, if their worker stops calling `progress`.
 #pragma once
 
 #include <atomic>

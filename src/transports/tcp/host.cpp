@@ -2,6 +2,7 @@
 #include "transports/tcp/host.hpp"
 
 #include <fcntl.h>
+#include <fmt/format.h>
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <sys/stat.h>
@@ -35,18 +36,15 @@ Token read_identity() {
 
 Error unusable_interface(const Host& host, const std::string& name) {
   const StdioGuard guard;
-  std::vector<std::string> seen;
-  std::string usable;
+  std::vector<std::string> usable;
   for (const Interface& each : host.interfaces) {
-    if (std::ranges::count(seen, each.name) != 0) continue;
-    usable += (seen.empty() ? "" : ", ") + each.name;
-    seen.push_back(each.name);
+    if (std::ranges::count(usable, each.name) == 0) usable.push_back(each.name);
   }
   return make_error(
       Status::invalid_argument,
       "the setting tcp_interfaces (KEEL_TCP_INTERFACES) names '{}', which {}; this host has {}",
       name, if_nametoindex(name.c_str()) == 0 ? "does not exist" : "is down or has no address",
-      usable.empty() ? "none that is up" : usable);
+      usable.empty() ? "none that is up" : fmt::format("{}", fmt::join(usable, ", ")));
 }
 
 }  // namespace

@@ -24,8 +24,6 @@ bool is_event(ReadStatus status) {
   return status != ReadStatus::idle && status != ReadStatus::only_heartbeats;
 }
 
-double in_seconds(Duration time) { return std::chrono::duration<double>(time).count(); }
-
 }  // namespace
 
 TcpLane::TcpLane(LaneCommons& commons, const Address& peer)
@@ -209,9 +207,7 @@ void TcpLane::update_watch() {
 }
 
 std::optional<Error> TcpLane::start_watch(std::uint32_t events) noexcept {
-  return or_out_of_memory([&] {
-    return watch_.start<&TcpLane::on_ready>(commons_.reactor, socket_.get(), events, *this);
-  });
+  return watch_.start<&TcpLane::on_ready>(commons_.reactor, socket_.get(), events, *this);
 }
 
 void TcpLane::start_polling() {
@@ -230,8 +226,7 @@ void TcpLane::stop_polling() {
   commons_.reactor.deactivate(*this);
 }
 
-// Ends busy polling. False if epoll cannot watch the socket: the lane is then polled until it
-// fails.
+// Ends busy polling. False if epoll cannot watch the socket, which is then polled until it fails.
 bool TcpLane::return_to_epoll() {
   update_watch();
   if (watch_.active()) stop_polling();
@@ -240,8 +235,7 @@ bool TcpLane::return_to_epoll() {
 
 void TcpLane::set_failed(FailureCause cause) {
   if (failure_cause_ == FailureCause::none) failure_cause_ = cause;
-  // A FIN would wait behind the bytes that cannot get through, and a reset may still reach the
-  // peer.
+  // A TCP FIN would wait behind the bytes that are stuck, but a reset may still reach the peer.
   if (cause != FailureCause::unwatched) reset_on_close(socket_);
   shutdown(socket_.get(), SHUT_RDWR);
 }
@@ -276,18 +270,18 @@ Error TcpLane::explain(ReadStatus status) {
 Error TcpLane::explain_end(int code) const {
   const bool has_met_peer = proxy_ != Proxy::unknown || reader_.has_received();
   const Status dead_path = has_met_peer ? Status::peer_failed : Status::unreachable;
-  const double timeout_s = in_seconds(commons_.reactor.config().peer_timeout);
+  const std::chrono::duration<double> timeout = commons_.reactor.config().peer_timeout;
   if (failure_cause_ == FailureCause::stalled) {
     return make_error(dead_path,
                       "data does not get through to {}, although packets come from there: check "
                       "the path's MTU and its firewalls (the setting peer_timeout is {:g} s)",
-                      peer_, timeout_s);
+                      peer_, timeout.count());
   }
   if (failure_cause_ == FailureCause::silent || code == ETIMEDOUT) {
     return make_error(dead_path,
                       "{} has gone silent: its host is down or cut off, or the path drops large "
                       "packets (the setting peer_timeout is {:g} s)",
-                      peer_, timeout_s);
+                      peer_, timeout.count());
   }
   if (code == 0) return make_error(Status::peer_failed, "{} closed the connection", peer_);
   const bool is_reset = code == ECONNRESET || code == EPIPE;

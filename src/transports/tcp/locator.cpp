@@ -27,8 +27,7 @@ static_assert(sizeof(ShortLocatorHeader) == 6);
 
 constexpr std::uint8_t advertised_flag = 0x80;
 constexpr std::uint8_t loopback_flag = 1;  // 127.0.0.1 is offered
-// One IPv6 address and then IPv4 addresses follow with no family bytes, which makes room for
-// another.
+// One IPv6 address and then IPv4 addresses follow with no family bytes, so that one more fits.
 constexpr std::uint8_t dense_flag = 2;
 
 constexpr Address usual_loopback{.ip = {127, 0, 0, 1}};

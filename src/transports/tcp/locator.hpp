@@ -19,8 +19,7 @@ struct Locator {
   std::vector<Address> addresses;
   /// How many at the front come from the setting `tcp_advertise`. Each has a port of its own.
   std::size_t advertised_count = 0;
-  /// How many at the front are likely to work. It guides the choice of what fits, and is not
-  /// packed.
+  /// How many at the front are likely to work. These get room first. The count is not packed.
   std::size_t likely_count = SIZE_MAX;
 };
 
@@ -30,8 +29,7 @@ struct Locator {
 [[nodiscard]] Bytes pack_locator(const Locator& locator);
 Result<Locator> parse_locator(ConstBytes bytes);
 
-/// Keeps 127.0.0.1 and the best addresses that fit, with room for both families. Empty if none
-/// does.
+/// Keeps 127.0.0.1 and the best addresses that fit, with room for both families. Empty if none fit.
 [[nodiscard]] Bytes pack_short_locator(const Locator& locator, std::size_t room_bytes);
 /// A short locator holds only the start of its host's identity, enough to compare it with `here`.
 Result<Locator> parse_short_locator(ConstBytes bytes, const Host& here);

@@ -26,7 +26,8 @@ DeviceInfo query_interface(const std::string& name, const Host& host, const Conf
   return {name, true, "it is up, with " + addresses};
 }
 
-// Also those that are down, and the aliases such as "eth0:1", which only their addresses name.
+// This includes interfaces that are down, and aliases such as "eth0:1", which only getifaddrs
+// lists.
 std::vector<std::string> interface_names(const Host& host) {
   std::vector<std::string> names;
   const StdioGuard guard;

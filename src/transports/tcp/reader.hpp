@@ -67,7 +67,7 @@ class FrameReader : NonMovable {
   std::size_t have_bytes_ = 0;      // of the header, the frame or the chunk
   int error_code_ = 0;
   Expect expect_ = Expect::header;
-  bool after_chunk_ = false;  // another is likely, and is better not read into the shared buffer
+  bool after_chunk_ = false;  // another chunk is likely, so the next read is kept short
   bool has_received_ = false;
   bool began_with_heartbeat_ = false;
 };

@@ -43,8 +43,7 @@ std::optional<SocketState> read_socket_state(int socket) noexcept {
   }
   const bool has_in_flight = info.tcpi_unacked != 0;
   // A window of less than a segment counts as closed: a receiver that is short of memory may offer
-  // one, and drop what comes. Before Linux 5.4, it only shows in bytes that wait while none is in
-  // flight.
+  // one, and drop what comes. Before Linux 5.4, the only sign is unsent bytes with none in flight.
   const auto [window_bytes, out_of_order_in] = read_later_fields(info, size_bytes);
   return SocketState{
       .has_undelivered = has_in_flight || info.tcpi_notsent_bytes != 0,

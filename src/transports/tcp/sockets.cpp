@@ -61,7 +61,7 @@ std::optional<Binding> bind_all(std::span<const Address> addresses, std::uint16_
   return binding;
 }
 
-// On every address if none is given, and then of IPv4 alone if the host has no IPv6.
+// With no `addresses` it binds the wildcard address: of both families, or of IPv4 if IPv6 is off.
 std::optional<Binding> bind_port(std::span<const Address> addresses, std::uint16_t port,
                                  BindFailure& failure) {
   if (!addresses.empty()) return bind_all(addresses, port, failure);
@@ -99,23 +99,6 @@ void keep_alive(const Descriptor& socket, Duration peer_timeout) {
   set_option(socket, IPPROTO_TCP, TCP_KEEPCNT,
              std::clamp<std::int64_t>(fitting_count, least_count, 127));
   set_option(socket, SOL_SOCKET, SO_KEEPALIVE, 1);
-}
-
-Error explain_connect_error(const Address& peer, int code) {
-  const std::string what = "cannot connect to " + to_string(peer);
-  if (code == EADDRINUSE) return out_of_ports(what);
-  if (code == EADDRNOTAVAIL) {
-    // It also means that this host has no address from which to reach the peer. A datagram socket
-    // tells the two apart: connecting it picks an address, needs no TCP port and sends nothing.
-    NativeAddress native = to_native(peer);
-    const Descriptor datagram = Descriptor::open(
-        [&] { return socket(native.storage.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0); });
-    if (!datagram || connect(datagram.get(), native.get(), native.size_bytes) == 0 ||
-        errno == EAGAIN) {
-      return out_of_ports(what);
-    }
-  }
-  return system_error(what, code, Status::unreachable);
 }
 
 Address ask_address(const Descriptor& socket, int (*ask)(int, sockaddr*, socklen_t*)) {
@@ -186,8 +169,23 @@ Result<Descriptor> start_connecting(const Address& peer, int segment_bytes) {
   return socket;
 }
 
-Error connect_error(const Address& peer, int code) noexcept {
-  return or_out_of_memory([&] { return explain_connect_error(peer, code); });
+Error connect_error(const Address& peer, int code) noexcept try {
+  const std::string what = "cannot connect to " + to_string(peer);
+  if (code == EADDRINUSE) return out_of_ports(what);
+  if (code == EADDRNOTAVAIL) {
+    // It also means that this host has no address from which to reach the peer. A datagram socket
+    // tells the two apart: connecting it picks an address, needs no TCP port and sends nothing.
+    NativeAddress native = to_native(peer);
+    const Descriptor datagram = Descriptor::open(
+        [&] { return socket(native.storage.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0); });
+    if (!datagram || connect(datagram.get(), native.get(), native.size_bytes) == 0 ||
+        errno == EAGAIN) {
+      return out_of_ports(what);
+    }
+  }
+  return system_error(what, code, Status::unreachable);
+} catch (const std::bad_alloc&) {
+  return out_of_memory();
 }
 
 int ready_events(const Descriptor& socket, short events) noexcept {

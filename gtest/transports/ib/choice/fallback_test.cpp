@@ -171,7 +171,7 @@ TEST_F(IbFallback, ThePathLeadsNowhereAndTheDeviceNeverSaysSo) {
   expect_error(silence, with(silence.client, only_ib), silence.server, Way::listener);
 }
 
-TEST_F(IbFallback, TheServerWaitsForATrialThatOutlastsItsHandshakeTimeout) {
+TEST_F(IbFallback, TheServerWaitsForAPathTestThatOutlastsItsHandshakeTimeout) {
   model().set_behaviour({.retry_time = std::nullopt});
   expect_tcp(
       {with(infiniband_host(1), {{"peer_timeout", "3s"}}),

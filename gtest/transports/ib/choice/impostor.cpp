@@ -26,21 +26,23 @@ Bytes take_front(std::deque<Bytes>& frames) {
 
 std::function<void(Bytes&)> filling(std::size_t offset, std::size_t size_bytes,
                                     std::uint8_t value) {
-  return [=](Bytes& card) { std::memset(&card.at(offset), value, size_bytes); };
+  return [=](Bytes& qp_address) { std::memset(&qp_address.at(offset), value, size_bytes); };
 }
 
 std::vector<Damage> plain_damages() {
   using ib::QpAddress;
-  constexpr std::string_view damaged = "card of an RDMA port is damaged";
-  const auto resizing = [](std::size_t size) { return [=](Bytes& card) { card.resize(size); }; };
+  constexpr std::string_view damaged = "QP address of an RDMA port is damaged";
+  const auto resizing = [](std::size_t size) {
+    return [=](Bytes& qp_address) { qp_address.resize(size); };
+  };
   return {{filling(offsetof(QpAddress, version), 1, 2), "versions 2 and 1"},
           {filling(offsetof(QpAddress, mtu), 1, 0), damaged},
           {filling(offsetof(QpAddress, mtu), 1, 6), damaged},
-          {filling(offsetof(QpAddress, reads), 1, 0), damaged},
+          {filling(offsetof(QpAddress, max_rd_atomic), 1, 0), damaged},
           {filling(offsetof(QpAddress, lid), 2, 0), damaged},
           {filling(offsetof(QpAddress, lid), 2, 0xff), damaged},
           {filling(offsetof(QpAddress, credits), 2, 0), damaged},
-          {filling(offsetof(QpAddress, page), 8, 0), damaged},
+          {filling(offsetof(QpAddress, probe_page), 8, 0), damaged},
           {filling(sizeof(QpAddress), 16, 0xff), "different networks"},
           {filling(sizeof(QpAddress) + offsetof(ib::Gid, network), 1, 9), damaged},
           {resizing(0), damaged},
@@ -55,16 +57,17 @@ Impostor::Impostor(Side& victim)
       config_(*detail::make_config(settings_with({}), detail::environment_settings())),
       reactor_(detail::Reactor::create(config_).value()),
       transport_(detail::tcp::make_transport(*reactor_)),
-      adapter_(ib::Adapter::open(config_, ib::current_numa_node()).value()),
+      nic_(ib::Nic::open(config_, ib::current_numa_node()).value()),
       registry_(config_, reactor_->counters()),
-      iface_(ib::Interface::create(*reactor_, adapter_, registry_).value()),
-      completions_(*iface_->completions.reserve(256)),
-      outbox_(2 * ib::slot_bytes),
+      iface_(std::make_unique<ib::Interface>(*reactor_, nic_, registry_)),
+      outbox_(2 * ib::bounce_bytes),
       messages_(*iface_),
       responder_(*iface_) {
-  registry_.attach(adapter_);
-  outbox_pin_ = registry_.pin(outbox_, 0);
-  EXPECT_FALSE(iface_->receives.promise(impostors_credits + 1));
+  EXPECT_FALSE(iface_->open());
+  completions_ = iface_->cqs.reserve(256).value();
+  registry_.attach(nic_);
+  outbox_mr_ = registry_.register_uncached(outbox_, 0);
+  EXPECT_FALSE(iface_->srq.reserve(impostors_credits + 1));
 }
 
 void Impostor::adopt(std::unique_ptr<detail::Lane> lane) {
@@ -101,33 +104,33 @@ void Impostor::challenge() {
   send_by_tcp(packet_of(transcript_.challenge));
 }
 
-Bytes Impostor::new_card() {
-  EXPECT_FALSE(messages_.create(
-      {completions_, iface_->receives.handle(), 4, 1, IBV_ACCESS_REMOTE_WRITE}, *this));
-  EXPECT_FALSE(responder_.create(
-      {.completions = completions_, .remote_access = IBV_ACCESS_REMOTE_READ}, *this));
+Bytes Impostor::new_qp_address() {
+  EXPECT_FALSE(
+      messages_.create({completions_, iface_->srq.handle(), 4, 1, IBV_ACCESS_REMOTE_WRITE}, *this));
+  EXPECT_FALSE(
+      responder_.create({.cq = completions_, .remote_access = IBV_ACCESS_REMOTE_READ}, *this));
   from_verbs_.clear();
-  const ib::PortState port = *adapter_.examine(config_);
-  return ib::pack_card({.mtu = static_cast<std::uint8_t>(port.mtu),
-                        .reads = ib::reads_served(adapter_),
-                        .chosen_index = port.gids[0].index,  // the victim is on the same port
-                        .lid = port.lid,
-                        .credits = impostors_credits,
-                        .messages = messages_.name(),
-                        .outgoing = responder_.name(),
-                        .incoming = responder_.name(),
-                        .page = iface_->page()},
-                       std::span(port.gids).first(1));
+  const ib::PortState port = *nic_.query_state(config_);
+  return ib::pack_qp_address({.mtu = static_cast<std::uint8_t>(port.mtu),
+                              .max_rd_atomic = ib::max_dest_rd_atomic(nic_),
+                              .chosen_index = port.gids[0].index,  // the victim is on the same port
+                              .lid = port.lid,
+                              .credits = impostors_credits,
+                              .messages = messages_.id(),
+                              .outgoing = responder_.id(),
+                              .incoming = responder_.id(),
+                              .probe_page = iface_->probe_page()},
+                             std::span(port.gids).first(1));
 }
 
 void Impostor::join(ConstBytes upgrade) {
   detail::Upgrade head;
-  ConstBytes card;
-  if (!read_upgrade(upgrade, head, card)) throw std::runtime_error("that is no UPGRADE");
-  const ib::PeerCard peer = ib::parse_card(card).value();
-  const ib::Path path = *ib::choose_path(config_, adapter_.port, *adapter_.examine(config_), peer);
-  EXPECT_FALSE(messages_.connect(path, peer.card.messages));
-  EXPECT_FALSE(responder_.connect(path, peer.card.outgoing));
+  ConstBytes qp_address;
+  if (!read_upgrade(upgrade, head, qp_address)) throw std::runtime_error("that is no UPGRADE");
+  const ib::PeerAddress peer = ib::parse_qp_address(qp_address).value();
+  const ib::Path path = *ib::choose_path(config_, nic_.port, *nic_.query_state(config_), peer);
+  EXPECT_FALSE(messages_.connect(path, peer.head.messages));
+  EXPECT_FALSE(responder_.connect(path, peer.head.outgoing));
 }
 
 Bytes Impostor::upgrade(detail::Upgrade::Kind kind, ConstBytes body) const {
@@ -162,16 +165,16 @@ Bytes Impostor::take_from_tcp() {
   return take_front(from_tcp_);
 }
 
-void Impostor::send_by_verbs(ConstBytes bytes, ib::Label label, ibv_wr_opcode opcode) {
+void Impostor::send_by_verbs(ConstBytes bytes, ib::ImmData imm, ibv_wr_opcode opcode) {
   std::ranges::copy(bytes, outbox_.begin());
-  ibv_sge piece{reinterpret_cast<std::uintptr_t>(outbox_pin_->addr),
-                static_cast<std::uint32_t>(bytes.size()), outbox_pin_->lkey};
+  ibv_sge piece{reinterpret_cast<std::uintptr_t>(outbox_mr_->addr),
+                static_cast<std::uint32_t>(bytes.size()), outbox_mr_->lkey};
   ibv_send_wr work{};
   work.sg_list = &piece;
   work.num_sge = bytes.empty() ? 0 : 1;
   work.opcode = opcode;
-  work.imm_data = std::bit_cast<std::uint32_t>(label);
-  messages_.number(work, true);
+  work.imm_data = std::bit_cast<std::uint32_t>(imm);
+  messages_.assign_id(work, true);
   ASSERT_FALSE(messages_.post({&work, 1}));
   await([&] { return !messages_.awaits_completion() || is_hung_up_; });
 }
@@ -183,19 +186,19 @@ Bytes Impostor::take_from_verbs() {
 
 // No buffer is posted again, so the victim's sends stall once the first few are full.
 bool Impostor::on_completion(const ibv_wc& completion) {
-  const ib::Slot* slot = ib::ReceiveQueue::slot_of(completion);
-  if (slot == nullptr && completion.qp_num == messages_.name().number) messages_.retire(completion);
-  if (slot != nullptr && completion.status == IBV_WC_SUCCESS && completion.byte_len > 0) {
-    from_verbs_.emplace_back(slot->data, slot->data + completion.byte_len);
+  const ib::BounceBuffer* bounce = ib::Srq::buffer_of(completion);
+  if (bounce == nullptr && completion.qp_num == messages_.id().qpn) messages_.retire(completion);
+  if (bounce != nullptr && completion.status == IBV_WC_SUCCESS && completion.byte_len > 0) {
+    from_verbs_.emplace_back(bounce->data, bounce->data + completion.byte_len);
   }
   return true;
 }
 
 bool Impostor::take_turn() {
-  iface_->completions.arm();
-  iface_->completions.collect_all();
-  const bool has_completed = !iface_->completions.empty();
-  while (!iface_->completions.empty()) on_completion(iface_->completions.take());
+  iface_->cqs.arm();
+  iface_->cqs.collect_all();
+  const bool has_completed = !iface_->cqs.empty();
+  while (!iface_->cqs.empty()) on_completion(iface_->cqs.take());
   return reactor_->poll() == 0 && reactor_->arm() && !has_completed;
 }
 

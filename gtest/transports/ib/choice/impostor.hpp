@@ -1,4 +1,4 @@
-// A peer that a test plays packet by packet, with a TCP lane and bare queue pairs.
+// A peer that a test plays packet by packet, with a TCP lane and bare QPs.
 #pragma once
 
 #include <deque>
@@ -26,19 +26,19 @@ Packet head_of(ConstBytes frame) {
   return packet;
 }
 
-/// One way to damage a card, and a part of what its reader then says.
+/// One way to damage a QP address, and a part of what its reader then says.
 struct Damage {
   std::function<void(Bytes&)> apply;
   std::string_view words;
 };
-/// Those that show in the card itself.
+/// The kinds of damage that the receiver of a QP address can detect.
 [[nodiscard]] std::vector<Damage> plain_damages();
 [[nodiscard]] std::function<void(Bytes&)> filling(std::size_t offset, std::size_t size_bytes,
                                                   std::uint8_t value);
 
 /// Every wait drives `victim` too.
 // NOLINTNEXTLINE(*-virtual-class-destructor): it is final
-class Impostor final : public Party, detail::LaneSink, ib::Handler {
+class Impostor final : public Party, detail::LaneSink, ib::QpHandler {
  public:
   static constexpr std::string_view key = "sesame";
 
@@ -47,15 +47,15 @@ class Impostor final : public Party, detail::LaneSink, ib::Handler {
   void await(const std::function<bool()>& condition) { drive({this, &victim_}, condition); }
   /// Opens a listener of the victim's, and gets its challenge.
   void greet();
-  /// Has the victim dial this side.
+  /// Makes the victim connect to this side.
   [[nodiscard]] Endpoint attract();
   /// Waits for the victim's next connection, and for its hello.
   void take_hello();
   void challenge();
 
-  /// Makes fresh queue pairs.
-  [[nodiscard]] Bytes new_card();
-  /// Connects them to the owner of the card in an UPGRADE.
+  /// Makes fresh QPs.
+  [[nodiscard]] Bytes new_qp_address();
+  /// Connects them to the owner of the QP address in an UPGRADE.
   void join(ConstBytes upgrade);
   [[nodiscard]] Bytes upgrade(detail::Upgrade::Kind kind, ConstBytes body) const;
   [[nodiscard]] Bytes request() const;
@@ -65,12 +65,12 @@ class Impostor final : public Party, detail::LaneSink, ib::Handler {
   /// Empty once the connection has ended.
   [[nodiscard]] Bytes take_from_tcp();
   [[nodiscard]] detail::Lane& tcp() { return *lanes_.back(); }
-  /// Waits until the victim's device has it, or the victim has hung up.
-  void send_by_verbs(ConstBytes bytes, ib::Label label = {ib::Content::frame},
+  /// Waits until the victim's NIC has it, or the victim has hung up.
+  void send_by_verbs(ConstBytes bytes, ib::ImmData imm = {ib::Content::frame},
                      ibv_wr_opcode opcode = IBV_WR_SEND_WITH_IMM);
   [[nodiscard]] Bytes take_from_verbs();
   [[nodiscard]] bool is_hung_up() const { return is_hung_up_; }
-  /// It comes after `new_card`.
+  /// Call it after `new_qp_address`.
   void await_victims_queue_pairs(int count) { await_queue_pairs({this, &victim_}, count + 2); }
 
   bool take_turn() override;
@@ -86,7 +86,7 @@ class Impostor final : public Party, detail::LaneSink, ib::Handler {
   void on_writable() override {}
   void on_failure(const Error& /*error*/) override { is_hung_up_ = true; }
   bool on_completion(const ibv_wc& completion) override;
-  void on_fault(ibv_event_type /*event*/) override {}
+  void on_async_event(ibv_event_type /*event*/) override {}
 
   Side& victim_;
   detail::Config config_;
@@ -100,12 +100,12 @@ class Impostor final : public Party, detail::LaneSink, ib::Handler {
   std::deque<Bytes> from_tcp_;
   std::deque<Bytes> from_verbs_;
 
-  ib::Adapter adapter_;
+  ib::Nic nic_;
   ib::Registry registry_;
   std::unique_ptr<ib::Interface> iface_;
   ibv_cq* completions_ = nullptr;
   Bytes outbox_;
-  ib::Pin outbox_pin_;
+  ib::SharedMr outbox_mr_;
   ib::QueuePair messages_;
   ib::QueuePair responder_;
 };

@@ -1,4 +1,4 @@
-// Small devices still work, and a limit that is met is named.
+// Small NICs still work, and a limit that is met is named.
 #include <linux/capability.h>
 #include <sys/resource.h>
 #include <sys/syscall.h>
@@ -98,7 +98,7 @@ TEST_F(IbSmallDevice, WhatAClosedLaneHeldServesTheNext) {
   }
 }
 
-// On a real device this is the kernel's own limit. Root's exemption goes before any device is
+// On a real NIC this is the kernel's own limit. Root's exemption goes before any NIC is
 // opened, since the kernel takes no command from a process whose rights have changed since then.
 class IbLockedMemory : public OnAnyDevice {
  protected:
@@ -165,8 +165,8 @@ TEST_F(IbLockedMemory, WithoutTcpItIsAnErrorThatNamesTheLimit) {
   }
 }
 
-TEST_F(IbLockedMemory, TheSurveySaysThatItIsTooLittle) {
-  const TransportInfo ib = survey_of(host(true, "all"));
+TEST_F(IbLockedMemory, TheQuerySaysThatItIsTooLittle) {
+  const TransportInfo ib = query_of(host(true, "all"));
   EXPECT_FALSE(ib.usable);
   EXPECT_TRUE(says(ib.reason, "RLIMIT_MEMLOCK is"));
 }

@@ -17,7 +17,7 @@ void enter(const Host& host) {
 
 void OnAnyDevice::SetUp() {
   if (verbs_model::Control* model = verbs_model::find()) return model->reset();
-  const TransportInfo ib = survey_of({});
+  const TransportInfo ib = query_of({});
   KEEL_SKIP_WITHOUT(ib.usable, "an RDMA device, or the model of one: " + ib.reason);
 }
 
@@ -71,7 +71,7 @@ Host with(Host host, const Settings& more) {
   return host;
 }
 
-TransportInfo survey_of(const Host& host) {
+TransportInfo query_of(const Host& host) {
   enter(host);
   const std::vector<TransportInfo> all = transports(*Context::create(settings_with(host.settings)));
   return *std::ranges::find(all, "ib", &TransportInfo::name);

@@ -1,4 +1,4 @@
-// Workers that one thread drives in turn, each of which may see RDMA devices of its own.
+// Workers that one thread drives in turn, each of which may see RDMA NICs of its own.
 #pragma once
 
 #include <gtest/gtest.h>
@@ -19,7 +19,7 @@ namespace keel::test {
 
 using Devices = std::vector<verbs_model::Device>;
 
-/// Tests that hold on any device. On the model, they must leave no object and no violation.
+/// Tests that hold on any NIC. On the model, they must leave no object and no violation.
 class OnAnyDevice : public testing::Test {
  protected:
   void SetUp() override;
@@ -56,12 +56,12 @@ struct Host {
   std::function<void()> before_each_call{};
 };
 
-/// One device with one port, which `change` may alter. `number` is in the port's addresses.
+/// One NIC with one port, which `change` may alter. `number` is in the port's addresses.
 using DeviceChange = std::function<void(verbs_model::Device&)>;
 [[nodiscard]] Host infiniband_host(std::uint8_t number, const DeviceChange& change = {});
 [[nodiscard]] Host roce_host(std::uint8_t number, const std::vector<verbs_model::Gid>& gids = {});
 [[nodiscard]] Host with(Host host, const Settings& more);
-[[nodiscard]] TransportInfo survey_of(const Host& host);
+[[nodiscard]] TransportInfo query_of(const Host& host);
 
 // NOLINTNEXTLINE(*-virtual-class-destructor): it is final
 class Side final : public Party {
@@ -101,7 +101,7 @@ void expect_talk(Side& client, Side& server, const EndpointInfo& endpoint,
                  std::string_view transport);
 
 [[nodiscard]] testing::AssertionResult says(std::string_view text, std::string_view words);
-/// Waits until the model has only so many. It does nothing on a real device.
+/// Waits until the model has only so many. It does nothing on a real NIC.
 void await_queue_pairs(const std::vector<Party*>& parties, int count);
 
 }  // namespace keel::test

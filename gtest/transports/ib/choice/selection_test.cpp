@@ -2,8 +2,8 @@
 #include <sched.h>
 
 #include "base/scope.hpp"
-#include "transports/ib/adapter.hpp"
 #include "transports/ib/choice/rig.hpp"
+#include "transports/ib/nic.hpp"
 
 namespace keel::test {
 namespace {

@@ -12,13 +12,13 @@ struct Visit {
     client.greet();
   }
 
-  void offer() { client.send_by_tcp(client.upgrade(UpgradeKind::offer, card)); }
-  void swap_cards() {
+  void offer() { client.send_by_tcp(client.upgrade(UpgradeKind::offer, qp_address)); }
+  void swap_qp_addresses() {
     offer();
     client.join(client.take_from_tcp());
   }
   void open() {
-    swap_cards();
+    swap_qp_addresses();
     client.send_by_verbs(client.request());
     head_of<detail::Accept>(client.take_from_verbs());
   }
@@ -48,12 +48,12 @@ struct Visit {
   std::optional<Error> ending;
   Side server;
   Impostor client{server};
-  Bytes card = client.new_card();
+  Bytes qp_address = client.new_qp_address();
 };
 
 struct WrongMessage {
   Bytes bytes;
-  ib::Label label;
+  ib::ImmData imm;
   std::string_view words;
   ibv_wr_opcode opcode = IBV_WR_SEND_WITH_IMM;
 };
@@ -68,11 +68,11 @@ std::vector<WrongMessage> wrong_messages() {
           {Bytes(7), {ib::Content::chunk}, "empty"},
           {Bytes(8), {ib::Content::chunk}, "empty"},
           {{}, {ib::Content::grant, 0, UINT16_MAX}, "credits"},
-          {Bytes(ib::slot_bytes, std::byte{0xee}), {ib::Content::frame}, ""}};
+          {Bytes(ib::bounce_bytes, std::byte{0xee}), {ib::Content::frame}, ""}};
 }
 
 using IbWrongClient = OnAnyDevice;
-// On a real network, a damaged card could lead to another host.
+// On a real network, a damaged QP address could lead to another host.
 using IbWrongOffer = OnModel;
 
 TEST_F(IbWrongOffer, WithoutTheSecretItGetsNoQueuePair) {
@@ -86,25 +86,25 @@ TEST_F(IbWrongOffer, WithoutTheSecretItGetsNoQueuePair) {
 
 TEST_F(IbWrongOffer, AClientGetsMoreThanTheFewestBuffersOnlyOnceItIsAccepted) {
   Visit visit;
-  visit.swap_cards();
+  visit.swap_qp_addresses();
   const std::uint64_t pinned_bytes = model().statistics().pinned_bytes;
   visit.client.send_by_verbs(visit.client.request());
   head_of<detail::Accept>(visit.client.take_from_verbs());
-  EXPECT_GE(model().statistics().pinned_bytes, pinned_bytes + 32 * ib::slot_bytes);
+  EXPECT_GE(model().statistics().pinned_bytes, pinned_bytes + 32 * ib::bounce_bytes);
 }
 
 TEST_F(IbWrongOffer, TheProofCoversTheCard) {
   Visit visit;
-  Bytes offer = visit.client.upgrade(UpgradeKind::offer, visit.card);
+  Bytes offer = visit.client.upgrade(UpgradeKind::offer, visit.qp_address);
   offer.back() ^= std::byte{1};
   visit.client.send_by_tcp(offer);
   visit.expect_refusal(detail::Refusal::wrong_key);
 }
 
-TEST_F(IbWrongOffer, ADamagedCardIsDeclinedWithAReasonAndTcpStillServes) {
+TEST_F(IbWrongOffer, ADamagedQpAddressIsDeclinedWithAReasonAndTcpStillServes) {
   for (const Damage& damage : plain_damages()) {
     Visit visit;
-    damage.apply(visit.card);
+    damage.apply(visit.qp_address);
     visit.offer();
     const Bytes answer = visit.client.take_from_tcp();
     EXPECT_EQ(head_of<detail::Upgrade>(answer).kind, UpgradeKind::declined) << damage.words;
@@ -116,13 +116,13 @@ TEST_F(IbWrongOffer, ADamagedCardIsDeclinedWithAReasonAndTcpStillServes) {
   }
 }
 
-TEST_F(IbWrongOffer, NoByteOfACardMakesTheServerMisuseItsDevice) {
+TEST_F(IbWrongOffer, NoByteOfAQpAddressMakesTheServerMisuseItsDevice) {
   Visit visit;
-  for (std::size_t offset = 0; offset < visit.card.size(); ++offset) {
+  for (std::size_t offset = 0; offset < visit.qp_address.size(); ++offset) {
     for (const std::uint8_t value : std::array<std::uint8_t, 2>{0, 0xff}) {
-      Bytes card = visit.card;
-      filling(offset, 1, value)(card);
-      visit.client.send_by_tcp(visit.client.upgrade(UpgradeKind::offer, card));
+      Bytes qp_address = visit.qp_address;
+      filling(offset, 1, value)(qp_address);
+      visit.client.send_by_tcp(visit.client.upgrade(UpgradeKind::offer, qp_address));
       head_of<detail::Upgrade>(visit.client.take_from_tcp());
       visit.client.greet();
     }
@@ -134,20 +134,22 @@ TEST_F(IbWrongOffer, NoByteOfACardMakesTheServerMisuseItsDevice) {
 TEST_F(IbWrongClient, AnUpgradeOutOfTurnIsDropped) {
   const std::initializer_list<std::function<void(Visit&, Impostor&)>> missteps{
       [](Visit& visit, Impostor& me) {
-        me.send_by_tcp(me.upgrade(UpgradeKind::answer, visit.card));
+        me.send_by_tcp(me.upgrade(UpgradeKind::answer, visit.qp_address));
       },
-      [](Visit& visit, Impostor& me) { me.send_by_tcp(me.upgrade(UpgradeKind{9}, visit.card)); },
+      [](Visit& visit, Impostor& me) {
+        me.send_by_tcp(me.upgrade(UpgradeKind{9}, visit.qp_address));
+      },
       [](Visit&, Impostor& me) { me.send_by_tcp(me.upgrade(UpgradeKind::offer, Bytes(1025))); },
       [](Visit&, Impostor& me) {
         me.send_by_tcp(std::span<const std::byte>(me.upgrade(UpgradeKind::offer, {})).first(16));
       },
       [](Visit& visit, Impostor&) {
-        visit.swap_cards();
+        visit.swap_qp_addresses();
         visit.offer();
       },
       [](Visit& visit, Impostor& me) {
-        visit.swap_cards();
-        me.send_by_verbs(me.upgrade(UpgradeKind::offer, visit.card));
+        visit.swap_qp_addresses();
+        me.send_by_verbs(me.upgrade(UpgradeKind::offer, visit.qp_address));
       }};
   for (const auto& misstep : missteps) {
     Visit visit;
@@ -166,7 +168,7 @@ TEST_F(IbWrongClient, AServerThatLeavesVerbsOutTakesNoUpgrade) {
 TEST_F(IbWrongClient, AServerThatLeavesTcpOutTakesNoRequestByIt) {
   for (const bool has_swapped : {false, true}) {
     Visit visit(Settings{{"transports", "ib"}});
-    if (has_swapped) visit.swap_cards();
+    if (has_swapped) visit.swap_qp_addresses();
     visit.client.send_by_tcp(visit.client.request());
     visit.expect_dropped();
   }
@@ -174,7 +176,7 @@ TEST_F(IbWrongClient, AServerThatLeavesTcpOutTakesNoRequestByIt) {
 
 TEST_F(IbWrongClient, ARequestByVerbsNeedsTheSecretToo) {
   Visit visit;
-  visit.swap_cards();
+  visit.swap_qp_addresses();
   visit.client.secret = {};
   visit.client.send_by_verbs(visit.client.request());
   visit.expect_dropped();
@@ -213,8 +215,8 @@ TEST_F(IbWrongClient, AWrongMessageInPlaceOfTheRequestIsDropped) {
   for (const WrongMessage& wrong : wrong_messages()) {
     SCOPED_TRACE(wrong.words);
     Visit visit({{"handshake_timeout", "1h"}, {"peer_timeout", "1h"}});
-    visit.swap_cards();
-    visit.client.send_by_verbs(wrong.bytes, wrong.label, wrong.opcode);
+    visit.swap_qp_addresses();
+    visit.client.send_by_verbs(wrong.bytes, wrong.imm, wrong.opcode);
     visit.expect_dropped();
   }
 }
@@ -224,7 +226,7 @@ TEST_F(IbWrongClient, AWrongMessageFailsTheEndpoint) {
     SCOPED_TRACE(wrong.words);
     Visit visit;
     visit.open();
-    visit.client.send_by_verbs(wrong.bytes, wrong.label, wrong.opcode);
+    visit.client.send_by_verbs(wrong.bytes, wrong.imm, wrong.opcode);
     visit.expect_protocol_error(wrong.words);
   }
 }
@@ -232,7 +234,7 @@ TEST_F(IbWrongClient, AWrongMessageFailsTheEndpoint) {
 TEST_F(IbWrongClient, AMessageThatIsTooLongFailsTheEndpoint) {
   Visit visit;
   visit.open();
-  visit.client.send_by_verbs(Bytes(ib::slot_bytes + 1));
+  visit.client.send_by_verbs(Bytes(ib::bounce_bytes + 1));
   if (verbs_model::Control* model = verbs_model::find()) {
     visit.expect_protocol_error("more than a receive buffer");
     EXPECT_EQ(model->take_violations().size(), 1U) << "the model blames the sender, this test";
@@ -255,15 +257,15 @@ TEST_F(IbWrongOffer, SendingBeyondTheCreditsFailsTheEndpoint) {
   visit.expect_protocol_error("beyond its credits");
 }
 
-TEST_F(IbWrongClient, TheIntroducingConnectionCarriesOnlyRenewals) {
+TEST_F(IbWrongClient, TheAuxiliaryConnectionCarriesOnlyRenewals) {
   using Type = ib::Renewal::Type;
-  constexpr std::string_view stray = "only introduces";
+  constexpr std::string_view stray = "auxiliary TCP connection";
   for (const auto& [frame, words] : std::initializer_list<std::pair<Bytes, std::string_view>>{
            {packet_of(detail::MessageHead{detail::PacketType::eager_tag, 0, 0, 0, 1, 0}), stray},
            {packet_of(detail::Upgrade{.kind = UpgradeKind::offer}), stray},
-           {packet_of(ib::Renewal{.type = Type{0x83}, .queue = {}}), stray},
-           {packet_of(ib::Renewal{.type = Type::ask, .queue = {}}, Bytes(8)), stray},
-           {packet_of(ib::Renewal{.type = Type::answer, .queue = {}}), "not asked for"},
+           {packet_of(ib::Renewal{.type = Type{0x83}, .qp = {}}), stray},
+           {packet_of(ib::Renewal{.type = Type::ask, .qp = {}}, Bytes(8)), stray},
+           {packet_of(ib::Renewal{.type = Type::answer, .qp = {}}), "not asked for"},
            {{}, stray}}) {
     Visit visit;
     visit.open();
@@ -283,7 +285,7 @@ TEST_F(IbWrongOffer, NeedlessRenewalsTakeNoFurtherQueuePairs) {
   visit.open();
   for (const std::uint32_t number : {0U, 1U, 77U, UINT32_MAX}) {
     visit.client.send_by_tcp(
-        packet_of(ib::Renewal{.type = ib::Renewal::Type::ask, .queue = {number, number}}));
+        packet_of(ib::Renewal{.type = ib::Renewal::Type::ask, .qp = {number, number}}));
     EXPECT_EQ(visit.client.take_from_tcp().size(), sizeof(ib::Renewal));
     visit.client.await_victims_queue_pairs(3);
   }

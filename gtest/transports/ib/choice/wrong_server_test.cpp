@@ -12,10 +12,10 @@ struct Call {
   void take_offer() {
     server.take_hello();
     server.challenge();
-    card = server.new_card();
+    qp_address = server.new_qp_address();
     server.join(server.take_from_tcp());
   }
-  void answer() { server.send_by_tcp(server.upgrade(AnswerKind::answer, card)); }
+  void answer() { server.send_by_tcp(server.upgrade(AnswerKind::answer, qp_address)); }
   void take_request() {
     take_offer();
     answer();
@@ -42,14 +42,14 @@ struct Call {
   Side client;
   Impostor server{client};
   Endpoint endpoint = server.attract();
-  Bytes card;
+  Bytes qp_address;
 };
 
 using IbWrongServer = OnAnyDevice;
-// On a real network, a damaged card could lead to another host.
+// On a real network, a damaged QP address could lead to another host.
 using IbWrongAnswer = OnModel;
 
-TEST_F(IbWrongAnswer, ADamagedCardLeadsToTcp) {
+TEST_F(IbWrongAnswer, ADamagedQpAddressLeadsToTcp) {
   using ib::QpAddress;
   model().set_behaviour({.retry_time = std::chrono::milliseconds(10)});
   std::vector<Damage> damages = plain_damages();
@@ -59,22 +59,22 @@ TEST_F(IbWrongAnswer, ADamagedCardLeadsToTcp) {
        {filling(offsetof(QpAddress, lid), 1, 77), "does not answer"},
        {filling(offsetof(QpAddress, mtu), 1, IBV_MTU_256), "does not answer"},
        {filling(offsetof(QpAddress, incoming), 4, 0xff), "does not answer"},
-       {filling(offsetof(QpAddress, page), 8, 0xff), "denies access to its own page"},
-       {filling(offsetof(QpAddress, page) + 8, 4, 0xff), "denies access to its own page"}});
+       {filling(offsetof(QpAddress, probe_page), 8, 0xff), "denies access to its own page"},
+       {filling(offsetof(QpAddress, probe_page) + 8, 4, 0xff), "denies access to its own page"}});
   for (const Damage& damage : damages) {
     Call call;
     call.take_offer();
-    damage.apply(call.card);
+    damage.apply(call.qp_address);
     call.answer();
     call.expect_tcp(damage.words);
   }
 }
 
-TEST_F(IbWrongAnswer, ACardThatLosesTheRequestFailsTheEndpoint) {
+TEST_F(IbWrongAnswer, AQpAddressThatLosesTheRequestFailsTheEndpoint) {
   model().set_behaviour({.retry_time = std::chrono::milliseconds(10)});
   Call call;
   call.take_offer();
-  filling(offsetof(ib::QpAddress, messages), 4, 0xff)(call.card);
+  filling(offsetof(ib::QpAddress, messages), 4, 0xff)(call.qp_address);
   call.answer();
   call.expect_error(Status::peer_failed, "does not answer");
 }
@@ -98,7 +98,7 @@ TEST_F(IbWrongServer, AnAnswerOfAnotherKindIsNotTaken) {
   for (const AnswerKind kind : {AnswerKind{0}, AnswerKind::offer, AnswerKind{5}}) {
     Call call;
     call.take_offer();
-    call.server.send_by_tcp(call.server.upgrade(kind, call.card));
+    call.server.send_by_tcp(call.server.upgrade(kind, call.qp_address));
     call.expect_error(Status::protocol_error, "does not follow Keel's handshake");
   }
 }
@@ -120,7 +120,7 @@ TEST_F(IbWrongServer, APacketOutOfTurnIsAnError) {
       },
       [](Call& call, Impostor& me) {
         call.take_request();
-        me.send_by_verbs(me.upgrade(AnswerKind::answer, call.card));
+        me.send_by_verbs(me.upgrade(AnswerKind::answer, call.qp_address));
       }};
   for (const auto& misstep : missteps) {
     Call call;
@@ -129,13 +129,13 @@ TEST_F(IbWrongServer, APacketOutOfTurnIsAnError) {
   }
 }
 
-TEST_F(IbWrongServer, NoMessageComesByTheIntroducingConnection) {
+TEST_F(IbWrongServer, NoMessageComesByTheAuxiliaryConnection) {
   Call call(Settings{{"transports", "ib"}});
   call.take_request();
   call.server.send_by_tcp(call.server.accept());
   call.server.send_by_tcp(
       packet_of(detail::MessageHead{detail::PacketType::eager_tag, 0, 0, 0, 1, 0}));
-  call.expect_error(Status::protocol_error, "only introduces");
+  call.expect_error(Status::protocol_error, "auxiliary TCP connection");
   EXPECT_FALSE(call.client->probe({.tag = 1})->has_value());
 }
 

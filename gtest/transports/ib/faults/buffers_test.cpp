@@ -1,4 +1,4 @@
-// A buffer that has been given back in mid-transfer is the caller's, and what was sent arrives.
+// A buffer whose operation was aborted in mid-transfer is not touched again, and sent data arrives.
 #include "transports/ib/faults/flow.hpp"
 
 namespace keel::test {
@@ -6,7 +6,7 @@ namespace {
 
 class IbBuffers : public IbRig {
  protected:
-  // The quitter reuses its buffers at once, while its peer and the device go on.
+  // The side that aborts reuses its buffers at once, while its peer and the NIC go on.
   void abandon(std::span<const Path> paths, const std::function<void(const End&)>& quit) {
     for (const Path path : paths) {
       for (const bool is_near : {true, false}) {
@@ -28,7 +28,7 @@ class IbBuffers : public IbRig {
     }
   }
 
-  // Fewer than a first window, so the lane takes them all.
+  // These are fewer than the first credit window, so the lane takes them all.
   void expect_delivery_despite(const std::function<void(const End&)>& quit) {
     constexpr Tag count = 48;
     const auto [near, far] = connect_new_sides();
@@ -65,8 +65,8 @@ TEST_F(IbBuffers, AreLeftAloneAfterAHardDeadline) {
   });
 }
 
-// Its registration outlives the loan, so only the end of the queue pair stops the read.
-TEST_F(IbBuffers, AParkedSendFromARegionIsNotReadOnceItIsBack) {
+// A region's MR outlives the send, so only destroying the QP stops the peer's read.
+TEST_F(IbBuffers, AnAbortedSendFromARegionIsNotReadOnceItIsBack) {
   const auto [near, far] = connect_new_sides({{"peer_timeout", "5s"}});
   Bytes& payload = near.side->keep(pattern(large_bytes, 1));
   (void)near->register_memory(payload).value();

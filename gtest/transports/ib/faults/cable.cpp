@@ -1,4 +1,4 @@
-// Cuts and mends the link of the second device.
+// Cuts and mends the link of the second NIC.
 #include "transports/ib/faults/cable.hpp"
 
 #include <gtest/gtest.h>

@@ -1,4 +1,4 @@
-// The network between the two devices, where a test may cut it: on the model, and in the guest of
+// The network between the two NICs, where a test may cut it: on the model, and in the guest of
 // contrib/soft-roce. A host's own interfaces are never touched.
 #pragma once
 
@@ -12,7 +12,7 @@ class Outage {
  public:
   enum class Kind {
     port_down,
-    packets_lost,  // which neither device is told
+    packets_lost,  // which neither NIC is told
   };
 
   explicit Outage(Kind kind = Kind::port_down);

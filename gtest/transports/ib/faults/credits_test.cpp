@@ -1,18 +1,18 @@
-// Senders never overrun a receiver, and spend as little of the device as they can.
+// Senders never overrun a receiver, and use as few doorbells and completions as they can.
 #include <algorithm>
 #include <deque>
 #include <random>
 #include <thread>
 
+#include "transports/ib/credit_window.hpp"
 #include "transports/ib/faults/flow.hpp"
-#include "transports/ib/window.hpp"
 
 namespace keel::test {
 namespace {
 
-using detail::ib::Window;
+using detail::ib::CreditWindow;
 using IbCredits = IbRig;
-using IbEconomy = IbModelRig;
+using IbResources = IbModelRig;
 
 // Two windows, and what is on its way between them.
 class Exchange {
@@ -37,7 +37,8 @@ class Exchange {
     back_.pop_front();
   }
   void enlarge() {
-    window_.enlarge(std::min<std::uint16_t>(window_.size(), Window::most_size - window_.size()));
+    window_.enlarge(
+        std::min<std::uint16_t>(window_.size(), CreditWindow::most_size - window_.size()));
   }
 
   [[nodiscard]] bool is_within_bounds() const {
@@ -58,7 +59,7 @@ class Exchange {
     back_.push_back({window_.take_credits(), true});
   }
 
-  Window window_;
+  CreditWindow window_;
   std::size_t credits_;
   std::deque<int> forth_;
   std::deque<Reply> back_;
@@ -67,7 +68,7 @@ class Exchange {
 TEST(IbWindow, AtMostOneGrantIsOnItsWayAndNoSenderIsStuck) {
   for (std::uint64_t seed = 0; seed < 200; ++seed) {
     std::mt19937_64 random(seed);
-    Exchange exchange(static_cast<std::uint16_t>(Window::least_size + random() % 16));
+    Exchange exchange(static_cast<std::uint16_t>(CreditWindow::least_size + random() % 16));
     const auto weight = [&](int most) { return static_cast<double>(random() % most); };
     std::discrete_distribution<int> choose{1 + weight(99), 1 + weight(99), 1 + weight(99),
                                            weight(2) * weight(30), weight(2) / 4};
@@ -81,7 +82,7 @@ TEST(IbWindow, AtMostOneGrantIsOnItsWayAndNoSenderIsStuck) {
   }
 }
 
-// The model takes receiver-not-ready for a violation.
+// The model records an RNR NAK as a violation.
 TEST_F(IbCredits, ManySendersDoNotOverrunAReceiverThatStandsStill) {
   constexpr Tag count = 200;
   Side& receiver = add_side({{"ib_receive_memory", "2MiB"}});
@@ -112,7 +113,7 @@ TEST_F(IbCredits, ManySendersDoNotOverrunAReceiverThatStandsStill) {
 }
 
 TEST_F(IbCredits, ASleepingSenderWakesForThem) {
-  // So long a timeout has no tick wake it in their place.
+  // With so long a timeout, only the credits can wake the sender, and no tick.
   const auto [near, far] = connect_new_sides({{"spin_time", "off"}, {"peer_timeout", "1h"}});
   Request last;
   for (Tag tag = 0; tag < 2000; ++tag) {
@@ -128,7 +129,7 @@ TEST_F(IbCredits, ASleepingSenderWakesForThem) {
   EXPECT_LT(Clock::now() - start, wait_limit);
 }
 
-TEST_F(IbEconomy, EndpointsShareTheBuffersThatThereAreOnceNothingMoreCanBePinned) {
+TEST_F(IbResources, EndpointsShareTheBuffersThatThereAreOnceNothingMoreCanBePinned) {
   std::vector<Link> links{connect_new_sides({{"log_level", "off"}})};
   while (links.size() < 4) links.push_back(connect(*links[0].near.side, *links[0].far.side));
   const verbs_model::Statistics before = model->statistics();
@@ -148,7 +149,7 @@ TEST_F(IbEconomy, EndpointsShareTheBuffersThatThereAreOnceNothingMoreCanBePinned
   EXPECT_EQ(model->statistics().registrations, before.registrations);
 }
 
-TEST_F(IbEconomy, SmallMessagesGoInlineAndFewAskForACompletion) {
+TEST_F(IbResources, SmallMessagesGoInlineAndFewAskForACompletion) {
   constexpr std::uint64_t count = 320;
   const auto [near, far] = connect_new_sides();
   const verbs_model::Statistics before = model->statistics();
@@ -161,12 +162,12 @@ TEST_F(IbEconomy, SmallMessagesGoInlineAndFewAskForACompletion) {
   EXPECT_LT(after.post_srq_recv_calls - before.post_srq_recv_calls, count / 8);
 }
 
-TEST_F(IbEconomy, LongTransfersArePostedInBatches) {
+TEST_F(IbResources, LongTransfersArePostedInBatches) {
   const Link link = connect_new_sides({{"ib_pin_threshold", "1GiB"}});
   for (const Path path : {Path::stream, Path::put, Path::get}) {
     const verbs_model::Statistics before = model->statistics();
     const Flow flow(link, path, 4 * long_bytes);
-    // As with a device that is quicker than its caller, several requests end at once.
+    // As with a NIC that is quicker than its caller, several requests end at once.
     drive_until([&] { return model->settle(), flow.is_over(); });
     flow.expect_truth();
     const verbs_model::Statistics after = model->statistics();

@@ -1,4 +1,4 @@
-// A key that the peer's device denies fails its own operation, and nothing else.
+// A key that the peer's NIC denies fails its own operation, and nothing else.
 #include <algorithm>
 #include <set>
 
@@ -107,7 +107,7 @@ TEST_F(IbDenial, AStaleKeyDoesNotReachTheRegionThatHasItsNumberAndItsMemory) {
       }};
   for (const auto& access : accesses) {
     detail::KeyFields stale = detail::KeyAccess::fields(far.side->stale_key(memory));
-    // As if the device had handed the number out again, which the model does by itself.
+    // As if the NIC had handed the number out again, which the model does by itself.
     stale.device.key = detail::KeyAccess::fields(far.side->open(memory)).device.key;
     EXPECT_EQ(await(near, access(near, detail::KeyAccess::make(stale))), Status::invalid_key);
   }
@@ -115,7 +115,7 @@ TEST_F(IbDenial, AStaleKeyDoesNotReachTheRegionThatHasItsNumberAndItsMemory) {
   EXPECT_TRUE(is_pattern(buffer, 1));
 }
 
-// The kernel may take a dying process's regions away before its queue pairs.
+// The kernel may take a dying process's regions away before its QPs.
 TEST_F(IbDenial, ByAPeerThatIsDyingIsReportedAsItsDeath) {
   const auto [near, far] = connect_new_sides();
   const RemoteKey key = far.side->stale_key(far.side->keep(Bytes(8)));
@@ -152,7 +152,7 @@ TEST_F(IbDenial, ALargePutWhoseSignalsRegionHasGoneWritesNothing) {
 
 class IbDeregistering : public IbRig {
  protected:
-  // Returns the status of the access, which an atomic follows. A real device may have been too
+  // Returns the status of the access, which an atomic follows. A real NIC may have been too
   // quick to be cut short.
   Status cut_short(Path path) {
     constexpr std::size_t size_bytes = 4 * long_bytes;

@@ -1,4 +1,4 @@
-// Queue pairs in error, failed requests and asynchronous events end what they must, and no more.
+// QPs in error, failed requests and asynchronous events end what they must, and no more.
 #include <algorithm>
 
 #include "transports/ib/faults/flow.hpp"
@@ -7,7 +7,7 @@
 namespace keel::test {
 namespace {
 
-// The parameter counts through the client's queue pairs, and then the server's.
+// The parameter counts through the client's QPs, and then the server's.
 class IbQueuePairInError : public IbRig, public testing::WithParamInterface<std::size_t> {
  protected:
   void connect_both() {
@@ -19,7 +19,7 @@ class IbQueuePairInError : public IbRig, public testing::WithParamInterface<std:
     bystander_ = connect(*link_.near.side, *link_.far.side);
   }
 
-  // The later flows find a queue pair that was not in use, or whose work was done.
+  // The later flows find a QP that was not in use, or whose work was done.
   void expect_only_it_fails(std::vector<Flow> flows) {
     for (const Flow& flow : start_flows(link_, large_bytes)) flows.push_back(flow);
     expect_failure(*this, link_, flows);
@@ -152,7 +152,7 @@ TEST_F(IbDevice, OnceItHasFailedNewEndpointsUseTcpAndSayWhy) {
     expect_tcp_because(*link.far.side, *link.near.side, "at the peer, the device model0:1");
     for (const Flow& flow : flows) flow.expect_untouched();
     release(link);
-    // Such a device does not say when it has given its receive buffers back, so this is no rest.
+    // Such a NIC raises no LAST_WQE_REACHED event, so its QPs may still be draining here.
     EXPECT_EQ(link.near.side->count("requests"), 0U);
     finish();
   }

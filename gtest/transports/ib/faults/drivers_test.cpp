@@ -1,4 +1,4 @@
-// Where the drivers of real devices differ from the usual.
+// Where the drivers of real NICs differ from the usual.
 #include "mem/key.hpp"
 #include "transports/ib/faults/flow.hpp"
 

@@ -1,4 +1,4 @@
-// Starts and judges flows.
+// Starts flows, and checks their outcomes.
 #include "transports/ib/faults/flow.hpp"
 
 #include <algorithm>
@@ -34,7 +34,7 @@ Flow::Flow(const Link& link, Path path, std::size_t size_bytes)
     first_ = &from.watch(near->put(near.endpoint, to.open(destination_), 0, source_));
     last_ = &from.watch(near->flush(near.endpoint));
   } else {
-    // Only contiguous memory is lent.
+    // Only a contiguous payload is registered for the peer to read.
     const std::size_t cut = path == Path::read ? 0 : size_bytes / 2;
     const std::array<ConstBytes, 2> pieces{source_.first(cut), source_.subspan(cut)};
     last_ = &to.watch(far->receive({.tag = tag_, .source = far.endpoint}, destination_));

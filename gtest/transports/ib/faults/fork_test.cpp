@@ -26,7 +26,7 @@ class IbFork : public IbModelRig {
   void SetUp() override {
     IbModelRig::SetUp();
     if (IsSkipped()) return;
-    model->reset();  // looking for a device has registered memory
+    model->reset();  // looking for a NIC has registered memory
     model->set_behaviour({.copy_on_fork = false});
   }
 };

@@ -1,4 +1,4 @@
-// Fences and flushes order random accesses, whether they go by the device or by packets.
+// Fences and flushes order random accesses, whether they go by the NIC or by packets.
 #include <algorithm>
 #include <cstring>
 #include <random>

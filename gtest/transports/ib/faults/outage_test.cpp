@@ -98,7 +98,7 @@ TEST_F(IbOutage, APeerThatIsNotDrivenIsNotAccusedAndProbesEndNoWait) {
   for (Tag tag = 0; tag < count; ++tag)
     full.near.side->watch(worker.send(full.near.endpoint, tag, {}));
   const Flow offered(full, Path::read, large_bytes);
-  // What follows a denial waits for the peer's program, which has to renew a queue pair.
+  // What follows a denial waits for the peer's program, which has to renew a QP.
   const RemoteKey stale = full.far.side->stale_key(full.far.side->keep(blank(8)));
   full.near.side->watch(worker.get(full.near.endpoint, stale, 0, full.near.side->keep(blank(8))));
   const Flow behind(full, Path::get, kib);
@@ -107,7 +107,7 @@ TEST_F(IbOutage, APeerThatIsNotDrivenIsNotAccusedAndProbesEndNoWait) {
   const std::uint64_t before = model != nullptr ? model->statistics().requests_posted : 0;
   EXPECT_EQ(worker.wait(least_timeout), Status::timed_out);
   EXPECT_TRUE(model == nullptr || model->statistics().requests_posted > before);
-  // Nor does the peer take its own absence for silence.
+  // Nor does the peer time out because it has not called `progress` itself.
   await_flows(*this, std::array{offered, behind});
   offered.expect_truth();
   behind.expect_truth();

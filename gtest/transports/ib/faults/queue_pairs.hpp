@@ -1,4 +1,4 @@
-// The queue pairs that Keel has made, on the model or on real verbs.
+// The QPs that Keel has made, on the model or on real verbs.
 #pragma once
 
 #include <infiniband/verbs.h>
@@ -7,7 +7,7 @@
 
 namespace keel::test {
 
-/// A lane's queue pairs, in the order in which it makes them. A client makes its lane first.
+/// A lane's QPs, in the order in which it makes them. A client makes its lane first.
 enum class Duty { messages, outgoing, incoming };
 inline constexpr std::size_t pairs_per_lane = 3;
 

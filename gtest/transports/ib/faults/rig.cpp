@@ -4,28 +4,14 @@
 #include <poll.h>
 
 #include <algorithm>
-#include <filesystem>
 #include <stdexcept>
 
 #include "keel/diagnostics.hpp"
+#include "support/resources.hpp"
 #include "transports/ib/faults/cable.hpp"
 #include "transports/ib/faults/queue_pairs.hpp"
 
 namespace keel::test {
-namespace {
-
-std::size_t count_descriptors() {
-  return std::ranges::distance(std::filesystem::directory_iterator("/proc/self/fd"));
-}
-
-bool has_device() {
-  static const bool has_one = std::ranges::any_of(
-      transports(Context::create({{"transports", "ib,tcp"}}).value()),
-      [](const TransportInfo& each) { return each.name == "ib" && each.usable; });
-  return has_one;
-}
-
-}  // namespace
 
 std::string device_name(int index) {
   if (model != nullptr) return "model" + std::to_string(index);
@@ -63,7 +49,8 @@ void Side::destroy() {
 
 void IbRig::SetUp() {
   if (model != nullptr) model->reset();
-  KEEL_SKIP_WITHOUT(has_device(), "an RDMA device, or the model of one");
+  static const bool has_nic = has_rdma_nic();
+  KEEL_SKIP_WITHOUT(has_nic, "an RDMA device, or the model of one");
   descriptor_count_ = count_descriptors();
 }
 
@@ -73,7 +60,7 @@ void IbModelRig::SetUp() {
 }
 
 Side& IbRig::add_side(const Settings& settings) {
-  // No test but those of silence may depend on how long it takes.
+  // The timeout is long, since only the tests of timeouts may depend on their speed.
   Settings all{{"transports", "ib,tcp"}, {"tcp_interfaces", "lo"}, {"peer_timeout", "20s"}};
   const std::string device = device_name(sides_.empty() ? 0 : 1);
   if (!device.empty()) all.push_back({"ib_devices", device});
@@ -120,7 +107,7 @@ void IbRig::drive_until(const std::function<bool()>& condition) {
       is_busy |= side.worker.progress() > 0 || !side.worker.arm();
       sleepers.push_back({side.worker.descriptor(), POLLIN, 0});
     }
-    // Only briefly, since a condition may be one of the device or of the clock.
+    // The sleep is short, since a condition may depend on the model's state or on the clock.
     if (!is_busy && !condition()) poll(sleepers.data(), sleepers.size(), 2);
     if (Clock::now() < limit) continue;
     std::string report = "the wait does not end\n";

@@ -23,7 +23,7 @@ inline constexpr Duration wait_limit = 30s;
 /// Null on real verbs.
 inline verbs_model::Control* const model = verbs_model::find();
 
-/// One of two devices, where it is known that there are two; else whichever Keel chooses.
+/// One of two NICs, where it is known that there are two; else whichever Keel chooses.
 [[nodiscard]] std::string device_name(int index);
 
 /// What a completion handler has been told, and how often.
@@ -74,7 +74,7 @@ struct Link {
 
 class IbRig : public testing::Test {
  public:
-  /// The first side has the first device, and all others the second.
+  /// The first side has the first NIC, and all others the second.
   Side& add_side(const Settings& settings = {});
   /// If it fails, the far end has no endpoint.
   Link try_connect(Side& client, Side& server);
@@ -82,7 +82,7 @@ class IbRig : public testing::Test {
   Link connect(Side& client, Side& server);
   Link connect_new_sides(const Settings& settings = {});
 
-  /// Drives all sides, and throws once its patience is over.
+  /// Drives all sides until `condition` holds, and throws after `wait_limit`.
   void drive_until(const std::function<bool()>& condition);
   void drive_for(Duration time);
   Status await(const Outcome& outcome);
@@ -90,7 +90,7 @@ class IbRig : public testing::Test {
 
   /// Closes both ends by force, which releases them.
   void release(const Link& link);
-  /// No side has a request, an endpoint, a message or a queue pair left.
+  /// No side has a request, an endpoint, a message or a QP left.
   void expect_rest();
   /// Destroys all sides, and checks that each request has ended once, and that nothing is left.
   void finish();
@@ -104,7 +104,7 @@ class IbRig : public testing::Test {
   std::size_t descriptor_count_ = 0;
 };
 
-/// For tests that control the device.
+/// For tests that control the NIC.
 class IbModelRig : public IbRig {
  protected:
   void SetUp() override;

@@ -10,7 +10,7 @@ using verbs_model::Verb;
 
 class IbSweep : public IbModelRig {
  protected:
-  // Goes on until a life ends before the fault has struck. Polls are too many to try each.
+  // Repeats until a run ends before its fault has struck. Polls are too many to fail each one.
   void sweep(const std::function<void(std::uint64_t)>& inject, bool skips = false) {
     std::uint64_t nth = 1;
     for (bool has_fired = true; has_fired && !HasFailure(); nth += skips ? 1 + nth / 8 : 1) {

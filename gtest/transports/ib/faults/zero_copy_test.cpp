@@ -1,4 +1,4 @@
-// The device moves the caller's bytes itself, within its limits, and from no stale registration.
+// The NIC moves the caller's bytes itself, within its limits, and from no stale registration.
 #include <sys/mman.h>
 
 #include <cstring>
@@ -9,7 +9,7 @@
 namespace keel::test {
 namespace {
 
-// Less than any payload that could have gone unnoticed.
+// The sends of a zero-copy transfer stay below this, which no copied payload would.
 constexpr std::size_t chatter_bytes = 2 * kib;
 
 std::uint64_t word_in(ConstBytes bytes) {
@@ -71,7 +71,7 @@ class IbZeroCopy : public IbRig {
     expect_no_payload_sent(link);
   }
 
-  // Returns how many of three atomics the device has done.
+  // Returns how many of three atomics the NIC has done.
   std::uint64_t apply_atomics() {
     const auto [near, far] = connect_new_sides();
     Bytes& word = far.side->keep(Bytes(8));

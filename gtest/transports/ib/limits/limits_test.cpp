@@ -46,7 +46,7 @@ using test::AllocationFault;
 constexpr std::size_t payload_bytes = std::size_t{256} * 1024;
 
 // Stands in for the TCP lane. It takes a renewal, and keeps it for the test to pass on.
-struct Introducer final : Lane {
+struct AuxiliaryLane final : Lane {
   bool try_send(ConstBytes head, Pieces /*payload*/, std::size_t /*frame_bytes*/) override {
     std::ranges::copy(head, frame.emplace().begin());
     return true;
@@ -56,7 +56,7 @@ struct Introducer final : Lane {
   [[nodiscard]] std::string_view transport_name() const override { return "test"; }
   [[nodiscard]] std::string remote() const override { return {}; }
   [[nodiscard]] LaneCapabilities capabilities() const override { return {}; }
-  void take_from(Introducer& other) {
+  void take_from(AuxiliaryLane& other) {
     const auto taken = std::exchange(other.frame, std::nullopt);
     if (taken && !is_closed) sink().on_frame(*taken);
   }
@@ -82,15 +82,15 @@ struct Nic final : LaneSink {  // NOLINT(*-virtual-class-destructor): it is fina
     lane->set_sink(*this);
     return true;
   }
-  [[nodiscard]] Bytes card() const {
+  [[nodiscard]] Bytes qp_address() const {
     return AllocationFault::suspended([&] { return lane->qp_address(); });
   }
 
   Config config;
   std::unique_ptr<Reactor> reactor = Reactor::create(config).value();
   std::unique_ptr<Transport> transport = ib::make_transport(*reactor);
-  std::unique_ptr<Introducer> unkept = std::make_unique<Introducer>();
-  Introducer& introducer = *unkept;
+  std::unique_ptr<AuxiliaryLane> unkept = std::make_unique<AuxiliaryLane>();
+  AuxiliaryLane& auxiliary = *unkept;
   std::unique_ptr<Lane> lane;
   bool is_writable = false;
   int frames = 0;
@@ -104,8 +104,8 @@ class Conversation {
  public:
   bool connect() {
     if (!near_.adopt(near_.transport->offer_upgrade({}))) return false;
-    if (!far_.adopt(far_.transport->answer_upgrade({}, near_.card()))) return false;
-    if (const auto error = near_.lane->connect_to(far_.card()))
+    if (!far_.adopt(far_.transport->answer_upgrade({}, near_.qp_address()))) return false;
+    if (const auto error = near_.lane->connect_to(far_.qp_address()))
       return near_.failure = error->status, false;
     if (!await([&] { return near_.is_writable; })) return false;
     for (Nic* nic : {&near_, &far_}) nic->lane->keep_auxiliary(std::move(nic->unkept));
@@ -117,11 +117,11 @@ class Conversation {
     EXPECT_TRUE(near_.lane->try_send(head, {}, head.size()));
     if (!await([&] { return far_.frames == 1; })) return false;
     near_.transport->add_region(Region{1}, target_, {});
-    const Rkey loan = far_.lane->register_payload(1, source_);
-    if (!loan) return true;  // it would be streamed
+    const Rkey rkey = far_.lane->register_payload(1, source_);
+    if (!rkey) return true;  // it would be streamed
     Cursor into;
     into.assign(MutableBytes(target_));
-    near_.lane->start({.kind = Transfer::Kind::read, .id = 1, .remote = loan}, into);
+    near_.lane->start({.kind = Transfer::Kind::read, .id = 1, .remote = rkey}, into);
     if (!await([&] { return near_.done == 1; })) return false;
     EXPECT_TRUE(target_ == source_);
     return true;
@@ -146,8 +146,8 @@ class Conversation {
       if (condition()) return true;
       near_.reactor->poll();
       far_.reactor->poll();
-      near_.introducer.take_from(far_.introducer);
-      far_.introducer.take_from(near_.introducer);
+      near_.auxiliary.take_from(far_.auxiliary);
+      far_.auxiliary.take_from(near_.auxiliary);
     }
     return false;
   }
@@ -185,6 +185,26 @@ TEST_F(IbLimits, WhicheverAllocationFailsALaneWorksOrSaysSoAndLeavesNothing) {
     return !HasFailure();
   });
   EXPECT_GT(struck, 100U);
+}
+
+TEST_F(IbLimits, TheNicsAreListedOnceUnlessALimitPreventsIt) {
+  const Nic nic("model0");
+  model_->fail_call(verbs_model::Verb::get_device_list, 1, EMFILE);
+  EXPECT_EQ(nic.transport->why_unavailable().value().status, Status::limit_reached);
+  EXPECT_FALSE(nic.transport->why_unavailable());
+  model_->fail_call(verbs_model::Verb::get_device_list, 1, EMFILE);
+  EXPECT_FALSE(nic.transport->why_unavailable());
+  EXPECT_TRUE(model_->fault_pending());
+}
+
+TEST_F(IbLimits, AHostWithoutANicSpendsNoMemoryOnRegions) {
+  model_->set_devices({});
+  const Nic nic("model0");
+  Bytes memory(payload_bytes);
+  nic.transport->add_region(Region{1}, memory, {});
+  AllocationFault shortage(0, AllocationFault::Kind::single);
+  shortage.during([&] { nic.transport->add_region(Region{2}, memory, {}); });
+  EXPECT_FALSE(shortage.has_fired());
 }
 
 TEST_F(IbLimits, NoDescriptorOfLibibverbsTakesAStandardStreamsNumber) {

@@ -1,7 +1,7 @@
-// A worker's completion queues, and the completions that have been polled but not handled.
+// A worker's CQs, and the completions that have been polled but not yet handled.
 //
-// A queue that overruns is lost for good, and not every device can resize one. So each lane
-// reserves room for all that it can have under way, and a larger queue is added when none has any.
+// A CQ that overruns is lost for good, and not every NIC can resize one. So each lane reserves an
+// entry for each of its outstanding WRs. If no CQ has that room, a larger one is added.
 #pragma once
 
 #include <cstddef>
@@ -11,23 +11,23 @@
 #include <vector>
 
 #include "base/non_movable.hpp"
-#include "transports/ib/adapter.hpp"
+#include "transports/ib/nic.hpp"
 
 namespace keel::detail::ib {
 
-class Completions : NonMovable {
+class CqSet : NonMovable {
  public:
-  explicit Completions(const Adapter& adapter) : adapter_(adapter) {}
+  explicit CqSet(const Nic& nic) : nic_(nic) {}
 
   [[nodiscard]] std::optional<Error> open();
-  /// Becomes readable after `arm`, when a completion is added.
+  /// The completion channel. After `arm`, it becomes readable when a completion arrives.
   [[nodiscard]] int descriptor() const noexcept { return channel_->fd; }
 
   Result<ibv_cq*> reserve(int entries);
-  void release(const ibv_cq* queue, int entries) noexcept;
+  void release(const ibv_cq* cq, int entries) noexcept;
 
-  /// Polls a batch from each queue. True if there may be more. It may drop from `waiting` the
-  /// completions that have been zeroed.
+  /// Polls a batch from each CQ into `waiting`, from which it may drop the entries that have been
+  /// zeroed. True if a CQ may hold more.
   bool collect();
   void collect_all() {
     while (collect()) continue;
@@ -39,13 +39,13 @@ class Completions : NonMovable {
   ibv_wc take() noexcept { return collected_[first_++]; }
 
   void arm();
-  /// Reads what has made the descriptor readable.
-  void take_notices();
-  /// Whether the device has failed to poll or to arm a queue.
+  /// Reads and acknowledges the events of the completion channel.
+  void read_cq_events();
+  /// Whether polling or arming a CQ has failed.
   [[nodiscard]] bool is_broken() const noexcept { return is_broken_; }
 
  private:
-  struct Queue {
+  struct Cq {
     Owned<ibv_cq> handle;
     int capacity = 0;
     int reserved = 0;
@@ -54,9 +54,9 @@ class Completions : NonMovable {
 
   [[nodiscard]] bool make_room() noexcept;
 
-  const Adapter& adapter_;
+  const Nic& nic_;
   Owned<ibv_comp_channel> channel_;
-  std::vector<Queue> queues_;
+  std::vector<Cq> cqs_;
   std::vector<ibv_wc> collected_;  // has the capacity for all that is reserved
   std::size_t reserved_ = 0;
   std::size_t first_ = 0;

@@ -1,4 +1,4 @@
-// Registered buffers of one size, through which messages and small transfers are copied.
+// Bounce buffers: registered buffers of one size, for sends, receives and small RDMA transfers.
 #pragma once
 
 #include <cstddef>
@@ -16,21 +16,18 @@ namespace keel::detail::ib {
 /// Zeroed, registered memory of Keel's own, which a forked child does not share.
 class PinnedPages : NonMovable {
  public:
-  static Result<std::unique_ptr<PinnedPages>> create(ibv_pd& domain, std::size_t size_bytes,
-                                                     unsigned access);
   ~PinnedPages();
 
+  [[nodiscard]] std::optional<Error> open(ibv_pd& domain, std::size_t size_bytes, unsigned access);
   [[nodiscard]] MutableBytes bytes() const noexcept { return bytes_; }
   [[nodiscard]] const ibv_mr& registration() const noexcept { return *registration_; }
 
  private:
-  PinnedPages() = default;
-
   MutableBytes bytes_;
   Owned<ibv_mr> registration_;
 };
 
-struct Slot {
+struct BounceBuffer {
   std::byte* data;
   std::uint32_t key;
 
@@ -39,34 +36,32 @@ struct Slot {
   }
 };
 
-/// It grows on demand, and keeps its memory.
-class SlotPool : NonMovable {
+/// A pool that grows on demand, and never shrinks.
+class BouncePool : NonMovable {
  public:
-  explicit SlotPool(ibv_pd& domain) : domain_(domain) {}
+  explicit BouncePool(ibv_pd& domain) : domain_(domain) {}
 
   [[nodiscard]] std::optional<Error> grow() noexcept;
   [[nodiscard]] bool has_free() const noexcept { return !free_.empty(); }
-  /// One must be free.
-  [[nodiscard]] Slot& take() noexcept {
-    Slot* slot = free_.back();
+  /// `has_free` must be true.
+  [[nodiscard]] BounceBuffer& take() noexcept {
+    BounceBuffer* bounce = free_.back();
     free_.pop_back();
-    return *slot;
+    return *bounce;
   }
-  void give_back(Slot& slot) noexcept { free_.push_back(&slot); }
+  void give_back(BounceBuffer& bounce) noexcept { free_.push_back(&bounce); }
 
  private:
-  static constexpr std::size_t slots_per_block = 32;
+  static constexpr std::size_t buffers_per_block = 32;
 
   struct Block {
-    std::unique_ptr<PinnedPages> pages;
-    std::array<Slot, slots_per_block> slots{};
+    PinnedPages pages;
+    std::array<BounceBuffer, buffers_per_block> buffers{};
   };
-
-  [[nodiscard]] std::optional<Error> add_block();
 
   ibv_pd& domain_;
   std::vector<std::unique_ptr<Block>> blocks_;
-  std::vector<Slot*> free_;  // has room for all
+  std::vector<BounceBuffer*> free_;  // has the capacity for every buffer
 };
 
 }  // namespace keel::detail::ib

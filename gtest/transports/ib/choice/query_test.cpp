@@ -4,11 +4,11 @@
 namespace keel::test {
 namespace {
 
-class IbSurvey : public OnModel {
+class IbQuery : public OnModel {
  protected:
-  // The survey and an endpoint give the same reason.
+  // `keel::transports` and an endpoint give the same reason.
   static void expect_unusable(const Host& host, std::initializer_list<std::string_view> words) {
-    const TransportInfo ib = survey_of(host);
+    const TransportInfo ib = query_of(host);
     EXPECT_FALSE(ib.usable) << ib.reason;
     Side client(host);
     Side server(infiniband_host(9));
@@ -21,13 +21,13 @@ class IbSurvey : public OnModel {
   }
 };
 
-TEST_F(IbSurvey, ListsEachPortAndNamesTheOneThatAWorkerTakes) {
+TEST_F(IbQuery, ListsEachPortAndNamesTheOneThatAWorkerTakes) {
   Devices devices{verbs_model::infiniband_device("unplugged", 1),
                   verbs_model::roce_device("ethernet", 2),
                   verbs_model::infiniband_device("fabric", 3)};
   devices[0].ports[0].state = IBV_PORT_DOWN;
   devices[2].numa_node = 5;
-  const TransportInfo ib = survey_of({devices});
+  const TransportInfo ib = query_of({devices});
   EXPECT_TRUE(ib.usable);
   EXPECT_TRUE(says(ib.reason, "takes fabric:1"));
   std::vector<std::string> rows;
@@ -41,13 +41,12 @@ TEST_F(IbSurvey, ListsEachPortAndNamesTheOneThatAWorkerTakes) {
   EXPECT_EQ(model().statistics().requests_posted, 0U);
 }
 
-TEST_F(IbSurvey, ShowsTheOverrides) {
-  const TransportInfo ib =
-      survey_of(with(roce_host(1), {{"ib_gid_index", "0"}, {"ib_mtu", "256"}}));
+TEST_F(IbQuery, ShowsTheOverrides) {
+  const TransportInfo ib = query_of(with(roce_host(1), {{"ib_gid_index", "0"}, {"ib_mtu", "256"}}));
   EXPECT_EQ(ib.devices.at(0).reason, "RoCE v1 fe80::1 at GID index 0, MTU 256");
 }
 
-TEST_F(IbSurvey, AWrongSettingIsNamedWithWhatThereIs) {
+TEST_F(IbQuery, AWrongSettingIsNamedWithWhatThereIs) {
   expect_unusable(with(infiniband_host(1), {{"transports", "tcp"}}), {"the setting transports"});
   expect_unusable(with(infiniband_host(1), {{"ib_devices", "mlx5_0,IB0"}}),
                   {"ib0: the setting ib_devices is 'mlx5_0,IB0'"});
@@ -59,7 +58,7 @@ TEST_F(IbSurvey, AWrongSettingIsNamedWithWhatThereIs) {
   }
 }
 
-TEST_F(IbSurvey, AHostThatCannotMakeALaneIsNotCalledUsable) {
+TEST_F(IbQuery, AHostThatCannotMakeALaneIsNotCalledUsable) {
   using verbs_model::Device;
   expect_unusable({Devices()}, {"this host has no RDMA device"});
   expect_unusable(infiniband_host(1, [](Device& each) { each.ports.clear(); }), {"no RDMA port"});
@@ -72,7 +71,7 @@ TEST_F(IbSurvey, AHostThatCannotMakeALaneIsNotCalledUsable) {
   expect_unusable(infiniband_host(1, [](Device& each) { each.max_qp = 1; }), {"queue pair"});
 }
 
-TEST_F(IbSurvey, ADeviceThatCannotBeOpenedSaysSo) {
+TEST_F(IbQuery, ADeviceThatCannotBeOpenedSaysSo) {
   Host host = infiniband_host(1);
   host.before_each_call = [] { model().fail_call(verbs_model::Verb::open_device, 1, EACCES); };
   expect_unusable(host, {"check the rights of /dev/infiniband"});

@@ -1,5 +1,4 @@
-// A card of any bytes is refused with a reason, or else gives a path that this side's port can
-// take.
+// Any QP address is either refused with a reason, or gives a path that this port can use.
 #include <algorithm>
 #include <random>
 
@@ -9,7 +8,7 @@
 namespace keel::test {
 namespace {
 
-using IbCard = OnModel;
+using IbQpAddress = OnModel;
 
 Bytes mutated(Bytes bytes, std::mt19937& random) {
   for (auto changes = 1 + random() % 3; changes > 0 && !bytes.empty(); --changes) {
@@ -26,9 +25,9 @@ Bytes mutated(Bytes bytes, std::mt19937& random) {
   return bytes;
 }
 
-void expect_sound(const detail::ib::Path& path, const detail::ib::PortState& here) {
+void expect_valid(const detail::ib::Path& path, const detail::ib::PortState& here) {
   EXPECT_TRUE(path.mtu >= IBV_MTU_256 && path.mtu <= here.mtu);
-  EXPECT_GT(path.peer_reads, 0);
+  EXPECT_GT(path.peer_rd_atomic, 0);
   EXPECT_EQ(path.own_gid.network, path.peer_gid.network);
   EXPECT_EQ(path.own_gid.is_ipv4(), path.peer_gid.is_ipv4());
   EXPECT_EQ(std::ranges::count(here.gids, path.own_gid.index, &detail::ib::Gid::index), 1);
@@ -37,22 +36,25 @@ void expect_sound(const detail::ib::Path& path, const detail::ib::PortState& her
                                    : path.address.is_global == 1);
 }
 
-TEST_F(IbCard, MutationsAreRefusedOrGiveASoundPath) {
+TEST_F(IbQpAddress, MutationsAreRefusedOrGiveAValidPath) {
   namespace ib = detail::ib;
   std::mt19937 random(1);  // NOLINT(*-msc32-c,*-msc51-cpp): a failure must repeat
   const detail::Config config = *detail::make_config({});
   for (const Host& host : {infiniband_host(1), roce_host(1)}) {
     model().set_devices(*host.devices);
     const ib::PortState here = *ib::find_ports(config, 0)->at(0).state;
-    const Bytes whole = ib::pack_card(
-        {.mtu = IBV_MTU_2048, .reads = 1, .lid = here.lid, .credits = 4, .page = {4096, 1}},
-        here.gids);
+    const Bytes whole = ib::pack_qp_address({.mtu = IBV_MTU_2048,
+                                             .max_rd_atomic = 1,
+                                             .lid = here.lid,
+                                             .credits = 4,
+                                             .probe_page = {4096, 1}},
+                                            here.gids);
     int refused = 0;
     constexpr int rounds = 20'000;
     for (int round = 0; round < rounds && !HasFailure(); ++round) {
-      const auto peer = ib::parse_card(mutated(whole, random));
+      const auto peer = ib::parse_qp_address(mutated(whole, random));
       const auto path = peer ? ib::choose_path(config, 1, here, *peer) : peer.error();
-      if (path) expect_sound(*path, here);
+      if (path) expect_valid(*path, here);
       refused += path || path.error().message.empty() ? 0 : 1;
     }
     EXPECT_TRUE(refused > rounds / 20 && refused < rounds / 2) << refused;

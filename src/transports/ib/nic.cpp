@@ -1,5 +1,5 @@
-// Judges each port, and ranks them.
-#include "transports/ib/adapter.hpp"
+// Checks whether each port is usable, and ranks the ports.
+#include "transports/ib/nic.hpp"
 
 #include <arpa/inet.h>
 #include <fmt/format.h>
@@ -105,7 +105,7 @@ Result<std::vector<Pkey>> select_pkeys(ibv_context& context, std::uint8_t port,
   return unusable(reason);
 }
 
-// Both are coded as one bit each.
+// `active_width` and `active_speed` each have one bit set.
 unsigned gigabits_of(const ibv_port_attr& attributes) {
   constexpr std::array<unsigned, 8> lanes{1, 4, 8, 12, 2, 1, 1, 1};
   constexpr std::array<unsigned, 9> lane_gigabits{2, 4, 8, 10, 14, 25, 50, 100, 200};
@@ -113,8 +113,8 @@ unsigned gigabits_of(const ibv_port_attr& attributes) {
          lane_gigabits[std::countr_zero(attributes.active_speed)];
 }
 
-Result<PortState> examine_port(ibv_context& context, std::uint8_t port, const Config& config,
-                               const std::vector<Pkey>& known_pkeys = {}) {
+Result<PortState> query_port_state(ibv_context& context, std::uint8_t port, const Config& config,
+                                   const std::vector<Pkey>& known_pkeys = {}) {
   ibv_port_attr attributes{};
   if (const int code = ibv_query_port(&context, port, &attributes)) {
     return system_error("cannot query it", code);
@@ -156,23 +156,17 @@ int numa_node_of(const ibv_device& device) {
   return file >> node ? node : -1;
 }
 
-// mlx5 looks at its PCI atomics, and so reports IBV_ATOMIC_GLOB, only for the extended query.
-int query_device(ibv_context& context, ibv_device_attr& limits) {
-  ibv_device_attr_ex extended{};
-  const int code = ibv_query_device_ex(&context, nullptr, &extended);
-  limits = extended.orig_attr;
-  return code;
-}
-
 Result<std::shared_ptr<ibv_context>> open_device(ibv_device& device, ibv_device_attr& limits) {
   if (device.transport_type != IBV_TRANSPORT_IB) {
     return unusable("it is neither InfiniBand nor RoCE");
   }
   Owned<ibv_context> context(ibv_open_device(&device));
   if (!context) return system_error("cannot open it; check the rights of /dev/infiniband", errno);
-  if (const int code = query_device(*context, limits)) {
-    return system_error("cannot query it", code);
-  }
+  // mlx5 checks for PCI atomics, and so reports IBV_ATOMIC_GLOB, only in the extended query.
+  ibv_device_attr_ex extended{};
+  const int code = ibv_query_device_ex(context.get(), nullptr, &extended);
+  if (code != 0) return system_error("cannot query it", code);
+  limits = extended.orig_attr;
   if (limits.max_srq == 0) return unusable("it has no shared receive queue");
   if (limits.max_qp_rd_atom < 1 || limits.max_qp_init_rd_atom < 1) {
     return unusable("it has no RDMA read");
@@ -194,7 +188,7 @@ void add_ports(std::vector<FoundPort>& ports, ibv_device& device, const Config& 
     const bool is_allowed =
         config.ib_devices.empty() || is_named(config, name) || is_named(config, port_name);
     ports.push_back({*context, port_name, number, numa_node_of(device),
-                     is_allowed ? examine_port(**context, number, config) : left_out});
+                     is_allowed ? query_port_state(**context, number, config) : left_out, limits});
   }
 }
 
@@ -213,7 +207,7 @@ std::string to_string(const Gid& gid) {
   return fmt::format("RoCE v{} {}", gid.network == Network::roce_v1 ? 1 : 2, text.data());
 }
 
-std::optional<Error> lack_of_devices() {
+std::optional<Error> why_no_nic() {
   const auto list = list_devices();
   return list ? std::nullopt : std::optional(list.error());
 }
@@ -226,15 +220,15 @@ int current_numa_node() {
 Result<std::vector<FoundPort>> find_ports(const Config& config, int numa_node) {
   const auto list = list_devices();
   if (!list) return list.error();
-  // Before any device is opened: a driver may then take pages, after which it is too late.
+  // This must precede `ibv_open_device`, in which a driver may already pin pages.
   if (const auto pinnable = prepare_for_fork(); !pinnable) return pinnable.error();
   const StdioGuard guard;
   std::vector<FoundPort> ports;
   for (ibv_device** device = list->get(); *device != nullptr; ++device) {
     add_ports(ports, **device, config);
   }
-  // InfiniBand counts for more than nearness: a host's Ethernet port may be only for management,
-  // and the workers on all its nodes must meet on one network.
+  // InfiniBand ranks above NUMA locality: a host's Ethernet port may be only for management, and
+  // the workers on all its NUMA nodes must use the same network.
   const auto merit = [&](const FoundPort& port) {
     return std::tuple(port.state.ok(), port.state && port.state->is_infiniband(),
                       port.numa_node == numa_node, port.state ? port.state->gigabits : 0);
@@ -243,7 +237,7 @@ Result<std::vector<FoundPort>> find_ports(const Config& config, int numa_node) {
   return ports;
 }
 
-std::optional<Error> lack_of_ports(const std::vector<FoundPort>& ports) {
+std::optional<Error> why_no_port(const std::vector<FoundPort>& ports) {
   if (!ports.empty() && ports.front().state) return std::nullopt;
   Error error{Status::unreachable, "no RDMA port can be used"};
   for (const FoundPort& port : ports) {
@@ -253,32 +247,30 @@ std::optional<Error> lack_of_ports(const std::vector<FoundPort>& ports) {
   return error;
 }
 
-Result<Adapter> Adapter::open(const Config& config, int numa_node) {
+Result<Nic> Nic::open(const Config& config, int numa_node) {
   const auto ports = find_ports(config, numa_node);
   if (!ports) return ports.error();
-  if (auto error = lack_of_ports(*ports)) return *error;
+  if (auto error = why_no_port(*ports)) return *error;
   const Result<Pinnable> pinnable = prepare_for_fork();
   if (!pinnable) return pinnable.error();
   const FoundPort& best = ports->front();
-  Adapter adapter{.context = best.context,
-                  .name = best.name,
-                  .port = best.number,
-                  .pkeys = best.state->pkeys,
-                  .pinnable = *pinnable};
-  if (const int code = query_device(*adapter.context, adapter.limits)) {
-    return system_error("cannot query " + adapter.name, code);
-  }
-  adapter.domain.reset(ibv_alloc_pd(adapter.context.get()));
-  if (!adapter.domain) {
+  Nic nic{.context = best.context,
+          .limits = best.limits,
+          .name = best.name,
+          .port = best.number,
+          .pkeys = best.state->pkeys,
+          .pinnable = *pinnable};
+  nic.domain.reset(ibv_alloc_pd(nic.context.get()));
+  if (!nic.domain) {
     const int code = errno;
-    return verbs_error("cannot make a protection domain on " + adapter.name, code);
+    return verbs_error("cannot make a protection domain on " + nic.name, code);
   }
-  return adapter;
+  return nic;
 }
 
-Result<PortState> Adapter::examine(const Config& config) const {
+Result<PortState> Nic::query_state(const Config& config) const {
   const StdioGuard guard;  // libibverbs reads sysfs
-  Result<PortState> state = examine_port(*context, port, config, pkeys);
+  Result<PortState> state = query_port_state(*context, port, config, pkeys);
   if (state) return state;
   return make_error(state.status(), "{} cannot be used: {}", name, state.error().message);
 }

@@ -1,4 +1,4 @@
-// Finds the ports of this host's RDMA devices, and opens the best one for a worker.
+// Finds the ports of this host's RDMA NICs, and opens the best one for a worker.
 #pragma once
 
 #include <array>
@@ -15,12 +15,12 @@ namespace keel::detail::ib {
 
 enum class Network : std::uint8_t { infiniband = 1, roce_v1 = 2, roce_v2 = 3 };
 
-/// One of a port's addresses.
+/// An entry of a port's GID table, as it is sent to a peer.
 struct Gid {
   std::array<std::uint8_t, 16> bytes{};
   Network network{};
-  std::uint8_t index = 0;               // in its owner's table
-  std::uint8_t needs_global_route = 0;  // its port takes no packet by LID alone
+  std::uint8_t index = 0;               // in the GID table of its port
+  std::uint8_t needs_global_route = 0;  // its port needs a GRH on every packet
   std::uint8_t reserved = 0;
 
   [[nodiscard]] bool is_ipv4() const noexcept;
@@ -45,14 +45,14 @@ struct Pkey {
   [[nodiscard]] int partition() const noexcept { return key & ~full_member_bit; }
 };
 
-/// What an active port is like now. Its addresses may change while a worker lives.
+/// The present attributes of an active port. Its addresses may change while a worker lives.
 struct PortState {
   std::uint16_t lid = 0;
   ibv_mtu mtu{};
   std::uint32_t max_message_bytes = 0;
-  unsigned gigabits = 0;    // a second, roughly
-  std::vector<Gid> gids;    // the best first, and never none
-  std::vector<Pkey> pkeys;  // full memberships first, and never none
+  unsigned gigabits = 0;    // per second, roughly
+  std::vector<Gid> gids;    // the best first; never empty
+  std::vector<Pkey> pkeys;  // full memberships first; never empty
 
   [[nodiscard]] bool is_infiniband() const noexcept {
     return gids.front().network == Network::infiniband;
@@ -60,33 +60,34 @@ struct PortState {
 };
 
 struct FoundPort {
-  std::shared_ptr<ibv_context> context{};  // null if the device has not been opened
+  std::shared_ptr<ibv_context> context{};  // null if the NIC has not been opened
   std::string name;                        // such as "mlx5_0:1"
   std::uint8_t number = 0;
   int numa_node = -1;
   Result<PortState> state;  // or why the port cannot be used
+  ibv_device_attr limits{};
 };
 
-/// Why this host has no device, if that is so. It opens none.
-[[nodiscard]] std::optional<Error> lack_of_devices();
+/// An error if this host has no NIC. It opens none.
+[[nodiscard]] std::optional<Error> why_no_nic();
 /// The NUMA node on which the calling thread runs.
 [[nodiscard]] int current_numa_node();
-/// Every port of every device. Those that can be used come first, the best at the front.
+/// Lists every port of every NIC. Usable ports come first, with the best at the front.
 [[nodiscard]] Result<std::vector<FoundPort>> find_ports(const Config& config, int numa_node);
-/// Why none of those can be used, if that is so.
-[[nodiscard]] std::optional<Error> lack_of_ports(const std::vector<FoundPort>& ports);
+/// An error that gives each port's reason, if none of `ports` is usable.
+[[nodiscard]] std::optional<Error> why_no_port(const std::vector<FoundPort>& ports);
 
-/// The one port that a worker uses.
-struct Adapter {
-  static Result<Adapter> open(const Config& config, int numa_node);
+/// The one NIC port that a worker uses, with its protection domain.
+struct Nic {
+  static Result<Nic> open(const Config& config, int numa_node);
   /// Reading the P_Key table is slow, so it is read only if `pkeys` is empty.
-  [[nodiscard]] Result<PortState> examine(const Config& config) const;
+  [[nodiscard]] Result<PortState> query_state(const Config& config) const;
 
-  // What no verb tells, by the PCI vendor.
-  /// VMware's device knows a registration only by its real addresses.
-  [[nodiscard]] bool takes_device_addresses() const noexcept { return limits.vendor_id != 0x15ad; }
-  /// Broadcom's driver blames an error on the oldest request that has had no completion.
-  [[nodiscard]] bool names_failed_request() const noexcept { return limits.vendor_id != 0x14e4; }
+  // These quirks cannot be queried, so they are recognised by the PCI vendor ID.
+  /// VMware's NIC ignores the IOVA of an MR, and uses its virtual address.
+  [[nodiscard]] bool supports_iova() const noexcept { return limits.vendor_id != 0x15ad; }
+  /// Broadcom's driver reports an error on the oldest WR that has had no completion.
+  [[nodiscard]] bool reports_failed_wr() const noexcept { return limits.vendor_id != 0x14e4; }
 
   std::shared_ptr<ibv_context> context;
   Owned<ibv_pd> domain{};

@@ -1,18 +1,18 @@
-// The receiver's account of the messages that one peer may send.
+// Credit-based flow control: the receiver's count of the sends that one peer may post.
 #pragma once
 
 #include <cstdint>
 
 namespace keel::detail::ib {
 
-/// Credits return with any message. If none goes that way they return in a grant, which takes no
-/// credit. At most one grant is on its way, so one receive buffer beyond the window is enough.
-class Window {
+/// Credits return with any send to the peer. If there is none, they return in a *grant*, an empty
+/// send that takes no credit. At most one grant is in flight, so it needs one extra SRQ buffer.
+class CreditWindow {
  public:
   static constexpr std::uint16_t least_size = 4;
   static constexpr std::uint16_t most_size = 128;
 
-  explicit Window(std::uint16_t size = 0) noexcept : size_(size), granted_(size) {}
+  explicit CreditWindow(std::uint16_t size = 0) noexcept : size_(size), granted_(size) {}
 
   [[nodiscard]] std::uint16_t size() const noexcept { return size_; }
   void enlarge(std::uint16_t more) noexcept { size_ += more; }
@@ -32,7 +32,7 @@ class Window {
   [[nodiscard]] bool grant_is_due() const noexcept {
     return received_ > before_last_grant_ && granted_ - received_ <= size_ / 2U;
   }
-  /// It comes before the grant's `take_credits`.
+  /// Call it before the grant's `take_credits`.
   void note_grant() noexcept { before_last_grant_ = granted_; }
 
  private:

@@ -115,7 +115,7 @@ TEST_P(Gaspi, AGroupWhoseCommitWasAbandonedCanBeBuiltAgain) {
       EXPECT_EQ(gaspi_barrier(group, GASPI_BLOCK), GASPI_ERROR);
       EXPECT_OK(gaspi_group_delete(group));
     }
-    // The answer follows all that rank 0 has sent.
+    // The reply follows all that rank 0 has sent.
     meet();
     EXPECT_OK(gaspi_proc_ping(0, GASPI_BLOCK));
     if (rank != 2) group = build_group({0, 1, 2});

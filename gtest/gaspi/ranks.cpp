@@ -35,7 +35,7 @@ std::size_t count_in(const std::string& text, const std::string& part) {
   return count;
 }
 
-bool Gaspi::is_launched(unsigned ranks, unsigned casualties, int status) {
+bool Gaspi::is_launched(unsigned ranks, unsigned dead_ranks, int status) {
   if (std::getenv("GASPI_RANK") != nullptr) return true;
   const testing::TestInfo& test = *testing::UnitTest::GetInstance()->current_test_info();
   setenv("KEEL_TRANSPORTS", GetParam().c_str(), 1);
@@ -44,20 +44,20 @@ bool Gaspi::is_launched(unsigned ranks, unsigned casualties, int status) {
                                   test.test_suite_name() + '.' + test.name());
   unsetenv("KEEL_TRANSPORTS");
   EXPECT_EQ(job.finish(), status) << job.output();
-  EXPECT_EQ(count_in(job.output(), "[  PASSED  ] 1 test"), ranks - casualties) << job.output();
+  EXPECT_EQ(count_in(job.output(), "[  PASSED  ] 1 test"), ranks - dead_ranks) << job.output();
   // The launcher's status tells only of the first rank to fail.
   EXPECT_EQ(count_in(job.output(), "exited with status"), 0) << job.output();
   return false;
 }
 
-bool Gaspi::on_ranks(unsigned ranks, unsigned casualties, int status) {
-  if (!is_launched(ranks, casualties, status)) return false;
+bool Gaspi::on_ranks(unsigned ranks, unsigned dead_ranks, int status) {
+  if (!is_launched(ranks, dead_ranks, status)) return false;
   join();
   return true;
 }
 
-bool Gaspi::on_ranks_that_copy(unsigned ranks, unsigned casualties, int status) {
-  if (!is_launched(ranks, casualties, status)) return false;
+bool Gaspi::on_ranks_that_copy(unsigned ranks, unsigned dead_ranks, int status) {
+  if (!is_launched(ranks, dead_ranks, status)) return false;
   setenv("KEEL_IB_ZERO_COPY", "off", 1);
   join();
   return true;

@@ -20,12 +20,12 @@ using RankList = std::vector<gaspi_rank_t>;
 class Gaspi : public testing::TestWithParam<std::string> {
  protected:
   /// True on a rank, which goes on with the body. Otherwise it runs the job, and expects all ranks
-  /// but `casualties` to pass, and the launcher to exit with `status`.
-  static bool is_launched(unsigned ranks, unsigned casualties = 0, int status = 0);
+  /// but `dead_ranks` to pass, and the launcher to exit with `status`.
+  static bool is_launched(unsigned ranks, unsigned dead_ranks = 0, int status = 0);
   /// Also joins the job.
-  bool on_ranks(unsigned ranks, unsigned casualties = 0, int status = 0);
+  bool on_ranks(unsigned ranks, unsigned dead_ranks = 0, int status = 0);
   /// The same, for a test that needs a stopped rank to take nothing, which an RDMA device would.
-  bool on_ranks_that_copy(unsigned ranks, unsigned casualties = 0, int status = 0);
+  bool on_ranks_that_copy(unsigned ranks, unsigned dead_ranks = 0, int status = 0);
   void join();
   void SetUp() override;
   void TearDown() override;

@@ -13,8 +13,8 @@
 namespace keel::test {
 namespace {
 
-using ofi::Answer;
-using ofi::Question;
+using ofi::RmaReply;
+using ofi::RmaRequest;
 
 // Sends its name, offers the name that it gets a large message and a small one, and stops.
 [[noreturn]] void be_doomed(int socket) {
@@ -104,7 +104,7 @@ TEST_P(OfiPair, ASendThatCrossesItsPeersCloseIsNotConfirmed) {
   const Node target = far.add_node();
   far.insert(one.name());
   const fi_addr_t address = site->insert(target.name());
-  introduce(one, address, target);
+  send_confirmed(one, address, target);
   must(send_with(one, address, 1, FI_TRANSMIT_COMPLETE));
   must(fi_trecv(one.endpoint, nullptr, 0, nullptr, address, 1, 0, nullptr));
   const std::jthread closer([&] { far.close(target.endpoint->fid); });
@@ -119,7 +119,7 @@ TEST_P(OfiPair, ASendThatNeedsConfirmationSeesACloseThatHasArrived) {
   const Node target = far.add_node();
   far.insert(one.name());
   const fi_addr_t address = site->insert(target.name());
-  introduce(one, address, target);
+  send_confirmed(one, address, target);
   far.close(target.endpoint->fid);
   for (int each = 0; each < 2; ++each) {
     must(send_with(one, address, 1, FI_DELIVERY_COMPLETE));
@@ -140,8 +140,8 @@ TEST_P(OfiPair, APeerThatWasRemovedIsClosedInOrder) {
 }
 
 // A worker that speaks the provider's protocol by hand.
-struct Speaker {
-  Speaker(const Site& site, const Node& node) {
+struct RawPeer {
+  RawPeer(const Site& site, const Node& node) {
     FabricName name{};
     std::memcpy(name.data(), worker.short_address().value().data(), short_address_bytes);
     address = site.insert(name);
@@ -157,7 +157,7 @@ struct Speaker {
     }
   }
 
-  void say(HandlerId handler, const auto& head) {
+  void send(HandlerId handler, const auto& head) {
     (void)worker.send_active(connection, handler, {&head, sizeof head}, {});
   }
 
@@ -167,43 +167,43 @@ struct Speaker {
 };
 
 TEST_P(OfiPair, AClosingEndpointStillConfirmsTheMessagesThatItHasHad) {
-  Speaker speaker(*site, one);
-  std::optional<Answer> answer;
-  speaker.worker.on_active(ofi::answer_handler, [&](ActiveMessage message) {
-    answer = ofi::take_head<Answer>(message.header);
+  RawPeer raw(*site, one);
+  std::optional<RmaReply> reply;
+  raw.worker.on_active(ofi::reply_handler, [&](ActiveMessage message) {
+    reply = ofi::take_head<RmaReply>(message.header);
   });
-  // The wish for a confirmation of the greeting comes as late as it can.
-  speaker.worker.on_active(ofi::question_handler, [&](ActiveMessage message) {
-    speaker.say(ofi::question_handler, Question{.id = 7});
-    speaker.say(ofi::answer_handler, Answer{ofi::take_head<Question>(message.header)->id});
+  // The request to confirm the first message comes as late as it can.
+  raw.worker.on_active(ofi::request_handler, [&](ActiveMessage message) {
+    raw.send(ofi::request_handler, RmaRequest{.id = 7});
+    raw.send(ofi::reply_handler, RmaReply{ofi::take_head<RmaRequest>(message.header)->id});
   });
   const std::jthread closer([&] { site->close(one.endpoint->fid); });
-  speaker.worker.wait_until(
-      [&] { return speaker.worker.info(speaker.connection)->state > EndpointState::closing; });
-  ASSERT_TRUE(answer);
-  EXPECT_EQ(std::tuple(answer->id, answer->status), std::tuple(7, Status::ok));
+  raw.worker.wait_until(
+      [&] { return raw.worker.info(raw.connection)->state > EndpointState::closing; });
+  ASSERT_TRUE(reply);
+  EXPECT_EQ(std::tuple(reply->id, reply->status), std::tuple(7, Status::ok));
 }
 
-TEST(Ofi, APeerThatAsksAndNeverReadsLosesItsConnectionAndTheOthersGoOn) {
+TEST(Ofi, APeerThatNeverReadsItsRepliesLosesItsConnectionAndTheOthersGoOn) {
   Site site;
   const Node node = site.add_node();
   Data memory(rendezvous_bytes);
   site.add_region(memory.data(), memory.size(), 5);
-  Speaker speaker(site, node);
-  speaker.worker.on_active(ofi::answer_handler,
-                           [&](const ActiveMessage& answer) { (void)speaker.worker.keep(answer); });
-  must(fi_trecv(node.endpoint, nullptr, 0, nullptr, speaker.address, 1, 0, nullptr));
+  RawPeer raw(site, node);
+  raw.worker.on_active(ofi::reply_handler,
+                       [&](const ActiveMessage& reply) { (void)raw.worker.keep(reply); });
+  must(fi_trecv(node.endpoint, nullptr, 0, nullptr, raw.address, 1, 0, nullptr));
   const struct {
-    Question question{.kind = Question::Kind::read, .extent_count = 1};
+    RmaRequest request{.kind = RmaRequest::Kind::read, .extent_count = 1};
     ofi::Extent extent{.key = 5, .size_bytes = rendezvous_bytes};
   } read;
   std::size_t asked = 0;
   for (; node.is_quiet(); ++asked) {
-    ASSERT_LT(asked, ofi::max_unsent_answers + ofi::queue_size);
-    speaker.say(ofi::question_handler, read);
-    speaker.worker.progress();
+    ASSERT_LT(asked, ofi::max_unsent_replies + ofi::queue_size);
+    raw.send(ofi::request_handler, read);
+    raw.worker.progress();
   }
-  EXPECT_GT(asked, ofi::max_unsent_answers);
+  EXPECT_GT(asked, ofi::max_unsent_replies);
   EXPECT_EQ(node.next().err, FI_ECONNABORTED);
   const Node other = site.add_node();
   must(fi_read(other.endpoint, memory.data(), 8, nullptr, node.address, 8, 5, nullptr));

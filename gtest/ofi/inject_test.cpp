@@ -39,7 +39,7 @@ TEST_P(OfiPair, AnInjectToAPeerThatComputesIsAcceptedInTheEndAndArrives) {
 TEST_P(OfiPair, ABurstOfInjectsOfEveryKindArrivesWithNoFurtherCall) {
   constexpr std::uint64_t rounds = 3000;  // more than any credit or buffer takes at first
   const Sender sender(two);
-  introduce(sender.node, sender.to, two);
+  send_confirmed(sender.node, sender.to, two);
   Data memory(8 + inject_bytes);
   site->add_region(memory.data(), memory.size(), 5);
   fid_ep* const from = sender.node.endpoint;
@@ -64,7 +64,7 @@ TEST_P(OfiPair, ABurstOfInjectsOfEveryKindArrivesWithNoFurtherCall) {
 TEST_P(OfiPair, AnInjectThatWaitsBehindALargeWriteArrivesWithNoFurtherCall) {
   const Data sent = patterned(rendezvous_bytes);
   const Sender sender(two);
-  introduce(sender.node, sender.to, two);
+  send_confirmed(sender.node, sender.to, two);
   Data memory(sent.size());
   site->add_region(memory.data(), memory.size(), 5);
   must(fi_write(sender.node.endpoint, sent.data(), sent.size(), nullptr, sender.to, 0, 5, nullptr));
@@ -75,7 +75,7 @@ TEST_P(OfiPair, AnInjectThatWaitsBehindALargeWriteArrivesWithNoFurtherCall) {
 
 TEST_P(OfiPair, TheProgressThreadHandsTheLockBackAfterEachInject) {
   const Sender sender(two);
-  introduce(sender.node, sender.to, two);
+  send_confirmed(sender.node, sender.to, two);
   Data memory(rendezvous_bytes);
   site->add_region(memory.data(), memory.size(), 5);
   const Data sent = patterned(rendezvous_bytes);
@@ -92,7 +92,7 @@ TEST_P(OfiPair, TheProgressThreadHandsTheLockBackAfterEachInject) {
 TEST_P(OfiPair, WaitsAndClosingWorkWithNoFreeDescriptor) {
   constexpr std::uint64_t rounds = 500;
   Sender sender(two);
-  introduce(sender.node, sender.to, two);
+  send_confirmed(sender.node, sender.to, two);
   const Data data(inject_bytes);
   rlimit before{};
   must(getrlimit(RLIMIT_NOFILE, &before));

@@ -94,7 +94,7 @@ TEST_P(OfiPair, TruncationAndCancelAreErrorEntries) {
   EXPECT_EQ(fi_cntr_readerr(one.counter), 1U);
 }
 
-TEST_P(OfiPair, AMultiReceiveIsPackedAndGivenBackOnce) {
+TEST_P(OfiPair, AMultiReceiveIsPackedAndReleasedOnce) {
   const std::size_t minimum_bytes = 16;
   must(fi_setopt(&two.endpoint->fid, FI_OPT_ENDPOINT, FI_OPT_MIN_MULTI_RECV, &minimum_bytes,
                  sizeof minimum_bytes));

@@ -33,7 +33,7 @@ struct ConnectedPair {
         client(near.add_node()),
         to_server(near.insert(server.name())),
         to_client(far.insert(client.name())) {
-    introduce(client, to_server, server);
+    send_confirmed(client, to_server, server);
   }
 
   Site far;
@@ -44,7 +44,7 @@ struct ConnectedPair {
   const fi_addr_t to_client;
 };
 
-TEST_F(OfiNetwork, AnEntryWorksAgainAfterAnOutageAndNoLossGoesUntold) {
+TEST_F(OfiNetwork, AnEntryWorksAgainAfterAnOutageAndEveryLossIsReported) {
   isolated([] {
     const TwoHosts hosts;
     const auto [far, server, near, client, to_server, to_client] = ConnectedPair(hosts);
@@ -55,12 +55,12 @@ TEST_F(OfiNetwork, AnEntryWorksAgainAfterAnOutageAndNoLossGoesUntold) {
     EXPECT_EQ(client.next().err, FI_ECONNRESET);
     hosts.first.run("nft delete table inet t");
 
-    introduce(client, to_server, server, 1);
+    send_confirmed(client, to_server, server, 1);
     must(fi_trecv(server.endpoint, nullptr, 0, nullptr, to_client, 1, 0, nullptr));
     EXPECT_EQ(server.next().err, FI_ECONNRESET);
     must(fi_trecv(server.endpoint, nullptr, 0, nullptr, to_client, 1, 0, nullptr));
     EXPECT_EQ(server.succeed().source, to_client);
-    introduce(server, to_client, client);
+    send_confirmed(server, to_client, client);
   });
 }
 
@@ -96,8 +96,8 @@ TEST_F(OfiNetwork, AServiceBehindANatNeedsOnlyItsOwnPort) {
     const Node server = far.add_service(nullptr, "7000");
     Site near(hints_on(hosts.second));
     const Node client = near.add_node();
-    introduce(client, near.insert("10.0.0.1", "17000"), server);
-    introduce(server, far.insert(client.name()), client);
+    send_confirmed(client, near.insert("10.0.0.1", "17000"), server);
+    send_confirmed(server, far.insert(client.name()), client);
   });
 }
 
@@ -133,11 +133,11 @@ TEST_F(OfiNetwork, AHostNameOfTheGreatestLengthLeadsToItsService) {
     Site site;
     const Node client = site.add_node();
     const Node server = site.add_service(host.c_str(), "7000");
-    introduce(client, site.insert(host.c_str(), "7000"), server);
+    send_confirmed(client, site.insert(host.c_str(), "7000"), server);
     FabricName name{};
     const Info info = get_info(make_hints(), host.c_str(), "7000");
     std::memcpy(name.data(), info->dest_addr, info->dest_addrlen);
-    introduce(client, site.insert(name), server);
+    send_confirmed(client, site.insert(name), server);
   });
 }
 

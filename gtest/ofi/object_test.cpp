@@ -204,7 +204,7 @@ TEST(Ofi, EachFormatWritesEntriesOfItsOwnSize) {
   }
 }
 
-TEST_P(OfiPair, SleepersWakeForSignalsMessagesAndCounts) {
+TEST_P(OfiPair, WaitersWakeForSignalsMessagesAndCounts) {
   fi_cq_tagged_entry entry{};
   EXPECT_EQ(fi_cq_sread(two.queue, &entry, 1, nullptr, 5), -FI_EAGAIN);
   EXPECT_EQ(fi_cntr_wait(two.counter, 1, 5), -FI_ETIMEDOUT);
@@ -248,7 +248,7 @@ TEST_P(OfiPair, AReceiveThatMatchesAtOnceKeepsItsClientAwake) {
   two.succeed();
 }
 
-TEST(Ofi, AReadAfterADrainDrivesWhatHasBeenPostedSince) {
+TEST(Ofi, AReadAfterADrainProgressesWhatHasBeenPostedSince) {
   Site site;
   const Node node = site.add_node({.counted = FI_RECV});
   std::array<fi_cq_tagged_entry, 2> entries{};
@@ -261,7 +261,7 @@ TEST(Ofi, AReadAfterADrainDrivesWhatHasBeenPostedSince) {
   EXPECT_EQ(read(), -FI_EAGAIN);
 }
 
-TEST(Ofi, APollSetNamesTheQueuesAndCountersThatHaveNews) {
+TEST(Ofi, APollSetNamesTheQueuesAndCountersThatAreReady) {
   Site site;
   const Node node = site.add_node();
   fi_poll_attr attributes{};

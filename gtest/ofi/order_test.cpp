@@ -63,7 +63,7 @@ TEST_P(OfiPair, LargeWritesThatRunSideBySideAreReportedInOrder) {
   const Data sent = patterned(8 << 20);
   Data memory(sent.size() + 4 * rendezvous_bytes);
   site->add_region(memory.data(), memory.size(), 5);
-  introduce(one, two.address, two);
+  send_confirmed(one, two.address, two);
   std::vector<std::size_t> sizes{sent.size(), 70'000, rendezvous_bytes, 70'000};
   for (std::size_t index = 0, offset = 0; index < sizes.size(); offset += sizes[index++]) {
     must(fi_writedata(one.endpoint, sent.data(), sizes[index], nullptr, index, two.address, offset,
@@ -77,7 +77,7 @@ TEST_P(OfiPair, AMessageForAMultiReceiveIsReportedWithALaterTaggedOne) {
   Site far;
   const Node sender = far.add_node();
   const fi_addr_t to = far.insert(two.name());
-  introduce(sender, to, two);
+  send_confirmed(sender, to, two);
   Data buffer(1000);
   must(post_multi_receive(two, buffer));
   must(receive_with(two, 1, 0, nullptr));
@@ -97,7 +97,7 @@ TEST_P(OfiPair, AFenceWaitsForAllEarlierTransfersToItsPeerAlone) {
   must(write_with(sender, two.address, patterned(1), {{0, 1, 5}}, FI_FENCE | FI_REMOTE_CQ_DATA));
   must(send_with(sender, two.address, 2, 0));
   peek_until_found(two, 1);
-  introduce(sender, one.address, one);
+  send_confirmed(sender, one.address, one);
   EXPECT_EQ(peek(two, 2, 0, nullptr).err, FI_ENOMSG);
   EXPECT_EQ(flag, Data(1));
 
@@ -112,7 +112,7 @@ TEST_P(OfiPair, WhatAFenceHoldsBackCanBeCancelledAndFailsWithItsPeer) {
   Site far;
   const Node target = far.add_node();
   const fi_addr_t address = site->insert(target.name());
-  introduce(one, address, target);
+  send_confirmed(one, address, target);
   const Data sent = patterned(rendezvous_bytes);
   int cancelled = 0;
   must(fi_tsend(one.endpoint, sent.data(), sent.size(), nullptr, address, 1, nullptr));
@@ -143,7 +143,7 @@ TEST_P(OfiPair, ClosingSendsAnInjectOnlyWithTheWritesBeforeIt) {
   for (std::uint64_t key = 0; key < 3; ++key) {
     site->add_region(memories[key].data(), memories[key].size(), key);
   }
-  introduce(one, two.address, two);
+  send_confirmed(one, two.address, two);
   for (const std::uint64_t key : {0, 1}) {
     must(fi_write(one.endpoint, sent.data(), sent.size(), nullptr, two.address, 0, key, nullptr));
   }

@@ -175,13 +175,13 @@ fid_mr* Site::add_region(void* memory, std::size_t size_bytes, std::uint64_t key
   return region;
 }
 
-void introduce(const Node& source, fi_addr_t address, const Node& target, std::uint64_t tag) {
+void send_confirmed(const Node& source, fi_addr_t address, const Node& target, std::uint64_t tag) {
   must(send_with(source, address, tag, FI_TRANSMIT_COMPLETE));
   while (source.is_quiet()) EXPECT_TRUE(target.is_quiet());
   source.succeed();
 }
 
-void close_while_driving(Site& site, const Node& node, const Node& peer) {
+void close_with_progress(Site& site, const Node& node, const Node& peer) {
   const std::jthread driver([&](const std::stop_token& stop) {
     while (!stop.stop_requested()) EXPECT_TRUE(peer.is_quiet());
   });

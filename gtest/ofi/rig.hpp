@@ -103,9 +103,10 @@ class Site {
 
 /// Has `target`, which is at `address`, confirm an empty message from `source`. Neither queue may
 /// get another entry meanwhile.
-void introduce(const Node& source, fi_addr_t address, const Node& target, std::uint64_t tag = 0);
-/// Closes `node` in order, for which its `peer` must answer.
-void close_while_driving(Site& site, const Node& node, const Node& peer);
+void send_confirmed(const Node& source, fi_addr_t address, const Node& target,
+                    std::uint64_t tag = 0);
+/// Closes `node` gracefully, and progresses `peer`, whose reply the close needs.
+void close_with_progress(Site& site, const Node& node, const Node& peer);
 
 /// Two nodes on one site, over each transport.
 class OfiPair : public testing::TestWithParam<std::string> {

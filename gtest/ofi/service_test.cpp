@@ -88,10 +88,10 @@ TEST_P(OfiPair, AnEntryReachesEachSuccessorAtItsServiceAndKeepsTheirMessages) {
     Site far;
     const Node server = port.listen(far);
     if (life == 0) by_name = site->insert(server.name());
-    introduce(one, by_name, server);
+    send_confirmed(one, by_name, server);
     const fi_addr_t client = far.insert(one.name());
-    introduce(server, client, one, life + 1);
-    close_while_driving(far, server, one);
+    send_confirmed(server, client, one, life + 1);
+    close_with_progress(far, server, one);
   }
   for (std::uint64_t life = 0; life < 3; ++life) {
     must(fi_trecv(one.endpoint, nullptr, 0, nullptr, by_name, 0, 0xff, nullptr));
@@ -107,14 +107,14 @@ TEST_P(OfiPair, AMessageFromAServiceHasItsEntryAsItsSourceWheneverThatWasInserte
   for (int life = 0; life < 2; ++life) {
     Site far;
     const Node sender = far.add_service(life == 0 ? "127.0.0.1" : nullptr, early.service);
-    introduce(sender, far.insert(one.name()), one, 1);
+    send_confirmed(sender, far.insert(one.name()), one, 1);
     must(receive_with(one, 1, 0, nullptr));
     EXPECT_EQ(one.succeed().source, early_address);
-    close_while_driving(far, sender, one);
+    close_with_progress(far, sender, one);
   }
   Site far;
   const Node sender = late.listen(far);
-  introduce(sender, far.insert(one.name()), one, 1);
+  send_confirmed(sender, far.insert(one.name()), one, 1);
   const fi_addr_t late_address = late.insert(*site);
   must(fi_trecv(one.endpoint, nullptr, 0, nullptr, late_address, 1, 0, nullptr));
   EXPECT_EQ(one.succeed().source, late_address);
@@ -149,8 +149,8 @@ TEST_P(OfiPair, AReceiveForAServiceThatHasGoneFails) {
   const fi_addr_t address = port.insert(*site);
   Site far;
   const Node server = port.listen(far);
-  introduce(one, address, server);
-  close_while_driving(far, server, one);
+  send_confirmed(one, address, server);
+  close_with_progress(far, server, one);
   must(fi_trecv(one.endpoint, nullptr, 0, nullptr, address, 1, 0, nullptr));
   EXPECT_NE(one.next().err, 0);
 }
@@ -160,17 +160,17 @@ TEST_P(OfiPair, ARestartHidesNoMessageThatItMayHaveLost) {
   const fi_addr_t address = port.insert(*site);
   Site far;
   Node server = port.listen(far);
-  introduce(one, address, server);
+  send_confirmed(one, address, server);
   must(fi_tinject(one.endpoint, nullptr, 0, address, 1));
   far.close(server.endpoint->fid);
   server = port.listen(far);
-  introduce(server, far.insert(one.name()), one);
+  send_confirmed(server, far.insert(one.name()), one);
   must(send_with(one, address, 1, 0));
   EXPECT_NE(one.next().err, 0);
-  introduce(one, address, server);
+  send_confirmed(one, address, server);
 }
 
-TEST_P(OfiPair, RemovingAServiceThatIsBeingAskedFailsWhatWaitsForIt) {
+TEST_P(OfiPair, RemovingAServiceThatIsBeingResolvedFailsWhatWaitsForIt) {
   const ReservedPort port;
   Site far;
   (void)port.listen(far);

@@ -9,9 +9,9 @@ namespace keel::test {
 namespace {
 
 // One node is short of memory, and the other has plenty.
-class Trial {
+class ShortageRun {
  public:
-  Trial(AllocationFault& shortage, bool is_sender_short)
+  ShortageRun(AllocationFault& shortage, bool is_sender_short)
       : shortage_(shortage), short_node_(is_sender_short ? &sender : &receiver) {}
 
   /// If `post` is accepted, `check` must hold once it has succeeded.
@@ -80,7 +80,7 @@ bool transfer_all_kinds(AllocationFault& shortage, bool is_sender_short) {
   Data back(sent.size());
   Data tagged(sent.size());
   Data untagged(8);
-  Trial trial(shortage, is_sender_short);
+  ShortageRun trial(shortage, is_sender_short);
   trial.far.add_region(memory.data(), memory.size(), 5);
   const fi_addr_t to = trial.near.insert(trial.receiver.name());
   const fi_addr_t from = trial.far.insert(trial.sender.name());
@@ -121,7 +121,7 @@ bool transfer_all_kinds(AllocationFault& shortage, bool is_sender_short) {
     return fi_tsend(sender, sent.data(), sent.size(), nullptr, to, 1, context);
   });
   trial.finish();
-  close_while_driving(trial.near, trial.sender, trial.receiver);
+  close_with_progress(trial.near, trial.sender, trial.receiver);
   return !testing::Test::HasFailure();
 }
 

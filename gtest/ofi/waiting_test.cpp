@@ -1,4 +1,4 @@
-// What ends a wait, what wakes an event loop, and when a poll gives its core away.
+// What ends a wait, what wakes an event loop, and when a poll yields the CPU.
 #include <poll.h>
 #include <pthread.h>
 #include <sched.h>
@@ -62,7 +62,7 @@ pollfd arm(const Site& site, const Node& node) {
   return watched;
 }
 
-TEST(Ofi, ReadingOneQueueWakesTheDescriptorOfAnotherOnlyForNews) {
+TEST(Ofi, ReadingOneQueueWakesTheDescriptorOfAnotherOnlyIfThatIsReady) {
   Site site;
   const Node idle = site.add_node();
   const Node other = site.add_node();
@@ -74,7 +74,7 @@ TEST(Ofi, ReadingOneQueueWakesTheDescriptorOfAnotherOnlyForNews) {
   Site far;
   const Node sender = far.add_node();
   const fi_addr_t address = far.insert(idle.name());
-  introduce(sender, address, idle);
+  send_confirmed(sender, address, idle);
   must(receive_with(idle, 1, 0, nullptr));
   watched = arm(site, idle);
   EXPECT_TRUE(other.is_quiet());
@@ -87,7 +87,7 @@ TEST(Ofi, ReadingOneQueueWakesTheDescriptorOfAnotherOnlyForNews) {
   EXPECT_EQ(poll(&watched, 1, 0), 1);
 }
 
-TEST(Ofi, APollerThatIsConfinedToOneCoreGivesItAway) {
+TEST(Ofi, APollerThatIsConfinedToOneCoreYields) {
   std::jthread([] {
     cpu_set_t one_core;
     CPU_ZERO(&one_core);

@@ -38,8 +38,7 @@ template <class... Arguments>
 
 using util::try_allocating;
 
-/// What `call` returns, which is a `Result` or an optional `Error`; or else that memory has run
-/// out.
+/// Returns the `Result` or optional `Error` of `call`, or `out_of_memory` if that throws for it.
 template <class Call>
 [[nodiscard]] auto or_out_of_memory(Call call) noexcept -> decltype(call()) {
   try {

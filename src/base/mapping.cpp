@@ -58,7 +58,7 @@ Result<Descriptor> make_sealed_file(const char* name, std::size_t size_bytes, Pa
   const auto failure = [&](int code) {
     return system_error(fmt::format("cannot make {} bytes of shared memory", size_bytes), code);
   };
-  // Left to the kernel, this limit is enforced with SIGXFSZ.
+  // The kernel would enforce this limit with SIGXFSZ, so it is checked first.
   rlimit limit{};
   if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && size_bytes > limit.rlim_cur) return failure(EFBIG);
 

@@ -27,7 +27,7 @@ FileName name_of(const Descriptor& file) noexcept {
 }
 
 Descriptor open_peer_file(int process, const FileName& name, int access) {
-  // The number may by now be a device or a pipe, which even opening would disturb.
+  // The descriptor may by now be a device or a pipe, which even opening would disturb.
   const Descriptor place =
       open_path(fmt::format("/proc/{}/fd/{}", process, name.descriptor), O_PATH);
   const FileName found = name_of(place);

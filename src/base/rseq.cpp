@@ -15,8 +15,7 @@
 
 namespace keel::detail {
 
-// glibc has these from version 2.35. They are weak, so that a build for an older one finds them
-// too.
+// glibc has these from 2.35. They are weak, so that a build for an older one finds them too.
 [[gnu::weak]] extern const std::ptrdiff_t glibc_rseq_offset asm("__rseq_offset");
 [[gnu::weak]] extern const unsigned glibc_rseq_size asm("__rseq_size");
 

@@ -11,7 +11,7 @@
 
 namespace keel::detail {
 
-/// `now + delay`, or the end of time if that would overflow.
+/// `now + delay`, or `TimePoint::max()` if that would overflow.
 [[nodiscard]] inline TimePoint after(TimePoint now, Duration delay) noexcept {
   if (delay <= Duration::zero()) return now;
   return delay >= TimePoint::max() - now ? TimePoint::max() : now + delay;
@@ -56,7 +56,7 @@ class Timer : NonMovable, public TimerHook {
 /// It must outlive its timers. Timers with the same expiry fire in the order started.
 class TimerQueue : NonMovable {
  public:
-  /// The earliest expiry, or the end of time.
+  /// The earliest expiry, or `TimePoint::max()` if no timer runs.
   [[nodiscard]] TimePoint next() const noexcept {
     return empty() ? TimePoint::max() : timers_.begin()->when_;
   }
@@ -66,7 +66,7 @@ class TimerQueue : NonMovable {
   /// call.
   std::size_t expire(TimePoint now);
 
-  /// The latest time that it has been told, for those who cannot afford to read a clock.
+  /// The latest time passed in, for fast paths that cannot afford to read a clock.
   [[nodiscard]] TimePoint recent_time() const noexcept { return recent_time_; }
   void note_time(TimePoint now) noexcept { recent_time_ = std::max(recent_time_, now); }
 

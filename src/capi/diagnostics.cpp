@@ -6,7 +6,7 @@
 namespace keel::capi {
 namespace {
 
-/// Shows the visitor each element of what `list` returns, as `convert` has it.
+/// Calls the visitor with each element that `list` returns, converted by `convert`.
 template <class Visitor, class List, class Convert>
 keel_status_t visit_all(const char* call, Visitor* visit, void* user, List list, Convert convert) {
   return guard(call, [&] {

@@ -37,18 +37,13 @@ extern "C" {
 
 KEEL_C_API keel_status_t keel_address(keel_worker_t worker, void* buffer, size_t capacity,
                                       size_t* size) {
-  return guard(__func__, [&] {
-    std::size_t& result = output(size);
-    return copy_out(from_c(worker).address().value(), buffer, capacity, result);
-  });
+  return guard_bytes(__func__, buffer, capacity, size, [&] { return from_c(worker).address(); });
 }
 
 KEEL_C_API keel_status_t keel_short_address(keel_worker_t worker, void* buffer, size_t capacity,
                                             size_t* size) {
-  return guard(__func__, [&] {
-    std::size_t& result = output(size);
-    return copy_out(from_c(worker).short_address().value(), buffer, capacity, result);
-  });
+  return guard_bytes(__func__, buffer, capacity, size,
+                     [&] { return from_c(worker).short_address(); });
 }
 
 KEEL_C_API keel_status_t keel_check_address(const void* address, size_t size) {
@@ -147,10 +142,8 @@ KEEL_C_API keel_status_t keel_remove(keel_worker_t worker, keel_peer_t peer) {
 
 KEEL_C_API keel_status_t keel_lookup(keel_worker_t worker, keel_peer_t peer, void* buffer,
                                      size_t capacity, size_t* size) {
-  return guard(__func__, [&] {
-    std::size_t& result = output(size);
-    return copy_out(from_c(worker).lookup(Peer{peer}).value(), buffer, capacity, result);
-  });
+  return guard_bytes(__func__, buffer, capacity, size,
+                     [&] { return from_c(worker).lookup(Peer{peer}); });
 }
 
 }  // extern "C"

@@ -1,4 +1,4 @@
-// Statuses in words, and each thread's last error.
+// The message for each status, and each thread's last error.
 #include "capi/errors.hpp"
 
 #include <array>

@@ -1,4 +1,4 @@
-// The border of the C API: inside it a wrong argument is an exception, and outside it a status.
+// Error handling in the C API: a bad argument throws inside it, and `guard` returns a status.
 #pragma once
 
 #include <string_view>
@@ -19,7 +19,7 @@ T& need(T* pointer, const char* why_not = "a pointer that it needs is null") {
   return *pointer;
 }
 
-/// Sets the thread's last error; with no `why`, to what the status means.
+/// Sets the thread's last error to `why`, or if that is empty to the status's message.
 [[gnu::cold]] keel_status_t fail(const char* call, Status status,
                                  std::string_view why = {}) noexcept;
 /// The same for the exception that is being handled.

@@ -56,7 +56,7 @@ class HandleTable {
     return slots_[id % capacity].forks != forks;
   }
 
-  /// True for one caller only. The handle serves until `remove`, for the last handlers' sake.
+  /// Succeeds for one caller only. The handle stays valid until `remove`, for the last handlers.
   [[nodiscard]] bool begin_removal(std::uint64_t id) noexcept {
     return find(id) != nullptr && slots_[id % capacity].destroyable.exchange(false);
   }

@@ -7,7 +7,7 @@
 namespace keel::capi {
 namespace {
 
-// What a `keel_key_t` holds. The mark tells it from memory that was never unpacked into.
+// The contents of a `keel_key_t`. The mark shows that `keel_unpack_key` has filled it.
 struct MarkedKey {
   static constexpr std::uint64_t unpacked = 0x6b65'656c'5f6b'6579;
   std::uint64_t mark;
@@ -96,10 +96,8 @@ KEEL_C_API keel_status_t keel_deregister(keel_worker_t worker, keel_region_t reg
 
 KEEL_C_API keel_status_t keel_pack_key(keel_worker_t worker, keel_region_t region, void* buffer,
                                        size_t capacity, size_t* size) {
-  return guard(__func__, [&] {
-    std::size_t& result = output(size);
-    return copy_out(from_c(worker).pack_key(Region{region.id}).value(), buffer, capacity, result);
-  });
+  return guard_bytes(__func__, buffer, capacity, size,
+                     [&] { return from_c(worker).pack_key(Region{region.id}); });
 }
 
 KEEL_C_API keel_status_t keel_unpack_key(const void* packed, size_t size, keel_key_t* key) {

@@ -21,7 +21,7 @@ ActiveHandler active_handler(keel_active_handler_t handler, void* user) {
   };
 }
 
-// Enough for the worker to know the message that it is delivering.
+// The fields by which the worker recognises the message that it is delivering.
 ActiveMessage identity_of(const keel_active_message_t& active) {
   const keel_envelope_t& message = active.message;
   return {.message = {Endpoint{message.source.id}, Peer{message.peer}, message.tag, message.length},

@@ -1,4 +1,4 @@
-// What every C call that returns a request does: it reads its parameters, and explains a refusal.
+// The common part of the C calls that return a request: reading parameters, and setting the error.
 #pragma once
 
 #include <new>
@@ -8,7 +8,7 @@
 
 namespace keel::capi {
 
-/// In place of a flag, for the call that takes a signal.
+/// A pseudo-flag in `allowed`, for the call that takes a signal.
 inline constexpr std::uint64_t takes_signal = std::uint64_t{1} << 63;
 
 /// The parameters of a call that has none. It has a type of its own so that they cost nothing.
@@ -59,7 +59,7 @@ class Params : public keel_op_params_t {
   std::vector<MutableBytes> scatter_;
 };
 
-/// An endpoint that has ended knows why.
+/// Sets the last error, with the endpoint's own message if that has failed with `status`.
 [[gnu::cold, gnu::noinline]] inline void explain(const char* call, Worker& worker, Target target,
                                                  Status status) {
   const Result<EndpointInfo> info = worker.info(target);

@@ -1,8 +1,6 @@
 // The conversions that are not on a fast path.
 #include "capi/values.hpp"
 
-#include <algorithm>
-
 namespace keel::capi {
 namespace {
 
@@ -32,14 +30,6 @@ keel_endpoint_info_t to_c(const EndpointInfo& info) noexcept {
   copy_text(info.transport_reason, result.transport_reason);
   copy_text(info.error.message, result.error_message);
   return result;
-}
-
-Status copy_out(ConstBytes result, void* buffer, std::size_t capacity, std::size_t& size) {
-  const MutableBytes room = bytes(buffer, capacity);
-  size = result.size();
-  if (size > capacity) return Status::truncated;
-  std::ranges::copy(result, room.begin());
-  return Status::ok;
 }
 
 void check_struct_size(std::size_t size) {

@@ -1,15 +1,15 @@
 // Values in their C and their C++ form. Whatever comes from C is checked on the way.
 #pragma once
 
+#include <algorithm>
 #include <cstring>
 #include <string_view>
-#include <vector>
 
 #include "capi/handles.hpp"
 
 namespace keel::capi {
 
-/// The ID of a request that was over at once. It tells that from one that is merely zeroed.
+/// The ID of a request that completed in its call. It distinguishes that from a zeroed request.
 inline constexpr std::uint64_t finished_request = UINT64_MAX;
 
 [[nodiscard]] inline keel_request_t to_c(Request request) noexcept {
@@ -36,8 +36,7 @@ template <class Handle>
   return static_cast<std::underlying_type_t<Handle>>(handle);
 }
 
-// Field by field: a copy of a whole struct would stall on the narrower stores that have just set
-// it.
+// These copy field by field, since a wide load would stall on the narrower stores before it.
 inline void fill(keel_envelope_t& out, const Envelope& message) noexcept {
   out.source.id = number(message.source);
   out.tag = message.tag;
@@ -60,7 +59,7 @@ inline void fill(keel_completion_t& out, const Completion& completion) noexcept 
 }
 [[nodiscard]] keel_endpoint_info_t to_c(const EndpointInfo& info) noexcept;
 
-/// The place of a result, which is null until there is one.
+/// Checks an output parameter and zeroes it, so that it is zero if the call fails.
 template <class T>
 [[nodiscard]] T& output(T* place) {
   return need(place, "the pointer for its result is null") = T{};
@@ -92,9 +91,19 @@ template <class T>
   return array(static_cast<std::byte*>(data), size);
 }
 
-/// Gives the caller all of `result`, or only its size.
-[[nodiscard]] Status copy_out(ConstBytes result, void* buffer, std::size_t capacity,
-                              std::size_t& size);
+/// A `guard` that copies the bytes that `body` returns. If they do not fit, it only sets `*size`.
+keel_status_t guard_bytes(const char* call, void* buffer, std::size_t capacity, std::size_t* size,
+                          auto body) noexcept {
+  return guard(call, [&] {
+    std::size_t& size_bytes = output(size);
+    const auto result = body().value();
+    const MutableBytes room = bytes(buffer, capacity);
+    size_bytes = result.size();
+    if (size_bytes > capacity) return Status::truncated;
+    std::ranges::copy(result, room.begin());
+    return Status::ok;
+  });
+}
 
 /// Refuses a `struct_size` that no release's header can have produced.
 void check_struct_size(std::size_t size);

@@ -1,4 +1,4 @@
-// The C API: contexts and workers, requests, and driving.
+// The C API: contexts, workers, requests and progress.
 #include <pthread.h>
 
 #include "capi/values.hpp"
@@ -10,7 +10,7 @@ namespace {
   (void)worker.counter("requests").value();  // throws the worker's own refusal
 }
 
-// For the calls whose C++ form has no way to say so, or no sentence.
+// Refuses a worker inherited through `fork`, for calls whose C++ form gives no error message.
 [[gnu::always_inline]] inline Worker& uninherited(keel_worker_t handle) {
   Worker& worker = from_c(handle);
   if (workers.predates_fork(handle.id)) [[unlikely]]
@@ -26,7 +26,7 @@ template <class Collect>
   try {
     const Completion outcome = collect(from_c(handle), from_c(request));
     if (completion != nullptr) fill(*completion, outcome);
-    // The call that refused an operation has left a better sentence.
+    // A call that failed at once has already set a more specific message.
     if (is_error(outcome.status) && request.status == KEEL_PENDING) fail(call, outcome.status);
     return number(outcome.status);
   } catch (...) {

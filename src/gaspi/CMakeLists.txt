@@ -1,7 +1,7 @@
 # One unit, which the weak aliases at its end need.
 add_library(keel-gaspi
-  atomics.cpp collective.cpp config.cpp groups.cpp launcher.cpp launcher_pmi.cpp launcher_pmix.cpp
-  launcher_run.cpp launcher_slurm.cpp lifetime.cpp messages.cpp moves.cpp passive.cpp
+  atomics.cpp backlog.cpp collective.cpp config.cpp groups.cpp launcher.cpp launcher_pmi.cpp
+  launcher_pmix.cpp launcher_run.cpp launcher_slurm.cpp lifetime.cpp messages.cpp passive.cpp
   pmi_connection.cpp queues.cpp ranks.cpp reductions.cpp segments.cpp statistics.cpp threads.cpp
   transfers.cpp utilities.cpp weak.cpp)
 add_library(keel::gaspi ALIAS keel-gaspi)

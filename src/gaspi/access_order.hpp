@@ -1,7 +1,7 @@
 // Says which reads and writes to one rank need a fence to stay behind the earlier ones.
 //
-// A fence before every access would be right, but slow: a read would wait for the answer to the
-// read before it, and over verbs a write would wait until the target had seen each notification.
+// A fence before every access would be right, but slow: a read would wait for the reply to the read
+// before it, and over verbs a write would wait until the target had seen each notification.
 // Consecutive accesses of one direction to one segment, called a run, take the same path, and a
 // path keeps its order. So a fence is needed where a run begins. Over shared memory one is also
 // needed inside a run, because an access that completes at once can overtake queued ones.

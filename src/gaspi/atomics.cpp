@@ -1,4 +1,4 @@
-// Atomics. One that has timed out cannot be called back, so the same call picks it up again.
+// Atomics. One that has timed out cannot be cancelled, so repeating the call resumes it.
 #include "gaspi/job.hpp"
 
 namespace keel::gaspi {
@@ -32,7 +32,7 @@ gaspi_return_t run_fetch(const Fetch::Arguments& arguments, gaspi_atomic_value_t
   return with_job([&](Job& job) {
     if (old_value == nullptr) return GASPI_ERR_NULLPTR;
     std::shared_ptr<Fetch> fetch;
-    const gaspi_return_t result = job.await(Patience(timeout).left(), [&] {
+    const gaspi_return_t result = job.await(Deadline(timeout).left(), [&] {
       const gaspi_return_t started = fetch ? GASPI_SUCCESS : start_fetch(job, arguments, fetch);
       if (started != GASPI_SUCCESS) return started;
       if (fetch->status == Status::pending) return GASPI_TIMEOUT;

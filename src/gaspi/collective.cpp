@@ -1,25 +1,24 @@
 // Runs a collective by recursive doubling, and fails it wherever it depends on a rank that is gone.
 //
-// A rank that went after it had done its part must not fail the collective, and one that went
-// before must fail it everywhere, whatever the other members' programs do meanwhile. So when a
-// member goes, each rank works out in the handler the last collective that it can still finish, and
-// tells all. If the member owed a message to anybody, that rank has either not entered, or misses
-// the message.
+// A rank that dies or leaves after its part must not fail the collective. One that goes earlier
+// must fail it on every member, whatever their programs do meanwhile. So the disconnect handler of
+// each rank computes the last collective that it can still finish, and announces that to all. If
+// the lost member owed a rank a message, that rank either has not entered, or lacks the message.
 #include <bit>
 #include <cstring>
 
+#include "gaspi/backlog.hpp"
 #include "gaspi/groups.hpp"
 #include "gaspi/messages.hpp"
-#include "gaspi/moves.hpp"
 
 namespace keel::gaspi {
 namespace {
 
 // A rank that ends the job kills the others one by one. Those that wait in a collective hold its
 // error back for this long, so that they too exit with 0.
-constexpr std::chrono::milliseconds kill_spree_time{500};
+constexpr std::chrono::milliseconds kill_grace_time{500};
 
-Parcel* find_parcel(const Group& group, const Step& step) {
+Payload* find_payload(const Group& group, const Step& step) {
   const auto found = group.inbox.find({group.entered, group.members[step.member]});
   return found == group.inbox.end() ? nullptr : found->second.get();
 }
@@ -29,8 +28,8 @@ bool misses_message_of(const Group& group, gaspi_rank_t rank) {
   return std::ranges::any_of(
       std::span(group.steps).subspan(group.active->next_step), [&](const Step& step) {
         if (step.action == Step::Action::send || group.members[step.member] != rank) return false;
-        const Parcel* parcel = find_parcel(group, step);
-        return parcel == nullptr || parcel->state == Parcel::State::lost;
+        const Payload* payload = find_payload(group, step);
+        return payload == nullptr || payload->state == Payload::State::lost;
       });
 }
 
@@ -60,33 +59,34 @@ gaspi_return_t enter(Job& job, Group& group, const Reduction& reduction) {
   ++group.entered;
   for (const gaspi_rank_t rank : group.members) {
     const Rank& member = job.ranks[rank];
-    if (member.flushed < member.written || member.answered < member.asked) {
-      group.active->debts.emplace_back(rank, member.written, member.asked);
+    if (member.flushed < member.written || member.replies < member.requests_sent) {
+      group.active->unconfirmed.emplace_back(rank, member.written, member.requests_sent);
     }
   }
   return GASPI_SUCCESS;
 }
 
 void contribute(Job& job, const std::shared_ptr<Group>& group, const Step& step) {
-  const Notice notice{.topic = Topic::contribution,
+  const Header header{.type = MessageType::contribution,
                       .subject = group->member_tokens[step.member],
                       .number = group->entered,
                       .signature = group->active->signature};
   const std::shared_ptr<Bytes>& value = group->active->value;
   ++group->sends_pending;
-  job.when_done(send_parcel(job, group->members[step.member], notice, *value),
+  job.when_done(send_payload(job, group->members[step.member], header, *value),
                 [group, value](Status) { --group->sends_pending; });
 }
 
-// Succeeds when the next step has something to combine, which is then `operand`, or all are done.
-gaspi_return_t advance(Job& job, const std::shared_ptr<Group>& group, Parcel& operand) {
+// Returns success when all steps are done, or when the next one has data to combine in `operand`.
+gaspi_return_t advance(Job& job, const std::shared_ptr<Group>& group, Payload& operand) {
   Collective& active = *group->active;
   const gaspi_return_t stuck = group->entered > group->last_possible ? GASPI_ERROR : GASPI_TIMEOUT;
-  std::erase_if(active.debts, [&](const auto& debt) {
-    const auto [rank, written, asked] = debt;
-    return has_settled(job, rank, written) && check_answer(job.ranks[rank], asked) != GASPI_TIMEOUT;
+  std::erase_if(active.unconfirmed, [&](const auto& entry) {
+    const auto [rank, written, requests_sent] = entry;
+    return has_settled(job, rank, written) &&
+           check_reply(job.ranks[rank], requests_sent) != GASPI_TIMEOUT;
   });
-  if (!active.debts.empty()) return stuck;
+  if (!active.unconfirmed.empty()) return stuck;
 
   for (; active.next_step < group->steps.size(); ++active.next_step) {
     const Step& step = group->steps[active.next_step];
@@ -94,20 +94,20 @@ gaspi_return_t advance(Job& job, const std::shared_ptr<Group>& group, Parcel& op
       contribute(job, group, step);
       continue;
     }
-    Parcel* parcel = find_parcel(*group, step);
-    if (parcel == nullptr || parcel->state == Parcel::State::moving) return stuck;
-    if (parcel->signature != active.signature) {
-      report("ranks " + std::to_string(job.self) + " and " + std::to_string(parcel->sender) +
+    Payload* payload = find_payload(*group, step);
+    if (payload == nullptr || payload->state == Payload::State::arriving) return stuck;
+    if (payload->signature != active.signature) {
+      report("ranks " + std::to_string(job.self) + " and " + std::to_string(payload->sender) +
              " have called different collectives, or one with different arguments");
       return GASPI_ERROR;
     }
-    if (parcel->state == Parcel::State::lost || parcel->bytes.size() != active.value->size()) {
+    if (payload->state == Payload::State::lost || payload->bytes.size() != active.value->size()) {
       return GASPI_ERROR;
     }
     if (step.action == Step::Action::replace) {
-      active.value = std::make_shared<Bytes>(std::move(parcel->bytes));
-    } else if (!parcel->bytes.empty()) {
-      operand = *parcel;
+      active.value = std::make_shared<Bytes>(std::move(payload->bytes));
+    } else if (!payload->bytes.empty()) {
+      operand = *payload;
       return GASPI_SUCCESS;
     }
   }
@@ -116,13 +116,13 @@ gaspi_return_t advance(Job& job, const std::shared_ptr<Group>& group, Parcel& op
 }
 
 gaspi_return_t take_steps(Job& job, const std::shared_ptr<Group>& group, const Reduction& reduction,
-                          const Patience& patience) {
+                          const Deadline& deadline) {
   // Only the caller changes `active`, so it may read it without the lock.
   Collective& active = *group->active;
   for (;;) {
-    Parcel operand;
+    Payload operand;
     gaspi_return_t result =
-        job.await(patience.left(), [&] { return advance(job, group, operand); });
+        job.await(deadline.left(), [&] { return advance(job, group, operand); });
     if (result != GASPI_SUCCESS || operand.bytes.empty()) return result;
     // A user's operation gets pointers that it could write through.
     Bytes own = *active.value;
@@ -144,12 +144,12 @@ void finish(Group& group, const Reduction& reduction) {
   group.inbox.erase(group.inbox.begin(), group.inbox.lower_bound({group.entered + 1, 0}));
 }
 
-void outlast_kill_spree(Job& job, const Patience& patience) {
+void await_kills(Job& job, const Deadline& deadline) {
   Duration rest{};
   job.locked([&] {
-    if (job.last_kill) rest = *job.last_kill + kill_spree_time - Clock::now();
+    if (job.last_kill) rest = *job.last_kill + kill_grace_time - Clock::now();
   });
-  if (rest > Duration::zero()) job.await(patience.left(rest), [] { return GASPI_TIMEOUT; });
+  if (rest > Duration::zero()) job.await(deadline.left(rest), [] { return GASPI_TIMEOUT; });
 }
 
 }  // namespace
@@ -181,24 +181,24 @@ void announce_limit(Job& job, Group& group, std::uint64_t last_possible) {
   if (last_possible >= group.announced_limit) return;
   group.announced_limit = last_possible;
   group.last_possible = std::min(group.last_possible, last_possible);
-  // Whoever gets an error from this must find its cause in the state vector.
+  // A rank that gets an error from this must find the dead ranks in its state vector.
   std::vector<gaspi_rank_t> dead;
   for (const gaspi_rank_t rank : group.members) {
     const bool has_room =
-        sizeof(Notice) + (dead.size() + 1) * sizeof rank <= max_active_header_bytes;
+        sizeof(Header) + (dead.size() + 1) * sizeof rank <= max_active_header_bytes;
     if (job.ranks[rank].is_corrupt() && has_room) dead.push_back(rank);
   }
   for (std::size_t index = 0; index < group.members.size(); ++index) {
     if (index == group.own_index) continue;
-    tell(job, group.members[index],
-         {.topic = Topic::group_limit,
-          .subject = group.member_tokens[index],
-          .number = last_possible},
-         std::as_bytes(std::span(dead)));
+    send_control(job, group.members[index],
+                 {.type = MessageType::group_limit,
+                  .subject = group.member_tokens[index],
+                  .number = last_possible},
+                 std::as_bytes(std::span(dead)));
   }
 }
 
-void give_up(Job& job, Group& group) {
+void fail_collective(Job& job, Group& group) {
   announce_limit(job, group, group.entered - 1);
   if (group.caller) return;
   group.active.reset();
@@ -211,50 +211,50 @@ void on_member_gone(Job& job, Group& group, gaspi_rank_t rank) {
   announce_limit(job, group, group.entered - (misses_message_of(group, rank) ? 1 : 0));
 }
 
-void on_group_limit(Job& job, const Notice& notice, ConstBytes dead) {
+void on_group_limit(Job& job, const Header& header, ConstBytes dead) {
   for (gaspi_rank_t rank = 0; dead.size() >= sizeof rank; dead = dead.subspan(sizeof rank)) {
     std::memcpy(&rank, dead.data(), sizeof rank);
     if (rank < job.ranks.size() && rank != job.self) job.ranks[rank].is_reported_dead = true;
   }
-  Group* group = find_group(job, notice.subject);
-  if (group != nullptr) group->last_possible = std::min(group->last_possible, notice.number);
+  Group* group = find_group(job, header.subject);
+  if (group != nullptr) group->last_possible = std::min(group->last_possible, header.number);
 }
 
-void on_contribution(Job& job, const Notice& notice, const ActiveMessage& message) {
-  Group* group = find_group(job, notice.subject);
+void on_contribution(Job& job, const Header& header, const ActiveMessage& message) {
+  Group* group = find_group(job, header.subject);
   // No member gets more than one collective ahead of another.
-  if (group == nullptr || notice.number < group->entered || notice.number > group->entered + 1)
+  if (group == nullptr || header.number < group->entered || header.number > group->entered + 1)
     return;
-  group->inbox.try_emplace({notice.number, notice.sender},
-                           take_parcel(job, notice, message, reduction_limit_bytes(job.config)));
+  group->inbox.try_emplace({header.number, header.sender},
+                           take_payload(job, header, message, reduction_limit_bytes(job.config)));
 }
 
 gaspi_return_t run_collective(Job& job, gaspi_group_t id, const Reduction& reduction,
-                              const Patience& patience) {
+                              const Deadline& deadline) {
   std::shared_ptr<Group> group;
-  gaspi_return_t result = job.await(patience.left(), [&] {
+  gaspi_return_t result = job.await(deadline.left(), [&] {
     group = job.groups[id];
     const gaspi_return_t entered = group ? enter(job, *group, reduction) : GASPI_ERR_INV_GROUP;
     if (entered == GASPI_SUCCESS) group->caller = std::this_thread::get_id();
     return entered;
   });
   if (result == GASPI_SUCCESS) {
-    result = guarded([&] { return take_steps(job, group, reduction, patience); });
+    result = guarded([&] { return take_steps(job, group, reduction, deadline); });
     job.locked([&] {
       group->caller.reset();
-      if (std::exchange(group->is_contended, false)) job.rouse_other_callers();
+      if (std::exchange(group->is_contended, false)) job.wake_other_callers();
       if (result == GASPI_SUCCESS) {
         finish(*group, reduction);
       } else if (result != GASPI_TIMEOUT) {
-        give_up(job, *group);
+        fail_collective(job, *group);
       }
       if (result != GASPI_TIMEOUT && reduction.conclude)
         result = reduction.conclude(*group, result);
       return result;
     });
-    job.worker.progress();  // Sends what a transport has been gathering.
+    job.worker.progress();  // Sends the messages that a transport has batched.
   }
-  if (result == GASPI_ERROR) outlast_kill_spree(job, patience);
+  if (result == GASPI_ERROR) await_kills(job, deadline);
   return result;
 }
 

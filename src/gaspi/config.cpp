@@ -24,7 +24,7 @@ gaspi_config_t settings{
     .queue_num = 8,
     .group_max = 32,
     // One short of the limit, so that a loop up to it with a `gaspi_segment_id_t` ends.
-    .segment_max = most_ids - 1,
+    .segment_max = max_ids - 1,
     .transfer_size_max = gaspi_size_t{1} << 30,
     .notification_num = 65'536,
     .passive_queue_size_max = 1024,
@@ -45,10 +45,10 @@ bool is_in_range(std::string_view name, gaspi_size_t value, gaspi_size_t most = 
 }
 
 bool is_valid(const gaspi_config_t& config) {
-  return is_in_range("queue_num", config.queue_num, most_queues) &&
+  return is_in_range("queue_num", config.queue_num, max_queues) &&
          is_in_range("queue_size_max", config.queue_size_max) &&
-         is_in_range("group_max", config.group_max, most_ids) &&
-         is_in_range("segment_max", config.segment_max, most_ids) &&
+         is_in_range("group_max", config.group_max, max_ids) &&
+         is_in_range("segment_max", config.segment_max, max_ids) &&
          is_in_range("transfer_size_max", config.transfer_size_max) &&
          is_in_range("passive_transfer_size_max", config.passive_transfer_size_max) &&
          is_in_range("allreduce_buf_size", config.allreduce_buf_size) &&
@@ -61,7 +61,7 @@ gaspi_config_t current_config() {
   return settings;
 }
 
-// What leads to other hosts. The port that a worker takes is listed first.
+// The type of the network between hosts. The port that a worker uses is listed first.
 gaspi_network_t find_network() {
   const Result<Context> context = Context::create();
   if (!context) return GASPI_ETHERNET;  // `gaspi_proc_init` reports it
@@ -72,7 +72,7 @@ gaspi_network_t find_network() {
   return GASPI_ETHERNET;
 }
 
-// Only for those who ask, since finding the network opens every device.
+// The network is looked up only on demand, since that opens every NIC.
 gaspi_config_t config_with_network() {
   const std::lock_guard lock(config_mutex);
   if (!has_network) settings.network = settings.dev_config.network_type = find_network();
@@ -138,7 +138,7 @@ gaspi_return_t pgaspi_network_type(gaspi_network_t* network) {
 gaspi_return_t pgaspi_build_infrastructure(gaspi_number_t* topology) {
   return give(topology, current_config().build_infrastructure);
 }
-gaspi_return_t pgaspi_queue_max(gaspi_number_t* count) { return give(count, most_queues); }
+gaspi_return_t pgaspi_queue_max(gaspi_number_t* count) { return give(count, max_queues); }
 gaspi_return_t pgaspi_transfer_size_min(gaspi_size_t* size) { return give(size, 0); }
 gaspi_return_t pgaspi_passive_transfer_size_min(gaspi_size_t* size) { return give(size, 1); }
 gaspi_return_t pgaspi_atomic_max(gaspi_atomic_value_t* value) { return give(value, ULONG_MAX); }

@@ -1,8 +1,8 @@
 // Builds, commits and deletes groups. To commit, each member offers its token to all the others.
 //
-// An offer bears the number of its commit, so all members pair the same offers, in whatever order
-// they arrive. Taking one back voids that number for all: a member that has finished that commit
-// has a failed group, and one that is still in it offers again under a later number.
+// An offer carries the number of its commit, so all members pair the same offers, in whatever order
+// they arrive. Withdrawing an offer voids that number for all: a member that has finished that
+// commit has a failed group, and one that is still in it offers again under a later number.
 #include "gaspi/groups.hpp"
 
 #include <numeric>
@@ -12,7 +12,7 @@
 namespace keel::gaspi {
 namespace {
 
-// The same for all members, which is the token of `GASPI_GROUP_ALL`.
+// The token of `GASPI_GROUP_ALL`, which is the same on all members.
 constexpr std::uint64_t token_of_all = 0;
 
 void establish(const Job& job, Group& group) {
@@ -21,13 +21,13 @@ void establish(const Job& job, Group& group) {
   group.steps = plan_steps(group.own_index, group.members.size());
 }
 
-void tell_members(Job& job, const Group& group, Topic topic) {
+void send_to_members(Job& job, const Group& group, MessageType type) {
   for (const gaspi_rank_t member : group.members) {
-    tell(job, member,
-         {.topic = topic,
-          .subject = group.token,
-          .number = group.commit_number,
-          .signature = group.members_hash});
+    send_control(job, member,
+                 {.type = type,
+                  .subject = group.token,
+                  .number = group.commit_number,
+                  .signature = group.members_hash});
   }
 }
 
@@ -35,7 +35,7 @@ void skip_void_rounds(Commits& commits) {
   while (commits.rounds[commits.next_number].is_void) commits.rounds.erase(commits.next_number++);
 }
 
-// Null if this rank is past it.
+// Returns null if this rank has finished or skipped that round.
 Commits::Round* find_round(Commits& commits, std::uint64_t number) {
   const bool is_open = number >= commits.next_number || commits.rounds.contains(number);
   return is_open ? &commits.rounds[number] : nullptr;
@@ -43,13 +43,13 @@ Commits::Round* find_round(Commits& commits, std::uint64_t number) {
 
 void offer(Job& job, Group& group, std::size_t id) {
   group.state = Group::State::committing;
-  group.token = ++job.commits_started * most_ids + id;
+  group.token = ++job.commits_started * max_ids + id;
   group.members_hash = fingerprint(group.members);
   Commits& commits = job.commits[group.members_hash];
   skip_void_rounds(commits);
   group.commit_number = commits.next_number++;
   commits.rounds[group.commit_number].tokens[job.self] = group.token;
-  tell_members(job, group, Topic::group_offer);
+  send_to_members(job, group, MessageType::group_offer);
 }
 
 void leave_round(Job& job, Group& group) {
@@ -61,17 +61,17 @@ gaspi_return_t try_commit(Job& job, Group& group) {
   auto& rounds = job.commits[group.members_hash].rounds;
   const auto& tokens = rounds[group.commit_number].tokens;
   bool is_complete = true;
-  bool is_hopeless = false;
+  bool cannot_finish = false;
   for (const gaspi_rank_t rank : group.members) {
     const Life life = job.ranks[rank].life;
     const bool has_offered = tokens.contains(rank);
     is_complete &= has_offered;
-    // Those who know of a death may never offer.
-    is_hopeless |= life == Life::dead || (life == Life::left && !has_offered);
+    // Members that know of a death may never send their offer.
+    cannot_finish |= life == Life::dead || (life == Life::left && !has_offered);
   }
   if (!is_complete) {
-    if (is_hopeless) withdraw_offer(job, group);
-    return is_hopeless ? GASPI_ERROR : GASPI_TIMEOUT;
+    if (cannot_finish) withdraw_offer(job, group);
+    return cannot_finish ? GASPI_ERROR : GASPI_TIMEOUT;
   }
   for (const gaspi_rank_t rank : group.members) group.member_tokens.push_back(tokens.at(rank));
   rounds.erase(group.commit_number);
@@ -101,28 +101,28 @@ std::shared_ptr<Group> make_group_of_all(const Job& job) {
 }
 
 Group* find_group(const Job& job, std::uint64_t token) {
-  Group* group = job.groups[token % most_ids].get();
+  Group* group = job.groups[token % max_ids].get();
   return group != nullptr && group->token == token ? group : nullptr;
 }
 
 void withdraw_offer(Job& job, Group& group) {
-  tell_members(job, group, Topic::group_withdraw);
+  send_to_members(job, group, MessageType::group_withdraw);
   leave_round(job, group);
 }
 
-void on_group_offer(Job& job, const Notice& notice) {
-  if (Commits::Round* round = find_round(job.commits[notice.signature], notice.number))
-    round->tokens.try_emplace(notice.sender, notice.subject);
+void on_group_offer(Job& job, const Header& header) {
+  if (Commits::Round* round = find_round(job.commits[header.signature], header.number))
+    round->tokens.try_emplace(header.sender, header.subject);
 }
 
-void on_group_withdraw(Job& job, const Notice& notice) {
-  Commits& commits = job.commits[notice.signature];
-  if (Commits::Round* round = find_round(commits, notice.number)) round->is_void = true;
+void on_group_withdraw(Job& job, const Header& header) {
+  Commits& commits = job.commits[header.signature];
+  if (Commits::Round* round = find_round(commits, header.number)) round->is_void = true;
   skip_void_rounds(commits);
-  for (std::size_t id = 0; id < most_ids; ++id) {
+  for (std::size_t id = 0; id < max_ids; ++id) {
     Group* group = job.groups[id].get();
-    if (group == nullptr || group->members_hash != notice.signature ||
-        group->commit_number != notice.number) {
+    if (group == nullptr || group->members_hash != header.signature ||
+        group->commit_number != header.number) {
       continue;
     }
     if (group->state == Group::State::committed) {
@@ -179,7 +179,7 @@ gaspi_return_t pgaspi_group_delete(gaspi_group_t group) {
     }
     if (found.active && !found.caller) drop_unfinished_segment(job, found);
     job.groups[group].reset();
-    job.rouse_other_callers();
+    job.wake_other_callers();
     return GASPI_SUCCESS;
   });
 }

@@ -23,7 +23,7 @@ enum class CollectiveKind : std::uint64_t { barrier, reduction, user_reduction, 
 /// What a call gives to `run_collective`. A barrier is a reduction of no bytes.
 struct Reduction {
   CollectiveKind kind = CollectiveKind::barrier;
-  /// With the kind, what tells it from another collective.
+  /// Together with `kind`, these must be equal on all members.
   std::array<std::uint64_t, 3> parameters{};
   /// It may differ between members, like the ID that each gives a new segment.
   std::uint64_t local_parameter = 0;
@@ -32,8 +32,8 @@ struct Reduction {
   std::size_t size_bytes = 0;
   /// Runs without the lock.
   std::function<gaspi_return_t(void* left, void* right, void* result)> combine{};
-  /// Runs under the lock, on entry and not when the collective is continued. An error keeps this
-  /// rank out. Questions that it asks of members are answered before the collective ends anywhere.
+  /// Runs under the lock when the collective is entered, but not when it is continued. After an
+  /// error this rank does not enter. Requests that it sends get replies before any member finishes.
   std::function<gaspi_return_t(const Group&)> prepare{};
   /// Runs under the lock when the collective has ended, and may change the result.
   std::function<gaspi_return_t(const Group&, gaspi_return_t)> conclude{};
@@ -41,7 +41,7 @@ struct Reduction {
 
 /// It takes the lock itself.
 gaspi_return_t run_collective(Job& job, gaspi_group_t id, const Reduction& reduction,
-                              const Patience& patience);
+                              const Deadline& deadline);
 
 // These need the lock.
 
@@ -52,7 +52,7 @@ void withdraw_offer(Job& job, Group& group);
 /// Tells the members that this rank will finish no collective after `last_possible`.
 void announce_limit(Job& job, Group& group, std::uint64_t last_possible);
 /// Fails the active collective on every member. A thread that is in it gets the error.
-void give_up(Job& job, Group& group);
+void fail_collective(Job& job, Group& group);
 /// Removes the segment that the group's active collective is making, if any.
 void drop_unfinished_segment(Job& job, const Group& group);
 void on_member_gone(Job& job, Group& group, gaspi_rank_t rank);

@@ -1,8 +1,8 @@
-// This process's part in the job, and the way into it for every call.
+// This process's state in the job, and the wrappers through which every call reaches it.
 //
 // The worker's lock is the only one. Handlers and the conditions of `wait_until` run under it, so
 // all state is touched in those, and no thread holds a lock while it waits. Nor does one hold it
-// for long: large copies go in turns, and segments are made and freed outside it.
+// for long: large copies are split up, and segments are made and freed outside it.
 #pragma once
 
 #include <array>
@@ -16,8 +16,8 @@
 #include <thread>
 
 #include "PGASPI.h"
+#include "gaspi/deadline.hpp"
 #include "gaspi/launcher.hpp"
-#include "gaspi/patience.hpp"
 #include "gaspi/state.hpp"
 #include "util/signals.hpp"
 
@@ -74,8 +74,8 @@ struct Job {
     handler(status);
   }
 
-  /// After a change that is no event of the worker's, but that another thread may be waiting for.
-  void rouse_other_callers();
+  /// Wakes waiting threads after a change of state that is not an event of the worker.
+  void wake_other_callers();
 
   [[nodiscard]] gaspi_rank_t rank_count() const { return static_cast<gaspi_rank_t>(ranks.size()); }
   [[nodiscard]] const RemoteSegment* find_remote(gaspi_rank_t rank, gaspi_segment_id_t id) const {
@@ -91,22 +91,22 @@ struct Job {
   gaspi_rank_t local_count = 0;
   std::optional<TimePoint> leaving_since;
   std::size_t closes_pending = 0;
-  std::future<void> signing_off;
+  std::future<void> finalize_task;
   /// When some rank last said that it kills another.
   std::optional<TimePoint> last_kill;
 
   std::vector<Rank> ranks;
-  std::array<std::shared_ptr<Segment>, most_ids> segments;
-  std::array<std::shared_ptr<Queue>, most_ids> queues;
-  std::array<std::shared_ptr<Group>, most_ids> groups;
+  std::array<std::shared_ptr<Segment>, max_ids> segments;
+  std::array<std::shared_ptr<Queue>, max_ids> queues;
+  std::array<std::shared_ptr<Group>, max_ids> groups;
   std::uint64_t commits_started = 0;
   /// By the hash of the members.
   std::map<std::uint64_t, Commits> commits;
-  /// Whether a thread of the library's is working the backlogs off.
-  bool has_mover = false;
-  /// What has been copied under the lock since other threads were last let in.
+  /// Whether a thread of the library's is draining the backlogs.
+  bool has_backlog_thread = false;
+  /// The bytes copied under the lock since it was last yielded to other threads.
   std::size_t bytes_copied = 0;
-  std::list<std::shared_ptr<Parcel>> passive_inbox;
+  std::list<std::shared_ptr<Payload>> passive_inbox;
   std::set<gaspi_rank_t> ranks_wanting_turn;
   std::map<std::pair<std::thread::id, Fetch::Arguments>, std::shared_ptr<Fetch>> fetches;
   std::vector<Statistic> statistics;
@@ -114,11 +114,11 @@ struct Job {
 
 /// Set from the end of `gaspi_proc_init` to that of `gaspi_proc_term`.
 inline std::atomic<Job*> running_job = nullptr;
-/// The calls that may be using it. Both are sequentially consistent, so that either a call finds no
-/// job or `gaspi_proc_term` finds the call.
+/// The number of calls that may be using the job. Both atomics are sequentially consistent, so that
+/// either a call finds no job or `gaspi_proc_term` finds the call.
 inline std::atomic<int> caller_count = 0;
 
-inline void Job::rouse_other_callers() {
+inline void Job::wake_other_callers() {
   if (caller_count > 1) worker.wake();
 }
 
@@ -156,17 +156,17 @@ gaspi_return_t with_lock(Body&& body) noexcept {
   return with_job([&](Job& job) { return job.locked([&] { return body(job); }); });
 }
 
-/// For a call that is one attempt, made until it gives something other than `GASPI_TIMEOUT`.
+/// Repeats `attempt` under the lock for as long as it returns `GASPI_TIMEOUT`, up to `timeout`.
 template <class Attempt>
 gaspi_return_t with_attempts(gaspi_timeout_t timeout, Attempt&& attempt) noexcept {
   return with_job(
-      [&](Job& job) { return job.await(Patience(timeout).left(), [&] { return attempt(job); }); });
+      [&](Job& job) { return job.await(Deadline(timeout).left(), [&] { return attempt(job); }); });
 }
 
 /// Runs a blocking `body` on a thread of its own, so that the caller can keep its timeout. Nobody
 /// has to wait for the result. The program's signal handlers never run on that thread.
 template <class Body>
-auto start_errand(Body body) {
+auto start_task(Body body) {
   std::packaged_task<decltype(body())()> task(std::move(body));
   auto result = task.get_future();
   const BlockedSignals inherited;
@@ -174,7 +174,7 @@ auto start_errand(Body body) {
   return result;
 }
 
-/// Hands a result to the caller.
+/// Stores a result in an output parameter.
 template <class Out, class Value>
 gaspi_return_t give(Out* out, Value value) {
   if (out == nullptr) return GASPI_ERR_NULLPTR;

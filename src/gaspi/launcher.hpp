@@ -1,4 +1,4 @@
-// Whatever started the job, as the means by which ranks first find each other.
+// The launcher that started the job, through which the ranks exchange their addresses.
 #pragma once
 
 #include <chrono>
@@ -11,11 +11,11 @@
 
 namespace keel::gaspi {
 
-/// How long a rank that leaves waits for a rank or launcher that does not answer.
-inline constexpr std::chrono::seconds farewell_time{5};
+/// How long `gaspi_proc_term` waits for a rank or launcher that does not respond.
+inline constexpr std::chrono::seconds term_timeout{5};
 
-/// Its functions throw an exception that says what to change. They wait as long as it takes, so
-/// they run as errands.
+/// Its functions throw an exception that says what to change. They block with no timeout, so they
+/// run through `start_task`.
 class Launcher : NonMovable {
  public:
   struct Place {
@@ -24,7 +24,7 @@ class Launcher : NonMovable {
   };
   using Addresses = std::vector<Address>;
 
-  /// Signs off, where the launcher expects that.
+  /// Finalizes the connection to the launcher, where the launcher expects that.
   virtual ~Launcher() = default;
 
   [[nodiscard]] Place place() const { return place_; }

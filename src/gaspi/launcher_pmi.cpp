@@ -1,8 +1,8 @@
 // Finds the other ranks through PMI-1, which MPICH's `mpiexec` and its relatives offer on an
 // inherited socket or on a port.
 //
-// The launcher ends the job if a process that has spoken to it exits without saying `finalize`, and
-// closes the connection of one that has said it. So that word is left to MPI if MPI is initialised.
+// The launcher ends the job if a client exits without sending `finalize`, and closes the connection
+// of one that has sent it. So that command is left to MPI if MPI is initialised.
 #include <dlfcn.h>
 #include <link.h>
 
@@ -42,14 +42,14 @@ bool is_mpi_initialized(void* mpi_initialized = find_mpi_function("MPI_Initializ
 void finalize_pmi(PmiConnection& connection) {
   if (!connection.is_usable()) return;
   guarded([&] {
-    connection.call("finalize", Patience(std::chrono::milliseconds(farewell_time).count()));
+    connection.call("finalize", Deadline(std::chrono::milliseconds(term_timeout).count()));
   });
 }
 
 // An inherited connection that GASPI has finished with, and that a later `MPI_Init` would need.
 std::atomic<PmiConnection*> connection_kept_for_mpi = nullptr;
 
-// It runs after the exit handlers, one of which is MPICH's own way of saying `finalize`.
+// It runs after the exit handlers, in one of which MPICH sends `finalize`.
 [[gnu::destructor]] void finalize_pmi_at_exit() {
   const std::unique_ptr<PmiConnection> connection(connection_kept_for_mpi.exchange(nullptr));
   if (connection && !is_mpi_initialized()) finalize_pmi(*connection);
@@ -88,11 +88,11 @@ class PmiLauncher final : public Launcher {
   void on_killed() override { may_serve_mpi_ = false; }
 
  private:
-  // Values are short, so an address is several.
+  // PMI limits the length of a value, so an address is split into several.
   static constexpr std::size_t part_length = 250;
   static constexpr char end_mark = '.';
 
-  // The launcher answers with one line, and then one each for the size, the rank and `debug`.
+  // The launcher replies with one line, and then one each for the size, the rank and `debug`.
   void connect_to_port() {
     if (is_mpi_initialized()) {
       throw std::runtime_error(
@@ -129,7 +129,7 @@ class PmiLauncher final : public Launcher {
 
   Address look_up(unsigned rank) {
     std::string text;
-    for (std::size_t part = 0; part * part_length <= 2 * most_address_bytes; ++part) {
+    for (std::size_t part = 0; part * part_length <= 2 * max_address_bytes; ++part) {
       text += pmi_field(connection_->call("get " + name_of(rank, part)), "value");
       if (text.ends_with(end_mark)) return from_hex(text);
     }

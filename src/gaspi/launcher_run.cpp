@@ -20,7 +20,7 @@ class RunLauncher final : public Launcher {
     const Address own = worker.address().value();
     finish(worker.send(launcher, place_.rank, own));
     Addresses addresses;
-    Address buffer(most_address_bytes);
+    Address buffer(max_address_bytes);
     for (Tag rank = 0; rank < place_.rank_count; ++rank) {
       const Completion end = finish(worker.receive({.tag = rank, .source = launcher}, buffer));
       addresses.emplace_back(buffer.data(), buffer.data() + end.message.length);

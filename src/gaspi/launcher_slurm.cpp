@@ -34,7 +34,7 @@ class SlurmLauncher final : public Launcher {
     std::chrono::milliseconds pause{1};
     while (addresses.size() < place_.rank_count) {
       if (const File file{std::fopen(path_of(addresses.size()).c_str(), "re")}) {
-        Address& address = addresses.emplace_back(most_address_bytes);
+        Address& address = addresses.emplace_back(max_address_bytes);
         address.resize(std::fread(address.data(), 1, address.size(), file.get()));
         continue;
       }

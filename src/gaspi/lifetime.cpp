@@ -1,12 +1,12 @@
-// Joins the job and leaves it. Both go on where they were when they are called again.
+// `gaspi_proc_init` and `gaspi_proc_term`. After a timeout, the next call continues either.
 #include <unistd.h>
 
 #include <climits>
 #include <cstdio>
 
+#include "gaspi/backlog.hpp"
 #include "gaspi/groups.hpp"
 #include "gaspi/messages.hpp"
-#include "gaspi/moves.hpp"
 #include "gaspi/run_protocol.hpp"
 
 namespace keel::gaspi {
@@ -14,16 +14,16 @@ namespace {
 
 // Held by the thread that is joining or leaving. It guards the rest.
 std::atomic<bool> is_in_transition = false;
-std::future<gaspi_return_t> exchange_errand;
-// Set by that errand, and kept if that fails: other ranks may have its address, and send to it.
+std::future<gaspi_return_t> exchange_task;
+// Set by that task, and kept if it fails: other ranks may have its address, and send to it.
 Job* joining_job = nullptr;
-bool has_met = false;
+bool has_addresses = false;
 bool has_joined_once = false;
 
 template <class Body>
-gaspi_return_t in_transition(const Patience& patience, Body body) {
+gaspi_return_t in_transition(const Deadline& deadline, Body body) {
   while (is_in_transition.exchange(true)) {
-    if (patience.has_run_out()) return GASPI_TIMEOUT;
+    if (deadline.has_expired()) return GASPI_TIMEOUT;
     std::this_thread::sleep_for(std::chrono::milliseconds(1));
   }
   const gaspi_return_t result = guarded(body);
@@ -31,7 +31,7 @@ gaspi_return_t in_transition(const Patience& patience, Body body) {
   return result;
 }
 
-// Faster ranks send as soon as the address is out, so all that their messages touch exists by then.
+// Other ranks may send once the address is published, so all that the handlers use is made here.
 std::unique_ptr<Job> make_job(const gaspi_config_t& config) {
   auto job = std::make_unique<Job>();
   job->config = config;
@@ -51,16 +51,16 @@ std::unique_ptr<Job> make_job(const gaspi_config_t& config) {
   job->worker = Context::create().value().create_worker({.progress_thread = true}).value();
   job->worker.on_disconnect([&job = *job](const EndpointInfo& info) { on_disconnect(job, info); });
   (void)job->worker.on_active(
-      notice_handler, [&job = *job](const ActiveMessage& message) { on_message(job, message); });
+      message_handler, [&job = *job](const ActiveMessage& message) { on_message(job, message); });
   for (const Counter& counter : job->worker.counters()) {
     job->statistics.push_back({std::string(counter.name)});
   }
   return job;
 }
 
-// Every pair is connected, so that each rank learns of each death from the kernel and needs nobody
-// to pass it on. No rank goes on before all have said hello, so none is dialled after it has left.
-void dial_all(Job& job, const std::vector<Address>& addresses) {
+// Every pair of ranks is connected, so that each rank learns of a death from its own kernel.
+// `gaspi_proc_init` waits for every rank's hello, so nobody connects to a rank that has left.
+void connect_all(Job& job, const std::vector<Address>& addresses) {
   std::array<char, HOST_NAME_MAX + 1> host{};
   gethostname(host.data(), host.size() - 1);
   for (gaspi_rank_t rank = 0; rank < job.rank_count(); ++rank) {
@@ -72,8 +72,8 @@ void dial_all(Job& job, const std::vector<Address>& addresses) {
       continue;
     }
     job.ranks[rank].endpoint = endpoint.value();
-    tell(job, rank, {.topic = Topic::hello},
-         std::as_bytes(std::span(std::string_view(host.data()))));
+    send_control(job, rank, {.type = MessageType::hello},
+                 std::as_bytes(std::span(std::string_view(host.data()))));
   }
 }
 
@@ -99,30 +99,30 @@ gaspi_return_t check_hellos(Job& job) {
   return GASPI_SUCCESS;
 }
 
-void meet_others(const gaspi_config_t& config) {
+void exchange_addresses(const gaspi_config_t& config) {
   joining_job = make_job(config).release();
   Job& job = *joining_job;
   const Launcher::Addresses addresses = job.launcher->exchange(job.worker);
-  job.locked([&] { dial_all(job, addresses); });
+  job.locked([&] { connect_all(job, addresses); });
 }
 
-gaspi_return_t join_job(const Patience& patience) {
+gaspi_return_t join_job(const Deadline& deadline) {
   if (has_joined_once) return GASPI_ERR_INITED;
-  if (!has_met) {
-    if (!exchange_errand.valid()) {
+  if (!has_addresses) {
+    if (!exchange_task.valid()) {
       if (joining_job != nullptr) return GASPI_ERROR;  // A rank has one try at publishing.
-      exchange_errand = start_errand(
-          [config = freeze_config()] { return guarded([&] { meet_others(config); }); });
+      exchange_task = start_task(
+          [config = freeze_config()] { return guarded([&] { exchange_addresses(config); }); });
     }
-    while (exchange_errand.wait_for(patience.left(std::chrono::hours(1))) !=
+    while (exchange_task.wait_for(deadline.left(std::chrono::hours(1))) !=
            std::future_status::ready) {
-      if (patience.has_run_out()) return GASPI_TIMEOUT;
+      if (deadline.has_expired()) return GASPI_TIMEOUT;
     }
-    if (const gaspi_return_t met = exchange_errand.get(); met != GASPI_SUCCESS) return met;
-    has_met = true;
+    if (const gaspi_return_t met = exchange_task.get(); met != GASPI_SUCCESS) return met;
+    has_addresses = true;
   }
   Job& job = *joining_job;
-  const gaspi_return_t result = job.await(patience.left(), [&] { return check_hellos(job); });
+  const gaspi_return_t result = job.await(deadline.left(), [&] { return check_hellos(job); });
   if (result != GASPI_SUCCESS) return result;
   job.launcher->on_joined();
   has_joined_once = true;
@@ -135,15 +135,15 @@ gaspi_return_t join_job(const Patience& patience) {
   return GASPI_SUCCESS;
 }
 
-void sign_off(Job& job) {
+void finalize_launcher(Job& job) {
   if (!job.launcher) return;
-  job.signing_off =
-      start_errand([launcher = std::move(job.launcher)]() mutable { launcher.reset(); });
+  job.finalize_task =
+      start_task([launcher = std::move(job.launcher)]() mutable { launcher.reset(); });
 }
 
 void start_leaving(Job& job) {
   if (job.leaving_since) return;
-  sign_off(job);
+  finalize_launcher(job);
   job.leaving_since = job.worker.now();
   for (const auto& group : job.groups) {
     if (group && group->state == Group::State::committing) withdraw_offer(job, *group);
@@ -155,7 +155,7 @@ void start_leaving(Job& job) {
 
 // A graceful close is what tells the others that this rank has left, and not died.
 bool has_closed_all(Job& job) {
-  const CloseOptions options{.deadline = {.at = *job.leaving_since + farewell_time}};
+  const CloseOptions options{.deadline = {.at = *job.leaving_since + term_timeout}};
   for (gaspi_rank_t rank = 0; rank < job.rank_count(); ++rank) {
     Rank& target = job.ranks[rank];
     if (!target.backlog.empty() || target.close_status) continue;
@@ -176,45 +176,44 @@ gaspi_return_t check_last_writes(const Job& job) {
   for (gaspi_rank_t rank = 0; rank < job.rank_count(); ++rank) {
     const Rank& target = job.ranks[rank];
     if (target.close_status != Status::timed_out || target.written == 0) continue;
-    if (target.flushed == target.written && target.last_doubtful_write < target.written) continue;
+    if (target.flushed == target.written && target.last_failed_flush < target.written) continue;
     report("gaspi_proc_term: rank " + std::to_string(rank) +
            " did not confirm the writes of rank " + std::to_string(job.self) + " within " +
-           std::to_string(farewell_time.count()) +
+           std::to_string(term_timeout.count()) +
            " s, so some may be lost; call gaspi_wait_remote or gaspi_barrier first");
     result = GASPI_ERROR;
   }
   return result;
 }
 
-// Calls that were waiting are on their way out. One that stays, in a user's reduction, keeps the
-// job.
+// Calls that were waiting are about to return. If one stays in a user's reduction, the job leaks.
 void destroy_job(Job* job) {
-  const Patience patience(1000);
+  const Deadline deadline(1000);
   while (caller_count != 0) {
-    if (patience.has_run_out()) return;
+    if (deadline.has_expired()) return;
     std::this_thread::sleep_for(std::chrono::microseconds(100));
   }
   job->locked([&] {
     job->worker.on_disconnect({});
-    (void)job->worker.on_active(notice_handler, {});
+    (void)job->worker.on_active(message_handler, {});
   });
-  job->worker.progress();  // The last completions, which let go of segments.
+  job->worker.progress();  // The last completions, which release segments.
   delete job;
 }
 
-gaspi_return_t say_farewell(Job& job, const Patience& patience) {
+gaspi_return_t disconnect_all(Job& job, const Deadline& deadline) {
   if (job.locked([&] { start_leaving(job); }) != GASPI_SUCCESS) return GASPI_ERROR;
   const auto has_closed = [&] { return has_closed_all(job); };
-  if (job.worker.wait_until(has_closed, patience.left()) != Status::ok) return GASPI_TIMEOUT;
-  if (!job.signing_off.valid()) return GASPI_SUCCESS;
-  const TimePoint until = *job.leaving_since + farewell_time;
-  const auto status = job.signing_off.wait_for(patience.left(until - Clock::now()));
+  if (job.worker.wait_until(has_closed, deadline.left()) != Status::ok) return GASPI_TIMEOUT;
+  if (!job.finalize_task.valid()) return GASPI_SUCCESS;
+  const TimePoint until = *job.leaving_since + term_timeout;
+  const auto status = job.finalize_task.wait_for(deadline.left(until - Clock::now()));
   return status == std::future_status::ready || Clock::now() >= until ? GASPI_SUCCESS
                                                                       : GASPI_TIMEOUT;
 }
 
-gaspi_return_t leave_job(const Patience& patience) {
-  const gaspi_return_t left = with_job([&](Job& job) { return say_farewell(job, patience); });
+gaspi_return_t leave_job(const Deadline& deadline) {
+  const gaspi_return_t left = with_job([&](Job& job) { return disconnect_all(job, deadline); });
   if (left != GASPI_SUCCESS) return left;
   const gaspi_return_t result = with_lock(check_last_writes);
   destroy_job(running_job.exchange(nullptr));
@@ -229,8 +228,8 @@ void on_kill(Job& job) {
   guarded([&] {
     if (is_in_transition.exchange(true)) return;
     if (job.launcher) job.launcher->on_killed();
-    sign_off(job);
-    job.signing_off.wait_for(farewell_time);
+    finalize_launcher(job);
+    job.finalize_task.wait_for(term_timeout);
   });
   _exit(0);
 }
@@ -238,13 +237,13 @@ void on_kill(Job& job) {
 extern "C" {
 
 gaspi_return_t pgaspi_proc_init(gaspi_timeout_t timeout) {
-  const Patience patience(timeout);
-  return in_transition(patience, [&] { return join_job(patience); });
+  const Deadline deadline(timeout);
+  return in_transition(deadline, [&] { return join_job(deadline); });
 }
 
 gaspi_return_t pgaspi_proc_term(gaspi_timeout_t timeout) {
-  const Patience patience(timeout);
-  return in_transition(patience, [&] { return leave_job(patience); });
+  const Deadline deadline(timeout);
+  return in_transition(deadline, [&] { return leave_job(deadline); });
 }
 
 gaspi_return_t pgaspi_initialized(gaspi_number_t* initialized) {

@@ -1,6 +1,6 @@
-// Passive messages. A sender asks for a turn, a receive grants it, and only then does data leave.
+// Passive messages. A sender requests a turn, a receive grants it, and only then is the data sent.
 //
-// Taking a message back would need the receiver's answer, which no timeout can wait for. Here each
+// Cancelling a message would need the receiver's reply, which a timeout cannot wait for. So each
 // side decides alone: a send that times out has sent nothing, and a message that comes after its
 // receive has timed out waits for the next. A receiver holds at most one message of each sender.
 #include "gaspi/messages.hpp"
@@ -23,57 +23,58 @@ gaspi_return_t try_passive_send(Job& job, gaspi_rank_t rank, ConstBytes data) {
   if (target.life != Life::alive) return GASPI_ERROR;
   if (target.turn == Rank::Turn::none) {
     target.turn = Rank::Turn::requested;
-    tell(job, rank, {.topic = Topic::passive_request});
+    send_control(job, rank, {.type = MessageType::passive_request});
   }
   if (target.turn != Rank::Turn::granted) return GASPI_TIMEOUT;
   const auto copy = std::make_shared<Bytes>(data.begin(), data.end());
   target.turn = Rank::Turn::none;
-  const Request request = send_parcel(job, rank, {.topic = Topic::passive_message}, *copy);
+  const Request request = send_payload(job, rank, {.type = MessageType::passive_message}, *copy);
   job.when_done(request, [copy](Status) {});
-  job.rouse_other_callers();  // Another sender must ask for the next turn.
+  job.wake_other_callers();  // Another sender must ask for the next turn.
   return request.pending() || request.status() == Status::ok ? GASPI_SUCCESS : GASPI_ERROR;
 }
 
 void grant_turns(Job& job) {
   std::erase_if(job.ranks_wanting_turn, [&](gaspi_rank_t rank) {
-    const auto is_its = [&](const auto& parcel) { return parcel->sender == rank; };
+    const auto is_its = [&](const auto& payload) { return payload->sender == rank; };
     if (std::ranges::any_of(job.passive_inbox, is_its)) return false;
-    tell(job, rank, {.topic = Topic::passive_grant});
+    send_control(job, rank, {.type = MessageType::passive_grant});
     return true;
   });
 }
 
 gaspi_return_t try_passive_receive(Job& job, MutableBytes buffer, gaspi_rank_t* sender) {
   job.passive_inbox.remove_if(
-      [](const auto& parcel) { return parcel->state == Parcel::State::lost; });
-  const auto found = std::ranges::find_if(
-      job.passive_inbox, [](const auto& parcel) { return parcel->state == Parcel::State::whole; });
+      [](const auto& payload) { return payload->state == Payload::State::lost; });
+  const auto found = std::ranges::find_if(job.passive_inbox, [](const auto& payload) {
+    return payload->state == Payload::State::complete;
+  });
   if (found == job.passive_inbox.end()) {
     grant_turns(job);
     return GASPI_TIMEOUT;
   }
-  const Parcel& parcel = **found;
-  if (parcel.bytes.size() > buffer.size()) return GASPI_ERR_INV_COMMSIZE;
-  std::ranges::copy(parcel.bytes, buffer.begin());
-  *sender = parcel.sender;
+  const Payload& payload = **found;
+  if (payload.bytes.size() > buffer.size()) return GASPI_ERR_INV_COMMSIZE;
+  std::ranges::copy(payload.bytes, buffer.begin());
+  *sender = payload.sender;
   job.passive_inbox.erase(found);
   return GASPI_SUCCESS;
 }
 
 }  // namespace
 
-void on_passive(Job& job, const Notice& notice, const ActiveMessage& message) {
-  if (notice.topic == Topic::passive_request) {
-    job.ranks_wanting_turn.insert(notice.sender);
-  } else if (notice.topic == Topic::passive_grant) {
-    job.ranks[notice.sender].turn = Rank::Turn::granted;
+void on_passive(Job& job, const Header& header, const ActiveMessage& message) {
+  if (header.type == MessageType::passive_request) {
+    job.ranks_wanting_turn.insert(header.sender);
+  } else if (header.type == MessageType::passive_grant) {
+    job.ranks[header.sender].turn = Rank::Turn::granted;
   } else {
     const std::size_t limit_bytes = job.config.passive_transfer_size_max;
     if (message.message.length > limit_bytes) {
-      report("a passive message of rank " + std::to_string(notice.sender) +
+      report("a passive message of rank " + std::to_string(header.sender) +
              " is dropped: give all ranks the same passive_transfer_size_max");
     }
-    job.passive_inbox.push_back(take_parcel(job, notice, message, limit_bytes));
+    job.passive_inbox.push_back(take_payload(job, header, message, limit_bytes));
   }
 }
 
@@ -103,7 +104,7 @@ gaspi_return_t pgaspi_passive_receive(gaspi_segment_id_t segment, gaspi_offset_t
 gaspi_return_t pgaspi_passive_queue_purge(gaspi_timeout_t /*timeout*/) {
   return with_lock([](Job& job) {
     job.passive_inbox.clear();
-    job.rouse_other_callers();
+    job.wake_other_callers();
   });
 }
 

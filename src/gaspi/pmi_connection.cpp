@@ -16,7 +16,7 @@
 namespace keel::gaspi {
 namespace {
 
-constexpr std::size_t most_pmi_line_bytes = std::size_t{64} << 10;
+constexpr std::size_t max_pmi_line_bytes = std::size_t{64} << 10;
 
 // Zero if the descriptor is closed.
 ino_t inode_of(int descriptor) {
@@ -57,28 +57,27 @@ std::unique_ptr<PmiConnection> PmiConnection::dial(const std::string& host_port)
   return std::make_unique<PmiConnection>(result);
 }
 
-std::string PmiConnection::call(const std::string& command, const Patience& patience) {
+std::string PmiConnection::call(const std::string& command, const Deadline& deadline) {
   const std::string line = "cmd=" + command + '\n';
   const ssize_t count = TEMP_FAILURE_RETRY(send(socket_, line.data(), line.size(), MSG_NOSIGNAL));
   if (count != std::ssize(line)) {
     throw std::runtime_error(std::string("PMI: cannot write to the launcher: ") +
                              std::strerror(errno));
   }
-  std::string answer = read_line(patience);
-  if (answer.empty() ||
-      (answer.find(" rc=") != std::string::npos && pmi_field(answer, "rc") != "0")) {
-    throw std::runtime_error("PMI: '" + command.substr(0, command.find(' ')) + "' got '" + answer +
+  std::string reply = read_line(deadline);
+  if (reply.empty() || (reply.find(" rc=") != std::string::npos && pmi_field(reply, "rc") != "0")) {
+    throw std::runtime_error("PMI: '" + command.substr(0, command.find(' ')) + "' got '" + reply +
                              "'");
   }
-  return answer;
+  return reply;
 }
 
-// The launcher speaks only when asked, so this never takes bytes that are meant for MPI.
-std::string PmiConnection::read_line(const Patience& patience) {
+// The launcher sends only replies, so this never takes bytes that are meant for MPI.
+std::string PmiConnection::read_line(const Deadline& deadline) {
   while (unread_.find('\n') == std::string::npos) {
-    if (unread_.size() > most_pmi_line_bytes)
+    if (unread_.size() > max_pmi_line_bytes)
       throw std::runtime_error("PMI: the launcher has sent a line of more than 64 KiB");
-    if (patience.has_run_out()) throw std::runtime_error("PMI: the launcher does not answer");
+    if (deadline.has_expired()) throw std::runtime_error("PMI: the launcher does not answer");
     pollfd readable{.fd = socket_, .events = POLLIN, .revents = 0};
     if (poll(&readable, 1, 1000) <= 0) continue;  // The socket may be one that does not block.
     std::array<char, 1024> chunk{};

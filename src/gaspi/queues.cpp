@@ -1,5 +1,5 @@
 // Queues: waiting for them, locally and remotely, and making and ending them.
-#include "gaspi/moves.hpp"
+#include "gaspi/backlog.hpp"
 
 namespace keel::gaspi {
 namespace {
@@ -25,7 +25,7 @@ gaspi_return_t try_drain_remotely(Job& job, Queue& queue) {
   }
   if (!has_all_settled) return GASPI_TIMEOUT;
   for (const gaspi_rank_t rank : queue.writes.ranks()) {
-    queue.has_failed |= job.ranks[rank].last_doubtful_write >= queue.writes.first_of(rank);
+    queue.has_failed |= job.ranks[rank].last_failed_flush >= queue.writes.first_of(rank);
   }
   queue.writes.clear();
   return try_drain(job, queue);
@@ -48,7 +48,7 @@ bool has_settled(Job& job, gaspi_rank_t rank, std::uint64_t count) {
     job.when_done(job.worker.flush(target.endpoint), [&target, covered = posted](Status status) {
       target.flushed = std::max(target.flushed, covered);
       if (status != Status::ok)
-        target.last_doubtful_write = std::max(target.last_doubtful_write, covered);
+        target.last_failed_flush = std::max(target.last_failed_flush, covered);
     });
   }
   return target.flushed >= count;
@@ -66,7 +66,7 @@ gaspi_return_t pgaspi_wait_remote(gaspi_queue_id_t queue, gaspi_timeout_t timeou
 
 gaspi_return_t pgaspi_queue_purge(gaspi_queue_id_t queue, gaspi_timeout_t timeout) {
   return await_queue(queue, timeout, [](Job& job, Queue& found) {
-    drop_moves(job, found);
+    drop_ops(job, found);
     for (const Request request : std::exchange(found.requests, {}))
       (void)job.worker.cancel(request);
     found.writes.clear();
@@ -77,8 +77,8 @@ gaspi_return_t pgaspi_queue_purge(gaspi_queue_id_t queue, gaspi_timeout_t timeou
 gaspi_return_t pgaspi_queue_create(gaspi_queue_id_t* queue, gaspi_timeout_t /*timeout*/) {
   return with_lock([&](Job& job) {
     if (queue == nullptr) return GASPI_ERR_NULLPTR;
-    const std::size_t id = first_free(job.queues, most_queues);
-    if (id == most_queues) return GASPI_ERR_INV_QUEUE;
+    const std::size_t id = first_free(job.queues, max_queues);
+    if (id == max_queues) return GASPI_ERR_INV_QUEUE;
     job.queues[id] = std::make_shared<Queue>(job.ranks.size());
     return give(queue, id);
   });
@@ -88,7 +88,7 @@ gaspi_return_t pgaspi_queue_delete(gaspi_queue_id_t queue) {
   return with_lock([&](Job& job) {
     if (!job.queues[queue]) return GASPI_ERR_INV_QUEUE;
     job.queues[queue].reset();
-    job.rouse_other_callers();
+    job.wake_other_callers();
     return GASPI_SUCCESS;
   });
 }

@@ -66,24 +66,25 @@ gaspi_return_t pgaspi_proc_ping(gaspi_rank_t rank, gaspi_timeout_t timeout) {
     if (rank >= job.ranks.size()) return GASPI_ERR_INV_RANK;
     Rank& target = job.ranks[rank];
     if (target.life != Life::alive) return GASPI_ERROR;
-    if (target.ping_ticket == 0) target.ping_ticket = ask(job, rank, {.topic = Topic::ping});
-    const gaspi_return_t result = check_answer(target, target.ping_ticket);
+    if (target.ping_ticket == 0)
+      target.ping_ticket = send_request(job, rank, {.type = MessageType::ping});
+    const gaspi_return_t result = check_reply(target, target.ping_ticket);
     if (result != GASPI_TIMEOUT) target.ping_ticket = 0;
     return result;
   });
 }
 
 gaspi_return_t pgaspi_proc_kill(gaspi_rank_t rank, gaspi_timeout_t timeout) {
-  bool has_told = false;
+  bool has_sent = false;
   return with_attempts(timeout, [&](Job& job) {
     if (rank >= job.ranks.size() || rank == job.self) return GASPI_ERR_INV_RANK;
     if (job.ranks[rank].life != Life::alive) return GASPI_SUCCESS;
-    if (std::exchange(has_told, true)) return GASPI_TIMEOUT;
+    if (std::exchange(has_sent, true)) return GASPI_TIMEOUT;
     job.ranks[rank].is_being_killed = true;
     for (gaspi_rank_t other = 0; other < job.rank_count(); ++other) {
-      tell(job, other, {.topic = Topic::killing, .subject = rank});
+      send_control(job, other, {.type = MessageType::killing, .subject = rank});
     }
-    tell(job, rank, {.topic = Topic::kill});
+    send_control(job, rank, {.type = MessageType::kill});
     return GASPI_TIMEOUT;
   });
 }

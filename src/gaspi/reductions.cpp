@@ -43,7 +43,7 @@ constexpr auto datatypes = describe_types<int, unsigned, float, double, long, un
 extern "C" {
 
 gaspi_return_t pgaspi_barrier(gaspi_group_t group, gaspi_timeout_t timeout) {
-  return with_job([&](Job& job) { return run_collective(job, group, {}, Patience(timeout)); });
+  return with_job([&](Job& job) { return run_collective(job, group, {}, Deadline(timeout)); });
 }
 
 gaspi_return_t pgaspi_allreduce(gaspi_pointer_t input, gaspi_pointer_t output, gaspi_number_t count,
@@ -65,7 +65,7 @@ gaspi_return_t pgaspi_allreduce(gaspi_pointer_t input, gaspi_pointer_t output, g
                               .output = output,
                               .size_bytes = count * datatypes[type_index].size_bytes,
                               .combine = std::cref(combine)};
-    return run_collective(job, group, reduction, Patience(timeout));
+    return run_collective(job, group, reduction, Deadline(timeout));
   });
 }
 
@@ -78,9 +78,9 @@ gaspi_return_t pgaspi_allreduce_user(gaspi_pointer_t input, gaspi_pointer_t outp
     if (element_size == 0 || count > reduction_limit_bytes(job.config) / element_size) {
       return GASPI_ERR_INV_SIZE;
     }
-    const Patience patience(timeout);
+    const Deadline deadline(timeout);
     const auto combine = [&](void* left, void* right, void* result) {
-      return operation(left, right, result, state, count, element_size, patience.left_ms());
+      return operation(left, right, result, state, count, element_size, deadline.left_ms());
     };
     const Reduction reduction{.kind = CollectiveKind::user_reduction,
                               .parameters = {count, element_size},
@@ -88,7 +88,7 @@ gaspi_return_t pgaspi_allreduce_user(gaspi_pointer_t input, gaspi_pointer_t outp
                               .output = output,
                               .size_bytes = count * element_size,
                               .combine = std::cref(combine)};
-    return run_collective(job, group, reduction, patience);
+    return run_collective(job, group, reduction, deadline);
   });
 }
 

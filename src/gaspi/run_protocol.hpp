@@ -1,6 +1,5 @@
-// What `gaspi_run` and its ranks agree on. A rank sends its address to the launcher's worker, with
-// its number as the tag. Once all have, or have ended, each gets every address under its owner's
-// tag.
+// The protocol between `gaspi_run` and its ranks. Each rank sends its address, tagged with its
+// rank. Once all have done so or have exited, each gets every address, tagged in the same way.
 #pragma once
 
 #include <sys/resource.h>
@@ -22,7 +21,7 @@ inline constexpr const char* local_rank_variable = "GASPI_SOCKET";
 /// The launcher's address, in hexadecimal.
 inline constexpr const char* launcher_variable = "GASPI_RUN_ADDRESS";
 
-inline constexpr std::size_t most_address_bytes = 4096;
+inline constexpr std::size_t max_address_bytes = 4096;
 
 /// A rank and the launcher each have a connection to every rank. A connection takes up to two
 /// descriptors, and each mapped segment may take one for a moment.
@@ -44,7 +43,7 @@ inline std::string to_hex(ConstBytes bytes) {
   return text;
 }
 
-/// Damage is left for the check of the address to find.
+/// It does not check `text`: a damaged address is refused when it is used.
 inline std::vector<std::byte> from_hex(std::string_view text) {
   std::vector<std::byte> bytes;
   for (; text.size() >= 2; text.remove_prefix(2)) {

@@ -21,16 +21,16 @@ namespace keel::gaspi {
 
 using Bytes = std::vector<std::byte>;
 
-inline constexpr gaspi_number_t most_queues = 64;
+inline constexpr gaspi_number_t max_queues = 64;
 /// As many segments or groups as their ID type can name.
-inline constexpr gaspi_number_t most_ids = 256;
+inline constexpr gaspi_number_t max_ids = 256;
 
 /// The payload of a message, which may still be on its way.
-struct Parcel {
-  enum class State { moving, whole, lost };
+struct Payload {
+  enum class State { arriving, complete, lost };
 
   gaspi_rank_t sender = 0;
-  State state = State::moving;
+  State state = State::arriving;
   std::uint64_t signature = 0;
   Bytes bytes{};
 };
@@ -40,16 +40,16 @@ struct RemoteSegment {
   RemoteKey notifications;
 };
 
-/// The commits of one set of members. Each member numbers its own from 1, and equal numbers pair.
+/// The commits of one set of members. Each member counts its own from 1; equal numbers match.
 struct Commits {
   struct Round {
-    /// A member has taken its offer back, so all skip this number.
+    /// A member has withdrawn its offer, so all skip this number.
     bool is_void = false;
     std::map<gaspi_rank_t, std::uint64_t> tokens{};
   };
 
   std::uint64_t next_number = 1;
-  /// Those that this rank is in, and later ones.
+  /// The rounds that this rank is in, and later ones for which offers have arrived.
   std::map<std::uint64_t, Round> rounds{};
 };
 
@@ -58,7 +58,7 @@ struct Queue;
 struct Countdown;
 
 /// A piece of a read or write, or a notification alone.
-struct Move {
+struct RmaOp {
   bool is_read = false;
   MutableBytes bytes{};
   gaspi_segment_id_t remote_segment = 0;
@@ -67,9 +67,9 @@ struct Move {
   std::optional<Signal> signal{};
 };
 
-/// A move that waits for its turn, with all that it needs kept alive.
-struct WaitingMove {
-  Move move;
+/// An operation in a backlog, which keeps all that it needs alive.
+struct QueuedOp {
+  RmaOp op;
   RemoteKey key;
   RemoteKey signal_key;
   std::shared_ptr<Queue> queue;
@@ -89,25 +89,25 @@ struct Rank {
 
   Endpoint endpoint = Endpoint::none;
   Life life = Life::alive;
-  /// By a rank whose news of a failed collective came before this rank's own evidence.
+  /// Another rank has reported its death, before this rank's own connection has failed.
   bool is_reported_dead = false;
-  /// By `gaspi_proc_kill`, so its death is no news.
+  /// `gaspi_proc_kill` was called for it, so its death is not logged.
   bool is_being_killed = false;
   /// Empty until this rank closes the endpoint, and `pending` until that has ended.
   std::optional<Status> close_status{};
-  /// Known once it has said hello.
+  /// Known once its hello has arrived.
   std::optional<std::string> host{};
   std::vector<std::optional<RemoteSegment>> segments{};
 
-  /// In the order of their calls.
-  std::list<WaitingMove> backlog{};
-  /// Of the requests that the worker has, and has not completed.
-  std::size_t bytes_under_way = 0;
+  /// The operations that are not yet posted, in the order of their calls.
+  std::list<QueuedOp> backlog{};
+  /// The bytes of the operations that are posted and not complete.
+  std::size_t bytes_in_flight = 0;
   AccessOrder order{};
 
-  // Questions are answered in order, so their count is a ticket.
-  std::uint64_t asked = 0;
-  std::uint64_t answered = 0;
+  // Replies come in order, so a request's sequence number identifies its reply.
+  std::uint64_t requests_sent = 0;
+  std::uint64_t replies = 0;
   std::uint64_t ping_ticket = 0;
 
   // Counts of writes: all, those that a flush covers, and those that it has confirmed.
@@ -115,13 +115,13 @@ struct Rank {
   std::uint64_t flushing = 0;
   std::uint64_t flushed = 0;
   /// The count that the last failed flush covered.
-  std::uint64_t last_doubtful_write = 0;
+  std::uint64_t last_failed_flush = 0;
 
   /// This rank's permission to send it a passive message.
   enum class Turn { none, requested, granted } turn = Turn::none;
 };
 
-/// Requests that are under way share a segment, so that deleting it frees no memory under them.
+/// Pending requests share ownership of a segment, so that deleting it frees no memory under them.
 struct Segment : NonMovable {
   explicit Segment(Worker& owner) : worker(owner) {}
   ~Segment() {
@@ -141,12 +141,12 @@ struct Segment : NonMovable {
   Region notification_region = Region::none;
   bool is_bound = false;
   /// The token of the group whose collective makes it, until that has ended.
-  std::optional<std::uint64_t> maker;
+  std::optional<std::uint64_t> creator;
   MutableBytes data;
   std::span<gaspi_notification_t> notifications;
   /// The two packed keys, of equal length.
   Bytes keys;
-  /// The ranks that it has been registered with, and the tickets of their answers.
+  /// The ranks that it has been registered with, and the tickets of those requests.
   std::map<gaspi_rank_t, std::uint64_t> tickets;
 };
 
@@ -163,7 +163,7 @@ struct Countdown {
   std::size_t reads_left = 0;
 };
 
-/// The first and the last number, above zero, that each rank was given. Nothing needs a search.
+/// Records the first and last nonzero mark of each rank, and lists the ranks that have one.
 class RankMarks {
  public:
   explicit RankMarks(std::size_t rank_count) : marks_(rank_count) {}
@@ -192,10 +192,10 @@ struct Queue {
   explicit Queue(std::size_t rank_count) : targets(rank_count), writes(rank_count) {}
 
   std::size_t size = 0;
-  /// Requests that are under way, and moves that wait.
+  /// The operations that are in flight or in a backlog.
   std::size_t pending = 0;
   bool has_failed = false;
-  /// Since the last wait: those that did not finish at once, and where all of them went.
+  /// Since the last wait: the requests that did not finish at once, and the targets of all.
   std::vector<Request> requests;
   RankMarks targets;
   /// Since the last remote wait: each target's `written` after this queue's writes to it.
@@ -218,8 +218,8 @@ struct Collective {
   std::uint64_t local_parameter = 0;
   /// Shared with the sends that are under way, so it is replaced and never changed.
   std::shared_ptr<Bytes> value{};
-  /// Each member's `written` and `asked` on entry, which must be confirmed before the first step.
-  std::vector<std::tuple<gaspi_rank_t, std::uint64_t, std::uint64_t>> debts{};
+  /// Each member's `written` and `requests_sent` on entry. The first step waits for all of these.
+  std::vector<std::tuple<gaspi_rank_t, std::uint64_t, std::uint64_t>> unconfirmed{};
   std::size_t next_step = 0;
 };
 
@@ -248,7 +248,7 @@ struct Group {
   bool is_contended = false;
   std::size_t sends_pending = 0;
   /// By collective and sender.
-  std::map<std::pair<std::uint64_t, gaspi_rank_t>, std::shared_ptr<Parcel>> inbox{};
+  std::map<std::pair<std::uint64_t, gaspi_rank_t>, std::shared_ptr<Payload>> inbox{};
 };
 
 /// An atomic whose call has timed out.

@@ -51,11 +51,11 @@ thread_local int number_in_team = -1;
 // The round of `Team::of_ranks` in which this thread's call has timed out.
 thread_local std::shared_ptr<Round> unfinished_round;
 
-// Once all have arrived, one of those that have time left runs `action`, and all get its result.
-// A thread whose call times out still counts as arrived, and keeps the round in `own`.
+// Once all threads have arrived, one whose deadline has not passed runs `action`, and all get its
+// result. A thread whose call times out still counts as arrived, and keeps the round in `own`.
 template <class Action>
-gaspi_return_t meet(std::shared_ptr<Round>& open, std::shared_ptr<Round>& own,
-                    const Patience& patience, Action action) {
+gaspi_return_t team_barrier(std::shared_ptr<Round>& open, std::shared_ptr<Round>& own,
+                            const Deadline& deadline, Action action) {
   Team& all = team();
   std::unique_lock lock(all.mutex);
   if (!own || own->team_number != all.number) {
@@ -65,8 +65,8 @@ gaspi_return_t meet(std::shared_ptr<Round>& open, std::shared_ptr<Round>& own,
   }
   while (!own->result) {
     if (own->arrived < all.size || own->has_leader) {
-      if (patience.has_run_out()) return GASPI_TIMEOUT;
-      all.changed.wait_for(lock, patience.left(std::chrono::hours(1)));
+      if (deadline.has_expired()) return GASPI_TIMEOUT;
+      all.changed.wait_for(lock, deadline.left(std::chrono::hours(1)));
       continue;
     }
     own->has_leader = true;
@@ -136,15 +136,16 @@ gaspi_return_t gaspi_threads_get_total(gaspi_int* count) {
 void gaspi_threads_sync() {
   guarded([] {
     std::shared_ptr<Round> round;
-    return meet(team().of_threads, round, Patience(GASPI_BLOCK), [] { return GASPI_SUCCESS; });
+    return team_barrier(team().of_threads, round, Deadline(GASPI_BLOCK),
+                        [] { return GASPI_SUCCESS; });
   });
 }
 
 gaspi_return_t gaspi_threads_sync_all(gaspi_group_t group, gaspi_timeout_t timeout) {
-  const Patience patience(timeout);
+  const Deadline deadline(timeout);
   return guarded([&] {
-    return meet(team().of_ranks, unfinished_round, patience,
-                [&] { return pgaspi_barrier(group, patience.left_ms()); });
+    return team_barrier(team().of_ranks, unfinished_round, deadline,
+                        [&] { return pgaspi_barrier(group, deadline.left_ms()); });
   });
 }
 

@@ -2,7 +2,7 @@
 #include <cstring>
 #include <numeric>
 
-#include "gaspi/moves.hpp"
+#include "gaspi/backlog.hpp"
 
 namespace keel::gaspi {
 namespace {
@@ -85,9 +85,9 @@ std::size_t total_bytes(const Transfer& transfer) {
   return std::reduce(transfer.pieces->sizes, transfer.pieces->sizes + transfer.pieces->count);
 }
 
-// A write's notification rides on its last piece.
+// A write's notification is the signal of its last piece.
 template <class Take>
-void split_into_moves(Job& job, const Transfer& transfer, bool is_read, Take take) {
+void split_into_ops(Job& job, const Transfer& transfer, bool is_read, Take take) {
   const Rank& target = job.ranks[transfer.rank];
   const std::shared_ptr<Queue>& queue = job.queues[transfer.queue];
   std::optional<Signal> signal;
@@ -114,19 +114,18 @@ void split_into_moves(Job& job, const Transfer& transfer, bool is_read, Take tak
           .signal = index + 1 == pieces.count ? signal : std::nullopt},
          target.segments[pieces.remote_segments[index]]->data, {queue, local, countdown});
   }
-  if (countdown && countdown->reads_left == 0) job.rouse_other_callers();
+  if (countdown && countdown->reads_left == 0) job.wake_other_callers();
 }
 
-// Returns how many turns at the backlog are the caller's share.
+// Returns how many turns of the backlog the caller is to post itself.
 std::size_t submit(Job& job, const Transfer& transfer, bool is_read) {
   Rank& target = job.ranks[transfer.rank];
   const std::size_t size_bytes = total_bytes(transfer);
   const bool posts = may_post(job, target, size_bytes);
-  split_into_moves(job, transfer, is_read,
-                   [&](const Move& move, const RemoteKey& key, const MoveOwners& owners) {
-                     posts ? post_move(job, target, move, key, owners)
-                           : defer_move(target, move, key, owners);
-                   });
+  split_into_ops(
+      job, transfer, is_read, [&](const RmaOp& op, const RemoteKey& key, const OpOwners& owners) {
+        posts ? post_op(job, target, op, key, owners) : defer_op(target, op, key, owners);
+      });
   if (!is_read) job.queues[transfer.queue]->writes.set(transfer.rank, ++target.written);
   return posts || !needs_caller(job, target) ? 0 : size_bytes / turn_bytes + 1;
 }
@@ -140,7 +139,7 @@ gaspi_return_t start(gaspi_timeout_t timeout, const Transfer& transfer) {
       if (admitted == GASPI_SUCCESS) turns = submit(job, transfer, is_read);
       return admitted;
     });
-    if (turns > 0) work_off(job, transfer.rank, turns, Patience(timeout));
+    if (turns > 0) drain_backlog(job, transfer.rank, turns, Deadline(timeout));
     return result;
   });
 }

@@ -1,4 +1,4 @@
-// Keeps the names, and tells the bound endpoints of every change.
+// Stores the names, and tells the bound endpoints of every insert and remove.
 #include "ofi/address_vector.hpp"
 
 #include <span>
@@ -69,12 +69,12 @@ int AddressVector::add(const std::optional<AvEntry>& entry, fi_addr_t* address, 
   const std::lock_guard lock(*domain);
   const fi_addr_t added = free_.empty() ? entries_.size() : *free_.begin();
   const bool has_memory = try_allocating([&] {
-    for (Endpoint* endpoint : followers_) endpoint->links.add(added, entry->name, entry->service);
+    for (Endpoint* endpoint : endpoints_) endpoint->links.add(added, entry->name, entry->service);
     if (added == entries_.size()) entries_.emplace_back();
   });
   if (!has_memory) {
     if (error != nullptr) *error = FI_ENOMEM;
-    for (Endpoint* endpoint : followers_) endpoint->links.remove(added);
+    for (Endpoint* endpoint : endpoints_) endpoint->links.remove(added);
     return 0;
   }
   free_.erase(added);
@@ -116,7 +116,7 @@ int AddressVector::remove(fi_addr_t* addresses, std::size_t count, std::uint64_t
     }
     free_.insert(address);
     entries_[address].reset();
-    for (Endpoint* endpoint : followers_) endpoint->links.remove(address);
+    for (Endpoint* endpoint : endpoints_) endpoint->links.remove(address);
   }
   return result;
 }
@@ -133,7 +133,7 @@ void AddressVector::attach(Endpoint& endpoint) {
     if (const AvEntry* entry = find(address))
       endpoint.links.add(address, entry->name, entry->service);
   }
-  followers_.push_back(&endpoint);
+  endpoints_.push_back(&endpoint);
 }
 
 }  // namespace keel::ofi

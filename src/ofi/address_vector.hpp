@@ -1,4 +1,4 @@
-// The address vector. Maps and tables alike number their names densely, lowest free number first.
+// The address vector (AV). `FI_AV_MAP` and `FI_AV_TABLE` both hand out the lowest free index.
 #pragma once
 
 #include <optional>
@@ -23,9 +23,9 @@ class AddressVector : public Object<fid_av> {
   int remove(fi_addr_t* addresses, std::size_t count, std::uint64_t flags);
   int look_up(fi_addr_t address, void* name, std::size_t* size_bytes) const;
 
-  /// From now on `endpoint` has every entry of this vector.
+  /// Gives `endpoint` every entry of this vector, and all later changes.
   void attach(Endpoint& endpoint);
-  void detach(Endpoint& endpoint) { std::erase(followers_, &endpoint); }
+  void detach(Endpoint& endpoint) { std::erase(endpoints_, &endpoint); }
 
   const Use<Domain> domain;
 
@@ -35,7 +35,7 @@ class AddressVector : public Object<fid_av> {
     std::shared_ptr<const Service> service{};  // null for a worker's address
   };
 
-  // Each is empty for what is no destination, and has logged why.
+  // These return nothing, and log why, for a name that cannot be sent to.
   [[nodiscard]] static std::optional<AvEntry> entry_of(const Name& name);
   [[nodiscard]] static std::optional<AvEntry> entry_of(std::optional<Service> service);
 
@@ -43,12 +43,12 @@ class AddressVector : public Object<fid_av> {
   [[nodiscard]] const AvEntry* find(fi_addr_t address) const noexcept {
     return address < entries_.size() && entries_[address] ? &*entries_[address] : nullptr;
   }
-  /// Returns how many it has added. It sets `*address` and `*error`, unless they are null.
+  /// Returns 1 if the entry was added, else 0. Sets `*address` and `*error`, unless they are null.
   int add(const std::optional<AvEntry>& entry, fi_addr_t* address, int* error);
 
   std::vector<std::optional<AvEntry>> entries_;
   std::set<fi_addr_t> free_;
-  std::vector<Endpoint*> followers_;
+  std::vector<Endpoint*> endpoints_;
 };
 
 }  // namespace keel::ofi

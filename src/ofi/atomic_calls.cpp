@@ -1,4 +1,4 @@
-// The many forms of `fi_atomic`, each in terms of the next more general.
+// The `fi_atomic` calls. Each variant calls the next more general one.
 #include "ofi/atomics.hpp"
 #include "ofi/endpoint.hpp"
 #include "ofi/pieces.hpp"
@@ -12,7 +12,7 @@ using Elements = std::span<const fi_ioc>;
 ssize_t post_atomic(Endpoint& endpoint, std::uint64_t family, const fi_msg_atomic* message,
                     Elements compare_list, Elements result_list, std::uint64_t flags) {
   if (!has_remote_pieces(message)) return -FI_EINVAL;
-  // The key would be a tag, and the target a posted receive.
+  // With `FI_TAGGED`, the target would be a posted tagged receive, which is not supported.
   if ((flags & FI_TAGGED) != 0) return -FI_EOPNOTSUPP;
   fi_atomic_attr limits{};
   if (const int error = query_atomic(nullptr, message->datatype, message->op, &limits, family))
@@ -40,13 +40,13 @@ ssize_t post_atomic(Endpoint& endpoint, std::uint64_t family, const fi_msg_atomi
       [&](const fi_rma_ioc& each) {
         return Extent{each.key, each.addr, std::min(each.count, small_bytes) * limits.size};
       });
-  access.question = {.kind = family == 0 ? Question::Kind::update : Question::Kind::fetch,
-                     .datatype = static_cast<std::uint8_t>(message->datatype),
-                     .op = static_cast<std::uint16_t>(message->op)};
+  access.request = {.kind = family == 0 ? RmaRequest::Kind::atomic : RmaRequest::Kind::fetch_atomic,
+                    .datatype = static_cast<std::uint8_t>(message->datatype),
+                    .op = static_cast<std::uint16_t>(message->op)};
   return endpoint.initiator.post(access);
 }
 
-// What the calls without a message struct all take.
+// The arguments that are common to the calls that take no `fi_msg_atomic`.
 struct Update {
   fi_addr_t target;
   std::uint64_t address;
@@ -71,7 +71,7 @@ std::array<fi_ioc, 1> one_list(const void* elements, std::size_t count) {
 
 // `Rest` are the fields of `Update`, which end every signature.
 template <class... Rest>
-struct Forms {
+struct AtomicCalls {
   static ssize_t update_list(Endpoint& endpoint, const fi_ioc* operands, void** /*regions*/,
                              std::size_t count, Rest... rest) {
     return post_lists(endpoint, 0, {operands, count}, {}, {}, {rest...}, endpoint.transmit_flags);
@@ -106,7 +106,7 @@ struct Forms {
                       endpoint.transmit_flags);
   }
 };
-using Atomics = Forms<fi_addr_t, std::uint64_t, std::uint64_t, fi_datatype, fi_op, void*>;
+using Atomics = AtomicCalls<fi_addr_t, std::uint64_t, std::uint64_t, fi_datatype, fi_op, void*>;
 
 ssize_t inject_update(Endpoint& endpoint, const void* operands, std::size_t count, fi_addr_t target,
                       std::uint64_t address, std::uint64_t key, fi_datatype datatype, fi_op op) {
@@ -115,25 +115,25 @@ ssize_t inject_update(Endpoint& endpoint, const void* operands, std::size_t coun
 }
 
 ssize_t update_message(Endpoint& endpoint, const fi_msg_atomic* message, std::uint64_t flags) {
-  return post_atomic(endpoint, 0, message, {}, {}, flags & ~silent);
+  return post_atomic(endpoint, 0, message, {}, {}, flags & ~no_completion);
 }
 
 ssize_t fetch_message(Endpoint& endpoint, const fi_msg_atomic* message, fi_ioc* results,
                       void** /*regions*/, std::size_t result_count, std::uint64_t flags) {
   return post_atomic(endpoint, FI_FETCH_ATOMIC, message, {}, {results, result_count},
-                     flags & ~silent);
+                     flags & ~no_completion);
 }
 
 ssize_t compare_message(Endpoint& endpoint, const fi_msg_atomic* message, const fi_ioc* expected,
                         void** /*regions*/, std::size_t expected_count, fi_ioc* results,
                         void** /*regions*/, std::size_t result_count, std::uint64_t flags) {
   return post_atomic(endpoint, FI_COMPARE_ATOMIC, message, {expected, expected_count},
-                     {results, result_count}, flags & ~silent);
+                     {results, result_count}, flags & ~no_completion);
 }
 
 template <std::uint64_t family>
-int most_elements(fid_ep* /*endpoint*/, fi_datatype datatype, fi_op op,
-                  std::size_t* count) noexcept {
+int max_elements(fid_ep* /*endpoint*/, fi_datatype datatype, fi_op op,
+                 std::size_t* count) noexcept {
   fi_atomic_attr limits{};
   const int result = query_atomic(nullptr, datatype, op, &limits, family);
   if (result == 0 && count != nullptr) *count = limits.count;
@@ -153,8 +153,8 @@ fi_ops_atomic atomic_calls = {.size = sizeof(fi_ops_atomic),
                               .compwrite = locked<&Atomics::compare>,
                               .compwritev = locked<&Atomics::compare_list>,
                               .compwritemsg = locked<&compare_message>,
-                              .writevalid = most_elements<0>,
-                              .readwritevalid = most_elements<FI_FETCH_ATOMIC>,
-                              .compwritevalid = most_elements<FI_COMPARE_ATOMIC>};
+                              .writevalid = max_elements<0>,
+                              .readwritevalid = max_elements<FI_FETCH_ATOMIC>,
+                              .compwritevalid = max_elements<FI_COMPARE_ATOMIC>};
 
 }  // namespace keel::ofi

@@ -1,5 +1,5 @@
-// Aligned elements change by the processor's compare-and-swap, so they are also atomic against the
-// target's own threads and against other processes that map them.
+// Aligned elements are updated with the CPU's compare-and-swap, so the updates are also atomic
+// against the target's own threads and against other processes that map the memory.
 #include "ofi/atomics.hpp"
 
 #include <algorithm>

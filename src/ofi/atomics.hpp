@@ -11,8 +11,8 @@ namespace keel::ofi {
 int query_atomic(fid_domain* domain, fi_datatype datatype, fi_op op, fi_atomic_attr* attributes,
                  std::uint64_t flags) noexcept;
 
-/// Updates each element of `memory`, and copies its value before that to `earlier`. `operands` has
-/// one value for each, and for a compare operation then one more each. False if they do not fit.
+/// Updates each element of `memory`, and copies its old value to `earlier`. `operands` has one
+/// value for each element, followed by any compare values. Returns false if the sizes disagree.
 [[nodiscard]] bool apply_atomic(unsigned datatype, unsigned op,
                                 std::span<const MutableBytes> memory, ConstBytes operands,
                                 MutableBytes earlier) noexcept;

@@ -1,4 +1,4 @@
-// Reading a queue is what drives its domain.
+// Reading a CQ progresses its domain.
 #include "ofi/completion_queue.hpp"
 
 #include <algorithm>
@@ -86,8 +86,8 @@ ssize_t CompletionQueue::take(void* buffer, std::size_t count, fi_addr_t* source
   return static_cast<ssize_t>(index);
 }
 
-// Many clients read until there is nothing, and only then act on what they have got. A read that
-// directly follows one with room to spare would delay that just to drive the domain again.
+// Many clients read until the CQ is empty, and only then act on the entries. So a read skips
+// progress if the call just before it was a read that returned fewer entries than it had room for.
 [[gnu::flatten]] ssize_t CompletionQueue::read_from(void* buffer, std::size_t count,
                                                     fi_addr_t* sources) {
   if (domain->calls() != call_after_drain_) domain->poll();
@@ -100,7 +100,7 @@ ssize_t CompletionQueue::take(void* buffer, std::size_t count, fi_addr_t* source
 ssize_t CompletionQueue::wait_from(void* buffer, std::size_t count, fi_addr_t* sources,
                                    const void* /*condition*/, int timeout_ms) {
   domain->wait_until([this] { return !empty() || is_signalled_.exchange(false); },
-                     Timeout(timeout_ms), {wait_object_.bell(), true});
+                     Timeout(timeout_ms), {wait_object_.event_fd(), true});
   return take(buffer, count, sources);
 }
 
@@ -131,9 +131,9 @@ ssize_t CompletionQueue::read_error(fi_cq_err_entry* error, std::uint64_t /*flag
 }
 
 int CompletionQueue::signal() {
-  if (wait_object_.bell() == nullptr) return -FI_ENOSYS;
+  if (wait_object_.event_fd() == nullptr) return -FI_ENOSYS;
   is_signalled_ = true;
-  wait_object_.bell()->signal();
+  wait_object_.event_fd()->signal();
   return 0;
 }
 

@@ -1,5 +1,5 @@
-// The completion queue: successes and failures in one order. It grows before an operation is
-// accepted, and so never overruns, nor loses an entry when memory runs out.
+// The completion queue (CQ), which keeps successes and errors in one order. It grows before an
+// operation is accepted, so it never overruns, and loses no entry when memory runs out.
 #pragma once
 
 #include <atomic>
@@ -11,13 +11,13 @@
 
 namespace keel::ofi {
 
-/// What a completion says. Every format is a prefix of the tagged one.
+/// A CQ entry. Every format is a prefix of the tagged one.
 struct Entry {
   fi_cq_tagged_entry fields{};
   fi_addr_t source = FI_ADDR_NOTAVAIL;
 };
 
-/// What an error entry says besides.
+/// The additional fields of an error entry.
 struct Failure {
   int number = 0;
   Status status = Status::ok;
@@ -29,16 +29,16 @@ class CompletionQueue : public Object<fid_cq> {
  public:
   static int open(Domain& parent, fi_cq_attr* attributes, fid_cq** result, void* context);
   CompletionQueue(Domain& parent, const fi_cq_attr& attributes, void* context);
-  void shut_down() { domain->forget(wait_object_.bell()); }
+  void shut_down() { domain->remove_waiter(wait_object_.event_fd()); }
 
-  /// Makes room for one entry besides those that the domain's operations may still bring.
+  /// Makes room for one entry, in addition to those reserved by the domain's pending operations.
   void make_room() {
     if (pushed_ - taken_ + domain->reserved_entries >= ring_.size()) [[unlikely]]
       grow();
   }
   /// Needs the room that `make_room` has made.
   void push(const Entry& entry) noexcept { at(pushed_++) = {entry}; }
-  /// The same. Without memory, the entry lacks its sentence.
+  /// The same for an error entry, which loses its message if memory has run out.
   [[gnu::noinline]] void push(const Entry& entry, Failure failure) noexcept;
   [[nodiscard]] bool empty() const noexcept { return taken_ == pushed_; }
 
@@ -81,7 +81,7 @@ class CompletionQueue : public Object<fid_cq> {
   std::uint64_t taken_ = 0;
   std::uint64_t call_after_drain_ = 0;
   std::deque<PlacedMessage> messages_;
-  std::string last_message_;  // lent to the client until the next error is read
+  std::string last_message_;  // the client may read it until its next `fi_cq_readerr`
   WaitObject wait_object_;
   std::atomic<bool> is_signalled_ = false;
 };

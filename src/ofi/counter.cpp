@@ -1,4 +1,4 @@
-// Reading a counter drives its domain, as reading a queue does.
+// Reading a counter progresses its domain, as reading a CQ does.
 #include "ofi/counter.hpp"
 
 #include <utility>

@@ -11,7 +11,7 @@ class Counter : public Object<fid_cntr> {
  public:
   static int open(Domain& parent, fi_cntr_attr* attributes, fid_cntr** result, void* context);
   Counter(Domain& parent, fi_wait_obj kind, void* context);
-  void shut_down() { domain->forget(wait_object_.bell()); }
+  void shut_down() { domain->remove_waiter(wait_object_.event_fd()); }
 
   int wait(std::uint64_t threshold, int timeout_ms);
   int control(int command, void* argument) { return wait_object_.control(command, argument); }

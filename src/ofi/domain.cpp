@@ -1,4 +1,4 @@
-// Opens domains, and drives their endpoints.
+// Opens domains, and progresses their endpoints.
 #include "ofi/domain.hpp"
 
 #include <poll.h>
@@ -12,7 +12,6 @@
 #include "ofi/completion_queue.hpp"
 #include "ofi/counter.hpp"
 #include "ofi/endpoint.hpp"
-#include "ofi/info.hpp"
 #include "ofi/limits.hpp"
 #include "ofi/poll_set.hpp"
 #include "ofi/region.hpp"
@@ -23,17 +22,17 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// A yield may cost a whole time slice, so it comes soon only where a peer is likely to need the
-// core.
+// `sched_yield` may cost a whole time slice, so it is frequent only if a peer may need this core.
 constexpr std::uint32_t polls_per_yield_when_oversubscribed = 64;
 constexpr std::uint32_t polls_per_yield_otherwise = 65536;
 constexpr std::chrono::microseconds spin_time{50};
 constexpr Timeout signal_check_interval{1};
-constexpr Timeout nap{1};
+constexpr Timeout retry_interval{1};
 
 std::size_t count_usable_cores() {
   cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return CPU_SETSIZE;  // it has more
+  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0)
+    return CPU_SETSIZE;  // more than fit a set
   return static_cast<std::size_t>(CPU_COUNT(&allowed));
 }
 
@@ -104,7 +103,7 @@ void Domain::lock_slow_path() {
 void Domain::add(Endpoint& endpoint) {
   endpoints_.push_back(&endpoint);
   ++endpoints_ever_;
-  wake_all();  // they do not watch its worker yet
+  wake_all();  // the waiters do not poll its worker's descriptor yet
 }
 
 void Domain::remove(Endpoint& endpoint) { std::erase(endpoints_, &endpoint); }
@@ -117,7 +116,7 @@ void Domain::add_unsent() noexcept {
   lacks_thread_ = !progress_thread_.add_demand();
   if (lacks_thread_)
     warn(
-        "cannot start a thread, so injects and answers that have to wait leave only when a queue "
+        "cannot start a thread, so injects and replies that have to wait leave only when a queue "
         "is read");
 }
 
@@ -130,12 +129,12 @@ std::size_t Domain::progress() {
   std::size_t events = 0;
   for (Endpoint* endpoint : endpoints_) events += endpoint->progress();
   polls_.store(polls() + 1, std::memory_order_relaxed);
-  if (events > 0 && !sleepers_.empty()) [[unlikely]]
+  if (events > 0 && !waiters_.empty()) [[unlikely]]
     wake_all();
   return events;
 }
 
-void Domain::let_others_in(bool yields) {
+void Domain::yield_lock(bool yields) {
   unlock_without_wakeup();
   if (yields) sched_yield();
   lock();
@@ -147,12 +146,12 @@ void Domain::poll() {
   } else if (++idle_polls_ >= (is_oversubscribed_ ? polls_per_yield_when_oversubscribed
                                                   : polls_per_yield_otherwise)) {
     idle_polls_ = 0;
-    let_others_in(true);
+    yield_lock(true);
   }
 }
 
-// Once the first spin is over, signals are blocked except in `ppoll`. So none slips through while
-// the thread is at work for other queues.
+// After the first spin, signals are blocked except in `ppoll`. A signal that arrives while the
+// thread progresses other CQs' operations therefore still ends the wait.
 bool Domain::wait_until(const std::function<bool()>& is_done, Timeout timeout,
                         Interruption interruption) {
   const Clock::time_point start = Clock::now();
@@ -172,8 +171,8 @@ bool Domain::wait_until(const std::function<bool()>& is_done, Timeout timeout,
       if (!await_readable({}, Timeout(0), signal_mask)) return false;
     }
     if (now - last_event <= spin_time) {
-      let_others_in(false);
-    } else if (!sleep(timeout < Timeout(0) ? never : left, interruption.bell, signal_mask) &&
+      yield_lock(false);
+    } else if (!sleep(timeout < Timeout(0) ? never : left, interruption.event_fd, signal_mask) &&
                signals) {
       return false;
     }
@@ -184,15 +183,15 @@ bool Domain::arm_workers() {
   return std::ranges::all_of(endpoints_, [](Endpoint* each) { return each->arm(); });
 }
 
-bool Domain::arm(Sleeper sleeper) {
+bool Domain::arm(Waiter waiter) {
   if (!arm_workers()) return false;
-  if (std::ranges::count(sleepers_, sleeper.bell, &Sleeper::bell) == 0)
-    sleepers_.push_back(sleeper);
+  if (std::ranges::count(waiters_, waiter.event_fd, &Waiter::event_fd) == 0)
+    waiters_.push_back(waiter);
   return true;
 }
 
-void Domain::forget(const EventFd* bell) {
-  std::erase_if(sleepers_, [&](const Sleeper& each) { return each.bell == bell; });
+void Domain::remove_waiter(const EventFd* event_fd) {
+  std::erase_if(waiters_, [&](const Waiter& each) { return each.event_fd == event_fd; });
 }
 
 std::vector<int> Domain::descriptors() const {
@@ -203,44 +202,44 @@ std::vector<int> Domain::descriptors() const {
 }
 
 void Domain::wake_all() noexcept {
-  for (const Sleeper& sleeper : sleepers_) sleeper.bell->signal();
-  sleepers_.clear();
+  for (const Waiter& waiter : waiters_) waiter.event_fd->signal();
+  waiters_.clear();
 }
 
-// A descriptor with no news sleeps on. Otherwise an event loop that watches two would spin, since
-// reading either queue would wake the other.
-void Domain::update_sleepers() noexcept {
-  std::erase_if(sleepers_, [](const Sleeper& each) {
-    const bool wakes = each.has_news == nullptr || (*each.has_news)();
-    if (wakes) each.bell->signal();
+// A wait descriptor is signalled only if its own CQ or counter is ready. Otherwise an event loop
+// that watches two would spin, since reading either CQ would wake the other.
+void Domain::update_waiters() noexcept {
+  std::erase_if(waiters_, [](const Waiter& each) {
+    const bool wakes = each.is_ready == nullptr || (*each.is_ready)();
+    if (wakes) each.event_fd->signal();
     return wakes;
   });
-  if (!sleepers_.empty() && !arm_workers()) wake_all();
+  if (!waiters_.empty() && !arm_workers()) wake_all();
 }
 
-// Each sleep has its own bell, since one thread could silence a shared one before another woke.
+// Each sleep has its own eventfd, since one thread could drain a shared one before another woke.
 bool Domain::sleep(Timeout timeout, const EventFd* interruption, const sigset_t* signal_mask) {
-  std::optional<EventFd> bell;
+  std::optional<EventFd> event_fd;
   std::vector<pollfd> watched;
   const int error = error_of([&] {
     watched = {{interruption == nullptr ? -1 : interruption->get(), POLLIN, 0}};
     for (const int descriptor : descriptors()) watched.push_back({descriptor, POLLIN, 0});
-    watched.push_back({bell.emplace().get(), POLLIN, 0});
-    sleepers_.reserve(sleepers_.size() + 1);
+    watched.push_back({event_fd.emplace().get(), POLLIN, 0});
+    waiters_.reserve(waiters_.size() + 1);
   });
-  // Without a descriptor or memory nothing can wake it, so it naps.
+  // Without an eventfd or memory, nothing can wake this thread, so it sleeps only briefly.
   if (error != 0) {
     watched.clear();
-    timeout = nap;
-  } else if (!arm({&*bell})) {
+    timeout = retry_interval;
+  } else if (!arm({&*event_fd})) {
     return true;
   }
   unlock_without_wakeup();
-  const bool is_undisturbed = await_readable(watched, timeout, signal_mask);
+  const bool is_uninterrupted = await_readable(watched, timeout, signal_mask);
   lock();
-  if (bell) forget(&*bell);
+  if (event_fd) remove_waiter(&*event_fd);
   if (!watched.empty() && watched.front().revents != 0) interruption->drain();
-  return is_undisturbed;
+  return is_uninterrupted;
 }
 
 }  // namespace keel::ofi

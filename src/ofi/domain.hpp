@@ -1,4 +1,4 @@
-// The domain: one lock and one progress loop for all its endpoints, and the ways to sleep on them.
+// The domain: one lock and one progress loop for all its endpoints, and the blocking waits.
 #pragma once
 
 #include <rdma/fi_domain.h>
@@ -32,17 +32,17 @@ inline constexpr std::array fault_signals{SIGSEGV, SIGBUS, SIGFPE, SIGILL};
 
 /// What ends a wait early.
 struct Interruption {
-  /// It ends a sleep, and is then silenced.
-  const EventFd* bell = nullptr;
+  /// Signalling it ends a sleep, which then drains it.
+  const EventFd* event_fd = nullptr;
   /// Whether a signal handler that has run ends the wait.
   bool by_signal = false;
 };
 
-/// A thread that sleeps in the provider, or a client's descriptor after `fi_trywait`.
-struct Sleeper {
-  const EventFd* bell;
-  /// Null for a thread, which any call wakes.
-  const std::function<bool()>* has_news = nullptr;
+/// A thread that is blocked in the provider, or a client's wait descriptor after `fi_trywait`.
+struct Waiter {
+  const EventFd* event_fd;
+  /// Null for a thread, which every call on the domain wakes.
+  const std::function<bool()>* is_ready = nullptr;
 };
 
 class Domain : public Object<fid_domain> {
@@ -51,16 +51,16 @@ class Domain : public Object<fid_domain> {
 
   Domain(Fabric& fabric, const fi_domain_attr& attributes, Context keel_settings, void* context);
 
-  /// Under every threading model, since control calls must always be safe beside transfers.
+  /// It is taken under every threading model, since control calls must always be thread-safe.
   void lock() {
     if (!lock_.try_lock_biased()) [[unlikely]]
       lock_slow_path();
     ++calls_;
   }
-  /// Any call may have brought what a sleeper waits for, or have disarmed a worker.
+  /// Wakes waiters, since any call may have completed an operation or disarmed a worker.
   void unlock() {
-    if (!sleepers_.empty()) [[unlikely]]
-      update_sleepers();
+    if (!waiters_.empty()) [[unlikely]]
+      update_waiters();
     unlock_without_wakeup();
   }
   /// For `fi_trywait` and for waits, which must not signal the descriptors that are armed.
@@ -68,7 +68,7 @@ class Domain : public Object<fid_domain> {
   /// For the progress thread, so that the client keeps the lock's fast path.
   void unlock_and_restore_bias() { lock_.unlock_and_restore_bias(); }
 
-  /// How often the endpoints have been driven. It is only a hint, and orders nothing.
+  /// How often `progress` has run. It is only a hint, and orders nothing.
   [[nodiscard]] std::uint64_t polls() const noexcept {
     return polls_.load(std::memory_order_relaxed);
   }
@@ -82,28 +82,28 @@ class Domain : public Object<fid_domain> {
   void remove(Endpoint& endpoint);
   void note_job_size(std::size_t endpoint_count);
 
-  /// Brackets the time in which something must leave even if the client makes no further call.
+  /// Between these two calls, the progress thread sends queued data if the client does not poll.
   void add_unsent() noexcept;
   void remove_unsent() noexcept { progress_thread_.remove_demand(); }
-  /// Whether the thread for that has failed to start. `can_send_unattended` tries again.
+  /// Whether that thread has failed to start. `can_send_unattended` tries again.
   [[nodiscard]] bool lacks_thread() const noexcept { return lacks_thread_; }
   [[nodiscard]] bool can_send_unattended() noexcept;
 
-  /// Drives each endpoint once, and returns the number of events.
+  /// Progresses each endpoint once, and returns the number of events.
   std::size_t progress();
-  /// For a client that polls. Gives the core away now and then while nothing happens.
+  /// Progress for a client that polls. It yields the CPU now and then while nothing happens.
   void poll();
-  /// Drives the endpoints until `is_done`, and lets other threads in meanwhile. Returns false if
-  /// the time ran out, or a signal came.
+  /// Progresses the endpoints until `is_done`, and releases the lock between polls. Returns false
+  /// after the timeout or a signal.
   bool wait_until(const std::function<bool()>& is_done, Timeout timeout,
                   Interruption interruption = {});
   /// Sleeps without the lock until there may be work. Returns false if a signal handler has run.
   bool sleep(Timeout timeout, const EventFd* interruption = nullptr,
              const sigset_t* signal_mask = nullptr);
 
-  /// Arms the workers, and has `sleeper` woken by later calls. False if there is work to do first.
-  bool arm(Sleeper sleeper);
-  void forget(const EventFd* bell);
+  /// Arms the workers and registers `waiter`. Returns false if there is work to do first.
+  bool arm(Waiter waiter);
+  void remove_waiter(const EventFd* event_fd);
   [[nodiscard]] std::vector<int> descriptors() const;
   [[nodiscard]] std::uint64_t endpoints_ever() const noexcept { return endpoints_ever_; }
 
@@ -115,18 +115,18 @@ class Domain : public Object<fid_domain> {
   /// Whether peers name memory by its address, and not by its offset in the region.
   const bool has_virtual_addresses;
   const bool has_provider_keys;
-  /// Those that peers may access, by key.
+  /// The regions with remote access rights, by key.
   std::unordered_map<std::uint64_t, Region*> regions;
   std::uint64_t last_key = 0;
-  /// How many entries the operations under way may still bring, to all queues together.
+  /// How many CQ entries the pending operations may still produce, on all CQs together.
   std::size_t reserved_entries = 0;
 
  private:
   [[gnu::noinline]] void lock_slow_path();
   bool arm_workers();
   [[gnu::noinline]] void wake_all() noexcept;
-  [[gnu::noinline]] void update_sleepers() noexcept;
-  [[gnu::noinline]] void let_others_in(bool yields);
+  [[gnu::noinline]] void update_waiters() noexcept;
+  [[gnu::noinline]] void yield_lock(bool yields);
 
   Use<Fabric> fabric_;
 
@@ -135,7 +135,7 @@ class Domain : public Object<fid_domain> {
   std::atomic<std::uint64_t> polls_ = 0;
   std::vector<Endpoint*> endpoints_;
   std::uint64_t endpoints_ever_ = 0;
-  std::vector<Sleeper> sleepers_;
+  std::vector<Waiter> waiters_;
   std::uint32_t idle_polls_ = 0;
   bool lacks_thread_ = false;
   const std::size_t cores_;                // that the process may use

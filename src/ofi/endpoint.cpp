@@ -1,12 +1,9 @@
-// An endpoint's life, from opening through binding to the ends of its connections.
+// Opens, binds and enables an endpoint, and handles the ends of its connections.
 #include "ofi/endpoint.hpp"
 
 #include <rdma/fi_cm.h>
 #include <rdma/fi_collective.h>
 
-#include <algorithm>
-
-#include "ofi/info.hpp"
 #include "ofi/requests.hpp"
 
 namespace keel::ofi {
@@ -95,27 +92,27 @@ Endpoint::Endpoint(Domain& parent, const fi_info& info, Worker own_worker, void*
   collective = &collective_calls;
 }
 
-// A message that cannot be handled must not vanish, so its sender loses the connection.
+// If a handler runs out of memory, the connection is aborted, so that no message is lost silently.
 template <class Handler>
 void Endpoint::on_active(HandlerId id, Handler handler) {
   const Status status = worker.on_active(id, [this, handler](const ActiveMessage& message) {
-    if (!try_allocating([&] { handler(message); })) give_up(message.message.source);
+    if (!try_allocating([&] { handler(message); })) abort_connection(message.message.source);
   });
   if (status != Status::ok) throw std::bad_alloc();
 }
 
 void Endpoint::set_handlers() {
-  on_active(question_handler, [this](const ActiveMessage& question) { serve(*this, question); });
-  on_active(answer_handler, [this](const ActiveMessage& answer) { initiator.on_answer(answer); });
-  on_active(address_request_handler, [this](const ActiveMessage& inquiry) {
-    const Connection asker = inquiry.message.source;
-    if (!backlog.admits(asker)) return;
-    backlog.add(asker, worker.send_active(asker, address_reply_handler, worker_address_, {}));
+  on_active(request_handler, [this](const ActiveMessage& request) { serve(*this, request); });
+  on_active(reply_handler, [this](const ActiveMessage& reply) { initiator.on_reply(reply); });
+  on_active(address_request_handler, [this](const ActiveMessage& request) {
+    const Connection source = request.message.source;
+    if (!backlog.admits(source)) return;
+    backlog.add(source, worker.send_active(source, address_reply_handler, worker_address_, {}));
   });
   on_active(address_reply_handler,
             [this](const ActiveMessage& name) { links.on_address_reply(name); });
-  on_active(introduction_handler,
-            [this](const ActiveMessage& message) { links.on_introduction(message); });
+  on_active(announcement_handler,
+            [this](const ActiveMessage& message) { links.on_announcement(message); });
   const Status status = worker.on_disconnect([this](const EndpointInfo& ended) {
     if (ended.error.status != Status::closed) warn(ended.error.message);
     on_disconnect(ended);
@@ -127,7 +124,7 @@ void Endpoint::on_disconnect(const EndpointInfo& ended) {
   initiator.on_disconnect(ended);
   transmitter.on_disconnect(ended);
   for (ReceiveQueue* queue : receive_queues()) queue->on_disconnect(ended);
-  introductions.on_disconnect(ended.endpoint);
+  announcements.on_disconnect(ended.endpoint);
   links.on_disconnect(ended);
 }
 
@@ -138,13 +135,13 @@ void Endpoint::rename_source(Peer peer, Connection connection) {
   for (ReceiveQueue* queue : receive_queues()) queue->rename_source(peer, connection);
 }
 
-// A forced close would drop messages that have been confirmed to their sender; a deadline in the
-// past keeps them. The worker does not report an end that this side has asked for.
-void Endpoint::give_up(Connection connection) {
+// A forced close would drop messages that have been confirmed to their sender, whereas a close with
+// an expired deadline keeps them. The worker reports no disconnect for a local close.
+void Endpoint::abort_connection(Connection connection) {
   if (connection == Connection::none) return;
   Request close = worker.close(connection, {.deadline = {TimePoint::min()}});
   if (close.status() == Status::limit_reached) close = worker.close(connection, {.force = true});
-  abandon(worker, close);
+  free_request(worker, close);
   on_disconnect({.endpoint = connection, .error = {Status::aborted}});
 }
 
@@ -168,30 +165,30 @@ int Endpoint::bind_queue(CompletionQueue& queue, std::uint64_t flags) {
   if ((flags & ~(FI_TRANSMIT | FI_RECV | FI_SELECTIVE_COMPLETION)) != 0) return -FI_EBADFLAGS;
   if (queue.domain != domain) return -FI_EDOMAIN;
   if ((transmits && sends.queue) || (receives_too && receives.queue)) return -FI_EINVAL;
-  for (Outlet* outlet : {&sends, &reads, &writes, &receives}) {
-    if (!(outlet == &receives ? receives_too : transmits)) continue;
-    outlet->queue = use(queue);
-    outlet->is_selective = (flags & FI_SELECTIVE_COMPLETION) != 0;
+  for (Binding* binding : {&sends, &reads, &writes, &receives}) {
+    if (!(binding == &receives ? receives_too : transmits)) continue;
+    binding->queue = use(queue);
+    binding->is_selective = (flags & FI_SELECTIVE_COMPLETION) != 0;
   }
   return 0;
 }
 
 int Endpoint::bind_counter(Counter& counter, std::uint64_t flags) {
-  const std::pair<std::uint64_t, Outlet*> outlets[] = {{FI_SEND, &sends},
-                                                       {FI_RECV, &receives},
-                                                       {FI_READ, &reads},
-                                                       {FI_WRITE, &writes},
-                                                       {FI_REMOTE_READ, &remote_reads},
-                                                       {FI_REMOTE_WRITE, &remote_writes}};
+  const std::pair<std::uint64_t, Binding*> bindings[] = {{FI_SEND, &sends},
+                                                         {FI_RECV, &receives},
+                                                         {FI_READ, &reads},
+                                                         {FI_WRITE, &writes},
+                                                         {FI_REMOTE_READ, &remote_reads},
+                                                         {FI_REMOTE_WRITE, &remote_writes}};
   if (counter.domain != domain) return -FI_EDOMAIN;
   std::uint64_t unknown = flags;
-  for (const auto& [flag, outlet] : outlets) {
-    if ((flags & flag) != 0 && outlet->counter) return -FI_EINVAL;
+  for (const auto& [flag, binding] : bindings) {
+    if ((flags & flag) != 0 && binding->counter) return -FI_EINVAL;
     unknown &= ~flag;
   }
   if (unknown != 0) return -FI_EBADFLAGS;
-  for (const auto& [flag, outlet] : outlets) {
-    if ((flags & flag) != 0) outlet->counter = use(counter);
+  for (const auto& [flag, binding] : bindings) {
+    if ((flags & flag) != 0) binding->counter = use(counter);
   }
   return 0;
 }
@@ -222,7 +219,7 @@ int Endpoint::enable() {
       const int cause = bind_error(*service_);
       return cause != 0 ? -cause : refusal;
     }
-    introductions.set_own(worker_address_, *service_);
+    announcements.set_own(worker_address_, *service_);
   }
   vector_->attach(*this);
   domain->add(*this);
@@ -230,7 +227,8 @@ int Endpoint::enable() {
   return 0;
 }
 
-// A service at one node is its endpoint's name, so that peers reach its successor too.
+// An endpoint that is bound to one IP address uses that and its port as its name, so that peers can
+// also reach it after a restart.
 int Endpoint::get_name(void* bytes, std::size_t* size_bytes) const {
   if (size_bytes == nullptr) return -FI_EINVAL;
   std::optional<Name> name;
@@ -238,7 +236,7 @@ int Endpoint::get_name(void* bytes, std::size_t* size_bytes) const {
   return write_name(name.value_or(worker_address_), bytes, size_bytes) ? 0 : -FI_ETOOSMALL;
 }
 
-// Some clients retry a call that gives `-FI_EAGAIN` without reading any queue.
+// This polls, since some clients retry after `-FI_EAGAIN` without reading any CQ.
 int Endpoint::get_destination_slow_path(fi_addr_t address, bool is_inject,
                                         Destination& destination) {
   if (!is_enabled_) return -FI_EOPBADSTATE;
@@ -250,19 +248,19 @@ int Endpoint::get_destination_slow_path(fi_addr_t address, bool is_inject,
   return result;
 }
 
-// The completion tells whether the cancel has won. There is none for an unknown context. Of several
-// operations with one context, each call takes another.
+// The operation's CQ entry tells whether it was cancelled; an unknown context produces no entry. If
+// several operations share a context, each call cancels the next one.
 ssize_t Endpoint::cancel(void* context) {
   if (context == nullptr) return -FI_EINVAL;
   if (untagged_receives.cancel(context) || tagged_receives.cancel(context)) return 0;
-  const auto is_meant = [&](const Operation& each) {
-    return each.context == context && !each.is_cancel_asked;
+  const auto matches = [&](const Operation& each) {
+    return each.context == context && !each.is_cancelling;
   };
-  if (Operation* receive = receptions.find(is_meant)) {
-    receive->is_cancel_asked = true;
+  if (Operation* receive = receptions.find(matches)) {
+    receive->is_cancelling = true;
     worker.cancel(receive->request);
-  } else if (Operation* transmission = transmissions.find(is_meant)) {
-    transmission->is_cancel_asked = true;
+  } else if (Operation* transmission = transmissions.find(matches)) {
+    transmission->is_cancelling = true;
     transmitter.cancel(*transmission);
   }
   return 0;

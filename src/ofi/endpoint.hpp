@@ -35,19 +35,19 @@ class Endpoint : public Object<fid_ep> {
   std::size_t progress() {
     std::size_t events = worker.progress();
     for (ReceiveQueue* queue : receive_queues()) {
-      if (!queue->empty() && (events > 0 || queue->is_behind())) queue->match();
+      if (!queue->empty() && (events > 0 || queue->needs_match())) queue->match();
     }
     events += receiver.check();
     return events + transmitter.resume();
   }
 
   [[nodiscard]] bool arm() {
-    receiver.hand_over();
-    return !transmitter.can_resume() && !tagged_receives.is_behind() &&
-           !untagged_receives.is_behind() && worker.arm();
+    receiver.attach_handler();
+    return !transmitter.can_resume() && !tagged_receives.needs_match() &&
+           !untagged_receives.needs_match() && worker.arm();
   }
 
-  /// Zero and where a transmission to `address` goes, or else the error to return.
+  /// Sets `destination` for a transmission to `address`. Returns zero, or the error for the call.
   [[nodiscard]] int get_destination(fi_addr_t address, bool is_inject, Destination& destination) {
     destination.connection = links.open_connection(address);
     if (destination.connection != Connection::none && transmissions.in_use() < queue_size &&
@@ -62,29 +62,28 @@ class Endpoint : public Object<fid_ep> {
   [[nodiscard]] bool is_enabled() const noexcept { return is_enabled_; }
 
   /// Ends `connection` and all that is pending on it, with no help from its peer.
-  void give_up(Connection connection);
-  /// The receives that name `peer` are to name `connection` instead.
+  void abort_connection(Connection connection);
+  /// Changes the source of directed receives from `peer` to `connection`.
   void rename_source(Peer peer, Connection connection);
-  /// Whether a message from `source` has arrived only after the client began to close this
-  /// endpoint.
+  /// True if a message from `source` arrived after `fi_close` began, so that nobody will get it.
   [[nodiscard]] bool has_missed_message(Connection source);
-  /// For an error entry, with Keel's sentence on what became of `target` if it has one. If that
-  /// connection has failed, the next transfer to its peer connects again.
+  /// Builds the fields of an error entry, with the worker's error message for `target` if it has
+  /// one. If that connection has failed, the next transfer to its peer reconnects.
   [[nodiscard, gnu::noinline]] Failure report_failure(Status status, Target target);
 
   const Use<Domain> domain;
   Worker worker;
-  Introductions introductions{worker};
-  Links links{*this, worker, introductions};
-  Outlet sends, receives, reads, writes, remote_reads, remote_writes;
-  /// For the calls that take none.
+  Announcements announcements{worker};
+  Links links{*this, worker, announcements};
+  Binding sends, receives, reads, writes, remote_reads, remote_writes;
+  /// The default `op_flags`, for the calls that take no flags.
   std::uint64_t transmit_flags;
   std::uint64_t receive_flags;
   const bool has_directed_receives;
 
   OperationPool transmissions{*domain};
   OperationPool receptions{*domain};
-  /// By the context of the peek that has claimed each.
+  /// The messages claimed with `FI_PEEK | FI_CLAIM`, by the context of the peek.
   std::unordered_map<void*, ClaimedMessage> claims;
   Receiver receiver{*this};
   ReceiveQueue untagged_receives{*this};
@@ -106,7 +105,7 @@ class Endpoint : public Object<fid_ep> {
   [[gnu::noinline]] int get_destination_slow_path(fi_addr_t address, bool is_inject,
                                                   Destination& destination);
   void stop_receiving();
-  void part_from_peers();
+  void disconnect_peers();
   void flush_injects();
 
   Use<AddressVector> vector_;

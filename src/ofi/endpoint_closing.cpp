@@ -1,4 +1,5 @@
-// Closes an endpoint, so that peers get what it has sent and learn the truth about what they have.
+// Closes an endpoint so that peers get what it has sent, and learn which of their sends it
+// received.
 #include <algorithm>
 
 #include "ofi/endpoint.hpp"
@@ -13,7 +14,7 @@ constexpr Timeout acknowledgement_poll{2};
 
 }  // namespace
 
-// What has arrived is set aside, so that any message that a probe finds from now on came too late.
+// Claims all unexpected messages, so that any message that a probe finds later came too late.
 void Endpoint::stop_receiving() {
   is_closing_ = true;
   for (ReceiveQueue* queue : receive_queues()) queue->stop();
@@ -28,9 +29,8 @@ bool Endpoint::has_missed_message(Connection source) {
   return !found || found.value();
 }
 
-// The client cannot know whether an inject has left. Nor is a message safe in a socket: once that
-// is closed, anything that the peer sends resets it, and what the peer's kernel has not taken is
-// lost.
+// Waits for injects, which have no completion that the client could wait for. Data in a socket is
+// not safe either: after the close, any packet from the peer resets the connection and discards it.
 void Endpoint::flush_injects() {
   transmitter.cancel_all_but_injects();
   const std::function<bool()> has_sent_all = [this] {
@@ -39,31 +39,31 @@ void Endpoint::flush_injects() {
     return !bytes || *bytes == 0;
   };
   const auto deadline = std::chrono::steady_clock::now() + inject_linger;
-  // An acknowledgement wakes nobody.
+  // A TCP acknowledgement is no event, so this polls.
   while (!domain->wait_until(has_sent_all, acknowledgement_poll)) {
     if (std::chrono::steady_clock::now() < deadline) continue;
     return warn("an endpoint was closed with messages that a peer has not taken; they may be lost");
   }
 }
 
-// A connection that is closing carries no answers, and a peer's wish for a confirmation may still
-// be on its way behind a message that the client has had. It is ahead of the answer to a last
-// question.
-void Endpoint::part_from_peers() {
+// A closing connection carries no replies, but a peer may still ask to confirm a message that the
+// client has received. One last round trip lets such requests arrive and be served before the
+// close.
+void Endpoint::disconnect_peers() {
   const auto deadline = std::chrono::steady_clock::now() + close_linger;
-  std::vector<const Operation*> questions;
+  std::vector<const Operation*> requests;
   std::set<Connection> open;
   for (const Target target : links.targets()) {
     const Result<EndpointInfo> info = worker.info(target);
     if (!info || info->state != EndpointState::open || !open.insert(info->endpoint).second)
       continue;
     transmissions.prepare(sends);
-    Operation& question = transmissions.take(sends, nullptr, silent, FI_SEND);
-    questions.push_back(&question);
-    initiator.confirm(question, info->endpoint);
+    Operation& request = transmissions.take(sends, nullptr, no_completion, FI_SEND);
+    requests.push_back(&request);
+    initiator.confirm(request, info->endpoint);
   }
-  const auto is_answered = [](const Operation* question) { return question->outlet == nullptr; };
-  domain->wait_until([&] { return std::erase_if(questions, is_answered), questions.empty(); },
+  const auto has_reply = [](const Operation* request) { return request->binding == nullptr; };
+  domain->wait_until([&] { return std::erase_if(requests, has_reply), requests.empty(); },
                      close_linger);
 
   std::vector<Request> closes;
@@ -80,20 +80,20 @@ void Endpoint::part_from_peers() {
 
 void Endpoint::shut_down() {
   // Operations that are outstanding end with no report.
-  for (Outlet* outlet : {&sends, &receives, &reads, &writes, &remote_reads, &remote_writes}) {
-    *outlet = {};
+  for (Binding* binding : {&sends, &receives, &reads, &writes, &remote_reads, &remote_writes}) {
+    *binding = {};
   }
   if (is_enabled_) {
     error_of([this] {
       stop_receiving();
       flush_injects();
-      part_from_peers();
+      disconnect_peers();
     });
     vector_->detach(*this);
     domain->remove(*this);
   }
   transmitter.drop_deferred();
-  receiver.hand_over();
+  receiver.attach_handler();
   worker = Worker();  // its last handlers use the other members, and regions
 }
 

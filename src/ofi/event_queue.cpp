@@ -39,10 +39,10 @@ ssize_t EventQueue::wait(std::uint32_t* type, void* buffer, std::size_t size_byt
   std::unique_lock lock(mutex_);
   const auto has_event = [this] { return !events_.empty(); };
   for (int left_ms = timeout_ms; !has_event();) {
-    if (left_ms == 0 || wait_object_.bell() == nullptr) return -FI_EAGAIN;
-    pollfd bell{wait_object_.bell()->get(), POLLIN, 0};
+    if (left_ms == 0 || wait_object_.event_fd() == nullptr) return -FI_EAGAIN;
+    pollfd event_fd{wait_object_.event_fd()->get(), POLLIN, 0};
     lock.unlock();
-    if (poll(&bell, 1, left_ms) <= 0) return -FI_EAGAIN;  // the timeout, or a signal
+    if (poll(&event_fd, 1, left_ms) <= 0) return -FI_EAGAIN;  // the timeout, or a signal
     lock.lock();
     const auto left =
         std::chrono::ceil<std::chrono::milliseconds>(deadline - std::chrono::steady_clock::now());
@@ -54,7 +54,7 @@ ssize_t EventQueue::wait(std::uint32_t* type, void* buffer, std::size_t size_byt
   std::ranges::copy(event.data, static_cast<char*>(buffer));
   const ssize_t read_bytes = std::ssize(event.data);
   if ((flags & FI_PEEK) == 0) events_.pop_front();
-  if (!has_event() && wait_object_.bell() != nullptr) wait_object_.bell()->drain();
+  if (!has_event() && wait_object_.event_fd() != nullptr) wait_object_.event_fd()->drain();
   return read_bytes;
 }
 
@@ -64,7 +64,7 @@ ssize_t EventQueue::write(std::uint32_t type, const void* data, std::size_t size
   const auto* first = static_cast<const char*>(data);
   const std::lock_guard lock(mutex_);
   events_.push_back({type, {first, first + size_bytes}});
-  if (wait_object_.bell() != nullptr) wait_object_.bell()->signal();
+  if (wait_object_.event_fd() != nullptr) wait_object_.event_fd()->signal();
   return static_cast<ssize_t>(size_bytes);
 }
 

@@ -33,7 +33,7 @@ class EventQueue : public Object<fid_eq> {
   Use<Fabric> fabric_;
   std::mutex mutex_;
   std::deque<Event> events_;
-  WaitObject wait_object_;  // its bell rings for as long as there are events
+  WaitObject wait_object_;  // its eventfd is readable while there are events
 };
 
 }  // namespace keel::ofi

@@ -1,6 +1,4 @@
-// Holds a client's hints against the offer, and narrows the offer to them.
-#include "ofi/info.hpp"
-
+// Checks a client's hints against the provider's attributes, and narrows the attributes to them.
 #include <algorithm>
 #include <bit>
 #include <cstdlib>
@@ -121,7 +119,7 @@ bool accepts(const fi_domain_attr& wanted) {
 
 bool accepts(const fi_fabric_attr& wanted) { return is_our_name(wanted.name); }
 
-// A primary capability is given only on request, and in every role unless some are named.
+// A primary capability is given only on request, with all its modifiers unless some are named.
 std::uint64_t caps_for(std::uint64_t wanted) {
   if (wanted == 0) return all_caps;
   std::uint64_t caps = wanted | domain_caps;
@@ -131,8 +129,7 @@ std::uint64_t caps_for(std::uint64_t wanted) {
   return caps;
 }
 
-// Those of the transmit or the receive side, which has the endpoint's kinds unless it names its
-// own.
+// The capabilities of the transmit or receive side. Its primary ones default to the endpoint's.
 std::uint64_t side_caps_for(std::uint64_t wanted, std::uint64_t endpoint_caps) {
   if (wanted == 0) return endpoint_caps;
   return caps_for((wanted & kinds) != 0 ? wanted : wanted | (endpoint_caps & kinds));
@@ -144,7 +141,7 @@ void prefer(Value& offer, Value wanted) {
 }
 
 void narrow(fi_info& info, const fi_info& hints) {
-  // An order costs a wait behind each large access, so a client that names some gets no others.
+  // An ordering makes operations wait for large RMA, so a client that names some gets no others.
   if (const std::uint64_t named = orders_of(hints)) {
     info.tx_attr->msg_order = info.rx_attr->msg_order = named | FI_ORDER_SAS;
   }

@@ -1,4 +1,5 @@
-// An operation is held by its question's request, by the answer, and by the receive of its results.
+// An operation has one reference each for sending its request, for the reply, and for the receive
+// of its results.
 #include "ofi/initiator.hpp"
 
 #include <algorithm>
@@ -10,13 +11,13 @@
 namespace keel::ofi {
 namespace {
 
-std::uint64_t completion_flags_of(Question::Kind kind) {
-  if (kind == Question::Kind::read) return FI_RMA | FI_READ;
-  if (kind == Question::Kind::write) return FI_RMA | FI_WRITE;
-  return FI_ATOMIC | (kind == Question::Kind::fetch ? FI_READ : FI_WRITE);
+std::uint64_t completion_flags_of(RmaRequest::Kind kind) {
+  if (kind == RmaRequest::Kind::read) return FI_RMA | FI_READ;
+  if (kind == RmaRequest::Kind::write) return FI_RMA | FI_WRITE;
+  return FI_ATOMIC | (kind == RmaRequest::Kind::fetch_atomic ? FI_READ : FI_WRITE);
 }
 
-// Cuts the extents down to the size of the access. None are left if they are too short for it.
+// Trims the extents to the size of the access. Returns none if they are too short for it.
 std::span<const Extent> fit_extents(Access& access) {
   std::size_t left_bytes = access.size_bytes;
   for (std::size_t index = 0; index < max_extents; ++index) {
@@ -31,11 +32,11 @@ std::span<const Extent> fit_extents(Access& access) {
 }  // namespace
 
 ssize_t Initiator::post(Access access) {
-  Question& question = access.question;
-  const std::uint64_t kind = completion_flags_of(question.kind);
+  RmaRequest& request = access.request;
+  const std::uint64_t kind = completion_flags_of(request.kind);
   const bool is_inject = (access.flags & FI_INJECT) != 0;
   const bool is_small = access.size_bytes <= (is_inject ? max_inject_write_bytes : small_bytes);
-  if ((access.flags & impossible_options) != 0) return -FI_EBADFLAGS;
+  if ((access.flags & unsupported_flags) != 0) return -FI_EBADFLAGS;
   const std::span<const Extent> extents = fit_extents(access);
   if (access.size_bytes == invalid_size || extents.empty()) return -FI_EINVAL;
   if (!is_small && is_inject) return -FI_EMSGSIZE;
@@ -43,42 +44,42 @@ ssize_t Initiator::post(Access access) {
   if (const int error = endpoint_.get_destination(access.target, is_inject, destination))
     return error;
 
-  question.id = ++last_id_;
-  question.extent_count = static_cast<std::uint32_t>(extents.size());
+  request.id = ++last_id_;
+  request.extent_count = static_cast<std::uint32_t>(extents.size());
   std::vector<std::byte>& header = endpoint_.scratch;
-  start_header(header, question);
+  start_header(header, request);
   append(header, std::as_bytes(extents));
   if (is_small) {
     append(header, access.data);
     append(header, access.compare);
   }
   Outgoing outgoing{.data = is_small ? ConstBuffers() : access.data,
-                    .question = &question,
+                    .request = &request,
                     .extents = extents,
                     .header = header};
   if ((access.flags & FI_REMOTE_CQ_DATA) != 0) outgoing.options.immediate = access.immediate;
 
   const auto results = access.results.pieces();
-  const Outlet& outlet = (kind & FI_READ) != 0 ? endpoint_.reads : endpoint_.writes;
-  endpoint_.transmissions.prepare(outlet).results.assign(results.begin(), results.end());
-  Operation& operation = endpoint_.transmissions.take(outlet, access.context, access.flags, kind);
+  const Binding& binding = (kind & FI_READ) != 0 ? endpoint_.reads : endpoint_.writes;
+  endpoint_.transmissions.prepare(binding).results.assign(results.begin(), results.end());
+  Operation& operation = endpoint_.transmissions.take(binding, access.context, access.flags, kind);
   endpoint_.links.note_transmission(access.target, destination.kind, true);
   endpoint_.transmitter.post(operation, destination, outgoing);
   return 0;
 }
 
 void Initiator::confirm(Operation& send, Connection connection) {
-  const Question question{.id = ++last_id_};
+  const RmaRequest request{.id = ++last_id_};
   Worker& worker = endpoint_.worker;
   send.results.clear();
-  await(send, connection, question.id);
-  const Request request =
-      worker.send_active(connection, question_handler, {&question, sizeof question}, {});
-  if (is_refused(request)) settle(connection, question.id, request.status());
-  abandon(worker, request);
+  await(send, connection, request.id);
+  const Request sent =
+      worker.send_active(connection, request_handler, {&request, sizeof request}, {});
+  if (is_refused(sent)) settle(connection, request.id, sent.status());
+  free_request(worker, sent);
 }
 
-// If the question cannot be sent, its connection fails, and `on_disconnect` releases the operation.
+// If the request cannot be sent, its connection fails, and `on_disconnect` releases the operation.
 void Initiator::await(Operation& operation, Connection connection, std::uint64_t id) {
   awaited_.emplace(std::pair(connection, id), &operation);
   ++operation.references;
@@ -107,15 +108,15 @@ Status Initiator::take_results(Operation& operation, const ActiveMessage& messag
   return Status::ok;
 }
 
-void Initiator::on_answer(const ActiveMessage& message) {
+void Initiator::on_reply(const ActiveMessage& message) {
   ConstBytes data = message.header;
-  const std::optional<Answer> answer = take_head<Answer>(data);
+  const std::optional<RmaReply> reply = take_head<RmaReply>(data);
   const Connection connection = message.message.source;
-  const auto found = answer ? awaited_.find({connection, answer->id}) : awaited_.end();
-  if (found == awaited_.end()) return warn("dropped an answer to no question");
-  const bool is_ok = answer->status == Status::ok;
-  settle(connection, answer->id,
-         is_ok ? take_results(*found->second, message, data) : answer->status);
+  const auto found = reply ? awaited_.find({connection, reply->id}) : awaited_.end();
+  if (found == awaited_.end()) return warn("dropped a reply that matches no request");
+  const bool is_ok = reply->status == Status::ok;
+  settle(connection, reply->id,
+         is_ok ? take_results(*found->second, message, data) : reply->status);
 }
 
 void Initiator::on_disconnect(const EndpointInfo& ended) {

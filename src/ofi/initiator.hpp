@@ -1,5 +1,5 @@
-// Reads, writes and atomics, on the side that asks. Each is a question that its target answers, so
-// every completion is a delivery, and a bad key is an error at the initiator.
+// The initiator of reads, writes and atomics. The target replies to each request, so every
+// completion is `FI_DELIVERY_COMPLETE`, and a bad key is an error at the initiator.
 #pragma once
 
 #include <array>
@@ -11,7 +11,7 @@ namespace keel::ofi {
 
 struct Access {
   /// Its `id` and `extent_count` are left to the initiator.
-  Question question{};
+  RmaRequest request{};
   fi_addr_t target = FI_ADDR_NOTAVAIL;
   /// The remote pieces, which may have room for more than `size_bytes`.
   std::array<Extent, max_extents> extents{};
@@ -29,21 +29,21 @@ class Initiator {
   explicit Initiator(Endpoint& endpoint) : endpoint_(endpoint) {}
 
   ssize_t post(Access access);
-  /// Keeps `send` pending until its target has all that has been sent to it.
+  /// Keeps `send` pending until its target has confirmed all earlier messages.
   void confirm(Operation& send, Connection connection);
-  /// Keeps `operation` pending until the question `id` is answered or settled, or its connection
-  /// ends.
+  /// Keeps `operation` pending until the reply to request `id`, a call of `settle`, or the end of
+  /// the connection.
   void await(Operation& operation, Connection connection, std::uint64_t id);
   void settle(Connection connection, std::uint64_t id, Status status);
 
-  void on_answer(const ActiveMessage& message);
+  void on_reply(const ActiveMessage& message);
   void on_disconnect(const EndpointInfo& ended);
 
  private:
   Status take_results(Operation& operation, const ActiveMessage& message, ConstBytes data);
 
   Endpoint& endpoint_;
-  std::map<std::pair<Connection, std::uint64_t>, Operation*> awaited_;  // by the question's ID
+  std::map<std::pair<Connection, std::uint64_t>, Operation*> awaited_;  // by request ID
   std::uint64_t last_id_ = 0;
 };
 

@@ -9,16 +9,16 @@ namespace keel::ofi {
 /// The most bytes of an inject and of an atomic operation. Twice as much, for a compare operation,
 /// fits the header of an active message.
 inline constexpr std::size_t small_bytes = 1984;
-/// GPI-2 holds its data against the inject size, and then adds a notification to the same write.
+/// GPI-2 compares only its data with the inject size, and then adds a notification to the write.
 inline constexpr std::size_t max_inject_write_bytes = small_bytes + 8;
 inline constexpr std::size_t max_message_bytes = PTRDIFF_MAX;
 inline constexpr std::size_t max_pieces = 8;
 /// The most remote pieces of one read, write or atomic operation.
 inline constexpr std::size_t max_extents = 4;
-/// With so many transmissions outstanding, an endpoint answers the next with `-FI_EAGAIN`.
+/// With this many transmissions outstanding, an endpoint returns `-FI_EAGAIN` for the next.
 inline constexpr std::size_t queue_size = 65536;
-/// A peer keeps to `queue_size`, but may replace its questions before their answers are struck off.
-inline constexpr std::size_t max_unsent_answers = 2 * queue_size;
+/// A peer stays within `queue_size`, but may post again before its replies' sends complete here.
+inline constexpr std::size_t max_unsent_replies = 2 * queue_size;
 
 /// Keel has one space of tags, and this bit sets untagged messages apart in it.
 inline constexpr std::uint64_t untagged_bit = std::uint64_t{1} << 63;

@@ -9,7 +9,7 @@
 namespace keel::ofi {
 namespace {
 
-// After this the peer is taken to be computing, which must not hold its senders up.
+// After this time the peer is assumed to be computing, and injects to it are accepted and queued.
 constexpr std::chrono::seconds longest_inject_refusal{1};
 
 }  // namespace
@@ -42,8 +42,8 @@ void Links::forget_peer(Peer peer) {
   sources_.remove(peer);
 }
 
-// The last link to let go of a connection closes its handle. `on_disconnect` does so for an orphan,
-// which may still have messages to deliver.
+// The last link to release a connection closes it. An orphan may still have messages to deliver, so
+// `on_disconnect` closes that.
 void Links::replace(Connection& owned, Connection next, fi_addr_t address) {
   if (owned == next) return;
   if (next != Connection::none) owners_.emplace(next, address);
@@ -51,7 +51,7 @@ void Links::replace(Connection& owned, Connection next, fi_addr_t address) {
   owners_.erase({earlier, address});
   if (earlier != Connection::none && next_owner(earlier) == FI_ADDR_NOTAVAIL &&
       !orphans_.contains(earlier)) {
-    abandon(worker_, worker_.close(earlier));
+    free_request(worker_, worker_.close(earlier));
   }
 }
 
@@ -83,7 +83,7 @@ std::optional<Error> Links::connect(fi_addr_t address) {
   if (!connection) return connection.error();
   replace(link.connection, *connection, address);
   link.state = State::connecting;
-  if (!introductions_.introduce(*connection)) endpoint_.give_up(*connection);
+  if (!announcements_.announce(*connection)) endpoint_.abort_connection(*connection);
   return std::nullopt;
 }
 
@@ -91,7 +91,7 @@ int Links::bring_up(fi_addr_t address) {
   if (address >= links_.size() || links_[address].state == State::unused) return -FI_EINVAL;
   Link& link = links_[address];
   if (link.first_use == TimePoint()) link.first_use = worker_.now();
-  if (link.state == State::idle && link.service) bind_if_introduced(address);
+  if (link.state == State::idle && link.service) bind_if_announced(address);
   if (link.state == State::idle) {
     // The worker at a service may be a new one.
     if (const auto error = link.service ? resolve(address) : connect(address))
@@ -122,7 +122,7 @@ int Links::get_destination(fi_addr_t address, bool is_inject, Destination& desti
   return must_retry ? -FI_EAGAIN : 0;
 }
 
-// A peek leaves no operation behind that could fail with the connection.
+// A peek leaves no pending operation that could fail with the connection, so a report is owed.
 int Links::prepare_source(fi_addr_t address) {
   if (const int error = bring_up(address)) return error;
   Link& link = links_[address];
@@ -138,7 +138,7 @@ void Links::end(Link& link, Status cause) {
 
 void Links::on_disconnect(const EndpointInfo& ended) {
   if (orphans_.erase(ended.endpoint) > 0 && next_owner(ended.endpoint) == FI_ADDR_NOTAVAIL) {
-    abandon(worker_, worker_.close(ended.endpoint));
+    free_request(worker_, worker_.close(ended.endpoint));
   }
   for_each_link(ended.endpoint, [&](fi_addr_t /*address*/, Link& link) {
     if (link.state != State::idle && link.state != State::failed) end(link, ended.error.status);

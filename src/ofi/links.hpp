@@ -2,14 +2,13 @@
 // and a connection to it. links.cpp connects and reconnects, and links_service.cpp finds the worker
 // behind an entry that is a service.
 //
-//   State       Event                                          Next
-//   idle        a transfer                                     connecting; for a service, resolving
-//   resolving   the service's worker has told its address      connecting
-//   connecting  a transfer finds the connection open           open
-//   those three the connection ends                            failed if a report is owed, else
-//   idle failed      a transfer has reported the failure            idle any         the peer has
-//   called `fi_close`, unless it is   closed
-//               a service, which may come back
+//   State        Event                                      Next
+//   idle         a transfer                                 connecting; for a service, resolving
+//   resolving    the service has replied with an address    connecting
+//   connecting   a transfer finds the connection open       open
+//   the last 3   the connection ends                        failed if `owes_report`, else idle
+//   failed       a transfer has reported the failure        idle
+//   any          `fi_close` by a peer that is no service    closed
 #pragma once
 
 #include <rdma/fabric.h>
@@ -19,7 +18,7 @@
 #include <string>
 #include <vector>
 
-#include "ofi/introductions.hpp"
+#include "ofi/announcements.hpp"
 #include "ofi/source_map.hpp"
 
 namespace keel::ofi {
@@ -41,12 +40,12 @@ struct Destination {
 
 class Links {
  public:
-  Links(Endpoint& endpoint, Worker& worker, Introductions& introductions)
-      : endpoint_(endpoint), worker_(worker), introductions_(introductions), sources_(worker) {}
+  Links(Endpoint& endpoint, Worker& worker, Announcements& announcements)
+      : endpoint_(endpoint), worker_(worker), announcements_(announcements), sources_(worker) {}
 
   /// `service` is null unless `name` is that of a service.
   void add(fi_addr_t address, const Name& name, std::shared_ptr<const Service> service);
-  /// What is pending on the entry's peer goes on. What waits for a service's address fails.
+  /// Operations pending on the entry's peer continue. Those that wait for a service's address fail.
   void remove(fi_addr_t address);
 
   // The fast paths, which return `none` if the slow path below must run.
@@ -62,8 +61,8 @@ class Links {
 
   // The slow paths, which connect if need be, and return zero or the error for the call.
 
-  /// An inject gets `-FI_EAGAIN` while the link's first connection is being made, but for no
-  /// longer than a peer that drives its endpoint needs to answer.
+  /// An inject gets `-FI_EAGAIN` while the link's first connection is being made, but only for as
+  /// long as a peer that makes progress needs to accept it.
   int get_destination(fi_addr_t address, bool is_inject, Destination& destination);
   /// For a directed receive. `find_source` then tells its source.
   [[gnu::noinline]] int prepare_source(fi_addr_t address);
@@ -71,7 +70,7 @@ class Links {
   /// Sets the source of a directed receive. False if a service's worker is not known yet.
   [[gnu::noinline]] bool find_source(fi_addr_t address, Match& match);
 
-  /// A transmission has been accepted. One that its peer confirms also vouches for those before it.
+  /// Notes an accepted transmission. One that its peer confirms also confirms all before it.
   void note_transmission(fi_addr_t address, Destination::Kind kind, bool is_confirmed) noexcept {
     if (kind != Destination::Kind::failed) links_[address].owes_report = !is_confirmed;
   }
@@ -86,14 +85,14 @@ class Links {
   [[nodiscard]] std::vector<Target> targets() const;
 
   void on_address_reply(const ActiveMessage& message);
-  void on_introduction(const ActiveMessage& message);
+  void on_announcement(const ActiveMessage& message);
   void on_disconnect(const EndpointInfo& ended);
 
  private:
   /// An address that is not in the vector is `unused`.
   enum class State : std::uint8_t { unused, idle, resolving, connecting, open, failed, closed };
 
-  /// A worker that had a service before the present one, and whose messages still wait here.
+  /// A worker that had this service before a restart, and whose messages are not yet received.
   struct Predecessor {
     Peer peer;
     Connection connection;
@@ -142,18 +141,18 @@ class Links {
   void add_service(fi_addr_t address, std::shared_ptr<const Service> service);
   void remove_service(fi_addr_t address, const Link& removed);
   std::optional<Error> resolve(fi_addr_t address);
-  void bind_if_introduced(fi_addr_t address);
+  void bind_if_announced(fi_addr_t address);
   void bind(fi_addr_t address, ConstBytes worker_address);
   bool replace_worker(fi_addr_t address, ConstBytes worker_address);
   void forget_drained_predecessors(fi_addr_t address);
 
   Endpoint& endpoint_;
   Worker& worker_;
-  Introductions& introductions_;
+  Announcements& announcements_;
   SourceMap sources_;
   std::vector<Link> links_;
-  std::set<std::pair<Connection, fi_addr_t>> owners_;  // the links that have each handle
-  std::set<Connection> orphans_;  // open, though their links are gone; they are closed in order too
+  std::set<std::pair<Connection, fi_addr_t>> owners_;  // the links that hold each connection
+  std::set<Connection> orphans_;  // still open, though their AV entries were removed
   std::set<std::pair<std::string, fi_addr_t>> by_socket_;  // the links that are services
 };
 

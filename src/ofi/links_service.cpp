@@ -17,7 +17,7 @@ void Links::add_service(fi_addr_t address, std::shared_ptr<const Service> servic
           .service = std::make_unique<ServiceLink>(ServiceLink{std::move(service)})};
   for (const std::string& socket : link.service->where->sockets)
     by_socket_.emplace(socket, address);
-  bind_if_introduced(address);
+  bind_if_announced(address);
 }
 
 void Links::remove_service(fi_addr_t address, const Link& removed) {
@@ -27,7 +27,7 @@ void Links::remove_service(fi_addr_t address, const Link& removed) {
     forget_peer(predecessor.peer);
     replace(predecessor.connection, Connection::none, address);
   }
-  if (removed.state == State::resolving) endpoint_.give_up(service.resolver);
+  if (removed.state == State::resolving) endpoint_.abort_connection(service.resolver);
   replace(service.resolver, Connection::none, address);
   for (ReceiveQueue* queue : endpoint_.receive_queues()) queue->abort_unresolved(address);
 }
@@ -40,8 +40,8 @@ std::optional<Error> Links::resolve(fi_addr_t address) {
   replace(link.service->resolver, *resolver, address);
   link.state = State::resolving;
   const Request request = worker_.send_active(*resolver, address_request_handler, {}, {});
-  if (is_refused(request)) endpoint_.give_up(*resolver);
-  abandon(worker_, request);
+  if (is_refused(request)) endpoint_.abort_connection(*resolver);
+  free_request(worker_, request);
   return std::nullopt;
 }
 
@@ -51,12 +51,12 @@ void Links::on_address_reply(const ActiveMessage& message) {
   });
 }
 
-// A claim that cannot be believed may still be true, so a link with no worker asks its service.
-void Links::on_introduction(const ActiveMessage& message) {
-  for (const auto& [socket, is_believed] : introductions_.on_introduction(message)) {
+// An untrusted announcement may still be true, so a link with no worker resolves its service.
+void Links::on_announcement(const ActiveMessage& message) {
+  for (const auto& [socket, is_trusted] : announcements_.on_announcement(message)) {
     for (auto next = by_socket_.lower_bound({socket, 0});
          next != by_socket_.end() && next->first == socket; ++next) {
-      if (is_believed) {
+      if (is_trusted) {
         bind(next->second, message.header.first(sizeof(Name)));
       } else {
         bring_up(next->second);
@@ -65,8 +65,8 @@ void Links::on_introduction(const ActiveMessage& message) {
   }
 }
 
-void Links::bind_if_introduced(fi_addr_t address) {
-  const Name* known = introductions_.find(*links_[address].service->where);
+void Links::bind_if_announced(fi_addr_t address) {
+  const Name* known = announcements_.find(*links_[address].service->where);
   if (known != nullptr) bind(address, *known);
 }
 
@@ -76,11 +76,11 @@ void Links::bind(fi_addr_t address, ConstBytes worker_address) {
   Link& link = links_[address];
   const Connection resolver =
       link.state == State::resolving ? link.service->resolver : Connection::none;
-  if (!replace_worker(address, worker_address)) return endpoint_.give_up(resolver);
+  if (!replace_worker(address, worker_address)) return endpoint_.abort_connection(resolver);
   // The failure of a resolver has lost nothing, and is now out of date.
   if (link.state == State::failed && link.current() != link.connection) link.state = State::idle;
   if (link.state == State::idle || link.state == State::resolving) {
-    if (connect(address)) return endpoint_.give_up(resolver);
+    if (connect(address)) return endpoint_.abort_connection(resolver);
     endpoint_.transmitter.redirect(resolver, link.connection);
     replace(link.service->resolver, Connection::none, address);
   }
@@ -117,8 +117,8 @@ void Links::forget_drained_predecessors(fi_addr_t address) {
   });
 }
 
-// Messages that earlier workers have left come first. A service that has never been reached may be
-// yet to start, so its receives wait; those for one that has gone get the resolver's error.
+// Messages from the service's earlier workers match first. A service that was never reached may
+// start later, so its receives wait. Receives for one that has gone get the resolver's error.
 bool Links::find_source(fi_addr_t address, Match& match) {
   const Link& link = links_[address];
   const auto has_match = [&](Peer peer) {

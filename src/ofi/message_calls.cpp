@@ -1,5 +1,6 @@
-// The many forms of `fi_send` and `fi_recv`, and their tagged twins, in terms of one of each.
-// Those that carry MPI's short messages are flattened, so that their constant flags fold away.
+// The variants of `fi_send`, `fi_recv`, `fi_tsend` and `fi_trecv`, which all call `post_send` or
+// `post_receive`. Those that MPI uses for short messages are flattened, so that constant flags
+// fold.
 #include "ofi/endpoint.hpp"
 #include "ofi/messages.hpp"
 #include "ofi/pieces.hpp"
@@ -44,8 +45,8 @@ struct Sends {
 using UntaggedSends = Sends<FI_MSG>;
 using TaggedSends = Sends<FI_TAGGED, std::uint64_t>;
 
-// A client's flags may not claim to be the other kind, or an inject call.
-constexpr std::uint64_t own_flags = FI_MSG | FI_TAGGED | silent;
+// The provider sets these flags itself, and clears them in a client's.
+constexpr std::uint64_t own_flags = FI_MSG | FI_TAGGED | no_completion;
 
 ssize_t send_untagged(Endpoint& endpoint, const fi_msg* message, std::uint64_t flags) {
   if (message == nullptr) return -FI_EINVAL;

@@ -14,11 +14,11 @@ bool is_bad_tag(std::uint64_t tag, std::uint64_t flags) {
   return (flags & FI_TAGGED) != 0 && (tag & untagged_bit) != 0;
 }
 
-// The failure of its source goes through the queue, like that of any other transfer.
-[[gnu::noinline]] ssize_t refuse_receive(Endpoint& endpoint, const Receiving& receive,
+// A failed source is reported as an error entry, as for any other transfer.
+[[gnu::noinline]] ssize_t refuse_receive(Endpoint& endpoint, const ReceiveArgs& receive,
                                          Target source, Status status) {
   if (source.is_any() || status == Status::invalid_argument) return -error_number(status);
-  endpoint.receiver.hand_over();
+  endpoint.receiver.attach_handler();
   const Entry entry{{.op_context = receive.context,
                      .flags = (receive.flags & either_kind) | FI_RECV,
                      .tag = receive.tag}};
@@ -26,7 +26,7 @@ bool is_bad_tag(std::uint64_t tag, std::uint64_t flags) {
   return 0;
 }
 
-ssize_t await_receive(Endpoint& endpoint, const Receiving& receive, std::size_t capacity_bytes,
+ssize_t await_receive(Endpoint& endpoint, const ReceiveArgs& receive, std::size_t capacity_bytes,
                       Target source, Request request) {
   if (!request.pending()) [[unlikely]]
     return refuse_receive(endpoint, receive, source, request.status());
@@ -39,13 +39,13 @@ ssize_t await_receive(Endpoint& endpoint, const Receiving& receive, std::size_t 
   return 0;
 }
 
-void report_peek(Endpoint& endpoint, const Receiving& peek, const Envelope& message) {
+void report_peek(Endpoint& endpoint, const ReceiveArgs& peek, const Envelope& message) {
   const Entry entry = entry_for(endpoint, peek.context, FI_TAGGED | FI_RECV, message);
-  // Its answer is all that a peek is for, and it receives nothing that a counter should count.
+  // A peek always gets a CQ entry, and no counter counts it, since it receives nothing.
   if (endpoint.receives.queue) endpoint.receives.queue->push(entry);
 }
 
-[[gnu::noinline]] ssize_t post_peek(Endpoint& endpoint, const Receiving& peek, const Match& match,
+[[gnu::noinline]] ssize_t post_peek(Endpoint& endpoint, const ReceiveArgs& peek, const Match& match,
                                     bool is_resolved) {
   const bool is_claim = (peek.flags & FI_CLAIM) != 0;
   const bool is_discard = (peek.flags & FI_DISCARD) != 0;
@@ -75,7 +75,7 @@ void report_peek(Endpoint& endpoint, const Receiving& peek, const Envelope& mess
   return 0;
 }
 
-[[gnu::noinline]] ssize_t post_claimed(Endpoint& endpoint, const Receiving& receive,
+[[gnu::noinline]] ssize_t post_claimed(Endpoint& endpoint, const ReceiveArgs& receive,
                                        std::size_t capacity_bytes) {
   const auto held = endpoint.claims.find(receive.context);
   if (held == endpoint.claims.end()) return -FI_EINVAL;
@@ -102,7 +102,7 @@ std::size_t Receiver::check() {
   return 1;
 }
 
-void Receiver::hand_over() {
+void Receiver::attach_handler() {
   Operation* const receive = std::exchange(newest_, nullptr);
   if (receive == nullptr) return;
   endpoint_.worker.on_complete(receive->request, [this, receive](const Completion& completion) {
@@ -116,20 +116,19 @@ void Receiver::finish(Operation& receive, const Completion& completion) {
                  receive.flags, receive.capacity_bytes, completion, receive.target);
 }
 
-ssize_t post_send(Endpoint& endpoint, const Sending& send) {
+ssize_t post_send(Endpoint& endpoint, const SendArgs& send) {
   const std::uint64_t flags = send.flags;
-  if ((flags & impossible_options) != 0) return -FI_EBADFLAGS;
+  if ((flags & unsupported_flags) != 0) return -FI_EBADFLAGS;
   if (is_bad_tag(send.tag, flags)) return -FI_EINVAL;
-  const bool needs_answer = (flags & confirmed_levels) != 0;
+  const bool needs_reply = (flags & confirmed_levels) != 0;
   const bool is_inject = (flags & FI_INJECT) != 0;
-  // The worker checks the buffers too, but a deferred send would learn of that too late to fail
-  // here.
+  // This also validates the buffers, so that a send that is deferred still fails in its call.
   const std::size_t size_bytes = size_of(send.data);
   if (size_bytes == invalid_size) return -FI_EINVAL;
   if (is_inject && size_bytes > small_bytes) return -FI_EMSGSIZE;
-  // A close that has arrived already refuses this send. Over TCP, writing could hide it behind a
-  // reset.
-  if (needs_answer) endpoint.progress();
+  // If the peer's close has arrived, this send must fail with it. Over TCP, writing first could
+  // turn the close into a reset.
+  if (needs_reply) endpoint.progress();
   Destination destination;
   if (const int error = endpoint.get_destination(send.destination, is_inject, destination))
     return error;
@@ -137,13 +136,13 @@ ssize_t post_send(Endpoint& endpoint, const Sending& send) {
   ConstBuffers data = send.data;
   Operation& spare = endpoint.transmissions.prepare(endpoint.sends);
   if (is_inject) {
-    // Only the worker's answer tells whether it still needs the bytes, and then it is too late.
+    // The copy comes first: once the worker says that the send is pending, it points to the bytes.
     if (spare.copy.size() < size_bytes) spare.copy.resize(size_bytes);
     std::byte* next = spare.copy.data();
     for (const ConstBytes piece : data.pieces()) next = std::ranges::copy(piece, next).out;
     data = {spare.copy.data(), size_bytes};
   }
-  endpoint.links.note_transmission(send.destination, destination.kind, needs_answer);
+  endpoint.links.note_transmission(send.destination, destination.kind, needs_reply);
   SendOptions options{.synchronous = (flags & FI_MATCH_COMPLETE) != 0};
   if ((flags & FI_REMOTE_CQ_DATA) != 0) options.immediate = send.immediate;
   const Tag tag = (flags & FI_TAGGED) != 0 ? send.tag : untagged_bit;
@@ -158,7 +157,7 @@ ssize_t post_send(Endpoint& endpoint, const Sending& send) {
   }
   // The fast path: a message that leaves at once needs no operation.
   const Request request = endpoint.worker.send(destination.connection, tag, data, options);
-  if (!request.pending() && request.status() == Status::ok && !needs_answer) [[likely]] {
+  if (!request.pending() && request.status() == Status::ok && !needs_reply) [[likely]] {
     endpoint.sends.succeed({{.op_context = send.context, .flags = kind}}, flags);
   } else {
     endpoint.transmitter.adopt(take(), destination.connection, request);
@@ -166,12 +165,12 @@ ssize_t post_send(Endpoint& endpoint, const Sending& send) {
   return 0;
 }
 
-ssize_t post_receive(Endpoint& endpoint, const Receiving& receive) {
+ssize_t post_receive(Endpoint& endpoint, const ReceiveArgs& receive) {
   const std::uint64_t flags = receive.flags;
   const bool is_tagged = (flags & FI_TAGGED) != 0;
   const std::uint64_t peeking = flags & (FI_PEEK | FI_CLAIM | FI_DISCARD);
   if (!endpoint.is_enabled()) return -FI_EOPBADSTATE;
-  if ((flags & impossible_options) != 0 || peeking == FI_DISCARD ||
+  if ((flags & unsupported_flags) != 0 || peeking == FI_DISCARD ||
       (is_tagged ? (flags & FI_MULTI_RECV) != 0 : peeking != 0)) {
     return -FI_EBADFLAGS;
   }
@@ -197,13 +196,13 @@ ssize_t post_receive(Endpoint& endpoint, const Receiving& receive) {
   if (peeking != 0) return post_peek(endpoint, receive, match, is_resolved);
   ReceiveQueue& queue = is_tagged ? endpoint.tagged_receives : endpoint.untagged_receives;
   if ((flags & FI_MULTI_RECV) != 0 || !is_resolved || !queue.empty()) [[unlikely]] {
-    endpoint.receiver.hand_over();  // so that entries keep the order of the receives
+    endpoint.receiver.attach_handler();  // so that entries keep the order of the receives
     return queue.post(receive, match, is_resolved);
   }
   return post_to_worker(endpoint, receive, capacity_bytes, match);
 }
 
-ssize_t post_to_worker(Endpoint& endpoint, const Receiving& receive, std::size_t capacity_bytes,
+ssize_t post_to_worker(Endpoint& endpoint, const ReceiveArgs& receive, std::size_t capacity_bytes,
                        const Match& match) {
   return await_receive(endpoint, receive, capacity_bytes, match.source,
                        endpoint.worker.receive(match, receive.buffer));

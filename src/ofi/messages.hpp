@@ -6,7 +6,7 @@
 
 namespace keel::ofi {
 
-struct Sending {
+struct SendArgs {
   ConstBuffers data;
   fi_addr_t destination;
   std::uint64_t tag;
@@ -15,7 +15,7 @@ struct Sending {
   std::uint64_t flags;
 };
 
-struct Receiving {
+struct ReceiveArgs {
   MutableBuffers buffer;
   fi_addr_t source;
   std::uint64_t tag;
@@ -24,20 +24,20 @@ struct Receiving {
   std::uint64_t flags;
 };
 
-/// Reports the ends of receives. Asking the worker is quicker than being called by it, so the
-/// newest receive, which is the one that a blocking client waits for, has no handler.
+/// Reports completed receives. Testing a request is cheaper than a completion handler, so the
+/// newest receive, which a blocking client is waiting for, is polled and has no handler.
 class Receiver {
  public:
   explicit Receiver(Endpoint& endpoint) : endpoint_(endpoint) {}
 
   void watch(Operation& receive) {
-    hand_over();
+    attach_handler();
     newest_ = &receive;
   }
   /// After the worker's progress. Returns how many receives it has reported.
   std::size_t check();
-  /// Gives the newest receive a handler too, so that the worker counts its end as work to do.
-  void hand_over();
+  /// Gives the newest receive a handler too, so that its completion counts as a worker's event.
+  void attach_handler();
 
  private:
   void finish(Operation& receive, const Completion& completion);
@@ -46,12 +46,12 @@ class Receiver {
   Operation* newest_ = nullptr;
 };
 
-ssize_t post_send(Endpoint& endpoint, const Sending& send);
+ssize_t post_send(Endpoint& endpoint, const SendArgs& send);
 /// Also peeks, claims and discards.
-ssize_t post_receive(Endpoint& endpoint, const Receiving& receive);
+ssize_t post_receive(Endpoint& endpoint, const ReceiveArgs& receive);
 
 /// Posts a receive for which `OperationPool::prepare` has been called.
-ssize_t post_to_worker(Endpoint& endpoint, const Receiving& receive, std::size_t capacity_bytes,
+ssize_t post_to_worker(Endpoint& endpoint, const ReceiveArgs& receive, std::size_t capacity_bytes,
                        const Match& match);
 
 /// The completion of a receive or a peek that has found `message`.

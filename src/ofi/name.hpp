@@ -24,7 +24,7 @@ bool write_name(const Name& name, void* bytes, std::size_t* size_bytes) noexcept
 /// The "host:port" of such a name; empty for any other.
 [[nodiscard]] std::string host_port_of(const Name& name);
 
-/// For people. It never shows the secret of an address.
+/// A printable form, which never shows the secret in an address.
 [[nodiscard]] std::string to_string(const Name& name);
 
 }  // namespace keel::ofi

@@ -11,7 +11,6 @@
 #include <mutex>
 #include <new>
 #include <system_error>
-#include <type_traits>
 
 #include "util/allocation.hpp"
 #include "util/non_movable.hpp"
@@ -103,7 +102,7 @@ Return unsupported(Arguments... /*arguments*/) noexcept {
   return -FI_ENOSYS;
 }
 
-/// Gives the object's `shut_down`, if it has one, the domain's lock.
+/// Calls the object's `shut_down`, if it has one, under the domain's lock.
 template <class T>
 int close_object(T& object) {
   if (object.users > 0) return -FI_EBUSY;

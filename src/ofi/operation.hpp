@@ -18,27 +18,27 @@ using ListHook =
 template <class T>
 using List = boost::intrusive::list<T, boost::intrusive::constant_time_size<false>>;
 
-/// Among an operation's flags: the inject calls, which have no completion unless they fail.
-inline constexpr std::uint64_t silent = std::uint64_t{1} << 63;
-inline constexpr std::uint64_t injected = FI_INJECT | silent;
+/// An internal flag of the inject calls, which have no completion unless they fail.
+inline constexpr std::uint64_t no_completion = std::uint64_t{1} << 63;
+inline constexpr std::uint64_t injected = FI_INJECT | no_completion;
 /// Flags that are refused. Other flags that mean nothing to a call are ignored.
-inline constexpr std::uint64_t impossible_options = FI_TRIGGER | FI_MULTICAST | FI_COMMIT_COMPLETE;
+inline constexpr std::uint64_t unsupported_flags = FI_TRIGGER | FI_MULTICAST | FI_COMMIT_COMPLETE;
 /// The levels at which a send completes only once its peer has confirmed it.
 inline constexpr std::uint64_t confirmed_levels = FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE;
 
-/// How far a transmission is. `Transmitter` defines the large ones, which have started too.
+/// The state of a transmission. transmitter.hpp defines "large"; those have started too.
 enum class TransmitState : std::uint8_t { deferred, started, large_read, large_write };
 
-/// Where an endpoint reports one kind of operation.
-struct Outlet {
-  /// Before an operation has any effect, so that its report cannot fail.
+/// The CQ and the counter that are bound to one kind of operation.
+struct Binding {
+  /// It is called before an operation has any effect, so that reporting the operation cannot fail.
   void make_room() const {
     if (queue) queue->make_room();
   }
   /// `flags` are the operation's own.
   void succeed(const Entry& entry, std::uint64_t flags) const {
     if (counter) ++counter->successes;
-    if (queue && (flags & silent) == 0 && (!is_selective || (flags & FI_COMPLETION) != 0)) {
+    if (queue && (flags & no_completion) == 0 && (!is_selective || (flags & FI_COMPLETION) != 0)) {
       queue->push(entry);
     }
   }
@@ -54,14 +54,14 @@ struct Outlet {
 
 struct Operation {
   /// Null while the operation is free.
-  const Outlet* outlet = nullptr;
+  const Binding* binding = nullptr;
   void* context = nullptr;
   std::uint64_t flags = 0;
   /// The flags of its completion, such as `FI_TAGGED | FI_SEND`.
   std::uint64_t kind = 0;
   /// What `fi_cancel` may withdraw.
   Request request;
-  bool is_cancel_asked = false;
+  bool is_cancelling = false;
   /// The source that a receive names, or the connection of a transmission.
   Target target;
 
@@ -69,13 +69,13 @@ struct Operation {
   std::size_t capacity_bytes = 0;
 
   // Of a transmission.
-  /// How many requests and answers it waits for.
+  /// How many requests and replies it waits for.
   int references = 0;
   Status status = Status::ok;
   TransmitState state = TransmitState::deferred;
   /// The bytes of an inject.
   std::vector<std::byte> copy;
-  /// Where the data of an answer goes.
+  /// Where the data of the reply goes.
   std::vector<MutableBytes> results;
 };
 
@@ -84,32 +84,32 @@ class OperationPool {
  public:
   explicit OperationPool(Domain& domain) : reserved_entries_(domain.reserved_entries) {}
 
-  /// Gets all the memory that the next operation needs, before that has any effect. Returns the one
-  /// that `take` then gives.
-  Operation& prepare(const Outlet& outlet) {
-    outlet.make_room();
+  /// Allocates all that the next operation needs, before it has any effect. Returns the operation
+  /// that `take` will return.
+  Operation& prepare(const Binding& binding) {
+    binding.make_room();
     if (free_.empty()) [[unlikely]]
       add();
     return *free_.back();
   }
-  Operation& take(const Outlet& outlet, void* context, std::uint64_t flags,
+  Operation& take(const Binding& binding, void* context, std::uint64_t flags,
                   std::uint64_t kind) noexcept {
     Operation& operation = *free_.back();
     ++reserved_entries_;
     free_.pop_back();
-    operation.outlet = &outlet;
+    operation.binding = &binding;
     operation.context = context;
     operation.flags = flags;
     operation.kind = kind;
     operation.request = {};
-    operation.is_cancel_asked = false;
+    operation.is_cancelling = false;
     operation.references = 0;
     operation.status = Status::ok;
     operation.state = TransmitState::deferred;
     return operation;
   }
   void release(Operation& operation) noexcept {
-    operation.outlet = nullptr;
+    operation.binding = nullptr;
     --reserved_entries_;
     free_.push_back(&operation);  // `add` has made room
   }
@@ -119,14 +119,14 @@ class OperationPool {
   template <class Predicate>
   Operation* find(Predicate accepts) {
     const auto found = std::ranges::find_if(
-        all_, [&](const Operation& each) { return each.outlet != nullptr && accepts(each); });
+        all_, [&](const Operation& each) { return each.binding != nullptr && accepts(each); });
     return found == all_.end() ? nullptr : &*found;
   }
   template <class Visit>
   void for_each(Visit visit) {
     if (in_use() == 0) return;
     for (Operation& operation : all_) {
-      if (operation.outlet != nullptr) visit(operation);
+      if (operation.binding != nullptr) visit(operation);
     }
   }
 

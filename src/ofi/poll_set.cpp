@@ -1,4 +1,4 @@
-// A queue has news for as long as it has entries, and a counter once for each change.
+// A CQ is reported for as long as it has entries, and a counter once for each change.
 #include "ofi/poll_set.hpp"
 
 #include <utility>
@@ -22,7 +22,7 @@ PollSet::PollSet(Domain& parent)
   ops = &poll_set_calls;
 }
 
-bool PollSet::Member::take_news() {
+bool PollSet::Member::take_event() {
   if (queue) return !queue->empty();
   const std::uint64_t total = counter->successes + counter->failures;
   return std::exchange(total_seen, total) != total;
@@ -33,7 +33,7 @@ int PollSet::poll(void** contexts, int count) {
   domain->poll();
   int found = 0;
   for (Member& member : members_) {
-    if (found < count && member.take_news()) contexts[found++] = member.handle->context;
+    if (found < count && member.take_event()) contexts[found++] = member.handle->context;
   }
   return found;
 }
@@ -50,8 +50,8 @@ int PollSet::add(struct fid* handle, std::uint64_t /*flags*/) {
 }
 
 int PollSet::remove(struct fid* handle, std::uint64_t /*flags*/) {
-  const auto is_meant = [&](const Member& member) { return member.handle == handle; };
-  return std::erase_if(members_, is_meant) > 0 ? 0 : -FI_EINVAL;
+  const auto matches = [&](const Member& member) { return member.handle == handle; };
+  return std::erase_if(members_, matches) > 0 ? 0 : -FI_EINVAL;
 }
 
 }  // namespace keel::ofi

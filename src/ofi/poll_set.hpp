@@ -1,4 +1,4 @@
-// The poll set: tells which of several queues and counters have news.
+// The poll set, which tells which of several CQs and counters are ready.
 #pragma once
 
 #include <vector>
@@ -21,7 +21,7 @@ class PollSet : public Object<fid_poll> {
 
  private:
   struct Member {
-    [[nodiscard]] bool take_news();
+    [[nodiscard]] bool take_event();
 
     struct fid* handle;
     Use<CompletionQueue> queue{};

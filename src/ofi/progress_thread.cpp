@@ -1,4 +1,4 @@
-// The thread looks in once a tick, and takes over when a whole tick has passed with no poll.
+// The thread checks once a tick, and takes over if the client has not polled for a whole tick.
 #include "ofi/progress_thread.hpp"
 
 #include <pthread.h>
@@ -49,12 +49,12 @@ void ProgressThread::run() {
     idle_ticks = is_needed() ? 0 : idle_ticks + 1;
     if (idle_ticks >= idle_ticks_before_ending && ends()) return;
     // After a failure, such as a lack of descriptors, it tries again at the next tick.
-    if (idle_ticks == 0 && domain_.polls() == polls) error_of([this] { drive(); });
+    if (idle_ticks == 0 && domain_.polls() == polls) error_of([this] { take_over(); });
   }
 }
 
 // Returns when the client has polled, or the demand has ended.
-void ProgressThread::drive() {
+void ProgressThread::take_over() {
   domain_.lock();
   const ScopeExit unlock([this] { domain_.unlock_and_restore_bias(); });
   while (is_needed()) {

@@ -1,4 +1,4 @@
-// The thread that drives a domain while its client does not.
+// The thread that progresses a domain while its client does not.
 #pragma once
 
 #include <atomic>
@@ -12,8 +12,8 @@ namespace keel::ofi {
 
 class Domain;
 
-/// It runs while there is a demand: `FI_PROGRESS_AUTO`, or a message that the client takes for sent
-/// and that is still here. It keeps away from the domain's lock for as long as the client polls.
+/// It runs while there is a demand: `FI_PROGRESS_AUTO`, or an inject or reply that is still queued.
+/// It does not take the domain's lock for as long as the client polls.
 class ProgressThread : NonMovable {
  public:
   explicit ProgressThread(Domain& domain) : domain_(domain) {}
@@ -35,7 +35,7 @@ class ProgressThread : NonMovable {
   [[nodiscard]] bool is_needed() const noexcept { return demands_ > 0 && !is_stopping_; }
   void run();
   bool ends();
-  void drive();
+  void take_over();
 
   Domain& domain_;
   std::atomic<std::size_t> demands_ = 0;

@@ -10,7 +10,6 @@
 #include "ofi/counter.hpp"
 #include "ofi/domain.hpp"
 #include "ofi/event_queue.hpp"
-#include "ofi/info.hpp"
 
 namespace keel::ofi {
 namespace {
@@ -85,7 +84,7 @@ int error_number(Status status) noexcept {
       return FI_ETRUNC;
     case Status::closed:
       return FI_ESHUTDOWN;
-    case Status::timed_out:  // the only deadline is that of `Endpoint::give_up`
+    case Status::timed_out:  // the only deadline is that of `Endpoint::abort_connection`
     case Status::aborted:
       return FI_ECONNABORTED;
     case Status::peer_failed:

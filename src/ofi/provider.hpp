@@ -1,9 +1,8 @@
-// The provider as a whole: its fabric, its log, and its words for Keel's statuses.
+// The provider as a whole: its fabric, its attributes, its log and its error numbers.
 #pragma once
 
 #include <rdma/fi_eq.h>
 
-#include <string>
 #include <string_view>
 
 #include "keel/status.hpp"
@@ -11,13 +10,22 @@
 
 namespace keel::ofi {
 
-/// Of the provider, of its one fabric and of its one domain.
+/// The name of the provider, of its one fabric and of its one domain.
 inline constexpr const char* provider_name = "keel";
 
 class Fabric : public Object<fid_fabric> {
  public:
   explicit Fabric(void* context) noexcept;
 };
+
+/// Whether the provider can do all that `wanted` asks for. Any part of it may be missing.
+[[nodiscard]] bool satisfies(const fi_info& wanted);
+
+/// The `FI_ORDER_*` bits of either side.
+[[nodiscard]] std::uint64_t orders_of(const fi_info& info);
+
+int get_info(std::uint32_t version, const char* node, const char* service, std::uint64_t flags,
+             const fi_info* hints, fi_info** result) noexcept;
 
 /// Whether the user has set `FI_KEEL_AUTO_PROGRESS`.
 [[nodiscard]] bool prefers_automatic_progress();
@@ -27,7 +35,7 @@ void warn(std::string_view message) noexcept;
 
 /// libfabric's positive number for a failure, and zero for `ok`.
 [[nodiscard]] int error_number(Status status) noexcept;
-/// Logs the error, and gives what a call returns for it.
+/// Logs the error, and returns its negative number.
 [[nodiscard]] int refuse(const Error& error);
 
 /// Copies as much of `text` as fits with its terminator, and returns `buffer`.

@@ -1,4 +1,4 @@
-// A buffer is given back once it is closed and its last message is complete.
+// A buffer is released to the client once it is closed and its last message is complete.
 #include "ofi/receive_queue.hpp"
 
 #include <algorithm>
@@ -10,7 +10,7 @@
 
 namespace keel::ofi {
 
-ssize_t ReceiveQueue::post(const Receiving& receive, const Match& own_match, bool is_resolved) {
+ssize_t ReceiveQueue::post(const ReceiveArgs& receive, const Match& own_match, bool is_resolved) {
   const auto pieces = receive.buffer.pieces();
   if ((receive.flags & FI_MULTI_RECV) != 0 && pieces.size() > 1) return -FI_EINVAL;
   open_.push_back({{pieces.begin(), pieces.end()},
@@ -26,11 +26,11 @@ ssize_t ReceiveQueue::post(const Receiving& receive, const Match& own_match, boo
 }
 
 void ReceiveQueue::match() {
-  const bool visits_all = std::exchange(may_have_lost_source_, false) || is_behind_;
-  is_behind_ = !try_allocating([&] {
+  const bool visits_all = std::exchange(may_have_lost_source_, false) || needs_match_;
+  needs_match_ = !try_allocating([&] {
     for (auto next = open_.begin(); next != open_.end();) {
       const auto buffer = next++;
-      if (!fill(buffer) || !hand_to_worker(buffer)) continue;
+      if (!fill(buffer) || !try_post(buffer)) continue;
       // One that accepts every message of its kind has left nothing for the others.
       const bool accepts_all = (buffer->flags & FI_MSG) != 0 && buffer->match.source.is_any() &&
                                buffer->unresolved_source == FI_ADDR_UNSPEC;
@@ -67,7 +67,7 @@ bool ReceiveQueue::fill(Position buffer) {
       return close(buffer, buffer->loss != Status::ok ? buffer->loss : found.status()), false;
     }
     if (!found.value()) return true;
-    // Only an empty buffer cuts a message short: the next may have room for it.
+    // Only an unused buffer truncates a message, since the next buffer may have room for it.
     const std::size_t length_bytes = found.value()->length;
     if (buffer->is_used && length_bytes > buffer->room.front().size()) {
       return close(buffer, Status::ok), false;
@@ -76,14 +76,14 @@ bool ReceiveQueue::fill(Position buffer) {
   }
 }
 
-// The oldest, if it is plain and has its source, needs this queue no more.
-bool ReceiveQueue::hand_to_worker(Position buffer) {
+// Posts the oldest buffer to the worker, if it is no multi-receive and its source is known.
+bool ReceiveQueue::try_post(Position buffer) {
   if (buffer != open_.begin() || buffer->is_multi() ||
       buffer->unresolved_source != FI_ADDR_UNSPEC) {
     return true;
   }
   endpoint_.receptions.prepare(endpoint_.receives);
-  const Receiving receive{
+  const ReceiveArgs receive{
       .buffer = buffer->room, .context = buffer->context, .flags = buffer->flags};
   if (post_to_worker(endpoint_, receive, size_of(receive.buffer), buffer->match) != 0) return true;
   open_.erase(buffer);
@@ -112,7 +112,7 @@ bool ReceiveQueue::place(Position buffer, std::size_t length_bytes) {
     if (is_last) {
       closed_.erase(buffer);
     } else {
-      give_back_if_done(buffer);
+      release_if_done(buffer);
     }
   };
   CompletionHandler handler = report;
@@ -139,20 +139,20 @@ void ReceiveQueue::close(Position buffer, Status ending) {
   buffer->is_open = false;
   buffer->ending = ending;
   closed_.splice(closed_.end(), open_, buffer);
-  give_back_if_done(buffer);
+  release_if_done(buffer);
 }
 
-// With an entry of its own, where no message's entry has done so.
-void ReceiveQueue::give_back_if_done(Position buffer) {
+// The release gets a CQ entry of its own, since no message's entry has reported it.
+void ReceiveQueue::release_if_done(Position buffer) {
   if (buffer->is_open || buffer->arriving > 0) return;
-  const Outlet& outlet = endpoint_.receives;
+  const Binding& binding = endpoint_.receives;
   Entry entry{{.op_context = buffer->context, .flags = buffer->flags & FI_MULTI_RECV}};
   if (buffer->ending != Status::ok) {
     entry.fields.flags |= buffer->kind();
     entry.source = endpoint_.links.address_of(buffer->match.source);
-    outlet.fail(entry, endpoint_.report_failure(buffer->ending, buffer->match.source));
-  } else if (outlet.queue) {
-    outlet.queue->push(entry);
+    binding.fail(entry, endpoint_.report_failure(buffer->ending, buffer->match.source));
+  } else if (binding.queue) {
+    binding.queue->push(entry);
   }
   closed_.erase(buffer);
 }
@@ -161,7 +161,7 @@ bool ReceiveQueue::cancel(void* context) {
   const auto buffer = std::ranges::find(open_, context, &Buffer::context);
   if (buffer == open_.end()) return false;
   close(buffer, Status::cancelled);
-  is_behind_ = true;
+  needs_match_ = true;
   return true;
 }
 
@@ -170,7 +170,7 @@ void ReceiveQueue::abort_unresolved(fi_addr_t address) {
     const auto buffer = next++;
     if (buffer->unresolved_source == address) close(buffer, Status::aborted);
   }
-  is_behind_ = true;
+  needs_match_ = true;
 }
 
 void ReceiveQueue::stop() {

@@ -1,5 +1,5 @@
-// The receives that the worker cannot match, and those of their kind, tagged or not, behind them.
-// They are matched here, by claiming. There are two causes:
+// Holds the receives that the worker cannot match, and all later ones of their kind (tagged or
+// untagged). They are matched here, by probing and claiming. The worker cannot match:
 // - A multi-receive buffer, since a message's place in it depends on the lengths of those before.
 // - A source that is a service whose worker is not known yet.
 #pragma once
@@ -15,25 +15,25 @@ class ReceiveQueue {
  public:
   explicit ReceiveQueue(Endpoint& endpoint) : endpoint_(endpoint) {}
 
-  /// Unless `is_resolved`, the source of `own_match` is yet to be found, from `receive.source`.
-  [[gnu::noinline]] ssize_t post(const Receiving& receive, const Match& own_match,
+  /// If `is_resolved` is false, the source of `own_match` is found later, from `receive.source`.
+  [[gnu::noinline]] ssize_t post(const ReceiveArgs& receive, const Match& own_match,
                                  bool is_resolved);
   [[nodiscard]] bool empty() const noexcept { return open_.empty(); }
-  /// Gives each message that waits to the oldest buffer that accepts it.
+  /// Gives each unexpected message to the oldest buffer that matches it.
   [[gnu::noinline]] void match();
   /// Whether `match` must run though nothing has arrived, as after it has run out of memory.
-  [[nodiscard]] bool is_behind() const noexcept { return is_behind_ && !empty(); }
-  /// Returns whether there is such a buffer.
+  [[nodiscard]] bool needs_match() const noexcept { return needs_match_ && !empty(); }
+  /// Returns false if no buffer has that context.
   bool cancel(void* context);
-  /// The AV entry `address` is gone, before its worker was known.
+  /// Fails the receives from the AV entry `address`, which was removed before it was resolved.
   void abort_unresolved(fi_addr_t address);
   /// No buffer takes another message.
   void stop();
   void on_disconnect(const EndpointInfo& ended);
-  /// The buffers that name `peer` are to name `connection` instead.
+  /// Changes the source of directed receives from `peer` to `connection`.
   void rename_source(Peer peer, Connection connection);
 
-  /// A buffer with less room than this is given back.
+  /// `FI_OPT_MIN_MULTI_RECV`: a buffer with less room than this is released.
   std::size_t minimum_bytes = 64;
 
  private:
@@ -61,16 +61,16 @@ class ReceiveQueue {
   // These return whether the buffer is still open.
 
   bool fill(Position buffer);
-  bool hand_to_worker(Position buffer);
+  bool try_post(Position buffer);
   bool place(Position buffer, std::size_t length_bytes);
   void close(Position buffer, Status ending);
-  void give_back_if_done(Position buffer);
+  void release_if_done(Position buffer);
 
   Endpoint& endpoint_;
   std::list<Buffer> open_;  // the oldest first
   std::list<Buffer> closed_;
   bool may_have_lost_source_ = false;
-  bool is_behind_ = false;
+  bool needs_match_ = false;
 };
 
 }  // namespace keel::ofi

@@ -7,7 +7,7 @@ namespace keel::ofi {
 namespace {
 
 constexpr std::uint64_t remote_rights = FI_REMOTE_READ | FI_REMOTE_WRITE;
-constexpr Timeout visit_linger{1'000};
+constexpr Timeout transfer_linger{1'000};
 
 int control_region(fid* /*region*/, int command, void* /*argument*/) noexcept {
   return command == FI_ENABLE || command == FI_REFRESH ? 0 : -FI_ENOSYS;
@@ -70,11 +70,11 @@ Region::Region(Domain& parent, const fi_mr_attr& attributes, std::uint64_t own_k
 
 void Region::shut_down() {
   if (rights_ != 0) domain->regions.erase(key);
-  const std::function<bool()> is_alone = [this] { return transfers.empty(); };
-  if (is_alone() || domain->wait_until(is_alone, visit_linger)) return;
+  const std::function<bool()> is_idle = [this] { return transfers.empty(); };
+  if (is_idle() || domain->wait_until(is_idle, transfer_linger)) return;
   warn("a region was closed while a peer was transferring it, so that connection is given up");
-  for (const Transfer& each : transfers) each.endpoint->give_up(each.connection);
-  domain->wait_until(is_alone, never);
+  for (const Transfer& each : transfers) each.endpoint->abort_connection(each.connection);
+  domain->wait_until(is_idle, never);
 }
 
 int Region::bind(struct fid* other, std::uint64_t flags) {

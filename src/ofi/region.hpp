@@ -20,7 +20,7 @@ class Region : public Object<fid_mr> {
   void shut_down();
   int bind(struct fid* other, std::uint64_t flags);
 
-  /// Sets `bytes` to what a peer has asked for, if the region has that and all of `rights`.
+  /// Sets `bytes` to the memory of `extent`, if that is in bounds and the region has `rights`.
   Status locate(const Extent& extent, std::uint64_t rights, MutableBytes& bytes) const noexcept;
   /// `access` is `FI_REMOTE_READ` or `FI_REMOTE_WRITE`.
   void count(std::uint64_t access) const noexcept;

@@ -10,8 +10,8 @@ namespace keel::ofi {
   return !request.pending() && request.status() != Status::ok;
 }
 
-/// For a request whose outcome nobody needs, so that the worker still frees it.
-inline void abandon(Worker& worker, Request request) {
+/// Lets the worker free a request whose outcome nobody needs.
+inline void free_request(Worker& worker, Request request) {
   if (request.pending()) worker.on_complete(request, [](const Completion& /*completion*/) {});
 }
 
@@ -22,8 +22,8 @@ void when_complete(Worker& worker, Request request, const Handler& handler) {
   if (worker.on_complete(request, handler) == Status::limit_reached) handler({request.status()});
 }
 
-/// For a probe that has failed. A probe goes on telling of messages that an earlier connection may
-/// have lost, until a receive or a claim has had that error.
+/// Clears the error after a failed probe. A probe keeps reporting that an earlier connection may
+/// have lost messages, until a receive or a claim has consumed that error.
 inline void acknowledge_loss(Worker& worker, const Match& match) { (void)worker.claim(match); }
 
 }  // namespace keel::ofi

@@ -1,14 +1,14 @@
-// The many forms of `fi_read` and `fi_write`, in terms of the initiator's one.
+// The variants of `fi_read` and `fi_write`, which all call `Initiator::post`.
 #include "ofi/endpoint.hpp"
 #include "ofi/pieces.hpp"
 
 namespace keel::ofi {
 namespace {
 
-struct Place {
-  Place(fi_addr_t own_target, std::uint64_t address, std::uint64_t key)
+struct RemoteIov {
+  RemoteIov(fi_addr_t own_target, std::uint64_t address, std::uint64_t key)
       : target(own_target), extents{{{key, address, max_message_bytes}}} {}
-  Place(fi_addr_t own_target, std::span<const fi_rma_iov> pieces) : target(own_target) {
+  RemoteIov(fi_addr_t own_target, std::span<const fi_rma_iov> pieces) : target(own_target) {
     std::ranges::transform(pieces, extents.begin(), [](const fi_rma_iov& each) {
       return Extent{each.key, each.addr, each.len};
     });
@@ -18,21 +18,21 @@ struct Place {
   std::array<Extent, max_extents> extents{};
 };
 
-// Buffers that may be changed are read into, and the others are written from.
+// It is a write if `Byte` is const, and otherwise a read.
 template <class Byte>
-ssize_t transfer(Endpoint& endpoint, const Buffers<Byte>& local, const Place& place, void* context,
-                 std::uint64_t flags, std::uint64_t immediate = 0) {
-  Access access{.target = place.target,
-                .extents = place.extents,
+ssize_t transfer(Endpoint& endpoint, const Buffers<Byte>& local, const RemoteIov& remote,
+                 void* context, std::uint64_t flags, std::uint64_t immediate = 0) {
+  Access access{.target = remote.target,
+                .extents = remote.extents,
                 .size_bytes = size_of(local),
                 .immediate = immediate,
                 .context = context,
                 .flags = flags};
   if constexpr (std::is_const_v<Byte>) {
-    access.question.kind = Question::Kind::write;
+    access.request.kind = RmaRequest::Kind::write;
     access.data = local;
   } else {
-    access.question.kind = Question::Kind::read;
+    access.request.kind = RmaRequest::Kind::read;
     access.results = local;
     access.flags &= ~(FI_REMOTE_CQ_DATA | FI_INJECT);
   }
@@ -59,7 +59,7 @@ ssize_t transfer_message(Endpoint& endpoint, const fi_msg_rma* message, std::uin
   if (!has_remote_pieces(message)) return -FI_EINVAL;
   return transfer<Byte>(endpoint, Pieces<Byte>(message->msg_iov, message->iov_count),
                         {message->addr, std::span(message->rma_iov, message->rma_iov_count)},
-                        message->context, flags & ~silent, message->data);
+                        message->context, flags & ~no_completion, message->data);
 }
 
 ssize_t write_with_data(Endpoint& endpoint, const void* data, std::size_t size_bytes,

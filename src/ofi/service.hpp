@@ -23,8 +23,8 @@ struct Service {
 /// What comes before a `host_port` in the text of a name.
 inline constexpr std::string_view scheme = "fi_keel://";
 
-/// Resolves both, and may block for that. A missing node is every interface, and a missing service
-/// is port 0, unless the node is the text of a name. On failure it logs the cause.
+/// Resolves `node` and `service`, which may block. A missing node is every interface. A missing
+/// service is port 0, unless the node is a "fi_keel://" name. On failure it logs the cause.
 [[nodiscard]] std::optional<Service> resolve_service(const char* node, const char* service,
                                                      bool is_numeric_host = false);
 /// The same for a `Service::host_port`.

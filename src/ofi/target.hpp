@@ -1,7 +1,6 @@
-// The side that answers: it carries out peers' reads, writes and atomics, and confirms their sends.
+// The target of reads, writes and atomics, which also confirms the sends of its peers.
 #pragma once
 
-#include <functional>
 #include <list>
 #include <unordered_map>
 
@@ -11,23 +10,23 @@ namespace keel::ofi {
 
 class Endpoint;
 
-/// Carries out a question, and answers it.
+/// Carries out a request, and replies to it.
 void serve(Endpoint& endpoint, const ActiveMessage& message);
 
-/// Counts the answers and transfers that wait for each peer, so that one that asks and never reads
-/// cannot make them pile up without end.
+/// Counts the replies and transfers that are pending for each peer, so that a peer that sends
+/// requests and never reads cannot use up memory.
 class Backlog {
  public:
   explicit Backlog(Endpoint& endpoint) : endpoint_(endpoint) {}
 
-  /// Whether `asker` may have another answer. If not, its connection has been given up.
-  [[nodiscard]] bool admits(Connection asker);
-  /// Counts `request` against `asker` until it has completed, and then runs `then`.
-  void await(Connection asker, Request request, CompletionHandler then);
-  /// The same, but each `then` also waits for those of the asker's earlier calls of this.
-  void await_in_order(Connection asker, Request request, CompletionHandler then);
-  /// For an answer whose outcome nobody needs. It leaves even if the client makes no further call.
-  void add(Connection asker, Request answer);
+  /// Whether `initiator` may have another reply. If not, this has aborted its connection.
+  [[nodiscard]] bool admits(Connection initiator);
+  /// Counts `request` against `initiator` until it has completed, and then runs `then`.
+  void await(Connection initiator, Request request, CompletionHandler then);
+  /// The same, but for one initiator the handlers run in the order of these calls.
+  void await_in_order(Connection initiator, Request request, CompletionHandler then);
+  /// For a reply whose outcome nobody needs. It is sent even if the client makes no further call.
+  void add(Connection initiator, Request reply);
 
  private:
   struct InOrder {

@@ -11,20 +11,20 @@
 namespace keel::ofi {
 namespace {
 
-// The orders, any of which puts a transmission behind earlier large reads, and behind large writes.
-struct Behind {
+// The `FI_ORDER_*` bits that make a transmission wait for earlier large reads, and large writes.
+struct OrderBits {
   std::uint64_t reads;
   std::uint64_t writes;
 };
 
-Behind orders_for(const Outgoing& outgoing) {
-  if (outgoing.question == nullptr) return {0, FI_ORDER_SAW};
-  switch (outgoing.question->kind) {
-    case Question::Kind::read:
+OrderBits orders_for(const Outgoing& outgoing) {
+  if (outgoing.request == nullptr) return {0, FI_ORDER_SAW};
+  switch (outgoing.request->kind) {
+    case RmaRequest::Kind::read:
       return {FI_ORDER_RAR | FI_ORDER_RMA_RAR, FI_ORDER_RAW | FI_ORDER_RMA_RAW};
-    case Question::Kind::write:
+    case RmaRequest::Kind::write:
       return {FI_ORDER_WAR | FI_ORDER_RMA_WAR, FI_ORDER_WAW | FI_ORDER_RMA_WAW};
-    case Question::Kind::update:
+    case RmaRequest::Kind::atomic:
       return {FI_ORDER_WAR, FI_ORDER_WAW};
     default:
       return {FI_ORDER_RAR | FI_ORDER_WAR, FI_ORDER_RAW | FI_ORDER_WAW};
@@ -49,13 +49,13 @@ std::optional<Extent> covering(const std::optional<Extent>& written, const Exten
 Transmitter::Deferred::Deferred(Operation& own_operation, const Outgoing& original)
     : operation(&own_operation),
       data(original.data.pieces().begin(), original.data.pieces().end()),
-      question(original.question != nullptr ? *original.question : Question()),
+      request(original.request != nullptr ? *original.request : RmaRequest()),
       extents(original.extents.begin(), original.extents.end()),
       header(original.header.begin(), original.header.end()),
       outgoing{.tag = original.tag,
                .data = data.size() == 1 ? ConstBuffers(data[0]) : ConstBuffers(data),
                .options = original.options,
-               .question = original.question != nullptr ? &question : nullptr,
+               .request = original.request != nullptr ? &request : nullptr,
                .extents = extents,
                .header = header} {}
 
@@ -77,11 +77,11 @@ void Transmitter::post(Operation& operation, const Destination& destination,
   release(operation, has_memory ? Status::ok : Status::limit_reached);
 }
 
-// A write that is eager takes effect as it arrives. The answer to a read may wait at the target.
+// An eager write takes effect on arrival, whereas the reply to a read may be queued at the target.
 TransmitState Transmitter::state_once_started(Queue& queue, const Outgoing& outgoing) {
   const std::size_t size_bytes = total_bytes(outgoing.extents);
   if (size_bytes <= small_bytes) return TransmitState::started;
-  if (outgoing.question->kind == Question::Kind::read) return TransmitState::large_read;
+  if (outgoing.request->kind == RmaRequest::Kind::read) return TransmitState::large_read;
   if (size_of(outgoing.data) == 0) return TransmitState::started;  // its bytes are in the header
   if (queue.eager_limit_bytes == 0) {
     const Result<EndpointInfo> info = endpoint_.worker.info(queue.connection);
@@ -91,14 +91,14 @@ TransmitState Transmitter::state_once_started(Queue& queue, const Outgoing& outg
                                                : TransmitState::large_write;
 }
 
-// Large reads run side by side. So do large writes to different bytes, since the target reports
+// Large reads run concurrently. So do large writes to different bytes, since the target reports
 // those in order; but a write is only known to be large once the connection has an eager limit.
 bool Transmitter::must_wait(const Queue& queue, const Outgoing& outgoing,
                             TransmitState state) const {
-  const Behind behind = orders_for(outgoing);
-  if (queue.large_reads > 0 && (orders_ & behind.reads) != 0 && state != TransmitState::large_read)
+  const OrderBits bits = orders_for(outgoing);
+  if (queue.large_reads > 0 && (orders_ & bits.reads) != 0 && state != TransmitState::large_read)
     return true;
-  return queue.large_writes > 0 && (orders_ & behind.writes) != 0 &&
+  return queue.large_writes > 0 && (orders_ & bits.writes) != 0 &&
          !(state == TransmitState::large_write && queue.eager_limit_bytes > 0 &&
            is_apart(queue.written, outgoing.extents));
 }
@@ -110,18 +110,17 @@ bool Transmitter::try_start(Queue& queue, Operation& operation, const Outgoing& 
     return false;
   Worker& worker = endpoint_.worker;
   const Connection connection = queue.connection;
-  if (outgoing.question == nullptr) {
+  if (outgoing.request == nullptr) {
     const Request sent = worker.send(connection, outgoing.tag, outgoing.data, outgoing.options);
     adopt(operation, connection, sent, &queue);
     return true;
   }
   count_start(queue, operation, state, outgoing.extents);
-  endpoint_.initiator.await(operation, connection, outgoing.question->id);
-  const Request sent = worker.send_active(connection, question_handler, outgoing.header,
+  endpoint_.initiator.await(operation, connection, outgoing.request->id);
+  const Request sent = worker.send_active(connection, request_handler, outgoing.header,
                                           outgoing.data, outgoing.options);
   if (sent.pending()) retain_until(operation, sent);
-  if (is_refused(sent))
-    endpoint_.initiator.settle(connection, outgoing.question->id, sent.status());
+  if (is_refused(sent)) endpoint_.initiator.settle(connection, outgoing.request->id, sent.status());
   return true;
 }
 
@@ -248,7 +247,7 @@ void Transmitter::cancel(Operation& operation) {
   Queue& queue = found->second;
   const auto deferred = std::ranges::find(queue.deferred, &operation, &Deferred::operation);
   if (deferred == queue.deferred.end()) return;
-  // What is held behind a started transmission may be free now; behind a resolver it is not.
+  // Those that waited for a started transmission may start now, unlike those behind a resolver.
   if (queue.started > 0) unblock(queue);
   queue.deferred.erase(deferred);
   end_wait(operation, Status::cancelled);
@@ -269,7 +268,7 @@ void Transmitter::retain_until(Operation& operation, Request request) {
   add_unsent(operation);
   when_complete(endpoint_.worker, request, [this, &operation](const Completion& completion) {
     remove_unsent(operation);
-    // What the receiver has made of a message is not the sender's business.
+    // A send succeeds even if its receiver truncates or discards the message.
     const bool has_arrived =
         completion.status == Status::truncated || completion.status == Status::declined;
     release(operation, has_arrived ? Status::ok : completion.cause);
@@ -279,14 +278,14 @@ void Transmitter::retain_until(Operation& operation, Request request) {
 void Transmitter::release(Operation& operation, Status status) {
   if (operation.status == Status::ok) operation.status = status;
   if (--operation.references > 0) return;
-  const Outlet& outlet = *operation.outlet;
+  const Binding& binding = *operation.binding;
   Entry entry{{.op_context = operation.context, .flags = operation.kind}};
   endpoint_.transmissions.release(operation);
   count_end(operation);
-  if (operation.status == Status::ok) return outlet.succeed(entry, operation.flags);
+  if (operation.status == Status::ok) return binding.succeed(entry, operation.flags);
   // An inject has no context, so this is how Open MPI learns which rank has failed.
   entry.source = endpoint_.links.address_of(operation.target);
-  outlet.fail(entry, endpoint_.report_failure(operation.status, operation.target));
+  binding.fail(entry, endpoint_.report_failure(operation.status, operation.target));
 }
 
 }  // namespace keel::ofi

@@ -1,10 +1,8 @@
-// An endpoint's transmissions, from the worker's send to their completion, and the order among
-// them.
+// Orders and completes an endpoint's *transmissions*: its sends, reads, writes and atomics.
 //
-// The worker delivers the messages of one connection in the order sent, so most need no help. The
-// exception is a *large* read or write, whose bytes follow by rendezvous and may be overtaken. What
-// the endpoint's `msg_order` or `FI_FENCE` puts behind one is held back here until it has
-// completed.
+// The worker delivers a connection's messages in order, so most need no help. The exception is a
+// *large* read or write, whose bytes go by rendezvous and may be overtaken. A transmission that
+// `msg_order` or `FI_FENCE` orders after one is deferred here until that has completed.
 #pragma once
 
 #include <list>
@@ -16,14 +14,14 @@
 
 namespace keel::ofi {
 
-/// What a transmission gives to the worker: a tagged message, or a question.
+/// What a transmission gives to the worker: a tagged message, or an RMA request.
 struct Outgoing {
   Tag tag = 0;
   ConstBuffers data{};
   SendOptions options{};
 
-  /// Null for a tagged message. The rest is only for a question.
-  const Question* question = nullptr;
+  /// Null for a tagged message. The fields below are only for an RMA request.
+  const RmaRequest* request = nullptr;
   std::span<const Extent> extents{};
   ConstBytes header{};
 };
@@ -38,7 +36,7 @@ class Transmitter {
   /// True if no transmission needs to be checked against those before it, unless it is a fence.
   [[nodiscard]] bool is_unconstrained() const noexcept { return constraints_ == 0; }
 
-  /// Starts `operation`, or holds it back. Either way it ends by a completion.
+  /// Starts `operation`, or defers it. Either way it gets a completion.
   [[gnu::noinline]] void post(Operation& operation, const Destination& destination,
                               const Outgoing& outgoing);
   /// For a tagged message that the caller has given to the worker itself.
@@ -47,15 +45,15 @@ class Transmitter {
 
   /// Gives `operation` a reference that lasts until `request` has completed.
   void retain_until(Operation& operation, Request request);
-  /// Ends one reference, and with the last the operation. Its first failure is its outcome.
+  /// Drops one reference. The last completes the operation, with the first error of any.
   void release(Operation& operation, Status status);
   /// The operation completes with `FI_ECANCELED` if the cancel has come in time.
   void cancel(Operation& operation);
 
-  /// Starts what is no longer held back, and returns how many queues it has looked at.
+  /// Starts deferred transmissions that need wait no longer. Returns how many queues it visited.
   std::size_t resume() { return unblocked_.empty() ? 0 : resume_unblocked(); }
   [[nodiscard]] bool can_resume() const noexcept { return !unblocked_.empty(); }
-  /// What has waited for a resolver is to go to `connection`.
+  /// Moves the transmissions that waited for `resolver` to `connection`.
   void redirect(Connection resolver, Connection connection);
   void on_disconnect(const EndpointInfo& ended);
   // For an endpoint that closes.
@@ -64,7 +62,7 @@ class Transmitter {
   void cancel_all_but_injects();
   void drop_deferred();
 
-  /// Whether the worker has yet to send an inject, which the client takes for sent.
+  /// Whether an inject is still queued, although the client regards it as sent.
   [[nodiscard]] bool has_unsent_injects() const noexcept { return unsent_injects_ > 0; }
 
  private:
@@ -74,7 +72,7 @@ class Transmitter {
 
     Operation* operation;
     std::vector<ConstBytes> data;
-    Question question;
+    RmaRequest request;
     std::vector<Extent> extents;
     std::vector<std::byte> header;
     Outgoing outgoing;
@@ -109,7 +107,7 @@ class Transmitter {
   const std::uint64_t orders_;
   std::unordered_map<Connection, Queue> queues_;
   List<Queue> unblocked_;
-  std::size_t constraints_ = 0;  // the large accesses under way, and the transmissions held back
+  std::size_t constraints_ = 0;  // the large accesses in flight, and the deferred transmissions
   std::size_t unsent_injects_ = 0;
 };
 

@@ -25,10 +25,10 @@ bool WaitObject::is_supported(fi_wait_obj kind) noexcept {
          kind == FI_WAIT_YIELD;
 }
 
-WaitObject::WaitObject(fi_wait_obj kind, std::function<bool()> has_news)
-    : kind_(kind), has_news_(std::move(has_news)) {
-  if (kind != FI_WAIT_NONE) bell_.emplace();
-  if (kind == FI_WAIT_FD) watch(epoll_.emplace(epoll_create1(EPOLL_CLOEXEC)), bell_->get());
+WaitObject::WaitObject(fi_wait_obj kind, std::function<bool()> is_ready)
+    : kind_(kind), is_ready_(std::move(is_ready)) {
+  if (kind != FI_WAIT_NONE) event_fd_.emplace();
+  if (kind == FI_WAIT_FD) watch(epoll_.emplace(epoll_create1(EPOLL_CLOEXEC)), event_fd_->get());
 }
 
 int WaitObject::control(int command, void* argument) const {
@@ -49,8 +49,8 @@ int WaitObject::arm(Domain& domain) {
     for (const int descriptor : domain.descriptors()) watch(*epoll_, descriptor);
     endpoints_seen_ = domain.endpoints_ever();
   }
-  bell_->drain();
-  return domain.arm({&*bell_, &has_news_}) ? 0 : -FI_EAGAIN;
+  event_fd_->drain();
+  return domain.arm({&*event_fd_, &is_ready_}) ? 0 : -FI_EAGAIN;
 }
 
 }  // namespace keel::ofi

@@ -18,20 +18,22 @@ class WaitObject {
  public:
   [[nodiscard]] static bool is_supported(fi_wait_obj kind) noexcept;
 
-  /// `has_news` tells whether its owner has changed since `arm`.
-  explicit WaitObject(fi_wait_obj kind, std::function<bool()> has_news = {});
+  /// `is_ready` tells whether the CQ or counter has changed since `arm`.
+  explicit WaitObject(fi_wait_obj kind, std::function<bool()> is_ready = {});
 
   /// Null for `FI_WAIT_NONE`.
-  [[nodiscard]] const EventFd* bell() const noexcept { return bell_ ? &*bell_ : nullptr; }
+  [[nodiscard]] const EventFd* event_fd() const noexcept {
+    return event_fd_ ? &*event_fd_ : nullptr;
+  }
   int control(int command, void* argument) const;
-  /// For `fi_trywait`: after this, any news in `domain` makes the client's descriptor readable.
+  /// For `fi_trywait`: after this, any event in `domain` makes the client's descriptor readable.
   int arm(Domain& domain);
 
  private:
   fi_wait_obj kind_;
-  std::function<bool()> has_news_;
-  std::optional<EventFd> bell_;
-  std::optional<Descriptor> epoll_;  // of the bell and the domain's workers
+  std::function<bool()> is_ready_;
+  std::optional<EventFd> event_fd_;
+  std::optional<Descriptor> epoll_;  // of the eventfd and the domain's workers
   std::uint64_t endpoints_seen_ = 0;
 };
 

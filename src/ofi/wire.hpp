@@ -11,21 +11,21 @@
 
 namespace keel::ofi {
 
-/// A connection of Keel's, whose own word for it is taken here by libfabric's endpoint.
+/// Keel's endpoint, under another name, because "endpoint" means libfabric's in this folder.
 using Connection = keel::Endpoint;
 
-inline constexpr HandlerId question_handler = 1;
-inline constexpr HandlerId answer_handler = 2;
+inline constexpr HandlerId request_handler = 1;
+inline constexpr HandlerId reply_handler = 2;
 inline constexpr HandlerId address_request_handler = 3;
 inline constexpr HandlerId address_reply_handler = 4;
-inline constexpr HandlerId introduction_handler = 5;
+inline constexpr HandlerId announcement_handler = 5;
 
-// A question's header goes on with its extents. Up to `small_bytes` of data follow those, or an
-// answer, in the header; more is the message's payload. Remote CQ data is the immediate data.
+// In a request's header, the extents follow the `RmaRequest`. Up to `small_bytes` of data follow
+// them, or follow an `RmaReply`; more goes in the payload. Remote CQ data is the immediate data.
 
-struct Question {
-  /// To `confirm` is only to answer, which shows that all earlier messages have arrived.
-  enum class Kind : std::uint8_t { confirm, read, write, update, fetch };
+struct RmaRequest {
+  /// `confirm` accesses no memory. Its reply shows that all earlier messages have arrived.
+  enum class Kind : std::uint8_t { confirm, read, write, atomic, fetch_atomic };
 
   std::uint64_t id = 0;
   Kind kind = Kind::confirm;
@@ -33,7 +33,7 @@ struct Question {
   std::uint16_t op = 0;
   std::uint32_t extent_count = 0;
 };
-static_assert(sizeof(Question) == 16);
+static_assert(sizeof(RmaRequest) == 16);
 
 /// A piece of the target's memory.
 struct Extent {
@@ -41,7 +41,7 @@ struct Extent {
   std::uint64_t address = 0;
   std::uint64_t size_bytes = 0;
 };
-static_assert(sizeof(Question) + max_extents * sizeof(Extent) + 2 * small_bytes <=
+static_assert(sizeof(RmaRequest) + max_extents * sizeof(Extent) + 2 * small_bytes <=
               max_active_header_bytes);
 
 [[nodiscard]] inline std::size_t total_bytes(std::span<const Extent> extents) noexcept {
@@ -50,12 +50,12 @@ static_assert(sizeof(Question) + max_extents * sizeof(Extent) + 2 * small_bytes 
   return total;
 }
 
-struct Answer {
+struct RmaReply {
   std::uint64_t id = 0;
   Status status = Status::ok;
   std::uint32_t reserved = 0;
 };
-static_assert(sizeof(Answer) == 16);
+static_assert(sizeof(RmaReply) == 16);
 
 /// Takes a `T` off the front of `bytes`.
 template <class T>

@@ -1,5 +1,6 @@
 add_executable(gaspi_run
-  children.cpp machine_file.cpp main.cpp options.cpp order.cpp rendezvous.cpp text_file.cpp)
+  address_exchange.cpp children.cpp launch_spec.cpp machine_file.cpp main.cpp options.cpp
+  text_file.cpp)
 target_include_directories(gaspi_run PRIVATE .. ${PROJECT_SOURCE_DIR}/src)
 target_link_libraries(gaspi_run PRIVATE keel::keel)
 # It does nothing but wait.

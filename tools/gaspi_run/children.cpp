@@ -1,8 +1,8 @@
 // Children stay in the launcher's process group, so that job control and rank 0's terminal work.
 //
-// A process that is killed cannot clean up, so the launcher is two. The one that the user has
-// started only takes signals. Its child, the keeper, does the work. Whichever ends, the other kills
-// the rest.
+// A process that is killed cannot clean up, so the launcher is two processes. The one that the user
+// has started only forwards signals. Its child, the keeper, does the work. When either ends, the
+// other kills all that is left.
 #include "gaspi_run/children.hpp"
 
 #include <dirent.h>
@@ -118,7 +118,8 @@ pid_t Children::spawn(Words command, const Words& environment, int input, bool i
   if (pid != 0) return pid;
 
   if (prctl(PR_SET_PDEATHSIG, SIGKILL) != 0 || getppid() != parent) _exit(1);
-  // A shell must survive the keyboard's signals to carry them, and its ranks must not inherit that.
+  // A remote shell ignores the terminal's signals so as to forward them. Ranks must not inherit
+  // that.
   for (const int number : {SIGINT, SIGQUIT}) {
     if (is_shell || is_agent_) std::signal(number, is_shell ? SIG_IGN : SIG_DFL);
   }
@@ -126,7 +127,7 @@ pid_t Children::spawn(Words command, const Words& environment, int input, bool i
   dup2(input >= 0 ? input : open("/dev/null", O_RDONLY | O_CLOEXEC), STDIN_FILENO);
   for (const std::string& entry : environment) putenv(const_cast<char*>(entry.c_str()));
   execvp(argv[0], argv.data());
-  // As people name a program that they have just built.
+  // A program in the working directory may be named without "./".
   if (errno == ENOENT && !is_shell) execv(argv[0], argv.data());
   const int error = errno;
   std::fprintf(stderr, "gaspi_run: cannot run %s: %s\n", argv[0], std::strerror(error));
@@ -138,17 +139,17 @@ void Children::start_rank(unsigned rank, const Words& command, const Words& envi
   children_[spawn(command, environment, input, false)] = {"rank " + std::to_string(rank), {rank}};
 }
 
-void Children::start_shell(const std::string& host, const Words& command, std::string order,
+void Children::start_shell(const std::string& host, const Words& command, std::string spec,
                            const std::vector<unsigned>& ranks) {
   std::array<int, 2> ends{};
   checked(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends.data()),
           "cannot start a remote shell");
   children_[spawn(command, {}, ends[0], true)] = {"the remote shell to " + host, ranks, ends[1],
-                                                  std::move(order)};
+                                                  std::move(spec)};
   close(ends[0]);
 }
 
-void Children::pass_on(int signal, bool is_from_terminal) {
+void Children::forward_signal(int signal, bool is_from_terminal) {
   const bool asks_to_end = signal == SIGINT || signal == SIGTERM;
   for (auto& [pid, child] : children_) {
     if (child.input < 0) {
@@ -201,7 +202,7 @@ int Children::wait(Worker& worker, const std::function<void(unsigned rank)>& on_
       if (source.revents == 0) continue;
       unsigned char byte = 0;
       if (read(source.fd, &byte, 1) != 1) return 128 + SIGHUP;
-      pass_on(byte % from_terminal, byte >= from_terminal);
+      forward_signal(byte % from_terminal, byte >= from_terminal);
     }
     for (signalfd_siginfo info{}; read(endings_, &info, sizeof info) > 0;) reap(on_ended);
   }

@@ -17,17 +17,18 @@ namespace keel::run {
 
 class Children : NonMovable {
  public:
-  /// An agent takes signals from its standard input, a byte each, and ends when that does.
-  /// It returns in a new process, so it comes before any worker.
+  /// An agent, which is the launcher's copy on another host, reads signals from its standard input,
+  /// and exits when that closes. The constructor returns in a forked child, so it precedes any
+  /// worker.
   explicit Children(bool is_agent);
   /// Kills every descendant that is left.
   ~Children();
 
   void start_rank(unsigned rank, const Words& command, const Words& environment);
-  void start_shell(const std::string& host, const Words& command, std::string order,
+  void start_shell(const std::string& host, const Words& command, std::string spec,
                    const std::vector<unsigned>& ranks);
 
-  /// Drives `worker` until all have ended. Returns the status of the first that failed, or 0.
+  /// Progresses `worker` until all have exited. Returns the status of the first that failed, or 0.
   int wait(Worker& worker, const std::function<void(unsigned rank)>& on_ended);
 
  private:
@@ -40,7 +41,7 @@ class Children : NonMovable {
   };
 
   pid_t spawn(Words command, const Words& environment, int input, bool is_shell);
-  void pass_on(int signal, bool is_from_terminal);
+  void forward_signal(int signal, bool is_from_terminal);
   void reap(const std::function<void(unsigned rank)>& on_ended);
 
   bool is_agent_;

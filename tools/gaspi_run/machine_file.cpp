@@ -18,10 +18,10 @@
 namespace keel::run {
 namespace {
 
-// Enough for a line of 256 bytes for each of `most_ranks`.
+// Enough for a line of 256 bytes for each of `max_ranks`.
 constexpr std::size_t most_file_mebibytes = 16;
 // Of a line without its comment.
-constexpr std::size_t most_entry_bytes = 1024;
+constexpr std::size_t max_entry_bytes = 1024;
 
 // Takes the first line off `text`. A line ends with LF, CR or both.
 std::string_view take_line(std::string_view& text) {
@@ -64,8 +64,8 @@ bool is_host_name(const std::string& host) {
 std::string add_entry(std::string_view entry, std::vector<std::string>& hosts) {
   if (entry.find('\0') != std::string_view::npos)
     return "it has a zero byte; save the file as UTF-8, or as UTF-16 with a byte-order mark";
-  if (entry.size() > most_entry_bytes)
-    return "it is longer than the limit of " + std::to_string(most_entry_bytes) + " bytes";
+  if (entry.size() > max_entry_bytes)
+    return "it is longer than the limit of " + std::to_string(max_entry_bytes) + " bytes";
   if (!is_ascii(entry))
     return "it has a character that is not ASCII, such as a no-break space; type the line again";
   std::istringstream stream{std::string(entry)};
@@ -86,8 +86,8 @@ std::string add_entry(std::string_view entry, std::vector<std::string>& hosts) {
   if (words.size() > 1 && !has_slots) return form + "this one has further words";
   if (!is_host_name(host)) return form + "this one has no valid host";
   if (!count || *count == 0) return form + "this count is no number from 1 up";
-  if (*count > most_ranks - hosts.size()) {
-    return form + "the counts add up to at most " + std::to_string(most_ranks);
+  if (*count > max_ranks - hosts.size()) {
+    return form + "the counts add up to at most " + std::to_string(max_ranks);
   }
   hosts.insert(hosts.end(), *count, host);
   return {};

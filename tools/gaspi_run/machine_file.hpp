@@ -6,7 +6,7 @@
 
 namespace keel::run {
 
-inline constexpr unsigned most_ranks = 65'535;
+inline constexpr unsigned max_ranks = 65'535;
 
 /// Each rank's host. A line may also be `HOST:COUNT` or `HOST slots=COUNT`, and `#` starts a
 /// comment. It throws an exception that names the line.

@@ -8,10 +8,10 @@
 #include <cstring>
 
 #include "gaspi/run_protocol.hpp"
+#include "gaspi_run/address_exchange.hpp"
 #include "gaspi_run/children.hpp"
+#include "gaspi_run/launch_spec.hpp"
 #include "gaspi_run/machine_file.hpp"
-#include "gaspi_run/order.hpp"
-#include "gaspi_run/rendezvous.hpp"
 #include "keel/context.hpp"
 #include "output.hpp"
 
@@ -35,23 +35,23 @@ std::string quoted_for_shell(const std::string& word) {
   return text + "'";
 }
 
-void start_ranks(Children& children, const Order& order) {
+void start_ranks(Children& children, const LaunchSpec& spec) {
   unsigned local_rank = 0;
-  for (const unsigned rank : order.ranks) {
-    Words environment = order.environment;
+  for (const unsigned rank : spec.ranks) {
+    Words environment = spec.environment;
     environment.push_back(assignment(gaspi::local_rank_variable, std::to_string(local_rank++)));
     environment.push_back(assignment(gaspi::rank_variable, std::to_string(rank)));
-    children.start_rank(rank, rank == 0 ? order.first_command : order.command, environment);
+    children.start_rank(rank, rank == 0 ? spec.first_command : spec.command, environment);
   }
 }
 
 int run_agent() {
-  const Order order = read_order(STDIN_FILENO);
-  if (chdir(order.directory.c_str()) != 0) {
-    throw std::runtime_error("cannot enter " + order.directory +
+  const LaunchSpec spec = read_spec(STDIN_FILENO);
+  if (chdir(spec.directory.c_str()) != 0) {
+    throw std::runtime_error("cannot enter " + spec.directory +
                              " on this host: " + std::strerror(errno));
   }
-  for (const std::string& entry : order.environment) {
+  for (const std::string& entry : spec.environment) {
     const std::size_t end = entry.find('=');
     setenv(entry.substr(0, end).c_str(), entry.substr(end + 1).c_str(), 1);
   }
@@ -60,7 +60,7 @@ int run_agent() {
   Worker worker = Context::create().value().create_worker().value();
   const Endpoint launcher =
       worker.connect(gaspi::from_hex(address == nullptr ? "" : address)).value();
-  start_ranks(children, order);
+  start_ranks(children, spec);
   return children.wait(worker, [&](unsigned rank) {
     (void)worker.on_complete(worker.send(launcher, rank, {}), [](const Completion&) {});
   });
@@ -70,11 +70,11 @@ int run_job(const Options& options) {
   gaspi::make_room_for_descriptors(options.hosts.size());
   Children children(false);
   Worker worker = Context::create().value().create_worker().value();
-  Rendezvous rendezvous(worker, options.hosts.size());
-  Order order{{}, full_path("."), options.command, options.first_command, options.environment};
-  order.environment.push_back(
+  AddressExchange exchange(worker, options.hosts.size());
+  LaunchSpec spec{{}, full_path("."), options.command, options.first_command, options.environment};
+  spec.environment.push_back(
       assignment(gaspi::rank_count_variable, std::to_string(options.hosts.size())));
-  order.environment.push_back(
+  spec.environment.push_back(
       assignment(gaspi::launcher_variable, gaspi::to_hex(worker.address().value())));
 
   std::map<std::string, std::vector<unsigned>> ranks_by_host;
@@ -84,17 +84,17 @@ int run_job(const Options& options) {
     ranks_by_host[is_this_host(host) ? "localhost" : host].push_back(rank);
   }
   for (const auto& [host, ranks] : ranks_by_host) {
-    order.ranks = ranks;
+    spec.ranks = ranks;
     if (is_this_host(host)) {
-      start_ranks(children, order);
+      start_ranks(children, spec);
       continue;
     }
     Words command = options.remote_shell;
     command.insert(command.end(),
                    {host, quoted_for_shell(full_path("/proc/self/exe")) + " --agent"});
-    children.start_shell(host, command, pack_order(order), ranks);
+    children.start_shell(host, command, pack_spec(spec), ranks);
   }
-  return children.wait(worker, [&](unsigned rank) { rendezvous.note_ended(rank); });
+  return children.wait(worker, [&](unsigned rank) { exchange.note_ended(rank); });
 }
 
 int list_ranks(const Options& options) {

@@ -1,4 +1,4 @@
-// Parses GPI-2's options, up to the first word that is none: the rest belongs to the program.
+// Parses GPI-2's options. The first word that is no option starts the program's command line.
 #include "gaspi_run/options.hpp"
 
 #include <getopt.h>
@@ -94,7 +94,7 @@ Words choose_hosts(const char* count_text, const char* machine_file) {
   }
   Words hosts = machine_file == nullptr ? Words() : read_machine_file(machine_file);
   if (count_text == nullptr) return hosts;
-  const std::size_t most = machine_file == nullptr ? most_ranks : hosts.size();
+  const std::size_t most = machine_file == nullptr ? max_ranks : hosts.size();
   const unsigned count = parse_number(count_text).value_or(0);
   if (count == 0 || count > most) {
     throw std::runtime_error("-n is '" + std::string(count_text) + "', and must be from 1 to " +

@@ -1,16 +1,16 @@
-// The launcher's side of the exchange. An empty address is an agent's word that the rank has ended.
-#include "gaspi_run/rendezvous.hpp"
+// The launcher's side of the exchange. An agent sends an empty address for a rank that has exited.
+#include "gaspi_run/address_exchange.hpp"
 
 #include "gaspi/run_protocol.hpp"
 
 namespace keel::run {
 
-Rendezvous::Rendezvous(Worker& worker, std::size_t rank_count)
-    : worker_(worker), buffer_(gaspi::most_address_bytes), addresses_(rank_count) {
+AddressExchange::AddressExchange(Worker& worker, std::size_t rank_count)
+    : worker_(worker), buffer_(gaspi::max_address_bytes), addresses_(rank_count) {
   receive_next();
 }
 
-void Rendezvous::receive_next() {
+void AddressExchange::receive_next() {
   (void)worker_.on_complete(worker_.receive({.mask = 0}, buffer_), [this](const Completion& end) {
     if (end.status == Status::aborted) return;
     if (end.status == Status::ok) {
@@ -21,7 +21,7 @@ void Rendezvous::receive_next() {
   });
 }
 
-void Rendezvous::note(Tag rank, Address address, Endpoint source) {
+void AddressExchange::note(Tag rank, Address address, Endpoint source) {
   if (rank >= addresses_.size() || addresses_[rank]) {
     // A second program that a rank's script runs gets an error, and does not wait for good.
     if (!address.empty())

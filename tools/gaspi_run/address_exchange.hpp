@@ -9,11 +9,11 @@
 
 namespace keel::run {
 
-class Rendezvous : NonMovable {
+class AddressExchange : NonMovable {
  public:
-  Rendezvous(Worker& worker, std::size_t rank_count);
+  AddressExchange(Worker& worker, std::size_t rank_count);
   /// Destroys the worker, whose requests point into this.
-  ~Rendezvous() { worker_ = Worker(); }
+  ~AddressExchange() { worker_ = Worker(); }
 
   /// If the rank has not sent its address, the others go on without it.
   void note_ended(unsigned rank) { note(rank, {}, Endpoint::none); }

@@ -9,7 +9,7 @@
 
 namespace keel::run {
 
-struct Order {
+struct LaunchSpec {
   std::vector<unsigned> ranks;
   std::string directory;
   Words command;
@@ -17,8 +17,8 @@ struct Order {
   Words environment;
 };
 
-[[nodiscard]] std::string pack_order(const Order& order);
-/// Reads no further than the order's end.
-Order read_order(int descriptor);
+[[nodiscard]] std::string pack_spec(const LaunchSpec& spec);
+/// Reads no further than the end of the spec.
+LaunchSpec read_spec(int descriptor);
 
 }  // namespace keel::run

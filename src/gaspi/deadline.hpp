@@ -1,4 +1,4 @@
-// What is left of a call's timeout.
+// The deadline of a GASPI call, from its timeout.
 #pragma once
 
 #include <algorithm>
@@ -12,9 +12,9 @@ namespace keel::gaspi {
 using Clock = std::chrono::steady_clock;
 
 /// It reads the clock only for a timeout that is neither `GASPI_TEST` nor `GASPI_BLOCK`.
-class Patience {
+class Deadline {
  public:
-  explicit Patience(gaspi_timeout_t timeout_ms) : timeout_ms_(timeout_ms) {
+  explicit Deadline(gaspi_timeout_t timeout_ms) : timeout_ms_(timeout_ms) {
     if (timeout_ms_ != GASPI_TEST && !is_endless()) start_ = Clock::now();
   }
 
@@ -30,10 +30,10 @@ class Patience {
     return is_endless() ? GASPI_BLOCK
                         : std::chrono::ceil<std::chrono::milliseconds>(left()).count();
   }
-  [[nodiscard]] bool has_run_out() const { return left() == Duration::zero(); }
+  [[nodiscard]] bool has_expired() const { return left() == Duration::zero(); }
 
  private:
-  // Decades, and more would overflow the clock.
+  // 2^40 ms is 35 years, and much more would overflow the clock.
   [[nodiscard]] bool is_endless() const { return timeout_ms_ >= gaspi_timeout_t{1} << 40; }
 
   gaspi_timeout_t timeout_ms_;

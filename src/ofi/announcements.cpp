@@ -1,5 +1,5 @@
-// An introduction is the worker's short address, and then its sockets as lines of text.
-#include "ofi/introductions.hpp"
+// An announcement is the worker's short address, followed by one line of "IP:port" for each socket.
+#include "ofi/announcements.hpp"
 
 #include <algorithm>
 #include <sstream>
@@ -9,7 +9,7 @@
 
 namespace keel::ofi {
 
-void Introductions::set_own(const Name& address, const Service& service) {
+void Announcements::set_own(const Name& address, const Service& service) {
   std::vector<std::string> sockets = service.sockets;
   if (sockets.empty()) {
     sockets = host_addresses();
@@ -22,19 +22,19 @@ void Introductions::set_own(const Name& address, const Service& service) {
   }
 }
 
-bool Introductions::introduce(Connection connection) {
+bool Announcements::announce(Connection connection) {
   if (own_.empty()) return true;
-  const Request request = worker_.send_active(connection, introduction_handler, own_, {});
-  abandon(worker_, request);
+  const Request request = worker_.send_active(connection, announcement_handler, own_, {});
+  free_request(worker_, request);
   return request.status() != Status::limit_reached;
 }
 
-bool Introductions::is_local_address(std::string_view socket) {
+bool Announcements::is_local_address(std::string_view socket) {
   if (host_addresses_.empty()) host_addresses_ = host_addresses();
   return socket.starts_with("127.") || std::ranges::count(host_addresses_, host_of(socket)) > 0;
 }
 
-std::vector<Introductions::Claim> Introductions::on_introduction(const ActiveMessage& message) {
+std::vector<Announcements::Socket> Announcements::on_announcement(const ActiveMessage& message) {
   const Connection connection = message.message.source;
   ConstBytes text = message.header;
   const std::optional<Name> address = take_head<Name>(text);
@@ -42,26 +42,26 @@ std::vector<Introductions::Claim> Introductions::on_introduction(const ActiveMes
   if (!address || check_address(*address) != Status::ok || !info) return {};
   const bool is_on_this_host = info->transport == "shm" || info->transport == "self" ||
                                (info->transport == "tcp" && is_local_address(info->remote));
-  Introduced introduced{*address};
+  Announcement announcement{*address};
   std::istringstream lines({reinterpret_cast<const char*>(text.data()), text.size()});
-  std::vector<Claim> claims;
+  std::vector<Socket> announced;
   for (std::string socket; std::getline(lines, socket);) {
-    // Loopback, or a bridge that every host has, means another place on another host.
+    // An address that this host has too, such as loopback, does not identify a remote sender.
     if (!is_on_this_host && is_local_address(socket)) continue;
-    // Verbs tell no IP address, and cross no NAT.
-    const bool is_believed =
+    // A verbs connection has no IP address to compare, and cannot have crossed a NAT.
+    const bool is_trusted =
         is_on_this_host || info->transport != "tcp" || host_of(socket) == host_of(info->remote);
-    claims.push_back({socket, is_believed});
-    if (is_believed) introduced.sockets.push_back(socket);
+    announced.push_back({socket, is_trusted});
+    if (is_trusted) announcement.sockets.push_back(socket);
   }
   on_disconnect(connection);
   const std::vector<std::string>& sockets =
-      by_connection_.emplace(connection, std::move(introduced)).first->second.sockets;
+      by_connection_.emplace(connection, std::move(announcement)).first->second.sockets;
   for (const std::string& socket : sockets) by_socket_[socket] = connection;
-  return claims;
+  return announced;
 }
 
-void Introductions::on_disconnect(Connection connection) {
+void Announcements::on_disconnect(Connection connection) {
   const auto ended = by_connection_.extract(connection);
   if (ended.empty()) return;
   for (const std::string& socket : ended.mapped().sockets) {
@@ -70,7 +70,7 @@ void Introductions::on_disconnect(Connection connection) {
   }
 }
 
-const Name* Introductions::find(const Service& service) const {
+const Name* Announcements::find(const Service& service) const {
   for (const std::string& socket : service.sockets) {
     const auto found = by_socket_.find(socket);
     if (found != by_socket_.end()) return &by_connection_.at(found->second).address;

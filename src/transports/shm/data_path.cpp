@@ -161,13 +161,13 @@ std::size_t ShmLane::poll() {
   if (const std::uint64_t word = peek(); word != 0) {
     const Header header = Header::unpack(word);
     if (!fastbox_.is_frame(header, consumer_.position()) || !backoff_.awaits_reply())
-      return deliver(word);
+      return deliver_records(word);
     // The fast path, for a reply in the fastbox.
     note_received(1);
     deliver_fastbox(header);
     if (!is_receiving()) return 1;
     const std::uint64_t next = consumer_.peek();
-    return next == 0 || fastbox_.peek(consumer_.position()) != 0 ? 1 : 1 + deliver(next);
+    return next == 0 || fastbox_.peek(consumer_.position()) != 0 ? 1 : 1 + deliver_records(next);
   }
   backoff_.on_empty();
   if (++idle_polls_ % idle_polls_per_check == 0) [[unlikely]] {
@@ -180,7 +180,7 @@ std::size_t ShmLane::poll_slowly() {
   std::size_t events = 0;
   if (is_receiving()) {
     if (const std::uint64_t word = peek(); word != 0) {
-      events = deliver(word);
+      events = deliver_records(word);
     } else if (state_ == State::draining) {
       state_ = State::failing;
     }
@@ -201,7 +201,7 @@ std::size_t ShmLane::poll_slowly() {
   return events;
 }
 
-std::size_t ShmLane::deliver(std::uint64_t word) {
+std::size_t ShmLane::deliver_records(std::uint64_t word) {
   // A reply that this side was polling for is delivered alone, without a read of the next line.
   const std::size_t most = backoff_.awaits_reply() && idle_polls_ > 0 ? 1 : records_per_poll;
   const bool is_far = consumer_.is_far();

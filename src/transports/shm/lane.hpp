@@ -88,7 +88,7 @@ class ShmLane final : public Lane, private Pollable {
   void publish_frame(bool by_fastbox, RecordKind kind, std::size_t size_bytes);
   [[nodiscard]] std::uint64_t peek() const noexcept;
   std::size_t poll_slowly();
-  std::size_t deliver(std::uint64_t word);
+  std::size_t deliver_records(std::uint64_t word);
   void note_received(std::size_t records) noexcept {
     idle_polls_ = 0;
     doorbell_.count_records(records);

@@ -56,8 +56,6 @@ TEST(IdMap, TrimmingFreesEmptyChunksAndNeverRepeatsAnId) {
     for (std::size_t index = 0; index < burst.size(); ++index) {
       if (index % 1000 == 999) {
         kept.push_back(burst[index]->id);
-      } else if (index % 2 == 0) {
-        things.park(*burst[index]);
       } else {
         things.destroy(*burst[index]);
       }

@@ -24,36 +24,36 @@ class AccessTarget : public TwoPeers {
     return packet;
   }
 
-  void expect_answer(const RmaCommand& asked, RmaStatus rma_status,
+  void expect_answer(const RmaCommand& asked, RmaStatus status,
                      RmaStatus earlier = RmaStatus::done) {
     peer.say(asked);
-    const RmaReply answer{.rma_status = rma_status, .earlier = earlier, .request_id = peers_send};
+    const RmaReply answer{.status = status, .earlier = earlier, .request_id = peers_send};
     EXPECT_EQ(std::exchange(peer.wire->frames, {}), std::deque{frame_of(answer)});
   }
-  void expect_noted(RmaStatus rma_status) {
-    expect_answer(command(PacketType::flush), RmaStatus::done, rma_status);
+  void expect_noted(RmaStatus status) {
+    expect_answer(command(PacketType::flush), RmaStatus::done, status);
   }
 
   /// Every kind of command is refused once `spoil` has changed it.
-  void expect_all_refused(RmaStatus rma_status, const std::function<void(RmaCommand&)>& spoil) {
+  void expect_all_refused(RmaStatus status, const std::function<void(RmaCommand&)>& spoil) {
     const auto spoilt = [&](RmaCommand packet) { return spoil(packet), packet; };
     const ConstBytes word = ConstBytes(payload).first(8);
-    expect_answer(spoilt(command(PacketType::get)), rma_status);
-    expect_answer(spoilt(command(PacketType::atomic)), rma_status);
+    expect_answer(spoilt(command(PacketType::get)), status);
+    expect_answer(spoilt(command(PacketType::atomic)), status);
     RmaCommand unanswered = spoilt(command(PacketType::atomic));
     unanswered.request_id = 0;
     peer.say(unanswered);
-    expect_noted(rma_status);
+    expect_noted(status);
     peer.say(spoilt(put(0)), word);
-    expect_noted(rma_status);
+    expect_noted(status);
     peer.say(put(RmaCommand::has_signal), frame_of(unanswered, word));
-    expect_noted(rma_status);
+    expect_noted(status);
     peer.say(spoilt(put(RmaCommand::streamed)));
     peer.stream(put_stream, word);
-    expect_noted(rma_status);
+    expect_noted(status);
     peer.say(put(RmaCommand::streamed | RmaCommand::has_signal), frame_of(unanswered));
     peer.stream(put_stream, word);
-    expect_noted(rma_status);
+    expect_noted(status);
     expect_noted(RmaStatus::done);
   }
 
@@ -105,7 +105,7 @@ TEST_F(AccessTarget, AGetThatLosesItsRegionIsPaddedAndRefused) {
   Bytes wanted = pattern(10);
   wanted.resize(large_bytes);
   EXPECT_EQ(peer.wire->streams.at(StreamId{peers_send}), wanted);
-  EXPECT_EQ(peer.hear<RmaReply>().rma_status, RmaStatus::invalid_key);
+  EXPECT_EQ(peer.hear<RmaReply>().status, RmaStatus::invalid_key);
   buffer.assign(large_bytes, {});
 }
 
@@ -144,7 +144,7 @@ TEST_F(AccessTarget, ACommandAfterCloseFailsTheEndpoint) {
 
 TEST_F(AccessTarget, ACommandBeyondTheWindowFailsTheEndpoint) {
   peer.wire->takes_frames = false;
-  for (std::size_t count = 0; count < answer_window; ++count) peer.say(command(PacketType::get));
+  for (std::size_t count = 0; count < reply_window; ++count) peer.say(command(PacketType::get));
   peer.say(put(0, 0));
   EXPECT_FALSE(peer.wire->closed);
   peer.say(command(PacketType::get));
@@ -175,9 +175,9 @@ TEST_F(AccessInitiator, AnAnswerWithTooFewBytesFailsTheEndpoint) {
   expect_both_failed("wrong size");
 }
 
-TEST_F(AccessInitiator, AnUnknownVerdictFailsTheEndpoint) {
+TEST_F(AccessInitiator, AnUnknownStatusFailsTheEndpoint) {
   peer.say(RmaReply{.earlier = RmaStatus{5}, .request_id = gets[0].id()}, pattern(8));
-  expect_both_failed("unknown verdict");
+  expect_both_failed("unknown status");
 }
 
 TEST_F(AccessInitiator, AStreamLongerThanItsGetFailsTheEndpoint) {
@@ -190,7 +190,7 @@ TEST_F(AccessInitiator, AnEarlierRefusalGoesToTheFlushAndNotToTheGet) {
   EXPECT_EQ(peer.unheard(), Types(2, PacketType::get)) << "their answers confirm all";
   peer.say(RmaReply{.earlier = RmaStatus::access_denied, .request_id = gets[0].id()}, pattern(8));
   EXPECT_EQ(status_of(flush), Status::pending);
-  peer.say(RmaReply{.rma_status = RmaStatus::invalid_key, .request_id = gets[1].id()});
+  peer.say(RmaReply{.status = RmaStatus::invalid_key, .request_id = gets[1].id()});
   EXPECT_EQ(status_of(gets[0]), Status::ok);
   EXPECT_EQ(status_of(gets[1]), Status::invalid_key);
   EXPECT_EQ(status_of(flush), Status::access_denied);

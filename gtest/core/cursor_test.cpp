@@ -26,7 +26,7 @@ void expect_gathers_a_prefix(const Cursor& cursor, const Places& left, std::size
   for (const MutableBytes piece : pieces) EXPECT_FALSE(piece.empty());
 }
 
-TEST(SegmentCursor, GathersWritesSkipsAndLimitsLikeAFlatList) {
+TEST(Cursor, GathersWritesSkipsAndLimitsLikeAFlatList) {
   for (std::uint32_t seed = 1; seed <= 200; ++seed) {
     SCOPED_TRACE(seed);
     std::mt19937 chance(seed);
@@ -37,11 +37,13 @@ TEST(SegmentCursor, GathersWritesSkipsAndLimitsLikeAFlatList) {
       pieces[index] = MutableBytes(memory).subspan(1980 - 20 * index, chance() % 20);
     }
     Places left = places_of(pieces);
-    Cursor cursor;
-    cursor.assign(MutableBuffers(pieces), left.size());
+    Cursor cursor{MutableBuffers(pieces)};
     left.resize(std::min<std::size_t>(left.size(), chance() % 1500));
     cursor.limit(left.size());
+    const Places all = left;
     while (!left.empty()) {
+      ASSERT_EQ(cursor.offset(), all.size() - left.size());
+      expect_gathers_a_prefix(Cursor(cursor), left, left.size());
       ASSERT_EQ(cursor.remaining(), left.size());
       ASSERT_EQ(cursor.front().data(), left.front());
       EXPECT_EQ(cursor.is_contiguous(), cursor.front().size() == left.size());
@@ -58,10 +60,15 @@ TEST(SegmentCursor, GathersWritesSkipsAndLimitsLikeAFlatList) {
     }
     EXPECT_TRUE(cursor.front().empty());
     EXPECT_EQ(memory, expected);
+    cursor.rewind();
+    Bytes scratch;
+    const ConstBytes flat = cursor.flatten(scratch);
+    ASSERT_EQ(flat.size(), all.size());
+    for (std::size_t at = 0; at < all.size(); ++at) ASSERT_EQ(flat[at], *all[at]);
   }
 }
 
-TEST(SegmentCursor, MemoryThatCannotBeRealHasNoSize) {
+TEST(Cursor, MemoryThatCannotBeRealHasNoSize) {
   const std::byte byte{};
   EXPECT_EQ(checked_size(ConstBuffers(nullptr, 0)), 0U);
   EXPECT_EQ(checked_size(ConstBuffers(nullptr, 1)), std::nullopt);

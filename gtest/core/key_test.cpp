@@ -31,7 +31,7 @@ TEST(PackedKey, OneOfVersionOneOpensWhole) {
   EXPECT_EQ(fields.arena.descriptor, 8U);
   EXPECT_EQ(fields.arena.device, 0U);
   EXPECT_EQ(fields.arena_offset, 0x3000U);
-  EXPECT_FALSE(fields.device);
+  EXPECT_FALSE(fields.rkey);
 }
 
 TEST(PackedKey, ItsDeviceKeyIsFoundAmongSectionsOfOtherKinds) {
@@ -44,7 +44,7 @@ TEST(PackedKey, ItsDeviceKeyIsFoundAmongSectionsOfOtherKinds) {
       "0010200000003000"
       "78563412"
       "01000000");
-  fields.device = {0x30000000201000, 0x12345678, Rkey::has_atomics};
+  fields.rkey = {0x30000000201000, 0x12345678, Rkey::has_atomics};
   const auto body_with = [&](const std::string& before) {
     Bytes body(fixed.begin(), fixed.end());
     append(body, from_hex(before));
@@ -53,9 +53,9 @@ TEST(PackedKey, ItsDeviceKeyIsFoundAmongSectionsOfOtherKinds) {
   };
   EXPECT_EQ(pack_key(fields), seal({0x4b4b, 1, "", "", Status::invalid_key}, body_with("")));
   EXPECT_EQ(pack_key(fields).size(), size_with_no_device);
-  EXPECT_EQ(KeyAccess::fields(unpack_sealed(1, body_with("09000300aabbcc")).value()).device,
-            fields.device);
-  EXPECT_FALSE(KeyAccess::fields(unpack_sealed(1, body_with("0900ff00")).value()).device);
+  EXPECT_EQ(KeyAccess::fields(unpack_sealed(1, body_with("09000300aabbcc")).value()).rkey,
+            fields.rkey);
+  EXPECT_FALSE(KeyAccess::fields(unpack_sealed(1, body_with("0900ff00")).value()).rkey);
 }
 
 TEST(PackedKey, AnyDamageIsNoticed) {

@@ -1,5 +1,5 @@
 // What must hold of every state machine's table.
-#include "proto/machines.hpp"
+#include "core/endpoint/protocols.hpp"
 
 #include <gtest/gtest.h>
 

@@ -11,7 +11,9 @@ namespace keel::detail {
 struct Sent {
   Tag tag;
   Endpoint endpoint = Endpoint{1};
-  Endpoint worker = Endpoint::none;
+  Endpoint worker = Endpoint::none;  // typed alike, so that the two kinds of source can collide
+
+  [[nodiscard]] WorkerKey worker_key() const { return static_cast<WorkerKey>(worker); }
 };
 
 struct Wish {
@@ -20,7 +22,9 @@ struct Wish {
   Endpoint source = Endpoint::none;
   SourceKind kind = SourceKind::endpoint;
 
-  [[nodiscard]] MatchKey key() const { return {tag & mask, mask, source, kind}; }
+  [[nodiscard]] MatchKey key() const {
+    return {tag & mask, mask, static_cast<std::uint64_t>(source), kind};
+  }
   [[nodiscard]] bool is_met_by(const Sent& sent) const {
     const Endpoint name = kind == SourceKind::worker ? sent.worker : sent.endpoint;
     return ((sent.tag ^ tag) & mask) == 0 && (source == Endpoint::none || source == name);
@@ -38,7 +42,7 @@ struct PostedSide {
     queue.push(entry, wish.key());
   }
   Entry* find(const Wish& /*wish*/, const Sent& sent) {
-    return static_cast<Entry*>(queue.find(sent.tag, sent.endpoint, sent.worker));
+    return static_cast<Entry*>(queue.find(sent.tag, sent.endpoint, sent.worker_key()));
   }
   static bool matches(const Entry& entry, const Wish& /*wish*/, const Sent& sent) {
     return entry.wish.is_met_by(sent);
@@ -54,7 +58,7 @@ struct UnexpectedSide {
 
   void push(Entry& entry, const Wish& /*wish*/, const Sent& sent) {
     entry.sent = sent;
-    queue.push(entry, sent.tag, sent.endpoint, sent.worker);
+    queue.push(entry, sent.tag, sent.endpoint, sent.worker_key());
   }
   Entry* find(const Wish& wish, const Sent& /*sent*/) {
     return static_cast<Entry*>(queue.find(wish.key()));

@@ -15,7 +15,8 @@ class HandlerTable {
  public:
   using Stored = RetirableValue<ActiveHandler>;
 
-  [[nodiscard]] const Stored* find(HandlerId id) const {
+  /// `id` comes from a peer, and so may be wider than any `HandlerId`.
+  [[nodiscard]] const Stored* find(std::uint64_t id) const {
     if (id < low_.size()) return low_[id].get();
     const auto found = high_.find(id);
     return found == high_.end() ? nullptr : found->second.get();
@@ -32,7 +33,7 @@ class HandlerTable {
 
  private:
   std::array<std::unique_ptr<Stored>, 256> low_;
-  std::unordered_map<HandlerId, std::unique_ptr<Stored>> high_;
+  std::unordered_map<std::uint64_t, std::unique_ptr<Stored>> high_;
 };
 
 }  // namespace keel::detail

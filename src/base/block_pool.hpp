@@ -70,21 +70,17 @@ class BlockPool : NonMovable {
 };
 
 /// Owns one block, or none. The pool must outlive it.
-class Block : NonMovable {
+class Block {
  public:
   Block() = default;
-  ~Block() { reset(); }
-
-  void reset() noexcept {
-    if (!bytes_.empty()) pool_->give_back(std::exchange(bytes_, {}));
+  Block(BlockPool& pool, std::size_t size_bytes)
+      : pool_(&pool), bytes_(size_bytes > 0 ? pool.take(size_bytes) : MutableBytes()) {}
+  Block(Block&& other) noexcept : pool_(other.pool_), bytes_(std::exchange(other.bytes_, {})) {}
+  Block& operator=(Block&&) = delete;
+  ~Block() {
+    if (!bytes_.empty()) pool_->give_back(bytes_);
   }
 
-  /// It must hold none.
-  MutableBytes allocate(BlockPool& pool, std::size_t size_bytes) {
-    pool_ = &pool;
-    if (size_bytes > 0) bytes_ = pool.take(size_bytes);
-    return bytes_;
-  }
   [[nodiscard]] MutableBytes bytes() const noexcept { return bytes_; }
 
  private:

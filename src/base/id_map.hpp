@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <memory>
 #include <new>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -28,56 +29,46 @@ class IdMap : NonMovable {
       : first_generation_(std::uint64_t{salt} + 1), fresh_generation_(first_generation_) {}
   ~IdMap() {
     for_each([](T& object) { object.~T(); });
-    for (Slot* slot = parked_; slot != nullptr; slot = slot->next) slot->object()->~T();
   }
+
+  /// Whether `create` has a slot at hand, and so allocates nothing.
+  [[nodiscard]] bool has_free_slot() const noexcept { return free_ != nullptr; }
 
   /// Null if every slot is taken.
   template <class... Arguments>
   [[nodiscard]] T* create(Arguments&&... arguments) {
-    if (free_ == nullptr && !grow()) [[unlikely]]
+    static_assert(std::is_nothrow_constructible_v<T, Id, Arguments...>);
+    if (!has_free_slot() && !grow()) [[unlikely]]
       return nullptr;
-    T* object = new (free_->storage.data()) T(Id{free_->id}, std::forward<Arguments>(arguments)...);
-    occupy(free_);
-    return object;
+    Slot& slot = *std::exchange(free_, free_->next);
+    slot.id = ~slot.id;
+    ++size_;
+    return new (&slot.storage) T(Id{slot.id}, std::forward<Arguments>(arguments)...);
   }
 
   void destroy(T& object) noexcept {
+    KEEL_ASSERT(find(object.id) == &object);
     Slot& slot = vacate(object);
     object.~T();
-    if (!slot.is_spent()) slot.next = std::exchange(free_, &slot);
+    recycle(slot);
   }
-
-  /// Like `destroy`, but keeps the object as it is for `revive`, which is cheaper than making one.
-  void park(T& object) noexcept {
-    Slot& slot = vacate(object);
-    if (slot.is_spent()) [[unlikely]]
-      return object.~T();
-    slot.next = std::exchange(parked_, &slot);
-  }
-
-  /// A parked object under a new ID; null if there is none.
-  [[nodiscard]] T* revive() noexcept {
-    if (parked_ == nullptr) [[unlikely]]
-      return nullptr;
-    T* object = parked_->object();
-    object->id = Id{parked_->id};
-    occupy(parked_);
-    return object;
-  }
+  /// The same, for an object whose destructor would have nothing to do, and is not run.
+  void drop(T& object) noexcept { recycle(vacate(object)); }
 
   [[nodiscard]] T* find(Id id) const noexcept {
     const auto value = static_cast<std::uint64_t>(id);
     if (value % capacity >= slot_count_) [[unlikely]]
       return nullptr;
     Slot& slot = *slots_[value % capacity];
-    return slot.live_id == value ? slot.object() : nullptr;
+    return slot.id == value ? slot.object() : nullptr;
   }
 
   /// Whether `id` named an object that has since been destroyed. Not for a map that is trimmed.
   [[nodiscard]] bool is_stale(Id id) const noexcept {
     const auto value = static_cast<std::uint64_t>(id);
-    return value % capacity < slot_count_ && value < slots_[value % capacity]->id &&
-           (value >> slot_bits) >= first_generation_;
+    const std::size_t index = value % capacity;
+    return index < slot_count_ && (value >> slot_bits) >= first_generation_ &&
+           value < (is_live(index) ? slots_[index]->id : ~slots_[index]->id);
   }
 
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
@@ -89,7 +80,6 @@ class IdMap : NonMovable {
   /// the bytes freed. Its cost is in proportion to the objects that have gone since the last time.
   std::size_t trim() noexcept {
     if (sparse_size_ == never || size_ > sparse_size_) return 0;
-    for (; parked_ != nullptr; parked_ = parked_->next) parked_->object()->~T();
     free_ = nullptr;
     std::size_t freed_bytes = 0;
     for (std::size_t index = chunks_.size(); index-- > 0;) freed_bytes += trim_chunk(index);
@@ -106,7 +96,7 @@ class IdMap : NonMovable {
   template <class Visit>
   void for_each(Visit visit) {
     for (std::size_t index = 0; index < slot_count_; ++index) {
-      if (slots_[index]->is_live()) visit(*slots_[index]->object());
+      if (is_live(index)) visit(*slots_[index]->object());
     }
   }
 
@@ -116,37 +106,38 @@ class IdMap : NonMovable {
   static constexpr std::size_t never = SIZE_MAX;
 
   struct Slot {
-    alignas(T) std::array<std::byte, sizeof(T)> storage;
-    std::uint64_t id;       // of the object that is here, or that comes next
-    std::uint64_t live_id;  // `id` while there is an object, and else an ID of another slot
-    Slot* next;             // among the free or the parked
+    union {
+      alignas(T) std::array<std::byte, sizeof(T)> storage;
+      Slot* next;  // among the free slots
+    };
+    // The object's ID. A free slot holds the complement of the ID that it gives out next, which
+    // names another slot and so equals no ID that leads here.
+    std::uint64_t id;
 
-    [[nodiscard]] bool is_live() const noexcept { return live_id == id; }
-    /// A slot whose generations have run out is retired rather than repeated.
-    [[nodiscard]] bool is_spent() const noexcept { return id < capacity; }
+    /// A free slot whose generations have run out is never used again.
+    [[nodiscard]] bool is_spent() const noexcept { return ~id < capacity; }
     T* object() noexcept { return std::launder(reinterpret_cast<T*>(storage.data())); }
   };
   using Chunk = std::array<Slot, chunk_slots>;
 
-  void occupy(Slot*& list) noexcept {
-    list->live_id = list->id;
-    list = list->next;
-    ++size_;
-  }
-
   Slot& vacate(T& object) noexcept {
     Slot& slot = *reinterpret_cast<Slot*>(&object);
-    KEEL_ASSERT(slot.is_live());
-    slot.live_id = ~slot.id;
-    slot.id += capacity;
+    slot.id = ~(slot.id + capacity);
     --size_;
     return slot;
+  }
+  void recycle(Slot& slot) noexcept {
+    if (!slot.is_spent()) slot.next = std::exchange(free_, &slot);
+  }
+
+  [[nodiscard]] bool is_live(std::size_t index) const noexcept {
+    return slots_[index]->id % capacity == index;
   }
 
   // Stands in for the slots of a freed chunk. Only the ID 0 could find it, but that names a slot of
   // the first chunk, which is never freed.
   static Slot* absent_slot() noexcept {
-    static constinit Slot slot{{}, capacity, 0, nullptr};
+    static constinit Slot slot{};
     return &slot;
   }
 
@@ -154,7 +145,9 @@ class IdMap : NonMovable {
   std::size_t trim_chunk(std::size_t index) noexcept {
     if (!chunks_[index]) return 0;
     Chunk& chunk = *chunks_[index];
-    const auto must_stay = [](const Slot& slot) { return slot.is_live() || slot.is_spent(); };
+    const auto must_stay = [&](const Slot& slot) {
+      return is_live(index * chunk_slots + (&slot - chunk.data())) || slot.is_spent();
+    };
     if (index == 0 || std::ranges::any_of(chunk, must_stay)) {
       for (Slot& slot : chunk) {
         if (!must_stay(slot)) slot.next = std::exchange(free_, &slot);
@@ -162,8 +155,8 @@ class IdMap : NonMovable {
       return 0;
     }
     for (const Slot& slot : chunk) {
-      fresh_generation_ = std::max(fresh_generation_, slot.id >> slot_bits);
-      slots_[slot.id % capacity] = absent_slot();
+      fresh_generation_ = std::max(fresh_generation_, ~slot.id >> slot_bits);
+      slots_[~slot.id % capacity] = absent_slot();
     }
     chunks_[index].reset();
     return sizeof(Chunk);
@@ -181,8 +174,7 @@ class IdMap : NonMovable {
       slot_count_ = slots_.size();
     }
     for (Slot& slot : *chunk) {
-      slot.id = (fresh_generation_ << slot_bits) | index;
-      slot.live_id = ~slot.id;
+      slot.id = ~((fresh_generation_ << slot_bits) | index);
       slot.next = &slot == &chunk->back() ? nullptr : &slot + 1;
       slots_[index++] = &slot;
     }
@@ -195,7 +187,6 @@ class IdMap : NonMovable {
   std::size_t slot_count_ = 0;
   std::vector<Slot*> slots_;
   Slot* free_ = nullptr;
-  Slot* parked_ = nullptr;
   std::size_t size_ = 0;
   std::size_t sparse_size_ = never;  // at or below which `trim` is worth its time
   std::uint64_t first_generation_;

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <boost/intrusive/list.hpp>
+#include <type_traits>
 
 namespace keel::detail {
 
@@ -24,6 +25,19 @@ template <class Tag>
 template <class Tag>
 void unlist(ListHook<Tag>& member) noexcept {
   if (member.is_linked()) member.unlink();
+}
+
+/// Like `list.empty()`, but with one comparison where that makes two.
+template <class AnyList>
+[[nodiscard]] bool is_empty(const AnyList& list) noexcept {
+  return list.begin() == list.end();
+}
+
+/// Moves `member` to the end of `list`, out of whichever list it was in.
+template <class T>
+void move_to(List<std::type_identity_t<T>>& list, T& member) noexcept {
+  unlist<T>(member);
+  list.push_back(member);
 }
 
 }  // namespace keel::detail

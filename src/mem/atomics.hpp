@@ -90,15 +90,6 @@ inline void apply_signal(std::byte* address, const Atomic& atomic) noexcept {
   }
 }
 
-/// Gives the caller a fetched value. `to` need not be aligned.
-inline void store_fetched(void* to, AtomicType type, std::uint64_t bits) noexcept {
-  if (width_bytes(type) == 8) {
-    std::memcpy(to, &bits, 8);
-  } else {
-    std::memcpy(to, &bits, 4);
-  }
-}
-
 /// Copies into a region. A word is stored once and whole, since the target may be polling it.
 inline void copy_to_region(std::byte* to, ConstBytes from) noexcept {
   if (from.size() == 8) {

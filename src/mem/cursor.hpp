@@ -1,4 +1,5 @@
-// A cursor over the memory of one operation.
+// The cursor over the user's buffer, through which every protocol reads and writes its bytes. It
+// is what UCX calls a datatype iterator.
 #pragma once
 
 #include <algorithm>
@@ -7,7 +8,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
-#include <vector>
+#include <utility>
 
 #include "base/bytes.hpp"
 #include "keel/buffers.hpp"
@@ -16,7 +17,7 @@ namespace keel::detail {
 
 inline constexpr std::size_t largest_buffer_bytes = std::size_t{1} << 62;
 
-/// Whether it is one valid piece: the case that the short ways are for.
+/// Whether it is one valid piece, which is the case that the fast paths serve.
 template <class Byte>
 [[nodiscard]] bool is_one_piece(const Buffers<Byte>& buffers,
                                 std::size_t most_bytes = largest_buffer_bytes) noexcept {
@@ -25,11 +26,12 @@ template <class Byte>
   return piece.size() <= most_bytes && (piece.data() != nullptr || piece.empty());
 }
 
-/// The total size; nothing if a piece is null but not empty, or if the total cannot be real.
+/// The total size; nothing if a piece is null but not empty, or if the buffers cannot be real.
 template <class Byte>
 [[nodiscard]] std::optional<std::size_t> checked_size(const Buffers<Byte>& buffers) noexcept {
   if (is_one_piece(buffers)) [[likely]]
     return buffers.pieces().front().size();
+  if (buffers.pieces().size() > UINT32_MAX) return std::nullopt;
   std::size_t total = 0;
   for (const std::span<Byte>& piece : buffers.pieces()) {
     if (piece.data() == nullptr && !piece.empty()) return std::nullopt;
@@ -39,64 +41,104 @@ template <class Byte>
   return total;
 }
 
-/// It writes only when asked to, so it also serves for memory that is only sent.
+/// Where a buffer lies. The CPU can load from and store to `host` memory.
+enum class MemoryType : std::uint8_t { host };
+
+/// A buffer, which is one piece or a scatter/gather list, and an offset in it. Only `write` changes
+/// the buffer, so a cursor also serves for memory that is only sent.
 class Cursor {
  public:
   /// As many pieces as a lane takes in one call.
   template <class Byte>
   using Batch = std::array<std::span<Byte>, 64>;
 
-  /// Copies the list, not the bytes. `size_bytes` is the total.
+  Cursor() noexcept : Cursor(ConstBytes()) {}
+  explicit Cursor(ConstBytes piece) noexcept : start_(unconst(piece)), size_(piece.size()) {}
+  /// Copies the list, if it is one, but not the bytes. The buffers must have a `checked_size`.
   template <class Byte>
-  void assign(const Buffers<Byte>& buffers, std::size_t size_bytes) {
+  explicit Cursor(const Buffers<Byte>& buffers) : Cursor(ConstBytes(buffers.pieces().front())) {
     if (buffers.is_list()) [[unlikely]]
-      return assign_list(buffers.pieces(), size_bytes);
-    assign(unconst(buffers.pieces().front()));
+      *this = of_list(buffers.pieces());
   }
-  void assign(MutableBytes single) noexcept {
-    front_ = single;
-    remaining_ = single.size();
-    later_.clear();
+  Cursor(const Cursor& other) : Cursor() {
+    copy_fields(other);
+    if (!other.is_list_) return;
+    std::size_t count = 1;
+    while (other.list()[count - 1].end < size_) ++count;
+    start_ = std::copy_n(other.list(), count, new Piece[count]) - count;
+    is_list_ = true;
+  }
+  Cursor(Cursor&& other) noexcept : Cursor() { *this = std::move(other); }
+  Cursor& operator=(const Cursor&) = delete;
+  Cursor& operator=(Cursor&& other) noexcept {
+    free_list();
+    copy_fields(other);
+    is_list_ = std::exchange(other.is_list_, false);
+    return *this;
+  }
+  ~Cursor() { free_list(); }
+
+  /// Frees the copy of the list. After that, the cursor may only be assigned or destroyed.
+  void free_list() noexcept {
+    if (!is_list_) [[likely]]
+      return;
+    is_list_ = false;
+    delete[] list();
   }
 
-  /// Frees the copy of a long list, once the operation is over.
-  void release() noexcept {
-    if (later_.capacity() > most_kept_pieces) [[unlikely]]
-      forget_list();
-  }
-
-  [[nodiscard]] std::size_t remaining() const noexcept { return remaining_; }
-  [[nodiscard]] bool is_contiguous() const noexcept { return front_.size() >= remaining_; }
+  [[nodiscard]] MemoryType memory_type() const noexcept { return memory_type_; }
+  [[nodiscard]] bool is_list() const noexcept { return is_list_; }
+  [[nodiscard]] std::size_t size() const noexcept { return size_; }
+  [[nodiscard]] std::size_t offset() const noexcept { return offset_; }
+  [[nodiscard]] std::size_t remaining() const noexcept { return size_ - offset_; }
+  /// Whether all that remains is one piece.
+  [[nodiscard]] bool is_contiguous() const noexcept { return front().size() == remaining(); }
   /// The next contiguous bytes; empty only at the end.
   [[nodiscard]] MutableBytes front() const noexcept {
-    return front_.first(std::min(front_.size(), remaining_));
+    if (is_list_) [[unlikely]]
+      return remaining() == 0 ? MutableBytes() : list()[index_].between(offset_, size_);
+    return {static_cast<std::byte*>(start_) + offset_, remaining()};
   }
 
   /// Ignores all after the next `size_bytes`.
-  void limit(std::size_t size_bytes) noexcept { remaining_ = std::min(remaining_, size_bytes); }
-
+  void limit(std::size_t size_bytes) noexcept {
+    size_ = offset_ + std::min(remaining(), size_bytes);
+  }
+  void rewind() noexcept { offset_ = index_ = 0; }
   void advance(std::size_t size_bytes) noexcept {
-    consume(size_bytes, [](MutableBytes /*piece*/) {});
+    offset_ += std::min(size_bytes, remaining());
+    while (is_list_ && offset_ < size_ && list()[index_].end <= offset_) ++index_;
   }
 
-  /// Copies as much of `from` as fits, and advances. Bytes that are in place already stay.
-  void write(ConstBytes from) noexcept {
-    consume(from.size(), [&](MutableBytes piece) {
-      if (piece.data() != from.data()) copy_bytes(piece.data(), from.data(), piece.size());
-      from = from.subspan(piece.size());
-    });
-  }
-
-  /// Calls `visit` for each remaining piece while it returns true, without advancing.
+  /// Calls `visit` with each piece of the next `most_bytes` while it returns true, and does not
+  /// advance. Returns false if `visit` has.
   template <class Visit>
-  void peek(std::size_t most_bytes, Visit visit) const {
-    std::size_t left = std::min(most_bytes, remaining_);
-    MutableBytes piece = front_;
-    for (auto next = later_.rbegin(); left > 0; piece = *next++) {
-      piece = piece.first(std::min(piece.size(), left));
-      left -= piece.size();
-      if (!visit(piece) || left == 0) return;
+  bool peek(std::size_t most_bytes, Visit visit) const {
+    const std::size_t end = offset_ + std::min(most_bytes, remaining());
+    if (!is_list_) [[likely]]
+      return end == offset_ || visit(front().first(end - offset_));
+    std::size_t at = offset_;
+    for (const Piece* piece = list() + index_; at < end; at = piece++->end) {
+      if (!visit(piece->between(at, end))) return false;
     }
+    return true;
+  }
+
+  /// Copies as much of `from` into the buffer as fits, and advances. If a lane has read the bytes
+  /// straight into place, nothing is copied.
+  void write(ConstBytes from) noexcept {
+    if (is_list_) [[unlikely]]
+      return write_list(from);
+    const std::size_t size_bytes = std::min(from.size(), remaining());
+    std::byte* to = static_cast<std::byte*>(start_) + std::exchange(offset_, offset_ + size_bytes);
+    if (to != from.data()) copy_bytes(to, from.data(), size_bytes);
+  }
+  /// Copies as much of the buffer into `to` as fits, and does not advance.
+  void copy_to(MutableBytes to) const noexcept {
+    peek(to.size(), [next = to.data()](ConstBytes piece) mutable {
+      copy_bytes(std::exchange(next, next + piece.size()), piece.data(), piece.size());
+      return true;
+    });
   }
 
   /// The next pieces, as far as `batch` and `most_bytes` go.
@@ -114,61 +156,64 @@ class Cursor {
   /// What remains in one piece: where it lies, or else copied to `scratch`.
   [[nodiscard]] ConstBytes flatten(Bytes& scratch) const {
     if (is_contiguous()) return front();
-    scratch.clear();
-    peek(remaining_, [&](ConstBytes piece) { return append(scratch, piece), true; });
-    return scratch;
-  }
-
-  /// What remains, as a list of its own.
-  template <class Byte>
-  [[nodiscard]] std::vector<std::span<Byte>> pieces() const {
-    std::vector<std::span<Byte>> all;
-    peek(remaining_, [&](MutableBytes piece) { return all.emplace_back(piece), true; });
-    return all;
+    scratch.resize(std::max(scratch.size(), remaining()));
+    copy_to(scratch);
+    return ConstBytes(scratch).first(remaining());
   }
 
  private:
-  static constexpr std::size_t most_kept_pieces = 16;
-
-  [[gnu::noinline]] void forget_list() noexcept { *this = {}; }
-
-  template <class Piece>
-  [[gnu::noinline]] void assign_list(std::span<const Piece> pieces, std::size_t size_bytes) {
-    assign({});
-    remaining_ = size_bytes;
-    later_.reserve(pieces.size());
-    std::for_each(pieces.rbegin(), pieces.rend(), [&](Piece piece) {
-      if (!piece.empty()) later_.push_back(unconst(piece));
-    });
-    refill();
-  }
-
-  static MutableBytes unconst(ConstBytes piece) noexcept {
-    return {const_cast<std::byte*>(piece.data()), piece.size()};
-  }
-
-  template <class Visit>
-  void consume(std::size_t size_bytes, Visit visit) noexcept {
-    size_bytes = std::min(size_bytes, remaining_);
-    remaining_ -= size_bytes;
-    while (size_bytes > 0) {
-      const std::size_t step = std::min(size_bytes, front_.size());
-      visit(front_.first(step));
-      front_ = front_.subspan(step);
-      size_bytes -= step;
-      refill();
+  struct Piece {
+    /// The piece's bytes from the buffer's offset `from`, which lies in it, up to `to` at most.
+    [[nodiscard]] MutableBytes between(std::size_t from, std::size_t to) const noexcept {
+      return {end_address - (end - from), std::min(end, to) - from};
     }
+
+    std::byte* end_address;
+    std::size_t end;  // as an offset in the whole buffer
+  };
+
+  static std::byte* unconst(ConstBytes piece) noexcept {
+    return const_cast<std::byte*>(piece.data());
   }
 
-  void refill() noexcept {
-    if (!front_.empty() || later_.empty()) return;
-    front_ = later_.back();
-    later_.pop_back();
+  // Empty pieces are left out.
+  template <class Span>
+  [[gnu::noinline]] static Cursor of_list(std::span<const Span> pieces) {
+    Cursor cursor;
+    auto* next = new Piece[pieces.size()];
+    *next = {};
+    cursor.start_ = next;
+    cursor.is_list_ = true;
+    for (const ConstBytes piece : pieces) {
+      if (!piece.empty()) *next++ = {unconst(piece) + piece.size(), cursor.size_ += piece.size()};
+    }
+    return cursor;
   }
 
-  MutableBytes front_;
-  std::size_t remaining_ = 0;
-  std::vector<MutableBytes> later_;  // last first, and none empty
+  [[gnu::noinline]] void write_list(ConstBytes from) noexcept {
+    peek(from.size(), [next = from.data()](MutableBytes piece) mutable {
+      if (piece.data() != next) copy_bytes(piece.data(), next, piece.size());
+      next += piece.size();
+      return true;
+    });
+    advance(from.size());
+  }
+
+  [[nodiscard]] const Piece* list() const noexcept { return static_cast<const Piece*>(start_); }
+  void copy_fields(const Cursor& other) noexcept {
+    start_ = other.start_;
+    size_ = other.size_;
+    offset_ = other.offset_;
+    index_ = other.index_;
+    memory_type_ = other.memory_type_;
+  }
+
+  void* start_;  // of the bytes, or of the cursor's own array of `Piece`
+  std::size_t size_;
+  std::size_t offset_ = 0;
+  std::uint32_t index_ = 0;  // of the list's piece that holds `offset_`
+  bool is_list_ = false;
+  MemoryType memory_type_ = MemoryType::host;
 };
 
 }  // namespace keel::detail

@@ -13,7 +13,7 @@ constexpr detail::PackedFormat key_format{.magic = 0x4b4b,  // "KK"
                                           .source = "Worker::pack_key()",
                                           .when_damaged = Status::invalid_key};
 
-constexpr std::size_t fixed_bytes = offsetof(detail::KeyFields, device);
+constexpr std::size_t fixed_bytes = offsetof(detail::KeyFields, rkey);
 
 struct SectionHead {
   static constexpr std::uint16_t verbs = 1;
@@ -39,8 +39,8 @@ detail::Bytes detail::pack_key(const KeyFields& fields) {
   Bytes body;
   append(body, bytes_of(fields).first(fixed_bytes));
   // Even an empty rkey is packed, so that all keys have one size, whichever hosts have a NIC.
-  append(body, bytes_of(SectionHead{SectionHead::verbs, sizeof fields.device}));
-  append(body, bytes_of(fields.device));
+  append(body, bytes_of(SectionHead{SectionHead::verbs, sizeof fields.rkey}));
+  append(body, bytes_of(fields.rkey));
   return seal(key_format, body);
 }
 
@@ -50,7 +50,7 @@ Result<RemoteKey> RemoteKey::unpack(ConstBytes packed) try {
   if (body->size() < fixed_bytes) return damaged(key_format, "it is cut short");
   detail::KeyFields fields;
   detail::copy_bytes(detail::writable_bytes_of(fields).data(), body->data(), fixed_bytes);
-  fields.device = find_rkey(detail::Reader(body->subspan(fixed_bytes)));
+  fields.rkey = find_rkey(detail::Reader(body->subspan(fixed_bytes)));
   // The checks of alignment rely on this.
   if (fields.arena.inode != 0 && (fields.address | fields.arena_offset) % 8 != 0) {
     return damaged(key_format, "its memory is misaligned");

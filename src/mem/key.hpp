@@ -24,10 +24,10 @@ enum class RmaStatus : std::uint8_t {
 };
 
 /// `protocol_error` if it is no `RmaStatus`.
-[[nodiscard]] constexpr Status status_of(RmaStatus rma_status) noexcept {
+[[nodiscard]] constexpr Status status_of(RmaStatus status) noexcept {
   constexpr std::array statuses{Status::ok, Status::invalid_key, Status::out_of_bounds,
                                 Status::access_denied, Status::invalid_argument};
-  const auto index = static_cast<std::size_t>(rma_status);
+  const auto index = static_cast<std::size_t>(status);
   return index < statuses.size() ? statuses[index] : Status::protocol_error;
 }
 
@@ -42,12 +42,12 @@ struct KeyFields {
   FileName live_table;
   FileName arena;  // of a region that was allocated
   std::uint64_t arena_offset = 0;
-  Rkey device{};  // the NIC's rkey, which is packed as a section after all the above
+  Rkey rkey{};  // it is packed as a section, after all the above
 
   [[nodiscard]] RmaStatus check(std::uint64_t offset, std::uint64_t length,
                                 Rights right) const noexcept {
     if (nonce == 0) return RmaStatus::invalid_key;
-    if ((rights | right) != rights) return RmaStatus::access_denied;
+    if (!allows(rights, right)) return RmaStatus::access_denied;
     if (offset > size_bytes || length > size_bytes - offset) return RmaStatus::out_of_bounds;
     return RmaStatus::done;
   }
@@ -56,12 +56,12 @@ struct KeyFields {
                                 Rights right) const noexcept {
     if (!is_valid(atomic)) return RmaStatus::invalid_atomic;
     const std::size_t width = width_bytes(atomic.type);
-    const RmaStatus rma_status = check(offset, width, right);
+    const RmaStatus status = check(offset, width, right);
     const bool is_aligned = ((address + offset) & (width - 1)) == 0;
-    return rma_status == RmaStatus::done && !is_aligned ? RmaStatus::invalid_atomic : rma_status;
+    return status == RmaStatus::done && !is_aligned ? RmaStatus::invalid_atomic : status;
   }
 };
-static_assert(offsetof(KeyFields, device) == 96);
+static_assert(offsetof(KeyFields, rkey) == 96);
 
 [[nodiscard]] Bytes pack_key(const KeyFields& fields);
 

@@ -15,7 +15,14 @@
 namespace keel::detail {
 
 /// A get that is being streamed out of a region.
-struct RegionReader : ListHook<RegionReader> {};
+class RegionReader : public ListHook<RegionReader> {
+ public:
+  /// The region is about to go. The reader must stop using it, and leave its list.
+  virtual void on_deregistered() = 0;
+
+ protected:
+  ~RegionReader() = default;
+};
 
 struct LocalRegion {
   explicit LocalRegion(Region own_id) noexcept : id(own_id) {}
@@ -26,7 +33,7 @@ struct LocalRegion {
   std::shared_ptr<Arena> arena;  // if it was allocated
   List<RegionReader> readers;
   bool has_been_packed = false;
-  std::shared_ptr<const void> registration;  // with an RDMA device, for `key.device`
+  std::shared_ptr<const void> registration;  // with a NIC, for `key.rkey`
 };
 
 class Regions : NonMovable {

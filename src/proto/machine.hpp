@@ -2,6 +2,7 @@
 // allocates nothing. Whoever owns the state carries the action out.
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -22,18 +23,24 @@ struct Transition {
 #define KEEL_ROW(from, event, to, action) \
   { State::from, Event::event, State::to, Action::action, #from " + " #event " -> " #to }
 
-/// `Protocol` has the enums `State`, `Event` and `Action`, a `name` and its `rows`.
-template <class Protocol>
+/// `Table` has the enums `State`, `Event` and `Action`, a `name` and its `rows`.
+template <class Table>
 class Machine {
  public:
-  using Row = typename decltype(Protocol::rows)::value_type;
+  using Row = typename decltype(Table::rows)::value_type;
 
   /// Null if the table has no such row: the event is not allowed in that state.
-  [[nodiscard]] static constexpr const Row* find(typename Protocol::State state,
-                                                 typename Protocol::Event event) noexcept {
+  [[nodiscard]] static constexpr const Row* find(typename Table::State state,
+                                                 typename Table::Event event) noexcept {
     const std::uint8_t entry =
         index[static_cast<std::size_t>(state)][static_cast<std::size_t>(event)];
-    return entry == 0 ? nullptr : &Protocol::rows[entry - 1];
+    return entry == 0 ? nullptr : &Table::rows[entry - 1];
+  }
+
+  /// The name of a state that has a row.
+  [[nodiscard]] static constexpr std::string_view name_of(typename Table::State state) noexcept {
+    const auto row = std::ranges::find(Table::rows, state, &Row::from);
+    return row->text.substr(0, row->text.find(' '));
   }
 
  private:
@@ -43,7 +50,7 @@ class Machine {
   static constexpr auto index = [] {
     std::array<std::array<std::uint8_t, most_enumerators>, most_enumerators> table{};
     std::uint8_t number = 0;
-    for (const Row& row : Protocol::rows) {
+    for (const Row& row : Table::rows) {
       table.at(static_cast<std::size_t>(row.from)).at(static_cast<std::size_t>(row.event)) =
           ++number;
     }

@@ -1,5 +1,5 @@
 // Remote memory access over packets. The target carries commands out in the order of their arrival,
-// and answers in the same order.
+// and replies in the same order.
 #pragma once
 
 #include "proto/machine.hpp"
@@ -12,13 +12,13 @@ struct RmaRequest {
 
   enum class State : std::uint8_t { queued, streaming, awaiting, done };
   enum class Event : std::uint8_t {
-    performed,  // directly, or the lane has taken all of a command that wants no answer
+    performed,  // by a mapping, or the lane has taken all of a command that wants no reply
     announced,  // the lane has taken a put whose payload is to be streamed
-    asked,      // the lane has taken a command that wants an answer, or an RDMA device a transfer
+    asked,      // the lane has taken a command that wants a reply, or the NIC a transfer
     answered,
     cancel,  // or an ordinary deadline
     hard_deadline,
-    lost,  // the endpoint has ended, and its lanes are fenced
+    lost,  // the endpoint has ended, and its lane is quiesced
   };
   enum class Action : std::uint8_t {
     none,

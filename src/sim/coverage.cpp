@@ -5,7 +5,7 @@
 
 #include <unordered_map>
 
-#include "proto/machines.hpp"
+#include "core/endpoint/protocols.hpp"
 
 namespace keel::detail::sim {
 namespace {

@@ -1,4 +1,4 @@
-// Names the kinds of packet. The compiler demands a case for each new `PacketType`.
+// Names the kinds of packet.
 #include "sim/packet_kinds.hpp"
 
 #include "keel/sim.hpp"
@@ -6,42 +6,8 @@
 namespace keel::detail::sim {
 
 std::string_view name_of(PacketType kind) noexcept {
-#define KEEL_NAME(type)  \
-  case PacketType::type: \
-    return #type
-  switch (kind) {
-    KEEL_NAME(hello);
-    KEEL_NAME(challenge);
-    KEEL_NAME(request);
-    KEEL_NAME(accept);
-    KEEL_NAME(refuse);
-    KEEL_NAME(eager_tag);
-    KEEL_NAME(eager_active);
-    KEEL_NAME(rts_tag);
-    KEEL_NAME(rts_active);
-    KEEL_NAME(rtr);
-    KEEL_NAME(fin);
-    KEEL_NAME(cancel);
-    KEEL_NAME(credit);
-    KEEL_NAME(close);
-    KEEL_NAME(close_ack);
-    KEEL_NAME(ping);
-    KEEL_NAME(pong);
-    KEEL_NAME(wake);
-    KEEL_NAME(put);
-    KEEL_NAME(get);
-    KEEL_NAME(atomic);
-    KEEL_NAME(flush);
-    KEEL_NAME(answer);
-    KEEL_NAME(recall);
-    KEEL_NAME(credit_return);
-    KEEL_NAME(abort);
-    KEEL_NAME(active_credit);
-    case PacketType::upgrade:  // rules cannot name it, since no user's world has upgrades
-      break;
-  }
-#undef KEEL_NAME
-  return kind == stream_data ? "data" : "";
+  if (kind == PacketType::upgrade) return {};  // no user's world has upgrades, so no rule names it
+  return kind == stream_data ? "data" : packet_name(kind);
 }
 
 std::optional<PacketType> find_packet_kind(std::string_view name) noexcept {

@@ -75,16 +75,18 @@ class KeyedQueues {
   // Whether the slots outgrow the nearest cache.
   [[nodiscard]] bool is_large() const noexcept { return slots_.size() > 4096; }
 
-  // Keys tend to be wanted in about the order in which they came, or else in the reverse. A node is
-  // the start of a request or a message, of which a match reads the next few lines too.
+  // Keys tend to be wanted in about the order in which they came, or else in the reverse. A node
+  // lies inside a request or a message, and a match reads the cache lines around it too.
   void prefetch_near(std::size_t index) const noexcept {
     constexpr std::size_t distance = 4;
     constexpr std::size_t line_bytes = 64;
-    constexpr std::size_t node_lines = 5;
+    constexpr std::size_t lines_before = 2;
+    constexpr std::size_t node_lines = 6;
     for (const std::size_t near : {index - distance, index + distance}) {
       if (near >= queues_.size() || queues_[near].oldest == nullptr) continue;
       prefetch(queues_[near].key);
-      const auto node = reinterpret_cast<std::uintptr_t>(queues_[near].oldest);
+      const auto node =
+          reinterpret_cast<std::uintptr_t>(queues_[near].oldest) - lines_before * line_bytes;
       for (std::size_t line = 0; line < node_lines; ++line) {
         __builtin_prefetch(reinterpret_cast<const void*>(node + line * line_bytes), 1);
       }
@@ -96,8 +98,8 @@ class KeyedQueues {
   }
 
   [[nodiscard]] std::uint32_t hash_of(const MatchKey& key) const noexcept {
-    const std::uint64_t rest = static_cast<std::uint64_t>(key.source) * 0xd6e8feb86659fd93 +
-                               key.mask * 0xa0761d6478bd642f + static_cast<std::uint64_t>(key.kind);
+    const std::uint64_t rest = key.source * 0xd6e8feb86659fd93 + key.mask * 0xa0761d6478bd642f +
+                               static_cast<std::uint64_t>(key.kind);
     std::uint64_t hash = salt_;
     for (const std::uint64_t word : {key.tag, rest}) {
       hash = (hash ^ word) * 0x9e3779b97f4a7c15;

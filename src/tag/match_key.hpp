@@ -7,27 +7,34 @@
 
 namespace keel::detail {
 
-/// A message has two names for its source. One is the endpoint on which it came. The other is a
-/// worker key, which stands for the remote worker on all its endpoints, and is `Endpoint::none` if
-/// there is no such key. The two are separate number spaces, so equal numbers mean nothing.
+/// Stands for one remote worker on all its endpoints. It is `none` for a client of a listener.
+enum class WorkerKey : std::uint64_t { none = 0 };
+
+/// A receive names its source either by an `Endpoint` or by a `WorkerKey`.
 enum class SourceKind : std::uint32_t { endpoint, worker };
 
-/// Equal meanings are equal values.
+/// Two keys that accept the same messages are equal.
 struct MatchKey {
   Tag tag;  // no bits outside `mask`
   Tag mask;
-  Endpoint source;                         // none for any
-  SourceKind kind = SourceKind::endpoint;  // which name `source` is; `endpoint` for any source
+  std::uint64_t source = 0;  // zero for any source, and `kind` is then `endpoint`
+  SourceKind kind = SourceKind::endpoint;
 
-  /// The key that accepts this message in the way that `pattern` accepts others.
-  [[nodiscard]] static MatchKey like(const MatchKey& pattern, Tag tag, Endpoint endpoint,
-                                     Endpoint worker) noexcept {
-    const Endpoint source = pattern.is_directed() ? pattern.pick(endpoint, worker) : Endpoint::none;
-    return {tag & pattern.mask, pattern.mask, source, pattern.kind};
+  [[nodiscard]] static MatchKey of(const Match& match, Endpoint source = Endpoint::none) noexcept {
+    return {match.tag & match.mask, match.mask, static_cast<std::uint64_t>(source)};
   }
-  [[nodiscard]] bool is_directed() const noexcept { return source != Endpoint::none; }
-  [[nodiscard]] bool accepts(Tag message_tag, Endpoint endpoint,
-                             Endpoint worker = Endpoint::none) const noexcept {
+  [[nodiscard]] static MatchKey of(const Match& match, WorkerKey source) noexcept {
+    return {match.tag & match.mask, match.mask, static_cast<std::uint64_t>(source),
+            SourceKind::worker};
+  }
+  /// The key that has the pattern of `example`, and that accepts this message.
+  [[nodiscard]] static MatchKey like(const MatchKey& example, Tag tag, Endpoint endpoint,
+                                     WorkerKey worker) noexcept {
+    const std::uint64_t source = example.is_directed() ? example.pick(endpoint, worker) : 0;
+    return {tag & example.mask, example.mask, source, example.kind};
+  }
+  [[nodiscard]] bool is_directed() const noexcept { return source != 0; }
+  [[nodiscard]] bool accepts(Tag message_tag, Endpoint endpoint, WorkerKey worker) const noexcept {
     return (message_tag & mask) == tag && (!is_directed() || source == pick(endpoint, worker));
   }
   /// A key's pattern is its mask and the kind of source that it names, if any.
@@ -37,8 +44,9 @@ struct MatchKey {
   bool operator==(const MatchKey&) const = default;
 
  private:
-  [[nodiscard]] Endpoint pick(Endpoint endpoint, Endpoint worker) const noexcept {
-    return kind == SourceKind::worker ? worker : endpoint;
+  [[nodiscard]] std::uint64_t pick(Endpoint endpoint, WorkerKey worker) const noexcept {
+    return kind == SourceKind::worker ? static_cast<std::uint64_t>(worker)
+                                      : static_cast<std::uint64_t>(endpoint);
   }
 };
 

@@ -59,13 +59,13 @@ TernaryBits TernaryBits::of_receive(const MatchKey& key) noexcept {
   TernaryBits bits{{~key.tag & key.mask, 0, 0}, {key.tag, 0, 0}};
   if (key.is_directed()) {
     const std::size_t word = key.kind == SourceKind::endpoint ? 1 : 2;
-    bits.ones[word] = static_cast<std::uint64_t>(key.source);
+    bits.ones[word] = key.source;
     bits.zeros[word] = ~bits.ones[word];
   }
   return bits;
 }
 
-TernaryBits TernaryBits::of_message(Tag tag, Endpoint endpoint, Endpoint worker) noexcept {
+TernaryBits TernaryBits::of_message(Tag tag, Endpoint endpoint, WorkerKey worker) noexcept {
   const auto first = static_cast<std::uint64_t>(endpoint);
   const auto second = static_cast<std::uint64_t>(worker);
   return {{~tag, ~first, ~second}, {tag, first, second}};

@@ -20,7 +20,8 @@ struct TernaryBits {
   std::array<std::uint64_t, words> ones;
 
   [[nodiscard]] static TernaryBits of_receive(const MatchKey& key) noexcept;
-  [[nodiscard]] static TernaryBits of_message(Tag tag, Endpoint endpoint, Endpoint worker) noexcept;
+  [[nodiscard]] static TernaryBits of_message(Tag tag, Endpoint endpoint,
+                                              WorkerKey worker) noexcept;
 };
 
 /// The entries are receives and the queries are messages, or the other way round. An entry has

@@ -7,20 +7,21 @@
 
 namespace keel::detail {
 
-PostedEntry* PostedQueue::search(Tag tag, Endpoint endpoint, Endpoint worker) noexcept {
+PostedEntry* PostedQueue::search(Tag tag, Endpoint endpoint, WorkerKey worker) noexcept {
   constexpr std::size_t longest_scan = 8;
   if (PostedEntry* entry = find_indexed(tag, endpoint, worker)) return entry;
-  std::size_t scanned = 0;
-  for (PostedEntry& entry : recent_) {
-    if (entry.key.accepts(tag, endpoint, worker)) return &entry;
-    if (++scanned == longest_scan) break;
+  if (recent_ == nullptr) return nullptr;
+  PostedEntry* entry = recent_;
+  for (std::size_t scanned = 0; scanned < longest_scan; ++scanned) {
+    if (entry->key.accepts(tag, endpoint, worker)) return entry;
+    entry = entry->links[0].next;
+    if (entry == recent_) return nullptr;
   }
-  if (scanned < longest_scan) return nullptr;
   index_recent();
   return find_indexed(tag, endpoint, worker);
 }
 
-PostedEntry* PostedQueue::find_indexed(Tag tag, Endpoint endpoint, Endpoint worker) noexcept {
+PostedEntry* PostedQueue::find_indexed(Tag tag, Endpoint endpoint, WorkerKey worker) noexcept {
   const auto patterns = std::span(patterns_).first(pattern_count_);
   if (patterns.size() > 1) {
     for (const Pattern& pattern : patterns)
@@ -36,15 +37,23 @@ PostedEntry* PostedQueue::find_indexed(Tag tag, Endpoint endpoint, Endpoint work
   return tree_.find(TernaryBits::of_message(tag, endpoint, worker), oldest);
 }
 
+// In batches, so that the cache misses in the hash table overlap.
 void PostedQueue::index_recent() noexcept {
-  const auto prefetch = [this](const PostedEntry& entry) { hashed_.prefetch(entry.key); };
-  for_each_prepared(recent_, prefetch, [this](PostedEntry& entry) {
-    entry.unlink();
-    entry.sequence = next_sequence_++;
-    entry.is_hashed = try_hashing(entry);
-    if (!entry.is_hashed) tree_.push(entry);
-    ++indexed_count_;
-  });
+  while (recent_ != nullptr) {
+    std::array<PostedEntry*, 16> batch{};
+    std::size_t count = 0;
+    for (; count < batch.size() && recent_ != nullptr; ++count) {
+      hashed_.prefetch(recent_->key);
+      batch[count] = recent_;
+      dequeue(recent_, *recent_, 0);
+    }
+    for (PostedEntry* entry : std::span(batch).first(count)) {
+      entry->sequence = next_sequence_++;
+      entry->place = try_hashing(*entry) ? PostedEntry::Place::hashed : PostedEntry::Place::tree;
+      if (entry->place == PostedEntry::Place::tree) tree_.push(*entry);
+    }
+    indexed_count_ += count;
+  }
 }
 
 bool PostedQueue::try_hashing(PostedEntry& entry) noexcept {
@@ -59,7 +68,7 @@ bool PostedQueue::try_hashing(PostedEntry& entry) noexcept {
 
 void PostedQueue::remove_indexed(PostedEntry& entry) noexcept {
   --indexed_count_;
-  if (!entry.is_hashed) return tree_.remove(entry);
+  if (entry.place == PostedEntry::Place::tree) return tree_.remove(entry);
   hashed_.remove(entry.key, entry);
   Pattern& pattern = patterns_[pattern_of(entry.key)];
   if (--pattern.count == 0) pattern = patterns_[--pattern_count_];

@@ -7,18 +7,22 @@
 #include <cstddef>
 #include <cstdint>
 
-#include "base/list.hpp"
 #include "tag/keyed_queues.hpp"
 #include "tag/match_tree.hpp"
 
 namespace keel::detail {
 
 /// Its fields have values only while it is in the queue.
-struct PostedEntry : ListHook<PostedEntry> {
+struct PostedEntry {
+  /// It is in the list of recent entries, in the hash table or in the tree.
+  enum class Place : std::uint8_t { recent, hashed, tree };
+
+  PostedEntry() noexcept {}  // NOLINT(modernize-use-equals-default): that would zero the fields
+
   MatchKey key;
-  std::uint64_t sequence;
   std::array<QueueLink<PostedEntry>, 1> links;
-  bool is_hashed;  // once it is indexed: false if it is in the tree
+  std::uint64_t sequence;  // once it is indexed
+  Place place;
 
   [[nodiscard]] TernaryBits bits() const noexcept { return TernaryBits::of_receive(key); }
 };
@@ -30,25 +34,25 @@ class PostedQueue {
 
   void push(PostedEntry& entry, const MatchKey& key) noexcept {
     entry.key = key;
-    recent_.push_back(entry);
+    entry.place = PostedEntry::Place::recent;
+    enqueue(recent_, entry, 0);
   }
 
-  /// The oldest receive that accepts the message. See `SourceKind` for its two names.
-  [[nodiscard]] PostedEntry* find(Tag tag, Endpoint endpoint,
-                                  Endpoint worker = Endpoint::none) noexcept {
+  /// The oldest receive that accepts the message.
+  [[nodiscard]] PostedEntry* find(Tag tag, Endpoint endpoint, WorkerKey worker) noexcept {
     if (PostedEntry* entry = oldest_if_accepting(tag, endpoint, worker)) return entry;
-    return indexed_count_ == 0 && recent_.empty() ? nullptr : search(tag, endpoint, worker);
+    return indexed_count_ == 0 && recent_ == nullptr ? nullptr : search(tag, endpoint, worker);
   }
-  /// The fast path of `find`; null says nothing.
+  /// The fast path of `find`. If it gives null, another receive may still accept the message.
   [[nodiscard]] PostedEntry* oldest_if_accepting(Tag tag, Endpoint endpoint,
-                                                 Endpoint worker = Endpoint::none) noexcept {
-    const bool is_it = indexed_count_ == 0 && !recent_.empty() &&
-                       recent_.front().key.accepts(tag, endpoint, worker);
-    return is_it ? &recent_.front() : nullptr;
+                                                 WorkerKey worker) noexcept {
+    const bool is_it =
+        indexed_count_ == 0 && recent_ != nullptr && recent_->key.accepts(tag, endpoint, worker);
+    return is_it ? recent_ : nullptr;
   }
 
   void remove(PostedEntry& entry) noexcept {
-    if (entry.is_linked()) return entry.unlink();
+    if (entry.place == PostedEntry::Place::recent) return dequeue(recent_, entry, 0);
     remove_indexed(entry);
   }
 
@@ -64,14 +68,14 @@ class PostedQueue {
     std::size_t count;
   };
 
-  PostedEntry* search(Tag tag, Endpoint endpoint, Endpoint worker) noexcept;
-  PostedEntry* find_indexed(Tag tag, Endpoint endpoint, Endpoint worker) noexcept;
+  PostedEntry* search(Tag tag, Endpoint endpoint, WorkerKey worker) noexcept;
+  PostedEntry* find_indexed(Tag tag, Endpoint endpoint, WorkerKey worker) noexcept;
   void index_recent() noexcept;
   bool try_hashing(PostedEntry& entry) noexcept;
   void remove_indexed(PostedEntry& entry) noexcept;
   [[nodiscard]] std::size_t pattern_of(const MatchKey& key) const noexcept;
 
-  List<PostedEntry> recent_;  // each newer than all that are indexed
+  PostedEntry* recent_ = nullptr;  // the queue of entries that are newer than all indexed ones
   std::size_t indexed_count_ = 0;
   std::uint64_t next_sequence_ = 0;
   std::size_t pattern_count_ = 0;

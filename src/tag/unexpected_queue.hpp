@@ -20,7 +20,7 @@ inline constexpr std::size_t most_indexes = 4;
 struct UnexpectedEntry : ListHook<UnexpectedEntry> {
   Tag tag;
   Endpoint source;
-  Endpoint source_worker;
+  WorkerKey source_worker;
   std::array<QueueLink<UnexpectedEntry>, most_indexes + 1> links;  // the last is the tree's
   std::uint64_t sequence;                                          // while it is in the tree
 
@@ -37,9 +37,7 @@ class UnexpectedQueue {
  public:
   explicit UnexpectedQueue(std::uint64_t salt) noexcept : hashed_(salt) {}
 
-  /// See `SourceKind` for the message's two names.
-  void push(UnexpectedEntry& entry, Tag tag, Endpoint endpoint,
-            Endpoint worker = Endpoint::none) noexcept {
+  void push(UnexpectedEntry& entry, Tag tag, Endpoint endpoint, WorkerKey worker) noexcept {
     entry.tag = tag;
     entry.source = endpoint;
     entry.source_worker = worker;
@@ -47,7 +45,7 @@ class UnexpectedQueue {
     if (is_indexed()) add_to_indexes(entry);
   }
 
-  [[nodiscard]] bool empty() const noexcept { return all_.empty(); }
+  [[nodiscard]] bool empty() const noexcept { return is_empty(all_); }
 
   /// The oldest message that `key` accepts.
   [[nodiscard]] UnexpectedEntry* find(const MatchKey& key) noexcept {

@@ -8,26 +8,12 @@
 
 #include "base/counters.hpp"
 #include "base/non_movable.hpp"
+#include "base/step_observer.hpp"
 #include "base/timers.hpp"
 #include "keel/operations.hpp"
 #include "transports/transport.hpp"
 
 namespace keel::detail {
-
-/// One step of a state machine, as a row of its table.
-struct Step {
-  const void* row;       // its address in the table
-  std::uint64_t object;  // the ID of the request, message or endpoint
-};
-
-/// Observes every transition of a worker's state machines.
-class StepObserver {
- public:
-  virtual void on_step(const Step& step) = 0;
-
- protected:
-  ~StepObserver() = default;
-};
 
 /// A transport that the platform knows, whether or not the worker has it.
 struct RankedTransport {
@@ -41,6 +27,12 @@ class Platform : NonMovable {
 
   [[nodiscard]] virtual TimePoint now() = 0;
   virtual void random(MutableBytes bytes) = 0;
+  template <class Value>
+  [[nodiscard]] Value random_value() {
+    Value value{};
+    random(writable_bytes_of(value));
+    return value;
+  }
 
   /// The worker's transports, the preferred one first.
   [[nodiscard]] virtual std::span<Transport* const> transports() = 0;

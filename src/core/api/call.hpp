@@ -6,7 +6,6 @@
 
 #include "base/error.hpp"
 #include "core/api/worker_impl.hpp"
-#include "core/wireup/connect.hpp"
 
 namespace keel::detail {
 
@@ -15,7 +14,7 @@ namespace keel::detail {
   return worker != nullptr && !worker->loop.is_inherited();
 }
 
-/// Whether a call may skip `inspect` and `change`.
+/// Whether a call may take its fast path, which needs neither `inspect` nor `change`.
 [[nodiscard]] inline bool is_plain(const WorkerImpl* worker) noexcept {
   return worker != nullptr && worker->loop.is_plain();
 }
@@ -63,22 +62,12 @@ template <class Return, class Body>
   return run_call<Return>(*worker, body);
 }
 
-/// Tries a short way, which returns whether it has done the call's work. If not, `change` follows.
-template <class FastPath>
-[[gnu::always_inline]] inline bool try_fast_path(WorkerImpl* worker, FastPath fast_path) {
-  if (is_plain(worker)) [[likely]]
-    return fast_path(*worker);
-  if (!is_usable(worker)) return false;
-  const std::lock_guard lock(worker->loop);
-  return worker->loop.is_undisturbed() && fast_path(*worker);
-}
-
 /// For a call that posts an operation on an endpoint.
 template <class Body>
 [[gnu::always_inline]] inline Request post(WorkerImpl* worker, Target target, Body body) {
   return change<Request>(worker, [&](WorkerImpl& usable) {
-    EndpointImpl* endpoint = resolve(usable, target);
-    return endpoint == nullptr ? Request(why_unresolved(usable, target)) : body(*endpoint);
+    WorkerEndpoint* endpoint = usable.wireup.resolve(target);
+    return endpoint == nullptr ? Request(usable.wireup.why_unresolved(target)) : body(*endpoint);
   });
 }
 

@@ -35,7 +35,9 @@ Result<Worker> detail::Access::make_worker(std::shared_ptr<const Config> config,
   Worker worker;
   worker.impl_ = new WorkerImpl(std::move(config), std::move(platform), options);
   if (options.progress_thread) {
-    if (auto error = worker.impl_->loop.start_progress_thread()) return *error;
+    if (auto error =
+            worker.impl_->loop.start_progress_thread([impl = worker.impl_] { delete impl; }))
+      return *error;
   }
   return worker;
 } catch (const std::bad_alloc&) {

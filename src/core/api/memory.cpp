@@ -1,9 +1,5 @@
 // The public worker: regions and remote memory access.
 #include "core/api/call.hpp"
-#include "core/endpoint/rma_flush.hpp"
-#include "core/endpoint/rma_posting.hpp"
-#include "core/endpoint/rma_target.hpp"
-#include "core/wireup/connect.hpp"
 #include "keel/worker.hpp"
 
 namespace keel {
@@ -13,25 +9,30 @@ using detail::EndpointImpl;
 using detail::inspect;
 using detail::KeyAccess;
 using detail::LocalRegion;
+using detail::PacketType;
 using detail::WorkerImpl;
 
 namespace {
 
-std::uint64_t make_nonce(WorkerImpl& worker) {
-  std::uint64_t nonce = 0;
-  worker.platform.random(detail::writable_bytes_of(nonce));
-  return nonce;
+// Returns what `Regions::remove` does.
+std::shared_ptr<detail::Arena> deregister_region(WorkerImpl& worker, LocalRegion& region) {
+  while (!region.readers.empty()) region.readers.front().on_deregistered();
+  worker.platform->remove_region(region.id, region.memory);
+  worker.regions.revoke(region);
+  if (region.arena && region.has_been_packed) worker.platform->quiesce_stores();
+  return worker.regions.remove(region);
 }
 
-Result<Region> tell_device(WorkerImpl& worker, Result<Region> made) {
+// Tells the transports of a new region.
+Result<Region> announce(WorkerImpl& worker, Result<Region> made) {
   if (!made) return made;
   LocalRegion& region = *worker.regions.find(*made);
   const auto add = [&] {
-    worker.platform.add_region(region.id, region.memory,
-                               {region.key.rights, region.arena != nullptr});
+    worker.platform->add_region(region.id, region.memory,
+                                {region.key.rights, region.arena != nullptr});
   };
   if (detail::try_allocating(add)) return made;
-  detail::deregister(worker, region);
+  deregister_region(worker, region);
   return detail::out_of_memory();
 }
 
@@ -49,18 +50,36 @@ Result<Value> with_region(WorkerImpl* worker, Region id, Body body) {
 template <class Return, class Body>
 Return with_endpoint_or_all(WorkerImpl* worker, Target target, Body body) {
   return change<Return>(worker, [&](WorkerImpl& usable) {
-    EndpointImpl* endpoint = find_endpoint(usable, target);
+    EndpointImpl* endpoint = usable.wireup.find(target);
     if (endpoint != nullptr || target.is_any()) return body(usable, endpoint);
-    const bool is_in_table = usable.address_table.find(target.peer()) != nullptr;
-    return Return{is_in_table ? Status::ok : why_unresolved(usable, target)};
+    const bool is_in_table = usable.wireup.is_in_table(target);
+    return Return{is_in_table ? Status::ok : usable.wireup.why_unresolved(target)};
   });
 }
 
-[[gnu::noinline]] Request put_any(WorkerImpl* worker, Target target, const RemoteKey& key,
-                                  std::uint64_t offset, const ConstBuffers& data,
-                                  const PutOptions& options) {
+// The fast path of a put with no signal. If it gives nothing, nothing has happened.
+std::optional<Request> try_put(WorkerImpl& worker, Target target, const RemoteKey& key,
+                               std::uint64_t offset, const ConstBuffers& data) {
+  EndpointImpl* endpoint = worker.wireup.find(target);
+  if (endpoint == nullptr || !endpoint->protocols().initiator || !detail::is_one_piece(data))
+    return std::nullopt;
+  return endpoint->protocols().initiator->try_put(KeyAccess::fields(key), offset,
+                                                  data.pieces().front());
+}
+
+[[gnu::noinline, gnu::flatten]] Request put_slow_path(WorkerImpl* worker, Target target,
+                                                      const RemoteKey& key, std::uint64_t offset,
+                                                      const ConstBuffers& data,
+                                                      const PutOptions& options) {
+  detail::WorkRequest work{PacketType::put, &KeyAccess::fields(key), offset};
+  if (const auto& signal = options.signal) {
+    work.atomic = signal->update;
+    work.signal_key = signal->key == nullptr ? work.key : &KeyAccess::fields(*signal->key);
+    work.signal_offset = signal->offset;
+    work.wakes = signal->wake;
+  }
   return post(worker, target, [&](EndpointImpl& endpoint) {
-    return post_put(endpoint, KeyAccess::fields(key), offset, data, options);
+    return endpoint.protocols().use_initiator().post(work, data, options.deadline);
   });
 }
 
@@ -68,7 +87,8 @@ Return with_endpoint_or_all(WorkerImpl* worker, Target target, Body body) {
 
 Result<Region> Worker::register_memory(MutableBytes memory, const RegisterOptions& options) {
   return change<Result<Region>>(impl_, [&](WorkerImpl& worker) {
-    return tell_device(worker, worker.regions.add(memory, options.rights, make_nonce(worker)));
+    return announce(worker, worker.regions.add(memory, options.rights,
+                                               worker.platform->random_value<std::uint64_t>()));
   });
 }
 
@@ -76,8 +96,9 @@ Result<Region> Worker::allocate(std::size_t size_bytes, const AllocateOptions& o
   auto own_arena = detail::Regions::make_own_arena(size_bytes, options);
   return change<Result<Region>>(impl_, [&](WorkerImpl& worker) -> Result<Region> {
     if (!own_arena) return own_arena.error();
-    return tell_device(worker, worker.regions.allocate(size_bytes, options, make_nonce(worker),
-                                                       std::move(own_arena).value()));
+    return announce(worker, worker.regions.allocate(size_bytes, options,
+                                                    worker.platform->random_value<std::uint64_t>(),
+                                                    std::move(own_arena).value()));
   });
 } catch (const std::bad_alloc&) {
   return detail::out_of_memory();
@@ -88,19 +109,19 @@ Result<MutableBytes> Worker::memory(Region region) {
                                    [](const LocalRegion& local) { return local.memory; });
 }
 
-// Only now is the region opened to an RDMA device, since that takes its pages and pins them.
+// Only now is the region registered with a NIC, since that faults its pages in and pins them.
 Result<std::vector<std::byte>> Worker::pack_key(Region region) try {
-  const auto exposer = with_region<detail::Registrar>(impl_, region, [this](LocalRegion& local) {
+  const auto registrar = with_region<detail::Registrar>(impl_, region, [this](LocalRegion& local) {
     return local.has_been_packed
                ? nullptr
-               : impl_->platform.prepare_registration(local.memory, local.key.rights);
+               : impl_->platform->prepare_registration(local.memory, local.key.rights);
   });
-  if (!exposer) return exposer.error();
-  detail::MemoryHandle exposure = *exposer ? (*exposer)() : detail::MemoryHandle();
+  if (!registrar) return registrar.error();
+  detail::MemoryHandle handle = *registrar ? (*registrar)() : detail::MemoryHandle();
   return with_region<detail::Bytes>(impl_, region, [&](LocalRegion& local) {
-    if (!std::exchange(local.has_been_packed, true) && exposure.key) {
-      local.key.device = exposure.key;
-      local.registration = std::move(exposure.registration);
+    if (!std::exchange(local.has_been_packed, true) && handle.key) {
+      local.key.rkey = handle.key;
+      local.registration = std::move(handle.registration);
       ++impl_->counters.ib_registrations;
     }
     return detail::pack_key(local.key);
@@ -116,47 +137,53 @@ Status Worker::deregister(Region region) {
     LocalRegion* local = worker.regions.find(region);
     if (local == nullptr) return Status::invalid_argument;
     worker.loop.rouse();
-    unused = detail::deregister(worker, *local);
+    unused = deregister_region(worker, *local);
     return Status::ok;
   });
 }
 
 [[gnu::flatten]] Request Worker::put(Target target, const RemoteKey& key, std::uint64_t offset,
                                      const ConstBuffers& data, const PutOptions& options) {
-  Request outcome(Status::ok);
-  const auto fast_path = [&](WorkerImpl& worker) {
-    return try_put_short(find_endpoint(worker, target), KeyAccess::fields(key), offset, data,
-                         outcome);
-  };
-  if (!options.signal && try_fast_path(impl_, fast_path)) return outcome;
-  return put_any(impl_, target, key, offset, data, options);
+  if (is_plain(impl_) && !options.signal) [[likely]] {
+    if (const auto outcome = try_put(*impl_, target, key, offset, data)) return *outcome;
+  }
+  return put_slow_path(impl_, target, key, offset, data, options);
 }
 
-Request Worker::get(Target target, const RemoteKey& key, std::uint64_t offset,
-                    const MutableBuffers& buffer, const Deadline& deadline) {
+[[gnu::flatten]] Request Worker::get(Target target, const RemoteKey& key, std::uint64_t offset,
+                                     const MutableBuffers& buffer, const Deadline& deadline) {
   return post(impl_, target, [&](EndpointImpl& endpoint) {
-    return post_get(endpoint, KeyAccess::fields(key), offset, buffer, deadline);
+    return endpoint.protocols().use_initiator().post(
+        {PacketType::get, &KeyAccess::fields(key), offset}, buffer, deadline);
   });
 }
 
-Request Worker::atomic(Target target, const RemoteKey& key, std::uint64_t offset,
-                       const Atomic& operation, void* fetched, const Deadline& deadline) {
+[[gnu::flatten]] Request Worker::atomic(Target target, const RemoteKey& key, std::uint64_t offset,
+                                        const Atomic& operation, void* fetched,
+                                        const Deadline& deadline) {
   return post(impl_, target, [&](EndpointImpl& endpoint) {
-    return post_atomic(endpoint, KeyAccess::fields(key), offset, operation, fetched, deadline);
+    const MutableBuffers buffer(fetched,
+                                fetched == nullptr ? 0 : detail::width_bytes(operation.type));
+    return endpoint.protocols().use_initiator().post(
+        {PacketType::atomic, &KeyAccess::fields(key), offset, operation}, buffer, deadline);
   });
 }
 
 Request Worker::flush(Target target, const Deadline& deadline) {
-  return with_endpoint_or_all<Request>(impl_, target,
-                                       [&](WorkerImpl& worker, EndpointImpl* endpoint) {
-                                         return post_flush(worker, endpoint, deadline);
-                                       });
+  return with_endpoint_or_all<Request>(
+      impl_, target, [&](WorkerImpl& worker, EndpointImpl* endpoint) {
+        return worker.shared.flusher.flush(
+            endpoint == nullptr ? nullptr : &endpoint->protocols().use_initiator(), deadline);
+      });
 }
 
 Status Worker::fence(Target target) {
   return with_endpoint_or_all<Status>(impl_, target,
                                       [](WorkerImpl& worker, EndpointImpl* endpoint) {
-                                        post_fence(worker, endpoint);
+                                        detail::full_fence();  // orders the mapped accesses
+                                        if (endpoint == nullptr) worker.shared.flusher.fence_all();
+                                        if (endpoint != nullptr && endpoint->protocols().initiator)
+                                          endpoint->protocols().initiator->fence();
                                         return Status::ok;
                                       });
 }

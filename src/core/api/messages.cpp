@@ -1,11 +1,5 @@
 // The public worker: messages and requests.
 #include "core/api/call.hpp"
-#include "core/endpoint/active.hpp"
-#include "core/endpoint/receiving.hpp"
-#include "core/endpoint/sending.hpp"
-#include "core/endpoint/unexpected.hpp"
-#include "core/progress/cancel.hpp"
-#include "core/wireup/connect.hpp"
 #include "keel/worker.hpp"
 
 namespace keel {
@@ -13,40 +7,93 @@ namespace keel {
 using detail::change;
 using detail::EndpointImpl;
 using detail::inspect;
-using detail::Message;
+using detail::PacketType;
 using detail::WorkerImpl;
 
 namespace {
 
-Envelope envelope_of(const Message& message) {
-  return message.endpoint.envelope(message.rts.head, message.rts.length);
+using Matcher = detail::Matcher<detail::EndpointSink>;
+using Message = Matcher::Message;
+
+// The calls that programs make millions of times a second have a fast path for a worker that needs
+// no lock. Their slow paths are kept out of line, so that the fast ones save no registers for them.
+
+bool try_send_short(WorkerImpl* worker, Target target, PacketType type, Tag tag,
+                    const ConstBuffers& data, const SendOptions& options) {
+  if (!is_plain(worker) || !detail::is_one_piece(data, detail::short_bytes)) return false;
+  EndpointImpl* endpoint = worker->wireup.find(target);
+  return endpoint != nullptr &&
+         endpoint->protocols().messages.try_send(type, tag, {}, data.pieces().front(), options);
 }
 
-// The calls that programs make millions of times a second try a short way first, with no lock if
-// the worker needs none. The ways for all cases are kept apart, so that the short ones save no
-// registers for them.
-
-[[gnu::noinline]] Request send_any(WorkerImpl* worker, Target target, Tag tag,
-                                   const ConstBuffers& data, const SendOptions& options) {
-  return post(worker, target,
-              [&](EndpointImpl& endpoint) { return post_tagged(endpoint, tag, data, options); });
-}
-
-[[gnu::noinline]] Request send_any_active(WorkerImpl* worker, Target target, HandlerId id,
-                                          const ConstBuffers& header, const ConstBuffers& data,
-                                          const SendOptions& options) {
+template <PacketType type>
+[[gnu::noinline, gnu::flatten]] Request send_slow_path(WorkerImpl* worker, Target target, Tag tag,
+                                                       const ConstBuffers& header,
+                                                       const ConstBuffers& data,
+                                                       const SendOptions& options) {
   return post(worker, target, [&](EndpointImpl& endpoint) {
-    return post_active(endpoint, id, header, data, options);
+    return endpoint.protocols().messages.post(type, tag, header, data, options);
+  });
+}
+[[gnu::noinline]] Request send_slow_path(WorkerImpl* worker, Target target, Tag tag,
+                                         const ConstBuffers& data, const SendOptions& options) {
+  return send_slow_path<PacketType::eager_tag>(worker, target, tag, {}, data, options);
+}
+
+detail::RequestImpl* try_post_receive(WorkerImpl& worker, const Match& match,
+                                      const MutableBuffers& buffer, const Deadline& deadline) {
+  if (deadline.at != TimePoint::max()) return nullptr;
+  if (match.source.is_any()) return worker.shared.matcher.try_post(match, nullptr, buffer);
+  EndpointImpl* source = worker.wireup.find(match.source);
+  return source == nullptr
+             ? nullptr
+             : worker.shared.matcher.try_post(match, &source->protocols().tag, buffer);
+}
+
+// Nothing if the match names a source that does not exist. What a peer's earlier endpoints have
+// left is found without connecting to it again.
+std::optional<Matcher::Search> search(WorkerImpl& worker, const Match& match) {
+  Matcher& matcher = worker.shared.matcher;
+  if (match.source.is_any()) return Matcher::Search{matcher.find(detail::MatchKey::of(match))};
+  const auto* entry = worker.wireup.address_table.find(match.source.peer());
+  if (entry != nullptr) {
+    Message* message =
+        matcher.find(detail::MatchKey::of(match, EndpointImpl::key_of(&entry->remote->peer)));
+    if (message != nullptr) return Matcher::Search{message};
+  }
+  EndpointImpl* source = worker.wireup.resolve(match.source);
+  if (source == nullptr) return std::nullopt;
+  return Matcher::Search{
+      entry == nullptr ? matcher.find(detail::MatchKey::of(match, source->id)) : nullptr,
+      &source->protocols().tag};
+}
+
+[[gnu::noinline]] Request receive_slow_path(WorkerImpl* worker, const Match& match,
+                                            const MutableBuffers& buffer,
+                                            const Deadline& deadline) {
+  return change<Request>(worker, [&](WorkerImpl& usable) {
+    if (!detail::checked_size(buffer)) return Request(Status::invalid_argument);
+    const auto found = search(usable, match);
+    if (!found) return Request(usable.wireup.why_unresolved(match.source));
+    return usable.shared.matcher.receive(match, *found, buffer, deadline);
   });
 }
 
-[[gnu::noinline]] Request receive_any(WorkerImpl* worker, const Match& match,
-                                      const MutableBuffers& buffer, const Deadline& deadline) {
-  return change<Request>(
-      worker, [&](WorkerImpl& usable) { return post_receive(usable, match, buffer, deadline); });
+// `describe` makes the result from the message that a receive would take.
+template <class Value, class Describe>
+Result<std::optional<Value>> probe_message(WorkerImpl* worker, const Match& match, bool takes,
+                                           Describe describe) {
+  using Return = Result<std::optional<Value>>;
+  return change<Return>(worker, [&](WorkerImpl& usable) -> Return {
+    const auto found = search(usable, match);
+    if (!found) return usable.wireup.explain_unresolved(match.source);
+    const Result<Message*> message = usable.shared.matcher.probe(match, *found, takes);
+    if (!message) return message.error();
+    return *message == nullptr ? std::optional<Value>() : describe(**message);
+  });
 }
 
-[[gnu::noinline, gnu::flatten]] Completion test_any(WorkerImpl* worker, Request request) {
+[[gnu::noinline, gnu::flatten]] Completion test_slow_path(WorkerImpl* worker, Request request) {
   return inspect<Completion>(worker,
                              [&](WorkerImpl& usable) { return usable.requests.test(request); });
 }
@@ -55,71 +102,54 @@ Envelope envelope_of(const Message& message) {
 
 [[gnu::flatten]] Request Worker::send(Target target, Tag tag, const ConstBuffers& data,
                                       const SendOptions& options) {
-  const auto fast_path = [&](WorkerImpl& worker) {
-    return try_send_short(find_endpoint(worker, target), detail::PacketType::eager_tag, tag, data,
-                          options);
-  };
-  if (try_fast_path(impl_, fast_path)) [[likely]]
+  if (try_send_short(impl_, target, PacketType::eager_tag, tag, data, options)) [[likely]]
     return Request(Status::ok);
-  return send_any(impl_, target, tag, data, options);
+  return send_slow_path(impl_, target, tag, data, options);
 }
 
 [[gnu::flatten]] Request Worker::receive(const Match& match, const MutableBuffers& buffer,
                                          const Deadline& deadline) {
-  Request request;
-  const auto fast_path = [&](WorkerImpl& worker) {
-    detail::RequestImpl* receive = try_post_receive(worker, match, buffer);
-    if (receive == nullptr) return false;
-    start_deadline(*receive, deadline);
-    request = receive->handle();
-    return true;
-  };
-  if (try_fast_path(impl_, fast_path)) [[likely]]
-    return request;
-  return receive_any(impl_, match, buffer, deadline);
+  if (is_plain(impl_)) [[likely]] {
+    if (const auto* request = try_post_receive(*impl_, match, buffer, deadline))
+      return request->handle();
+  }
+  return receive_slow_path(impl_, match, buffer, deadline);
 }
 
 Result<std::optional<Envelope>> Worker::probe(const Match& match) {
-  using Return = Result<std::optional<Envelope>>;
-  return change<Return>(impl_, [&](WorkerImpl& worker) -> Return {
-    const Result<Message*> message = detail::probe(worker, match, false);
-    if (!message) return message.error();
-    if (message.value() == nullptr) return std::optional<Envelope>();
-    return std::optional(envelope_of(*message.value()));
-  });
+  return probe_message<Envelope>(impl_, match, false,
+                                 [](Message& message) { return message.inbox.envelope(message); });
 }
 
 Result<std::optional<ClaimedMessage>> Worker::claim(const Match& match) {
-  using Return = Result<std::optional<ClaimedMessage>>;
-  return change<Return>(impl_, [&](WorkerImpl& worker) -> Return {
-    const Result<Message*> found = detail::probe(worker, match, true);
-    if (!found) return found.error();
-    Message* message = found.value();
-    if (message == nullptr) return std::optional<ClaimedMessage>();
-    claim_message(*message);
-    return std::optional(ClaimedMessage{message->id, envelope_of(*message)});
+  return probe_message<ClaimedMessage>(impl_, match, true, [](Message& message) {
+    return ClaimedMessage{message.id, message.inbox.envelope(message)};
   });
 }
 
 Request Worker::receive_claimed(Claim claim, const MutableBuffers& buffer,
                                 const Deadline& deadline) {
-  return change<Request>(
-      impl_, [&](WorkerImpl& worker) { return post_receive(worker, claim, buffer, deadline); });
+  return change<Request>(impl_, [&](WorkerImpl& worker) {
+    Message* message = worker.shared.store.find_claimed(claim);
+    if (message == nullptr || !detail::checked_size(buffer))
+      return Request(Status::invalid_argument);
+    return worker.shared.matcher.receive(*message, buffer, deadline);
+  });
 }
 
 Status Worker::discard(Claim claim) {
   return change<Status>(impl_, [&](WorkerImpl& worker) {
-    Message* message = find_claimed(worker, claim);
+    Message* message = worker.shared.store.find_claimed(claim);
     if (message == nullptr) return Status::invalid_argument;
-    discard_message(*message);
+    message->inbox.discard(*message);
     return Status::ok;
   });
 }
 
 Status Worker::on_active(HandlerId id, ActiveHandler handler) {
   return change<Status>(impl_, [&](WorkerImpl& worker) {
-    auto previous = worker.active_handlers.replace(id, std::move(handler));
-    if (worker.delivery != nullptr) worker.retire(std::move(previous));
+    auto previous = worker.shared.handlers.replace(id, std::move(handler));
+    if (worker.shared.handlers.is_running()) worker.loop.retire(std::move(previous));
     return Status::ok;
   });
 }
@@ -127,34 +157,29 @@ Status Worker::on_active(HandlerId id, ActiveHandler handler) {
 [[gnu::flatten]] Request Worker::send_active(Target target, HandlerId id,
                                              const ConstBuffers& header, const ConstBuffers& data,
                                              const SendOptions& options) {
-  const auto fast_path = [&](WorkerImpl& worker) {
-    return try_send_short(find_endpoint(worker, target), detail::PacketType::eager_active, id, data,
-                          options);
-  };
-  if (detail::is_one_piece(header, 0) && try_fast_path(impl_, fast_path)) [[likely]]
+  if (detail::is_one_piece(header, 0) &&
+      try_send_short(impl_, target, PacketType::eager_active, id, data, options)) [[likely]]
     return Request(Status::ok);
-  return send_any_active(impl_, target, id, header, data, options);
+  return send_slow_path<PacketType::eager_active>(impl_, target, id, header, data, options);
 }
 
 Result<Claim> Worker::keep(const ActiveMessage& message) {
-  return change<Result<Claim>>(impl_,
-                               [&](WorkerImpl& worker) { return detail::keep(worker, message); });
+  return change<Result<Claim>>(
+      impl_, [&](WorkerImpl& worker) { return worker.shared.handlers.keep(message); });
 }
 
 Result<ConstBytes> Worker::payload(Claim claim) {
   return inspect<Result<ConstBytes>>(impl_, [&](WorkerImpl& worker) -> Result<ConstBytes> {
-    const Message* message = find_claimed(worker, claim);
+    Message* message = worker.shared.store.find_claimed(claim);
     if (message == nullptr) return Error{Status::invalid_argument, "that is no open claim"};
-    if (message->is_offer()) {
-      return Error{Status::invalid_argument, "that payload is still with its sender; receive it"};
-    }
-    return ConstBytes(message->payload.bytes());
+    if (const auto* held = message->payload()) return ConstBytes(held->bytes.bytes());
+    return Error{Status::invalid_argument, "that payload is still with its sender; receive it"};
   });
 }
 
 [[gnu::flatten]] Completion Worker::test(Request request) {
   if (!is_plain(impl_)) [[unlikely]]
-    return test_any(impl_, request);
+    return test_slow_path(impl_, request);
   return impl_->requests.test(request);
 }
 
@@ -165,7 +190,7 @@ Status Worker::on_complete(Request request, CompletionHandler handler) {
 }
 
 Status Worker::cancel(Request request) {
-  return change<Status>(impl_, [&](WorkerImpl& worker) { return detail::cancel(worker, request); });
+  return change<Status>(impl_, [&](WorkerImpl& worker) { return worker.requests.cancel(request); });
 }
 
 }  // namespace keel

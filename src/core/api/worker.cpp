@@ -62,7 +62,7 @@ void destroy(WorkerImpl*& owner) noexcept {
   WorkerImpl* const worker = owner;
   if (!is_usable(worker)) return;
   std::unique_lock lock(worker->loop);
-  worker->loop.stop();
+  worker->stop();
   owner = nullptr;
   if (worker->loop.is_in_use()) return worker->loop.hand_over();
   free_stopped(worker, lock);
@@ -72,9 +72,8 @@ constexpr std::string_view unacknowledged = "unacknowledged_bytes";
 
 std::uint64_t count_unacknowledged_bytes(WorkerImpl& worker) {
   std::uint64_t total = 0;
-  worker.endpoints.for_each([&](const detail::EndpointImpl& each) {
-    if (each.lane) total += each.lane->unacknowledged_bytes();
-  });
+  worker.wireup.endpoints.for_each(
+      [&](const detail::EndpointSink& each) { total += each.channel().unacknowledged_bytes(); });
   return total;
 }
 
@@ -99,11 +98,11 @@ auto read_counters(WorkerImpl& worker, bool visits_lanes) {
       {"ib_atomics", counts.ib_atomics},
       {"ib_registrations", counts.ib_registrations},
       {"requests", worker.requests.size()},
-      {"endpoints", worker.endpoints.size()},
-      {"messages", worker.messages.size()},
+      {"endpoints", worker.wireup.endpoints.size()},
+      {"messages", worker.shared.store.messages.size()},
       {"regions", worker.regions.size()},
-      {"unexpected_bytes", worker.unexpected_bytes},
-      {"pending_connections", worker.acceptor->pending_count()},
+      {"unexpected_bytes", worker.shared.credits.held_bytes()},
+      {"pending_connections", worker.wireup.acceptor->pending_count()},
       {"ib_queue_pairs", counts.ib_queue_pairs},
       {unacknowledged, visits_lanes ? count_unacknowledged_bytes(worker) : 0},
   });
@@ -125,7 +124,7 @@ Worker::~Worker() { destroy(impl_); }
 
 void detail::Access::abandon(Worker& worker) noexcept {
   if (!is_usable(worker.impl_)) return;
-  worker.impl_->requests.for_each([](RequestImpl& operation) { operation.handler = nullptr; });
+  worker.impl_->requests.forget_handlers();
   worker = Worker();
 }
 
@@ -163,7 +162,7 @@ void Worker::wake() {
   if (is_usable(impl_)) impl_->loop.wake();
 }
 
-int Worker::descriptor() { return is_usable(impl_) ? impl_->platform.descriptor() : -1; }
+int Worker::descriptor() { return is_usable(impl_) ? impl_->platform->descriptor() : -1; }
 
 bool Worker::arm() {
   // With no worker there is no work, and false would make its caller spin.
@@ -173,7 +172,7 @@ bool Worker::arm() {
 }
 
 TimePoint Worker::now() {
-  return is_usable(impl_) ? impl_->platform.now() : std::chrono::steady_clock::now();
+  return is_usable(impl_) ? impl_->platform->now() : std::chrono::steady_clock::now();
 }
 
 std::vector<Counter> Worker::counters() {

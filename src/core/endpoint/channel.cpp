@@ -1,181 +1,107 @@
-// The order in which an endpoint's queues are served. While the lane takes everything, each is
-// served in every turn. Once it is full, the room that comes free goes to one queue after the
-// other, so that a steady flow of one kind cannot hold up another.
+// The channel's control packets and streams, and the life of its lane.
 #include "core/endpoint/channel.hpp"
 
-#include "base/error.hpp"
-#include "core/api/worker_impl.hpp"
-#include "core/endpoint/lifecycle.hpp"
-#include "core/endpoint/rma_initiator.hpp"
-#include "core/endpoint/rma_target.hpp"
-#include "core/endpoint/rndv_receive.hpp"
-#include "core/endpoint/sending.hpp"
+#include "base/fence.hpp"
 
 namespace keel::detail {
-namespace {
 
-constexpr int packets_per_turn = 1024;
-
-constexpr int queue_count = static_cast<int>(OutputQueue::streams) + 1;
-
-OutputQueue queue_after(OutputQueue queue) {
-  return static_cast<OutputQueue>((static_cast<int>(queue) + 1) % queue_count);
+void Channel::open(std::unique_ptr<Lane> lane, LaneSink& sink, Bytes first_packet,
+                   bool has_queued) noexcept {
+  lane->set_sink(sink);
+  capabilities_ = lane->capabilities();
+  transport_name_ = lane->transport_name();
+  lane_ = std::move(lane);
+  first_packet_ = std::move(first_packet);
+  note_peer_progress();
+  unblock();
+  is_blocked_ |= has_queued || is_out_of_memory_;
 }
 
-void flush_controls(EndpointImpl& endpoint) {
-  for (int sent = 0; sent < packets_per_turn && !endpoint.controls.empty(); ++sent) {
-    if (endpoint.blocked || !try_send(endpoint, bytes_of(endpoint.controls.front()))) return;
-    endpoint.controls.pop();
+void Channel::close() noexcept {
+  if (lane_) lane_->close();
+  loop_.retire(std::move(lane_));
+  capabilities_ = {.eager_limit_bytes = capabilities_.eager_limit_bytes};
+  is_blocked_ = true;
+  controls_ = {};
+  streams_.clear();
+}
+
+void Channel::unblock() {
+  is_blocked_ = false;
+  if (!first_packet_.empty() && try_send(first_packet_)) first_packet_ = Bytes();
+}
+
+[[gnu::noinline]] void Channel::send_control(const Control& packet) noexcept {
+  if (!lane_ || (!is_blocked_ && controls_.empty() && try_send(bytes_of(packet)))) return;
+  if (!try_allocating([&] { controls_.push(packet); })) note_out_of_memory();
+}
+
+void Channel::send_controls() {
+  for (int sent = 0; sent < packets_per_turn && !controls_.empty(); ++sent) {
+    if (is_blocked_ || !try_send(bytes_of(controls_.front()))) return;
+    controls_.pop();
   }
 }
 
-void flush_sends(EndpointImpl& endpoint) {
-  for (int sent = 0; sent < packets_per_turn && !endpoint.sends.empty(); ++sent) {
-    if (endpoint.blocked || !try_send_queued(endpoint.sends.front())) return;
-    endpoint.silent_ticks = 0;  // the peer has made room
-  }
+void Channel::send_parting(const Control& packet) noexcept {
+  if (messages_.empty() && first_packet_.empty()) (void)try_send(bytes_of(packet));
 }
 
-void on_pushed(RequestImpl& operation) {
-  if (operation.kind == RequestImpl::Kind::rendezvous_send) return on_send_pushed(operation);
-  if (operation.kind == RequestImpl::Kind::serving) return on_served(*operation.endpoint);
-  fire_rma(operation, RmaRequest::Event::performed);
+// The put is complete, so this worker may not be driven again, and the packet cannot wait in a
+// queue. Nor need it: a lane that refuses it is full of packets that wake the peer just as well.
+void Channel::wake_peer() {
+  const Control packet{.type = PacketType::wake};
+  if (!first_packet_.empty()) return send_control(packet);
+  if (lane_->try_send(bytes_of(packet), {}, sizeof packet)) return;
+  full_fence();  // the signal is visible before the lane is found to be full
+  (void)lane_->try_send(bytes_of(packet), {}, sizeof packet);
 }
 
-// The streams of a put and of a peer's get, each null unless it is queued.
-std::array<RequestImpl*, 2> access_streams(EndpointImpl& endpoint) {
-  RmaTarget* target = endpoint.target.get();
-  return {endpoint.initiator ? endpoint.initiator->streaming : nullptr,
-          target != nullptr && is_listed<Queued>(target->serving) ? &target->serving : nullptr};
+Rkey Channel::register_payload(std::uint64_t id, const Cursor& data) {
+  if (!data.is_contiguous()) return {};
+  if (capabilities_.has_rdma) return lane_->register_payload(id, data.front());
+  return {can_read() ? reinterpret_cast<std::uintptr_t>(data.front().data()) : 0};
 }
 
-// Between chunks. Rendezvous payloads go one after the other, and alternate with those of accesses.
-void choose_next_stream(EndpointImpl& endpoint, bool was_rendezvous, RequestImpl* unfinished) {
-  List<RequestImpl, Queued>& streams = endpoint.streams;
-  if (!was_rendezvous) {
-    if (unfinished != nullptr)
-      streams.splice(streams.end(), streams, streams.iterator_to(*unfinished));
-    return;
+void Channel::start_stream(StreamSource& source, StreamId id, Cursor& data) noexcept {
+  source.stream_id_ = id;
+  source.stream_data_ = &data;
+  streams_.push_back(source);
+  schedule();
+}
+
+// About one chunk's worth in each turn.
+void Channel::push_streams() {
+  const std::size_t chunk_bytes = shared_turns_left_ > 0 ? shared_chunk_bytes : stream_chunk_bytes;
+  std::size_t pushed_bytes = 0;
+  while (pushed_bytes < chunk_bytes && !streams_.empty() && !is_blocked_) {
+    pushed_bytes += push_chunk(owed_bytes_ > 0 ? owed_bytes_ : chunk_bytes);
   }
-  for (RequestImpl* access : access_streams(endpoint)) {
-    if (access != nullptr) streams.splice(streams.begin(), streams, streams.iterator_to(*access));
-  }
+  if (pushed_bytes > 0 && shared_turns_left_ > 0) --shared_turns_left_;
 }
 
 // Offers the lane up to `most_bytes` of the first stream, and returns how many it has taken.
-std::size_t push_once(EndpointImpl& endpoint, std::size_t most_bytes) {
-  RequestImpl& source = endpoint.streams.front();
+std::size_t Channel::push_chunk(std::size_t most_bytes) {
+  StreamSource& source = streams_.front();
+  Cursor& data = *source.stream_data_;
   Cursor::Batch<const std::byte> batch;
-  const Pieces pieces = source.data.gather(batch, most_bytes);
+  const Pieces pieces = data.gather(batch, most_bytes);
   std::size_t offered = 0;
   for (const ConstBytes piece : pieces) offered += piece.size();
-  const std::size_t taken = endpoint.lane->try_stream(StreamId{source.remote_id}, pieces);
-  endpoint.stream_owed_bytes = static_cast<std::uint32_t>(
-      std::max<std::size_t>(endpoint.stream_owed_bytes, offered) - taken);
-  if (taken == 0) {
-    endpoint.blocked = true;
-    return 0;
-  }
-  ++endpoint.accepted_sends;
-  endpoint.silent_ticks = 0;  // the peer has made room
-  source.data.advance(taken);
-  const bool is_rendezvous = source.kind == RequestImpl::Kind::rendezvous_send;
-  if (source.data.remaining() > 0) {
-    if (endpoint.stream_owed_bytes == 0) choose_next_stream(endpoint, is_rendezvous, &source);
+  const std::size_t taken = lane_->try_stream(source.stream_id_, pieces);
+  owed_bytes_ = static_cast<std::uint32_t>(std::max<std::size_t>(owed_bytes_, offered) - taken);
+  if (!note_offer(taken > 0)) return 0;
+  note_peer_progress();
+  data.advance(taken);
+  if (data.remaining() > 0) {
+    if (owed_bytes_ == 0) move_to(streams_, source);
     return taken;
   }
-  endpoint.streams.pop_front();
-  endpoint.stream_owed_bytes = 0;
-  endpoint.worker.schedule(endpoint);  // for what has waited for this stream's end
-  on_pushed(source);
-  choose_next_stream(endpoint, is_rendezvous, nullptr);
+  streams_.pop_front();
+  owed_bytes_ = 0;
+  schedule();  // for what has waited for this stream's end
+  source.on_stream_sent();
   return taken;
-}
-
-void push_streams(EndpointImpl& endpoint) {
-  const std::size_t step_bytes =
-      endpoint.shared_turns_left > 0 ? stream_bytes_per_shared_turn : stream_bytes_per_turn;
-  std::size_t pushed_bytes = 0;
-  while (pushed_bytes < step_bytes && !endpoint.streams.empty() && !endpoint.blocked) {
-    const std::size_t owed_bytes = endpoint.stream_owed_bytes;
-    pushed_bytes += push_once(endpoint, owed_bytes > 0 ? owed_bytes : step_bytes);
-  }
-  if (pushed_bytes > 0 && endpoint.shared_turns_left > 0) --endpoint.shared_turns_left;
-}
-
-// Each of these takes the lane only while it is not blocked. Accesses may have other paths.
-void serve(EndpointImpl& endpoint, OutputQueue queue) {
-  switch (queue) {
-    case OutputQueue::controls:
-      return flush_controls(endpoint);
-    case OutputQueue::answers:
-      if (endpoint.target) send_answers(endpoint);
-      return;
-    case OutputQueue::sends:
-      return flush_sends(endpoint);
-    case OutputQueue::accesses:
-      if (endpoint.initiator) issue_queued(*endpoint.initiator);
-      return;
-    case OutputQueue::streams:
-      return push_streams(endpoint);
-  }
-}
-
-// Round-robin. If a queue has sent nothing before the lane was full, it goes first in the next
-// turn. Otherwise the queue after it does.
-void serve_queues(EndpointImpl& endpoint) {
-  bool was_frame_refused = false;
-  OutputQueue queue = std::exchange(endpoint.next_output, OutputQueue::controls);
-  for (int count = 0; count < queue_count; ++count, queue = queue_after(queue)) {
-    const bool was_blocked = endpoint.blocked;
-    const std::uint32_t sends_before = endpoint.accepted_sends;
-    serve(endpoint, queue);
-    if (was_blocked || !endpoint.blocked) continue;
-    endpoint.next_output = endpoint.accepted_sends == sends_before ? queue : queue_after(queue);
-    was_frame_refused = queue != OutputQueue::streams;
-  }
-  // The lane may be holding that frame back until it has the rest of a stream's chunk.
-  if (was_frame_refused && !endpoint.streams.empty() && endpoint.stream_owed_bytes > 0 &&
-      push_once(endpoint, endpoint.stream_owed_bytes) > 0) {
-    endpoint.worker.schedule(endpoint);
-  }
-}
-
-void take_turn(EndpointImpl& endpoint) {
-  if (endpoint.self_lane != nullptr) endpoint.self_lane->deliver();
-  if (!endpoint.reads.empty()) read_some(endpoint.reads.front());
-  if (!endpoint.lane || endpoint.is_out_of_memory) return;
-
-  endpoint.blocked = false;
-  if (!endpoint.accept_packet.empty() && try_send(endpoint, endpoint.accept_packet)) {
-    endpoint.accept_packet = Bytes();
-  }
-  serve_queues(endpoint);
-  if (!endpoint.blocked && endpoint.controls.empty()) advance_close(endpoint);
-
-  const bool has_output = !endpoint.controls.empty() || !endpoint.streams.empty() ||
-                          (!endpoint.sends.empty() && !awaits_active_credit(endpoint));
-  if ((has_output && !endpoint.blocked) || !endpoint.reads.empty()) {
-    endpoint.worker.schedule(endpoint);
-  }
-}
-
-}  // namespace
-
-// The callers still use the endpoint, so a failed allocation only marks it. `run_output` fails it.
-[[gnu::noinline]] void send_control(EndpointImpl& endpoint, const Control& packet) noexcept {
-  if (endpoint.has_ended()) return;
-  if (!endpoint.blocked && endpoint.controls.empty() && try_send(endpoint, bytes_of(packet)))
-    return;
-  if (try_allocating([&] { endpoint.controls.push(packet); })) return;
-  endpoint.is_out_of_memory = endpoint.blocked = true;
-  endpoint.worker.schedule(endpoint);
-}
-
-void run_output(EndpointImpl& endpoint) {
-  if (!try_allocating([&] { take_turn(endpoint); }) || endpoint.is_out_of_memory) {
-    fail_out_of_memory(endpoint);
-  }
 }
 
 }  // namespace keel::detail

@@ -1,41 +1,193 @@
-// Feeds an endpoint's lane from its queues, which take turns when the lane is full.
+// The channel of an endpoint, which alone touches its lane. It owns the transmit queues and the
+// fairness between them. While the lane takes everything, each queue is served in every turn. Once
+// it is full, the room that comes free goes to one queue after the other, so that a steady flow of
+// one kind cannot hold up another.
 #pragma once
 
-#include "core/endpoint/endpoint.hpp"
+#include <array>
+#include <memory>
+
+#include "base/fifo.hpp"
+#include "core/progress/progress_loop.hpp"
+#include "proto/protocol.hpp"
+#include "transports/lane.hpp"
 
 namespace keel::detail {
 
-/// The most that is offered to a lane in one call, and about the most in one turn.
-inline constexpr std::size_t stream_bytes_per_turn = std::size_t{1} << 20;
+class Channel : NonMovable {
+ public:
+  Channel(ProgressLoop& loop, Task& endpoint) noexcept : loop_(loop), endpoint_(endpoint) {}
 
-/// Large steps are faster, but a message waits for the one before it. So each message that goes out
-/// amid streams makes their next steps small.
-inline constexpr std::size_t stream_bytes_per_shared_turn = std::size_t{128} << 10;
-inline constexpr std::uint8_t shared_turns = 64;
+  /// `first_packet`, which ends the handshake, goes out before all else. With `has_queued`, nothing
+  /// is sent before the endpoint's next turn, in which the queued requests go first.
+  void open(std::unique_ptr<Lane> lane, LaneSink& sink, Bytes first_packet,
+            bool has_queued) noexcept;
+  /// Quiesces the lane, so that the peer can no longer touch any buffer, and drops what is queued.
+  void close() noexcept;
 
-/// Sends a packet that needs no budget, without waiting behind the messages.
-void send_control(EndpointImpl& endpoint, const Control& packet) noexcept;
-
-inline void send_fin(EndpointImpl& endpoint, std::uint64_t send_id, Outcome outcome) {
-  send_control(endpoint, {.type = PacketType::fin, .outcome = outcome, .send_id = send_id});
-}
-
-/// Offers a frame to the lane, and notes a refusal.
-[[nodiscard]] inline bool try_send(EndpointImpl& endpoint, ConstBytes head, Pieces payload,
-                                   std::size_t frame_bytes) {
-  if (endpoint.lane->try_send(head, payload, frame_bytes)) [[likely]] {
-    ++endpoint.accepted_sends;
-    return true;
+  [[nodiscard]] bool is_open() const noexcept { return lane_ != nullptr; }
+  /// True if there is no lane, or if it has refused something since the endpoint's last turn.
+  [[nodiscard]] bool is_blocked() const noexcept { return is_blocked_; }
+  /// True if an eager message can be sent at once: the lane is not blocked, no earlier message is
+  /// queued, and no stream is using the lane.
+  [[nodiscard]] bool is_clear() const noexcept {
+    return !is_blocked_ && is_empty(messages_) && is_empty(streams_);
   }
-  endpoint.blocked = true;
-  return false;
-}
+  [[nodiscard]] const LaneCapabilities& capabilities() const noexcept { return capabilities_; }
+  [[nodiscard]] std::string_view transport_name() const noexcept { return transport_name_; }
+  [[nodiscard]] std::size_t unacknowledged_bytes() const {
+    return lane_ ? lane_->unacknowledged_bytes() : 0;
+  }
+  /// Gives the endpoint a turn, within this or the next `progress`.
+  void schedule() noexcept { loop_.schedule(endpoint_); }
 
-[[nodiscard]] inline bool try_send(EndpointImpl& endpoint, ConstBytes packet) {
-  return try_send(endpoint, packet, {}, packet.size());
-}
+  // Packets. A `try_` call returns false if the lane is full. The endpoint then gets a turn once
+  // the lane has room.
 
-/// One turn of a scheduled connection: a bounded amount of sending and reading.
-void run_output(EndpointImpl& endpoint);
+  [[nodiscard]] bool try_send(ConstBytes head, ConstBytes second = {}, ConstBytes third = {}) {
+    const std::array pieces{second, third};
+    const Pieces rest = Pieces(pieces).subspan(second.empty() ? 1 : 0);
+    return note_offer(lane_->try_send(head, third.empty() ? rest.first(rest.size() - 1) : rest,
+                                      head.size() + second.size() + third.size()));
+  }
+  [[nodiscard]] bool try_send_message(MessageHead head, ConstBytes header, ConstBytes payload) {
+    if (!header.empty() || payload.size() > short_bytes)
+      return try_send(bytes_of(head), header, payload);
+    // The head's first word. As a struct it would be stored in parts and loaded whole, which stalls
+    // the processor.
+    const std::uint64_t first = static_cast<std::uint64_t>(head.type) | std::uint64_t{head.flags}
+                                                                            << 8;
+    if (lane_->try_send_short(first, head.tag, head.immediate, payload)) [[likely]]
+      return true;
+    return note_offer(false);
+  }
+  /// Sends or queues a packet that needs no credit, ahead of the queued messages.
+  void send_control(const Control& packet) noexcept;
+  [[nodiscard]] std::size_t control_count() const noexcept { return controls_.size(); }
+  /// Sends a last packet if that needs no wait, and if all messages have gone before it.
+  void send_parting(const Control& packet) noexcept;
+  /// Ends the wait of a peer that sleeps, after a signal that it has had no packet for.
+  void wake_peer();
+
+  /// The tagged and active messages that wait for their turn, in the order of their posting.
+  [[nodiscard]] RequestQueue& messages() noexcept { return messages_; }
+  /// The lane has taken the first of them.
+  void note_message_sent() noexcept {
+    ++sent_count_;
+    note_peer_progress();
+  }
+  /// An eager message has waited for a chunk of a stream, so the next chunks are to be small.
+  void share_with_messages() noexcept {
+    if (!streams_.empty()) shared_turns_left_ = shared_turns;
+  }
+  /// Streams what remains of `data`. The streams of different sources alternate chunk by chunk.
+  void start_stream(StreamSource& source, StreamId id, Cursor& data) noexcept;
+
+  // Access to the peer's memory; see `Lane`.
+
+  /// Where the peer may read a rendezvous payload, by RDMA or CMA. Nowhere if it is to be streamed.
+  [[nodiscard]] Rkey register_payload(std::uint64_t id, const Cursor& data);
+  void deregister_payload(std::uint64_t id) {
+    if (capabilities_.has_rdma) lane_->deregister_payload(id);
+  }
+  [[nodiscard]] bool can_read() const { return lane_->can_read(); }
+  [[nodiscard]] ReadResult read(std::uint64_t address, std::span<const MutableBytes> into) {
+    return lane_->read(address, into);
+  }
+  [[nodiscard]] bool is_peer_there() { return lane_->is_peer_there(); }
+  [[nodiscard]] bool was_peer_there() { return lane_->was_peer_there(); }
+  [[nodiscard]] const StoreGate* store_gate() { return lane_->store_gate(); }
+  [[nodiscard]] bool reaches(const Rkey& remote) const { return lane_->reaches(remote); }
+  [[nodiscard]] bool try_write(const Rkey& remote, std::uint64_t offset, ConstBytes data) {
+    return lane_->try_write(remote, offset, data);
+  }
+  void start_transfer(const Transfer& transfer, const Cursor& local) {
+    lane_->start(transfer, local);
+  }
+
+  // The endpoint's turn.
+
+  void deliver() {
+    if (lane_) lane_->deliver();
+  }
+  /// Serves the control packets, then each queue for which `for_each_queue` calls its argument with
+  /// a function that sends from it, and then the streams.
+  template <class ForEachQueue>
+  void serve(ForEachQueue for_each_queue);
+  /// An allocation has failed where its caller could not end the endpoint. Its next turn does.
+  void note_out_of_memory() noexcept {
+    is_out_of_memory_ = is_blocked_ = true;
+    schedule();
+  }
+  [[nodiscard]] bool is_out_of_memory() const noexcept { return is_out_of_memory_; }
+
+  /// A packet has come, or the peer has made room in the lane.
+  void note_peer_progress() noexcept { silent_ticks_ = 0; }
+  /// Counts a tick of a timer, and returns how many there have been since the peer's last progress.
+  int count_silent_tick() noexcept { return ++silent_ticks_; }
+
+ private:
+  // Large chunks are faster, but a message has to wait for the chunk before it.
+  static constexpr std::size_t shared_chunk_bytes = std::size_t{128} << 10;
+  static constexpr std::uint8_t shared_turns = 64;
+
+  bool note_offer(bool is_taken) noexcept {
+    sent_count_ += is_taken ? 1 : 0;
+    is_blocked_ |= !is_taken;
+    return is_taken;
+  }
+  void unblock();
+  void send_controls();
+  void push_streams();
+  std::size_t push_chunk(std::size_t most_bytes);
+
+  std::unique_ptr<Lane> lane_;
+  LaneCapabilities capabilities_;
+  bool is_blocked_ = true;
+  bool is_out_of_memory_ = false;
+  std::uint8_t silent_ticks_ = 0;
+  std::uint8_t shared_turns_left_ = 0;
+  int next_queue_ = 0;            // which goes first in the next turn
+  std::uint32_t sent_count_ = 0;  // of packets and chunks, to tell whether a queue has sent any
+  std::uint32_t owed_bytes_ = 0;  // of the current chunk; TCP can send no frame before them
+  RequestQueue messages_;
+  List<StreamSource> streams_;
+  Fifo<Control> controls_;
+  Bytes first_packet_;
+  std::string_view transport_name_;
+  ProgressLoop& loop_;
+  Task& endpoint_;
+};
+
+// Round-robin. If a queue has sent nothing before the lane was full, it goes first in the next
+// turn. Otherwise the queue after it does.
+template <class ForEachQueue>
+void Channel::serve(ForEachQueue for_each_queue) {
+  if (!lane_ || is_out_of_memory_) return;
+  unblock();
+  const int first = std::exchange(next_queue_, 0);
+  bool was_frame_refused = false;
+  for (const bool has_wrapped : {false, true}) {
+    int index = 0;
+    const auto serve_one = [&](auto send, bool is_of_frames = true) {
+      const int own = index++;
+      if ((own < first) != has_wrapped) return;
+      const bool was_blocked = is_blocked_;
+      const std::uint32_t sent_before = sent_count_;
+      send();
+      if (was_blocked || !is_blocked_) return;
+      next_queue_ = sent_count_ == sent_before ? own : own + 1;
+      was_frame_refused = is_of_frames;
+    };
+    serve_one([this] { send_controls(); });
+    for_each_queue(serve_one);
+    serve_one([this] { push_streams(); }, false);
+    if (first == 0) break;
+  }
+  // The lane may be holding that frame back until it has the rest of a chunk.
+  if (was_frame_refused && !streams_.empty() && owed_bytes_ > 0 && push_chunk(owed_bytes_) > 0)
+    schedule();
+  if (!is_blocked_ && (!controls_.empty() || !streams_.empty())) schedule();
+}
 
 }  // namespace keel::detail

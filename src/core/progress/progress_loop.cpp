@@ -6,12 +6,6 @@
 #include <algorithm>
 
 #include "base/scope.hpp"
-#include "core/api/worker_impl.hpp"
-#include "core/endpoint/channel.hpp"
-#include "core/endpoint/lifecycle.hpp"
-#include "core/endpoint/receiving.hpp"
-#include "core/progress/trim.hpp"
-#include "core/wireup/acceptor.hpp"
 
 namespace keel::detail {
 
@@ -35,7 +29,7 @@ std::size_t ProgressLoop::progress_slow_path() {
   std::size_t events = 0;
   // Polling would swallow the very notification that is to wake the sleeper.
   if (has_sleeper_) [[unlikely]] {
-    worker_.call_user([&] { worker_.platform.flush(); });
+    runtime_.call_user([&] { platform_.flush(); });
     rouse();
   } else {
     disarm();
@@ -52,92 +46,78 @@ std::size_t ProgressLoop::progress_slow_path() {
 // In the simulator, other code of the caller's runs inside a poll or a sleep.
 std::size_t ProgressLoop::poll_platform() noexcept {
   std::size_t events = 0;
-  worker_.call_user([&] { events = worker_.platform.poll(); });
+  runtime_.call_user([&] { events = platform_.poll(); });
   return events;
 }
 
 bool ProgressLoop::has_own_work() const noexcept {
-  return !worker_.scheduled.empty() || worker_.requests.has_ready() || !worker_.retired.empty() ||
-         !worker_.disconnects.empty();
+  return !scheduled_.empty() || runtime_.requests.has_ready() || !retired_.empty() ||
+         !handlers_due_.empty();
 }
 
 std::size_t ProgressLoop::do_own_work() {
   std::size_t events = 0;
   // An exception must not leave the worker marked as driving.
-  worker_.call_user([&] {
+  runtime_.call_user([&] {
     events = run_scheduled();
     events += run_handlers();
-    worker_.retired.destroy_all();
+    retired_.destroy_all();
   });
   return events;
 }
 
-// Each connection gets one turn, and those that ask for another get it next time.
+// Each task gets one turn, and those that ask for another get it next time.
 std::size_t ProgressLoop::run_scheduled() {
-  List<EndpointImpl, Queued> due;
-  due.swap(worker_.scheduled);
+  List<Task> due;
+  due.swap(scheduled_);
   std::size_t events = 0;
   bool has_any_ended = false;
   while (!due.empty()) {
-    EndpointImpl& endpoint = due.front();
+    Task& task = due.front();
     due.pop_front();
-    if (endpoint.has_ended()) {
-      free_if_unused(endpoint);
-      has_any_ended = true;
-    } else {
-      run_output(endpoint);
-      ++events;
-    }
+    const bool is_live = task.take_turn();
+    events += is_live ? 1 : 0;
+    has_any_ended |= !is_live;
   }
-  if (has_any_ended) trim(worker_);
+  if (has_any_ended) runtime_.trim();
   return events;
 }
 
 std::size_t ProgressLoop::run_handlers() {
-  std::size_t events = worker_.requests.run_ready();
-  List<EndpointImpl, Unreported> due;
-  due.swap(worker_.disconnects);
+  std::size_t events = runtime_.requests.run_ready();
+  List<Task, HandlerDue> due;
+  due.swap(handlers_due_);
   for (; !due.empty() && !stopped_; ++events) {
-    EndpointImpl& endpoint = due.front();
+    Task& task = due.front();
     due.pop_front();
-    const EndpointInfo info = describe_for_handler(endpoint);
-    if (endpoint.has_ended()) free_if_unused(endpoint);
-    const auto handler = worker_.disconnect_handler;
-    if (handler) worker_.call_user([&] { (*handler)(info); });
+    task.run_handler();
   }
   return events;
 }
 
 void ProgressLoop::tidy() {
   if (driving_) return;
-  for (auto next = worker_.scheduled.begin(); next != worker_.scheduled.end();) {
-    EndpointImpl& endpoint = *next++;
-    if (endpoint.has_ended()) free_if_unused(endpoint);
-  }
+  for (auto next = scheduled_.begin(); next != scheduled_.end();) next++->free_if_unused();
 }
 
-void ProgressLoop::stop() {
+void ProgressLoop::stop(const std::function<void()>& abort) {
   if (std::exchange(stopped_, true)) return;
   update_plain();
   const bool was_driving = std::exchange(driving_, true);
-  worker_.acceptor->close_all();
-  worker_.endpoints.for_each([](EndpointImpl& endpoint) {
-    end_endpoint(endpoint, {Status::aborted, "the worker was destroyed"});
-  });
-  abort_posted_receives(worker_);
-  while (worker_.requests.has_ready()) worker_.requests.run_ready();
+  abort();
+  while (runtime_.requests.has_ready()) runtime_.requests.run_ready();
   driving_ = was_driving;
 }
 
 bool ProgressLoop::arm() {
-  if (has_own_work() || !worker_.platform.arm()) return false;
+  if (has_own_work() || !platform_.arm()) return false;
   set_armed(true);
   return true;
 }
 
 void ProgressLoop::disarm() {
   // It may have slept for hours, which must not count in the age of what comes next.
-  if (armed_) worker_.platform.timers().note_time(worker_.platform.now());
+  if (armed_) platform_.timers().note_time(platform_.now());
   set_armed(false);
 }
 
@@ -157,18 +137,18 @@ void ProgressLoop::arm_for_other_thread() {
     event_loop_ = {};
   } else if (stopped_ || has_unreported_events_ ||
              wake_requested_.load(std::memory_order_relaxed) || !arm()) {
-    worker_.platform.notify();
+    platform_.notify();
   }
 }
 
 void ProgressLoop::notify_sleeper() {
   disarm();
-  worker_.platform.notify();
+  platform_.notify();
 }
 
 void ProgressLoop::wake() {
   wake_requested_.store(true, std::memory_order_release);  // pairs with the exchanges that take it
-  worker_.platform.notify();
+  platform_.notify();
 }
 
 // The mutex is not fair: it would be taken again long before a thread that sleeps on it has woken.
@@ -184,7 +164,7 @@ bool ProgressLoop::sleep(TimePoint until) {
   if (has_sleeper_) {
     if (!thread_safe_) return false;           // in the simulator, a wait within that sleep
     constexpr std::chrono::hours longest{24};  // the library's clock arithmetic may overflow
-    awoken_.wait_until(*this, std::min(until, after(worker_.platform.now(), longest)));
+    awoken_.wait_until(*this, std::min(until, after(platform_.now(), longest)));
     return true;
   }
   return !arm() || sleep_armed(until);
@@ -196,12 +176,12 @@ bool ProgressLoop::sleep_armed(TimePoint until) {
   bool may_go_on = false;
   std::exception_ptr thrown;
   try {
-    may_go_on = worker_.platform.sleep(until);
+    may_go_on = platform_.sleep(until);
   } catch (...) {
     thrown = std::current_exception();
   }
   lock();
-  if (thrown) worker_.thrown = thrown;
+  if (thrown) runtime_.thrown = thrown;
   has_sleeper_ = false;
   disarm();
   if (thread_safe_) awoken_.notify_all();
@@ -213,8 +193,8 @@ bool ProgressLoop::sleep_armed(TimePoint until) {
 Duration ProgressLoop::next_spin_time() noexcept {
   constexpr std::uint32_t most_halvings = 6;
   constexpr std::uint32_t waits_between_trials = 32;
-  if (fruitless_spins_ % waits_between_trials == 0) return worker_.config.spin_time;
-  return worker_.config.spin_time / (1 << std::min(fruitless_spins_, most_halvings));
+  if (fruitless_spins_ % waits_between_trials == 0) return runtime_.config.spin_time;
+  return runtime_.config.spin_time / (1 << std::min(fruitless_spins_, most_halvings));
 }
 
 template <class IsDone>
@@ -229,12 +209,12 @@ Status ProgressLoop::wait_until(Duration timeout, const IsDone& is_done) {
 
   const Duration spin_time = next_spin_time();
   const int turns_per_clock_reading = spin_time > Duration::zero() ? 16 : 1;
-  TimePoint now = worker_.platform.now();
+  TimePoint now = platform_.now();
   const TimePoint until = after(now, timeout);
   TimePoint spin_until = now + spin_time;
   TimePoint held_since = now;
   bool slept = false;
-  while (now < until && !stopped_ && !worker_.thrown) {
+  while (now < until && !stopped_ && !runtime_.thrown) {
     if (now >= spin_until) {
       if (!std::exchange(slept, true)) ++fruitless_spins_;
       if (!sleep(until)) return Status::timed_out;
@@ -250,7 +230,7 @@ Status ProgressLoop::wait_until(Duration timeout, const IsDone& is_done) {
       if (!slept) fruitless_spins_ = 0;
       return Status::ok;
     }
-    now = worker_.platform.now();
+    now = platform_.now();
     if (events_ != events_before) spin_until = now + spin_time;
   }
   return stopped_ ? Status::aborted : Status::timed_out;
@@ -271,13 +251,13 @@ Status ProgressLoop::wait(const std::function<bool()>& condition, Duration timeo
 }
 
 Completion ProgressLoop::wait(Request request, Duration timeout) {
-  if (worker_.thrown && !driving_) return {};  // from the progress thread; the outcome stays
-  Completion result = worker_.requests.test(request);
+  if (runtime_.thrown && !driving_) return {};  // from the progress thread; the outcome stays
+  Completion result = runtime_.requests.test(request);
   if (result.status != Status::pending) return result;
   const Status waited = wait_until(timeout, [&] {
     // With an exception on its way out, the outcome must stay for a later call.
-    if (worker_.thrown) return true;
-    result = worker_.requests.test(request);
+    if (runtime_.thrown) return true;
+    result = runtime_.requests.test(request);
     return result.status != Status::pending;
   });
   return waited == Status::invalid_argument ? Completion{waited} : result;

@@ -12,17 +12,33 @@
 
 #include "base/descriptor.hpp"
 #include "base/non_movable.hpp"
-#include "keel/operations.hpp"
+#include "proto/runtime.hpp"
+#include "transports/platform.hpp"
 #include "util/recursive_lock.hpp"
 
 namespace keel::detail {
 
-class WorkerImpl;
+struct HandlerDue;  // names the list of tasks whose handlers are to run
+
+/// What the loop gives turns to. Each endpoint is one.
+class Task : public ListHook<Task>, public ListHook<HandlerDue>, NonMovable {
+ public:
+  /// False if it had ended, and so may have been freed instead.
+  virtual bool take_turn() = 0;
+  /// Calls the program. It runs after the handlers of the requests that have completed.
+  virtual void run_handler() = 0;
+  virtual void free_if_unused() = 0;
+
+ protected:
+  ~Task() = default;
+  [[nodiscard]] bool has_handler_due() const noexcept { return is_listed<HandlerDue>(*this); }
+};
 
 /// All but `wake`, `is_inherited`, `is_plain` and `lock` need the lock.
 class ProgressLoop : NonMovable {
  public:
-  ProgressLoop(WorkerImpl& worker, bool thread_safe) : worker_(worker), thread_safe_(thread_safe) {
+  ProgressLoop(Runtime& runtime, Platform& platform, bool thread_safe)
+      : runtime_(runtime), platform_(platform), thread_safe_(thread_safe) {
     update_plain();
   }
 
@@ -67,12 +83,22 @@ class ProgressLoop : NonMovable {
   void wake();
   [[nodiscard]] bool arm_for_caller();
 
-  /// Frees what has ended, unless that may be on the call stack.
+  /// Gives `task` a turn, within this or the next `progress`.
+  void schedule(Task& task) noexcept {
+    if (!is_listed<Task>(task)) scheduled_.push_back(task);
+  }
+  void schedule_handler(Task& task) noexcept { handlers_due_.push_back(task); }
+  /// Destroys something that may be on the call stack, once that has unwound.
+  void retire(std::unique_ptr<Retirable> object) noexcept { retired_.push(std::move(object)); }
+  void destroy_retired() noexcept { retired_.destroy_all(); }
+  /// Frees the tasks that have ended, unless one may be on the call stack.
   void tidy();
-  /// Ends everything and runs the last handlers.
-  void stop();
+  /// Refuses all later calls, has `abort` end every request, and runs the last handlers.
+  void stop(const std::function<void()>& abort);
 
-  [[nodiscard]] std::optional<Error> start_progress_thread();
+  /// The thread calls `free_worker` if one of its own handlers has destroyed the worker.
+  [[nodiscard]] std::optional<Error> start_progress_thread(
+      const std::function<void()>& free_worker);
   /// After `stop`: tells the thread, if there is one, to end. Join it without the lock.
   [[nodiscard]] std::thread take_progress_thread();
   /// After `stop`, if `is_in_use`: ends all waits. The last call to leave frees the worker, and
@@ -88,7 +114,7 @@ class ProgressLoop : NonMovable {
     update_plain();
   }
   void let_others_in(bool insists);
-  void run_progress_thread();
+  [[nodiscard]] bool run_progress_thread();
   template <class IsDone>
   Status wait_until(Duration timeout, const IsDone& is_done);
   std::size_t poll_platform() noexcept;
@@ -104,7 +130,11 @@ class ProgressLoop : NonMovable {
   void arm_for_other_thread();
   [[nodiscard]] Duration next_spin_time() noexcept;
 
-  WorkerImpl& worker_;
+  Runtime& runtime_;
+  Platform& platform_;
+  List<Task> scheduled_;
+  List<Task, HandlerDue> handlers_due_;
+  RetiredList retired_;
   const std::uint32_t fork_count_ = fork_count.load(std::memory_order_relaxed);
   std::uint32_t plain_fork_count_ = UINT32_MAX;  // one comparison answers all of `is_plain`
   const bool thread_safe_;

@@ -1,13 +1,14 @@
 // The optional thread that drives a worker while its program does not.
 #include "base/thread.hpp"
-#include "core/api/worker_impl.hpp"
 #include "core/progress/progress_loop.hpp"
 
 namespace keel::detail {
 
-std::optional<Error> ProgressLoop::start_progress_thread() {
+std::optional<Error> ProgressLoop::start_progress_thread(const std::function<void()>& free_worker) {
   const std::lock_guard lock(*this);
-  auto thread = start_thread("keel-progress", [this] { run_progress_thread(); });
+  auto thread = start_thread("keel-progress", [this, free_worker] {
+    if (run_progress_thread()) free_worker();
+  });
   if (!thread) return thread.error();
   progress_thread_ = std::move(thread).value();
   return std::nullopt;
@@ -29,8 +30,9 @@ void ProgressLoop::hand_over() {
 }
 
 // While the program makes calls, the thread looks in once a tick, and so stays out of its way. Once
-// a whole tick has passed with none, it serves each event at once.
-void ProgressLoop::run_progress_thread() {
+// a whole tick has passed with none, it serves each event at once. Returns true if a handler on
+// this thread has destroyed the worker, and nobody else is left to free it.
+bool ProgressLoop::run_progress_thread() {
   constexpr std::chrono::milliseconds tick{1};
   std::unique_lock lock(*this);
   bool is_alone = false;
@@ -51,10 +53,7 @@ void ProgressLoop::run_progress_thread() {
     }
     is_alone = entries_ == own_entry;
   }
-  // A handler on this very thread has destroyed the worker, and nobody else is left to free it.
-  if (!frees_itself_) return;
-  lock.unlock();
-  delete &worker_;
+  return frees_itself_;
 }
 
 }  // namespace keel::detail

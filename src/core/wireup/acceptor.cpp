@@ -5,8 +5,7 @@
 
 #include "base/error.hpp"
 #include "base/scope.hpp"
-#include "core/api/worker_impl.hpp"
-#include "core/diag/log.hpp"
+#include "core/wireup/wireup.hpp"
 
 namespace keel::detail {
 namespace {
@@ -17,8 +16,8 @@ Error no_such_listener() {
 
 }  // namespace
 
-Acceptor::Acceptor(WorkerImpl& worker, std::uint32_t salt)
-    : worker_(worker), listeners_(salt), time_limit_(worker.config.handshake_timeout) {}
+Acceptor::Acceptor(Wireup& wireup, std::uint32_t salt)
+    : wireup_(wireup), listeners_(salt), time_limit_(wireup.runtime.config.handshake_timeout) {}
 
 Acceptor::~Acceptor() = default;
 
@@ -27,7 +26,7 @@ Acceptor::~Acceptor() = default;
 Result<std::vector<Locator>> Acceptor::serve(const Transport* stop_at) {
   std::vector<Locator> wanted;
   Error last_error;
-  for (Transport* transport : worker_.platform.transports()) {
+  for (Transport* transport : wireup_.platform.transports()) {
     if (transport == stop_at) return wanted;
     if (transport->capabilities().is_upgrade) continue;
     auto locator = transport->serve([this, transport](std::unique_ptr<Lane> lane) {
@@ -39,7 +38,7 @@ Result<std::vector<Locator>> Acceptor::serve(const Transport* stop_at) {
     }
     last_error = locator.error();
     if (last_error.status != Status::system_error) return last_error;
-    log_event(worker_, LogLevel::warning, "{}", last_error.message);
+    wireup_.runtime.log(LogLevel::warning, "{}", last_error.message);
   }
   if (wanted.empty()) return last_error;
   return wanted;
@@ -48,18 +47,18 @@ Result<std::vector<Locator>> Acceptor::serve(const Transport* stop_at) {
 Result<Address> Acceptor::address() {
   auto locators = serve(nullptr);
   if (!locators) return locators.error();
-  return pack_address({worker_.identity, std::move(locators).value()});
+  return pack_address({wireup_.identity, std::move(locators).value()});
 }
 
 Result<Address> Acceptor::short_address() {
   const auto locators = serve(nullptr);
   if (!locators) return locators.error();
-  return pack_short_address(worker_.identity, locators.value(), worker_.platform.transports());
+  return pack_short_address(wireup_.identity, locators.value(), wireup_.platform.transports());
 }
 
 Result<Listener> Acceptor::listen(std::string_view host_port, AcceptHandler handler,
                                   const ListenOptions& options) {
-  PortTransport& transport = worker_.platform.port_transport();
+  PortTransport& transport = wireup_.platform.port_transport();
   const auto better = serve(&transport);
   if (!better) return better.error();
   ListenerImpl* listener = listeners_.create();
@@ -78,8 +77,8 @@ Result<Listener> Acceptor::listen(std::string_view host_port, AcceptHandler hand
                                });
   if (!port) return port.error();
   listener->port = std::move(port).value();
-  log_event(worker_, LogLevel::info, "listens at '{}', on port {}", host_port,
-            listener->port->number());
+  wireup_.runtime.log(LogLevel::info, "listens at '{}', on port {}", host_port,
+                      listener->port->number());
   return listener->id;
 }
 
@@ -93,8 +92,8 @@ Status Acceptor::close(Listener id) {
   ListenerImpl* listener = listeners_.find(id);
   if (listener == nullptr) return no_such_listener().status;
   listener->port->close();
-  worker_.retire(std::move(listener->port));
-  worker_.retire(std::move(listener->handler));
+  wireup_.loop.retire(std::move(listener->port));
+  wireup_.loop.retire(std::move(listener->handler));
   listeners_.destroy(*listener);
   return Status::ok;
 }
@@ -113,15 +112,15 @@ void Acceptor::on_lane(std::unique_ptr<Lane> lane, const Transport& transport,
     PendingConnection on_stack(*this, std::move(lane), transport, listener);
     on_stack.send(Refuse{.reason = Refusal::full});
     on_stack.close();
-    ++worker_.counters.accepts_refused;
-    return worker_.retire(on_stack.take_lane());
+    ++wireup_.runtime.counters.accepts_refused;
+    return wireup_.loop.retire(on_stack.take_lane());
   }
   const std::size_t limit =
-      std::min(worker_.config.pending_connections, worker_.platform.pending_room());
+      std::min(wireup_.runtime.config.pending_connections, wireup_.platform.pending_room());
   while (PendingConnection* victim = pending_.choose_victim(limit)) victim->evict();
   PendingConnection& pending = pending_.add(std::move(made));
-  worker_.platform.note_pending(pending_.counted());
-  if (worker_.loop.has_stopped()) return pending.drop();
+  wireup_.platform.note_pending(pending_.counted());
+  if (wireup_.loop.has_stopped()) return pending.drop();
   pending.start_time_limit();
 }
 

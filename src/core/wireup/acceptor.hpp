@@ -17,13 +17,13 @@
 namespace keel::detail {
 
 class Connector;
-class WorkerImpl;
-struct EndpointImpl;
+class Wireup;
+class WorkerEndpoint;
 struct RemoteWorker;
 
 class Acceptor : NonMovable {
  public:
-  Acceptor(WorkerImpl& worker, std::uint32_t salt);
+  Acceptor(Wireup& wireup, std::uint32_t salt);
   ~Acceptor();
 
   /// Opens the worker's own sockets on the first call. Each call gives the present locators.
@@ -47,7 +47,7 @@ class Acceptor : NonMovable {
   using PendingByWorker = std::multimap<Token, PendingConnection*>;
 
   struct ListenerImpl {
-    explicit ListenerImpl(Listener own_id) : id(own_id) {}
+    explicit ListenerImpl(Listener own_id) noexcept : id(own_id) {}
 
     Listener id;
     std::unique_ptr<Port> port;
@@ -59,7 +59,7 @@ class Acceptor : NonMovable {
   Result<std::vector<Locator>> serve(const Transport* stop_at);
   void on_lane(std::unique_ptr<Lane> lane, const Transport& transport, Listener listener) noexcept;
 
-  WorkerImpl& worker_;
+  Wireup& wireup_;
   IdMap<ListenerImpl, Listener> listeners_;
   PendingPool<PendingConnection> pending_;
   PendingByWorker by_worker_;  // those that have come by address, by the client's incarnation
@@ -109,12 +109,12 @@ class Acceptor::PendingConnection final : public HandshakeLane, public ListHook<
   [[nodiscard]] bool is_stale(const RemoteWorker* remote) const;
   [[nodiscard]] Connector& own_connector() const;
   void park() noexcept;
-  void accept(EndpointImpl& endpoint) noexcept;
+  void accept(WorkerEndpoint& endpoint) noexcept;
   void refuse(Refusal reason) noexcept;
   void turn_away(std::optional<Refusal> reason) noexcept;
 
   Acceptor& acceptor_;
-  WorkerImpl& worker_;
+  Wireup& wireup_;
   const Transport& transport_;
   Listener listener_;
   State state_ = State::awaits_hello;

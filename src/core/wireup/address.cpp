@@ -147,4 +147,10 @@ Result<UnpackedAddress> unpack_address(ConstBytes packed) {
   return UnpackedAddress{identity, std::move(*locators)};
 }
 
+std::string worker_name(const Token& incarnation) {
+  std::uint32_t prefix = 0;
+  (void)Reader(incarnation).read(prefix);
+  return fmt::format("worker {:08x}", prefix);
+}
+
 }  // namespace keel::detail

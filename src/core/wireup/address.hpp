@@ -49,4 +49,7 @@ void append_locators(Bytes& to, const std::vector<Locator>& locators);
 /// Transports that this build does not know are kept, and never used.
 [[nodiscard]] std::optional<std::vector<Locator>> read_locators(ConstBytes bytes);
 
+/// A worker's name in logs and error texts, such as "worker 5f3a09c1".
+[[nodiscard]] std::string worker_name(const Token& incarnation);
+
 }  // namespace keel::detail

@@ -4,9 +4,9 @@
 #include <algorithm>
 #include <cstring>
 
-#include "core/endpoint/endpoint.hpp"
 #include "core/wireup/address.hpp"
 #include "core/wireup/connector.hpp"
+#include "core/wireup/worker_endpoint.hpp"
 
 namespace keel::detail {
 namespace {
@@ -105,24 +105,16 @@ RemoteWorker* AddressTable::find(const Token& incarnation) noexcept {
   return found == remotes_.end() ? nullptr : &*found;
 }
 
-EndpointImpl* AddressTable::current(const Token& incarnation) const {
-  const auto found = remotes_.find(incarnation);
-  return found == remotes_.end() ? nullptr : found->current;
-}
-
-void AddressTable::attach(EndpointImpl& endpoint, const Token& incarnation) {
+RemoteWorker& AddressTable::attach(const Token& incarnation) {
   RemoteWorker& remote = remote_of(incarnation);
   ++remote.endpoint_count;
-  remote.current = &endpoint;
-  endpoint.remote = &remote;
+  return remote;
 }
 
-void AddressTable::detach(EndpointImpl& endpoint) {
-  RemoteWorker* remote = std::exchange(endpoint.remote, nullptr);
-  if (remote == nullptr) return;
-  if (remote->current == &endpoint) remote->current = nullptr;
-  --remote->endpoint_count;
-  forget_if_unused(*remote);
+void AddressTable::detach(RemoteWorker& remote, const WorkerEndpoint& endpoint) {
+  if (remote.current == &endpoint) remote.current = nullptr;
+  --remote.endpoint_count;
+  forget_if_unused(remote);
 }
 
 RemoteWorker& AddressTable::remote_of(const Token& incarnation) {

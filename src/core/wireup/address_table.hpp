@@ -19,7 +19,7 @@
 namespace keel::detail {
 
 class Connector;
-struct EndpointImpl;
+class WorkerEndpoint;
 
 /// A 32-bit size, followed by the result of `abridge_address`.
 using StoredAddress = std::unique_ptr<std::byte[]>;
@@ -29,12 +29,12 @@ using StoredAddress = std::unique_ptr<std::byte[]>;
 struct RemoteWorker : boost::intrusive::set_base_hook<boost::intrusive::optimize_size<true>> {
   Token incarnation{};
   /// The newest endpoint; older ones may still be closing.
-  EndpointImpl* current = nullptr;
+  WorkerEndpoint* current = nullptr;
   /// The endpoints that are still connecting, the oldest first. Only that one dials, and only it
   /// can take the other worker's request, so that both sides pair the same endpoints.
   List<Connector> connecting;
   /// The endpoints that have opened and not ended, the oldest first.
-  List<EndpointImpl, RemoteWorker> opened;
+  List<WorkerEndpoint, RemoteWorker> opened;
   /// The address that the caller has given last; null while that is the one in its entries.
   StoredAddress latest_address;
   std::uint64_t last_peer_epoch = 0;  // the highest on any endpoint that has opened
@@ -75,10 +75,9 @@ class AddressTable : NonMovable {
 
   /// Null if there is none.
   [[nodiscard]] RemoteWorker* find(const Token& incarnation) noexcept;
-  [[nodiscard]] EndpointImpl* current(const Token& incarnation) const;
-  /// Makes `endpoint` that worker's current endpoint.
-  void attach(EndpointImpl& endpoint, const Token& incarnation);
-  void detach(EndpointImpl& endpoint);
+  /// Counts a new endpoint to that worker, until `detach`.
+  RemoteWorker& attach(const Token& incarnation);
+  void detach(RemoteWorker& remote, const WorkerEndpoint& endpoint);
 
  private:
   struct IncarnationOf {

@@ -1,7 +1,7 @@
 // The client's side of the handshake on one lane, from the HELLO to the open endpoint.
-#include "core/api/worker_impl.hpp"
 #include "core/wireup/connector.hpp"
 #include "core/wireup/reconnect.hpp"
+#include "core/wireup/wireup.hpp"
 
 namespace keel::detail {
 namespace {
@@ -53,13 +53,13 @@ Connector::Attempt::Attempt(Connector& connector, Candidate&& tried,
                             std::unique_ptr<Lane>&& dialed) noexcept
     : HandshakeLane(std::move(dialed)),
       candidate(std::move(tried)),
-      start(connector.worker_.platform.now()),
+      start(connector.wireup_.platform.now()),
       connector_(connector),
-      worker_(connector.worker_) {}
+      wireup_(connector.wireup_) {}
 
 std::optional<ClientHandshake::Action> Connector::Attempt::try_step(Event event) {
   const auto id = static_cast<std::uint64_t>(connector_.endpoint_.id);
-  return worker_.try_step<ClientHandshake>(state_, event, id);
+  return wireup_.runtime.try_step<ClientHandshake>(state_, event, id);
 }
 
 void Connector::Attempt::fire(Event event, const Error& error) {
@@ -80,7 +80,7 @@ void Connector::Attempt::fire(Event event, const Error& error) {
       return on_try_again(error);
     case Action::count_and_redial: {
       const Duration prompt =
-          std::min<Duration>(longest_prompt_hello, worker_.config.handshake_timeout / 2);
+          std::min<Duration>(longest_prompt_hello, wireup_.runtime.config.handshake_timeout / 2);
       connector_.hangup_cost_ += hello_delay_ <= prompt ? hangup_cost_prompt : hangup_cost_late;
       return connector_.redial(*this, error);
     }
@@ -89,16 +89,16 @@ void Connector::Attempt::fire(Event event, const Error& error) {
     case Action::drop_standby:
       return connector_.drop_standby();
     case Action::fail_endpoint:
-      return end_endpoint(connector_.endpoint_, error);
+      return connector_.endpoint_.end(error);
   }
 }
 
 bool Connector::Attempt::is_on_port_transport() const {
-  return candidate.transport == &worker_.platform.port_transport();
+  return candidate.transport == &wireup_.platform.port_transport();
 }
 
 void Connector::Attempt::note_hello_delay() {
-  if (state_ == State::hello_sent && has_unsent()) hello_delay_ = worker_.platform.now() - start;
+  if (state_ == State::hello_sent && has_unsent()) hello_delay_ = wireup_.platform.now() - start;
 }
 
 void Connector::Attempt::on_writable() {
@@ -110,8 +110,9 @@ void Connector::Attempt::on_failure(const Error& error) {
   note_hello_delay();
   // Until its first frame, a lane reports a dead path as `unreachable`. After that, only the time
   // tells it from a hang-up, and a redial on a dead path would cost a second `peer_timeout`.
-  const bool may_be_dead_path = state_ != State::hello_sent &&
-                                worker_.platform.now() - start >= worker_.config.peer_timeout / 2;
+  const bool may_be_dead_path =
+      state_ != State::hello_sent &&
+      wireup_.platform.now() - start >= wireup_.runtime.config.peer_timeout / 2;
   const bool is_hangup = error.status == Status::peer_failed && !may_be_dead_path &&
                          connector_.hangup_cost_ < max_hangup_cost;
   connector_.fail_if_out_of_memory(
@@ -163,7 +164,7 @@ void Connector::Attempt::on_challenge(ConstBytes locators) {
 }
 
 void Connector::Attempt::choose_lane() {
-  Transport* transport = worker_.platform.upgrade_transport();
+  Transport* transport = wireup_.platform.upgrade_transport();
   if (transport == nullptr || !is_on_port_transport()) return request_on_first_lane(nullptr);
   if (const auto error = offer_upgrade(*transport)) return request_on_first_lane(&*error);
   fire(Event::offer_sent);
@@ -178,7 +179,7 @@ std::optional<Error> Connector::Attempt::offer_upgrade(Transport& transport) {
   }
   auto offered = transport.offer_upgrade(lane().remote());
   if (!offered) {
-    warn_of_upgrade_limit(worker_.config, offered.error());
+    warn_of_upgrade_limit(wireup_.runtime.config, offered.error());
     return offered.error();
   }
   send_qp_address(connector_.server_.secret, Upgrade::Kind::offer, std::move(offered).value());
@@ -202,7 +203,7 @@ void Connector::Attempt::request_on_first_lane(const Error* why_not_upgraded) {
                                 candidate.transport->capabilities().carries_messages;
   if (why_not_upgraded != nullptr) {
     close_upgrade();
-    const std::string_view name = worker_.platform.upgrade_transport()->name();
+    const std::string_view name = wireup_.platform.upgrade_transport()->name();
     connector_.last_failures_[name] = why_not_upgraded->message;
     if (!carries_messages) connector_.note_failure(name, name, *why_not_upgraded);
   }
@@ -216,30 +217,30 @@ void Connector::Attempt::request_on_first_lane(const Error* why_not_upgraded) {
 
 void Connector::Attempt::send_request() {
   connector_.keep_only(this);
-  const EndpointImpl& endpoint = connector_.endpoint_;
-  const RemoteWorker* remote = endpoint.remote;
-  ConnectRequest request{.epoch = endpoint.epoch,
+  WorkerEndpoint& endpoint = connector_.endpoint_;
+  const RemoteWorker* remote = endpoint.remote();
+  ConnectRequest request{.epoch = endpoint.epoch(),
                          .previous_epoch = remote == nullptr ? 0 : remote->last_peer_epoch,
-                         .budget_bytes = endpoint.account.share(),
+                         .budget_bytes = endpoint.initial_credit(),
                          .kept = kept_epochs(remote)};
   request.proof = transcript.proof(connector_.server_.secret, request, connector_.greeting_);
   send(request, connector_.greeting_);
 }
 
 void Connector::Attempt::on_accept(const Accept& accept) {
-  EndpointImpl& endpoint = connector_.endpoint_;
+  WorkerEndpoint& endpoint = connector_.endpoint_;
   const Identity& server = connector_.server_;
   if (!same_secret(accept.proof, transcript.proof(server.secret, accept))) {
-    return end_endpoint(endpoint, explain({.reason = Refusal::wrong_key}));
+    return endpoint.end(explain({.reason = Refusal::wrong_key}));
   }
-  endpoint.peer_incarnation = server.incarnation;
+  std::string reason =
+      explain_connected(wireup_.platform, lane().transport_name(), connector_.last_failures_);
   if (connector_.queue_ && is_on_port_transport()) {
-    worker_.listener_routes.emplace(std::pair(server.incarnation, endpoint.id), candidate.route);
+    wireup_.listener_routes.emplace(std::pair(server.incarnation, endpoint.id), candidate.route);
   }
-  endpoint.transport_reason =
-      explain_connected(worker_.platform, lane().transport_name(), connector_.last_failures_);
-  if (endpoint.remote != nullptr) fail_endpoints_peer_dropped(*endpoint.remote, accept.kept);
-  open_as_newest(endpoint, take_lane(), accept.epoch, accept.budget_bytes);
+  if (endpoint.remote() != nullptr) fail_endpoints_peer_dropped(*endpoint.remote(), accept.kept);
+  endpoint.open(
+      {take_lane(), server.incarnation, accept.epoch, accept.budget_bytes, std::move(reason)});
 }
 
 void Connector::Attempt::on_try_again(const Error& error) {

@@ -4,10 +4,9 @@
 #include <algorithm>
 
 #include "base/scope.hpp"
-#include "core/api/worker_impl.hpp"
-#include "core/diag/log.hpp"
 #include "core/wireup/acceptor.hpp"
 #include "core/wireup/reconnect.hpp"
+#include "core/wireup/wireup.hpp"
 
 namespace keel::detail {
 namespace {
@@ -20,7 +19,8 @@ constexpr int most_redial_doublings = 8;
 
 }  // namespace
 
-Connector::Connector(EndpointImpl& endpoint) : endpoint_(endpoint), worker_(endpoint.worker) {}
+Connector::Connector(Wireup& wireup, WorkerEndpoint& endpoint)
+    : endpoint_(endpoint), wireup_(wireup) {}
 
 Connector::~Connector() = default;
 
@@ -29,7 +29,7 @@ bool Connector::has_requested() const noexcept {
 }
 
 bool Connector::is_for_this_worker() const noexcept {
-  return server_.incarnation == worker_.identity.incarnation;
+  return server_.incarnation == wireup_.identity.incarnation;
 }
 
 void Connector::add_routes(const UnpackedAddress& address) {
@@ -46,9 +46,9 @@ void Connector::add_routes(const UnpackedAddress& address) {
   };
   std::vector<Candidate> merged = candidates_for(locators_);
   // Behind a firewall or a NAT, a listener's port may be the only way to its worker.
-  const auto known = worker_.listener_routes.lower_bound({server_.incarnation, Endpoint{}});
-  if (known != worker_.listener_routes.end() && known->first.first == server_.incarnation) {
-    merged.insert(merged.begin(), {&worker_.platform.port_transport(), known->second});
+  const auto known = wireup_.listener_routes.lower_bound({server_.incarnation, Endpoint{}});
+  if (known != wireup_.listener_routes.end() && known->first.first == server_.incarnation) {
+    merged.insert(merged.begin(), {&wireup_.platform.port_transport(), known->second});
   }
   for (const Candidate& older : candidates_) {
     if (std::ranges::none_of(merged, [&](const Candidate& each) { return is_same(each, older); })) {
@@ -58,7 +58,7 @@ void Connector::add_routes(const UnpackedAddress& address) {
   for (const auto& attempt : attempts_) {
     std::erase_if(merged, [&](const Candidate& each) { return is_same(each, attempt->candidate); });
   }
-  const auto transports = worker_.platform.transports();
+  const auto transports = wireup_.platform.transports();
   std::ranges::stable_sort(merged, {}, [&](const Candidate& each) {
     return std::ranges::find(transports, each.transport) - transports.begin();
   });
@@ -66,7 +66,7 @@ void Connector::add_routes(const UnpackedAddress& address) {
 }
 
 void Connector::dial_worker() noexcept {
-  endpoint_.remote->connecting.push_back(*this);
+  endpoint_.remote()->connecting.push_back(*this);
   awaits_turn_ = true;
   try_next_or_fail();
 }
@@ -86,19 +86,17 @@ void Connector::try_also(const UnpackedAddress& address) noexcept {
 }
 
 void Connector::connect_self() {
-  EndpointImpl& endpoint = endpoint_;
-  auto lane = make_loopback_lane([&endpoint] { endpoint.worker.schedule(endpoint); });
-  endpoint.transport_reason = "the peer is this worker";
-  endpoint.peer_incarnation = worker_.identity.incarnation;
-  endpoint.self_lane = lane.get();
-  open_as_newest(endpoint, std::move(lane), endpoint.epoch, endpoint.account.share());
+  WorkerEndpoint& endpoint = endpoint_;
+  auto lane = make_loopback_lane([&endpoint] { endpoint.schedule(); });
+  endpoint.open({std::move(lane), wireup_.identity.incarnation, endpoint.epoch(),
+                 endpoint.initial_credit(), "the peer is this worker"});
 }
 
 std::optional<Error> Connector::dial_listener(std::string_view host_port,
                                               const ConnectOptions& options) {
   server_.secret = secret_of_key(options.key);
   append(greeting_, options.greeting);
-  auto lookup = worker_.platform.port_transport().resolve(
+  auto lookup = wireup_.platform.port_transport().resolve(
       host_port, [this](const Result<std::vector<Route>>& routes) {
         fail_if_out_of_memory([&] { on_resolved(routes); });
       });
@@ -108,11 +106,11 @@ std::optional<Error> Connector::dial_listener(std::string_view host_port,
 }
 
 void Connector::on_resolved(const Result<std::vector<Route>>& routes) {
-  if (!routes) return end_endpoint(endpoint_, routes.error());
+  if (!routes) return endpoint_.end(routes.error());
   for (const Route& route : routes.value()) {
-    candidates_.push_back({&worker_.platform.port_transport(), route});
+    candidates_.push_back({&wireup_.platform.port_transport(), route});
   }
-  queue_ = worker_.connect_queues.try_emplace(endpoint_.remote_name).first;
+  queue_ = wireup_.connect_queues.try_emplace(endpoint_.remote_name()).first;
   ConnectQueue& queue = (*queue_)->second;
   if (queue.under_way >= ConnectQueue::most_under_way) return queue.waiting.push_back(*this);
   ++queue.under_way;
@@ -131,12 +129,12 @@ void Connector::leave_queue() {
   if (is_listed<Connector>(*this)) return unlist<Connector>(*this);
   --(*queue_)->second.under_way;
   start_waiting_dialers(ConnectQueue::most_under_way);
-  if ((*queue_)->second.under_way == 0) worker_.connect_queues.erase(*queue_);
+  if ((*queue_)->second.under_way == 0) wireup_.connect_queues.erase(*queue_);
 }
 
 std::vector<Connector::Candidate> Connector::candidates_for(const std::vector<Locator>& locators) {
   std::vector<Candidate> candidates;
-  for (Transport* transport : worker_.platform.transports()) {
+  for (Transport* transport : wireup_.platform.transports()) {
     if (transport->capabilities().is_upgrade) continue;
     const auto locator = std::find_if(locators.begin(), locators.end(), [&](const Locator& each) {
       return each.transport == transport->id();
@@ -161,7 +159,7 @@ std::vector<Connector::Candidate> Connector::candidates_for(const std::vector<Lo
 void Connector::try_next() {
   next_try_.stop();
   if (awaits_turn_) {
-    const RemoteWorker& remote = *endpoint_.remote;
+    const RemoteWorker& remote = *endpoint_.remote();
     if (&remote.connecting.front() != this || has_delivering_endpoint(remote)) return;
     awaits_turn_ = false;
     if (is_for_this_worker()) return connect_self();
@@ -186,7 +184,7 @@ void Connector::try_next() {
   if (!attempts_.empty()) return;
   // The queued connectors all dial now. Otherwise each batch would time out after the one before.
   if (queue_) start_waiting_dialers(SIZE_MAX);
-  end_endpoint(endpoint_, make_error(failure_.status, "cannot connect ({})", failure_.message));
+  endpoint_.end(make_error(failure_.status, "cannot connect ({})", failure_.message));
 }
 
 void Connector::try_next_or_fail() noexcept {
@@ -194,13 +192,13 @@ void Connector::try_next_or_fail() noexcept {
 }
 
 void Connector::try_next_in(Duration delay) {
-  next_try_.start<&Connector::try_next_or_fail>(worker_.platform.timers(),
-                                                after(worker_.platform.now(), delay), *this);
+  next_try_.start<&Connector::try_next_or_fail>(wireup_.platform.timers(),
+                                                after(wireup_.platform.now(), delay), *this);
 }
 
 bool Connector::start_attempt(const Candidate& candidate) {
-  log_event(worker_, LogLevel::debug, "tries {} for {}", candidate.route.name,
-            endpoint_.remote_name);
+  wireup_.runtime.log(LogLevel::debug, "tries {} for {}", candidate.route.name,
+                      endpoint_.remote_name());
   attempts_.reserve(attempts_.size() + 1);
   auto lane = candidate.transport->connect(candidate.route);
   if (!lane) {
@@ -210,13 +208,13 @@ bool Connector::start_attempt(const Candidate& candidate) {
   // If no attempt takes the lane, it still may not be destroyed inside a poll.
   const ScopeExit retire_if_left([&] {
     if (lane.value()) lane.value()->close();
-    worker_.retire(std::move(lane.value()));
+    wireup_.loop.retire(std::move(lane.value()));
   });
   Attempt& attempt = *attempts_.emplace_back(
       std::make_unique<Attempt>(*this, Candidate(candidate), std::move(lane.value())));
-  attempt.transcript.hello = {.client = worker_.identity.incarnation,
+  attempt.transcript.hello = {.client = wireup_.identity.incarnation,
                               .server = server_.incarnation,
-                              .nonce = worker_.random_token(),
+                              .nonce = wireup_.platform.random_value<Token>(),
                               .listener_id = listener_id_};
   attempt.transcript.hello.proof = attempt.transcript.hello_proof(server_.secret);
   attempt.send(attempt.transcript.hello);
@@ -229,13 +227,13 @@ void Connector::drop(Attempt& attempt) {
   retire(std::move(*position));
   attempts_.erase(position);
   // The peer's own REQUEST may have been parked behind this attempt's.
-  worker_.acceptor->resume_parked(server_.incarnation);
+  wireup_.acceptor->resume_parked(server_.incarnation);
 }
 
 void Connector::retire(std::unique_ptr<Attempt> attempt) noexcept {
   if (attempt->state() != Attempt::State::done) attempt->fire(Attempt::Event::lost);
   attempt->close();
-  worker_.retire(std::move(attempt));
+  wireup_.loop.retire(std::move(attempt));
 }
 
 void Connector::drop_standby() noexcept {
@@ -263,7 +261,7 @@ void Connector::stop() {
   queue_.reset();
   if (!is_listed<Connector>(*this)) return;
   unlist<Connector>(*this);
-  List<Connector>& connecting = endpoint_.remote->connecting;
+  List<Connector>& connecting = endpoint_.remote()->connecting;
   if (!connecting.empty()) connecting.front().resume();
 }
 
@@ -282,22 +280,22 @@ void Connector::note_failure(std::string_view transport, std::string_view where,
 }
 
 void Connector::skip_route(Attempt& attempt, const Error& error) {
-  log_event(worker_, LogLevel::debug, "{} does not lead to {}: {}", attempt.candidate.route.name,
-            endpoint_.remote_name, error.message);
+  wireup_.runtime.log(LogLevel::debug, "{} does not lead to {}: {}", attempt.candidate.route.name,
+                      endpoint_.remote_name(), error.message);
   note_failure(attempt.candidate.transport->name(), attempt.candidate.route.name, error);
   drop(attempt);
   try_next();
 }
 
 void Connector::redial(Attempt& attempt, const Error& error) {
-  log_event(worker_, LogLevel::debug, "tries {} again for {}: {}", attempt.candidate.route.name,
-            endpoint_.remote_name, error.message);
+  wireup_.runtime.log(LogLevel::debug, "tries {} again for {}: {}", attempt.candidate.route.name,
+                      endpoint_.remote_name(), error.message);
   candidates_.insert(candidates_.begin(), attempt.candidate);
   // The nonce serves as jitter, so that many clients do not redial at once. The delay counts from
   // the last dial, so that a worker which seldom calls `progress` can redial in this same call.
   const Duration longest = first_redial_delay * (1 << redials_);
   const Duration jitter = longest * std::to_integer<int>(attempt.transcript.hello.nonce[0]) / 512;
-  const Duration delay = longest - jitter - (worker_.platform.now() - attempt.start);
+  const Duration delay = longest - jitter - (wireup_.platform.now() - attempt.start);
   redials_ = std::min(redials_ + 1, most_redial_doublings);
   drop(attempt);
   if (delay <= Duration::zero()) return try_next();

@@ -12,11 +12,11 @@
 #include "base/error.hpp"
 #include "base/list.hpp"
 #include "base/timers.hpp"
-#include "core/endpoint/lifecycle.hpp"
 #include "core/wireup/address.hpp"
 #include "core/wireup/connect_queue.hpp"
 #include "core/wireup/handshake.hpp"
 #include "core/wireup/transport_reason.hpp"
+#include "core/wireup/wireup.hpp"
 
 namespace keel::detail {
 
@@ -24,7 +24,7 @@ namespace keel::detail {
 /// has started, running out of memory fails the endpoint.
 class Connector final : public Retirable, public ListHook<Connector> {
  public:
-  explicit Connector(EndpointImpl& endpoint);
+  Connector(Wireup& wireup, WorkerEndpoint& endpoint);
   ~Connector() override;
 
   /// Adds the routes of a worker's address, ahead of the same transport's earlier routes.
@@ -41,7 +41,7 @@ class Connector final : public Retirable, public ListHook<Connector> {
   [[nodiscard]] std::optional<Error> dial_listener(std::string_view host_port,
                                                    const ConnectOptions& options);
 
-  [[nodiscard]] EndpointImpl& endpoint() const noexcept { return endpoint_; }
+  [[nodiscard]] WorkerEndpoint& endpoint() const noexcept { return endpoint_; }
   /// Whether the server may accept at any moment.
   [[nodiscard]] bool has_requested() const noexcept;
   /// Tells the server to disregard the REQUEST, if one has been sent.
@@ -57,7 +57,7 @@ class Connector final : public Retirable, public ListHook<Connector> {
 
   template <class Call>
   void fail_if_out_of_memory(Call call) noexcept {
-    if (!try_allocating(call)) fail_out_of_memory(endpoint_);
+    if (!try_allocating(call)) endpoint_.end(out_of_memory());
   }
   [[nodiscard]] bool is_for_this_worker() const noexcept;
   void connect_self();
@@ -78,8 +78,8 @@ class Connector final : public Retirable, public ListHook<Connector> {
   void redial(Attempt& attempt, const Error& error);
   [[nodiscard]] bool move_to_better_transport(Attempt& attempt, ConstBytes locators);
 
-  EndpointImpl& endpoint_;
-  WorkerImpl& worker_;
+  WorkerEndpoint& endpoint_;
+  Wireup& wireup_;
   Identity server_;  // a listener's incarnation is known from its CHALLENGE
   std::uint64_t listener_id_ = 0;
   Bytes greeting_;
@@ -136,7 +136,7 @@ class Connector::Attempt final : public HandshakeLane {
   void on_try_again(const Error& error);
 
   Connector& connector_;
-  WorkerImpl& worker_;
+  Wireup& wireup_;
   State state_ = State::hello_sent;
   Duration hello_delay_{};  // from the dial until the lane took the HELLO
 };

@@ -7,36 +7,42 @@
 // it still has.
 #pragma once
 
-#include <cstdint>
-#include <memory>
-
-#include "proto/wire/packets.hpp"
+#include "core/wireup/worker_endpoint.hpp"
 
 namespace keel::detail {
 
-class Lane;
-struct EndpointImpl;
-struct RemoteWorker;
+/// Whether an endpoint with that worker is open and may deliver more messages. An endpoint opens
+/// only after its predecessor has stopped delivering, so only the newest can.
+[[nodiscard]] inline bool has_delivering_endpoint(const RemoteWorker& remote) noexcept {
+  return !remote.opened.empty() && Link::expects_messages(remote.opened.back().link_state());
+}
 
-/// Whether an endpoint with that worker is open and may deliver more messages.
-[[nodiscard]] bool has_delivering_endpoint(const RemoteWorker& remote) noexcept;
 /// Whether the peer has ended its current endpoint, which has a `Peer` and unconfirmed puts or
-/// atomics. A newer one must wait for its end, or else a flush of that `Peer` would say `ok`
-/// meanwhile.
-[[nodiscard]] bool has_accesses_about_to_fail(const RemoteWorker& remote) noexcept;
+/// atomics. A newer one must wait for its end, or a flush of that `Peer` would say `ok` meanwhile.
+[[nodiscard]] inline bool has_accesses_about_to_fail(const RemoteWorker& remote) noexcept {
+  WorkerEndpoint* current = remote.current;
+  return current != nullptr && current->is_given_up() && remote.entry_count > 0 &&
+         !current->is_released() && current->protocols().initiator &&
+         !current->protocols().initiator->is_settled();
+}
+
 /// The range of this side's endpoints with that worker, for a REQUEST or an ACCEPT.
-[[nodiscard]] KeptEpochs kept_epochs(const RemoteWorker* remote) noexcept;
+[[nodiscard]] inline KeptEpochs kept_epochs(const RemoteWorker* remote) noexcept {
+  if (remote == nullptr || remote->opened.empty()) return {};
+  return {remote->opened.front().epoch(), remote->opened.back().epoch()};
+}
 
-/// The peer has ended this endpoint. It delivers what has arrived, and fails once it is silent.
-void drain_and_end(EndpointImpl& endpoint) noexcept;
-/// Calls `drain_and_end` for each endpoint with `remote` that is not among those that the peer has
-/// `kept`.
-void fail_endpoints_peer_dropped(RemoteWorker& remote, const KeptEpochs& kept) noexcept;
-
-/// `open_endpoint`, which also makes the endpoint the newest with its worker, if it has one.
-void open_as_newest(EndpointImpl& endpoint, std::unique_ptr<Lane> lane, std::uint64_t peer_epoch,
-                    std::uint64_t budget_bytes) noexcept;
-/// The endpoint can deliver no more messages: the peer's CLOSE has come, or it has ended.
-void on_input_ended(EndpointImpl& endpoint) noexcept;
+/// Drains and ends each endpoint with `remote` that is not among those that the peer has `kept`.
+inline void fail_endpoints_peer_dropped(RemoteWorker& remote, const KeptEpochs& kept) noexcept {
+  auto& opened = remote.opened;
+  for (auto next = opened.begin(); next != opened.end() && next->peer_epoch() < kept.oldest;
+       ++next) {
+    next->drain_and_end();
+  }
+  for (auto next = opened.rbegin();
+       next != opened.rend() && (kept.newest == 0 || next->peer_epoch() > kept.newest); ++next) {
+    next->drain_and_end();
+  }
+}
 
 }  // namespace keel::detail

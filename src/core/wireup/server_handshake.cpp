@@ -1,7 +1,5 @@
 // The server's side of the handshake on one lane: it checks the client, and finds its endpoint.
-#include "core/diag/log.hpp"
 #include "core/wireup/acceptor.hpp"
-#include "core/wireup/connect.hpp"
 #include "core/wireup/connector.hpp"
 #include "core/wireup/reconnect.hpp"
 
@@ -29,22 +27,22 @@ Acceptor::PendingConnection::PendingConnection(Acceptor& acceptor, std::unique_p
                                                Listener listener) noexcept
     : HandshakeLane(std::move(incoming)),
       acceptor_(acceptor),
-      worker_(acceptor.worker_),
+      wireup_(acceptor.wireup_),
       transport_(transport),
       listener_(listener) {}
 
 template <void (Acceptor::PendingConnection::*callback)()>
 void Acceptor::PendingConnection::start_timer(Duration delay) noexcept {
-  timer_.start<callback>(worker_.platform.timers(), after(worker_.platform.now(), delay), *this);
+  timer_.start<callback>(wireup_.platform.timers(), after(wireup_.platform.now(), delay), *this);
 }
 
 void Acceptor::PendingConnection::start_time_limit() noexcept {
-  time_limit_ = acceptor_.time_limit_.at(worker_.platform.now());
+  time_limit_ = acceptor_.time_limit_.at(wireup_.platform.now());
   start_timer<&PendingConnection::on_time_limit>(time_limit_);
 }
 
 void Acceptor::PendingConnection::on_time_limit() {
-  acceptor_.time_limit_.note_expiry(time_limit_, worker_.platform.now());
+  acceptor_.time_limit_.note_expiry(time_limit_, wireup_.platform.now());
   turn_away(Refusal::try_again);
 }
 
@@ -85,9 +83,9 @@ void Acceptor::PendingConnection::on_packet(ConstBytes frame, Event if_request) 
 }
 
 void Acceptor::PendingConnection::fire(Event event, ConstBytes frame) noexcept {
-  const auto action = worker_.step<ServerHandshake>(state_, event, request_.epoch);
+  const auto action = wireup_.runtime.step<ServerHandshake>(state_, event, request_.epoch);
   if (try_allocating([&] { act(action, frame); })) return;
-  ++worker_.counters.accepts_refused;
+  ++wireup_.runtime.counters.accepts_refused;
   refuse(Refusal::full);
 }
 
@@ -113,13 +111,13 @@ void Acceptor::PendingConnection::act(ServerHandshake::Action action, ConstBytes
     case Action::decide:
       return decide();
     case Action::create_endpoint: {
-      EndpointImpl* endpoint = create_endpoint(worker_);
+      WorkerEndpoint* endpoint = wireup_.create_endpoint();
       if (endpoint == nullptr) return refuse(Refusal::full);
-      prepare_or_release(*endpoint, [&] { attach_endpoint(*endpoint, transcript.hello.client); });
+      endpoint->prepare_or_release([&] { endpoint->attach(transcript.hello.client); });
       return accept(*endpoint);
     }
     case Action::drain_ours_and_park:
-      drain_and_end(own_connector().endpoint());
+      own_connector().endpoint().drain_and_end();
       [[fallthrough]];
     case Action::park:
       return park();
@@ -141,11 +139,11 @@ void Acceptor::PendingConnection::on_hello(ConstBytes frame) {
   if (frame.size() != sizeof hello) return turn_away(std::nullopt);
 
   const bool is_on_port = listener_ != Listener::none;
-  const bool is_by_port_transport = &transport_ == &worker_.platform.port_transport();
+  const bool is_by_port_transport = &transport_ == &wireup_.platform.port_transport();
   // A HELLO may name a listener only on a better transport. On the worker's own port, that would
   // give access to a listener which is bound to fewer interfaces.
   if (!is_on_port && !is_by_port_transport) listener_ = Listener{hello.listener_id};
-  const bool names_us = hello.server == worker_.identity.incarnation;
+  const bool names_us = hello.server == wireup_.identity.incarnation;
   // A client that has the worker's address may use a listener's port for that too.
   if (names_us && hello.listener_id == 0) listener_ = Listener::none;
   const ListenerImpl* listener = acceptor_.listeners_.find(listener_);
@@ -156,12 +154,12 @@ void Acceptor::PendingConnection::on_hello(ConstBytes frame) {
     return turn_away(Refusal::wrong_worker);
   }
 
-  Transport* upgrade = is_by_port_transport ? worker_.platform.upgrade_transport() : nullptr;
+  Transport* upgrade = is_by_port_transport ? wireup_.platform.upgrade_transport() : nullptr;
   const bool may_upgrade = upgrade != nullptr && !upgrade->why_unavailable();
   const int flags =
       (transport_.capabilities().carries_messages ? 0 : Challenge::introduction_only) |
       (may_upgrade ? Challenge::has_rdma : 0);
-  secret_ = listener == nullptr ? worker_.identity.secret : listener->secret;
+  secret_ = listener == nullptr ? wireup_.identity.secret : listener->secret;
   if (listener == nullptr) place_by_worker_ = acceptor_.by_worker_.emplace(hello.client, this);
   // A client that knows the secret has no time limit, since its program may be computing.
   if (same_secret(hello.proof, transcript.hello_proof(secret_))) {
@@ -169,8 +167,8 @@ void Acceptor::PendingConnection::on_hello(ConstBytes frame) {
     acceptor_.pending_.move(*this, EvictionClass::proven);
   }
   transcript.challenge = {.flags = static_cast<std::uint8_t>(flags),
-                          .server = worker_.identity.incarnation,
-                          .nonce = worker_.random_token(),
+                          .server = wireup_.identity.incarnation,
+                          .nonce = wireup_.platform.random_value<Token>(),
                           .listener_id = static_cast<std::uint64_t>(listener_)};
   send(transcript.challenge,
        listener == nullptr ? ConstBytes() : ConstBytes(listener->better_locators));
@@ -189,9 +187,9 @@ void Acceptor::PendingConnection::on_offer(ConstBytes frame) {
   }
   // A client that has moved to the second lane would not hear of an eviction on the first.
   acceptor_.pending_.move(*this, EvictionClass::reserved);
-  auto answered = worker_.platform.upgrade_transport()->answer_upgrade(lane().remote(), qp_address);
+  auto answered = wireup_.platform.upgrade_transport()->answer_upgrade(lane().remote(), qp_address);
   if (answered) return send_qp_address(secret_, Upgrade::Kind::answer, std::move(answered).value());
-  warn_of_upgrade_limit(worker_.config, answered.error());
+  warn_of_upgrade_limit(wireup_.runtime.config, answered.error());
   why_declined_ = answered.error().message;
   const bool is_limit = answered.error().status == Status::limit_reached;
   send_upgrade(secret_, is_limit ? Upgrade::Kind::exhausted : Upgrade::Kind::declined,
@@ -208,7 +206,7 @@ void Acceptor::PendingConnection::on_request(ConstBytes frame) {
     return turn_away(Refusal::wrong_key);
   }
   accept_packet_.resize(sizeof(Accept));
-  transport_reason_ = explain_accepted(worker_.platform, lane().transport_name(), why_declined_);
+  transport_reason_ = explain_accepted(wireup_.platform, lane().transport_name(), why_declined_);
   listener_ == Listener::none ? fire(Event::by_address) : admit_to_listener(greeting);
 }
 
@@ -216,26 +214,27 @@ void Acceptor::PendingConnection::admit_to_listener(ConstBytes greeting) {
   const ListenerImpl* listener = acceptor_.listeners_.find(listener_);
   if (listener == nullptr) return refuse(Refusal::rejected);
   const std::string remote = lane().remote();
-  EndpointImpl* endpoint = create_endpoint(worker_);
+  WorkerEndpoint* endpoint = wireup_.create_endpoint();
   if (endpoint == nullptr) return refuse(Refusal::full);
-  prepare_or_release(*endpoint, [&] { endpoint->remote_name = remote; });
+  endpoint->prepare_or_release([&] { endpoint->set_remote_name(remote); });
   bool is_accepted = !listener->handler;
   if (const auto* handler = listener->handler.get()) {
-    endpoint->hold = Hold::held;
-    worker_.call_user([&] { is_accepted = handler->value({endpoint->id, remote, greeting}); });
+    endpoint->set_hold(Hold::held);
+    wireup_.runtime.call_user([&] {
+      is_accepted = handler->value({endpoint->id, remote, greeting});
+    });
   }
-  if (worker_.loop.has_stopped()) return;
+  if (wireup_.loop.has_stopped()) return;
   if (is_accepted && !endpoint->has_ended()) return accept(*endpoint);
-  endpoint->hold = Hold::released;
-  end_endpoint(*endpoint, {Status::closed, "the accept handler has turned it down"});
+  endpoint->release({Status::closed, "the accept handler has turned it down"});
   refuse(Refusal::rejected);
 }
 
 // Two workers share one endpoint. If their REQUESTs cross, the lower incarnation's wins.
 void Acceptor::PendingConnection::decide() {
   const Token& client = transcript.hello.client;
-  if (client == worker_.identity.incarnation) return turn_away(Refusal::wrong_worker);
-  RemoteWorker* remote = worker_.address_table.find(client);
+  if (client == wireup_.identity.incarnation) return turn_away(Refusal::wrong_worker);
+  RemoteWorker* remote = wireup_.address_table.find(client);
   if (is_stale(remote)) return refuse(Refusal::duplicate);
   if (remote == nullptr) return fire(Event::first_request);
   fail_endpoints_peer_dropped(*remote, request_.kept);
@@ -245,13 +244,13 @@ void Acceptor::PendingConnection::decide() {
   if (remote->connecting.empty()) return fire(Event::first_request);
   const Connector& ours = own_connector();
   if (!ours.has_requested()) return fire(Event::theirs_wins);
-  if (request_.previous_epoch == ours.endpoint().epoch) return fire(Event::ours_replaced);
-  fire(worker_.identity.incarnation < client ? Event::ours_wins : Event::theirs_wins);
+  if (request_.previous_epoch == ours.endpoint().epoch()) return fire(Event::ours_replaced);
+  fire(wireup_.identity.incarnation < client ? Event::ours_wins : Event::theirs_wins);
 }
 
 // The connector that dials the client's worker.
 Connector& Acceptor::PendingConnection::own_connector() const {
-  return worker_.address_table.find(transcript.hello.client)->connecting.front();
+  return wireup_.address_table.find(transcript.hello.client)->connecting.front();
 }
 
 // A worker dials for one endpoint at a time, so its later REQUEST makes each earlier one stale.
@@ -276,23 +275,25 @@ void Acceptor::PendingConnection::park() noexcept {
   }
   timer_.stop();
   acceptor_.pending_.move(*this, EvictionClass::parked);
-  worker_.platform.note_pending(acceptor_.pending_.counted());
+  wireup_.platform.note_pending(acceptor_.pending_.counted());
 }
 
-void Acceptor::PendingConnection::accept(EndpointImpl& endpoint) noexcept {
-  Accept packet{.epoch = endpoint.epoch,
-                .budget_bytes = endpoint.account.share(),
-                .kept = kept_epochs(endpoint.remote)};
+void Acceptor::PendingConnection::accept(WorkerEndpoint& endpoint) noexcept {
+  Accept packet{.epoch = endpoint.epoch(),
+                .budget_bytes = endpoint.initial_credit(),
+                .kept = kept_epochs(endpoint.remote())};
   packet.proof = transcript.proof(secret_, packet);
   std::ranges::copy(bytes_of(packet), accept_packet_.begin());
-  endpoint.accept_packet = std::move(accept_packet_);
-  endpoint.peer_incarnation = transcript.hello.client;
-  endpoint.may_be_withdrawn = listener_ == Listener::none;
-  endpoint.transport_reason = std::move(transport_reason_);
-  std::unique_ptr<Lane> accepted = take_lane();
-  accepted->mark_accepted();
+  Opening opening{.lane = take_lane(),
+                  .peer_incarnation = transcript.hello.client,
+                  .peer_epoch = request_.epoch,
+                  .credit_bytes = request_.budget_bytes,
+                  .transport_reason = std::move(transport_reason_),
+                  .accept_packet = std::move(accept_packet_),
+                  .may_be_withdrawn = listener_ == Listener::none};
+  opening.lane->mark_accepted();
   drop(Event::accepted);
-  open_as_newest(endpoint, std::move(accepted), request_.epoch, request_.budget_bytes);
+  endpoint.open(std::move(opening));
 }
 
 void Acceptor::PendingConnection::refuse(Refusal reason) noexcept {
@@ -312,10 +313,10 @@ void Acceptor::PendingConnection::on_refusal_tick() {
 
 // Counts and logs a client that has failed the handshake. With no `reason`, it gets no REFUSE.
 void Acceptor::PendingConnection::turn_away(std::optional<Refusal> reason) noexcept {
-  ++worker_.counters.strangers_dropped;
+  ++wireup_.runtime.counters.strangers_dropped;
   (void)try_allocating([&] {
-    log_event(worker_, LogLevel::debug, "turns {} away: {}", lane().remote(),
-              why_turned_away(reason));
+    wireup_.runtime.log(LogLevel::debug, "turns {} away: {}", lane().remote(),
+                        why_turned_away(reason));
   });
   if (reason) return refuse(*reason);
   drop();
@@ -331,8 +332,8 @@ void Acceptor::PendingConnection::drop(Event event) noexcept {
   timer_.stop();
   close();
   if (place_by_worker_) acceptor_.by_worker_.erase(*place_by_worker_);
-  worker_.retire(acceptor_.pending_.take(*this));
-  worker_.platform.note_pending(acceptor_.pending_.counted());
+  wireup_.loop.retire(acceptor_.pending_.take(*this));
+  wireup_.platform.note_pending(acceptor_.pending_.counted());
 }
 
 }  // namespace keel::detail

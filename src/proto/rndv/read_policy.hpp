@@ -1,4 +1,4 @@
-// Chooses between reading a payload from its sender and having it streamed, by timing both. Which
+// Chooses between reading a payload by CMA and having its sender push it, by timing both. Which
 // is faster depends on the size, on how far apart the cores are, and on whether the sender is busy.
 #pragma once
 
@@ -9,13 +9,18 @@
 #include <cstdint>
 #include <utility>
 
+#include "base/config.hpp"
 #include "keel/operations.hpp"
 
 namespace keel::detail {
 
 class ReadPolicy {
  public:
+  explicit ReadPolicy(CrossMemory setting = CrossMemory::automatic) noexcept : setting_(setting) {}
+
+  [[nodiscard]] bool allows_reads() const noexcept { return setting_ != CrossMemory::never; }
   [[nodiscard]] bool choose_read(std::size_t size_bytes) noexcept {
+    if (setting_ == CrossMemory::always) return true;
     SizeClass& sizes = class_of(size_bytes);
     const bool is_large = size_bytes >= large_bytes;
     // One core's read is no match for two cores' stream, so a long trial needs a slow sender.
@@ -64,6 +69,7 @@ class ReadPolicy {
     return classes_[std::min<std::size_t>(std::bit_width(size_bytes), classes_.size() - 1)];
   }
 
+  CrossMemory setting_;
   std::array<SizeClass, 28> classes_{};
 };
 

@@ -22,7 +22,7 @@ struct RendezvousSend {
     hard_deadline,
     rtr,
     fin,
-    lost,  // the endpoint has ended, and its lanes are fenced
+    lost,  // the endpoint has ended, and its lane is quiesced
   };
   enum class Action : std::uint8_t {
     none,

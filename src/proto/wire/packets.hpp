@@ -4,8 +4,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string_view>
 
+#include "base/bytes.hpp"
 #include "base/crypto.hpp"
+#include "keel/operations.hpp"
 
 namespace keel::detail {
 
@@ -31,7 +34,7 @@ enum class PacketType : std::uint8_t {
   ping = 16,
   pong = 17,
   wake = 18,
-  // These are in rma/packets.hpp.
+  // These are in rma_packets.hpp.
   put = 19,
   get = 20,
   atomic = 21,
@@ -43,6 +46,45 @@ enum class PacketType : std::uint8_t {
   abort = 27,
   active_credit = 28,
 };
+
+/// Empty if there is no such type. The compiler demands a case for each new one.
+[[nodiscard]] constexpr std::string_view packet_name(PacketType kind) noexcept {
+#define KEEL_NAME(type)  \
+  case PacketType::type: \
+    return #type
+  switch (kind) {
+    KEEL_NAME(hello);
+    KEEL_NAME(challenge);
+    KEEL_NAME(request);
+    KEEL_NAME(accept);
+    KEEL_NAME(refuse);
+    KEEL_NAME(eager_tag);
+    KEEL_NAME(eager_active);
+    KEEL_NAME(rts_tag);
+    KEEL_NAME(rts_active);
+    KEEL_NAME(rtr);
+    KEEL_NAME(fin);
+    KEEL_NAME(cancel);
+    KEEL_NAME(credit);
+    KEEL_NAME(close);
+    KEEL_NAME(close_ack);
+    KEEL_NAME(ping);
+    KEEL_NAME(pong);
+    KEEL_NAME(wake);
+    KEEL_NAME(put);
+    KEEL_NAME(get);
+    KEEL_NAME(atomic);
+    KEEL_NAME(flush);
+    KEEL_NAME(answer);
+    KEEL_NAME(recall);
+    KEEL_NAME(credit_return);
+    KEEL_NAME(abort);
+    KEEL_NAME(active_credit);
+    KEEL_NAME(upgrade);
+  }
+#undef KEEL_NAME
+  return {};
+}
 
 /// Opens an eager message or an RTS. An active message's header follows the fixed part, and an
 /// eager payload follows that.
@@ -56,8 +98,42 @@ struct MessageHead {
   std::uint32_t rkey;  // of an RTS's address, over verbs
   std::uint64_t tag;   // or handler ID
   std::uint64_t immediate;
+
+  [[nodiscard]] std::optional<std::uint64_t> immediate_if_any() const noexcept {
+    return (flags & has_immediate) != 0 ? std::optional(immediate) : std::nullopt;
+  }
 };
-static_assert(sizeof(MessageHead) == 24);
+static_assert(sizeof(MessageHead) == 24 && offsetof(MessageHead, flags) == 1 &&
+              offsetof(MessageHead, header_bytes) == 2 && offsetof(MessageHead, tag) == 8);
+
+[[nodiscard]] constexpr bool is_tagged(PacketType type) noexcept {
+  return type == PacketType::eager_tag || type == PacketType::rts_tag;
+}
+[[nodiscard]] constexpr std::size_t most_header_bytes(PacketType type) noexcept {
+  return is_tagged(type) ? 0 : max_active_header_bytes;
+}
+
+[[nodiscard]] inline MessageHead make_head(PacketType type, Tag tag, std::size_t header_bytes,
+                                           const std::optional<std::uint64_t>& immediate) noexcept {
+  return {type,
+          immediate ? MessageHead::has_immediate : std::uint8_t{0},
+          static_cast<std::uint16_t>(header_bytes),
+          0,
+          tag,
+          immediate.value_or(0)};
+}
+
+/// Reads an eager message's head word by word. A copy of the whole struct would be stored wide and
+/// then loaded in parts, which stalls the processor.
+[[nodiscard]] inline bool read_head(Reader& reader, MessageHead& head) noexcept {
+  std::uint64_t first = 0;
+  if (reader.rest().size() < sizeof head || !reader.read(first)) return false;
+  head.type = static_cast<PacketType>(first & 0xff);
+  head.flags = static_cast<std::uint8_t>(first >> 8);
+  head.header_bytes = static_cast<std::uint16_t>(first >> 16);
+  head.rkey = 0;
+  return reader.read(head.tag) && reader.read(head.immediate);
+}
 
 /// Ready to send.
 struct Rts {
@@ -91,8 +167,15 @@ struct Control {
 };
 static_assert(sizeof(Control) == 32);
 
-/// What an eager tagged message costs of its sender's budget, on top of its payload.
+[[nodiscard]] constexpr Control fin(std::uint64_t send_id, Outcome outcome) noexcept {
+  return {.type = PacketType::fin, .outcome = outcome, .send_id = send_id};
+}
+
+/// What an eager tagged message costs of its sender's credit, on top of its payload.
 inline constexpr std::uint64_t eager_overhead_bytes = 256;
+[[nodiscard]] constexpr std::uint64_t eager_cost(std::size_t size_bytes) noexcept {
+  return size_bytes + eager_overhead_bytes;
+}
 
 /// How many eager active messages a sender may have under way. They need no budget, but tiny ones
 /// would otherwise fill the network's buffers with seconds of work, behind which all else waits.

@@ -26,8 +26,9 @@ struct RmaCommand {
   std::uint64_t offset = 0;
   std::uint64_t value = 0;  // the length, or an atomic's operand
   std::uint64_t expected = 0;
-  std::uint64_t request_id = 0;  // zero if no answer is wanted
+  std::uint64_t request_id = 0;  // zero if no reply is wanted
 
+  [[nodiscard]] bool is_signalled() const noexcept { return (flags & has_signal) != 0; }
   [[nodiscard]] Atomic atomic() const noexcept { return {atomic_op, atomic_type, value, expected}; }
 };
 static_assert(sizeof(RmaCommand) == 56);
@@ -35,15 +36,15 @@ static_assert(sizeof(RmaCommand) == 56);
 /// The stream of the put that was announced last. No request has so low an ID.
 inline constexpr std::uint64_t put_stream = 1;
 
-/// How many answers an initiator may have to come on one endpoint.
-inline constexpr std::size_t answer_window = 1024;
+/// How many replies an initiator may have outstanding on one endpoint.
+inline constexpr std::size_t reply_window = 1024;
 
-/// Answers come in the order of their commands. A get's bytes follow in the frame, or have been
+/// Replies come in the order of their commands. A get's bytes follow in the frame, or have been
 /// streamed to its request ID before.
 struct RmaReply {
   PacketType type = PacketType::answer;
-  RmaStatus rma_status = RmaStatus::done;
-  RmaStatus earlier = RmaStatus::done;  // the first refusal of a command that wanted no answer
+  RmaStatus status = RmaStatus::done;
+  RmaStatus earlier = RmaStatus::done;  // the first refusal of a command that wanted no reply
   std::array<std::uint8_t, 5> reserved{};
   std::uint64_t request_id = 0;
   std::uint64_t value = 0;  // what an atomic has fetched

@@ -108,7 +108,7 @@ TEST_F(IbDenial, AStaleKeyDoesNotReachTheRegionThatHasItsNumberAndItsMemory) {
   for (const auto& access : accesses) {
     detail::KeyFields stale = detail::KeyAccess::fields(far.side->stale_key(memory));
     // As if the NIC had handed the number out again, which the model does by itself.
-    stale.device.key = detail::KeyAccess::fields(far.side->open(memory)).device.key;
+    stale.rkey.key = detail::KeyAccess::fields(far.side->open(memory)).rkey.key;
     EXPECT_EQ(await(near, access(near, detail::KeyAccess::make(stale))), Status::invalid_key);
   }
   EXPECT_TRUE(is_blank(memory));

@@ -51,7 +51,7 @@ TEST_F(IbDrivers, AKeysAddressesAreNewButAgreeWithTheRealOnesInAPageOfAnySize) {
   Side& side = add_side();
   Bytes& memory = side.keep(Bytes(100));
   const auto address_in = [](const RemoteKey& key) {
-    return detail::KeyAccess::fields(key).device.address;
+    return detail::KeyAccess::fields(key).rkey.address;
   };
   const std::uint64_t first = address_in(side.stale_key(memory));
   const std::uint64_t second = address_in(side.open(memory));

@@ -1,0 +1,104 @@
+// All that a protocol sees of its endpoint: the channel, the link's state, and ways to fail it.
+#pragma once
+
+#include <string>
+
+#include "core/endpoint/channel.hpp"
+#include "proto/link/link.hpp"
+#include "tag/match_key.hpp"
+
+namespace keel::detail {
+
+/// Whether the caller has an endpoint's handle.
+enum class Hold : std::uint8_t {
+  none,      // the peer has connected it, or the address table has
+  held,      // from `connect` or an accept handler
+  released,  // by `close`
+};
+
+/// Why an endpoint ends. It only refers to its text, so that making one needs no memory.
+struct Cause {
+  Cause(Status own_status, std::string_view text) noexcept : status(own_status), message(text) {}
+  Cause(const Error& error) noexcept : Cause(error.status, error.message) {}
+
+  Status status;
+  std::string_view message;
+};
+
+class EndpointSink : public Task {
+ public:
+  [[nodiscard]] Channel& channel() noexcept { return channel_; }
+  [[nodiscard]] const Channel& channel() const noexcept { return channel_; }
+  void schedule() noexcept { channel_.schedule(); }
+  /// A close may have been waiting for this.
+  void note_transfer_ended() noexcept {
+    if (state_ != Link::State::open) schedule();
+  }
+
+  [[nodiscard]] Link::State link_state() const noexcept { return state_; }
+  [[nodiscard]] bool has_ended() const noexcept { return state_ == Link::State::ended; }
+  [[nodiscard]] bool is_released() const noexcept { return hold_ == Hold::released; }
+  /// Why it has ended, or that the peer has closed it.
+  [[nodiscard]] const Error& error() const noexcept { return error_; }
+  /// Why no more operations are taken.
+  [[nodiscard]] Status refusal() const noexcept {
+    return is_released() ? Status::closed : receive_error();
+  }
+  /// What a receive ends with if its message can no longer come.
+  [[nodiscard]] Status receive_error() const noexcept {
+    return has_ended() ? error_.status : Status::closed;
+  }
+
+  [[nodiscard]] Peer peer() const noexcept { return peer_ == nullptr ? Peer::none : *peer_; }
+  /// It outlasts every message and receive that has it, since they keep their endpoint.
+  [[nodiscard]] WorkerKey worker_key() const noexcept { return key_of(peer_); }
+  [[nodiscard]] static WorkerKey key_of(const Peer* peer) noexcept {
+    return WorkerKey{reinterpret_cast<std::uintptr_t>(peer)};
+  }
+  /// It is known once the endpoint is open.
+  [[nodiscard]] const Token& peer_incarnation() const noexcept { return peer_incarnation_; }
+  [[nodiscard]] const std::string& remote_name() const noexcept { return remote_name_; }
+  [[nodiscard]] Envelope envelope(const MessageHead& head, std::size_t length) const noexcept {
+    return {id, peer(), head.tag, length, head.immediate_if_any()};
+  }
+
+  /// Quiesces the lane, and then aborts every protocol. The endpoint is freed in a later turn.
+  virtual void end(Cause cause) noexcept = 0;
+  /// Ends the endpoint, because only that gets a buffer back by a hard deadline.
+  virtual void give_up_at_deadline() noexcept = 0;
+  [[gnu::cold, gnu::noinline]] void fail_protocol(std::string_view what) noexcept {
+    end(make_error(Status::protocol_error, "the peer sent {}", what));
+  }
+  /// Call this for each packet that asks for a control packet in return. A peer that asks and never
+  /// reads would make those pile up without end, so then the endpoint fails, and this gives false.
+  [[nodiscard]] bool check_reply_room() noexcept {
+    constexpr std::size_t least_cap = 65536;
+    const std::size_t count = channel_.control_count();
+    if (count < std::max(runtime_.config.unexpected_messages, least_cap)) return true;
+    end(make_error(Status::limit_reached,
+                   "it has not read {} answers; raise the setting unexpected_messages "
+                   "(KEEL_UNEXPECTED_MESSAGES)",
+                   count));
+    return false;
+  }
+
+  const Endpoint id;
+
+ protected:
+  EndpointSink(Endpoint own_id, Runtime& runtime, ProgressLoop& loop) noexcept
+      : id(own_id), channel_(loop, *this), runtime_(runtime) {}
+  ~EndpointSink() = default;
+
+  Link::State state_ = Link::State::connecting;
+  Hold hold_ = Hold::none;
+  /// The remote worker's entry in the address table, which all endpoints to that worker share. Null
+  /// if the endpoint came by a listener.
+  const Peer* peer_ = nullptr;
+  Channel channel_;
+  Runtime& runtime_;
+  Token peer_incarnation_{};
+  std::string remote_name_;
+  Error error_;
+};
+
+}  // namespace keel::detail

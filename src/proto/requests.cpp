@@ -1,0 +1,106 @@
+// The slow paths of requests: deadlines, cancels and completion handlers.
+#include "proto/requests.hpp"
+
+#include "base/error.hpp"
+#include "proto/runtime.hpp"
+
+namespace keel::detail {
+namespace {
+
+// Owns a request only between its creation and its completion in the same call.
+struct NoOwner final : RequestOwner {
+  void interrupt(RequestImpl& /*request*/, Interruption /*interruption*/) override {}
+  bool describe(RequestImpl& /*request*/, PendingRequest& /*entry*/) override { return false; }
+};
+
+}  // namespace
+
+RequestImpl* Requests::create(RequestOwner& owner, const Deadline& deadline,
+                              Cursor&& data) noexcept {
+  std::unique_ptr<Timer> timer;
+  RequestImpl* request = nullptr;
+  (void)try_allocating([&] {
+    if (deadline.at != TimePoint::max()) timer = std::make_unique<Timer>();
+    request = map_.create(owner, timers_.recent_time(), std::move(data));
+  });
+  if (request == nullptr || !timer) return request;
+  timer->start(
+      timers_, deadline.at, request,
+      deadline.hard ? on_deadline<Interruption::hard_deadline> : on_deadline<Interruption::cancel>);
+  request->deadline_ = std::move(timer);
+  return request;
+}
+
+void Requests::free_extras(RequestImpl& request) noexcept {
+  request.deadline_.reset();
+  request.data.free_list();
+}
+
+void Requests::note_sparse() noexcept { runtime_.trim_soon(); }
+
+void Requests::complete_in_turn(RequestImpl& request, Status status) noexcept {
+  if (!has_ready()) return complete(request, {status});
+  settle(request, {status});
+  make_ready(request);
+}
+
+Request Requests::finish_posting(RequestImpl& request) noexcept {
+  if (!request.is_finished_) return request.handle();
+  const Completion& outcome = request.state<Completion>();
+  return outcome.cause == outcome.status ? Request(take_outcome(request).status) : request.handle();
+}
+
+void Requests::stop(RequestImpl& request, RequestImpl::Stop reason, Interruption interruption) {
+  if (request.first_stop_ == RequestImpl::Stop::none) request.first_stop_ = reason;
+  if (request.owner != nullptr) request.owner->interrupt(request, interruption);
+}
+
+template <Interruption interruption>
+void Requests::on_deadline(void* request) {
+  stop(*static_cast<RequestImpl*>(request), RequestImpl::Stop::deadline, interruption);
+}
+
+Status Requests::cancel(Request handle) {
+  if (!handle.pending()) {
+    return handle.status() == Status::invalid_argument ? Status::invalid_argument : Status::ok;
+  }
+  RequestImpl* request = map_.find(RequestId{handle.id()});
+  if (request == nullptr) return Status::invalid_argument;
+  stop(*request, RequestImpl::Stop::cancel, Interruption::cancel);
+  return Status::ok;
+}
+
+Status Requests::on_complete(Request handle, CompletionHandler&& handler) {
+  if (!handler) return Status::invalid_argument;
+  NoOwner nobody;
+  RequestImpl* request = handle.pending() ? map_.find(RequestId{handle.id()}) : create(nobody);
+  if (request == nullptr)
+    return handle.pending() ? Status::invalid_argument : Status::limit_reached;
+  if (request->handler_) return Status::invalid_argument;
+  if (!handle.pending()) complete(*request, {handle.status()});
+  request->handler_ = std::move(handler);
+  if (request->is_finished_) make_ready(*request);
+  return Status::ok;
+}
+
+std::size_t Requests::run_ready() {
+  std::size_t count = 0;
+  // A handler that destroys the worker runs the others itself, and so empties the queue.
+  for (const std::size_t due = ready_count_; count < due && has_ready(); ++count) {
+    RequestImpl& request = ready_.front();
+    ready_.pop_front();
+    --ready_count_;
+    request.is_finished_ = true;
+    if (!request.handler_) continue;
+    const CompletionHandler handler = std::exchange(request.handler_, nullptr);
+    const Completion outcome = take_outcome(request);
+    runtime_.call_user([&] { handler(outcome); });
+  }
+  return count;
+}
+
+void Requests::forget_handlers() noexcept {
+  map_.for_each([](RequestImpl& request) { request.handler_ = nullptr; });
+}
+
+}  // namespace keel::detail

@@ -1,0 +1,120 @@
+// The ID map of a worker's requests, which reports each one's outcome exactly once.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <utility>
+
+#include "base/id_map.hpp"
+#include "proto/request.hpp"
+
+namespace keel::detail {
+
+class Runtime;
+
+class Requests {
+ public:
+  Requests(Runtime& runtime, TimerQueue& timers, std::uint32_t salt)
+      : runtime_(runtime), timers_(timers), map_(salt) {}
+
+  /// Makes a request and starts its deadline. Null if there are 2^24 already, or no memory.
+  [[nodiscard]] RequestImpl* create(RequestOwner& owner, const Deadline& deadline = {},
+                                    Cursor&& data = {}) noexcept;
+  /// The fast path of `create`, for a request with no deadline. Null if it would have to allocate.
+  [[nodiscard]] RequestImpl* try_create(RequestOwner& owner, Cursor&& data) noexcept {
+    return map_.has_free_slot() ? map_.create(owner, timers_.recent_time(), std::move(data))
+                                : nullptr;
+  }
+
+  /// Null if the ID is stale, or if its request is not pending with `owner`.
+  [[nodiscard]] RequestImpl* find(std::uint64_t id, const RequestOwner& owner) const noexcept {
+    RequestImpl* request = map_.find(RequestId{id});
+    return request != nullptr && request->owner == &owner ? request : nullptr;
+  }
+  [[nodiscard]] std::size_t size() const noexcept { return map_.size(); }
+  /// As `IdMap::trim`.
+  std::size_t trim() noexcept { return map_.trim(); }
+  template <class Visit>
+  void for_each(Visit visit) {
+    map_.for_each(visit);
+  }
+
+  /// Destroys the request's `state`, and gives the request its outcome. From here on nothing may
+  /// touch its buffer. Its handler runs later, from `run_ready`.
+  template <class State>
+  void complete(State& state, Completion outcome) noexcept {
+    RequestImpl& request = RequestImpl::of(state);
+    std::destroy_at(&state);
+    complete(request, outcome);
+  }
+  /// The same, for a request whose state needs no destructor.
+  void complete(RequestImpl& request, Completion outcome) noexcept {
+    settle(request, outcome);
+    request.is_finished_ = true;
+    if (request.handler_) make_ready(request);
+  }
+  /// The same, but the outcome shows only after the handlers that are due already have run.
+  void complete_in_turn(RequestImpl& request, Status status) noexcept;
+  /// What a posting call returns: the status if the request has finished already, else its handle.
+  /// A `Request` has no room for a cause, so one that has a cause stays until it is tested.
+  [[nodiscard]] Request finish_posting(RequestImpl& request) noexcept;
+
+  // These three are the public worker's.
+  [[nodiscard]] Completion test(Request handle) noexcept {
+    if (!handle.pending()) return {handle.status()};
+    RequestImpl* request = map_.find(RequestId{handle.id()});
+    if (request == nullptr || request->handler_) [[unlikely]]
+      return {Status::invalid_argument};
+    return request->is_finished_ ? take_outcome(*request) : Completion();
+  }
+  Status on_complete(Request handle, CompletionHandler&& handler);
+  Status cancel(Request handle);
+
+  [[nodiscard]] bool has_ready() const noexcept { return ready_count_ != 0; }
+  /// Runs the handlers that are due now, but not those that they make due. Returns how many.
+  std::size_t run_ready();
+  /// For a simulated crash, after which no handler may run.
+  void forget_handlers() noexcept;
+
+ private:
+  // Field by field, since wider loads would stall on the stores that have just set them.
+  static Completion copy_of(const Completion& from) noexcept {
+    const Envelope& message = from.message;
+    return {from.status,
+            from.cause,
+            {message.source, message.peer, message.tag, message.length,
+             message.immediate ? std::optional(*message.immediate) : std::nullopt}};
+  }
+  static void settle(RequestImpl& request, const Completion& outcome) noexcept {
+    unlist<RequestImpl>(request);
+    request.owner = nullptr;
+    new (&request.state_) Completion(copy_of(outcome));
+    if (request.deadline_ || request.data.is_list()) [[unlikely]]
+      free_extras(request);
+  }
+  Completion take_outcome(RequestImpl& request) noexcept {
+    Completion outcome = copy_of(request.state<Completion>());
+    map_.drop(request);  // it has no handler, and `settle` has freed all else
+    if (map_.has_become_sparse()) [[unlikely]]
+      note_sparse();
+    return outcome;
+  }
+  void make_ready(RequestImpl& request) noexcept {
+    ready_.push_back(request);
+    ++ready_count_;
+  }
+  [[gnu::noinline]] static void free_extras(RequestImpl& request) noexcept;
+  static void stop(RequestImpl& request, RequestImpl::Stop reason, Interruption interruption);
+  template <Interruption interruption>
+  static void on_deadline(void* request);
+  [[gnu::cold, gnu::noinline]] void note_sparse() noexcept;
+
+  Runtime& runtime_;
+  TimerQueue& timers_;
+  IdMap<RequestImpl, RequestId> map_;
+  RequestQueue ready_;
+  std::size_t ready_count_ = 0;
+};
+
+}  // namespace keel::detail

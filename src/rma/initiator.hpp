@@ -1,0 +1,425 @@
+// The initiator's side of RMA on one endpoint. It checks each operation, selects its path, and
+// keeps the order that fences ask for. What cannot finish inside its call waits in one queue.
+#pragma once
+
+#include <cstring>
+
+#include "proto/link/link.hpp"
+#include "proto/protocol.hpp"
+#include "rma/flusher.hpp"
+#include "rma/mapped_path.hpp"
+#include "rma/nic_path.hpp"
+#include "rma/packet_path.hpp"
+
+namespace keel::detail {
+
+/// It is in the flusher's list while the worker's next flush concerns it.
+template <class Sink>
+class RmaInitiator final : public Protocol,
+                           public RequestOwner,
+                           public ListHook<RmaInitiator<Sink>>,
+                           StreamSource {
+ public:
+  RmaInitiator(Runtime& runtime, Sink& sink, Flusher<RmaInitiator>& flusher) noexcept
+      : Protocol(runtime),
+        sink_(sink),
+        flusher_(flusher),
+        mapped_(runtime, sink),
+        nic_(runtime, sink),
+        packets_(runtime, sink) {}
+
+  /// Posts a put, get or atomic. The buffer of an atomic is for the value that it fetches.
+  template <class Byte>
+  Request post(const WorkRequest& work, const Buffers<Byte>& buffer, const Deadline& deadline) try {
+    flusher_.add(*this);
+    const auto size_bytes = checked_size(buffer);
+    if (!size_bytes) return conclude(Status::invalid_argument);
+    if (const Status status = check(work, *size_bytes); status != Status::ok)
+      return conclude(status);
+    Cursor data(buffer);
+    if (is_unfenced()) {
+      const RmaPath path = select_path(work, *size_bytes);
+      if (path == RmaPath::mapped || queue_.empty()) {
+        if (const auto outcome = try_perform(path, work, data)) return conclude(*outcome);
+      }
+    }
+    return enqueue(work, std::move(data), deadline);
+  } catch (const std::bad_alloc&) {
+    return conclude(Status::limit_reached);
+  }
+  /// The fast path of `post`, for a put with no signal. If it gives nothing, nothing has happened.
+  [[nodiscard]] std::optional<Request> try_put(const KeyFields& key, std::uint64_t offset,
+                                               ConstBytes bytes) {
+    if (!is_listed<RmaInitiator>(*this) || !is_unfenced() ||
+        check({PacketType::put, &key, offset}, bytes.size()) != Status::ok) {
+      return std::nullopt;
+    }
+    const std::optional<Status> outcome = mapped_.try_put_cached(key, offset, bytes);
+    return outcome ? std::optional(conclude(*outcome)) : std::nullopt;
+  }
+  void fence() noexcept {
+    if (!is_idle()) fences_.post_fence();
+  }
+
+  // For the flusher, and for passing an error on to the endpoint that replaces this one.
+
+  [[nodiscard]] bool needs_flush_request() {
+    // A peer that has died is asked anyway, so that the flush ends with the endpoint's failure.
+    auto& channel = sink_.channel();
+    if (channel.capabilities().peer_process != 0 && sink_.link_state() == Link::State::open &&
+        !channel.is_peer_there()) {
+      packets_.flush_state().fire(RmaFlush::Event::wrote);
+    }
+    return !is_idle();
+  }
+  /// At the end of the queue; null if the worker has 2^24 requests already, or no memory.
+  [[nodiscard]] RequestImpl* add_flush_request() noexcept {
+    return add({PacketType::flush}, {}, {});
+  }
+  /// With others before it, the queue is being served already.
+  void issue_if_first(RequestImpl& request) {
+    if (&queue_.front() == &request) send_queued();
+  }
+  /// Only a flush request whose packet has gone out stays, to take its reply.
+  void abandon_flush_request(RequestImpl& request) {
+    const RmaOperation& operation = request.state<RmaOperation>();
+    if (operation.has_own_reply) return;
+    fire(request, operation.state == State::queued ? Event::cancel : Event::answered);
+  }
+  [[nodiscard]] const FirstError& first_error() const noexcept { return first_error_; }
+  void inherit_error(RmaInitiator& older, bool does_older_keep_it) noexcept {
+    flusher_.add(*this);
+    first_error_.note(does_older_keep_it ? older.first_error_
+                                         : std::exchange(older.first_error_, {}));
+  }
+  /// What a flush of this endpoint has to report. A failed endpoint reports its failure each time.
+  [[nodiscard]] FirstError take_error() noexcept {
+    if (has_failed()) first_error_.note({sink_.error().status});
+    return std::exchange(first_error_, {});
+  }
+  /// Whether all that has left the queue has taken effect.
+  [[nodiscard]] bool is_settled() const noexcept {
+    return are_packets_settled() && nic_.is_settled();
+  }
+
+  bool on_packet(PacketType type, Reader frame) {
+    if (type == PacketType::answer) on_reply(frame);
+    return type == PacketType::answer;
+  }
+  MutableBytes landing(StreamId stream) {
+    const RequestImpl* get = packets_.find_get(stream);
+    return get == nullptr ? MutableBytes() : get->data.front();
+  }
+  bool on_stream(StreamId stream, ConstBytes piece) {
+    RequestImpl* get = packets_.find_get(stream);
+    if (get == nullptr) return false;
+    if (piece.size() > get->data.remaining()) {
+      sink_.fail_protocol("more data than was asked for");
+    } else {
+      get->data.write(piece);
+    }
+    return true;
+  }
+  /// No cancel and no packet can end a transfer that the NIC has, so its request is still there.
+  bool on_transfer(std::uint64_t id, bool is_done) {
+    const Status status = is_done ? Status::ok : Status::invalid_key;
+    RequestImpl* request = runtime_.requests.find(id, *this);
+    if (request == nullptr) {
+      note_outcome(status);
+      nic_.on_other_transfer(id);
+    } else if (is_done && work_of(*request).signal_key != nullptr) {
+      move_to(nic_.signals(), *request);
+      send_signals();
+    } else {
+      fire(*request, Event::answered, status);
+    }
+    if (has_queued()) sink_.schedule();
+    sink_.note_transfer_ended();
+    return true;
+  }
+
+  void send_queued() {
+    send_signals();
+    for (int count = 0; has_queued() && sink_.channel().is_open() && streaming_ == nullptr;
+         ++count) {
+      if (count == packets_per_turn) return sink_.schedule();
+      bool has_issued = false;
+      if (!try_allocating([&] { has_issued = try_issue(queue_.front()); }))
+        sink_.end(out_of_memory());
+      if (!has_issued) return;
+    }
+  }
+  [[nodiscard]] bool has_queued() const { return !queue_.empty(); }
+  /// Before CLOSE, the target is asked how the writes went.
+  [[nodiscard]] bool try_drain() {
+    const auto is_drained = [this] { return !has_queued() && streaming_ == nullptr; };
+    const bool is_confirmed = packets_.flush_state().is_confirmed() && nic_.is_settled();
+    if (is_drained() && !is_confirmed && flush_first()) send_queued();
+    return is_drained() && !sink_.has_ended();
+  }
+  [[nodiscard]] bool is_idle() const { return !has_queued() && is_settled(); }
+  void abort() {
+    mapped_.abort();
+    if (packets_.flush_state().lose() || !packets_.is_settled() || !nic_.is_settled()) {
+      note_outcome(Status::outcome_unknown);
+    }
+    // What was stored into the mapped memory of a peer that has died is of no use to anybody.
+    if (is_listed<RmaInitiator>(*this) && has_failed()) note_outcome(sink_.error().status);
+    nic_.abort();
+    lose_all(packets_.awaiting());
+    if (streaming_ != nullptr) fire(*streaming_, Event::lost);
+    lose_all(queue_);
+  }
+
+  void interrupt(RequestImpl& request, Interruption interruption) override {
+    fire(request, event_of<RmaRequest>(interruption));
+  }
+  bool describe(RequestImpl& request, PendingRequest& entry) override {
+    const RmaOperation& operation = request.state<RmaOperation>();
+    const PacketType type = operation.work().type;
+    if (operation.flush != nullptr) entry.request = operation.flush->handle();
+    entry.kind = packet_name(type);
+    entry.endpoint = sink_.id;
+    entry.remaining_bytes = request.data.remaining();
+    entry.state = Machine<RmaRequest>::name_of(operation.state);
+    entry.waits_for = "the peer to take or answer what was sent before";
+    if (operation.state == State::streaming) entry.waits_for = "the peer to take the payload";
+    if (operation.state == State::awaiting) entry.waits_for = "the peer to answer";
+    return type != PacketType::flush || operation.flush != nullptr;
+  }
+
+ private:
+  using State = RmaRequest::State;
+  using Event = RmaRequest::Event;
+  using Action = RmaRequest::Action;
+
+  // The one place that selects an operation's path.
+  RmaPath select_path(const WorkRequest& work, std::size_t size_bytes) {
+    if (mapped_.can_carry(work)) return RmaPath::mapped;
+    return nic_.can_carry(work, size_bytes) ? RmaPath::nic : RmaPath::packets;
+  }
+  // Gives the outcome if the path can finish the operation at once.
+  std::optional<Status> try_perform(RmaPath path, const WorkRequest& work, Cursor& data) {
+    if (path == RmaPath::mapped) return mapped_.perform(work, data);
+    if (path == RmaPath::nic && nic_.try_write(work, data)) return Status::ok;
+    return std::nullopt;
+  }
+
+  [[nodiscard]] bool is_unfenced() const noexcept {
+    return sink_.link_state() == Link::State::open && fences_.is_clear();
+  }
+  [[nodiscard]] bool are_packets_settled() const noexcept {
+    return packets_.is_settled() && streaming_ == nullptr;
+  }
+  [[nodiscard]] bool has_failed() const noexcept {
+    return sink_.has_ended() && sink_.error().status != Status::closed;
+  }
+
+  [[nodiscard]] Status check(const WorkRequest& work, std::size_t size_bytes) const noexcept {
+    const Rights right = work.type == PacketType::put ? Rights::write : Rights::read;
+    RmaStatus status = work.type == PacketType::atomic
+                           ? work.key->check(work.offset, work.atomic, Rights::atomic)
+                           : work.key->check(work.offset, size_bytes, right);
+    if (status == RmaStatus::done && work.signal_key != nullptr) {
+      status = work.signal_key->check(work.signal_offset, work.atomic, Rights::write);
+    }
+    if (status != RmaStatus::done) return status_of(status);
+    // While the endpoint connects its peer is unknown, so `try_issue` checks the keys again.
+    return sink_.link_state() == Link::State::open && has_foreign_key(work) ? Status::invalid_key
+                                                                            : Status::ok;
+  }
+  // The target would refuse another worker's key, but a mapping reaches any worker of its process.
+  [[nodiscard]] bool has_foreign_key(const WorkRequest& work) const noexcept {
+    const auto is_foreign = [this](const KeyFields& key) {
+      return std::memcmp(&key.incarnation, &sink_.peer_incarnation(), sizeof(Token)) != 0;
+    };
+    return is_foreign(*work.key) || (work.signal_key != nullptr && is_foreign(*work.signal_key));
+  }
+
+  // A mapped put learns of the peer's close before its endpoint does.
+  [[nodiscard]] Status cause_of(Status status) const noexcept {
+    if (status != Status::outcome_unknown) return status;
+    return sink_.has_ended() ? sink_.error().status : Status::peer_failed;
+  }
+  // Keeps an error for the next flush. A cancel is what the caller wanted, and is no error.
+  void note_outcome(Status status) noexcept {
+    if (status != Status::ok && status != Status::cancelled)
+      first_error_.note({status, cause_of(status)});
+  }
+  // Ends an operation inside its call.
+  Request conclude(Status status) noexcept {
+    return status == Status::ok ? Request(status) : conclude_with_error(status);
+  }
+  [[gnu::noinline]] Request conclude_with_error(Status status) noexcept {
+    note_outcome(status);
+    RequestImpl* request = status == cause_of(status) ? nullptr : runtime_.requests.create(*this);
+    if (request == nullptr) return Request(status);
+    runtime_.requests.complete(*request, {status, cause_of(status)});
+    return request->handle();
+  }
+
+  RequestImpl* add(const WorkRequest& work, Cursor&& data, const Deadline& deadline) noexcept try {
+    Block stored = RmaOperation::store(runtime_.blocks, work);
+    RequestImpl* request = runtime_.requests.create(*this, deadline, std::move(data));
+    if (request == nullptr) return nullptr;
+    request->emplace<RmaOperation>(std::move(stored), fences_.fences_posted());
+    queue_.push_back(*request);
+    return request;
+  } catch (const std::bad_alloc&) {
+    return nullptr;
+  }
+  [[gnu::noinline]] Request enqueue(const WorkRequest& work, Cursor&& data,
+                                    const Deadline& deadline) {
+    if (!Link::takes_sends(sink_.link_state())) return conclude(sink_.refusal());
+    RequestImpl* request = add(work, std::move(data), deadline);
+    if (request == nullptr) return conclude(Status::limit_reached);
+    issue_if_first(*request);
+    return runtime_.requests.finish_posting(*request);
+  }
+  // Puts a flush request of our own at the front of the queue. False if the endpoint has failed.
+  bool flush_first() {
+    RequestImpl* request = add_flush_request();
+    if (request == nullptr) {
+      sink_.end({Status::limit_reached, "the worker has 2^24 requests, or no memory for another"});
+      return false;
+    }
+    queue_.splice(queue_.begin(), queue_, queue_.iterator_to(*request));
+    return true;
+  }
+
+  // False if the front of the queue has to wait: for the lane, for the NIC or for a reply.
+  bool try_issue(RequestImpl& request) {
+    RmaOperation& operation = request.state<RmaOperation>();
+    const WorkRequest& work = operation.work();
+    if (work.type == PacketType::flush) return try_issue_flush_request(request);
+    if (has_foreign_key(work)) return fire(request, Event::performed, Status::invalid_key);
+
+    const RmaFence::Action order = fences_.admit(runtime_, sink_.id, operation.fences_before,
+                                                 packets_.has_gets(), is_settled());
+    if (order == RmaFence::Action::hold) return false;
+    const RmaPath path = select_path(work, request.data.size());
+    if (order == RmaFence::Action::issue_unless_overtaking) {
+      if (path == RmaPath::nic ? nic_.can_be_overtaken() : !nic_.is_settled()) {
+        nic_.confirm_writes();
+        return false;
+      }
+      if (path != RmaPath::packets && !are_packets_settled()) {
+        return packets_.flush_state().must_ask() && flush_first();
+      }
+    }
+    if (const auto outcome = try_perform(path, work, request.data)) {
+      return fire(request, Event::performed, *outcome);
+    }
+    if (path != RmaPath::nic) return try_send(request);
+    if (!nic_.try_start(request)) return false;
+    operation.path = RmaPath::nic;
+    return fire(request, Event::asked);
+  }
+  bool try_send(RequestImpl& request) {
+    const std::optional<Event> event = packets_.try_send(request);
+    return event && fire(request, *event);
+  }
+  // A flush request needs a packet only if no reply that is on its way confirms all before it.
+  bool try_issue_flush_request(RequestImpl& request) {
+    if (!nic_.is_settled()) {
+      nic_.confirm_writes();
+      return false;
+    }
+    if (packets_.flush_state().must_ask()) return try_send(request);
+    return fire(request, packets_.awaiting().empty() ? Event::performed : Event::asked);
+  }
+  void send_signals() {
+    RequestQueue& signals = nic_.signals();
+    while (!signals.empty() && streaming_ == nullptr &&
+           packets_.try_send_signal(work_of(signals.front()))) {
+      fire(signals.front(), Event::answered);
+    }
+  }
+  void on_stream_sent() override { fire(*streaming_, Event::performed); }
+
+  void on_reply(Reader frame) {
+    RmaReply reply;
+    if (!frame.read(reply)) return sink_.fail_protocol("an RMA reply of the wrong size");
+    RequestImpl* request = runtime_.requests.find(reply.request_id, *this);
+    if (request == nullptr) {
+      ++runtime_.counters.stale_dropped;
+      return;
+    }
+    const std::string_view fault = packets_.take_reply(*request, reply, frame.rest());
+    if (!fault.empty()) return sink_.fail_protocol(fault);
+    note_outcome(status_of(reply.earlier));
+    fire(*request, Event::answered, status_of(reply.status));
+    // These flush requests were waiting for this reply, and have sent no packet of their own.
+    RequestQueue& awaiting = packets_.awaiting();
+    while (!awaiting.empty() && !awaiting.front().state<RmaOperation>().has_own_reply) {
+      fire(awaiting.front(), Event::answered);
+    }
+  }
+
+  // `status` is the outcome, if the event completes the request. Always true, for `try_issue`.
+  bool fire(RequestImpl& request, Event event, Status status = Status::ok) {
+    RmaOperation& operation = request.state<RmaOperation>();
+    const bool is_on_nic = operation.path == RmaPath::nic;
+    const State before = operation.state;
+    const Action action = runtime_.step<RmaRequest>(operation.state, event, request.number());
+    if (before == State::awaiting && operation.state != before) {
+      is_on_nic ? nic_.remove(request) : packets_.remove(request);
+    }
+    switch (action) {
+      case Action::none:
+        break;
+      case Action::complete:
+        if (before != State::queued && has_queued()) sink_.schedule();  // the queue may wait for it
+        sink_.note_transfer_ended();
+        complete(request, status);
+        break;
+      case Action::stream:
+        request.unlink();
+        streaming_ = &request;
+        sink_.channel().start_stream(*this, StreamId{put_stream}, request.data);
+        break;
+      case Action::await:
+        is_on_nic ? nic_.add(request) : packets_.add(request);
+        sink_.note_transfer_ended();
+        break;
+      case Action::withdraw:
+        sink_.schedule();
+        complete(request, request.cancel_status());
+        break;
+      case Action::give_up_endpoint:
+        sink_.give_up_at_deadline();
+        break;
+      case Action::fail_unsent:
+        complete(request, sink_.error().status);
+        break;
+      case Action::fail_unknown:
+        // A get changes nothing, so nothing about it is unknown.
+        complete(request, operation.work().type == PacketType::get ? sink_.error().status
+                                                                   : Status::outcome_unknown);
+    }
+    return true;
+  }
+
+  void complete(RequestImpl& request, Status status) {
+    RmaOperation& operation = request.state<RmaOperation>();
+    const bool is_flush_request = operation.work().type == PacketType::flush;
+    RequestImpl* flush = operation.flush;
+    if (streaming_ == &request) streaming_ = nullptr;
+    note_outcome(status);
+    runtime_.requests.complete(operation, {status, cause_of(status)});
+    if (is_flush_request) (void)runtime_.requests.test(request.handle());  // it has no caller
+    if (flush != nullptr) flusher_.on_flushed(*flush, *this);
+  }
+
+  Sink& sink_;
+  Flusher<RmaInitiator>& flusher_;
+  RequestQueue queue_;
+  RequestImpl* streaming_ = nullptr;  // a put, behind which the queue waits
+  FenceOrder fences_;
+  FirstError first_error_;
+  MappedPath<Sink> mapped_;
+  NicPath<Sink> nic_;
+  PacketPath<Sink> packets_;
+};
+
+}  // namespace keel::detail

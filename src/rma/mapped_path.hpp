@@ -1,0 +1,230 @@
+// RMA to a peer on the same host, which needs nothing of that peer: loads and guarded stores where
+// its region is mapped, and CMA reads where it is not.
+//
+// Nothing writes by CMA. Such a write cannot be revoked, so a stopped initiator could make it after
+// the target had deregistered its memory.
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <optional>
+
+#include "base/fence.hpp"
+#include "mem/store_guard.hpp"
+#include "mem/window.hpp"
+#include "proto/runtime.hpp"
+#include "rma/work_request.hpp"
+#include "transports/transfer.hpp"
+
+namespace keel::detail {
+
+/// A call that throws `std::bad_alloc` has had no effect.
+template <class Sink>
+class MappedPath {
+ public:
+  MappedPath(Runtime& runtime, Sink& sink) noexcept : runtime_(runtime), sink_(sink) {}
+
+  /// It is also true for a stale key, which `perform` then refuses without asking the target.
+  [[nodiscard]] bool can_carry(const WorkRequest& work) {
+    const int process = sink_.channel().capabilities().peer_process;
+    const KeyFields& key = *work.key;
+    if (process == 0 || !window_.open(process, key) ||
+        (work.signal_key != nullptr && !window_.open(process, *work.signal_key))) {
+      return false;
+    }
+    // A put promises nothing of its target, so it reads the clock only after its stores.
+    auto& channel = sink_.channel();
+    if (!(work.type == PacketType::put ? channel.was_peer_there() : channel.is_peer_there()))
+      return false;
+    const bool is_mapped = key.arena.inode != 0;
+    return (work.type == PacketType::get ? is_mapped || channel.can_read()
+                                         : is_mapped && can_store()) ||
+           !is_live(work);
+  }
+
+  /// Straight after `can_carry`. Gives the outcome, or nothing if packets must be used after all.
+  [[nodiscard]] std::optional<Status> perform(const WorkRequest& work, Cursor& data) {
+    if (!is_live(work)) return refuse_key();
+    std::byte* region = locate(*work.key);
+    if (work.type == PacketType::get) {
+      return region != nullptr ? get(*work.key, region + work.offset, data)
+                               : get_by_cma(work, data);
+    }
+    if (region == nullptr) return std::nullopt;
+    return work.type == PacketType::put ? put(work, region, data) : apply(work, region, data);
+  }
+
+  /// The fast path of a put with no signal, into a region that has just been accessed. If it gives
+  /// nothing, nothing has happened.
+  [[nodiscard]] std::optional<Status> try_put_cached(const KeyFields& key, std::uint64_t offset,
+                                                     ConstBytes bytes) {
+    if (!stores_.is_ready()) return std::nullopt;
+    std::byte* region = window_.locate_recent(key);
+    if (region == nullptr) return std::nullopt;
+    if (bytes.size() != 8) return put_cached(key, region + offset, bytes);
+    // One word cannot be cut short, so its guard is all the check that it needs.
+    const LiveWord live = window_.live_word(key);
+    if (StoreGuard(stores_, live, live).copy(region + offset, bytes)) [[likely]]
+      return finish_put();
+    window_.clean_up_after(key);
+    return std::nullopt;
+  }
+
+  void abort() noexcept {
+    window_ = {};
+    gate_ = nullptr;
+    stores_.reset();
+    huge_page_check_.stop();
+  }
+
+ private:
+  // What a get may read, and so fault in, after its region has gone.
+  static constexpr std::size_t get_step_bytes = std::size_t{64} << 10;
+
+  [[nodiscard]] bool is_live(const WorkRequest& work) const noexcept {
+    return window_.is_live(*work.key) &&
+           (work.signal_key == nullptr || window_.is_live(*work.signal_key));
+  }
+
+  // Whether this thread may store into the peer's mapped memory.
+  bool can_store() { return stores_.is_ready() || prepare_stores(); }
+  [[gnu::noinline]] bool prepare_stores() {
+    if (gate_ == nullptr) gate_ = sink_.channel().store_gate();
+    if (gate_ == nullptr) return false;
+    if (stores_.prepare(*gate_)) return true;
+    // A target that only polls its memory would wait for ever, with nothing to show why.
+    const std::string_view reason = std::exchange(has_warned_, true) ? "" : explain_missing_rseq();
+    if (!reason.empty()) warn_once(runtime_.config.log_level, reason);
+    return false;
+  }
+
+  // A worker that ends closes its lanes and then drops its regions. That is no fault of the key's,
+  // so the operation goes by packets, and fails with its endpoint.
+  std::optional<Status> refuse_key() {
+    if (!sink_.channel().was_peer_there()) return std::nullopt;
+    return Status::invalid_key;
+  }
+
+  std::byte* locate(const KeyFields& key) {
+    std::byte* start = window_.locate(key);
+    if (window_.holds_huge_pages() && !huge_page_check_.running()) [[unlikely]]
+      huge_page_check_.start<&MappedPath::check_huge_pages>(runtime_.timers, runtime_.now(), *this);
+    return start;
+  }
+  // The huge pages of a region that has gone must be unmapped even if no access follows.
+  void check_huge_pages() {
+    constexpr std::chrono::seconds period{1};
+    window_.unmap_released();
+    if (!window_.holds_huge_pages()) return;
+    huge_page_check_.start<&MappedPath::check_huge_pages>(runtime_.timers, runtime_.now() + period,
+                                                          *this);
+  }
+
+  std::optional<Status> put(const WorkRequest& work, std::byte* region, const Cursor& data) {
+    const KeyFields& key = *work.key;
+    const KeyFields& signal_key = work.signal_key != nullptr ? *work.signal_key : key;
+    std::byte* signal_region = region;
+    if (&signal_key != &key) {
+      signal_region = locate(signal_key);
+      region = locate(key);  // mapping the signal's region may have moved it
+      if (region == nullptr || signal_region == nullptr) return std::nullopt;
+    }
+    const StoreGuard guard(stores_, window_.live_word(key), window_.live_word(signal_key));
+    const auto copy = [&, next = region + work.offset](ConstBytes piece) mutable {
+      return guard.copy(std::exchange(next, next + piece.size()), piece);
+    };
+    if (!data.peek(data.size(), copy) ||
+        (work.signal_key != nullptr &&
+         !guard.signal(signal_region + work.signal_offset, work.atomic))) {
+      return end_revoked_put(key, signal_key);
+    }
+    if (work.wakes) sink_.channel().wake_peer();
+    return finish_put();
+  }
+  [[gnu::noinline]] std::optional<Status> put_cached(const KeyFields& key, std::byte* to,
+                                                     ConstBytes bytes) {
+    const LiveWord live = window_.live_word(key);
+    const StoreGuard guard(stores_, live, live);
+    if (!guard.is_open() || !live.is_live()) return std::nullopt;
+    return guard.copy(to, bytes) ? finish_put() : end_revoked_put(key, key);
+  }
+  // This check is what ends a loop of puts to a peer that has died.
+  Status finish_put() {
+    (void)sink_.channel().is_peer_there();
+    return Status::ok;
+  }
+  // The guard has stopped the put part of the way.
+  [[gnu::noinline]] Status end_revoked_put(const KeyFields& key,
+                                           const KeyFields& signal_key) noexcept {
+    window_.clean_up_after(key);
+    if (&signal_key != &key) window_.clean_up_after(signal_key);
+    return refuse_key().value_or(Status::outcome_unknown);
+  }
+
+  std::optional<Status> apply(const WorkRequest& work, std::byte* region, Cursor& fetched) {
+    const LiveWord live = window_.live_word(*work.key);
+    const auto before = StoreGuard(stores_, live, live).apply(region + work.offset, work.atomic);
+    if (!before) {
+      window_.clean_up_after(*work.key);
+      return refuse_key();
+    }
+    fetched.write(bytes_of(*before));
+    return Status::ok;
+  }
+
+  // Whether the region was still live after a read. If not, its owner may have reused the memory,
+  // so the bytes that were read are wiped.
+  bool confirm_read(const KeyFields& key, std::span<const MutableBytes> read) {
+    order_earlier_loads();  // pairs with the fences in `Regions::revoke` and `ShmLane::close`
+    if (window_.is_live(key) && sink_.channel().was_peer_there()) return true;
+    for (const MutableBytes piece : read) std::ranges::fill(piece, std::byte{0});
+    return false;
+  }
+
+  std::optional<Status> get(const KeyFields& key, const std::byte* from, Cursor& buffer) {
+    while (buffer.remaining() > 0) {
+      const MutableBytes part =
+          buffer.front().first(std::min(buffer.front().size(), get_step_bytes));
+      buffer.write({from + buffer.offset(), part.size()});
+      if (confirm_read(key, {&part, 1})) [[likely]]
+        continue;
+      window_.clean_up_after(key);
+      buffer.rewind();
+      return refuse_key();
+    }
+    return Status::ok;
+  }
+
+  [[gnu::noinline]] std::optional<Status> get_by_cma(const WorkRequest& work, Cursor& buffer) {
+    auto& channel = sink_.channel();
+    while (buffer.remaining() > 0 && channel.can_read()) {
+      Cursor::Batch<std::byte> batch;
+      const auto pieces = buffer.gather(batch, SIZE_MAX);
+      const ReadResult result =
+          channel.read(work.key->address + work.offset + buffer.offset(), pieces);
+      // A read that fails may have filled a first part of the batch, so that is confirmed too.
+      const bool is_confirmed = confirm_read(*work.key, pieces);
+      if (!is_confirmed || result != ReadResult::done) {
+        buffer.rewind();
+        return is_confirmed ? std::nullopt : refuse_key();
+      }
+      for (const MutableBytes piece : pieces) {
+        buffer.advance(piece.size());
+        runtime_.counters.bytes_read_directly += piece.size();
+      }
+    }
+    if (buffer.remaining() == 0) return Status::ok;
+    buffer.rewind();
+    return std::nullopt;
+  }
+
+  Runtime& runtime_;
+  Sink& sink_;
+  Window window_;
+  const StoreGate* gate_ = nullptr;  // the lane's, from the first mapped store on
+  StoreContext stores_;
+  bool has_warned_ = false;
+  Timer huge_page_check_;
+};
+
+}  // namespace keel::detail

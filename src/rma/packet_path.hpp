@@ -1,0 +1,106 @@
+// RMA by packets, which works on every lane but needs the target's worker to make progress.
+#pragma once
+
+#include "rma/ordering.hpp"
+#include "rma/work_request.hpp"
+
+namespace keel::detail {
+
+template <class Sink>
+class PacketPath {
+ public:
+  PacketPath(Runtime& runtime, Sink& sink) noexcept
+      : runtime_(runtime), sink_(sink), flush_(runtime, sink.id) {}
+
+  [[nodiscard]] bool is_settled() const noexcept {
+    return awaiting_.empty() && flush_.is_confirmed();
+  }
+  [[nodiscard]] bool has_gets() const noexcept { return get_count_ != 0; }
+  [[nodiscard]] FlushState& flush_state() noexcept { return flush_; }
+  /// The requests that wait for a reply, in the order in which the replies come.
+  [[nodiscard]] RequestQueue& awaiting() noexcept { return awaiting_; }
+
+  /// Sends the request's command, and returns the event that this is. Nothing if the lane or the
+  /// window of replies is full.
+  [[nodiscard]] std::optional<RmaRequest::Event> try_send(RequestImpl& request) {
+    using enum RmaRequest::Event;
+    const WorkRequest& work = work_of(request);
+    const std::size_t size_bytes = request.data.size();
+    RmaCommand command = work.command(size_bytes);
+    const bool is_put = work.type == PacketType::put;
+    const bool is_streamed =
+        is_put && size_bytes > sink_.channel().capabilities().eager_limit_bytes;
+    const bool wants_reply = !is_put && (work.type != PacketType::atomic || size_bytes > 0);
+    if (sink_.channel().is_blocked() || (wants_reply && awaiting_count_ >= reply_window)) {
+      return std::nullopt;
+    }
+    if (is_streamed) command.flags |= RmaCommand::streamed;
+    if (wants_reply) command.request_id = request.number();
+    const ConstBytes payload =
+        is_put && !is_streamed ? request.data.flatten(runtime_.scratch) : ConstBytes();
+    if (!try_send(command, work, payload)) return std::nullopt;
+    request.state<RmaOperation>().has_own_reply = wants_reply;
+    if (wants_reply) return asked;
+    return is_streamed ? announced : performed;
+  }
+  /// Sends the signal of a put whose data the NIC has written, as a put of no bytes.
+  [[nodiscard]] bool try_send_signal(const WorkRequest& work) {
+    return !sink_.channel().is_blocked() && try_send(work.command(0), work, {});
+  }
+
+  void add(RequestImpl& request) noexcept {
+    move_to(awaiting_, request);
+    ++awaiting_count_;
+    if (work_of(request).type == PacketType::get) ++get_count_;
+  }
+  void remove(RequestImpl& request) noexcept {
+    --awaiting_count_;
+    if (work_of(request).type == PacketType::get) --get_count_;
+  }
+
+  /// The get that a stream names, if the next reply is for it.
+  [[nodiscard]] RequestImpl* find_get(StreamId stream) noexcept {
+    if (awaiting_.empty()) return nullptr;
+    RequestImpl& first = awaiting_.front();
+    return StreamId{first.number()} == stream && work_of(first).type == PacketType::get ? &first
+                                                                                        : nullptr;
+  }
+
+  /// Checks a reply, and copies what it brings. Returns what is wrong with it, if anything.
+  [[nodiscard]] std::string_view take_reply(RequestImpl& request, const RmaReply& reply,
+                                            ConstBytes payload) noexcept {
+    if (awaiting_.empty() || &awaiting_.front() != &request) return "an RMA reply out of turn";
+    if (status_of(reply.status) == Status::protocol_error ||
+        status_of(reply.earlier) == Status::protocol_error) {
+      return "an RMA reply with an unknown status";
+    }
+    const PacketType type = work_of(request).type;
+    const bool is_done = reply.status == RmaStatus::done;
+    if (payload.size() != (is_done && type == PacketType::get ? request.data.remaining() : 0)) {
+      return "an RMA reply of the wrong size";
+    }
+    if (is_done) request.data.write(type == PacketType::atomic ? bytes_of(reply.value) : payload);
+    return {};
+  }
+
+ private:
+  bool try_send(const RmaCommand& command, const WorkRequest& work, ConstBytes payload) {
+    RmaCommand signal;
+    if (command.is_signalled()) signal = work.atomic_command(*work.signal_key, work.signal_offset);
+    if (!sink_.channel().try_send(
+            bytes_of(command), command.is_signalled() ? bytes_of(signal) : ConstBytes(), payload)) {
+      return false;
+    }
+    flush_.fire(command.request_id != 0 ? RmaFlush::Event::asked : RmaFlush::Event::wrote);
+    return true;
+  }
+
+  Runtime& runtime_;
+  Sink& sink_;
+  FlushState flush_;
+  RequestQueue awaiting_;
+  std::size_t awaiting_count_ = 0;
+  std::size_t get_count_ = 0;
+};
+
+}  // namespace keel::detail

@@ -1,0 +1,227 @@
+// The target's side of RMA by packets. It looks a region up again each time that it touches it, so
+// that it touches none that has been deregistered.
+#pragma once
+
+#include "base/fifo.hpp"
+#include "mem/regions.hpp"
+#include "proto/link/link.hpp"
+#include "proto/protocol.hpp"
+#include "proto/wire/rma_packets.hpp"
+#include "rma/machines.hpp"
+
+namespace keel::detail {
+
+[[nodiscard]] constexpr bool is_rma_command(PacketType type) noexcept {
+  return type >= PacketType::put && type <= PacketType::flush;
+}
+
+template <class Sink>
+class RmaTarget final : public Protocol, StreamSource, RegionReader {
+ public:
+  RmaTarget(Runtime& runtime, Sink& sink, Regions& regions) noexcept
+      : Protocol(runtime), sink_(sink), regions_(regions) {}
+
+  bool on_packet(PacketType type, Reader frame) {
+    if (is_rma_command(type)) on_command(frame);
+    return is_rma_command(type);
+  }
+  MutableBytes landing(StreamId stream) {
+    if (stream != StreamId{put_stream} || landing_state_ != RmaLanding::State::landing) return {};
+    const Place place = find_put(landing_, landing_signal_).first;
+    return {place.address, place.status == RmaStatus::done ? landing_.value : 0};
+  }
+  bool on_stream(StreamId stream, ConstBytes piece) {
+    if (stream == StreamId{put_stream}) on_put_stream(piece);
+    return stream == StreamId{put_stream};
+  }
+
+  /// The window of replies bounds this.
+  void send_queued() {
+    while (!replies_.empty() && !sink_.channel().is_blocked() &&
+           serving_state_ == RmaServing::State::idle && try_send(replies_.front())) {
+      replies_.pop();
+    }
+  }
+  [[nodiscard]] bool is_idle() const {
+    return replies_.empty() && landing_state_ == RmaLanding::State::idle;
+  }
+  void abort() {
+    unlist<RegionReader>(*this);
+    replies_ = {};
+    landing_state_ = RmaLanding::State::idle;
+  }
+
+ private:
+  // The memory that a command names, or why it may not have it.
+  struct Place {
+    RmaStatus status = RmaStatus::done;
+    std::byte* address = nullptr;
+  };
+  struct Reply {
+    RmaReply packet;
+    RmaCommand get;  // its length is zero unless there are bytes to send
+  };
+
+  template <class Extent>
+  [[nodiscard]] Place find(const RmaCommand& command, const Extent& extent, Rights right) const {
+    const LocalRegion* region = regions_.find(command.region_id, command.nonce);
+    if (region == nullptr) return {RmaStatus::invalid_key};
+    const RmaStatus status = region->key.check(command.offset, extent, right);
+    return {status, status == RmaStatus::done ? region->memory.data() + command.offset : nullptr};
+  }
+  // The places of the data and of the signal. A put with a bad signal writes no data.
+  [[nodiscard]] std::pair<Place, Place> find_put(const RmaCommand& put,
+                                                 const RmaCommand& signal) const {
+    const Place data = find(put, put.value, Rights::write);
+    if (data.status != RmaStatus::done || !put.is_signalled()) return {data, {}};
+    const Place word = find(signal, signal.atomic(), Rights::write);
+    return {word.status == RmaStatus::done ? data : word, word};
+  }
+  void note_refusal(RmaStatus status) noexcept {
+    if (first_refusal_ == RmaStatus::done) first_refusal_ = status;
+  }
+
+  void on_command(Reader frame) {
+    RmaCommand command;
+    if (!frame.read(command) || (command.type != PacketType::put && !frame.rest().empty())) {
+      return sink_.fail_protocol("an RMA command of the wrong size");
+    }
+    if (!Link::expects_messages(sink_.link_state()) || landing_state_ != RmaLanding::State::idle) {
+      return sink_.fail_protocol("an RMA command after its CLOSE, or in the middle of a put");
+    }
+    const bool wants_reply = command.type != PacketType::put && command.request_id != 0;
+    if (replies_.size() >= reply_window + (wants_reply ? 0 : 1)) {
+      return sink_.fail_protocol("more RMA commands than it may have replies outstanding");
+    }
+    switch (command.type) {
+      case PacketType::put:
+        return on_put(command, frame);
+      case PacketType::atomic:
+        return on_atomic(command);
+      case PacketType::get:
+        return reply(command, find(command, command.value, Rights::read).status);
+      case PacketType::flush:
+        return reply(command, RmaStatus::done);
+      default:
+        return sink_.fail_protocol("a packet that changed while it was read");
+    }
+  }
+
+  void on_put(const RmaCommand& put, Reader frame) {
+    RmaCommand signal;
+    const bool is_streamed = (put.flags & RmaCommand::streamed) != 0;
+    if ((put.is_signalled() && !frame.read(signal)) ||
+        frame.rest().size() != (is_streamed ? 0 : put.value) || (is_streamed && put.value == 0)) {
+      return sink_.fail_protocol("a put of the wrong size");
+    }
+    if (is_streamed) {
+      landing_ = put;
+      landing_signal_ = signal;
+      return fire(RmaLanding::Event::announced);
+    }
+    const auto [data, word] = find_put(put, signal);
+    if (data.status != RmaStatus::done) return note_refusal(data.status);
+    copy_to_region(data.address, frame.rest());
+    if (word.address != nullptr) apply_signal(word.address, signal.atomic());
+  }
+
+  void on_put_stream(ConstBytes piece) {
+    if (landing_state_ == RmaLanding::State::idle || piece.size() > landing_.value) {
+      return sink_.fail_protocol("more data than its put had announced");
+    }
+    const MutableBytes place = landing(StreamId{put_stream});
+    if (!place.empty()) {
+      if (place.data() != piece.data()) copy_to_region(place.data(), piece);
+    } else if (landing_state_ == RmaLanding::State::landing) {
+      fire(RmaLanding::Event::refused);
+    }
+    landing_.offset += piece.size();
+    landing_.value -= piece.size();
+    if (landing_.value == 0) fire(RmaLanding::Event::last_byte);
+  }
+
+  void on_atomic(const RmaCommand& command) {
+    const Place place = find(command, command.atomic(), Rights::atomic);
+    const bool is_allowed = place.status == RmaStatus::done;
+    const std::uint64_t before = is_allowed ? apply_atomic(place.address, command.atomic()) : 0;
+    if (command.request_id == 0) return note_refusal(place.status);
+    reply(command, place.status, before);
+  }
+
+  void reply(const RmaCommand& command, RmaStatus status, std::uint64_t value = 0) {
+    const bool has_bytes = command.type == PacketType::get && status == RmaStatus::done;
+    replies_.push({{.status = status,
+                    .earlier = std::exchange(first_refusal_, RmaStatus::done),
+                    .request_id = command.request_id,
+                    .value = value},
+                   has_bytes ? command : RmaCommand{}});
+    if (replies_.size() == 1) send_queued();
+  }
+
+  // The bytes of a large get are streamed first, and its reply follows them.
+  bool try_send(Reply& reply) {
+    ConstBytes payload;
+    if (reply.get.value > 0) {
+      const Place place = find(reply.get, reply.get.value, Rights::read);
+      reply.packet.status = place.status;
+      if (place.status == RmaStatus::done) payload = {place.address, reply.get.value};
+    }
+    if (payload.size() <= sink_.channel().capabilities().eager_limit_bytes) {
+      return sink_.channel().try_send(bytes_of(reply.packet), payload);
+    }
+    fire(RmaServing::Event::start);
+    return false;
+  }
+  void on_stream_sent() override {
+    fire(RmaServing::Event::last_byte);
+    send_queued();
+  }
+  void on_deregistered() override { fire(RmaServing::Event::deregistered); }
+
+  void fire(RmaLanding::Event event) {
+    const auto [data, word] = find_put(landing_, landing_signal_);
+    const auto action =
+        runtime_.step<RmaLanding>(landing_state_, event, static_cast<std::uint64_t>(sink_.id));
+    if (action == RmaLanding::Action::note_refusal) note_refusal(data.status);
+    if (action == RmaLanding::Action::signal && word.address != nullptr) {
+      apply_signal(word.address, landing_signal_.atomic());
+    }
+  }
+
+  void fire(RmaServing::Event event) {
+    static std::array<std::byte, stream_chunk_bytes> padding;  // zeros, which take no memory
+    Reply& reply = replies_.front();
+    unlist<RegionReader>(*this);
+    switch (
+        runtime_.step<RmaServing>(serving_state_, event, static_cast<std::uint64_t>(sink_.id))) {
+      case RmaServing::Action::stream: {
+        LocalRegion& region = *regions_.find(reply.get.region_id, reply.get.nonce);
+        region.readers.push_back(*this);
+        served_ = Cursor(region.memory.subspan(reply.get.offset, reply.get.value));
+        sink_.channel().start_stream(*this, StreamId{reply.packet.request_id}, served_);
+        break;
+      }
+      case RmaServing::Action::pad:
+        served_ = Cursor(ConstBytes(padding).first(std::min(padding.size(), served_.remaining())));
+        break;
+      case RmaServing::Action::refuse:
+        reply.packet.status = RmaStatus::invalid_key;
+        [[fallthrough]];
+      case RmaServing::Action::answer:
+        reply.get.value = 0;
+    }
+    sink_.schedule();
+  }
+
+  Sink& sink_;
+  Regions& regions_;
+  Fifo<Reply> replies_;
+  RmaStatus first_refusal_ = RmaStatus::done;  // since the last reply
+  RmaServing::State serving_state_ = RmaServing::State::idle;
+  RmaLanding::State landing_state_ = RmaLanding::State::idle;
+  Cursor served_;       // the bytes of the first reply, while they are streamed
+  RmaCommand landing_;  // the streamed put, whose offset and length follow the stream
+  RmaCommand landing_signal_;
+};
+
+}  // namespace keel::detail

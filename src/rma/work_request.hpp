@@ -1,0 +1,95 @@
+// A put, get, atomic or flush request, as the initiator's paths see it.
+#pragma once
+
+#include "base/block_pool.hpp"
+#include "proto/request.hpp"
+#include "proto/wire/rma_packets.hpp"
+#include "rma/machines.hpp"
+
+namespace keel::detail {
+
+/// How an operation reaches the target's memory.
+enum class RmaPath : std::uint8_t {
+  mapped,   // by this CPU, through shared memory or CMA
+  nic,      // by RDMA
+  packets,  // by commands that the target's worker carries out
+};
+
+/// All that an operation asks for, but its buffer.
+struct WorkRequest {
+  PacketType type;
+  const KeyFields* key = nullptr;  // null only for a flush request
+  std::uint64_t offset = 0;
+  Atomic atomic{};                        // the operation of an atomic, or of a put's signal
+  const KeyFields* signal_key = nullptr;  // null unless it is a put with a signal
+  std::uint64_t signal_offset = 0;
+  bool wakes = false;
+
+  [[nodiscard]] bool is_plain_put() const noexcept {
+    return type == PacketType::put && signal_key == nullptr;
+  }
+
+  [[nodiscard]] RmaCommand command(std::size_t size_bytes) const noexcept {
+    if (type == PacketType::flush) return {.type = type};
+    if (type == PacketType::atomic) return atomic_command(*key, offset);
+    return {.type = type,
+            .flags = signal_key != nullptr ? RmaCommand::has_signal : std::uint8_t{0},
+            .region_id = key->region_id,
+            .nonce = key->nonce,
+            .offset = offset,
+            .value = size_bytes};
+  }
+  [[nodiscard]] RmaCommand atomic_command(const KeyFields& region,
+                                          std::uint64_t at) const noexcept {
+    return {.type = PacketType::atomic,
+            .atomic_op = atomic.op,
+            .atomic_type = atomic.type,
+            .region_id = region.region_id,
+            .nonce = region.nonce,
+            .offset = at,
+            .value = atomic.operand,
+            .expected = atomic.expected};
+  }
+};
+
+/// The state of an operation that did not finish inside its call. A flush request is in the list
+/// of the caller's flush that waits for it, if there is one.
+class RmaOperation : public ListHook<RmaOperation> {
+ public:
+  /// A copy of `work` and of its keys, which are the caller's only during the call.
+  [[nodiscard]] static Block store(BlockPool& pool, const WorkRequest& work) {
+    Block block(pool, sizeof(Stored));
+    auto* copy = new (block.bytes().data()) Stored{work};
+    if (work.key != nullptr) copy->work.key = &(copy->key = *work.key);
+    if (work.signal_key != nullptr) copy->work.signal_key = &(copy->signal_key = *work.signal_key);
+    return block;
+  }
+
+  RmaOperation(Block&& stored, std::uint64_t fences) noexcept
+      : fences_before(fences), stored_(std::move(stored)) {}
+
+  [[nodiscard]] const WorkRequest& work() const noexcept {
+    return std::launder(reinterpret_cast<const Stored*>(stored_.bytes().data()))->work;
+  }
+
+  std::uint64_t fences_before;   // how many were posted on its endpoint before it
+  RequestImpl* flush = nullptr;  // the caller's request that waits for this flush request
+  RmaRequest::State state = RmaRequest::State::queued;
+  RmaPath path = RmaPath::packets;  // once it is under way
+  bool has_own_reply = false;
+
+ private:
+  struct Stored {
+    WorkRequest work;
+    KeyFields key{};
+    KeyFields signal_key{};
+  };
+
+  Block stored_;
+};
+
+[[nodiscard]] inline const WorkRequest& work_of(RequestImpl& request) noexcept {
+  return request.state<RmaOperation>().work();
+}
+
+}  // namespace keel::detail

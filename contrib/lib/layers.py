@@ -30,7 +30,7 @@ ALLOWED = {
     "src/mem/": BASE,
     "src/proto/": PROTO,
     "src/tag/": PROTO,
-    "src/am/": PROTO,
+    "src/am/": (*PROTO, "src/tag/inbox.hpp"),  # which holds every claimed message
     "src/rma/": PROTO,
     "src/transports/": TRANSPORTS,
     "src/core/": CORE,

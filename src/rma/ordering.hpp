@@ -70,7 +70,7 @@ class FenceOrder {
 struct RmaFlush {
   static constexpr std::string_view name = "RMA flush";
 
-  enum class State : std::uint8_t { confirmed, unconfirmed };
+  enum class State : std::uint8_t { idle, unconfirmed };
   enum class Event : std::uint8_t {
     wrote,  // an operation has gone out that gets no reply
     asked,  // an operation has gone out whose reply confirms all before it
@@ -80,15 +80,15 @@ struct RmaFlush {
   enum class Action : std::uint8_t { none, ask, report_unknown };
 
   static constexpr auto rows = std::to_array<Transition<State, Event, Action>>({
-      KEEL_ROW(confirmed, wrote, unconfirmed, none),
-      KEEL_ROW(confirmed, asked, confirmed, none),
-      KEEL_ROW(confirmed, flush, confirmed, none),
-      KEEL_ROW(confirmed, lost, confirmed, none),
+      KEEL_ROW(idle, wrote, unconfirmed, none),
+      KEEL_ROW(idle, asked, idle, none),
+      KEEL_ROW(idle, flush, idle, none),
+      KEEL_ROW(idle, lost, idle, none),
 
       KEEL_ROW(unconfirmed, wrote, unconfirmed, none),
-      KEEL_ROW(unconfirmed, asked, confirmed, none),
+      KEEL_ROW(unconfirmed, asked, idle, none),
       KEEL_ROW(unconfirmed, flush, unconfirmed, ask),
-      KEEL_ROW(unconfirmed, lost, confirmed, report_unknown),
+      KEEL_ROW(unconfirmed, lost, idle, report_unknown),
   });
 };
 
@@ -98,7 +98,7 @@ class FlushState {
   FlushState(const Runtime& runtime, Endpoint endpoint) noexcept
       : runtime_(runtime), endpoint_(static_cast<std::uint64_t>(endpoint)) {}
 
-  [[nodiscard]] bool is_confirmed() const noexcept { return state_ == RmaFlush::State::confirmed; }
+  [[nodiscard]] bool is_confirmed() const noexcept { return state_ == RmaFlush::State::idle; }
   RmaFlush::Action fire(RmaFlush::Event event) {
     return runtime_.step<RmaFlush>(state_, event, endpoint_);
   }
@@ -111,7 +111,7 @@ class FlushState {
  private:
   const Runtime& runtime_;
   std::uint64_t endpoint_;
-  RmaFlush::State state_ = RmaFlush::State::confirmed;
+  RmaFlush::State state_ = RmaFlush::State::idle;
 };
 
 }  // namespace keel::detail

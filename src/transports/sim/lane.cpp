@@ -71,7 +71,9 @@ void SimLane::try_connect(TimePoint gives_up_at) {
 }
 
 Bytes SimLane::qp_address() const {
-  return {bytes_of(connection_).begin(), bytes_of(connection_).end()};
+  Bytes address;
+  append(address, bytes_of(connection_));
+  return address;
 }
 
 std::unique_ptr<SimLane> SimLane::pair_with(Station& server) {

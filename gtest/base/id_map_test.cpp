@@ -6,7 +6,6 @@
 #include <map>
 #include <random>
 #include <set>
-#include <stdexcept>
 
 namespace keel::detail {
 namespace {
@@ -14,10 +13,7 @@ namespace {
 enum class ThingId : std::uint64_t {};
 
 struct Thing : NonMovable {
-  Thing(ThingId own_id, int& live_count) : id(own_id), live(live_count) {
-    if (live < 0) throw std::runtime_error("refused");
-    ++live;
-  }
+  Thing(ThingId own_id, int& live_count) noexcept : id(own_id), live(live_count) { ++live; }
   ~Thing() { --live; }
 
   ThingId id;

@@ -47,18 +47,18 @@ class Runtime : NonMovable {
   /// `object` is the ID of the request, message or endpoint, for the simulator's trace.
   template <class Table>
   [[nodiscard, gnu::noinline]] std::optional<typename Table::Action> try_step(
-      typename Table::State& state, typename Table::Event event, std::uint64_t object) const {
+      typename Table::State& state, typename Table::Event event, auto object) const {
     const auto* row = Machine<Table>::find(state, event);
     if (row == nullptr) return std::nullopt;
     state = row->to;
     if (observer_ != nullptr) [[unlikely]]
-      observer_->on_step({row, object});
+      observer_->on_step({row, static_cast<std::uint64_t>(object)});
     return row->action;
   }
   /// For an event that only this side can cause, so that its row must exist.
   template <class Table>
   typename Table::Action step(typename Table::State& state, typename Table::Event event,
-                              std::uint64_t object) const {
+auto object) const {
     const auto action = try_step<Table>(state, event, object);
     KEEL_ASSERT(action.has_value());
     return *action;

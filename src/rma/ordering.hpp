@@ -46,7 +46,7 @@ class FenceOrder {
                                        std::uint64_t fences_before, bool has_gets,
                                        bool is_settled) {
     const auto step = [&](Event event) {
-      return runtime.step<RmaFence>(state_, event, static_cast<std::uint64_t>(endpoint));
+      return runtime.step<RmaFence>(state_, event, endpoint);
     };
     if (std::exchange(passed_, fences_before) != fences_before && state_ != State::awaiting_gets) {
       step(Event::fence);
@@ -96,7 +96,7 @@ struct RmaFlush {
 class FlushState {
  public:
   FlushState(const Runtime& runtime, Endpoint endpoint) noexcept
-      : runtime_(runtime), endpoint_(static_cast<std::uint64_t>(endpoint)) {}
+      : runtime_(runtime), endpoint_(endpoint) {}
 
   [[nodiscard]] bool is_confirmed() const noexcept { return state_ == RmaFlush::State::idle; }
   RmaFlush::Action fire(RmaFlush::Event event) {
@@ -110,7 +110,7 @@ class FlushState {
 
  private:
   const Runtime& runtime_;
-  std::uint64_t endpoint_;
+  Endpoint endpoint_;
   RmaFlush::State state_ = RmaFlush::State::idle;
 };
 

@@ -181,7 +181,7 @@ class RmaTarget final : public Protocol, StreamSource, RegionReader {
   void fire(RmaLanding::Event event) {
     const auto [data, word] = find_put(landing_, landing_signal_);
     const auto action =
-        runtime_.step<RmaLanding>(landing_state_, event, static_cast<std::uint64_t>(sink_.id));
+        runtime_.step<RmaLanding>(landing_state_, event, sink_.id);
     if (action == RmaLanding::Action::note_refusal) note_refusal(data.status);
     if (action == RmaLanding::Action::signal && word.address != nullptr) {
       apply_signal(word.address, landing_signal_.atomic());
@@ -193,7 +193,7 @@ class RmaTarget final : public Protocol, StreamSource, RegionReader {
     Reply& reply = replies_.front();
     unlist<RegionReader>(*this);
     switch (
-        runtime_.step<RmaServing>(serving_state_, event, static_cast<std::uint64_t>(sink_.id))) {
+        runtime_.step<RmaServing>(serving_state_, event, sink_.id)) {
       case RmaServing::Action::stream: {
         LocalRegion& region = *regions_.find(reply.get.region_id, reply.get.nonce);
         region.readers.push_back(*this);

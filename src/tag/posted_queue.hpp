@@ -40,15 +40,9 @@ class PostedQueue {
 
   /// The oldest receive that accepts the message.
   [[nodiscard]] PostedEntry* find(Tag tag, Endpoint endpoint, WorkerKey worker) noexcept {
-    if (PostedEntry* entry = oldest_if_accepting(tag, endpoint, worker)) return entry;
-    return indexed_count_ == 0 && recent_ == nullptr ? nullptr : search(tag, endpoint, worker);
-  }
-  /// The fast path of `find`. If it gives null, another receive may still accept the message.
-  [[nodiscard]] PostedEntry* oldest_if_accepting(Tag tag, Endpoint endpoint,
-                                                 WorkerKey worker) noexcept {
-    const bool is_it =
-        indexed_count_ == 0 && recent_ != nullptr && recent_->key.accepts(tag, endpoint, worker);
-    return is_it ? recent_ : nullptr;
+    const bool is_unindexed = indexed_count_ == 0;
+    if (is_unindexed && (recent_ == nullptr || recent_->key.accepts(tag, endpoint, worker))) return recent_;
+    return search(tag, endpoint, worker);
   }
 
   void remove(PostedEntry& entry) noexcept {

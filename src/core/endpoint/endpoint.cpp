@@ -38,7 +38,7 @@ void EndpointImpl::set_error(Cause cause) noexcept {
 }
 
 void EndpointImpl::fire(Link::Event event) {
-  const auto action = runtime_.try_step<Link>(state_, event, static_cast<std::uint64_t>(id));
+  const auto action = runtime_.try_step<Link>(state_, event, id);
   if (!action) {
     KEEL_ASSERT(event == Link::Event::peer_close || event == Link::Event::peer_ack);
     return fail_protocol("a CLOSE or a CLOSE_ACK out of turn");

@@ -254,7 +254,14 @@ void Connector::withdraw() {
   attempts_.front()->send(Refuse{.reason = Refusal::duplicate});
 }
 
+void Connector::finish_by(TimePoint deadline) noexcept {
+  if (deadline >= deadline_) return;
+  deadline_ = deadline;
+  deadline_timer_.start<&Connector::on_deadline>(wireup_.runtime.timers, deadline, *this);
+}
+
 void Connector::stop() {
+  deadline_timer_.stop();
   lookup_.reset();
   keep_only(nullptr);
   if (queue_) leave_queue();

@@ -41,6 +41,9 @@ class Connector final : public Retirable, public ListHook<Connector> {
   [[nodiscard]] std::optional<Error> dial_listener(std::string_view host_port,
                                                    const ConnectOptions& options);
 
+  /// Fails the endpoint at the earliest of the times that it is given.
+  void finish_by(TimePoint deadline) noexcept;
+
   [[nodiscard]] WorkerEndpoint& endpoint() const noexcept { return endpoint_; }
   /// Whether the server may accept at any moment.
   [[nodiscard]] bool has_requested() const noexcept;
@@ -60,6 +63,7 @@ class Connector final : public Retirable, public ListHook<Connector> {
     if (!try_allocating(call)) endpoint_.end(out_of_memory());
   }
   [[nodiscard]] bool is_for_this_worker() const noexcept;
+  void on_deadline() { endpoint_.end({Status::timed_out, "it had not connected by its deadline"}); }
   void connect_self();
   [[nodiscard]] std::vector<Candidate> candidates_for(const std::vector<Locator>& locators);
   void on_resolved(const Result<std::vector<Route>>& routes);
@@ -94,6 +98,8 @@ class Connector final : public Retirable, public ListHook<Connector> {
   // might lead to another server.
   std::unique_ptr<Attempt> standby_;
   Timer next_try_;
+  Timer deadline_timer_;
+  TimePoint deadline_ = TimePoint::max();
   int redials_ = 0;
   int hangup_cost_ = 0;  // of the hang-ups since the server last said to try again
   Error failure_{Status::unreachable, {}};

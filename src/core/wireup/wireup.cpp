@@ -14,7 +14,7 @@ Error too_many_endpoints() {
 Result<Endpoint> hand_out(WorkerEndpoint* endpoint, const ConnectOptions& options) {
   if (endpoint == nullptr) return too_many_endpoints();
   endpoint->set_hold(Hold::held);
-  endpoint->connect_by(options.deadline);
+  if (Connector* connector = endpoint->connector()) connector->finish_by(options.deadline.at);
   return endpoint->id;
 }
 

@@ -38,23 +38,12 @@ Connector& WorkerEndpoint::make_connector() {
 }
 
 void WorkerEndpoint::drop_connector() noexcept {
-  connect_timer_.stop();
   if (connector_) connector_->stop();
   wireup_.loop.retire(std::move(connector_));
 }
 
 bool WorkerEndpoint::is_known_to_peer() const noexcept {
   return !connector_ || connector_->has_requested();
-}
-
-void WorkerEndpoint::connect_by(const Deadline& deadline) noexcept {
-  if (!Link::is_connecting(state_) || deadline.at >= connect_by_) return;
-  connect_by_ = deadline.at;
-  connect_timer_.start<&WorkerEndpoint::on_connect_deadline>(runtime_.timers, deadline.at, *this);
-}
-
-void WorkerEndpoint::on_connect_deadline() {
-  end({Status::timed_out, "it had not connected by its deadline"});
 }
 
 void WorkerEndpoint::open(Opening opening) noexcept {

@@ -32,8 +32,8 @@ class WorkerEndpoint final : public EndpointImpl, public ListHook<RemoteWorker> 
   void attach(const Token& incarnation);
   /// The connector lasts until the endpoint opens or ends.
   Connector& make_connector();
-  /// It keeps the earliest such deadline.
-  void connect_by(const Deadline& deadline) noexcept;
+  /// Null unless it is connecting to its peer.
+  [[nodiscard]] Connector* connector() const noexcept { return connector_.get(); }
   /// Runs `prepare` for an endpoint that the program does not know yet. If that runs out of memory,
   /// the endpoint is released before the exception goes on.
   template <class Prepare>
@@ -68,7 +68,6 @@ class WorkerEndpoint final : public EndpointImpl, public ListHook<RemoteWorker> 
   void report_disconnect() noexcept override;
 
   void drop_connector() noexcept;
-  void on_connect_deadline();
   void start_drain_tick() noexcept;
   void on_drain_tick();
 
@@ -77,8 +76,6 @@ class WorkerEndpoint final : public EndpointImpl, public ListHook<RemoteWorker> 
   std::uint64_t epoch_;
   std::uint64_t peer_epoch_ = 0;
   std::unique_ptr<Connector> connector_;
-  TimePoint connect_by_ = TimePoint::max();
-  Timer connect_timer_;
   Timer given_up_timer_;
 };
 

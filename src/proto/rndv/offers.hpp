@@ -40,7 +40,7 @@ class RndvOffers final : public Protocol {
     using Action = RendezvousOffer::Action;
     const Rts& rts = offer.rts;
     const Action action =
-        runtime_.step<RendezvousOffer>(offer.state, event, static_cast<std::uint64_t>(offer.id));
+        runtime_.step<RendezvousOffer>(offer.state, event, offer.id);
     if (action == Action::none || action == Action::set_aside) return false;
     if (action == Action::move) receiver_.start(*receive, rts);
     if (action == Action::fin_declined) send_fin(rts, Outcome::declined);

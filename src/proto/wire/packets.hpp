@@ -213,8 +213,8 @@ struct Challenge {
 };
 static_assert(sizeof(Challenge) == 48);
 
-/// Moves the rest of the handshake, and the endpoint, to the two sides' RDMA devices. A card of the
-/// verbs transport follows, or the reason for having none.
+/// Moves the rest of the handshake, and the endpoint, to the two sides' NICs. A QP address follows,
+/// or the reason for having none.
 struct Upgrade {
   enum class Kind : std::uint8_t { offer = 1, answer = 2, declined = 3, exhausted = 4 };
   static constexpr std::size_t most_body_bytes = 1024;

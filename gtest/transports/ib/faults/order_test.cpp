@@ -26,7 +26,7 @@ class Accessor {
     keys_[0] = link.far.side->open(memory_);
     keys_[1] = link.far.side->open(memory_);
     detail::KeyFields by_packets = detail::KeyAccess::fields(keys_[0]);
-    by_packets.device = {};
+    by_packets.rkey = {};
     keys_[2] = detail::KeyAccess::make(by_packets);
   }
 

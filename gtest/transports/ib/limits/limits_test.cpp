@@ -119,8 +119,7 @@ class Conversation {
     near_.transport->add_region(Region{1}, target_, {});
     const Rkey rkey = far_.lane->register_payload(1, source_);
     if (!rkey) return true;  // it would be streamed
-    Cursor into;
-    into.assign(MutableBytes(target_));
+    const Cursor into(target_);
     near_.lane->start({.kind = Transfer::Kind::read, .id = 1, .remote = rkey}, into);
     if (!await([&] { return near_.done == 1; })) return false;
     EXPECT_TRUE(target_ == source_);

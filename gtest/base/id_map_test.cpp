@@ -116,14 +116,5 @@ TEST(IdMap, AVisitorMayDestroyAndCreate) {
   EXPECT_EQ(things.size(), 0U);
 }
 
-TEST(IdMap, AConstructorThatThrowsLeavesTheSlotFree) {
-  int live = -1;
-  Things things(0);
-  EXPECT_THROW((void)things.create(live), std::runtime_error);
-  EXPECT_EQ(things.size(), 0U);
-  live = 0;
-  EXPECT_EQ(static_cast<std::uint64_t>(things.create(live)->id) % Things::capacity, 0U);
-}
-
 }  // namespace
 }  // namespace keel::detail

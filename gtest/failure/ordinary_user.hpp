@@ -5,12 +5,12 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "base/non_movable.hpp"
+#include "util/non_movable.hpp"
 
 namespace keel::test {
 
 /// The process is an ordinary user for as long as this lives. Make it before any worker.
-class OrdinaryUser : detail::NonMovable {
+class OrdinaryUser : NonMovable {
  public:
   OrdinaryUser() {
     // Some limits apply to all of a user's processes together, so each process takes its own ID.

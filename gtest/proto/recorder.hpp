@@ -16,7 +16,7 @@ namespace keel::detail {
 struct StoreGate;
 
 struct TestResources {
-  Config settings = make_config({{"log_level", "error"}}, {}).value();
+  Config settings = make_config({{"log_level", "off"}}, {}).value();
   TimerQueue timer_queue;
   Counters counts;
 };
@@ -49,14 +49,20 @@ struct RecordingChannel {
     return try_send(bytes_of(head), header, payload);
   }
   void send_control(const Control& packet) { append(frames.emplace_back(), bytes_of(packet)); }
-  void start_stream(StreamSource& source, StreamId id, Cursor& data) { streams.push_back({&source, id, &data}); }
-  void start_transfer(const Transfer& transfer, const Cursor& /*local*/) { transfers.push_back(transfer); }
+  void start_stream(StreamSource& source, StreamId id, Cursor& data) {
+    streams.push_back({&source, id, &data});
+  }
+  void start_transfer(const Transfer& transfer, const Cursor& /*local*/) {
+    transfers.push_back(transfer);
+  }
   Rkey register_payload(std::uint64_t id, const Cursor& /*data*/) {
     registered = id;
     return {};
   }
   void deregister_payload(std::uint64_t id) { registered = id == registered ? 0 : registered; }
-  ReadResult read(std::uint64_t /*address*/, std::span<const MutableBytes> /*into*/) const { return read_result; }
+  ReadResult read(std::uint64_t /*address*/, std::span<const MutableBytes> /*into*/) const {
+    return read_result;
+  }
 
   [[nodiscard]] const LaneCapabilities& capabilities() const { return lane; }
   [[nodiscard]] bool is_blocked() const { return is_full; }
@@ -67,7 +73,9 @@ struct RecordingChannel {
   static bool is_peer_there() { return true; }
   static bool was_peer_there() { return true; }
   static const StoreGate* store_gate() { return nullptr; }
-  static bool try_write(const Rkey& /*remote*/, std::uint64_t /*offset*/, ConstBytes /*data*/) { return false; }
+  static bool try_write(const Rkey& /*remote*/, std::uint64_t /*offset*/, ConstBytes /*data*/) {
+    return false;
+  }
   static void share_with_messages() {}
   static void wake_peer() {}
 
@@ -98,7 +106,9 @@ struct RecordingSink {
   [[nodiscard]] bool has_ended() const { return state == Link::State::ended; }
   [[nodiscard]] bool is_released() const { return is_closed_here; }
   [[nodiscard]] const Error& error() const { return failure; }
-  [[nodiscard]] Status receive_error() const { return has_ended() ? failure.status : Status::closed; }
+  [[nodiscard]] Status receive_error() const {
+    return has_ended() ? failure.status : Status::closed;
+  }
   [[nodiscard]] Status refusal() const { return receive_error(); }
   [[nodiscard]] const Token& peer_incarnation() const { return incarnation; }
   [[nodiscard]] Envelope envelope(const MessageHead& head, std::size_t length) const {

@@ -106,7 +106,7 @@ class RmaTargeting : public ProtocolTest {
  protected:
   void command(PacketType type, std::uint64_t offset, std::uint64_t length, ConstBytes payload = {}) {
     Bytes frame;
-    append(frame, bytes_of(RmaCommand{.type = type, .region_id = region_.key.region_id, .nonce = 2, .offset = offset,
+    append(frame, bytes_of(RmaCommand{.type = type, .region_id = region_.key.region_id, .nonce = region_.key.nonce, .offset = offset,
                                       .value = length, .request_id = 42}));
     append(frame, payload);
     EXPECT_TRUE(target_.on_packet(type, Reader(frame)));

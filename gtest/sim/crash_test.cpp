@@ -1,15 +1,14 @@
 // A crash ends a task wherever it waits, also where no exception can pass.
 #include <stdexcept>
 
-#include "base/scope.hpp"
 #include "keel/sim.hpp"
 #include "support/checks.hpp"
+#include "util/scope.hpp"
 
 namespace keel::test {
 namespace {
 
 using namespace std::chrono_literals;
-using detail::ScopeExit;
 
 void wait_for_ever(Worker& worker) { (void)worker.wait(worker.receive({.tag = 0}, {})); }
 

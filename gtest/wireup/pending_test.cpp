@@ -1,9 +1,9 @@
 // The number of pending connections is bounded, and a live client can still connect.
 #include <sys/resource.h>
 
-#include "base/scope.hpp"
 #include "core/fixture.hpp"
 #include "failure/ordinary_user.hpp"
+#include "util/scope.hpp"
 #include "wireup/pair.hpp"
 
 namespace keel::detail::scripted {

@@ -8,8 +8,8 @@
 #include <new>
 #include <utility>
 
-#include "base/non_movable.hpp"
 #include "keel/buffers.hpp"
+#include "util/non_movable.hpp"
 
 namespace keel::detail {
 

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "base/assert.hpp"
-#include "base/non_movable.hpp"
+#include "util/non_movable.hpp"
 
 namespace keel::detail {
 

@@ -12,8 +12,8 @@
 #include <optional>
 #include <vector>
 
-#include "base/non_movable.hpp"
 #include "mem/shared_file.hpp"
+#include "util/non_movable.hpp"
 
 namespace keel::detail {
 

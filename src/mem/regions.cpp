@@ -3,7 +3,7 @@
 
 #include "base/error.hpp"
 #include "base/fence.hpp"
-#include "base/scope.hpp"
+#include "util/scope.hpp"
 
 namespace keel::detail {
 

@@ -12,12 +12,12 @@
 #include <optional>
 
 #include "base/fence.hpp"
-#include "base/non_movable.hpp"
 #include "base/rseq.hpp"
 #include "keel/buffers.hpp"
 #include "keel/memory.hpp"
 #include "mem/live_table.hpp"
 #include "mem/store_gate.hpp"
+#include "util/non_movable.hpp"
 
 #ifdef __x86_64__
 // The start of an asm statement that is one step. The last instruction before `KEEL_STEP_END` is

@@ -5,7 +5,6 @@
 #include <array>
 #include <boost/intrusive/parent_from_member.hpp>
 #include <cstdint>
-#include <memory>
 #include <new>
 #include <utility>
 
@@ -91,7 +90,7 @@ class RequestImpl : public ListHook<RequestImpl>, NonMovable {
   Stop first_stop_ = Stop::none;
   bool is_finished_ = false;  // the caller may see its outcome
   CompletionHandler handler_;
-  std::unique_ptr<Timer> deadline_;
+  Timer* deadline_ = nullptr;             // most have none, so it lies in a block of the pool
   alignas(std::uint64_t) Storage state_;  // in the end, its `Completion`
 };
 // Deep matching is as fast as the cache holds receives. The ID map adds 16 bytes to each.

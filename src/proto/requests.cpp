@@ -17,23 +17,24 @@ struct NoOwner final : RequestOwner {
 
 RequestImpl* Requests::create(RequestOwner& owner, const Deadline& deadline,
                               Cursor&& data) noexcept {
-  std::unique_ptr<Timer> timer;
   RequestImpl* request = nullptr;
-  (void)try_allocating([&] {
-    if (deadline.at != TimePoint::max()) timer = std::make_unique<Timer>();
+  const bool has_memory = try_allocating([&] {
     request = map_.create(owner, timers_.recent_time(), std::move(data));
+    if (request == nullptr || deadline.at == TimePoint::max()) return;
+    request->deadline_ = new (runtime_.blocks.take(sizeof(Timer)).data()) Timer;
+    request->deadline_->start(timers_, deadline.at, request,
+                              deadline.hard ? on_deadline<Interruption::hard_deadline>
+                                            : on_deadline<Interruption::cancel>);
   });
-  if (request == nullptr || !timer) return request;
-  timer->start(
-      timers_, deadline.at, request,
-      deadline.hard ? on_deadline<Interruption::hard_deadline> : on_deadline<Interruption::cancel>);
-  request->deadline_ = std::move(timer);
-  return request;
+  if (!has_memory && request != nullptr) map_.destroy(*request);
+  return has_memory ? request : nullptr;
 }
 
 void Requests::free_extras(RequestImpl& request) noexcept {
-  request.deadline_.reset();
   request.data.free_list();
+  if (request.deadline_ == nullptr) return;
+  std::destroy_at(request.deadline_);
+  runtime_.blocks.give_back({reinterpret_cast<std::byte*>(request.deadline_), sizeof(Timer)});
 }
 
 void Requests::note_sparse() noexcept { runtime_.trim_soon(); }

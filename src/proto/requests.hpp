@@ -86,11 +86,11 @@ class Requests {
             {message.source, message.peer, message.tag, message.length,
              message.immediate ? std::optional(*message.immediate) : std::nullopt}};
   }
-  static void settle(RequestImpl& request, const Completion& outcome) noexcept {
+  void settle(RequestImpl& request, const Completion& outcome) noexcept {
     unlist<RequestImpl>(request);
     request.owner = nullptr;
     new (&request.state_) Completion(copy_of(outcome));
-    if (request.deadline_ || request.data.is_list()) [[unlikely]]
+    if (request.deadline_ != nullptr || request.data.is_list()) [[unlikely]]
       free_extras(request);
   }
   Completion take_outcome(RequestImpl& request) noexcept {
@@ -104,7 +104,7 @@ class Requests {
     ready_.push_back(request);
     ++ready_count_;
   }
-  [[gnu::noinline]] static void free_extras(RequestImpl& request) noexcept;
+  [[gnu::noinline]] void free_extras(RequestImpl& request) noexcept;
   static void stop(RequestImpl& request, RequestImpl::Stop reason, Interruption interruption);
   template <Interruption interruption>
   static void on_deadline(void* request);

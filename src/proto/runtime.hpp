@@ -58,7 +58,7 @@ class Runtime : NonMovable {
   /// For an event that only this side can cause, so that its row must exist.
   template <class Table>
   typename Table::Action step(typename Table::State& state, typename Table::Event event,
-auto object) const {
+                              auto object) const {
     const auto action = try_step<Table>(state, event, object);
     KEEL_ASSERT(action.has_value());
     return *action;

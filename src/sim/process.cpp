@@ -7,10 +7,10 @@
 #include <memory>
 #include <utility>
 
-#include "base/scope.hpp"
 #include "core/api/access.hpp"
 #include "sim/coverage.hpp"
 #include "sim/simulation.hpp"
+#include "util/scope.hpp"
 
 namespace keel::detail::sim {
 namespace {

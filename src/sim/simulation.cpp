@@ -4,9 +4,9 @@
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "base/scope.hpp"
 #include "core/api/access.hpp"
 #include "sim/coverage.hpp"
+#include "util/scope.hpp"
 
 namespace keel::detail::sim {
 namespace {

@@ -1,12 +1,12 @@
 // Implements `Stage`, the base of `World` and `Overlay`: a set of workers, each with a tap.
 #pragma once
 
-#include "base/non_movable.hpp"
 #include "keel/sim.hpp"
 #include "sim/tap.hpp"
+#include "util/non_movable.hpp"
 
 // A nested class is exported with its outer one, unless it is told otherwise.
-class [[gnu::visibility("hidden")]] keel::sim::Stage::Impl : detail::NonMovable {
+class [[gnu::visibility("hidden")]] keel::sim::Stage::Impl : NonMovable {
  public:
   virtual ~Impl() = default;
 

@@ -5,8 +5,8 @@
 
 #include <utility>
 
-#include "base/scope.hpp"
 #include "sim/terminate_trap.hpp"
+#include "util/scope.hpp"
 
 // Null unless LeakSanitizer's runtime is linked.
 // NOLINTNEXTLINE(readability-identifier-naming)

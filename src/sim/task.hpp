@@ -10,7 +10,7 @@
 #include <mutex>
 #include <thread>
 
-#include "base/non_movable.hpp"
+#include "util/non_movable.hpp"
 
 namespace keel::detail::sim {
 

@@ -7,9 +7,9 @@
 #include <optional>
 
 #include "base/descriptor.hpp"
-#include "base/non_movable.hpp"
 #include "base/timers.hpp"
 #include "transports/reactor.hpp"
+#include "util/non_movable.hpp"
 
 namespace keel::detail {
 

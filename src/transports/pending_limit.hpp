@@ -10,7 +10,7 @@
 #include <cstdint>
 
 #include "base/descriptor.hpp"
-#include "base/non_movable.hpp"
+#include "util/non_movable.hpp"
 
 namespace keel::detail {
 

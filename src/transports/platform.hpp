@@ -7,11 +7,11 @@
 #include <span>
 
 #include "base/counters.hpp"
-#include "base/non_movable.hpp"
 #include "base/step_observer.hpp"
 #include "base/timers.hpp"
 #include "keel/operations.hpp"
 #include "transports/transport.hpp"
+#include "util/non_movable.hpp"
 
 namespace keel::detail {
 

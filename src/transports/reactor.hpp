@@ -14,8 +14,8 @@
 #include "base/counters.hpp"
 #include "base/descriptor.hpp"
 #include "base/list.hpp"
-#include "base/non_movable.hpp"
 #include "base/timers.hpp"
+#include "util/non_movable.hpp"
 
 namespace keel::detail {
 

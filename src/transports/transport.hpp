@@ -3,9 +3,9 @@
 
 #include <vector>
 
-#include "base/non_movable.hpp"
 #include "keel/memory.hpp"
 #include "transports/lane.hpp"
+#include "util/non_movable.hpp"
 
 namespace keel::detail {
 

@@ -23,7 +23,7 @@ Result<Address> Worker::short_address() {
 Status check_address(ConstBytes address) {
   Status status = Status::ok;
   const auto check = [&] { status = detail::unpack_address(address).status(); };
-  return detail::try_allocating(check) ? status : Status::limit_reached;
+  return try_allocating(check) ? status : Status::limit_reached;
 }
 
 Result<Endpoint> Worker::connect(ConstBytes address, const ConnectOptions& options) {

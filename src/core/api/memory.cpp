@@ -31,7 +31,7 @@ Result<Region> announce(WorkerImpl& worker, Result<Region> made) {
     worker.platform->add_region(region.id, region.memory,
                                 {region.key.rights, region.arena != nullptr});
   };
-  if (detail::try_allocating(add)) return made;
+  if (try_allocating(add)) return made;
   deregister_region(worker, region);
   return detail::out_of_memory();
 }

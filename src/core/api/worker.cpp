@@ -6,10 +6,10 @@
 #include <utility>
 
 #include "base/error.hpp"
-#include "base/scope.hpp"
 #include "core/api/access.hpp"
 #include "core/api/call.hpp"
 #include "core/wireup/acceptor.hpp"
+#include "util/scope.hpp"
 
 namespace keel {
 
@@ -38,7 +38,7 @@ auto drive(WorkerImpl* worker, Body body) {
   std::unique_lock lock(worker->loop);
   const auto result = [&] {
     worker->loop.enter();
-    const detail::ScopeExit leave([worker] { worker->loop.leave(); });
+    const ScopeExit leave([worker] { worker->loop.leave(); });
     return body(worker->loop);
   }();
   if (worker->thrown || worker->loop.has_stopped()) [[unlikely]]
@@ -180,7 +180,7 @@ std::vector<Counter> Worker::counters() {
   const std::lock_guard lock(impl_->loop);
   const auto all = read_counters(*impl_, true);
   std::vector<Counter> copy;
-  (void)detail::try_allocating([&] { copy.assign(all.begin(), all.end()); });
+  (void)try_allocating([&] { copy.assign(all.begin(), all.end()); });
   return copy;
 }
 

@@ -5,7 +5,7 @@
 
 #include <algorithm>
 
-#include "base/scope.hpp"
+#include "util/scope.hpp"
 
 namespace keel::detail {
 

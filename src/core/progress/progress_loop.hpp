@@ -11,9 +11,9 @@
 #include <thread>
 
 #include "base/descriptor.hpp"
-#include "base/non_movable.hpp"
 #include "proto/runtime.hpp"
 #include "transports/platform.hpp"
+#include "util/non_movable.hpp"
 #include "util/recursive_lock.hpp"
 
 namespace keel::detail {

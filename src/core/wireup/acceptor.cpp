@@ -4,8 +4,8 @@
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "base/scope.hpp"
 #include "core/wireup/wireup.hpp"
+#include "util/scope.hpp"
 
 namespace keel::detail {
 namespace {

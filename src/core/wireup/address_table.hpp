@@ -13,8 +13,8 @@
 
 #include "base/crypto.hpp"
 #include "base/list.hpp"
-#include "base/non_movable.hpp"
 #include "keel/worker.hpp"
+#include "util/non_movable.hpp"
 
 namespace keel::detail {
 

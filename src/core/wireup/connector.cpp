@@ -3,10 +3,10 @@
 
 #include <algorithm>
 
-#include "base/scope.hpp"
 #include "core/wireup/acceptor.hpp"
 #include "core/wireup/reconnect.hpp"
 #include "core/wireup/wireup.hpp"
+#include "util/scope.hpp"
 
 namespace keel::detail {
 namespace {

@@ -9,8 +9,8 @@
 #include <utility>
 
 #include "base/list.hpp"
-#include "base/non_movable.hpp"
 #include "base/timers.hpp"
+#include "util/non_movable.hpp"
 
 namespace keel::detail {
 

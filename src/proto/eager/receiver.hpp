@@ -126,8 +126,7 @@ class EagerReceiver final : public Protocol, public ListHook<EagerReceiver<Sink>
   }
   /// `receive` is null unless the event is `receive`. True if the copy is no longer needed.
   bool fire(Claim id, HeldPayload& held, EagerMessage::Event event, RequestImpl* receive) {
-    const auto action =
-        runtime_.step<EagerMessage>(held.state, event, id);
+    const auto action = runtime_.step<EagerMessage>(held.state, event, id);
     if (action == EagerMessage::Action::set_aside) return false;
     const ConstBytes payload = held.bytes.bytes();
     if (receive != nullptr) deliver(*receive, held.head, payload);

@@ -47,43 +47,16 @@ enum class PacketType : std::uint8_t {
   active_credit = 28,
 };
 
-/// Empty if there is no such type. The compiler demands a case for each new one.
-[[nodiscard]] constexpr std::string_view packet_name(PacketType kind) noexcept {
-#define KEEL_NAME(type)  \
-  case PacketType::type: \
-    return #type
-  switch (kind) {
-    KEEL_NAME(hello);
-    KEEL_NAME(challenge);
-    KEEL_NAME(request);
-    KEEL_NAME(accept);
-    KEEL_NAME(refuse);
-    KEEL_NAME(eager_tag);
-    KEEL_NAME(eager_active);
-    KEEL_NAME(rts_tag);
-    KEEL_NAME(rts_active);
-    KEEL_NAME(rtr);
-    KEEL_NAME(fin);
-    KEEL_NAME(cancel);
-    KEEL_NAME(credit);
-    KEEL_NAME(close);
-    KEEL_NAME(close_ack);
-    KEEL_NAME(ping);
-    KEEL_NAME(pong);
-    KEEL_NAME(wake);
-    KEEL_NAME(put);
-    KEEL_NAME(get);
-    KEEL_NAME(atomic);
-    KEEL_NAME(flush);
-    KEEL_NAME(answer);
-    KEEL_NAME(recall);
-    KEEL_NAME(credit_return);
-    KEEL_NAME(abort);
-    KEEL_NAME(active_credit);
-    KEEL_NAME(upgrade);
-  }
-#undef KEEL_NAME
-  return {};
+/// Empty if there is no such type.
+[[nodiscard]] constexpr std::string_view packet_name(PacketType type) noexcept {
+  // clang-format off
+  constexpr auto names = std::to_array<std::string_view>({
+      "", "hello", "challenge", "request", "accept", "refuse", "eager_tag", "eager_active",
+      "rts_tag", "rts_active", "rtr", "fin", "cancel", "credit", "close", "close_ack", "ping",
+      "pong", "wake", "put", "get", "atomic", "flush", "answer", "upgrade", "recall",
+      "credit_return", "abort", "active_credit"});
+  // clang-format on
+  return static_cast<std::size_t>(type) < names.size() ? names[static_cast<std::size_t>(type)] : "";
 }
 
 /// Opens an eager message or an RTS. An active message's header follows the fixed part, and an

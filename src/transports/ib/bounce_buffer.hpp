@@ -7,9 +7,9 @@
 #include <optional>
 #include <vector>
 
-#include "base/non_movable.hpp"
 #include "keel/buffers.hpp"
 #include "transports/ib/verbs.hpp"
+#include "util/non_movable.hpp"
 
 namespace keel::detail::ib {
 

@@ -10,8 +10,8 @@
 #include <span>
 #include <vector>
 
-#include "base/non_movable.hpp"
 #include "transports/ib/nic.hpp"
+#include "util/non_movable.hpp"
 
 namespace keel::detail::ib {
 

@@ -5,8 +5,8 @@
 #include <thread>
 
 #include "base/error.hpp"
-#include "base/scope.hpp"
 #include "transports/ib/queue_pair.hpp"
+#include "util/scope.hpp"
 
 namespace keel::detail::ib {
 namespace {

@@ -11,8 +11,8 @@
 #include <optional>
 
 #include "base/list.hpp"
-#include "base/non_movable.hpp"
 #include "transports/ib/qp_address.hpp"
+#include "util/non_movable.hpp"
 
 namespace keel::detail::ib {
 

@@ -4,9 +4,9 @@
 #include <algorithm>
 
 #include "base/error.hpp"
-#include "base/units.hpp"
 #include "transports/ib/nic.hpp"
 #include "transports/ib/transport.hpp"
+#include "util/units.hpp"
 
 namespace keel::detail::ib {
 namespace {

@@ -7,7 +7,7 @@
 #include <system_error>
 
 #include "base/error.hpp"
-#include "base/units.hpp"
+#include "util/units.hpp"
 
 namespace keel::detail::ib {
 

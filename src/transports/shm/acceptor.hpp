@@ -4,12 +4,12 @@
 #include <list>
 #include <optional>
 
-#include "base/non_movable.hpp"
 #include "transports/listening_socket.hpp"
 #include "transports/pending_limit.hpp"
 #include "transports/shm/connection.hpp"
 #include "transports/shm/wireup.hpp"
 #include "transports/transport.hpp"
+#include "util/non_movable.hpp"
 
 namespace keel::detail::shm {
 

@@ -6,10 +6,10 @@
 #include <functional>
 #include <optional>
 
-#include "base/non_movable.hpp"
 #include "base/timers.hpp"
 #include "transports/shm/connection.hpp"
 #include "transports/shm/wireup.hpp"
+#include "util/non_movable.hpp"
 
 namespace keel::detail::shm {
 

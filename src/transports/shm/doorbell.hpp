@@ -11,9 +11,9 @@
 
 #include "base/descriptor.hpp"
 #include "base/list.hpp"
-#include "base/non_movable.hpp"
 #include "base/timers.hpp"
 #include "transports/shm/layout.hpp"
+#include "util/non_movable.hpp"
 
 namespace keel::detail::shm {
 

@@ -12,7 +12,7 @@
 #include <utility>
 
 #include "base/error.hpp"
-#include "base/units.hpp"
+#include "util/units.hpp"
 
 namespace keel::detail::shm {
 namespace {

@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "base/error.hpp"
-#include "base/non_movable.hpp"
+#include "util/non_movable.hpp"
 
 namespace keel::detail::shm {
 namespace {

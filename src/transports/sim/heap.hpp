@@ -4,7 +4,7 @@
 
 #include <cstdint>
 
-#include "base/non_movable.hpp"
+#include "util/non_movable.hpp"
 
 namespace keel::detail::sim {
 

@@ -10,9 +10,9 @@
 #include <utility>
 #include <vector>
 
-#include "base/non_movable.hpp"
 #include "keel/sim.hpp"
 #include "transports/sim/random.hpp"
+#include "util/non_movable.hpp"
 
 namespace keel::detail::sim {
 

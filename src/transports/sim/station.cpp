@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "base/scope.hpp"
+#include "util/scope.hpp"
 
 namespace keel::detail::sim {
 namespace {

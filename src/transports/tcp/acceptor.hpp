@@ -47,7 +47,7 @@ class Acceptor final : public Port {
   };
 
   // A connection whose preface is incomplete.
-  struct Pending : detail::NonMovable, ListHook<Pending> {
+  struct Pending : util::NonMovable, ListHook<Pending> {
     Pending(Acceptor& its_acceptor, Descriptor&& its_socket) noexcept;
     ~Pending();
     void on_ready(std::uint32_t /*events*/) { acceptor.examine(*this); }

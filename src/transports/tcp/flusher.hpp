@@ -8,8 +8,8 @@
 #include <thread>
 
 #include "base/list.hpp"
-#include "base/non_movable.hpp"
 #include "keel/operations.hpp"
+#include "util/non_movable.hpp"
 
 namespace keel::detail::tcp {
 

@@ -15,7 +15,7 @@
 #include <tuple>
 
 #include "base/descriptor.hpp"
-#include "base/units.hpp"
+#include "util/units.hpp"
 
 namespace keel::detail::tcp {
 namespace {

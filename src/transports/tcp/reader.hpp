@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <memory>
 
-#include "base/non_movable.hpp"
 #include "transports/tcp/blocks.hpp"
+#include "util/non_movable.hpp"
 
 namespace keel::detail::tcp {
 

@@ -6,9 +6,9 @@
 #include <memory>
 
 #include "base/bytes.hpp"
-#include "base/non_movable.hpp"
 #include "transports/tcp/blocks.hpp"
 #include "transports/tcp/flusher.hpp"
+#include "util/non_movable.hpp"
 
 namespace keel::detail::tcp {
 

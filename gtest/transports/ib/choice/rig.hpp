@@ -9,10 +9,10 @@
 #include <string>
 #include <vector>
 
-#include "base/non_movable.hpp"
 #include "keel/keel.hpp"
 #include "support/checks.hpp"
 #include "support/payload.hpp"
+#include "util/non_movable.hpp"
 #include "verbs_model/control.hpp"
 
 namespace keel::test {
@@ -32,7 +32,7 @@ class OnModel : public OnAnyDevice {
   static verbs_model::Control& model() { return *verbs_model::find(); }
 };
 
-class Party : detail::NonMovable {
+class Party : NonMovable {
  public:
   /// True if it may sleep until its descriptor is readable.
   virtual bool take_turn() = 0;

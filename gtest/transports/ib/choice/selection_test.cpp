@@ -1,9 +1,9 @@
 // A worker finds its port, address and MTU without settings, and each setting overrides that.
 #include <sched.h>
 
-#include "base/scope.hpp"
 #include "transports/ib/choice/rig.hpp"
 #include "transports/ib/nic.hpp"
+#include "util/scope.hpp"
 
 namespace keel::test {
 namespace {
@@ -103,7 +103,7 @@ TEST_F(IbSelection, TheSmallerMtuIsTaken) {
 TEST_F(IbSelection, NearnessCountsForMoreThanSpeedAndForLessThanInfiniband) {
   cpu_set_t allowed;
   ASSERT_EQ(sched_getaffinity(0, sizeof allowed, &allowed), 0);
-  const detail::ScopeExit restore([&] { sched_setaffinity(0, sizeof allowed, &allowed); });
+  const ScopeExit restore([&] { sched_setaffinity(0, sizeof allowed, &allowed); });
   cpu_set_t here{};
   CPU_SET(sched_getcpu(), &here);
   ASSERT_EQ(sched_setaffinity(0, sizeof here, &here), 0);

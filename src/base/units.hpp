@@ -1,4 +1,0 @@
-// The library gets this from the utilities that it shares with the thin layers.
-#pragma once
-
-#include "util/units.hpp"

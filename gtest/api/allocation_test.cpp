@@ -55,6 +55,16 @@ TEST_P(Allocation, NoneForExpectedMessages) {
   }));
 }
 
+TEST_P(Allocation, NoneForScatterGatherLists) {
+  run_both(without_allocations([](Role& me, ConstBytes data, MutableBytes into) {
+    const std::array sent{data.first(data.size() / 2), data.subspan(data.size() / 2)};
+    const std::array received{into.first(into.size() / 3), into.subspan(into.size() / 3)};
+    const Request receive = me.worker.receive({.tag = 1}, MutableBuffers(received));
+    expect_ok(me, me.worker.send(me.peer, 1, ConstBuffers(sent)));
+    expect_ok(me, receive);
+  }));
+}
+
 TEST_P(Allocation, NoneForUnexpectedMessages) {
   run_both(without_allocations([](Role& me, ConstBytes data, MutableBytes into) {
     expect_ok(me, me.worker.send(me.peer, 1, data));

@@ -4,7 +4,7 @@
 namespace keel::detail::scripted {
 namespace {
 
-class AccessTarget : public TwoPeers {
+class RmaTargets : public TwoPeers {
  protected:
   [[nodiscard]] KeyFields open(Rights rights) {
     const Region region = worker.register_memory(buffer, {rights}).value();
@@ -65,27 +65,27 @@ class AccessTarget : public TwoPeers {
   KeyFields key = open(Rights::all);
 };
 
-TEST_F(AccessTarget, ChecksTheKey) {
+TEST_F(RmaTargets, ChecksTheKey) {
   expect_all_refused(RmaStatus::invalid_key, [](RmaCommand& each) { each.nonce ^= 2; });
   expect_all_refused(RmaStatus::invalid_key, [](RmaCommand& each) { each.region_id += 1U << 24U; });
   expect_all_refused(RmaStatus::invalid_key, [](RmaCommand& each) { each.region_id = UINT64_MAX; });
 }
 
-TEST_F(AccessTarget, ChecksTheBounds) {
+TEST_F(RmaTargets, ChecksTheBounds) {
   for (const std::uint64_t offset : {large_bytes - 7, large_bytes, UINT64_MAX - 7}) {
     expect_all_refused(RmaStatus::out_of_bounds, [&](RmaCommand& each) { each.offset = offset; });
   }
   expect_answer(command(PacketType::get, UINT64_MAX), RmaStatus::out_of_bounds);
 }
 
-TEST_F(AccessTarget, ChecksTheRights) {
+TEST_F(RmaTargets, ChecksTheRights) {
   expect_all_refused(RmaStatus::access_denied, [closed = open(Rights::none)](RmaCommand& each) {
     each.region_id = closed.region_id;
     each.nonce = closed.nonce;
   });
 }
 
-TEST_F(AccessTarget, ChecksAnAtomicsAlignmentAndMeaning) {
+TEST_F(RmaTargets, ChecksAnAtomicsAlignmentAndMeaning) {
   std::array<RmaCommand, 4> wrong{};
   wrong.fill(command(PacketType::atomic));
   wrong[0].offset = 4;
@@ -96,7 +96,7 @@ TEST_F(AccessTarget, ChecksAnAtomicsAlignmentAndMeaning) {
   for (const RmaCommand& each : wrong) expect_answer(each, RmaStatus::invalid_atomic);
 }
 
-TEST_F(AccessTarget, AGetThatLosesItsRegionIsPaddedAndRefused) {
+TEST_F(RmaTargets, AGetThatLosesItsRegionIsPaddedAndRefused) {
   buffer = payload;
   peer.wire->stream_room_bytes = 10;
   peer.say(command(PacketType::get, large_bytes));
@@ -109,40 +109,40 @@ TEST_F(AccessTarget, AGetThatLosesItsRegionIsPaddedAndRefused) {
   buffer.assign(large_bytes, {});
 }
 
-TEST_F(AccessTarget, APutWhosePayloadIsNotItsLengthFailsTheEndpoint) {
+TEST_F(RmaTargets, APutWhosePayloadIsNotItsLengthFailsTheEndpoint) {
   peer.say(put(0, 8), pattern(9));
   expect_failure(Status::protocol_error, "wrong size");
 }
 
-TEST_F(AccessTarget, APutThatLacksItsSignalFailsTheEndpoint) {
+TEST_F(RmaTargets, APutThatLacksItsSignalFailsTheEndpoint) {
   peer.say(put(RmaCommand::has_signal), pattern(8));
   expect_failure(Status::protocol_error, "wrong size");
 }
 
-TEST_F(AccessTarget, AStreamLongerThanItsPutFailsTheEndpoint) {
+TEST_F(RmaTargets, AStreamLongerThanItsPutFailsTheEndpoint) {
   peer.say(put(RmaCommand::streamed));
   peer.stream(put_stream, pattern(9));
   expect_failure(Status::protocol_error, "more data");
 }
 
-TEST_F(AccessTarget, AStreamWithNoPutFailsTheEndpoint) {
+TEST_F(RmaTargets, AStreamWithNoPutFailsTheEndpoint) {
   peer.stream(put_stream, pattern(1));
   expect_failure(Status::protocol_error, "more data");
 }
 
-TEST_F(AccessTarget, ACommandInTheMiddleOfAPutFailsTheEndpoint) {
+TEST_F(RmaTargets, ACommandInTheMiddleOfAPutFailsTheEndpoint) {
   peer.say(put(RmaCommand::streamed));
   peer.say(command(PacketType::atomic));
   expect_failure(Status::protocol_error, "middle of a put");
 }
 
-TEST_F(AccessTarget, ACommandAfterCloseFailsTheEndpoint) {
+TEST_F(RmaTargets, ACommandAfterCloseFailsTheEndpoint) {
   peer.say(Control{.type = PacketType::close});
   peer.say(command(PacketType::atomic));
   EXPECT_TRUE(test::is_error(worker.info(peer.endpoint)->error, Status::protocol_error, "CLOSE"));
 }
 
-TEST_F(AccessTarget, ACommandBeyondTheWindowFailsTheEndpoint) {
+TEST_F(RmaTargets, ACommandBeyondTheWindowFailsTheEndpoint) {
   peer.wire->takes_frames = false;
   for (std::size_t count = 0; count < reply_window; ++count) peer.say(command(PacketType::get));
   peer.say(put(0, 0));
@@ -152,7 +152,7 @@ TEST_F(AccessTarget, ACommandBeyondTheWindowFailsTheEndpoint) {
 }
 
 // Two gets await their answers.
-class AccessInitiator : public TwoPeers {
+class RmaInitiators : public TwoPeers {
  protected:
   void expect_both_failed(std::string_view words) {
     expect_failure(Status::protocol_error, words);
@@ -165,27 +165,27 @@ class AccessInitiator : public TwoPeers {
                               worker.get(peer.endpoint, key, 0, MutableBytes(buffer).last(8))};
 };
 
-TEST_F(AccessInitiator, AnAnswerOutOfTurnFailsTheEndpoint) {
+TEST_F(RmaInitiators, AnAnswerOutOfTurnFailsTheEndpoint) {
   peer.say(RmaReply{.request_id = gets[1].id()}, pattern(8));
   expect_both_failed("out of turn");
 }
 
-TEST_F(AccessInitiator, AnAnswerWithTooFewBytesFailsTheEndpoint) {
+TEST_F(RmaInitiators, AnAnswerWithTooFewBytesFailsTheEndpoint) {
   peer.say(RmaReply{.request_id = gets[0].id()}, pattern(7));
   expect_both_failed("wrong size");
 }
 
-TEST_F(AccessInitiator, AnUnknownStatusFailsTheEndpoint) {
+TEST_F(RmaInitiators, AnUnknownStatusFailsTheEndpoint) {
   peer.say(RmaReply{.earlier = RmaStatus{5}, .request_id = gets[0].id()}, pattern(8));
   expect_both_failed("unknown status");
 }
 
-TEST_F(AccessInitiator, AStreamLongerThanItsGetFailsTheEndpoint) {
+TEST_F(RmaInitiators, AStreamLongerThanItsGetFailsTheEndpoint) {
   peer.stream(gets[0].id(), pattern(9));
   expect_both_failed("more data");
 }
 
-TEST_F(AccessInitiator, AnEarlierRefusalGoesToTheFlushAndNotToTheGet) {
+TEST_F(RmaInitiators, AnEarlierRefusalGoesToTheFlushAndNotToTheGet) {
   const Request flush = worker.flush(peer.endpoint);
   EXPECT_EQ(peer.unheard(), Types(2, PacketType::get)) << "their answers confirm all";
   peer.say(RmaReply{.earlier = RmaStatus::access_denied, .request_id = gets[0].id()}, pattern(8));

@@ -37,7 +37,8 @@ TEST(Cursor, GathersWritesSkipsAndLimitsLikeAFlatList) {
       pieces[index] = MutableBytes(memory).subspan(1980 - 20 * index, chance() % 20);
     }
     Places left = places_of(pieces);
-    Cursor cursor{MutableBuffers(pieces)};
+    BlockPool pool;
+    Cursor cursor(MutableBuffers(pieces), pool);
     left.resize(std::min<std::size_t>(left.size(), chance() % 1500));
     cursor.limit(left.size());
     const Places all = left;

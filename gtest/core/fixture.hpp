@@ -58,7 +58,7 @@ class TwoPeers : public testing::Test {
     rig.run();
     EXPECT_EQ(std::exchange(peer.wire->frames, {}), std::deque{frame_of(packet)});
   }
-  /// The peer's endpoint has failed, been fenced and been reported once.
+  /// The peer's endpoint has failed, been quiesced and been reported once.
   void expect_failure(Status status, std::string_view words = {}) {
     EXPECT_TRUE(peer.wire->closed);
     ASSERT_EQ(rig.disconnects.size(), 1U);
@@ -89,17 +89,18 @@ class EndingPeer : public TwoPeers {
     return ending == Ending::hard_deadline ? in_a_second(true) : Deadline{};
   }
 
-  /// Ends the endpoint, checks that `request` outlasts the fence, and returns the cause to expect.
+  /// Ends the endpoint, checks that `request` outlasts the quiescing, and returns the cause to
+  /// expect.
   Status end_under(Request request, Ending ending) {
-    std::optional<Status> at_fence;
-    peer.wire->on_close = [&] { at_fence = worker.test(request).status; };
+    std::optional<Status> at_quiesce;
+    peer.wire->on_close = [&] { at_quiesce = worker.test(request).status; };
     if (ending == Ending::failure) peer.fail();
     if (ending == Ending::forced_close) {
       EXPECT_EQ(status_of(worker.close(peer.endpoint, {.force = true})), Status::ok);
     }
     rig.pass(second);
     peer.wire->on_close = nullptr;
-    EXPECT_EQ(at_fence, Status::pending);
+    EXPECT_EQ(at_quiesce, Status::pending);
     return std::array{Status::peer_failed, Status::aborted, Status::timed_out}.at(
         static_cast<std::size_t>(ending));
   }

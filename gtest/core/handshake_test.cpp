@@ -4,7 +4,7 @@
 namespace keel::detail::scripted {
 namespace {
 
-class Door : public testing::Test {
+class Listening : public testing::Test {
  protected:
   Party visit() { return Party::arriving(rig, rig.platform->tcp.workers_acceptor); }
   Party visit_and_greet() {
@@ -35,7 +35,7 @@ class Door : public testing::Test {
   std::uint64_t admitted = 0;
 };
 
-TEST_F(Door, AnotherVersionIsToldOursWhateverItsHelloIsLike) {
+TEST_F(Listening, AnotherVersionIsToldOursWhateverItsHelloIsLike) {
   for (const std::size_t size_bytes : {8, 64, 200}) {
     Bytes frame = frame_of(Hello{.version = wire_version + 1});
     frame.resize(size_bytes);
@@ -45,7 +45,7 @@ TEST_F(Door, AnotherVersionIsToldOursWhateverItsHelloIsLike) {
   }
 }
 
-TEST_F(Door, AVersionOneClientGetsARefusalThatItCanRead) {
+TEST_F(Listening, AVersionOneClientGetsARefusalThatItCanRead) {
   Bytes hello = from_hex("010001004b45454c");
   hello.resize(64);
   Party party = visit();
@@ -54,7 +54,7 @@ TEST_F(Door, AVersionOneClientGetsARefusalThatItCanRead) {
   EXPECT_TRUE(party.wire->closed);
 }
 
-TEST_F(Door, WhatIsNoHelloGetsNoAnswer) {
+TEST_F(Listening, WhatIsNoHelloGetsNoAnswer) {
   const Hello hello{.server = rig.identity.incarnation};
   Bytes cut = frame_of(hello);
   cut.pop_back();
@@ -69,7 +69,7 @@ TEST_F(Door, WhatIsNoHelloGetsNoAnswer) {
   expect_turned_away(streamer, std::nullopt);
 }
 
-TEST_F(Door, AHelloForAnotherIncarnationIsRefused) {
+TEST_F(Listening, AHelloForAnotherIncarnationIsRefused) {
   for (const Token& server : {identity_of(9).incarnation, Token{}}) {
     Party party = visit();
     party.say(Hello{.client = client, .server = server});
@@ -77,20 +77,20 @@ TEST_F(Door, AHelloForAnotherIncarnationIsRefused) {
   }
 }
 
-TEST_F(Door, AMessageBeforeTheProofIsNotDelivered) {
+TEST_F(Listening, AMessageBeforeTheProofIsNotDelivered) {
   Party party = visit_and_greet();
   party.say(head_of(PacketType::eager_tag, 1), pattern(24));
   expect_turned_away(party, std::nullopt);
   EXPECT_EQ(rig.count("messages"), 0U);
 }
 
-TEST_F(Door, AWrongSecretIsRefused) {
+TEST_F(Listening, AWrongSecretIsRefused) {
   Party party = visit_and_greet();
   party.say(party.make_request(Token{}));
   expect_turned_away(party, Refusal::wrong_key);
 }
 
-TEST_F(Door, TheProofCoversTheRequestAndTheGreeting) {
+TEST_F(Listening, TheProofCoversTheRequestAndTheGreeting) {
   Party altered = visit_and_greet();
   ConnectRequest request = altered.make_request(rig.identity.secret);
   ++request.budget_bytes;
@@ -101,7 +101,7 @@ TEST_F(Door, TheProofCoversTheRequestAndTheGreeting) {
   expect_turned_away(extended, Refusal::wrong_key);
 }
 
-TEST_F(Door, AReplayedProofIsRefused) {
+TEST_F(Listening, AReplayedProofIsRefused) {
   Party first = visit_and_greet();
   const ConnectRequest request = first.make_request(rig.identity.secret);
   first.say(request);
@@ -112,7 +112,7 @@ TEST_F(Door, AReplayedProofIsRefused) {
   EXPECT_FALSE(first.wire->closed);
 }
 
-TEST_F(Door, AListenersHandlerSeesOnlyThoseWithItsKey) {
+TEST_F(Listening, AListenersHandlerSeesOnlyThoseWithItsKey) {
   const auto handler = [&](const Applicant&) { return ++admitted > 0; };
   ASSERT_TRUE(rig.worker.listen(":0", handler, {.key = "right"}));
   for (const Token& secret : {secret_of_key("wrong"), secret_of_key(""), rig.identity.secret}) {
@@ -127,7 +127,7 @@ TEST_F(Door, AListenersHandlerSeesOnlyThoseWithItsKey) {
   EXPECT_EQ(admitted, 1U);
 }
 
-TEST_F(Door, SilenceEndsAtTheTimeoutAndNoSooner) {
+TEST_F(Listening, SilenceEndsAtTheTimeoutAndNoSooner) {
   std::array parties{visit(), visit_and_greet()};
   rig.pass(std::chrono::milliseconds(1999));
   for (const Party& party : parties) EXPECT_FALSE(party.wire->closed);
@@ -139,7 +139,7 @@ TEST_F(Door, SilenceEndsAtTheTimeoutAndNoSooner) {
   EXPECT_EQ(rig.count("strangers_dropped"), parties.size());
 }
 
-TEST_F(Door, AStrangerThatDoesNotReadItsRefusalIsDroppedToo) {
+TEST_F(Listening, AStrangerThatDoesNotReadItsRefusalIsDroppedToo) {
   Party party = visit();
   party.wire->takes_frames = false;
   party.say(Hello{});
@@ -148,7 +148,7 @@ TEST_F(Door, AStrangerThatDoesNotReadItsRefusalIsDroppedToo) {
   expect_turned_away(party, std::nullopt);
 }
 
-TEST_F(Door, TheOldestGivesWayWhenTooManyArePending) {
+TEST_F(Listening, TheOldestGivesWayWhenTooManyArePending) {
   std::array crowd{visit(), visit(), visit(), visit(), visit()};
   expect_turned_away(crowd[0], Refusal::try_again);
   EXPECT_FALSE(crowd[1].wire->closed);

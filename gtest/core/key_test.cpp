@@ -34,7 +34,7 @@ TEST(PackedKey, OneOfVersionOneOpensWhole) {
   EXPECT_FALSE(fields.rkey);
 }
 
-TEST(PackedKey, ItsDeviceKeyIsFoundAmongSectionsOfOtherKinds) {
+TEST(PackedKey, ItsRkeyIsFoundAmongSectionsOfOtherKinds) {
   KeyFields fields = KeyAccess::fields(RemoteKey::unpack(stored_key()).value());
   const Bytes stored = stored_key();
   const ConstBytes fixed = ConstBytes(stored).subspan(8, 96);

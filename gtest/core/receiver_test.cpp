@@ -174,14 +174,14 @@ TEST_F(Receiver, ACloseRefusesOffersAndServesTransfersUnderWay) {
 
 class LostReceive : public EndingPeer, public testing::WithParamInterface<Ending> {};
 
-TEST_P(LostReceive, HalfWayThroughAStreamIsFencedAndThenFails) {
+TEST_P(LostReceive, HalfWayThroughAStreamIsQuiescedAndThenFails) {
   const Request receive = start_receiving(deadline_for(GetParam()));
   peer.stream(receive.id(), pattern(10));
   const Status cause = end_under(receive, GetParam());
   EXPECT_EQ(status_of(receive), cause);
 }
 
-TEST_P(LostReceive, WhoseReadIsRevokedIsFencedAndThenFails) {
+TEST_P(LostReceive, WhoseReadIsRevokedIsQuiescedAndThenFails) {
   peer.wire->can_read = true;
   peer.wire->read_results = {ReadResult::revoked};
   const Request receive = worker.receive({.tag = tag}, buffer, deadline_for(GetParam()));

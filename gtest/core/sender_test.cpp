@@ -162,7 +162,7 @@ enum class SendStage { offered, cancelling, pushing, pushed };
 class LostSend : public EndingPeer,
                  public testing::WithParamInterface<std::tuple<SendStage, Ending>> {};
 
-TEST_P(LostSend, IsFencedAndThenHasAnUnknownOutcome) {
+TEST_P(LostSend, IsQuiescedAndThenHasAnUnknownOutcome) {
   const auto [stage, ending] = GetParam();
   const Request send = offer(deadline_for(ending));
   if (stage == SendStage::cancelling) worker.cancel(send);

@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "core/wireup/connect_queue.hpp"
+#include "core/wireup/wireup.hpp"
 #include "keel/keel.hpp"
 
 namespace keel::detail {

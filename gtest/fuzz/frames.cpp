@@ -190,7 +190,7 @@ class FrameFuzzer {
     const StreamId stream{any_id()};
     const Bytes piece(std::max<std::size_t>(any_size(), 1));
     peer_.deliver([&](LaneSink& sink) {
-      const MutableBytes landing = input_.one_in(2) ? sink.landing(stream) : MutableBytes();
+      const MutableBytes landing = input_.one_in(2) ? sink.receive_buffer(stream) : MutableBytes();
       std::fill(landing.begin(), landing.end(), std::byte{0});
       sink.on_stream(stream, landing.empty() ? ConstBytes(piece) : landing);
     });

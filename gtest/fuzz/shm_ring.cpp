@@ -46,7 +46,6 @@ class RingFuzzer final : public LaneSink {
     check(frame);
   }
   void on_stream(StreamId /*stream*/, ConstBytes piece) override { check(piece); }
-  MutableBytes landing(StreamId /*stream*/) override { return {}; }
   void on_writable() override { require(!has_failed_, "a call after the failure"); }
   void on_failure(const Error& error) override {
     require(!std::exchange(has_failed_, true), "a second failure");

@@ -10,7 +10,9 @@ class MessagesTest : public ProtocolTest {
  protected:
   using Sink = RecordingSink;
 
-  [[nodiscard]] EagerPacket eager(PacketType type, Tag tag) const { return {make_head(type, tag, 0, 9), {}, payload_}; }
+  [[nodiscard]] EagerPacket eager(PacketType type, Tag tag) const {
+    return {make_head(type, tag, 0, 9), {}, payload_};
+  }
   template <class Receiver>
   void offer(Receiver& receiver, PacketType type, Tag tag, std::uint64_t send_id) {
     const Rts rts = make_rts(type, tag, send_id, 16);
@@ -60,7 +62,8 @@ TEST_F(TagMatching, AnUnexpectedMessageHoldsCreditUntilItIsReceived) {
 
 TEST_F(TagMatching, ACancelEndsItsOwnOfferOnly) {
   for (const std::uint64_t send_id : {41, 42}) offer(tag_, PacketType::rts_tag, 5, send_id);
-  for (int twice = 0; twice < 2; ++twice) inbox_.on_control({.type = PacketType::cancel, .send_id = 41});
+  for (int twice = 0; twice < 2; ++twice)
+    inbox_.on_control({.type = PacketType::cancel, .send_id = 41});
   expect_fin(41, Outcome::cancelled);
   EXPECT_EQ(runtime_.counters.stale_dropped, 1U);
   (void)receive(5);

@@ -154,7 +154,7 @@ class ProtocolTest : public testing::Test {
 
   /// A send in the channel's queue, as `MessageSender` leaves it.
   RequestImpl& queue_send(RequestOwner& owner, ConstBytes payload, const Deadline& deadline = {}) {
-    RequestImpl& request = *runtime_.requests.create(owner, deadline, Cursor(payload));
+    RequestImpl& request = *runtime_.requests.create(&owner, deadline, Cursor(payload));
     request.emplace<QueuedSend>(make_head(PacketType::eager_tag, 5, 0, {}), Block());
     channel_.queue.push_back(request);
     return request;

@@ -8,8 +8,12 @@ namespace {
 
 class RmaInitiating : public ProtocolTest {
  protected:
-  Request put(const KeyFields& key) { return initiator_.post({PacketType::put, &key}, ConstBuffers(payload_), {}); }
-  Request get() { return initiator_.post({PacketType::get, &key_}, MutableBuffers(MutableBytes(buffer_)), {}); }
+  Request put(const KeyFields& key) {
+    return initiator_.post({PacketType::put, &key}, ConstBuffers(payload_), {});
+  }
+  Request get() {
+    return initiator_.post({PacketType::get, &key_}, MutableBuffers(MutableBytes(buffer_)), {});
+  }
   Request flush() { return flusher_.flush(&initiator_, {}); }
   void reply(const RmaReply& packet, ConstBytes payload = {}) {
     Bytes frame;
@@ -25,8 +29,12 @@ class RmaInitiating : public ProtocolTest {
     return key;
   }
 
-  const KeyFields key_{.region_id = 1, .nonce = 2, .size_bytes = 16, .rights = Rights::read | Rights::write,
-                       .live_table = {}, .arena = {}};
+  const KeyFields key_{.region_id = 1,
+                       .nonce = 2,
+                       .size_bytes = 16,
+                       .rights = Rights::read | Rights::write,
+                       .live_table = {},
+                       .arena = {}};
   Flusher<RmaInitiator<RecordingSink>> flusher_{runtime_};
   RmaInitiator<RecordingSink> initiator_{runtime_, sink_, flusher_};
 };
@@ -96,6 +104,19 @@ TEST_F(RmaInitiating, TheEndpointsEndLeavesAnUnconfirmedPutUnknown) {
   EXPECT_EQ(outcome.cause, Status::peer_failed);
 }
 
+TEST_F(RmaInitiating, LeavesATransferThatIsNotItsOwnToOtherProtocols) {
+  EXPECT_FALSE(initiator_.on_transfer(12345, false));
+  EXPECT_EQ(flush().status(), Status::ok);
+}
+
+TEST_F(RmaInitiating, AForeignKeyIsReportedBeforeAFaultOfTheSignal) {
+  KeyFields foreign = key_;
+  foreign.incarnation[0] = std::byte{1};
+  const WorkRequest work{
+      .type = PacketType::put, .key = &foreign, .signal_key = &key_, .signal_offset = 64};
+  EXPECT_EQ(initiator_.post(work, ConstBuffers(payload_), {}).status(), Status::invalid_key);
+}
+
 TEST_F(RmaInitiating, DropsAStaleReply) {
   reply({.request_id = 12345});
   EXPECT_EQ(runtime_.counters.stale_dropped, 1U);
@@ -104,17 +125,23 @@ TEST_F(RmaInitiating, DropsAStaleReply) {
 
 class RmaTargeting : public ProtocolTest {
  protected:
-  void command(PacketType type, std::uint64_t offset, std::uint64_t length, ConstBytes payload = {}) {
+  void command(PacketType type, std::uint64_t offset, std::uint64_t length,
+               ConstBytes payload = {}) {
     Bytes frame;
-    append(frame, bytes_of(RmaCommand{.type = type, .region_id = region_.key.region_id, .nonce = region_.key.nonce, .offset = offset,
-                                      .value = length, .request_id = 42}));
+    append(frame, bytes_of(RmaCommand{.type = type,
+                                      .region_id = region_.key.region_id,
+                                      .nonce = region_.key.nonce,
+                                      .offset = offset,
+                                      .value = length,
+                                      .request_id = 42}));
     append(frame, payload);
     EXPECT_TRUE(target_.on_packet(type, Reader(frame)));
   }
 
   Bytes memory_ = Bytes(100);
   Regions regions_{1, {}, false};
-  LocalRegion& region_ = *regions_.find(regions_.add(memory_, Rights::read | Rights::write, 2).value());
+  LocalRegion& region_ =
+      *regions_.find(regions_.add(memory_, Rights::read | Rights::write, 2).value());
   RmaTarget<RecordingSink> target_{runtime_, sink_, regions_};
 };
 

@@ -20,7 +20,8 @@ class RndvSending : public ProtocolTest {
     return send;
   }
   void rtr(Request send, std::uint64_t bytes) {
-    sender_.on_control({.type = PacketType::rtr, .send_id = send.id(), .receive_id = 99, .bytes = bytes});
+    sender_.on_control(
+        {.type = PacketType::rtr, .send_id = send.id(), .receive_id = 99, .bytes = bytes});
   }
 
   RndvSender<RecordingSink> sender_{runtime_, sink_};
@@ -87,7 +88,7 @@ TEST_F(RndvSending, AHardDeadlineEndsTheEndpointAndLeavesTheOutcomeUnknown) {
 class RndvReceiving : public ProtocolTest {
  protected:
   Request start(std::uint64_t length, std::uint64_t address = 0) {
-    RequestImpl& request = *runtime_.requests.create(receiver_, {}, Cursor(buffer_));
+    RequestImpl& request = *runtime_.requests.create(&receiver_, {}, Cursor(buffer_));
     Rts rts = make_rts(PacketType::rts_tag, 5, 42, length);
     rts.address = address;
     const Request handle = request.handle();

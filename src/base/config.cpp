@@ -1,6 +1,7 @@
 // The table of settings: each one's name, default, range and help.
 #include "base/config.hpp"
 
+#include <fmt/format.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -88,9 +89,7 @@ constexpr Field automatic_field{
     }};
 
 std::string joined(const std::vector<std::string>& names) {
-  std::string list;
-  for (const std::string& name : names) list += (list.empty() ? "" : ",") + name;
-  return list;
+  return fmt::format("{}", fmt::join(names, ","));
 }
 
 template <auto Member>

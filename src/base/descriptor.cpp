@@ -10,7 +10,7 @@
 #include <new>
 #include <vector>
 
-#include "base/error.hpp"
+#include "util/allocation.hpp"
 #include "util/posix.hpp"
 
 namespace keel::detail {
@@ -113,6 +113,17 @@ void Descriptor::reset() noexcept {
   registry().owned[static_cast<std::size_t>(number)] = false;
   close(number);
   errno = saved_errno;
+}
+
+std::string_view read_file(const char* path, std::span<char> buffer) {
+  const Descriptor file = Descriptor::open([&] { return open(path, O_RDONLY | O_CLOEXEC); });
+  std::size_t size = 0;
+  for (ssize_t count = 1; file && count > 0 && size < buffer.size();
+       size += std::max<ssize_t>(count, 0)) {
+    count =
+        retry_interrupted([&] { return read(file.get(), &buffer[size], buffer.size() - size); });
+  }
+  return {buffer.data(), size};
 }
 
 }  // namespace keel::detail

@@ -5,6 +5,8 @@
 #include <cerrno>
 #include <cstdint>
 #include <mutex>
+#include <span>
+#include <string_view>
 #include <utility>
 
 #include "util/non_movable.hpp"
@@ -65,6 +67,9 @@ class Descriptor {
   int number_ = -1;
   std::uint32_t fork_count_ = 0;
 };
+
+/// As much of a file as fits into `buffer`. Empty if it cannot be read.
+[[nodiscard]] std::string_view read_file(const char* path, std::span<char> buffer);
 
 /// Repeats a system call that a signal interrupted.
 template <class Call>

@@ -36,7 +36,6 @@ template <class... Arguments>
 /// What a call, a lane or an endpoint fails with when an allocation has failed.
 [[nodiscard, gnu::cold]] Error out_of_memory() noexcept;
 
-
 /// Returns the `Result` or optional `Error` of `call`, or `out_of_memory` if that throws for it.
 template <class Call>
 [[nodiscard]] auto or_out_of_memory(Call call) noexcept -> decltype(call()) {

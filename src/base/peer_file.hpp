@@ -10,6 +10,7 @@ namespace keel::detail {
 
 /// A memory file, as another process on the host finds it. Empty if `inode` is zero.
 struct FileName {
+  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads the defaulted comparison
   auto operator<=>(const FileName&) const = default;
 
   std::uint64_t inode = 0;

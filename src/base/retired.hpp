@@ -1,6 +1,7 @@
 // Deferred destruction, for objects that may be on the call stack when their owner releases them.
 #pragma once
 
+#include <boost/intrusive/slist.hpp>
 #include <memory>
 #include <utility>
 
@@ -9,13 +10,11 @@
 namespace keel::detail {
 
 /// An object with its own list link, so that retiring it allocates nothing.
-class Retirable : NonMovable {
+class Retirable : public boost::intrusive::slist_base_hook<
+                      boost::intrusive::link_mode<boost::intrusive::normal_link>>,
+                  NonMovable {
  public:
   virtual ~Retirable() = default;
-
- private:
-  friend class RetiredList;
-  Retirable* next_retired_ = nullptr;
 };
 
 /// Makes any value retirable, such as a handler of the caller's.
@@ -30,25 +29,17 @@ class RetiredList : NonMovable {
   RetiredList() = default;
   ~RetiredList() { destroy_all(); }
 
-  [[nodiscard]] bool empty() const noexcept { return first_ == nullptr; }
-
+  [[nodiscard]] bool empty() const noexcept { return objects_.empty(); }
   void push(std::unique_ptr<Retirable> object) noexcept {
-    if (!object) return;
-    *end_ = object.release();
-    end_ = &(*end_)->next_retired_;
+    if (object) objects_.push_back(*object.release());
   }
-
   /// Destroys the objects in the order of `push`, including any that their destructors push.
   void destroy_all() noexcept {
-    while (first_ != nullptr) {
-      const std::unique_ptr<Retirable> object(std::exchange(first_, first_->next_retired_));
-      if (first_ == nullptr) end_ = &first_;
-    }
+    while (!empty()) objects_.pop_front_and_dispose(std::default_delete<Retirable>());
   }
 
  private:
-  Retirable* first_ = nullptr;
-  Retirable** end_ = &first_;
+  boost::intrusive::slist<Retirable, boost::intrusive::cache_last<true>> objects_;
 };
 
 }  // namespace keel::detail

@@ -29,6 +29,7 @@ inline constexpr std::size_t largest_region_bytes = std::size_t{1} << 56;
 /// kernel keeps a mapping (VMA) for each range that differs, and allows a process some 65,000.
 struct Placement {
   [[nodiscard]] static Placement of(std::size_t size_bytes, std::optional<int> numa_node) noexcept;
+  // NOLINTNEXTLINE(modernize-use-nullptr): clang-tidy 14 misreads the defaulted comparison
   auto operator<=>(const Placement&) const = default;
 
   std::size_t unit_bytes;  // a page, or a huge page

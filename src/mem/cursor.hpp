@@ -10,6 +10,7 @@
 #include <span>
 #include <utility>
 
+#include "base/block_pool.hpp"
 #include "base/bytes.hpp"
 #include "keel/buffers.hpp"
 
@@ -54,18 +55,20 @@ class Cursor {
 
   Cursor() noexcept : Cursor(ConstBytes()) {}
   explicit Cursor(ConstBytes piece) noexcept : start_(unconst(piece)), size_(piece.size()) {}
-  /// Copies the list, if it is one, but not the bytes. The buffers must have a `checked_size`.
+  /// Copies the list, if it is one, to a block of `pool`. The buffers must have a `checked_size`.
   template <class Byte>
-  explicit Cursor(const Buffers<Byte>& buffers) : Cursor(ConstBytes(buffers.pieces().front())) {
+  Cursor(const Buffers<Byte>& buffers, BlockPool& pool)
+      : Cursor(ConstBytes(buffers.pieces().front())) {
     if (buffers.is_list()) [[unlikely]]
-      *this = of_list(buffers.pieces());
+      *this = of_list(buffers.pieces(), pool);
   }
+  /// The copy does not use the pool, and so may outlive it.
   Cursor(const Cursor& other) : Cursor() {
     copy_fields(other);
     if (!other.is_list_) return;
     std::size_t count = 1;
     while (other.list()[count - 1].end < size_) ++count;
-    start_ = std::copy_n(other.list(), count, new Piece[count]) - count;
+    start_ = std::copy_n(other.list(), count, allocate(nullptr, count)) - count;
     is_list_ = true;
   }
   Cursor(Cursor&& other) noexcept : Cursor() { *this = std::move(other); }
@@ -83,7 +86,9 @@ class Cursor {
     if (!is_list_) [[likely]]
       return;
     is_list_ = false;
-    delete[] list();
+    ListHead* head = static_cast<ListHead*>(start_) - 1;
+    if (head->pool == nullptr) return ::operator delete(head);
+    head->pool->give_back({reinterpret_cast<std::byte*>(head), head->size_bytes});
   }
 
   [[nodiscard]] MemoryType memory_type() const noexcept { return memory_type_; }
@@ -172,15 +177,27 @@ class Cursor {
     std::size_t end;  // as an offset in the whole buffer
   };
 
+  // It lies before the list's pieces.
+  struct ListHead {
+    BlockPool* pool;
+    std::size_t size_bytes;
+  };
+
+  static Piece* allocate(BlockPool* pool, std::size_t count) {
+    const std::size_t size_bytes = sizeof(ListHead) + count * sizeof(Piece);
+    void* memory = pool != nullptr ? pool->take(size_bytes).data() : ::operator new(size_bytes);
+    return reinterpret_cast<Piece*>(new (memory) ListHead{pool, size_bytes} + 1);
+  }
+
   static std::byte* unconst(ConstBytes piece) noexcept {
     return const_cast<std::byte*>(piece.data());
   }
 
   // Empty pieces are left out.
   template <class Span>
-  [[gnu::noinline]] static Cursor of_list(std::span<const Span> pieces) {
+  [[gnu::noinline]] static Cursor of_list(std::span<const Span> pieces, BlockPool& pool) {
     Cursor cursor;
-    auto* next = new Piece[pieces.size()];
+    Piece* next = allocate(&pool, pieces.size());
     *next = {};
     cursor.start_ = next;
     cursor.is_list_ = true;

@@ -1,7 +1,6 @@
 // Maps a peer's files on first use, and unmaps the parts that the peer has released.
 #include "mem/window.hpp"
 
-#include <algorithm>
 #include <iterator>
 
 #include "mem/arena.hpp"

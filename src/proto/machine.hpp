@@ -37,10 +37,10 @@ class Machine {
     return entry == 0 ? nullptr : &Table::rows[entry - 1];
   }
 
-  /// The name of a state that has a row.
+  /// Empty for a final state, which has no row.
   [[nodiscard]] static constexpr std::string_view name_of(typename Table::State state) noexcept {
     const auto row = std::ranges::find(Table::rows, state, &Row::from);
-    return row->text.substr(0, row->text.find(' '));
+    return row == Table::rows.end() ? "" : row->text.substr(0, row->text.find(' '));
   }
 
  private:

@@ -1,6 +1,6 @@
 // What every protocol offers its endpoint. A protocol is a class template on its `Sink`, through
-// which it sends packets and fails its endpoint. In a worker that is `EndpointSink`, so no call is
-// virtual. In a test it is a recorder.
+// which it sends packets and fails its endpoint. In a worker that is `EndpointSink`, so no fast
+// path makes a virtual call. In a test it is a recorder.
 #pragma once
 
 #include "proto/runtime.hpp"
@@ -19,7 +19,7 @@ class Protocol : public NonMovable {
   bool on_packet(PacketType /*type*/, Reader /*frame*/) { return false; }
   bool on_control(const Control& /*packet*/) { return false; }
   // These three are as in `LaneSink`.
-  MutableBytes landing(StreamId /*stream*/) { return {}; }
+  MutableBytes receive_buffer(StreamId /*stream*/) { return {}; }
   bool on_stream(StreamId /*stream*/, ConstBytes /*piece*/) { return false; }
   bool on_transfer(std::uint64_t /*id*/, bool /*is_done*/) { return false; }
 
@@ -35,7 +35,7 @@ class Protocol : public NonMovable {
 
   /// Whether it has requests that wait for their turn to be sent.
   [[nodiscard]] bool has_queued() const { return false; }
-  /// Whether this side's CLOSE may follow what it has sent. It may start what is left to do.
+  /// True once this side's CLOSE may be sent. It may first send something, such as a flush.
   [[nodiscard]] bool try_drain() { return true; }
   /// Whether it has no transfer under way in either direction, so that the endpoint may end.
   [[nodiscard]] bool is_idle() const { return true; }

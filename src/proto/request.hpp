@@ -47,8 +47,8 @@ class RequestOwner {
 /// The hook is for the one queue in which the request waits at a time.
 class RequestImpl : public ListHook<RequestImpl>, NonMovable {
  public:
-  RequestImpl(RequestId own_id, RequestOwner& first_owner, TimePoint now, Cursor&& buffer) noexcept
-      : id(own_id), owner(&first_owner), posted_at(now), data(std::move(buffer)) {}
+  RequestImpl(RequestId own_id, RequestOwner* first_owner, TimePoint now, Cursor&& buffer) noexcept
+      : id(own_id), owner(first_owner), posted_at(now), data(std::move(buffer)) {}
 
   [[nodiscard]] std::uint64_t number() const noexcept { return static_cast<std::uint64_t>(id); }
   [[nodiscard]] Request handle() const noexcept { return Request(number()); }
@@ -63,7 +63,7 @@ class RequestImpl : public ListHook<RequestImpl>, NonMovable {
   /// Starts the owner's state. The state before it, if any, must need no destructor.
   template <class State, class... Arguments>
   State& emplace(Arguments&&... arguments) noexcept {
-    static_assert(sizeof(State) <= sizeof(Storage) && alignof(State) <= alignof(std::uint64_t));
+    static_assert(sizeof(State) <= state_bytes && alignof(State) <= state_alignment);
     return *new (&state_) State{std::forward<Arguments>(arguments)...};
   }
   template <class State>
@@ -85,13 +85,15 @@ class RequestImpl : public ListHook<RequestImpl>, NonMovable {
  private:
   friend class Requests;
   enum class Stop : std::uint8_t { none, cancel, deadline };
-  using Storage = std::array<std::byte, 64>;
+  static constexpr std::size_t state_bytes = 64;
+  static constexpr std::size_t state_alignment = 8;
+  using Storage = std::array<std::byte, state_bytes>;
 
   Stop first_stop_ = Stop::none;
   bool is_finished_ = false;  // the caller may see its outcome
   CompletionHandler handler_;
-  Timer* deadline_ = nullptr;             // most have none, so it lies in a block of the pool
-  alignas(std::uint64_t) Storage state_;  // in the end, its `Completion`
+  Timer* deadline_ = nullptr;               // most have none, so it lies in a block of the pool
+  alignas(state_alignment) Storage state_;  // in the end, its `Completion`
 };
 // Deep matching is as fast as the cache holds receives. The ID map adds 16 bytes to each.
 static_assert(sizeof(RequestImpl) <= 176);

@@ -1,21 +1,11 @@
 // The slow paths of requests: deadlines, cancels and completion handlers.
 #include "proto/requests.hpp"
 
-#include "base/error.hpp"
 #include "proto/runtime.hpp"
 
 namespace keel::detail {
-namespace {
 
-// Owns a request only between its creation and its completion in the same call.
-struct NoOwner final : RequestOwner {
-  void interrupt(RequestImpl& /*request*/, Interruption /*interruption*/) override {}
-  bool describe(RequestImpl& /*request*/, PendingRequest& /*entry*/) override { return false; }
-};
-
-}  // namespace
-
-RequestImpl* Requests::create(RequestOwner& owner, const Deadline& deadline,
+RequestImpl* Requests::create(RequestOwner* owner, const Deadline& deadline,
                               Cursor&& data) noexcept {
   RequestImpl* request = nullptr;
   const bool has_memory = try_allocating([&] {
@@ -73,8 +63,7 @@ Status Requests::cancel(Request handle) {
 
 Status Requests::on_complete(Request handle, CompletionHandler&& handler) {
   if (!handler) return Status::invalid_argument;
-  NoOwner nobody;
-  RequestImpl* request = handle.pending() ? map_.find(RequestId{handle.id()}) : create(nobody);
+  RequestImpl* request = handle.pending() ? map_.find(RequestId{handle.id()}) : create(nullptr);
   if (request == nullptr)
     return handle.pending() ? Status::invalid_argument : Status::limit_reached;
   if (request->handler_) return Status::invalid_argument;

@@ -19,10 +19,10 @@ class Requests {
       : runtime_(runtime), timers_(timers), map_(salt) {}
 
   /// Makes a request and starts its deadline. Null if there are 2^24 already, or no memory.
-  [[nodiscard]] RequestImpl* create(RequestOwner& owner, const Deadline& deadline = {},
+  [[nodiscard]] RequestImpl* create(RequestOwner* owner, const Deadline& deadline = {},
                                     Cursor&& data = {}) noexcept;
   /// The fast path of `create`, for a request with no deadline. Null if it would have to allocate.
-  [[nodiscard]] RequestImpl* try_create(RequestOwner& owner, Cursor&& data) noexcept {
+  [[nodiscard]] RequestImpl* try_create(RequestOwner* owner, Cursor&& data) noexcept {
     return map_.has_free_slot() ? map_.create(owner, timers_.recent_time(), std::move(data))
                                 : nullptr;
   }

@@ -39,8 +39,13 @@ class Runtime : NonMovable {
   /// Waits a moment first, since a program that works in bursts is about to need the memory again.
   [[gnu::cold, gnu::noinline]] void trim_soon() noexcept {
     constexpr std::chrono::milliseconds delay{500};
-    if (!trim_timer_.running())
-      trim_timer_.start<&Runtime::trim>(timers, after(now(), delay), *this);
+    if (!trim_timer_.running()) start_timer<&Runtime::trim>(trim_timer_, delay, *this);
+  }
+
+  /// Has `timer` call `(owner.*Method)()` after `delay`.
+  template <auto Method>
+  void start_timer(Timer& timer, Duration delay, auto& owner) noexcept {
+    timer.start<Method>(timers, after(now(), delay), owner);
   }
 
   /// Takes one step of a machine, and returns what to do. Nothing if the table has no such row.

@@ -35,7 +35,7 @@ class Flusher final : public RequestOwner, NonMovable {
   Request flush(Initiator* only, const Deadline& deadline) {
     full_fence();  // mapped stores are visible from here on
     if (only != nullptr) add(*only);
-    RequestImpl* request = runtime_.requests.create(*this, deadline);
+    RequestImpl* request = runtime_.requests.create(this, deadline);
     if (request == nullptr) return Request(Status::limit_reached);
     Flush& flush = request->emplace<Flush>();
     if (only != nullptr) {

@@ -36,7 +36,7 @@ class RmaInitiator final : public Protocol,
     if (!size_bytes) return conclude(Status::invalid_argument);
     if (const Status status = check(work, *size_bytes); status != Status::ok)
       return conclude(status);
-    Cursor data(buffer);
+    Cursor data(buffer, runtime_.blocks);
     if (is_unfenced()) {
       const RmaPath path = select_path(work, *size_bytes);
       if (path == RmaPath::mapped || queue_.empty()) {
@@ -106,7 +106,7 @@ class RmaInitiator final : public Protocol,
     if (type == PacketType::answer) on_reply(frame);
     return type == PacketType::answer;
   }
-  MutableBytes landing(StreamId stream) {
+  MutableBytes receive_buffer(StreamId stream) {
     const RequestImpl* get = packets_.find_get(stream);
     return get == nullptr ? MutableBytes() : get->data.front();
   }
@@ -125,8 +125,8 @@ class RmaInitiator final : public Protocol,
     const Status status = is_done ? Status::ok : Status::invalid_key;
     RequestImpl* request = runtime_.requests.find(id, *this);
     if (request == nullptr) {
+      if (!nic_.on_own_transfer(id)) return false;
       note_outcome(status);
-      nic_.on_other_transfer(id);
     } else if (is_done && work_of(*request).signal_key != nullptr) {
       move_to(nic_.signals(), *request);
       send_signals();
@@ -143,10 +143,11 @@ class RmaInitiator final : public Protocol,
     for (int count = 0; has_queued() && sink_.channel().is_open() && streaming_ == nullptr;
          ++count) {
       if (count == packets_per_turn) return sink_.schedule();
-      bool has_issued = false;
-      if (!try_allocating([&] { has_issued = try_issue(queue_.front()); }))
-        sink_.end(out_of_memory());
-      if (!has_issued) return;
+      RequestImpl& request = queue_.front();
+      std::optional<Issued> issued;
+      if (!try_allocating([&] { issued = try_issue(request); })) return sink_.end(out_of_memory());
+      if (!issued) return;
+      fire(request, issued->event, issued->status);
     }
   }
   [[nodiscard]] bool has_queued() const { return !queue_.empty(); }
@@ -154,7 +155,7 @@ class RmaInitiator final : public Protocol,
   [[nodiscard]] bool try_drain() {
     const auto is_drained = [this] { return !has_queued() && streaming_ == nullptr; };
     const bool is_confirmed = packets_.flush_state().is_confirmed() && nic_.is_settled();
-    if (is_drained() && !is_confirmed && flush_first()) send_queued();
+    if (is_drained() && !is_confirmed) flush_first();
     return is_drained() && !sink_.has_ended();
   }
   [[nodiscard]] bool is_idle() const { return !has_queued() && is_settled(); }
@@ -193,6 +194,11 @@ class RmaInitiator final : public Protocol,
   using Event = RmaRequest::Event;
   using Action = RmaRequest::Action;
 
+  struct Issued {
+    Event event;
+    Status status = Status::ok;
+  };
+
   // The one place that selects an operation's path.
   RmaPath select_path(const WorkRequest& work, std::size_t size_bytes) {
     if (mapped_.can_carry(work)) return RmaPath::mapped;
@@ -216,24 +222,24 @@ class RmaInitiator final : public Protocol,
   }
 
   [[nodiscard]] Status check(const WorkRequest& work, std::size_t size_bytes) const noexcept {
+    const auto with_owner = [this](const KeyFields& key, RmaStatus status) {
+      if (status != RmaStatus::done) return status_of(status);
+      // While the endpoint connects its peer is unknown, so `try_issue` checks the keys again.
+      return sink_.link_state() == Link::State::open && is_foreign(key) ? Status::invalid_key
+                                                                        : Status::ok;
+    };
+    const KeyFields& key = *work.key;
+    if (work.type == PacketType::atomic)
+      return with_owner(key, key.check(work.offset, work.atomic, Rights::atomic));
     const Rights right = work.type == PacketType::put ? Rights::write : Rights::read;
-    RmaStatus status = work.type == PacketType::atomic
-                           ? work.key->check(work.offset, work.atomic, Rights::atomic)
-                           : work.key->check(work.offset, size_bytes, right);
-    if (status == RmaStatus::done && work.signal_key != nullptr) {
-      status = work.signal_key->check(work.signal_offset, work.atomic, Rights::write);
-    }
-    if (status != RmaStatus::done) return status_of(status);
-    // While the endpoint connects its peer is unknown, so `try_issue` checks the keys again.
-    return sink_.link_state() == Link::State::open && has_foreign_key(work) ? Status::invalid_key
-                                                                            : Status::ok;
+    const Status status = with_owner(key, key.check(work.offset, size_bytes, right));
+    if (status != Status::ok || work.signal_key == nullptr) return status;
+    return with_owner(*work.signal_key,
+                      work.signal_key->check(work.signal_offset, work.atomic, Rights::write));
   }
   // The target would refuse another worker's key, but a mapping reaches any worker of its process.
-  [[nodiscard]] bool has_foreign_key(const WorkRequest& work) const noexcept {
-    const auto is_foreign = [this](const KeyFields& key) {
-      return std::memcmp(&key.incarnation, &sink_.peer_incarnation(), sizeof(Token)) != 0;
-    };
-    return is_foreign(*work.key) || (work.signal_key != nullptr && is_foreign(*work.signal_key));
+  [[nodiscard]] bool is_foreign(const KeyFields& key) const noexcept {
+    return std::memcmp(&key.incarnation, &sink_.peer_incarnation(), sizeof(Token)) != 0;
   }
 
   // A mapped put learns of the peer's close before its endpoint does.
@@ -252,7 +258,7 @@ class RmaInitiator final : public Protocol,
   }
   [[gnu::noinline]] Request conclude_with_error(Status status) noexcept {
     note_outcome(status);
-    RequestImpl* request = status == cause_of(status) ? nullptr : runtime_.requests.create(*this);
+    RequestImpl* request = status == cause_of(status) ? nullptr : runtime_.requests.create(this);
     if (request == nullptr) return Request(status);
     runtime_.requests.complete(*request, {status, cause_of(status)});
     return request->handle();
@@ -260,7 +266,7 @@ class RmaInitiator final : public Protocol,
 
   RequestImpl* add(const WorkRequest& work, Cursor&& data, const Deadline& deadline) noexcept try {
     Block stored = RmaOperation::store(runtime_.blocks, work);
-    RequestImpl* request = runtime_.requests.create(*this, deadline, std::move(data));
+    RequestImpl* request = runtime_.requests.create(this, deadline, std::move(data));
     if (request == nullptr) return nullptr;
     request->emplace<RmaOperation>(std::move(stored), fences_.fences_posted());
     queue_.push_back(*request);
@@ -276,57 +282,58 @@ class RmaInitiator final : public Protocol,
     issue_if_first(*request);
     return runtime_.requests.finish_posting(*request);
   }
-  // Puts a flush request of our own at the front of the queue. False if the endpoint has failed.
-  bool flush_first() {
+  // Issues a flush request of our own, ahead of the queue.
+  void flush_first() {
     RequestImpl* request = add_flush_request();
     if (request == nullptr) {
-      sink_.end({Status::limit_reached, "the worker has 2^24 requests, or no memory for another"});
-      return false;
+      return sink_.end(
+          {Status::limit_reached, "the worker has 2^24 requests, or no memory for another"});
     }
     queue_.splice(queue_.begin(), queue_, queue_.iterator_to(*request));
-    return true;
+    send_queued();
   }
 
-  // False if the front of the queue has to wait: for the lane, for the NIC or for a reply.
-  bool try_issue(RequestImpl& request) {
+  // Nothing if the front of the queue has to wait: for the lane, for the NIC or for a reply.
+  std::optional<Issued> try_issue(RequestImpl& request) {
     RmaOperation& operation = request.state<RmaOperation>();
     const WorkRequest& work = operation.work();
     if (work.type == PacketType::flush) return try_issue_flush_request(request);
-    if (has_foreign_key(work)) return fire(request, Event::performed, Status::invalid_key);
-
+    if (is_foreign(*work.key) || (work.signal_key != nullptr && is_foreign(*work.signal_key))) {
+      return Issued{Event::performed, Status::invalid_key};
+    }
     const RmaFence::Action order = fences_.admit(runtime_, sink_.id, operation.fences_before,
                                                  packets_.has_gets(), is_settled());
-    if (order == RmaFence::Action::hold) return false;
+    if (order == RmaFence::Action::hold) return std::nullopt;
     const RmaPath path = select_path(work, request.data.size());
-    if (order == RmaFence::Action::issue_unless_overtaking) {
-      if (path == RmaPath::nic ? nic_.can_be_overtaken() : !nic_.is_settled()) {
-        nic_.confirm_writes();
-        return false;
-      }
-      if (path != RmaPath::packets && !are_packets_settled()) {
-        return packets_.flush_state().must_ask() && flush_first();
-      }
-    }
-    if (const auto outcome = try_perform(path, work, request.data)) {
-      return fire(request, Event::performed, *outcome);
-    }
+    if (order == RmaFence::Action::issue_unless_overtaking && !try_settle_others(path))
+      return std::nullopt;
+    if (const auto outcome = try_perform(path, work, request.data))
+      return Issued{Event::performed, *outcome};
     if (path != RmaPath::nic) return try_send(request);
-    if (!nic_.try_start(request)) return false;
+    if (!nic_.try_start(request)) return std::nullopt;
     operation.path = RmaPath::nic;
-    return fire(request, Event::asked);
+    return Issued{Event::asked};
   }
-  bool try_send(RequestImpl& request) {
-    const std::optional<Event> event = packets_.try_send(request);
-    return event && fire(request, *event);
-  }
-  // A flush request needs a packet only if no reply that is on its way confirms all before it.
-  bool try_issue_flush_request(RequestImpl& request) {
-    if (!nic_.is_settled()) {
+  // True if an operation on `path` can overtake nothing. Otherwise it asks for what it must await.
+  bool try_settle_others(RmaPath path) {
+    if (path == RmaPath::nic ? nic_.can_be_overtaken() : !nic_.is_settled()) {
       nic_.confirm_writes();
       return false;
     }
+    if (path == RmaPath::packets || are_packets_settled()) return true;
+    if (packets_.flush_state().must_ask()) flush_first();
+    return false;
+  }
+  std::optional<Issued> try_send(RequestImpl& request) {
+    const std::optional<Event> event = packets_.try_send(request);
+    return event ? std::optional(Issued{*event}) : std::nullopt;
+  }
+  // A flush request needs a packet only if no reply that is on its way confirms all before it.
+  std::optional<Issued> try_issue_flush_request(RequestImpl& request) {
+    nic_.confirm_writes();
+    if (!nic_.is_settled()) return std::nullopt;
     if (packets_.flush_state().must_ask()) return try_send(request);
-    return fire(request, packets_.awaiting().empty() ? Event::performed : Event::asked);
+    return Issued{packets_.awaiting().empty() ? Event::performed : Event::asked};
   }
   void send_signals() {
     RequestQueue& signals = nic_.signals();
@@ -356,8 +363,8 @@ class RmaInitiator final : public Protocol,
     }
   }
 
-  // `status` is the outcome, if the event completes the request. Always true, for `try_issue`.
-  bool fire(RequestImpl& request, Event event, Status status = Status::ok) {
+  // `status` is the outcome, if the event completes the request.
+  void fire(RequestImpl& request, Event event, Status status = Status::ok) {
     RmaOperation& operation = request.state<RmaOperation>();
     const bool is_on_nic = operation.path == RmaPath::nic;
     const State before = operation.state;
@@ -367,37 +374,31 @@ class RmaInitiator final : public Protocol,
     }
     switch (action) {
       case Action::none:
-        break;
+        return;
       case Action::complete:
         if (before != State::queued && has_queued()) sink_.schedule();  // the queue may wait for it
         sink_.note_transfer_ended();
-        complete(request, status);
-        break;
+        return complete(request, status);
       case Action::stream:
         request.unlink();
         streaming_ = &request;
-        sink_.channel().start_stream(*this, StreamId{put_stream}, request.data);
-        break;
+        return sink_.channel().start_stream(*this, StreamId{put_stream}, request.data);
       case Action::await:
         is_on_nic ? nic_.add(request) : packets_.add(request);
-        sink_.note_transfer_ended();
-        break;
+        return sink_.note_transfer_ended();
       case Action::withdraw:
         sink_.schedule();
-        complete(request, request.cancel_status());
-        break;
+        return complete(request, request.cancel_status());
       case Action::give_up_endpoint:
-        sink_.give_up_at_deadline();
-        break;
+        return sink_.give_up_at_deadline();
       case Action::fail_unsent:
-        complete(request, sink_.error().status);
-        break;
+        return complete(request, sink_.error().status);
       case Action::fail_unknown:
         // A get changes nothing, so nothing about it is unknown.
-        complete(request, operation.work().type == PacketType::get ? sink_.error().status
-                                                                   : Status::outcome_unknown);
+        return complete(request, operation.work().type == PacketType::get
+                                     ? sink_.error().status
+                                     : Status::outcome_unknown);
     }
-    return true;
   }
 
   void complete(RequestImpl& request, Status status) {

@@ -50,7 +50,8 @@ class MappedPath {
       return region != nullptr ? get(*work.key, region + work.offset, data)
                                : get_by_cma(work, data);
     }
-    if (region == nullptr) return std::nullopt;
+    // The peer can write its live word, and so may have revived a key that `can_carry` found stale.
+    if (region == nullptr || !stores_.is_ready()) return std::nullopt;
     return work.type == PacketType::put ? put(work, region, data) : apply(work, region, data);
   }
 
@@ -108,7 +109,7 @@ class MappedPath {
   std::byte* locate(const KeyFields& key) {
     std::byte* start = window_.locate(key);
     if (window_.holds_huge_pages() && !huge_page_check_.running()) [[unlikely]]
-      huge_page_check_.start<&MappedPath::check_huge_pages>(runtime_.timers, runtime_.now(), *this);
+      runtime_.start_timer<&MappedPath::check_huge_pages>(huge_page_check_, {}, *this);
     return start;
   }
   // The huge pages of a region that has gone must be unmapped even if no access follows.
@@ -116,8 +117,7 @@ class MappedPath {
     constexpr std::chrono::seconds period{1};
     window_.unmap_released();
     if (!window_.holds_huge_pages()) return;
-    huge_page_check_.start<&MappedPath::check_huge_pages>(runtime_.timers, runtime_.now() + period,
-                                                          *this);
+    runtime_.start_timer<&MappedPath::check_huge_pages>(huge_page_check_, period, *this);
   }
 
   std::optional<Status> put(const WorkRequest& work, std::byte* region, const Cursor& data) {

@@ -53,8 +53,11 @@ class NicPath {
     flush_.fire(RmaFlush::Event::asked);
     ++count_;
   }
-  /// A transfer has completed that is no request's.
-  void on_other_transfer(std::uint64_t id) noexcept { count_ -= id == confirmation ? 1 : 0; }
+  /// False unless the transfer that has completed is a confirmation, or a denied `try_write`.
+  [[nodiscard]] bool on_own_transfer(std::uint64_t id) noexcept {
+    count_ -= id == confirmation ? 1 : 0;
+    return id <= confirmation;
+  }
 
   void add(RequestImpl& request) noexcept {
     move_to(transfers_, request);

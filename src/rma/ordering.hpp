@@ -45,9 +45,7 @@ class FenceOrder {
   [[nodiscard]] RmaFence::Action admit(const Runtime& runtime, Endpoint endpoint,
                                        std::uint64_t fences_before, bool has_gets,
                                        bool is_settled) {
-    const auto step = [&](Event event) {
-      return runtime.step<RmaFence>(state_, event, endpoint);
-    };
+    const auto step = [&](Event event) { return runtime.step<RmaFence>(state_, event, endpoint); };
     if (std::exchange(passed_, fences_before) != fences_before && state_ != State::awaiting_gets) {
       step(Event::fence);
     }

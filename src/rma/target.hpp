@@ -25,7 +25,7 @@ class RmaTarget final : public Protocol, StreamSource, RegionReader {
     if (is_rma_command(type)) on_command(frame);
     return is_rma_command(type);
   }
-  MutableBytes landing(StreamId stream) {
+  MutableBytes receive_buffer(StreamId stream) {
     if (stream != StreamId{put_stream} || landing_state_ != RmaLanding::State::landing) return {};
     const Place place = find_put(landing_, landing_signal_).first;
     return {place.address, place.status == RmaStatus::done ? landing_.value : 0};
@@ -129,7 +129,7 @@ class RmaTarget final : public Protocol, StreamSource, RegionReader {
     if (landing_state_ == RmaLanding::State::idle || piece.size() > landing_.value) {
       return sink_.fail_protocol("more data than its put had announced");
     }
-    const MutableBytes place = landing(StreamId{put_stream});
+    const MutableBytes place = receive_buffer(StreamId{put_stream});
     if (!place.empty()) {
       if (place.data() != piece.data()) copy_to_region(place.data(), piece);
     } else if (landing_state_ == RmaLanding::State::landing) {
@@ -180,8 +180,7 @@ class RmaTarget final : public Protocol, StreamSource, RegionReader {
 
   void fire(RmaLanding::Event event) {
     const auto [data, word] = find_put(landing_, landing_signal_);
-    const auto action =
-        runtime_.step<RmaLanding>(landing_state_, event, sink_.id);
+    const auto action = runtime_.step<RmaLanding>(landing_state_, event, sink_.id);
     if (action == RmaLanding::Action::note_refusal) note_refusal(data.status);
     if (action == RmaLanding::Action::signal && word.address != nullptr) {
       apply_signal(word.address, landing_signal_.atomic());
@@ -192,8 +191,7 @@ class RmaTarget final : public Protocol, StreamSource, RegionReader {
     static std::array<std::byte, stream_chunk_bytes> padding;  // zeros, which take no memory
     Reply& reply = replies_.front();
     unlist<RegionReader>(*this);
-    switch (
-        runtime_.step<RmaServing>(serving_state_, event, sink_.id)) {
+    switch (runtime_.step<RmaServing>(serving_state_, event, sink_.id)) {
       case RmaServing::Action::stream: {
         LocalRegion& region = *regions_.find(reply.get.region_id, reply.get.nonce);
         region.readers.push_back(*this);

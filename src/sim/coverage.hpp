@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "transports/platform.hpp"
+#include "base/step_observer.hpp"
 
 namespace keel::detail::sim {
 

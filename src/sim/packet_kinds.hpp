@@ -1,7 +1,6 @@
 // The kinds of packet that rules and traces know: every `PacketType`, and a stream's bytes.
 #pragma once
 
-#include <optional>
 #include <string_view>
 
 #include "proto/wire/packets.hpp"
@@ -12,7 +11,9 @@ namespace keel::detail::sim {
 inline constexpr PacketType stream_data{0};
 
 /// Empty if there is no such kind.
-[[nodiscard]] std::string_view name_of(PacketType kind) noexcept;
-[[nodiscard]] std::optional<PacketType> find_packet_kind(std::string_view name) noexcept;
+[[nodiscard]] inline std::string_view name_of(PacketType kind) noexcept {
+  if (kind == PacketType::upgrade) return {};  // no user's world has upgrades, so no rule names it
+  return kind == stream_data ? "data" : packet_name(kind);
+}
 
 }  // namespace keel::detail::sim

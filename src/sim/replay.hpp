@@ -6,7 +6,6 @@
 #include <optional>
 #include <vector>
 
-#include "base/bytes.hpp"
 #include "proto/wire/rma_packets.hpp"
 #include "sim/tapped_lane.hpp"
 #include "transports/sim/random.hpp"

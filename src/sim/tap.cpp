@@ -146,7 +146,11 @@ void Tap::pause(Duration duration) {
 }
 
 void Tap::add_rule(Rule rule) {
-  const std::optional<PacketType> kind = find_packet_kind(rule.packet);
+  std::optional<PacketType> kind;
+  for (unsigned value = 0; value <= UINT8_MAX && !rule.packet.empty(); ++value) {
+    if (name_of(static_cast<PacketType>(value)) == rule.packet)
+      kind = static_cast<PacketType>(value);
+  }
   if (!kind && !rule.packet.empty()) {
     throw Exception(make_error(Status::invalid_argument, "no packet is called '{}'; there are: {}",
                                rule.packet, fmt::join(keel::sim::packet_kinds(), ", ")));
@@ -190,3 +194,12 @@ void Tap::fire(Rule rule, TappedLane& lane) {
 }
 
 }  // namespace keel::detail::sim
+
+std::vector<std::string_view> keel::sim::packet_kinds() {
+  std::vector<std::string_view> names;
+  for (unsigned value = 0; value <= UINT8_MAX; ++value) {
+    const std::string_view name = detail::sim::name_of(static_cast<detail::PacketType>(value));
+    if (!name.empty()) names.push_back(name);
+  }
+  return names;
+}

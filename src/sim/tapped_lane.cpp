@@ -41,7 +41,6 @@ void TappedLane::keep_auxiliary(std::unique_ptr<Lane> auxiliary) {
   static struct Discard final : LaneSink {
     void on_frame(ConstBytes /*frame*/) override {}
     void on_stream(StreamId /*stream*/, ConstBytes /*piece*/) override {}
-    MutableBytes landing(StreamId /*stream*/) override { return {}; }
     void on_writable() override {}
     void on_failure(const Error& /*error*/) override {}
   } discard;
@@ -111,8 +110,8 @@ void TappedLane::on_stream(StreamId stream, ConstBytes piece) {
 }
 
 // While earlier pieces are deferred, the worker's landing buffer belongs to them.
-MutableBytes TappedLane::landing(StreamId stream) {
-  return must_wait() ? MutableBytes{} : sink().landing(stream);
+MutableBytes TappedLane::receive_buffer(StreamId stream) {
+  return must_wait() ? MutableBytes{} : sink().receive_buffer(stream);
 }
 
 void TappedLane::on_writable() {

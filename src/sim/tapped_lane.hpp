@@ -53,7 +53,7 @@ class TappedLane final : public Lane, private LaneSink {
  private:
   void on_frame(ConstBytes frame) override;
   void on_stream(StreamId stream, ConstBytes piece) override;
-  MutableBytes landing(StreamId stream) override;
+  MutableBytes receive_buffer(StreamId stream) override;
   void on_writable() override;
   void on_failure(const Error& error) override;
 

@@ -70,28 +70,22 @@ class Inbox final : public Protocol {
 
   // These two keep a tagged message as unexpected, and an active message as claimed. If they give
   // null, nothing has happened.
-  [[nodiscard]] Message* hold(const EagerPacket& packet) noexcept {
+  [[nodiscard]] Message* hold(const EagerPacket& packet) noexcept try {
     using enum EagerMessage::State;
-    Message* message = nullptr;
-    (void)try_allocating([&] {
-      message = store_.messages.create(
-          *this, runtime_.timers.recent_time(),
-          eager_.copy(packet, is_tagged(packet.head.type) ? unexpected : claimed));
-    });
-    if (message == nullptr) return nullptr;
-    eager_.start_holding(*message->payload());
-    return add(*message, packet.head);
+    Message* message =
+        add(packet.head, eager_.copy(packet, is_tagged(packet.head.type) ? unexpected : claimed));
+    if (message != nullptr) eager_.start_holding(*message->payload());
+    return message;
+  } catch (const std::bad_alloc&) {
+    return nullptr;
   }
-  [[nodiscard]] Message* hold(const Rts& rts) noexcept {
+  [[nodiscard]] Message* hold(const Rts& rts) noexcept try {
     using enum RendezvousOffer::State;
-    Message* message = nullptr;
-    (void)try_allocating([&] {
-      message = store_.messages.create(*this, runtime_.timers.recent_time(), rts,
-                                       is_tagged(rts.head.type) ? unexpected : claimed);
-    });
-    if (message == nullptr) return nullptr;
-    offers_.add(*message->offer());
-    return add(*message, rts.head);
+    Message* message = add(rts.head, rts, is_tagged(rts.head.type) ? unexpected : claimed);
+    if (message != nullptr) offers_.add(*message->offer());
+    return message;
+  } catch (const std::bad_alloc&) {
+    return nullptr;
   }
   void refuse_if_closing(Claim id) {
     if (Message* message = store_.messages.find(id)) offers_.refuse_if_closing(*message->offer());
@@ -119,10 +113,9 @@ class Inbox final : public Protocol {
     while (has_unexpected()) discard(unexpected_.front());
   }
 
-  /// An offer whose sender has gone, or has been turned down, is abandoned. It keeps its place, so
-  /// that the receive that matches it gets the error, and not a later message. This call drops the
-  /// trailing ones, which no other message follows, once the ended endpoint has been closed. They
-  /// stay if the address table has the peer, since a receive that names it can expect the error.
+  /// An offer is abandoned once its sender no longer waits. It keeps its place, so that no receive
+  /// skips a lost message. Once the ended endpoint has been closed, this drops those at the queue's
+  /// tail, unless the address table has the peer: a receive that names it can expect their error.
   void drop_trailing_offers() {
     if (!sink_.is_released() || sink_.peer() != Peer::none) return;
     while (has_unexpected() && is_abandoned(unexpected_.back())) discard(unexpected_.back());
@@ -143,10 +136,17 @@ class Inbox final : public Protocol {
     for (; count > most_kept; --count) discard(unexpected_.back());
   }
 
-  // An earlier endpoint to this peer, or this one, may have lost messages. Each of these is `ok`,
-  // or else the cause that a receive has yet to report.
-  Status gap_before = Status::ok;  // before this endpoint's messages
-  Status gap_after = Status::ok;
+  // A gap stands for messages that a failure may have lost. It is `ok` if there is none, and else
+  // the cause, which a receive has yet to report.
+  [[nodiscard]] Status gap_before() const noexcept { return gap_before_; }
+  Status take_gap_before() noexcept { return std::exchange(gap_before_, Status::ok); }
+  void set_gap_after(Status cause) noexcept { gap_after_ = cause; }
+  void inherit_gaps(Inbox& older) noexcept {
+    for (const Status gap :
+         {older.take_gap_before(), std::exchange(older.gap_after_, Status::ok)}) {
+      if (gap_before_ == Status::ok) gap_before_ = gap;
+    }
+  }
 
  private:
   static bool is_abandoned(Message& message) noexcept {
@@ -154,13 +154,16 @@ class Inbox final : public Protocol {
     return offer != nullptr && offer->state == RendezvousOffer::State::abandoned;
   }
 
-  Message* add(Message& message, const MessageHead& head) noexcept {
+  template <class... Body>
+  Message* add(const MessageHead& head, Body&&... body) {
+    Message* message =
+        store_.messages.create(*this, runtime_.timers.recent_time(), std::forward<Body>(body)...);
+    if (message == nullptr) return nullptr;
     ++size_;
-    if (is_tagged(head.type)) {
-      store_.unexpected.push(message, head.tag, sink_.id, sink_.worker_key());
-      unexpected_.push_back(message);
-    }
-    return &message;
+    if (!is_tagged(head.type)) return message;
+    store_.unexpected.push(*message, head.tag, sink_.id, sink_.worker_key());
+    unexpected_.push_back(*message);
+    return message;
   }
 
   void fire(Message& message, EagerMessage::Event eager_event, RendezvousOffer::Event offer_event,
@@ -192,8 +195,10 @@ class Inbox final : public Protocol {
   Store& store_;
   EagerReceiver<Sink>& eager_;
   RndvOffers<Sink>& offers_;
-  List<Message> unexpected_;  // the oldest first
-  std::size_t size_ = 0;      // of those, and the claimed ones
+  List<Message> unexpected_;        // the oldest first
+  std::size_t size_ = 0;            // of those, and the claimed ones
+  Status gap_before_ = Status::ok;  // this endpoint's messages
+  Status gap_after_ = Status::ok;
 };
 
 }  // namespace keel::detail

@@ -38,7 +38,7 @@ class Matcher final : public PostedReceives, NonMovable {
         gap_in_the_way(match, {nullptr, source}) != nullptr) {
       return nullptr;
     }
-    RequestImpl* request = runtime_.requests.try_create(*this, Cursor(buffer.pieces().front()));
+    RequestImpl* request = runtime_.requests.try_create(this, Cursor(buffer.pieces().front()));
     if (request != nullptr) post(*request, match, source);
     return request;
   }
@@ -46,20 +46,21 @@ class Matcher final : public PostedReceives, NonMovable {
   // The buffer of these two has a `checked_size`.
   Request receive(const Match& match, Search search, const MutableBuffers& buffer,
                   const Deadline& deadline) {
-    if (Status* gap = gap_in_the_way(match, search))
-      return Request(std::exchange(*gap, Status::ok));
+    if (auto* inbox = gap_in_the_way(match, search)) return Request(inbox->take_gap_before());
     if (search.message != nullptr) return receive(*search.message, buffer, deadline);
     if (has_gone(search.source)) {
-      search.source->inbox().gap_after = Status::ok;  // this receive reports it
+      search.source->inbox().set_gap_after(Status::ok);  // this receive reports it
       return Request(search.source->sink().refusal());
     }
-    RequestImpl* request = runtime_.requests.create(*this, deadline, Cursor(buffer));
+    RequestImpl* request =
+        runtime_.requests.create(this, deadline, Cursor(buffer, runtime_.blocks));
     if (request == nullptr) return Request(Status::limit_reached);
     post(*request, match, search.source);
     return request->handle();
   }
   Request receive(Message& message, const MutableBuffers& buffer, const Deadline& deadline) {
-    RequestImpl* request = runtime_.requests.create(*this, deadline, Cursor(buffer));
+    RequestImpl* request =
+        runtime_.requests.create(this, deadline, Cursor(buffer, runtime_.blocks));
     if (request == nullptr) return Request(Status::limit_reached);
     message.inbox.receive(message, *request);
     return request->handle();
@@ -68,8 +69,8 @@ class Matcher final : public PostedReceives, NonMovable {
   /// The message that a receive would take; null if there is none yet. If the probe `takes` it, an
   /// error that stands for lost messages is given only this once.
   Result<Message*> probe(const Match& match, Search search, bool takes) {
-    if (Status* gap = gap_in_the_way(match, search)) {
-      return make_error(takes ? std::exchange(*gap, Status::ok) : *gap,
+    if (auto* inbox = gap_in_the_way(match, search)) {
+      return make_error(takes ? inbox->take_gap_before() : inbox->gap_before(),
                         "an earlier endpoint to this peer has failed, and messages may be lost");
     }
     if (search.message == nullptr && has_gone(search.source)) {
@@ -97,10 +98,10 @@ class Matcher final : public PostedReceives, NonMovable {
   }
 
   // Null unless the match names a peer whose messages may be missing before the next that it gets.
-  static Status* gap_in_the_way(const Match& match, Search search) noexcept {
+  static Inbox<Sink>* gap_in_the_way(const Match& match, Search search) noexcept {
     if (match.source.peer() == Peer::none) return nullptr;
     Inbox<Sink>& next = search.message != nullptr ? search.message->inbox : search.source->inbox();
-    return next.gap_before == Status::ok ? nullptr : &next.gap_before;
+    return next.gap_before() == Status::ok ? nullptr : &next;
   }
 
   void post(RequestImpl& request, const Match& match, Source* source) noexcept {

@@ -41,7 +41,8 @@ class PostedQueue {
   /// The oldest receive that accepts the message.
   [[nodiscard]] PostedEntry* find(Tag tag, Endpoint endpoint, WorkerKey worker) noexcept {
     const bool is_unindexed = indexed_count_ == 0;
-    if (is_unindexed && (recent_ == nullptr || recent_->key.accepts(tag, endpoint, worker))) return recent_;
+    if (is_unindexed && (recent_ == nullptr || recent_->key.accepts(tag, endpoint, worker)))
+      return recent_;
     return search(tag, endpoint, worker);
   }
 

@@ -78,7 +78,7 @@ class TagReceiver final : public Protocol, public PostedReceives {
 
   void on_peer_close() { abort(); }
   void abort() {
-    if (has_receives()) inbox_.gap_after = Status::ok;  // these receives report it
+    if (has_receives()) inbox_.set_gap_after(Status::ok);  // these receives report it
     lose_all(receives_);
   }
 

@@ -1,5 +1,5 @@
 target_sources(keel_objects PRIVATE listening_socket.cpp reactor.cpp)
-keel_add_unit(platform platform.cpp self/lane.cpp system/platform.cpp system/query.cpp)
+keel_add_unit(platform self/lane.cpp system/platform.cpp system/query.cpp)
 add_subdirectory(ib)
 add_subdirectory(shm)
 add_subdirectory(sim)

@@ -29,7 +29,7 @@ class LaneSink {
   virtual void on_stream(StreamId stream, ConstBytes piece) = 0;
   /// Where the next bytes of `stream` belong; empty if nowhere. A lane may read straight into it,
   /// and then passes that same memory to `on_stream`, with no other call in between.
-  virtual MutableBytes landing(StreamId stream) = 0;
+  virtual MutableBytes receive_buffer(StreamId /*stream*/) { return {}; }
 
   /// A lane that refused bytes may take some again. Spurious calls are allowed.
   virtual void on_writable() = 0;

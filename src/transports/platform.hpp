@@ -45,19 +45,13 @@ class Platform : NonMovable {
   /// The order of preference, for explaining a choice. Empty if there is nothing to explain.
   [[nodiscard]] virtual std::span<const RankedTransport> ranking() { return {}; }
 
-  /// Whether peers may map allocated regions, which must then lie in shared files.
-  [[nodiscard]] bool shares_memory() {
-    return transport_with(&TransportCapabilities::shares_memory) != nullptr;
+  /// The first transport that has the capability; null if there is none.
+  [[nodiscard]] Transport* transport_with(bool TransportCapabilities::*capability) {
+    for (Transport* transport : transports()) {
+      if (transport->capabilities().*capability) return transport;
+    }
+    return nullptr;
   }
-  /// The memory stays mapped until `remove_region`, so a transport may cache its registration.
-  /// This and `prepare_registration` may throw `bad_alloc`, and then have had no effect.
-  void add_region(Region id, MutableBytes memory, const RegionTraits& traits);
-  void remove_region(Region id, MutableBytes memory);
-  /// Empty if no NIC can register the region.
-  [[nodiscard]] Registrar prepare_registration(MutableBytes memory, Rights rights);
-  /// Returns once each store that a peer had begun in this worker's mapped memory has landed, or
-  /// will check again that its region is live. It does not wait for a stopped peer.
-  void quiesce_stores() noexcept;
 
   /// How many pending connections the worker can hold, and still leave the process most of its
   /// descriptors.
@@ -87,9 +81,6 @@ class Platform : NonMovable {
   [[nodiscard]] virtual StepObserver* observer() { return nullptr; }
   [[nodiscard]] virtual TimerQueue& timers() = 0;
   [[nodiscard]] virtual Counters& counters() = 0;
-
- private:
-  [[nodiscard]] Transport* transport_with(bool TransportCapabilities::*capability);
 };
 
 }  // namespace keel::detail

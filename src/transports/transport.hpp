@@ -78,6 +78,7 @@ class Transport : NonMovable {
 
   /// Returns the present locator. The first call starts accepting lanes for the worker, and later
   /// ones ignore `acceptor`.
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): an override keeps it
   virtual Result<Bytes> serve(LaneAcceptor /*acceptor*/) { return unsupported(); }
   /// The ways to reach the owner of an untrusted locator, best first; or why there is none.
   virtual Result<std::vector<Route>> routes(ConstBytes /*locator*/) { return unsupported(); }
@@ -106,12 +107,18 @@ class Transport : NonMovable {
     return unsupported();
   }
 
-  // `Platform` documents these. The first three are for `has_rdma`, the last for `shares_memory`.
+  // For a transport with `has_rdma`. A call may throw `bad_alloc`, and then has had no effect.
+
+  /// The memory stays mapped until `remove_region`, so its registration may be cached.
   virtual void add_region(Region /*id*/, MutableBytes /*memory*/, const RegionTraits& /*traits*/) {}
   virtual void remove_region(Region /*id*/, MutableBytes /*memory*/) {}
   [[nodiscard]] virtual Registrar prepare_registration(MutableBytes /*memory*/, Rights /*rights*/) {
     return {};
   }
+
+  /// For `shares_memory`. Returns once each store that a peer had begun in this worker's mapped
+  /// memory has landed, or will check again that its region is live. It does not wait for a stopped
+  /// peer.
   virtual void quiesce_stores() noexcept {}
 
  private:

@@ -21,7 +21,7 @@ namespace keel::inline util {
 
 /// `text` without the white space around it.
 [[nodiscard]] inline std::string_view trimmed(std::string_view text) {
-  constexpr std::string_view white_space = " \t\r\n";
+  constexpr std::string_view white_space = " \t\n\v\f\r";
   text.remove_prefix(std::min(text.find_first_not_of(white_space), text.size()));
   return text.substr(0, text.find_last_not_of(white_space) + 1);
 }

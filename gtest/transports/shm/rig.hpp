@@ -41,7 +41,6 @@ struct End final : LaneSink {  // NOLINT(*-virtual-class-destructor): it is fina
     if (after_frame) after_frame();
   }
   void on_stream(StreamId stream, ConstBytes piece) override { append(streams[stream], piece); }
-  MutableBytes landing(StreamId /*stream*/) override { return {}; }
   void on_writable() override { ++writable_calls; }
   void on_failure(const Error& error) override {
     EXPECT_FALSE(failure) << error.message;

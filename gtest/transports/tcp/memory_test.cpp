@@ -13,7 +13,6 @@ struct CountingSink final : LaneSink {
     is_intact &= std::ranges::equal(frame, expected.first(frame.size()));
   }
   void on_stream(StreamId /*stream*/, ConstBytes /*piece*/) override {}
-  MutableBytes landing(StreamId /*stream*/) override { return {}; }
   void on_writable() override {}
   void on_failure(const Error& error) override { status = error.status; }
 

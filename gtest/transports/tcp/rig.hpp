@@ -51,7 +51,7 @@ class RecordedLane final : NonMovable, public LaneSink {
     append(streams[stream], piece);
     if (after_delivery) after_delivery();
   }
-  MutableBytes landing(StreamId /*stream*/) override {
+  MutableBytes receive_buffer(StreamId /*stream*/) override {
     if (on_landing) on_landing();
     return landing_place;
   }

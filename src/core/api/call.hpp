@@ -14,9 +14,9 @@ namespace keel::detail {
   return worker != nullptr && !worker->loop.is_inherited();
 }
 
-/// Whether a call may take its fast path, which needs neither `inspect` nor `change`.
-[[nodiscard]] inline bool is_plain(const WorkerImpl* worker) noexcept {
-  return worker != nullptr && worker->loop.is_plain();
+/// Whether a call may take its fast path, which needs neither `with_lock` nor `with_lock_and_wake`.
+[[nodiscard]] inline bool has_fast_path(const WorkerImpl* worker) noexcept {
+  return worker != nullptr && worker->loop.has_fast_path();
 }
 
 /// What a call that is refused returns.
@@ -43,7 +43,7 @@ template <class Return, class Body>
 
 /// For a call that leaves nothing for `progress` to do.
 template <class Return, class Body>
-[[gnu::always_inline]] inline Return inspect(WorkerImpl* worker, Body body) {
+[[gnu::always_inline]] inline Return with_lock(WorkerImpl* worker, Body body) {
   if (!is_usable(worker)) [[unlikely]]
     return refused<Return>(Status::invalid_argument);
   const std::lock_guard lock(worker->loop);
@@ -52,20 +52,20 @@ template <class Return, class Body>
 
 /// For any other call that does not drive the worker.
 template <class Return, class Body>
-[[gnu::always_inline]] inline Return change(WorkerImpl* worker, Body body) {
+[[gnu::always_inline]] inline Return with_lock_and_wake(WorkerImpl* worker, Body body) {
   if (!is_usable(worker)) [[unlikely]]
     return refused<Return>(Status::invalid_argument);
   const std::lock_guard lock(worker->loop);
   if (worker->loop.has_stopped()) [[unlikely]]
     return refused<Return>(Status::aborted);
-  worker->loop.rouse();
+  worker->loop.wake_sleeper();
   return run_call<Return>(*worker, body);
 }
 
 /// For a call that posts an operation on an endpoint.
 template <class Body>
 [[gnu::always_inline]] inline Request post(WorkerImpl* worker, Target target, Body body) {
-  return change<Request>(worker, [&](WorkerImpl& usable) {
+  return with_lock_and_wake<Request>(worker, [&](WorkerImpl& usable) {
     WorkerEndpoint* endpoint = usable.wireup.resolve(target);
     return endpoint == nullptr ? Request(usable.wireup.why_unresolved(target)) : body(*endpoint);
   });

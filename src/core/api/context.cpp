@@ -34,11 +34,9 @@ Result<Worker> detail::Access::make_worker(std::shared_ptr<const Config> config,
                                            const WorkerOptions& options) try {
   Worker worker;
   worker.impl_ = new WorkerImpl(std::move(config), std::move(platform), options);
-  if (options.progress_thread) {
-    if (auto error =
-            worker.impl_->loop.start_progress_thread([impl = worker.impl_] { delete impl; }))
-      return *error;
-  }
+  if (!options.progress_thread) return worker;
+  const auto free_worker = [impl = worker.impl_] { delete impl; };
+  if (auto error = worker.impl_->loop.start_progress_thread(free_worker)) return *error;
   return worker;
 } catch (const std::bad_alloc&) {
   return out_of_memory();

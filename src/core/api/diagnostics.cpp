@@ -16,17 +16,17 @@ std::vector<TransportInfo> transports(const Context& context) {
 }
 
 Result<Snapshot> snapshot(Worker& worker) {
-  return detail::inspect<Result<Snapshot>>(
+  return detail::with_lock<Result<Snapshot>>(
       detail::Access::worker(worker),
       [](detail::WorkerImpl& impl) { return take_snapshot(impl.wireup); });
 }
 
 Status warn(Worker& worker, std::string_view message) {
-  return detail::inspect<Status>(detail::Access::worker(worker),
-                                 [&](const detail::WorkerImpl& impl) {
-                                   impl.log(LogLevel::warning, "{}", message);
-                                   return Status::ok;
-                                 });
+  return detail::with_lock<Status>(detail::Access::worker(worker),
+                                   [&](const detail::WorkerImpl& impl) {
+                                     impl.log(LogLevel::warning, "{}", message);
+                                     return Status::ok;
+                                   });
 }
 
 }  // namespace keel

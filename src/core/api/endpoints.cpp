@@ -5,18 +5,18 @@
 
 namespace keel {
 
-using detail::change;
 using detail::EndpointImpl;
-using detail::inspect;
+using detail::with_lock;
+using detail::with_lock_and_wake;
 using detail::WorkerImpl;
 
 Result<Address> Worker::address() {
-  return change<Result<Address>>(
+  return with_lock_and_wake<Result<Address>>(
       impl_, [](WorkerImpl& worker) { return worker.wireup.acceptor->address(); });
 }
 
 Result<Address> Worker::short_address() {
-  return change<Result<Address>>(
+  return with_lock_and_wake<Result<Address>>(
       impl_, [](WorkerImpl& worker) { return worker.wireup.acceptor->short_address(); });
 }
 
@@ -27,12 +27,12 @@ Status check_address(ConstBytes address) {
 }
 
 Result<Endpoint> Worker::connect(ConstBytes address, const ConnectOptions& options) {
-  return change<Result<Endpoint>>(
+  return with_lock_and_wake<Result<Endpoint>>(
       impl_, [&](WorkerImpl& worker) { return worker.wireup.connect(address, options); });
 }
 
 Result<Endpoint> Worker::connect(std::string_view host_port, const ConnectOptions& options) {
-  return change<Result<Endpoint>>(
+  return with_lock_and_wake<Result<Endpoint>>(
       impl_, [&](WorkerImpl& worker) { return worker.wireup.connect(host_port, options); });
 }
 
@@ -43,23 +43,23 @@ Request Worker::connected(Target target, const Deadline& deadline) {
 
 Result<Listener> Worker::listen(std::string_view host_port, AcceptHandler handler,
                                 const ListenOptions& options) {
-  return change<Result<Listener>>(impl_, [&](WorkerImpl& worker) {
+  return with_lock_and_wake<Result<Listener>>(impl_, [&](WorkerImpl& worker) {
     return worker.wireup.acceptor->listen(host_port, std::move(handler), options);
   });
 }
 
 Result<std::uint16_t> Worker::port(Listener listener) {
-  return inspect<Result<std::uint16_t>>(
+  return with_lock<Result<std::uint16_t>>(
       impl_, [&](WorkerImpl& worker) { return worker.wireup.acceptor->port(listener); });
 }
 
 Status Worker::close(Listener listener) {
-  return change<Status>(
+  return with_lock_and_wake<Status>(
       impl_, [&](WorkerImpl& worker) { return worker.wireup.acceptor->close(listener); });
 }
 
 Request Worker::close(Target target, const CloseOptions& options) {
-  return change<Request>(impl_, [&](WorkerImpl& worker) {
+  return with_lock_and_wake<Request>(impl_, [&](WorkerImpl& worker) {
     EndpointImpl* endpoint = worker.wireup.find(target);
     if (endpoint == nullptr) {
       const bool is_unconnected_peer = worker.wireup.is_in_table(target);
@@ -70,7 +70,7 @@ Request Worker::close(Target target, const CloseOptions& options) {
 }
 
 Status Worker::on_disconnect(DisconnectHandler handler) {
-  return change<Status>(impl_, [&](WorkerImpl& worker) {
+  return with_lock_and_wake<Status>(impl_, [&](WorkerImpl& worker) {
     worker.wireup.disconnect_handler =
         handler ? std::make_shared<DisconnectHandler>(std::move(handler)) : nullptr;
     return Status::ok;
@@ -78,7 +78,7 @@ Status Worker::on_disconnect(DisconnectHandler handler) {
 }
 
 Result<EndpointInfo> Worker::info(Target target) {
-  return inspect<Result<EndpointInfo>>(impl_, [&](WorkerImpl& worker) -> Result<EndpointInfo> {
+  return with_lock<Result<EndpointInfo>>(impl_, [&](WorkerImpl& worker) -> Result<EndpointInfo> {
     const EndpointImpl* endpoint = worker.wireup.find(target);
     if (endpoint == nullptr && worker.wireup.is_in_table(target)) {
       return EndpointInfo{.peer = target.peer(), .state = EndpointState::unconnected};
@@ -92,16 +92,17 @@ Result<EndpointInfo> Worker::info(Target target) {
 }
 
 Result<Peer> Worker::insert(ConstBytes address) {
-  return inspect<Result<Peer>>(impl_,
-                               [&](WorkerImpl& worker) { return worker.wireup.insert(address); });
+  return with_lock<Result<Peer>>(impl_,
+                                 [&](WorkerImpl& worker) { return worker.wireup.insert(address); });
 }
 
 Status Worker::remove(Peer peer) {
-  return change<Status>(impl_, [&](WorkerImpl& worker) { return worker.wireup.remove(peer); });
+  return with_lock_and_wake<Status>(impl_,
+                                    [&](WorkerImpl& worker) { return worker.wireup.remove(peer); });
 }
 
 Result<Address> Worker::lookup(Peer peer) {
-  return inspect<Result<Address>>(impl_, [&](WorkerImpl& worker) -> Result<Address> {
+  return with_lock<Result<Address>>(impl_, [&](WorkerImpl& worker) -> Result<Address> {
     const auto* entry = worker.wireup.address_table.find(peer);
     if (entry == nullptr) return worker.wireup.explain_unresolved(peer);
     return entry->address();

@@ -4,12 +4,12 @@
 
 namespace keel {
 
-using detail::change;
 using detail::EndpointImpl;
-using detail::inspect;
 using detail::KeyAccess;
 using detail::LocalRegion;
 using detail::PacketType;
+using detail::with_lock;
+using detail::with_lock_and_wake;
 using detail::WorkerImpl;
 
 namespace {
@@ -17,9 +17,12 @@ namespace {
 // Returns what `Regions::remove` does.
 std::shared_ptr<detail::Arena> deregister_region(WorkerImpl& worker, LocalRegion& region) {
   while (!region.readers.empty()) region.readers.front().on_deregistered();
-  worker.platform->remove_region(region.id, region.memory);
+  const auto transports = worker.platform->transports();
+  for (auto* each : transports) each->remove_region(region.id, region.memory);
   worker.regions.revoke(region);
-  if (region.arena && region.has_been_packed) worker.platform->quiesce_stores();
+  if (region.arena && region.has_been_packed) {
+    for (auto* each : transports) each->quiesce_stores();
+  }
   return worker.regions.remove(region);
 }
 
@@ -28,8 +31,8 @@ Result<Region> announce(WorkerImpl& worker, Result<Region> made) {
   if (!made) return made;
   LocalRegion& region = *worker.regions.find(*made);
   const auto add = [&] {
-    worker.platform->add_region(region.id, region.memory,
-                                {region.key.rights, region.arena != nullptr});
+    for (auto* each : worker.platform->transports())
+      each->add_region(region.id, region.memory, {region.key.rights, region.arena != nullptr});
   };
   if (try_allocating(add)) return made;
   deregister_region(worker, region);
@@ -38,7 +41,7 @@ Result<Region> announce(WorkerImpl& worker, Result<Region> made) {
 
 template <class Value, class Body>
 Result<Value> with_region(WorkerImpl* worker, Region id, Body body) {
-  return inspect<Result<Value>>(worker, [&](WorkerImpl& usable) -> Result<Value> {
+  return with_lock<Result<Value>>(worker, [&](WorkerImpl& usable) -> Result<Value> {
     LocalRegion* region = usable.regions.find(id);
     if (region == nullptr)
       return Error{Status::invalid_argument, "that is no region of this worker"};
@@ -49,7 +52,7 @@ Result<Value> with_region(WorkerImpl* worker, Region id, Body body) {
 // Flush and fence have nothing to do for a peer that was never connected, and do not connect it.
 template <class Return, class Body>
 Return with_endpoint_or_all(WorkerImpl* worker, Target target, Body body) {
-  return change<Return>(worker, [&](WorkerImpl& usable) {
+  return with_lock_and_wake<Return>(worker, [&](WorkerImpl& usable) {
     EndpointImpl* endpoint = usable.wireup.find(target);
     if (endpoint != nullptr || target.is_any()) return body(usable, endpoint);
     const bool is_in_table = usable.wireup.is_in_table(target);
@@ -57,11 +60,11 @@ Return with_endpoint_or_all(WorkerImpl* worker, Target target, Body body) {
   });
 }
 
-// The fast path of a put with no signal. If it gives nothing, nothing has happened.
-std::optional<Request> try_put(WorkerImpl& worker, Target target, const RemoteKey& key,
-                               std::uint64_t offset, const ConstBuffers& data) {
-  EndpointImpl* endpoint = worker.wireup.find(target);
-  if (endpoint == nullptr || !endpoint->protocols().initiator || !detail::is_one_piece(data))
+// The fast path of a put. If it gives nothing, nothing has happened.
+std::optional<Request> try_put(EndpointImpl* endpoint, const RemoteKey& key, std::uint64_t offset,
+                               const ConstBuffers& data, const PutOptions& options) {
+  if (options.signal || endpoint == nullptr || !endpoint->protocols().initiator ||
+      !detail::is_one_piece(data))
     return std::nullopt;
   return endpoint->protocols().initiator->try_put(KeyAccess::fields(key), offset,
                                                   data.pieces().front());
@@ -71,14 +74,15 @@ std::optional<Request> try_put(WorkerImpl& worker, Target target, const RemoteKe
                                                       const RemoteKey& key, std::uint64_t offset,
                                                       const ConstBuffers& data,
                                                       const PutOptions& options) {
-  detail::WorkRequest work{PacketType::put, &KeyAccess::fields(key), offset};
-  if (const auto& signal = options.signal) {
-    work.atomic = signal->update;
-    work.signal_key = signal->key == nullptr ? work.key : &KeyAccess::fields(*signal->key);
-    work.signal_offset = signal->offset;
-    work.wakes = signal->wake;
-  }
   return post(worker, target, [&](EndpointImpl& endpoint) {
+    if (const auto outcome = try_put(&endpoint, key, offset, data, options)) return *outcome;
+    detail::WorkRequest work{PacketType::put, &KeyAccess::fields(key), offset};
+    if (const auto& signal = options.signal) {
+      work.atomic = signal->update;
+      work.signal_key = signal->key == nullptr ? work.key : &KeyAccess::fields(*signal->key);
+      work.signal_offset = signal->offset;
+      work.wakes = signal->wake;
+    }
     return endpoint.protocols().use_initiator().post(work, data, options.deadline);
   });
 }
@@ -86,7 +90,7 @@ std::optional<Request> try_put(WorkerImpl& worker, Target target, const RemoteKe
 }  // namespace
 
 Result<Region> Worker::register_memory(MutableBytes memory, const RegisterOptions& options) {
-  return change<Result<Region>>(impl_, [&](WorkerImpl& worker) {
+  return with_lock_and_wake<Result<Region>>(impl_, [&](WorkerImpl& worker) {
     return announce(worker, worker.regions.add(memory, options.rights,
                                                worker.platform->random_value<std::uint64_t>()));
   });
@@ -94,7 +98,7 @@ Result<Region> Worker::register_memory(MutableBytes memory, const RegisterOption
 
 Result<Region> Worker::allocate(std::size_t size_bytes, const AllocateOptions& options) try {
   auto own_arena = detail::Regions::make_own_arena(size_bytes, options);
-  return change<Result<Region>>(impl_, [&](WorkerImpl& worker) -> Result<Region> {
+  return with_lock_and_wake<Result<Region>>(impl_, [&](WorkerImpl& worker) -> Result<Region> {
     if (!own_arena) return own_arena.error();
     return announce(worker, worker.regions.allocate(size_bytes, options,
                                                     worker.platform->random_value<std::uint64_t>(),
@@ -112,9 +116,9 @@ Result<MutableBytes> Worker::memory(Region region) {
 // Only now is the region registered with a NIC, since that faults its pages in and pins them.
 Result<std::vector<std::byte>> Worker::pack_key(Region region) try {
   const auto registrar = with_region<detail::Registrar>(impl_, region, [this](LocalRegion& local) {
-    return local.has_been_packed
-               ? nullptr
-               : impl_->platform->prepare_registration(local.memory, local.key.rights);
+    auto* nic = impl_->platform->transport_with(&detail::TransportCapabilities::has_rdma);
+    if (local.has_been_packed || nic == nullptr) return detail::Registrar();
+    return nic->prepare_registration(local.memory, local.key.rights);
   });
   if (!registrar) return registrar.error();
   detail::MemoryHandle handle = *registrar ? (*registrar)() : detail::MemoryHandle();
@@ -133,10 +137,10 @@ Result<std::vector<std::byte>> Worker::pack_key(Region region) try {
 Status Worker::deregister(Region region) {
   std::shared_ptr<detail::Arena> unused;  // its pages take long to free, so it outlives the lock
   // Also while the worker is being destroyed, since the last handlers may free memory.
-  return inspect<Status>(impl_, [&](WorkerImpl& worker) {
+  return with_lock<Status>(impl_, [&](WorkerImpl& worker) {
     LocalRegion* local = worker.regions.find(region);
     if (local == nullptr) return Status::invalid_argument;
-    worker.loop.rouse();
+    worker.loop.wake_sleeper();
     unused = deregister_region(worker, *local);
     return Status::ok;
   });
@@ -144,8 +148,9 @@ Status Worker::deregister(Region region) {
 
 [[gnu::flatten]] Request Worker::put(Target target, const RemoteKey& key, std::uint64_t offset,
                                      const ConstBuffers& data, const PutOptions& options) {
-  if (is_plain(impl_) && !options.signal) [[likely]] {
-    if (const auto outcome = try_put(*impl_, target, key, offset, data)) return *outcome;
+  if (has_fast_path(impl_)) [[likely]] {
+    if (const auto outcome = try_put(impl_->wireup.find(target), key, offset, data, options))
+      return *outcome;
   }
   return put_slow_path(impl_, target, key, offset, data, options);
 }

@@ -4,10 +4,10 @@
 
 namespace keel {
 
-using detail::change;
 using detail::EndpointImpl;
-using detail::inspect;
 using detail::PacketType;
+using detail::with_lock;
+using detail::with_lock_and_wake;
 using detail::WorkerImpl;
 
 namespace {
@@ -15,12 +15,13 @@ namespace {
 using Matcher = detail::Matcher<detail::EndpointSink>;
 using Message = Matcher::Message;
 
-// The calls that programs make millions of times a second have a fast path for a worker that needs
-// no lock. Their slow paths are kept out of line, so that the fast ones save no registers for them.
+// The calls that programs make millions of times a second have a fast path. Their slow paths are
+// kept out of line, so that the fast ones save no registers for them. A worker that needs its lock
+// goes straight to the slow path, which takes the lock once and then tries the fast one.
 
 bool try_send_short(WorkerImpl* worker, Target target, PacketType type, Tag tag,
                     const ConstBuffers& data, const SendOptions& options) {
-  if (!is_plain(worker) || !detail::is_one_piece(data, detail::short_bytes)) return false;
+  if (!has_fast_path(worker) || !detail::is_one_piece(data, detail::short_bytes)) return false;
   EndpointImpl* endpoint = worker->wireup.find(target);
   return endpoint != nullptr &&
          endpoint->protocols().messages.try_send(type, tag, {}, data.pieces().front(), options);
@@ -71,7 +72,10 @@ std::optional<Matcher::Search> search(WorkerImpl& worker, const Match& match) {
 [[gnu::noinline]] Request receive_slow_path(WorkerImpl* worker, const Match& match,
                                             const MutableBuffers& buffer,
                                             const Deadline& deadline) {
-  return change<Request>(worker, [&](WorkerImpl& usable) {
+  return with_lock_and_wake<Request>(worker, [&](WorkerImpl& usable) {
+    const auto* posted =
+        has_fast_path(worker) ? nullptr : try_post_receive(usable, match, buffer, deadline);
+    if (posted != nullptr) return posted->handle();
     if (!detail::checked_size(buffer)) return Request(Status::invalid_argument);
     const auto found = search(usable, match);
     if (!found) return Request(usable.wireup.why_unresolved(match.source));
@@ -84,7 +88,7 @@ template <class Value, class Describe>
 Result<std::optional<Value>> probe_message(WorkerImpl* worker, const Match& match, bool takes,
                                            Describe describe) {
   using Return = Result<std::optional<Value>>;
-  return change<Return>(worker, [&](WorkerImpl& usable) -> Return {
+  return with_lock_and_wake<Return>(worker, [&](WorkerImpl& usable) -> Return {
     const auto found = search(usable, match);
     if (!found) return usable.wireup.explain_unresolved(match.source);
     const Result<Message*> message = usable.shared.matcher.probe(match, *found, takes);
@@ -94,8 +98,8 @@ Result<std::optional<Value>> probe_message(WorkerImpl* worker, const Match& matc
 }
 
 [[gnu::noinline, gnu::flatten]] Completion test_slow_path(WorkerImpl* worker, Request request) {
-  return inspect<Completion>(worker,
-                             [&](WorkerImpl& usable) { return usable.requests.test(request); });
+  return with_lock<Completion>(worker,
+                               [&](WorkerImpl& usable) { return usable.requests.test(request); });
 }
 
 }  // namespace
@@ -109,7 +113,7 @@ Result<std::optional<Value>> probe_message(WorkerImpl* worker, const Match& matc
 
 [[gnu::flatten]] Request Worker::receive(const Match& match, const MutableBuffers& buffer,
                                          const Deadline& deadline) {
-  if (is_plain(impl_)) [[likely]] {
+  if (has_fast_path(impl_)) [[likely]] {
     if (const auto* request = try_post_receive(*impl_, match, buffer, deadline))
       return request->handle();
   }
@@ -129,7 +133,7 @@ Result<std::optional<ClaimedMessage>> Worker::claim(const Match& match) {
 
 Request Worker::receive_claimed(Claim claim, const MutableBuffers& buffer,
                                 const Deadline& deadline) {
-  return change<Request>(impl_, [&](WorkerImpl& worker) {
+  return with_lock_and_wake<Request>(impl_, [&](WorkerImpl& worker) {
     Message* message = worker.shared.store.find_claimed(claim);
     if (message == nullptr || !detail::checked_size(buffer))
       return Request(Status::invalid_argument);
@@ -138,7 +142,7 @@ Request Worker::receive_claimed(Claim claim, const MutableBuffers& buffer,
 }
 
 Status Worker::discard(Claim claim) {
-  return change<Status>(impl_, [&](WorkerImpl& worker) {
+  return with_lock_and_wake<Status>(impl_, [&](WorkerImpl& worker) {
     Message* message = worker.shared.store.find_claimed(claim);
     if (message == nullptr) return Status::invalid_argument;
     message->inbox.discard(*message);
@@ -147,7 +151,7 @@ Status Worker::discard(Claim claim) {
 }
 
 Status Worker::on_active(HandlerId id, ActiveHandler handler) {
-  return change<Status>(impl_, [&](WorkerImpl& worker) {
+  return with_lock_and_wake<Status>(impl_, [&](WorkerImpl& worker) {
     auto previous = worker.shared.handlers.replace(id, std::move(handler));
     if (worker.shared.handlers.is_running()) worker.loop.retire(std::move(previous));
     return Status::ok;
@@ -164,12 +168,12 @@ Status Worker::on_active(HandlerId id, ActiveHandler handler) {
 }
 
 Result<Claim> Worker::keep(const ActiveMessage& message) {
-  return change<Result<Claim>>(
+  return with_lock_and_wake<Result<Claim>>(
       impl_, [&](WorkerImpl& worker) { return worker.shared.handlers.keep(message); });
 }
 
 Result<ConstBytes> Worker::payload(Claim claim) {
-  return inspect<Result<ConstBytes>>(impl_, [&](WorkerImpl& worker) -> Result<ConstBytes> {
+  return with_lock<Result<ConstBytes>>(impl_, [&](WorkerImpl& worker) -> Result<ConstBytes> {
     Message* message = worker.shared.store.find_claimed(claim);
     if (message == nullptr) return Error{Status::invalid_argument, "that is no open claim"};
     if (const auto* held = message->payload()) return ConstBytes(held->bytes.bytes());
@@ -178,19 +182,20 @@ Result<ConstBytes> Worker::payload(Claim claim) {
 }
 
 [[gnu::flatten]] Completion Worker::test(Request request) {
-  if (!is_plain(impl_)) [[unlikely]]
+  if (!has_fast_path(impl_)) [[unlikely]]
     return test_slow_path(impl_, request);
   return impl_->requests.test(request);
 }
 
 Status Worker::on_complete(Request request, CompletionHandler handler) {
-  return change<Status>(impl_, [&](WorkerImpl& worker) {
+  return with_lock_and_wake<Status>(impl_, [&](WorkerImpl& worker) {
     return worker.requests.on_complete(request, std::move(handler));
   });
 }
 
 Status Worker::cancel(Request request) {
-  return change<Status>(impl_, [&](WorkerImpl& worker) { return worker.requests.cancel(request); });
+  return with_lock_and_wake<Status>(
+      impl_, [&](WorkerImpl& worker) { return worker.requests.cancel(request); });
 }
 
 }  // namespace keel

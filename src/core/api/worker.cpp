@@ -13,7 +13,7 @@
 
 namespace keel {
 
-using detail::inspect;
+using detail::with_lock;
 using detail::WorkerImpl;
 
 namespace {
@@ -134,7 +134,7 @@ bool detail::Access::has_own_work(const Worker& worker) noexcept {
 
 [[gnu::flatten]] std::size_t Worker::progress() {
   WorkerImpl* const worker = impl_;
-  if (!is_plain(worker)) [[unlikely]]
+  if (!has_fast_path(worker)) [[unlikely]]
     return progress_locked(worker);
   const std::size_t events = worker->loop.progress();
   if (worker->thrown || worker->loop.has_stopped()) [[unlikely]]
@@ -185,7 +185,7 @@ std::vector<Counter> Worker::counters() {
 }
 
 Result<std::uint64_t> Worker::counter(std::string_view name) {
-  return inspect<Result<std::uint64_t>>(impl_, [&](WorkerImpl& worker) -> Result<std::uint64_t> {
+  return with_lock<Result<std::uint64_t>>(impl_, [&](WorkerImpl& worker) -> Result<std::uint64_t> {
     for (const Counter& each : read_counters(worker, name == unacknowledged)) {
       if (each.name == name) return each.value;
     }

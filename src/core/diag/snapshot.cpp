@@ -50,8 +50,7 @@ void HangReport::start() {
   Runtime& runtime = wireup_.runtime;
   const Duration period = runtime.config.hang_report;
   if (period == Duration::zero()) return;
-  timer_.start<&HangReport::check>(
-      runtime.timers, after(wireup_.platform.now(), std::max(period, shortest_period)), *this);
+  runtime.start_timer<&HangReport::check>(timer_, std::max(period, shortest_period), *this);
 }
 
 // A request is reported once: at the second check that finds it pending. Its time of posting may be

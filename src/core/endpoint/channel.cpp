@@ -43,12 +43,12 @@ void Channel::send_controls() {
   }
 }
 
-void Channel::send_parting(const Control& packet) noexcept {
+void Channel::try_send_last(const Control& packet) noexcept {
   if (messages_.empty() && first_packet_.empty()) (void)try_send(bytes_of(packet));
 }
 
-// The put is complete, so this worker may not be driven again, and the packet cannot wait in a
-// queue. Nor need it: a lane that refuses it is full of packets that wake the peer just as well.
+// A WAKE is never queued, because this worker may not call `progress` again. A lane that refuses it
+// is full of packets, which wake the peer anyway.
 void Channel::wake_peer() {
   const Control packet{.type = PacketType::wake};
   if (!first_packet_.empty()) return send_control(packet);
@@ -90,7 +90,7 @@ std::size_t Channel::push_chunk(std::size_t most_bytes) {
   for (const ConstBytes piece : pieces) offered += piece.size();
   const std::size_t taken = lane_->try_stream(source.stream_id_, pieces);
   owed_bytes_ = static_cast<std::uint32_t>(std::max<std::size_t>(owed_bytes_, offered) - taken);
-  if (!note_offer(taken > 0)) return 0;
+  if (!note_send_result(taken > 0)) return 0;
   note_peer_progress();
   data.advance(taken);
   if (data.remaining() > 0) {

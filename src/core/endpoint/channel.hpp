@@ -47,8 +47,9 @@ class Channel : NonMovable {
   [[nodiscard]] bool try_send(ConstBytes head, ConstBytes second = {}, ConstBytes third = {}) {
     const std::array pieces{second, third};
     const Pieces rest = Pieces(pieces).subspan(second.empty() ? 1 : 0);
-    return note_offer(lane_->try_send(head, third.empty() ? rest.first(rest.size() - 1) : rest,
-                                      head.size() + second.size() + third.size()));
+    return note_send_result(lane_->try_send(head,
+                                            third.empty() ? rest.first(rest.size() - 1) : rest,
+                                            head.size() + second.size() + third.size()));
   }
   [[nodiscard]] bool try_send_message(MessageHead head, ConstBytes header, ConstBytes payload) {
     if (!header.empty() || payload.size() > short_bytes)
@@ -59,13 +60,13 @@ class Channel : NonMovable {
                                                                             << 8;
     if (lane_->try_send_short(first, head.tag, head.immediate, payload)) [[likely]]
       return true;
-    return note_offer(false);
+    return note_send_result(false);
   }
   /// Sends or queues a packet that needs no credit, ahead of the queued messages.
   void send_control(const Control& packet) noexcept;
   [[nodiscard]] std::size_t control_count() const noexcept { return controls_.size(); }
   /// Sends a last packet if that needs no wait, and if all messages have gone before it.
-  void send_parting(const Control& packet) noexcept;
+  void try_send_last(const Control& packet) noexcept;
   /// Ends the wait of a peer that sleeps, after a signal that it has had no packet for.
   void wake_peer();
 
@@ -131,7 +132,7 @@ class Channel : NonMovable {
   static constexpr std::size_t shared_chunk_bytes = std::size_t{128} << 10;
   static constexpr std::uint8_t shared_turns = 64;
 
-  bool note_offer(bool is_taken) noexcept {
+  bool note_send_result(bool is_taken) noexcept {
     sent_count_ += is_taken ? 1 : 0;
     is_blocked_ |= !is_taken;
     return is_taken;

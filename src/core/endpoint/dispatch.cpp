@@ -4,12 +4,6 @@
 
 namespace keel::detail {
 
-// A packet that cannot be handled would be lost, so its endpoint fails.
-template <class Call>
-void EndpointImpl::fail_if_out_of_memory(Call call) {
-  if (!try_allocating(call)) end(out_of_memory());
-}
-
 [[gnu::flatten]] void EndpointImpl::on_frame(ConstBytes frame) {
   channel_.note_peer_progress();
   const auto try_eager = [&](PacketType type, auto& receiver) {
@@ -65,9 +59,9 @@ void EndpointImpl::on_control(const Control& packet) {
   }
 }
 
-MutableBytes EndpointImpl::landing(StreamId stream) {
+MutableBytes EndpointImpl::receive_buffer(StreamId stream) {
   MutableBytes place;
-  protocols_.any([&](auto& each) { return !(place = each.landing(stream)).empty(); });
+  protocols_.any([&](auto& each) { return !(place = each.receive_buffer(stream)).empty(); });
   return place;
 }
 

@@ -18,11 +18,6 @@ std::string_view what_link_awaits(Link::State state) {
   return "the peer to take what was sent before";
 }
 
-void pass_on(Status& from, Status& to) noexcept {
-  const Status status = std::exchange(from, Status::ok);
-  if (to == Status::ok) to = status;
-}
-
 }  // namespace
 
 bool EndpointImpl::is_idle() {
@@ -65,13 +60,13 @@ void EndpointImpl::fire(Link::Event event) {
       runtime_.log(LogLevel::info, "{}", error_.message);
       [[fallthrough]];
     case Link::Action::fail:
-      wind_up();
+      tear_down();
   }
   schedule();
 }
 
 // The lane is quiesced first, so that no buffer is given back while the peer can still read it.
-void EndpointImpl::wind_up() {
+void EndpointImpl::tear_down() {
   on_input_ended();
   channel_.close();
   protocols_.for_each([](auto& each) { each.abort(); });
@@ -123,7 +118,7 @@ bool EndpointImpl::describe(RequestImpl& request, PendingRequest& entry) {
 Request EndpointImpl::post_connected(const Deadline& deadline) {
   if (state_ == Link::State::open) return Request(Status::ok);
   if (state_ != Link::State::connecting) return Request(refusal());
-  RequestImpl* request = runtime_.requests.create(*this, deadline);
+  RequestImpl* request = runtime_.requests.create(this, deadline);
   return request == nullptr ? Request(Status::limit_reached) : add_waiter(*request, false);
 }
 
@@ -131,7 +126,7 @@ Request EndpointImpl::post_close(const CloseOptions& options) {
   if (options.force) return close_by_force();
   if (has_ended() && is_released()) return Request(Status::closed);
   // Either kind of deadline gives the endpoint up.
-  RequestImpl* request = runtime_.requests.create(*this, {options.deadline.at, true});
+  RequestImpl* request = runtime_.requests.create(this, {options.deadline.at, true});
   if (request == nullptr) return Request(Status::limit_reached);
   const bool is_first = std::exchange(hold_, Hold::released) != Hold::released;
 
@@ -159,7 +154,7 @@ Request EndpointImpl::close_by_force() {
   end({Status::aborted, "it was closed by force"});
   protocols_.inbox.discard_unexpected();
   schedule();
-  RequestImpl* request = runtime_.requests.create(*this);
+  RequestImpl* request = runtime_.requests.create(this);
   if (request == nullptr) return Request(Status::ok);
   runtime_.requests.complete_in_turn(*request, Status::ok);
   return request->handle();
@@ -194,7 +189,7 @@ void EndpointImpl::end(Cause cause) noexcept {
   const bool was_reported = !Link::expects_messages(state_);
   set_error(cause);
   if (!Link::is_connecting(state_) && state_ != Link::State::confirmed) {
-    if (!was_reported && !has_all_messages_) protocols_.inbox.gap_after = cause.status;
+    if (!was_reported && !has_all_messages_) protocols_.inbox.set_gap_after(cause.status);
     if (protocols_.eager_sender.has_sent() && cause.status != Status::closed)
       unconfirmed_sends_ = cause.status;
   }
@@ -219,7 +214,7 @@ void EndpointImpl::on_failure(const Error& failure) {
   end(failure);
 }
 
-// The peer had asked for this endpoint, but has taken our request for one instead.
+// The peer's connect has crossed ours and ours has won, so it has withdrawn this endpoint.
 void EndpointImpl::on_withdrawn() {
   // Through the address table, messages may have been sent on it that are now lost.
   const bool is_unused = hold_ == Hold::none && peer() == Peer::none;
@@ -238,7 +233,7 @@ void EndpointImpl::give_up_at_deadline() noexcept {
 // Tells a peer that knows us by address that it has been sent every message, and so has no gap.
 void EndpointImpl::send_abort() noexcept {
   if (peer_ != nullptr && (state_ == Link::State::open || state_ == Link::State::draining)) {
-    channel_.send_parting({.type = PacketType::abort});
+    channel_.try_send_last({.type = PacketType::abort});
   }
 }
 
@@ -257,9 +252,9 @@ void EndpointImpl::on_keepalive_tick() {
 }
 
 void EndpointImpl::inherit_losses(EndpointImpl& older) noexcept {
-  pass_on(older.protocols_.inbox.gap_before, protocols_.inbox.gap_before);
-  pass_on(older.protocols_.inbox.gap_after, protocols_.inbox.gap_before);
-  pass_on(older.unconfirmed_sends_, unconfirmed_sends_);
+  protocols_.inbox.inherit_gaps(older.protocols_.inbox);
+  const Status unconfirmed = std::exchange(older.unconfirmed_sends_, Status::ok);
+  if (unconfirmed_sends_ == Status::ok) unconfirmed_sends_ = unconfirmed;
   auto* initiator = older.protocols_.initiator.get();
   if (initiator == nullptr || initiator->first_error().status == Status::ok) return;
   // While the program has its handle, a flush of the older endpoint must not say `ok` either.

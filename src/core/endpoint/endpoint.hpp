@@ -65,13 +65,11 @@ class EndpointImpl : LaneSink, public EndpointSink, RequestOwner {
   // In dispatch.cpp.
   void on_frame(ConstBytes frame) final;
   void on_stream(StreamId stream, ConstBytes piece) final;
-  MutableBytes landing(StreamId stream) final;
+  MutableBytes receive_buffer(StreamId stream) final;
   void on_writable() final;
   void on_transfer(std::uint64_t transfer, bool is_done) final;
   void on_other_frame(ConstBytes frame);
   void on_control(const Control& packet);
-  template <class Call>
-  void fail_if_out_of_memory(Call call);
 
   void interrupt(RequestImpl& request, Interruption interruption) final;
   bool describe(RequestImpl& request, PendingRequest& entry) final;
@@ -81,7 +79,7 @@ class EndpointImpl : LaneSink, public EndpointSink, RequestOwner {
   [[nodiscard]] Status close_status() const noexcept;
   void fire(Link::Event event);
   void advance_close();
-  void wind_up();
+  void tear_down();
   void set_error(Cause cause) noexcept;
   void send_abort() noexcept;
   void on_withdrawn();

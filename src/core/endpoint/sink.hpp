@@ -69,6 +69,10 @@ class EndpointSink : public Task {
   [[gnu::cold, gnu::noinline]] void fail_protocol(std::string_view what) noexcept {
     end(make_error(Status::protocol_error, "the peer sent {}", what));
   }
+  /// For work that would be lost if an allocation failed.
+  void fail_if_out_of_memory(auto call) noexcept {
+    if (!try_allocating(call)) end(out_of_memory());
+  }
   /// Call this for each packet that asks for a control packet in return. A peer that asks and never
   /// reads would make those pile up without end, so then the endpoint fails, and this gives false.
   [[nodiscard]] bool check_reply_room() noexcept {

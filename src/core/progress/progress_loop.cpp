@@ -11,7 +11,7 @@ namespace keel::detail {
 
 std::size_t ProgressLoop::progress() {
   const bool is_usual =
-      is_plain() || (is_undisturbed() && !has_sleeper_ && event_loop_ == std::thread::id());
+      has_fast_path() || (is_undisturbed() && !has_sleeper_ && event_loop_ == std::thread::id());
   if (!is_usual || driving_) [[unlikely]]
     return progress_slow_path();
   driving_ = true;
@@ -30,7 +30,7 @@ std::size_t ProgressLoop::progress_slow_path() {
   // Polling would swallow the very notification that is to wake the sleeper.
   if (has_sleeper_) [[unlikely]] {
     runtime_.call_user([&] { platform_.flush(); });
-    rouse();
+    wake_sleeper();
   } else {
     disarm();
     events = poll_platform();
@@ -102,7 +102,7 @@ void ProgressLoop::tidy() {
 
 void ProgressLoop::stop(const std::function<void()>& abort) {
   if (std::exchange(stopped_, true)) return;
-  update_plain();
+  update_fast_path();
   const bool was_driving = std::exchange(driving_, true);
   abort();
   while (runtime_.requests.has_ready()) runtime_.requests.run_ready();

@@ -34,21 +34,21 @@ class Task : public ListHook<Task>, public ListHook<HandlerDue>, NonMovable {
   [[nodiscard]] bool has_handler_due() const noexcept { return is_listed<HandlerDue>(*this); }
 };
 
-/// All but `wake`, `is_inherited`, `is_plain` and `lock` need the lock.
+/// All but `wake`, `is_inherited`, `has_fast_path` and `lock` need the lock.
 class ProgressLoop : NonMovable {
  public:
   ProgressLoop(Runtime& runtime, Platform& platform, bool thread_safe)
       : runtime_(runtime), platform_(platform), thread_safe_(thread_safe) {
-    update_plain();
+    update_fast_path();
   }
 
   /// Whether this process is a fork of the one that made the worker.
   [[nodiscard]] bool is_inherited() const noexcept {
     return fork_count.load(std::memory_order_relaxed) != fork_count_;  // set before threads exist
   }
-  /// Whether a call needs no more than its own work: no lock, nobody to rouse, and no refusal.
-  [[nodiscard]] bool is_plain() const noexcept {
-    return plain_fork_count_ == fork_count.load(std::memory_order_relaxed);
+  /// Whether a call needs no more than its own work: no lock, nobody to wake, and no refusal.
+  [[nodiscard]] bool has_fast_path() const noexcept {
+    return fast_path_fork_count_ == fork_count.load(std::memory_order_relaxed);
   }
   void lock() {
     if (!thread_safe_) return;
@@ -59,10 +59,10 @@ class ProgressLoop : NonMovable {
     if (thread_safe_) mutex_.unlock();
   }
 
-  /// Whether, with the lock, a call has nobody to rouse and is not refused.
+  /// Whether, with the lock, a call has nobody to wake and is not refused.
   [[nodiscard]] bool is_undisturbed() const noexcept { return !armed_ && !stopped_; }
   /// Something has changed that the platform was not armed for.
-  void rouse() {
+  void wake_sleeper() {
     if (armed_) [[unlikely]]
       notify_sleeper();
   }
@@ -106,12 +106,12 @@ class ProgressLoop : NonMovable {
   void hand_over();
 
  private:
-  void update_plain() noexcept {
-    if (!thread_safe_) plain_fork_count_ = is_undisturbed() ? fork_count_ : UINT32_MAX;
+  void update_fast_path() noexcept {
+    if (!thread_safe_) fast_path_fork_count_ = is_undisturbed() ? fork_count_ : UINT32_MAX;
   }
   void set_armed(bool armed) noexcept {
     armed_ = armed;
-    update_plain();
+    update_fast_path();
   }
   void let_others_in(bool insists);
   [[nodiscard]] bool run_progress_thread();
@@ -136,7 +136,8 @@ class ProgressLoop : NonMovable {
   List<Task, HandlerDue> handlers_due_;
   RetiredList retired_;
   const std::uint32_t fork_count_ = fork_count.load(std::memory_order_relaxed);
-  std::uint32_t plain_fork_count_ = UINT32_MAX;  // one comparison answers all of `is_plain`
+  std::uint32_t fast_path_fork_count_ =
+      UINT32_MAX;  // one comparison answers all of `has_fast_path`
   const bool thread_safe_;
   bool driving_ = false;
   bool stopped_ = false;

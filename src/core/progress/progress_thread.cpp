@@ -17,13 +17,13 @@ std::optional<Error> ProgressLoop::start_progress_thread(const std::function<voi
 std::thread ProgressLoop::take_progress_thread() {
   stopping_.notify_all();
   awoken_.notify_all();
-  rouse();
+  wake_sleeper();
   return std::move(progress_thread_);
 }
 
 void ProgressLoop::hand_over() {
   awoken_.notify_all();
-  rouse();
+  wake_sleeper();
   if (calls_ != 0 || progress_thread_.get_id() != std::this_thread::get_id()) return;
   frees_itself_ = true;
   progress_thread_.detach();
@@ -40,7 +40,7 @@ bool ProgressLoop::run_progress_thread() {
     const std::size_t events = has_sleeper_ ? 0 : progress();
     has_unreported_events_ |= events != 0;
     if (stopped_) break;
-    if (events != 0) rouse();  // a foreign event loop
+    if (events != 0) wake_sleeper();  // a foreign event loop
     const std::uint64_t own_entry = entries_ + 1;
     if (has_sleeper_) {
       awoken_.wait(lock);

@@ -3,23 +3,13 @@
 
 #include <algorithm>
 
-#include "base/error.hpp"
 #include "core/wireup/wireup.hpp"
 #include "util/scope.hpp"
 
 namespace keel::detail {
-namespace {
-
-Error no_such_listener() {
-  return make_error(Status::invalid_argument, "that is no open listener of this worker");
-}
-
-}  // namespace
 
 Acceptor::Acceptor(Wireup& wireup, std::uint32_t salt)
     : wireup_(wireup), listeners_(salt), time_limit_(wireup.runtime.config.handshake_timeout) {}
-
-Acceptor::~Acceptor() = default;
 
 // Opens the transports that are preferred to `stop_at`, and returns their locators. One that the
 // system forbids is left out, but a wrong setting or an exhausted limit is an error.
@@ -84,13 +74,14 @@ Result<Listener> Acceptor::listen(std::string_view host_port, AcceptHandler hand
 
 Result<std::uint16_t> Acceptor::port(Listener id) const {
   const ListenerImpl* listener = listeners_.find(id);
-  if (listener == nullptr) return no_such_listener();
+  if (listener == nullptr)
+    return Error{Status::invalid_argument, "that is no open listener of this worker"};
   return listener->port->number();
 }
 
 Status Acceptor::close(Listener id) {
   ListenerImpl* listener = listeners_.find(id);
-  if (listener == nullptr) return no_such_listener().status;
+  if (listener == nullptr) return Status::invalid_argument;
   listener->port->close();
   wireup_.loop.retire(std::move(listener->port));
   wireup_.loop.retire(std::move(listener->handler));

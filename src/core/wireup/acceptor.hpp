@@ -24,7 +24,6 @@ struct RemoteWorker;
 class Acceptor : NonMovable {
  public:
   Acceptor(Wireup& wireup, std::uint32_t salt);
-  ~Acceptor();
 
   /// Opens the worker's own sockets on the first call. Each call gives the present locators.
   Result<Address> address();

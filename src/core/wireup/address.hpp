@@ -1,7 +1,6 @@
 // The packed worker address.
 #pragma once
 
-#include <cstdint>
 #include <optional>
 #include <vector>
 

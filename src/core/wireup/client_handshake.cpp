@@ -1,7 +1,6 @@
 // The client's side of the handshake on one lane, from the HELLO to the open endpoint.
 #include "core/wireup/connector.hpp"
 #include "core/wireup/reconnect.hpp"
-#include "core/wireup/wireup.hpp"
 
 namespace keel::detail {
 namespace {
@@ -115,17 +114,17 @@ void Connector::Attempt::on_failure(const Error& error) {
       wireup_.platform.now() - start >= wireup_.runtime.config.peer_timeout / 2;
   const bool is_hangup = error.status == Status::peer_failed && !may_be_dead_path &&
                          connector_.hangup_cost_ < max_hangup_cost;
-  connector_.fail_if_out_of_memory(
+  connector_.endpoint_.fail_if_out_of_memory(
       [&] { fire(is_hangup ? Event::hung_up : Event::failed, error); });
 }
 
 void Connector::Attempt::on_upgrade_tested(const std::optional<Error>& error) {
-  connector_.fail_if_out_of_memory(
+  connector_.endpoint_.fail_if_out_of_memory(
       [&] { error ? fire(Event::upgrade_failed, *error) : fire(Event::upgrade_works); });
 }
 
 void Connector::Attempt::on_frame(ConstBytes frame) {
-  connector_.fail_if_out_of_memory([&] { on_packet(frame); });
+  connector_.endpoint_.fail_if_out_of_memory([&] { on_packet(frame); });
 }
 
 void Connector::Attempt::on_packet(ConstBytes frame) {

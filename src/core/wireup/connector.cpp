@@ -79,7 +79,7 @@ void Connector::try_also(const UnpackedAddress& address) noexcept {
   const bool has_found_peer =
       !attempts_.empty() && attempts_.front()->state() != Attempt::State::hello_sent;
   if (has_found_peer || address.locators == locators_) return;
-  fail_if_out_of_memory([&] {
+  endpoint_.fail_if_out_of_memory([&] {
     add_routes(address);
     if (!awaits_turn_) try_next();
   });
@@ -98,7 +98,7 @@ std::optional<Error> Connector::dial_listener(std::string_view host_port,
   append(greeting_, options.greeting);
   auto lookup = wireup_.platform.port_transport().resolve(
       host_port, [this](const Result<std::vector<Route>>& routes) {
-        fail_if_out_of_memory([&] { on_resolved(routes); });
+        endpoint_.fail_if_out_of_memory([&] { on_resolved(routes); });
       });
   if (!lookup) return lookup.error();
   lookup_ = std::move(lookup).value();
@@ -188,12 +188,11 @@ void Connector::try_next() {
 }
 
 void Connector::try_next_or_fail() noexcept {
-  fail_if_out_of_memory([this] { try_next(); });
+  endpoint_.fail_if_out_of_memory([this] { try_next(); });
 }
 
 void Connector::try_next_in(Duration delay) {
-  next_try_.start<&Connector::try_next_or_fail>(wireup_.platform.timers(),
-                                                after(wireup_.platform.now(), delay), *this);
+  wireup_.runtime.start_timer<&Connector::try_next_or_fail>(next_try_, delay, *this);
 }
 
 bool Connector::start_attempt(const Candidate& candidate) {

@@ -9,11 +9,9 @@
 #include <string_view>
 #include <vector>
 
-#include "base/error.hpp"
 #include "base/list.hpp"
 #include "base/timers.hpp"
 #include "core/wireup/address.hpp"
-#include "core/wireup/connect_queue.hpp"
 #include "core/wireup/handshake.hpp"
 #include "core/wireup/transport_reason.hpp"
 #include "core/wireup/wireup.hpp"
@@ -58,10 +56,6 @@ class Connector final : public Retirable, public ListHook<Connector> {
     Route route;
   };
 
-  template <class Call>
-  void fail_if_out_of_memory(Call call) noexcept {
-    if (!try_allocating(call)) endpoint_.end(out_of_memory());
-  }
   [[nodiscard]] bool is_for_this_worker() const noexcept;
   void on_deadline() { endpoint_.end({Status::timed_out, "it had not connected by its deadline"}); }
   void connect_self();

@@ -31,18 +31,10 @@ struct Transcript {
     unproved.proof = {};
     return keyed_hash(secret, {bytes_of(unproved)});
   }
-  [[nodiscard]] Token proof(const Token& secret, ConnectRequest request,
-                            ConstBytes greeting) const {
-    request.proof = {};
-    return keyed_hash(secret, {bytes_of(hello), bytes_of(challenge), bytes_of(request), greeting});
-  }
-  [[nodiscard]] Token proof(const Token& secret, Upgrade upgrade, ConstBytes body) const {
-    upgrade.proof = {};
-    return keyed_hash(secret, {bytes_of(hello), bytes_of(challenge), bytes_of(upgrade), body});
-  }
-  [[nodiscard]] Token proof(const Token& secret, Accept accept) const {
-    accept.proof = {};
-    return keyed_hash(secret, {bytes_of(hello), bytes_of(challenge), bytes_of(accept)});
+  /// Of a REQUEST, an UPGRADE or an ACCEPT, and of the bytes that follow it.
+  [[nodiscard]] Token proof(const Token& secret, auto packet, ConstBytes tail = {}) const {
+    packet.proof = {};
+    return keyed_hash(secret, {bytes_of(hello), bytes_of(challenge), bytes_of(packet), tail});
   }
 };
 
@@ -94,7 +86,6 @@ class HandshakeLane : public LaneSink, public Retirable {
   void on_stream(StreamId /*stream*/, ConstBytes /*piece*/) override {
     on_failure(make_error(Status::protocol_error, "it sent data before the handshake had ended"));
   }
-  MutableBytes landing(StreamId /*stream*/) override { return {}; }
 
   Transcript transcript;
 
@@ -131,7 +122,6 @@ class HandshakeLane : public LaneSink, public Retirable {
     explicit UpgradeSink(HandshakeLane& owner) : owner_(owner) {}
     void on_frame(ConstBytes frame) override { owner_.on_upgrade_frame(frame); }
     void on_stream(StreamId stream, ConstBytes piece) override { owner_.on_stream(stream, piece); }
-    MutableBytes landing(StreamId /*stream*/) override { return {}; }
     void on_writable() override { owner_.on_upgrade_tested(std::nullopt); }
     void on_failure(const Error& error) override { owner_.on_upgrade_tested(copy_error(error)); }
 

@@ -53,8 +53,8 @@ WorkerEndpoint* Wireup::create_endpoint() {
 void Wireup::start_keepalive() noexcept {
   const Duration timeout = runtime.config.progress_timeout;
   if (timeout == Duration::zero() || keepalive_.running()) return;
-  keepalive_.start<&Wireup::on_keepalive_tick>(
-      runtime.timers, after(platform.now(), timeout / EndpointImpl::keepalive_ticks), *this);
+  runtime.start_timer<&Wireup::on_keepalive_tick>(keepalive_,
+                                                  timeout / EndpointImpl::keepalive_ticks, *this);
 }
 
 void Wireup::on_keepalive_tick() {
@@ -67,10 +67,10 @@ void Wireup::on_keepalive_tick() {
 }
 
 // An endpoint that is connecting may be trying addresses that its peer no longer has.
-void Wireup::offer_routes(const UnpackedAddress& address) noexcept {
+void Wireup::update_routes(const UnpackedAddress& address) noexcept {
   RemoteWorker* remote = address_table.find(address.identity.incarnation);
   if (remote == nullptr || remote->connecting.empty()) return;
-  loop.rouse();
+  loop.wake_sleeper();
   // The oldest is connecting now, and the newest takes the caller's sends.
   remote->connecting.back().try_also(address);
   if (!remote->connecting.empty()) remote->connecting.front().try_also(address);
@@ -80,7 +80,7 @@ Result<Peer> Wireup::insert(ConstBytes address) {
   const Result<UnpackedAddress> unpacked = unpack_address(address);
   if (!unpacked) return unpacked.error();
   Result<Peer> peer = address_table.insert(unpacked->identity.incarnation, address);
-  if (peer) offer_routes(unpacked.value());
+  if (peer) update_routes(unpacked.value());
   return peer;
 }
 
@@ -123,7 +123,7 @@ Result<Endpoint> Wireup::connect(ConstBytes address, const ConnectOptions& optio
   const Result<UnpackedAddress> unpacked = unpack_address(address);
   if (!unpacked) return unpacked.error();
   address_table.note_address(unpacked->identity.incarnation, address);
-  offer_routes(unpacked.value());
+  update_routes(unpacked.value());
   const RemoteWorker* remote = address_table.find(unpacked->identity.incarnation);
   WorkerEndpoint* endpoint = remote == nullptr ? nullptr : remote->current;
   if (endpoint == nullptr || !Link::takes_sends(endpoint->link_state())) {

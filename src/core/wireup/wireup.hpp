@@ -6,13 +6,25 @@
 #include <string_view>
 
 #include "core/wireup/address.hpp"
-#include "core/wireup/connect_queue.hpp"
 #include "core/wireup/worker_endpoint.hpp"
 #include "transports/platform.hpp"
 
 namespace keel::detail {
 
 class Acceptor;
+
+/// The endpoints that are connecting to one listener. Only so many dial at a time.
+/// Thousands at once would overflow the listener's backlog and its
+/// limit on pending connections, and each that is dropped costs a time-out and a new start.
+struct ConnectQueue {
+  static constexpr std::size_t most_under_way = 128;
+
+  std::size_t under_way = 0;
+  List<Connector> waiting;
+};
+
+/// By "host:port".
+using ConnectQueues = std::map<std::string, ConnectQueue>;
 
 /// Its public fields are for the connectors, the acceptor and the endpoints, which it owns.
 class Wireup : NonMovable {
@@ -64,7 +76,7 @@ class Wireup : NonMovable {
  private:
   WorkerEndpoint* connect(Peer peer);
   WorkerEndpoint* connect(const UnpackedAddress& address, ConstBytes later = {});
-  void offer_routes(const UnpackedAddress& address) noexcept;
+  void update_routes(const UnpackedAddress& address) noexcept;
   void start_keepalive() noexcept;
   void on_keepalive_tick();
 

@@ -69,8 +69,7 @@ void WorkerEndpoint::start_drain_tick() noexcept {
   // We have sent CLOSE_ACK, so the peer's may still be in flight: wait the whole `peer_timeout`.
   const Duration tick =
       state_ == Link::State::acknowledged ? share : std::min(share / 4, longest_drain_tick);
-  given_up_timer_.start<&WorkerEndpoint::on_drain_tick>(runtime_.timers,
-                                                        after(runtime_.now(), tick), *this);
+  runtime_.start_timer<&WorkerEndpoint::on_drain_tick>(given_up_timer_, tick, *this);
 }
 
 void WorkerEndpoint::on_drain_tick() {

@@ -51,7 +51,7 @@ class EagerReceiver final : public Protocol, public ListHook<EagerReceiver<Sink>
       constexpr std::chrono::milliseconds idle_time{100};
       if (!pool_.is_short() || timer_.running()) return;
       for (EagerReceiver& each : receivers_) each.account_.watch();
-      timer_.start<&Credits::recall>(runtime_.timers, after(runtime_.now(), idle_time), *this);
+      runtime_.start_timer<&Credits::recall>(timer_, idle_time, *this);
     }
 
    private:

@@ -5,7 +5,7 @@
 #include <boost/intrusive/set.hpp>
 #include <iterator>
 
-#include "proto/rndv/offer.hpp"
+#include "proto/rndv/machines.hpp"
 #include "proto/rndv/receiver.hpp"
 
 namespace keel::detail {
@@ -39,8 +39,7 @@ class RndvOffers final : public Protocol {
   bool fire(Offer& offer, Event event, RequestImpl* receive = nullptr) {
     using Action = RendezvousOffer::Action;
     const Rts& rts = offer.rts;
-    const Action action =
-        runtime_.step<RendezvousOffer>(offer.state, event, offer.id);
+    const Action action = runtime_.step<RendezvousOffer>(offer.state, event, offer.id);
     if (action == Action::none || action == Action::set_aside) return false;
     if (action == Action::move) receiver_.start(*receive, rts);
     if (action == Action::fin_declined) send_fin(rts, Outcome::declined);
@@ -50,6 +49,7 @@ class RndvOffers final : public Protocol {
       const Status status = sink_.receive_error();
       runtime_.requests.complete(*receive, {status, status, sink_.envelope(rts.head, rts.length)});
     }
+    // With every other action, the sender no longer waits.
     if (offer.is_linked()) sink_.note_transfer_ended();
     offer.unlink();
     offer.index_hook.unlink();

@@ -50,7 +50,7 @@ class RndvReceiver final : public Protocol, public RequestOwner {
     if (!reading_.empty()) sink_.schedule();
   }
 
-  MutableBytes landing(StreamId stream) {
+  MutableBytes receive_buffer(StreamId stream) {
     const RequestImpl* request = find_receiving(stream);
     return request == nullptr ? MutableBytes() : request->data.front();
   }

@@ -5,7 +5,7 @@
 #include <optional>
 
 #include "proto/protocol.hpp"
-#include "proto/rndv/send.hpp"
+#include "proto/rndv/machines.hpp"
 
 namespace keel::detail {
 

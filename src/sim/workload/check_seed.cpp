@@ -93,14 +93,13 @@ void run_fairness(std::uint64_t seed, Random& random, keel::sim::Report& report,
 }  // namespace keel::detail::sim
 
 void keel::sim::check_seed(std::uint64_t seed, Report& report, std::ostream* trace) {
-  using namespace detail::sim;
-  Random random(seed);
-  if (random.chance(0.04)) return run_fairness(seed, random, report, trace);
-  Plan plan = make_plan(random);
+  detail::sim::Random random(seed);
+  if (random.chance(0.04)) return detail::sim::run_fairness(seed, random, report, trace);
+  detail::sim::Plan plan = detail::sim::make_plan(random);
   plan.options.trace = trace;
-  if (plan.short_of_memory) grow_descriptor_table();
-  Run run(plan);
+  if (plan.short_of_memory) detail::sim::grow_descriptor_table();
+  detail::sim::Run run(plan);
   if (plan.few_connections || random.chance(0.5)) run.simulation().network().enable_upgrades();
-  add_workloads(run);
+  detail::sim::add_workloads(run);
   run.execute(seed, report);
 }

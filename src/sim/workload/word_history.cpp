@@ -1,7 +1,6 @@
 // Searches the orders of a word's events. It does not reuse the arithmetic that is under test.
 #include "sim/workload/word_history.hpp"
 
-#include <algorithm>
 #include <bit>
 #include <set>
 

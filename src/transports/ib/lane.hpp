@@ -69,7 +69,6 @@ class IbLane final : public Lane, LaneBase {
     explicit AuxiliarySink(IbLane& lane) : lane_(lane) {}
     void on_frame(ConstBytes frame) override { lane_.on_auxiliary_frame(frame); }
     void on_stream(StreamId /*stream*/, ConstBytes /*piece*/) override { lane_.on_stray(); }
-    MutableBytes landing(StreamId /*stream*/) override { return {}; }
     void on_writable() override {}
     void on_failure(const Error& error) override { lane_.set_failed(error); }
 

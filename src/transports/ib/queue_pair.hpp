@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <optional>
 #include <span>
-#include <string_view>
 
 #include "transports/ib/interface.hpp"
 #include "transports/ib/qp_address.hpp"

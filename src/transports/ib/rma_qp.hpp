@@ -9,7 +9,6 @@
 #include <cstdint>
 #include <list>
 #include <optional>
-#include <vector>
 
 #include "transports/ib/queue_pair.hpp"
 #include "transports/ib/work_request.hpp"

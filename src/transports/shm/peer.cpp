@@ -43,10 +43,8 @@ int open_pidfd(int socket, pid_t pid) {
 }  // namespace
 
 std::vector<std::string> words_of_file(const char* path) {
-  const Descriptor file = Descriptor::open([&] { return open(path, O_RDONLY | O_CLOEXEC); });
   std::array<char, 128> text{};
-  if (!file || read(file.get(), text.data(), text.size() - 1) < 0) return {};
-  return split_list(text.data());
+  return split_list(read_file(path, text));
 }
 
 // Descriptors are given out lowest first, so a high number shows that few are left.

@@ -1,7 +1,6 @@
 // Finds out whether a peer's store step is running, or the kernel has descheduled its thread.
 #include "transports/shm/quiesce.hpp"
 
-#include <fcntl.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -52,11 +51,7 @@ std::optional<ThreadState> read_thread_state(pid_t pid, std::uint32_t thread) no
   std::array<char, 64> path{};
   (void)std::snprintf(path.data(), path.size(), "/proc/%d/task/%u/stat", pid, thread);
   std::array<char, 512> text{};
-  (void)try_allocating([&] {
-    const Descriptor file =
-        Descriptor::open([&] { return open(path.data(), O_RDONLY | O_CLOEXEC); });
-    if (file && read(file.get(), text.data(), text.size() - 1) < 0) text = {};
-  });
+  (void)try_allocating([&] { (void)read_file(path.data(), {text.data(), text.size() - 1}); });
   // proc(5): field 2 is the name in parentheses, 3 the state, and 14 and 15 the times.
   std::string_view rest(text.data());
   ThreadState state;

@@ -212,7 +212,8 @@ void SimLane::deliver_stream(StreamId stream, ConstBytes bytes) {
     if (random.chance(network_.options().split_chance)) {
       piece = piece.first(random.between(1, piece.size()));
     }
-    const MutableBytes landing = random.chance(0.5) ? sink().landing(stream) : MutableBytes{};
+    const MutableBytes landing =
+        random.chance(0.5) ? sink().receive_buffer(stream) : MutableBytes{};
     if (!landing.empty()) {
       const std::size_t size_bytes = std::min(landing.size(), piece.size());
       copy_bytes(landing.data(), piece.data(), size_bytes);

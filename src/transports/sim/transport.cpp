@@ -2,10 +2,10 @@
 #include "transports/sim/transport.hpp"
 
 #include <algorithm>
-#include <charconv>
 
 #include "base/error.hpp"
 #include "transports/sim/station.hpp"
+#include "util/units.hpp"
 
 namespace keel::detail::sim {
 namespace {
@@ -17,12 +17,8 @@ struct HostPort {
 
 Result<HostPort> parse_host_port(std::string_view text) {
   const std::size_t colon = text.rfind(':');
-  if (colon != std::string_view::npos) {
-    HostPort parsed{text.substr(0, colon)};
-    const char* end = text.data() + text.size();
-    const auto [stop, error] = std::from_chars(text.data() + colon + 1, end, parsed.port);
-    if (error == std::errc{} && stop == end) return parsed;
-  }
+  const auto port = parse_number<std::uint16_t>(text.substr(colon + 1));
+  if (colon != std::string_view::npos && port) return HostPort{text.substr(0, colon), *port};
   return make_error(Status::invalid_argument, "'{}' is not of the form host:port", text);
 }
 

@@ -1,12 +1,10 @@
 // Asks the kernel for the host's identity and addresses.
 #include "transports/tcp/host.hpp"
 
-#include <fcntl.h>
 #include <fmt/format.h>
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <sys/stat.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -23,15 +21,13 @@ namespace {
 constexpr unsigned lower_up = 1U << 16U;
 
 Token read_identity() {
-  const Descriptor file = Descriptor::open(
-      [] { return open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC); });
-  std::array<std::byte, 64> boot_id{};
+  std::array<char, 64> boot_id{};
   struct stat network {};
-  if (!file || read(file.get(), boot_id.data(), boot_id.size()) <= 0 ||
+  if (read_file("/proc/sys/kernel/random/boot_id", boot_id).empty() ||
       stat("/proc/thread-self/ns/net", &network) != 0) {
     return {};
   }
-  return keyed_hash({}, {boot_id, bytes_of(network.st_ino)});
+  return keyed_hash({}, {bytes_of(boot_id), bytes_of(network.st_ino)});
 }
 
 Error unusable_interface(const Host& host, const std::string& name) {

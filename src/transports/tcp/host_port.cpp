@@ -2,28 +2,14 @@
 #include "transports/tcp/host_port.hpp"
 
 #include <algorithm>
-#include <charconv>
 
 #include "base/error.hpp"
+#include "util/units.hpp"
 
 namespace keel::detail::tcp {
 namespace {
 
 constexpr std::size_t max_host_length = 255;
-
-std::string_view trimmed(std::string_view text) {
-  constexpr std::string_view space = " \t\n\v\f\r";
-  text.remove_prefix(std::min(text.find_first_not_of(space), text.size()));
-  return text.substr(0, text.find_last_not_of(space) + 1);
-}
-
-std::optional<std::uint16_t> parse_port(std::string_view text) {
-  std::uint16_t port = 0;
-  const char* end = text.data() + text.size();
-  const auto [stop, code] = std::from_chars(text.data(), end, port);
-  if (code != std::errc{} || stop != end) return std::nullopt;
-  return port;
-}
 
 bool is_visible(char letter) { return letter > ' ' && letter <= '~'; }
 
@@ -50,7 +36,7 @@ Result<HostPort> parse_host_port(std::string_view text) {
   if (!bracketed && host.find_first_of(":[]") != std::string_view::npos) {
     return malformed("an IPv6 address goes in brackets, as in [::1]:4000");
   }
-  const auto port = parse_port(text.substr(colon + 1));
+  const auto port = parse_number<std::uint16_t>(text.substr(colon + 1));
   if (!port) return malformed("the port must be a number from 0 to 65535");
   if (!bracketed && (host.empty() || host == "*")) return HostPort{"", *port, std::nullopt};
   if (host.size() > max_host_length) return malformed("the host is too long");

@@ -1,16 +1,15 @@
 // Reads the routing tables from /proc, and ranks addresses by carrier and route.
 #include "transports/tcp/ranking.hpp"
 
-#include <fcntl.h>
 #include <linux/ethtool.h>
 #include <linux/sockios.h>
 #include <net/if.h>
 #include <sys/ioctl.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <map>
+#include <memory>
 #include <string_view>
 #include <tuple>
 
@@ -33,25 +32,12 @@ constexpr std::array route_tables{
     RouteTable{"/proc/thread-self/net/route", Family::v4, 0, 7, 2},
     RouteTable{"/proc/thread-self/net/ipv6_route", Family::v6, 9, 1, 4}};
 
-// A router's table may have a million lines, of which the first will do.
-std::string read_start(const char* path) {
-  constexpr std::size_t most_bytes = std::size_t{256} * 1024;
-  const Descriptor file = Descriptor::open([&] { return open(path, O_RDONLY | O_CLOEXEC); });
-  std::string text;
-  std::array<char, 4096> block{};
-  while (file && text.size() < most_bytes) {
-    const auto count =
-        retry_interrupted([&] { return read(file.get(), block.data(), block.size()); });
-    if (count <= 0) break;
-    text.append(block.data(), static_cast<std::size_t>(count));
-  }
-  return text;
-}
-
 bool is_zero(std::string_view digits) { return digits.find_first_not_of('0') == std::string::npos; }
 
 void read_routes(const RouteTable& table, Topology& topology) {
-  const std::string text = read_start(table.path);
+  // A router's table may have a million lines, of which the first will do.
+  const auto buffer = std::make_unique_for_overwrite<std::array<char, 256 << 10>>();
+  const std::string_view text = read_file(table.path, *buffer);
   for (std::size_t begin = 0, end = 0; (end = text.find('\n', begin)) != std::string::npos;
        begin = end + 1) {
     const auto columns = split_list(std::string_view(text).substr(begin, end - begin));

@@ -34,7 +34,7 @@ ReadStatus FrameReader::read(int socket) {
     return read_in_place(socket, rest, space_.buffer->size());
   }
   const LaneSink* asked = sink_;
-  const MutableBytes landing = sink_->landing(header_.stream);
+  const MutableBytes landing = sink_->receive_buffer(header_.stream);
   if (sink_ != asked) return ReadStatus::progressed;
   if (landing.size() >= left_bytes) {
     return read_in_place(socket, landing.first(left_bytes), short_read_bytes);

@@ -82,7 +82,6 @@ class Impostor final : public Party, detail::LaneSink, ib::QpHandler {
   void adopt(std::unique_ptr<detail::Lane> lane);
   void on_frame(ConstBytes frame) override { from_tcp_.emplace_back(frame.begin(), frame.end()); }
   void on_stream(detail::StreamId /*stream*/, ConstBytes /*piece*/) override { ADD_FAILURE(); }
-  MutableBytes landing(detail::StreamId /*stream*/) override { return {}; }
   void on_writable() override {}
   void on_failure(const Error& /*error*/) override { is_hung_up_ = true; }
   bool on_completion(const ibv_wc& completion) override;

@@ -71,7 +71,6 @@ struct Nic final : LaneSink {  // NOLINT(*-virtual-class-destructor): it is fina
 
   void on_frame(ConstBytes /*frame*/) override { ++frames; }
   void on_stream(StreamId /*stream*/, ConstBytes /*piece*/) override {}
-  MutableBytes landing(StreamId /*stream*/) override { return {}; }
   void on_writable() override { is_writable = true; }
   void on_transfer(std::uint64_t /*id*/, bool is_done) override { ++(is_done ? done : denied); }
   void on_failure(const Error& error) override { failure = error.status; }

@@ -117,6 +117,16 @@ TEST_F(RmaInitiating, AForeignKeyIsReportedBeforeAFaultOfTheSignal) {
   EXPECT_EQ(initiator_.post(work, ConstBuffers(payload_), {}).status(), Status::invalid_key);
 }
 
+TEST_F(RmaInitiating, AFlushReportsAPutThatTimedOutButNotOneThatWasCancelled) {
+  const TimePoint at = TimePoint() + std::chrono::seconds(1);
+  channel_.is_full = true;
+  runtime_.requests.cancel(put(key_));
+  EXPECT_EQ(flush().status(), Status::ok);
+  (void)initiator_.post({PacketType::put, &key_}, ConstBuffers(payload_), {at});
+  runtime_.timers.expire(at);
+  EXPECT_EQ(flush().status(), Status::timed_out);
+}
+
 TEST_F(RmaInitiating, DropsAStaleReply) {
   reply({.request_id = 12345});
   EXPECT_EQ(runtime_.counters.stale_dropped, 1U);

@@ -4,12 +4,16 @@
 #include <sys/eventfd.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/wait.h>
 
 #include <filesystem>
 #include <iterator>
 
+#include "support/checks.hpp"
 #include "support/user.hpp"
 #include "transports/shm/barrier.hpp"
+#include "transports/shm/peer.hpp"
 #include "transports/shm/rig.hpp"
 
 namespace keel::detail::shm {
@@ -343,6 +347,22 @@ TEST(ShmWireup, APeerInAnotherPidNamespaceSharesMemoryButIsNotRead) {
   ASSERT_TRUE(child.succeeds());
   EXPECT_TRUE(is_error(server.failure_of(end), Status::peer_failed));
   EXPECT_EQ(end.frames, std::deque{pattern(8, 1)});
+}
+
+// `nobody` has the ID under which a user namespace shows the users that it hides.
+TEST(ShmPeer, NobodyWithNoDescriptorLeftIsToldOfTheLimit) {
+  KEEL_SKIP_WITHOUT(geteuid() == 0, "root");
+  const auto status_in_grandchild = [] {
+    std::array<int, 2> ends{};
+    if (setuid(65534) != 0 || socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) != 0) _exit(255);
+    int status = 0;
+    if (fork() != 0) _exit(wait(&status) > 0 ? WEXITSTATUS(status) : 255);
+    const Descriptor socket = Descriptor::open([&] { return ends[0]; });
+    const LoweredLimit limit(RLIMIT_NOFILE, 3);
+    _exit(static_cast<int>(identify_peer(socket).status()));
+  };
+  EXPECT_EXIT(status_in_grandchild(),
+              testing::ExitedWithCode(static_cast<int>(Status::limit_reached)), "");
 }
 
 }  // namespace

@@ -60,11 +60,10 @@ Return with_endpoint_or_all(WorkerImpl* worker, Target target, Body body) {
   });
 }
 
-// The fast path of a put. If it gives nothing, nothing has happened.
+// The fast path of a put with no signal. If it gives nothing, nothing has happened.
 std::optional<Request> try_put(EndpointImpl* endpoint, const RemoteKey& key, std::uint64_t offset,
-                               const ConstBuffers& data, const PutOptions& options) {
-  if (options.signal || endpoint == nullptr || !endpoint->protocols().initiator ||
-      !detail::is_one_piece(data))
+                               const ConstBuffers& data) {
+  if (endpoint == nullptr || !endpoint->protocols().initiator || !detail::is_one_piece(data))
     return std::nullopt;
   return endpoint->protocols().initiator->try_put(KeyAccess::fields(key), offset,
                                                   data.pieces().front());
@@ -75,7 +74,8 @@ std::optional<Request> try_put(EndpointImpl* endpoint, const RemoteKey& key, std
                                                       const ConstBuffers& data,
                                                       const PutOptions& options) {
   return post(worker, target, [&](EndpointImpl& endpoint) {
-    if (const auto outcome = try_put(&endpoint, key, offset, data, options)) return *outcome;
+    const auto outcome = options.signal ? std::nullopt : try_put(&endpoint, key, offset, data);
+    if (outcome) return *outcome;
     detail::WorkRequest work{PacketType::put, &KeyAccess::fields(key), offset};
     if (const auto& signal = options.signal) {
       work.atomic = signal->update;
@@ -148,9 +148,8 @@ Status Worker::deregister(Region region) {
 
 [[gnu::flatten]] Request Worker::put(Target target, const RemoteKey& key, std::uint64_t offset,
                                      const ConstBuffers& data, const PutOptions& options) {
-  if (has_fast_path(impl_)) [[likely]] {
-    if (const auto outcome = try_put(impl_->wireup.find(target), key, offset, data, options))
-      return *outcome;
+  if (has_fast_path(impl_) && !options.signal) [[likely]] {
+    if (auto outcome = try_put(impl_->wireup.find(target), key, offset, data)) return *outcome;
   }
   return put_slow_path(impl_, target, key, offset, data, options);
 }

@@ -29,8 +29,7 @@ bool is_overflow_user(uid_t user) {
     const std::vector<std::string> words = words_of_file("/proc/sys/kernel/overflowuid");
     return words.empty() ? "65534" : words.front();
   }();
-  return std::to_string(user) == overflow_user &&
-         words_of_file("/proc/self/uid_map") != std::vector<std::string>{"0", "0", "4294967295"};
+  return std::to_string(user) == overflow_user;
 }
 
 int open_pidfd(int socket, pid_t pid) {
@@ -66,11 +65,13 @@ Result<pid_t> identify_peer(const Descriptor& socket) {
                       "only within one user",
                       peer.uid, geteuid());
   }
-  if (peer.pid != getpid() && is_overflow_user(peer.uid)) {
-    return Error{Status::unreachable,
-                 "this user namespace hides the peer's user, and memory is shared only within one"};
-  }
-  return peer.pid;
+  if (peer.pid == getpid() || !is_overflow_user(peer.uid)) return peer.pid;
+  errno = 0;
+  const std::vector<std::string> map = words_of_file("/proc/self/uid_map");
+  if (map == std::vector<std::string>{"0", "0", "4294967295"}) return peer.pid;
+  if (errno != 0) return system_error("cannot learn the peer's user", errno, Status::unreachable);
+  return Error{Status::unreachable,
+               "this user namespace hides the peer's user, and memory is shared only within one"};
 }
 
 ExitSignal exit_signal(const Descriptor& socket, pid_t pid) {

@@ -29,7 +29,8 @@ template <class Byte>
 
 /// The total size; nothing if a piece is null but not empty, or if the buffers cannot be real.
 template <class Byte>
-[[nodiscard]] std::optional<std::size_t> checked_size(const Buffers<Byte>& buffers) noexcept {
+[[nodiscard, gnu::always_inline]] inline std::optional<std::size_t> checked_size(
+    const Buffers<Byte>& buffers) noexcept {
   if (is_one_piece(buffers)) [[likely]]
     return buffers.pieces().front().size();
   if (buffers.pieces().size() > UINT32_MAX) return std::nullopt;

@@ -39,9 +39,9 @@ class RmaInitiator final : public Protocol,
     Cursor data(buffer, runtime_.blocks);
     if (is_unfenced()) {
       const RmaPath path = select_path(work, *size_bytes);
-      if (path == RmaPath::mapped || queue_.empty()) {
-        if (const auto outcome = try_perform(path, work, data)) return conclude(*outcome);
-      }
+      const bool may_bypass = path == RmaPath::mapped || queue_.empty();
+      const Status outcome = may_bypass ? try_perform(path, work, data) : Status::pending;
+      if (outcome != Status::pending) return conclude(outcome);
     }
     return enqueue(work, std::move(data), deadline);
   } catch (const std::bad_alloc&) {
@@ -54,8 +54,8 @@ class RmaInitiator final : public Protocol,
         check({PacketType::put, &key, offset}, bytes.size()) != Status::ok) {
       return std::nullopt;
     }
-    const std::optional<Status> outcome = mapped_.try_put_cached(key, offset, bytes);
-    return outcome ? std::optional(conclude(*outcome)) : std::nullopt;
+    const Status outcome = mapped_.try_put_cached(key, offset, bytes);
+    return outcome == Status::pending ? std::nullopt : std::optional(conclude(outcome));
   }
   void fence() noexcept {
     if (!is_idle()) fences_.post_fence();
@@ -204,11 +204,10 @@ class RmaInitiator final : public Protocol,
     if (mapped_.can_carry(work)) return RmaPath::mapped;
     return nic_.can_carry(work, size_bytes) ? RmaPath::nic : RmaPath::packets;
   }
-  // Gives the outcome if the path can finish the operation at once.
-  std::optional<Status> try_perform(RmaPath path, const WorkRequest& work, Cursor& data) {
+  // Gives the outcome if the path can finish the operation at once, and otherwise `pending`.
+  Status try_perform(RmaPath path, const WorkRequest& work, Cursor& data) {
     if (path == RmaPath::mapped) return mapped_.perform(work, data);
-    if (path == RmaPath::nic && nic_.try_write(work, data)) return Status::ok;
-    return std::nullopt;
+    return path == RmaPath::nic && nic_.try_write(work, data) ? Status::ok : Status::pending;
   }
 
   [[nodiscard]] bool is_unfenced() const noexcept {
@@ -230,12 +229,12 @@ class RmaInitiator final : public Protocol,
     };
     const KeyFields& key = *work.key;
     if (work.type == PacketType::atomic)
-      return with_owner(key, key.check(work.offset, work.atomic, Rights::atomic));
+      return with_owner(key, key.check(work.offset, *work.atomic, Rights::atomic));
     const Rights right = work.type == PacketType::put ? Rights::write : Rights::read;
     const Status status = with_owner(key, key.check(work.offset, size_bytes, right));
     if (status != Status::ok || work.signal_key == nullptr) return status;
     return with_owner(*work.signal_key,
-                      work.signal_key->check(work.signal_offset, work.atomic, Rights::write));
+                      work.signal_key->check(work.signal_offset, *work.atomic, Rights::write));
   }
   // The target would refuse another worker's key, but a mapping reaches any worker of its process.
   [[nodiscard]] bool is_foreign(const KeyFields& key) const noexcept {
@@ -274,8 +273,8 @@ class RmaInitiator final : public Protocol,
   } catch (const std::bad_alloc&) {
     return nullptr;
   }
-  [[gnu::noinline]] Request enqueue(const WorkRequest& work, Cursor&& data,
-                                    const Deadline& deadline) {
+  // It takes a copy of `work`, so that the fast paths can keep theirs in registers.
+  [[gnu::noinline]] Request enqueue(WorkRequest work, Cursor&& data, const Deadline& deadline) {
     if (!Link::takes_sends(sink_.link_state())) return conclude(sink_.refusal());
     RequestImpl* request = add(work, std::move(data), deadline);
     if (request == nullptr) return conclude(Status::limit_reached);
@@ -307,8 +306,8 @@ class RmaInitiator final : public Protocol,
     const RmaPath path = select_path(work, request.data.size());
     if (order == RmaFence::Action::issue_unless_overtaking && !try_settle_others(path))
       return std::nullopt;
-    if (const auto outcome = try_perform(path, work, request.data))
-      return Issued{Event::performed, *outcome};
+    const Status outcome = try_perform(path, work, request.data);
+    if (outcome != Status::pending) return Issued{Event::performed, outcome};
     if (path != RmaPath::nic) return try_send(request);
     if (!nic_.try_start(request)) return std::nullopt;
     operation.path = RmaPath::nic;

@@ -7,7 +7,6 @@
 
 #include <algorithm>
 #include <chrono>
-#include <optional>
 
 #include "base/fence.hpp"
 #include "mem/store_guard.hpp"
@@ -42,33 +41,34 @@ class MappedPath {
            !is_live(work);
   }
 
-  /// Straight after `can_carry`. Gives the outcome, or nothing if packets must be used after all.
-  [[nodiscard]] std::optional<Status> perform(const WorkRequest& work, Cursor& data) {
-    if (!is_live(work)) return refuse_key();
+  /// Straight after `can_carry`. Gives the outcome, or `pending` if packets must be used after all.
+  [[nodiscard]] Status perform(const WorkRequest& work, Cursor& data) {
+    if (!is_live(work)) [[unlikely]]
+      return refuse_key();
     std::byte* region = locate(*work.key);
     if (work.type == PacketType::get) {
       return region != nullptr ? get(*work.key, region + work.offset, data)
-                               : get_by_cma(work, data);
+                               : get_by_cma(*work.key, work.offset, data);
     }
     // The peer can write its live word, and so may have revived a key that `can_carry` found stale.
-    if (region == nullptr || !stores_.is_ready()) return std::nullopt;
+    if (region == nullptr || !stores_.is_ready()) return Status::pending;
     return work.type == PacketType::put ? put(work, region, data) : apply(work, region, data);
   }
 
   /// The fast path of a put with no signal, into a region that has just been accessed. If it gives
-  /// nothing, nothing has happened.
-  [[nodiscard]] std::optional<Status> try_put_cached(const KeyFields& key, std::uint64_t offset,
-                                                     ConstBytes bytes) {
-    if (!stores_.is_ready()) return std::nullopt;
+  /// `pending`, nothing has happened.
+  [[nodiscard]] Status try_put_cached(const KeyFields& key, std::uint64_t offset,
+                                      ConstBytes bytes) {
+    if (!stores_.is_ready()) return Status::pending;
     std::byte* region = window_.locate_recent(key);
-    if (region == nullptr) return std::nullopt;
+    if (region == nullptr) return Status::pending;
     if (bytes.size() != 8) return put_cached(key, region + offset, bytes);
     // One word cannot be cut short, so its guard is all the check that it needs.
     const LiveWord live = window_.live_word(key);
     if (StoreGuard(stores_, live, live).copy(region + offset, bytes)) [[likely]]
       return finish_put();
     window_.clean_up_after(key);
-    return std::nullopt;
+    return Status::pending;
   }
 
   void abort() noexcept {
@@ -101,9 +101,8 @@ class MappedPath {
 
   // A worker that ends closes its lanes and then drops its regions. That is no fault of the key's,
   // so the operation goes by packets, and fails with its endpoint.
-  std::optional<Status> refuse_key() {
-    if (!sink_.channel().was_peer_there()) return std::nullopt;
-    return Status::invalid_key;
+  Status refuse_key() {
+    return sink_.channel().was_peer_there() ? Status::invalid_key : Status::pending;
   }
 
   std::byte* locate(const KeyFields& key) {
@@ -120,14 +119,14 @@ class MappedPath {
     runtime_.start_timer<&MappedPath::check_huge_pages>(huge_page_check_, period, *this);
   }
 
-  std::optional<Status> put(const WorkRequest& work, std::byte* region, const Cursor& data) {
+  Status put(const WorkRequest& work, std::byte* region, const Cursor& data) {
     const KeyFields& key = *work.key;
     const KeyFields& signal_key = work.signal_key != nullptr ? *work.signal_key : key;
     std::byte* signal_region = region;
     if (&signal_key != &key) {
       signal_region = locate(signal_key);
       region = locate(key);  // mapping the signal's region may have moved it
-      if (region == nullptr || signal_region == nullptr) return std::nullopt;
+      if (region == nullptr || signal_region == nullptr) return Status::pending;
     }
     const StoreGuard guard(stores_, window_.live_word(key), window_.live_word(signal_key));
     const auto copy = [&, next = region + work.offset](ConstBytes piece) mutable {
@@ -135,17 +134,16 @@ class MappedPath {
     };
     if (!data.peek(data.size(), copy) ||
         (work.signal_key != nullptr &&
-         !guard.signal(signal_region + work.signal_offset, work.atomic))) {
+         !guard.signal(signal_region + work.signal_offset, *work.atomic))) {
       return end_revoked_put(key, signal_key);
     }
     if (work.wakes) sink_.channel().wake_peer();
     return finish_put();
   }
-  [[gnu::noinline]] std::optional<Status> put_cached(const KeyFields& key, std::byte* to,
-                                                     ConstBytes bytes) {
+  [[gnu::noinline]] Status put_cached(const KeyFields& key, std::byte* to, ConstBytes bytes) {
     const LiveWord live = window_.live_word(key);
     const StoreGuard guard(stores_, live, live);
-    if (!guard.is_open() || !live.is_live()) return std::nullopt;
+    if (!guard.is_open() || !live.is_live()) return Status::pending;
     return guard.copy(to, bytes) ? finish_put() : end_revoked_put(key, key);
   }
   // This check is what ends a loop of puts to a peer that has died.
@@ -158,12 +156,12 @@ class MappedPath {
                                            const KeyFields& signal_key) noexcept {
     window_.clean_up_after(key);
     if (&signal_key != &key) window_.clean_up_after(signal_key);
-    return refuse_key().value_or(Status::outcome_unknown);
+    return sink_.channel().was_peer_there() ? Status::invalid_key : Status::outcome_unknown;
   }
 
-  std::optional<Status> apply(const WorkRequest& work, std::byte* region, Cursor& fetched) {
+  Status apply(const WorkRequest& work, std::byte* region, Cursor& fetched) {
     const LiveWord live = window_.live_word(*work.key);
-    const auto before = StoreGuard(stores_, live, live).apply(region + work.offset, work.atomic);
+    const auto before = StoreGuard(stores_, live, live).apply(region + work.offset, *work.atomic);
     if (!before) {
       window_.clean_up_after(*work.key);
       return refuse_key();
@@ -181,7 +179,7 @@ class MappedPath {
     return false;
   }
 
-  std::optional<Status> get(const KeyFields& key, const std::byte* from, Cursor& buffer) {
+  Status get(const KeyFields& key, const std::byte* from, Cursor& buffer) {
     while (buffer.remaining() > 0) {
       const MutableBytes part =
           buffer.front().first(std::min(buffer.front().size(), get_step_bytes));
@@ -195,18 +193,17 @@ class MappedPath {
     return Status::ok;
   }
 
-  [[gnu::noinline]] std::optional<Status> get_by_cma(const WorkRequest& work, Cursor& buffer) {
+  [[gnu::noinline]] Status get_by_cma(const KeyFields& key, std::uint64_t offset, Cursor& buffer) {
     auto& channel = sink_.channel();
     while (buffer.remaining() > 0 && channel.can_read()) {
       Cursor::Batch<std::byte> batch;
       const auto pieces = buffer.gather(batch, SIZE_MAX);
-      const ReadResult result =
-          channel.read(work.key->address + work.offset + buffer.offset(), pieces);
+      const ReadResult result = channel.read(key.address + offset + buffer.offset(), pieces);
       // A read that fails may have filled a first part of the batch, so that is confirmed too.
-      const bool is_confirmed = confirm_read(*work.key, pieces);
+      const bool is_confirmed = confirm_read(key, pieces);
       if (!is_confirmed || result != ReadResult::done) {
         buffer.rewind();
-        return is_confirmed ? std::nullopt : refuse_key();
+        return is_confirmed ? Status::pending : refuse_key();
       }
       for (const MutableBytes piece : pieces) {
         buffer.advance(piece.size());
@@ -215,7 +212,7 @@ class MappedPath {
     }
     if (buffer.remaining() == 0) return Status::ok;
     buffer.rewind();
-    return std::nullopt;
+    return Status::pending;
   }
 
   Runtime& runtime_;

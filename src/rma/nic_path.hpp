@@ -83,7 +83,7 @@ class NicPath {
 
   // Every other path ends in the CPU's atomics, so the NIC's must be atomic with respect to those.
   [[nodiscard]] bool has_atomic(const WorkRequest& work) const {
-    const Atomic& atomic = work.atomic;
+    const Atomic& atomic = *work.atomic;
     const bool exists = atomic.op == AtomicOp::compare_swap ||
                         (atomic.op == AtomicOp::add && atomic.type != AtomicType::float64);
     return exists && width_bytes(atomic.type) == 8 && sink_.channel().capabilities().has_atomics &&
@@ -100,15 +100,15 @@ class NicPath {
     using enum Transfer::Kind;
     Transfer::Kind kind = work.type == PacketType::put ? write : read;
     if (work.type == PacketType::atomic)
-      kind = work.atomic.op == AtomicOp::add ? fetch_add : compare_swap;
+      kind = work.atomic->op == AtomicOp::add ? fetch_add : compare_swap;
     return {.kind = kind,
             .id = id,
             .remote = work.key->rkey,
             .offset = work.offset,
             .guard = needs_guard(work) ? work.signal_key->rkey : Rkey(),
             .is_confirmed = work.signal_key != nullptr,
-            .operand = work.atomic.operand,
-            .expected = work.atomic.expected};
+            .operand = work.atomic->operand,
+            .expected = work.atomic->expected};
   }
 
   Sink& sink_;

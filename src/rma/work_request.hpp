@@ -17,10 +17,12 @@ enum class RmaPath : std::uint8_t {
 
 /// All that an operation asks for, but its buffer.
 struct WorkRequest {
+  static constexpr Atomic no_atomic{};
+
   PacketType type;
   const KeyFields* key = nullptr;  // null only for a flush request
   std::uint64_t offset = 0;
-  Atomic atomic{};                        // the operation of an atomic, or of a put's signal
+  const Atomic* atomic = &no_atomic;      // the operation of an atomic, or of a put's signal
   const KeyFields* signal_key = nullptr;  // null unless it is a put with a signal
   std::uint64_t signal_offset = 0;
   bool wakes = false;
@@ -42,13 +44,13 @@ struct WorkRequest {
   [[nodiscard]] RmaCommand atomic_command(const KeyFields& region,
                                           std::uint64_t at) const noexcept {
     return {.type = PacketType::atomic,
-            .atomic_op = atomic.op,
-            .atomic_type = atomic.type,
+            .atomic_op = atomic->op,
+            .atomic_type = atomic->type,
             .region_id = region.region_id,
             .nonce = region.nonce,
             .offset = at,
-            .value = atomic.operand,
-            .expected = atomic.expected};
+            .value = atomic->operand,
+            .expected = atomic->expected};
   }
 };
 
@@ -56,10 +58,11 @@ struct WorkRequest {
 /// of the caller's flush that waits for it, if there is one.
 class RmaOperation : public ListHook<RmaOperation> {
  public:
-  /// A copy of `work` and of its keys, which are the caller's only during the call.
+  /// A copy of `work` and of what it points to, which is the caller's only during the call.
   [[nodiscard]] static Block store(BlockPool& pool, const WorkRequest& work) {
     Block block(pool, sizeof(Stored));
-    auto* copy = new (block.bytes().data()) Stored{work};
+    auto* copy = new (block.bytes().data()) Stored{work, *work.atomic};
+    copy->work.atomic = &copy->atomic;
     if (work.key != nullptr) copy->work.key = &(copy->key = *work.key);
     if (work.signal_key != nullptr) copy->work.signal_key = &(copy->signal_key = *work.signal_key);
     return block;
@@ -81,6 +84,7 @@ class RmaOperation : public ListHook<RmaOperation> {
  private:
   struct Stored {
     WorkRequest work;
+    Atomic atomic;
     KeyFields key{};
     KeyFields signal_key{};
   };

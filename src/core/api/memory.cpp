@@ -78,7 +78,7 @@ std::optional<Request> try_put(EndpointImpl* endpoint, const RemoteKey& key, std
     if (outcome) return *outcome;
     detail::WorkRequest work{PacketType::put, &KeyAccess::fields(key), offset};
     if (const auto& signal = options.signal) {
-      work.atomic = signal->update;
+      work.atomic = &signal->update;
       work.signal_key = signal->key == nullptr ? work.key : &KeyAccess::fields(*signal->key);
       work.signal_offset = signal->offset;
       work.wakes = signal->wake;
@@ -169,7 +169,7 @@ Status Worker::deregister(Region region) {
     const MutableBuffers buffer(fetched,
                                 fetched == nullptr ? 0 : detail::width_bytes(operation.type));
     return endpoint.protocols().use_initiator().post(
-        {PacketType::atomic, &KeyAccess::fields(key), offset, operation}, buffer, deadline);
+        {PacketType::atomic, &KeyAccess::fields(key), offset, &operation}, buffer, deadline);
   });
 }
 

@@ -63,7 +63,8 @@ class RequestImpl : public ListHook<RequestImpl>, NonMovable {
   /// Starts the owner's state. The state before it, if any, must need no destructor.
   template <class State, class... Arguments>
   State& emplace(Arguments&&... arguments) noexcept {
-    static_assert(sizeof(State) <= state_bytes && alignof(State) <= state_alignment);
+    static_assert(sizeof(State) <= state_bytes);
+    static_assert(alignof(State) <= state_alignment);
     return *new (&state_) State{std::forward<Arguments>(arguments)...};
   }
   template <class State>

@@ -135,7 +135,8 @@ class Cursor {
   void write(ConstBytes from) noexcept {
     if (is_list_) [[unlikely]]
       return write_list(from);
-    const std::size_t size_bytes = std::min(from.size(), remaining());
+    // With `std::min`, a sanitized GCC build loses the bound of `from`, and warns of an overrun.
+    const std::size_t size_bytes = from.size() < remaining() ? from.size() : remaining();
     std::byte* to = static_cast<std::byte*>(start_) + std::exchange(offset_, offset_ + size_bytes);
     if (to != from.data()) copy_bytes(to, from.data(), size_bytes);
   }

@@ -8,6 +8,12 @@ namespace {
 
 class RmaInitiating : public ProtocolTest {
  protected:
+  // As a worker does, this ends the operations that are still pending, which frees their state.
+  void TearDown() override {
+    lose_endpoint();
+    initiator_.abort();
+  }
+
   Request put(const KeyFields& key) {
     return initiator_.post({PacketType::put, &key}, ConstBuffers(payload_), {});
   }

@@ -1,5 +1,5 @@
 // The simulator for C: ordinary workers on a simulated network, with a virtual clock, one seed, and
-// faults on demand. Tasks, rules on packets, traces and the network's options are in keel/sim.hpp.
+// faults on demand. Tasks, rules, links, traces and the network's options are in keel/sim.hpp.
 #ifndef KEEL_SIM_H
 #define KEEL_SIM_H
 

@@ -7,6 +7,7 @@
 #include <functional>
 #include <iosfwd>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -58,6 +59,12 @@ enum class Fault {
   crash,  ///< As `Stage::crash`.
   pause,  ///< As `Stage::pause`, for `Rule::duration`.
   reset,  ///< Breaks the connection that the packet is on.
+  /// Delays the packet, and those behind it on its connection, for `Rule::duration`. From 7/8 of
+  /// `peer_timeout` on, the connection may fail. It needs a `World`, and `When::after_send`.
+  hold,
+  /// Sends a copy of an "rtr", "fin", "cancel" or "answer" after `Rule::duration`. The copy of an
+  /// RTR also waits for the end of its rendezvous. It needs a `World`, and `When::after_send`.
+  duplicate,
 };
 
 /// What to do to a worker, once, at one of its packets.
@@ -72,6 +79,15 @@ struct Rule {
   /// Runs after the fault, and before the worker sends or receives anything else. It may do
   /// whatever a handler may.
   std::function<void()> then{};
+};
+
+/// Narrows a reset, a partition or a heal between two workers.
+struct FaultScope {
+  /// Only this link, as `World::add_link` numbers them. By default, all links between the two.
+  std::optional<std::size_t> link{};
+  /// A reset tells only the first worker. A partition or a heal acts only on the packets that
+  /// travel to the first worker.
+  bool one_sided = false;
 };
 
 /// The names that a rule knows, such as "rts_tag", "rtr", "fin" and "data".
@@ -118,11 +134,22 @@ class KEEL_API World : public Stage {
   /// Crashes the worker, and puts a new one in its place: same host and ports, another address.
   void restart(Worker& worker);
 
+  /// Two hosts start with one link, which has the number 0. This adds another, and returns its
+  /// number. A connect takes any link that works, and prefers lower numbers.
+  std::size_t add_link(Worker& one, Worker& other);
+
+  using Stage::add_rule;
+  /// The rule sees only the packets that `worker` exchanges with the host of `peer`.
+  void add_rule(Worker& worker, Worker& peer, Rule rule);
+
   /// Breaks every connection between the two, and loses some of what is on its way.
   void reset(Worker& one, Worker& other);
+  void reset(Worker& one, Worker& other, const FaultScope& scope);
   /// Stops all traffic between the two. Their connections fail unless it heals by `peer_timeout`.
   void partition(Worker& one, Worker& other);
+  void partition(Worker& one, Worker& other, const FaultScope& scope);
   void heal(Worker& one, Worker& other);
+  void heal(Worker& one, Worker& other, const FaultScope& scope);
 
   void after(Duration delay, std::function<void()> action);
   /// Runs until nothing more can happen. False if a task is then blocked. What a task, an action or

@@ -1,5 +1,5 @@
 keel_add_unit(sim
-  coverage.cpp overlay.cpp process.cpp replay.cpp simulation.cpp stage.cpp tap.cpp
+  coverage.cpp overlay.cpp packet_faults.cpp process.cpp replay.cpp simulation.cpp stage.cpp tap.cpp
   tapped_lane.cpp task.cpp terminate_trap.cpp trace.cpp world.cpp)
 keel_add_unit(sim_workload
   workload/active.cpp workload/actor.cpp workload/buffer.cpp workload/check_seed.cpp

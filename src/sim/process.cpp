@@ -18,10 +18,6 @@ namespace {
 // The virtual time that one call to `progress` takes, so that a polling loop advances the clock.
 constexpr Duration turn_time{100};
 
-const SimLane& sim_lane_of(const TappedLane& lane) {
-  return static_cast<const SimLane&>(lane.inner());
-}
-
 }  // namespace
 
 Process::Process(Simulation& simulation, Node& node)
@@ -29,7 +25,8 @@ Process::Process(Simulation& simulation, Node& node)
                                     static_cast<Driver&>(*this))),
       simulation_(simulation),
       node_(node),
-      station_(static_cast<Station&>(inner())) {
+      station_(static_cast<Station&>(inner())),
+      packet_faults_(simulation, node.host) {
   node_.process = this;
 }
 
@@ -113,10 +110,14 @@ void Process::on_pause() {
   simulation_.note_fault(node_.host, "pause");
 }
 
+void Process::on_reset(TappedLane& lane) {
+  simulation_.note_fault(node_.host, "reset");
+  sim_lane_of(lane).lose_held_packets_sent();
+}
+
 // A worker that has crashed or is paused is not polled, so the world has to make the call.
 void Process::schedule_after_fault(std::function<void()> callback) {
   if (!crashed() && !paused()) {
-    simulation_.note_fault(node_.host, "reset");
     // Another rule may yet pause it at this very packet, so whichever comes first makes the call.
     auto once = std::make_shared<std::function<void()>>(std::move(callback));
     callback = [once] {
@@ -127,7 +128,10 @@ void Process::schedule_after_fault(std::function<void()> callback) {
   simulation_.network().schedule(now(), std::move(callback));
 }
 
-void Process::on_sent(TappedLane& lane, const Packet& packet) { observe(lane, packet, false); }
+void Process::on_sent(TappedLane& lane, const Packet& packet) {
+  observe(lane, packet, false);
+  packet_faults_.on_sent(lane, packet);
+}
 
 void Process::on_received(TappedLane& lane, const Packet& packet) {
   observe(lane, packet, true);
@@ -137,7 +141,10 @@ void Process::on_received(TappedLane& lane, const Packet& packet) {
   defer(lane, [this, &lane] { replay(lane); });
 }
 
-void Process::on_closed(TappedLane& lane) { std::erase(established_, &lane); }
+void Process::on_closed(TappedLane& lane) {
+  std::erase(established_, &lane);
+  packet_faults_.on_closed(lane);
+}
 
 void Process::observe(TappedLane& lane, const Packet& packet, bool incoming) {
   const std::uint64_t connection = sim_lane_of(lane).connection();
@@ -147,11 +154,11 @@ void Process::observe(TappedLane& lane, const Packet& packet, bool incoming) {
 
   Trace* trace = simulation_.trace();
   if (trace == nullptr) return;
-  trace->mark(
-      node_.host, "packet",
-      fmt::format("{} {}", incoming ? "receive" : "send",
-                  packet.kind == PacketType::upgrade ? "upgrade" : name_of(packet.kind)),
-      fmt::format("{} bytes, connection {}, {}", packet.size_bytes, connection, lane.remote()));
+  trace->mark(node_.host, "packet",
+              fmt::format("{} {}", incoming ? "receive" : "send",
+                          packet.kind == PacketType::upgrade ? "upgrade" : name_of(packet.kind)),
+              fmt::format("{} bytes, connection {}, link {}, {}", packet.size_bytes, connection,
+                          sim_lane_of(lane).link(), lane.remote()));
   if (packet.kind == stream_data) return;
   const std::uint64_t sender = sim_lane_of(lane).number() ^ (incoming ? 1 : 0);
   const std::uint64_t frame = incoming ? lane.frames_received() : lane.frames_sent();

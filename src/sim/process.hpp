@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "sim/packet_faults.hpp"
 #include "sim/replay.hpp"
 #include "sim/tap.hpp"
 #include "transports/sim/station.hpp"
@@ -35,6 +36,8 @@ class Process final : private Driver, private StepObserver, public Tap {
   void on_step(const Step& step) override;
   void on_crash() override;
   void on_pause() override;
+  void on_reset(TappedLane& lane) override;
+  [[nodiscard]] PacketFaults* packet_faults() noexcept override { return &packet_faults_; }
   void schedule_after_fault(std::function<void()> callback) override;
   void on_sent(TappedLane& lane, const Packet& packet) override;
   void on_received(TappedLane& lane, const Packet& packet) override;
@@ -46,6 +49,7 @@ class Process final : private Driver, private StepObserver, public Tap {
   Simulation& simulation_;
   Node& node_;
   Station& station_;
+  PacketFaults packet_faults_;
   int callers_ = 0;      // calls that are driving the worker or waiting in it
   bool driven_ = false;  // the present poll comes from `drive`
   bool polled_ = false;

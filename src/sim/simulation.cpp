@@ -11,6 +11,10 @@
 namespace keel::detail::sim {
 namespace {
 
+using keel::sim::FaultScope;
+
+constexpr LinkId most_links = 64;
+
 void require(bool condition, std::string_view rule) {
   if (condition) return;
   throw Exception(make_error(Status::invalid_argument, "in a simulated world, {}", rule));
@@ -81,20 +85,48 @@ void Simulation::restart(Node& node) {
   boot(node);
 }
 
-void Simulation::reset(Node& one, Node& other) {
-  note_fault(one.host, "reset", network_.name(other.host));
-  network_.reset(one.host, other.host);
+std::size_t Simulation::add_link(Node& one, Node& other) {
+  require(&one != &other, "a link needs two different workers");
+  require(network_.link_count(one.host, other.host) < most_links,
+          fmt::format("two hosts have at most {} links", most_links));
+  return network_.add_link(one.host, other.host);
 }
 
-void Simulation::partition(Node& one, Node& other) {
+void Simulation::add_rule(Node& node, const Node& peer, keel::sim::Rule rule) {
+  if (node.process == nullptr) return;
+  node.process->add_rule(std::move(rule), [host = peer.host](const TappedLane& lane) {
+    return sim_lane_of(lane).far_host() == host;
+  });
+}
+
+void Simulation::check(const Node& one, const Node& other, const FaultScope& scope) const {
+  require(scope.link.value_or(0) < network_.link_count(one.host, other.host),
+          "a fault's link must be 0, or a number that add_link has given for those two workers");
+  require(!scope.one_sided || &one != &other, "a one-sided fault needs two different workers");
+}
+
+std::string Simulation::describe(const Node& other, const FaultScope& scope) const {
+  return network_.name(other.host) + (scope.link ? fmt::format(", link {}", *scope.link) : "") +
+         (scope.one_sided ? ", one-sided" : "");
+}
+
+void Simulation::reset(Node& one, Node& other, const FaultScope& scope) {
+  check(one, other, scope);
+  note_fault(one.host, "reset", describe(other, scope));
+  network_.reset(one.host, other.host, scope);
+}
+
+void Simulation::partition(Node& one, Node& other, const FaultScope& scope) {
   require(&one != &other, "a partition needs two different workers");
-  note_fault(one.host, "partition", network_.name(other.host));
-  network_.partition(one.host, other.host);
+  check(one, other, scope);
+  note_fault(one.host, "partition", describe(other, scope));
+  network_.partition(one.host, other.host, scope);
 }
 
-void Simulation::heal(Node& one, Node& other) {
-  if (trace_) trace_->mark(one.host, "fault", "heal", network_.name(other.host));
-  network_.heal(one.host, other.host);
+void Simulation::heal(Node& one, Node& other, const FaultScope& scope) {
+  check(one, other, scope);
+  if (trace_) trace_->mark(one.host, "fault", "heal", describe(other, scope));
+  network_.heal(one.host, other.host, scope);
 }
 
 void Simulation::note_fault(HostId host, std::string_view what, std::string_view detail) {

@@ -48,9 +48,12 @@ class Simulation final : public keel::sim::Stage::Impl {
   [[nodiscard]] Tap* tap(const Worker& worker) override { return node(worker).process; }
 
   void restart(Node& node);
-  void reset(Node& one, Node& other);
-  void partition(Node& one, Node& other);
-  void heal(Node& one, Node& other);
+  std::size_t add_link(Node& one, Node& other);
+  /// The rule sees only the packets that `node` exchanges with `peer`.
+  static void add_rule(Node& node, const Node& peer, keel::sim::Rule rule);
+  void reset(Node& one, Node& other, const keel::sim::FaultScope& scope);
+  void partition(Node& one, Node& other, const keel::sim::FaultScope& scope);
+  void heal(Node& one, Node& other, const keel::sim::FaultScope& scope);
   void note_fault(HostId host, std::string_view what, std::string_view detail = {});
 
   void spawn(Node& node, std::function<void()> body);
@@ -77,6 +80,8 @@ class Simulation final : public keel::sim::Stage::Impl {
   };
 
   void boot(Node& node);
+  void check(const Node& one, const Node& other, const keel::sim::FaultScope& scope) const;
+  [[nodiscard]] std::string describe(const Node& other, const keel::sim::FaultScope& scope) const;
   [[nodiscard]] TimePoint ends_at(const Wait& wait) const;
   [[nodiscard]] bool step(TimePoint limit);
   void resume(TaskEntry& entry);

@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/error.hpp"
+#include "sim/packet_faults.hpp"
 
 namespace keel::detail::sim {
 
@@ -145,7 +146,7 @@ void Tap::pause(Duration duration) {
   on_pause();
 }
 
-void Tap::add_rule(Rule rule) {
+void Tap::add_rule(Rule rule, LaneFilter filter) {
   std::optional<PacketType> kind;
   for (unsigned value = 0; value <= UINT8_MAX && !rule.packet.empty(); ++value) {
     if (name_of(static_cast<PacketType>(value)) == rule.packet)
@@ -156,17 +157,26 @@ void Tap::add_rule(Rule rule) {
                                rule.packet, fmt::join(keel::sim::packet_kinds(), ", ")));
   }
   if (rule.nth == 0) throw Exception({Status::invalid_argument, "a rule's nth counts from 1"});
-  rules_.push_back({std::move(rule), kind});
+  if (rule.fault == Fault::hold || rule.fault == Fault::duplicate) {
+    if (packet_faults() == nullptr) {
+      throw Exception(
+          {Status::invalid_argument,
+           "only a World can hold or duplicate a packet: an Overlay's network is real"});
+    }
+    PacketFaults::check(rule, kind);
+  }
+  rules_.push_back({std::move(rule), kind, std::move(filter)});
 }
 
-void Tap::apply_rules(When when, PacketType kind, TappedLane& lane) {
+void Tap::apply_rules(When when, const Packet& packet, TappedLane& lane) {
   for (std::size_t index = 0; index < rules_.size(); ++index) {
     Rule& rule = rules_[index].rule;
-    if (rules_[index].kind.value_or(kind) != kind) continue;
+    if (rules_[index].kind.value_or(packet.kind) != packet.kind) continue;
+    if (rules_[index].filter && !rules_[index].filter(lane)) continue;
     if (rule.when == when && rule.nth == 1) {
       Rule fired = std::move(rule);
       rules_.erase(rules_.begin() + static_cast<std::ptrdiff_t>(index--));
-      fire(std::move(fired), lane);
+      fire(std::move(fired), packet, lane);
       continue;
     }
     // A send may be tried many times, so only one that was taken counts.
@@ -175,7 +185,7 @@ void Tap::apply_rules(When when, PacketType kind, TappedLane& lane) {
   }
 }
 
-void Tap::fire(Rule rule, TappedLane& lane) {
+void Tap::fire(Rule rule, const Packet& packet, TappedLane& lane) {
   switch (rule.fault) {
     case Fault::none:
       if (rule.then) stop_until_called(std::move(rule.then));
@@ -187,7 +197,14 @@ void Tap::fire(Rule rule, TappedLane& lane) {
       pause(rule.duration);
       break;
     case Fault::reset:
+      on_reset(lane);
       lane.sever();
+      break;
+    case Fault::hold:
+      packet_faults()->hold(lane, packet, rule.duration);
+      break;
+    case Fault::duplicate:
+      packet_faults()->duplicate(lane, packet, rule.duration);
       break;
   }
   if (rule.then) schedule_after_fault(std::move(rule.then));

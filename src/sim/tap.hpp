@@ -14,6 +14,8 @@
 
 namespace keel::detail::sim {
 
+class PacketFaults;
+
 /// To stop a worker exactly at a packet, from inside one of its calls, the tap refuses its sends
 /// and defers what arrives. Any lane may do both, so the worker needs no test hooks.
 class Tap : public Platform {
@@ -36,7 +38,9 @@ class Tap : public Platform {
   [[nodiscard]] TimerQueue& timers() override { return inner_->timers(); }
   [[nodiscard]] Counters& counters() override { return inner_->counters(); }
 
-  void add_rule(keel::sim::Rule rule);
+  /// Chooses the lanes whose packets a rule sees. An empty one chooses all.
+  using LaneFilter = std::function<bool(const TappedLane&)>;
+  void add_rule(keel::sim::Rule rule, LaneFilter filter = {});
   void clear_rules() noexcept { rules_.clear(); }
   void crash();
   void pause(Duration duration);
@@ -59,6 +63,10 @@ class Tap : public Platform {
 
   virtual void on_crash() {}
   virtual void on_pause() {}
+  /// A rule is about to break `lane`.
+  virtual void on_reset(TappedLane& /*lane*/) {}
+  /// Null unless the network is simulated.
+  [[nodiscard]] virtual PacketFaults* packet_faults() noexcept { return nullptr; }
   /// Schedules the callback of a rule that has just injected a fault.
   virtual void schedule_after_fault(std::function<void()> callback) {
     stop_until_called(std::move(callback));
@@ -75,6 +83,7 @@ class Tap : public Platform {
   struct ArmedRule {
     keel::sim::Rule rule;
     std::optional<PacketType> kind;
+    LaneFilter filter;
   };
   struct Deferred {
     TappedLane* lane;
@@ -83,8 +92,8 @@ class Tap : public Platform {
 
   [[nodiscard]] bool stopped() { return !callbacks_.empty() || paused(); }
   void stop_until_called(std::function<void()> callback);
-  void apply_rules(keel::sim::When when, PacketType kind, TappedLane& lane);
-  void fire(keel::sim::Rule rule, TappedLane& lane);
+  void apply_rules(keel::sim::When when, const Packet& packet, TappedLane& lane);
+  void fire(keel::sim::Rule rule, const Packet& packet, TappedLane& lane);
   void forget(TappedLane& lane);
 
   Heap heap_;

@@ -59,7 +59,7 @@ void TappedLane::sever(Status status) {
 }
 
 bool TappedLane::may_send(PacketType kind) {
-  if (open_ && !tap_.stopped()) tap_.apply_rules(When::before_send, kind, *this);
+  if (open_ && !tap_.stopped()) tap_.apply_rules(When::before_send, {kind, 0, {}}, *this);
   // A real lane allocates its buffers when it first sends, and fails if it cannot.
   if (open_ && frames_sent_ == 0 && !tap_.heap_.try_allocate()) sever(Status::limit_reached);
   if (!open_) return false;
@@ -75,7 +75,7 @@ bool TappedLane::may_send(PacketType kind) {
 
 void TappedLane::note_sent(const Packet& packet) {
   tap_.on_sent(*this, packet);
-  tap_.apply_rules(When::after_send, packet.kind, *this);
+  tap_.apply_rules(When::after_send, packet, *this);
 }
 
 bool TappedLane::try_send(ConstBytes head, Pieces payload, std::size_t frame_bytes) {
@@ -83,8 +83,13 @@ bool TappedLane::try_send(ConstBytes head, Pieces payload, std::size_t frame_byt
   const auto kind = static_cast<PacketType>(head.front());
   if (!may_send(kind) || !inner_->try_send(head, payload, frame_bytes)) return false;
   ++frames_sent_;
-  note_sent({kind, frame_bytes, head});
+  note_sent({kind, frame_bytes, head, {}, payload});
   return true;
+}
+
+void TappedLane::note_copy(const Packet& packet) {
+  ++frames_sent_;
+  tap_.on_sent(*this, packet);
 }
 
 std::size_t TappedLane::try_stream(StreamId stream, Pieces pieces) {
@@ -134,7 +139,7 @@ void TappedLane::arrive(const Packet& packet) {
 }
 
 void TappedLane::apply_receive_rules(const Packet& packet) {
-  tap_.apply_rules(When::before_receive, packet.kind, *this);
+  tap_.apply_rules(When::before_receive, packet, *this);
   if (!open_) return;
   if (tap_.stopped()) return defer_packet(packet, &TappedLane::pass_to_worker, true);
   pass_to_worker(packet);
@@ -144,7 +149,7 @@ void TappedLane::apply_receive_rules(const Packet& packet) {
 void TappedLane::pass_to_worker(const Packet& packet) {
   if (!packet.stream) ++frames_received_;
   tap_.on_received(*this, packet);
-  tap_.apply_rules(When::after_receive, packet.kind, *this);
+  tap_.apply_rules(When::after_receive, packet, *this);
   inject(packet);
 }
 

@@ -18,6 +18,8 @@ struct Packet {
   /// For an outgoing packet, this holds only the frame's head.
   ConstBytes bytes;
   std::optional<StreamId> stream{};
+  /// The rest of an outgoing frame.
+  Pieces payload{};
 };
 
 class TappedLane final : public Lane, private LaneSink {
@@ -41,7 +43,8 @@ class TappedLane final : public Lane, private LaneSink {
   std::optional<Error> connect_to(ConstBytes qp_address) override;
   void keep_auxiliary(std::unique_ptr<Lane> auxiliary) override;
 
-  [[nodiscard]] const Lane& inner() const noexcept { return *inner_; }
+  [[nodiscard]] Lane& inner() const noexcept { return *inner_; }
+  [[nodiscard]] bool is_open() const noexcept { return open_; }
   [[nodiscard]] std::uint64_t frames_sent() const noexcept { return frames_sent_; }
   [[nodiscard]] std::uint64_t frames_received() const noexcept { return frames_received_; }
 
@@ -49,6 +52,8 @@ class TappedLane final : public Lane, private LaneSink {
   void sever(Status status = Status::peer_failed);
   /// Hands the worker a packet, without applying rules. Call it only from a poll.
   void inject(const Packet& packet);
+  /// The network has sent a copy of a frame on this lane. It is counted, but no rule sees it.
+  void note_copy(const Packet& packet);
 
  private:
   void on_frame(ConstBytes frame) override;

@@ -27,19 +27,35 @@ void World::restart(Worker& worker) {
   world.restart(world.node(worker));
 }
 
-void World::reset(Worker& one, Worker& other) {
+std::size_t World::add_link(Worker& one, Worker& other) {
   auto& world = simulation(impl());
-  world.reset(world.node(one), world.node(other));
+  return world.add_link(world.node(one), world.node(other));
 }
 
-void World::partition(Worker& one, Worker& other) {
+void World::add_rule(Worker& worker, Worker& peer, Rule rule) {
   auto& world = simulation(impl());
-  world.partition(world.node(one), world.node(other));
+  detail::sim::Simulation::add_rule(world.node(worker), world.node(peer), std::move(rule));
 }
 
-void World::heal(Worker& one, Worker& other) {
+void World::reset(Worker& one, Worker& other) { reset(one, other, {}); }
+
+void World::reset(Worker& one, Worker& other, const FaultScope& scope) {
   auto& world = simulation(impl());
-  world.heal(world.node(one), world.node(other));
+  world.reset(world.node(one), world.node(other), scope);
+}
+
+void World::partition(Worker& one, Worker& other) { partition(one, other, {}); }
+
+void World::partition(Worker& one, Worker& other, const FaultScope& scope) {
+  auto& world = simulation(impl());
+  world.partition(world.node(one), world.node(other), scope);
+}
+
+void World::heal(Worker& one, Worker& other) { heal(one, other, {}); }
+
+void World::heal(Worker& one, Worker& other, const FaultScope& scope) {
+  auto& world = simulation(impl());
+  world.heal(world.node(one), world.node(other), scope);
 }
 
 void World::after(Duration delay, std::function<void()> action) {

@@ -33,6 +33,7 @@ Plan make_plan(Random& random) {
   plan.world_seed = random.next();
   plan.options.network = plan_network(random);
   plan.hosts = random.pick<std::size_t>({2, 2, 2, 2, 3, 3, 4, random.between(5, max_hosts)});
+  plan.links = random.pick<std::size_t>({1, 1, 1, 2, 3});
   plan.progress_timeout = random.chance(0.1);
   plan.few_messages = random.chance(0.03);
   plan.few_connections = random.chance(0.05);

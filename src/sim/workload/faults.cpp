@@ -5,6 +5,7 @@ namespace keel::detail::sim {
 namespace {
 
 using keel::sim::Fault;
+using keel::sim::FaultScope;
 using keel::sim::Rule;
 using keel::sim::When;
 
@@ -27,6 +28,8 @@ class FaultWorkload final : public Workload {
             fault(&FaultWorkload::partition),
             fault(&FaultWorkload::pause),
             fault(&FaultWorkload::fault_at_packet),
+            fault(&FaultWorkload::hold_packet),
+            {2, [this](Actor& actor) { duplicate_packet(actor); }},
             {6, [this](Actor& actor) { act_at_packet(actor); }},
             {run_.plan().short_of_memory ? 8U : 0U,
              [this](Actor& actor) { run_out_of_memory(actor); }}};
@@ -67,10 +70,17 @@ class FaultWorkload final : public Workload {
     run_.destroy_worker(actor);
   }
 
+  FaultScope pick_scope() {
+    Random& random = run_.random();
+    FaultScope scope{.one_sided = random.chance(0.4)};
+    if (random.chance(0.5)) scope.link = random.below(run_.plan().links);
+    return scope;
+  }
+
   void reset(Actor& actor) {
     const Actor& other = run_.pick_other(actor);
     run_.allowed().broken(actor.host(), other.host());
-    run_.simulation().reset(*actor.node, *other.node);
+    run_.simulation().reset(*actor.node, *other.node, pick_scope());
   }
 
   void partition(Actor& actor) {
@@ -79,9 +89,11 @@ class FaultWorkload final : public Workload {
     Node& other = *run_.pick_other(actor).node;
     const Duration duration = run_.pick_delay() * 2;
     if (duration > harmless_pause) run_.allowed().broken(one.host, other.host);
-    simulation.partition(one, other);
-    simulation.network().schedule(run_.now() + duration,
-                                  [&simulation, &one, &other] { simulation.heal(one, other); });
+    const FaultScope scope = pick_scope();
+    simulation.partition(one, other, scope);
+    simulation.network().schedule(run_.now() + duration, [&simulation, &one, &other, scope] {
+      simulation.heal(one, other, scope);
+    });
   }
 
   void pause(Actor& actor) {
@@ -134,6 +146,24 @@ class FaultWorkload final : public Workload {
       run_.allowed().broken(actor.host(), {});
     };
     actor.process->add_rule(std::move(rule));
+  }
+
+  void hold_packet(Actor& actor) {
+    const Actor& other = run_.pick_other(actor);
+    Rule rule = pick_moment();
+    rule.when = When::after_send;
+    rule.fault = Fault::hold;
+    rule.duration = run_.random().chance(0.1) ? forever : run_.pick_delay() * 2;
+    if (rule.duration > harmless_pause)
+      rule.then = [this, &actor, &other] { run_.allowed().broken(actor.host(), other.host()); };
+    Simulation::add_rule(*actor.node, *other.node, std::move(rule));
+  }
+
+  // A copy is stale when it arrives, so it allows no error.
+  void duplicate_packet(Actor& actor) {
+    actor.process->add_rule({.packet = std::string(name_of(run_.random().pick(duplicable_packets))),
+                             .fault = Fault::duplicate,
+                             .duration = run_.pick_delay()});
   }
 
   // This is not a fault. It runs an action between two packets, which random timing rarely does.

@@ -19,6 +19,10 @@ void Run::execute(std::uint64_t seed, keel::sim::Report& report) {
   latest_.resize(plan_.hosts);
   for (HostId host = 0; host < plan_.hosts; ++host) {
     start_actor(simulation_.add_node(host_name(host), {}, {.thread_safe = random().chance(0.1)}));
+    for (HostId other = 0; other < host; ++other) {
+      for (std::size_t link = 1; link < plan_.links; ++link)
+        simulation_.network().add_link(host, other);
+    }
   }
   choose_weights();
   run_round(random().between(10, 50 + 15 * plan_.hosts));

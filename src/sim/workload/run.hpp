@@ -21,6 +21,7 @@ struct Plan {
   std::uint64_t world_seed = 0;
   keel::sim::Options options;
   std::size_t hosts = 2;
+  std::size_t links = 1;  // between each two hosts
   bool progress_timeout = false;
   bool few_messages = false;     // unexpected_messages is small enough to be reached
   bool few_connections = false;  // pending_connections is small enough to be reached

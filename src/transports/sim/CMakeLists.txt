@@ -1,1 +1,1 @@
-keel_add_unit(sim_transport heap.cpp lane.cpp network.cpp station.cpp transport.cpp)
+keel_add_unit(sim_transport heap.cpp lane.cpp lane_faults.cpp network.cpp station.cpp transport.cpp)

@@ -15,10 +15,11 @@ constexpr std::uint64_t handshake_packets = 2;
 
 }  // namespace
 
-SimLane::SimLane(Station& station, Destination far)
+SimLane::SimLane(Station& station, Destination far, LinkId link)
     : station_(station),
       network_(station.network()),
       far_(far),
+      link_(link),
       connection_(network_.next_connection()),
       readable_(network_.random().chance(network_.options().readable_chance)) {
   station_.attach(*this);
@@ -30,6 +31,7 @@ SimLane::SimLane(Station& station, SimLane& connector)
     : station_(station),
       network_(station.network()),
       far_{connector.station_.host(), 0},
+      link_(connector.link_),
       connection_(connector.connection_),
       state_(State::open),
       accepted_(true),
@@ -41,23 +43,31 @@ SimLane::~SimLane() {
   close();
 }
 
-void SimLane::try_connect_at(TimePoint when, TimePoint gives_up_at) {
+void SimLane::schedule(TimePoint when, std::function<void(SimLane&)> action) {
   // The lane may be gone by then, so the event looks for it.
   network_.schedule(when, [&network = network_, near = station_.host(), far = far_.host,
-                           connection = connection_, gives_up_at] {
+                           wanted = number(), action = std::move(action)] {
     Station* station = network.station(near);
     if (station == nullptr) return;
     station->for_each_lane_to(far, [&](SimLane& lane) {
-      if (lane.connection_ == connection && lane.state_ == State::connecting) {
-        lane.try_connect(gives_up_at);
-      }
+      if (lane.number() == wanted) action(lane);
     });
+  });
+}
+
+bool SimLane::is_link_down() const {
+  return network_.is_either_direction_down(station_.host(), far_.host, link_);
+}
+
+void SimLane::try_connect_at(TimePoint when, TimePoint gives_up_at) {
+  schedule(when, [gives_up_at](SimLane& lane) {
+    if (lane.state_ == State::connecting) lane.try_connect(gives_up_at);
   });
 }
 
 void SimLane::try_connect(TimePoint gives_up_at) {
   const TimePoint now = network_.now();
-  if (network_.partitioned(station_.host(), far_.host)) {
+  if (is_link_down()) {
     if (now >= gives_up_at) return set_failed(now, Status::unreachable, "the host does not answer");
     return try_connect_at(std::min(now + station_.peer_timeout() / 4, gives_up_at), gives_up_at);
   }
@@ -85,7 +95,7 @@ std::unique_ptr<SimLane> SimLane::pair_with(Station& server) {
 
 std::optional<Error> SimLane::connect_to(ConstBytes /*qp_address*/) {
   if (state_ != State::connecting) return Error{Status::unreachable, "the simulated QP has failed"};
-  if (peer_ == nullptr || network_.random().chance(upgrade_failure_chance)) {
+  if (peer_ == nullptr || is_link_down() || network_.random().chance(upgrade_failure_chance)) {
     const Duration retries = network_.random().between({}, station_.peer_timeout());
     set_failed(network_.now() + retries, Status::unreachable, "the path does not work");
   } else {
@@ -98,7 +108,7 @@ std::optional<Error> SimLane::connect_to(ConstBytes /*qp_address*/) {
 bool SimLane::has_room() {
   if (state_ != State::open || writable_at_ != never) return false;
   if (peer_ != nullptr && peer_->unread_bytes_ >= network_.options().window_bytes &&
-      packets_sent_ >= handshake_packets) {
+      packets_taken_ >= handshake_packets) {
     waits_for_room_ = true;
     return false;
   }
@@ -112,17 +122,19 @@ bool SimLane::has_room() {
 bool SimLane::try_send(ConstBytes head, Pieces payload, std::size_t frame_bytes) {
   KEEL_ASSERT(!head.empty() && head.size() % 8 == 0 && frame_bytes <= max_frame_bytes);
   if (!has_room()) return false;
-  Packet packet;
-  packet.bytes.reserve(frame_bytes);
-  append(packet.bytes, head);
-  for (const ConstBytes piece : payload) append(packet.bytes, piece);
-  KEEL_ASSERT(packet.bytes.size() == frame_bytes);
-  if (stream_owed_bytes_ != 0) {
-    held_.push_back(std::move(packet));
-  } else {
-    transmit(std::move(packet));
-  }
+  Bytes frame;
+  frame.reserve(frame_bytes);
+  append(frame, head);
+  for (const ConstBytes piece : payload) append(frame, piece);
+  KEEL_ASSERT(frame.size() == frame_bytes);
+  send_frame(std::move(frame));
   return true;
+}
+
+void SimLane::send_frame(Bytes frame) {
+  Packet packet{std::nullopt, std::move(frame), ++packets_taken_};
+  if (stream_owed_bytes_ == 0) return transmit(std::move(packet));
+  behind_stream_.push_back(std::move(packet));
 }
 
 std::size_t SimLane::try_stream(StreamId stream, Pieces pieces) {
@@ -140,31 +152,30 @@ std::size_t SimLane::try_stream(StreamId stream, Pieces pieces) {
   std::size_t taken = std::min({offered, stream_owed_bytes_, network_.options().window_bytes});
   Random& random = network_.random();
   if (random.chance(network_.options().split_chance)) taken = random.between(1, taken);
-  Packet packet{stream, {}};
+  Packet packet{stream, {}, ++packets_taken_};
   for (const ConstBytes piece : pieces) {
     append(packet.bytes, piece.first(std::min(piece.size(), taken - packet.bytes.size())));
   }
   transmit(std::move(packet));
 
   stream_owed_bytes_ -= taken;
-  for (; stream_owed_bytes_ == 0 && !held_.empty(); held_.pop_front()) {
-    transmit(std::move(held_.front()));
+  for (; stream_owed_bytes_ == 0 && !behind_stream_.empty(); behind_stream_.pop_front()) {
+    transmit(std::move(behind_stream_.front()));
   }
   return taken;
 }
 
 // Like a socket, a lane accepts bytes until it has learnt that its peer has closed.
 void SimLane::transmit(Packet packet) {
-  ++packets_sent_;
   if (peer_ == nullptr) return;
-  packet.due = network_.arrival();
+  packet.arrives_at = network_.arrival();
   peer_->unread_bytes_ += packet.bytes.size();
   peer_->inbox_.push_back(std::move(packet));
 }
 
 ReadResult SimLane::read(std::uint64_t address, std::span<const MutableBytes> into) {
   KEEL_ASSERT(into.size() <= most_pieces);
-  if (!readable_ || network_.partitioned(station_.host(), far_.host)) return ReadResult::refused;
+  if (!readable_ || is_link_down()) return ReadResult::refused;
   if (peer_ == nullptr) return ReadResult::revoked;
   if (network_.random().chance(network_.options().refused_read_chance)) return ReadResult::refused;
   const auto* from = reinterpret_cast<const std::byte*>(address);
@@ -176,15 +187,19 @@ ReadResult SimLane::read(std::uint64_t address, std::span<const MutableBytes> in
 }
 
 TimePoint SimLane::next_due() const {
-  const TimePoint incoming = inbox_.empty() ? fails_at_ : inbox_.front().due;
-  const TimePoint due = std::min(incoming, writable_at_);
-  if (due == never || state_ == State::broken) return due;
-  return network_.partitioned(station_.host(), far_.host) ? never : due;
+  if (state_ != State::broken && network_.is_direction_down(far_.host, station_.host(), link_)) {
+    // Nothing arrives, not even the news of room. If the other direction works, a busy spell ends.
+    const bool can_send = !network_.is_direction_down(station_.host(), far_.host, link_);
+    return can_send && !waits_for_room_ ? writable_at_ : never;
+  }
+  if (inbox_.empty()) return std::min(fails_at_, writable_at_);
+  return std::min(std::max(inbox_.front().arrives_at, inbox_.front().held_until), writable_at_);
 }
 
 void SimLane::deliver_next() {
   if (writable_at_ <= network_.now()) {
     writable_at_ = never;
+    waits_for_room_ = false;
     return sink().on_writable();
   }
   if (!inbox_.empty()) return deliver_packet();
@@ -196,9 +211,8 @@ void SimLane::deliver_packet() {
   const Packet packet = std::move(inbox_.front());
   inbox_.pop_front();
   unread_bytes_ -= packet.bytes.size();
-  if (peer_ != nullptr && peer_->waits_for_room_ &&
+  if (peer_ != nullptr && peer_->waits_for_room_ && peer_->writable_at_ == never &&
       unread_bytes_ < network_.options().window_bytes) {
-    peer_->waits_for_room_ = false;
     peer_->writable_at_ = network_.arrival();
   }
   if (packet.stream) return deliver_stream(*packet.stream, packet.bytes);
@@ -222,18 +236,6 @@ void SimLane::deliver_stream(StreamId stream, ConstBytes bytes) {
     bytes = bytes.subspan(piece.size());
     sink().on_stream(stream, piece);
   }
-}
-
-void SimLane::reset() {
-  if (state_ != State::open) return;
-  for (auto lost = network_.random().below(inbox_.size() + 1); lost > 0; --lost) inbox_.pop_back();
-  set_failed(network_.arrival(), Status::peer_failed, "the connection was reset");
-}
-
-void SimLane::time_out() {
-  if (state_ != State::open) return;
-  inbox_.clear();
-  set_failed(network_.now(), Status::peer_failed, "the peer was silent for peer_timeout");
 }
 
 void SimLane::set_failed(TimePoint when, Status status, std::string_view reason) {

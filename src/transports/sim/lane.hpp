@@ -1,6 +1,7 @@
 // One end of a simulated connection.
 #pragma once
 
+#include <functional>
 #include <list>
 #include <optional>
 
@@ -24,7 +25,7 @@ inline constexpr double upgrade_failure_chance = 0.2;
 class SimLane final : public Lane {
  public:
   /// The connecting end, which starts to connect at once.
-  SimLane(Station& station, Destination far);
+  SimLane(Station& station, Destination far, LinkId link);
   /// The accepting end.
   SimLane(Station& station, SimLane& connector);
   ~SimLane() override;
@@ -51,16 +52,28 @@ class SimLane final : public Lane {
     return 2 * connection_ + (accepted_ ? 1 : 0);
   }
   [[nodiscard]] HostId far_host() const noexcept { return far_.host; }
+  [[nodiscard]] LinkId link() const noexcept { return link_; }
 
   /// When `deliver_next` has something to do.
   [[nodiscard]] TimePoint next_due() const;
   /// Makes one call to the sink, or a few for a part of a stream. `next_due` must have come.
   void deliver_next();
 
+  // Faults, which are in lane_faults.cpp.
+
   /// Simulates a connection reset, which loses some of the data in flight.
   void reset();
+  /// Like `reset`, but the other end is not told. It gets some of the data in flight, and times
+  /// out.
+  void reset_this_end();
   /// Simulates the expiry of `peer_timeout`.
   void time_out();
+  /// Delays the frame or the part of a stream that the lane has taken last, and all behind it.
+  void hold_last_packet(Duration duration);
+  /// Loses the first packet of this end's that is still held, and all behind it.
+  void lose_held_packets_sent();
+  /// Sends the copy of an earlier frame, whether or not the lane has room.
+  void send_copy(ConstBytes frame);
 
  private:
   enum class State { connecting, open, broken, closed };
@@ -68,21 +81,32 @@ class SimLane final : public Lane {
   struct Packet {
     std::optional<StreamId> stream;
     Bytes bytes;
-    TimePoint due{};
+    std::uint64_t number = 0;  // in the order in which the sending end has taken them
+    TimePoint arrives_at{};
+    TimePoint held_until{};
   };
 
+  /// Runs `action` on this lane at that time, unless the lane has been closed by then.
+  void schedule(TimePoint when, std::function<void(SimLane&)> action);
+  [[nodiscard]] bool is_link_down() const;
   void try_connect_at(TimePoint when, TimePoint gives_up_at);
   void try_connect(TimePoint gives_up_at);
   [[nodiscard]] bool has_room();
+  void send_frame(Bytes frame);
   void transmit(Packet packet);
   void deliver_packet();
   void deliver_stream(StreamId stream, ConstBytes bytes);
   void set_failed(TimePoint when, Status status, std::string_view reason);
   void hang_up();
+  void lose_packets_in_flight();
+  void lose_held_packets();
+  /// Schedules a timeout, unless `when` is so soon that the silence will not be noticed.
+  void time_out_if_silent_until(TimePoint when);
 
   Station& station_;
   Network& network_;
   Destination far_;
+  LinkId link_;
   std::uint64_t connection_;
   State state_ = State::connecting;
   bool accepted_ = false;
@@ -91,13 +115,13 @@ class SimLane final : public Lane {
 
   std::list<Packet> inbox_;
   std::size_t unread_bytes_ = 0;
-  std::uint64_t packets_sent_ = 0;
-  bool waits_for_room_ = false;
+  std::uint64_t packets_taken_ = 0;
+  bool waits_for_room_ = false;  // until the news of room has come from the peer
   TimePoint writable_at_ = never;
 
   StreamId stream_{};
   std::size_t stream_owed_bytes_ = 0;
-  std::list<Packet> held_;  // frames behind the unfinished stream
+  std::list<Packet> behind_stream_;  // frames that wait for the unfinished stream
 
   TimePoint fails_at_ = never;
   Status failure_ = Status::peer_failed;

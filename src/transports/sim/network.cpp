@@ -1,10 +1,14 @@
 // Runs scheduled events, and applies the faults that concern two hosts.
 #include "transports/sim/network.hpp"
 
+#include <numeric>
+
 #include "base/timers.hpp"
 #include "transports/sim/station.hpp"
 
 namespace keel::detail::sim {
+
+using keel::sim::FaultScope;
 
 TimePoint Network::arrival() {
   const Duration longest = random_.chance(options_.stall_chance)
@@ -35,31 +39,70 @@ std::optional<HostId> Network::find_host(std::string_view name) const {
   return std::nullopt;
 }
 
-void Network::reset(HostId one, HostId other) {
-  for (const auto& [near, far] : {std::pair(one, other), std::pair(other, one)}) {
-    if (station(near) == nullptr) continue;
-    station(near)->for_each_lane_to(far, [](SimLane& lane) { lane.reset(); });
+LinkId Network::link_count(HostId one, HostId other) const {
+  const auto added = added_links_.find(std::minmax(one, other));
+  return added == added_links_.end() ? 1 : 1 + added->second;
+}
+
+std::vector<LinkId> Network::links_in(HostId one, HostId other, const FaultScope& scope) const {
+  if (scope.link) return {static_cast<LinkId>(*scope.link)};
+  std::vector<LinkId> links(link_count(one, other));
+  std::iota(links.begin(), links.end(), LinkId{0});
+  return links;
+}
+
+void Network::reset(HostId one, HostId other, const FaultScope& scope) {
+  const auto reset_at = [&](HostId near, HostId far) {
+    if (station(near) == nullptr) return;
+    station(near)->for_each_lane_to(far, [&](SimLane& lane) {
+      if (scope.link.value_or(lane.link()) != lane.link()) return;
+      scope.one_sided ? lane.reset_this_end() : lane.reset();
+    });
+  };
+  reset_at(one, other);
+  if (!scope.one_sided) reset_at(other, one);
+}
+
+void Network::partition(HostId one, HostId other, const FaultScope& scope) {
+  for (const LinkId link : links_in(one, other, scope)) {
+    std::uint64_t outage = outage_of(one, other, link);
+    if (outage == 0) {
+      outage = ++outage_count_;
+      time_out_later(one, other, link, outage);
+      time_out_later(other, one, link, outage);
+    }
+    stopped_[{other, one, link}] = outage;
+    if (!scope.one_sided) stopped_[{one, other, link}] = outage;
   }
 }
 
-void Network::partition(HostId one, HostId other) {
-  if (!partitions_.emplace(std::minmax(one, other), ++partitions_made_).second) return;
-  time_out_later(one, other, partitions_made_);
-  time_out_later(other, one, partitions_made_);
+void Network::heal(HostId one, HostId other, const FaultScope& scope) {
+  for (const LinkId link : links_in(one, other, scope)) {
+    stopped_.erase({other, one, link});
+    if (!scope.one_sided) stopped_.erase({one, other, link});
+  }
+}
+
+std::uint64_t Network::outage_of(HostId one, HostId other, LinkId link) const {
+  auto found = stopped_.find({one, other, link});
+  if (found == stopped_.end()) found = stopped_.find({other, one, link});
+  return found == stopped_.end() ? 0 : found->second;
+}
+
+TimePoint Network::expiry(const Station& observer) {
+  const Duration timeout = observer.peer_timeout();
+  return after(now_, random_.between(timeout - timeout / 8, timeout));
 }
 
 // Each side notices by itself, so healing in between leaves connections half open.
-void Network::time_out_later(HostId observer, HostId silent, std::uint64_t partition) {
+void Network::time_out_later(HostId observer, HostId silent, LinkId link, std::uint64_t outage) {
   if (station(observer) == nullptr) return;
-  const Duration timeout = station(observer)->peer_timeout();
-  schedule(now_ + random_.between(timeout - timeout / 8, timeout), [=, this] {
-    const auto found = partitions_.find(std::minmax(observer, silent));
-    if (found == partitions_.end() || found->second != partition) return;
-    if (station(observer) == nullptr) return;
-    station(observer)->for_each_lane_to(silent, [](SimLane& lane) { lane.time_out(); });
+  schedule(expiry(*station(observer)), [=, this] {
+    if (outage_of(observer, silent, link) != outage || station(observer) == nullptr) return;
+    station(observer)->for_each_lane_to(silent, [&](SimLane& lane) {
+      if (lane.link() == link) lane.time_out();
+    });
   });
 }
-
-void Network::heal(HostId one, HostId other) { partitions_.erase(std::minmax(one, other)); }
 
 }  // namespace keel::detail::sim

@@ -1,4 +1,4 @@
-// What all simulated hosts share: the clock, random numbers, events, names and partitions.
+// What all simulated hosts share: the clock, random numbers, events, names and links.
 #pragma once
 
 #include <cstdint>
@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -19,6 +20,8 @@ namespace keel::detail::sim {
 class Station;
 
 using HostId = std::uint32_t;
+/// Numbers the links between two hosts, from zero.
+using LinkId = std::uint32_t;
 inline constexpr TimePoint never = TimePoint::max();
 
 class Network : NonMovable {
@@ -55,12 +58,23 @@ class Network : NonMovable {
 
   [[nodiscard]] std::uint64_t next_connection() noexcept { return ++connections_; }
 
-  void reset(HostId one, HostId other);
-  void partition(HostId one, HostId other);
-  void heal(HostId one, HostId other);
-  [[nodiscard]] bool partitioned(HostId one, HostId other) const {
-    return !partitions_.empty() && partitions_.contains(std::minmax(one, other));
+  LinkId add_link(HostId one, HostId other) { return ++added_links_[std::minmax(one, other)]; }
+  [[nodiscard]] LinkId link_count(HostId one, HostId other) const;
+
+  void reset(HostId one, HostId other, const keel::sim::FaultScope& scope);
+  void partition(HostId one, HostId other, const keel::sim::FaultScope& scope);
+  void heal(HostId one, HostId other, const keel::sim::FaultScope& scope);
+  /// True if a partition stops this direction of the link.
+  [[nodiscard]] bool is_direction_down(HostId from, HostId to, LinkId link) const {
+    return !stopped_.empty() && stopped_.contains({from, to, link});
   }
+  /// True if a partition stops either direction, so that nothing sent on the link is acknowledged.
+  [[nodiscard]] bool is_either_direction_down(HostId one, HostId other, LinkId link) const {
+    return is_direction_down(one, other, link) || is_direction_down(other, one, link);
+  }
+
+  /// A random time at which `observer` gives up on a connection that falls silent now.
+  [[nodiscard]] TimePoint expiry(const Station& observer);
 
  private:
   struct Host {
@@ -68,7 +82,13 @@ class Network : NonMovable {
     Station* station = nullptr;
   };
 
-  void time_out_later(HostId observer, HostId silent, std::uint64_t partition);
+  using Direction = std::tuple<HostId, HostId, LinkId>;  // from, to, and on which link
+
+  [[nodiscard]] std::vector<LinkId> links_in(HostId one, HostId other,
+                                             const keel::sim::FaultScope& scope) const;
+  /// The number of the link's present outage; zero if it works in both directions.
+  [[nodiscard]] std::uint64_t outage_of(HostId one, HostId other, LinkId link) const;
+  void time_out_later(HostId observer, HostId silent, LinkId link, std::uint64_t outage);
 
   Random random_;
   keel::sim::NetworkOptions options_;
@@ -76,9 +96,11 @@ class Network : NonMovable {
   TimePoint now_{std::chrono::seconds(1)};
   std::multimap<TimePoint, std::function<void()>> events_;
   std::vector<Host> hosts_;
-  // Partitions are numbered, so that the timeout of a healed one does not act on a later one.
-  std::map<std::pair<HostId, HostId>, std::uint64_t> partitions_;
-  std::uint64_t partitions_made_ = 0;
+  std::map<std::pair<HostId, HostId>, LinkId> added_links_;
+  // An outage lasts while either direction of its link is stopped. Outages are numbered, so that
+  // the timeout of one that has ended does not act on a later one.
+  std::map<Direction, std::uint64_t> stopped_;
+  std::uint64_t outage_count_ = 0;
   std::uint64_t connections_ = 0;
   bool has_upgrades_ = false;
 };

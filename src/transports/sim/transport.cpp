@@ -38,8 +38,14 @@ class PendingLookup final : public Lookup {
   Timer timer_;
 };
 
-Bytes pack(const Destination& destination) {
-  const ConstBytes bytes = bytes_of(destination);
+struct RouteTarget {
+  Destination destination;
+  LinkId link;
+};
+
+template <class Value>
+Bytes pack(const Value& value) {
+  const ConstBytes bytes = bytes_of(value);
   return {bytes.begin(), bytes.end()};
 }
 
@@ -49,15 +55,18 @@ Result<Bytes> SimTransport::serve(LaneAcceptor acceptor) {
   if (served_ == nullptr) served_ = station_.bind(0, std::move(acceptor));
   if (served_ == nullptr)
     return Error{Status::limit_reached, "the simulated host has no free port"};
-  return pack({station_.host(), served_->number()});
+  return pack(Destination{station_.host(), served_->number()});
 }
 
 std::vector<Route> SimTransport::routes_to(Destination destination) const {
   const Network& network = station_.network();
-  const Route route{pack(destination),
-                    fmt::format("sim {}:{}", network.name(destination.host), destination.port)};
-  const bool two = network.options().many_routes && id_ == TransportId::sim;
-  std::vector<Route> routes(two ? 2 : 1, route);
+  const std::size_t copies = network.options().many_routes && id_ == TransportId::sim ? 2 : 1;
+  std::vector<Route> routes;
+  for (LinkId link = 0; link < network.link_count(station_.host(), destination.host); ++link) {
+    std::string name = fmt::format("sim {}:{}", network.name(destination.host), destination.port);
+    if (link != 0) name += fmt::format(" on link {}", link);
+    routes.insert(routes.end(), copies, {pack(RouteTarget{destination, link}), std::move(name)});
+  }
   return routes;
 }
 
@@ -75,16 +84,19 @@ Result<std::vector<Route>> SimTransport::routes(ConstBytes locator) {
 }
 
 Result<std::unique_ptr<Lane>> SimTransport::connect(const Route& route) {
-  Destination destination{};
-  if (!Reader(route.target).read_last(destination)) {
+  RouteTarget target{};
+  if (!Reader(route.target).read_last(target)) {
     return make_error(Status::unreachable, "{} is no simulated route", route.name);
   }
-  return std::unique_ptr<Lane>(std::make_unique<SimLane>(station_, destination));
+  return std::unique_ptr<Lane>(
+      std::make_unique<SimLane>(station_, target.destination, target.link));
 }
 
 Result<std::unique_ptr<Lane>> SimTransport::offer_upgrade(std::string_view remote) {
   const HostId server = find_host(parse_host_port(remote)->host).value_or(0);
-  return std::unique_ptr<Lane>(std::make_unique<SimLane>(station_, Destination{server, no_port}));
+  // The simulated NICs are on the first link.
+  return std::unique_ptr<Lane>(
+      std::make_unique<SimLane>(station_, Destination{server, no_port}, LinkId{0}));
 }
 
 Result<std::unique_ptr<Lane>> SimTransport::answer_upgrade(std::string_view remote,

@@ -1,0 +1,56 @@
+// The faults that a rule aims at one packet in the simulated network: holding and duplicating it.
+#pragma once
+
+#include <array>
+#include <list>
+#include <memory>
+#include <optional>
+
+#include "keel/sim.hpp"
+#include "sim/tapped_lane.hpp"
+#include "transports/sim/lane.hpp"
+
+namespace keel::detail::sim {
+
+class Simulation;
+
+/// The packets that name a request, so that their receiver can tell that a copy is stale.
+inline constexpr std::array duplicable_packets = {PacketType::rtr, PacketType::fin,
+                                                  PacketType::cancel, PacketType::answer};
+
+/// `lane` must belong to a world's worker.
+[[nodiscard]] inline SimLane& sim_lane_of(const TappedLane& lane) {
+  return static_cast<SimLane&>(lane.inner());
+}
+
+/// Acts on the packets that one worker has just sent.
+class PacketFaults : NonMovable {
+ public:
+  PacketFaults(Simulation& simulation, HostId host) : simulation_(simulation), host_(host) {}
+
+  /// Throws unless `rule`, which holds or duplicates packets of `kind`, can be carried out.
+  static void check(const keel::sim::Rule& rule, std::optional<PacketType> kind);
+
+  void hold(TappedLane& lane, const Packet& packet, Duration duration);
+  void duplicate(TappedLane& lane, const Packet& packet, Duration delay);
+
+  void on_sent(const TappedLane& lane, const Packet& packet);
+  void on_closed(const TappedLane& lane);
+
+ private:
+  struct Copy {
+    TappedLane* lane;
+    PacketType kind;
+    Bytes frame;
+    TimePoint due;
+    std::optional<std::uint64_t> awaited_send_id;  // of the FIN that the copy of an RTR must follow
+  };
+
+  void schedule(const std::shared_ptr<Copy>& copy);
+
+  Simulation& simulation_;
+  HostId host_;
+  std::list<std::shared_ptr<Copy>> copies_;  // not sent yet
+};
+
+}  // namespace keel::detail::sim

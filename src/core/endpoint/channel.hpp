@@ -124,6 +124,9 @@ class Channel : NonMovable {
 
   /// A packet has come, or the peer has made room in the lane.
   void note_peer_progress() noexcept { silent_ticks_ = 0; }
+  void limit_silence_to(const Channel& other) noexcept {
+    silent_ticks_ = std::min(silent_ticks_, other.silent_ticks_);
+  }
   /// Counts a tick of a timer, and returns how many there have been since the peer's last progress.
   int count_silent_tick() noexcept { return ++silent_ticks_; }
 

@@ -124,6 +124,7 @@ void Connector::Attempt::on_upgrade_tested(const std::optional<Error>& error) {
 }
 
 void Connector::Attempt::on_frame(ConstBytes frame) {
+  connector_.note_progress();
   connector_.endpoint_.fail_if_out_of_memory([&] { on_packet(frame); });
 }
 

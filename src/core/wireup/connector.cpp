@@ -28,6 +28,28 @@ bool Connector::has_requested() const noexcept {
   return !attempts_.empty() && attempts_.front()->state() == Attempt::State::requested;
 }
 
+void Connector::note_progress() noexcept {
+  endpoint_.channel().note_peer_progress();
+  if (queue_) ++(*queue_)->second.progress;
+}
+
+void Connector::excuse_silence() noexcept {
+  Channel& channel = endpoint_.channel();
+  // A lookup and the test of an upgraded lane ask nothing of the peer, and end by themselves.
+  const bool is_resolving = lookup_ && !queue_;
+  if (is_resolving || (!attempts_.empty() && attempts_.front()->state() == Attempt::State::testing))
+    note_progress();
+  if (queue_) {
+    const std::uint64_t progress = (*queue_)->second.progress;
+    if (std::exchange(queue_progress_seen_, progress) != progress) channel.note_peer_progress();
+  }
+  if (!awaits_turn_) return;
+  // The peer has been silent for no longer than on the endpoint that holds this one up.
+  RemoteWorker& remote = *endpoint_.remote();
+  channel.limit_silence_to(remote.connecting.front().endpoint_.channel());
+  if (has_delivering_endpoint(remote)) channel.limit_silence_to(remote.opened.back().channel());
+}
+
 bool Connector::is_for_this_worker() const noexcept {
   return server_.incarnation == wireup_.identity.incarnation;
 }
@@ -71,8 +93,10 @@ void Connector::dial_worker() noexcept {
   try_next_or_fail();
 }
 
-void Connector::resume() noexcept {
-  if (awaits_turn_) try_next_in(Duration());
+void Connector::resume(const WorkerEndpoint& other) noexcept {
+  if (!awaits_turn_) return;
+  endpoint_.channel().limit_silence_to(other.channel());
+  try_next_in(Duration());
 }
 
 void Connector::try_also(const UnpackedAddress& address) noexcept {
@@ -268,7 +292,7 @@ void Connector::stop() {
   if (!is_listed<Connector>(*this)) return;
   unlist<Connector>(*this);
   List<Connector>& connecting = endpoint_.remote()->connecting;
-  if (!connecting.empty()) connecting.front().resume();
+  if (!connecting.empty()) connecting.front().resume(endpoint_);
 }
 
 void Connector::note_failure(std::string_view transport, std::string_view where,

@@ -29,8 +29,9 @@ class Connector final : public Retirable, public ListHook<Connector> {
   void add_routes(const UnpackedAddress& address);
   /// Starts dialling those routes, once no older endpoint with that worker connects or delivers.
   void dial_worker() noexcept;
-  /// Checks again whether an older endpoint with that worker still holds this one up.
-  void resume() noexcept;
+  /// Checks again whether an older endpoint with that worker still holds this one up, now that
+  /// `other` does not.
+  void resume(const WorkerEndpoint& other) noexcept;
   /// Like `add_routes`, for an address that the caller gives after `dial_worker`.
   void try_also(const UnpackedAddress& address) noexcept;
 
@@ -45,6 +46,8 @@ class Connector final : public Retirable, public ListHook<Connector> {
   [[nodiscard]] WorkerEndpoint& endpoint() const noexcept { return endpoint_; }
   /// Whether the server may accept at any moment.
   [[nodiscard]] bool has_requested() const noexcept;
+  /// Before each tick of the progress timeout, discounts the silence that is not the peer's.
+  void excuse_silence() noexcept;
   /// Tells the server to disregard the REQUEST, if one has been sent.
   void withdraw();
   void stop();
@@ -63,6 +66,7 @@ class Connector final : public Retirable, public ListHook<Connector> {
   void on_resolved(const Result<std::vector<Route>>& routes);
   void start_waiting_dialers(std::size_t most_under_way);
   void leave_queue();
+  void note_progress() noexcept;
   void try_next();
   void try_next_or_fail() noexcept;
   void try_next_in(Duration delay);
@@ -84,6 +88,7 @@ class Connector final : public Retirable, public ListHook<Connector> {
   std::vector<Locator> locators_;                 // of the last address whose routes were added
   bool awaits_turn_ = false;                      // behind an older endpoint with the same worker
   std::optional<ConnectQueues::iterator> queue_;  // a listener's, once its name is resolved
+  std::uint64_t queue_progress_seen_ = 0;
 
   std::unique_ptr<Lookup> lookup_;
   std::vector<Candidate> candidates_;  // not yet tried, the next one first

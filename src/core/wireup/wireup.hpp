@@ -21,6 +21,8 @@ struct ConnectQueue {
 
   std::size_t under_way = 0;
   List<Connector> waiting;
+  /// Counts the progress of all its connectors. While that grows, the listener is not silent.
+  std::uint64_t progress = 0;
 };
 
 /// By "host:port".

@@ -85,7 +85,7 @@ void WorkerEndpoint::on_input_ended() noexcept {
     unlist<RemoteWorker>(*this);
   }
   if (remote_ == nullptr) return;
-  if (!remote_->connecting.empty()) remote_->connecting.front().resume();
+  if (!remote_->connecting.empty()) remote_->connecting.front().resume(*this);
   wireup_.acceptor->resume_parked(remote_->incarnation);
 }
 

@@ -12,9 +12,9 @@ namespace keel::detail {
 
 /// It is in its endpoint's list for as long as its sender waits.
 struct Offer : ListHook<Offer> {
+  // With `optimize_size`, an unlinked hook has an undefined bit, which Valgrind reports.
   using IndexHook =
-      boost::intrusive::set_member_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>,
-                                        boost::intrusive::optimize_size<true>>;
+      boost::intrusive::set_member_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
 
   Offer(Claim its_id, const Rts& its_rts, RendezvousOffer::State initial) noexcept
       : id(its_id), rts(its_rts), state(initial) {}

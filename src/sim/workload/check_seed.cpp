@@ -45,7 +45,9 @@ Plan make_plan(Random& random) {
               {"handshake_timeout", "4s"},
               {"shm_cross_memory", random.pick({"always", "auto"})},
               {"unexpected_bytes", random.pick({"0", "1KiB", "4KiB", "16KiB", "256MiB"})}};
-  if (plan.progress_timeout) settings.push_back({"progress_timeout", "4s"});
+  // The short timeout is for a network without stalls, a few of which would add up to it.
+  if (plan.progress_timeout)
+    settings.push_back({"progress_timeout", plan.options.network.stall_chance == 0 ? "1s" : "4s"});
   if (plan.few_messages) settings.push_back({"unexpected_messages", "4"});
   if (plan.few_connections) settings.push_back({"pending_connections", "2"});
   return plan;

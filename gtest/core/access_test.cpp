@@ -34,6 +34,8 @@ class RmaTargets : public TwoPeers {
     expect_answer(command(PacketType::flush), RmaStatus::done, status);
   }
 
+  std::uint64_t streamed_puts = 0;
+
   /// Every kind of command is refused once `spoil` has changed it.
   void expect_all_refused(RmaStatus status, const std::function<void(RmaCommand&)>& spoil) {
     const auto spoilt = [&](RmaCommand packet) { return spoil(packet), packet; };
@@ -49,10 +51,10 @@ class RmaTargets : public TwoPeers {
     peer.say(put(RmaCommand::has_signal), frame_of(unanswered, word));
     expect_noted(status);
     peer.say(spoilt(put(RmaCommand::streamed)));
-    peer.stream(put_stream, word);
+    peer.stream(++streamed_puts, word);
     expect_noted(status);
     peer.say(put(RmaCommand::streamed | RmaCommand::has_signal), frame_of(unanswered));
-    peer.stream(put_stream, word);
+    peer.stream(++streamed_puts, word);
     expect_noted(status);
     expect_noted(RmaStatus::done);
   }
@@ -121,12 +123,12 @@ TEST_F(RmaTargets, APutThatLacksItsSignalFailsTheEndpoint) {
 
 TEST_F(RmaTargets, AStreamLongerThanItsPutFailsTheEndpoint) {
   peer.say(put(RmaCommand::streamed));
-  peer.stream(put_stream, pattern(9));
+  peer.stream(1, pattern(9));
   expect_failure(Status::protocol_error, "more data");
 }
 
 TEST_F(RmaTargets, AStreamWithNoPutFailsTheEndpoint) {
-  peer.stream(put_stream, pattern(1));
+  peer.stream(1, pattern(1));
   expect_failure(Status::protocol_error, "more data");
 }
 

@@ -137,6 +137,13 @@ class ScriptedTransport final : public PortTransport {
     });
     return std::unique_ptr<Lookup>(std::move(lookup));
   }
+  Bytes offer_paths(ConstBytes /*lane*/, const LaneAcceptor& /*acceptor*/) override { return {}; }
+  PeerPaths accept_paths(ConstBytes /*lane*/, ConstBytes /*offer*/, bool /*has_dialled*/) override {
+    return {};
+  }
+  std::vector<JoinRoute> join_routes(const PeerPaths& /*peer*/, ConstBytes /*latest*/) override {
+    return {};
+  }
 
   LaneAcceptor workers_acceptor;
   LaneAcceptor listeners_acceptor;

@@ -8,5 +8,6 @@ endif()
 # new user namespace.
 if(NOT KEEL_SANITIZE MATCHES thread)
   target_sources(failure_test PRIVATE namespaces.cpp container_test.cpp network_test.cpp
-                                      path_test.cpp reach_test.cpp)
+                                      path_test.cpp reach_test.cpp linked_hosts.cpp
+                                      reconnect_test.cpp failover_test.cpp)
 endif()

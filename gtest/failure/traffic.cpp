@@ -199,6 +199,7 @@ void Traffic::track(Session& session, Request request,
   ++session.outstanding;
   const Status status = worker_.on_complete(request, [=, this, &session](const Completion& done) {
     EXPECT_TRUE(done.status == Status::ok || is_end_of_endpoint(done.status)) << done.status;
+    failure_count_ += done.status == Status::ok ? 0 : 1;
     if (done.status == Status::ok && on_success) on_success(done.message);
     if (--session.outstanding > 0) return;
     const Endpoint ended = session.endpoint;

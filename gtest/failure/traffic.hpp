@@ -31,6 +31,9 @@ class Traffic {
   /// The memory that its receives hold.
   [[nodiscard]] std::size_t buffer_bytes() const { return buffer_bytes_; }
 
+  /// The operations that have ended otherwise than with `ok`.
+  [[nodiscard]] std::size_t failure_count() const { return failure_count_; }
+
   /// Runs after each payload has been checked.
   std::function<void(Endpoint)> on_payload = [](Endpoint /*source*/) {};
 
@@ -82,6 +85,7 @@ class Traffic {
   Worker& worker_;
   std::map<Endpoint, Session> sessions_;
   std::size_t buffer_bytes_ = 0;
+  std::size_t failure_count_ = 0;
 };
 
 }  // namespace keel::test

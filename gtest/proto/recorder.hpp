@@ -13,6 +13,7 @@
 
 namespace keel::detail {
 
+struct KeyFields;
 struct StoreGate;
 
 struct TestResources {
@@ -73,7 +74,12 @@ struct RecordingChannel {
   static bool is_peer_there() { return true; }
   static bool was_peer_there() { return true; }
   static const StoreGate* store_gate() { return nullptr; }
-  static bool try_write(const Rkey& /*remote*/, std::uint64_t /*offset*/, ConstBytes /*data*/) {
+  [[nodiscard]] bool can_start_transfers() const { return lane.has_rdma; }
+  static std::uint64_t stream_mark() { return 0; }
+  static void confirm_stream(std::uint64_t /*mark*/) {}
+  static void acknowledge_streams() {}
+  static bool try_write(const KeyFields& /*region*/, std::uint64_t /*offset*/,
+                        ConstBytes /*data*/) {
     return false;
   }
   static void share_with_messages() {}

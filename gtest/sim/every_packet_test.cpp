@@ -1,5 +1,5 @@
-// For each protocol: kills, closes or pauses either side, before and after each packet, as it is
-// sent and as it is received. A new protocol is a new row of `scenarios`.
+// For each protocol: kills, closes or pauses either side, or resets its lane, before and after each
+// packet, as it is sent and as it is received. A new protocol is a new row of `scenarios`.
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -119,6 +119,9 @@ const std::vector<Protocol> scenarios = {
     remote("AddAndFlushOfAll", {"atomic", "flush", "answer"}, atomic<AtomicOp::add, false>),
 };
 
+constexpr std::array all_moments{sim::When::before_send, sim::When::after_send,
+                                 sim::When::before_receive, sim::When::after_receive};
+
 struct SentPacket {
   int sender;
   std::string_view kind;
@@ -187,7 +190,41 @@ class EveryPacket : public testing::TestWithParam<std::tuple<std::string, std::s
     EXPECT_TRUE(fired || packet.nth > 1 || !is_listed(packet.kind));
     if (disruption == Disruption::pause) expect_undisturbed(*exchange);
   }
+
+  // Unless `later` is zero, that side resets again at the packet that comes so many later.
+  static void reset_at(const SentPacket& packet, sim::When when, std::size_t later) {
+    SCOPED_TRACE(fmt::format("{} {} of side {}, when {}, and {} later", packet.kind, packet.nth,
+                             packet.sender, static_cast<int>(when), later));
+    const auto exchange = prepare();
+    const bool at_sender = when == sim::When::before_send || when == sim::When::after_send;
+    sim::Stage& stage = exchange->testbed().stage();
+    Worker& worker = exchange->worker(at_sender ? packet.sender : 1 - packet.sender);
+    bool fired = false;
+    const auto on_reset = [&] {
+      fired = true;
+      if (later != 0)
+        stage.add_rule(worker, {.when = when, .nth = later, .fault = sim::Fault::reset});
+    };
+    stage.add_rule(worker,
+                   {when, std::string(packet.kind), packet.nth, sim::Fault::reset, {}, on_reset});
+    protocol().start(*exchange);
+    exchange->finish();
+    EXPECT_TRUE(fired || packet.nth > 1 || !is_listed(packet.kind));
+    expect_undisturbed(*exchange);
+  }
 };
+
+class EveryPacketOfABond : public EveryPacket {};
+
+// A second reset breaks the lane that replaces the first: in its handshake, or in its replay.
+TEST_P(EveryPacketOfABond, AResetIsInvisible) {
+  for (const SentPacket& packet : list_packets()) {
+    for (const sim::When when : all_moments) {
+      for (std::size_t later = 0; later <= 6 && !HasFailure(); ++later)
+        reset_at(packet, when, later);
+    }
+  }
+}
 
 TEST_P(EveryPacket, ADisruptionOfEitherSideLeavesNothingHangingOrHeld) {
   const std::vector<SentPacket> packets = list_packets();
@@ -195,8 +232,7 @@ TEST_P(EveryPacket, ADisruptionOfEitherSideLeavesNothingHangingOrHeld) {
     EXPECT_NE(std::ranges::find(packets, kind, &SentPacket::kind), packets.end()) << kind;
   }
   for (const SentPacket& packet : packets) {
-    for (const sim::When when : {sim::When::before_send, sim::When::after_send,
-                                 sim::When::before_receive, sim::When::after_receive}) {
+    for (const sim::When when : all_moments) {
       for (const Disruption disruption :
            {Disruption::kill, Disruption::force_close, Disruption::close, Disruption::pause}) {
         disrupt_at(packet, when, Exchange::client, disruption);
@@ -207,13 +243,18 @@ TEST_P(EveryPacket, ADisruptionOfEitherSideLeavesNothingHangingOrHeld) {
   }
 }
 
+std::string name_of(const testing::TestParamInfo<EveryPacket::ParamType>& each) {
+  return std::get<0>(each.param) + "_" + scenarios[std::get<1>(each.param)].name;
+}
+
 INSTANTIATE_TEST_SUITE_P(Protocols, EveryPacket,
                          testing::Combine(testing::Values("sim", "shm", "tcp"),
                                           testing::Range(std::size_t{0}, scenarios.size())),
-                         [](const auto& each) {
-                           return std::get<0>(each.param) + "_" +
-                                  scenarios[std::get<1>(each.param)].name;
-                         });
+                         name_of);
+INSTANTIATE_TEST_SUITE_P(Protocols, EveryPacketOfABond,
+                         testing::Combine(testing::Values("sim", "tcp"),
+                                          testing::Range(std::size_t{0}, scenarios.size())),
+                         name_of);
 
 }  // namespace
 }  // namespace keel::test

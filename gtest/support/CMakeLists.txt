@@ -1,6 +1,6 @@
 # The harness uses the public API alone. A test program that links it brings the library.
 add_library(keel_test_support STATIC
-  payload.cpp real_launchers.cpp role.cpp scenario.cpp simulated_launcher.cpp)
+  payload.cpp real_launchers.cpp resets.cpp role.cpp scenario.cpp simulated_launcher.cpp)
 target_include_directories(keel_test_support
                            PUBLIC ${PROJECT_SOURCE_DIR}/gtest ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(keel_test_support PUBLIC GTest::gtest)

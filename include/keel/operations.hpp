@@ -9,6 +9,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "keel/buffers.hpp"
 #include "keel/export.hpp"
@@ -141,6 +142,30 @@ enum class EndpointState : std::int32_t {
 /// The enumerator's name.
 [[nodiscard]] KEEL_API std::string_view to_string(EndpointState state) noexcept;
 
+/// What one of an endpoint's lanes is doing.
+enum class LaneState : std::int32_t {
+  connecting,  ///< It is being dialled: to reconnect, to fail over or back, or as a further rail.
+  active,      ///< It carries the endpoint's packets, or stripes of its large payloads.
+  standby,     ///< It works, but a better lane carries the traffic.
+  stalled,     ///< Its link is down, or what it sends is not acknowledged.
+};
+
+/// The enumerator's name.
+[[nodiscard]] KEEL_API std::string_view to_string(LaneState state) noexcept;
+
+/// One of the connections under an endpoint.
+struct LaneInfo {
+  /// As in `EndpointInfo::transport`.
+  std::string_view transport{};
+  /// Where its other end is.
+  std::string remote{};
+  LaneState state = LaneState::connecting;
+  /// The bytes of packets and of streamed payloads, including any that were replayed. Direct access
+  /// to the peer's memory, such as by RDMA, is not counted.
+  std::uint64_t bytes_sent = 0;
+  std::uint64_t bytes_received = 0;
+};
+
 /// What is known of an endpoint.
 struct EndpointInfo {
   Endpoint endpoint = Endpoint::none;
@@ -158,6 +183,8 @@ struct EndpointInfo {
   std::string transport_reason{};
   /// A `connect` by address found that this endpoint already existed, so other code may use it.
   bool shared = false;
+  /// Its present lanes. The first is the one that carries its packets, if any does.
+  std::vector<LaneInfo> lanes{};
 };
 
 /// One of `Worker::counters`. The name is a literal.

@@ -58,6 +58,9 @@ template <WireStruct T>
 
 void append(Bytes& to, ConstBytes bytes);
 
+/// A mebibyte of zeros, which takes no memory.
+[[nodiscard]] ConstBytes zeros() noexcept;
+
 /// Takes values off the front of untrusted bytes. Each is a private copy, so a peer that shares the
 /// memory cannot change it after it has been checked.
 class Reader {

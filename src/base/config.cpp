@@ -163,13 +163,15 @@ bool read_ring(Config& config, std::string_view text) {
 }
 
 constexpr std::array<std::string_view, 2> switch_names{"off", "on"};
-constexpr Field zero_copy_field = choice_field<&Config::ib_zero_copy, switch_names>;
 
-bool read_zero_copy(Config& config, std::string_view text) {
-  const std::string word = normalised(text);
-  if (word == "no" || word == "false" || word == "0") return zero_copy_field.read(config, "off");
-  return zero_copy_field.read(config, word == "yes" || word == "true" || word == "1" ? "on" : word);
-}
+template <auto Member>
+constexpr Field switch_field{[](Config& config, std::string_view text) {
+                               std::string word = normalised(text);
+                               if (word == "no" || word == "false" || word == "0") word = "off";
+                               if (word == "yes" || word == "true" || word == "1") word = "on";
+                               return choice_field<Member, switch_names>.read(config, word);
+                             },
+                             choice_field<Member, switch_names>.show};
 
 constexpr Field level_field = choice_field<&Config::log_level, level_names>;
 
@@ -184,7 +186,7 @@ constexpr auto definitions = std::to_array<Definition>({
      "The transports that may carry messages."},
     {"tcp_interfaces", "all", "a list of interface names, or all",
      names_field<&Config::tcp_interfaces>,
-     "The interfaces on which a worker's address can be reached."},
+     "The interfaces on which a worker can be reached, and that its rails and failovers may use."},
     {"tcp_ports", "any", "a port from 1 to 65535, a range such as 7000-7009, or any", ports_field,
      "The ports from which each worker takes the first free one for its address."},
     {"tcp_advertise", "none",
@@ -204,7 +206,7 @@ constexpr auto definitions = std::to_array<Definition>({
      "auto times both for each size, and takes the faster."},
     {"ib_devices", "all", "a list of devices or ports, such as mlx5_0:1, or all",
      names_field<&Config::ib_devices>,
-     "The RDMA ports among which a worker chooses."},
+     "The RDMA ports that a worker may use."},
     {"ib_gid_index", "auto", "a number from 0 to 255, or auto",
      automatic_field<&Config::ib_gid_index, 0, 255>,
      "The entry of the port's GID table to use."},
@@ -223,7 +225,7 @@ constexpr auto definitions = std::to_array<Definition>({
     {"ib_eager_limit", "8KiB", "a size from 0 to 8KiB",
      size_field<&Config::ib_eager_limit_bytes, 0, 8 * kib>,
      "The largest payload that travels with its message over verbs."},
-    {"ib_zero_copy", "on", "on or off", {read_zero_copy, zero_copy_field.show},
+    {"ib_zero_copy", "on", "on or off", switch_field<&Config::ib_zero_copy>,
      "Whether the program's memory may be registered with the RDMA device, or is always copied."},
     {"ib_pin_threshold", "256KiB", "a size from 16KiB to 1TiB",
      size_field<&Config::ib_pin_threshold_bytes, 16 * kib, tib>,
@@ -237,6 +239,11 @@ constexpr auto definitions = std::to_array<Definition>({
     {"unexpected_messages", "4000000", "a count from 1 to 16000000",
      count_field<&Config::unexpected_messages, 1, 16'000'000>,
      "How many of one peer's messages may wait for a receive."},
+    {"reconnect", "on", "on or off", switch_field<&Config::reconnect>,
+     "Whether an endpoint over TCP or verbs may reconnect, fail over and use several links."},
+    {"replay_bytes", "256MiB", "a size from 0 to 1TiB", size_field<&Config::replay_bytes, 0, tib>,
+     "Memory for copies of sent packets that peers have yet to acknowledge. One endpoint gets at "
+     "most an eighth of it."},
     {"peer_timeout", "10s", "a time from 3s to 1h",
      time_field<&Config::peer_timeout, 3000, hour_ms>,
      "How soon a silent network fails an endpoint."},

@@ -42,6 +42,8 @@ struct Config {
   std::size_t ib_receive_memory_bytes{};
   std::size_t unexpected_bytes{};
   std::size_t unexpected_messages{};
+  bool reconnect{};
+  std::size_t replay_bytes{};
   Duration peer_timeout{};
   /// Zero if off.
   Duration progress_timeout{};

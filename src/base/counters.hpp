@@ -12,6 +12,9 @@ struct Counters {
   std::uint64_t strangers_dropped = 0;   // connections that never authenticated
   std::uint64_t accepts_refused = 0;     // connections refused for lack of a system resource
   std::uint64_t endpoints_failed = 0;
+  std::uint64_t reconnects = 0;  // lanes that have replaced a lost one on the same path
+  std::uint64_t failovers = 0;   // times that traffic has left a lost lane for another path
+  std::uint64_t replayed_bytes = 0;
   std::uint64_t rendezvous_offered = 0;
   std::uint64_t budget_fallbacks = 0;  // eager sends that went by rendezvous for lack of credits
   std::uint64_t bytes_read_directly = 0;

@@ -54,6 +54,18 @@ std::string_view to_string(EndpointState state) noexcept {
   return "unknown";
 }
 
+std::string_view to_string(LaneState state) noexcept {
+  switch (state) {
+    // clang-format off
+    case LaneState::connecting: return "connecting";
+    case LaneState::active: return "active";
+    case LaneState::standby: return "standby";
+    case LaneState::stalled: return "stalled";
+      // clang-format on
+  }
+  return "unknown";
+}
+
 namespace detail {
 namespace {
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 #include <vector>
 
 namespace keel::detail {
@@ -13,6 +14,8 @@ class Fifo {
   [[nodiscard]] bool empty() const noexcept { return items_.empty(); }
   [[nodiscard]] std::size_t size() const noexcept { return items_.size() - taken_; }
   [[nodiscard]] T& front() noexcept { return items_[taken_]; }
+  [[nodiscard]] T& back() noexcept { return items_.back(); }
+  [[nodiscard]] std::span<T> items() noexcept { return std::span(items_).subspan(taken_); }
 
   void push(const T& item) { items_.push_back(item); }
   void pop() noexcept {

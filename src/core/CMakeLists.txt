@@ -6,7 +6,10 @@ keel_add_unit(memory_path api/memory.cpp)
 keel_add_unit(set_up
   api/context.cpp api/diagnostics.cpp api/endpoints.cpp api/worker_impl.cpp diag/snapshot.cpp
   diag/snapshot_text.cpp endpoint/endpoint.cpp progress/progress_thread.cpp)
+keel_add_unit(bond
+  bond/bond.cpp bond/receiving.cpp bond/reorder_queue.cpp bond/replay_log.cpp bond/sending.cpp
+  bond/striping.cpp wireup/join_dialer.cpp wireup/join_handshake.cpp wireup/worker_bond.cpp)
 keel_add_unit(wireup
   wireup/acceptor.cpp wireup/address.cpp wireup/address_table.cpp wireup/client_handshake.cpp
-  wireup/connector.cpp wireup/server_handshake.cpp wireup/transport_reason.cpp
-  wireup/wireup.cpp wireup/worker_endpoint.cpp)
+  wireup/connector.cpp wireup/handshake.cpp wireup/server_bonds.cpp wireup/server_handshake.cpp
+  wireup/transport_reason.cpp wireup/wireup.cpp wireup/worker_endpoint.cpp)

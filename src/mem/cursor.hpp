@@ -105,6 +105,11 @@ class Cursor {
       return remaining() == 0 ? MutableBytes() : list()[index_].between(offset_, size_);
     return {static_cast<std::byte*>(start_) + offset_, remaining()};
   }
+  /// The bytes from `offset` on, if that lies in `front`; and otherwise none.
+  [[nodiscard]] MutableBytes front_from(std::uint64_t offset) const noexcept {
+    const MutableBytes next = front();
+    return offset - offset_ < next.size() ? next.subspan(offset - offset_) : MutableBytes();
+  }
 
   /// Ignores all after the next `size_bytes`.
   void limit(std::size_t size_bytes) noexcept {

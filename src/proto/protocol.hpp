@@ -18,10 +18,12 @@ class Protocol : public NonMovable {
   /// write.
   bool on_packet(PacketType /*type*/, Reader /*frame*/) { return false; }
   bool on_control(const Control& /*packet*/) { return false; }
-  // These three are as in `LaneSink`.
+  // These five are as in `LaneSink`.
   MutableBytes receive_buffer(StreamId /*stream*/) { return {}; }
+  MutableBytes receive_buffer_at(StreamId /*stream*/, std::uint64_t /*offset*/) { return {}; }
   bool on_stream(StreamId /*stream*/, ConstBytes /*piece*/) { return false; }
   bool on_transfer(std::uint64_t /*id*/, bool /*is_done*/) { return false; }
+  bool on_unfinished(const UnfinishedWork& /*work*/) { return false; }
 
   /// Does a bounded part of the work that needs no room in the lane.
   void progress() {}
@@ -57,7 +59,7 @@ inline constexpr std::size_t stream_chunk_bytes = std::size_t{1} << 20;
 /// A protocol that streams payloads. It gives the channel one at a time.
 class StreamSource : public ListHook<StreamSource> {
  public:
-  /// The lane has taken the last byte.
+  /// The lane has taken the last byte. See `Channel::stream_mark` for how long it may need them.
   virtual void on_stream_sent() = 0;
 
  protected:

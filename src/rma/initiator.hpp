@@ -10,6 +10,7 @@
 #include "rma/mapped_path.hpp"
 #include "rma/nic_path.hpp"
 #include "rma/packet_path.hpp"
+#include "rma/repeater.hpp"
 
 namespace keel::detail {
 
@@ -25,8 +26,9 @@ class RmaInitiator final : public Protocol,
         sink_(sink),
         flusher_(flusher),
         mapped_(runtime, sink),
-        nic_(runtime, sink),
-        packets_(runtime, sink) {}
+        packets_(runtime, sink),
+        nic_(runtime, sink, packets_.flush_state()),
+        repeater_(runtime, *this) {}
 
   /// Posts a put, get or atomic. The buffer of an atomic is for the value that it fetches.
   template <class Byte>
@@ -39,7 +41,7 @@ class RmaInitiator final : public Protocol,
     Cursor data(buffer, runtime_.blocks);
     if (is_unfenced()) {
       const RmaPath path = select_path(work, *size_bytes);
-      const bool may_bypass = path == RmaPath::mapped || queue_.empty();
+      const bool may_bypass = path == RmaPath::mapped || !has_queued();
       const Status outcome = may_bypass ? try_perform(path, work, data) : Status::pending;
       if (outcome != Status::pending) return conclude(outcome);
     }
@@ -110,6 +112,10 @@ class RmaInitiator final : public Protocol,
     const RequestImpl* get = packets_.find_get(stream);
     return get == nullptr ? MutableBytes() : get->data.front();
   }
+  MutableBytes receive_buffer_at(StreamId stream, std::uint64_t offset) {
+    const RequestImpl* get = packets_.find_get(stream);
+    return get == nullptr ? MutableBytes() : get->data.front_from(offset);
+  }
   bool on_stream(StreamId stream, ConstBytes piece) {
     RequestImpl* get = packets_.find_get(stream);
     if (get == nullptr) return false;
@@ -137,20 +143,38 @@ class RmaInitiator final : public Protocol,
     sink_.note_transfer_ended();
     return true;
   }
+  /// An atomic that the NIC had posted may have been applied, and so must not be repeated.
+  bool on_unfinished(const UnfinishedWork& work) {
+    if (work.stage == UnfinishedWork::Stage::done) return on_transfer(work.id, true);
+    RequestImpl* request = runtime_.requests.find(work.id, *this);
+    if (work.id == 0) {
+      repeater_.repeat(work);
+    } else if (request == nullptr) {
+      if (!nic_.on_own_transfer(work.id)) return false;
+      packets_.flush_state().fire(RmaFlush::Event::wrote);
+    } else if (work_of(*request).type == PacketType::atomic &&
+               work.stage == UnfinishedWork::Stage::posted) {
+      fire(*request, Event::answered, Status::outcome_unknown);
+    } else {
+      repeater_.repeat(*request);
+    }
+    sink_.schedule();
+    return true;
+  }
 
   void send_queued() {
     send_signals();
     for (int count = 0; has_queued() && sink_.channel().is_open() && streaming_ == nullptr;
          ++count) {
       if (count == packets_per_turn) return sink_.schedule();
-      RequestImpl& request = queue_.front();
+      RequestImpl& request = (repeater_.empty() ? queue_ : repeater_.queue()).front();
       std::optional<Issued> issued;
       if (!try_allocating([&] { issued = try_issue(request); })) return sink_.end(out_of_memory());
       if (!issued) return;
       fire(request, issued->event, issued->status);
     }
   }
-  [[nodiscard]] bool has_queued() const { return !queue_.empty(); }
+  [[nodiscard]] bool has_queued() const { return !queue_.empty() || !repeater_.empty(); }
   /// Before CLOSE, the target is asked how the writes went.
   [[nodiscard]] bool try_drain() {
     const auto is_drained = [this] { return !has_queued() && streaming_ == nullptr; };
@@ -161,7 +185,8 @@ class RmaInitiator final : public Protocol,
   [[nodiscard]] bool is_idle() const { return !has_queued() && is_settled(); }
   void abort() {
     mapped_.abort();
-    if (packets_.flush_state().lose() || !packets_.is_settled() || !nic_.is_settled()) {
+    if (packets_.flush_state().lose() || !packets_.is_settled() || !nic_.is_settled() ||
+        !repeater_.empty()) {
       note_outcome(Status::outcome_unknown);
     }
     // What was stored into the mapped memory of a peer that has died is of no use to anybody.
@@ -169,6 +194,7 @@ class RmaInitiator final : public Protocol,
     nic_.abort();
     lose_all(packets_.awaiting());
     if (streaming_ != nullptr) fire(*streaming_, Event::lost);
+    lose_all(repeater_.queue());
     lose_all(queue_);
   }
 
@@ -186,7 +212,7 @@ class RmaInitiator final : public Protocol,
     entry.waits_for = "the peer to take or answer what was sent before";
     if (operation.state == State::streaming) entry.waits_for = "the peer to take the payload";
     if (operation.state == State::awaiting) entry.waits_for = "the peer to answer";
-    return type != PacketType::flush || operation.flush != nullptr;
+    return !operation.is_repeat && (type != PacketType::flush || operation.flush != nullptr);
   }
 
  private:
@@ -214,7 +240,7 @@ class RmaInitiator final : public Protocol,
     return sink_.link_state() == Link::State::open && fences_.is_clear();
   }
   [[nodiscard]] bool are_packets_settled() const noexcept {
-    return packets_.is_settled() && streaming_ == nullptr;
+    return packets_.is_settled() && streaming_ == nullptr && repeater_.empty();
   }
   [[nodiscard]] bool has_failed() const noexcept {
     return sink_.has_ended() && sink_.error().status != Status::closed;
@@ -296,6 +322,7 @@ class RmaInitiator final : public Protocol,
   std::optional<Issued> try_issue(RequestImpl& request) {
     RmaOperation& operation = request.state<RmaOperation>();
     const WorkRequest& work = operation.work();
+    if (operation.is_repeat) return try_send(request);
     if (work.type == PacketType::flush) return try_issue_flush_request(request);
     if (is_foreign(*work.key) || (work.signal_key != nullptr && is_foreign(*work.signal_key))) {
       return Issued{Event::performed, Status::invalid_key};
@@ -317,7 +344,7 @@ class RmaInitiator final : public Protocol,
   bool try_settle_others(RmaPath path) {
     if (path == RmaPath::nic ? nic_.can_be_overtaken() : !nic_.is_settled()) {
       nic_.confirm_writes();
-      return false;
+      if (!nic_.is_settled()) return false;
     }
     if (path == RmaPath::packets || are_packets_settled()) return true;
     if (packets_.flush_state().must_ask()) flush_first();
@@ -341,7 +368,12 @@ class RmaInitiator final : public Protocol,
       fire(signals.front(), Event::answered);
     }
   }
-  void on_stream_sent() override { fire(*streaming_, Event::performed); }
+  void on_stream_sent() override {
+    RequestImpl& put = *std::exchange(streaming_, nullptr);
+    RmaOperation& operation = put.state<RmaOperation>();
+    operation.stream_mark() = sink_.channel().stream_mark();
+    fire(put, operation.has_own_reply ? Event::asked : Event::performed);
+  }
 
   void on_reply(Reader frame) {
     RmaReply reply;
@@ -381,7 +413,7 @@ class RmaInitiator final : public Protocol,
       case Action::stream:
         request.unlink();
         streaming_ = &request;
-        return sink_.channel().start_stream(*this, StreamId{put_stream}, request.data);
+        return sink_.channel().start_stream(*this, packets_.take_put_stream(), request.data);
       case Action::await:
         is_on_nic ? nic_.add(request) : packets_.add(request);
         return sink_.note_transfer_ended();
@@ -402,12 +434,14 @@ class RmaInitiator final : public Protocol,
 
   void complete(RequestImpl& request, Status status) {
     RmaOperation& operation = request.state<RmaOperation>();
-    const bool is_flush_request = operation.work().type == PacketType::flush;
+    const bool has_caller = operation.work().type != PacketType::flush && !operation.is_repeat;
+    RequestImpl* original = sink_.has_ended() ? nullptr : operation.original();
     RequestImpl* flush = operation.flush;
     if (streaming_ == &request) streaming_ = nullptr;
     note_outcome(status);
     runtime_.requests.complete(operation, {status, cause_of(status)});
-    if (is_flush_request) (void)runtime_.requests.test(request.handle());  // it has no caller
+    if (!has_caller) (void)runtime_.requests.test(request.handle());
+    if (original != nullptr) fire(*original, Event::answered, status);
     if (flush != nullptr) flusher_.on_flushed(*flush, *this);
   }
 
@@ -418,8 +452,9 @@ class RmaInitiator final : public Protocol,
   FenceOrder fences_;
   FirstError first_error_;
   MappedPath<Sink> mapped_;
-  NicPath<Sink> nic_;
   PacketPath<Sink> packets_;
+  NicPath<Sink> nic_;
+  Repeater repeater_;
 };
 
 }  // namespace keel::detail

@@ -14,7 +14,7 @@ struct RmaRequest {
   enum class Event : std::uint8_t {
     performed,  // by a mapping, or the lane has taken all of a command that wants no reply
     announced,  // the lane has taken a put whose payload is to be streamed
-    asked,      // the lane has taken a command that wants a reply, or the NIC a transfer
+    asked,      // the lane has taken all of a command that wants a reply, or the NIC a transfer
     answered,
     cancel,  // or an ordinary deadline
     hard_deadline,
@@ -40,6 +40,7 @@ struct RmaRequest {
       KEEL_ROW(queued, lost, done, fail_unsent),
 
       KEEL_ROW(streaming, performed, done, complete),
+      KEEL_ROW(streaming, asked, awaiting, await),
       KEEL_ROW(streaming, cancel, streaming, none),
       KEEL_ROW(streaming, hard_deadline, streaming, give_up_endpoint),
       KEEL_ROW(streaming, lost, done, fail_unknown),

@@ -10,7 +10,9 @@ namespace keel::detail {
 template <class Sink>
 class NicPath {
  public:
-  NicPath(Runtime& runtime, Sink& sink) noexcept : sink_(sink), flush_(runtime, sink.id) {}
+  /// `by_packets` confirms the writes of an RDMA lane that has been lost.
+  NicPath(Runtime& runtime, Sink& sink, FlushState& by_packets) noexcept
+      : sink_(sink), flush_(runtime, sink.id), by_packets_(by_packets) {}
 
   [[nodiscard]] bool is_settled() const noexcept { return count_ == 0 && flush_.is_confirmed(); }
   /// Whether a later transfer could overtake one that is under way. Only plain puts keep order.
@@ -32,7 +34,7 @@ class NicPath {
   /// Does a small put at once, from a copy of its bytes. If false, nothing has happened.
   [[nodiscard]] bool try_write(const WorkRequest& work, const Cursor& data) {
     if (!work.is_plain_put() || !data.is_contiguous() ||
-        !sink_.channel().try_write(work.key->rkey, work.offset, data.front())) {
+        !sink_.channel().try_write(*work.key, work.offset, data.front())) {
       return false;
     }
     flush_.fire(RmaFlush::Event::wrote);
@@ -49,8 +51,10 @@ class NicPath {
   /// Has the NIC show that its writes have taken effect, which completes as a transfer.
   void confirm_writes() {
     if (!flush_.must_ask()) return;
-    sink_.channel().start_transfer({.kind = Transfer::Kind::confirm, .id = confirmation}, {});
     flush_.fire(RmaFlush::Event::asked);
+    if (!sink_.channel().can_start_transfers())
+      return void(by_packets_.fire(RmaFlush::Event::wrote));
+    sink_.channel().start_transfer({.kind = Transfer::Kind::confirm, .id = confirmation}, {});
     ++count_;
   }
   /// False unless the transfer that has completed is a confirmation, or a denied `try_write`.
@@ -113,6 +117,7 @@ class NicPath {
 
   Sink& sink_;
   FlushState flush_;
+  FlushState& by_packets_;
   RequestQueue transfers_;
   RequestQueue signals_;
   std::size_t count_ = 0;  // of both queues, and of the confirmations

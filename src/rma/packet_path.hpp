@@ -30,7 +30,9 @@ class PacketPath {
     const bool is_put = work.type == PacketType::put;
     const bool is_streamed =
         is_put && size_bytes > sink_.channel().capabilities().eager_limit_bytes;
-    const bool wants_reply = !is_put && (work.type != PacketType::atomic || size_bytes > 0);
+    // A streamed put that may have to be replayed keeps its buffer until the target has it all.
+    const bool wants_reply = is_put ? is_streamed && sink_.channel().capabilities().replays_streams
+                                    : work.type != PacketType::atomic || size_bytes > 0;
     if (sink_.channel().is_blocked() || (wants_reply && awaiting_count_ >= reply_window)) {
       return std::nullopt;
     }
@@ -40,8 +42,12 @@ class PacketPath {
         is_put && !is_streamed ? request.data.flatten(runtime_.scratch) : ConstBytes();
     if (!try_send(command, work, payload)) return std::nullopt;
     request.state<RmaOperation>().has_own_reply = wants_reply;
-    if (wants_reply) return asked;
-    return is_streamed ? announced : performed;
+    if (is_streamed) return announced;
+    return wants_reply ? asked : performed;
+  }
+  /// The stream of the put that has just been announced.
+  [[nodiscard]] StreamId take_put_stream() noexcept {
+    return put_stream_ = next_put_stream(put_stream_);
   }
   /// Sends the signal of a put whose data the NIC has written, as a put of no bytes.
   [[nodiscard]] bool try_send_signal(const WorkRequest& work) {
@@ -68,7 +74,7 @@ class PacketPath {
 
   /// Checks a reply, and copies what it brings. Returns what is wrong with it, if anything.
   [[nodiscard]] std::string_view take_reply(RequestImpl& request, const RmaReply& reply,
-                                            ConstBytes payload) noexcept {
+                                            ConstBytes payload) {
     if (awaiting_.empty() || &awaiting_.front() != &request) return "an RMA reply out of turn";
     if (status_of(reply.status) == Status::protocol_error ||
         status_of(reply.earlier) == Status::protocol_error) {
@@ -80,6 +86,13 @@ class PacketPath {
       return "an RMA reply of the wrong size";
     }
     if (is_done) request.data.write(type == PacketType::atomic ? bytes_of(reply.value) : payload);
+    if (type == PacketType::put) {
+      sink_.channel().confirm_stream(request.state<RmaOperation>().stream_mark());
+    }
+    // The target would otherwise copy the streamed bytes, if it deregistered their region soon.
+    if (type == PacketType::get && get_count_ == 1 && payload.size() < request.data.size()) {
+      sink_.channel().acknowledge_streams();
+    }
     return {};
   }
 
@@ -101,6 +114,7 @@ class PacketPath {
   RequestQueue awaiting_;
   std::size_t awaiting_count_ = 0;
   std::size_t get_count_ = 0;
+  StreamId put_stream_{};
 };
 
 }  // namespace keel::detail

@@ -26,13 +26,16 @@ class RmaTarget final : public Protocol, StreamSource, RegionReader {
     return is_rma_command(type);
   }
   MutableBytes receive_buffer(StreamId stream) {
-    if (stream != StreamId{put_stream} || landing_state_ != RmaLanding::State::landing) return {};
+    if (stream != landing_stream_ || landing_state_ != RmaLanding::State::landing) return {};
     const Place place = find_put(landing_, landing_signal_).first;
     return {place.address, place.status == RmaStatus::done ? landing_.value : 0};
   }
+  MutableBytes receive_buffer_at(StreamId stream, std::uint64_t offset) {
+    return Cursor(receive_buffer(stream)).front_from(offset - landed_bytes_);
+  }
   bool on_stream(StreamId stream, ConstBytes piece) {
-    if (stream == StreamId{put_stream}) on_put_stream(piece);
-    return stream == StreamId{put_stream};
+    if (is_put_stream(stream)) on_put_stream(stream, piece);
+    return is_put_stream(stream);
   }
 
   /// The window of replies bounds this.
@@ -89,7 +92,7 @@ class RmaTarget final : public Protocol, StreamSource, RegionReader {
     if (!Link::expects_messages(sink_.link_state()) || landing_state_ != RmaLanding::State::idle) {
       return sink_.fail_protocol("an RMA command after its CLOSE, or in the middle of a put");
     }
-    const bool wants_reply = command.type != PacketType::put && command.request_id != 0;
+    const bool wants_reply = command.request_id != 0;
     if (replies_.size() >= reply_window + (wants_reply ? 0 : 1)) {
       return sink_.fail_protocol("more RMA commands than it may have replies outstanding");
     }
@@ -117,6 +120,8 @@ class RmaTarget final : public Protocol, StreamSource, RegionReader {
     if (is_streamed) {
       landing_ = put;
       landing_signal_ = signal;
+      landing_stream_ = next_put_stream(landing_stream_);
+      landed_bytes_ = 0;
       return fire(RmaLanding::Event::announced);
     }
     const auto [data, word] = find_put(put, signal);
@@ -125,11 +130,12 @@ class RmaTarget final : public Protocol, StreamSource, RegionReader {
     if (word.address != nullptr) apply_signal(word.address, signal.atomic());
   }
 
-  void on_put_stream(ConstBytes piece) {
-    if (landing_state_ == RmaLanding::State::idle || piece.size() > landing_.value) {
+  void on_put_stream(StreamId stream, ConstBytes piece) {
+    if (landing_state_ == RmaLanding::State::idle || stream != landing_stream_ ||
+        piece.size() > landing_.value) {
       return sink_.fail_protocol("more data than its put had announced");
     }
-    const MutableBytes place = receive_buffer(StreamId{put_stream});
+    const MutableBytes place = receive_buffer(stream);
     if (!place.empty()) {
       if (place.data() != piece.data()) copy_to_region(place.data(), piece);
     } else if (landing_state_ == RmaLanding::State::landing) {
@@ -137,7 +143,10 @@ class RmaTarget final : public Protocol, StreamSource, RegionReader {
     }
     landing_.offset += piece.size();
     landing_.value -= piece.size();
-    if (landing_.value == 0) fire(RmaLanding::Event::last_byte);
+    landed_bytes_ += piece.size();
+    if (landing_.value != 0) return;
+    fire(RmaLanding::Event::last_byte);
+    if (landing_.request_id != 0) reply(landing_, RmaStatus::done);
   }
 
   void on_atomic(const RmaCommand& command) {
@@ -188,7 +197,6 @@ class RmaTarget final : public Protocol, StreamSource, RegionReader {
   }
 
   void fire(RmaServing::Event event) {
-    static std::array<std::byte, stream_chunk_bytes> padding;  // zeros, which take no memory
     Reply& reply = replies_.front();
     unlist<RegionReader>(*this);
     switch (runtime_.step<RmaServing>(serving_state_, event, sink_.id)) {
@@ -200,7 +208,7 @@ class RmaTarget final : public Protocol, StreamSource, RegionReader {
         break;
       }
       case RmaServing::Action::pad:
-        served_ = Cursor(ConstBytes(padding).first(std::min(padding.size(), served_.remaining())));
+        served_ = Cursor(zeros().first(std::min(stream_chunk_bytes, served_.remaining())));
         break;
       case RmaServing::Action::refuse:
         reply.packet.status = RmaStatus::invalid_key;
@@ -220,6 +228,8 @@ class RmaTarget final : public Protocol, StreamSource, RegionReader {
   Cursor served_;       // the bytes of the first reply, while they are streamed
   RmaCommand landing_;  // the streamed put, whose offset and length follow the stream
   RmaCommand landing_signal_;
+  StreamId landing_stream_{};
+  std::uint64_t landed_bytes_ = 0;
 };
 
 }  // namespace keel::detail

@@ -59,8 +59,10 @@ struct WorkRequest {
 class RmaOperation : public ListHook<RmaOperation> {
  public:
   /// A copy of `work` and of what it points to, which is the caller's only during the call.
-  [[nodiscard]] static Block store(BlockPool& pool, const WorkRequest& work) {
-    Block block(pool, sizeof(Stored));
+  [[nodiscard]] static Block store(BlockPool& pool, const WorkRequest& work,
+                                   ConstBytes payload = {}) {
+    Block block(pool, sizeof(Stored) + payload.size());
+    copy_bytes(block.bytes().data() + sizeof(Stored), payload.data(), payload.size());
     auto* copy = new (block.bytes().data()) Stored{work, *work.atomic};
     copy->work.atomic = &copy->atomic;
     if (work.key != nullptr) copy->work.key = &(copy->key = *work.key);
@@ -71,15 +73,22 @@ class RmaOperation : public ListHook<RmaOperation> {
   RmaOperation(Block&& stored, std::uint64_t fences) noexcept
       : fences_before(fences), stored_(std::move(stored)) {}
 
-  [[nodiscard]] const WorkRequest& work() const noexcept {
-    return std::launder(reinterpret_cast<const Stored*>(stored_.bytes().data()))->work;
+  [[nodiscard]] const WorkRequest& work() const noexcept { return stored().work; }
+  /// The copy that `store` has made.
+  [[nodiscard]] ConstBytes payload() const noexcept {
+    return stored_.bytes().subspan(sizeof(Stored));
   }
+  /// Of a put that has been streamed: the channel's mark behind its last byte.
+  [[nodiscard]] std::uint64_t& stream_mark() noexcept { return stored().stream_mark; }
+  /// Of a repeat: the request that it does again, or null for a put that has completed already.
+  [[nodiscard]] RequestImpl*& original() noexcept { return stored().original; }
 
   std::uint64_t fences_before;   // how many were posted on its endpoint before it
   RequestImpl* flush = nullptr;  // the caller's request that waits for this flush request
   RmaRequest::State state = RmaRequest::State::queued;
   RmaPath path = RmaPath::packets;  // once it is under way
   bool has_own_reply = false;
+  bool is_repeat = false;  // see `Repeater`
 
  private:
   struct Stored {
@@ -87,7 +96,13 @@ class RmaOperation : public ListHook<RmaOperation> {
     Atomic atomic;
     KeyFields key{};
     KeyFields signal_key{};
+    std::uint64_t stream_mark = 0;
+    RequestImpl* original = nullptr;
   };
+
+  [[nodiscard]] Stored& stored() const noexcept {
+    return *std::launder(reinterpret_cast<Stored*>(stored_.bytes().data()));
+  }
 
   Block stored_;
 };

@@ -26,7 +26,7 @@ Process::Process(Simulation& simulation, Node& node)
       simulation_(simulation),
       node_(node),
       station_(static_cast<Station&>(inner())),
-      packet_faults_(simulation, node.host) {
+      packet_faults_(simulation, node.host, node.config->reconnect) {
   node_.process = this;
 }
 
@@ -165,7 +165,9 @@ void Process::observe(TappedLane& lane, const Packet& packet, bool incoming) {
   trace->arrow(node_.host, fmt::format("0x{:x}{:08x}", sender, frame), !incoming);
 }
 
+// On a lane of a bond, it is the sender's `PacketFaults` that replays.
 void Process::replay(TappedLane& lane) {
+  if (lane.is_of_bond()) return;
   const auto recording =
       node_.recorder.pick(sim_lane_of(lane).number(), simulation_.network().random());
   if (!recording) return;

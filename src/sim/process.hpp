@@ -40,6 +40,7 @@ class Process final : private Driver, private StepObserver, public Tap {
   [[nodiscard]] PacketFaults* packet_faults() noexcept override { return &packet_faults_; }
   void schedule_after_fault(std::function<void()> callback) override;
   void on_sent(TappedLane& lane, const Packet& packet) override;
+  void on_copied(TappedLane& lane, const Packet& packet) override { observe(lane, packet, false); }
   void on_received(TappedLane& lane, const Packet& packet) override;
   void on_closed(TappedLane& lane) override;
 

@@ -35,14 +35,14 @@ class TappedTransport final : public PortTransport {
     if (tap_.crashed()) return Error{Status::unreachable, "this worker has been crashed"};
     return wrap(inner_.connect(route));
   }
-  Result<std::unique_ptr<Lane>> offer_upgrade(std::string_view remote) override {
+  Result<std::unique_ptr<Lane>> offer_upgrade(std::string_view remote, std::size_t port) override {
     const HeapScope exempt(nullptr);
-    return wrap(inner_.offer_upgrade(remote));
+    return wrap(inner_.offer_upgrade(remote, port));
   }
-  Result<std::unique_ptr<Lane>> answer_upgrade(std::string_view remote,
-                                               ConstBytes qp_address) override {
+  Result<std::unique_ptr<Lane>> answer_upgrade(std::string_view remote, ConstBytes qp_address,
+                                               std::size_t port) override {
     const HeapScope exempt(nullptr);
-    return wrap(inner_.answer_upgrade(remote, qp_address));
+    return wrap(inner_.answer_upgrade(remote, qp_address, port));
   }
   void quiesce_stores() noexcept override { inner_.quiesce_stores(); }
   Result<std::unique_ptr<Port>> listen(std::string_view host_port, LaneAcceptor acceptor) override {
@@ -54,18 +54,29 @@ class TappedTransport final : public PortTransport {
     const HeapScope exempt(nullptr);
     return tap_.inner().port_transport().resolve(host_port, std::move(handler));
   }
+  Bytes offer_paths(ConstBytes lane, const LaneAcceptor& acceptor) override {
+    const HeapScope exempt(nullptr);
+    if (tap_.crashed()) return {};
+    return tap_.inner().port_transport().offer_paths(lane, wrap(acceptor));
+  }
+  PeerPaths accept_paths(ConstBytes lane, ConstBytes offer, bool has_dialled) override {
+    return tap_.inner().port_transport().accept_paths(lane, offer, has_dialled);
+  }
+  std::vector<JoinRoute> join_routes(const PeerPaths& peer, ConstBytes latest_lane) override {
+    return tap_.inner().port_transport().join_routes(peer, latest_lane);
+  }
 
  private:
   Result<std::unique_ptr<Lane>> wrap(Result<std::unique_ptr<Lane>> inner) {
     if (!inner) return inner;
     auto lane = std::make_unique<TappedLane>(tap_, std::move(inner).value());
-    if (tap_.crashed()) lane->sever();
+    if (tap_.crashed()) lane->sever(LaneEnd::Kind::closed_by_peer);
     return std::unique_ptr<Lane>(std::move(lane));
   }
   LaneAcceptor wrap(LaneAcceptor acceptor) {
     return [this, acceptor = std::move(acceptor)](std::unique_ptr<Lane> inner) {
       auto lane = std::make_unique<TappedLane>(tap_, std::move(inner));
-      if (tap_.crashed()) lane->sever();
+      if (tap_.crashed()) lane->sever(LaneEnd::Kind::closed_by_peer);
       const HeapScope charged(&tap_.heap_);
       acceptor(std::move(lane));
     };
@@ -136,7 +147,8 @@ void Tap::crash() {
   if (std::exchange(crashed_, true)) return;
   paused_until_ = {};
   rules_.clear();
-  while (!lanes_.empty()) lanes_.front()->sever();
+  while (!lanes_.empty()) lanes_.front()->sever(LaneEnd::Kind::closed_by_peer);
+  inner_->port_transport().stop_serving();
   on_crash();
 }
 
@@ -163,7 +175,7 @@ void Tap::add_rule(Rule rule, LaneFilter filter) {
           {Status::invalid_argument,
            "only a World can hold or duplicate a packet: an Overlay's network is real"});
     }
-    PacketFaults::check(rule, kind);
+    packet_faults()->check(rule, kind);
   }
   rules_.push_back({std::move(rule), kind, std::move(filter)});
 }
@@ -198,7 +210,7 @@ void Tap::fire(Rule rule, const Packet& packet, TappedLane& lane) {
       break;
     case Fault::reset:
       on_reset(lane);
-      lane.sever();
+      lane.sever(LaneEnd::Kind::broken);
       break;
     case Fault::hold:
       packet_faults()->hold(lane, packet, rule.duration);

@@ -31,6 +31,7 @@ class Tap : public Platform {
   [[nodiscard]] std::size_t pending_room() noexcept override { return inner_->pending_room(); }
   void note_pending(std::size_t count) noexcept override { inner_->note_pending(count); }
   std::size_t poll() override;
+  void overlook_timer() noexcept override { inner_->overlook_timer(); }
   [[nodiscard]] bool arm() override;
   bool sleep(TimePoint until) override { return inner_->sleep(until); }
   void notify() override { inner_->notify(); }
@@ -72,6 +73,8 @@ class Tap : public Platform {
     stop_until_called(std::move(callback));
   }
   virtual void on_sent(TappedLane& /*lane*/, const Packet& /*packet*/) {}
+  /// The network has sent a copy on the lane.
+  virtual void on_copied(TappedLane& /*lane*/, const Packet& /*packet*/) {}
   /// Is called just before the worker gets the packet.
   virtual void on_received(TappedLane& /*lane*/, const Packet& /*packet*/) {}
   virtual void on_closed(TappedLane& /*lane*/) {}

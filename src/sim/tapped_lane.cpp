@@ -49,9 +49,21 @@ void TappedLane::keep_auxiliary(std::unique_ptr<Lane> auxiliary) {
   if (!open_) auxiliary_->close();
 }
 
-void TappedLane::sever(Status status) {
-  if (!open_) return;
+void TappedLane::reset() {
+  const HeapScope exempt(nullptr);
+  if (open_) inner_->reset();
   close();
+}
+
+void TappedLane::report_stalls(StallReports when) {
+  is_of_bond_ = true;
+  inner_->report_stalls(when);
+}
+
+void TappedLane::sever(LaneEnd::Kind kind, Status status) {
+  if (!open_) return;
+  severed_as_ = kind;
+  kind == LaneEnd::Kind::broken ? reset() : close();
   tap_.defer(*this, [this, status] {
     const Error error = make_error(status, "a fault has cut the connection to {}", remote());
     call_sink([&] { sink().on_failure(error); });
@@ -61,7 +73,8 @@ void TappedLane::sever(Status status) {
 bool TappedLane::may_send(PacketType kind) {
   if (open_ && !tap_.stopped()) tap_.apply_rules(When::before_send, {kind, 0, {}}, *this);
   // A real lane allocates its buffers when it first sends, and fails if it cannot.
-  if (open_ && frames_sent_ == 0 && !tap_.heap_.try_allocate()) sever(Status::limit_reached);
+  if (open_ && frames_sent_ == 0 && !tap_.heap_.try_allocate())
+    sever(LaneEnd::Kind::closed_by_peer, Status::limit_reached);
   if (!open_) return false;
   if (!tap_.stopped()) return true;
   if (!std::exchange(owes_writable_, true)) {
@@ -89,7 +102,7 @@ bool TappedLane::try_send(ConstBytes head, Pieces payload, std::size_t frame_byt
 
 void TappedLane::note_copy(const Packet& packet) {
   ++frames_sent_;
-  tap_.on_sent(*this, packet);
+  tap_.on_copied(*this, packet);
 }
 
 std::size_t TappedLane::try_stream(StreamId stream, Pieces pieces) {
@@ -119,18 +132,31 @@ MutableBytes TappedLane::receive_buffer(StreamId stream) {
   return must_wait() ? MutableBytes{} : sink().receive_buffer(stream);
 }
 
+template <class Call>
+void TappedLane::report(Call call) {
+  if (!must_wait()) return call_sink(call);
+  tap_.defer(*this, [this, call] { call_sink(call); });
+}
+
 void TappedLane::on_writable() {
-  if (!must_wait()) return report_writable();
-  tap_.defer(*this, [this] { report_writable(); });
+  report([this] { sink().on_writable(); });
+}
+
+void TappedLane::on_stalled(Duration silence) {
+  report([this, silence] { sink().on_stalled(silence); });
+}
+
+void TappedLane::on_recovered() {
+  report([this] { sink().on_recovered(); });
 }
 
 void TappedLane::on_failure(const Error& error) {
-  const auto report = [this, error] {
+  const auto fail = [this, error] {
     close();
     call_sink([&] { sink().on_failure(error); });
   };
-  if (!must_wait()) return report();
-  tap_.defer(*this, report);
+  if (!must_wait()) return fail();
+  tap_.defer(*this, fail);
 }
 
 void TappedLane::arrive(const Packet& packet) {

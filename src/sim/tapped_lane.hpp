@@ -42,14 +42,26 @@ class TappedLane final : public Lane, private LaneSink {
   [[nodiscard]] Bytes qp_address() const override { return inner_->qp_address(); }
   std::optional<Error> connect_to(ConstBytes qp_address) override;
   void keep_auxiliary(std::unique_ptr<Lane> auxiliary) override;
+  [[nodiscard]] std::size_t unacknowledged_bytes() const override {
+    return open_ ? inner_->unacknowledged_bytes() : 0;
+  }
+  void reset() override;
+  [[nodiscard]] LaneEnd how_it_ended() const override {
+    return severed_as_ ? LaneEnd{*severed_as_} : inner_->how_it_ended();
+  }
+  void report_stalls(StallReports when) override;
+  [[nodiscard]] Bytes addresses() const override { return inner_->addresses(); }
 
   [[nodiscard]] Lane& inner() const noexcept { return *inner_; }
   [[nodiscard]] bool is_open() const noexcept { return open_; }
   [[nodiscard]] std::uint64_t frames_sent() const noexcept { return frames_sent_; }
   [[nodiscard]] std::uint64_t frames_received() const noexcept { return frames_received_; }
 
-  /// Breaks the connection: both ends fail, this one with `status`.
-  void sever(Status status = Status::peer_failed);
+  /// Whether a bond has it, or is dialling it. Its frames then have positions in a flow.
+  [[nodiscard]] bool is_of_bond() const noexcept { return is_of_bond_; }
+
+  /// Ends the connection so that both ends fail in that way, this one with `status`.
+  void sever(LaneEnd::Kind kind, Status status = Status::peer_failed);
   /// Hands the worker a packet, without applying rules. Call it only from a poll.
   void inject(const Packet& packet);
   /// The network has sent a copy of a frame on this lane. It is counted, but no rule sees it.
@@ -60,11 +72,15 @@ class TappedLane final : public Lane, private LaneSink {
   void on_stream(StreamId stream, ConstBytes piece) override;
   MutableBytes receive_buffer(StreamId stream) override;
   void on_writable() override;
+  void on_stalled(Duration silence) override;
+  void on_recovered() override;
   void on_failure(const Error& error) override;
 
   template <class Call>
   void call_sink(Call call);
   void report_writable();
+  template <class Call>
+  void report(Call call);
   [[nodiscard]] bool may_send(PacketType kind);
   void note_sent(const Packet& packet);
   [[nodiscard]] bool must_wait() const;
@@ -78,6 +94,8 @@ class TappedLane final : public Lane, private LaneSink {
   std::unique_ptr<Lane> auxiliary_;
   bool open_ = true;
   bool owes_writable_ = false;
+  bool is_of_bond_ = false;
+  std::optional<LaneEnd::Kind> severed_as_;
   std::uint64_t frames_sent_ = 0;
   std::uint64_t frames_received_ = 0;
 };

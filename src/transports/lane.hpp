@@ -7,16 +7,40 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "base/bytes.hpp"
 #include "base/retired.hpp"
+#include "keel/operations.hpp"
 #include "keel/status.hpp"
 #include "transports/transfer.hpp"
 
 namespace keel::detail {
 
 class Cursor;
+struct KeyFields;
 struct StoreGate;
+
+/// What the failure of a lane says about its peer and its path.
+struct LaneEnd {
+  enum class Kind : std::uint8_t {
+    broken,          // by a reset, a silence, or a proxy's close; the peer may be alive
+    closed_by_peer,  // the peer's own socket was closed in order, as when its process ends
+    refused,         // nothing listens at the address that was dialled
+  };
+
+  Kind kind = Kind::broken;
+  /// For how long the path had carried nothing. Zero after a reset.
+  Duration silence{};
+  Duration round_trip{};
+};
+
+/// How soon a lane reports a stall.
+enum class StallReports : std::uint8_t {
+  off,
+  slow,  // only a new connection on the same path could take over
+  fast,  // another path could take over
+};
 
 /// A lane calls its sink only from `Platform::poll` or `Lane::deliver`, so no send re-enters a
 /// state machine. The sink may send on any lane, close it or change its sink. It does not throw.
@@ -30,12 +54,24 @@ class LaneSink {
   /// Where the next bytes of `stream` belong; empty if nowhere. A lane may read straight into it,
   /// and then passes that same memory to `on_stream`, with no other call in between.
   virtual MutableBytes receive_buffer(StreamId /*stream*/) { return {}; }
+  /// The same for bytes that have overtaken earlier ones, and that lie at `offset` in their stream.
+  virtual MutableBytes receive_buffer_at(StreamId /*stream*/, std::uint64_t /*offset*/) {
+    return {};
+  }
 
   /// A lane that refused bytes may take some again. Spurious calls are allowed.
   virtual void on_writable() = 0;
 
   /// A `Transfer` has completed. Unless it is done, the peer's NIC has denied the access.
   virtual void on_transfer(std::uint64_t /*id*/, bool /*is_done*/) {}
+
+  /// A bond's RDMA lane has ended before this work had completed. The calls come in posting order.
+  virtual void on_unfinished(const UnfinishedWork& /*work*/) {}
+
+  /// After `Lane::report_stalls`: the link is down, or the path has carried nothing for `silence`.
+  /// The lane keeps trying, and `on_recovered` or `on_failure` follows.
+  virtual void on_stalled(Duration /*silence*/) {}
+  virtual void on_recovered() {}
 
   /// The lane is dead. The status is `unreachable` if it never connected, or if its path died
   /// before anything came from the peer. Otherwise it is `peer_failed`, `protocol_error` or
@@ -49,8 +85,8 @@ class LaneSink {
 /// A lane keeps no pointer to the caller's memory between calls, except for RDMA. Its owner
 /// destroys it outside `Platform::poll`, and before its transport. Its destructor closes it.
 ///
-/// Only `remote` and `qp_address` may throw. A lane that cannot get memory refuses what it is
-/// offered, loses nothing silently, and fails with `limit_reached`.
+/// Only `remote`, `addresses`, `redial_if_lost` and `qp_address` may throw. A lane that cannot get
+/// memory refuses what it is offered, loses nothing silently, and fails with `limit_reached`.
 class Lane : public Retirable {
  public:
   virtual void set_sink(LaneSink& sink) { sink_ = &sink; }
@@ -91,6 +127,23 @@ class Lane : public Retirable {
   /// Where the peer is, for error texts and logs.
   [[nodiscard]] virtual std::string remote() const = 0;
 
+  // For a lane of a bond, which outlives its lanes.
+
+  /// Like `close`, but it drops what is unsent, and the peer does not take it for this side's end.
+  virtual void reset() { close(); }
+  /// It has a meaning from `LaneSink::on_failure` on.
+  [[nodiscard]] virtual LaneEnd how_it_ended() const { return {}; }
+  virtual void report_stalls(StallReports /*when*/) {}
+  /// The connection's two addresses as this side sees them, which only the `PortTransport` reads.
+  [[nodiscard]] virtual Bytes addresses() const { return {}; }
+  /// If this dialled lane breaks while the worker is not driven, its transport dials again and
+  /// sends `frame`. That tells a peer which cannot dial back that this side is alive.
+  virtual void redial_if_lost(ConstBytes /*frame*/) {}
+  /// After a failure or `reset` of a lane that reports stalls: its RDMA work that was under way.
+  [[nodiscard]] virtual Result<std::vector<UnfinishedWork>> take_unfinished() {
+    return std::vector<UnfinishedWork>();
+  }
+
   // Access by the CPU to the memory of a peer on this host.
 
   /// Whether `read` may work, on either side of this lane.
@@ -122,12 +175,14 @@ class Lane : public Retirable {
   /// False for an empty rkey, and for one that is known to be stale.
   [[nodiscard]] virtual bool reaches(const Rkey& /*remote*/) const { return false; }
   /// Writes a copy of `data`, if that can start at once. Only a denial is reported, with ID zero.
-  [[nodiscard]] virtual bool try_write(const Rkey& /*remote*/, std::uint64_t /*offset*/,
+  [[nodiscard]] virtual bool try_write(const KeyFields& /*region*/, std::uint64_t /*offset*/,
                                        ConstBytes /*data*/) {
     return false;
   }
   /// Transfers and writes start in order. `local` is not empty for a read or a write.
   virtual void start(const Transfer& /*transfer*/, const Cursor& /*local*/) {}
+  /// Ends all RDMA in both directions, as `close` does, while frames go on.
+  virtual void stop_rdma() {}
 
   // Wireup, for a lane that `Transport::offer_upgrade` or `answer_upgrade` has made.
 

@@ -63,6 +63,9 @@ class Platform : NonMovable {
   /// nothing happened. It does bounded work, and may leave idle sockets for a later call.
   virtual std::size_t poll() = 0;
 
+  /// The timer that is running does not count as an event of `poll`, and so ends no wait.
+  virtual void overlook_timer() noexcept {}
+
   /// Sends what lanes have gathered, as `poll` does. It calls no sink, and so may run during
   /// `sleep`.
   virtual void flush() {}

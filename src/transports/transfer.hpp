@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <span>
 
+#include "base/bytes.hpp"
 #include "keel/buffers.hpp"
 #include "mem/rkey.hpp"
 
@@ -30,6 +31,10 @@ struct LaneCapabilities {
   bool has_atomics = false;
   /// The peer's process ID if the peer is on this host, or else zero.
   int peer_process = 0;
+  /// The smallest chunk of a stream that is worth a rail of its own. Zero if it takes no stripes.
+  std::uint32_t stripe_bytes = 0;
+  /// A bond may read a stream's bytes again, until the peer is known to have them.
+  bool replays_streams = false;
 };
 
 /// The outcome of a synchronous read of the peer's memory, such as by CMA.
@@ -59,6 +64,18 @@ struct Transfer {
   bool is_confirmed = false;
   std::uint64_t operand = 0;
   std::uint64_t expected = 0;
+};
+
+/// A `Transfer`, or a write from `Lane::try_write`, that had not been reported when its lane ended.
+struct UnfinishedWork {
+  enum class Stage : std::uint8_t { unposted, posted, done };
+
+  std::uint64_t id = 0;  // zero for a write from `try_write`, which the other fields describe
+  Stage stage = Stage::posted;
+  std::uint64_t region_id = 0;
+  std::uint64_t nonce = 0;
+  std::uint64_t offset = 0;
+  Bytes data{};
 };
 
 }  // namespace keel::detail

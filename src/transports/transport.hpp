@@ -30,6 +30,31 @@ struct Route {
   std::string name;  // for error texts and logs, such as "tcp 10.0.0.7:4000"
 };
 
+/// The most links to one peer that an endpoint uses.
+inline constexpr std::size_t most_links = 8;
+
+/// What one side knows of the ways to its peer, from the handshake on their first lane.
+struct PeerPaths {
+  Bytes packed{};  // only the transport that made it can read it
+  bool has_other_links = false;
+  /// Whether the peer can dial this side, as far as the addresses tell. Behind NAT it cannot.
+  bool can_be_dialled = false;
+};
+
+/// A route on which a further lane to a peer can be dialled.
+struct JoinRoute {
+  Route route;
+  /// Which of the peer's links it ends on, below `most_links`. The first lane's has the number 0.
+  std::uint8_t link = 0;
+  /// No proxy is on the way, so a connection shows that the peer's process is alive.
+  bool is_direct = false;
+  /// It is known to end on the peer's host, so a refusal suggests that the peer's process has
+  /// ended.
+  bool is_on_peer_host = false;
+  /// It leaves this host by a link that no route to an earlier `link` takes.
+  bool is_rail = false;
+};
+
 /// Takes an incoming lane, and sets its sink. It is called only from `Platform::poll`. It may
 /// destroy no lane and no `Port`, and it does not throw.
 using LaneAcceptor = std::function<void(std::unique_ptr<Lane>)>;
@@ -90,6 +115,8 @@ class Transport : NonMovable {
   virtual Result<std::vector<Route>> routes_from_short(ConstBytes locator) {
     return routes(locator);
   }
+  /// Stops accepting lanes, for good, as if the worker's process had died.
+  virtual void stop_serving() {}
   /// Starts connecting. The lane reports `on_writable` or `on_failure`.
   virtual Result<std::unique_ptr<Lane>> connect(const Route& /*route*/) { return unsupported(); }
 
@@ -98,14 +125,19 @@ class Transport : NonMovable {
   /// Why no upgrade can work on this host, if that is so.
   [[nodiscard]] virtual std::optional<Error> why_unavailable() { return std::nullopt; }
   /// The connector's lane, which waits for `Lane::connect_to`.
-  virtual Result<std::unique_ptr<Lane>> offer_upgrade(std::string_view /*remote*/) {
+  /// `port` is below `port_count`, and only the lanes of port 0 do RDMA.
+  virtual Result<std::unique_ptr<Lane>> offer_upgrade(std::string_view /*remote*/,
+                                                      std::size_t /*port*/) {
     return unsupported();
   }
   /// The acceptor's lane, which is connected to the owner of an untrusted QP address.
   virtual Result<std::unique_ptr<Lane>> answer_upgrade(std::string_view /*remote*/,
-                                                       ConstBytes /*qp_address*/) {
+                                                       ConstBytes /*qp_address*/,
+                                                       std::size_t /*port*/) {
     return unsupported();
   }
+  /// How many ports the worker may use, once it has made a lane.
+  [[nodiscard]] virtual std::size_t port_count() const { return 1; }
 
   // For a transport with `has_rdma`. A call may throw `bad_alloc`, and then has had no effect.
 
@@ -133,6 +165,17 @@ class PortTransport : public Transport {
   /// Fails at once if the text is malformed. Otherwise calls `handler` once, from `Platform::poll`.
   virtual Result<std::unique_ptr<Lookup>> resolve(std::string_view host_port,
                                                   LookupHandler handler) = 0;
+
+  // The further lanes of an endpoint. `lane` is what `Lane::addresses` gives.
+
+  /// Says where this worker can be dialled, for the peer on `lane`. It opens a port if need be.
+  [[nodiscard]] virtual Bytes offer_paths(ConstBytes lane, const LaneAcceptor& acceptor) = 0;
+  /// Reads the peer's untrusted offer. `has_dialled` tells whether this side has dialled `lane`.
+  [[nodiscard]] virtual PeerPaths accept_paths(ConstBytes lane, ConstBytes offer,
+                                               bool has_dialled) = 0;
+  /// The present routes to the peer, by link. `latest_lane` is empty if none has joined yet.
+  [[nodiscard]] virtual std::vector<JoinRoute> join_routes(const PeerPaths& peer,
+                                                           ConstBytes latest_lane) = 0;
 };
 
 }  // namespace keel::detail

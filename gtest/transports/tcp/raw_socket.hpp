@@ -33,8 +33,8 @@ inline Bytes chunked(StreamId stream, ConstBytes piece) {
 
 class RawSocket {
  public:
-  static RawSocket listening() {
-    return RawSocket(std::move(listen_on(std::array{loopback(0)}, 0).value().sockets.front()));
+  static RawSocket listening(std::uint16_t port = 0) {
+    return RawSocket(std::move(listen_on(std::array{loopback(0)}, port).value().sockets.front()));
   }
   static RawSocket connected_to(std::uint16_t port) {
     return RawSocket(start_connecting(loopback(port)).value());

@@ -17,6 +17,7 @@ namespace {
 // Returns what `Regions::remove` does.
 std::shared_ptr<detail::Arena> deregister_region(WorkerImpl& worker, LocalRegion& region) {
   while (!region.readers.empty()) region.readers.front().on_deregistered();
+  worker.wireup.bond_commons.replay_pool.stop_borrowing(region.memory);
   const auto transports = worker.platform->transports();
   for (auto* each : transports) each->remove_region(region.id, region.memory);
   worker.regions.revoke(region);

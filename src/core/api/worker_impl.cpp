@@ -21,7 +21,8 @@ WorkerImpl::WorkerImpl(std::shared_ptr<const Config> its_settings,
 }
 
 void WorkerImpl::trim() noexcept {
-  [[maybe_unused]] std::size_t freed_bytes = requests.trim() + shared.store.messages.trim();
+  [[maybe_unused]] std::size_t freed_bytes =
+      requests.trim() + shared.store.messages.trim() + wireup.bond_commons.replay_pool.trim();
   if (blocks.has_freed_much()) freed_bytes += blocks.take_freed_bytes();
 #ifdef __GLIBC__
   // The C library keeps freed pages that lie below any that are in use, unless it is asked.

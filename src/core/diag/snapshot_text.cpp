@@ -51,6 +51,13 @@ std::string line_of(const EndpointInfo& endpoint) {
       fmt::format("endpoint to {}: {}", name_other_side(endpoint.peer, endpoint.remote),
                   to_string(endpoint.state));
   if (!endpoint.transport.empty()) line += fmt::format(" on {}", endpoint.transport);
+  const auto is_active = [](const LaneInfo& lane) { return lane.state == LaneState::active; };
+  const bool has_ended =
+      endpoint.state == EndpointState::closed || endpoint.state == EndpointState::failed;
+  if (!endpoint.transport.empty() && !has_ended &&
+      std::ranges::none_of(endpoint.lanes, is_active)) {
+    line += ", reconnecting";
+  }
   if (endpoint.error.status != Status::ok) line += fmt::format(" ({})", endpoint.error.message);
   return line;
 }

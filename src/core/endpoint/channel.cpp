@@ -5,25 +5,35 @@
 
 namespace keel::detail {
 
-void Channel::open(std::unique_ptr<Lane> lane, LaneSink& sink, Bytes first_packet,
+void Channel::open(std::unique_ptr<Lane> lane, Bond* bond, LaneSink& sink, Bytes first_packet,
                    bool has_queued) noexcept {
   lane->set_sink(sink);
   capabilities_ = lane->capabilities();
   transport_name_ = lane->transport_name();
   lane_ = std::move(lane);
+  bond_ = bond;
   first_packet_ = std::move(first_packet);
   note_peer_progress();
   unblock();
   is_blocked_ |= has_queued || is_out_of_memory_;
 }
 
-void Channel::close() noexcept {
+void Channel::close(bool in_order) noexcept {
+  transport_name_ = transport_name();
+  Bond* bond = std::exchange(bond_, nullptr);
+  if (bond != nullptr && in_order) bond->linger(std::move(lane_));
   if (lane_) lane_->close();
   loop_.retire(std::move(lane_));
   capabilities_ = {.eager_limit_bytes = capabilities_.eager_limit_bytes};
   is_blocked_ = true;
   controls_ = {};
   streams_.clear();
+}
+
+std::vector<LaneInfo> Channel::describe_lanes() const {
+  if (bond_ != nullptr) return bond_->describe_lanes();
+  if (!lane_) return {};
+  return {{transport_name_, lane_->remote(), LaneState::active, sent_bytes_, received_bytes_}};
 }
 
 void Channel::unblock() {
@@ -86,11 +96,16 @@ std::size_t Channel::push_chunk(std::size_t most_bytes) {
   Cursor& data = *source.stream_data_;
   Cursor::Batch<const std::byte> batch;
   const Pieces pieces = data.gather(batch, most_bytes);
-  std::size_t offered = 0;
-  for (const ConstBytes piece : pieces) offered += piece.size();
-  const std::size_t taken = lane_->try_stream(source.stream_id_, pieces);
-  owed_bytes_ = static_cast<std::uint32_t>(std::max<std::size_t>(owed_bytes_, offered) - taken);
-  if (!note_send_result(taken > 0)) return 0;
+  std::size_t taken = 0;
+  if (bond_ != nullptr) {
+    taken = bond_->try_stream_at(source.stream_id_, data.offset(), pieces);
+  } else {
+    std::size_t offered = 0;
+    for (const ConstBytes piece : pieces) offered += piece.size();
+    taken = lane_->try_stream(source.stream_id_, pieces);
+    owed_bytes_ = static_cast<std::uint32_t>(std::max<std::size_t>(owed_bytes_, offered) - taken);
+  }
+  if (!note_send_result(taken)) return 0;
   note_peer_progress();
   data.advance(taken);
   if (data.remaining() > 0) {

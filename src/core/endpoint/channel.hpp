@@ -1,13 +1,14 @@
 // The channel of an endpoint, which alone touches its lane. It owns the transmit queues and the
 // fairness between them. While the lane takes everything, each queue is served in every turn. Once
 // it is full, the room that comes free goes to one queue after the other, so that a steady flow of
-// one kind cannot hold up another.
+// one kind cannot hold up another. Over TCP and verbs, its lane is a bond of several.
 #pragma once
 
 #include <array>
 #include <memory>
 
 #include "base/fifo.hpp"
+#include "core/bond/bond.hpp"
 #include "core/progress/progress_loop.hpp"
 #include "proto/protocol.hpp"
 #include "transports/lane.hpp"
@@ -20,10 +21,11 @@ class Channel : NonMovable {
 
   /// `first_packet`, which ends the handshake, goes out before all else. With `has_queued`, nothing
   /// is sent before the endpoint's next turn, in which the queued requests go first.
-  void open(std::unique_ptr<Lane> lane, LaneSink& sink, Bytes first_packet,
+  void open(std::unique_ptr<Lane> lane, Bond* bond, LaneSink& sink, Bytes first_packet,
             bool has_queued) noexcept;
   /// Quiesces the lane, so that the peer can no longer touch any buffer, and drops what is queued.
-  void close() noexcept;
+  /// After a close `in_order`, a bond goes on until the peer has the last packets.
+  void close(bool in_order) noexcept;
 
   [[nodiscard]] bool is_open() const noexcept { return lane_ != nullptr; }
   /// True if there is no lane, or if it has refused something since the endpoint's last turn.
@@ -34,7 +36,10 @@ class Channel : NonMovable {
     return !is_blocked_ && is_empty(messages_) && is_empty(streams_);
   }
   [[nodiscard]] const LaneCapabilities& capabilities() const noexcept { return capabilities_; }
-  [[nodiscard]] std::string_view transport_name() const noexcept { return transport_name_; }
+  [[nodiscard]] std::string_view transport_name() const noexcept {
+    return bond_ != nullptr ? bond_->transport_name() : transport_name_;
+  }
+  [[nodiscard]] std::vector<LaneInfo> describe_lanes() const;
   [[nodiscard]] std::size_t unacknowledged_bytes() const {
     return lane_ ? lane_->unacknowledged_bytes() : 0;
   }
@@ -47,9 +52,10 @@ class Channel : NonMovable {
   [[nodiscard]] bool try_send(ConstBytes head, ConstBytes second = {}, ConstBytes third = {}) {
     const std::array pieces{second, third};
     const Pieces rest = Pieces(pieces).subspan(second.empty() ? 1 : 0);
-    return note_send_result(lane_->try_send(head,
-                                            third.empty() ? rest.first(rest.size() - 1) : rest,
-                                            head.size() + second.size() + third.size()));
+    const std::size_t frame_bytes = head.size() + second.size() + third.size();
+    const bool is_taken =
+        lane_->try_send(head, third.empty() ? rest.first(rest.size() - 1) : rest, frame_bytes);
+    return note_send_result(is_taken ? frame_bytes : 0);
   }
   [[nodiscard]] bool try_send_message(MessageHead head, ConstBytes header, ConstBytes payload) {
     if (!header.empty() || payload.size() > short_bytes)
@@ -59,8 +65,8 @@ class Channel : NonMovable {
     const std::uint64_t first = static_cast<std::uint64_t>(head.type) | std::uint64_t{head.flags}
                                                                             << 8;
     if (lane_->try_send_short(first, head.tag, head.immediate, payload)) [[likely]]
-      return true;
-    return note_send_result(false);
+      return note_send_result(sizeof head + payload.size());
+    return note_send_result(0);
   }
   /// Sends or queues a packet that needs no credit, ahead of the queued messages.
   void send_control(const Control& packet) noexcept;
@@ -73,16 +79,28 @@ class Channel : NonMovable {
   /// The tagged and active messages that wait for their turn, in the order of their posting.
   [[nodiscard]] RequestQueue& messages() noexcept { return messages_; }
   /// The lane has taken the first of them.
-  void note_message_sent() noexcept {
-    ++sent_count_;
-    note_peer_progress();
-  }
+  void note_message_sent() noexcept { note_peer_progress(); }
   /// An eager message has waited for a chunk of a stream, so the next chunks are to be small.
   void share_with_messages() noexcept {
     if (!streams_.empty()) shared_turns_left_ = shared_turns;
   }
   /// Streams what remains of `data`. The streams of different sources alternate chunk by chunk.
   void start_stream(StreamSource& source, StreamId id, Cursor& data) noexcept;
+
+  // With `replays_streams`, the bytes of a stream are in use until the peer is known to have them.
+
+  /// In `on_stream_sent`: a mark behind that stream, for `confirm_stream`.
+  [[nodiscard]] std::uint64_t stream_mark() const noexcept {
+    return bond_ != nullptr ? bond_->position() : 0;
+  }
+  /// A reply has shown that the peer has that stream, so its buffer may be given back.
+  void confirm_stream(std::uint64_t mark) {
+    if (bond_ != nullptr) bond_->confirm(mark);
+  }
+  /// Tells the peer now that its streams have arrived, which no reply of this side's would.
+  void acknowledge_streams() {
+    if (bond_ != nullptr) bond_->acknowledge_now();
+  }
 
   // Access to the peer's memory; see `Lane`.
 
@@ -99,8 +117,12 @@ class Channel : NonMovable {
   [[nodiscard]] bool was_peer_there() { return lane_->was_peer_there(); }
   [[nodiscard]] const StoreGate* store_gate() { return lane_->store_gate(); }
   [[nodiscard]] bool reaches(const Rkey& remote) const { return lane_->reaches(remote); }
-  [[nodiscard]] bool try_write(const Rkey& remote, std::uint64_t offset, ConstBytes data) {
-    return lane_->try_write(remote, offset, data);
+  /// False while a bond's traffic has moved away from its RDMA lane.
+  [[nodiscard]] bool can_start_transfers() const noexcept {
+    return bond_ != nullptr ? bond_->has_rdma_lane() : capabilities_.has_rdma;
+  }
+  [[nodiscard]] bool try_write(const KeyFields& region, std::uint64_t offset, ConstBytes data) {
+    return lane_->try_write(region, offset, data);
   }
   void start_transfer(const Transfer& transfer, const Cursor& local) {
     lane_->start(transfer, local);
@@ -124,6 +146,10 @@ class Channel : NonMovable {
 
   /// A packet has come, or the peer has made room in the lane.
   void note_peer_progress() noexcept { silent_ticks_ = 0; }
+  void note_received(std::size_t size_bytes) noexcept {
+    received_bytes_ += size_bytes;
+    note_peer_progress();
+  }
   void limit_silence_to(const Channel& other) noexcept {
     silent_ticks_ = std::min(silent_ticks_, other.silent_ticks_);
   }
@@ -135,10 +161,10 @@ class Channel : NonMovable {
   static constexpr std::size_t shared_chunk_bytes = std::size_t{128} << 10;
   static constexpr std::uint8_t shared_turns = 64;
 
-  bool note_send_result(bool is_taken) noexcept {
-    sent_count_ += is_taken ? 1 : 0;
-    is_blocked_ |= !is_taken;
-    return is_taken;
+  bool note_send_result(std::size_t taken_bytes) noexcept {
+    sent_bytes_ += taken_bytes;
+    is_blocked_ |= taken_bytes == 0;
+    return taken_bytes != 0;
   }
   void unblock();
   void send_controls();
@@ -152,13 +178,15 @@ class Channel : NonMovable {
   std::uint8_t silent_ticks_ = 0;
   std::uint8_t shared_turns_left_ = 0;
   int next_queue_ = 0;            // which goes first in the next turn
-  std::uint32_t sent_count_ = 0;  // of packets and chunks, to tell whether a queue has sent any
   std::uint32_t owed_bytes_ = 0;  // of the current chunk; TCP can send no frame before them
+  std::uint64_t sent_bytes_ = 0;
+  std::uint64_t received_bytes_ = 0;
   RequestQueue messages_;
   List<StreamSource> streams_;
   Fifo<Control> controls_;
   Bytes first_packet_;
   std::string_view transport_name_;
+  Bond* bond_ = nullptr;  // `lane_` itself, if that is a bond
   ProgressLoop& loop_;
   Task& endpoint_;
 };
@@ -177,10 +205,10 @@ void Channel::serve(ForEachQueue for_each_queue) {
       const int own = index++;
       if ((own < first) != has_wrapped) return;
       const bool was_blocked = is_blocked_;
-      const std::uint32_t sent_before = sent_count_;
+      const std::uint64_t sent_before = sent_bytes_;
       send();
       if (was_blocked || !is_blocked_) return;
-      next_queue_ = sent_count_ == sent_before ? own : own + 1;
+      next_queue_ = sent_bytes_ == sent_before ? own : own + 1;
       was_frame_refused = is_of_frames;
     };
     serve_one([this] { send_controls(); });

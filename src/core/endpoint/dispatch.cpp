@@ -5,7 +5,7 @@
 namespace keel::detail {
 
 [[gnu::flatten]] void EndpointImpl::on_frame(ConstBytes frame) {
-  channel_.note_peer_progress();
+  channel_.note_received(frame.size());
   const auto try_eager = [&](PacketType type, auto& receiver) {
     EagerPacket packet;
     if (!packet.read(type, frame)) return false;
@@ -65,10 +65,17 @@ MutableBytes EndpointImpl::receive_buffer(StreamId stream) {
   return place;
 }
 
+MutableBytes EndpointImpl::receive_buffer_at(StreamId stream, std::uint64_t offset) {
+  MutableBytes place;
+  protocols_.any(
+      [&](auto& each) { return !(place = each.receive_buffer_at(stream, offset)).empty(); });
+  return place;
+}
+
 void EndpointImpl::on_stream(StreamId stream, ConstBytes piece) {
-  channel_.note_peer_progress();
+  channel_.note_received(piece.size());
   fail_if_out_of_memory([&] {
-    if (stream == StreamId{put_stream}) protocols_.prepare_for(PacketType::put);
+    if (is_put_stream(stream)) protocols_.prepare_for(PacketType::put);
     if (!protocols_.any([&](auto& each) { return each.on_stream(stream, piece); })) {
       ++runtime_.counters.stale_dropped;
     }
@@ -78,6 +85,11 @@ void EndpointImpl::on_stream(StreamId stream, ConstBytes piece) {
 void EndpointImpl::on_transfer(std::uint64_t transfer, bool is_done) {
   fail_if_out_of_memory(
       [&] { protocols_.any([&](auto& each) { return each.on_transfer(transfer, is_done); }); });
+}
+
+void EndpointImpl::on_unfinished(const UnfinishedWork& work) {
+  fail_if_out_of_memory(
+      [&] { protocols_.any([&](auto& each) { return each.on_unfinished(work); }); });
 }
 
 void EndpointImpl::on_writable() {

@@ -68,7 +68,7 @@ void EndpointImpl::fire(Link::Event event) {
 // The lane is quiesced first, so that no buffer is given back while the peer can still read it.
 void EndpointImpl::tear_down() {
   on_input_ended();
-  channel_.close();
+  channel_.close(has_closed_in_order_);
   protocols_.for_each([](auto& each) { each.abort(); });
   complete_waiters(false, error_.status);
   complete_waiters(true, close_status());
@@ -80,7 +80,8 @@ void EndpointImpl::open(Opening opening) noexcept {
   transport_reason_ = std::move(opening.transport_reason);
   may_be_withdrawn_ = opening.may_be_withdrawn;
   protocols_.eager_sender.open(opening.credit_bytes);
-  channel_.open(std::move(opening.lane), *this, std::move(opening.accept_packet), has_queued());
+  channel_.open(std::move(opening.lane), opening.bond, *this, std::move(opening.accept_packet),
+                has_queued());
   runtime_.log(LogLevel::info, "the endpoint to {} is open on {}: {}", remote_name_,
                channel_.transport_name(), transport_reason_);
   fire(Link::Event::connected);
@@ -279,6 +280,7 @@ EndpointInfo EndpointImpl::info(bool may_lack_texts) const {
     info.remote = remote_name_;
     info.error = error_;
     info.transport_reason = transport_reason_;
+    info.lanes = channel_.describe_lanes();
   } catch (const std::bad_alloc&) {
     if (!may_lack_texts) throw;
   }

@@ -9,11 +9,12 @@ namespace keel::detail {
 /// What the handshake gives an endpoint.
 struct Opening {
   std::unique_ptr<Lane> lane;
+  Bond* bond = nullptr;  ///< `lane` itself, if that is a bond.
   Token peer_incarnation;
   std::uint64_t peer_epoch;
   std::uint64_t credit_bytes;
   std::string transport_reason;   ///< As in `EndpointInfo`.
-  Bytes accept_packet{};          ///< On the side that accepts.
+  Bytes accept_packet{};          ///< On the side that accepts, unless the bond sends it.
   bool may_be_withdrawn = false;  ///< The peer has asked by address, and may yet take our request.
 };
 
@@ -66,6 +67,8 @@ class EndpointImpl : LaneSink, public EndpointSink, RequestOwner {
   void on_frame(ConstBytes frame) final;
   void on_stream(StreamId stream, ConstBytes piece) final;
   MutableBytes receive_buffer(StreamId stream) final;
+  MutableBytes receive_buffer_at(StreamId stream, std::uint64_t offset) final;
+  void on_unfinished(const UnfinishedWork& work) final;
   void on_writable() final;
   void on_transfer(std::uint64_t transfer, bool is_done) final;
   void on_other_frame(ConstBytes frame);

@@ -3,6 +3,7 @@
 
 #include "am/receiver.hpp"
 #include "core/endpoint/message_sender.hpp"
+#include "proto/link/bond_health.hpp"
 #include "proto/link/handshake.hpp"
 #include "rma/initiator.hpp"
 #include "rma/target.hpp"
@@ -13,10 +14,10 @@ namespace keel::detail {
 /// Calls `visit(Table{})` for each transition table, for code that reports on all of them.
 template <class Visit>
 constexpr void for_each_machine(Visit visit) {
-  std::apply(
-      [&](auto... tables) { (visit(tables), ...); },
-      std::tuple<EagerSend, EagerMessage, RendezvousSend, RendezvousOffer, Receive, ClientHandshake,
-                 ServerHandshake, Link, RmaRequest, RmaFence, RmaFlush, RmaLanding, RmaServing>());
+  std::apply([&](auto... tables) { (visit(tables), ...); },
+             std::tuple<EagerSend, EagerMessage, RendezvousSend, RendezvousOffer, Receive,
+                        ClientHandshake, ServerHandshake, Link, BondHealth, RmaRequest, RmaFence,
+                        RmaFlush, RmaLanding, RmaServing>());
 }
 
 /// The protocols' state that belongs to the worker, and that its endpoints share.

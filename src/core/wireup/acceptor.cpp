@@ -46,6 +46,19 @@ Result<Address> Acceptor::short_address() {
   return pack_short_address(wireup_.identity, locators.value(), wireup_.platform.transports());
 }
 
+BondOffer Acceptor::offer_bond(const Lane& lane, Bytes& paths) {
+  PortTransport& transport = wireup_.platform.port_transport();
+  const Bytes offered =
+      transport.offer_paths(lane.addresses(), [this, &transport](std::unique_ptr<Lane> incoming) {
+        on_lane(std::move(incoming), transport, Listener::none);
+      });
+  append(paths, offered);
+  const Transport* upgrade = wireup_.platform.upgrade_transport();
+  const std::size_t ports = upgrade == nullptr ? 0 : upgrade->port_count();
+  return {1, static_cast<std::uint8_t>(std::min<std::size_t>(ports, PathId::most_rdma_ports)),
+          static_cast<std::uint16_t>(offered.size())};
+}
+
 Result<Listener> Acceptor::listen(std::string_view host_port, AcceptHandler handler,
                                   const ListenOptions& options) {
   PortTransport& transport = wireup_.platform.port_transport();

@@ -18,6 +18,7 @@ namespace keel::detail {
 
 class Connector;
 class Wireup;
+class WorkerBond;
 class WorkerEndpoint;
 struct RemoteWorker;
 
@@ -34,6 +35,9 @@ class Acceptor : NonMovable {
   Result<std::uint16_t> port(Listener id) const;
   Status close(Listener id);
   void close_all();
+
+  /// Makes this side's offer for a bond on `lane`, and appends its paths to `paths`.
+  [[nodiscard]] BondOffer offer_bond(const Lane& lane, Bytes& paths);
 
   /// An endpoint with that worker has opened, so its REQUESTs up to `peer_epoch` are stale.
   void note_opened(const Token& incarnation, std::uint64_t peer_epoch) noexcept;
@@ -70,6 +74,7 @@ class Acceptor::PendingConnection final : public HandshakeLane, public ListHook<
  public:
   PendingConnection(Acceptor& acceptor, std::unique_ptr<Lane>&& incoming,
                     const Transport& transport, Listener listener) noexcept;
+  ~PendingConnection() override;
 
   void start_time_limit() noexcept;
   /// Notes that REQUESTs up to `epoch` are stale. A parked one is decided again in the next poll.
@@ -111,6 +116,17 @@ class Acceptor::PendingConnection final : public HandshakeLane, public ListHook<
   void accept(WorkerEndpoint& endpoint) noexcept;
   void refuse(Refusal reason) noexcept;
   void turn_away(std::optional<Refusal> reason) noexcept;
+  void challenge(const ListenerImpl* listener);
+  void write_accept(const WorkerEndpoint& endpoint, std::uint64_t budget_bytes) noexcept;
+
+  // In server_bonds.cpp.
+  [[nodiscard]] bool is_joining() const noexcept { return transcript.hello.bond != Token{}; }
+  [[nodiscard]] bool has_bonds() const;
+  void on_join_hello();
+  void on_join(ConstBytes frame);
+  void prepare_bond(ConstBytes paths);
+  [[nodiscard]] bool try_repeat_accept();
+  void end_sign_of_life() noexcept;
 
   Acceptor& acceptor_;
   Wireup& wireup_;
@@ -129,6 +145,9 @@ class Acceptor::PendingConnection final : public HandshakeLane, public ListHook<
   // These go to the endpoint. They are made beforehand, so that accepting cannot run out of memory.
   Bytes accept_packet_;
   std::string transport_reason_;
+  std::unique_ptr<WorkerBond> bond_;
+  BondOffer own_offer_;
+  bool is_sign_of_life_ = false;  // for the bond that it is joining
 };
 
 }  // namespace keel::detail

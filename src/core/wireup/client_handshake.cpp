@@ -1,4 +1,5 @@
 // The client's side of the handshake on one lane, from the HELLO to the open endpoint.
+#include "core/wireup/acceptor.hpp"
 #include "core/wireup/connector.hpp"
 #include "core/wireup/reconnect.hpp"
 
@@ -12,39 +13,6 @@ constexpr std::chrono::milliseconds longest_prompt_hello{500};
 constexpr int hangup_cost_prompt = 10;
 constexpr int hangup_cost_late = 1;
 constexpr int max_hangup_cost = 100;
-
-Error explain(const Refuse& refuse) {
-  switch (refuse.reason) {
-    case Refusal::version:
-      return make_error(Status::unsupported, "it speaks wire version {}, and this Keel speaks {}",
-                        refuse.version, wire_version);
-    case Refusal::wrong_worker:
-      return {Status::unreachable, "another worker is there; the one that is meant may have ended"};
-    case Refusal::wrong_key:
-      return {Status::rejected, "the two sides do not have the same key"};
-    case Refusal::rejected:
-      return {Status::rejected, "the listener has turned the connection down"};
-    case Refusal::duplicate:
-      return {Status::peer_failed, "the peer has this connection already"};
-    case Refusal::try_again:
-      return {Status::unreachable,
-              "the handshake was too slow for its settings handshake_timeout and "
-              "pending_connections"};
-    case Refusal::full:
-      return {Status::limit_reached, "the peer is out of memory, or has 2^24 endpoints already"};
-  }
-  return {Status::rejected, "it refused for a reason that this Keel does not know"};
-}
-
-// The peer's text ends up in logs, so its control characters are replaced.
-std::string printable(ConstBytes bytes) {
-  std::string text;
-  for (const std::byte each : bytes) {
-    const auto letter = static_cast<char>(each);
-    text += letter >= ' ' && letter <= '~' ? letter : '?';
-  }
-  return text;
-}
 
 }  // namespace
 
@@ -77,6 +45,11 @@ void Connector::Attempt::fire(Event event, const Error& error) {
       return request_on_first_lane(&error);
     case Action::redial:
       return on_try_again(error);
+    case Action::repeat_request:
+      connector_.may_be_accepted_ = true;
+      // The server's bond may have begun to send packets that are too large for a lane over verbs.
+      connector_.may_upgrade_ &= is_upgraded();
+      [[fallthrough]];
     case Action::count_and_redial: {
       const Duration prompt =
           std::min<Duration>(longest_prompt_hello, wireup_.runtime.config.handshake_timeout / 2);
@@ -114,8 +87,12 @@ void Connector::Attempt::on_failure(const Error& error) {
       wireup_.platform.now() - start >= wireup_.runtime.config.peer_timeout / 2;
   const bool is_hangup = error.status == Status::peer_failed && !may_be_dead_path &&
                          connector_.hangup_cost_ < max_hangup_cost;
-  connector_.endpoint_.fail_if_out_of_memory(
-      [&] { fire(is_hangup ? Event::hung_up : Event::failed, error); });
+  Event event = is_hangup ? Event::hung_up : Event::failed;
+  if (is_hangup && state_ == State::requested && connector_.bond_ &&
+      lane().how_it_ended().kind == LaneEnd::Kind::broken) {
+    event = Event::interrupted;
+  }
+  connector_.endpoint_.fail_if_out_of_memory([&] { fire(event, error); });
 }
 
 void Connector::Attempt::on_upgrade_tested(const std::optional<Error>& error) {
@@ -140,13 +117,13 @@ void Connector::Attempt::on_packet(ConstBytes frame) {
     return on_challenge(reader.rest());
   }
   ConstBytes body;
-  if (Upgrade reply; read_upgrade(frame, reply, body) && reply.kind >= Upgrade::Kind::answer &&
-                     reply.kind <= Upgrade::Kind::exhausted && try_step(Event::upgrade_reply)) {
+  if (Upgrade reply; read_upgrade_reply(frame, reply, body) && try_step(Event::upgrade_reply)) {
     return on_upgrade_reply(reply, body);
   }
-  if (Accept accept; Reader(frame).read_last(accept) && accept.type == PacketType::accept &&
-                     try_step(Event::accept)) {
-    return on_accept(accept);
+  reader = Reader(frame);
+  if (Accept accept; reader.read(accept) && accept.type == PacketType::accept &&
+                     reader.rest().size() == accept.bond.paths_bytes && try_step(Event::accept)) {
+    return on_accept(accept, reader.rest());
   }
   fire(Event::failed, {Status::protocol_error, "it does not follow Keel's handshake"});
 }
@@ -165,7 +142,9 @@ void Connector::Attempt::on_challenge(ConstBytes locators) {
 
 void Connector::Attempt::choose_lane() {
   Transport* transport = wireup_.platform.upgrade_transport();
-  if (transport == nullptr || !is_on_port_transport()) return request_on_first_lane(nullptr);
+  if (transport == nullptr || !is_on_port_transport() || !connector_.may_upgrade_) {
+    return request_on_first_lane(nullptr);
+  }
   if (const auto error = offer_upgrade(*transport)) return request_on_first_lane(&*error);
   fire(Event::offer_sent);
   connector_.keep_only(this);
@@ -177,12 +156,13 @@ std::optional<Error> Connector::Attempt::offer_upgrade(Transport& transport) {
     return Error{Status::unreachable,
                  "the peer has no RDMA device, or does not offer it (see KEEL_TRANSPORTS)"};
   }
-  auto offered = transport.offer_upgrade(lane().remote());
+  auto offered = transport.offer_upgrade(lane().remote(), 0);
   if (!offered) {
     warn_of_upgrade_limit(wireup_.runtime.config, offered.error());
     return offered.error();
   }
-  send_qp_address(connector_.server_.secret, Upgrade::Kind::offer, std::move(offered).value());
+  send_qp_address(connector_.server_.secret, {.kind = Upgrade::Kind::offer},
+                  std::move(offered).value());
   return std::nullopt;
 }
 
@@ -190,12 +170,7 @@ void Connector::Attempt::on_upgrade_reply(const Upgrade& reply, ConstBytes body)
   if (!same_secret(reply.proof, transcript.proof(connector_.server_.secret, reply, body))) {
     return fire(Event::failed, explain({.reason = Refusal::wrong_key}));
   }
-  if (reply.kind != Upgrade::Kind::answer) {
-    const bool is_limit = reply.kind == Upgrade::Kind::exhausted;
-    const Status status = is_limit ? Status::limit_reached : Status::unreachable;
-    return fire(Event::upgrade_failed, make_error(status, "at the peer, {}", printable(body)));
-  }
-  if (const auto error = upgrade().connect_to(body)) fire(Event::upgrade_failed, *error);
+  if (const auto error = connect_upgrade(reply, body)) fire(Event::upgrade_failed, *error);
 }
 
 void Connector::Attempt::request_on_first_lane(const Error* why_not_upgraded) {
@@ -223,14 +198,21 @@ void Connector::Attempt::send_request() {
                          .previous_epoch = remote == nullptr ? 0 : remote->last_peer_epoch,
                          .budget_bytes = endpoint.initial_credit(),
                          .kept = kept_epochs(remote)};
-  request.proof = transcript.proof(connector_.server_.secret, request, connector_.greeting_);
-  send(request, connector_.greeting_);
+  Bytes tail;
+  if (wireup_.runtime.config.reconnect && is_on_port_transport() &&
+      (transcript.challenge.flags & Challenge::has_bonds) != 0) {
+    request.bond_nonce = connector_.prepare_bond();
+    request.bond = wireup_.acceptor->offer_bond(lane(), tail);
+  }
+  append(tail, connector_.greeting_);
+  request.proof = transcript.proof(connector_.server_.secret, request, tail);
+  send(request, tail);
 }
 
-void Connector::Attempt::on_accept(const Accept& accept) {
+void Connector::Attempt::on_accept(const Accept& accept, ConstBytes paths) {
   WorkerEndpoint& endpoint = connector_.endpoint_;
   const Identity& server = connector_.server_;
-  if (!same_secret(accept.proof, transcript.proof(server.secret, accept))) {
+  if (!same_secret(accept.proof, transcript.proof(server.secret, accept, paths))) {
     return endpoint.end(explain({.reason = Refusal::wrong_key}));
   }
   std::string reason =
@@ -238,9 +220,20 @@ void Connector::Attempt::on_accept(const Accept& accept) {
   if (connector_.queue_ && is_on_port_transport()) {
     wireup_.listener_routes.emplace(std::pair(server.incarnation, endpoint.id), candidate.route);
   }
+  WorkerBond* bond = accept.bond.is_wanted != 0 ? connector_.bond_.get() : nullptr;
+  if (bond != nullptr) {
+    bond->prepare(lane(),
+                  {server.incarnation, accept.bond, paths, transcript.hello.serial, is_upgraded()},
+                  0);
+    bond->open(take_lane(), {});
+  }
   if (endpoint.remote() != nullptr) fail_endpoints_peer_dropped(*endpoint.remote(), accept.kept);
-  endpoint.open(
-      {take_lane(), server.incarnation, accept.epoch, accept.budget_bytes, std::move(reason)});
+  endpoint.open({.lane = bond != nullptr ? std::move(connector_.bond_) : take_lane(),
+                 .bond = bond,
+                 .peer_incarnation = server.incarnation,
+                 .peer_epoch = accept.epoch,
+                 .credit_bytes = accept.budget_bytes,
+                 .transport_reason = std::move(reason)});
 }
 
 void Connector::Attempt::on_try_again(const Error& error) {
@@ -248,7 +241,8 @@ void Connector::Attempt::on_try_again(const Error& error) {
   // The server has too many pending connections, and a standby lane would be one of them.
   connector_.drop_standby();
   // Behind a load balancer the next dial may reach another server, which will do as well.
-  if (connector_.queue_ && is_on_port_transport() && connector_.attempts_.size() == 1) {
+  if (connector_.queue_ && is_on_port_transport() && connector_.attempts_.size() == 1 &&
+      !connector_.may_be_accepted_) {
     connector_.server_.incarnation = {};
     connector_.listener_id_ = 0;
   }

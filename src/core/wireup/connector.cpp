@@ -25,7 +25,16 @@ Connector::Connector(Wireup& wireup, WorkerEndpoint& endpoint)
 Connector::~Connector() = default;
 
 bool Connector::has_requested() const noexcept {
-  return !attempts_.empty() && attempts_.front()->state() == Attempt::State::requested;
+  return may_be_accepted_ ||
+         (!attempts_.empty() && attempts_.front()->state() == Attempt::State::requested);
+}
+
+Token Connector::prepare_bond() {
+  if (bond_) return bond_nonce_;
+  bond_nonce_ = wireup_.platform.random_value<Token>();
+  bond_ = std::make_unique<WorkerBond>(wireup_, BondKeys(server_.secret, bond_nonce_, true), true);
+  bond_->publish();
+  return bond_nonce_;
 }
 
 void Connector::note_progress() noexcept {
@@ -102,7 +111,7 @@ void Connector::resume(const WorkerEndpoint& other) noexcept {
 void Connector::try_also(const UnpackedAddress& address) noexcept {
   const bool has_found_peer =
       !attempts_.empty() && attempts_.front()->state() != Attempt::State::hello_sent;
-  if (has_found_peer || address.locators == locators_) return;
+  if (has_found_peer || may_be_accepted_ || address.locators == locators_) return;
   endpoint_.fail_if_out_of_memory([&] {
     add_routes(address);
     if (!awaits_turn_) try_next();
@@ -112,8 +121,11 @@ void Connector::try_also(const UnpackedAddress& address) noexcept {
 void Connector::connect_self() {
   WorkerEndpoint& endpoint = endpoint_;
   auto lane = make_loopback_lane([&endpoint] { endpoint.schedule(); });
-  endpoint.open({std::move(lane), wireup_.identity.incarnation, endpoint.epoch(),
-                 endpoint.initial_credit(), "the peer is this worker"});
+  endpoint.open({.lane = std::move(lane),
+                 .peer_incarnation = wireup_.identity.incarnation,
+                 .peer_epoch = endpoint.epoch(),
+                 .credit_bytes = endpoint.initial_credit(),
+                 .transport_reason = "the peer is this worker"});
 }
 
 std::optional<Error> Connector::dial_listener(std::string_view host_port,
@@ -238,7 +250,8 @@ bool Connector::start_attempt(const Candidate& candidate) {
   attempt.transcript.hello = {.client = wireup_.identity.incarnation,
                               .server = server_.incarnation,
                               .nonce = wireup_.platform.random_value<Token>(),
-                              .listener_id = listener_id_};
+                              .listener_id = listener_id_,
+                              .serial = ++last_serial_};
   attempt.transcript.hello.proof = attempt.transcript.hello_proof(server_.secret);
   attempt.send(attempt.transcript.hello);
   return true;
@@ -273,8 +286,10 @@ void Connector::keep_only(Attempt* attempt) {
 }
 
 void Connector::withdraw() {
-  if (!has_requested() || attempts_.front()->has_unsent()) return;
-  attempts_.front()->send(Refuse{.reason = Refusal::duplicate});
+  if (attempts_.empty()) return;
+  Attempt& attempt = *attempts_.front();
+  if (attempt.state() != Attempt::State::requested || attempt.has_unsent()) return;
+  attempt.send(Refuse{.reason = Refusal::duplicate});
 }
 
 void Connector::finish_by(TimePoint deadline) noexcept {
@@ -287,6 +302,7 @@ void Connector::stop() {
   deadline_timer_.stop();
   lookup_.reset();
   keep_only(nullptr);
+  if (bond_) bond_->close();
   if (queue_) leave_queue();
   queue_.reset();
   if (!is_listed<Connector>(*this)) return;

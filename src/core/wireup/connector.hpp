@@ -67,6 +67,8 @@ class Connector final : public Retirable, public ListHook<Connector> {
   void start_waiting_dialers(std::size_t most_under_way);
   void leave_queue();
   void note_progress() noexcept;
+  /// Makes the bond for a REQUEST, unless an earlier one has, and returns its nonce.
+  [[nodiscard]] Token prepare_bond();
   void try_next();
   void try_next_or_fail() noexcept;
   void try_next_in(Duration delay);
@@ -89,6 +91,12 @@ class Connector final : public Retirable, public ListHook<Connector> {
   bool awaits_turn_ = false;                      // behind an older endpoint with the same worker
   std::optional<ConnectQueues::iterator> queue_;  // a listener's, once its name is resolved
   std::uint64_t queue_progress_seen_ = 0;
+
+  std::unique_ptr<WorkerBond> bond_;  // from the first REQUEST that asks for one
+  Token bond_nonce_{};
+  bool may_be_accepted_ = false;  // a lane has broken after its REQUEST
+  bool may_upgrade_ = true;
+  std::uint64_t last_serial_ = 0;
 
   std::unique_ptr<Lookup> lookup_;
   std::vector<Candidate> candidates_;  // not yet tried, the next one first
@@ -137,7 +145,7 @@ class Connector::Attempt final : public HandshakeLane {
   void on_upgrade_reply(const Upgrade& reply, ConstBytes body);
   void request_on_first_lane(const Error* why_not_upgraded);
   void send_request();
-  void on_accept(const Accept& accept);
+  void on_accept(const Accept& accept, ConstBytes paths);
   void on_try_again(const Error& error);
 
   Connector& connector_;

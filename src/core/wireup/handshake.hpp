@@ -46,6 +46,15 @@ struct Transcript {
   return body.size() <= Upgrade::most_body_bytes;
 }
 
+/// The same, for the server's reply to an offer.
+[[nodiscard]] inline bool read_upgrade_reply(ConstBytes frame, Upgrade& reply, ConstBytes& body) {
+  return read_upgrade(frame, reply, body) && reply.kind >= Upgrade::Kind::answer &&
+         reply.kind <= Upgrade::Kind::exhausted;
+}
+
+/// Why a client cannot go on after that REFUSE.
+[[nodiscard]] Error explain(const Refuse& refuse);
+
 /// The secret of a listener with this key.
 [[nodiscard]] inline Token secret_of_key(std::string_view key) {
   return keyed_hash({}, {std::as_bytes(std::span(key))});
@@ -70,6 +79,13 @@ class HandshakeLane : public LaneSink, public Retirable {
     close_upgrade();
     if (lane_) lane_->close();
   }
+  /// As `Lane::reset`.
+  void reset() {
+    close_upgrade();
+    if (lane_) lane_->reset();
+  }
+  /// Whether `lane` is the second lane.
+  [[nodiscard]] bool is_upgraded() const noexcept { return is_upgraded_; }
 
   /// Only `tail` needs an allocation, so a REFUSE can always be sent.
   template <WireStruct Packet>
@@ -91,18 +107,20 @@ class HandshakeLane : public LaneSink, public Retirable {
 
  protected:
   /// Sends the QP address of `upgrade`, which becomes the second lane.
-  void send_qp_address(const Token& secret, Upgrade::Kind kind, std::unique_ptr<Lane> upgrade) {
+  void send_qp_address(const Token& secret, Upgrade packet, std::unique_ptr<Lane> upgrade) {
     upgrade_ = std::move(upgrade);
     upgrade_->set_sink(upgrade_sink_);
-    send_upgrade(secret, kind, upgrade_->qp_address());
+    send_upgrade(secret, packet, upgrade_->qp_address());
   }
-  void send_upgrade(const Token& secret, Upgrade::Kind kind, ConstBytes body) {
-    Upgrade packet{.kind = kind};
+  void send_upgrade(const Token& secret, Upgrade packet, ConstBytes body) {
     body = body.first(std::min(body.size(), Upgrade::most_body_bytes));
     packet.proof = transcript.proof(secret, packet, body);
     send(packet, body);
   }
-  [[nodiscard]] Lane& upgrade() const noexcept { return *upgrade_; }
+  /// Acts on the server's proved reply. Unless that gives an error, `on_upgrade_tested` follows.
+  [[nodiscard]] std::optional<Error> connect_upgrade(const Upgrade& reply, ConstBytes body);
+  /// For a call that takes the lane only if it succeeds.
+  [[nodiscard]] std::unique_ptr<Lane>& owned_lane() noexcept { return lane_; }
   void close_upgrade() {
     if (upgrade_) upgrade_->close();
   }
@@ -111,6 +129,7 @@ class HandshakeLane : public LaneSink, public Retirable {
     upgrade_->keep_auxiliary(std::move(lane_));
     lane_ = std::move(upgrade_);
     lane_->set_sink(*this);
+    is_upgraded_ = true;
   }
   virtual void on_upgrade_frame(ConstBytes frame) { on_frame(frame); }
   /// The second lane has reached its peer, or else has failed with `error`.
@@ -142,6 +161,7 @@ class HandshakeLane : public LaneSink, public Retirable {
   std::array<std::byte, sizeof(Hello)> unsent_head_{};
   std::size_t unsent_head_bytes_ = 0;
   Bytes unsent_tail_;
+  bool is_upgraded_ = false;
 };
 
 }  // namespace keel::detail

@@ -31,6 +31,8 @@ Acceptor::PendingConnection::PendingConnection(Acceptor& acceptor, std::unique_p
       transport_(transport),
       listener_(listener) {}
 
+Acceptor::PendingConnection::~PendingConnection() = default;
+
 template <void (Acceptor::PendingConnection::*callback)()>
 void Acceptor::PendingConnection::start_timer(Duration delay) noexcept {
   timer_.start<callback>(wireup_.platform.timers(), after(wireup_.platform.now(), delay), *this);
@@ -76,7 +78,7 @@ void Acceptor::PendingConnection::on_packet(ConstBytes frame, Event if_request) 
   Event event = Event::other_packet;
   if (type == PacketType::hello) event = Event::hello;
   if (type == PacketType::upgrade) event = Event::offer;
-  if (type == PacketType::request) event = if_request;
+  if (type == (is_joining() ? PacketType::join : PacketType::request)) event = if_request;
   if (Machine<ServerHandshake>::find(state_, event) == nullptr) event = Event::other_packet;
   if (Machine<ServerHandshake>::find(state_, event) == nullptr) return turn_away(std::nullopt);
   fire(event, frame);
@@ -105,7 +107,7 @@ void Acceptor::PendingConnection::act(ServerHandshake::Action action, ConstBytes
       close_upgrade();
       [[fallthrough]];
     case Action::check_request:
-      return on_request(frame);
+      return is_joining() ? on_join(frame) : on_request(frame);
     case Action::drop:
       return drop();
     case Action::decide:
@@ -137,6 +139,7 @@ void Acceptor::PendingConnection::on_hello(ConstBytes frame) {
   }
   if (hello.version != wire_version) return turn_away(Refusal::version);
   if (frame.size() != sizeof hello) return turn_away(std::nullopt);
+  if (is_joining()) return on_join_hello();
 
   const bool is_on_port = listener_ != Listener::none;
   const bool is_by_port_transport = &transport_ == &wireup_.platform.port_transport();
@@ -154,11 +157,6 @@ void Acceptor::PendingConnection::on_hello(ConstBytes frame) {
     return turn_away(Refusal::wrong_worker);
   }
 
-  Transport* upgrade = is_by_port_transport ? wireup_.platform.upgrade_transport() : nullptr;
-  const bool may_upgrade = upgrade != nullptr && !upgrade->why_unavailable();
-  const int flags =
-      (transport_.capabilities().carries_messages ? 0 : Challenge::introduction_only) |
-      (may_upgrade ? Challenge::has_rdma : 0);
   secret_ = listener == nullptr ? wireup_.identity.secret : listener->secret;
   if (listener == nullptr) place_by_worker_ = acceptor_.by_worker_.emplace(hello.client, this);
   // A client that knows the secret has no time limit, since its program may be computing.
@@ -166,6 +164,16 @@ void Acceptor::PendingConnection::on_hello(ConstBytes frame) {
     timer_.stop();
     acceptor_.pending_.move(*this, EvictionClass::proven);
   }
+  challenge(listener);
+}
+
+void Acceptor::PendingConnection::challenge(const ListenerImpl* listener) {
+  const bool is_by_port_transport = &transport_ == &wireup_.platform.port_transport();
+  Transport* upgrade = is_by_port_transport ? wireup_.platform.upgrade_transport() : nullptr;
+  const bool may_upgrade = upgrade != nullptr && !upgrade->why_unavailable();
+  const int flags =
+      (transport_.capabilities().carries_messages ? 0 : Challenge::introduction_only) |
+      (may_upgrade ? Challenge::has_rdma : 0) | (has_bonds() ? Challenge::has_bonds : 0);
   transcript.challenge = {.flags = static_cast<std::uint8_t>(flags),
                           .server = wireup_.identity.incarnation,
                           .nonce = wireup_.platform.random_value<Token>(),
@@ -187,27 +195,36 @@ void Acceptor::PendingConnection::on_offer(ConstBytes frame) {
   }
   // A client that has moved to the second lane would not hear of an eviction on the first.
   acceptor_.pending_.move(*this, EvictionClass::reserved);
-  auto answered = wireup_.platform.upgrade_transport()->answer_upgrade(lane().remote(), qp_address);
-  if (answered) return send_qp_address(secret_, Upgrade::Kind::answer, std::move(answered).value());
+  end_sign_of_life();  // the test of the path waits for no program
+  auto answered = wireup_.platform.upgrade_transport()->answer_upgrade(
+      lane().remote(), qp_address, is_joining() ? offer.port : 0);
+  if (answered) {
+    return send_qp_address(secret_, {.kind = Upgrade::Kind::answer}, std::move(answered).value());
+  }
   warn_of_upgrade_limit(wireup_.runtime.config, answered.error());
   why_declined_ = answered.error().message;
   const bool is_limit = answered.error().status == Status::limit_reached;
-  send_upgrade(secret_, is_limit ? Upgrade::Kind::exhausted : Upgrade::Kind::declined,
+  send_upgrade(secret_, {.kind = is_limit ? Upgrade::Kind::exhausted : Upgrade::Kind::declined},
                std::as_bytes(std::span(why_declined_)));
 }
 
 void Acceptor::PendingConnection::on_request(ConstBytes frame) {
   Reader reader(frame);
-  if (!reader.read(request_) || reader.rest().size() > max_greeting_bytes) {
+  const BondOffer& offer = request_.bond;
+  if (!reader.read(request_) || offer.paths_bytes > BondOffer::most_paths_bytes ||
+      reader.rest().size() - offer.paths_bytes > max_greeting_bytes ||
+      (offer.is_wanted != 0 && !has_bonds())) {
     return turn_away(std::nullopt);
   }
-  const Bytes greeting(reader.rest().begin(), reader.rest().end());
-  if (!same_secret(request_.proof, transcript.proof(secret_, request_, greeting))) {
+  const Bytes tail(reader.rest().begin(), reader.rest().end());
+  if (!same_secret(request_.proof, transcript.proof(secret_, request_, tail))) {
     return turn_away(Refusal::wrong_key);
   }
   accept_packet_.resize(sizeof(Accept));
+  if (offer.is_wanted != 0) prepare_bond(ConstBytes(tail).first(offer.paths_bytes));
   transport_reason_ = explain_accepted(wireup_.platform, lane().transport_name(), why_declined_);
-  listener_ == Listener::none ? fire(Event::by_address) : admit_to_listener(greeting);
+  if (listener_ == Listener::none) return fire(Event::by_address);
+  if (!try_repeat_accept()) admit_to_listener(ConstBytes(tail).subspan(offer.paths_bytes));
 }
 
 void Acceptor::PendingConnection::admit_to_listener(ConstBytes greeting) {
@@ -234,6 +251,7 @@ void Acceptor::PendingConnection::admit_to_listener(ConstBytes greeting) {
 void Acceptor::PendingConnection::decide() {
   const Token& client = transcript.hello.client;
   if (client == wireup_.identity.incarnation) return turn_away(Refusal::wrong_worker);
+  if (try_repeat_accept()) return;
   RemoteWorker* remote = wireup_.address_table.find(client);
   if (is_stale(remote)) return refuse(Refusal::duplicate);
   if (remote == nullptr) return fire(Event::first_request);
@@ -260,7 +278,10 @@ bool Acceptor::PendingConnection::is_stale(const RemoteWorker* remote) const {
   if (remote != nullptr && epoch <= remote->last_peer_epoch) return true;
   const auto [first, last] = acceptor_.by_worker_.equal_range(transcript.hello.client);
   return std::any_of(first, last, [&](const auto& other) {
-    return other.second->state_ == State::parked && other.second->request_.epoch > epoch;
+    const PendingConnection& each = *other.second;
+    return each.state_ == State::parked &&
+           std::pair(each.request_.epoch, each.transcript.hello.serial) >
+               std::pair(epoch, transcript.hello.serial);
   });
 }
 
@@ -278,20 +299,34 @@ void Acceptor::PendingConnection::park() noexcept {
   wireup_.platform.note_pending(acceptor_.pending_.counted());
 }
 
-void Acceptor::PendingConnection::accept(WorkerEndpoint& endpoint) noexcept {
-  Accept packet{.epoch = endpoint.epoch(),
-                .budget_bytes = endpoint.initial_credit(),
+// Fills in the start of `accept_packet_`, whose end holds this side's paths already.
+void Acceptor::PendingConnection::write_accept(const WorkerEndpoint& endpoint,
+                                               std::uint64_t budget_bytes) noexcept {
+  Accept packet{.bond = own_offer_,
+                .epoch = endpoint.epoch(),
+                .budget_bytes = budget_bytes,
                 .kept = kept_epochs(endpoint.remote())};
-  packet.proof = transcript.proof(secret_, packet);
+  packet.proof =
+      transcript.proof(secret_, packet, ConstBytes(accept_packet_).subspan(sizeof packet));
   std::ranges::copy(bytes_of(packet), accept_packet_.begin());
-  Opening opening{.lane = take_lane(),
+}
+
+void Acceptor::PendingConnection::accept(WorkerEndpoint& endpoint) noexcept {
+  write_accept(endpoint, endpoint.initial_credit());
+  lane().mark_accepted();
+  WorkerBond* bond = bond_.get();
+  if (bond != nullptr) {
+    bond->accepted = {endpoint.id, endpoint.initial_credit()};
+    bond->open(take_lane(), std::exchange(accept_packet_, {}));
+  }
+  Opening opening{.lane = bond != nullptr ? std::move(bond_) : take_lane(),
+                  .bond = bond,
                   .peer_incarnation = transcript.hello.client,
                   .peer_epoch = request_.epoch,
                   .credit_bytes = request_.budget_bytes,
                   .transport_reason = std::move(transport_reason_),
                   .accept_packet = std::move(accept_packet_),
                   .may_be_withdrawn = listener_ == Listener::none};
-  opening.lane->mark_accepted();
   drop(Event::accepted);
   endpoint.open(std::move(opening));
 }
@@ -330,6 +365,7 @@ void Acceptor::PendingConnection::evict() noexcept {
 void Acceptor::PendingConnection::drop(Event event) noexcept {
   if (state_ != State::done) fire(event);
   timer_.stop();
+  end_sign_of_life();
   close();
   if (place_by_worker_) acceptor_.by_worker_.erase(*place_by_worker_);
   wireup_.loop.retire(acceptor_.pending_.take(*this));

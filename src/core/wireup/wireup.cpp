@@ -41,6 +41,7 @@ void Wireup::abort() {
   endpoints.for_each([](WorkerEndpoint& each) {
     each.end({Status::aborted, "the worker was destroyed"});
   });
+  bonds.close_all();
 }
 
 WorkerEndpoint* Wireup::create_endpoint() {

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "core/wireup/address.hpp"
+#include "core/wireup/worker_bond.hpp"
 #include "core/wireup/worker_endpoint.hpp"
 #include "transports/platform.hpp"
 
@@ -67,6 +68,8 @@ class Wireup : NonMovable {
   ProgressLoop& loop;
   SharedState& shared;
   const Identity identity;
+  BondCommons bond_commons{runtime, platform, loop};
+  BondTable bonds;
   AddressTable address_table;
   ConnectQueues connect_queues;
   /// The route of each open endpoint that has connected to a listener, by that listener's worker.

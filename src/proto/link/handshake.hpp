@@ -1,5 +1,6 @@
 // The two sides of the wireup handshake on one lane: HELLO, CHALLENGE, an optional exchange of
-// UPGRADEs that moves it to a second lane, REQUEST, and then ACCEPT or REFUSE.
+// UPGRADEs that moves it to a second lane, REQUEST, and then ACCEPT or REFUSE. On a further lane of
+// a bond, JOIN and JOINED take the places of REQUEST and ACCEPT.
 #pragma once
 
 #include "proto/machine.hpp"
@@ -23,9 +24,10 @@ struct ClientHandshake {
     challenge,
     upgrade_reply,
     accept,
-    try_again,  // a REFUSE that invites another dial
-    hung_up,    // the server has closed the lane without a REFUSE
-    failed,     // any other REFUSE, or any other failure of the lane
+    try_again,    // a REFUSE that invites another dial
+    hung_up,      // the server has closed the lane without a REFUSE
+    interrupted,  // the lane has broken, and the REQUEST has asked for a bond
+    failed,       // any other REFUSE, or any other failure of the lane
     upgrade_works,
     upgrade_failed,
     set_aside,
@@ -41,6 +43,7 @@ struct ClientHandshake {
     request_on_first_lane,
     redial,
     count_and_redial,  // only so many hang-ups are tolerated
+    repeat_request,    // on a new lane; the server finds the bond, if it has accepted already
     try_next_route,
     drop_standby,
     fail_endpoint,
@@ -79,6 +82,7 @@ struct ClientHandshake {
       KEEL_ROW(requested, accept, done, handle),
       KEEL_ROW(requested, try_again, done, redial),
       KEEL_ROW(requested, hung_up, done, fail_endpoint),  // the server may have accepted
+      KEEL_ROW(requested, interrupted, done, repeat_request),
       KEEL_ROW(requested, failed, done, fail_endpoint),
       KEEL_ROW(requested, lost, done, none),
   });

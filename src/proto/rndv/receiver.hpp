@@ -54,6 +54,10 @@ class RndvReceiver final : public Protocol, public RequestOwner {
     const RequestImpl* request = find_receiving(stream);
     return request == nullptr ? MutableBytes() : request->data.front();
   }
+  MutableBytes receive_buffer_at(StreamId stream, std::uint64_t offset) {
+    const RequestImpl* request = find_receiving(stream);
+    return request == nullptr ? MutableBytes() : request->data.front_from(offset);
+  }
   bool on_stream(StreamId stream, ConstBytes piece) {
     RequestImpl* request = find_receiving(stream);
     if (request == nullptr) return false;
@@ -71,6 +75,9 @@ class RndvReceiver final : public Protocol, public RequestOwner {
     RequestImpl* request = runtime_.requests.find(id, *this);
     if (request != nullptr) fire(*request, is_done ? Event::last_byte : Event::read_refused);
     return request != nullptr;
+  }
+  bool on_unfinished(const UnfinishedWork& work) {
+    return on_transfer(work.id, work.stage == UnfinishedWork::Stage::done);
   }
 
   [[nodiscard]] bool is_idle() const { return reading_.empty() && waiting_.empty(); }
@@ -112,7 +119,9 @@ class RndvReceiver final : public Protocol, public RequestOwner {
   Event select_method(Fetch& fetch, std::size_t size_bytes) {
     if (size_bytes == 0) return Event::rts_empty;
     if (fetch.rts.address == 0) return Event::rts_push;
-    if (sink_.channel().capabilities().has_rdma) return Event::rts_read;
+    if (sink_.channel().capabilities().has_rdma) {
+      return sink_.channel().can_start_transfers() ? Event::rts_read : Event::rts_push;
+    }
     if (!policy_.allows_reads() || !sink_.channel().can_read()) return Event::rts_push;
     fetch.is_timed = true;
     fetch.start_time = runtime_.now();

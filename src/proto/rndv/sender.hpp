@@ -82,7 +82,10 @@ class RndvSender final : public Protocol, public RequestOwner, StreamSource {
   struct Send {
     QueuedSend queued;
     State state = State::queued;
-    StreamId stream{};  // which the RTR has named
+    union {
+      StreamId id;         // in `pushing`: the one that the RTR has named
+      std::uint64_t mark;  // in `pushed`: the channel's, behind its last byte
+    } stream{};
   };
 
   void on_rtr(RequestImpl& request, const Control& rtr) {
@@ -92,7 +95,7 @@ class RndvSender final : public Protocol, public RequestOwner, StreamSource {
     }
     const auto action = runtime_.try_step<RendezvousSend>(send.state, Event::rtr, request.number());
     if (!action) return sink_.fail_protocol("an RTR for a send that awaits none");
-    send.stream = StreamId{rtr.receive_id};
+    send.stream.id = StreamId{rtr.receive_id};
     request.data.limit(rtr.bytes);
     act(request, *action);
   }
@@ -101,6 +104,7 @@ class RndvSender final : public Protocol, public RequestOwner, StreamSource {
     Send& send = request.state<Send>();
     const std::optional<Status> status = status_of(outcome, request);
     if (!status) return sink_.fail_protocol("a FIN with an impossible outcome");
+    if (send.state == State::pushed) sink_.channel().confirm_stream(send.stream.mark);
     const auto action = runtime_.try_step<RendezvousSend>(send.state, Event::fin, request.number());
     if (!action) return sink_.fail_protocol("a FIN for a send that awaits none");
     act(request, *action, *status);
@@ -123,11 +127,12 @@ class RndvSender final : public Protocol, public RequestOwner, StreamSource {
   void push_next() {
     if (pushing_.empty()) return;
     RequestImpl& request = pushing_.front();
-    sink_.channel().start_stream(*this, request.state<Send>().stream, request.data);
+    sink_.channel().start_stream(*this, request.state<Send>().stream.id, request.data);
   }
   void on_stream_sent() override {
     RequestImpl& request = pushing_.front();
     move_to(parked_, request);
+    request.state<Send>().stream.mark = sink_.channel().stream_mark();
     fire(request, Event::accepted);
     push_next();
   }

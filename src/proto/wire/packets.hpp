@@ -45,6 +45,13 @@ enum class PacketType : std::uint8_t {
   credit_return = 26,
   abort = 27,
   active_credit = 28,
+  // These are in bond_packets.hpp.
+  join = 29,
+  joined = 30,
+  ack = 31,
+  seek = 32,
+  drop = 33,
+  goodbye = 34,
 };
 
 /// Empty if there is no such type.
@@ -54,7 +61,8 @@ enum class PacketType : std::uint8_t {
       "", "hello", "challenge", "request", "accept", "refuse", "eager_tag", "eager_active",
       "rts_tag", "rts_active", "rtr", "fin", "cancel", "credit", "close", "close_ack", "ping",
       "pong", "wake", "put", "get", "atomic", "flush", "answer", "upgrade", "recall",
-      "credit_return", "abort", "active_credit"});
+      "credit_return", "abort", "active_credit", "join", "joined", "ack", "seek", "drop",
+      "goodbye"});
   // clang-format on
   return static_cast<std::size_t>(type) < names.size() ? names[static_cast<std::size_t>(type)] : "";
 }
@@ -127,8 +135,8 @@ enum class Outcome : std::uint8_t {
   closed = 5,
 };
 
-/// Every packet from `rtr` to `wake`, and from `recall` on. Fields that its type does not
-/// use are reserved.
+/// Every packet from `rtr` to `wake`, and from `recall` to `active_credit`. Fields that its
+/// type does not use are reserved.
 struct Control {
   PacketType type;
   Outcome outcome = Outcome::done;  // fin, close_ack
@@ -169,13 +177,16 @@ struct Hello {
   Token nonce{};
   std::uint64_t listener_id = 0;  // from an earlier `Challenge`, to reach it by another transport
   Token proof{};                  // of the secret; with it, the server waits without a time limit
+  Token bond{};                   // the server's ID of the bond to join; zero for a new endpoint
+  std::uint64_t serial = 0;       // counts the lanes that the client has dialled for this endpoint
 };
-static_assert(sizeof(Hello) == 80);
+static_assert(sizeof(Hello) == 104);
 
 /// A listener's is followed by the locators of the transports that it would rather use.
 struct Challenge {
   static constexpr std::uint8_t introduction_only = 1;  // this lane may carry no messages
   static constexpr std::uint8_t has_rdma = 2;           // an `Upgrade` may follow
+  static constexpr std::uint8_t has_bonds = 4;          // a REQUEST may ask for a bond
 
   PacketType type = PacketType::challenge;
   std::uint8_t flags = 0;
@@ -194,7 +205,8 @@ struct Upgrade {
 
   PacketType type = PacketType::upgrade;
   Kind kind{};
-  std::array<std::uint8_t, 6> reserved{};
+  std::uint8_t port = 0;  // in an offer: which of the server's RDMA ports is to answer
+  std::array<std::uint8_t, 5> reserved{};
   Token proof{};
 };
 static_assert(sizeof(Upgrade) == 24);
@@ -208,21 +220,34 @@ struct KeptEpochs {
 };
 static_assert(sizeof(KeptEpochs) == 16);
 
-/// Sent on one lane only, however many were tried. The greeting follows.
+/// What a REQUEST or an ACCEPT says of its sender's ways to be dialled. All zeros asks for no bond.
+struct BondOffer {
+  static constexpr std::size_t most_paths_bytes = 512;
+
+  std::uint8_t is_wanted = 0;
+  std::uint8_t rdma_ports = 0;
+  std::uint16_t paths_bytes = 0;  // that follow the packet, from `PortTransport::offer_paths`
+};
+
+/// Sent on one lane only, however many were tried. The client's paths follow, and its greeting.
 struct ConnectRequest {
   PacketType type = PacketType::request;
-  std::array<std::uint8_t, 7> reserved{};
+  std::array<std::uint8_t, 3> reserved{};
+  BondOffer bond{};
   Token proof{};
   std::uint64_t epoch = 0;           // counts the client's endpoints
   std::uint64_t previous_epoch = 0;  // the server's, on the endpoint that this one replaces
   std::uint64_t budget_bytes = 0;
   KeptEpochs kept{};
+  Token bond_nonce{};  // gives the bond its ID and its secret; a repeated REQUEST has the same
 };
-static_assert(sizeof(ConnectRequest) == 64);
+static_assert(sizeof(ConnectRequest) == 80);
 
+/// The server's paths follow.
 struct Accept {
   PacketType type = PacketType::accept;
-  std::array<std::uint8_t, 7> reserved{};
+  std::array<std::uint8_t, 3> reserved{};
+  BondOffer bond{};
   Token proof{};
   std::uint64_t epoch = 0;
   std::uint64_t budget_bytes = 0;
@@ -238,6 +263,7 @@ enum class Refusal : std::uint8_t {
   duplicate = 5,
   try_again = 6,  // the client took too long, or too many were waiting
   full = 7,       // the server is out of memory or of endpoints
+  ended = 8,      // the server no longer has the bond that the client wants to join
 };
 
 struct Refuse {

@@ -7,6 +7,7 @@
 
 #include "mem/key.hpp"
 #include "proto/wire/packets.hpp"
+#include "transports/transfer.hpp"
 
 namespace keel::detail {
 
@@ -33,8 +34,14 @@ struct RmaCommand {
 };
 static_assert(sizeof(RmaCommand) == 56);
 
-/// The stream of the put that was announced last. No request has so low an ID.
-inline constexpr std::uint64_t put_stream = 1;
+/// The streams of an endpoint's puts are numbered from 1, and wrap. No request has so low an ID.
+inline constexpr std::uint32_t put_stream_count = (1U << 24) - 1;
+[[nodiscard]] constexpr bool is_put_stream(StreamId stream) noexcept {
+  return static_cast<std::uint64_t>(stream) - 1 < put_stream_count;
+}
+[[nodiscard]] constexpr StreamId next_put_stream(StreamId last) noexcept {
+  return StreamId{static_cast<std::uint64_t>(last) % put_stream_count + 1};
+}
 
 /// How many replies an initiator may have outstanding on one endpoint.
 inline constexpr std::size_t reply_window = 1024;

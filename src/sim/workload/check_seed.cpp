@@ -33,7 +33,9 @@ Plan make_plan(Random& random) {
   plan.world_seed = random.next();
   plan.options.network = plan_network(random);
   plan.hosts = random.pick<std::size_t>({2, 2, 2, 2, 3, 3, 4, random.between(5, max_hosts)});
-  plan.links = random.pick<std::size_t>({1, 1, 1, 2, 3});
+  plan.links = random.pick<std::size_t>({1, 1, 2, 2, 3});
+  plan.reconnects = random.chance(0.8);
+  plan.has_nat = random.chance(0.15);
   plan.progress_timeout = random.chance(0.1);
   plan.few_messages = random.chance(0.03);
   plan.few_connections = random.chance(0.05);
@@ -43,6 +45,8 @@ Plan make_plan(Random& random) {
   settings = {{"log_level", "off"},
               {"peer_timeout", "3s"},
               {"handshake_timeout", "4s"},
+              {"reconnect", plan.reconnects ? "on" : "off"},
+              {"replay_bytes", random.pick({"0", "16KiB", "256MiB", "256MiB"})},
               {"shm_cross_memory", random.pick({"always", "auto"})},
               {"unexpected_bytes", random.pick({"0", "1KiB", "4KiB", "16KiB", "256MiB"})}};
   // The short timeout is for a network without stalls, a few of which would add up to it.
@@ -77,6 +81,7 @@ void run_fairness(std::uint64_t seed, Random& random, keel::sim::Report& report,
                   std::ostream* trace) {
   const bool is_about_credit = random.chance(0.25);
   keel::sim::Options options{plan_network(random), {{"log_level", "off"}}, trace};
+  if (random.chance(0.2)) options.settings.push_back({"reconnect", "off"});
   // Fairness is measured in operations, and any number can complete while a reply is stalled.
   options.network.stall_chance = 0;
   options.network.window_bytes = random.pick<std::size_t>({32, 200, 1024});
@@ -103,6 +108,7 @@ void keel::sim::check_seed(std::uint64_t seed, Report& report, std::ostream* tra
   if (plan.short_of_memory) detail::sim::grow_descriptor_table();
   detail::sim::Run run(plan);
   if (plan.few_connections || random.chance(0.5)) run.simulation().network().enable_upgrades();
+  if (plan.has_nat) run.simulation().network().enable_nat();
   detail::sim::add_workloads(run);
   run.execute(seed, report);
 }

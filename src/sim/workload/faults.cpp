@@ -12,9 +12,17 @@ using keel::sim::When;
 // Pauses up to this length never add up to a timeout.
 constexpr Duration harmless_pause = std::chrono::milliseconds(10);
 
+// A bond must ride out silences up to this sum, and any number of resets. The seeds' `peer_timeout`
+// is three times as long.
+constexpr Duration harmless_outages = std::chrono::seconds(1);
+
 class FaultWorkload final : public Workload {
  public:
-  explicit FaultWorkload(Run& run) : Workload(run), enabled_(run.random().chance(0.7)) {}
+  explicit FaultWorkload(Run& run) : Workload(run), enabled_(run.random().chance(0.7)) {
+    run.simulation().network().on_connect_held_up = [&run](HostId one, HostId other) {
+      run.allowed().broken(one, other);
+    };
+  }
 
   std::vector<Action> actions() override {
     const auto fault = [this](void (FaultWorkload::*inject)(Actor&)) {
@@ -29,6 +37,7 @@ class FaultWorkload final : public Workload {
             fault(&FaultWorkload::pause),
             fault(&FaultWorkload::fault_at_packet),
             fault(&FaultWorkload::hold_packet),
+            fault(&FaultWorkload::reset_at_packet),
             {2, [this](Actor& actor) { duplicate_packet(actor); }},
             {6, [this](Actor& actor) { act_at_packet(actor); }},
             {run_.plan().short_of_memory ? 8U : 0U,
@@ -77,10 +86,33 @@ class FaultWorkload final : public Workload {
     return scope;
   }
 
+  // With `many_routes`, some endpoints are on the transport that stands for shared memory. The
+  // progress timeout may be shorter than an outage.
+  [[nodiscard]] bool has_only_bonds() const {
+    const Plan& plan = run_.plan();
+    return plan.reconnects && !plan.options.network.many_routes && !plan.progress_timeout;
+  }
+  // Only the tenth hang-up makes a connect fail.
+  void allow_reset_errors(HostId one, AllowedErrors::Host other) {
+    constexpr int harmless_resets = 4;
+    if (!has_only_bonds() || ++resets_ > harmless_resets) run_.allowed().broken(one, other);
+  }
+  void allow_outage_errors(HostId one, HostId other, Duration duration) {
+    if (duration <= harmless_pause) return;
+    outages_ += duration;
+    if (!has_only_bonds() || outages_ > harmless_outages) run_.allowed().broken(one, other);
+  }
+  // A lane that is silent for good is given up once it has stalled, and another is dialled.
+  [[nodiscard]] Duration time_to_replace_lane() const {
+    return std::chrono::milliseconds(run_.plan().links > 1 ? 300 : 750);
+  }
+
   void reset(Actor& actor) {
     const Actor& other = run_.pick_other(actor);
-    run_.allowed().broken(actor.host(), other.host());
-    run_.simulation().reset(*actor.node, *other.node, pick_scope());
+    const FaultScope scope = pick_scope();
+    allow_reset_errors(actor.host(), other.host());
+    if (scope.one_sided) allow_outage_errors(actor.host(), other.host(), time_to_replace_lane());
+    run_.simulation().reset(*actor.node, *other.node, scope);
   }
 
   void partition(Actor& actor) {
@@ -88,8 +120,11 @@ class FaultWorkload final : public Workload {
     Node& one = *actor.node;
     Node& other = *run_.pick_other(actor).node;
     const Duration duration = run_.pick_delay() * 2;
-    if (duration > harmless_pause) run_.allowed().broken(one.host, other.host);
     const FaultScope scope = pick_scope();
+    // The last link stays up unless the partition is of all, or names it.
+    const bool spares_link = scope.link && *scope.link + 1 < run_.plan().links;
+    allow_outage_errors(one.host, other.host,
+                        spares_link ? std::min(duration, time_to_replace_lane()) : duration);
     simulation.partition(one, other, scope);
     simulation.network().schedule(run_.now() + duration, [&simulation, &one, &other, scope] {
       simulation.heal(one, other, scope);
@@ -105,7 +140,9 @@ class FaultWorkload final : public Workload {
   // Without a progress timeout, only a handshake can time out on a live peer.
   void allow_pause_errors(const Actor& actor, Duration duration) {
     if (duration <= harmless_pause) return;
-    if (run_.plan().progress_timeout) run_.allowed().broken(actor.host(), {});
+    // A simulated worker has no thread that dials for it, so a server cannot tell that it lives.
+    if (run_.plan().progress_timeout || run_.plan().has_nat)
+      run_.allowed().broken(actor.host(), {});
     run_.allowed().allow(actor.host(), {}, {Status::unreachable});
     run_.allowed().allow({}, actor.host(), {Status::unreachable});
   }
@@ -143,7 +180,18 @@ class FaultWorkload final : public Workload {
     rule.then = [this, &actor, fault = rule.fault, duration = rule.duration] {
       if (fault == Fault::crash) return run_.destroy_worker(actor);
       if (fault == Fault::pause) return allow_pause_errors(actor, duration);
-      run_.allowed().broken(actor.host(), {});
+      allow_reset_errors(actor.host(), {});
+    };
+    actor.process->add_rule(std::move(rule));
+  }
+
+  // A second rule often breaks the lane that is to replace the first, in its join or its replay.
+  void reset_at_packet(Actor& actor) {
+    Rule rule = pick_moment();
+    rule.fault = Fault::reset;
+    rule.then = [this, &actor] {
+      allow_reset_errors(actor.host(), {});
+      if (enabled_ && actor.alive() && run_.random().chance(0.5)) reset_at_packet(actor);
     };
     actor.process->add_rule(std::move(rule));
   }
@@ -154,8 +202,9 @@ class FaultWorkload final : public Workload {
     rule.when = When::after_send;
     rule.fault = Fault::hold;
     rule.duration = run_.random().chance(0.1) ? forever : run_.pick_delay() * 2;
-    if (rule.duration > harmless_pause)
-      rule.then = [this, &actor, &other] { run_.allowed().broken(actor.host(), other.host()); };
+    rule.then = [this, &actor, &other, duration = std::min(rule.duration, time_to_replace_lane())] {
+      allow_outage_errors(actor.host(), other.host(), duration);
+    };
     Simulation::add_rule(*actor.node, *other.node, std::move(rule));
   }
 
@@ -174,6 +223,8 @@ class FaultWorkload final : public Workload {
   }
 
   bool enabled_;
+  int resets_ = 0;
+  Duration outages_{};
 };
 
 }  // namespace

@@ -171,7 +171,7 @@ void Run::run_until(TimePoint until) {
 void Run::check_nothing_is_held(Actor& actor) {
   for (const Counter& counter : actor.worker().counters()) {
     for (const std::string_view name : {"requests", "endpoints", "messages", "unexpected_bytes",
-                                        "pending_connections", "protocol_errors"}) {
+                                        "replay_bytes", "pending_connections", "protocol_errors"}) {
       if (counter.name != name) continue;
       expect(counter.value == 0, "{} ends with {} = {}", actor.name(), name, counter.value);
     }

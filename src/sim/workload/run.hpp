@@ -22,6 +22,8 @@ struct Plan {
   keel::sim::Options options;
   std::size_t hosts = 2;
   std::size_t links = 1;  // between each two hosts
+  bool reconnects = true;
+  bool has_nat = false;  // a server cannot dial its clients
   bool progress_timeout = false;
   bool few_messages = false;     // unexpected_messages is small enough to be reached
   bool few_connections = false;  // pending_connections is small enough to be reached

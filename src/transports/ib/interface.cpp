@@ -83,8 +83,7 @@ void Interface::keep_until_drained(std::unique_ptr<DrainingQp> qp) noexcept {
 }
 
 void Interface::attach(std::uint32_t qpn, QpHandler& handler) {
-  handlers_[qpn] = &handler;
-  counters.ib_queue_pairs = handlers_.size();
+  if (handlers_.insert_or_assign(qpn, &handler).second) ++counters.ib_queue_pairs;
   recent_ = {};
 }
 
@@ -101,8 +100,7 @@ void Interface::destroy(Owned<ibv_qp> qp) noexcept {
   cqs.collect_all();  // some NICs drop its CQEs, and their SRQ buffers with them
   qp.reset();
   cqs.collect_all();  // others keep its CQEs, though its QPN may be reused
-  handlers_.erase(qpn);
-  counters.ib_queue_pairs = handlers_.size();
+  counters.ib_queue_pairs -= handlers_.erase(qpn);
   recent_ = {};
   for (ibv_wc& completion : cqs.waiting()) {
     if (completion.qp_num != qpn) continue;
@@ -158,8 +156,8 @@ std::size_t Interface::dispatch() {
 
 bool Interface::needs_slow_path() const noexcept {
   const bool has_broken = !fatal_error_ && (cqs.is_broken() || srq.fault() != 0);
-  return tick_is_due_ || has_broken || has_drained_qp_ || !failed_.empty() || handlers_.empty() ||
-         (!bounce_waiters_.empty() && bounces_.has_free());
+  return tick_is_due_ || check_is_due_ || has_broken || has_drained_qp_ || !failed_.empty() ||
+         handlers_.empty() || (!bounce_waiters_.empty() && bounces_.has_free());
 }
 
 std::size_t Interface::poll_slow_path() {
@@ -167,7 +165,7 @@ std::size_t Interface::poll_slow_path() {
   if (srq.fault() != 0) set_fatal_error("it takes no receive buffers");
   if (!failed_.empty()) read_async_events();  // an async event may name the cause
   std::size_t events = 0;
-  if (tick_is_due_ || !failed_.empty()) {
+  if (tick_is_due_ || check_is_due_ || !failed_.empty()) {
     // Completions are dispatched first, so that no lane fails or times out with data undelivered.
     List<LaneBase, Failed> due;
     due.swap(failed_);
@@ -176,6 +174,7 @@ std::size_t Interface::poll_slow_path() {
     events += dispatch();
     if (std::exchange(tick_is_due_, false)) tick();
     for (; !due.empty(); ++events) due.front().report_failure();
+    if (std::exchange(check_is_due_, false)) check_for_stalls();
   }
   for (; !bounce_waiters_.empty() && bounces_.has_free(); ++events) {
     LaneBase& lane = bounce_waiters_.front();
@@ -210,6 +209,9 @@ void Interface::read_async_events() {
   while (ibv_get_async_event(nic.context.get(), &event) == 0) {
     const ibv_event_type type = event.event_type;
     const std::uint32_t qpn = is_qp_event(type) ? event.element.qp->qp_num : no_qpn;
+    const bool is_port_event = type == IBV_EVENT_PORT_ERR || type == IBV_EVENT_PORT_ACTIVE;
+    if (is_port_event && event.element.port_num == nic.port)
+      set_port_down(type == IBV_EVENT_PORT_ERR);
     ibv_ack_async_event(&event);  // at once, or destroying its QP would block for ever
     dispatch_async_event(type, qpn);
   }
@@ -227,7 +229,14 @@ void Interface::free_drained_qps() {
       std::default_delete<DrainingQp>());
 }
 
-// IBV_EVENT_PORT_ERR is ignored: lanes survive a short outage, and time out in a long one.
+// It fails no lane: one that no other can relieve survives a short outage, and times out in a long
+// one.
+void Interface::set_port_down(bool is_down) {
+  is_port_down_ = is_down;
+  for (LaneBase& lane : lanes_) check_soon(lane);
+  check_is_due_ = true;
+}
+
 void Interface::dispatch_async_event(ibv_event_type type, std::uint32_t qpn) {
   if (type == IBV_EVENT_DEVICE_FATAL || type == IBV_EVENT_CQ_ERR || type == IBV_EVENT_SRQ_ERR) {
     set_fatal_error(ibv_event_type_str(type));
@@ -254,6 +263,29 @@ void Interface::start_timer() {
 void Interface::on_timer() {
   reactor.overlook_event();
   tick_is_due_ = true;
+}
+
+void Interface::start_checks(LaneBase& lane) noexcept {
+  checked_.push_back(lane);
+  if (check_timer_.running()) return;
+  check_timer_.start<&Interface::on_check_timer>(reactor.timers(),
+                                                 Reactor::now() + stall_check_interval, *this);
+}
+
+void Interface::on_check_timer() {
+  reactor.overlook_event();
+  check_is_due_ = true;
+}
+
+// A lane's sink may close any lane.
+void Interface::check_for_stalls() {
+  List<LaneBase, Checked> due;
+  due.swap(checked_);
+  while (!due.empty()) {
+    LaneBase& lane = due.front();
+    due.pop_front();
+    if (lane.on_stall_check()) check_soon(lane);
+  }
 }
 
 void Interface::tick() {

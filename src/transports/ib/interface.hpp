@@ -19,6 +19,8 @@ namespace keel::detail::ib {
 
 /// Timeouts are counted in ticks, and a pause in this worker's `progress` counts as only one.
 inline constexpr int ticks_per_timeout = 8;
+/// Between two checks of a lane that has WRs outstanding, and whose bond could fail over.
+inline constexpr std::chrono::milliseconds stall_check_interval{60};
 
 /// The owner of a QP.
 class QpHandler {
@@ -47,11 +49,13 @@ class DrainingQp : public ListHook<DrainingQp> {
 /// reports the most informative of these, which has the highest value here.
 enum class Evidence : std::uint8_t { flush, event, cause };
 
+struct Checked;
 struct Failed;
 struct WaitsForBounce;
 
 /// The calls that the interface and a lane's QPs make on that lane.
 class LaneBase : public ListHook<LaneBase>,
+                 public ListHook<Checked>,
                  public ListHook<Failed>,
                  public ListHook<WaitsForBounce> {
  public:
@@ -60,10 +64,14 @@ class LaneBase : public ListHook<LaneBase>,
   void set_failed(const Error& error) { set_failed(error, Evidence::cause); }
   virtual void report_failure() = 0;
   virtual void on_tick() = 0;
+  /// After `Interface::check_soon`. It may call the sink, and returns whether to be checked again.
+  [[nodiscard]] virtual bool on_stall_check() = 0;
   /// Bounce buffers are available again.
   virtual void on_bounce_free() = 0;
   virtual void send_renewal(const Renewal& renewal) = 0;
   [[nodiscard]] virtual LaneSink& lane_sink() const = 0;
+
+  bool reports_stalls = false;
 
  protected:
   ~LaneBase() = default;
@@ -82,6 +90,11 @@ class Interface final : Pollable, NonMovable {
   [[nodiscard]] bool take_pkey_change() noexcept { return std::exchange(has_pkey_change_, false); }
 
   void add(LaneBase& lane);
+  /// The lane has posted a WR. If it reports stalls, it is checked until all have completed.
+  void check_soon(LaneBase& lane) noexcept {
+    if (lane.reports_stalls && !is_listed<Checked>(lane)) start_checks(lane);
+  }
+  [[nodiscard]] bool is_port_down() const noexcept { return is_port_down_; }
   void report_later(LaneBase& lane) noexcept;
   void keep_until_drained(std::unique_ptr<DrainingQp> qp) noexcept;
 
@@ -127,10 +140,14 @@ class Interface final : Pollable, NonMovable {
   void read_async_events();
   void free_drained_qps();
   void dispatch_async_event(ibv_event_type type, std::uint32_t qpn);
+  void set_port_down(bool is_down);
   void set_fatal_error(std::string_view cause);
   void on_timer();
   void start_timer();
   void tick();
+  void start_checks(LaneBase& lane) noexcept;
+  void on_check_timer();
+  void check_for_stalls();
 
   BouncePool bounces_;
   bool may_grow_pool_ = true;
@@ -139,15 +156,19 @@ class Interface final : Pollable, NonMovable {
   std::unordered_map<std::uint32_t, QpHandler*> handlers_;
   std::pair<std::uint32_t, QpHandler*> recent_{};
   List<LaneBase> lanes_;
+  List<LaneBase, Checked> checked_;
   List<LaneBase, Failed> failed_;
   List<LaneBase, WaitsForBounce> bounce_waiters_;
   List<DrainingQp> draining_;  // owned by this list
   std::optional<Error> fatal_error_;
   TimePoint short_waits_until_;
   bool tick_is_due_ = false;
+  bool check_is_due_ = false;
+  bool is_port_down_ = false;
   bool has_pkey_change_ = false;
   bool has_drained_qp_ = false;
   Timer timer_;
+  Timer check_timer_;
   Watch cq_watch_;
   Watch async_watch_;
 };

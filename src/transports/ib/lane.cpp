@@ -11,14 +11,17 @@ namespace {
 // A keepalive probe is posted within two ticks of the last completion.
 constexpr int most_silent_ticks = ticks_per_timeout - 3;
 constexpr int most_path_test_ticks = 3;
+// The first check may only post the probe, so this many mean at least 240 ms with no answer.
+constexpr int checks_for_stall = 5;
 constexpr std::chrono::milliseconds lookup_poll_interval{5};
 
 }  // namespace
 
-IbLane::IbLane(Interface& iface, PortState port, std::string remote)
+IbLane::IbLane(Interface& iface, PortState port, std::string remote, bool has_rdma)
     : iface_(iface),
       port_(std::move(port)),
       remote_(std::move(remote)),
+      has_rdma_(has_rdma),
       send_qp_(std::make_unique<SendQp>(iface, static_cast<LaneBase&>(*this))),
       rma_qp_(iface, *this) {}
 
@@ -184,6 +187,11 @@ void IbLane::on_auxiliary_frame(ConstBytes frame) {
   if (!send_qp_->has_received() && !std::exchange(has_passed_stray_, true)) sink().on_frame(frame);
 }
 
+void IbLane::on_auxiliary_failure(const Error& error) {
+  if (state_ != State::closed) end_ = auxiliary_->how_it_ended();
+  set_failed(error);
+}
+
 void IbLane::on_stray() {
   set_failed(make_error(Status::protocol_error, "it sent data on the auxiliary TCP connection"));
 }
@@ -201,11 +209,27 @@ void IbLane::on_tick() {
   const int silent_ticks = std::max(is_open ? send_qp_->on_tick() : 0, rma_qp_.on_tick());
   if (silent_ticks < (is_open ? most_silent_ticks : most_path_test_ticks)) return;
   if (!is_open) return set_failed(make_error(Status::unreachable, "its device does not answer"));
+  end_.silence = iface_.config.peer_timeout * (silent_ticks + 1) / ticks_per_timeout;
   set_failed(
       make_error(Status::peer_failed,
                  "its device has gone silent: it is down or cut off (the setting peer_timeout "
                  "is {:g} s)",
                  std::chrono::duration<double>(iface_.config.peer_timeout).count()));
+}
+
+void IbLane::report_stalls(StallReports when) {
+  reports_stalls = when != StallReports::off;
+  iface_.check_soon(*this);
+}
+
+bool IbLane::on_stall_check() {
+  if (!is_usable()) return false;
+  const int checks = std::max(send_qp_->on_stall_check(), rma_qp_.on_stall_check());
+  const bool is_stalled = iface_.is_port_down() || checks >= checks_for_stall;
+  if (std::exchange(is_stalled_, is_stalled) != is_stalled) {
+    is_stalled ? sink().on_stalled(checks * stall_check_interval) : sink().on_recovered();
+  }
+  return checks > 0 && state_ == State::open;
 }
 
 void IbLane::on_bounce_free() {
@@ -226,17 +250,28 @@ void IbLane::set_failed(const Error& error, Evidence evidence) {
 }
 
 void IbLane::report_failure() {
-  close();
+  reports_stalls ? reset() : close();
   if (failure_) sink().on_failure(*failure_);
+}
+
+void IbLane::reset() {
+  if (state_ == State::open) {
+    unfinished_ = or_out_of_memory([this] { return Result(rma_qp_.take_unfinished()); });
+    auxiliary_->reset();
+    state_ = State::has_peer;  // so that the close does not wait for its sends
+  }
+  close();
 }
 
 void IbLane::close() {
   const State before = std::exchange(state_, State::closed);
   if (before == State::closed) return;
+  reports_stalls = false;
   lookup_timer_.stop();
   lookup_.reset();  // from here on, the lookup's thread does not touch the QPs
   const bool was_listed = is_listed<LaneBase>(*this);
   unlist<LaneBase>(*this);
+  unlist<Checked>(*this);
   unlist<Failed>(*this);
   unlist<WaitsForBounce>(*this);
   rma_qp_.close();

@@ -17,7 +17,7 @@ namespace keel::detail::ib {
 class IbLane final : public Lane, LaneBase {
  public:
   /// Call `open` next.
-  IbLane(Interface& iface, PortState port, std::string remote);
+  IbLane(Interface& iface, PortState port, std::string remote, bool has_rdma);
   ~IbLane() override { close(); }
 
   /// Creates the QPs.
@@ -39,19 +39,27 @@ class IbLane final : public Lane, LaneBase {
   Rkey register_payload(std::uint64_t id, ConstBytes memory) override;
   void deregister_payload(std::uint64_t id) override { payload_mrs_.erase(id); }
   [[nodiscard]] bool reaches(const Rkey& remote) const override { return rma_qp_.reaches(remote); }
-  bool try_write(const Rkey& remote, std::uint64_t offset, ConstBytes data) override {
-    return is_usable() && rma_qp_.try_write(remote, offset, data);
+  bool try_write(const KeyFields& region, std::uint64_t offset, ConstBytes data) override {
+    return is_usable() && rma_qp_.try_write(region, offset, data);
   }
   void start(const Transfer& transfer, const Cursor& local) override {
-    if (is_usable()) rma_qp_.start(transfer, local);
+    if (state_ == State::open) rma_qp_.start(transfer, local);
   }
+  void stop_rdma() override { rma_qp_.close(); }
   void close() override;
+
+  void reset() override;
+  [[nodiscard]] LaneEnd how_it_ended() const override { return end_; }
+  void report_stalls(StallReports when) override;
+  [[nodiscard]] Bytes addresses() const override { return auxiliary_->addresses(); }
+  void redial_if_lost(ConstBytes frame) override { auxiliary_->redial_if_lost(frame); }
+  Result<std::vector<UnfinishedWork>> take_unfinished() override { return std::move(unfinished_); }
 
   [[nodiscard]] std::string_view transport_name() const override { return "ib"; }
   [[nodiscard]] std::string remote() const override;
   [[nodiscard]] LaneCapabilities capabilities() const override {
     return {.eager_limit_bytes = iface_.config.ib_eager_limit_bytes,
-            .has_rdma = true,
+            .has_rdma = has_rdma_,
             .has_atomics = iface_.nic.limits.atomic_cap != IBV_ATOMIC_NONE};
   }
 
@@ -70,7 +78,7 @@ class IbLane final : public Lane, LaneBase {
     void on_frame(ConstBytes frame) override { lane_.on_auxiliary_frame(frame); }
     void on_stream(StreamId /*stream*/, ConstBytes /*piece*/) override { lane_.on_stray(); }
     void on_writable() override {}
-    void on_failure(const Error& error) override { lane_.set_failed(error); }
+    void on_failure(const Error& error) override { lane_.on_auxiliary_failure(error); }
 
    private:
     IbLane& lane_;
@@ -87,12 +95,14 @@ class IbLane final : public Lane, LaneBase {
   [[nodiscard]] std::optional<Error> take_lookup_error();
   void on_renewal(const Renewal& renewal);
   void on_auxiliary_frame(ConstBytes frame);
+  void on_auxiliary_failure(const Error& error);
   void on_stray();
 
   using LaneBase::set_failed;
   void set_failed(const Error& error, Evidence evidence) override;
   void report_failure() override;
   void on_tick() override;
+  bool on_stall_check() override;
   void on_bounce_free() override;
   void send_renewal(const Renewal& renewal) override;
   [[nodiscard]] LaneSink& lane_sink() const override { return sink(); }
@@ -105,7 +115,11 @@ class IbLane final : public Lane, LaneBase {
   std::string remote_;
   std::optional<Error> failure_;
   Evidence evidence_ = Evidence::flush;  // for `failure_`
+  LaneEnd end_;
+  bool has_rdma_;
+  bool is_stalled_ = false;
   bool has_passed_stray_ = false;
+  Result<std::vector<UnfinishedWork>> unfinished_{std::vector<UnfinishedWork>()};
   std::unique_ptr<SendQp> send_qp_;  // moves to the interface when the lane closes
   RmaQp rma_qp_;
   std::unordered_map<std::uint64_t, SharedMr> payload_mrs_;

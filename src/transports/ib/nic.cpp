@@ -188,7 +188,8 @@ void add_ports(std::vector<FoundPort>& ports, ibv_device& device, const Config& 
     const bool is_allowed =
         config.ib_devices.empty() || is_named(config, name) || is_named(config, port_name);
     ports.push_back({*context, port_name, number, numa_node_of(device),
-                     is_allowed ? query_port_state(**context, number, config) : left_out, limits});
+                     is_allowed ? query_port_state(**context, number, config) : left_out, limits,
+                     is_allowed});
   }
 }
 
@@ -247,9 +248,11 @@ std::optional<Error> why_no_port(const std::vector<FoundPort>& ports) {
   return error;
 }
 
-Result<Nic> Nic::open(const Config& config, int numa_node) {
-  const auto ports = find_ports(config, numa_node);
+Result<Nic> Nic::open(const Config& config, int numa_node, std::string_view name) {
+  auto ports = find_ports(config, numa_node);
   if (!ports) return ports.error();
+  std::erase_if(ports.value(),
+                [&](const FoundPort& each) { return !name.empty() && each.name != name; });
   if (auto error = why_no_port(*ports)) return *error;
   const Result<Pinnable> pinnable = prepare_for_fork();
   if (!pinnable) return pinnable.error();
@@ -260,6 +263,9 @@ Result<Nic> Nic::open(const Config& config, int numa_node) {
           .port = best.number,
           .pkeys = best.state->pkeys,
           .pinnable = *pinnable};
+  const auto next = std::find_if(ports->begin() + 1, ports->end(),
+                                 [](const FoundPort& each) { return each.is_allowed; });
+  if (next != ports->end()) nic.next_best = next->name;
   nic.domain.reset(ibv_alloc_pd(nic.context.get()));
   if (!nic.domain) {
     const int code = errno;

@@ -66,6 +66,7 @@ struct FoundPort {
   int numa_node = -1;
   Result<PortState> state;  // or why the port cannot be used
   ibv_device_attr limits{};
+  bool is_allowed = false;  // by the setting ib_devices
 };
 
 /// An error if this host has no NIC. It opens none.
@@ -77,9 +78,10 @@ struct FoundPort {
 /// An error that gives each port's reason, if none of `ports` is usable.
 [[nodiscard]] std::optional<Error> why_no_port(const std::vector<FoundPort>& ports);
 
-/// The one NIC port that a worker uses, with its protection domain.
+/// A NIC's port that a worker uses, with its protection domain.
 struct Nic {
-  static Result<Nic> open(const Config& config, int numa_node);
+  /// Opens the port that is called `name`, or the best one if that is empty.
+  static Result<Nic> open(const Config& config, int numa_node, std::string_view name = {});
   /// Reading the P_Key table is slow, so it is read only if `pkeys` is empty.
   [[nodiscard]] Result<PortState> query_state(const Config& config) const;
 
@@ -96,6 +98,8 @@ struct Nic {
   std::uint8_t port = 0;
   std::vector<Pkey> pkeys{};
   Pinnable pinnable = Pinnable::any_memory;
+  /// The best of the other ports that the settings allow, even if it is down; empty if none.
+  std::string next_best{};
 };
 
 }  // namespace keel::detail::ib

@@ -37,7 +37,7 @@ std::optional<Error> try_lane(const Config& config) {
   const auto reactor = Reactor::create(config);
   if (!reactor) return reactor.error();
   const std::unique_ptr<Transport> transport = make_transport(**reactor);
-  const auto lane = transport->offer_upgrade({});
+  const auto lane = transport->offer_upgrade({}, 0);
   return lane ? std::nullopt : std::optional(lane.error());
 }
 

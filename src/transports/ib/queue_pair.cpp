@@ -69,7 +69,7 @@ std::optional<Error> QueuePair::create(const Attributes& attributes, QpHandler& 
   if (!try_allocating([&] { iface_.attach(qp_->qp_num, handler); }))
     return destroy(), out_of_memory();
   posted_ = signalled_ = retired_ = 0;
-  silent_ticks_ = 0;
+  silent_ticks_ = stall_checks_ = 0;
   // The first PSN is random, so that packets for an earlier QP with this QPN are out of sequence.
   fill_random(writable_bytes_of(id_.psn));
   id_ = {qp_->qp_num, id_.psn & mask_24_bits};
@@ -115,11 +115,12 @@ std::optional<Error> QueuePair::modify(ibv_qp_attr& attributes, int mask) {
   return system_error("cannot set a queue pair up", code, Status::unreachable);
 }
 
-void QueuePair::force_error() noexcept {
+bool QueuePair::force_error() noexcept {
   ibv_qp_attr attributes{};
   attributes.qp_state = IBV_QPS_ERR;
   // If the NIC refuses the transition, only destroying the QP stops it.
   if (qp_ && ibv_modify_qp(qp_.get(), &attributes, IBV_QP_STATE) != 0) destroy();
+  return qp_ != nullptr;
 }
 
 void QueuePair::destroy() noexcept {

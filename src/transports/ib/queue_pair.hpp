@@ -34,8 +34,9 @@ class QueuePair : NonMovable {
   /// Moves the QP to RTS. On RoCE this blocks unless the peer's address has just been resolved. It
   /// changes only the QP itself, so another thread may call it.
   [[nodiscard]] std::optional<Error> connect(const Path& path, const QpId& peer) noexcept;
-  /// Moves the QP to the error state, in which it neither sends nor responds.
-  void force_error() noexcept;
+  /// Moves the QP to the error state, in which it neither sends nor responds. False if the QP is
+  /// gone.
+  bool force_error() noexcept;
   /// Once this returns, the NIC does no DMA for the QP, and its handler gets no more calls.
   void destroy() noexcept;
 
@@ -56,7 +57,7 @@ class QueuePair : NonMovable {
   [[nodiscard]] std::optional<Error> post(std::span<ibv_send_wr> requests);
   /// Returns how many WRs a completion retires: its own, and the unsignalled ones before it.
   std::size_t retire(const ibv_wc& completion) noexcept {
-    silent_ticks_ = 0;
+    silent_ticks_ = stall_checks_ = 0;
     const std::uint64_t before = std::exchange(retired_, completion.wr_id >> 1);
     return retired_ - before;
   }
@@ -69,6 +70,10 @@ class QueuePair : NonMovable {
     iface_.await(id_.qpn, posted_ << 1, is_worth_it);
   }
   [[nodiscard]] bool has_unsignalled() const noexcept { return posted_ > signalled_; }
+  /// Counts a check, and returns in how many in a row WRs were outstanding and none had completed.
+  int count_stall_check() noexcept {
+    return stall_checks_ = posted_ > retired_ ? stall_checks_ + 1 : 0;
+  }
   /// Counts a tick, and returns for how many ticks a completion has been outstanding.
   int count_silence() noexcept { return awaits_completion() ? ++silent_ticks_ : 0; }
 
@@ -84,6 +89,7 @@ class QueuePair : NonMovable {
   std::uint32_t max_sges_ = 0;
   std::uint32_t inline_bytes_ = 0;
   int silent_ticks_ = 0;
+  int stall_checks_ = 0;
   std::uint64_t posted_ = 0;
   std::uint64_t signalled_ = 0;
   std::uint64_t retired_ = 0;

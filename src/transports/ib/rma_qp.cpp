@@ -12,10 +12,12 @@ namespace {
 constexpr std::size_t largest_wr_bytes = std::size_t{1} << 20;
 constexpr std::size_t wrs_per_post = 16;
 constexpr std::uint64_t path_test_id = UINT64_MAX;
+constexpr std::uint64_t marker_id = UINT64_MAX - 1;  // it only makes earlier writes complete
 
 }  // namespace
 
 std::optional<Error> RmaQp::create_outgoing() {
+  has_failed_wr_ = false;
   return outgoing_.create({cq_, nullptr, depth, WorkRequest::max_sges, 0}, *this);
 }
 
@@ -48,7 +50,7 @@ void RmaQp::set_peer(const Path& path, const QpAddress& peer) noexcept {
   state_ = State::ready;
 }
 
-bool RmaQp::try_write(const Rkey& remote, std::uint64_t offset, ConstBytes data) {
+bool RmaQp::try_write(const KeyFields& region, std::uint64_t offset, ConstBytes data) {
   if (state_ != State::ready || !waiting_.empty() || wrs_.full() || data.size() > max_bcopy_bytes) {
     return false;
   }
@@ -61,7 +63,9 @@ bool RmaQp::try_write(const Rkey& remote, std::uint64_t offset, ConstBytes data)
   copy_bytes(wr.bounce == nullptr ? wr.inline_data.data() : wr.bounce->data, data.data(),
              data.size());
   wr.opcode = IBV_WR_RDMA_WRITE;
-  wr.remote = remote;
+  wr.remote = region.rkey;
+  wr.region_id = region.region_id;
+  wr.nonce = region.nonce;
   wr.offset = offset;
   wr.size_bytes = data.size();
   wrs_.push_back(wr);
@@ -105,6 +109,7 @@ void RmaQp::post_wrs() {
     }
     if (auto error = outgoing_.post(batch)) fail({std::move(*error)});
   }
+  iface_.check_soon(lane_);
 }
 
 // Whether `wr` needs IBV_SEND_FENCE. A NIC may execute a write or an atomic before an earlier read
@@ -121,20 +126,28 @@ bool RmaQp::must_wait_for_reads(const WorkRequest& wr) noexcept {
 }
 
 bool RmaQp::on_completion(const ibv_wc& completion) {
-  if (state_ != State::ready) return false;
-  const bool has_succeeded = completion.status == IBV_WC_SUCCESS;
-  if (!has_succeeded && completion.status != IBV_WC_REM_ACCESS_ERR &&
-      completion.status != IBV_WC_RETRY_EXC_ERR) {
+  if (state_ == State::unconnected || state_ == State::renewing) return false;
+  const bool has_succeeded = retire(completion);
+  if (state_ == State::broken) return false;
+  if (completion.status == IBV_WC_REM_ACCESS_ERR || completion.status == IBV_WC_RETRY_EXC_ERR) {
+    on_error(completion);
+  } else if (!has_succeeded) {
     fail(explain(completion));
     return false;
   }
-  for (std::size_t count = outgoing_.retire(completion); count > (has_succeeded ? 0 : 1); --count) {
-    finish_front();
-  }
-  if (!has_succeeded) on_error(completion);
   // Each post costs a doorbell, so a full send queue is refilled a quarter at a time.
   if (wrs_.reserve() >= wrs_.capacity() / 4) post_waiting();
   return report();
+}
+
+// Finishes the WRs that a completion shows to have succeeded, and returns whether its own has. All
+// WRs before the first one that fails have succeeded, and no later one has.
+bool RmaQp::retire(const ibv_wc& completion) {
+  if (has_failed_wr_) return false;
+  has_failed_wr_ = completion.status != IBV_WC_SUCCESS;
+  const std::size_t count = outgoing_.retire(completion) - (has_failed_wr_ ? 1 : 0);
+  for (std::size_t left = std::min(count, posted_count_); left > 0; --left) finish_front();
+  return !has_failed_wr_;
 }
 
 // Some NICs also raise an async event for a denial, so an outstanding completion decides instead.
@@ -206,7 +219,7 @@ bool RmaQp::report() {
     ended_.pop_front();  // releases its MRs before the owner gets the buffer back
     if (id == path_test_id) {
       lane_.lane_sink().on_writable();
-    } else {
+    } else if (id != marker_id) {
       lane_.lane_sink().on_transfer(id, is_done);
     }
   }
@@ -242,6 +255,60 @@ void RmaQp::fail(const Fault& fault) {
   lane_.set_failed(fault.error, fault.evidence);
 }
 
+int RmaQp::on_stall_check() {
+  if (state_ != State::ready) return 0;
+  if (outgoing_.has_unsignalled() && !outgoing_.awaits_completion() && waiting_.empty()) {
+    start({.kind = Transfer::Kind::confirm, .id = marker_id}, {});
+  }
+  return outgoing_.count_stall_check();
+}
+
+// An unsignalled write that has succeeded gets no completion, but the first WR that is flushed
+// tells of it. So one more WR is posted, which is sure to be flushed.
+void RmaQp::flush_outgoing() {
+  if (posted_count_ == 0 || has_failed_wr_) return;
+  if (!outgoing_.force_error()) return;
+  ibv_send_wr last{};
+  last.opcode = IBV_WR_RDMA_WRITE;
+  if (outgoing_.room() > 0) {
+    outgoing_.assign_id(last, true);
+    (void)outgoing_.post({&last, 1});
+  }
+  outgoing_.await_last([] { return true; });
+  for (const ibv_wc& completion : iface_.cqs.waiting()) {
+    if (completion.qp_num == outgoing_.id().qpn) (void)retire(completion);
+  }
+}
+
+std::vector<UnfinishedWork> RmaQp::take_unfinished() {
+  using enum UnfinishedWork::Stage;
+  state_ = State::broken;
+  flush_outgoing();
+  std::vector<UnfinishedWork> work;
+  const auto add = [&](const RmaOp& op, UnfinishedWork::Stage stage) {
+    if (op.transfer.id != 0 && op.transfer.id < marker_id) work.push_back({op.transfer.id, stage});
+  };
+  // What the target has denied is sent again, to be refused with the right status. For a small
+  // write, which is gone by now, a put to no region does that.
+  for (const std::list<RmaOp>* ops : {&ended_, &denied_ops_}) {
+    for (const RmaOp& op : *ops) {
+      add(op, op.is_denied ? unposted : done);
+      if (op.transfer.id == 0) work.emplace_back();
+    }
+  }
+  for (std::size_t index = 0; index < wrs_.size(); ++index) {
+    const WorkRequest& wr = wrs_[index];
+    const UnfinishedWork::Stage stage = index < posted_count_ ? posted : unposted;
+    if (wr.is_last) add(*wr.op, stage);
+    if (wr.op != nullptr) continue;
+    const std::byte* data = wr.bounce == nullptr ? wr.inline_data.data() : wr.bounce->data;
+    work.push_back(
+        {0, stage, wr.region_id, wr.nonce, wr.offset, Bytes(data, data + wr.size_bytes)});
+  }
+  for (const RmaOp& op : waiting_) add(op, unposted);
+  return work;
+}
+
 void RmaQp::close() noexcept {
   state_ = State::broken;
   incoming_.destroy();
@@ -250,6 +317,7 @@ void RmaQp::close() noexcept {
     if (wr.bounce != nullptr) iface_.give_back(*wr.bounce);
   }
   wrs_.clear();
+  posted_count_ = 0;
   waiting_.clear();
   in_flight_.clear();
   denied_ops_.clear();

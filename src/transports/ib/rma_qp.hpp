@@ -10,6 +10,7 @@
 #include <list>
 #include <optional>
 
+#include "mem/key.hpp"
 #include "transports/ib/queue_pair.hpp"
 #include "transports/ib/work_request.hpp"
 
@@ -35,7 +36,7 @@ class RmaQp final : QpHandler, NonMovable {
 
   // As in `Lane`.
   [[nodiscard]] bool reaches(const Rkey& remote) const { return remote && remote != denied_; }
-  [[nodiscard]] bool try_write(const Rkey& remote, std::uint64_t offset, ConstBytes data);
+  [[nodiscard]] bool try_write(const KeyFields& region, std::uint64_t offset, ConstBytes data);
   void start(const Transfer& transfer, const Cursor& local);
   /// Tests the path with an RDMA read of at least one full MTU. On success, `on_writable` follows.
   void test_path();
@@ -44,6 +45,10 @@ class RmaQp final : QpHandler, NonMovable {
   void post_waiting();
   /// Returns for how many ticks the peer's NIC has not answered.
   [[nodiscard]] int on_tick() { return state_ == State::ready ? outgoing_.count_silence() : 0; }
+  /// Signals behind unsignalled writes. Returns as `QueuePair::count_stall_check`.
+  [[nodiscard]] int on_stall_check();
+  /// Stops the outgoing QP, and lists the work that it has not reported. Call `close` next.
+  [[nodiscard]] std::vector<UnfinishedWork> take_unfinished();
   /// Destroys both QPs, which ends all RDMA in either direction.
   void close() noexcept;
 
@@ -61,6 +66,8 @@ class RmaQp final : QpHandler, NonMovable {
   bool on_completion(const ibv_wc& completion) override;
   void on_async_event(ibv_event_type event) override;
   void post_wrs();
+  bool retire(const ibv_wc& completion);
+  void flush_outgoing();
   [[nodiscard]] bool must_wait_for_reads(const WorkRequest& wr) noexcept;
   void finish_front();
   void on_error(const ibv_wc& completion);
@@ -84,6 +91,7 @@ class RmaQp final : QpHandler, NonMovable {
   std::list<RmaOp> denied_ops_;
   std::list<RmaOp> ended_;
   boost::circular_buffer<WorkRequest> wrs_;
+  bool has_failed_wr_ = false;         // on the present outgoing QP
   std::size_t posted_count_ = 0;       // at the front of `wrs_`
   std::uint64_t last_reader_ = 0;      // the last transfer with a read that no fence has followed
   std::uint64_t removals_before_ = 0;  // `Registry::removals` when `incoming_` was created

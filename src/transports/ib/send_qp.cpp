@@ -66,7 +66,8 @@ void SendQp::prepare(ibv_send_wr& request, Content content, BounceBuffer* bounce
 }
 
 void SendQp::post(std::span<ibv_send_wr> requests) {
-  if (auto error = qp_.post(requests)) fail({std::move(*error)});
+  if (auto error = qp_.post(requests)) return fail({std::move(*error)});
+  if (lane_ != nullptr) iface_.check_soon(*lane_);
 }
 
 bool SendQp::try_send(ConstBytes head, Pieces payload, std::size_t frame_bytes) {
@@ -135,6 +136,11 @@ int SendQp::on_tick() {
   const int silent_ticks = qp_.count_silence();
   if (!std::exchange(has_completed_, false) && !qp_.awaits_completion() && !is_broken_) probe();
   return silent_ticks;
+}
+
+int SendQp::on_stall_check() {
+  if (qp_.has_unsignalled() && !qp_.awaits_completion() && !is_broken_) probe();
+  return qp_.count_stall_check();
 }
 
 void SendQp::linger(const std::function<bool()>& is_peer_there) {

@@ -34,6 +34,8 @@ class SendQp final : public DrainingQp, QpHandler, NonMovable {
 
   /// Probes an idle peer, as a keepalive. Returns for how many ticks its NIC has not answered.
   [[nodiscard]] int on_tick();
+  /// Probes behind unsignalled sends. Returns as `QueuePair::count_stall_check`.
+  [[nodiscard]] int on_stall_check();
   /// Waits briefly until the peer's NIC has acknowledged all sends.
   void linger(const std::function<bool()>& is_peer_there);
   /// Moves the QP to the error state, so that the peer's sends fail. The lane gets no more calls.

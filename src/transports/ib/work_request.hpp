@@ -28,6 +28,8 @@ struct WorkRequest {
   Rkey remote;
   std::uint64_t offset = 0;
   std::size_t size_bytes = 0;  // of the caller's data
+  std::uint64_t region_id;     // with the next, only of a write from `try_write`
+  std::uint64_t nonce;
   BounceBuffer* bounce = nullptr;
   int sge_count = 0;  // zero if the data is inline
   std::array<ibv_sge, max_sges> sges;

@@ -68,12 +68,16 @@ void SimLane::try_connect_at(TimePoint when, TimePoint gives_up_at) {
 void SimLane::try_connect(TimePoint gives_up_at) {
   const TimePoint now = network_.now();
   if (is_link_down()) {
+    if (stall_reports_ == StallReports::off && network_.on_connect_held_up) {
+      network_.on_connect_held_up(station_.host(), far_.host);
+    }
     if (now >= gives_up_at) return set_failed(now, Status::unreachable, "the host does not answer");
     return try_connect_at(std::min(now + station_.peer_timeout() / 4, gives_up_at), gives_up_at);
   }
   Station* server = network_.station(far_.host);
   peer_ = server == nullptr ? nullptr : server->queue_incoming(far_.port, *this);
   if (peer_ == nullptr) {
+    end_.kind = LaneEnd::Kind::refused;
     return set_failed(network_.arrival(), Status::unreachable, "nothing listens there");
   }
   state_ = State::open;
@@ -86,10 +90,17 @@ Bytes SimLane::qp_address() const {
   return address;
 }
 
+Bytes SimLane::addresses() const {
+  Bytes addresses;
+  append(addresses, bytes_of(RouteTarget{far_, link_}));
+  return addresses;
+}
+
 std::unique_ptr<SimLane> SimLane::pair_with(Station& server) {
   auto answered = std::make_unique<SimLane>(server, *this);
   server.attach(*answered);
   peer_ = answered.get();
+  answered->update_silence();
   return answered;
 }
 
@@ -187,6 +198,7 @@ ReadResult SimLane::read(std::uint64_t address, std::span<const MutableBytes> in
 }
 
 TimePoint SimLane::next_due() const {
+  if (has_stall_news()) return {};
   if (state_ != State::broken && network_.is_direction_down(far_.host, station_.host(), link_)) {
     // Nothing arrives, not even the news of room. If the other direction works, a busy spell ends.
     const bool can_send = !network_.is_direction_down(station_.host(), far_.host, link_);
@@ -197,6 +209,10 @@ TimePoint SimLane::next_due() const {
 }
 
 void SimLane::deliver_next() {
+  if (has_stall_news()) {
+    has_reported_stall_ = is_stalled_;
+    return is_stalled_ ? sink().on_stalled(network_.now() - silent_since_) : sink().on_recovered();
+  }
   if (writable_at_ <= network_.now()) {
     writable_at_ = never;
     waits_for_room_ = false;
@@ -239,7 +255,7 @@ void SimLane::deliver_stream(StreamId stream, ConstBytes bytes) {
 }
 
 void SimLane::set_failed(TimePoint when, Status status, std::string_view reason) {
-  hang_up();
+  hang_up(LaneEnd::Kind::broken);
   state_ = State::broken;
   writable_at_ = never;
   fails_at_ = when;
@@ -247,8 +263,10 @@ void SimLane::set_failed(TimePoint when, Status status, std::string_view reason)
   reason_ = reason;
 }
 
-void SimLane::hang_up() {
+void SimLane::hang_up(LaneEnd::Kind kind) {
   if (peer_ == nullptr) return;
+  peer_->end_.kind = kind;
+  if (kind == LaneEnd::Kind::broken) peer_->reason_ = "the connection was reset";
   peer_->fails_at_ = network_.arrival();
   peer_->peer_ = nullptr;
   peer_ = nullptr;
@@ -256,11 +274,16 @@ void SimLane::hang_up() {
 
 void SimLane::close() {
   if (state_ == State::closed) return;
-  hang_up();
+  hang_up(LaneEnd::Kind::closed_by_peer);
   state_ = State::closed;
   inbox_.clear();
   writable_at_ = fails_at_ = never;
   station_.detach(*this);
+}
+
+void SimLane::reset() {
+  hang_up(LaneEnd::Kind::broken);
+  close();
 }
 
 std::string SimLane::remote() const {

@@ -17,10 +17,18 @@ struct Destination {
   std::uint32_t port;
 };
 
+/// The target of a route, which is also what `Lane::addresses` gives.
+struct RouteTarget {
+  Destination destination;
+  LinkId link;
+};
+
 /// The port of a lane that is offered for an upgrade. It waits for `pair_with`.
 inline constexpr std::uint32_t no_port = UINT32_MAX;
 /// The chance that the server declines an upgrade, and also that the client's path test fails.
 inline constexpr double upgrade_failure_chance = 0.2;
+/// It is tiny, so that the small payloads of a simulation are striped too.
+inline constexpr std::uint32_t stripe_bytes = 2;
 
 class SimLane final : public Lane {
  public:
@@ -38,8 +46,16 @@ class SimLane final : public Lane {
   [[nodiscard]] std::string_view transport_name() const override { return "sim"; }
   [[nodiscard]] std::string remote() const override;
   [[nodiscard]] LaneCapabilities capabilities() const override {
-    return {.eager_limit_bytes = network_.options().eager_limit_bytes};
+    return {.eager_limit_bytes = network_.options().eager_limit_bytes,
+            .stripe_bytes = stripe_bytes};
   }
+  [[nodiscard]] std::size_t unacknowledged_bytes() const override {
+    return peer_ == nullptr ? 0 : peer_->unread_bytes_;
+  }
+  void reset() override;
+  [[nodiscard]] LaneEnd how_it_ended() const override { return end_; }
+  void report_stalls(StallReports when) override { stall_reports_ = when; }
+  [[nodiscard]] Bytes addresses() const override;
   [[nodiscard]] Bytes qp_address() const override;
   std::optional<Error> connect_to(ConstBytes qp_address) override;
   /// Makes the server's end of an offered lane.
@@ -62,18 +78,21 @@ class SimLane final : public Lane {
   // Faults, which are in lane_faults.cpp.
 
   /// Simulates a connection reset, which loses some of the data in flight.
-  void reset();
-  /// Like `reset`, but the other end is not told. It gets some of the data in flight, and times
+  void reset_both_ends();
+  /// The same, but the other end is not told. It gets some of the data in flight, and times
   /// out.
   void reset_this_end();
-  /// Simulates the expiry of `peer_timeout`.
-  void time_out();
+  /// A fault that silences this end has begun or ended. While it lasts, the lane stalls and then
+  /// times out.
+  void update_silence();
   /// Delays the frame or the part of a stream that the lane has taken last, and all behind it.
   void hold_last_packet(Duration duration);
   /// Loses the first packet of this end's that is still held, and all behind it.
   void lose_held_packets_sent();
-  /// Sends the copy of an earlier frame, whether or not the lane has room.
-  void send_copy(ConstBytes frame);
+  /// Sends a frame whether or not the lane has room, as the network does with a copy.
+  void send_frame(Bytes frame);
+  /// Whether a frame would wait for the rest of a stream's chunk.
+  [[nodiscard]] bool is_in_chunk() const noexcept { return stream_owed_bytes_ != 0; }
 
  private:
   enum class State { connecting, open, broken, closed };
@@ -92,16 +111,17 @@ class SimLane final : public Lane {
   void try_connect_at(TimePoint when, TimePoint gives_up_at);
   void try_connect(TimePoint gives_up_at);
   [[nodiscard]] bool has_room();
-  void send_frame(Bytes frame);
   void transmit(Packet packet);
   void deliver_packet();
   void deliver_stream(StreamId stream, ConstBytes bytes);
   void set_failed(TimePoint when, Status status, std::string_view reason);
-  void hang_up();
+  void hang_up(LaneEnd::Kind kind);
   void lose_packets_in_flight();
   void lose_held_packets();
-  /// Schedules a timeout, unless `when` is so soon that the silence will not be noticed.
-  void time_out_if_silent_until(TimePoint when);
+  void silence_until(TimePoint when);
+  void watch_silence(TimePoint since);
+  void time_out();
+  [[nodiscard]] bool has_stall_news() const noexcept;
 
   Station& station_;
   Network& network_;
@@ -123,7 +143,14 @@ class SimLane final : public Lane {
   std::size_t stream_owed_bytes_ = 0;
   std::list<Packet> behind_stream_;  // frames that wait for the unfinished stream
 
+  StallReports stall_reports_ = StallReports::off;
+  TimePoint silenced_until_{};      // by a fault of this connection, and not of its link
+  TimePoint silent_since_ = never;  // for either reason
+  bool is_stalled_ = false;
+  bool has_reported_stall_ = false;
+
   TimePoint fails_at_ = never;
+  LaneEnd end_;
   Status failure_ = Status::peer_failed;
   std::string_view reason_ = "the peer closed the connection";
 };

@@ -56,7 +56,7 @@ void Network::reset(HostId one, HostId other, const FaultScope& scope) {
     if (station(near) == nullptr) return;
     station(near)->for_each_lane_to(far, [&](SimLane& lane) {
       if (scope.link.value_or(lane.link()) != lane.link()) return;
-      scope.one_sided ? lane.reset_this_end() : lane.reset();
+      scope.one_sided ? lane.reset_this_end() : lane.reset_both_ends();
     });
   };
   reset_at(one, other);
@@ -65,14 +65,9 @@ void Network::reset(HostId one, HostId other, const FaultScope& scope) {
 
 void Network::partition(HostId one, HostId other, const FaultScope& scope) {
   for (const LinkId link : links_in(one, other, scope)) {
-    std::uint64_t outage = outage_of(one, other, link);
-    if (outage == 0) {
-      outage = ++outage_count_;
-      time_out_later(one, other, link, outage);
-      time_out_later(other, one, link, outage);
-    }
-    stopped_[{other, one, link}] = outage;
-    if (!scope.one_sided) stopped_[{one, other, link}] = outage;
+    stopped_.insert({other, one, link});
+    if (!scope.one_sided) stopped_.insert({one, other, link});
+    tell_lanes(one, other, link);
   }
 }
 
@@ -80,29 +75,17 @@ void Network::heal(HostId one, HostId other, const FaultScope& scope) {
   for (const LinkId link : links_in(one, other, scope)) {
     stopped_.erase({other, one, link});
     if (!scope.one_sided) stopped_.erase({one, other, link});
+    tell_lanes(one, other, link);
   }
 }
 
-std::uint64_t Network::outage_of(HostId one, HostId other, LinkId link) const {
-  auto found = stopped_.find({one, other, link});
-  if (found == stopped_.end()) found = stopped_.find({other, one, link});
-  return found == stopped_.end() ? 0 : found->second;
-}
-
-TimePoint Network::expiry(const Station& observer) {
-  const Duration timeout = observer.peer_timeout();
-  return after(now_, random_.between(timeout - timeout / 8, timeout));
-}
-
-// Each side notices by itself, so healing in between leaves connections half open.
-void Network::time_out_later(HostId observer, HostId silent, LinkId link, std::uint64_t outage) {
-  if (station(observer) == nullptr) return;
-  schedule(expiry(*station(observer)), [=, this] {
-    if (outage_of(observer, silent, link) != outage || station(observer) == nullptr) return;
-    station(observer)->for_each_lane_to(silent, [&](SimLane& lane) {
-      if (lane.link() == link) lane.time_out();
+void Network::tell_lanes(HostId one, HostId other, LinkId link) {
+  for (const auto& [near, far] : {std::pair(one, other), std::pair(other, one)}) {
+    if (station(near) == nullptr) continue;
+    station(near)->for_each_lane_to(far, [&](SimLane& lane) {
+      if (lane.link() == link) lane.update_silence();
     });
-  });
+  }
 }
 
 }  // namespace keel::detail::sim

@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <set>
 #include <string>
 #include <string_view>
 #include <tuple>
@@ -35,6 +36,14 @@ class Network : NonMovable {
   /// Whether the processes that start from now on have an upgrade transport.
   [[nodiscard]] bool has_upgrades() const noexcept { return has_upgrades_; }
   void enable_upgrades() noexcept { has_upgrades_ = true; }
+
+  /// Whether a worker that has accepted an endpoint cannot dial back, as if its client were behind
+  /// NAT.
+  [[nodiscard]] bool has_nat() const noexcept { return has_nat_; }
+  void enable_nat() noexcept { has_nat_ = true; }
+
+  /// Is told when a fault holds up a connect between two hosts, for longer than it is sure to wait.
+  std::function<void(HostId, HostId)> on_connect_held_up;
 
   [[nodiscard]] TimePoint now() const noexcept { return now_; }
   void advance_to(TimePoint when) noexcept { now_ = std::max(now_, when); }
@@ -73,9 +82,6 @@ class Network : NonMovable {
     return is_direction_down(one, other, link) || is_direction_down(other, one, link);
   }
 
-  /// A random time at which `observer` gives up on a connection that falls silent now.
-  [[nodiscard]] TimePoint expiry(const Station& observer);
-
  private:
   struct Host {
     std::string name;
@@ -86,9 +92,8 @@ class Network : NonMovable {
 
   [[nodiscard]] std::vector<LinkId> links_in(HostId one, HostId other,
                                              const keel::sim::FaultScope& scope) const;
-  /// The number of the link's present outage; zero if it works in both directions.
-  [[nodiscard]] std::uint64_t outage_of(HostId one, HostId other, LinkId link) const;
-  void time_out_later(HostId observer, HostId silent, LinkId link, std::uint64_t outage);
+  /// Tells each lane on the link that a partition has begun or ended.
+  void tell_lanes(HostId one, HostId other, LinkId link);
 
   Random random_;
   keel::sim::NetworkOptions options_;
@@ -97,12 +102,10 @@ class Network : NonMovable {
   std::multimap<TimePoint, std::function<void()>> events_;
   std::vector<Host> hosts_;
   std::map<std::pair<HostId, HostId>, LinkId> added_links_;
-  // An outage lasts while either direction of its link is stopped. Outages are numbered, so that
-  // the timeout of one that has ended does not act on a later one.
-  std::map<Direction, std::uint64_t> stopped_;
-  std::uint64_t outage_count_ = 0;
+  std::set<Direction> stopped_;
   std::uint64_t connections_ = 0;
   bool has_upgrades_ = false;
+  bool has_nat_ = false;
 };
 
 }  // namespace keel::detail::sim

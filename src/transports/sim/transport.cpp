@@ -38,11 +38,6 @@ class PendingLookup final : public Lookup {
   Timer timer_;
 };
 
-struct RouteTarget {
-  Destination destination;
-  LinkId link;
-};
-
 template <class Value>
 Bytes pack(const Value& value) {
   const ConstBytes bytes = bytes_of(value);
@@ -58,14 +53,19 @@ Result<Bytes> SimTransport::serve(LaneAcceptor acceptor) {
   return pack(Destination{station_.host(), served_->number()});
 }
 
+Route SimTransport::route_to(Destination destination, LinkId link) const {
+  std::string name =
+      fmt::format("sim {}:{}", station_.network().name(destination.host), destination.port);
+  if (link != 0) name += fmt::format(" on link {}", link);
+  return {pack(RouteTarget{destination, link}), std::move(name)};
+}
+
 std::vector<Route> SimTransport::routes_to(Destination destination) const {
   const Network& network = station_.network();
   const std::size_t copies = network.options().many_routes && id_ == TransportId::sim ? 2 : 1;
   std::vector<Route> routes;
   for (LinkId link = 0; link < network.link_count(station_.host(), destination.host); ++link) {
-    std::string name = fmt::format("sim {}:{}", network.name(destination.host), destination.port);
-    if (link != 0) name += fmt::format(" on link {}", link);
-    routes.insert(routes.end(), copies, {pack(RouteTarget{destination, link}), std::move(name)});
+    routes.insert(routes.end(), copies, route_to(destination, link));
   }
   return routes;
 }
@@ -92,7 +92,8 @@ Result<std::unique_ptr<Lane>> SimTransport::connect(const Route& route) {
       std::make_unique<SimLane>(station_, target.destination, target.link));
 }
 
-Result<std::unique_ptr<Lane>> SimTransport::offer_upgrade(std::string_view remote) {
+Result<std::unique_ptr<Lane>> SimTransport::offer_upgrade(std::string_view remote,
+                                                          std::size_t /*port*/) {
   const HostId server = find_host(parse_host_port(remote)->host).value_or(0);
   // The simulated NICs are on the first link.
   return std::unique_ptr<Lane>(
@@ -100,7 +101,8 @@ Result<std::unique_ptr<Lane>> SimTransport::offer_upgrade(std::string_view remot
 }
 
 Result<std::unique_ptr<Lane>> SimTransport::answer_upgrade(std::string_view remote,
-                                                           ConstBytes qp_address) {
+                                                           ConstBytes qp_address,
+                                                           std::size_t /*port*/) {
   Network& network = station_.network();
   Station* client = network.station(find_host(parse_host_port(remote)->host).value_or(0));
   std::unique_ptr<Lane> answered;
@@ -111,6 +113,35 @@ Result<std::unique_ptr<Lane>> SimTransport::answer_upgrade(std::string_view remo
   }
   if (!answered) return Error{Status::unreachable, "the simulated NIC has no QP"};
   return answered;
+}
+
+Bytes SimTransport::offer_paths(ConstBytes /*lane*/, const LaneAcceptor& acceptor) {
+  Result<Bytes> locator = serve(acceptor);
+  return locator ? std::move(locator).value() : Bytes();
+}
+
+// What it keeps is the peer's own port, and the first lane's link.
+PeerPaths SimTransport::accept_paths(ConstBytes lane, ConstBytes offer, bool has_dialled) {
+  const Network& network = station_.network();
+  RouteTarget peer{};
+  const bool can_dial = has_dialled || !network.has_nat();
+  if (!can_dial || !Reader(lane).read_last(peer) || !Reader(offer).read_last(peer.destination))
+    return {};
+  return {pack(peer), network.link_count(station_.host(), peer.destination.host) > 1, true};
+}
+
+std::vector<JoinRoute> SimTransport::join_routes(const PeerPaths& peer,
+                                                 ConstBytes /*latest_lane*/) {
+  RouteTarget first{};
+  if (!Reader(peer.packed).read_last(first)) return {};
+  const LinkId count = station_.network().link_count(station_.host(), first.destination.host);
+  std::vector<JoinRoute> routes{{route_to(first.destination, first.link), 0, true, true, true}};
+  for (LinkId link = 0; link < count && routes.size() < most_links; ++link) {
+    if (link == first.link) continue;
+    routes.push_back({route_to(first.destination, link), static_cast<std::uint8_t>(routes.size()),
+                      true, true, true});
+  }
+  return routes;
 }
 
 std::optional<HostId> SimTransport::find_host(std::string_view name) const {

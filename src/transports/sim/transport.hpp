@@ -21,13 +21,17 @@ class SimTransport final : public PortTransport {
   Result<std::unique_ptr<Port>> listen(std::string_view host_port, LaneAcceptor acceptor) override;
   Result<std::unique_ptr<Lookup>> resolve(std::string_view host_port,
                                           LookupHandler handler) override;
-  Result<std::unique_ptr<Lane>> offer_upgrade(std::string_view remote) override;
-  Result<std::unique_ptr<Lane>> answer_upgrade(std::string_view remote,
-                                               ConstBytes qp_address) override;
+  Result<std::unique_ptr<Lane>> offer_upgrade(std::string_view remote, std::size_t port) override;
+  Result<std::unique_ptr<Lane>> answer_upgrade(std::string_view remote, ConstBytes qp_address,
+                                               std::size_t port) override;
+  Bytes offer_paths(ConstBytes lane, const LaneAcceptor& acceptor) override;
+  PeerPaths accept_paths(ConstBytes lane, ConstBytes offer, bool has_dialled) override;
+  std::vector<JoinRoute> join_routes(const PeerPaths& peer, ConstBytes latest_lane) override;
 
  private:
   [[nodiscard]] std::optional<HostId> find_host(std::string_view name) const;
   [[nodiscard]] std::vector<Route> routes_to(Destination destination) const;
+  [[nodiscard]] Route route_to(Destination destination, LinkId link) const;
 
   Station& station_;
   TransportId id_;

@@ -44,6 +44,7 @@ class SystemPlatform final : public Platform {
   void note_pending(std::size_t count) noexcept override { pending_.resize(count); }
 
   std::size_t poll() override { return reactor_->poll(); }
+  void overlook_timer() noexcept override { reactor_->overlook_event(); }
   void flush() override { reactor_->flush(); }
   bool arm() override { return reactor_->arm(); }
   bool sleep(TimePoint until) override {

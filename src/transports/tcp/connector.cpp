@@ -46,10 +46,7 @@ std::optional<Error> Connector::start() {
   if (!socket) return socket.error();
   socket_ = std::move(socket).value();
   source_port_ = local_address(socket_).port;
-  const Preface preface{.role = Role::data,
-                        .features = Preface::knows_heartbeats,
-                        .source_port = source_port_,
-                        .target_port = peer_.port};
+  const Preface preface = Preface::of_connection(source_port_, peer_.port);
   std::ranges::copy(bytes_of(preface), opening_.begin());
   written_bytes_ = 0;
   error_code_ = 0;

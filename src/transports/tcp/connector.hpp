@@ -30,6 +30,8 @@ class Connector final : NonMovable, Flushable {
   [[nodiscard]] std::optional<Error> start();
   /// Takes one small frame, to follow the preface. False if it has one already, or it is too large.
   [[nodiscard]] bool take_first_frame(ConstBytes head, Pieces payload, std::size_t frame_bytes);
+  /// In the handler: whether nothing listens at the peer's address.
+  [[nodiscard]] bool was_refused() const noexcept { return error_code_ == ECONNREFUSED; }
 
  private:
   enum class Stage : std::uint8_t { dialing, checking_beacon, awaiting_ack };

@@ -43,7 +43,31 @@ Error unusable_interface(const Host& host, const std::string& name) {
       usable.empty() ? "none that is up" : fmt::format("{}", fmt::join(usable, ", ")));
 }
 
+bool shares_subnet(const Address& address, const Interface& interface) {
+  if (address.family != interface.address.family) return false;
+  for (std::size_t index = 0; index < address.ip_bytes(); ++index) {
+    const int difference = address.ip[index] ^ interface.address.ip[index];
+    if ((difference & interface.mask.ip[index]) != 0) return false;
+  }
+  return true;
+}
+
 }  // namespace
+
+const Interface* find_interface(const Host& host, const Address& address) {
+  const auto found = std::ranges::find_if(
+      host.interfaces, [&](const Interface& each) { return each.address.same_ip(address); });
+  return found == host.interfaces.end() ? nullptr : &*found;
+}
+
+std::string link_name(const Interface& interface) {
+  return interface.name.substr(0, interface.name.find(':'));
+}
+
+bool is_on_subnet(const Address& address, const Host& host) {
+  return std::ranges::any_of(host.interfaces,
+                             [&](const Interface& each) { return shares_subnet(address, each); });
+}
 
 Result<Host> describe_host() {
   const StdioGuard guard;

@@ -7,6 +7,7 @@
 
 #include "base/error.hpp"
 #include "base/log.hpp"
+#include "transports/tcp/paths.hpp"
 #include "transports/tcp/sockets.hpp"
 
 namespace keel::detail::tcp {
@@ -19,6 +20,7 @@ constexpr std::uint32_t most_empty_polls = 2048;
 constexpr std::uint32_t turns_per_read = 128;
 // Outside the epoll set each arrival is cheaper, but leaving and coming back cost two system calls.
 constexpr std::uint8_t reads_to_leave_epoll = 16;
+constexpr std::uint32_t stripe_bytes = 32 << 10;
 
 bool is_event(ReadStatus status) {
   return status != ReadStatus::idle && status != ReadStatus::only_heartbeats;
@@ -37,6 +39,7 @@ std::optional<Error> TcpLane::dial() {
 }
 
 void TcpLane::on_connected(Descriptor socket, const Error& why_not) {
+  if (connector_->was_refused()) end_.kind = LaneEnd::Kind::refused;
   connector_.reset();
   if (!socket) return fail(why_not);
   if (const auto error = adopt(std::move(socket), Proxy::unknown)) return fail(*error);
@@ -66,13 +69,19 @@ void TcpLane::note_proxy(Proxy proxy) noexcept {
   });
 }
 
+void TcpLane::learn_of_proxy() noexcept {
+  if (proxy_ != Proxy::unknown || !reader_.has_received()) return;
+  note_proxy(reader_.began_with_heartbeat() ? Proxy::detected : Proxy::absent);
+}
+
 void TcpLane::set_sink(LaneSink& sink) {
   Lane::set_sink(sink);
   if (state_ != State::closed) reader_.set_sink(&sink);
 }
 
 LaneCapabilities TcpLane::capabilities() const {
-  return {.eager_limit_bytes = commons_.reactor.config().tcp_eager_limit_bytes};
+  return {.eager_limit_bytes = commons_.reactor.config().tcp_eager_limit_bytes,
+          .stripe_bytes = stripe_bytes};
 }
 
 bool TcpLane::try_send(ConstBytes head, Pieces payload, std::size_t frame_bytes) {
@@ -109,13 +118,49 @@ void TcpLane::close() {
   watch_.stop();
   writer_.close();
   monitor_.timer.stop();
+  unlist<LinkWatch::Listener>(*this);
   if (socket_) {
+    commons_.redialer.remove(socket_);
     discard_input(socket_);
     // The kernel keeps a closed socket's bytes until the backoff is at its cap.
     uncap_backoff(socket_);
   }
   socket_.reset();
   connector_.reset();
+}
+
+void TcpLane::reset() {
+  if (socket_) reset_on_close(socket_);
+  close();
+}
+
+void TcpLane::report_stalls(StallReports when) {
+  monitor_.stall_reports = when;
+  if (when != StallReports::fast || state_ != State::open) return;
+  commons_.link_watch.add(*this);
+  (void)monitor_.note_use();
+  start_checks();
+}
+
+Bytes TcpLane::addresses() const {
+  Bytes addresses;
+  append(addresses, bytes_of(Ends{local_address(socket_), peer_}));
+  return addresses;
+}
+
+void TcpLane::on_links_changed(const Host& host) {
+  const Address own = local_address(socket_);
+  if (own.is_loopback() || !own.is_offerable()) return;
+  const Interface* interface = find_interface(host, own);
+  note_stall(is_link_down_, interface == nullptr || !interface->has_carrier, {});
+}
+
+void TcpLane::note_stall(bool& cause, bool is_so, Duration silence) {
+  const bool was_stalled = is_stuck_ || is_link_down_;
+  cause = is_so;
+  if (was_stalled == (is_stuck_ || is_link_down_) || monitor_.stall_reports == StallReports::off)
+    return;
+  is_so ? sink().on_stalled(silence) : sink().on_recovered();
 }
 
 std::size_t TcpLane::poll() {
@@ -156,17 +201,17 @@ void TcpLane::on_room() {
 void TcpLane::start_checks() {
   const Timing timing(commons_.reactor.config().peer_timeout);
   monitor_.timer.start<&TcpLane::on_check>(commons_.reactor.timers(),
-                                           Monitor::next_tick(Reactor::now(), timing), *this);
+                                           monitor_.first_check(Reactor::now(), timing), *this);
 }
 
 void TcpLane::on_check() {
   Reactor& reactor = commons_.reactor;
   reactor.overlook_event();  // a failure becomes an event when the input ends
-  if (proxy_ == Proxy::unknown && reader_.has_received()) {
-    note_proxy(reader_.began_with_heartbeat() ? Proxy::detected : Proxy::absent);
-  }
+  learn_of_proxy();
   const Monitor::Advice advice =
       monitor_.check(socket_, reactor.config().peer_timeout, proxy_, polls_left_ != 0);
+  if (advice.path == PathState::silent || advice.path == PathState::stalled)
+    end_.silence = advice.silence;
   if (advice.path == PathState::silent) return set_failed(FailureCause::silent);
   if (advice.path == PathState::stalled) return set_failed(FailureCause::stalled);
   if (advice.sends_heartbeat) {
@@ -174,6 +219,7 @@ void TcpLane::on_check() {
     end_turn();
   }
   monitor_.timer.start<&TcpLane::on_check>(reactor.timers(), advice.next_check, *this);
+  note_stall(is_stuck_, advice.is_stuck, advice.silence);
 }
 
 ReadStatus TcpLane::receive() {
@@ -235,9 +281,10 @@ bool TcpLane::return_to_epoll() {
 
 void TcpLane::set_failed(FailureCause cause) {
   if (failure_cause_ == FailureCause::none) failure_cause_ = cause;
-  // A TCP FIN would wait behind the bytes that are stuck, but a reset may still reach the peer.
+  // A TCP FIN would wait behind the bytes that are stuck, and would tell the peer that this side
+  // has ended. So a dead path's lane only ends its input, and its close then sends a reset.
   if (cause != FailureCause::unwatched) reset_on_close(socket_);
-  shutdown(socket_.get(), SHUT_RDWR);
+  shutdown(socket_.get(), cause == FailureCause::unwatched ? SHUT_RDWR : SHUT_RD);
 }
 
 Error TcpLane::explain(ReadStatus status) {
@@ -262,7 +309,22 @@ Error TcpLane::explain(ReadStatus status) {
                       "fs.epoll.max_user_watches must be raised",
                       peer_);
   }
-  return explain_end(reader_.error_code() != 0 ? reader_.error_code() : write_code);
+  const int code = reader_.error_code() != 0 ? reader_.error_code() : write_code;
+  note_end(code);
+  return explain_end(code);
+}
+
+// A write gets EPIPE, and not ECONNRESET, if the peer's TCP FIN had come before its reset.
+void TcpLane::note_end(int code) {
+  const SocketState state = read_socket_state(socket_.get()).value_or(SocketState{});
+  end_.round_trip = state.least_round_trip;
+  if (failure_cause_ != FailureCause::none) return;
+  learn_of_proxy();
+  if (code == 0 || code == EPIPE) {
+    if (proxy_ == Proxy::absent) end_.kind = LaneEnd::Kind::closed_by_peer;
+  } else if (code != ECONNRESET && code != ECONNABORTED) {
+    end_.silence = std::max(state.since_heard, Duration(1));
+  }
 }
 
 // A dialed lane whose path dies before its first record is `unreachable`. A hang-up is not, since a

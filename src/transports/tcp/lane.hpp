@@ -9,8 +9,10 @@
 #include "transports/lane.hpp"
 #include "transports/reactor.hpp"
 #include "transports/tcp/connector.hpp"
+#include "transports/tcp/link_watch.hpp"
 #include "transports/tcp/monitor.hpp"
 #include "transports/tcp/reader.hpp"
+#include "transports/tcp/redialer.hpp"
 #include "transports/tcp/writer.hpp"
 
 namespace keel::detail::tcp {
@@ -23,10 +25,12 @@ struct LaneCommons {
   std::size_t polled_lanes = 0;
   ReadSpace read_space;
   WriteSpace write_space;
+  LinkWatch link_watch{reactor};
+  Redialer redialer{reactor.config().peer_timeout};
 };
 
 /// A lane that was used lately is busy-polled: it reads its socket on every turn. Others use epoll.
-class TcpLane final : public Lane, Pollable {
+class TcpLane final : public Lane, Pollable, LinkWatch::Listener {
  public:
   /// Call `dial` or `adopt` next.
   TcpLane(LaneCommons& commons, const Address& peer);
@@ -48,6 +52,12 @@ class TcpLane final : public Lane, Pollable {
   [[nodiscard]] std::string remote() const override { return to_string(peer_); }
   [[nodiscard]] LaneCapabilities capabilities() const override;
 
+  void reset() override;
+  [[nodiscard]] LaneEnd how_it_ended() const override { return end_; }
+  void report_stalls(StallReports when) override;
+  [[nodiscard]] Bytes addresses() const override;
+  void redial_if_lost(ConstBytes frame) override { commons_.redialer.add(socket_, peer_, frame); }
+
  private:
   enum class State : std::uint8_t { connecting, open, closed };
   // Why this side has shut the socket down.
@@ -61,7 +71,10 @@ class TcpLane final : public Lane, Pollable {
   void on_room();
   void on_check();
   void start_checks();
+  void on_links_changed(const Host& host) override;
+  void note_stall(bool& cause, bool is_so, Duration silence);
   void note_proxy(Proxy proxy) noexcept;
+  void learn_of_proxy() noexcept;
 
   [[nodiscard]] ReadStatus receive();
   void end_turn();
@@ -74,6 +87,7 @@ class TcpLane final : public Lane, Pollable {
   [[nodiscard]] bool return_to_epoll();
   void set_failed(FailureCause cause);
   [[nodiscard]] Error explain(ReadStatus status);
+  void note_end(int code);
   [[nodiscard]] Error explain_end(int code) const;
   void fail(const Error& error);
 
@@ -84,6 +98,8 @@ class TcpLane final : public Lane, Pollable {
   FailureCause failure_cause_ = FailureCause::none;  // to report once the input has ended
   Proxy proxy_ = Proxy::unknown;
   bool waits_for_room_ = false;
+  bool is_stuck_ = false;  // it has stalled if this or the next is so
+  bool is_link_down_ = false;
   std::uint8_t polled_reads_ = 0;
   std::uint32_t polls_left_ = 0;
   Address peer_;
@@ -91,6 +107,7 @@ class TcpLane final : public Lane, Pollable {
   Watch watch_;
   std::unique_ptr<Connector> connector_;
   Monitor monitor_;
+  LaneEnd end_;
 };
 
 }  // namespace keel::detail::tcp

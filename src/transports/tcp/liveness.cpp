@@ -57,14 +57,32 @@ PathState Liveness::judge(const SocketState& socket, TimePoint now, const Timing
   return state;
 }
 
+// On a slow link, an acknowledgement may queue for seconds behind either side's data. The inbound
+// round trip counts only while data keeps coming, since the peer's pauses inflate it.
+Duration Liveness::queueing_time(const SocketState& socket, TimePoint now,
+                                 const Timing& timing) const {
+  const bool is_receiving = now - received_at_ < timing.stall;
+  return 3 * std::max(socket.round_trip, is_receiving ? socket.inbound_round_trip : Duration());
+}
+
+// The inbound round trip explains a wait only if data has come during it.
+bool Liveness::is_stuck(const SocketState& socket, TimePoint now, const Timing& timing,
+                        Duration least) const {
+  const bool has_received_lately = now - received_at_ < least && received_at_ > mark_;
+  const Duration queueing =
+      has_received_lately ? queueing_time(socket, now, timing) : 3 * socket.round_trip;
+  return phase_ == Phase::sending && now - mark_ >= least + queueing;
+}
+
+Duration Liveness::silence(const SocketState& socket, TimePoint now) const {
+  if (phase_ == Phase::idle) return socket.since_heard;
+  return phase_ == Phase::sending ? std::max(now - mark_, socket.since_heard) : now - mark_;
+}
+
 // The peer has room, so its kernel acknowledges data whatever its program does.
 PathState Liveness::judge_sending(const SocketState& socket, TimePoint now,
                                   const Timing& timing) const {
-  // On a slow link, an acknowledgement may queue for seconds behind either side's data. The
-  // inbound round trip counts only while data keeps coming, since the peer's pauses inflate it.
-  const bool is_receiving = now - received_at_ < timing.stall;
-  const Duration queueing =
-      3 * std::max(socket.round_trip, is_receiving ? socket.inbound_round_trip : Duration());
+  const Duration queueing = queueing_time(socket, now, timing);
   const bool has_asked_again = socket.timeouts != 0 || socket.probes != 0;
   if (has_asked_again && socket.since_heard >= std::max(timing.silence, queueing)) {
     return PathState::silent;

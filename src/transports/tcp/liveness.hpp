@@ -35,6 +35,12 @@ enum class PathState : std::uint8_t {
 class Liveness {
  public:
   [[nodiscard]] PathState judge(const SocketState& socket, TimePoint now, const Timing& timing);
+  /// After `judge`: whether data that the peer has room for has gone unacknowledged for `least`,
+  /// and for longer than queueing explains.
+  [[nodiscard]] bool is_stuck(const SocketState& socket, TimePoint now, const Timing& timing,
+                              Duration least) const;
+  /// After `judge`: for how long the path has carried nothing.
+  [[nodiscard]] Duration silence(const SocketState& socket, TimePoint now) const;
   /// An idle connection has sent something just after its last sample.
   void note_sent(TimePoint now) noexcept {
     phase_ = Phase::sending;
@@ -44,6 +50,8 @@ class Liveness {
  private:
   enum class Phase : std::uint8_t { idle, sending, zero_window };
 
+  [[nodiscard]] Duration queueing_time(const SocketState& socket, TimePoint now,
+                                       const Timing& timing) const;
   [[nodiscard]] PathState judge_sending(const SocketState& socket, TimePoint now,
                                         const Timing& timing) const;
   [[nodiscard]] PathState judge_zero_window(const SocketState& socket, TimePoint now,

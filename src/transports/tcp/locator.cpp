@@ -118,15 +118,6 @@ Bytes pack_short(const Locator& locator, std::span<const std::size_t> indices, b
   return bytes;
 }
 
-bool is_on_subnet(const Address& address, const Interface& interface) {
-  if (address.family != interface.address.family) return false;
-  for (std::size_t index = 0; index < address.ip_bytes(); ++index) {
-    const int difference = address.ip[index] ^ interface.address.ip[index];
-    if ((difference & interface.mask.ip[index]) != 0) return false;
-  }
-  return true;
-}
-
 // A peer's addresses, grouped by which host they would reach from this one.
 struct Sorted {
   std::vector<Address> loopback;
@@ -141,19 +132,16 @@ Sorted sort_addresses(const Locator& peer, const Host& here) {
       peer.addresses.begin() + static_cast<std::ptrdiff_t>(peer.advertised_count);
   sorted.foreign.assign(peer.addresses.begin(), first_own);
   for (const Address& address : std::span(first_own, peer.addresses.end())) {
-    const auto has_it = [&](const Interface& each) { return each.address.same_ip(address); };
     if (address.is_loopback()) {
       sorted.loopback.push_back(address);
-    } else if (std::ranges::any_of(here.interfaces, has_it)) {
+    } else if (find_interface(here, address) != nullptr) {
       sorted.own.push_back(address);
     } else if (std::ranges::count(sorted.foreign, address) == 0) {
       sorted.foreign.push_back(address);
     }
   }
-  std::stable_partition(sorted.foreign.begin(), sorted.foreign.end(), [&](const Address& address) {
-    return std::ranges::any_of(here.interfaces,
-                               [&](const Interface& each) { return is_on_subnet(address, each); });
-  });
+  std::stable_partition(sorted.foreign.begin(), sorted.foreign.end(),
+                        [&](const Address& address) { return is_on_subnet(address, here); });
   return sorted;
 }
 

@@ -13,7 +13,15 @@ Monitor::Advice Monitor::check(const Descriptor& socket, Duration peer_timeout, 
   if (!state) return {};
   const Timing timing(peer_timeout);
   const TimePoint now = Reactor::now();
-  Advice advice{.path = liveness_.judge(*state, now, timing), .next_check = next_tick(now, timing)};
+  Advice advice{.path = liveness_.judge(*state, now, timing),
+                .next_check = next_tick(now, timing.check)};
+  const bool is_fast = stall_reports == StallReports::fast;
+  advice.is_stuck =
+      liveness_.is_stuck(*state, now, timing, is_fast ? fast_stall : peer_timeout / 4);
+  advice.silence = liveness_.silence(*state, now);
+  const bool is_under_way = state->has_undelivered && !state->is_window_closed;
+  if (is_polled || activity_ == Activity::used || is_under_way)
+    advice.next_check = first_check(now, timing);
   adjust_backoff(socket, *state, peer_timeout);
 
   const Duration period =
@@ -37,9 +45,10 @@ Monitor::Advice Monitor::check(const Descriptor& socket, Duration peer_timeout, 
     liveness_.note_sent(now);
     const Duration until_overdue = std::min(timing.stall, timing.silence - state->since_heard);
     const Duration rest = std::min(until_overdue, period - timing.check);
-    if (!is_in_use) advice.next_check = next_tick(after(now, rest), timing);
+    if (!is_in_use) advice.next_check = next_tick(after(now, rest), timing.check);
   } else if (!is_in_use) {
-    advice.next_check = next_tick(after(now, is_due ? timing.stall / 3 : until_heartbeat), timing);
+    advice.next_check =
+        next_tick(after(now, is_due ? timing.stall / 3 : until_heartbeat), timing.check);
   }
   return advice;
 }

@@ -60,10 +60,6 @@ bool is_bridge(const Descriptor& socket, const std::string& name) {
          std::string_view(driver.driver) == "bridge";
 }
 
-std::string link_name(const Interface& interface) {
-  return interface.name.substr(0, interface.name.find(':'));
-}
-
 // In the order of preference.
 enum class Preference : std::uint8_t { loopback, likely, local_bridge, no_carrier, redundant };
 enum class Routing : std::uint8_t { default_route, gateway, subnet_only };
@@ -103,9 +99,8 @@ Ranking rank_addresses(std::span<const Address> addresses, const Host& host,
   std::multimap<Rank, Address> ranked;
   std::map<std::pair<std::string, Family>, std::size_t> counts;
   for (const Address& address : addresses) {
-    const auto owner = std::ranges::find_if(
-        host.interfaces, [&](const Interface& each) { return each.address.same_ip(address); });
-    if (owner == host.interfaces.end()) continue;
+    const Interface* owner = find_interface(host, address);
+    if (owner == nullptr) continue;
     const std::pair link(link_name(*owner), address.family);
     const Routing routing = routing_of(link, topology);
     const std::size_t earlier = counts[link]++;

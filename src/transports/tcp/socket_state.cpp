@@ -60,6 +60,8 @@ std::optional<SocketState> read_socket_state(int socket) noexcept {
       .since_heard = milliseconds(std::min(info.tcpi_last_ack_recv, info.tcpi_last_data_recv)),
       .since_data = milliseconds(std::min(info.tcpi_last_data_sent, info.tcpi_last_data_recv)),
       .round_trip = microseconds(info.tcpi_rtt),
+      // The kernel gives all ones until it has a sample.
+      .least_round_trip = microseconds(std::min(info.tcpi_min_rtt, info.tcpi_rtt)),
       .inbound_round_trip = microseconds(info.tcpi_rcv_rtt)};
 }
 

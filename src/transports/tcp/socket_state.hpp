@@ -25,6 +25,7 @@ struct SocketState {
   Duration since_heard{};             // an acknowledgement, or data
   Duration since_data{};              // in either direction
   Duration round_trip{};
+  Duration least_round_trip{};
   Duration inbound_round_trip{};  // as measured on the data that arrives
 };
 

@@ -80,13 +80,14 @@ Error listen_error(const BindFailure& failure, std::uint16_t port) {
 }
 
 // The kernel gives up one interval after the last keepalive, which must be within `peer_timeout`:
-// 10 s gives an idle time of 2 s, and then 7 keepalives that are 1 s apart. They also come often
-// enough for a NAT, which forgets a flow that is idle.
+// 10 s gives 8 keepalives that are 1 s apart. An outage is dated from the last one that was
+// answered, so the first comes as soon as the rest. That is also often enough for a NAT, which
+// forgets a flow that is idle.
 void keep_alive(const Descriptor& socket, Duration peer_timeout) {
   using std::chrono::floor;
   using std::chrono::seconds;
   const seconds interval = std::clamp(floor<seconds>(peer_timeout / 10), 1s, 20s);
-  const seconds idle = std::clamp(floor<seconds>(peer_timeout / 4), 1s, 20s);
+  const seconds idle = interval;
   // The kernel's timers run up to an eighth late, and a sixteenth on average.
   const Duration margin = Duration(interval) / 4 + 100ms;
   const Duration for_repeats = peer_timeout - idle - interval - margin;
@@ -224,6 +225,15 @@ void reset_on_close(const Descriptor& socket) {
 Address local_address(const Descriptor& socket) { return ask_address(socket, getsockname); }
 
 Address peer_address(const Descriptor& socket) { return ask_address(socket, getpeername); }
+
+std::optional<Address> source_address(const Address& peer) {
+  NativeAddress native = to_native(peer);
+  const Descriptor datagram = Descriptor::open(
+      [&] { return socket(native.storage.ss_family, SOCK_DGRAM | SOCK_CLOEXEC, 0); });
+  if (!datagram || connect(datagram.get(), native.get(), native.size_bytes) != 0)
+    return std::nullopt;
+  return local_address(datagram);
+}
 
 void discard_input(const Descriptor& socket) {
   constexpr int max_reads = 4096;  // more than a socket holds, yet an end to a peer that floods it

@@ -5,6 +5,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -56,6 +57,10 @@ void reset_on_close(const Descriptor& socket);
 /// Both give the unspecified address if the socket has none.
 [[nodiscard]] Address local_address(const Descriptor& socket);
 [[nodiscard]] Address peer_address(const Descriptor& socket);
+
+/// The address from which this host would send to `peer`; nothing if it has no route. It sends
+/// nothing.
+[[nodiscard]] std::optional<Address> source_address(const Address& peer);
 
 /// Call it before closing: unread input makes `close` reset the connection and drop unsent data.
 void discard_input(const Descriptor& socket);

@@ -6,6 +6,7 @@
 #include "base/error.hpp"
 #include "transports/tcp/acceptor.hpp"
 #include "transports/tcp/host_port.hpp"
+#include "transports/tcp/join_port.hpp"
 #include "transports/tcp/lane.hpp"
 #include "transports/tcp/locator.hpp"
 #include "transports/tcp/resolver.hpp"
@@ -84,10 +85,25 @@ class TcpTransport final : public PortTransport {
     return start_lookup(commons_.reactor, host_port, std::move(handler));
   }
 
+  void stop_serving() override {
+    workers_port_.close();
+    join_port_.close();
+  }
+  Bytes offer_paths(ConstBytes lane, const LaneAcceptor& acceptor) override {
+    return join_port_.offer_paths(lane, acceptor);
+  }
+  PeerPaths accept_paths(ConstBytes lane, ConstBytes offer, bool has_dialled) override {
+    return join_port_.accept_paths(lane, offer, has_dialled);
+  }
+  std::vector<JoinRoute> join_routes(const PeerPaths& peer, ConstBytes latest_lane) override {
+    return join_port_.join_routes(peer, latest_lane);
+  }
+
  private:
   LaneCommons commons_;
   Acceptor::AllPending all_pending_;
   WorkerPort workers_port_{commons_, all_pending_};
+  JoinPort join_port_{commons_, all_pending_, workers_port_};
 };
 
 }  // namespace

@@ -24,6 +24,13 @@ inline constexpr std::array<char, 4> preface_magic{'\x89', 'K', 'E', 'L'};
 struct Preface {
   static constexpr std::uint64_t knows_heartbeats = 0x3254'4145'4254'5248;  // "HRTBEAT2"
 
+  static constexpr Preface of_connection(std::uint16_t source, std::uint16_t target) noexcept {
+    return {.role = Role::data,
+            .features = knows_heartbeats,
+            .source_port = source,
+            .target_port = target};
+  }
+
   std::array<char, 4> magic = preface_magic;
   Role role{};
   std::uint64_t features = 0;  // version 1 has random bytes from here on

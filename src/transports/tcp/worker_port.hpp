@@ -18,6 +18,11 @@ class WorkerPort : NonMovable {
   Result<Bytes> serve(LaneAcceptor take_lane);
   /// The short form of the latest locator.
   [[nodiscard]] Bytes shorten(std::size_t room_bytes) const;
+  /// Null until `serve` has opened it.
+  [[nodiscard]] const Acceptor* acceptor() const noexcept { return acceptor_.get(); }
+  void close() {
+    if (acceptor_) acceptor_->close();
+  }
 
  private:
   [[nodiscard]] std::optional<Error> open(std::span<const Address> addresses,

@@ -9,6 +9,7 @@
 
 #include "base/error.hpp"
 #include "mem/cursor.hpp"
+#include "mem/key.hpp"
 #include "support/allocator.hpp"
 #include "transports/ib/transport.hpp"
 #include "verbs_model/control.hpp"
@@ -102,8 +103,8 @@ struct Nic final : LaneSink {  // NOLINT(*-virtual-class-destructor): it is fina
 class Conversation {
  public:
   bool connect() {
-    if (!near_.adopt(near_.transport->offer_upgrade({}))) return false;
-    if (!far_.adopt(far_.transport->answer_upgrade({}, near_.qp_address()))) return false;
+    if (!near_.adopt(near_.transport->offer_upgrade({}, 0))) return false;
+    if (!far_.adopt(far_.transport->answer_upgrade({}, near_.qp_address(), 0))) return false;
     if (const auto error = near_.lane->connect_to(far_.qp_address()))
       return near_.failure = error->status, false;
     if (!await([&] { return near_.is_writable; })) return false;
@@ -126,7 +127,9 @@ class Conversation {
   }
 
   bool be_denied() {
-    EXPECT_TRUE(near_.lane->try_write({4096, 1}, 0, ConstBytes(source_).first(8)));
+    KeyFields region;
+    region.rkey = {4096, 1};
+    EXPECT_TRUE(near_.lane->try_write(region, 0, ConstBytes(source_).first(8)));
     if (!await([&] { return near_.denied == 1; })) return false;
     for (Nic* nic : {&near_, &far_}) nic->lane->close();
     return true;

@@ -1,0 +1,158 @@
+// Grows, bounds, searches and frees replay logs.
+#include "core/bond/replay_log.hpp"
+
+#include <algorithm>
+
+#include "mem/cursor.hpp"
+#include "proto/wire/bond_packets.hpp"
+
+namespace keel::detail {
+namespace {
+
+constexpr std::size_t first_block_bytes = 512;
+constexpr std::size_t block_growth = 4;
+constexpr std::size_t endpoint_share = 8;  // of `replay_bytes`
+// This bounds the peer's reorder queue too.
+constexpr std::size_t most_segments = 16384;
+
+bool overlap(ConstBytes one, ConstBytes other) {
+  return std::less()(one.data(), other.data() + other.size()) &&
+         std::less()(other.data(), one.data() + one.size());
+}
+
+MutableBytes as_owned(ConstBytes memory) {
+  return {const_cast<std::byte*>(memory.data()), memory.size()};
+}
+
+}  // namespace
+
+MutableBytes ReplayPool::take(std::size_t size_bytes) {
+  if (size_bytes != large_bytes) return runtime_.blocks.take(size_bytes);
+  has_used_spare_ = true;
+  if (spare_.empty()) {
+    spare_.reserve(most_spare_blocks);
+    spare_.push_back(std::make_unique_for_overwrite<std::byte[]>(large_bytes));
+  }
+  std::byte* block = spare_.back().release();
+  spare_.pop_back();
+  return {block, large_bytes};
+}
+
+void ReplayPool::give_back(MutableBytes block) noexcept {
+  if (block.size() != large_bytes) return runtime_.blocks.give_back(block);
+  std::unique_ptr<std::byte[]> owned(block.data());
+  if (spare_.size() < most_spare_blocks) spare_.push_back(std::move(owned));
+  runtime_.trim_soon();
+}
+
+std::size_t ReplayPool::trim() noexcept {
+  if (spare_.empty()) return 0;
+  if (std::exchange(has_used_spare_, false)) return runtime_.trim_soon(), 0;
+  const std::size_t freed_bytes = spare_.size() * large_bytes;
+  spare_.clear();
+  return freed_bytes;
+}
+
+void ReplayPool::stop_borrowing(ConstBytes memory) noexcept {
+  for (ReplayLog& log : borrowers_) log.stop_borrowing(memory);
+}
+
+bool ReplayLog::is_within_bounds(std::size_t more_bytes) const noexcept {
+  if (end_ == acknowledged_) return true;
+  const std::size_t limit_bytes = pool_.runtime_.config.replay_bytes;
+  return end_ - acknowledged_ < flow_window_bytes && segments_.size() < most_segments &&
+         kept_bytes_ + more_bytes <= limit_bytes / endpoint_share &&
+         pool_.kept_bytes_ + more_bytes <= limit_bytes;
+}
+
+// Blocks start small, so that a worker which sends a little to many peers keeps little.
+bool ReplayLog::make_room(std::size_t frame_bytes) {
+  const std::size_t least_bytes = sizeof(FrameSize) + frame_bytes;
+  const bool follows_frames = !segments_.empty() && segments_.back().kind == Segment::Kind::frames;
+  std::size_t size_bytes = first_block_bytes;
+  if (follows_frames) size_bytes = block_growth * segments_.back().memory.size();
+  if (2 * size_bytes >= ReplayPool::large_bytes) size_bytes = ReplayPool::large_bytes;
+  if (size_bytes < least_bytes || !is_within_bounds(size_bytes)) size_bytes = least_bytes;
+  if (!is_within_bounds(size_bytes)) return false;
+
+  const MutableBytes block = pool_.take(size_bytes);
+  try {
+    add({end_, block, Segment::Kind::frames});
+  } catch (const std::bad_alloc&) {
+    pool_.give_back(block);
+    throw;
+  }
+  count(std::ssize(block));
+  room_ = block;
+  return true;
+}
+
+void ReplayLog::add_piece(StreamId stream, std::uint64_t stream_offset, ConstBytes piece) {
+  add({end_, piece, Segment::Kind::borrowed_piece, stream, stream_offset});
+  end_ += piece.size();
+  if (!is_listed<ReplayLog>(*this)) pool_.borrowers_.push_back(*this);
+}
+
+void ReplayLog::add(const Segment& segment) {
+  segments_.push(segment);
+  count(sizeof segment);
+  room_ = {};
+}
+
+void ReplayLog::count(std::ptrdiff_t more_bytes) noexcept {
+  kept_bytes_ += static_cast<std::size_t>(more_bytes);
+  pool_.kept_bytes_ += static_cast<std::size_t>(more_bytes);
+}
+
+void ReplayLog::acknowledge(std::uint64_t position) noexcept {
+  acknowledged_ = std::max(acknowledged_, position);
+  for (; !segments_.empty(); segments_.pop()) {
+    const std::span<const Segment> segments = segments_.items();
+    if ((segments.size() == 1 ? end_ : segments[1].position) > acknowledged_) return;
+    count(-static_cast<std::ptrdiff_t>(sizeof(Segment)));
+    if (segments[0].kind == Segment::Kind::borrowed_piece) continue;
+    count(-std::ssize(segments[0].memory));
+    pool_.give_back(as_owned(segments[0].memory));
+  }
+  segments_ = {};
+  room_ = {};
+  unlist<ReplayLog>(*this);
+}
+
+ReplayLog::Record ReplayLog::at(std::uint64_t position) noexcept {
+  const Segment& segment =
+      *std::prev(std::ranges::upper_bound(segments_.items(), position, {}, &Segment::position));
+  if (segment.kind != Segment::Kind::frames) {
+    const std::size_t skipped = position - segment.position;
+    return {position, segment.memory.subspan(skipped), true, segment.stream,
+            segment.stream_offset + skipped};
+  }
+  if (bookmark_.position <= segment.position || bookmark_.position > position) {
+    bookmark_ = {segment.position, 0};
+  }
+  for (;;) {
+    FrameSize size_bytes = 0;
+    std::memcpy(&size_bytes, &segment.memory[bookmark_.offset], sizeof size_bytes);
+    const std::size_t start = bookmark_.offset + sizeof size_bytes;
+    if (position < bookmark_.position + size_bytes) {
+      return {bookmark_.position, segment.memory.subspan(start, size_bytes)};
+    }
+    bookmark_ = {bookmark_.position + size_bytes, start + size_bytes};
+  }
+}
+
+void ReplayLog::stop_borrowing(ConstBytes memory) noexcept {
+  for (Segment& segment : segments_.items()) {
+    if (segment.kind != Segment::Kind::borrowed_piece || !overlap(segment.memory, memory)) continue;
+    MutableBytes copy;
+    if (!try_allocating([&] { copy = pool_.take(segment.memory.size()); })) {
+      return owner_.on_damage();
+    }
+    Cursor(segment.memory).copy_to(copy);
+    segment.memory = copy;
+    segment.kind = Segment::Kind::copied_piece;
+    count(std::ssize(copy));
+  }
+}
+
+}  // namespace keel::detail

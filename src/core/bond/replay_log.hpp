@@ -1,0 +1,136 @@
+// The part of a flow that the peer has yet to acknowledge. Frames are copied, but the bytes of a
+// stream are only borrowed: their owner keeps them until the peer is known to have them.
+#pragma once
+
+#include <cstring>
+#include <memory>
+#include <vector>
+
+#include "base/fifo.hpp"
+#include "base/list.hpp"
+#include "proto/runtime.hpp"
+#include "transports/transfer.hpp"
+
+namespace keel::detail {
+
+class ReplayLog;
+
+/// The memory of all of a worker's logs, which the setting `replay_bytes` bounds.
+class ReplayPool : NonMovable {
+ public:
+  explicit ReplayPool(Runtime& runtime) noexcept : runtime_(runtime) {}
+
+  [[nodiscard]] std::size_t kept_bytes() const noexcept { return kept_bytes_; }
+  /// `memory` is about to go, so each log copies what it has borrowed of it.
+  void stop_borrowing(ConstBytes memory) noexcept;
+  /// Frees the spare blocks unless one has been used since the last call. Returns the bytes freed.
+  std::size_t trim() noexcept;
+
+ private:
+  friend class ReplayLog;
+
+  /// A busy log takes blocks of this size, which are reused while they are still in the cache.
+  static constexpr std::size_t large_bytes = 4 * (max_frame_bytes + sizeof(std::uint32_t));
+  static constexpr std::size_t most_spare_blocks = 32;
+
+  [[nodiscard]] MutableBytes take(std::size_t size_bytes);
+  void give_back(MutableBytes block) noexcept;
+
+  Runtime& runtime_;
+  std::size_t kept_bytes_ = 0;
+  std::vector<std::unique_ptr<std::byte[]>> spare_;
+  bool has_used_spare_ = false;
+  List<ReplayLog> borrowers_;
+};
+
+class ReplayLog : public ListHook<ReplayLog>, NonMovable {
+ public:
+  /// A frame, or the rest of a piece of a stream.
+  struct Record {
+    std::uint64_t position = 0;
+    ConstBytes bytes;
+    bool is_stream = false;
+    StreamId stream{};
+    std::uint64_t stream_offset = 0;
+  };
+
+  /// `on_damage` is called, from anywhere, if the log has had to give up bytes for lack of memory.
+  class Owner {
+   public:
+    virtual void on_damage() noexcept = 0;
+
+   protected:
+    ~Owner() = default;
+  };
+
+  ReplayLog(ReplayPool& pool, Owner& owner) noexcept : pool_(pool), owner_(owner) {}
+  ~ReplayLog() { acknowledge(end_); }
+
+  [[nodiscard]] std::uint64_t acknowledged() const noexcept { return acknowledged_; }
+  [[nodiscard]] std::uint64_t end() const noexcept { return end_; }
+
+  [[nodiscard]] bool has_room(std::size_t frame_bytes) const noexcept {
+    return sizeof(FrameSize) + frame_bytes <= room_.size();
+  }
+  /// False if a bound forbids it. An empty log always gets room for one frame. It may throw.
+  [[nodiscard]] bool make_room(std::size_t frame_bytes);
+  /// It must have room.
+  void add_frame(ConstBytes head, Pieces payload, std::size_t frame_bytes) noexcept {
+    std::byte* to = room_.data();
+    room_ = room_.subspan(sizeof(FrameSize) + frame_bytes);
+    end_ += frame_bytes;
+    const auto put = [&to](ConstBytes bytes) {
+      copy_bytes(std::exchange(to, to + bytes.size()), bytes.data(), bytes.size());
+    };
+    put(bytes_of(static_cast<FrameSize>(frame_bytes)));
+    put(head);
+    for (const ConstBytes piece : payload) put(piece);
+  }
+
+  /// Whether the bounds allow another chunk of a stream.
+  [[nodiscard]] bool may_borrow() const noexcept { return is_within_bounds(0); }
+  /// It may throw, and then has had no effect.
+  void add_piece(StreamId stream, std::uint64_t stream_offset, ConstBytes piece);
+
+  /// Frees what lies before `position`, which is at most `end`.
+  void acknowledge(std::uint64_t position) noexcept;
+  /// The record that holds `position`, which is unacknowledged. A frame is given whole.
+  [[nodiscard]] Record at(std::uint64_t position) noexcept;
+
+ private:
+  friend class ReplayPool;
+  using FrameSize = std::uint32_t;
+
+  // It reaches to the next segment's position. Its memory holds frames, each behind its size, or
+  // one piece of a stream.
+  struct Segment {
+    enum class Kind : std::uint8_t { frames, borrowed_piece, copied_piece };
+
+    std::uint64_t position;
+    ConstBytes memory;
+    Kind kind;
+    StreamId stream{};
+    std::uint64_t stream_offset = 0;
+  };
+  // The frame that `at` has found last, so that a replay need not search its segment again.
+  struct Bookmark {
+    std::uint64_t position = 0;
+    std::size_t offset = 0;  // in its segment's memory
+  };
+
+  [[nodiscard]] bool is_within_bounds(std::size_t more_bytes) const noexcept;
+  void add(const Segment& segment);
+  void count(std::ptrdiff_t more_bytes) noexcept;
+  void stop_borrowing(ConstBytes memory) noexcept;
+
+  MutableBytes room_;  // at the end of the last segment
+  std::uint64_t end_ = 0;
+  std::uint64_t acknowledged_ = 0;
+  std::size_t kept_bytes_ = 0;
+  Fifo<Segment> segments_;
+  Bookmark bookmark_;
+  ReplayPool& pool_;
+  Owner& owner_;
+};
+
+}  // namespace keel::detail

@@ -1,0 +1,111 @@
+// Chooses the rail for each chunk of a stream: the one on which it would arrive first.
+#include <algorithm>
+
+#include "core/bond/bond.hpp"
+#include "proto/protocol.hpp"
+
+namespace keel::detail {
+namespace {
+
+// A chunk takes about this long on its rail, so all rails end a transfer at nearly the same time.
+constexpr double chunk_seconds = 500e-6;
+// A rail that adds less than this share of the fastest is not worth the risk of waiting for it.
+constexpr double least_share = 1.0 / 20;
+constexpr std::size_t stripes_per_probe = 4;
+
+}  // namespace
+
+// A lane that the server has dialled only stands in for one of the client's, on the same link.
+bool Bond::is_rail(const Member& member) const noexcept {
+  return has_working_lane() && !member.is_stalled_ && member.name.path.is_clients() &&
+         member.lane_->transport_name() == transport_name_ &&
+         member.lane_->capabilities().stripe_bytes != 0;
+}
+
+Bond::Stripe Bond::choose_stripe(std::size_t offered_bytes) {
+  Stripe best{primary_, stream_chunk_bytes};
+  const bool has_rails = &members_.front() != &members_.back() && is_rail(*primary_);
+  if (has_rails) measure_rails();
+  if (has_rails && primary_->meter_->is_measured()) {
+    const auto speed_of = [this](const Member& member) {
+      return is_rail(member) && member.meter_->is_measured() ? member.meter_->bytes_per_second()
+                                                             : 0;
+    };
+    double fastest = 0;
+    double total = 0;
+    for (const Member& member : members_) {
+      fastest = std::max(fastest, speed_of(member));
+      total += speed_of(member);
+    }
+    double earliest = std::numeric_limits<double>::infinity();
+    const auto offered = static_cast<double>(offered_bytes);
+    for (Member& member : members_) {
+      const double speed = speed_of(member);
+      if (speed <= least_share * fastest) continue;
+      const double stripe = member.lane_->capabilities().stripe_bytes;
+      const double size = std::clamp(std::min(speed * chunk_seconds, offered * speed / total),
+                                     std::min(stripe, offered), offered);
+      const double arrival = (static_cast<double>(member.meter_->backlog_bytes()) + size) / speed;
+      if (arrival >= earliest) continue;
+      earliest = arrival;
+      best = {&member, static_cast<std::size_t>(size)};
+    }
+  }
+  return best.member->is_blocked_ ? Stripe() : best;
+}
+
+// Makes the lane owe `size_bytes` from `first` on. False if it is blocked.
+bool Bond::start_chunk(Member& member, const ReplayLog::Record& first, std::size_t size_bytes) {
+  const auto chunk_bytes = static_cast<std::uint32_t>(size_bytes);
+  // A lone lane is never overtaken, so its chunks need no offsets.
+  const bool is_alone = &members_.front() == &members_.back();
+  if ((!is_alone || member.send_position_ != first.position) &&
+      !member.try_seek({.chunk_bytes = first.stream_offset < no_offset ? chunk_bytes : 0,
+                        .position = first.position,
+                        .stream_offset = first.stream_offset})) {
+    return false;
+  }
+  member.chunk_ = {first.stream, chunk_bytes};
+  member.sent_end_ = std::max(member.sent_end_, first.position + size_bytes);
+  if (member.meter_) member.meter_->add_backlog(size_bytes);
+  return true;
+}
+
+// A new rail carries only padding until its speed is known, so a slow one delays no transfer.
+void Bond::measure_rails() {
+  const TimePoint now = commons_.platform.now();
+  for (Member& member : members_) {
+    if (!is_rail(member)) continue;
+    const std::uint32_t stripe_bytes = member.lane_->capabilities().stripe_bytes;
+    RailMeter& meter = member.meter_ ? *member.meter_ : member.meter_.emplace(stripe_bytes);
+    const std::uint32_t owed_bytes = member.chunk_.owed_bytes;
+    meter.sample(now, member.bytes_sent_ + owed_bytes,
+                 member.lane_->unacknowledged_bytes() + owed_bytes);
+    if (meter.is_measured() || &member == primary_) continue;
+    // It grows with the speed seen so far, so that it lasts until the next sample.
+    const auto for_two_periods = static_cast<std::size_t>(
+        meter.bytes_per_second() * std::chrono::duration<double>(2 * RailMeter::period).count());
+    const std::size_t probe_bytes =
+        std::clamp(for_two_periods, stripes_per_probe * stripe_bytes, stream_chunk_bytes);
+    if (meter.backlog_bytes() >= probe_bytes / 2 || !member.try_seek({.flags = Seek::padding})) {
+      continue;
+    }
+    member.chunk_ = {StreamId{}, static_cast<std::uint32_t>(probe_bytes)};
+    meter.add_backlog(probe_bytes);
+    send_chunk(member);
+  }
+  if (!meter_timer_.running())
+    start_timer<&Bond::on_meter_tick>(meter_timer_, RailMeter::period, *this);
+}
+
+void Bond::on_meter_tick() {
+  measure_rails();
+  const TimePoint now = commons_.platform.now();
+  const auto is_moving = [&](const Member& each) {
+    return is_rail(each) && each.meter_->is_moving(now);
+  };
+  if (std::ranges::none_of(members_, is_moving)) meter_timer_.stop();
+  resume();  // another rail may have become the best
+}
+
+}  // namespace keel::detail

@@ -1,4 +1,5 @@
-// QPs in error, failed requests and asynchronous events end what they must, and no more.
+// With reconnect off, QPs in error, failed requests and asynchronous events end what they must, and
+// no more.
 #include <algorithm>
 
 #include "transports/ib/faults/flow.hpp"
@@ -12,7 +13,7 @@ class IbQueuePairInError : public IbRig, public testing::WithParamInterface<std:
  protected:
   void connect_both() {
     if (model != nullptr) model->set_behaviour({.retry_time = 20ms});
-    link_ = connect_new_sides({{"peer_timeout", model != nullptr ? "20s" : "5s"}});
+    link_ = connect_new_sides({{"peer_timeout", model != nullptr ? "20s" : "5s"}, no_reconnect});
     ASSERT_EQ(live_queue_pairs().size(), 2 * pairs_per_lane);
     victim_ = live_queue_pairs()[GetParam()];
     ASSERT_EQ(victim_->srq != nullptr, Duty(GetParam() % pairs_per_lane) == Duty::messages);
@@ -60,7 +61,7 @@ class IbDevice : public IbModelRig {
  protected:
   Link start_under_way(std::vector<Flow>& flows) {
     model->set_behaviour({.retry_time = 20ms});
-    const Link link = connect_new_sides();
+    const Link link = connect_new_sides({no_reconnect});
     reach_mid_transfer(*this, link, [&] { flows = start_flows(link, large_bytes); });
     return link;
   }
@@ -76,7 +77,7 @@ class IbDevice : public IbModelRig {
 };
 
 TEST_F(IbDevice, AFailedRequestFailsItsEndpointAndSaysHow) {
-  const Link first = connect_new_sides();
+  const Link first = connect_new_sides({no_reconnect});
   for (const ibv_wr_opcode opcode : {IBV_WR_SEND_WITH_IMM, IBV_WR_RDMA_READ, IBV_WR_RDMA_WRITE}) {
     for (const ibv_wc_status status :
          {IBV_WC_LOC_LEN_ERR, IBV_WC_LOC_PROT_ERR, IBV_WC_REM_INV_REQ_ERR, IBV_WC_REM_OP_ERR,
@@ -113,7 +114,7 @@ TEST_F(IbDevice, AnEventThatBreaksAQueuePairFailsItsEndpoint) {
 }
 
 TEST_F(IbDevice, TheCauseIsNamedThoughItsConsequenceComesFirst) {
-  const Link link = connect_new_sides();
+  const Link link = connect_new_sides({no_reconnect});
   for (const ibv_event_type event : {IBV_EVENT_QP_LAST_WQE_REACHED, IBV_EVENT_QP_FATAL}) {
     model->inject_event(event, live_queue_pairs().front()->qp_num);
   }

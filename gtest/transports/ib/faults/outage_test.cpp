@@ -1,4 +1,5 @@
-// A network that fails is noticed in time, and a peer that is only quiet is left alone.
+// A network that fails is noticed in time, and a peer that is only quiet is left alone. Most of
+// these tests turn reconnect off, since the endpoints would otherwise fail over to TCP.
 #include <algorithm>
 #include <optional>
 
@@ -9,7 +10,7 @@ namespace keel::test {
 namespace {
 
 constexpr Duration least_timeout = 3s;
-const Settings impatient{{"peer_timeout", "3s"}};
+const Settings impatient{{"peer_timeout", "3s"}, no_reconnect};
 
 class IbOutage : public IbRig {
  protected:
@@ -65,7 +66,7 @@ TEST_F(IbOutage, SilenceEndsEveryTransfer) {
 TEST_F(IbOutage, AShortOneIsSurvived) {
   KEEL_SKIP_UNLESS_CABLE_CAN_BE_CUT();
   if (model != nullptr) model->set_behaviour({.retry_time = 10s});
-  const Link link = connect_new_sides();
+  const Link link = connect_new_sides({no_reconnect});
   std::vector<Flow> flows;
   reach_mid_transfer(*this, link, [&] { flows = start_flows(link, long_bytes); });
   {
@@ -91,7 +92,7 @@ TEST_F(IbOutage, ASleepingWorkerNoticesThatAnIdlePeerIsCutOff) {
 }
 
 TEST_F(IbOutage, APeerThatIsNotDrivenIsNotAccusedAndProbesEndNoWait) {
-  const Link idle = connect_new_sides(impatient);
+  const Link idle = connect_new_sides({{"peer_timeout", "3s"}});
   const Link full = connect(*idle.near.side, *idle.far.side);
   Worker& worker = idle.near.side->worker;
   constexpr Tag count = 300;

@@ -20,6 +20,8 @@ using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
 inline constexpr Duration wait_limit = 30s;
+/// With this, an endpoint ends with its first lane.
+inline const Settings::value_type no_reconnect{"reconnect", "off"};
 /// Null on real verbs.
 inline verbs_model::Control* const model = verbs_model::find();
 

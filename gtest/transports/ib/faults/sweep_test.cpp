@@ -31,13 +31,14 @@ class IbSweep : public IbModelRig {
     sweep([&](std::uint64_t nth) { model->fail_call(verb, nth, error); }, verb == Verb::poll_cq);
   }
 
+  Settings settings_{
+      {"ib_receive_memory", "0"}, {"ib_pin_threshold", "16KiB"}, {"log_level", "off"}};
+
  private:
   // True if nothing has gone wrong.
   bool live() {
-    const Settings settings{
-        {"ib_receive_memory", "0"}, {"ib_pin_threshold", "16KiB"}, {"log_level", "off"}};
-    Side& client = add_side(settings);
-    Side& server = add_side(settings);
+    Side& client = add_side(settings_);
+    Side& server = add_side(settings_);
     const Link link = try_connect(client, server);
     const bool is_smooth = link.far.endpoint != Endpoint::none && use(link);
     const Status closed = await(link.near, link.near->close(link.near.endpoint));
@@ -83,7 +84,9 @@ TEST_F(IbSweep, EachQuery) {
 
 TEST_F(IbSweep, EachChangeOfState) { sweep(Verb::modify_qp, EINVAL); }
 
+// failover_test.cpp has this sweep and the last with reconnect on.
 TEST_F(IbSweep, EachPost) {
+  settings_.push_back(no_reconnect);
   for (const Verb verb : {Verb::post_send, Verb::post_srq_recv}) sweep(verb, ENOMEM);
 }
 
@@ -92,6 +95,7 @@ TEST_F(IbSweep, PollsAndEachArming) {
 }
 
 TEST_F(IbSweep, EachRequest) {
+  settings_.push_back(no_reconnect);
   sweep([](std::uint64_t nth) { model->fail_request(nth, IBV_WC_RETRY_EXC_ERR); });
 }
 

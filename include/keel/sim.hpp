@@ -58,12 +58,15 @@ enum class Fault {
   none,
   crash,  ///< As `Stage::crash`.
   pause,  ///< As `Stage::pause`, for `Rule::duration`.
-  reset,  ///< Breaks the connection that the packet is on.
-  /// Delays the packet, and those behind it on its connection, for `Rule::duration`. From 7/8 of
-  /// `peer_timeout` on, the connection may fail. It needs a `World`, and `When::after_send`.
+  reset,  ///< Breaks the connection that the packet is on, as `World::reset` does.
+  /// Delays the packet, and those behind it on its connection, for `Rule::duration`. After a long
+  /// hold the endpoint replaces the connection. With the setting `reconnect` off, it may fail from
+  /// 7/8 of `peer_timeout` on. It needs a `World`, and `When::after_send`.
   hold,
-  /// Sends a copy of an "rtr", "fin", "cancel" or "answer" after `Rule::duration`. The copy of an
-  /// RTR also waits for the end of its rendezvous. It needs a `World`, and `When::after_send`.
+  /// Sends a copy of an open endpoint's packet after `Rule::duration`; not of "data", "ack",
+  /// "seek", "drop" or "goodbye". With the setting `reconnect` off, the packet must be an "rtr",
+  /// "fin", "cancel" or "answer", and the copy of an RTR also waits for the end of its rendezvous.
+  /// It needs a `World`, and `When::after_send`.
   duplicate,
 };
 
@@ -135,17 +138,19 @@ class KEEL_API World : public Stage {
   void restart(Worker& worker);
 
   /// Two hosts start with one link, which has the number 0. This adds another, and returns its
-  /// number. A connect takes any link that works, and prefers lower numbers.
+  /// number. A connect takes any link that works, and prefers lower numbers. An endpoint fails over
+  /// between the links that it had when it connected, and stripes its payloads over them.
   std::size_t add_link(Worker& one, Worker& other);
 
   using Stage::add_rule;
   /// The rule sees only the packets that `worker` exchanges with the host of `peer`.
   void add_rule(Worker& worker, Worker& peer, Rule rule);
 
-  /// Breaks every connection between the two, and loses some of what is on its way.
+  /// Breaks every connection between the two, and loses some of what is on its way. Their endpoints
+  /// reconnect and replay it, or fail if the setting `reconnect` is off.
   void reset(Worker& one, Worker& other);
   void reset(Worker& one, Worker& other, const FaultScope& scope);
-  /// Stops all traffic between the two. Their connections fail unless it heals by `peer_timeout`.
+  /// Stops all traffic between the two. Their endpoints fail unless it heals by `peer_timeout`.
   void partition(Worker& one, Worker& other);
   void partition(Worker& one, Worker& other, const FaultScope& scope);
   void heal(Worker& one, Worker& other);
@@ -153,7 +158,8 @@ class KEEL_API World : public Stage {
 
   void after(Duration delay, std::function<void()> action);
   /// Runs until nothing more can happen. False if a task is then blocked. What a task, an action or
-  /// a handler throws comes out of the call that runs the world.
+  /// a handler throws comes out of the call that runs the world. A client that dials to get back
+  /// to a better link stops after a minute without traffic, and so does not keep it running.
   bool run();
   /// Inside a task, this is time spent computing: the task's worker is not driven.
   void run_for(Duration duration);

@@ -5,6 +5,7 @@ import math
 import os
 import shlex
 import subprocess
+import tempfile
 import time
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
@@ -19,6 +20,8 @@ UCX_PORT = 13337
 # gives it the same events, and neither is on a message's path. The modules for GPUs and NICs,
 # which no row uses, take another 0.1 s to load.
 UCX_QUICK_START = {"UCX_MEM_MMAP_HOOK_MODE": "reloc", "UCX_MODULES": "^cuda,ib,rdmacm"}
+# By default UCX looks for its monitoring daemon, at a path that no network namespace hides.
+UCX_NO_MONITOR = {"UCX_VFS_ENABLE": "n"}
 
 
 class RunError(Exception):
@@ -31,6 +34,32 @@ class Case:
     transport: str
     # The CPU of the side that measures, and that of the other side.
     cpus: tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Host:
+    """Where one side of a run takes place."""
+
+    address: str = "127.0.0.1"
+    # A process in the host's namespaces, if those are not this script's.
+    pid: int | None = None
+
+    def command(self, words: list[str]) -> list[str]:
+        return (
+            ["nsenter", f"--target={self.pid}", "--net", "--mount", *words] if self.pid else words
+        )
+
+    def socket_table(self) -> str:
+        return Path(f"/proc/{self.pid or 'self'}/net/tcp").read_text()
+
+
+@dataclass(frozen=True)
+class Hosts:
+    server: Host = Host()
+    client: Host = Host()
+
+
+ONE_HOST = Hosts()
 
 
 class Contender(Protocol):
@@ -92,10 +121,13 @@ def cpus_option(cpus: tuple[int, int]) -> list[str]:
     return ["--cpus", ",".join(map(str, cpus))]
 
 
+def keel_perf_options(case: Case, iterations: int) -> list[str]:
+    options = ["--json", "--size", str(case.row.size), *cpus_option(case.cpus)]
+    return [*options, "--iters", str(iterations), "--warmup", str(warm_up(iterations))]
+
+
 def run_keel_perf(command: list[str], case: Case, iterations: int) -> Figures:
-    command = [*command, "--json", "--size", str(case.row.size), *cpus_option(case.cpus)]
-    command += ["--iters", str(iterations), "--warmup", str(warm_up(iterations))]
-    return parse_keel(output_of(command))
+    return parse_keel(output_of([*command, *keel_perf_options(case, iterations)]))
 
 
 @dataclass(frozen=True)
@@ -122,36 +154,57 @@ class Bare:
 class Ucx:
     program: Path
     mode: Mode
+    hosts: Hosts = ONE_HOST
 
     def run(self, case: Case, iterations: int) -> Figures:
-        environment = {**UCX_QUICK_START, **os.environ, **TRANSPORTS[case.transport]}
+        environment = {
+            **UCX_QUICK_START,
+            **UCX_NO_MONITOR,
+            **os.environ,
+            **TRANSPORTS[case.transport],
+        }
         environment |= self.mode.variables
         common = [str(self.program), "-p", str(UCX_PORT)]
-        client = [*common, "127.0.0.1", "-c", str(case.cpus[0]), "-f", "-t", case.row.ucx_test]
+        client = [*common, self.hosts.server.address, "-c", str(case.cpus[0])]
+        client += ["-f", "-t", case.row.ucx_test]
         client += ["-s", str(case.row.size), "-O", str(case.row.window), *case.row.ucx_flags]
         client += ["-n", str(iterations), "-w", str(warm_up(iterations)), *self.mode.flags]
         listener = [*common, "-c", str(case.cpus[1])]
         try:
-            figures = parse_ucx(output_with_server(listener, UCX_PORT, client, environment))
+            output = output_with_server(listener, UCX_PORT, client, environment, self.hosts)
+            figures = parse_ucx(output)
         except RunError as error:
             raise RunError(f"UCX in the mode {self.mode.name}: {error}") from error
         return with_precise_bandwidth(figures, case.row.size)
 
 
 def output_with_server(
-    listener: list[str], port: int, client: list[str], environment: dict[str, str]
+    listener: list[str],
+    port: int,
+    client: list[str],
+    environment: dict[str, str],
+    hosts: Hosts = ONE_HOST,
 ) -> str:
-    with subprocess.Popen(listener, env=environment, stdout=subprocess.DEVNULL) as server:
+    listener, client = hosts.server.command(listener), hosts.client.command(client)
+    with (
+        tempfile.TemporaryFile("w+") as log,
+        subprocess.Popen(
+            listener, env=environment, stdout=subprocess.DEVNULL, stderr=log
+        ) as server,
+    ):
         try:
             # The server accepts only one connection, so a trial connection would use it up.
             give_up = time.monotonic() + RUN_LIMIT_S
-            while not is_listening(Path("/proc/net/tcp").read_text(), port):
+            while not is_listening(hosts.server.socket_table(), port):
                 if server.poll() is not None or time.monotonic() > give_up:
                     status = server.returncode
                     raise RunError(f"{shlex.join(listener)} did not start (status {status})")
                 time.sleep(0.002)
             output = output_of(client, environment)
             server.wait(RUN_LIMIT_S)
+        except RunError as error:
+            log.seek(0)
+            raise RunError(f"{error}\n{log.read()}".rstrip()) from error
         finally:
             server.kill()
     return output

@@ -76,8 +76,13 @@ def calibrate_all(
 def measure(
     contenders: Mapping[str, Contender], case: Case, rounds: int, seconds: float
 ) -> dict[str, list[float]]:
+    return take_turns(contenders, calibrate_all(contenders, case, seconds), case, rounds)
+
+
+def take_turns(
+    contenders: Mapping[str, Contender], iterations: Mapping[str, int], case: Case, rounds: int
+) -> dict[str, list[float]]:
     """One value a round from each contender. Each round reverses the order of the one before."""
-    iterations = calibrate_all(contenders, case, seconds)
     order = list(iterations)
     samples: dict[str, list[float]] = {name: [] for name in order}
     for _ in range(rounds):

@@ -51,6 +51,8 @@ class Row:
     targets: Mapping[str, Target] = field(default_factory=dict)
     # The modes of UCX that cannot run it.
     unable: tuple[str, ...] = ()
+    # The rate of each link in Mbit/s, if it runs between two hosts. They meet on the first.
+    links_mbit: tuple[int, ...] = ()
 
     @property
     def messages_per_iteration(self) -> int:
@@ -129,6 +131,21 @@ FABRIC_ROWS = tuple(
     for client in ("fi", "ompi", "mpich")
     for label, size in (("8", 8), ("1m", MIB))
 )
+
+# Saved samples do not hold the rates, so other rates need another name.
+LINK_ROWS = tuple(
+    Row(f"links-{name}", BANDWIDTH, "tag-bw", "tag_bw", 4 * MIB, 32, links_mbit=rates)
+    for name, rates in {
+        "1": (400,),
+        "2": (400, 400),
+        "4": (400, 400, 400, 400),
+        "4-to-1": (800, 200),
+        "100-to-1": (800, 8),
+        "1-to-100": (8, 800),
+    }.items()
+)
+# The target of those rows, as a share of the sum of the links' rates.
+LEAST_SHARE_OF_LINKS = 0.9
 
 # Each transport, and the variables that confine UCX to it.
 TRANSPORTS = {

@@ -15,7 +15,10 @@ from lib.rows import (
     HEADLINES,
     LATENCY,
     LATENCY_SWEEP,
+    LEAST_SHARE_OF_LINKS,
     LIMIT_ROWS,
+    LINK_ROWS,
+    MIB,
     NO_TRANSPORT,
     ROWS,
     TRANSPORTS,
@@ -179,6 +182,28 @@ def fabric_lines(results: Results) -> Iterator[Line]:
             yield row.name, record.transport, record.unit, *versus(row, pair)
 
 
+def links_line(row: Row, record: Record) -> Line:
+    """The sum is that of the rates as they are set, of which the packets' headers take a part."""
+    sum_mib_s = sum(row.links_mbit) * 1e6 / 8 / MIB
+
+    def shares(name: str) -> Spread:
+        return Spread.of([value / sum_mib_s for value in record.samples[name]])
+
+    keel = shares(KEEL)
+    best = compare_samples(record.samples, row.metric)
+    return (
+        row.name,
+        " + ".join(map(str, row.links_mbit)),
+        f"{keel.median:.1%} ({100 * keel.least:.1f}-{100 * keel.greatest:.1f})",
+        f"{shares('default').median:.1%}",
+        f"{shares(best.ucx_mode).median:.1%}",
+        best.ucx_mode,
+        with_range(best.ratio),
+        f"{LEAST_SHARE_OF_LINKS:.0%}",
+        yes_or_no(keel.median >= LEAST_SHARE_OF_LINKS),
+    )
+
+
 def tables_of(results: Results) -> list[Table]:
     """The tables that are not empty."""
     what = "Row", "Over", "Unit"
@@ -204,6 +229,19 @@ def tables_of(results: Results) -> list[Table]:
             "Cost as the work grows",
             (*what, "Figure", "Baseline", "Ratio (range)", "UCX", VERSUS[-1], *TARGET_COLUMNS),
             list(growth_lines(results)),
+        ),
+        Table(
+            "Several links, as a share of the sum of their rates",
+            (
+                "Row",
+                "Mbit/s",
+                "Keel (range)",
+                "UCX by default",
+                "UCX at its best",
+                *VERSUS[2:],
+                *TARGET_COLUMNS,
+            ),
+            [links_line(*each) for each in measured(LINK_ROWS, results)],
         ),
         Table(
             "The libfabric provider",

@@ -3,7 +3,7 @@ project(keel VERSION 0.2.0 LANGUAGES CXX
         DESCRIPTION "Fast communication with failure handling always on")
 
 # The number in libkeel's soname. docs/compatibility.md says when it goes up.
-set(keel_soversion 0)
+set(keel_soversion 1)
 
 include(cmake/Options.cmake)
 include(cmake/Dependencies.cmake)

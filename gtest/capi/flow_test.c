@@ -281,6 +281,10 @@ static void note_endpoint(const keel_endpoint_info_t* each, void* user) {
   CHECK(each->struct_size == sizeof *each);
   NOTE("endpoint on %s;", each->transport);
 }
+static void note_lane(const keel_lane_info_t* each, void* user) {
+  CHECK(each->struct_size == sizeof *each);
+  NOTE("%s lane on %s has sent %d;", each->state, each->transport, each->bytes_sent >= 3);
+}
 static void note_text(const char* text, void* user) { NOTE("dump: %s", text); }
 static void note_log(int32_t level, const char* text, void* user) {
   NOTE("log %d %s", level, text);
@@ -302,6 +306,7 @@ TEST(DiagnosticsShowWhatIsInside) {
   OK(keel_list_requests(rig.server, note_request, text));
   OK(keel_list_messages(rig.server, note_message, text));
   OK(keel_list_endpoints(rig.server, note_endpoint, text));
+  OK(keel_list_lanes(rig.client, rig.to_server, note_lane, text));
   OK(keel_dump(rig.server, 10, note_text, text));
   const char* const expected[] = {"KEEL_TCP_INTERFACES=lo by code;",
                                   "tcp/=1;",
@@ -311,6 +316,7 @@ TEST(DiagnosticsShowWhatIsInside) {
                                   "receive posted 9;",
                                   "message of 3;",
                                   "endpoint on shm;",
+                                  "active lane on shm has sent 1;",
                                   "dump: worker"};
   for (size_t index = 0; index < COUNT(expected); ++index) {
     check_at(text, __LINE__, expected[index], strstr(text, expected[index]) != NULL);

@@ -99,6 +99,7 @@ static int do_nothing(void) { return 1; }
   X(keel_list_requests(a.worker, F(keel_request_visitor_t), NULL)) \
   X(keel_list_messages(a.worker, F(keel_message_visitor_t), NULL)) \
   X(keel_list_endpoints(a.worker, F(keel_endpoint_handler_t), NULL)) \
+  X(keel_list_lanes(a.worker, a.target, F(keel_lane_visitor_t), NULL)) \
   X(keel_dump(a.worker, 1, F(keel_text_visitor_t), NULL)) \
   X(keel_set_log_sink(NULL, NULL)) \
   X(keel_world_create(1, a.params, a.out)) \

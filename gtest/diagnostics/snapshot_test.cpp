@@ -119,7 +119,7 @@ TEST_F(Snapshots, ClaimedMessagesAndFailedEndpointsShow) {
   EXPECT_EQ(client.wait(client.send(peer, 5, small)).status, Status::ok);
   world.run();
   ASSERT_TRUE(server.claim({.tag = 5})->has_value());
-  world.reset(client, server);
+  world.crash(client);
   world.run();
   const Snapshot all = *snapshot(server);
   ASSERT_EQ(all.messages.size(), 1U);
@@ -130,7 +130,7 @@ TEST_F(Snapshots, ClaimedMessagesAndFailedEndpointsShow) {
 
 TEST_F(Snapshots, EveryStateOfATransferHasAnEntry) {
   const RemoteKey key = key_to_server();
-  std::vector<std::byte> huge(std::size_t{1} << 20U);
+  std::vector<std::byte> huge(std::size_t{3} << 20U);
   std::vector<std::byte> destination(huge.size());
   (void)server.receive({.tag = 1}, destination);
   (void)client.send(peer, 1, huge);

@@ -61,12 +61,30 @@ NamedCheck move_and_return(const std::string& name, void (LinkedHosts::*set)(int
           }};
 }
 
+// Each host has both of its interfaces on one subnet, and routes by source, as clouds set it up.
+void move_within_one_subnet() {
+  const LinkedHosts hosts(2);
+  for (const auto& [host, number] : {std::pair{&hosts.server, 11}, {&hosts.client, 12}}) {
+    host->ip(
+        fmt::format("address flush dev eth1\naddress add 10.0.0.{0}/24 dev eth1\n"
+                    "route add 10.0.0.0/24 dev eth1 table 1\nrule add from 10.0.0.{0} table 1",
+                    number));
+  }
+  hosts.run(true, {}, [&](Role& me) {
+    if (me.rank == 1) hosts.set_cable(0, false);
+    me.barrier();
+    me.exchange_messages();
+    EXPECT_EQ(me.counter("failovers"), 1U);
+    me.barrier();
+  });
+}
+
 TEST_F(Failover, TrafficMovesToASecondLinkAndComesBack) {
-  run_isolated_in_parallel(
-      {move_and_return("cable", &LinkedHosts::set_cable, false),
-       move_and_return("cable, by listener", &LinkedHosts::set_cable, true),
-       move_and_return("silent", &LinkedHosts::set_switch, false),
-       move_and_return("silent, by listener", &LinkedHosts::set_switch, true)});
+  run_isolated_in_parallel({move_and_return("cable", &LinkedHosts::set_cable, false),
+                            move_and_return("cable, by listener", &LinkedHosts::set_cable, true),
+                            move_and_return("silent", &LinkedHosts::set_switch, false),
+                            move_and_return("silent, by listener", &LinkedHosts::set_switch, true),
+                            {"one subnet", move_within_one_subnet}});
 }
 
 void limit_rate(const LinkedHosts& hosts, int link, const std::string& rate) {

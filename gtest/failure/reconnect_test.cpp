@@ -2,6 +2,7 @@
 // still noticed. The limits on time are generous, since the machine may be busy.
 #include <fcntl.h>
 #include <poll.h>
+#include <sys/resource.h>
 
 #include <csignal>
 #include <thread>
@@ -82,16 +83,18 @@ NamedCheck eight_second_outage(bool is_silent, bool has_traffic) {
   return {std::string(is_silent ? "silent" : "cable") + (has_traffic ? ", busy" : ", idle"), check};
 }
 
+const std::string nat_rule =
+    "type nat hook postrouting priority 100; ip protocol tcp snat to 10.0.0.2:20000-20099; }; "
+    "chain in { type filter hook input priority 0; tcp flags syn / syn,ack drop;";
+const std::string firewall_rule =
+    "type filter hook input priority 0; tcp flags syn / syn,ack drop;";
+
 // The other side must neither give the computing one up, nor lose what it sends meanwhile.
-NamedCheck reset_while_computing(std::size_t computing_rank, bool by_listener, bool has_nat) {
+NamedCheck reset_while_computing(std::size_t computing_rank, bool by_listener,
+                                 const std::string& clients_rule = {}) {
   const auto check = [=] {
     const LinkedHosts hosts(1);
-    if (has_nat) {
-      hosts.client.run(
-          "nft 'table ip nat { chain out { type nat hook postrouting priority 100; ip protocol tcp "
-          "snat to 10.0.0.2:20000-20099; }; chain in { type filter hook input priority 0; tcp "
-          "flags syn / syn,ack drop; }; }'");
-    }
+    hosts.client.run("nft 'table ip rules { chain c { " + clients_rule + " }; }'");
     hosts.run(by_listener, three_seconds, [&](Role& me) {
       me.exchange_messages();
       me.barrier();
@@ -108,7 +111,7 @@ NamedCheck reset_while_computing(std::size_t computing_rank, bool by_listener, b
       me.barrier();
     });
   };
-  return {"rank " + std::to_string(computing_rank) + " computes" + (has_nat ? ", NAT" : ""), check};
+  return {"rank " + std::to_string(computing_rank) + " computes" + " " + clients_rule, check};
 }
 
 // Only the server sees the reset, and the client has nothing to send.
@@ -222,6 +225,37 @@ void return_to_own_server_behind_balancer() {
   EXPECT_EQ(all.accepted.size(), 1U);
 }
 
+// The test relays one join by hand, and then plays the client's part of it again.
+void replay_recorded_join() {
+  Proxied all;
+  all.proxy.reset();
+  Bytes recording;
+  const auto relay = [](const RawSocket& from, const RawSocket& to) {
+    Bytes bytes(64 * kib);
+    bytes.resize(std::max<ssize_t>(recv(from.get(), bytes.data(), bytes.size(), 0), 0));
+    to.write(bytes);
+    return bytes;
+  };
+  const RawSocket front = RawSocket::listening(4000);
+  while (!front.is_ready(POLLIN)) all.drive(1ms);
+  const RawSocket near = front.accept();
+  const RawSocket far = RawSocket::connected_to(4001);
+  while (all.client.counter("reconnects").value() == 0) {
+    all.drive(1ms);
+    detail::append(recording, relay(near, far));
+    (void)relay(far, near);
+  }
+
+  const std::string joined_lane = all.server.info(all.accepted.at(0))->lanes.at(0).remote;
+  const RawSocket player = RawSocket::connected_to(4001);
+  player.write(recording);
+  while (!player.is_hung_up()) all.drive(1ms);
+  const EndpointInfo info = all.server.info(all.accepted.at(0)).value();
+  EXPECT_EQ(info.state, EndpointState::open);
+  EXPECT_EQ(info.lanes.at(0).remote, joined_lane);
+  EXPECT_EQ(all.server.counter("reconnects").value(), 1U);
+}
+
 NamedCheck lose_server_behind_proxy(const std::string& name, std::uint16_t target) {
   return {name, [=] {
             Proxied all;
@@ -238,16 +272,101 @@ TEST_F(Reconnect, AnEndpointOutlivesItsConnectionWhileBothProcessesLive) {
                             eight_second_outage(true, false),
                             eight_second_outage(false, true),
                             eight_second_outage(false, false),
-                            reset_while_computing(0, false, false),
-                            reset_while_computing(0, true, false),
-                            reset_while_computing(1, true, false),
-                            reset_while_computing(0, true, true),
-                            reset_while_computing(1, true, true),
+                            reset_while_computing(0, false),
+                            reset_while_computing(0, true),
+                            reset_while_computing(1, true),
+                            reset_while_computing(0, true, nat_rule),
+                            reset_while_computing(1, true, nat_rule),
+                            reset_while_computing(1, true, firewall_rule),
                             {"one side", reset_one_side},
                             {"proxy restarts", restart_proxy},
+                            {"recorded join", replay_recorded_join},
                             {"balancer", return_to_own_server_behind_balancer},
                             lose_server_behind_proxy("another server", 4002),
                             lose_server_behind_proxy("the proxy carries nothing", 0)});
+}
+
+// Small segments pass, so each dial connects.
+void lose_data_on_a_direct_path() {
+  const LinkedHosts hosts(1);
+  hosts.run(true, {{"peer_timeout", "4s"}, {"log_level", "off"}}, [&](Role& me) {
+    (me.rank == 0 ? hosts.server : hosts.client)
+        .run(
+            "nft 'table ip loss { chain c { type filter hook input priority 0; meta l4proto tcp "
+            "meta length gt 100 drop; }; }'");
+    me.barrier();
+    const TimePoint start = me.worker.now();
+    me.send(1, kib);
+    EXPECT_EQ(me.disconnect().error.status, Status::peer_failed);
+    EXPECT_LT(me.worker.now() - start, 6s);
+    me.barrier();
+  });
+}
+
+// The server's listener and its join port close, and a program that never answers takes the first.
+void lose_server_to_silent_successor() {
+  const Mailbox ready;
+  std::optional<Child> server(std::in_place, [&] {
+    Worker worker = make_worker(three_seconds);
+    must(worker.listen("127.0.0.1:4000").ok(), "listen");
+    ready.post();
+    while (true) (void)worker.wait(1s);
+  });
+  ready.take();
+  Worker client = make_worker(three_seconds);
+  const Endpoint endpoint = client.connect("127.0.0.1:4000").value();
+  ASSERT_EQ(client.wait(client.connected(endpoint), wait_limit).status, Status::ok);
+  EXPECT_EQ(reset_tcp_connections(), 1U);
+  server.reset();
+  const RawSocket successor = RawSocket::listening(4000);
+  EXPECT_EQ(client.wait(client.receive({.source = endpoint}, {}), wait_limit).status,
+            Status::peer_failed);
+}
+
+// Each side has room for fewer than two descriptors for each endpoint.
+NamedCheck lose_link_under_many_endpoints(int link_count) {
+  const auto check = [=] {
+    const LinkedHosts hosts(link_count);
+    hosts.run(true, {}, [&](Role& me) {
+      constexpr std::size_t count = 150;
+      const rlimit limit{256, 256};
+      must(setrlimit(RLIMIT_NOFILE, &limit) == 0, "setrlimit");
+      std::vector<Endpoint> endpoints;
+      while (me.rank == 1 && endpoints.size() < count) {
+        endpoints.push_back(me.worker.connect("10.0.0.1:4000").value());
+        ASSERT_EQ(me.status(me.worker.connected(endpoints.back())), Status::ok);
+      }
+      if (me.rank == 1) {
+        hosts.set_switch(0, false);
+        for (const Endpoint endpoint : endpoints) (void)me.worker.send(endpoint, 1, {});
+      }
+      const Mailbox healed;
+      if (me.rank == 0) {
+        for (std::size_t index = 0; index < count; ++index) {
+          ASSERT_EQ(me.status(me.worker.receive({.tag = 1}, {})), Status::ok);
+        }
+      } else if (link_count == 1) {
+        Child healer([&] {
+          std::this_thread::sleep_for(3s);  // the outage is what is tested
+          hosts.set_switch(0, true);
+          healed.post();
+        });
+        healed.take(&me.worker);
+        healer.join();
+      }
+      me.barrier();
+      EXPECT_TRUE(me.disconnects.empty());
+      me.barrier();
+    });
+  };
+  return {"many endpoints on " + std::to_string(link_count), check};
+}
+
+TEST_F(Reconnect, DialsNeitherUseUpTheDescriptorsNorKeepADeadPeerAlive) {
+  run_isolated_in_parallel({lose_link_under_many_endpoints(1),
+                            lose_link_under_many_endpoints(2),
+                            {"no data", lose_data_on_a_direct_path},
+                            {"silent successor", lose_server_to_silent_successor}});
 }
 
 // A process that dies with unread input resets its connections, just as the network might.

@@ -19,6 +19,7 @@ function(keel_add_fuzzer name runs)
 endfunction()
 
 keel_add_fuzzer(address 10000)
+keel_add_fuzzer(bond 10000)
 keel_add_fuzzer(frames 10000)
 keel_add_fuzzer(handshake 10000)
 keel_add_fuzzer(key 10000)

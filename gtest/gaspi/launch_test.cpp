@@ -28,6 +28,13 @@ TEST_F(GaspiScript, TheStencilLosesRankZeroAndGetsTheSameAnswer) {
   EXPECT_EQ(run(std::string(two_hosts) + R"("$RUN" -m hosts "$STENCIL")"), answer);
 }
 
+TEST_F(GaspiScript, TheStencilGetsTheSameAnswerThroughResets) {
+  const std::string output =
+      run(R"("$SOURCE/gtest/support/with_resets.sh" "$RUN" -n 4 "$STENCIL" || [ $? = 77 ])");
+  if (count_in(output, "This needs") > 0) GTEST_SKIP() << output;
+  EXPECT_EQ(count_in(output, run(R"("$STENCIL")")), 1) << output;
+}
+
 TEST_F(GaspiScript, RanksGetTheirArgumentsAndInputAndGiveTheirStatus) {
   EXPECT_EQ(
       run(R"(echo in | "$RUN" -n 2 sh -c 'echo "$GASPI_RANK/$GASPI_NRANKS $0 $1 $(cat)."' -n 'a b' | sort)"),

@@ -103,9 +103,9 @@ const std::vector<Protocol> scenarios = {
            exchange.close(Exchange::client);
          }},
     remote("PutAndFlush", {"put", "flush", "answer"}, put<small_bytes>),
-    remote("StreamedPutAndFlush", {"put", "data", "flush", "answer"}, put<large_bytes>),
+    remote("StreamedPutAndFlush", {"put", "data", "answer"}, put<large_bytes>),
     remote("PutWithSignal", {"put", "flush", "answer"}, put<small_bytes, true>),
-    remote("StreamedPutWithSignal", {"put", "data", "flush", "answer"}, put<large_bytes, true>),
+    remote("StreamedPutWithSignal", {"put", "data", "answer"}, put<large_bytes, true>),
     remote("Get", {"get", "answer"}, get<small_bytes>),
     remote("StreamedGet", {"get", "data", "answer"}, get<large_bytes>),
     remote("FetchAdd", {"atomic", "answer"}, atomic<AtomicOp::add>),

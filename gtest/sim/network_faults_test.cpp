@@ -8,7 +8,7 @@ namespace {
 using namespace std::chrono_literals;
 
 /// Its parameter is the world's seed. No packet is replayed at random, so each stale one is a
-/// rule's.
+/// rule's. Nothing reconnects, so each fault shows.
 class NetworkFault : public testing::TestWithParam<std::uint64_t> {
  protected:
   NetworkFault() {
@@ -35,7 +35,8 @@ class NetworkFault : public testing::TestWithParam<std::uint64_t> {
   std::vector<char> destination = std::vector<char>(5000);
   Status seen_by_b = Status::pending;
   sim::World world{GetParam(),
-                   {.network = {.busy_chance = 0.3, .readable_chance = 0, .replay_chance = 0}}};
+                   {.network = {.busy_chance = 0.3, .readable_chance = 0, .replay_chance = 0},
+                    .settings = {{"reconnect", "off"}}}};
   Worker& a = world.add_worker("a");
   Worker& b = world.add_worker("b");
 };
@@ -255,9 +256,8 @@ TEST(NetworkFaultCall, AWrongOneSaysWhy) {
   EXPECT_TRUE(is_refused("after_send", [&] {
     world.add_rule(a, {.when = sim::When::before_receive, .fault = sim::Fault::hold});
   }));
-  EXPECT_TRUE(is_refused("eager_tag", [&] {
-    world.add_rule(a, b, {.packet = "eager_tag", .fault = sim::Fault::duplicate});
-  }));
+  EXPECT_TRUE(is_refused(
+      "hello", [&] { world.add_rule(a, b, {.packet = "hello", .fault = sim::Fault::duplicate}); }));
 
   sim::Overlay overlay;
   Worker& real = overlay.add_worker(Context::create({{"transports", "shm"}}).value());

@@ -82,14 +82,16 @@ TEST_F(SimWorld, APartitionThatHealsInTimeOnlyDelays) {
   EXPECT_EQ(a.info(endpoint)->state, EndpointState::open);
 }
 
-TEST_F(SimWorld, AResetFailsBothSides) {
-  const Endpoint endpoint = connect();
+TEST_F(SimWorld, AResetFailsBothSidesIfOneDoesNotReconnect) {
+  Worker& c = world.add_worker("c", {{"reconnect", "off"}});
+  const Endpoint endpoint = c.connect(b.address().value()).value();
+  world.run();
   Status cause = Status::pending;
   b.on_disconnect([&](const EndpointInfo& info) { cause = info.error.status; });
-  world.reset(a, b);
+  world.reset(c, b);
   world.run();
   EXPECT_EQ(cause, Status::peer_failed);
-  EXPECT_EQ(a.info(endpoint)->error.status, Status::peer_failed);
+  EXPECT_EQ(c.info(endpoint)->error.status, Status::peer_failed);
 }
 
 TEST_F(SimWorld, APausedPeerIsNotDeclaredDead) {
@@ -126,9 +128,11 @@ TEST_F(SimWorld, ARuleCrashesTheReceiverJustAfterItsSecondRtr) {
 }
 
 TEST_F(SimWorld, ARuleBeforeASendKeepsThePacketFromLeaving) {
-  const Endpoint endpoint = connect();
-  world.add_rule(a, {.when = sim::When::before_send, .fault = sim::Fault::reset});
-  EXPECT_EQ(a.wait(a.send(endpoint, 1, large)).status, Status::peer_failed);
+  Worker& c = world.add_worker("c", {{"reconnect", "off"}});
+  const Endpoint endpoint = c.connect(b.address().value()).value();
+  world.run();
+  world.add_rule(c, {.when = sim::When::before_send, .fault = sim::Fault::reset});
+  EXPECT_EQ(c.wait(c.send(endpoint, 1, large)).status, Status::peer_failed);
 }
 
 TEST_F(SimWorld, AResetIsFollowedUpAtOnceThoughAnotherRulePausesAtTheSamePacket) {

@@ -160,8 +160,8 @@ struct LaneInfo {
   /// Where its other end is.
   std::string remote{};
   LaneState state = LaneState::connecting;
-  /// The bytes of packets and of streamed payloads, including any that were replayed. Direct access
-  /// to the peer's memory, such as by RDMA, is not counted.
+  /// The bytes of packets and of streamed payloads, including replays and the padding that
+  /// measures a new rail. Direct access to the peer's memory, such as by RDMA, is not counted.
   std::uint64_t bytes_sent = 0;
   std::uint64_t bytes_received = 0;
 };

@@ -246,7 +246,7 @@ constexpr auto definitions = std::to_array<Definition>({
      "most an eighth of it."},
     {"peer_timeout", "10s", "a time from 3s to 1h",
      time_field<&Config::peer_timeout, 3000, hour_ms>,
-     "How soon a silent network fails an endpoint."},
+     "How long an endpoint outlasts a network in which no path to its peer works."},
     {"progress_timeout", "off", "a time up to 1000h, such as 30s, or off",
      time_field<&Config::progress_timeout, 0, 1000 * hour_ms>,
      "How soon a peer that does not drive its worker is failed."},

@@ -59,6 +59,15 @@ keel_message_info_t message_info(const WaitingMessage& waiting) {
           waiting.age.count()};
 }
 
+keel_lane_info_t lane_info(const LaneInfo& lane) {
+  return {.struct_size = sizeof(keel_lane_info_t),
+          .transport = lane.transport.data(),
+          .remote = lane.remote.c_str(),
+          .state = to_string(lane.state).data(),
+          .bytes_sent = lane.bytes_sent,
+          .bytes_received = lane.bytes_received};
+}
+
 }  // namespace
 
 static_assert(KEEL_LOG_DEBUG == static_cast<int>(LogLevel::debug));
@@ -116,6 +125,12 @@ KEEL_C_API keel_status_t keel_list_messages(keel_worker_t worker, keel_message_v
                                             void* user) {
   const auto list = [&] { return snapshot_of(worker).messages; };
   return visit_all(__func__, visit, user, list, message_info);
+}
+
+KEEL_C_API keel_status_t keel_list_lanes(keel_worker_t worker, keel_target_t target,
+                                         keel_lane_visitor_t visit, void* user) {
+  const auto list = [&] { return from_c(worker).info(from_c(target)).value().lanes; };
+  return visit_all(__func__, visit, user, list, lane_info);
 }
 
 KEEL_C_API keel_status_t keel_list_endpoints(keel_worker_t worker, keel_endpoint_handler_t visit,

@@ -143,7 +143,6 @@ class RmaInitiator final : public Protocol,
     sink_.note_transfer_ended();
     return true;
   }
-  /// An atomic that the NIC had posted may have been applied, and so must not be repeated.
   bool on_unfinished(const UnfinishedWork& work) {
     if (work.stage == UnfinishedWork::Stage::done) return on_transfer(work.id, true);
     RequestImpl* request = runtime_.requests.find(work.id, *this);
@@ -151,9 +150,11 @@ class RmaInitiator final : public Protocol,
       repeater_.repeat(work);
     } else if (request == nullptr) {
       if (!nic_.on_own_transfer(work.id)) return false;
+      // The NIC has not confirmed its writes, so a flush request must.
       packets_.flush_state().fire(RmaFlush::Event::wrote);
     } else if (work_of(*request).type == PacketType::atomic &&
                work.stage == UnfinishedWork::Stage::posted) {
+      // It may have been applied, and so must not be repeated.
       fire(*request, Event::answered, Status::outcome_unknown);
     } else {
       repeater_.repeat(*request);

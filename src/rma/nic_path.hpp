@@ -52,8 +52,10 @@ class NicPath {
   void confirm_writes() {
     if (!flush_.must_ask()) return;
     flush_.fire(RmaFlush::Event::asked);
-    if (!sink_.channel().can_start_transfers())
-      return void(by_packets_.fire(RmaFlush::Event::wrote));
+    if (!sink_.channel().can_start_transfers()) {
+      by_packets_.fire(RmaFlush::Event::wrote);
+      return;
+    }
     sink_.channel().start_transfer({.kind = Transfer::Kind::confirm, .id = confirmation}, {});
     ++count_;
   }

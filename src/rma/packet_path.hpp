@@ -89,7 +89,8 @@ class PacketPath {
     if (type == PacketType::put) {
       sink_.channel().confirm_stream(request.state<RmaOperation>().stream_mark());
     }
-    // The target would otherwise copy the streamed bytes, if it deregistered their region soon.
+    // The last streamed get is acknowledged at once. Until then the target's replay log borrows the
+    // region, and `deregister` would have to copy it.
     if (type == PacketType::get && get_count_ == 1 && payload.size() < request.data.size()) {
       sink_.channel().acknowledge_streams();
     }

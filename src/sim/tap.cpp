@@ -210,7 +210,7 @@ void Tap::fire(Rule rule, const Packet& packet, TappedLane& lane) {
       break;
     case Fault::reset:
       on_reset(lane);
-      lane.sever(LaneEnd::Kind::broken);
+      lane.sever(LaneEnd::Kind::reset);
       break;
     case Fault::hold:
       packet_faults()->hold(lane, packet, rule.duration);

@@ -63,7 +63,7 @@ void TappedLane::report_stalls(StallReports when) {
 void TappedLane::sever(LaneEnd::Kind kind, Status status) {
   if (!open_) return;
   severed_as_ = kind;
-  kind == LaneEnd::Kind::broken ? reset() : close();
+  kind == LaneEnd::Kind::reset ? reset() : close();
   tap_.defer(*this, [this, status] {
     const Error error = make_error(status, "a fault has cut the connection to {}", remote());
     call_sink([&] { sink().on_failure(error); });

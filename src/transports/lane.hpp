@@ -24,13 +24,15 @@ struct StoreGate;
 /// What the failure of a lane says about its peer and its path.
 struct LaneEnd {
   enum class Kind : std::uint8_t {
-    broken,          // by a reset, a silence, or a proxy's close; the peer may be alive
-    closed_by_peer,  // the peer's own socket was closed in order, as when its process ends
-    refused,         // nothing listens at the address that was dialled
+    reset,                    // the peer may be alive
+    silent,                   // the path has carried nothing; the peer may be alive
+    closed_by_peer,           // the peer's own socket was closed in order, as when its process ends
+    closed_perhaps_by_proxy,  // in order, but its ports were translated on the way
+    refused,                  // nothing listens at the address that was dialled
   };
 
-  Kind kind = Kind::broken;
-  /// For how long the path had carried nothing. Zero after a reset.
+  Kind kind = Kind::reset;
+  /// For how long the path had carried nothing, if it was `silent`.
   Duration silence{};
   Duration round_trip{};
 };

@@ -37,20 +37,25 @@ inline constexpr std::size_t most_links = 8;
 struct PeerPaths {
   Bytes packed{};  // only the transport that made it can read it
   bool has_other_links = false;
-  /// Whether the peer can dial this side, as far as the addresses tell. Behind NAT it cannot.
+  /// Whether the peer can surely dial this side. From another host, a firewall may be in the way.
   bool can_be_dialled = false;
+  /// The server sees the client's own address and port, which no proxy would keep.
+  bool has_no_proxy = false;
 };
 
 /// A route on which a further lane to a peer can be dialled.
 struct JoinRoute {
   Route route;
-  /// Which of the peer's links it ends on, below `most_links`. The first lane's has the number 0.
+  /// Which of the peer's links it ends on. The first lane's has the number 0, or `most_links` while
+  /// this host reaches it only by a detour.
   std::uint8_t link = 0;
   /// No proxy is on the way, so a connection shows that the peer's process is alive.
   bool is_direct = false;
   /// It is known to end on the peer's host, so a refusal suggests that the peer's process has
   /// ended.
   bool is_on_peer_host = false;
+  /// It ends on a port of the peer's worker, which is open for as long as that lives.
+  bool is_join_port = false;
   /// It leaves this host by a link that no route to an earlier `link` takes.
   bool is_rail = false;
 };

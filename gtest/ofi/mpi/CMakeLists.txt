@@ -15,12 +15,11 @@ if(TARGET keel-fi AND NOT KEEL_SANITIZE)
     add_dependencies(mpi_checks keel-fi)
   endif()
   # Ranks poll and yield, so beside a busy test each message would wait for a whole time slice.
-  foreach(program messages rma netpipe hpcc)
-    foreach(transport shm tcp)
-      add_test(NAME Mpi.${program}/${transport}
-               COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run.sh ${PROJECT_BINARY_DIR} ${program} ${transport})
-      set_tests_properties(Mpi.${program}/${transport} PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 77
-                           RUN_SERIAL ON)
-    endforeach()
+  foreach(run messages/shm messages/tcp messages/resets rma/shm rma/tcp rma/resets netpipe/shm
+              netpipe/tcp hpcc/shm hpcc/tcp)
+    string(REPLACE / ";" arguments ${run})
+    add_test(NAME Mpi.${run}
+             COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/run.sh ${PROJECT_BINARY_DIR} ${arguments})
+    set_tests_properties(Mpi.${run} PROPERTIES TIMEOUT 300 SKIP_RETURN_CODE 77 RUN_SERIAL ON)
   endforeach()
 endif()

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs one MPI program on the provider under Open MPI, with MPI's own shared memory off.
-# Usage: run.sh BUILD_DIRECTORY messages|rma|netpipe|hpcc shm|tcp
+# Usage: run.sh BUILD_DIRECTORY messages|rma|netpipe|hpcc shm|tcp|resets
 set -euo pipefail
 build=$(readlink -f "$1") program=$2
 export PATH=$PATH:/usr/sbin:/sbin
@@ -17,6 +17,7 @@ isolate=(unshare --net)
 "${isolate[@]}" ip link set lo up 2>/dev/null || lack "a network namespace"
 mpirun=$(command -v mpirun.openmpi || echo mpirun)
 need "$mpirun"
+[[ $3 != resets ]] || isolate=("$(dirname "$(readlink -f "$0")")/../../support/with_resets.sh")
 
 launch() {
   FI_PROVIDER_PATH=$build/lib/libfabric FI_PROVIDER=keel KEEL_TRANSPORTS=$transports TMPDIR=$PWD \
@@ -25,7 +26,8 @@ launch() {
     --mca mpi_yield_when_idle 1 --mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include keel "$@"
 }
 # MPI demands a provider that reaches other hosts. On this one, Keel prefers shared memory.
-transports=${3/shm/shm,tcp}
+transports=tcp
+[[ $3 != shm ]] || transports=shm,tcp
 by_messages=(--mca btl self --mca osc pt2pt)
 
 scratch=$(mktemp -d)

@@ -131,7 +131,8 @@ TEST(TcpAcceptor, PortIsNotSharedWithAnotherListener) {
 
 TEST(TcpAcceptor, ClientThatLooksLikeABeaconSynIsServed) {
   Node node;
-  const Descriptor client = start_connecting(loopback(node.listen()), beacon_segment_bytes).value();
+  const Descriptor client =
+      start_connecting(loopback(node.listen()), {}, beacon_segment_bytes).value();
   pollfd connected{client.get(), POLLOUT, 0};
   ASSERT_EQ(poll(&connected, 1, wait_limit.count()), 1);
   const Preface preface{.role = Role::data};

@@ -25,7 +25,7 @@ class TcpLiveness : public testing::Test {
       ++ticks;
       each_tick();
       verdict = liveness.judge(socket, now, timing);
-      if (verdict == PathState::silent || verdict == PathState::stalled) return passed;
+      if (verdict == PathState::silent || verdict == PathState::black_hole) return passed;
     }
     return never;
   }
@@ -48,7 +48,7 @@ class TcpLiveness : public testing::Test {
 
 TEST_F(TcpLiveness, AcknowledgementsThatMakeNoProgressProveNothing) {
   EXPECT_LE(run(1min, [&] { hear_ack(); }), timeout);
-  EXPECT_EQ(verdict, PathState::stalled);
+  EXPECT_EQ(verdict, PathState::black_hole);
 }
 
 TEST_F(TcpLiveness, SilenceBeforeASendCountsTowardsTheTimeout) {

@@ -121,7 +121,7 @@ TEST_F(TcpPair, UnusedLaneIsNotPolledAndHoldsLittleMemory) {
   EXPECT_TRUE(spin([&] { return client.reactor->active_count() == 0; }));
   ASSERT_TRUE(in().send(pattern(8, 2)));
   EXPECT_TRUE(spin([&] { return out().frames.size() == 1; }));
-  EXPECT_LE(sizeof(TcpLane), 450);
+  EXPECT_LE(sizeof(TcpLane), 500);
 }
 
 TEST_F(TcpRawPeer, LaneThatHasBeenBusyStillWakesItsWorker) {

@@ -94,6 +94,19 @@ typedef void (*keel_text_visitor_t)(const char* text, void* user);
 KEEL_C_API keel_status_t keel_dump(keel_worker_t worker, size_t most_lines,
                                    keel_text_visitor_t visit, void* user);
 
+/// One of the connections under an endpoint. See `keel::LaneInfo`.
+typedef struct keel_lane_info {
+  size_t struct_size;
+  const char* transport;
+  const char* remote;
+  const char* state;  ///< "connecting", "active", "standby" or "stalled".
+  uint64_t bytes_sent;
+  uint64_t bytes_received;
+} keel_lane_info_t;
+typedef void (*keel_lane_visitor_t)(const keel_lane_info_t* lane, void* user);
+KEEL_C_API keel_status_t keel_list_lanes(keel_worker_t worker, keel_target_t target,
+                                         keel_lane_visitor_t visit, void* user);
+
 enum keel_log_level { KEEL_LOG_WARNING = 1, KEEL_LOG_INFO = 2, KEEL_LOG_DEBUG = 3 };
 /// It runs on any thread, one call at a time, and must not call a worker.
 typedef void (*keel_log_sink_t)(int32_t level, const char* message, void* user);

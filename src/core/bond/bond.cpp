@@ -18,8 +18,8 @@ void Bond::insert(std::unique_ptr<Member> member, std::unique_ptr<Lane> lane) no
   member->lane_->set_sink(*member);
   const PathId path = member->name.path;
   if (path == PathId() && member->lane_->capabilities().has_rdma) rdma_ = member->lane_.get();
-  if (!member->greeting_.empty() && member->try_send_whole(member->greeting_)) {
-    member->greeting_ = Bytes();
+  if (!member->handshake_reply_.empty() && member->try_send_whole(member->handshake_reply_)) {
+    member->handshake_reply_ = Bytes();
   }
   const auto next =
       std::ranges::find_if(members_, [&](const Member& each) { return path < each.name.path; });
@@ -38,11 +38,11 @@ void Bond::add_first(std::unique_ptr<Member> member, std::unique_ptr<Lane> lane)
 void Bond::restart(std::unique_ptr<Member> member, std::unique_ptr<Lane> lane) noexcept {
   while (!members_.empty()) (void)remove(members_.front());
   member->send_position_ = member->receive_position_ = 0;
-  add(std::move(member), std::move(lane), 0);
+  add_joined(std::move(member), std::move(lane), 0);
 }
 
-void Bond::add(std::unique_ptr<Member> member, std::unique_ptr<Lane> lane,
-               std::uint64_t received) noexcept {
+void Bond::add_joined(std::unique_ptr<Member> member, std::unique_ptr<Lane> lane,
+                      std::uint64_t received) noexcept {
   if (Member* older = member_on(member->name.path)) (void)remove(*older);
   if (is_closed_) {
     lane->close();
@@ -59,8 +59,8 @@ Bond::Member* Bond::member_on(PathId path) noexcept {
   return found == members_.end() ? nullptr : &*found;
 }
 
-bool Bond::is_superseded(const LaneName& name) const noexcept {
-  const auto supersedes = [&](const LaneName& other) {
+bool Bond::is_superseded(const LaneId& name) const noexcept {
+  const auto supersedes = [&](const LaneId& other) {
     return other.path == name.path && other.serial >= name.serial;
   };
   return std::ranges::any_of(dropped_, supersedes) ||
@@ -86,7 +86,7 @@ void Bond::choose_primary() noexcept {
 // True if the lane was the primary one, or had bytes of the flow under way.
 bool Bond::remove(Member& member) noexcept {
   const bool must_replay = member.sent_end_ > log_.acknowledged();
-  const bool has_carried = must_replay || &member == primary_;
+  const bool was_in_use = must_replay || &member == primary_;
   if (must_replay) replay_from_ = log_.acknowledged();
   member.lane_->reset();
   unlist<Member>(member);
@@ -96,7 +96,7 @@ bool Bond::remove(Member& member) noexcept {
   const bool had_rdma = rdma_ == member.lane_.get();
   if (had_rdma) rdma_ = nullptr;
   fail_if_out_of_memory([&] {
-    std::erase_if(dropped_, [&](const LaneName& each) { return each.path == member.name.path; });
+    std::erase_if(dropped_, [&](const LaneId& each) { return each.path == member.name.path; });
     dropped_.push_back(member.name);
     drops_sent_ = 0;
     // The peer must hear of it before the work is repeated, or its NIC might still take a write.
@@ -108,10 +108,10 @@ bool Bond::remove(Member& member) noexcept {
       if (!is_closed_) sink().on_unfinished(work);
     }
   });
-  return has_carried;
+  return was_in_use;
 }
 
-void Bond::retire(Member& member) noexcept {
+void Bond::close_spare_lane(Member& member) noexcept {
   (void)remove(member);
   resume();
 }
@@ -120,9 +120,13 @@ void Bond::lose(Member& member, const Error& error, const LaneEnd& end) noexcept
   if (error.status == Status::protocol_error || error.status == Status::limit_reached) {
     return fail(error);
   }
-  const bool has_carried = remove(member);
-  if (!is_closed_) on_lane_lost(member, has_carried, error, end);
+  const bool was_in_use = remove(member);
+  if (!is_closed_) on_lane_lost(member, was_in_use, error, end);
   resume();
+}
+
+void Bond::lose_stalled(Member& member) noexcept {
+  lose(member, make_error(Status::peer_failed, "it has stalled"), {});
 }
 
 // A stalled lane is kept only while there is no other, since it may yet recover.
@@ -130,14 +134,14 @@ void Bond::drop_stalled() noexcept {
   while (has_working_lane()) {
     const auto stalled = std::ranges::find(members_, true, &Member::is_stalled_);
     if (stalled == members_.end()) return;
-    lose(*stalled, make_error(Status::peer_failed, "it has stalled"), {});
+    lose_stalled(*stalled);
   }
 }
 
 void Bond::on_stalled(Member& member, bool is_stalled, Duration silence) noexcept {
   member.is_stalled_ = is_stalled;
   if (is_stalled && std::ranges::count(members_, false, &Member::is_stalled_) > 0) {
-    return lose(member, make_error(Status::peer_failed, "it has stalled"), {});
+    return lose_stalled(member);
   }
   choose_primary();
   drop_stalled();
@@ -145,7 +149,7 @@ void Bond::on_stalled(Member& member, bool is_stalled, Duration silence) noexcep
   resume();
 }
 
-void Bond::on_drop(const LaneName& name) noexcept {
+void Bond::on_drop_packet(const LaneId& name) noexcept {
   Member* member = member_on(name.path);
   if (member == nullptr || member->name.serial > name.serial) return;
   lose(*member, make_error(Status::peer_failed, "the peer has dropped it"), {});
@@ -157,17 +161,17 @@ void Bond::close() {
   rdma_ = nullptr;
   const BondControl goodbye{.type = PacketType::goodbye, .received = received_};
   members_.clear_and_dispose([&](Member* member) {
-    if (member->greeting_.empty() && member->chunk_.owed_bytes == 0) {
+    if (member->handshake_reply_.empty() && member->chunk_.owed_bytes == 0) {
       (void)member->lane_->try_send(bytes_of(goodbye), {}, sizeof goodbye);
     }
     member->is_stalled_ ? member->lane_->reset() : member->lane_->close();
     commons_.loop.retire(std::unique_ptr<Member>(member));
   });
   log_.acknowledge(log_.end());
-  early_.clear();
+  reorder_queue_.clear();
   ack_timer_.stop();
   meter_timer_.stop();
-  damage_timer_.stop();
+  out_of_memory_timer_.stop();
 }
 
 void Bond::fail(const Error& error) noexcept {
@@ -182,9 +186,9 @@ void Bond::fail_protocol(std::string_view what) noexcept {
 }
 
 // The sink may be told only from a poll. Until then, nothing of the flow goes out.
-void Bond::on_damage() noexcept {
+void Bond::on_out_of_memory() noexcept {
   for (Member& member : members_) member.is_blocked_ = true;
-  commons_.runtime.start_timer<&Bond::on_damage_timer>(damage_timer_, {}, *this);
+  commons_.runtime.start_timer<&Bond::on_out_of_memory_timer>(out_of_memory_timer_, {}, *this);
 }
 
 void Bond::note_streamed(std::size_t size_bytes) noexcept {
@@ -207,8 +211,8 @@ std::string Bond::remote() const { return primary_ == nullptr ? "" : primary_->l
 
 bool Bond::can_read() const { return primary_ != nullptr && primary_->lane_->can_read(); }
 
-// Only the lane may have ended, and not the peer's side of the bond, so the peer is asked to
-// stream.
+// A failed read may mean only that this lane has ended, so it counts as `refused`: the receiver
+// then asks the peer to stream.
 ReadResult Bond::read(std::uint64_t address, std::span<const MutableBytes> into) {
   const bool is_done =
       primary_ != nullptr && primary_->lane_->read(address, into) == ReadResult::done;

@@ -3,6 +3,12 @@
 // bond puts them in order again, and drops duplicates. Frames go on the *primary* lane, which is
 // the working one on the best path. Streams are striped over all rails.
 //
+// A *link* is a network interface. A *path* is one of the peer's links (TCP) or a pair of ports
+// (verbs), and has at most one lane. A *route* is an address at which a path can be dialled. A
+// *rail* is a working lane of the primary lane's transport that may carry chunks. A *chunk* is a
+// range of one stream that goes on one lane. The *client* is the side that dialled the first lane.
+// For *flow* and *position*, see bond_packets.hpp.
+//
 // Which lanes to dial, and when to give the peer up, is left to its subclass in core/wireup.
 #pragma once
 
@@ -27,9 +33,9 @@ struct BondCommons {
 };
 
 /// Both sides know a lane by this. A later lane on a path has a higher serial.
-struct LaneName {
+struct LaneId {
   /// Of the lane that has carried the REQUEST.
-  static LaneName of_first(bool is_upgraded, std::uint64_t serial) noexcept {
+  static LaneId of_first(bool is_upgraded, std::uint64_t serial) noexcept {
     return {is_upgraded ? PathId() : PathId::of_link(true, 0), serial};
   }
 
@@ -42,12 +48,13 @@ class Bond : public Lane, ReplayLog::Owner {
   class Member;
 
   /// Like `try_stream`, for pieces that start at `offset` in their stream. The bond borrows the
-  /// bytes that it takes, until `confirm` or `close`. The next call may be for another stream.
+  /// bytes that it takes, until `on_implicit_ack` or `close`. The next call may be for another
+  /// stream.
   [[nodiscard]] std::size_t try_stream_at(StreamId stream, std::uint64_t offset, Pieces pieces);
-  /// The position behind all that it has taken.
-  [[nodiscard]] std::uint64_t position() const noexcept { return log_.end(); }
+  /// The position just after the last byte that it has taken.
+  [[nodiscard]] std::uint64_t flow_position() const noexcept { return log_.end(); }
   /// A packet of the peer's has shown that it has the flow up to that position.
-  void confirm(std::uint64_t up_to) { take_ack(up_to); }
+  void on_implicit_ack(std::uint64_t up_to) { take_ack(up_to); }
   /// Acknowledges the peer's flow now, so that the peer's bond stops borrowing.
   void acknowledge_now() { send_ack(0); }
   /// The endpoint has closed in order. The bond lives on, and owns itself, until the peer has all.
@@ -93,10 +100,10 @@ class Bond : public Lane, ReplayLog::Owner {
   void restart(std::unique_ptr<Member> member, std::unique_ptr<Lane> lane) noexcept;
   /// Takes a lane whose handshake has said how much the peer has `received`. It replaces its path's
   /// earlier lane, and all that have stalled.
-  void add(std::unique_ptr<Member> member, std::unique_ptr<Lane> lane,
-           std::uint64_t received) noexcept;
+  void add_joined(std::unique_ptr<Member> member, std::unique_ptr<Lane> lane,
+                  std::uint64_t received) noexcept;
   /// Resets a lane that is no longer needed.
-  void retire(Member& member) noexcept;
+  void close_spare_lane(Member& member) noexcept;
   /// Closes the bond, and reports `error` to its sink.
   void fail(const Error& error) noexcept;
   void fail_if_out_of_memory(auto call) noexcept {
@@ -110,16 +117,16 @@ class Bond : public Lane, ReplayLog::Owner {
   [[nodiscard]] Member* primary() const noexcept { return primary_; }
   [[nodiscard]] Member* member_on(PathId path) noexcept;
   /// Whether its path has had this lane already, or a later one.
-  [[nodiscard]] bool is_superseded(const LaneName& name) const noexcept;
+  [[nodiscard]] bool is_superseded(const LaneId& name) const noexcept;
   [[nodiscard]] bool is_rail(const Member& member) const noexcept;
   [[nodiscard]] bool has_working_lane() const noexcept;
   [[nodiscard]] bool is_closed() const noexcept { return is_closed_; }
   [[nodiscard]] std::uint64_t received() const noexcept { return received_; }
   [[nodiscard]] std::uint64_t acknowledged() const noexcept { return log_.acknowledged(); }
 
-  /// Has `timer` call `(owner.*Method)()` after `delay`, as no event that would end a wait.
+  /// Like `Runtime::start_timer`, but its firing is no event of `poll`, and so ends no `wait`.
   template <auto Method, class Owner>
-  void start_timer(Timer& timer, Duration delay, Owner& owner) noexcept {
+  void start_background_timer(Timer& timer, Duration delay, Owner& owner) noexcept {
     timer.start(commons_.runtime.timers, after(commons_.platform.now(), delay), &owner,
                 [](void* self) {
                   static_cast<Owner*>(self)->overlook_timer();
@@ -130,13 +137,13 @@ class Bond : public Lane, ReplayLog::Owner {
 
   // The calls on the subclass come only from `Platform::poll`, except for `on_streaming`.
 
-  /// A lane has failed, or the bond has dropped it. `has_carried` is false for a spare lane.
-  virtual void on_lane_lost(const Member& member, bool has_carried, const Error& error,
+  /// A lane has failed, or the bond has dropped it. `was_in_use` is false for a spare lane.
+  virtual void on_lane_lost(const Member& member, bool was_in_use, const Error& error,
                             const LaneEnd& end) = 0;
   /// A lane has stalled after `silence`, or has recovered.
   virtual void on_lane_changed(Duration silence) = 0;
-  /// The peer has acknowledged the whole flow.
-  virtual void on_all_acknowledged() = 0;
+  /// This side or the peer has acknowledged a flow. It comes soon after any traffic.
+  virtual void on_ack() = 0;
   /// It comes again after each further megabyte or so of streams, in either direction.
   virtual void on_streaming() noexcept = 0;
 
@@ -146,16 +153,19 @@ class Bond : public Lane, ReplayLog::Owner {
   static constexpr std::uint64_t no_offset = std::uint64_t{1} << 63;
 
   // In bond.cpp: the lanes come and go.
+  [[nodiscard]] bool has_one_lane() const noexcept { return &members_.front() == &members_.back(); }
   void insert(std::unique_ptr<Member> member, std::unique_ptr<Lane> lane) noexcept;
   void lose(Member& member, const Error& error, const LaneEnd& end) noexcept;
   [[nodiscard]] bool remove(Member& member) noexcept;
   void drop_stalled() noexcept;
   void choose_primary() noexcept;
   void on_stalled(Member& member, bool is_stalled, Duration silence) noexcept;
-  void on_drop(const LaneName& name) noexcept;
+  void on_drop_packet(const LaneId& name) noexcept;
   void fail_protocol(std::string_view what) noexcept;
-  void on_damage() noexcept final;
-  void on_damage_timer() { fail(out_of_memory()); }
+  void lose_stalled(Member& member) noexcept;
+  [[nodiscard]] bool is_failing() const noexcept { return out_of_memory_timer_.running(); }
+  void on_out_of_memory() noexcept final;
+  void on_out_of_memory_timer() { fail(out_of_memory()); }
   void note_streamed(std::size_t size_bytes) noexcept;
 
   // In sending.cpp.
@@ -181,53 +191,53 @@ class Bond : public Lane, ReplayLog::Owner {
   void on_meter_tick();
 
   // In receiving.cpp.
-  [[gnu::noinline]] void on_other_frame(Member& member, ConstBytes frame);
+  [[gnu::noinline]] void on_frame_slow_path(Member& member, ConstBytes frame);
   void on_control(Member& member, ConstBytes frame);
   void on_piece(Member& member, StreamId stream, ConstBytes piece);
   [[nodiscard]] MutableBytes place_for(const Member& member, StreamId stream);
-  [[nodiscard]] bool check_early(std::uint64_t end) noexcept;
+  [[nodiscard]] bool check_window(std::uint64_t end) noexcept;
   void deliver_frame(ConstBytes frame);
   void deliver_piece(StreamId stream, std::uint64_t position, ConstBytes piece);
   [[gnu::noinline]] void after_delivery();
   void deliver_run(std::uint64_t position, const ReorderQueue::Run& run);
-  void on_ack_timer() { send_ack(0); }
+  void on_ack_timer();
 
   Member* primary_ = nullptr;
   ReplayLog log_;
   std::uint64_t received_ = 0;
   std::uint64_t ack_due_at_ = 1;  // the `received_` at which an ACK is sent, or its timer started
-  ReorderQueue early_;
+  ReorderQueue reorder_queue_;
   std::uint64_t replay_from_ = UINT64_MAX;  // the next position to send again, if there is one
   std::uint64_t streamed_bytes_ = 0;        // in both directions
   List<Member> members_;                    // owned
   Lane* rdma_ = nullptr;                    // of the one path on which rkeys are valid
   /// The last lane that each path has lost. Each new primary lane tells the peer of them first.
-  std::vector<LaneName> dropped_;
+  std::vector<LaneId> dropped_;
   std::uint8_t drops_sent_ = 0;
   std::optional<std::uint8_t> unsent_ack_;  // its flags
   bool has_asked_for_ack_ = false;
-  bool has_refused_ = false;  // so the sink waits for `on_writable`
+  bool owes_writable_ = false;  // so the sink waits for `on_writable`
   bool is_closed_ = false;
   LaneCapabilities capabilities_;
   std::string_view transport_name_;
   Timer ack_timer_;
   Timer meter_timer_;
-  Timer damage_timer_;
+  Timer out_of_memory_timer_;
 };
 
 /// One lane of a bond, and where it stands in the two flows.
 class Bond::Member final : public LaneSink, public Retirable, public ListHook<Member> {
  public:
-  /// `greeting`, if any, ends the lane's handshake and goes out first.
-  Member(Bond& bond, const LaneName& its_name, Bytes greeting) noexcept
-      : name(its_name), bond_(bond), greeting_(std::move(greeting)) {}
+  /// `handshake_reply`, if any, ends the lane's handshake and goes out first.
+  Member(Bond& bond, const LaneId& its_name, Bytes handshake_reply) noexcept
+      : name(its_name), bond_(bond), handshake_reply_(std::move(handshake_reply)) {}
 
   [[nodiscard]] Lane& lane() const noexcept { return *lane_; }
   [[nodiscard]] bool is_stalled() const noexcept { return is_stalled_; }
   /// Its bytes may be changed until the bond takes the lane.
-  [[nodiscard]] MutableBytes greeting() noexcept { return greeting_; }
+  [[nodiscard]] MutableBytes handshake_reply() noexcept { return handshake_reply_; }
 
-  const LaneName name;
+  const LaneId name;
 
  private:
   friend class Bond;
@@ -259,17 +269,18 @@ class Bond::Member final : public LaneSink, public Retirable, public ListHook<Me
 
   Bond& bond_;
   std::unique_ptr<Lane> lane_;
-  bool is_blocked_ = false;  // until `on_writable`; only then can a greeting or a chunk be owed
+  bool is_blocked_ =
+      false;  // until `on_writable`; only then can a handshake_reply or a chunk be owed
   bool is_stalled_ = false;
-  std::uint32_t offset_bytes_ = 0;  // how many of the next bytes `stream_offset_` holds for
   std::uint64_t send_position_ = nowhere;
-  std::uint64_t sent_end_ = 0;  // behind the last byte of the flow that it has been given
+  std::uint64_t sent_end_ = 0;  // just after the last byte of the flow that it has been given
   std::uint64_t bytes_sent_ = 0;
   std::uint64_t receive_position_ = nowhere;
-  std::uint64_t stream_offset_ = 0;
+  std::uint64_t stream_offset_ = 0;     // valid while the next is not zero
+  std::uint32_t chunk_bytes_left_ = 0;  // of the chunk that the last SEEK has announced
   std::uint64_t bytes_received_ = 0;
   Chunk chunk_;
-  Bytes greeting_;
+  Bytes handshake_reply_;
   std::optional<RailMeter> meter_;  // once it has been one of several rails
 };
 

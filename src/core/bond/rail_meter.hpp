@@ -42,6 +42,8 @@ class RailMeter {
     if (was_busy && !has_delivered) return;
     const Duration time = now - std::exchange(sampled_at_, now);
     const std::uint64_t before = std::exchange(delivered_bytes_, delivered);
+    // Only an interval that began with a backlog measures the link. One that ended without a
+    // backlog counts only if it was short, since the lane was idle for an unknown part of it.
     if (!was_busy || time > (is_busy() ? longest_pause : 4 * period)) return;
 
     const auto bytes = static_cast<double>(delivered - before);
@@ -49,9 +51,9 @@ class RailMeter {
     // A lane that has run dry may be faster than it seems, and would never get the work to show it.
     if (!is_busy() && busy_bytes_ > 0)
       seconds = std::min(seconds, 0.8 * bytes / bytes_per_second());
-    const double memory = std::exp(-seconds / memory_seconds - bytes / memory_bytes);
-    busy_bytes_ = busy_bytes_ * memory + bytes;
-    busy_seconds_ = busy_seconds_ * memory + seconds;
+    const double decay = std::exp(-seconds / memory_seconds - bytes / memory_bytes);
+    busy_bytes_ = busy_bytes_ * decay + bytes;
+    busy_seconds_ = busy_seconds_ * decay + seconds;
     is_measured_ |= busy_seconds_ >= memory_seconds / 2 || busy_bytes_ >= 128.0 * stripe_bytes_;
   }
   /// The lane has been given `bytes` more, just after a sample.

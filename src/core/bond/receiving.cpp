@@ -11,18 +11,19 @@ namespace {
 // a stream count a quarter, since the sender keeps no copy of them.
 constexpr std::chrono::milliseconds ack_delay{50};
 constexpr std::uint64_t ack_interval_bytes = std::uint64_t{1} << 20;
+constexpr std::uint64_t stream_ack_discount = 4;
 
 }  // namespace
 
 void Bond::Member::on_frame(ConstBytes frame) {
   if (receive_position_ != bond_.received_ || frame.empty() ||
       is_bond_packet(static_cast<PacketType>(frame.front()))) [[unlikely]] {
-    return bond_.on_other_frame(*this, frame);
+    return bond_.on_frame_slow_path(*this, frame);
   }
   receive_position_ += frame.size();
   bytes_received_ += frame.size();
   bond_.deliver_frame(frame);
-  if (bond_.received_ >= bond_.ack_due_at_ || !bond_.early_.empty()) [[unlikely]]
+  if (bond_.received_ >= bond_.ack_due_at_ || !bond_.reorder_queue_.empty()) [[unlikely]]
     bond_.after_delivery();
 }
 
@@ -31,7 +32,7 @@ void Bond::deliver_frame(ConstBytes frame) {
   sink().on_frame(frame);
 }
 
-void Bond::on_other_frame(Member& member, ConstBytes frame) {
+void Bond::on_frame_slow_path(Member& member, ConstBytes frame) {
   if (frame.empty()) return fail_protocol("an empty frame");
   if (is_bond_packet(static_cast<PacketType>(frame.front()))) return on_control(member, frame);
   const std::uint64_t position = member.receive_position_;
@@ -39,18 +40,18 @@ void Bond::on_other_frame(Member& member, ConstBytes frame) {
   member.receive_position_ += frame.size();
   member.bytes_received_ += frame.size();
   bool is_new = position > received_;
-  if (is_new && !check_early(position + frame.size())) return;
-  fail_if_out_of_memory([&] { is_new = is_new && early_.add_frame(position, frame); });
+  if (is_new && !check_window(position + frame.size())) return;
+  fail_if_out_of_memory([&] { is_new = is_new && reorder_queue_.add_frame(position, frame); });
   if (!is_new) ++commons_.runtime.counters.stale_dropped;
 }
 
 void Bond::on_control(Member& member, ConstBytes frame) {
   if (Seek seek; Reader(frame).read_last(seek) && seek.type == PacketType::seek) {
     const bool is_padding = (seek.flags & Seek::padding) != 0;
-    if (!is_padding && !check_early(seek.position)) return;
+    if (!is_padding && !check_window(seek.position)) return;
     member.receive_position_ = is_padding ? Member::nowhere : seek.position;
     member.stream_offset_ = seek.stream_offset;
-    member.offset_bytes_ = seek.chunk_bytes;
+    member.chunk_bytes_left_ = seek.chunk_bytes;
     return;
   }
   BondControl packet{};
@@ -66,12 +67,12 @@ void Bond::on_control(Member& member, ConstBytes frame) {
   }
   if ((packet.flags & BondControl::wants_ack) != 0) send_ack(0);
   take_ack(packet.received);
-  if (packet.type == PacketType::drop) on_drop({packet.path, packet.serial});
+  if (packet.type == PacketType::drop) on_drop_packet({packet.path, packet.serial});
 }
 
 // False if the peer is further ahead than its window allows, and the bond has failed.
-bool Bond::check_early(std::uint64_t end) noexcept {
-  if (end <= received_ + 2 * flow_window_bytes && !early_.is_overfull()) return true;
+bool Bond::check_window(std::uint64_t end) noexcept {
+  if (end <= received_ + 2 * flow_window_bytes && !reorder_queue_.is_overfull()) return true;
   fail_protocol("more than it may have unacknowledged");
   return false;
 }
@@ -79,9 +80,10 @@ bool Bond::check_early(std::uint64_t end) noexcept {
 MutableBytes Bond::place_for(const Member& member, StreamId stream) {
   const std::uint64_t position = member.receive_position_;
   if (position == received_) return sink().receive_buffer(stream);
-  if (position < received_ || position == Member::nowhere || member.offset_bytes_ == 0) return {};
+  if (position < received_ || position == Member::nowhere || member.chunk_bytes_left_ == 0)
+    return {};
   const MutableBytes place = sink().receive_buffer_at(stream, member.stream_offset_);
-  return place.first(std::min<std::size_t>(place.size(), member.offset_bytes_));
+  return place.first(std::min<std::size_t>(place.size(), member.chunk_bytes_left_));
 }
 
 void Bond::on_piece(Member& member, StreamId stream, ConstBytes piece) {
@@ -90,20 +92,22 @@ void Bond::on_piece(Member& member, StreamId stream, ConstBytes piece) {
   while (!piece.empty() && !is_closed_) {
     const std::uint64_t position = member.receive_position_;
     const bool is_early = position > received_;
-    if (is_early && !check_early(position + piece.size())) return;
+    if (is_early && !check_window(position + piece.size())) return;
     const MutableBytes place = is_early ? place_for(member, stream) : MutableBytes();
     const ConstBytes part =
         place.empty() ? piece : piece.first(std::min(piece.size(), place.size()));
     piece = piece.subspan(part.size());
     member.receive_position_ += part.size();
     member.stream_offset_ += part.size();
-    member.offset_bytes_ -= std::min(member.offset_bytes_, static_cast<std::uint32_t>(part.size()));
+    member.chunk_bytes_left_ -=
+        std::min(member.chunk_bytes_left_, static_cast<std::uint32_t>(part.size()));
     if (!is_early) {
       deliver_piece(stream, position, part);
       return after_delivery();
     }
     Cursor(place).write(part);
-    fail_if_out_of_memory([&] { early_.add_piece(position, stream, part, !place.empty()); });
+    fail_if_out_of_memory(
+        [&] { reorder_queue_.add_piece(position, stream, part, !place.empty()); });
   }
 }
 
@@ -112,17 +116,25 @@ void Bond::deliver_piece(StreamId stream, std::uint64_t position, ConstBytes pie
   if (position + piece.size() <= received_) return;
   piece = piece.subspan(received_ - position);
   received_ += piece.size();
-  if (ack_timer_.running()) ack_due_at_ += piece.size() - piece.size() / 4;
+  if (ack_timer_.running()) ack_due_at_ += piece.size() - piece.size() / stream_ack_discount;
   note_streamed(piece.size());
   sink().on_stream(stream, piece);
 }
 
 void Bond::after_delivery() {
-  while (const auto next = early_.take_up_to(received_)) deliver_run(next.key(), next.mapped());
+  while (const auto next = reorder_queue_.take_up_to(received_))
+    deliver_run(next.key(), next.mapped());
   if (received_ < ack_due_at_ || is_closed_) return;
+  // The first bytes after an ACK start the timer. Reaching `ack_due_at_` while it runs sends the
+  // ACK early.
   if (ack_timer_.running()) return send_ack(0);
   ack_due_at_ = received_ + ack_interval_bytes;
-  start_timer<&Bond::on_ack_timer>(ack_timer_, ack_delay, *this);
+  start_background_timer<&Bond::on_ack_timer>(ack_timer_, ack_delay, *this);
+}
+
+void Bond::on_ack_timer() {
+  send_ack(0);
+  on_ack();
 }
 
 void Bond::deliver_run(std::uint64_t position, const ReorderQueue::Run& run) {

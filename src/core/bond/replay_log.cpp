@@ -10,7 +10,6 @@ namespace keel::detail {
 namespace {
 
 constexpr std::size_t first_block_bytes = 512;
-constexpr std::size_t block_growth = 4;
 constexpr std::size_t endpoint_share = 8;  // of `replay_bytes`
 // This bounds the peer's reorder queue too.
 constexpr std::size_t most_segments = 16384;
@@ -26,31 +25,41 @@ MutableBytes as_owned(ConstBytes memory) {
 
 }  // namespace
 
+ReplayPool::Spare** ReplayPool::spares_of(std::size_t size_bytes) noexcept {
+  const auto index = std::ranges::find(block_sizes, size_bytes) - block_sizes.begin();
+  return index == std::ssize(spares_) ? nullptr : &spares_[static_cast<std::size_t>(index)];
+}
+
 MutableBytes ReplayPool::take(std::size_t size_bytes) {
-  if (size_bytes != large_bytes) return runtime_.blocks.take(size_bytes);
+  Spare** spares = spares_of(size_bytes);
+  if (spares == nullptr) return runtime_.blocks.take(size_bytes);
   has_used_spare_ = true;
-  if (spare_.empty()) {
-    spare_.reserve(most_spare_blocks);
-    spare_.push_back(std::make_unique_for_overwrite<std::byte[]>(large_bytes));
-  }
-  std::byte* block = spare_.back().release();
-  spare_.pop_back();
-  return {block, large_bytes};
+  if (*spares == nullptr) return {static_cast<std::byte*>(::operator new(size_bytes)), size_bytes};
+  spare_bytes_ -= size_bytes;
+  void* block = std::exchange(*spares, (*spares)->next);
+  return {static_cast<std::byte*>(block), size_bytes};
 }
 
 void ReplayPool::give_back(MutableBytes block) noexcept {
-  if (block.size() != large_bytes) return runtime_.blocks.give_back(block);
-  std::unique_ptr<std::byte[]> owned(block.data());
-  if (spare_.size() < most_spare_blocks) spare_.push_back(std::move(owned));
+  Spare** spares = spares_of(block.size());
+  if (spares == nullptr) return runtime_.blocks.give_back(block);
+  if (spare_bytes_ >= most_spare_bytes) return ::operator delete(block.data());
+  *spares = new (block.data()) Spare{*spares};
+  spare_bytes_ += block.size();
   runtime_.trim_soon();
 }
 
 std::size_t ReplayPool::trim() noexcept {
-  if (spare_.empty()) return 0;
-  if (std::exchange(has_used_spare_, false)) return runtime_.trim_soon(), 0;
-  const std::size_t freed_bytes = spare_.size() * large_bytes;
-  spare_.clear();
-  return freed_bytes;
+  if (spare_bytes_ == 0 || !std::exchange(has_used_spare_, false)) return free_spares();
+  runtime_.trim_soon();
+  return 0;
+}
+
+std::size_t ReplayPool::free_spares() noexcept {
+  for (Spare*& first : spares_) {
+    while (first != nullptr) ::operator delete(std::exchange(first, first->next));
+  }
+  return std::exchange(spare_bytes_, 0);
 }
 
 void ReplayPool::stop_borrowing(ConstBytes memory) noexcept {
@@ -69,10 +78,13 @@ bool ReplayLog::is_within_bounds(std::size_t more_bytes) const noexcept {
 bool ReplayLog::make_room(std::size_t frame_bytes) {
   const std::size_t least_bytes = sizeof(FrameSize) + frame_bytes;
   const bool follows_frames = !segments_.empty() && segments_.back().kind == Segment::Kind::frames;
+  const std::size_t wanted_bytes =
+      std::max(least_bytes, follows_frames ? segments_.back().memory.size() + 1 : 0);
+  const auto& sizes = ReplayPool::block_sizes;
   std::size_t size_bytes = first_block_bytes;
-  if (follows_frames) size_bytes = block_growth * segments_.back().memory.size();
-  if (2 * size_bytes >= ReplayPool::large_bytes) size_bytes = ReplayPool::large_bytes;
-  if (size_bytes < least_bytes || !is_within_bounds(size_bytes)) size_bytes = least_bytes;
+  if (wanted_bytes > size_bytes)
+    size_bytes = *std::lower_bound(sizes.begin(), sizes.end() - 1, wanted_bytes);
+  if (!is_within_bounds(size_bytes)) size_bytes = least_bytes;
   if (!is_within_bounds(size_bytes)) return false;
 
   const MutableBytes block = pool_.take(size_bytes);
@@ -114,7 +126,7 @@ void ReplayLog::acknowledge(std::uint64_t position) noexcept {
     count(-std::ssize(segments[0].memory));
     pool_.give_back(as_owned(segments[0].memory));
   }
-  segments_ = {};
+  segments_.free();
   room_ = {};
   unlist<ReplayLog>(*this);
 }
@@ -146,7 +158,7 @@ void ReplayLog::stop_borrowing(ConstBytes memory) noexcept {
     if (segment.kind != Segment::Kind::borrowed_piece || !overlap(segment.memory, memory)) continue;
     MutableBytes copy;
     if (!try_allocating([&] { copy = pool_.take(segment.memory.size()); })) {
-      return owner_.on_damage();
+      return owner_.on_out_of_memory();
     }
     Cursor(segment.memory).copy_to(copy);
     segment.memory = copy;

@@ -2,9 +2,8 @@
 // stream are only borrowed: their owner keeps them until the peer is known to have them.
 #pragma once
 
+#include <array>
 #include <cstring>
-#include <memory>
-#include <vector>
 
 #include "base/fifo.hpp"
 #include "base/list.hpp"
@@ -15,10 +14,27 @@ namespace keel::detail {
 
 class ReplayLog;
 
+/// Lets a container take its memory from a `BlockPool`.
+template <class T>
+struct BlockAllocator {
+  using value_type = T;  // NOLINT(readability-identifier-naming): the standard's name
+
+  [[nodiscard]] T* allocate(std::size_t count) const {
+    return static_cast<T*>(static_cast<void*>(pool->take(count * sizeof(T)).data()));
+  }
+  void deallocate(T* items, std::size_t count) const noexcept {
+    pool->give_back(std::as_writable_bytes(std::span(items, count)));
+  }
+  bool operator==(const BlockAllocator&) const = default;
+
+  BlockPool* pool;
+};
+
 /// The memory of all of a worker's logs, which the setting `replay_bytes` bounds.
 class ReplayPool : NonMovable {
  public:
   explicit ReplayPool(Runtime& runtime) noexcept : runtime_(runtime) {}
+  ~ReplayPool() { free_spares(); }
 
   [[nodiscard]] std::size_t kept_bytes() const noexcept { return kept_bytes_; }
   /// `memory` is about to go, so each log copies what it has borrowed of it.
@@ -29,16 +45,25 @@ class ReplayPool : NonMovable {
  private:
   friend class ReplayLog;
 
-  /// A busy log takes blocks of this size, which are reused while they are still in the cache.
-  static constexpr std::size_t large_bytes = 4 * (max_frame_bytes + sizeof(std::uint32_t));
-  static constexpr std::size_t most_spare_blocks = 32;
+  /// A log takes ever larger blocks while it stays busy. Those of these sizes are reused.
+  static constexpr std::array<std::size_t, 5> block_sizes{
+      2 << 10, 8 << 10, 32 << 10, max_frame_bytes + sizeof(std::uint32_t),
+      4 * (max_frame_bytes + sizeof(std::uint32_t))};
+  static constexpr std::size_t most_spare_bytes = std::size_t{8} << 20;
 
+  struct Spare {
+    Spare* next;
+  };
+
+  [[nodiscard]] Spare** spares_of(std::size_t size_bytes) noexcept;
+  std::size_t free_spares() noexcept;
   [[nodiscard]] MutableBytes take(std::size_t size_bytes);
   void give_back(MutableBytes block) noexcept;
 
   Runtime& runtime_;
   std::size_t kept_bytes_ = 0;
-  std::vector<std::unique_ptr<std::byte[]>> spare_;
+  std::array<Spare*, block_sizes.size()> spares_{};
+  std::size_t spare_bytes_ = 0;
   bool has_used_spare_ = false;
   List<ReplayLog> borrowers_;
 };
@@ -54,16 +79,18 @@ class ReplayLog : public ListHook<ReplayLog>, NonMovable {
     std::uint64_t stream_offset = 0;
   };
 
-  /// `on_damage` is called, from anywhere, if the log has had to give up bytes for lack of memory.
+  /// It is told, perhaps outside a poll, if the log could not copy borrowed bytes. The flow can
+  /// then no longer be replayed, so the owner must fail.
   class Owner {
    public:
-    virtual void on_damage() noexcept = 0;
+    virtual void on_out_of_memory() noexcept = 0;
 
    protected:
     ~Owner() = default;
   };
 
-  ReplayLog(ReplayPool& pool, Owner& owner) noexcept : pool_(pool), owner_(owner) {}
+  ReplayLog(ReplayPool& pool, Owner& owner) noexcept
+      : segments_({&pool.runtime_.blocks}), pool_(pool), owner_(owner) {}
   ~ReplayLog() { acknowledge(end_); }
 
   [[nodiscard]] std::uint64_t acknowledged() const noexcept { return acknowledged_; }
@@ -94,6 +121,8 @@ class ReplayLog : public ListHook<ReplayLog>, NonMovable {
 
   /// Frees what lies before `position`, which is at most `end`.
   void acknowledge(std::uint64_t position) noexcept;
+  /// Frees the room that `make_room` has made, unless the log holds anything.
+  void free_if_empty() noexcept { acknowledge(acknowledged_); }
   /// The record that holds `position`, which is unacknowledged. A frame is given whole.
   [[nodiscard]] Record at(std::uint64_t position) noexcept;
 
@@ -127,7 +156,7 @@ class ReplayLog : public ListHook<ReplayLog>, NonMovable {
   std::uint64_t end_ = 0;
   std::uint64_t acknowledged_ = 0;
   std::size_t kept_bytes_ = 0;
-  Fifo<Segment> segments_;
+  Fifo<Segment, BlockAllocator<Segment>> segments_;
   Bookmark bookmark_;
   ReplayPool& pool_;
   Owner& owner_;

@@ -21,9 +21,9 @@ bool Bond::Member::try_seek(const Seek& seek) {
 }
 
 void Bond::Member::on_writable() {
-  if (!is_blocked_ || bond_.damage_timer_.running()) return;
+  if (!is_blocked_ || bond_.is_failing()) return;
   is_blocked_ = false;
-  if (!greeting_.empty() && try_send_whole(greeting_)) greeting_ = Bytes();
+  if (!handshake_reply_.empty() && try_send_whole(handshake_reply_)) handshake_reply_ = Bytes();
   bond_.send_chunk(*this);
   if (!is_blocked_) bond_.resume();
 }
@@ -51,12 +51,12 @@ bool Bond::try_send(ConstBytes head, Pieces payload, std::size_t frame_bytes) {
 
 bool Bond::prepare_frame(std::size_t frame_bytes) {
   if (primary_ == nullptr || primary_->is_blocked_ || replay_from_ < log_.end()) {
-    has_refused_ = true;
+    owes_writable_ = true;
     return false;
   }
   bool has_room = log_.has_room(frame_bytes);
   if (!has_room && !try_allocating([&] { has_room = log_.make_room(frame_bytes); })) {
-    on_damage();
+    on_out_of_memory();
     return false;
   }
   if (!has_room) return wait_for_ack();
@@ -65,14 +65,14 @@ bool Bond::prepare_frame(std::size_t frame_bytes) {
 }
 
 bool Bond::refuse_frame() {
-  has_refused_ = primary_->is_blocked_ = true;
-  log_.acknowledge(log_.acknowledged());  // frees the room, if the log holds nothing else
+  owes_writable_ = primary_->is_blocked_ = true;
+  log_.free_if_empty();
   return false;
 }
 
 // The log is full, so it holds something that an ACK will free.
 bool Bond::wait_for_ack() {
-  has_refused_ = true;
+  owes_writable_ = true;
   if (!std::exchange(has_asked_for_ack_, true)) ask_for_ack();
   return false;
 }
@@ -81,12 +81,15 @@ std::size_t Bond::try_stream_at(StreamId stream, std::uint64_t offset, Pieces pi
   std::size_t offered_bytes = 0;
   for (const ConstBytes piece : pieces) offered_bytes += piece.size();
   const bool is_clear = primary_ != nullptr && replay_from_ >= log_.end();
-  if (is_clear && !log_.may_borrow()) return wait_for_ack(), 0;
+  if (is_clear && !log_.may_borrow()) {
+    wait_for_ack();
+    return 0;
+  }
   const Stripe stripe = is_clear ? choose_stripe(offered_bytes) : Stripe();
   const std::size_t size_bytes = std::min(offered_bytes, stripe.most_bytes);
   const ReplayLog::Record first{log_.end(), {}, true, stream, offset};
   if (stripe.member == nullptr || !start_chunk(*stripe.member, first, size_bytes)) {
-    has_refused_ = true;
+    owes_writable_ = true;
     return 0;
   }
   const bool is_logged = try_allocating([&] {
@@ -95,7 +98,10 @@ std::size_t Bond::try_stream_at(StreamId stream, std::uint64_t offset, Pieces pi
       log_.add_piece(stream, offset + std::exchange(done, done + piece.size()), piece);
     }
   });
-  if (!is_logged) return on_damage(), 0;
+  if (!is_logged) {
+    on_out_of_memory();
+    return 0;
+  }
   send_chunk(*stripe.member);
   note_streamed(size_bytes);
   return size_bytes;
@@ -129,14 +135,14 @@ void Bond::send_chunk(Member& member) {
 }
 
 void Bond::resume() {
-  if (primary_ == nullptr || damage_timer_.running()) return;
+  if (primary_ == nullptr || is_failing()) return;
   (void)send_controls();
-  if (replay() && std::exchange(has_refused_, false)) sink().on_writable();
+  if (replay() && std::exchange(owes_writable_, false)) sink().on_writable();
 }
 
 bool Bond::send_controls() {
   for (; drops_sent_ < dropped_.size(); ++drops_sent_) {
-    const LaneName& name = dropped_[drops_sent_];
+    const LaneId& name = dropped_[drops_sent_];
     const BondControl drop{
         .type = PacketType::drop, .path = name.path, .serial = name.serial, .received = received_};
     if (!primary_->try_send_whole(bytes_of(drop))) return false;
@@ -188,7 +194,7 @@ void Bond::take_ack(std::uint64_t position) {
   if (position > log_.acknowledged()) has_asked_for_ack_ = false;
   log_.acknowledge(position);
   resume();
-  if (!is_closed_ && log_.acknowledged() == log_.end()) on_all_acknowledged();
+  if (!is_closed_) on_ack();
 }
 
 }  // namespace keel::detail

@@ -12,24 +12,39 @@ constexpr double chunk_seconds = 500e-6;
 // A rail that adds less than this share of the fastest is not worth the risk of waiting for it.
 constexpr double least_share = 1.0 / 20;
 constexpr std::size_t stripes_per_probe = 4;
+// A rate limiter lets a first burst through at full speed, so a slow link seems fast at first. A
+// rail's speed is believed only after it has delivered this many stripes.
+constexpr std::uint64_t stripes_for_trust = 16;
+
+bool is_trusted(const RailMeter& meter, std::uint64_t given_bytes, std::uint32_t stripe_bytes) {
+  return meter.is_measured() &&
+         given_bytes >= meter.backlog_bytes() + stripes_for_trust * stripe_bytes;
+}
 
 }  // namespace
 
 // A lane that the server has dialled only stands in for one of the client's, on the same link.
 bool Bond::is_rail(const Member& member) const noexcept {
-  return has_working_lane() && !member.is_stalled_ && member.name.path.is_clients() &&
+  return has_working_lane() && !member.is_stalled_ && member.name.path.is_dialled_by_client() &&
          member.lane_->transport_name() == transport_name_ &&
          member.lane_->capabilities().stripe_bytes != 0;
 }
 
+// A chunk arrives after (backlog + chunk) / speed. It is that rail's share of the offered bytes, at
+// most `chunk_seconds` of its time and at least `stripe_bytes`. If the best rail is blocked, the
+// stream waits for it.
 Bond::Stripe Bond::choose_stripe(std::size_t offered_bytes) {
   Stripe best{primary_, stream_chunk_bytes};
-  const bool has_rails = &members_.front() != &members_.back() && is_rail(*primary_);
+  const bool has_rails = !has_one_lane() && is_rail(*primary_);
   if (has_rails) measure_rails();
   if (has_rails && primary_->meter_->is_measured()) {
     const auto speed_of = [this](const Member& member) {
-      return is_rail(member) && member.meter_->is_measured() ? member.meter_->bytes_per_second()
-                                                             : 0;
+      const bool is_usable =
+          &member == primary_ ||
+          (is_rail(member) &&
+           is_trusted(*member.meter_, member.bytes_sent_ + member.chunk_.owed_bytes,
+                      member.lane_->capabilities().stripe_bytes));
+      return is_usable ? member.meter_->bytes_per_second() : 0;
     };
     double fastest = 0;
     double total = 0;
@@ -58,8 +73,7 @@ Bond::Stripe Bond::choose_stripe(std::size_t offered_bytes) {
 bool Bond::start_chunk(Member& member, const ReplayLog::Record& first, std::size_t size_bytes) {
   const auto chunk_bytes = static_cast<std::uint32_t>(size_bytes);
   // A lone lane is never overtaken, so its chunks need no offsets.
-  const bool is_alone = &members_.front() == &members_.back();
-  if ((!is_alone || member.send_position_ != first.position) &&
+  if ((!has_one_lane() || member.send_position_ != first.position) &&
       !member.try_seek({.chunk_bytes = first.stream_offset < no_offset ? chunk_bytes : 0,
                         .position = first.position,
                         .stream_offset = first.stream_offset})) {
@@ -79,9 +93,13 @@ void Bond::measure_rails() {
     const std::uint32_t stripe_bytes = member.lane_->capabilities().stripe_bytes;
     RailMeter& meter = member.meter_ ? *member.meter_ : member.meter_.emplace(stripe_bytes);
     const std::uint32_t owed_bytes = member.chunk_.owed_bytes;
-    meter.sample(now, member.bytes_sent_ + owed_bytes,
-                 member.lane_->unacknowledged_bytes() + owed_bytes);
-    if (meter.is_measured() || &member == primary_) continue;
+    const std::uint64_t given_bytes = member.bytes_sent_ + owed_bytes;
+    meter.sample(now, given_bytes, member.lane_->unacknowledged_bytes() + owed_bytes);
+    if (&member == primary_ || is_trusted(meter, given_bytes, stripe_bytes)) continue;
+    const bool is_too_slow =
+        meter.is_measured() && primary_->meter_ &&
+        meter.bytes_per_second() <= least_share * primary_->meter_->bytes_per_second();
+    if (is_too_slow) continue;
     // It grows with the speed seen so far, so that it lasts until the next sample.
     const auto for_two_periods = static_cast<std::size_t>(
         meter.bytes_per_second() * std::chrono::duration<double>(2 * RailMeter::period).count());
@@ -95,7 +113,7 @@ void Bond::measure_rails() {
     send_chunk(member);
   }
   if (!meter_timer_.running())
-    start_timer<&Bond::on_meter_tick>(meter_timer_, RailMeter::period, *this);
+    start_background_timer<&Bond::on_meter_tick>(meter_timer_, RailMeter::period, *this);
 }
 
 void Bond::on_meter_tick() {

@@ -89,13 +89,13 @@ class Channel : NonMovable {
 
   // With `replays_streams`, the bytes of a stream are in use until the peer is known to have them.
 
-  /// In `on_stream_sent`: a mark behind that stream, for `confirm_stream`.
+  /// In `on_stream_sent`: the flow's position just after that stream, for `confirm_stream`.
   [[nodiscard]] std::uint64_t stream_mark() const noexcept {
-    return bond_ != nullptr ? bond_->position() : 0;
+    return bond_ != nullptr ? bond_->flow_position() : 0;
   }
   /// A reply has shown that the peer has that stream, so its buffer may be given back.
   void confirm_stream(std::uint64_t mark) {
-    if (bond_ != nullptr) bond_->confirm(mark);
+    if (bond_ != nullptr) bond_->on_implicit_ack(mark);
   }
   /// Tells the peer now that its streams have arrived, which no reply of this side's would.
   void acknowledge_streams() {

@@ -121,7 +121,7 @@ class Acceptor::PendingConnection final : public HandshakeLane, public ListHook<
 
   // In server_bonds.cpp.
   [[nodiscard]] bool is_joining() const noexcept { return transcript.hello.bond != Token{}; }
-  [[nodiscard]] bool has_bonds() const;
+  [[nodiscard]] bool allows_bond() const;
   void on_join_hello();
   void on_join(ConstBytes frame);
   void prepare_bond(ConstBytes paths);

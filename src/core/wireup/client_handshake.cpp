@@ -89,7 +89,7 @@ void Connector::Attempt::on_failure(const Error& error) {
                          connector_.hangup_cost_ < max_hangup_cost;
   Event event = is_hangup ? Event::hung_up : Event::failed;
   if (is_hangup && state_ == State::requested && connector_.bond_ &&
-      lane().how_it_ended().kind == LaneEnd::Kind::broken) {
+      lane().how_it_ended().kind != LaneEnd::Kind::closed_by_peer) {
     event = Event::interrupted;
   }
   connector_.endpoint_.fail_if_out_of_memory([&] { fire(event, error); });

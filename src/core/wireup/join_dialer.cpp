@@ -11,7 +11,8 @@ namespace {
 
 using namespace std::chrono_literals;
 
-// In an outage, each path is dialled this many times per `peer_timeout`: the kernel would back off.
+// In an outage, each path gets a new socket this many times per `peer_timeout`, because the
+// kernel's retries of a SYN back off exponentially.
 constexpr int rounds_per_timeout = 40;
 constexpr Duration head_start_after_reset = 10ms;
 // Otherwise the time between two rounds doubles, up to a limit for each kind of path.
@@ -35,15 +36,22 @@ bool JoinDialer::is_in_outage() const noexcept {
 
 void JoinDialer::stop() noexcept {
   drop_attempts([](const Attempt&) { return true; });
+  for (Waiter& waiter : waiters_) unlist<DialQueue::Waiter>(waiter);
 }
 
-void JoinDialer::start_outage(std::optional<PathId> reset_path) noexcept {
+void JoinDialer::stop_unanswered() noexcept {
+  drop_attempts([](const Attempt& each) { return each.state() == Attempt::State::hello_sent; });
+}
+
+void JoinDialer::start_outage(std::optional<PathId> lost_path, bool is_reset) noexcept {
   outage_began_at_ = bond_.wireup_.platform.now();
-  reset_path_ = reset_path;
+  lost_path_ = lost_path;
+  is_reset_ = is_reset;
   last_failure_ = {};
   for (auto& [id, path] : paths_) {
     path.next_round = {};
     path.rounds = 0;
+    path.has_join_port_refused = false;
   }
 }
 
@@ -99,33 +107,63 @@ std::vector<JoinDialer::Candidate> JoinDialer::list_candidates(ConstBytes latest
 }
 
 TimePoint JoinDialer::dial(bool wants_rails, ConstBytes latest_addresses) {
-  const bool is_outage = is_in_outage();
-  const PathId best = LaneName::of_first(bond_.is_upgraded_, 0).path;
-  const PathId in_use = is_outage ? best : bond_.primary()->name.path;
-  wants_rails &= !is_outage && !in_use.is_upgraded();
-  if (!is_outage && (!bond_.is_client_ || (in_use <= best && !wants_rails)))
-    return TimePoint::max();
-
   const TimePoint now = bond_.wireup_.platform.now();
   // A path that has no route now, as while its link is down, may have one later.
-  TimePoint next = now + (is_outage ? bond_.wireup_.runtime.config.peer_timeout / rounds_per_timeout
-                                    : longest_failback_interval);
+  TimePoint next = now + longest_failback_interval;
+  if (is_in_outage()) {
+    if (bond_.awaits_clients_join()) return TimePoint::max();
+    for (const Candidate& candidate : list_candidates(latest_addresses)) {
+      next = std::min(next, dial_in_outage(candidate, now));
+    }
+    // A bond that waits in a queue is called when its turn comes.
+    if (std::ranges::any_of(waiters_, &Waiter::is_linked)) return next;
+    return std::min(next, now + bond_.wireup_.runtime.config.peer_timeout / rounds_per_timeout);
+  }
+
+  const PathId in_use = bond_.primary()->name.path;
+  const bool is_on_best = in_use <= LaneId::of_first(bond_.is_upgraded_, 0).path;
+  wants_rails &= !in_use.is_upgraded();
+  if (!bond_.is_client_ || (is_on_best && !wants_rails)) return TimePoint::max();
   for (const Candidate& candidate : list_candidates(latest_addresses)) {
-    Path& path = paths_[candidate.id];
     const bool is_wanted = candidate.id < in_use || (wants_rails && candidate.is_rail);
-    if (!is_outage && (!is_wanted || bond_.member_on(candidate.id) != nullptr)) continue;
-    TimePoint due = is_outage ? path.next_round : std::max(path.next_round, path.held_until);
-    if (is_outage && reset_path_ && !reset_path_->is_like(candidate.id)) {
-      due = std::max(due, outage_began_at_ + head_start_after_reset);
-    }
-    if (due <= now) {
-      path.next_round = now + round_interval(candidate, path);
-      start_round(candidate, path);
-      due = path.next_round;
-    }
-    next = std::min(next, due);
+    if (!is_wanted || bond_.member_on(candidate.id) != nullptr) continue;
+    const Path& path = paths_[candidate.id];
+    next = std::min(next, dial_if_due(candidate, std::max(path.next_round, path.held_until),
+                                      DialKind::background, now));
   }
   return next;
+}
+
+TimePoint JoinDialer::dial_in_outage(const Candidate& candidate, TimePoint now) {
+  const Path& path = paths_[candidate.id];
+  const bool is_lost = lost_path_ && lost_path_->has_same_ends(candidate.id);
+  TimePoint due = path.next_round;
+  if (is_reset_ && lost_path_ && !is_lost) {
+    due = std::max(due, outage_began_at_ + head_start_after_reset);
+  }
+  const bool is_first = path.rounds == 0 && (is_reset_ || !is_lost);
+  return dial_if_due(candidate, due, is_first ? DialKind::first : DialKind::retry, now);
+}
+
+// Returns when the path is due next, which is never while it waits in a queue.
+TimePoint JoinDialer::dial_if_due(const Candidate& candidate, TimePoint due, DialKind kind,
+                                  TimePoint now) {
+  if (due > now) return due;
+  const auto index = static_cast<std::size_t>(kind);
+  DialQueue& queue = bond_.wireup_.dial_queues.at(index);
+  const bool needs_round = !has_hopeful_attempt(candidate.id);
+  if (needs_round && !queue.try_enter(waiters_.at(index))) return TimePoint::max();
+  Path& path = paths_[candidate.id];
+  path.next_round = now + round_interval(candidate, path);
+  if (needs_round) start_round(candidate, path, queue);
+  return path.next_round;
+}
+
+bool JoinDialer::has_hopeful_attempt(PathId id) const noexcept {
+  return std::ranges::any_of(attempts_, [id](const Attempt& each) {
+    return each.path == id && (each.state() != Attempt::State::hello_sent ||
+                               (each.is_connected() && each.route.is_direct));
+  });
 }
 
 Duration JoinDialer::round_interval(const Candidate& candidate, const Path& path) const noexcept {
@@ -137,19 +175,14 @@ Duration JoinDialer::round_interval(const Candidate& candidate, const Path& path
 }
 
 // The oldest round that is still under way is kept, since the path may only be slow.
-void JoinDialer::start_round(const Candidate& candidate, Path& path) {
-  std::optional<int> oldest_round;
-  for (const Attempt& each : attempts_) {
-    if (each.path != candidate.id) continue;
-    if (each.state() != Attempt::State::hello_sent || (each.is_connected() && each.route.is_direct))
-      return;
-    oldest_round = oldest_round.value_or(each.round);
-  }
+void JoinDialer::start_round(const Candidate& candidate, Path& path, DialQueue& queue) {
+  const auto oldest = std::ranges::find(attempts_, candidate.id, &Attempt::path);
+  const std::uint64_t oldest_round = oldest == attempts_.end() ? 0 : oldest->round;
   drop_attempts(
       [&](const Attempt& each) { return each.path == candidate.id && each.round != oldest_round; });
   ++path.rounds;
   Wireup& wireup = bond_.wireup_;
-  const auto round = static_cast<int>(bond_.own_serial_);
+  const std::uint64_t round = bond_.own_serial_;
   std::vector<std::pair<const JoinRoute*, Error>> failures;
   for (const JoinRoute& route : candidate.routes) {
     auto lane = wireup.platform.port_transport().connect(route.route);
@@ -166,6 +199,7 @@ void JoinDialer::start_round(const Candidate& candidate, Path& path) {
                                              std::move(lane.value()));
     attempt->transcript.hello = bond_.make_hello(++bond_.own_serial_);
     attempts_.push_back(*attempt.release());
+    queue.add(attempts_.back());
     attempts_.back().send(attempts_.back().transcript.hello);
   }
   for (const auto& [route, error] : failures) on_failed(candidate.id, *route, error, false);
@@ -183,8 +217,14 @@ void JoinDialer::on_failed(PathId id, const JoinRoute& route, const Error& error
                        return each.route.is_on_peer_host;
                      }));
   }
-  if (std::ranges::any_of(attempts_, [&](const Attempt& each) { return each.path == id; })) return;
   Path& path = paths_.find(id)->second;
+  if (is_refused && route.is_join_port) {
+    path.has_join_port_refused = true;
+    for (Attempt& each : attempts_) {
+      if (each.path == id) each.distrust();
+    }
+  }
+  if (std::ranges::any_of(attempts_, [&](const Attempt& each) { return each.path == id; })) return;
   path.next_round =
       std::min(path.next_round, bond_.wireup_.platform.now() + doubled(1ms, path.rounds - 1, 1h));
 }

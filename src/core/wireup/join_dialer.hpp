@@ -4,6 +4,7 @@
 
 #include <map>
 
+#include "core/wireup/dial_queue.hpp"
 #include "core/wireup/handshake.hpp"
 #include "core/wireup/worker_bond.hpp"
 
@@ -11,17 +12,19 @@ namespace keel::detail {
 
 class JoinDialer : NonMovable {
  public:
-  explicit JoinDialer(WorkerBond& bond) noexcept : bond_(bond) {}
+  explicit JoinDialer(WorkerBond& bond) noexcept
+      : bond_(bond), waiters_{Waiter(bond), Waiter(bond), Waiter(bond)} {}
 
   /// Starts the dials that are due, and returns when more will be. It may throw.
   [[nodiscard]] TimePoint dial(bool wants_rails, ConstBytes latest_addresses);
-  /// After a reset on `reset_path`, the paths like it get a head start.
-  void start_outage(std::optional<PathId> reset_path) noexcept;
+  /// The paths with the same ends as `lost_path` are dialled first after a reset, and else last.
+  void start_outage(std::optional<PathId> lost_path, bool is_reset) noexcept;
   void end_outage() noexcept;
   void note_joined(PathId id) noexcept;
   /// A path that fails soon after it has joined is held down, for twice as long each time.
   void note_lost(PathId id) noexcept;
   void stop() noexcept;
+  void stop_unanswered() noexcept;
 
   [[nodiscard]] std::string_view last_failure() const noexcept { return last_failure_.message; }
   void describe(std::vector<LaneInfo>& lanes) const;
@@ -36,6 +39,7 @@ class JoinDialer : NonMovable {
     std::optional<TimePoint> joined_at;
     Duration hold_down{};
     TimePoint held_until;
+    bool has_join_port_refused = false;  // in this outage
   };
   struct Candidate {
     PathId id;
@@ -45,11 +49,24 @@ class JoinDialer : NonMovable {
     std::vector<JoinRoute> routes{};
   };
 
+  class Waiter final : public DialQueue::Waiter {
+   public:
+    explicit Waiter(WorkerBond& bond) noexcept : bond_(bond) {}
+    void on_turn() noexcept override { bond_.check(); }
+
+   private:
+    WorkerBond& bond_;
+  };
+
+  [[nodiscard]] TimePoint dial_in_outage(const Candidate& candidate, TimePoint now);
+  [[nodiscard]] TimePoint dial_if_due(const Candidate& candidate, TimePoint due, DialKind kind,
+                                      TimePoint now);
+  [[nodiscard]] bool has_hopeful_attempt(PathId id) const noexcept;
   [[nodiscard]] bool is_in_outage() const noexcept;
   [[nodiscard]] std::vector<Candidate> list_candidates(ConstBytes latest_addresses) const;
   [[nodiscard]] Duration round_interval(const Candidate& candidate,
                                         const Path& path) const noexcept;
-  void start_round(const Candidate& candidate, Path& path);
+  void start_round(const Candidate& candidate, Path& path, DialQueue& queue);
   void on_failed(PathId id, const JoinRoute& route, const Error& error, bool is_refused) noexcept;
   template <class Predicate>
   void drop_attempts(Predicate is_dropped) noexcept;
@@ -58,33 +75,42 @@ class JoinDialer : NonMovable {
   std::map<PathId, Path> paths_;
   List<Attempt> attempts_;  // owned; the oldest first
   TimePoint outage_began_at_;
-  std::optional<PathId> reset_path_;
+  std::optional<PathId> lost_path_;
+  bool is_reset_ = false;
+  std::array<Waiter, dial_kind_count> waiters_;
   Error last_failure_;
 };
 
 /// The handshake on one route. It carries out the actions of `ClientHandshake`, with JOIN in the
 /// place of REQUEST.
-class JoinDialer::Attempt final : public HandshakeLane, public ListHook<Attempt> {
+class JoinDialer::Attempt final : public HandshakeLane,
+                                  public ListHook<Attempt>,
+                                  public DialQueue::Dial {
  public:
   using State = ClientHandshake::State;
 
-  Attempt(JoinDialer& dialer, const Candidate& candidate, JoinRoute&& its_route, int its_round,
-          std::unique_ptr<Lane>&& dialled) noexcept;
+  Attempt(JoinDialer& dialer, const Candidate& candidate, JoinRoute&& its_route,
+          std::uint64_t its_round, std::unique_ptr<Lane>&& dialled) noexcept;
 
   [[nodiscard]] State state() const noexcept { return state_; }
   [[nodiscard]] bool is_connected() const noexcept { return is_connected_; }
   /// Resets its lanes, since the peer may have joined one already, and retires it.
   void drop(Duration silence = {}) noexcept;
+  /// Its peer's port may have gone to another program, so only an answer is a sign of life.
+  void distrust() noexcept {
+    if (state_ == State::hello_sent) set_sign_of_life(false);
+  }
 
   const PathId path;
   const JoinRoute route;
-  const int round;
+  const std::uint64_t round;  // the same for all the attempts of one
 
  private:
   using Event = ClientHandshake::Event;
 
   void on_frame(ConstBytes frame) override;
   void on_writable() override;
+  void on_evicted() noexcept override { drop(); }
   void on_stalled(Duration silence) override;
   void on_failure(const Error& error) override;
   void on_upgrade_tested(const std::optional<Error>& error) override;

@@ -6,7 +6,7 @@
 namespace keel::detail {
 
 JoinDialer::Attempt::Attempt(JoinDialer& dialer, const Candidate& candidate, JoinRoute&& its_route,
-                             int its_round, std::unique_ptr<Lane>&& dialled) noexcept
+                             std::uint64_t its_round, std::unique_ptr<Lane>&& dialled) noexcept
     : HandshakeLane(std::move(dialled)),
       path(candidate.id),
       route(std::move(its_route)),
@@ -26,12 +26,13 @@ bool JoinDialer::Attempt::try_step(Event event) noexcept {
 
 void JoinDialer::Attempt::set_sign_of_life(bool is_sign, Duration silence) noexcept {
   if (std::exchange(is_sign_of_life_, is_sign) == is_sign) return;
-  is_sign ? bond_.add_sign_of_life() : bond_.remove_sign_of_life(silence);
+  is_sign ? bond_.pause_peer_timeout() : bond_.resume_peer_timeout(silence);
 }
 
 void JoinDialer::Attempt::drop(Duration silence) noexcept {
   if (state_ != State::done) (void)try_step(Event::lost);
   set_sign_of_life(false, silence);
+  leave_place();
   reset();
   unlist<Attempt>(*this);
   wireup_.loop.retire(std::unique_ptr<Attempt>(this));
@@ -45,7 +46,16 @@ void JoinDialer::Attempt::fail(const Error& error, bool is_refused, Duration sil
 }
 
 void JoinDialer::Attempt::on_writable() {
-  if (!std::exchange(is_connected_, true) && route.is_direct) set_sign_of_life(true);
+  if (!std::exchange(is_connected_, true) && route.is_direct) {
+    leave_place();
+    set_sign_of_life(true);
+    if (route.is_join_port && state_ == State::hello_sent) {
+      dialer_.drop_attempts(
+          [this](const Attempt& each) { return each.path == path && &each != this; });
+    } else if (dialer_.paths_.find(path)->second.has_join_port_refused) {
+      distrust();
+    }
+  }
   HandshakeLane::on_writable();
 }
 
@@ -96,8 +106,9 @@ void JoinDialer::Attempt::on_refuse(const Refuse& refuse) noexcept {
 }
 
 void JoinDialer::Attempt::on_challenge() {
+  leave_place();
   dialer_.drop_attempts([this](const Attempt& each) { return each.path == path && &each != this; });
-  set_sign_of_life(true);
+  set_sign_of_life(route.is_direct);  // a proxy might stop forwarding from here on
   const std::uint8_t flags = transcript.challenge.flags;
   if (!path.is_upgraded() && (flags & Challenge::introduction_only) == 0) {
     (void)try_step(Event::request_sent);

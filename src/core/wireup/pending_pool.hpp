@@ -18,7 +18,7 @@ enum class EvictionClass : std::uint8_t {
   unproven,  // it has not shown the secret
   proven,    // its HELLO has shown the secret
   reserved,  // proven, and evicted only if there is nobody else
-  parked,    // its request waits for another endpoint; it is neither counted nor evicted
+  parked,    // it waits for another endpoint, or joins one; it is neither counted nor evicted
 };
 
 /// Owns its members, each of which has a `ListHook<Member>` and a field `eviction_class`.

@@ -5,7 +5,7 @@
 
 namespace keel::detail {
 
-bool Acceptor::PendingConnection::has_bonds() const {
+bool Acceptor::PendingConnection::allows_bond() const {
   return wireup_.runtime.config.reconnect && &transport_ == &wireup_.platform.port_transport();
 }
 
@@ -24,7 +24,7 @@ bool Acceptor::PendingConnection::try_repeat_accept() {
   WorkerBond* bond = bond_ ? wireup_.bonds.find(bond_->keys.id) : nullptr;
   if (bond == nullptr) return false;
   const WorkerEndpoint* endpoint = wireup_.endpoints.find(bond->accepted.endpoint);
-  const LaneName name = LaneName::of_first(is_upgraded(), transcript.hello.serial);
+  const LaneId name = LaneId::of_first(is_upgraded(), transcript.hello.serial);
   if (endpoint == nullptr || !same_secret(bond->keys.secret, bond_->keys.secret) ||
       !bond->may_reopen(name)) {
     refuse(Refusal::duplicate);
@@ -40,7 +40,7 @@ bool Acceptor::PendingConnection::try_repeat_accept() {
 void Acceptor::PendingConnection::on_join_hello() {
   const Hello& hello = transcript.hello;
   listener_ = Listener::none;
-  if (hello.server != wireup_.identity.incarnation || !has_bonds()) {
+  if (hello.server != wireup_.identity.incarnation || !allows_bond()) {
     return turn_away(Refusal::wrong_worker);
   }
   WorkerBond* bond = wireup_.bonds.find(hello.bond);
@@ -52,9 +52,11 @@ void Acceptor::PendingConnection::on_join_hello() {
   if (bond->state() == BondHealth::State::opening) return refuse(Refusal::try_again);
   if (bond->is_fresh(hello.serial)) {
     timer_.stop();
-    acceptor_.pending_.move(*this, EvictionClass::proven);
     is_sign_of_life_ = true;
-    bond->add_sign_of_life();
+    // One for each bond takes the place of a lost lane, and so is beyond the limit.
+    const bool is_first = bond->add_incoming_join();
+    acceptor_.pending_.move(*this, is_first ? EvictionClass::parked : EvictionClass::proven);
+    wireup_.platform.note_pending(acceptor_.pending_.counted());
   }
   challenge(nullptr);
 }
@@ -62,7 +64,7 @@ void Acceptor::PendingConnection::on_join_hello() {
 void Acceptor::PendingConnection::end_sign_of_life() noexcept {
   if (!std::exchange(is_sign_of_life_, false)) return;
   WorkerBond* bond = wireup_.bonds.find(transcript.hello.bond);
-  if (bond != nullptr) bond->remove_sign_of_life(lane().how_it_ended().silence);
+  if (bond != nullptr) bond->remove_incoming_join(lane().how_it_ended().silence);
 }
 
 void Acceptor::PendingConnection::on_join(ConstBytes frame) {
@@ -73,7 +75,7 @@ void Acceptor::PendingConnection::on_join(ConstBytes frame) {
   }
   WorkerBond* bond = wireup_.bonds.find(transcript.hello.bond);
   if (bond == nullptr || !same_secret(bond->keys.secret, secret_)) return refuse(Refusal::ended);
-  const LaneName name{join.path, transcript.hello.serial};
+  const LaneId name{join.path, transcript.hello.serial};
   if (!bond->may_join(name, is_upgraded())) return refuse(Refusal::duplicate);
 
   Join joined{.type = PacketType::joined, .path = join.path, .received = bond->received()};

@@ -173,7 +173,7 @@ void Acceptor::PendingConnection::challenge(const ListenerImpl* listener) {
   const bool may_upgrade = upgrade != nullptr && !upgrade->why_unavailable();
   const int flags =
       (transport_.capabilities().carries_messages ? 0 : Challenge::introduction_only) |
-      (may_upgrade ? Challenge::has_rdma : 0) | (has_bonds() ? Challenge::has_bonds : 0);
+      (may_upgrade ? Challenge::has_rdma : 0) | (allows_bond() ? Challenge::has_bonds : 0);
   transcript.challenge = {.flags = static_cast<std::uint8_t>(flags),
                           .server = wireup_.identity.incarnation,
                           .nonce = wireup_.platform.random_value<Token>(),
@@ -213,7 +213,7 @@ void Acceptor::PendingConnection::on_request(ConstBytes frame) {
   const BondOffer& offer = request_.bond;
   if (!reader.read(request_) || offer.paths_bytes > BondOffer::most_paths_bytes ||
       reader.rest().size() - offer.paths_bytes > max_greeting_bytes ||
-      (offer.is_wanted != 0 && !has_bonds())) {
+      (offer.is_wanted != 0 && !allows_bond())) {
     return turn_away(std::nullopt);
   }
   const Bytes tail(reader.rest().begin(), reader.rest().end());

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "core/wireup/address.hpp"
+#include "core/wireup/dial_queue.hpp"
 #include "core/wireup/worker_bond.hpp"
 #include "core/wireup/worker_endpoint.hpp"
 #include "transports/platform.hpp"
@@ -69,6 +70,10 @@ class Wireup : NonMovable {
   SharedState& shared;
   const Identity identity;
   BondCommons bond_commons{runtime, platform, loop};
+  std::array<DialQueue, dial_kind_count> dial_queues{
+      DialQueue(platform, runtime.config.pending_connections, DialKind::first),
+      DialQueue(platform, runtime.config.pending_connections, DialKind::retry),
+      DialQueue(platform, runtime.config.pending_connections, DialKind::background)};
   BondTable bonds;
   AddressTable address_table;
   ConnectQueues connect_queues;

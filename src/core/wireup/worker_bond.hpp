@@ -49,30 +49,30 @@ class WorkerBond final : public Bond, public BondTableHook {
 
   /// Lets the peer find it. Until `open`, the peer is told to try again.
   void publish() noexcept;
-  /// Does all of `open` that needs memory. The server's first lane gets `greeting_bytes` of room.
-  void prepare(Lane& lane, const Terms& terms, std::size_t greeting_bytes);
+  /// Does all of `open` that needs memory. The server's first lane gets `handshake_reply_bytes` of
+  /// room.
+  void prepare(Lane& lane, const Terms& terms, std::size_t handshake_reply_bytes);
   /// Takes the lane that `prepare` was given.
-  void open(std::unique_ptr<Lane> lane, ConstBytes greeting) noexcept;
+  void open(std::unique_ptr<Lane> lane, ConstBytes handshake_reply) noexcept;
 
   /// Whether the client may have missed the ACCEPT, and so may repeat its REQUEST on that lane.
-  [[nodiscard]] bool may_reopen(const LaneName& name) const noexcept;
+  [[nodiscard]] bool may_reopen(const LaneId& name) const noexcept;
   /// Starts both flows again, on the lane of a repeated REQUEST. It may throw before it takes that.
-  void reopen(std::unique_ptr<Lane>&& lane, const LaneName& name, Bytes greeting);
+  void reopen(std::unique_ptr<Lane>&& lane, const LaneId& name, Bytes handshake_reply);
 
   /// Whether the peer may join such a lane.
-  [[nodiscard]] bool may_join(const LaneName& name, bool is_upgraded) const noexcept;
+  [[nodiscard]] bool may_join(const LaneId& name, bool is_upgraded) const noexcept;
   /// Takes a lane that has been proved. It may throw before it takes the lane.
-  void join(std::unique_ptr<Lane>&& lane, const LaneName& name, std::uint64_t peer_received,
-            Bytes greeting);
+  void join(std::unique_ptr<Lane>&& lane, const LaneId& name, std::uint64_t peer_received,
+            Bytes handshake_reply);
 
-  // A connection that waits for one side's program shows that the peer is alive and within reach.
-  // `peer_timeout` does not run while there is any.
-
-  /// Whether a HELLO with that serial cannot be a recording.
+  /// Whether a HELLO with that serial is newer than each lane that the peer has joined.
   [[nodiscard]] bool is_fresh(std::uint64_t serial) const noexcept { return serial > peer_serial_; }
-  void add_sign_of_life() noexcept;
+
+  /// The peer has sent a fresh HELLO, which is a sign of life. True if there is no other.
+  [[nodiscard]] bool add_incoming_join() noexcept;
   /// The connection had been dead for `silence` when it was given up.
-  void remove_sign_of_life(Duration silence) noexcept;
+  void remove_incoming_join(Duration silence) noexcept;
 
   [[nodiscard]] BondHealth::State state() const noexcept { return state_; }
   using Bond::received;
@@ -84,34 +84,49 @@ class WorkerBond final : public Bond, public BondTableHook {
   Accepted accepted;
 
  private:
-  friend class Bond;  // for `start_timer`
+  friend class Bond;  // for `start_background_timer`
   friend class JoinDialer;
   using State = BondHealth::State;
   using Event = BondHealth::Event;
   struct Recovery;
 
-  void on_lane_lost(const Member& member, bool has_carried, const Error& error,
+  void on_lane_lost(const Member& member, bool was_in_use, const Error& error,
                     const LaneEnd& end) override;
   void on_lane_changed(Duration silence) override;
-  void on_all_acknowledged() override;
+  void on_ack() override;
   void on_streaming() noexcept override;
 
   // For the dialer.
+
+  /// A join that has connected, and only waits for a program to call `progress`, is a *sign of
+  /// life*: it proves that the peer is alive. `peer_timeout` is paused while there is one.
+  void pause_peer_timeout() noexcept;
+  void resume_peer_timeout(Duration silence) noexcept;
+  [[nodiscard]] bool awaits_clients_join() const noexcept {
+    return !is_client_ && incoming_joins_ != 0 && !peer_paths_.has_other_links;
+  }
   void on_peer_ended(const Error& error) noexcept;
   void on_refused(const Error& error, bool awaits_others) noexcept;
   [[nodiscard]] Hello make_hello(std::uint64_t serial);
 
   [[nodiscard]] bool is_published() const noexcept { return BondTableHook::is_linked(); }
   [[nodiscard]] bool try_start_recovery() noexcept;
-  void watch(Lane& lane, std::uint64_t own_serial);
-  void after_join(const LaneName& name, ConstBytes addresses) noexcept;
+  Recovery& ensure_recovery();
+  [[nodiscard]] bool is_open() const noexcept {
+    return state_ == State::connected || state_ == State::reconnecting;
+  }
+  /// Whether its endpoint has closed, and it owns itself.
+  [[nodiscard]] bool is_lingering() const noexcept;
+  void configure(Lane& lane, bool has_dialled);
+  void after_join(const LaneId& name, ConstBytes addresses) noexcept;
   void update_health(const LaneEnd& end) noexcept;
   void fire(Event event, const LaneEnd& end = {}) noexcept;
   void start_outage(const LaneEnd& end) noexcept;
   void count_recovery() noexcept;
   void give_up() noexcept;
-  void check_soon() noexcept { start_timer<&WorkerBond::check>(timer_, {}, *this); }
+  void check_soon() noexcept { start_background_timer<&WorkerBond::check>(timer_, {}, *this); }
   void check() noexcept;
+  [[nodiscard]] bool is_dormant(TimePoint now) noexcept;
   [[nodiscard]] TimePoint check_outage(TimePoint now) noexcept;
   [[nodiscard]] TimePoint retire_spare_lanes(TimePoint now) noexcept;
 
@@ -120,7 +135,8 @@ class WorkerBond final : public Bond, public BondTableHook {
   const bool is_client_;
   bool is_upgraded_ = false;
   std::uint8_t peer_rdma_ports_ = 0;
-  std::uint32_t signs_of_life_ = 0;
+  std::uint32_t timeout_pauses_ = 0;
+  std::uint32_t incoming_joins_ = 0;
   std::uint64_t own_serial_ = 0;   // of the last lane that this side has dialled
   std::uint64_t peer_serial_ = 0;  // of the last that the peer has joined
   Token peer_incarnation_{};

@@ -82,9 +82,9 @@ class RndvSender final : public Protocol, public RequestOwner, StreamSource {
   struct Send {
     QueuedSend queued;
     State state = State::queued;
-    union {
+    union {                // one word, since a request has no room for two
       StreamId id;         // in `pushing`: the one that the RTR has named
-      std::uint64_t mark;  // in `pushed`: the channel's, behind its last byte
+      std::uint64_t mark;  // in `pushed`: the channel's `stream_mark`
     } stream{};
   };
 

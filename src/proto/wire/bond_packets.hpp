@@ -38,10 +38,12 @@ class PathId {
   }
 
   [[nodiscard]] constexpr bool is_valid() const noexcept { return number_ < 2 * count_per_side; }
-  [[nodiscard]] constexpr bool is_clients() const noexcept { return number_ < count_per_side; }
+  [[nodiscard]] constexpr bool is_dialled_by_client() const noexcept {
+    return number_ < count_per_side;
+  }
   [[nodiscard]] constexpr bool is_upgraded() const noexcept { return place() < rdma_count; }
   /// Whether both lead the same way, whichever side has dialled them.
-  [[nodiscard]] constexpr bool is_like(PathId other) const noexcept {
+  [[nodiscard]] constexpr bool has_same_ends(PathId other) const noexcept {
     return place() == other.place();
   }
   constexpr auto operator<=>(const PathId&) const = default;

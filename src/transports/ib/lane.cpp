@@ -209,7 +209,8 @@ void IbLane::on_tick() {
   const int silent_ticks = std::max(is_open ? send_qp_->on_tick() : 0, rma_qp_.on_tick());
   if (silent_ticks < (is_open ? most_silent_ticks : most_path_test_ticks)) return;
   if (!is_open) return set_failed(make_error(Status::unreachable, "its device does not answer"));
-  end_.silence = iface_.config.peer_timeout * (silent_ticks + 1) / ticks_per_timeout;
+  end_ = {LaneEnd::Kind::silent,
+          iface_.config.peer_timeout * (silent_ticks + 1) / ticks_per_timeout};
   set_failed(
       make_error(Status::peer_failed,
                  "its device has gone silent: it is down or cut off (the setting peer_timeout "

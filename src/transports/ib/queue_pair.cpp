@@ -135,6 +135,9 @@ std::optional<Error> QueuePair::post(std::span<ibv_send_wr> requests) {
   const int code = ibv_post_send(qp_.get(), requests.data(), &refused);
   if (code == 0) [[likely]]
     return std::nullopt;
+  // A later completion must not retire the refused WRs, as if they had succeeded unsignalled.
+  if (refused != nullptr) posted_ = (refused->wr_id >> 1) - 1;
+  signalled_ = std::min(signalled_, posted_);
   return Error{Status::peer_failed, system_error("the device has refused a request", code).message};
 }
 

@@ -53,7 +53,8 @@ class QueuePair : NonMovable {
       signalled_ = posted_;
     }
   }
-  /// Posts WRs that have been through `assign_id`, with one doorbell.
+  /// Posts WRs that have been through `assign_id`, with one doorbell. Those that the NIC refuses do
+  /// not count as posted.
   [[nodiscard]] std::optional<Error> post(std::span<ibv_send_wr> requests);
   /// Returns how many WRs a completion retires: its own, and the unsignalled ones before it.
   std::size_t retire(const ibv_wc& completion) noexcept {

@@ -107,7 +107,11 @@ void RmaQp::post_wrs() {
       outgoing_.assign_id(
           request, wr.op != nullptr || wr.bounce != nullptr || !iface_.nic.reports_failed_wr());
     }
-    if (auto error = outgoing_.post(batch)) fail({std::move(*error)});
+    const std::uint64_t assigned = outgoing_.posted();
+    if (auto error = outgoing_.post(batch)) {
+      posted_count_ -= assigned - outgoing_.posted();
+      fail({std::move(*error)});
+    }
   }
   iface_.check_soon(lane_);
 }

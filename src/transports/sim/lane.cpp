@@ -255,7 +255,7 @@ void SimLane::deliver_stream(StreamId stream, ConstBytes bytes) {
 }
 
 void SimLane::set_failed(TimePoint when, Status status, std::string_view reason) {
-  hang_up(LaneEnd::Kind::broken);
+  hang_up(LaneEnd::Kind::reset);
   state_ = State::broken;
   writable_at_ = never;
   fails_at_ = when;
@@ -266,7 +266,7 @@ void SimLane::set_failed(TimePoint when, Status status, std::string_view reason)
 void SimLane::hang_up(LaneEnd::Kind kind) {
   if (peer_ == nullptr) return;
   peer_->end_.kind = kind;
-  if (kind == LaneEnd::Kind::broken) peer_->reason_ = "the connection was reset";
+  if (kind == LaneEnd::Kind::reset) peer_->reason_ = "the connection was reset";
   peer_->fails_at_ = network_.arrival();
   peer_->peer_ = nullptr;
   peer_ = nullptr;
@@ -282,7 +282,7 @@ void SimLane::close() {
 }
 
 void SimLane::reset() {
-  hang_up(LaneEnd::Kind::broken);
+  hang_up(LaneEnd::Kind::reset);
   close();
 }
 

@@ -87,7 +87,7 @@ bool SimLane::has_stall_news() const noexcept {
 
 void SimLane::time_out() {
   inbox_.clear();
-  end_ = {.silence = network_.now() - silent_since_};
+  end_ = {LaneEnd::Kind::silent, network_.now() - silent_since_};
   set_failed(network_.now(), Status::peer_failed, "the peer was silent for peer_timeout");
 }
 

@@ -35,6 +35,13 @@ struct Address {
   [[nodiscard]] bool is_offerable() const;
 };
 
+/// The interface by which a connection must leave, and its address there. Without a name, the
+/// routing table chooses both.
+struct Source {
+  Address address{};
+  std::array<char, 16> interface {};
+};
+
 /// An address as system calls take and give it.
 struct NativeAddress {
   sockaddr_storage storage{};

@@ -18,10 +18,9 @@ constexpr int most_unacknowledged_dials = 3;
 
 bool is_established(const Descriptor& socket) { return ready_events(socket, POLLOUT) == POLLOUT; }
 
-// Whether the peer has acknowledged any of `written_bytes`, or sent something, or hung up.
-bool has_answered(const Descriptor& socket, std::size_t written_bytes) {
-  return read_unacknowledged_bytes(socket.get()) < written_bytes ||
-         ready_events(socket, POLLIN) != 0;
+// Whether the peer has acknowledged all that was written, or sent something, or hung up.
+bool has_answered(const Descriptor& socket) {
+  return read_unacknowledged_bytes(socket.get()) == 0 || ready_events(socket, POLLIN) != 0;
 }
 
 Error time_out_error(const Address& peer, Duration peer_timeout, std::string_view what,
@@ -33,8 +32,13 @@ Error time_out_error(const Address& peer, Duration peer_timeout, std::string_vie
 
 }  // namespace
 
-Connector::Connector(Reactor& reactor, Flusher& flusher, const Address& peer, Handler handler)
-    : reactor_(reactor), flusher_(flusher), peer_(peer), handler_(std::move(handler)) {}
+Connector::Connector(Reactor& reactor, Flusher& flusher, const Address& peer, const Source& source,
+                     Handler handler)
+    : reactor_(reactor),
+      flusher_(flusher),
+      peer_(peer),
+      source_(source),
+      handler_(std::move(handler)) {}
 
 Connector::~Connector() {
   withdraw_from_flusher();
@@ -42,7 +46,7 @@ Connector::~Connector() {
 }
 
 std::optional<Error> Connector::start() {
-  auto socket = start_connecting(peer_);
+  auto socket = start_connecting(peer_, source_);
   if (!socket) return socket.error();
   socket_ = std::move(socket).value();
   source_port_ = local_address(socket_).port;
@@ -109,7 +113,7 @@ Connector::SocketStatus Connector::try_write_opening() {
   write_opening();
   if (!has_finished_writing()) return SocketStatus::connecting;
   if (error_code_ == ETIMEDOUT) return SocketStatus::syn_timed_out;
-  if (error_code_ != 0 || has_answered(socket_, written_bytes_)) return SocketStatus::done;
+  if (error_code_ != 0 || has_answered(socket_)) return SocketStatus::done;
   return SocketStatus::unacknowledged;
 }
 
@@ -168,7 +172,7 @@ void Connector::start_beacon_check() {
   const Duration rest = whole - unacknowledged_dials_ * (whole / 4) - dialing_time();
   timeout_.start<&Connector::on_timeout>(reactor_.timers(), Reactor::now() + rest, *this);
   beacon_error_ = or_out_of_memory([&]() -> std::optional<Error> {
-    auto socket = start_connecting(peer_, beacon_segment_bytes);
+    auto socket = start_connecting(peer_, source_, beacon_segment_bytes);
     if (!socket) return socket.error();
     beacon_socket_ = std::move(socket).value();
     return beacon_watch_.start<&Connector::on_beacon_ready>(reactor_, beacon_socket_.get(),

@@ -15,7 +15,7 @@
 namespace keel::detail::tcp {
 
 /// It waits for as long as the peer's port is open, even if the accept queue there is full: see
-/// beacon.hpp. A connection counts as made once the peer has acknowledged some of its *opening*,
+/// beacon.hpp. A connection counts as made once the peer has acknowledged its *opening*,
 /// the preface and the first frame. The flusher writes those if `progress` is not called, so that
 /// the acceptor does not drop the connection for silence.
 // NOLINTNEXTLINE(*-virtual-class-destructor): it is final
@@ -24,7 +24,8 @@ class Connector final : NonMovable, Flushable {
   /// Called once, from `Reactor::poll`, with the socket or an error. It may destroy the connector.
   using Handler = std::function<void(Descriptor, const Error&)>;
 
-  Connector(Reactor& reactor, Flusher& flusher, const Address& peer, Handler handler);
+  Connector(Reactor& reactor, Flusher& flusher, const Address& peer, const Source& source,
+            Handler handler);
   ~Connector();
 
   [[nodiscard]] std::optional<Error> start();
@@ -60,6 +61,7 @@ class Connector final : NonMovable, Flushable {
   Reactor& reactor_;
   Flusher& flusher_;
   Address peer_;
+  Source source_;
   Handler handler_;
   Stage stage_ = Stage::dialing;
   Timer timeout_;

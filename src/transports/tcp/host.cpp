@@ -43,15 +43,6 @@ Error unusable_interface(const Host& host, const std::string& name) {
       usable.empty() ? "none that is up" : fmt::format("{}", fmt::join(usable, ", ")));
 }
 
-bool shares_subnet(const Address& address, const Interface& interface) {
-  if (address.family != interface.address.family) return false;
-  for (std::size_t index = 0; index < address.ip_bytes(); ++index) {
-    const int difference = address.ip[index] ^ interface.address.ip[index];
-    if ((difference & interface.mask.ip[index]) != 0) return false;
-  }
-  return true;
-}
-
 }  // namespace
 
 const Interface* find_interface(const Host& host, const Address& address) {
@@ -62,6 +53,15 @@ const Interface* find_interface(const Host& host, const Address& address) {
 
 std::string link_name(const Interface& interface) {
   return interface.name.substr(0, interface.name.find(':'));
+}
+
+bool shares_subnet(const Address& address, const Interface& interface) {
+  if (address.family != interface.address.family) return false;
+  for (std::size_t index = 0; index < address.ip_bytes(); ++index) {
+    const int difference = address.ip[index] ^ interface.address.ip[index];
+    if ((difference & interface.mask.ip[index]) != 0) return false;
+  }
+  return true;
 }
 
 bool is_on_subnet(const Address& address, const Host& host) {

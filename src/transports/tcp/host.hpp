@@ -31,6 +31,7 @@ Result<Host> describe_host();
 [[nodiscard]] const Interface* find_interface(const Host& host, const Address& address);
 /// The interface's name without its alias, as in "eth0" for "eth0:1".
 [[nodiscard]] std::string link_name(const Interface& interface);
+[[nodiscard]] bool shares_subnet(const Address& address, const Interface& interface);
 /// Whether `address` is on a subnet to which `host` is directly connected.
 [[nodiscard]] bool is_on_subnet(const Address& address, const Host& host);
 

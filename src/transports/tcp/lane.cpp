@@ -31,9 +31,9 @@ bool is_event(ReadStatus status) {
 TcpLane::TcpLane(LaneCommons& commons, const Address& peer)
     : commons_(commons), reader_(commons.read_space), writer_(commons.write_space), peer_(peer) {}
 
-std::optional<Error> TcpLane::dial() {
+std::optional<Error> TcpLane::dial(const Source& source) {
   connector_ = std::make_unique<Connector>(
-      commons_.reactor, commons_.write_space.flusher, peer_,
+      commons_.reactor, commons_.write_space.flusher, peer_, source,
       [this](Descriptor socket, const Error& error) { on_connected(std::move(socket), error); });
   return connector_->start();
 }
@@ -152,15 +152,16 @@ void TcpLane::on_links_changed(const Host& host) {
   const Address own = local_address(socket_);
   if (own.is_loopback() || !own.is_offerable()) return;
   const Interface* interface = find_interface(host, own);
-  note_stall(is_link_down_, interface == nullptr || !interface->has_carrier, {});
+  is_link_down_ = interface == nullptr || !interface->has_carrier;
+  report_stall_change({});
 }
 
-void TcpLane::note_stall(bool& cause, bool is_so, Duration silence) {
-  const bool was_stalled = is_stuck_ || is_link_down_;
-  cause = is_so;
-  if (was_stalled == (is_stuck_ || is_link_down_) || monitor_.stall_reports == StallReports::off)
+void TcpLane::report_stall_change(Duration silence) {
+  const bool is_stalled = is_ack_overdue_ || is_link_down_;
+  if (monitor_.stall_reports == StallReports::off ||
+      std::exchange(has_reported_stall_, is_stalled) == is_stalled)
     return;
-  is_so ? sink().on_stalled(silence) : sink().on_recovered();
+  is_stalled ? sink().on_stalled(silence) : sink().on_recovered();
 }
 
 std::size_t TcpLane::poll() {
@@ -210,16 +211,18 @@ void TcpLane::on_check() {
   learn_of_proxy();
   const Monitor::Advice advice =
       monitor_.check(socket_, reactor.config().peer_timeout, proxy_, polls_left_ != 0);
-  if (advice.path == PathState::silent || advice.path == PathState::stalled)
-    end_.silence = advice.silence;
+  if (advice.path == PathState::silent || advice.path == PathState::black_hole) {
+    end_ = {LaneEnd::Kind::silent, advice.silence};
+  }
   if (advice.path == PathState::silent) return set_failed(FailureCause::silent);
-  if (advice.path == PathState::stalled) return set_failed(FailureCause::stalled);
+  if (advice.path == PathState::black_hole) return set_failed(FailureCause::black_hole);
   if (advice.sends_heartbeat) {
     writer_.send_heartbeat();
     end_turn();
   }
   monitor_.timer.start<&TcpLane::on_check>(reactor.timers(), advice.next_check, *this);
-  note_stall(is_stuck_, advice.is_stuck, advice.silence);
+  is_ack_overdue_ = advice.is_ack_overdue;
+  report_stall_change(advice.silence);
 }
 
 ReadStatus TcpLane::receive() {
@@ -321,9 +324,10 @@ void TcpLane::note_end(int code) {
   if (failure_cause_ != FailureCause::none) return;
   learn_of_proxy();
   if (code == 0 || code == EPIPE) {
-    if (proxy_ == Proxy::absent) end_.kind = LaneEnd::Kind::closed_by_peer;
+    end_.kind = proxy_ == Proxy::absent ? LaneEnd::Kind::closed_by_peer
+                                        : LaneEnd::Kind::closed_perhaps_by_proxy;
   } else if (code != ECONNRESET && code != ECONNABORTED) {
-    end_.silence = std::max(state.since_heard, Duration(1));
+    end_ = {LaneEnd::Kind::silent, state.since_heard};
   }
 }
 
@@ -333,7 +337,7 @@ Error TcpLane::explain_end(int code) const {
   const bool has_met_peer = proxy_ != Proxy::unknown || reader_.has_received();
   const Status dead_path = has_met_peer ? Status::peer_failed : Status::unreachable;
   const std::chrono::duration<double> timeout = commons_.reactor.config().peer_timeout;
-  if (failure_cause_ == FailureCause::stalled) {
+  if (failure_cause_ == FailureCause::black_hole) {
     return make_error(dead_path,
                       "data does not get through to {}, although packets come from there: check "
                       "the path's MTU and its firewalls (the setting peer_timeout is {:g} s)",

@@ -36,7 +36,7 @@ class TcpLane final : public Lane, Pollable, LinkWatch::Listener {
   TcpLane(LaneCommons& commons, const Address& peer);
   ~TcpLane() override { close(); }
 
-  [[nodiscard]] std::optional<Error> dial();
+  [[nodiscard]] std::optional<Error> dial(const Source& source);
   /// Takes a connection whose preface has been dealt with.
   [[nodiscard]] std::optional<Error> adopt(Descriptor socket, Proxy proxy) noexcept;
 
@@ -61,7 +61,7 @@ class TcpLane final : public Lane, Pollable, LinkWatch::Listener {
  private:
   enum class State : std::uint8_t { connecting, open, closed };
   // Why this side has shut the socket down.
-  enum class FailureCause : std::uint8_t { none, silent, stalled, unwatched };
+  enum class FailureCause : std::uint8_t { none, silent, black_hole, unwatched };
 
   std::size_t poll() override;
   void flush() override { end_turn(); }
@@ -72,7 +72,7 @@ class TcpLane final : public Lane, Pollable, LinkWatch::Listener {
   void on_check();
   void start_checks();
   void on_links_changed(const Host& host) override;
-  void note_stall(bool& cause, bool is_so, Duration silence);
+  void report_stall_change(Duration silence);
   void note_proxy(Proxy proxy) noexcept;
   void learn_of_proxy() noexcept;
 
@@ -98,7 +98,8 @@ class TcpLane final : public Lane, Pollable, LinkWatch::Listener {
   FailureCause failure_cause_ = FailureCause::none;  // to report once the input has ended
   Proxy proxy_ = Proxy::unknown;
   bool waits_for_room_ = false;
-  bool is_stuck_ = false;  // it has stalled if this or the next is so
+  bool has_reported_stall_ = false;
+  bool is_ack_overdue_ = false;  // it has stalled if this or the next is so
   bool is_link_down_ = false;
   std::uint8_t polled_reads_ = 0;
   std::uint32_t polls_left_ = 0;

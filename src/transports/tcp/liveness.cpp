@@ -66,8 +66,8 @@ Duration Liveness::queueing_time(const SocketState& socket, TimePoint now,
 }
 
 // The inbound round trip explains a wait only if data has come during it.
-bool Liveness::is_stuck(const SocketState& socket, TimePoint now, const Timing& timing,
-                        Duration least) const {
+bool Liveness::is_ack_overdue(const SocketState& socket, TimePoint now, const Timing& timing,
+                              Duration least) const {
   const bool has_received_lately = now - received_at_ < least && received_at_ > mark_;
   const Duration queueing =
       has_received_lately ? queueing_time(socket, now, timing) : 3 * socket.round_trip;
@@ -88,7 +88,7 @@ PathState Liveness::judge_sending(const SocketState& socket, TimePoint now,
     return PathState::silent;
   }
   if (now - mark_ < std::max(timing.stall, queueing)) return PathState::alive;
-  return socket.since_heard >= timing.stall ? PathState::silent : PathState::stalled;
+  return socket.since_heard >= timing.stall ? PathState::silent : PathState::black_hole;
 }
 
 // The peer's program does not read, which is no fault. Its kernel must still answer window probes.

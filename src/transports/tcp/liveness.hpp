@@ -25,9 +25,9 @@ struct Timing {
 
 enum class PathState : std::uint8_t {
   alive,
-  doubtful,  // the peer repeats its data, so our acknowledgements may be lost: send something
-  silent,    // nothing comes back
-  stalled,   // packets come back, but none acknowledges the data
+  doubtful,    // the peer repeats its data, so our acknowledgements may be lost: send something
+  silent,      // nothing comes back
+  black_hole,  // packets come back, but none acknowledges the data
 };
 
 /// Covers a connection that has bytes to deliver. The kernel's keepalive covers one that has none.
@@ -37,8 +37,8 @@ class Liveness {
   [[nodiscard]] PathState judge(const SocketState& socket, TimePoint now, const Timing& timing);
   /// After `judge`: whether data that the peer has room for has gone unacknowledged for `least`,
   /// and for longer than queueing explains.
-  [[nodiscard]] bool is_stuck(const SocketState& socket, TimePoint now, const Timing& timing,
-                              Duration least) const;
+  [[nodiscard]] bool is_ack_overdue(const SocketState& socket, TimePoint now, const Timing& timing,
+                                    Duration least) const;
   /// After `judge`: for how long the path has carried nothing.
   [[nodiscard]] Duration silence(const SocketState& socket, TimePoint now) const;
   /// An idle connection has sent something just after its last sample.

@@ -16,8 +16,8 @@ Monitor::Advice Monitor::check(const Descriptor& socket, Duration peer_timeout, 
   Advice advice{.path = liveness_.judge(*state, now, timing),
                 .next_check = next_tick(now, timing.check)};
   const bool is_fast = stall_reports == StallReports::fast;
-  advice.is_stuck =
-      liveness_.is_stuck(*state, now, timing, is_fast ? fast_stall : peer_timeout / 4);
+  advice.is_ack_overdue =
+      liveness_.is_ack_overdue(*state, now, timing, is_fast ? fast_stall : peer_timeout / 4);
   advice.silence = liveness_.silence(*state, now);
   const bool is_under_way = state->has_undelivered && !state->is_window_closed;
   if (is_polled || activity_ == Activity::used || is_under_way)

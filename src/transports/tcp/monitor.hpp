@@ -23,7 +23,7 @@ class Monitor : NonMovable {
   /// What the lane must do after a check.
   struct Advice {
     PathState path = PathState::alive;
-    bool is_stuck = false;  // for long enough that the lane reports a stall
+    bool is_ack_overdue = false;  // for long enough that the lane reports a stall
     Duration silence{};
     bool sends_heartbeat = false;
     TimePoint next_check = TimePoint::max();

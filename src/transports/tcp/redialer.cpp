@@ -8,6 +8,7 @@
 
 #include "base/error.hpp"
 #include "base/thread.hpp"
+#include "transports/pending_limit.hpp"
 #include "transports/tcp/sockets.hpp"
 #include "transports/tcp/wire.hpp"
 
@@ -17,8 +18,10 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr std::chrono::milliseconds tick_time = 50ms;
-// A worker that is driven has closed the connection, and dialled by itself, long before this.
-constexpr Duration first_delay = 100ms;
+// A worker that is driven has mostly closed the connection, and dialled by itself, before this. It
+// is well within the time that a server gives a client whose firewall refuses its dials.
+constexpr std::chrono::milliseconds first_delay = 5ms;
+constexpr Duration hurry_time = 4 * first_delay;  // it ticks at `first_delay` for this long
 constexpr Duration dialling_time = 1s;
 
 bool watch(const Descriptor& epoll, const Descriptor& watched, std::uint32_t events) {
@@ -69,10 +72,13 @@ void Redialer::remove(const Descriptor& socket) noexcept {
 
 void Redialer::run() {
   std::array<epoll_event, 64> events{};
+  TimePoint now;
+  TimePoint hurries_until;
   for (bool is_ticking = false;;) {
+    const std::chrono::milliseconds pause = now < hurries_until ? first_delay : tick_time;
     const int count = epoll_wait(epoll_.get(), events.data(), events.size(),
-                                 is_ticking ? static_cast<int>(tick_time.count()) : -1);
-    const TimePoint now = std::chrono::steady_clock::now();
+                                 is_ticking ? static_cast<int>(pause.count()) : -1);
+    now = std::chrono::steady_clock::now();
     const std::lock_guard lock(mutex_);
     for (const epoll_event& event : std::span(events).first(std::max(count, 0))) {
       if (event.data.fd == stop_event_.get()) return;
@@ -82,36 +88,52 @@ void Redialer::run() {
       if (found == entries_.end() || poll(&ended, 1, 0) != 1) continue;
       found->second.stage = Entry::Stage::waiting;
       found->second.next_dial = now + first_delay;
+      hurries_until = now + hurry_time;
       found->second.gives_up_at = now + peer_timeout_;
     }
-    is_ticking = false;
-    for (auto& [socket, entry] : entries_) {
-      if (entry.stage == Entry::Stage::watching || entry.stage == Entry::Stage::given_up) continue;
-      is_ticking = true;
-      (void)try_allocating([this, now, &each = entry] { advance(each, now); });
-    }
+    is_ticking = advance_all(now);
   }
+}
+
+// The program that computes may need descriptors too, so this takes only a share of them. False if
+// there is nothing to do.
+bool Redialer::advance_all(TimePoint now) {
+  const auto has_socket = [](const auto& each) {
+    return static_cast<bool>(each.second.new_socket);
+  };
+  std::size_t socket_count = static_cast<std::size_t>(std::ranges::count_if(entries_, has_socket));
+  const std::size_t most_sockets = 2 * pending_descriptor_share();
+  bool has_work = false;
+  for (auto& [socket, entry] : entries_) {
+    if (entry.stage == Entry::Stage::watching || entry.stage == Entry::Stage::given_up) continue;
+    if (!entry.new_socket && socket_count >= most_sockets) continue;
+    socket_count -= entry.new_socket ? 1 : 0;
+    (void)try_allocating([this, now, &each = entry] { advance(each, now); });
+    socket_count += entry.new_socket ? 1 : 0;
+    has_work = true;
+  }
+  return has_work;
 }
 
 void Redialer::advance(Entry& entry, TimePoint now) const {
   using enum Entry::Stage;
-  const int ready = entry.stand_in ? ready_events(entry.stand_in, POLLOUT | POLLRDHUP) : 0;
-  if (ready == POLLOUT && entry.stage == standing_in) {
+  const int ready = entry.new_socket ? ready_events(entry.new_socket, POLLOUT | POLLRDHUP) : 0;
+  if (ready == POLLOUT && entry.stage == hello_sent) {
     entry.gives_up_at = now + peer_timeout_;
     return;
   }
-  if (ready == POLLOUT && try_write_opening(entry.stand_in, entry.peer, entry.frame)) {
-    set_up_data_socket(entry.stand_in, peer_timeout_);
-    entry.stage = standing_in;
+  if (ready == POLLOUT && try_write_opening(entry.new_socket, entry.peer, entry.frame)) {
+    set_up_data_socket(entry.new_socket, peer_timeout_);
+    entry.stage = hello_sent;
     return;
   }
   if (ready == 0 && now < entry.next_dial) return;
-  entry.stand_in.reset();
+  entry.new_socket.reset();
   entry.stage = now < entry.gives_up_at ? waiting : given_up;
   if (entry.stage == given_up) return;
   auto socket = start_connecting(entry.peer);
   if (!socket) return;
-  entry.stand_in = std::move(socket).value();
+  entry.new_socket = std::move(socket).value();
   entry.stage = dialling;
   entry.next_dial = now + dialling_time;
 }

@@ -26,18 +26,19 @@ class Redialer : NonMovable {
 
  private:
   struct Entry {
-    enum class Stage : std::uint8_t { watching, waiting, dialling, standing_in, given_up };
+    enum class Stage : std::uint8_t { watching, waiting, dialling, hello_sent, given_up };
 
     Address peer;
     Bytes frame;
     Stage stage = Stage::watching;
     TimePoint next_dial{};
     TimePoint gives_up_at{};
-    Descriptor stand_in{};
+    Descriptor new_socket{};
   };
 
   [[nodiscard]] bool start();
   void run();
+  [[nodiscard]] bool advance_all(TimePoint now);
   void advance(Entry& entry, TimePoint now) const;
 
   Duration peer_timeout_;

@@ -155,10 +155,17 @@ Result<Binding> listen_in_range(std::span<const Address> addresses, PortRange po
                              : "they are reserved for root; give ports from 1024 up");
 }
 
-Result<Descriptor> start_connecting(const Address& peer, int segment_bytes) {
+Result<Descriptor> start_connecting(const Address& peer, const Source& source, int segment_bytes) {
   Descriptor socket = open_socket(peer.family);
   if (!socket) return connect_error(peer, errno);
   if (segment_bytes != 0) set_option(socket, IPPROTO_TCP, TCP_MAXSEG, segment_bytes);
+  if (source.interface[0] != '\0') {
+    // Before Linux 5.7 this needs privilege. The address alone will do where rules route by source.
+    (void)setsockopt(socket.get(), SOL_SOCKET, SO_BINDTODEVICE, source.interface.data(),
+                     sizeof source.interface);
+    NativeAddress own = to_native(source.address);
+    if (bind(socket.get(), own.get(), own.size_bytes) != 0) return connect_error(peer, errno);
+  }
   NativeAddress native = to_native(peer);
   // An interrupted `connect` goes on by itself.
   if (connect(socket.get(), native.get(), native.size_bytes) != 0 && errno != EINPROGRESS &&

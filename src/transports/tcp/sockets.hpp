@@ -38,7 +38,8 @@ Result<Binding> listen_on(std::span<const Address> addresses, std::uint16_t port
 Result<Binding> listen_in_range(std::span<const Address> addresses, PortRange ports);
 
 /// A socket on which `connect` is under way. It announces `segment_bytes`, unless that is zero.
-Result<Descriptor> start_connecting(const Address& peer, int segment_bytes = 0);
+Result<Descriptor> start_connecting(const Address& peer, const Source& source = {},
+                                    int segment_bytes = 0);
 /// Why a connection to `peer` could not be made, from the system's code.
 [[nodiscard]] Error connect_error(const Address& peer, int code) noexcept;
 

@@ -62,11 +62,13 @@ class TcpTransport final : public PortTransport {
 
   Result<std::unique_ptr<Lane>> connect(const Route& route) override {
     Address peer;
-    if (!Reader(route.target).read_last(peer)) {
+    Source source;
+    Reader target(route.target);
+    if (!target.read(peer) || !(target.rest().empty() || target.read_last(source))) {
       return make_error(Status::invalid_argument, "'{}' is not a TCP route", route.name);
     }
     auto lane = std::make_unique<TcpLane>(commons_, peer);
-    if (auto error = lane->dial()) return *error;
+    if (auto error = lane->dial(source)) return *error;
     return std::unique_ptr<Lane>(std::move(lane));
   }
 

@@ -14,14 +14,14 @@ Adapter* adapter_named(const std::string& name) {
 
 // Lets `change` edit the port, and raises the event.
 template <typename Change>
-void change_port(const std::string& device, std::uint8_t number, ibv_event_type type,
+void change_port(const std::string& device, std::uint8_t number, std::optional<ibv_event_type> type,
                  Change change) {
   Adapter* adapter = adapter_named(device);
   if (adapter == nullptr) return;
   Port* port = port_of(*adapter, number);
   if (port == nullptr) return violation("the test names port %u, which is not there", number);
   change(*port);
-  raise_event(*adapter, type, number);
+  if (type) raise_event(*adapter, *type, number);
   retry_stalled();
 }
 
@@ -148,6 +148,11 @@ class ModelControl final : public Control {
                  const std::vector<std::uint16_t>& pkeys) override {
     const Lock lock;
     change_port(device, port, IBV_EVENT_PKEY_CHANGE, [&](Port& it) { it.pkeys = pkeys; });
+  }
+
+  void set_network(const std::string& device, std::uint8_t port, int network) override {
+    const Lock lock;
+    change_port(device, port, std::nullopt, [&](Port& it) { it.network = network; });
   }
 
   void set_neighbour(const Gid& gid, Neighbour neighbour) override {

@@ -232,6 +232,8 @@ class Control {
                         const std::vector<Gid>& gids) = 0;
   virtual void set_pkeys(const std::string& device, std::uint8_t port,
                          const std::vector<std::uint16_t>& pkeys) = 0;
+  /// Raises no event, so moving a port off its peers' network loses its packets silently.
+  virtual void set_network(const std::string& device, std::uint8_t port, int network) = 0;
   virtual void set_neighbour(const Gid& gid, Neighbour neighbour) = 0;
 
   /// The `nth` request posted from now (1 is the next), counting only those of `opcode` if given,

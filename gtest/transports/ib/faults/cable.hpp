@@ -15,11 +15,29 @@ class Outage {
     packets_lost,  // which neither NIC is told
   };
 
-  explicit Outage(Kind kind = Kind::port_down);
+  /// `network` is 1 for the `SecondNetwork`.
+  explicit Outage(Kind kind = Kind::port_down, int network = 0);
   Outage(const Outage&) = delete;
   Outage& operator=(const Outage&) = delete;
   ~Outage();
+
+ private:
+  Kind kind_;
+  int network_;
 };
+
+/// A second network, which joins a third and a fourth NIC as long as the object lasts.
+class SecondNetwork {
+ public:
+  SecondNetwork();
+  SecondNetwork(const SecondNetwork&) = delete;
+  SecondNetwork& operator=(const SecondNetwork&) = delete;
+  ~SecondNetwork();
+};
+
+/// Gives the model that many NICs, in pairs that each have a network. Like most real ones, their
+/// atomics are not atomic with respect to the CPU's, so Keel sends its atomics as packets.
+void set_usual_nics(int count);
 
 }  // namespace keel::test
 

@@ -11,6 +11,7 @@
 
 #include "keel/keel.hpp"
 #include "support/checks.hpp"
+#include "support/launcher.hpp"
 #include "support/payload.hpp"
 #include "verbs_model/control.hpp"
 
@@ -19,7 +20,6 @@ namespace keel::test {
 using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
-inline constexpr Duration wait_limit = 30s;
 /// With this, an endpoint ends with its first lane.
 inline const Settings::value_type no_reconnect{"reconnect", "off"};
 /// Null on real verbs.

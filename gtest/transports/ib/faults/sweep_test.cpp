@@ -84,10 +84,10 @@ TEST_F(IbSweep, EachQuery) {
 
 TEST_F(IbSweep, EachChangeOfState) { sweep(Verb::modify_qp, EINVAL); }
 
-// failover_test.cpp has this sweep and the last with reconnect on.
 TEST_F(IbSweep, EachPost) {
-  settings_.push_back(no_reconnect);
   for (const Verb verb : {Verb::post_send, Verb::post_srq_recv}) sweep(verb, ENOMEM);
+  settings_.push_back(no_reconnect);
+  sweep(Verb::post_send, ENOMEM);
 }
 
 TEST_F(IbSweep, PollsAndEachArming) {
@@ -95,7 +95,7 @@ TEST_F(IbSweep, PollsAndEachArming) {
 }
 
 TEST_F(IbSweep, EachRequest) {
-  settings_.push_back(no_reconnect);
+  settings_.push_back(no_reconnect);  // failover_test.cpp has this sweep with it on
   sweep([](std::uint64_t nth) { model->fail_request(nth, IBV_WC_RETRY_EXC_ERR); });
 }
 

@@ -1,4 +1,4 @@
-"""Runs clang-tidy on a directory at a time, since most of its time goes to third-party headers.
+"""Runs clang-tidy on many files at a time, since most of its time goes to third-party headers.
 
 Sources are pasted together rather than included, because some checks look only at the main file.
 """
@@ -26,6 +26,7 @@ FINDING_START = re.compile(r"^(?=(?:\S+:\d+:\d+: )?(?:error|warning): )", re.MUL
 class Target:
     name: str
     flags: tuple[str, ...]
+    unity: str = ""  # the source into which the build pastes this one, with others
 
 
 @dataclass
@@ -44,9 +45,10 @@ def read_targets() -> dict[Path, Target]:
     for entry in json.loads((BUILD / "compile_commands.json").read_text()):
         words = shlex.split(entry["command"].replace(" -isystem ", " -isystem"))
         flags = tuple(word for word in words if KEPT_FLAG.fullmatch(word) and word != "-Werror")
-        target = Target(words[words.index("-o") + 1].partition(".dir/")[0], flags)
+        unity = entry["file"] if "/Unity/" in entry["file"] else ""
+        target = Target(words[words.index("-o") + 1].partition(".dir/")[0], flags, unity)
         sources = [entry["file"]]
-        if "/Unity/" in entry["file"]:
+        if unity:
             sources = re.findall(r'#include "(.*)"', Path(entry["file"]).read_text())
         for source in (each for each in sources if not each.endswith(".c")):
             targets.setdefault(Path(source).resolve(), target)
@@ -62,14 +64,15 @@ def nearest_target(path: Path, targets: dict[Path, Target]) -> Target:
 
 def plan(files: Iterable[Path], targets: dict[Path, Target]) -> list[Unit]:
     """Puts every file in one unit. A file that nothing compiles borrows a neighbour's flags."""
-    units: dict[tuple[Path, Target], Unit] = {}
+    units: dict[tuple[Path | None, Target], Unit] = {}
     for path in sorted(files):
         if path.suffix == ".h" and path.with_suffix(".c").exists():
             continue  # only C includes it
         target = targets.get(path) or nearest_target(path, targets)
         alone = path.suffix == ".cpp" and path not in targets
-        key = (path if alone else path.parent, target)
-        units.setdefault(key, Unit(target.flags)).files.append(path)
+        # Files that the build pastes together are known to compile as one.
+        place = path if alone else None if target.unity else path.parent
+        units.setdefault((place, target), Unit(target.flags)).files.append(path)
     return list(units.values())
 
 
@@ -91,7 +94,8 @@ def check(unit: Unit) -> list[str]:
         source.flush()
         headers = f"--header-filter=^{re.escape(str(ROOT))}/(include|src|tools|examples|gtest)/"
         command = ["clang-tidy", "--quiet", f"--config-file={ROOT}/.clang-tidy", headers]
-        command += [source.name, "--", *unit.flags, f"-iquote{unit.files[0].parent}"]
+        folders = sorted({f"-iquote{path.parent}" for path in unit.files})
+        command += [source.name, "--", *unit.flags, *folders]
         run = subprocess.run(command, capture_output=True, text=True, check=False)
     place = re.compile(rf"{re.escape(source.name)}:(\d+)")
     output = place.sub(lambda at: origins[min(int(at[1]), len(origins)) - 1], run.stdout)

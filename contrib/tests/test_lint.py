@@ -120,3 +120,9 @@ class Units(unittest.TestCase):
         units = plan(files, {one: library, two: library})
         self.assertCountEqual([u.files for u in units], [[one, header, two], [stray], [lonely]])
         self.assertEqual({unit.flags for unit in units}, {library.flags})
+
+    def test_files_that_are_built_as_one_are_checked_as_one(self) -> None:
+        one, two, other = files = [ROOT / "src" / name for name in ("a/1.cpp", "b/2.cpp", "b/3.cpp")]
+        first, second = (Target("library", (), unity) for unity in ("first", "second"))
+        units = plan(files, {one: first, two: first, other: second})
+        self.assertCountEqual([unit.files for unit in units], [[one, two], [other]])

@@ -134,9 +134,22 @@ std::size_t Domain::progress() {
   return events;
 }
 
+// A domain with a waiter is driven by that.
+void Domain::progress_if_unacknowledged() {
+  lock();
+  const ScopeExit unlock([this] { unlock_and_restore_bias(); });
+  const auto keeps_data = [](Endpoint* each) {
+    return each->worker.counter("replay_bytes").value() > 0;
+  };
+  if (waiters_.empty() && std::ranges::any_of(endpoints_, keeps_data)) progress();
+}
+
 void Domain::yield_lock(bool yields) {
   unlock_without_wakeup();
-  if (yields) sched_yield();
+  if (yields) {
+    ListedDomain::progress_neglected();
+    sched_yield();
+  }
   lock();
 }
 

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "keel/context.hpp"
+#include "ofi/domain_list.hpp"
 #include "ofi/object.hpp"
 #include "ofi/progress_thread.hpp"
 #include "ofi/provider.hpp"
@@ -72,6 +73,10 @@ class Domain : public Object<fid_domain> {
   [[nodiscard]] std::uint64_t polls() const noexcept {
     return polls_.load(std::memory_order_relaxed);
   }
+
+  /// Takes the lock, and progresses the endpoints if a peer has yet to acknowledge any of their
+  /// data.
+  void progress_if_unacknowledged();
 
   // All that follows needs the lock.
 
@@ -138,9 +143,11 @@ class Domain : public Object<fid_domain> {
   std::vector<Waiter> waiters_;
   std::uint32_t idle_polls_ = 0;
   bool lacks_thread_ = false;
-  const std::size_t cores_;                // that the process may use
-  bool is_oversubscribed_;                 // so that a peer probably needs this thread's core
-  ProgressThread progress_thread_{*this};  // last, so that it ends first
+  const std::size_t cores_;  // that the process may use
+  bool is_oversubscribed_;   // so that a peer probably needs this thread's core
+  // These two are last, so that they end first.
+  ProgressThread progress_thread_{*this};
+  ListedDomain listed_{*this};
 };
 
 /// Counts as one of `Domain::reserved_entries` for as long as it lives.

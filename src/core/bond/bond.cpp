@@ -170,7 +170,7 @@ void Bond::close() {
   log_.acknowledge(log_.end());
   reorder_queue_.clear();
   ack_timer_.stop();
-  meter_timer_.stop();
+  tick_timer_.stop();
   out_of_memory_timer_.stop();
 }
 

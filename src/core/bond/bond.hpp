@@ -150,6 +150,7 @@ class Bond : public Lane, ReplayLog::Owner {
   BondCommons& commons_;
 
  private:
+  static constexpr std::uint64_t ack_interval_bytes = std::uint64_t{512} << 10;
   static constexpr std::uint64_t no_offset = std::uint64_t{1} << 63;
 
   // In bond.cpp: the lanes come and go.
@@ -171,6 +172,7 @@ class Bond : public Lane, ReplayLog::Owner {
   // In sending.cpp.
   [[gnu::noinline]] bool prepare_frame(std::size_t frame_bytes);
   [[gnu::noinline]] bool refuse_frame();
+  [[nodiscard]] bool must_poll_first() noexcept;
   bool wait_for_ack();
   void resume();
   [[nodiscard]] bool send_controls();
@@ -208,9 +210,10 @@ class Bond : public Lane, ReplayLog::Owner {
   std::uint64_t ack_due_at_ = 1;  // the `received_` at which an ACK is sent, or its timer started
   ReorderQueue reorder_queue_;
   std::uint64_t replay_from_ = UINT64_MAX;  // the next position to send again, if there is one
-  std::uint64_t streamed_bytes_ = 0;        // in both directions
-  List<Member> members_;                    // owned
-  Lane* rdma_ = nullptr;                    // of the one path on which rkeys are valid
+  std::uint64_t polled_at_ = 0;       // the position at which a frame last had to wait for a poll
+  std::uint64_t streamed_bytes_ = 0;  // in both directions
+  List<Member> members_;              // owned
+  Lane* rdma_ = nullptr;              // of the one path on which rkeys are valid
   /// The last lane that each path has lost. Each new primary lane tells the peer of them first.
   std::vector<LaneId> dropped_;
   std::uint8_t drops_sent_ = 0;
@@ -221,7 +224,7 @@ class Bond : public Lane, ReplayLog::Owner {
   LaneCapabilities capabilities_;
   std::string_view transport_name_;
   Timer ack_timer_;
-  Timer meter_timer_;
+  Timer tick_timer_;  // samples the rails, or ends a wait for a poll
   Timer out_of_memory_timer_;
 };
 

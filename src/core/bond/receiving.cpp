@@ -7,11 +7,10 @@
 namespace keel::detail {
 namespace {
 
-// An ACK is sent after this time or this many bytes of frames, whichever comes first. The bytes of
-// a stream count a quarter, since the sender keeps no copy of them.
+// An ACK is sent after this time or `ack_interval_bytes` of frames, whichever comes first. The
+// bytes of a stream count an eighth, since the sender keeps no copy of them.
 constexpr std::chrono::milliseconds ack_delay{50};
-constexpr std::uint64_t ack_interval_bytes = std::uint64_t{1} << 20;
-constexpr std::uint64_t stream_ack_discount = 4;
+constexpr std::uint64_t stream_ack_discount = 8;
 
 }  // namespace
 

@@ -55,6 +55,7 @@ bool Bond::prepare_frame(std::size_t frame_bytes) {
     return false;
   }
   bool has_room = log_.has_room(frame_bytes);
+  if (!has_room && must_poll_first()) return false;
   if (!has_room && !try_allocating([&] { has_room = log_.make_room(frame_bytes); })) {
     on_out_of_memory();
     return false;
@@ -62,6 +63,17 @@ bool Bond::prepare_frame(std::size_t frame_bytes) {
   if (!has_room) return wait_for_ack();
   return primary_->send_position_ == log_.end() || primary_->try_seek({.position = log_.end()}) ||
          refuse_frame();
+}
+
+// A program whose sends all complete at once need never poll, and so would not read the peer's
+// ACKs. The log would then outgrow the cache. So now and then one frame waits for the next poll.
+bool Bond::must_poll_first() noexcept {
+  constexpr std::uint64_t poll_interval_bytes = ack_interval_bytes * 3 / 2;
+  if (log_.end() - std::max(log_.acknowledged(), polled_at_) < poll_interval_bytes) return false;
+  polled_at_ = log_.end();
+  owes_writable_ = true;
+  if (!tick_timer_.running()) start_background_timer<&Bond::resume>(tick_timer_, {}, *this);
+  return true;
 }
 
 bool Bond::refuse_frame() {
@@ -185,7 +197,8 @@ bool Bond::replay() {
     replay_from_ = record.position + size_bytes;
     commons_.runtime.counters.replayed_bytes += size_bytes;
   }
-  replay_from_ = UINT64_MAX;
+  // The ACK shows that the new path carries data.
+  if (std::exchange(replay_from_, UINT64_MAX) != UINT64_MAX) ask_for_ack();
   return true;
 }
 

@@ -112,8 +112,8 @@ void Bond::measure_rails() {
     meter.add_backlog(probe_bytes);
     send_chunk(member);
   }
-  if (!meter_timer_.running())
-    start_background_timer<&Bond::on_meter_tick>(meter_timer_, RailMeter::period, *this);
+  if (!tick_timer_.running())
+    start_background_timer<&Bond::on_meter_tick>(tick_timer_, RailMeter::period, *this);
 }
 
 void Bond::on_meter_tick() {
@@ -122,7 +122,7 @@ void Bond::on_meter_tick() {
   const auto is_moving = [&](const Member& each) {
     return is_rail(each) && each.meter_->is_moving(now);
   };
-  if (std::ranges::none_of(members_, is_moving)) meter_timer_.stop();
+  if (std::ranges::none_of(members_, is_moving)) tick_timer_.stop();
   resume();  // another rail may have become the best
 }
 

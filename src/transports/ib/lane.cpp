@@ -226,7 +226,13 @@ void IbLane::report_stalls(StallReports when) {
 bool IbLane::on_stall_check() {
   if (!is_usable()) return false;
   const int checks = std::max(send_qp_->on_stall_check(), rma_qp_.on_stall_check());
-  const bool is_stalled = iface_.is_port_down() || checks >= checks_for_stall;
+  // A failover would leave an atomic's outcome unknown, so the NIC gets to retransmit it first. It
+  // may wait twice as long as it is told.
+  const bool awaits_retransmission = (checks - checks_for_stall) * stall_check_interval <
+                                         2 * ack_timeout(iface_.config.peer_timeout) &&
+                                     rma_qp_.has_posted_atomic();
+  const bool is_stalled =
+      iface_.is_port_down() || (checks >= checks_for_stall && !awaits_retransmission);
   if (std::exchange(is_stalled_, is_stalled) != is_stalled) {
     is_stalled ? sink().on_stalled(checks * stall_check_interval) : sink().on_recovered();
   }

@@ -33,6 +33,10 @@ Fault flushed() {
 
 }  // namespace
 
+Duration ack_timeout(Duration peer_timeout) {
+  return std::chrono::nanoseconds(std::int64_t{4096} << timeout_exponent(peer_timeout));
+}
+
 std::uint8_t max_dest_rd_atomic(const Nic& nic) {
   return static_cast<std::uint8_t>(std::min(nic.limits.max_qp_rd_atom, most_reads));
 }

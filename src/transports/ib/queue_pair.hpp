@@ -15,6 +15,9 @@ inline constexpr std::uint32_t most_inline_bytes = 128;
 /// The `max_dest_rd_atomic` of each QP: how many RDMA reads and atomics it serves at once.
 [[nodiscard]] std::uint8_t max_dest_rd_atomic(const Nic& nic);
 
+/// How long a NIC is told to wait for an ACK before it retransmits.
+[[nodiscard]] Duration ack_timeout(Duration peer_timeout);
+
 class QueuePair : NonMovable {
  public:
   struct Attributes {

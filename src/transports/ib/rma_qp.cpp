@@ -259,6 +259,14 @@ void RmaQp::fail(const Fault& fault) {
   lane_.set_failed(fault.error, fault.evidence);
 }
 
+bool RmaQp::has_posted_atomic() const noexcept {
+  return std::any_of(wrs_.begin(), wrs_.begin() + static_cast<std::ptrdiff_t>(posted_count_),
+                     [](const WorkRequest& wr) {
+                       return wr.opcode == IBV_WR_ATOMIC_FETCH_AND_ADD ||
+                              wr.opcode == IBV_WR_ATOMIC_CMP_AND_SWP;
+                     });
+}
+
 int RmaQp::on_stall_check() {
   if (state_ != State::ready) return 0;
   if (outgoing_.has_unsignalled() && !outgoing_.awaits_completion() && waiting_.empty()) {

@@ -47,6 +47,7 @@ class RmaQp final : QpHandler, NonMovable {
   [[nodiscard]] int on_tick() { return state_ == State::ready ? outgoing_.count_silence() : 0; }
   /// Signals behind unsignalled writes. Returns as `QueuePair::count_stall_check`.
   [[nodiscard]] int on_stall_check();
+  [[nodiscard]] bool has_posted_atomic() const noexcept;
   /// Stops the outgoing QP, and lists the work that it has not reported. Call `close` next.
   [[nodiscard]] std::vector<UnfinishedWork> take_unfinished();
   /// Destroys both QPs, which ends all RDMA in either direction.

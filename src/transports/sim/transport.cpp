@@ -135,11 +135,18 @@ std::vector<JoinRoute> SimTransport::join_routes(const PeerPaths& peer,
   RouteTarget first{};
   if (!Reader(peer.packed).read_last(first)) return {};
   const LinkId count = station_.network().link_count(station_.host(), first.destination.host);
-  std::vector<JoinRoute> routes{{route_to(first.destination, first.link), 0, true, true, true}};
+  std::vector<JoinRoute> routes;
+  const auto add = [&](LinkId link) {
+    routes.push_back({.route = route_to(first.destination, link),
+                      .link = static_cast<std::uint8_t>(routes.size()),
+                      .is_direct = true,
+                      .is_on_peer_host = true,
+                      .is_join_port = true,
+                      .is_rail = true});
+  };
+  add(first.link);
   for (LinkId link = 0; link < count && routes.size() < most_links; ++link) {
-    if (link == first.link) continue;
-    routes.push_back({route_to(first.destination, link), static_cast<std::uint8_t>(routes.size()),
-                      true, true, true});
+    if (link != first.link) add(link);
   }
   return routes;
 }

@@ -330,5 +330,25 @@ TEST_F(IbFailover, AnAtomicThatTheNicHadInFlightIsNeverAppliedTwice) {
   EXPECT_GT(unknown_count, 0U);
 }
 
+// The model holds the atomic for longer than a stall takes, as one lost packet would.
+TEST_F(IbFailover, AnAtomicWaitsForTheNicsRetransmission) {
+  KEEL_SKIP_UNLESS_ON_MODEL();
+  model->reset();
+  const Link link = connect_new_sides();
+  Bytes& word = link.far.side->keep(Bytes(8));
+  const RemoteKey key = link.far.side->open(word);
+  model->hold_after(0);
+  const Outcome& outcome = link.near.side->watch(
+      link.near->atomic(link.near.endpoint, key, 0, Atomic::of(AtomicOp::add, std::uint64_t{1}),
+                        link.near.side->keep(blank(8)).data()));
+  // Only the initiator is driven, since the target's own lane would stall too.
+  const auto end = Clock::now() + std::chrono::milliseconds(600);
+  while (Clock::now() < end) (void)link.near->wait(std::chrono::milliseconds(10));
+  EXPECT_EQ(link.near.info().lanes.at(0).state, LaneState::active);
+  model->resume();
+  EXPECT_EQ(await(outcome), Status::ok);
+  EXPECT_EQ(word[0], std::byte{1});
+}
+
 }  // namespace
 }  // namespace keel::test

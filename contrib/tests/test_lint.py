@@ -122,7 +122,7 @@ class Units(unittest.TestCase):
         self.assertEqual({unit.flags for unit in units}, {library.flags})
 
     def test_files_that_are_built_as_one_are_checked_as_one(self) -> None:
-        one, two, other = files = [ROOT / "src" / name for name in ("a/1.cpp", "b/2.cpp", "b/3.cpp")]
+        one, two, other = files = [ROOT / name for name in ("a/1.cpp", "b/2.cpp", "b/3.cpp")]
         first, second = (Target("library", (), unity) for unity in ("first", "second"))
         units = plan(files, {one: first, two: first, other: second})
         self.assertCountEqual([unit.files for unit in units], [[one, two], [other]])

@@ -61,6 +61,40 @@ TEST(BondInput, OverlappingPiecesInAnyOrderGiveTheFlowOnce) {
   }
 }
 
+TEST(BondInput, RepeatedFramesInAnyOrderAreEachDeliveredOnce) {
+  constexpr std::size_t frame_count = 30;
+  const auto frame_at = [](std::size_t index) {
+    return frame_of(head_of(PacketType::eager_tag, index));
+  };
+  Bytes flow;
+  for (std::size_t index = 0; index < frame_count; ++index) append(flow, frame_at(index));
+  for (std::uint32_t seed = 1; seed <= 200; ++seed) {
+    std::minstd_rand random(seed);
+    BareBond bond;
+    bond.join(1, 0);
+    while (bond.received() < flow.size()) {
+      const std::size_t index = random() % frame_count;
+      LaneSink& lane = *bond.wires[random() % 2]->sink;
+      lane.on_frame(frame_of(Seek{.position = index * sizeof(MessageHead)}));
+      lane.on_frame(frame_at(index));
+    }
+    ASSERT_TRUE(bond.recorder.flow == flow) << "seed " << seed;
+  }
+}
+
+TEST(BondReplay, AStreamResumesAtThePlaceThatThePeerHasReached) {
+  const Bytes payload = pattern(1000);
+  const ConstBytes piece = payload;
+  BareBond bond;
+  ASSERT_EQ(bond.try_stream_at(StreamId{7}, 5000, {&piece, 1}), payload.size());
+  bond.wires[0]->sink->on_failure({Status::peer_failed, "the script has cut it"});
+  bond.join(0, 300);
+  Wire& wire = *bond.wires[1];
+  const Seek seek{.chunk_bytes = 700, .position = 300, .stream_offset = 5300};
+  EXPECT_EQ(std::ranges::count(wire.frames, frame_of(seek)), 1);
+  EXPECT_TRUE(std::ranges::equal(wire.streams[StreamId{7}], piece.subspan(300)));
+}
+
 TEST(ReplayLog, ItReusesItsMemory) {
   struct Owner final : ReplayLog::Owner {
     void on_out_of_memory() noexcept override {}

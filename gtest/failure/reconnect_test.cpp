@@ -41,9 +41,10 @@ TEST_F(Reconnect, MixedTrafficGoesThroughAThousandResetsAndAHundredLinkFailures)
     const LinkedHosts hosts(2);
     hosts.run(true, {}, [&](Role& me) {
       SteadyTraffic traffic(me);
-      reset_often(me, traffic, 500);
+      const unsigned link_failures = is_sanitized ? 20 : 100;
+      reset_often(me, traffic, 5 * link_failures);
       me.barrier();
-      for (int failure = 0; failure < 100 && me.rank == 1; ++failure) {
+      for (unsigned failure = 0; failure < link_failures && me.rank == 1; ++failure) {
         poll_until(me, [&] { return !active_links(me).empty(); });
         const int link = active_links(me).front();
         const auto set = failure % 10 == 0 ? &LinkedHosts::set_switch : &LinkedHosts::set_cable;
@@ -53,8 +54,8 @@ TEST_F(Reconnect, MixedTrafficGoesThroughAThousandResetsAndAHundredLinkFailures)
         while_driving(me, [&] { (hosts.*set)(link, true); });
       }
       traffic.expect_unharmed();
-      EXPECT_GT(me.counter("reconnects"), 250U);
-      EXPECT_GE(me.counter("failovers"), me.rank == 1 ? 50U : 1U);
+      EXPECT_GT(me.counter("reconnects"), 5 * link_failures / 2);
+      EXPECT_GE(me.counter("failovers"), me.rank == 1 ? link_failures / 2 : 1U);
       EXPECT_GT(me.counter("replayed_bytes"), 0U);
     });
   });

@@ -139,7 +139,7 @@ void Domain::progress_if_unacknowledged() {
   lock();
   const ScopeExit unlock([this] { unlock_and_restore_bias(); });
   const auto keeps_data = [](Endpoint* each) {
-    return each->worker.counter("replay_bytes").value() > 0;
+    return each->transmissions.in_use() > 0 || each->worker.counter("replay_bytes").value() > 0;
   };
   if (waiters_.empty() && std::ranges::any_of(endpoints_, keeps_data)) progress();
 }

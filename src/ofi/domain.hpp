@@ -74,8 +74,7 @@ class Domain : public Object<fid_domain> {
     return polls_.load(std::memory_order_relaxed);
   }
 
-  /// Takes the lock, and progresses the endpoints if a peer has yet to acknowledge any of their
-  /// data.
+  /// Takes the lock, and progresses the endpoints if they have unsent or unacknowledged data.
   void progress_if_unacknowledged();
 
   // All that follows needs the lock.

@@ -1,3 +1,4 @@
-target_sources(keel_objects PRIVATE
-  acceptor.cpp cache.cpp cma.cpp connector.cpp doorbell.cpp wireup.cpp lane.cpp
-  pages.cpp peer.cpp producer.cpp quiesce.cpp segment.cpp query.cpp data_path.cpp transport.cpp)
+keel_add_unit(shm
+  acceptor.cpp cache.cpp cma.cpp connector.cpp doorbell.cpp pages.cpp peer.cpp query.cpp quiesce.cpp
+  segment.cpp transport.cpp wireup.cpp)
+target_sources(keel_objects PRIVATE data_path.cpp lane.cpp producer.cpp)

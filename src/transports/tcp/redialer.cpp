@@ -17,11 +17,12 @@ namespace {
 
 using namespace std::chrono_literals;
 
-constexpr std::chrono::milliseconds tick_time = 50ms;
+constexpr std::chrono::milliseconds redial_tick = 50ms;
 // A worker that is driven has mostly closed the connection, and dialled by itself, before this. It
 // is well within the time that a server gives a client whose firewall refuses its dials.
-constexpr std::chrono::milliseconds first_delay = 5ms;
-constexpr Duration hurry_time = 4 * first_delay;  // it ticks at `first_delay` for this long
+constexpr std::chrono::milliseconds first_redial_delay = 5ms;
+constexpr Duration hurry_time =
+    4 * first_redial_delay;  // it ticks at `first_redial_delay` for this long
 constexpr Duration dialling_time = 1s;
 
 bool watch(const Descriptor& epoll, const Descriptor& watched, std::uint32_t events) {
@@ -75,7 +76,7 @@ void Redialer::run() {
   TimePoint now;
   TimePoint hurries_until;
   for (bool is_ticking = false;;) {
-    const std::chrono::milliseconds pause = now < hurries_until ? first_delay : tick_time;
+    const std::chrono::milliseconds pause = now < hurries_until ? first_redial_delay : redial_tick;
     const int count = epoll_wait(epoll_.get(), events.data(), events.size(),
                                  is_ticking ? static_cast<int>(pause.count()) : -1);
     now = std::chrono::steady_clock::now();
@@ -87,7 +88,7 @@ void Redialer::run() {
       pollfd ended{event.data.fd, POLLRDHUP, 0};
       if (found == entries_.end() || poll(&ended, 1, 0) != 1) continue;
       found->second.stage = Entry::Stage::waiting;
-      found->second.next_dial = now + first_delay;
+      found->second.next_dial = now + first_redial_delay;
       hurries_until = now + hurry_time;
       found->second.gives_up_at = now + peer_timeout_;
     }

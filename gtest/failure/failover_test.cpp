@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <thread>
 
 #include "failure/linked_hosts.hpp"
 
@@ -141,6 +142,27 @@ void stripe_and_close_when_idle() {
   });
 }
 
+// The fast link has run dry whenever the sender looks.
+void find_fast_rail_between_computations() {
+  const LinkedHosts hosts(2);
+  limit_rate(hosts, 0, "4mbit");
+  hosts.run(true, {}, [](Role& me) {
+    for (int index = 0; index < 6; ++index) {
+      if (me.rank == 1) {
+        me.receive(1, 2 * mib);
+        continue;
+      }
+      const Request send = me.worker.send(me.peer, 1, me.payload(2 * mib, 1));
+      while (me.worker.test(send).status == Status::pending) {
+        std::this_thread::sleep_for(10ms);  // the computation is what is tested
+        (void)me.worker.wait(100us);
+      }
+    }
+    EXPECT_LT(bytes_sent(me, 2)[0], 5 * mib);
+    me.barrier();
+  });
+}
+
 NamedCheck limit_interfaces(std::size_t limited_rank) {
   return {"tcp_interfaces of rank " + std::to_string(limited_rank), [=] {
             const LinkedHosts hosts(3);
@@ -176,6 +198,7 @@ void lose_rails_amid_traffic() {
 
 TEST_F(Failover, LargePayloadsAreStripedOverEachLinkThatHelps) {
   run_isolated_in_parallel({{"striping", stripe_and_close_when_idle},
+                            {"seldom polled", find_fast_rail_between_computations},
                             limit_interfaces(0),
                             limit_interfaces(1),
                             {"lost rails", lose_rails_amid_traffic}});

@@ -3,10 +3,12 @@ keel_add_test(sim_test
   exchange.cpp network_faults_test.cpp progress_timeout_test.cpp races_test.cpp remote_access.cpp world_test.cpp)
 
 if(KEEL_BUILD_TOOLS)
-  # Under AddressSanitizer this is about a minute.
-  set(seeds --seeds 0:12000 --require-coverage)
+  # Each build takes other seeds, for about a minute.
+  set(seeds --seeds 0:20000 --require-coverage)
   if(KEEL_SANITIZE MATCHES thread)
-    set(seeds --seeds 0:2000)
+    set(seeds --seeds 30000:32000)
+  elseif(KEEL_SANITIZE)
+    set(seeds --seeds 20000:26000)
   endif()
   add_test(NAME KeelSim.RandomWorkloadsKeepThePromises COMMAND keel-sim ${seeds})
   add_test(NAME KeelSim.CommandLine

@@ -204,6 +204,14 @@ TEST_P(SimBond, ALostAcceptMakesNoSecondEndpoint) {
   EXPECT_EQ(count(server, "endpoints"), 1);
 }
 
+TEST_P(SimBond, AResetAtTheEndOfASlowHandshakeDoesNotFailTheConnect) {
+  world.add_rule(server, {.packet = "challenge", .fault = sim::Fault::pause, .duration = 7s});
+  world.add_rule(
+      client, {.when = sim::When::before_receive, .packet = "accept", .fault = sim::Fault::reset});
+  deliver(connect(client));
+  EXPECT_EQ(accepted.size(), 1);
+}
+
 TEST_P(SimBond, ALostCloseAckIsRepeatedByTheSideThatHasClosed) {
   const Endpoint endpoint = connect(client);
   world.add_rule(

@@ -134,7 +134,7 @@ TEST_F(TcpRawPeer, LaneThatHasBeenBusyStillWakesItsWorker) {
     }
   };
   keep_busy();
-  ASSERT_TRUE(node.reactor->arm());
+  ASSERT_TRUE(spin_until(node, node, [&] { return node.reactor->arm(); }));  // a timer may be due
   peer.write(wire);
   ASSERT_TRUE(await_frames(101));
 

@@ -186,6 +186,7 @@ class Bond : public Lane, ReplayLog::Owner {
     Member* member = nullptr;  // null if the best lane is blocked
     std::size_t most_bytes = 0;
   };
+  [[nodiscard]] double trusted_speed(const Member& member) const noexcept;
   [[nodiscard]] Stripe choose_stripe(std::size_t offered_bytes);
   [[nodiscard]] bool start_chunk(Member& member, const ReplayLog::Record& first,
                                  std::size_t size_bytes);

@@ -26,6 +26,9 @@ class RailMeter {
   [[nodiscard]] double bytes_per_second() const noexcept {
     return busy_seconds_ > 0 ? std::min(busy_bytes_ / busy_seconds_, fastest) : 0;
   }
+  /// A lower bound, which also counts the intervals in which the lane has run dry.
+  [[nodiscard]] double least_bytes_per_second() const noexcept { return least_bytes_per_second_; }
+  [[nodiscard]] std::uint64_t delivered_bytes() const noexcept { return delivered_bytes_; }
   [[nodiscard]] std::uint64_t backlog_bytes() const noexcept { return backlog_bytes_; }
   /// Whether the backlog is more than the last segments, whose acknowledgement may be delayed.
   [[nodiscard]] bool is_busy() const noexcept { return backlog_bytes_ > stripe_bytes_ / 3; }
@@ -44,10 +47,13 @@ class RailMeter {
     const std::uint64_t before = std::exchange(delivered_bytes_, delivered);
     // Only an interval that began with a backlog measures the link. One that ended without a
     // backlog counts only if it was short, since the lane was idle for an unknown part of it.
-    if (!was_busy || time > (is_busy() ? longest_pause : 4 * period)) return;
-
+    if (!was_busy) return;
     const auto bytes = static_cast<double>(delivered - before);
     double seconds = std::chrono::duration<double>(time).count();
+    if (time > (is_busy() ? longest_pause : 4 * period)) {
+      least_bytes_per_second_ = bytes / seconds;
+      return;
+    }
     // A lane that has run dry may be faster than it seems, and would never get the work to show it.
     if (!is_busy() && busy_bytes_ > 0)
       seconds = std::min(seconds, 0.8 * bytes / bytes_per_second());
@@ -70,6 +76,7 @@ class RailMeter {
   TimePoint sampled_at_;
   std::uint64_t delivered_bytes_ = 0;
   std::uint64_t backlog_bytes_ = 0;
+  double least_bytes_per_second_ = 0;
   double busy_bytes_ = 0;
   double busy_seconds_ = 0;
 };

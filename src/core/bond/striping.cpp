@@ -16,9 +16,12 @@ constexpr std::size_t stripes_per_probe = 4;
 // rail's speed is believed only after it has delivered this many stripes.
 constexpr std::uint64_t stripes_for_trust = 16;
 
-bool is_trusted(const RailMeter& meter, std::uint64_t given_bytes, std::uint32_t stripe_bytes) {
-  return meter.is_measured() &&
-         given_bytes >= meter.backlog_bytes() + stripes_for_trust * stripe_bytes;
+// How much a lane of unknown speed gets at once. It grows with the speed seen so far, so that it
+// lasts until the next sample.
+std::size_t probe_size(const RailMeter& meter, std::uint32_t stripe_bytes) {
+  const auto for_two_periods = static_cast<std::size_t>(
+      meter.bytes_per_second() * std::chrono::duration<double>(2 * RailMeter::period).count());
+  return std::clamp(for_two_periods, stripes_per_probe * stripe_bytes, stream_chunk_bytes);
 }
 
 }  // namespace
@@ -30,6 +33,20 @@ bool Bond::is_rail(const Member& member) const noexcept {
          member.lane_->capabilities().stripe_bytes != 0;
 }
 
+// In bytes per second, or zero for a lane that may get no payload yet. A program that seldom polls
+// never sees a fast rail busy, but may still see that it beats the primary lane.
+double Bond::trusted_speed(const Member& member) const noexcept {
+  if (!is_rail(member) || !primary_->meter_) return 0;
+  const RailMeter& meter = *member.meter_;
+  if (&member == primary_) return meter.bytes_per_second();
+  if (meter.delivered_bytes() < stripes_for_trust * member.lane_->capabilities().stripe_bytes)
+    return 0;
+  if (meter.is_measured()) return meter.bytes_per_second();
+  const double least = meter.least_bytes_per_second();
+  return primary_->meter_->is_measured() && least > primary_->meter_->bytes_per_second() ? least
+                                                                                         : 0;
+}
+
 // A chunk arrives after (backlog + chunk) / speed. It is that rail's share of the offered bytes, at
 // most `chunk_seconds` of its time and at least `stripe_bytes`. If the best rail is blocked, the
 // stream waits for it.
@@ -37,25 +54,21 @@ Bond::Stripe Bond::choose_stripe(std::size_t offered_bytes) {
   Stripe best{primary_, stream_chunk_bytes};
   const bool has_rails = !has_one_lane() && is_rail(*primary_);
   if (has_rails) measure_rails();
-  if (has_rails && primary_->meter_->is_measured()) {
-    const auto speed_of = [this](const Member& member) {
-      const bool is_usable =
-          &member == primary_ ||
-          (is_rail(member) &&
-           is_trusted(*member.meter_, member.bytes_sent_ + member.chunk_.owed_bytes,
-                      member.lane_->capabilities().stripe_bytes));
-      return is_usable ? member.meter_->bytes_per_second() : 0;
-    };
+  if (has_rails && !primary_->meter_->is_measured()) {
+    // The primary lane may be on a slow management network.
+    best.most_bytes = probe_size(*primary_->meter_, primary_->lane_->capabilities().stripe_bytes);
+    if (primary_->meter_->backlog_bytes() >= 2 * best.most_bytes) return {};
+  } else if (has_rails) {
     double fastest = 0;
     double total = 0;
     for (const Member& member : members_) {
-      fastest = std::max(fastest, speed_of(member));
-      total += speed_of(member);
+      fastest = std::max(fastest, trusted_speed(member));
+      total += trusted_speed(member);
     }
     double earliest = std::numeric_limits<double>::infinity();
     const auto offered = static_cast<double>(offered_bytes);
     for (Member& member : members_) {
-      const double speed = speed_of(member);
+      const double speed = trusted_speed(member);
       if (speed <= least_share * fastest) continue;
       const double stripe = member.lane_->capabilities().stripe_bytes;
       const double size = std::clamp(std::min(speed * chunk_seconds, offered * speed / total),
@@ -95,16 +108,12 @@ void Bond::measure_rails() {
     const std::uint32_t owed_bytes = member.chunk_.owed_bytes;
     const std::uint64_t given_bytes = member.bytes_sent_ + owed_bytes;
     meter.sample(now, given_bytes, member.lane_->unacknowledged_bytes() + owed_bytes);
-    if (&member == primary_ || is_trusted(meter, given_bytes, stripe_bytes)) continue;
+    if (&member == primary_ || trusted_speed(member) > 0) continue;
     const bool is_too_slow =
         meter.is_measured() && primary_->meter_ &&
         meter.bytes_per_second() <= least_share * primary_->meter_->bytes_per_second();
     if (is_too_slow) continue;
-    // It grows with the speed seen so far, so that it lasts until the next sample.
-    const auto for_two_periods = static_cast<std::size_t>(
-        meter.bytes_per_second() * std::chrono::duration<double>(2 * RailMeter::period).count());
-    const std::size_t probe_bytes =
-        std::clamp(for_two_periods, stripes_per_probe * stripe_bytes, stream_chunk_bytes);
+    const std::size_t probe_bytes = probe_size(meter, stripe_bytes);
     if (meter.backlog_bytes() >= probe_bytes / 2 || !member.try_seek({.flags = Seek::padding})) {
       continue;
     }

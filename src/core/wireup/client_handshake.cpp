@@ -80,16 +80,17 @@ void Connector::Attempt::on_writable() {
 
 void Connector::Attempt::on_failure(const Error& error) {
   note_hello_delay();
-  // Until its first frame, a lane reports a dead path as `unreachable`. After that, only the time
-  // tells it from a hang-up, and a redial on a dead path would cost a second `peer_timeout`.
-  const bool may_be_dead_path =
-      state_ != State::hello_sent &&
+  // Until its first frame, a lane reports a dead path as `unreachable`. After that it says how it
+  // has ended, and a redial on a dead path would cost a second `peer_timeout`.
+  const LaneEnd::Kind end = lane().how_it_ended().kind;
+  const bool is_dead_path =
+      end == LaneEnd::Kind::silent && state_ != State::hello_sent &&
       wireup_.platform.now() - start >= wireup_.runtime.config.peer_timeout / 2;
-  const bool is_hangup = error.status == Status::peer_failed && !may_be_dead_path &&
+  const bool is_hangup = error.status == Status::peer_failed && !is_dead_path &&
                          connector_.hangup_cost_ < max_hangup_cost;
   Event event = is_hangup ? Event::hung_up : Event::failed;
   if (is_hangup && state_ == State::requested && connector_.bond_ &&
-      lane().how_it_ended().kind != LaneEnd::Kind::closed_by_peer) {
+      end != LaneEnd::Kind::closed_by_peer) {
     event = Event::interrupted;
   }
   connector_.endpoint_.fail_if_out_of_memory([&] { fire(event, error); });

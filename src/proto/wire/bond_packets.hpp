@@ -46,6 +46,7 @@ class PathId {
   [[nodiscard]] constexpr bool has_same_ends(PathId other) const noexcept {
     return place() == other.place();
   }
+  // NOLINTNEXTLINE(modernize-use-nullptr): Clang 14 takes the 0 of a comparison for a pointer
   constexpr auto operator<=>(const PathId&) const = default;
 
  private:

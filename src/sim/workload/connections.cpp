@@ -115,6 +115,7 @@ class ConnectionWorkload final : public Workload {
       options.greeting = bad_greeting;
       if (run_.random().chance(0.5)) options.key = "a wrong key";
     }
+    has_dialled_listener_.at(remote).at(actor.host()) = true;
     const std::string host_port = host_name(remote).append(listener_port);
     const auto endpoint =
         actor.call([&](Worker& worker) { return worker.connect(host_port, options); });
@@ -149,6 +150,11 @@ class ConnectionWorkload final : public Workload {
   void reopen_listener(Actor& actor) {
     if (!run_.random().chance(0.2)) return;
     run_.allowed().allow({}, actor.host(), {Status::unreachable, Status::rejected});
+    // A client whose ACCEPT a reset has lost can then no longer ask for it again.
+    for (HostId client = 0; client < max_hosts; ++client) {
+      if (!has_dialled_listener_.at(actor.host()).at(client)) continue;
+      run_.allowed().allow(actor.host(), client, {Status::peer_failed});
+    }
     const Listener listener = listeners_.at(actor.host());
     const Status status = actor.call([&](Worker& worker) { return worker.close(listener); });
     run_.expect(status == Status::ok, "a listener could not be closed");
@@ -245,6 +251,8 @@ class ConnectionWorkload final : public Workload {
   }
 
   std::array<Listener, max_hosts> listeners_{};
+  std::array<std::array<bool, max_hosts>, max_hosts>
+      has_dialled_listener_{};  // by server and client
   std::vector<Disconnect> disconnects_;
 };
 

@@ -14,6 +14,7 @@ constexpr std::chrono::milliseconds fast_stall{300};
 void SimLane::reset_both_ends() {
   if (state_ != State::open) return;
   lose_packets_in_flight();
+  end_ = {};  // if the peer has closed, its FIN lies behind what was lost
   set_failed(network_.arrival(), Status::peer_failed, "the connection was reset");
 }
 

@@ -156,6 +156,10 @@ void run_survivor(Role& me, const Storm& storm) {
              count_descriptors() == descriptors &&
              me.counter("ib_queue_pairs") == (storm.setup.transport == "ib" ? 3 : 0);
     });
+    // Spare replay blocks are freed after a second without use.
+    if (storm.setup.transport != "shm") {
+      for (int tick = 0; tick < 3; ++tick) me.pass(me.in(510ms).at);
+    }
     footprints.push_back(measure_footprint());
     footprints.back().heap_bytes -= traffic.buffer_bytes();
     me.barrier();
@@ -176,8 +180,11 @@ void run_survivor(Role& me, const Storm& storm) {
 void run_kill_storm(const TestSetup& setup, std::size_t kill_count, std::uint64_t seed) {
   SCOPED_TRACE("a storm with seed " + std::to_string(seed));
   const Storm storm{setup, kill_count / storm_phases, seed};
+  // The bystander's traffic never pauses, and would keep the survivor's replay blocks in use.
+  Settings without_replay = setup.settings;
+  without_replay.push_back({"reconnect", "off"});
   run_roles({{unchanged_process, setup.settings, [&](Role& me) { run_survivor(me, storm); }},
-             {unchanged_process, setup.settings, run_bystander},
+             {unchanged_process, without_replay, run_bystander},
              {unchanged_process, setup.settings, [&](Role& me) { spawn_victims(me, storm); }}});
 }
 

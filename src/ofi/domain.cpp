@@ -93,6 +93,7 @@ Domain::Domain(Fabric& fabric, const fi_domain_attr& attributes, Context keel_se
   mr = &Region::registration_calls;
   // Most clients have one thread, and that thread opens the domain.
   if (attributes.data_progress != FI_PROGRESS_AUTO) lock_.enable_bias();
+  listed_.emplace(*this);  // only now may another thread take the lock
 }
 
 void Domain::lock_slow_path() {

@@ -7,6 +7,7 @@
 #include <chrono>
 #include <csignal>
 #include <functional>
+#include <optional>
 #include <unordered_map>
 #include <vector>
 
@@ -146,7 +147,7 @@ class Domain : public Object<fid_domain> {
   bool is_oversubscribed_;   // so that a peer probably needs this thread's core
   // These two are last, so that they end first.
   ProgressThread progress_thread_{*this};
-  ListedDomain listed_{*this};
+  std::optional<ListedDomain> listed_;
 };
 
 /// Counts as one of `Domain::reserved_entries` for as long as it lives.

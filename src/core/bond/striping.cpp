@@ -62,8 +62,9 @@ Bond::Stripe Bond::choose_stripe(std::size_t offered_bytes) {
     double fastest = 0;
     double total = 0;
     for (const Member& member : members_) {
-      fastest = std::max(fastest, trusted_speed(member));
-      total += trusted_speed(member);
+      const double speed = trusted_speed(member);
+      fastest = std::max(fastest, speed);
+      total += speed;
     }
     double earliest = std::numeric_limits<double>::infinity();
     const auto offered = static_cast<double>(offered_bytes);

@@ -119,6 +119,7 @@ class JoinDialer::Attempt final : public HandshakeLane,
   void on_packet(ConstBytes frame);
   void on_refuse(const Refuse& refuse) noexcept;
   void on_challenge();
+  void drop_others_on_path() noexcept;
   void send_join();
   void on_joined(const Join& joined);
   void fail(const Error& error, bool is_refused = false, Duration silence = {}) noexcept;

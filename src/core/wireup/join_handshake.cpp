@@ -38,6 +38,10 @@ void JoinDialer::Attempt::drop(Duration silence) noexcept {
   wireup_.loop.retire(std::unique_ptr<Attempt>(this));
 }
 
+void JoinDialer::Attempt::drop_others_on_path() noexcept {
+  dialer_.drop_attempts([this](const Attempt& each) { return each.path == path && &each != this; });
+}
+
 void JoinDialer::Attempt::fail(const Error& error, bool is_refused, Duration silence) noexcept {
   (void)try_step(Event::failed);
   drop(silence);
@@ -50,8 +54,7 @@ void JoinDialer::Attempt::on_writable() {
     leave_place();
     set_sign_of_life(true);
     if (route.is_join_port && state_ == State::hello_sent) {
-      dialer_.drop_attempts(
-          [this](const Attempt& each) { return each.path == path && &each != this; });
+      drop_others_on_path();
     } else if (dialer_.paths_.find(path)->second.has_join_port_refused) {
       distrust();
     }
@@ -107,7 +110,7 @@ void JoinDialer::Attempt::on_refuse(const Refuse& refuse) noexcept {
 
 void JoinDialer::Attempt::on_challenge() {
   leave_place();
-  dialer_.drop_attempts([this](const Attempt& each) { return each.path == path && &each != this; });
+  drop_others_on_path();
   set_sign_of_life(route.is_direct);  // a proxy might stop forwarding from here on
   const std::uint8_t flags = transcript.challenge.flags;
   if (!path.is_upgraded() && (flags & Challenge::introduction_only) == 0) {

@@ -189,9 +189,11 @@ void WorkerBond::on_lane_lost(const Member& member, bool was_in_use, const Error
   if (state_ == State::draining || !try_start_recovery()) return;
   wireup_.runtime.log(was_in_use ? LogLevel::info : LogLevel::debug, "has lost a lane to {}: {}",
                       worker_name(peer_incarnation_), error.message);
-  if (was_in_use) recovery_->lost_path = member.name.path;
+  if (was_in_use) {
+    recovery_->lost_path = member.name.path;
+    recovery_->dialer.note_lost(member.name.path);
+  }
   if (!has_working_lane()) recovery_->cause = copy_error(error);
-  if (was_in_use) recovery_->dialer.note_lost(member.name.path);
   update_health(end);
 }
 

@@ -87,7 +87,7 @@ std::optional<Error> QueuePair::create(const Attributes& attributes, QpHandler& 
   return error;
 }
 
-std::optional<Error> QueuePair::connect(const Path& path, const QpId& peer) noexcept {
+std::optional<Error> QueuePair::connect_as_responder(const Path& path, const QpId& peer) noexcept {
   ibv_qp_attr rtr{};
   rtr.qp_state = IBV_QPS_RTR;
   rtr.ah_attr = path.address;
@@ -101,6 +101,11 @@ std::optional<Error> QueuePair::connect(const Path& path, const QpId& peer) noex
                    IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER |
                    (path.pkey.index != 0 ? IBV_QP_PKEY_INDEX : 0);
   if (auto error = modify(rtr, mask)) return no_path(iface_.nic, path, *error);
+  return std::nullopt;
+}
+
+std::optional<Error> QueuePair::connect(const Path& path, const QpId& peer) noexcept {
+  if (auto error = connect_as_responder(path, peer)) return error;
   ibv_qp_attr rts{};
   rts.qp_state = IBV_QPS_RTS;
   rts.sq_psn = id_.psn;

@@ -37,6 +37,9 @@ class QueuePair : NonMovable {
   /// Moves the QP to RTS. On RoCE this blocks unless the peer's address has just been resolved. It
   /// changes only the QP itself, so another thread may call it.
   [[nodiscard]] std::optional<Error> connect(const Path& path, const QpId& peer) noexcept;
+  /// The same for a QP that posts nothing, which stays in RTR. A further transition would fail if
+  /// the QP had denied an access in the meantime, since that puts it into the error state.
+  [[nodiscard]] std::optional<Error> connect_as_responder(const Path& path, const QpId& peer) noexcept;
   /// Moves the QP to the error state, in which it neither sends nor responds. False if the QP is
   /// gone.
   bool force_error() noexcept;

@@ -239,7 +239,7 @@ void RmaQp::on_renewal(const Renewal& renewal) {
           {make_error(Status::peer_failed, "its reads do not reach this device: it is cut off")});
     }
     error = create_incoming();
-    if (!error) error = incoming_.connect(path_, renewal.qp);
+    if (!error) error = incoming_.connect_as_responder(path_, renewal.qp);
     if (!error) lane_.send_renewal({.type = Renewal::Type::answer, .qp = incoming_.id()});
   } else if (state_ == State::renewing) {
     error = outgoing_.connect(path_, renewal.qp);

@@ -29,7 +29,7 @@ class RmaQp final : QpHandler, NonMovable {
   /// Like `QueuePair::connect`. It connects the incoming QP last.
   [[nodiscard]] std::optional<Error> connect(const QpAddress& peer) noexcept {
     if (auto error = outgoing_.connect(path_, peer.incoming)) return error;
-    return incoming_.connect(path_, peer.outgoing);
+    return incoming_.connect_as_responder(path_, peer.outgoing);
   }
   void fill_address(QpAddress& address) const;
   void on_renewal(const Renewal& renewal);

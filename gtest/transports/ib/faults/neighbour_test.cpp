@@ -29,11 +29,18 @@ class IbNeighbour : public IbModelRig {
   static void set(std::uint8_t host, Neighbour neighbour) {
     model->set_neighbour(verbs_model::ipv4_gid(host), neighbour);
   }
-  static std::ptrdiff_t count_connected() {
-    return std::ranges::count(model->queue_pairs(), IBV_QPS_RTS,
-                              &verbs_model::QueuePairInfo::state);
+  static std::ptrdiff_t count_in(ibv_qp_state state) {
+    return std::ranges::count(model->queue_pairs(), state, &verbs_model::QueuePairInfo::state);
   }
+  static std::ptrdiff_t count_connected() { return count_in(IBV_QPS_RTR) + count_in(IBV_QPS_RTS); }
 };
+
+// The lookup's thread may be descheduled between two transitions, while the peer is denied an access.
+TEST_F(IbNeighbour, TheQpThatRespondsToRmaNeedsNoTransitionOnceThePeerCanUseIt) {
+  expect_working(*this, connect_new_sides());
+  EXPECT_EQ(count_in(IBV_QPS_RTR), 2);
+  EXPECT_EQ(count_in(IBV_QPS_RTS), 4);
+}
 
 TEST_F(IbNeighbour, OthersAreServedWhileItIsAwaitedOnEitherSide) {
   Side& iface = add_side();

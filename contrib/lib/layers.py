@@ -19,7 +19,7 @@ MEM = (*BASE, "src/mem/")
 # A protocol describes a transfer, but never touches a lane. Only the core combines tag, am and rma.
 PROTO = (*MEM, "src/proto/", "src/transports/transfer.hpp")
 TRANSPORTS = (*MEM, "src/transports/")
-CORE = (*PROTO, *TRANSPORTS, "src/tag/", "src/am/", "src/rma/", "src/core/")
+CORE = (*PROTO, *TRANSPORTS, "src/tag/", "src/am/", "src/rma/", "src/stream/", "src/core/")
 
 # What the files under each directory may include, besides their own directory.
 ALLOWED = {
@@ -32,11 +32,13 @@ ALLOWED = {
     "src/tag/": PROTO,
     "src/am/": (*PROTO, "src/tag/inbox.hpp"),  # which holds every claimed message
     "src/rma/": PROTO,
+    "src/stream/": PROTO,
     "src/transports/": TRANSPORTS,
     "src/core/": CORE,
     "src/sim/": CORE,
     "src/capi/": UTIL,
     "src/ofi/": UTIL,
+    "src/ucp/": UTIL,
     "src/gaspi/": (*GASPI, *UTIL),
     "tools/gaspi_run/": (*UTIL, "src/gaspi/run_protocol.hpp", "tools/output.hpp"),
     "tools/": UTIL,

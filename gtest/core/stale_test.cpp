@@ -68,7 +68,8 @@ TEST_F(WrongId, InAFin) {
 
 TEST_F(WrongId, InAStream) {
   const auto say = [](Party& from, std::uint64_t id) {
-    from.deliver([&](LaneSink& sink) { EXPECT_TRUE(sink.receive_buffer(StreamId{id}).empty()); });
+    from.deliver(
+        [&](LaneSink& sink) { EXPECT_TRUE(sink.receive_buffer(StreamId{id}).bytes.empty()); });
     from.stream(id, pattern(10));
   };
   expect_all_dropped(say, receive.id(), finished_receive.id(), send.id());

@@ -190,7 +190,8 @@ class FrameFuzzer {
     const StreamId stream{any_id()};
     const Bytes piece(std::max<std::size_t>(any_size(), 1));
     peer_.deliver([&](LaneSink& sink) {
-      const MutableBytes landing = input_.one_in(2) ? sink.receive_buffer(stream) : MutableBytes();
+      const MutableBytes landing =
+          input_.one_in(2) ? sink.receive_buffer(stream).bytes : MutableBytes();
       std::fill(landing.begin(), landing.end(), std::byte{0});
       sink.on_stream(stream, landing.empty() ? ConstBytes(piece) : landing);
     });

@@ -30,7 +30,7 @@ class Collector final : public LaneSink {
     require(!piece.empty(), "an empty piece");
     got.add(stream, piece);
   }
-  MutableBytes receive_buffer(StreamId /*stream*/) override { return landing_; }
+  ReceiveBuffer receive_buffer(StreamId /*stream*/) override { return {landing_}; }
   void on_writable() override {}
   void on_failure(const Error& /*error*/) override {}
 

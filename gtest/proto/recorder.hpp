@@ -69,6 +69,8 @@ struct RecordingChannel {
   [[nodiscard]] bool is_blocked() const { return is_full; }
   [[nodiscard]] bool reaches(const Rkey& remote) const { return lane.has_rdma && remote; }
   RequestQueue& messages() { return queue; }
+  RequestQueue& stream_sends() { return stream_queue; }
+  [[nodiscard]] bool has_unsent_messages() const { return !queue.empty() || !stream_queue.empty(); }
   static bool is_open() { return true; }
   static bool can_read() { return true; }
   static bool is_peer_there() { return true; }
@@ -93,6 +95,7 @@ struct RecordingChannel {
   std::deque<Transfer> transfers;
   std::uint64_t registered = 0;
   RequestQueue queue;
+  RequestQueue stream_queue;
 };
 
 /// Offers what `EndpointSink` does. When it ends, the test aborts the protocols itself.
@@ -107,6 +110,7 @@ struct RecordingSink {
   void give_up_at_deadline() { end({Status::timed_out, {}}); }
   static void note_transfer_ended() {}
   static bool check_reply_room() { return true; }
+  static bool try_open_early() { return false; }
 
   [[nodiscard]] Link::State link_state() const { return state; }
   [[nodiscard]] bool has_ended() const { return state == Link::State::ended; }
@@ -116,7 +120,7 @@ struct RecordingSink {
     return has_ended() ? failure.status : Status::closed;
   }
   [[nodiscard]] Status refusal() const { return receive_error(); }
-  [[nodiscard]] const Token& peer_incarnation() const { return incarnation; }
+  [[nodiscard]] const Token& owner_of(std::uint64_t /*nonce*/) const { return incarnation; }
   [[nodiscard]] Envelope envelope(const MessageHead& head, std::size_t length) const {
     return {id, peer(), head.tag, length, head.immediate_if_any()};
   }

@@ -158,7 +158,15 @@ class RmaTargeting : public ProtocolTest {
   Regions regions_{1, {}, false};
   LocalRegion& region_ =
       *regions_.find(regions_.add(memory_, Rights::read | Rights::write, 2).value());
-  RmaTarget<RecordingSink> target_{runtime_, sink_, regions_};
+  struct NoTransports final
+      : ContextRegions::Member::Transports {  // NOLINT(*-virtual-class-destructor)
+    MemoryHandle register_with_nic(const LocalRegion& /*region*/) override { return {}; }
+    void note_nic_deregistration() noexcept override {}
+    void quiesce_stores() noexcept override {}
+  } transports_;
+  ContextRegions context_{{}, false};
+  ContextRegions::Member member_{context_, transports_};
+  RmaTarget<RecordingSink> target_{runtime_, sink_, regions_, member_};
 };
 
 TEST_F(RmaTargeting, AGetReturnsWhatAnEarlierPutHasWritten) {

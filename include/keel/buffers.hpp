@@ -1,4 +1,5 @@
-// Views of the caller's memory: one contiguous piece, or a scatter/gather list.
+// Views of the caller's memory: one contiguous piece, a scatter/gather list, or a payload that the
+// caller's own functions pack and unpack.
 #pragma once
 
 #include <cstddef>
@@ -10,6 +11,31 @@ namespace keel {
 
 using ConstBytes = std::span<const std::byte>;
 using MutableBytes = std::span<std::byte>;
+
+/// Produces a payload piece by piece, so that it never has to lie in memory as a whole.
+///
+/// Keel asks for each byte at most once, in order, at any time until the operation completes. It
+/// may do so inside any call on the worker, and refuses calls on the worker from `pack`.
+class Packer {
+ public:
+  /// Writes the payload's bytes from `offset` on to the start of `into`, and returns how many. It
+  /// need not fill `into`, which has room for 4 KiB or for all that remains. Zero is a failure.
+  virtual std::size_t pack(std::size_t offset, MutableBytes into) noexcept = 0;
+
+ protected:
+  ~Packer() = default;
+};
+
+/// Consumes a payload piece by piece. It is called as a `Packer` is.
+class Unpacker {
+ public:
+  /// `piece` holds the payload's bytes from `offset` on. It may start and end anywhere, has no
+  /// alignment, and lasts only for the call.
+  virtual void unpack(std::size_t offset, ConstBytes piece) noexcept = 0;
+
+ protected:
+  ~Unpacker() = default;
+};
 
 namespace detail {
 
@@ -38,6 +64,7 @@ class Buffers {
 
  public:
   using Piece = std::span<Byte>;
+  using Packing = std::conditional_t<std::is_const_v<Byte>, Packer, Unpacker>;
 
   /// No bytes.
   Buffers() noexcept = default;
@@ -55,6 +82,17 @@ class Buffers {
   Buffers(const Range& pieces) noexcept
       : list_(std::ranges::data(pieces), std::ranges::size(pieces)) {}
 
+  /// A payload of `size_bytes` that a `Packer` sends, or room for one that an `Unpacker` receives.
+  /// Tagged messages, the data of active messages, and streams take it.
+  Buffers(Packing& packing, std::size_t size_bytes) noexcept
+      : single_(static_cast<Byte*>(nullptr), size_bytes),
+        list_(reinterpret_cast<const Piece*>(&packing), std::size_t{0}) {}
+
+  /// Null unless the payload is packed. Its one piece then has a size, but no address.
+  [[nodiscard]] Packing* packing() const noexcept {
+    if (is_list() || single_.empty()) return nullptr;
+    return reinterpret_cast<Packing*>(const_cast<Piece*>(list_.data()));
+  }
   [[nodiscard]] bool is_list() const noexcept { return !list_.empty(); }
   [[nodiscard]] std::span<const Piece> pieces() const noexcept {
     return is_list() ? list_ : std::span<const Piece>(&single_, 1);
@@ -62,7 +100,7 @@ class Buffers {
 
  private:
   Piece single_;
-  std::span<const Piece> list_;
+  std::span<const Piece> list_;  // an empty one points to the `Packing`, if there is one
 };
 
 using ConstBuffers = Buffers<const std::byte>;

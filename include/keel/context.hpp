@@ -1,4 +1,4 @@
-// The context: the settings that a group of workers shares.
+// The context: the settings and the memory that a group of workers shares.
 #pragma once
 
 #include <memory>
@@ -13,7 +13,7 @@
 namespace keel {
 
 namespace detail {
-struct Config;
+class ContextImpl;
 }
 
 /// A setting as people type it, such as {"transports", "tcp"}.
@@ -32,7 +32,8 @@ struct WorkerOptions {
   bool progress_thread = false;
 };
 
-/// Makes workers. It may be copied, shared between threads, and destroyed before its workers.
+/// Makes workers. It may be copied, shared between threads, and destroyed before its workers. A
+/// forked child may use it, but inherits none of its regions.
 class KEEL_API Context {
  public:
   /// Takes the defaults, then the `KEEL_*` variables, then `settings`.
@@ -41,11 +42,25 @@ class KEEL_API Context {
   /// A worker with these settings. It listens nowhere until it is asked for an address or a port.
   Result<Worker> create_worker(const WorkerOptions& options = {}) const;
 
+  /// @name Regions
+  /// These are like the calls on `Worker`, but the region and its one key serve all the workers of
+  /// this context, also those made later. Any thread may make them, while other threads drive the
+  /// workers. A region that is left ends once the context and all its workers have gone.
+  /// @{
+
+  Result<Region> register_memory(MutableBytes memory, const RegisterOptions& options = {}) const;
+  Result<Region> allocate(std::size_t size_bytes, const AllocateOptions& options = {}) const;
+  Result<MutableBytes> memory(Region region) const;
+  Result<std::vector<std::byte>> pack_key(Region region) const;
+  Status deregister(Region region) const;  // NOLINT(modernize-use-nodiscard): as on `Worker`
+
+  /// @}
+
  private:
   friend struct detail::Access;
-  explicit Context(std::shared_ptr<const detail::Config> config);
+  explicit Context(std::shared_ptr<detail::ContextImpl> impl);
 
-  std::shared_ptr<const detail::Config> config_;
+  std::shared_ptr<detail::ContextImpl> impl_;
 };
 
 /// The library's version, such as "0.2.0".

@@ -17,6 +17,10 @@ enum class Peer : std::uint32_t { none = UINT32_MAX };
 /// A `host:port` on which a worker accepts connections.
 enum class Listener : std::uint64_t { none = 0 };
 
+/// A client that waits for `Worker::accept` or `Worker::reject`. It belongs to the context, so any
+/// worker of that context may answer it.
+enum class ConnectionRequest : std::uint64_t { none = 0 };
+
 /// A message that has been set aside, and must be either received or discarded.
 enum class Claim : std::uint64_t { none = 0 };
 

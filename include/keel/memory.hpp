@@ -5,6 +5,7 @@
 #include <bit>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <type_traits>
 
@@ -19,7 +20,7 @@ namespace detail {
 struct KeyAccess;
 }
 
-/// Memory of this worker's that peers may access.
+/// Memory that peers may access. It belongs to the worker or the context that has made it.
 enum class Region : std::uint64_t { none = 0 };
 
 /// What holders of a region's key may do.
@@ -29,25 +30,30 @@ enum class Rights : std::uint8_t { none = 0, read = 1, write = 2, atomic = 4, al
   return static_cast<Rights>(static_cast<unsigned>(one) | static_cast<unsigned>(other));
 }
 
-/// For `Worker::register_memory`.
+/// For `register_memory`.
 struct RegisterOptions {
   Rights rights = Rights::all;
 };
 
-/// For `Worker::allocate`.
+/// For `allocate`.
 struct AllocateOptions {
   Rights rights = Rights::all;
   /// Where the pages lie. If not set, on the node that first touches each.
   std::optional<int> numa_node{};
+  /// Where the region is to start, on a page boundary. If null, Keel chooses.
+  void* address = nullptr;
+  /// Whether it may replace what is mapped at `address`, such as the caller's own reservation.
+  /// Otherwise an address that is in use gives `invalid_argument`.
+  bool replace = false;
 };
 
-/// The permission to access one region of one worker. It is a plain value that holds no resource,
-/// and serves on any endpoint to that worker.
+/// The permission to access one region. It is a plain value that holds no resource, and serves on
+/// any endpoint to the region's worker, or to any worker of the region's context.
 class KEEL_API RemoteKey {
  public:
   /// A key to nothing.
   RemoteKey() noexcept = default;
-  /// From the bytes of `Worker::pack_key`. Damaged ones give `invalid_key`.
+  /// From the bytes of `pack_key`. Damaged ones give `invalid_key`.
   static Result<RemoteKey> unpack(ConstBytes packed);
 
   [[nodiscard]] std::uint64_t size_bytes() const noexcept;
@@ -57,6 +63,25 @@ class KEEL_API RemoteKey {
   friend struct detail::KeyAccess;
 
   alignas(std::uint64_t) std::array<std::byte, 160> fields_{};
+};
+
+/// A peer's region as `Worker::map` has mapped it into this process. The mapping lasts as long as
+/// any copy of this object, whatever becomes of the endpoint, the worker or the region.
+///
+/// Loads and stores through it are not checked and cannot be revoked. After the region has been
+/// deregistered they are still safe, and reach no other region, but the contents are undefined.
+class RemoteMemory {
+ public:
+  /// No memory.
+  RemoteMemory() noexcept = default;
+
+  [[nodiscard]] MutableBytes bytes() const noexcept { return mapping_ ? bytes_ : MutableBytes(); }
+
+ private:
+  friend struct detail::KeyAccess;
+
+  std::shared_ptr<const void> mapping_;
+  MutableBytes bytes_;
 };
 
 enum class AtomicOp : std::uint8_t { add, bit_and, bit_or, bit_xor, min, max, swap, compare_swap };
@@ -100,6 +125,19 @@ struct Signal {
 struct PutOptions {
   std::optional<Signal> signal{};
   Deadline deadline{};
+};
+
+/// How far a flush follows the tagged messages, active messages and stream sends before it. Of a
+/// rendezvous it follows only the announcement, since the payload waits for a receive.
+enum class FlushMessages : std::uint8_t {
+  no,
+  sent,     ///< The transport has taken them. That needs no receive, and no reply from the peer.
+  arrived,  ///< The peer's worker has confirmed that it has them.
+};
+
+/// For `Worker::flush`.
+struct FlushOptions {
+  FlushMessages messages = FlushMessages::no;
 };
 
 }  // namespace keel

@@ -20,6 +20,8 @@ namespace keel {
 
 using Tag = std::uint64_t;
 using HandlerId = std::uint32_t;
+/// Tells the byte streams of one endpoint apart.
+using StreamNumber = std::uint32_t;
 using Duration = std::chrono::nanoseconds;
 /// Read the time from `Worker::now()`, and the same code also runs in virtual time.
 using TimePoint = std::chrono::time_point<std::chrono::steady_clock, Duration>;
@@ -42,6 +44,14 @@ struct SendOptions {
   std::optional<std::uint64_t> immediate{};
   /// Complete only once the receiver has taken the message.
   bool synchronous = false;
+  Deadline deadline{};
+};
+
+/// For `Worker::send_stream` and `Worker::receive_stream`.
+struct StreamOptions {
+  StreamNumber stream = 0;
+  /// A receive completes only once its buffer is full, and not with the first bytes that come.
+  bool wait_all = false;
   Deadline deadline{};
 };
 
@@ -72,7 +82,8 @@ struct Completion {
   Status status = Status::pending;
   /// With `outcome_unknown`, what ended the endpoint. Otherwise the same as `status`.
   Status cause = status;
-  /// For a receive that matched, the message.
+  /// For a receive that matched, the message. For a stream's receive, `length` is the number of
+  /// bytes in its buffer, whatever the status, and `tag` is the stream.
   Envelope message{};
 };
 
@@ -107,16 +118,22 @@ struct ConnectOptions {
 struct ListenOptions {
   /// If not empty, only clients that prove that they know it reach the accept handler.
   std::string_view key{};
+  /// The handler gets a `ConnectionRequest` in place of an endpoint. If it returns true, the client
+  /// waits until some worker of the context accepts or rejects that request.
+  bool deferred = false;
 };
 
 /// A client that asks a listener for a connection. Its views last until the handler returns.
 struct Applicant {
-  /// The endpoint that it will have. Sends may be posted on it already.
+  /// The endpoint that it will have, unless the listener is `deferred`. Sends may be posted on it
+  /// already.
   Endpoint endpoint = Endpoint::none;
   /// Where the client is, for people to read: over TCP such as "127.0.0.1:40312", and over shared
   /// memory such as "process 4711", or "a process in another PID namespace".
   std::string_view remote{};
   ConstBytes greeting{};
+  /// What to answer, if the listener is `deferred`. `remote` is then always a TCP address.
+  ConnectionRequest request = ConnectionRequest::none;
 };
 
 /// For `Worker::close`.
@@ -185,6 +202,8 @@ struct EndpointInfo {
   bool shared = false;
   /// Its present lanes. The first is the one that carries its packets, if any does.
   std::vector<LaneInfo> lanes{};
+  /// For the client of a `deferred` listener: what the server has passed to `Worker::accept`.
+  std::vector<std::byte> reply{};
 };
 
 /// One of `Worker::counters`. The name is a literal.
@@ -195,7 +214,9 @@ struct Counter {
 
 using CompletionHandler = std::function<void(const Completion&)>;
 using ActiveHandler = std::function<void(const ActiveMessage&)>;
-/// Returns whether to accept.
+/// Gets a stream that has bytes to receive.
+using StreamHandler = std::function<void(Endpoint, StreamNumber)>;
+/// Returns whether to accept, or for a `deferred` listener, whether to answer later.
 using AcceptHandler = std::function<bool(const Applicant&)>;
 /// Gets the endpoint, with the cause in `error`.
 using DisconnectHandler = std::function<void(const EndpointInfo&)>;

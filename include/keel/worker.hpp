@@ -23,6 +23,8 @@ class WorkerImpl;
 struct Access;
 }  // namespace detail
 
+class Context;
+
 /// A packed worker address. It is also the permission to connect, so keep it from strangers.
 using Address = std::vector<std::byte>;
 
@@ -55,6 +57,9 @@ class KEEL_API Worker {
   /// no further call on it.
   ~Worker();
 
+  /// The context that has made it.
+  Result<Context> context();
+
   /// @name Connecting
   /// @{
 
@@ -82,6 +87,13 @@ class KEEL_API Worker {
   Result<std::uint16_t> port(Listener listener);
   /// Stops listening. Endpoints that were accepted go on.
   Status close(Listener listener);
+  /// Connects the client of a `deferred` listener to this worker. The listener may be that of any
+  /// worker of the context, which need not be driven for this. Operations may be posted at once,
+  /// and the endpoint is valid until `close`. `reply` holds up to `max_greeting_bytes`.
+  Result<Endpoint> accept(ConnectionRequest request, ConstBytes reply = {});
+  /// Has that client fail with `rejected`. Its error message quotes `reason`, which holds up to
+  /// `max_greeting_bytes`.
+  Status reject(ConnectionRequest request, std::string_view reason = {});
 
   /// Ends an endpoint and releases its handle. A graceful close ends with `ok` once the peer has
   /// all that was sent; for a rendezvous that means waiting until the peer receives it or closes.
@@ -146,7 +158,26 @@ class KEEL_API Worker {
   Result<ConstBytes> payload(Claim claim);
 
   /// @}
+  /// @name Byte streams
+  /// Each stream of an endpoint delivers its bytes in order, with no boundaries between sends. A
+  /// stream has no order relative to messages, and ends with its endpoint.
+  /// @{
+
+  /// Completes when `data` may be reused. It waits while the peer has too many unread bytes. Once
+  /// a part has been sent, it can no longer be cancelled.
+  Request send_stream(Target target, const ConstBuffers& data, const StreamOptions& options = {});
+  /// Completes when `buffer` holds the stream's next bytes. What has arrived can still be received
+  /// after the endpoint has ended, until `close`. After that comes `closed`, or the failure.
+  Request receive_stream(Target target, const MutableBuffers& buffer,
+                         const StreamOptions& options = {});
+  /// How many bytes wait for a receive. It does not drive the worker.
+  Result<std::size_t> stream_bytes(Target target, StreamNumber stream = 0);
+  /// Runs whenever bytes begin to wait in a stream in which none were waiting.
+  Status on_stream(StreamHandler handler);
+
+  /// @}
   /// @name Regions
+  /// These regions serve only this worker. Those of `Context` serve all its workers.
   /// @{
 
   /// Opens the caller's memory to peers. It must stay valid until `deregister`.
@@ -178,10 +209,16 @@ class KEEL_API Worker {
   Request atomic(Target target, const RemoteKey& key, std::uint64_t offset, const Atomic& operation,
                  void* fetched = nullptr, const Deadline& deadline = {});
 
+  /// Maps an allocated region of a peer that is reached by shared memory, or of this worker, for
+  /// plain loads and stores. The key needs the rights to read and to write. Any other region or
+  /// peer gives `unreachable`.
+  Result<RemoteMemory> map(Target target, const RemoteKey& key);
+
   /// Completes when all earlier puts, gets and atomics on the target have taken effect there, with
   /// the first error that any has had since the last flush. With no target, it does so for all of
-  /// them. It does not cover messages: a synchronous send or a graceful close confirms those.
-  Request flush(Target target = {}, const Deadline& deadline = {});
+  /// them. It covers messages only if `options` says so.
+  Request flush(Target target = {}, const Deadline& deadline = {},
+                const FlushOptions& options = {});
   /// Puts, gets and atomics posted on the target after this take effect after those posted before.
   /// It does not wait, or order messages. With no target, it does so for each of them.
   Status fence(Target target = {});

@@ -180,6 +180,33 @@ void Mapping::shrink_with_room(std::size_t size_bytes) noexcept {
   }
 }
 
+std::optional<Error> Mapping::move_to(void* address, bool replaces) noexcept {
+  const std::size_t size_bytes = bytes_.size();
+  if (address == bytes_.data()) return std::nullopt;
+  const auto failure = [&](int code) {
+    return make_error(Status::invalid_argument, "cannot place {} bytes at the address {}: {}",
+                      size_bytes, address,
+                      code == EEXIST ? "it is in use" : "it is not page-aligned, or out of range");
+  };
+  if (!replaces) {
+    void* reserved = mmap(address, size_bytes, PROT_NONE,
+                          MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
+    if (reserved == MAP_FAILED) return failure(errno);
+    if (reserved != address) {  // before Linux 4.17, the address is only a hint
+      munmap(reserved, size_bytes);
+      return failure(EEXIST);
+    }
+  }
+  if (mremap(bytes_.data(), size_bytes, size_bytes, MREMAP_MAYMOVE | MREMAP_FIXED, address) ==
+      MAP_FAILED) {
+    const int code = errno;
+    if (!replaces) munmap(address, size_bytes);
+    return failure(code);
+  }
+  bytes_ = {static_cast<std::byte*>(address), size_bytes};
+  return std::nullopt;
+}
+
 Mapping::~Mapping() {
   if (is_mapped()) munmap(bytes_.data(), bytes_.size());
 }

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <utility>
 
 #include "base/descriptor.hpp"
@@ -67,6 +68,9 @@ class Mapping {
   /// Keeps the first `size_bytes`, and moves them to the middle of the addresses that it had. The
   /// kernel fills a gap from one end, so that leaves room for `grow_in_place`.
   void shrink_with_room(std::size_t size_bytes) noexcept;
+
+  /// Moves it to `address`. Unless it may `replace` what is there, those addresses must be free.
+  [[nodiscard]] std::optional<Error> move_to(void* address, bool replaces) noexcept;
 
   [[nodiscard]] MutableBytes bytes() const noexcept { return bytes_; }
   /// False if this is empty, or was inherited through `fork`.

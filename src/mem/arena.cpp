@@ -57,7 +57,7 @@ Result<std::shared_ptr<Arena>> Arena::create_for(std::size_t size_bytes,
     // Taking the pages now turns an empty pool into an error here, and not a SIGBUS later.
     auto file = SharedFile::create(least_bytes, Pages::huge, least_bytes);
     if (file && fallocate(file->descriptor.get(), 0, 0, static_cast<off_t>(least_bytes)) == 0) {
-      return std::make_shared<Arena>(std::move(file).value(), Pages::huge, huge_page_bytes);
+      return std::make_shared<Arena>(std::move(file).value(), Pages::huge, huge_page_bytes, false);
     }
   }
   const auto create_least = [&] {
@@ -78,22 +78,41 @@ Result<std::shared_ptr<Arena>> Arena::create_for(std::size_t size_bytes,
   if (all.size() > file->size_bytes) {
     file->mapping.shrink_with_room(mapped_bytes_for(size_bytes + placement.unit_bytes, all.size()));
   }
-  return std::make_shared<Arena>(std::move(file).value(), Pages::normal, placement.unit_bytes);
+  return std::make_shared<Arena>(std::move(file).value(), Pages::normal, placement.unit_bytes,
+                                 is_common);
 }
 
-Arena::Arena(SharedFile file, Pages pages, std::size_t unit_bytes)
+// Peers map whole units of the file, but this process maps no page beyond the region.
+Result<std::shared_ptr<Arena>> Arena::create_at(std::size_t size_bytes,
+                                                const AllocateOptions& options) {
+  const auto page_bytes = static_cast<std::size_t>(getpagesize());
+  auto file = SharedFile::create(whole_units(size_bytes, huge_page_bytes), Pages::normal,
+                                 whole_units(size_bytes, page_bytes));
+  if (!file) return file.error();
+  auto arena = std::make_shared<Arena>(std::move(file).value(), Pages::normal, page_bytes, false);
+  Mapping& mapping = arena->file_.mapping;
+  if (options.numa_node) {
+    if (auto error = place_on_node(mapping.bytes(), *options.numa_node)) return *error;
+  }
+  if (auto error = mapping.move_to(options.address, options.replace)) return *error;
+  return arena;
+}
+
+Arena::Arena(SharedFile file, Pages pages, std::size_t unit_bytes, bool is_common)
     : file_(std::move(file)),
       pages_(pages),
       unit_bytes_(unit_bytes),
+      is_common_(is_common),
       region_counts_(std::min(file_.size_bytes, common_arena_bytes) / stretch_bytes) {}
 
 std::optional<MutableBytes> Arena::cut(std::size_t size_bytes) noexcept {
   const std::size_t taken_bytes = whole_units(size_bytes, unit_bytes_);
   if (taken_bytes > file_.size_bytes - used_bytes_) return std::nullopt;
   const std::size_t end = used_bytes_ + taken_bytes;
-  if (!file_.mapping.grow_in_place(mapped_bytes_for(end, file_.size_bytes))) return std::nullopt;
+  if (is_common_ && !file_.mapping.grow_in_place(mapped_bytes_for(end, file_.size_bytes)))
+    return std::nullopt;
   const MutableBytes taken = file_.mapping.bytes().subspan(used_bytes_, taken_bytes);
-  if (!needs_its_own(size_bytes)) {
+  if (is_common_) {
     for (std::size_t index = used_bytes_ / stretch_bytes; index * stretch_bytes < end; ++index) {
       ++region_counts_[index];
     }

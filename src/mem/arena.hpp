@@ -12,6 +12,7 @@
 #include <optional>
 #include <vector>
 
+#include "keel/memory.hpp"
 #include "mem/shared_file.hpp"
 #include "util/non_movable.hpp"
 
@@ -41,10 +42,13 @@ class Arena : NonMovable {
   /// An arena that can hold at least one region of `size_bytes`.
   static Result<std::shared_ptr<Arena>> create_for(std::size_t size_bytes,
                                                    const Placement& placement);
+  /// An arena for one region, which starts at `options.address`.
+  static Result<std::shared_ptr<Arena>> create_at(std::size_t size_bytes,
+                                                  const AllocateOptions& options);
   /// Whether a region of this size gets an arena to itself.
   [[nodiscard]] static bool needs_its_own(std::size_t size_bytes) noexcept;
 
-  Arena(SharedFile file, Pages pages, std::size_t unit_bytes);
+  Arena(SharedFile file, Pages pages, std::size_t unit_bytes, bool is_common);
   /// Frees all pages, even if peers still have the file mapped.
   ~Arena() { punch(0, file_.size_bytes); }
 
@@ -53,6 +57,8 @@ class Arena : NonMovable {
   /// Frees the pages of a region from `cut`. True if that has released a whole stretch.
   bool free_region(MutableBytes memory) noexcept;
 
+  /// Whether it is for many regions.
+  [[nodiscard]] bool is_common() const noexcept { return is_common_; }
   [[nodiscard]] const FileName& name() const noexcept { return file_.name; }
   [[nodiscard]] std::size_t offset_of(MutableBytes memory) const noexcept {
     return static_cast<std::size_t>(memory.data() - file_.mapping.bytes().data());
@@ -65,6 +71,7 @@ class Arena : NonMovable {
   Pages pages_;
   std::size_t unit_bytes_;
   std::size_t used_bytes_ = 0;
+  bool is_common_;
   bool locks_regions_ = locks_new_mappings();
   /// How many regions reach into each stretch of 2 MiB. One that is used up and has none left is
   /// released: it becomes inaccessible. A region with an arena of its own is not counted.

@@ -13,6 +13,7 @@
 #include "base/block_pool.hpp"
 #include "base/bytes.hpp"
 #include "keel/buffers.hpp"
+#include "mem/packing.hpp"
 
 namespace keel::detail {
 
@@ -43,11 +44,21 @@ template <class Byte>
   return total;
 }
 
-/// Where a buffer lies. The CPU can load from and store to `host` memory.
-enum class MemoryType : std::uint8_t { host };
+/// Whether the buffers are valid as the payload of a message or a stream, which may be packed.
+template <class Byte>
+[[nodiscard, gnu::always_inline]] inline bool is_valid_payload(
+    const Buffers<Byte>& buffers) noexcept {
+  return checked_size(buffers) ||
+         (buffers.packing() != nullptr && buffers.pieces().front().size() <= largest_buffer_bytes);
+}
 
-/// A buffer, which is one piece or a scatter/gather list, and an offset in it. Only `write` changes
-/// the buffer, so a cursor also serves for memory that is only sent.
+/// Where a buffer lies. The CPU can load from and store to `host` memory. Only the program's own
+/// functions can reach a `packed` buffer.
+enum class MemoryType : std::uint8_t { host, packed };
+
+/// A buffer, which is one piece, a scatter/gather list or packed, and an offset in it. Only `write`
+/// changes the buffer, so a cursor also serves for memory that is only sent. Of a packed buffer,
+/// the calls that give bytes give only those that `stage` has packed.
 class Cursor {
  public:
   /// As many pieces as a lane takes in one call.
@@ -63,7 +74,19 @@ class Cursor {
     if (buffers.is_list()) [[unlikely]]
       *this = of_list(buffers.pieces(), pool);
   }
-  /// The copy does not use the pool, and so may outlive it.
+  /// The same, for buffers that are `is_valid_payload`.
+  template <class Byte>
+  [[nodiscard]] static Cursor of_payload(const Buffers<Byte>& buffers, PackingHost& host) {
+    if (buffers.packing() == nullptr) [[likely]]
+      return {buffers, host.blocks};
+    Cursor cursor;
+    cursor.size_ = buffers.pieces().front().size();
+    cursor.start_ = Packing::create(host, *buffers.packing(), cursor.size_);
+    cursor.is_list_ = true;
+    cursor.memory_type_ = MemoryType::packed;
+    return cursor;
+  }
+  /// The copy does not use the pool, and so may outlive it. `other` must not be packed.
   Cursor(const Cursor& other) : Cursor() {
     copy_fields(other);
     if (!other.is_list_) return;
@@ -82,33 +105,42 @@ class Cursor {
   }
   ~Cursor() { free_list(); }
 
-  /// Frees the copy of the list. After that, the cursor may only be assigned or destroyed.
+  /// Frees the copy of the list, or the packing. After that, the cursor may only be assigned or
+  /// destroyed.
   void free_list() noexcept {
     if (!is_list_) [[likely]]
       return;
     is_list_ = false;
+    if (is_packed()) return packing().destroy();
     ListHead* head = static_cast<ListHead*>(start_) - 1;
     if (head->pool == nullptr) return ::operator delete(head);
     head->pool->give_back({reinterpret_cast<std::byte*>(head), head->size_bytes});
   }
 
   [[nodiscard]] MemoryType memory_type() const noexcept { return memory_type_; }
+  /// True also if it is packed, so that one test sends both down the slow paths.
   [[nodiscard]] bool is_list() const noexcept { return is_list_; }
+  [[nodiscard]] bool is_packed() const noexcept { return memory_type_ == MemoryType::packed; }
   [[nodiscard]] std::size_t size() const noexcept { return size_; }
   [[nodiscard]] std::size_t offset() const noexcept { return offset_; }
   [[nodiscard]] std::size_t remaining() const noexcept { return size_ - offset_; }
   /// Whether all that remains is one piece.
   [[nodiscard]] bool is_contiguous() const noexcept { return front().size() == remaining(); }
-  /// The next contiguous bytes; empty only at the end.
+  /// The next contiguous bytes; empty only at the end, or if they have yet to be packed.
   [[nodiscard]] MutableBytes front() const noexcept {
     if (is_list_) [[unlikely]]
-      return remaining() == 0 ? MutableBytes() : list()[index_].between(offset_, size_);
+      return front_of_list();
     return {static_cast<std::byte*>(start_) + offset_, remaining()};
   }
   /// The bytes from `offset` on, if that lies in `front`; and otherwise none.
   [[nodiscard]] MutableBytes front_from(std::uint64_t offset) const noexcept {
     const MutableBytes next = front();
     return offset - offset_ < next.size() ? next.subspan(offset - offset_) : MutableBytes();
+  }
+
+  /// Makes sure that `front` has bytes to send. See `Packing::stage`.
+  [[nodiscard]] Status stage() noexcept {
+    return is_packed() && remaining() > 0 ? packing().stage(offset_) : Status::ok;
   }
 
   /// Ignores all after the next `size_bytes`.
@@ -118,7 +150,7 @@ class Cursor {
   void rewind() noexcept { offset_ = index_ = 0; }
   void advance(std::size_t size_bytes) noexcept {
     offset_ += std::min(size_bytes, remaining());
-    while (is_list_ && offset_ < size_ && list()[index_].end <= offset_) ++index_;
+    while (is_list_ && !is_packed() && offset_ < size_ && list()[index_].end <= offset_) ++index_;
   }
 
   /// Calls `visit` with each piece of the next `most_bytes` while it returns true, and does not
@@ -128,6 +160,8 @@ class Cursor {
     const std::size_t end = offset_ + std::min(most_bytes, remaining());
     if (!is_list_) [[likely]]
       return end == offset_ || visit(front().first(end - offset_));
+    if (is_packed())
+      return front().empty() || visit(front().first(std::min(front().size(), most_bytes)));
     std::size_t at = offset_;
     for (const Piece* piece = list() + index_; at < end; at = piece++->end) {
       if (!visit(piece->between(at, end))) return false;
@@ -214,7 +248,15 @@ class Cursor {
     return cursor;
   }
 
+  [[nodiscard]] MutableBytes front_of_list() const noexcept {
+    if (remaining() == 0) return {};
+    if (!is_packed()) return list()[index_].between(offset_, size_);
+    const MutableBytes staged = packing().staged_from(offset_);
+    return staged.first(std::min(staged.size(), remaining()));
+  }
+
   [[gnu::noinline]] void write_list(ConstBytes from) noexcept {
+    if (is_packed()) packing().unpack(offset_, from.first(std::min(from.size(), remaining())));
     peek(from.size(), [next = from.data()](MutableBytes piece) mutable {
       if (piece.data() != next) copy_bytes(piece.data(), next, piece.size());
       next += piece.size();
@@ -224,6 +266,7 @@ class Cursor {
   }
 
   [[nodiscard]] const Piece* list() const noexcept { return static_cast<const Piece*>(start_); }
+  [[nodiscard]] Packing& packing() const noexcept { return *static_cast<Packing*>(start_); }
   void copy_fields(const Cursor& other) noexcept {
     start_ = other.start_;
     size_ = other.size_;
@@ -232,7 +275,7 @@ class Cursor {
     memory_type_ = other.memory_type_;
   }
 
-  void* start_;  // of the bytes, or of the cursor's own array of `Piece`
+  void* start_;  // of the bytes, or of the cursor's own array of `Piece` or its `Packing`
   std::size_t size_;
   std::size_t offset_ = 0;
   std::uint32_t index_ = 0;  // of the list's piece that holds `offset_`

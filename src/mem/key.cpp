@@ -10,7 +10,7 @@ namespace {
 constexpr detail::PackedFormat key_format{.magic = 0x4b4b,  // "KK"
                                           .version = 1,
                                           .name = "remote key",
-                                          .source = "Worker::pack_key()",
+                                          .source = "pack_key()",
                                           .when_damaged = Status::invalid_key};
 
 constexpr std::size_t fixed_bytes = offsetof(detail::KeyFields, rkey);

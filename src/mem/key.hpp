@@ -31,6 +31,11 @@ enum class RmaStatus : std::uint8_t {
   return index < statuses.size() ? statuses[index] : Status::protocol_error;
 }
 
+/// The lowest bit of a region's nonce tells whether a worker or a context owns the region.
+[[nodiscard]] constexpr bool is_context_nonce(std::uint64_t nonce) noexcept {
+  return (nonce & 1) == 0;
+}
+
 struct KeyFields {
   std::uint64_t region_id = 0;
   std::uint64_t nonce = 0;  // random, never zero: it makes the key unguessable
@@ -38,11 +43,13 @@ struct KeyFields {
   std::uint64_t size_bytes = 0;
   Rights rights = Rights::none;
   std::array<std::uint8_t, 7> reserved{};
-  Token incarnation{};
+  Token incarnation{};  // of the worker or the context
   FileName live_table;
   FileName arena;  // of a region that was allocated
   std::uint64_t arena_offset = 0;
   Rkey rkey{};  // it is packed as a section, after all the above
+
+  [[nodiscard]] bool is_of_context() const noexcept { return is_context_nonce(nonce); }
 
   [[nodiscard]] RmaStatus check(std::uint64_t offset, std::uint64_t length,
                                 Rights right) const noexcept {
@@ -75,6 +82,13 @@ struct KeyAccess {
     RemoteKey key;
     new (key.fields_.data()) KeyFields(fields);
     return key;
+  }
+  [[nodiscard]] static RemoteMemory make(std::shared_ptr<const void> mapping,
+                                         MutableBytes bytes) noexcept {
+    RemoteMemory memory;
+    memory.mapping_ = std::move(mapping);
+    memory.bytes_ = bytes;
+    return memory;
   }
 };
 

@@ -34,7 +34,7 @@ Result<LocalRegion*> Regions::create(Rights rights, std::uint64_t nonce) {
   }
   LocalRegion* region = map_.create();
   if (region == nullptr) {
-    return Error{Status::limit_reached, "the worker has 2^24 regions, or no memory for another"};
+    return Error{Status::limit_reached, "there are 2^24 regions, or no memory for another"};
   }
   const auto id = static_cast<std::uint64_t>(region->id);
   if (live_table_ && !live_table_->mapping.grow(LiveTable::bytes_for(id))) {
@@ -43,7 +43,7 @@ Result<LocalRegion*> Regions::create(Rights rights, std::uint64_t nonce) {
     return system_error("cannot map more of the table of regions", code);
   }
   region->key = {.region_id = id,
-                 .nonce = nonce | 1,
+                 .nonce = owner_ == Owner::worker ? nonce | 1 : (nonce | 2) & ~std::uint64_t{1},
                  .rights = rights,
                  .incarnation = incarnation_,
                  .live_table = live_table_ ? live_table_->name : FileName{},
@@ -76,6 +76,7 @@ Result<std::shared_ptr<Arena>> Regions::make_own_arena(std::size_t size_bytes,
   if (size_bytes > largest_region_bytes) {
     return make_error(Status::limit_reached, "no process can map {} bytes", size_bytes);
   }
+  if (options.address != nullptr) return Arena::create_at(size_bytes, options);
   if (!Arena::needs_its_own(size_bytes)) return std::shared_ptr<Arena>();
   return Arena::create_for(size_bytes, Placement::of(size_bytes, options.numa_node));
 }
@@ -124,7 +125,7 @@ void Regions::revoke(const LocalRegion& region) noexcept {
 std::shared_ptr<Arena> Regions::remove(LocalRegion& region) noexcept {
   KEEL_ASSERT(region.readers.empty());
   region.registration.reset();
-  const bool shares_arena = region.arena && !Arena::needs_its_own(region.memory.size());
+  const bool shares_arena = region.arena && region.arena->is_common();
   if (shares_arena && region.arena->free_region(region.memory)) note_release();
   std::shared_ptr<Arena> unused = let_go(std::move(region.arena));
   map_.destroy(region);

@@ -1,4 +1,4 @@
-// A worker's own regions.
+// The regions of one worker or of one context.
 #pragma once
 
 #include <cstdint>
@@ -38,9 +38,11 @@ struct LocalRegion {
 
 class Regions : NonMovable {
  public:
+  enum class Owner : std::uint8_t { worker, context };
+
   /// `is_shared` if peers on this host are to find the regions by themselves.
-  Regions(std::uint32_t salt, const Token& incarnation, bool is_shared)
-      : map_(salt), incarnation_(incarnation), is_shared_(is_shared) {}
+  Regions(std::uint32_t salt, const Token& incarnation, bool is_shared, Owner owner = Owner::worker)
+      : map_(salt), incarnation_(incarnation), is_shared_(is_shared), owner_(owner) {}
   ~Regions();
 
   /// If this or `allocate` fails or throws, no region has been made.
@@ -76,6 +78,7 @@ class Regions : NonMovable {
   IdMap<LocalRegion, Region> map_;
   Token incarnation_;
   bool is_shared_;
+  Owner owner_;
   std::optional<SharedFile> live_table_;
   std::map<Placement, std::shared_ptr<Arena>> common_arenas_;
 };

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 
 #include "keel/memory.hpp"
 
@@ -24,5 +25,12 @@ struct Rkey {
   bool operator==(const Rkey&) const = default;
 };
 static_assert(sizeof(Rkey) == 16);
+
+/// A region's registration with a NIC.
+struct MemoryHandle {
+  Rkey key;  // empty if the registration has failed
+  /// Releasing it deregisters the memory. That must happen before the transport is destroyed.
+  std::shared_ptr<const void> registration;
+};
 
 }  // namespace keel::detail

@@ -44,7 +44,7 @@ class Machine {
   }
 
  private:
-  static constexpr std::size_t most_enumerators = 16;
+  static constexpr std::size_t most_enumerators = 32;
 
   // The row's number plus one, by state and event.
   static constexpr auto index = [] {

@@ -3,6 +3,7 @@
 // path makes a virtual call. In a test it is a recorder.
 #pragma once
 
+#include "mem/memory_lock.hpp"
 #include "proto/runtime.hpp"
 #include "proto/wire/packets.hpp"
 #include "transports/transfer.hpp"
@@ -61,6 +62,8 @@ class StreamSource : public ListHook<StreamSource> {
  public:
   /// The lane has taken the last byte. See `Channel::stream_mark` for how long it may need them.
   virtual void on_stream_sent() = 0;
+  /// Called before each chunk. If this gives a lock, the bytes last only while that is held.
+  [[nodiscard]] virtual MemoryLock lock_stream() { return {}; }
 
  protected:
   ~StreamSource() = default;
@@ -69,6 +72,16 @@ class StreamSource : public ListHook<StreamSource> {
   friend class Channel;
   Cursor* stream_data_ = nullptr;
   StreamId stream_id_{};
+};
+
+/// Owns requests that wait in another protocol's queue, only to learn that all before them is sent.
+class BarrierOwner : public RequestOwner {
+ public:
+  /// The request is at the front of that queue, and this takes it out.
+  virtual void on_barrier_reached(RequestImpl& request) = 0;
+
+ protected:
+  ~BarrierOwner() = default;
 };
 
 /// A tagged or active message that waits in the channel's queue. It is the state of its request.

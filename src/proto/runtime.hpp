@@ -16,12 +16,13 @@
 #include "base/error.hpp"
 #include "base/log.hpp"
 #include "base/step_observer.hpp"
+#include "mem/packing.hpp"
 #include "proto/machine.hpp"
 #include "proto/requests.hpp"
 
 namespace keel::detail {
 
-class Runtime : NonMovable {
+class Runtime : public PackingHost, NonMovable {
  public:
   Runtime(const Config& settings, TimerQueue& timer_queue, Counters& event_counts,
           StepObserver* observer, std::uint32_t salt)
@@ -102,7 +103,6 @@ class Runtime : NonMovable {
   const Config& config;
   TimerQueue& timers;
   Counters& counters;
-  BlockPool blocks;
   Requests requests;
   Bytes scratch;  // for `Cursor::flatten`
   std::exception_ptr thrown;

@@ -11,13 +11,14 @@
 #include "rma/nic_path.hpp"
 #include "rma/packet_path.hpp"
 #include "rma/repeater.hpp"
+#include "rma/rkey_cache.hpp"
 
 namespace keel::detail {
 
 /// It is in the flusher's list while the worker's next flush concerns it.
 template <class Sink>
 class RmaInitiator final : public Protocol,
-                           public RequestOwner,
+                           public BarrierOwner,
                            public ListHook<RmaInitiator<Sink>>,
                            StreamSource {
  public:
@@ -39,13 +40,9 @@ class RmaInitiator final : public Protocol,
     if (const Status status = check(work, *size_bytes); status != Status::ok)
       return conclude(status);
     Cursor data(buffer, runtime_.blocks);
-    if (is_unfenced()) {
-      const RmaPath path = select_path(work, *size_bytes);
-      const bool may_bypass = path == RmaPath::mapped || !has_queued();
-      const Status outcome = may_bypass ? try_perform(path, work, data) : Status::pending;
-      if (outcome != Status::pending) return conclude(outcome);
-    }
-    return enqueue(work, std::move(data), deadline);
+    if (sink_.channel().capabilities().has_rdma) [[unlikely]]
+      return start_with_rkeys(work, std::move(data), deadline);
+    return start(work, std::move(data), deadline);
   } catch (const std::bad_alloc&) {
     return conclude(Status::limit_reached);
   }
@@ -63,6 +60,17 @@ class RmaInitiator final : public Protocol,
     if (!is_idle()) fences_.post_fence();
   }
 
+  /// The lane that the channel had for early data is about to go.
+  void forget_early_lane() noexcept { mapped_.abort(); }
+  /// The flush that follows is to cover the endpoint's messages too.
+  void cover_messages(FlushMessages level) noexcept {
+    flusher_.add(*this);
+    const bool can_ask = Link::precedes_close(sink_.link_state());
+    if (level == FlushMessages::arrived && !can_ask) note_outcome(sink_.receive_error());
+    if (can_ask && (level == FlushMessages::arrived || sink_.channel().has_unsent_messages()))
+      next_flush_covers_ = level;
+  }
+
   // For the flusher, and for passing an error on to the endpoint that replaces this one.
 
   [[nodiscard]] bool needs_flush_request() {
@@ -72,15 +80,32 @@ class RmaInitiator final : public Protocol,
         !channel.is_peer_there()) {
       packets_.flush_state().fire(RmaFlush::Event::wrote);
     }
-    return !is_idle();
+    return !is_idle() || next_flush_covers_ != FlushMessages::no;
   }
-  /// At the end of the queue; null if the worker has 2^24 requests already, or no memory.
+  /// Behind all that it covers; null if the worker has 2^24 requests already, or no memory.
   [[nodiscard]] RequestImpl* add_flush_request() noexcept {
-    return add({PacketType::flush}, {}, {});
+    RequestImpl* request = add({PacketType::flush}, {}, {});
+    const FlushMessages covers = std::exchange(next_flush_covers_, FlushMessages::no);
+    if (request == nullptr || covers == FlushMessages::no) return request;
+    // It passes through the queue of the streams, and then through that of the messages.
+    RmaOperation& operation = request->state<RmaOperation>();
+    auto& channel = sink_.channel();
+    operation.covers = covers;
+    operation.is_behind_streams = !channel.stream_sends().empty();
+    move_to(operation.is_behind_streams ? channel.stream_sends() : channel.messages(), *request);
+    sink_.schedule();
+    return request;
+  }
+  void on_barrier_reached(RequestImpl& request) override {
+    RmaOperation& operation = request.state<RmaOperation>();
+    sink_.schedule();
+    if (std::exchange(operation.is_behind_streams, false))
+      return move_to(sink_.channel().messages(), request);
+    move_to(queue_, request);
   }
   /// With others before it, the queue is being served already.
   void issue_if_first(RequestImpl& request) {
-    if (&queue_.front() == &request) send_queued();
+    if (!queue_.empty() && &queue_.front() == &request) send_queued();
   }
   /// Only a flush request whose packet has gone out stays, to take its reply.
   void abandon_flush_request(RequestImpl& request) {
@@ -107,6 +132,10 @@ class RmaInitiator final : public Protocol,
   bool on_packet(PacketType type, Reader frame) {
     if (type == PacketType::answer) on_reply(frame);
     return type == PacketType::answer;
+  }
+  bool on_control(const Control& packet) {
+    if (packet.type == PacketType::rkey) rkeys_.on_reply(packet);
+    return packet.type == PacketType::rkey;
   }
   MutableBytes receive_buffer(StreamId stream) {
     const RequestImpl* get = packets_.find_get(stream);
@@ -226,6 +255,36 @@ class RmaInitiator final : public Protocol,
     Status status = Status::ok;
   };
 
+  Request start(const WorkRequest& work, Cursor&& data, const Deadline& deadline) {
+    if (is_unfenced()) {
+      const RmaPath path = select_path(work, data.size());
+      const bool may_bypass = path == RmaPath::mapped || !has_queued();
+      const Status outcome = may_bypass ? try_perform(path, work, data) : Status::pending;
+      if (outcome != Status::pending) return conclude(outcome);
+    }
+    return enqueue(work, std::move(data), deadline);
+  }
+  [[gnu::noinline]] Request start_with_rkeys(WorkRequest work, Cursor&& data,
+                                             const Deadline& deadline) {
+    std::array<std::optional<KeyFields>, 2> completed;
+    const auto complete_key = [&](const KeyFields*& key, std::optional<KeyFields>& copy) {
+      if (key != nullptr && key->is_of_context() && sink_.link_state() == Link::State::open)
+        key = &copy.emplace(rkeys_.complete(*key, sink_.channel()));
+    };
+    complete_key(work.key, completed[0]);
+    complete_key(work.signal_key, completed[1]);
+    return start(work, std::move(data), deadline);
+  }
+  // A mapped access needs no handshake. The peer cannot revoke it until it has accepted the lane,
+  // which does no harm without a signal: `deregister` frees the pages, and never reuses them.
+  Status try_perform_early(const WorkRequest& work, Cursor& data) {
+    const KeyFields& key = *work.key;
+    const bool is_possible = sink_.link_state() == Link::State::connecting && !has_queued() &&
+                             work.signal_key == nullptr && key.arena.inode != 0 &&
+                             sink_.try_open_early() && (key.is_of_context() || !is_foreign(key));
+    return is_possible && mapped_.can_carry(work) ? mapped_.perform(work, data) : Status::pending;
+  }
+
   // The one place that selects an operation's path.
   RmaPath select_path(const WorkRequest& work, std::size_t size_bytes) {
     if (mapped_.can_carry(work)) return RmaPath::mapped;
@@ -265,7 +324,7 @@ class RmaInitiator final : public Protocol,
   }
   // The target would refuse another worker's key, but a mapping reaches any worker of its process.
   [[nodiscard]] bool is_foreign(const KeyFields& key) const noexcept {
-    return std::memcmp(&key.incarnation, &sink_.peer_incarnation(), sizeof(Token)) != 0;
+    return std::memcmp(&key.incarnation, &sink_.owner_of(key.nonce), sizeof(Token)) != 0;
   }
 
   // A mapped put learns of the peer's close before its endpoint does.
@@ -303,6 +362,8 @@ class RmaInitiator final : public Protocol,
   // It takes a copy of `work`, so that the fast paths can keep theirs in registers.
   [[gnu::noinline]] Request enqueue(WorkRequest work, Cursor&& data, const Deadline& deadline) {
     if (!Link::takes_sends(sink_.link_state())) return conclude(sink_.refusal());
+    if (const Status outcome = try_perform_early(work, data); outcome != Status::pending)
+      return conclude(outcome);
     RequestImpl* request = add(work, std::move(data), deadline);
     if (request == nullptr) return conclude(Status::limit_reached);
     issue_if_first(*request);
@@ -310,7 +371,7 @@ class RmaInitiator final : public Protocol,
   }
   // Issues a flush request of our own, ahead of the queue.
   void flush_first() {
-    RequestImpl* request = add_flush_request();
+    RequestImpl* request = add({PacketType::flush}, {}, {});
     if (request == nullptr) {
       return sink_.end(
           {Status::limit_reached, "the worker has 2^24 requests, or no memory for another"});
@@ -357,6 +418,8 @@ class RmaInitiator final : public Protocol,
   }
   // A flush request needs a packet only if no reply that is on its way confirms all before it.
   std::optional<Issued> try_issue_flush_request(RequestImpl& request) {
+    if (request.state<RmaOperation>().covers == FlushMessages::arrived)
+      packets_.flush_state().fire(RmaFlush::Event::wrote);
     nic_.confirm_writes();
     if (!nic_.is_settled()) return std::nullopt;
     if (packets_.flush_state().must_ask()) return try_send(request);
@@ -456,6 +519,8 @@ class RmaInitiator final : public Protocol,
   PacketPath<Sink> packets_;
   NicPath<Sink> nic_;
   Repeater repeater_;
+  RkeyCache rkeys_;
+  FlushMessages next_flush_covers_ = FlushMessages::no;
 };
 
 }  // namespace keel::detail

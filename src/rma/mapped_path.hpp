@@ -71,6 +71,7 @@ class MappedPath {
     return Status::pending;
   }
 
+  /// Lets go of the lane and of the mappings.
   void abort() noexcept {
     window_ = {};
     gate_ = nullptr;

@@ -1,9 +1,10 @@
 // The target's side of RMA by packets. It looks a region up again each time that it touches it, so
-// that it touches none that has been deregistered.
+// that it touches none that has been deregistered. Another thread may deregister a context's
+// region, so it touches one of those only under a `MemoryLock`.
 #pragma once
 
 #include "base/fifo.hpp"
-#include "mem/regions.hpp"
+#include "mem/context_regions.hpp"
 #include "proto/link/link.hpp"
 #include "proto/protocol.hpp"
 #include "proto/wire/rma_packets.hpp"
@@ -18,12 +19,26 @@ namespace keel::detail {
 template <class Sink>
 class RmaTarget final : public Protocol, StreamSource, RegionReader {
  public:
-  RmaTarget(Runtime& runtime, Sink& sink, Regions& regions) noexcept
-      : Protocol(runtime), sink_(sink), regions_(regions) {}
+  RmaTarget(Runtime& runtime, Sink& sink, Regions& regions,
+            ContextRegions::Member& context_regions) noexcept
+      : Protocol(runtime), sink_(sink), regions_(regions), context_regions_(context_regions) {}
 
   bool on_packet(PacketType type, Reader frame) {
     if (is_rma_command(type)) on_command(frame);
     return is_rma_command(type);
+  }
+  bool on_control(const Control& packet) {
+    if (packet.type != PacketType::rkey_request) return false;
+    if (sink_.link_state() != Link::State::open || !sink_.check_reply_room()) return true;
+    const bool has_rdma = sink_.channel().capabilities().has_rdma;
+    sink_.channel().send_control(rkey_reply(
+        packet.send_id,
+        has_rdma ? context_regions_.rkey_of(packet.receive_id, packet.send_id) : Rkey()));
+    return true;
+  }
+  /// What the next two calls need, and the memory that they give.
+  [[nodiscard]] MemoryLock lock_landing(StreamId stream) {
+    return stream == landing_stream_ ? lock_for(landing_, landing_signal_) : MemoryLock();
   }
   MutableBytes receive_buffer(StreamId stream) {
     if (stream != landing_stream_ || landing_state_ != RmaLanding::State::landing) return {};
@@ -65,9 +80,18 @@ class RmaTarget final : public Protocol, StreamSource, RegionReader {
     RmaCommand get;  // its length is zero unless there are bytes to send
   };
 
+  [[nodiscard]] MemoryLock lock_for(const RmaCommand& command, const RmaCommand& signal = {}) {
+    const bool is_of_context = is_context_nonce(command.nonce) ||
+                               (command.is_signalled() && is_context_nonce(signal.nonce));
+    return is_of_context ? context_regions_.lock() : MemoryLock();
+  }
+  [[nodiscard]] LocalRegion* region_of(const RmaCommand& command) const noexcept {
+    return is_context_nonce(command.nonce) ? context_regions_.find(command.region_id, command.nonce)
+                                           : regions_.find(command.region_id, command.nonce);
+  }
   template <class Extent>
   [[nodiscard]] Place find(const RmaCommand& command, const Extent& extent, Rights right) const {
-    const LocalRegion* region = regions_.find(command.region_id, command.nonce);
+    const LocalRegion* region = region_of(command);
     if (region == nullptr) return {RmaStatus::invalid_key};
     const RmaStatus status = region->key.check(command.offset, extent, right);
     return {status, status == RmaStatus::done ? region->memory.data() + command.offset : nullptr};
@@ -102,7 +126,7 @@ class RmaTarget final : public Protocol, StreamSource, RegionReader {
       case PacketType::atomic:
         return on_atomic(command);
       case PacketType::get:
-        return reply(command, find(command, command.value, Rights::read).status);
+        return on_get(command);
       case PacketType::flush:
         return reply(command, RmaStatus::done);
       default:
@@ -117,6 +141,7 @@ class RmaTarget final : public Protocol, StreamSource, RegionReader {
         frame.rest().size() != (is_streamed ? 0 : put.value) || (is_streamed && put.value == 0)) {
       return sink_.fail_protocol("a put of the wrong size");
     }
+    const MemoryLock lock = lock_for(put, signal);
     if (is_streamed) {
       landing_ = put;
       landing_signal_ = signal;
@@ -135,6 +160,7 @@ class RmaTarget final : public Protocol, StreamSource, RegionReader {
         piece.size() > landing_.value) {
       return sink_.fail_protocol("more data than its put had announced");
     }
+    const MemoryLock lock = lock_landing(stream);
     const MutableBytes place = receive_buffer(stream);
     if (!place.empty()) {
       if (place.data() != piece.data()) copy_to_region(place.data(), piece);
@@ -149,7 +175,13 @@ class RmaTarget final : public Protocol, StreamSource, RegionReader {
     if (landing_.request_id != 0) reply(landing_, RmaStatus::done);
   }
 
+  void on_get(const RmaCommand& command) {
+    const MemoryLock lock = lock_for(command);
+    reply(command, find(command, command.value, Rights::read).status);
+  }
+
   void on_atomic(const RmaCommand& command) {
+    const MemoryLock lock = lock_for(command);
     const Place place = find(command, command.atomic(), Rights::atomic);
     const bool is_allowed = place.status == RmaStatus::done;
     const std::uint64_t before = is_allowed ? apply_atomic(place.address, command.atomic()) : 0;
@@ -170,6 +202,7 @@ class RmaTarget final : public Protocol, StreamSource, RegionReader {
   // The bytes of a large get are streamed first, and its reply follows them.
   bool try_send(Reply& reply) {
     ConstBytes payload;
+    const MemoryLock lock = reply.get.value > 0 ? lock_for(reply.get) : MemoryLock();
     if (reply.get.value > 0) {
       const Place place = find(reply.get, reply.get.value, Rights::read);
       reply.packet.status = place.status;
@@ -184,6 +217,13 @@ class RmaTarget final : public Protocol, StreamSource, RegionReader {
   void on_stream_sent() override {
     fire(RmaServing::Event::last_byte);
     send_queued();
+  }
+  // Nothing tells this worker that a context's region has gone, so it looks before each chunk.
+  MemoryLock lock_stream() override {
+    if (serving_state_ != RmaServing::State::streaming) return {};
+    MemoryLock lock = lock_for(replies_.front().get);
+    if (lock && region_of(replies_.front().get) == nullptr) on_deregistered();
+    return lock;
   }
   void on_deregistered() override { fire(RmaServing::Event::deregistered); }
 
@@ -201,8 +241,8 @@ class RmaTarget final : public Protocol, StreamSource, RegionReader {
     unlist<RegionReader>(*this);
     switch (runtime_.step<RmaServing>(serving_state_, event, sink_.id)) {
       case RmaServing::Action::stream: {
-        LocalRegion& region = *regions_.find(reply.get.region_id, reply.get.nonce);
-        region.readers.push_back(*this);
+        LocalRegion& region = *region_of(reply.get);
+        if (!region.key.is_of_context()) region.readers.push_back(*this);
         served_ = Cursor(region.memory.subspan(reply.get.offset, reply.get.value));
         sink_.channel().start_stream(*this, StreamId{reply.packet.request_id}, served_);
         break;
@@ -221,6 +261,7 @@ class RmaTarget final : public Protocol, StreamSource, RegionReader {
 
   Sink& sink_;
   Regions& regions_;
+  ContextRegions::Member& context_regions_;
   Fifo<Reply> replies_;
   RmaStatus first_refusal_ = RmaStatus::done;  // since the last reply
   RmaServing::State serving_state_ = RmaServing::State::idle;

@@ -88,7 +88,9 @@ class RmaOperation : public ListHook<RmaOperation> {
   RmaRequest::State state = RmaRequest::State::queued;
   RmaPath path = RmaPath::packets;  // once it is under way
   bool has_own_reply = false;
-  bool is_repeat = false;  // see `Repeater`
+  bool is_repeat = false;                    // see `Repeater`
+  FlushMessages covers = FlushMessages::no;  // of a flush request
+  bool is_behind_streams = false;            // it is in the queue of the byte streams' sends
 
  private:
   struct Stored {

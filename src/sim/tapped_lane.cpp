@@ -128,8 +128,8 @@ void TappedLane::on_stream(StreamId stream, ConstBytes piece) {
 }
 
 // While earlier pieces are deferred, the worker's landing buffer belongs to them.
-MutableBytes TappedLane::receive_buffer(StreamId stream) {
-  return must_wait() ? MutableBytes{} : sink().receive_buffer(stream);
+ReceiveBuffer TappedLane::receive_buffer(StreamId stream) {
+  return must_wait() ? ReceiveBuffer{} : sink().receive_buffer(stream);
 }
 
 template <class Call>

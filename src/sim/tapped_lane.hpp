@@ -70,7 +70,7 @@ class TappedLane final : public Lane, private LaneSink {
  private:
   void on_frame(ConstBytes frame) override;
   void on_stream(StreamId stream, ConstBytes piece) override;
-  MutableBytes receive_buffer(StreamId stream) override;
+  ReceiveBuffer receive_buffer(StreamId stream) override;
   void on_writable() override;
   void on_stalled(Duration silence) override;
   void on_recovered() override;

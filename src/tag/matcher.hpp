@@ -43,7 +43,7 @@ class Matcher final : public PostedReceives, NonMovable {
     return request;
   }
 
-  // The buffer of these two has a `checked_size`.
+  // The buffer of these two is `is_valid_payload`.
   Request receive(const Match& match, Search search, const MutableBuffers& buffer,
                   const Deadline& deadline) {
     if (auto* inbox = gap_in_the_way(match, search)) return Request(inbox->take_gap_before());
@@ -53,14 +53,14 @@ class Matcher final : public PostedReceives, NonMovable {
       return Request(search.source->sink().refusal());
     }
     RequestImpl* request =
-        runtime_.requests.create(this, deadline, Cursor(buffer, runtime_.blocks));
+        runtime_.requests.create(this, deadline, Cursor::of_payload(buffer, runtime_));
     if (request == nullptr) return Request(Status::limit_reached);
     post(*request, match, search.source);
     return request->handle();
   }
   Request receive(Message& message, const MutableBuffers& buffer, const Deadline& deadline) {
     RequestImpl* request =
-        runtime_.requests.create(this, deadline, Cursor(buffer, runtime_.blocks));
+        runtime_.requests.create(this, deadline, Cursor::of_payload(buffer, runtime_));
     if (request == nullptr) return Request(Status::limit_reached);
     message.inbox.receive(message, *request);
     return request->handle();

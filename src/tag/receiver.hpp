@@ -63,6 +63,15 @@ class TagReceiver final : public Protocol, public PostedReceives {
     if (eager_.charge(packet.payload.size(), true))
       eager_.deliver(take(*entry), packet.head, packet.payload);
   }
+  /// The same for early data, which costs no credit.
+  void on_early(const EagerPacket& packet) {
+    MessageHead head =
+        make_head(PacketType::eager_tag, packet.head.tag, 0, packet.head.immediate_if_any());
+    if (PostedEntry* entry = find_posted(head.tag))
+      return eager_.deliver(take(*entry), head, packet.payload);
+    head.flags |= MessageHead::was_early;
+    (void)hold_or_fail(EagerPacket{head, {}, packet.payload});
+  }
   bool on_packet(PacketType type, Reader frame) {
     if (type != PacketType::rts_tag) return false;
     const std::optional<Rts> rts = rndv_.read_rts(type, frame);

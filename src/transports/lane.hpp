@@ -13,6 +13,7 @@
 #include "base/retired.hpp"
 #include "keel/operations.hpp"
 #include "keel/status.hpp"
+#include "mem/memory_lock.hpp"
 #include "transports/transfer.hpp"
 
 namespace keel::detail {
@@ -44,6 +45,18 @@ enum class StallReports : std::uint8_t {
   fast,  // another path could take over
 };
 
+/// Where a stream's bytes belong. The memory may be written only while this object holds `lock`.
+struct ReceiveBuffer {
+  MutableBytes bytes{};
+  MemoryLock lock{};
+};
+
+/// A connection that no lane has at the moment. Any thread may pass it on or destroy it.
+class DetachedLane : NonMovable {
+ public:
+  virtual ~DetachedLane() = default;
+};
+
 /// A lane calls its sink only from `Platform::poll` or `Lane::deliver`, so no send re-enters a
 /// state machine. The sink may send on any lane, close it or change its sink. It does not throw.
 class LaneSink {
@@ -53,11 +66,11 @@ class LaneSink {
 
   /// The next bytes of a stream have arrived. The lane chooses the pieces, and none is empty.
   virtual void on_stream(StreamId stream, ConstBytes piece) = 0;
-  /// Where the next bytes of `stream` belong; empty if nowhere. A lane may read straight into it,
-  /// and then passes that same memory to `on_stream`, with no other call in between.
-  virtual MutableBytes receive_buffer(StreamId /*stream*/) { return {}; }
+  /// Where the next bytes of `stream` belong; empty if nowhere. A lane may read straight into it.
+  /// It then drops the lock, and passes that same memory to `on_stream`, with no call in between.
+  virtual ReceiveBuffer receive_buffer(StreamId /*stream*/) { return {}; }
   /// The same for bytes that have overtaken earlier ones, and that lie at `offset` in their stream.
-  virtual MutableBytes receive_buffer_at(StreamId /*stream*/, std::uint64_t /*offset*/) {
+  virtual ReceiveBuffer receive_buffer_at(StreamId /*stream*/, std::uint64_t /*offset*/) {
     return {};
   }
 
@@ -128,6 +141,22 @@ class Lane : public Retirable {
   [[nodiscard]] virtual std::string_view transport_name() const = 0;
   /// Where the peer is, for error texts and logs.
   [[nodiscard]] virtual std::string remote() const = 0;
+
+  /// For an accepted lane of the port transport, whose peer is waiting for an answer. It closes the
+  /// lane, but keeps its connection for `PortTransport::adopt`. It may throw, with no effect.
+  [[nodiscard]] virtual std::unique_ptr<DetachedLane> detach() { return nullptr; }
+
+  // Early data, on a transport with `has_early_data`. The side that has dialled sends messages
+  // before the handshake has ended. The two sides agree, with no packet, on which are delivered.
+
+  /// Ends the dial now, without the peer's worker. True if the lane then takes frames.
+  [[nodiscard]] virtual bool open_early() { return false; }
+  /// On the accepting side: true if `index` messages have been claimed, and the rest not revoked.
+  /// The caller must then deliver this one.
+  [[nodiscard]] virtual bool claim_early(std::uint32_t /*index*/) { return false; }
+  /// On the dialling side: returns how many have been claimed, and makes all later claims fail. It
+  /// works for as long as the lane exists.
+  [[nodiscard]] virtual std::uint32_t revoke_early() { return 0; }
 
   // For a lane of a bond, which outlives its lanes.
 

@@ -22,6 +22,8 @@ struct TransportCapabilities {
   bool has_rdma = false;
   /// Its peers can map the regions that this worker has allocated.
   bool shares_memory = false;
+  /// Its lanes carry early data. Nobody can record and replay them, so they need no challenge.
+  bool has_early_data = false;
 };
 
 /// One way to try to reach a peer.
@@ -86,13 +88,6 @@ struct RegionTraits {
   bool is_allocated = false;
 };
 
-/// A region's registration with a NIC.
-struct MemoryHandle {
-  Rkey key;  // empty if the registration has failed
-  /// Releasing it deregisters the memory. That must happen before the transport is destroyed.
-  std::shared_ptr<const void> registration;
-};
-
 /// Registers a region. Pinning its pages may take long, so the call needs no lock.
 using Registrar = std::function<MemoryHandle()>;
 
@@ -149,13 +144,16 @@ class Transport : NonMovable {
   /// The memory stays mapped until `remove_region`, so its registration may be cached.
   virtual void add_region(Region /*id*/, MutableBytes /*memory*/, const RegionTraits& /*traits*/) {}
   virtual void remove_region(Region /*id*/, MutableBytes /*memory*/) {}
-  [[nodiscard]] virtual Registrar prepare_registration(MutableBytes /*memory*/, Rights /*rights*/) {
+  [[nodiscard]] virtual Registrar prepare_registration(MutableBytes /*memory*/,
+                                                       const RegionTraits& /*traits*/) {
     return {};
   }
+  /// A registration of a context's region is about to end. Any thread may call it.
+  virtual void note_deregistration() noexcept {}
 
   /// For `shares_memory`. Returns once each store that a peer had begun in this worker's mapped
   /// memory has landed, or will check again that its region is live. It does not wait for a stopped
-  /// peer.
+  /// peer. Any thread may call it.
   virtual void quiesce_stores() noexcept {}
 
  private:
@@ -170,6 +168,11 @@ class PortTransport : public Transport {
   /// Fails at once if the text is malformed. Otherwise calls `handler` once, from `Platform::poll`.
   virtual Result<std::unique_ptr<Lookup>> resolve(std::string_view host_port,
                                                   LookupHandler handler) = 0;
+
+  /// Makes a lane of what `Lane::detach` has given, in any worker of the same context.
+  virtual Result<std::unique_ptr<Lane>> adopt(std::unique_ptr<DetachedLane> /*connection*/) {
+    return Error{Status::unsupported, "this transport cannot take over a connection"};
+  }
 
   // The further lanes of an endpoint. `lane` is what `Lane::addresses` gives.
 

@@ -51,9 +51,9 @@ class RecordedLane final : NonMovable, public LaneSink {
     append(streams[stream], piece);
     if (after_delivery) after_delivery();
   }
-  MutableBytes receive_buffer(StreamId /*stream*/) override {
+  ReceiveBuffer receive_buffer(StreamId /*stream*/) override {
     if (on_landing) on_landing();
-    return landing_place;
+    return {landing_place};
   }
   void on_writable() override { writable = true; }
   void on_failure(const Error& error) override {

@@ -25,7 +25,9 @@ template <class Return>
   if constexpr (std::is_convertible_v<Error, Return>) {
     if (status == Status::limit_reached) return out_of_memory();
     if (status == Status::aborted) return make_error(status, "the worker is being destroyed");
-    return make_error(status, "there is no worker: it was moved from, or made before a fork");
+    return make_error(
+        status,
+        "there is no worker: it was moved from, made before a fork, or called from a packer");
   } else {
     return Return{status};
   }
@@ -34,6 +36,8 @@ template <class Return>
 /// Runs the body of a call. A body may throw `std::bad_alloc` only while it has had no effect.
 template <class Return, class Body>
 [[gnu::always_inline]] inline Return run_call(WorkerImpl& worker, Body& body) {
+  if (worker.loop.is_packing()) [[unlikely]]
+    return refused<Return>(Status::invalid_argument);
   try {
     return body(worker);
   } catch (const std::bad_alloc&) {

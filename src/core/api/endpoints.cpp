@@ -58,6 +58,16 @@ Status Worker::close(Listener listener) {
       impl_, [&](WorkerImpl& worker) { return worker.wireup.acceptor->close(listener); });
 }
 
+Result<Endpoint> Worker::accept(ConnectionRequest request, ConstBytes reply) {
+  return with_lock_and_wake<Result<Endpoint>>(
+      impl_, [&](WorkerImpl& worker) { return worker.wireup.acceptor->accept(request, reply); });
+}
+
+Status Worker::reject(ConnectionRequest request, std::string_view reason) {
+  return with_lock_and_wake<Status>(
+      impl_, [&](WorkerImpl& worker) { return worker.wireup.acceptor->reject(request, reason); });
+}
+
 Request Worker::close(Target target, const CloseOptions& options) {
   return with_lock_and_wake<Request>(impl_, [&](WorkerImpl& worker) {
     EndpointImpl* endpoint = worker.wireup.find(target);

@@ -1,6 +1,9 @@
 // The public worker: regions and remote memory access.
+#include <unistd.h>
+
 #include "core/api/call.hpp"
 #include "keel/worker.hpp"
+#include "mem/remote_memory.hpp"
 
 namespace keel {
 
@@ -18,12 +21,9 @@ namespace {
 std::shared_ptr<detail::Arena> deregister_region(WorkerImpl& worker, LocalRegion& region) {
   while (!region.readers.empty()) region.readers.front().on_deregistered();
   worker.wireup.bond_commons.replay_pool.stop_borrowing(region.memory);
-  const auto transports = worker.platform->transports();
-  for (auto* each : transports) each->remove_region(region.id, region.memory);
+  for (auto* each : worker.platform->transports()) each->remove_region(region.id, region.memory);
   worker.regions.revoke(region);
-  if (region.arena && region.has_been_packed) {
-    for (auto* each : transports) each->quiesce_stores();
-  }
+  if (region.arena && region.has_been_packed) worker.quiesce_stores();
   return worker.regions.remove(region);
 }
 
@@ -59,6 +59,15 @@ Return with_endpoint_or_all(WorkerImpl* worker, Target target, Body body) {
     const bool is_in_table = usable.wireup.is_in_table(target);
     return Return{is_in_table ? Status::ok : usable.wireup.why_unresolved(target)};
   });
+}
+
+// An endpoint that has had no message is left out, so that a flush does not wait for it to connect.
+void cover_messages(EndpointImpl& endpoint, FlushMessages level) {
+  detail::Protocols& protocols = endpoint.protocols();
+  const bool is_unconfirmed = protocols.has_sent_eagerly() || !protocols.rndv_sender.is_idle();
+  if (endpoint.channel().has_unsent_messages() ||
+      (level == FlushMessages::arrived && is_unconfirmed))
+    protocols.use_initiator().cover_messages(level);
 }
 
 // The fast path of a put with no signal. If it gives nothing, nothing has happened.
@@ -119,7 +128,7 @@ Result<std::vector<std::byte>> Worker::pack_key(Region region) try {
   const auto registrar = with_region<detail::Registrar>(impl_, region, [this](LocalRegion& local) {
     auto* nic = impl_->platform->transport_with(&detail::TransportCapabilities::has_rdma);
     if (local.has_been_packed || nic == nullptr) return detail::Registrar();
-    return nic->prepare_registration(local.memory, local.key.rights);
+    return nic->prepare_registration(local.memory, {local.key.rights, local.arena != nullptr});
   });
   if (!registrar) return registrar.error();
   detail::MemoryHandle handle = *registrar ? (*registrar)() : detail::MemoryHandle();
@@ -174,9 +183,40 @@ Status Worker::deregister(Region region) {
   });
 }
 
-Request Worker::flush(Target target, const Deadline& deadline) {
+Result<RemoteMemory> Worker::map(Target target, const RemoteKey& key) {
+  using Return = Result<RemoteMemory>;
+  return with_lock_and_wake<Return>(impl_, [&](WorkerImpl& worker) -> Return {
+    EndpointImpl* endpoint = worker.wireup.resolve(target);
+    if (endpoint == nullptr) return worker.wireup.explain_unresolved(target);
+    if (endpoint->has_ended()) return endpoint->error();
+    const detail::KeyFields& fields = KeyAccess::fields(key);
+    const bool is_connecting = detail::Link::is_connecting(endpoint->link_state());
+    if (is_connecting && (fields.arena.inode == 0 || !endpoint->try_open_early()))
+      return detail::map_remote_memory(0, fields);
+    // Only the handshake tells the peer's context.
+    if (!(is_connecting && fields.is_of_context()) &&
+        fields.incarnation != endpoint->owner_of(fields.nonce)) {
+      return Error{Status::invalid_key, "that key is not one of this peer's"};
+    }
+    const bool is_self = endpoint->peer_incarnation() == worker.identity.incarnation;
+    return detail::map_remote_memory(
+        is_self ? getpid() : endpoint->channel().capabilities().peer_process, fields);
+  });
+}
+
+Request Worker::flush(Target target, const Deadline& deadline, const FlushOptions& options) {
   return with_endpoint_or_all<Request>(
       impl_, target, [&](WorkerImpl& worker, EndpointImpl* endpoint) {
+        if (options.messages > FlushMessages::arrived) return Request(Status::invalid_argument);
+        if (options.messages != FlushMessages::no && endpoint != nullptr) {
+          cover_messages(*endpoint, options.messages);
+        } else if (options.messages != FlushMessages::no) {
+          worker.wireup.endpoints.for_each([&](EndpointImpl& each) {
+            const bool is_closing = each.is_released() || each.error().status == Status::closed;
+            if (!is_closing || each.channel().has_unsent_messages())
+              cover_messages(each, options.messages);
+          });
+        }
         return worker.shared.flusher.flush(
             endpoint == nullptr ? nullptr : &endpoint->protocols().use_initiator(), deadline);
       });

@@ -76,7 +76,7 @@ std::optional<Matcher::Search> search(WorkerImpl& worker, const Match& match) {
     const auto* posted =
         has_fast_path(worker) ? nullptr : try_post_receive(usable, match, buffer, deadline);
     if (posted != nullptr) return posted->handle();
-    if (!detail::checked_size(buffer)) return Request(Status::invalid_argument);
+    if (!detail::is_valid_payload(buffer)) return Request(Status::invalid_argument);
     const auto found = search(usable, match);
     if (!found) return Request(usable.wireup.why_unresolved(match.source));
     return usable.shared.matcher.receive(match, *found, buffer, deadline);
@@ -135,7 +135,7 @@ Request Worker::receive_claimed(Claim claim, const MutableBuffers& buffer,
                                 const Deadline& deadline) {
   return with_lock_and_wake<Request>(impl_, [&](WorkerImpl& worker) {
     Message* message = worker.shared.store.find_claimed(claim);
-    if (message == nullptr || !detail::checked_size(buffer))
+    if (message == nullptr || !detail::is_valid_payload(buffer))
       return Request(Status::invalid_argument);
     return worker.shared.matcher.receive(*message, buffer, deadline);
   });

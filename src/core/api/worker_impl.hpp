@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "core/api/context_impl.hpp"
 #include "core/diag/snapshot.hpp"
 #include "core/wireup/wireup.hpp"
 
@@ -10,28 +11,36 @@ namespace keel::detail {
 
 /// It is the first base, because all else refers to it.
 struct WorkerResources {
-  std::shared_ptr<const Config> settings;
+  std::shared_ptr<ContextImpl> context;
   std::unique_ptr<Platform> platform;
   Identity identity = identity_of(platform->random_value<Token>());
 };
 
-class WorkerImpl final : public WorkerResources, public Runtime {
+class WorkerImpl final : public WorkerResources,
+                         public Runtime,
+                         ContextRegions::Member::Transports {
  public:
-  WorkerImpl(std::shared_ptr<const Config> its_settings, std::unique_ptr<Platform> its_platform,
+  WorkerImpl(std::shared_ptr<ContextImpl> its_context, std::unique_ptr<Platform> its_platform,
              const WorkerOptions& options);
 
   [[nodiscard]] TimePoint now() override { return platform->now(); }
   [[nodiscard]] std::string name() const override { return worker_name(identity.incarnation); }
   void trim() noexcept override;
+  void set_packing(bool is_packing) noexcept override { loop.set_packing(is_packing); }
+  void quiesce_stores() noexcept override;
   /// Ends everything, and runs the last handlers.
   void stop();
 
   ProgressLoop loop;
   Regions regions;
+  ContextRegions::Member context_regions;
   SharedState shared;
   Wireup wireup;
 
  private:
+  [[nodiscard]] MemoryHandle register_with_nic(const LocalRegion& region) override;
+  void note_nic_deregistration() noexcept override;
+
   HangReport hang_report_;
 };
 

@@ -50,7 +50,9 @@ class Bond : public Lane, ReplayLog::Owner {
   /// Like `try_stream`, for pieces that start at `offset` in their stream. The bond borrows the
   /// bytes that it takes, until `on_implicit_ack` or `close`. The next call may be for another
   /// stream.
-  [[nodiscard]] std::size_t try_stream_at(StreamId stream, std::uint64_t offset, Pieces pieces);
+  /// Unless the bytes are `lasting`, the replay log copies them.
+  [[nodiscard]] std::size_t try_stream_at(StreamId stream, std::uint64_t offset, Pieces pieces,
+                                          bool are_lasting = true);
   /// The position just after the last byte that it has taken.
   [[nodiscard]] std::uint64_t flow_position() const noexcept { return log_.end(); }
   /// A packet of the peer's has shown that it has the flow up to that position.
@@ -197,7 +199,7 @@ class Bond : public Lane, ReplayLog::Owner {
   [[gnu::noinline]] void on_frame_slow_path(Member& member, ConstBytes frame);
   void on_control(Member& member, ConstBytes frame);
   void on_piece(Member& member, StreamId stream, ConstBytes piece);
-  [[nodiscard]] MutableBytes place_for(const Member& member, StreamId stream);
+  [[nodiscard]] ReceiveBuffer place_for(const Member& member, StreamId stream);
   [[nodiscard]] bool check_window(std::uint64_t end) noexcept;
   void deliver_frame(ConstBytes frame);
   void deliver_piece(StreamId stream, std::uint64_t position, ConstBytes piece);
@@ -258,7 +260,7 @@ class Bond::Member final : public LaneSink, public Retirable, public ListHook<Me
   void on_stream(StreamId stream, ConstBytes piece) override {
     bond_.on_piece(*this, stream, piece);
   }
-  MutableBytes receive_buffer(StreamId stream) override { return bond_.place_for(*this, stream); }
+  ReceiveBuffer receive_buffer(StreamId stream) override { return bond_.place_for(*this, stream); }
   void on_writable() override;
   void on_transfer(std::uint64_t id, bool is_done) override {
     bond_.sink().on_transfer(id, is_done);

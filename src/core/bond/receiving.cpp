@@ -76,13 +76,15 @@ bool Bond::check_window(std::uint64_t end) noexcept {
   return false;
 }
 
-MutableBytes Bond::place_for(const Member& member, StreamId stream) {
+ReceiveBuffer Bond::place_for(const Member& member, StreamId stream) {
   const std::uint64_t position = member.receive_position_;
   if (position == received_) return sink().receive_buffer(stream);
   if (position < received_ || position == Member::nowhere || member.chunk_bytes_left_ == 0)
     return {};
-  const MutableBytes place = sink().receive_buffer_at(stream, member.stream_offset_);
-  return place.first(std::min<std::size_t>(place.size(), member.chunk_bytes_left_));
+  ReceiveBuffer place = sink().receive_buffer_at(stream, member.stream_offset_);
+  place.bytes =
+      place.bytes.first(std::min<std::size_t>(place.bytes.size(), member.chunk_bytes_left_));
+  return place;
 }
 
 void Bond::on_piece(Member& member, StreamId stream, ConstBytes piece) {
@@ -92,7 +94,8 @@ void Bond::on_piece(Member& member, StreamId stream, ConstBytes piece) {
     const std::uint64_t position = member.receive_position_;
     const bool is_early = position > received_;
     if (is_early && !check_window(position + piece.size())) return;
-    const MutableBytes place = is_early ? place_for(member, stream) : MutableBytes();
+    ReceiveBuffer buffer = is_early ? place_for(member, stream) : ReceiveBuffer();
+    const MutableBytes place = buffer.bytes;
     const ConstBytes part =
         place.empty() ? piece : piece.first(std::min(piece.size(), place.size()));
     piece = piece.subspan(part.size());
@@ -105,6 +108,7 @@ void Bond::on_piece(Member& member, StreamId stream, ConstBytes piece) {
       return after_delivery();
     }
     Cursor(place).write(part);
+    buffer.lock = {};
     fail_if_out_of_memory(
         [&] { reorder_queue_.add_piece(position, stream, part, !place.empty()); });
   }
@@ -143,7 +147,7 @@ void Bond::deliver_run(std::uint64_t position, const ReorderQueue::Run& run) {
   // The sink learns of bytes that are in their place by being given that very memory. If it has
   // gone, as a region may, the sink discards whatever it is given.
   while (run.kind == Kind::placed && received_ < end && !is_closed_) {
-    ConstBytes place = sink().receive_buffer(run.stream);
+    ConstBytes place = sink().receive_buffer(run.stream).bytes;
     if (place.empty()) place = zeros();
     deliver_piece(run.stream, received_, place.first(std::min(place.size(), end - received_)));
   }

@@ -88,21 +88,32 @@ bool ReplayLog::make_room(std::size_t frame_bytes) {
   if (!is_within_bounds(size_bytes)) return false;
 
   const MutableBytes block = pool_.take(size_bytes);
-  try {
-    add({end_, block, Segment::Kind::frames});
-  } catch (const std::bad_alloc&) {
-    pool_.give_back(block);
-    throw;
-  }
-  count(std::ssize(block));
+  add_owning({end_, block, Segment::Kind::frames});
   room_ = block;
   return true;
 }
 
-void ReplayLog::add_piece(StreamId stream, std::uint64_t stream_offset, ConstBytes piece) {
-  add({end_, piece, Segment::Kind::borrowed_piece, stream, stream_offset});
+void ReplayLog::add_piece(StreamId stream, std::uint64_t stream_offset, ConstBytes piece,
+                          bool is_lasting) {
+  if (is_lasting) {
+    add({end_, piece, Segment::Kind::borrowed_piece, stream, stream_offset});
+    if (!is_listed<ReplayLog>(*this)) pool_.borrowers_.push_back(*this);
+  } else {
+    const MutableBytes copy = pool_.take(piece.size());
+    Cursor(piece).copy_to(copy);
+    add_owning({end_, copy, Segment::Kind::copied_piece, stream, stream_offset});
+  }
   end_ += piece.size();
-  if (!is_listed<ReplayLog>(*this)) pool_.borrowers_.push_back(*this);
+}
+
+void ReplayLog::add_owning(const Segment& segment) {
+  try {
+    add(segment);
+  } catch (const std::bad_alloc&) {
+    pool_.give_back(as_owned(segment.memory));
+    throw;
+  }
+  count(std::ssize(segment.memory));
 }
 
 void ReplayLog::add(const Segment& segment) {

@@ -36,6 +36,8 @@ class ReplayPool : NonMovable {
   explicit ReplayPool(Runtime& runtime) noexcept : runtime_(runtime) {}
   ~ReplayPool() { free_spares(); }
 
+  static constexpr std::size_t largest_block_bytes = 4 * (max_frame_bytes + sizeof(std::uint32_t));
+
   [[nodiscard]] std::size_t kept_bytes() const noexcept { return kept_bytes_; }
   /// `memory` is about to go, so each log copies what it has borrowed of it.
   void stop_borrowing(ConstBytes memory) noexcept;
@@ -47,8 +49,7 @@ class ReplayPool : NonMovable {
 
   /// A log takes ever larger blocks while it stays busy. Those of these sizes are reused.
   static constexpr std::array<std::size_t, 5> block_sizes{
-      2 << 10, 8 << 10, 32 << 10, max_frame_bytes + sizeof(std::uint32_t),
-      4 * (max_frame_bytes + sizeof(std::uint32_t))};
+      2 << 10, 8 << 10, 32 << 10, max_frame_bytes + sizeof(std::uint32_t), largest_block_bytes};
   static constexpr std::size_t most_spare_bytes = std::size_t{8} << 20;
 
   struct Spare {
@@ -116,8 +117,9 @@ class ReplayLog : public ListHook<ReplayLog>, NonMovable {
 
   /// Whether the bounds allow another chunk of a stream.
   [[nodiscard]] bool may_borrow() const noexcept { return is_within_bounds(0); }
-  /// It may throw, and then has had no effect.
-  void add_piece(StreamId stream, std::uint64_t stream_offset, ConstBytes piece);
+  /// Borrows a piece that is lasting, and copies any other. If it throws, it has had no effect.
+  void add_piece(StreamId stream, std::uint64_t stream_offset, ConstBytes piece,
+                 bool is_lasting = true);
 
   /// Frees what lies before `position`, which is at most `end`.
   void acknowledge(std::uint64_t position) noexcept;
@@ -149,6 +151,8 @@ class ReplayLog : public ListHook<ReplayLog>, NonMovable {
 
   [[nodiscard]] bool is_within_bounds(std::size_t more_bytes) const noexcept;
   void add(const Segment& segment);
+  /// The segment's memory is a block of the pool, which this gives back if it throws.
+  void add_owning(const Segment& segment);
   void count(std::ptrdiff_t more_bytes) noexcept;
   void stop_borrowing(ConstBytes memory) noexcept;
 

@@ -89,9 +89,11 @@ bool Bond::wait_for_ack() {
   return false;
 }
 
-std::size_t Bond::try_stream_at(StreamId stream, std::uint64_t offset, Pieces pieces) {
+std::size_t Bond::try_stream_at(StreamId stream, std::uint64_t offset, Pieces pieces,
+                                bool are_lasting) {
   std::size_t offered_bytes = 0;
   for (const ConstBytes piece : pieces) offered_bytes += piece.size();
+  if (!are_lasting) offered_bytes = std::min(offered_bytes, ReplayPool::largest_block_bytes);
   const bool is_clear = primary_ != nullptr && replay_from_ >= log_.end();
   if (is_clear && !log_.may_borrow()) {
     wait_for_ack();
@@ -107,7 +109,7 @@ std::size_t Bond::try_stream_at(StreamId stream, std::uint64_t offset, Pieces pi
   const bool is_logged = try_allocating([&] {
     for (std::size_t done = 0; done < size_bytes; pieces = pieces.subspan(1)) {
       const ConstBytes piece = pieces[0].first(std::min(pieces[0].size(), size_bytes - done));
-      log_.add_piece(stream, offset + std::exchange(done, done + piece.size()), piece);
+      log_.add_piece(stream, offset + std::exchange(done, done + piece.size()), piece, are_lasting);
     }
   });
   if (!is_logged) {

@@ -11,11 +11,24 @@ void Channel::open(std::unique_ptr<Lane> lane, Bond* bond, LaneSink& sink, Bytes
   capabilities_ = lane->capabilities();
   transport_name_ = lane->transport_name();
   lane_ = std::move(lane);
+  access_lane_ = lane_.get();
   bond_ = bond;
   first_packet_ = std::move(first_packet);
   note_peer_progress();
   unblock();
-  is_blocked_ |= has_queued || is_out_of_memory_;
+  is_blocked_ |= has_queued || failure_ != Status::ok;
+}
+
+void Channel::open_early(Lane& lane) {
+  early_ = std::make_unique<EarlyData>(lane);
+  access_lane_ = &lane;
+  capabilities_.peer_process = lane.capabilities().peer_process;
+}
+
+void Channel::end_early() noexcept {
+  early_->revoke();
+  access_lane_ = nullptr;
+  capabilities_.peer_process = 0;
 }
 
 void Channel::close(bool in_order) noexcept {
@@ -24,6 +37,8 @@ void Channel::close(bool in_order) noexcept {
   if (bond != nullptr && in_order) bond->linger(std::move(lane_));
   if (lane_) lane_->close();
   loop_.retire(std::move(lane_));
+  access_lane_ = nullptr;
+  early_.reset();
   capabilities_ = {.eager_limit_bytes = capabilities_.eager_limit_bytes};
   is_blocked_ = true;
   controls_ = {};
@@ -39,11 +54,16 @@ std::vector<LaneInfo> Channel::describe_lanes() const {
 void Channel::unblock() {
   is_blocked_ = false;
   if (!first_packet_.empty() && try_send(first_packet_)) first_packet_ = Bytes();
+  if (early_ && !is_blocked_ && early_->try_resend([this](ConstBytes head, ConstBytes rest) {
+        return try_send(head, rest);
+      })) {
+    early_.reset();
+  }
 }
 
 [[gnu::noinline]] void Channel::send_control(const Control& packet) noexcept {
   if (!lane_ || (!is_blocked_ && controls_.empty() && try_send(bytes_of(packet)))) return;
-  if (!try_allocating([&] { controls_.push(packet); })) note_out_of_memory();
+  if (!try_allocating([&] { controls_.push(packet); })) note_failure(Status::limit_reached);
 }
 
 void Channel::send_controls() {
@@ -54,7 +74,7 @@ void Channel::send_controls() {
 }
 
 void Channel::try_send_last(const Control& packet) noexcept {
-  if (messages_.empty() && first_packet_.empty()) (void)try_send(bytes_of(packet));
+  if (!has_unsent_messages() && first_packet_.empty()) (void)try_send(bytes_of(packet));
 }
 
 // A WAKE is never queued, because this worker may not call `progress` again. A lane that refuses it
@@ -68,7 +88,7 @@ void Channel::wake_peer() {
 }
 
 Rkey Channel::register_payload(std::uint64_t id, const Cursor& data) {
-  if (!data.is_contiguous()) return {};
+  if (data.is_packed() || !data.is_contiguous()) return {};
   if (capabilities_.has_rdma) return lane_->register_payload(id, data.front());
   return {can_read() ? reinterpret_cast<std::uintptr_t>(data.front().data()) : 0};
 }
@@ -93,12 +113,15 @@ void Channel::push_streams() {
 // Offers the lane up to `most_bytes` of the first stream, and returns how many it has taken.
 std::size_t Channel::push_chunk(std::size_t most_bytes) {
   StreamSource& source = streams_.front();
+  const MemoryLock lock = source.lock_stream();
   Cursor& data = *source.stream_data_;
+  if (const Status status = data.stage(); status != Status::ok) return note_failure(status), 0;
   Cursor::Batch<const std::byte> batch;
   const Pieces pieces = data.gather(batch, most_bytes);
   std::size_t taken = 0;
   if (bond_ != nullptr) {
-    taken = bond_->try_stream_at(source.stream_id_, data.offset(), pieces);
+    taken =
+        bond_->try_stream_at(source.stream_id_, data.offset(), pieces, !lock && !data.is_packed());
   } else {
     std::size_t offered = 0;
     for (const ConstBytes piece : pieces) offered += piece.size();

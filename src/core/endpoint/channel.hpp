@@ -9,6 +9,7 @@
 
 #include "base/fifo.hpp"
 #include "core/bond/bond.hpp"
+#include "core/endpoint/early_data.hpp"
 #include "core/progress/progress_loop.hpp"
 #include "proto/protocol.hpp"
 #include "transports/lane.hpp"
@@ -46,6 +47,15 @@ class Channel : NonMovable {
   /// Gives the endpoint a turn, within this or the next `progress`.
   void schedule() noexcept { loop_.schedule(endpoint_); }
 
+  // Early data, while the endpoint connects.
+
+  /// `lane` is the connector's, and has taken the REQUEST. It also serves for mapped access.
+  void open_early(Lane& lane);
+  /// Null unless the endpoint has had early data, and has not resent all that it must.
+  [[nodiscard]] EarlyData* early_data() const noexcept { return early_.get(); }
+  /// That lane is about to be closed, or to be given to `open`.
+  void end_early() noexcept;
+
   // Packets. A `try_` call returns false if the lane is full. The endpoint then gets a turn once
   // the lane has room.
 
@@ -78,7 +88,12 @@ class Channel : NonMovable {
 
   /// The tagged and active messages that wait for their turn, in the order of their posting.
   [[nodiscard]] RequestQueue& messages() noexcept { return messages_; }
-  /// The lane has taken the first of them.
+  /// The same for the sends on byte streams, which wait for a credit of their own.
+  [[nodiscard]] RequestQueue& stream_sends() noexcept { return stream_sends_; }
+  [[nodiscard]] bool has_unsent_messages() const noexcept {
+    return !messages_.empty() || !stream_sends_.empty() || (early_ && early_->has_unsent());
+  }
+  /// The lane has taken the first of either queue, or a part of it.
   void note_message_sent() noexcept { note_peer_progress(); }
   /// An eager message has waited for a chunk of a stream, so the next chunks are to be small.
   void share_with_messages() noexcept {
@@ -109,13 +124,14 @@ class Channel : NonMovable {
   void deregister_payload(std::uint64_t id) {
     if (capabilities_.has_rdma) lane_->deregister_payload(id);
   }
-  [[nodiscard]] bool can_read() const { return lane_->can_read(); }
+  [[nodiscard]] bool claim_early(std::uint32_t index) { return lane_->claim_early(index); }
+  [[nodiscard]] bool can_read() const { return access_lane_->can_read(); }
   [[nodiscard]] ReadResult read(std::uint64_t address, std::span<const MutableBytes> into) {
-    return lane_->read(address, into);
+    return access_lane_->read(address, into);
   }
-  [[nodiscard]] bool is_peer_there() { return lane_->is_peer_there(); }
-  [[nodiscard]] bool was_peer_there() { return lane_->was_peer_there(); }
-  [[nodiscard]] const StoreGate* store_gate() { return lane_->store_gate(); }
+  [[nodiscard]] bool is_peer_there() { return access_lane_->is_peer_there(); }
+  [[nodiscard]] bool was_peer_there() { return access_lane_->was_peer_there(); }
+  [[nodiscard]] const StoreGate* store_gate() { return access_lane_->store_gate(); }
   [[nodiscard]] bool reaches(const Rkey& remote) const { return lane_->reaches(remote); }
   /// False while a bond's traffic has moved away from its RDMA lane.
   [[nodiscard]] bool can_start_transfers() const noexcept {
@@ -137,12 +153,14 @@ class Channel : NonMovable {
   /// a function that sends from it, and then the streams.
   template <class ForEachQueue>
   void serve(ForEachQueue for_each_queue);
-  /// An allocation has failed where its caller could not end the endpoint. Its next turn does.
-  void note_out_of_memory() noexcept {
-    is_out_of_memory_ = is_blocked_ = true;
+  /// Something has failed where its caller could not end the endpoint. Its next turn does. The
+  /// status is `limit_reached` for an allocation, and `invalid_argument` for a packer.
+  void note_failure(Status status) noexcept {
+    failure_ = status;
+    is_blocked_ = true;
     schedule();
   }
-  [[nodiscard]] bool is_out_of_memory() const noexcept { return is_out_of_memory_; }
+  [[nodiscard]] Status failure() const noexcept { return failure_; }
 
   /// A packet has come, or the peer has made room in the lane.
   void note_peer_progress() noexcept { silent_ticks_ = 0; }
@@ -172,19 +190,22 @@ class Channel : NonMovable {
   std::size_t push_chunk(std::size_t most_bytes);
 
   std::unique_ptr<Lane> lane_;
+  Lane* access_lane_ = nullptr;  // `lane_`, or the one that carries early data
   LaneCapabilities capabilities_;
   bool is_blocked_ = true;
-  bool is_out_of_memory_ = false;
   std::uint8_t silent_ticks_ = 0;
   std::uint8_t shared_turns_left_ = 0;
+  Status failure_ = Status::ok;
   int next_queue_ = 0;            // which goes first in the next turn
   std::uint32_t owed_bytes_ = 0;  // of the current chunk; TCP can send no frame before them
   std::uint64_t sent_bytes_ = 0;
   std::uint64_t received_bytes_ = 0;
   RequestQueue messages_;
+  RequestQueue stream_sends_;
   List<StreamSource> streams_;
   Fifo<Control> controls_;
   Bytes first_packet_;
+  std::unique_ptr<EarlyData> early_;
   std::string_view transport_name_;
   Bond* bond_ = nullptr;  // `lane_` itself, if that is a bond
   ProgressLoop& loop_;
@@ -195,7 +216,7 @@ class Channel : NonMovable {
 // turn. Otherwise the queue after it does.
 template <class ForEachQueue>
 void Channel::serve(ForEachQueue for_each_queue) {
-  if (!lane_ || is_out_of_memory_) return;
+  if (!lane_ || failure_ != Status::ok) return;
   unblock();
   const int first = std::exchange(next_queue_, 0);
   bool was_frame_refused = false;

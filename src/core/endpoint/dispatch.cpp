@@ -20,9 +20,10 @@ namespace keel::detail {
 }
 
 [[gnu::noinline]] void EndpointImpl::on_other_frame(ConstBytes frame) {
-  const bool may_withdraw = std::exchange(may_be_withdrawn_, false);
   PacketType type{};
   if (!Reader(frame).read(type)) return fail_protocol("an empty frame");
+  if (type == PacketType::early) return on_early(frame, channel_);
+  const bool may_withdraw = std::exchange(may_be_withdrawn_, false);
   if (may_withdraw && type == PacketType::refuse && frame.size() == sizeof(Refuse))
     return on_withdrawn();
   fail_if_out_of_memory([&] {
@@ -32,6 +33,32 @@ namespace keel::detail {
     if (!Reader(frame).read_last(packet))
       return fail_protocol("a packet of an unknown type or the wrong size");
     if (!protocols_.any([&](auto& each) { return each.on_control(packet); })) on_control(packet);
+  });
+}
+
+// A connecting endpoint may get the early data of several of the peer's, one after the other. What
+// it does not claim is resent, so it leaves room for all of that.
+bool EndpointImpl::has_early_room(ConstBytes frame) const noexcept {
+  return early_cost_ + eager_cost(frame.size()) <= Early::most_bytes;
+}
+
+bool EndpointImpl::check_resent(ConstBytes frame) noexcept {
+  if (early_cost_ + eager_cost(frame.size()) <= 2 * Early::most_bytes) return true;
+  fail_protocol("more early data than it may");
+  return false;
+}
+
+void EndpointImpl::deliver_early(ConstBytes frame) {
+  if (!Link::expects_messages(state_)) return fail_protocol("early data after its CLOSE");
+  early_cost_ += static_cast<std::uint32_t>(eager_cost(frame.size()));
+  const ConstBytes message = frame.subspan(sizeof(Early));
+  fail_if_out_of_memory([&] {
+    EagerPacket packet;
+    if (packet.read(PacketType::eager_tag, message)) return protocols_.tag.on_early(packet);
+    if (packet.read(PacketType::eager_active, message)) return protocols_.am.on_early(packet);
+    if (packet.read(PacketType::stream, message))
+      return protocols_.use_streams().receiver.on_early(packet);
+    fail_protocol("early data that is no message");
   });
 }
 
@@ -59,16 +86,20 @@ void EndpointImpl::on_control(const Control& packet) {
   }
 }
 
-MutableBytes EndpointImpl::receive_buffer(StreamId stream) {
-  MutableBytes place;
-  protocols_.any([&](auto& each) { return !(place = each.receive_buffer(stream)).empty(); });
+MemoryLock EndpointImpl::lock_landing(StreamId stream) {
+  return protocols_.target ? protocols_.target->lock_landing(stream) : MemoryLock();
+}
+
+ReceiveBuffer EndpointImpl::receive_buffer(StreamId stream) {
+  ReceiveBuffer place{.lock = lock_landing(stream)};
+  protocols_.any([&](auto& each) { return !(place.bytes = each.receive_buffer(stream)).empty(); });
   return place;
 }
 
-MutableBytes EndpointImpl::receive_buffer_at(StreamId stream, std::uint64_t offset) {
-  MutableBytes place;
+ReceiveBuffer EndpointImpl::receive_buffer_at(StreamId stream, std::uint64_t offset) {
+  ReceiveBuffer place{.lock = lock_landing(stream)};
   protocols_.any(
-      [&](auto& each) { return !(place = each.receive_buffer_at(stream, offset)).empty(); });
+      [&](auto& each) { return !(place.bytes = each.receive_buffer_at(stream, offset)).empty(); });
   return place;
 }
 
@@ -105,7 +136,9 @@ void EndpointImpl::progress() {
     });
     if (!channel_.is_blocked() && channel_.control_count() == 0) advance_close();
   });
-  if (channel_.is_out_of_memory()) end(out_of_memory());
+  if (channel_.failure() == Status::limit_reached) return end(out_of_memory());
+  if (channel_.failure() != Status::ok)
+    end({Status::aborted, "a packer has failed in the middle of its payload"});
 }
 
 }  // namespace keel::detail

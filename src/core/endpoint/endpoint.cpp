@@ -25,7 +25,8 @@ bool EndpointImpl::is_idle() {
 }
 
 bool EndpointImpl::has_queued() {
-  return protocols_.any([](auto& each) { return each.has_queued(); });
+  return channel_.has_unsent_messages() ||
+         protocols_.any([](auto& each) { return each.has_queued(); });
 }
 
 void EndpointImpl::set_error(Cause cause) noexcept {
@@ -76,15 +77,21 @@ void EndpointImpl::tear_down() {
 
 void EndpointImpl::open(Opening opening) noexcept {
   (void)try_allocating([&] { remote_name_ = opening.lane->remote(); });
-  peer_incarnation_ = opening.peer_incarnation;
+  peer_incarnations_ = {opening.peer_incarnation, opening.peer_context};
   transport_reason_ = std::move(opening.transport_reason);
   may_be_withdrawn_ = opening.may_be_withdrawn;
   protocols_.eager_sender.open(opening.credit_bytes);
   channel_.open(std::move(opening.lane), opening.bond, *this, std::move(opening.accept_packet),
-                has_queued());
+                protocols_.any([](auto& each) { return each.has_queued(); }));
   runtime_.log(LogLevel::info, "the endpoint to {} is open on {}: {}", remote_name_,
                channel_.transport_name(), transport_reason_);
   fire(Link::Event::connected);
+}
+
+// An endpoint that has ended revokes nothing, so the peer still gets what was sent.
+void EndpointImpl::end_early() noexcept {
+  if (protocols_.initiator) protocols_.initiator->forget_early_lane();
+  if (!has_ended()) channel_.end_early();
 }
 
 Request EndpointImpl::add_waiter(RequestImpl& request, bool is_close) {
@@ -189,9 +196,10 @@ void EndpointImpl::end(Cause cause) noexcept {
   if (has_ended()) return;
   const bool was_reported = !Link::expects_messages(state_);
   set_error(cause);
-  if (!Link::is_connecting(state_) && state_ != Link::State::confirmed) {
-    if (!was_reported && !has_all_messages_) protocols_.inbox.set_gap_after(cause.status);
-    if (protocols_.eager_sender.has_sent() && cause.status != Status::closed)
+  if (state_ != Link::State::confirmed) {
+    if (!Link::is_connecting(state_) && !was_reported && !has_all_messages_)
+      protocols_.inbox.set_gap_after(cause.status);
+    if (protocols_.has_sent_eagerly() && cause.status != Status::closed)
       unconfirmed_sends_ = cause.status;
   }
   fire(Link::Event::lost);
@@ -261,7 +269,7 @@ void EndpointImpl::inherit_losses(EndpointImpl& older) noexcept {
   // While the program has its handle, a flush of the older endpoint must not say `ok` either.
   const bool has_memory = try_allocating(
       [&] { protocols_.use_initiator().inherit_error(*initiator, older.hold_ == Hold::held); });
-  if (!has_memory) channel_.note_out_of_memory();
+  if (!has_memory) channel_.note_failure(Status::limit_reached);
 }
 
 EndpointInfo EndpointImpl::info(bool may_lack_texts) const {
@@ -281,6 +289,7 @@ EndpointInfo EndpointImpl::info(bool may_lack_texts) const {
     info.error = error_;
     info.transport_reason = transport_reason_;
     info.lanes = channel_.describe_lanes();
+    info.reply = reply_;
   } catch (const std::bad_alloc&) {
     if (!may_lack_texts) throw;
   }

@@ -11,6 +11,7 @@ struct Opening {
   std::unique_ptr<Lane> lane;
   Bond* bond = nullptr;  ///< `lane` itself, if that is a bond.
   Token peer_incarnation;
+  Token peer_context;
   std::uint64_t peer_epoch;
   std::uint64_t credit_bytes;
   std::string transport_reason;   ///< As in `EndpointInfo`.
@@ -32,6 +33,20 @@ class EndpointImpl : LaneSink, public EndpointSink, RequestOwner {
   void on_keepalive_tick();
   static constexpr int keepalive_ticks = 8;
 
+  /// The lane that carries its early data is about to be closed, or to open it.
+  void end_early() noexcept;
+  /// Delivers an EARLY packet that has come on `lane`, if it can claim it there. It may be a lane
+  /// of the peer's that has crossed the one on which this endpoint is connecting.
+  template <class AnyLane>
+  void on_early(ConstBytes frame, AnyLane& lane) {
+    Early prefix;
+    Reader reader(frame);
+    if (!reader.read(prefix)) return fail_protocol("an EARLY of the wrong size");
+    if (prefix.is_resent != 0 ? check_resent(frame)
+                              : has_early_room(frame) && lane.claim_early(prefix.index))
+      deliver_early(frame);
+  }
+
   /// Takes over what `older`, which has failed and which this endpoint replaces, may have lost. The
   /// program has not closed it, so each loss is reported once, here:
   ///   - messages from the peer, by the next receive that names the peer and finds no older
@@ -43,6 +58,7 @@ class EndpointImpl : LaneSink, public EndpointSink, RequestOwner {
   /// Without its texts, if there is no memory for them and `may_lack_texts`.
   [[nodiscard]] EndpointInfo info(bool may_lack_texts = false) const;
   void mark_shared() noexcept { is_shared_ = true; }
+  void set_reply(ConstBytes reply) { reply_.assign(reply.begin(), reply.end()); }
 
  protected:
   EndpointImpl(Endpoint own_id, Runtime& runtime, ProgressLoop& loop, SharedState& shared) noexcept
@@ -66,13 +82,17 @@ class EndpointImpl : LaneSink, public EndpointSink, RequestOwner {
   // In dispatch.cpp.
   void on_frame(ConstBytes frame) final;
   void on_stream(StreamId stream, ConstBytes piece) final;
-  MutableBytes receive_buffer(StreamId stream) final;
-  MutableBytes receive_buffer_at(StreamId stream, std::uint64_t offset) final;
+  ReceiveBuffer receive_buffer(StreamId stream) final;
+  ReceiveBuffer receive_buffer_at(StreamId stream, std::uint64_t offset) final;
   void on_unfinished(const UnfinishedWork& work) final;
   void on_writable() final;
   void on_transfer(std::uint64_t transfer, bool is_done) final;
   void on_other_frame(ConstBytes frame);
   void on_control(const Control& packet);
+  [[nodiscard]] MemoryLock lock_landing(StreamId stream);
+  [[nodiscard]] bool has_early_room(ConstBytes frame) const noexcept;
+  [[nodiscard]] bool check_resent(ConstBytes frame) noexcept;
+  void deliver_early(ConstBytes frame);
 
   void interrupt(RequestImpl& request, Interruption interruption) final;
   bool describe(RequestImpl& request, PendingRequest& entry) final;
@@ -97,9 +117,11 @@ class EndpointImpl : LaneSink, public EndpointSink, RequestOwner {
   /// `ok`, or what a graceful close is to report of eager messages that may not have been handled.
   Status unconfirmed_sends_ = Status::ok;
   bool has_peer_dropped_active_ = false;  // as its CLOSE_ACK has told
+  std::uint32_t early_cost_ = 0;          // of the early data that it has delivered
   Protocols protocols_;
   RequestQueue waiters_;
   std::string transport_reason_;
+  Bytes reply_;
 };
 
 }  // namespace keel::detail

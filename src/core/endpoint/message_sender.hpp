@@ -26,10 +26,10 @@ class MessageSender final : public Protocol {
   Request post(PacketType type, Tag tag, const ConstBuffers& header, const ConstBuffers& data,
                const SendOptions& options) {
     const auto header_bytes = checked_size(header);
-    if (!checked_size(data) || !header_bytes || *header_bytes > most_header_bytes(type)) {
+    if (!is_valid_payload(data) || !header_bytes || *header_bytes > most_header_bytes(type)) {
       return Request(Status::invalid_argument);
     }
-    if (!header.is_list() && !data.is_list() &&
+    if (!header.is_list() && is_one_piece(data) &&
         try_send(type, tag, header.pieces().front(), data.pieces().front(), options)) {
       return Request(Status::ok);
     }
@@ -67,8 +67,14 @@ class MessageSender final : public Protocol {
     Block header_copy(runtime_.blocks, head.header_bytes);
     Cursor(header, runtime_.blocks).copy_to(header_copy.bytes());
     if (data.is_list()) runtime_.scratch.reserve(max_eager_bytes);  // so that `flatten` cannot fail
-    RequestImpl* request =
-        runtime_.requests.create(&eager_, options.deadline, Cursor(data, runtime_.blocks));
+    Cursor payload = Cursor::of_payload(data, runtime_);
+    if (sink_.link_state() == Link::State::connecting && !options.synchronous &&
+        payload.size() <= Early::most_payload_bytes) {
+      if (const Status status = payload.stage(); status != Status::ok) return Request(status);
+      if (eager_.try_send_early(head, header_copy.bytes(), payload.flatten(runtime_.scratch)))
+        return Request(Status::ok);
+    }
+    RequestImpl* request = runtime_.requests.create(&eager_, options.deadline, std::move(payload));
     if (request == nullptr) return Request(Status::limit_reached);
     request->emplace<QueuedSend>(head, std::move(header_copy));
     if (options.synchronous) rndv_.adopt(*request);
@@ -83,12 +89,20 @@ class MessageSender final : public Protocol {
   bool try_send(RequestImpl& request) {
     if (request.owner == &eager_) {
       const Choice choice = select(request.state<QueuedSend>().head.type, request.data.size());
-      if (choice == Choice::eager) return eager_.try_send(request);
+      if (choice == Choice::eager) return try_send_eager(request);
       if (choice == Choice::wait) return false;
       if (choice == Choice::fallback) eager_.give_up_for_lack_of_credit(request);
       rndv_.adopt(request);
     }
-    return rndv_.try_send(request);
+    if (request.owner == &rndv_) return rndv_.try_send(request);
+    static_cast<BarrierOwner*>(request.owner)->on_barrier_reached(request);
+    return true;
+  }
+  bool try_send_eager(RequestImpl& request) {
+    const Status status = request.data.stage();
+    if (status == Status::ok) return eager_.try_send(request);
+    runtime_.requests.complete(request.state<QueuedSend>(), {status});
+    return true;
   }
 
   EndpointSink& sink_;

@@ -7,6 +7,8 @@
 #include "proto/link/handshake.hpp"
 #include "rma/initiator.hpp"
 #include "rma/target.hpp"
+#include "stream/receiver.hpp"
+#include "stream/sender.hpp"
 #include "tag/matcher.hpp"
 
 namespace keel::detail {
@@ -17,14 +19,15 @@ constexpr void for_each_machine(Visit visit) {
   std::apply([&](auto... tables) { (visit(tables), ...); },
              std::tuple<EagerSend, EagerMessage, RendezvousSend, RendezvousOffer, Receive,
                         ClientHandshake, ServerHandshake, Link, BondHealth, RmaRequest, RmaFence,
-                        RmaFlush, RmaLanding, RmaServing>());
+                        RmaFlush, RmaLanding, RmaServing, StreamSend>());
 }
 
 /// The protocols' state that belongs to the worker, and that its endpoints share.
 struct SharedState {
-  SharedState(Runtime& runtime, Regions& its_regions, std::uint32_t id_salt,
-              std::uint64_t hash_salt)
+  SharedState(Runtime& runtime, Regions& its_regions, ContextRegions::Member& its_context_regions,
+              std::uint32_t id_salt, std::uint64_t hash_salt)
       : regions(its_regions),
+        context_regions(its_context_regions),
         credits(runtime),
         read_policy(runtime.config.shm_cross_memory),
         posted(hash_salt),
@@ -33,6 +36,7 @@ struct SharedState {
         flusher(runtime) {}
 
   Regions& regions;
+  ContextRegions::Member& context_regions;
   EagerReceiver<EndpointSink>::Credits credits;
   ReadPolicy read_policy;
   PostedQueue posted;
@@ -40,6 +44,15 @@ struct SharedState {
   Matcher<EndpointSink> matcher;
   AmReceiver<EndpointSink>::Handlers handlers;
   Flusher<RmaInitiator<EndpointSink>> flusher;
+  std::shared_ptr<StreamHandler> stream_handler;
+};
+
+struct ByteStreams {
+  ByteStreams(Runtime& runtime, EndpointSink& sink, SharedState& shared) noexcept
+      : sender(runtime, sink), receiver(runtime, sink, shared.stream_handler) {}
+
+  ByteStreamSender<EndpointSink> sender;
+  ByteStreamReceiver<EndpointSink> receiver;
 };
 
 /// The protocols of one endpoint. Each keeps its own state private.
@@ -61,23 +74,36 @@ class Protocols {
     return visit(eager_receiver) || visit(rndv_receiver) || visit(rndv_sender) ||
            visit(eager_sender) || (target && visit(*target)) || visit(messages) ||
            (initiator && visit(*initiator)) || visit(tag) || visit(am) || visit(offers) ||
-           visit(inbox);
+           visit(inbox) || (streams && (visit(streams->sender) || visit(streams->receiver)));
   }
   template <class Visit>
   void for_each(Visit visit) {
     any([&](auto& protocol) { return visit(protocol), false; });
   }
 
-  // The state of RMA is large, so it is made on first use.
+  /// Whether any message or any byte of a stream has gone out, of which nothing has confirmed the
+  /// arrival.
+  [[nodiscard]] bool has_sent_eagerly() const noexcept {
+    return eager_sender.has_sent() || (streams && streams->sender.has_sent());
+  }
+
+  // The state of RMA and of byte streams is large, so it is made on first use.
+  ByteStreams& use_streams() {
+    if (!streams) [[unlikely]]
+      streams = std::make_unique<ByteStreams>(runtime_, sink_, shared_);
+    return *streams;
+  }
   RmaInitiator<Sink>& use_initiator() {
     if (!initiator) [[unlikely]]
       initiator = std::make_unique<RmaInitiator<Sink>>(runtime_, sink_, shared_.flusher);
     return *initiator;
   }
   void prepare_for(PacketType type) {
-    if (type == PacketType::answer) use_initiator();
-    if (is_rma_command(type) && !target) {
-      target = std::make_unique<RmaTarget<Sink>>(runtime_, sink_, shared_.regions);
+    if (type == PacketType::answer || type == PacketType::rkey) use_initiator();
+    if (type == PacketType::stream || type == PacketType::stream_credit) use_streams();
+    if ((is_rma_command(type) || type == PacketType::rkey_request) && !target) {
+      target = std::make_unique<RmaTarget<Sink>>(runtime_, sink_, shared_.regions,
+                                                 shared_.context_regions);
     }
   }
 
@@ -92,6 +118,7 @@ class Protocols {
   AmReceiver<Sink> am{runtime_, sink_, shared_.handlers, inbox, eager_receiver, rndv_receiver};
   std::unique_ptr<RmaInitiator<Sink>> initiator;
   std::unique_ptr<RmaTarget<Sink>> target;
+  std::unique_ptr<ByteStreams> streams;
 };
 
 }  // namespace keel::detail

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "core/endpoint/channel.hpp"
+#include "mem/key.hpp"
 #include "proto/link/link.hpp"
 #include "tag/match_key.hpp"
 
@@ -55,11 +56,26 @@ class EndpointSink : public Task {
   [[nodiscard]] static WorkerKey key_of(const Peer* peer) noexcept {
     return WorkerKey{reinterpret_cast<std::uintptr_t>(peer)};
   }
-  /// It is known once the endpoint is open.
-  [[nodiscard]] const Token& peer_incarnation() const noexcept { return peer_incarnation_; }
+  /// The incarnation that a key with this nonce has, if it is one of the peer's: that of the peer's
+  /// worker or of its context. It is known once the endpoint is open.
+  [[nodiscard]] const Token& owner_of(std::uint64_t nonce) const noexcept {
+    return peer_incarnations_[is_context_nonce(nonce) ? 1 : 0];
+  }
+  [[nodiscard]] const Token& peer_incarnation() const noexcept { return peer_incarnations_[0]; }
   [[nodiscard]] const std::string& remote_name() const noexcept { return remote_name_; }
   [[nodiscard]] Envelope envelope(const MessageHead& head, std::size_t length) const noexcept {
     return {id, peer(), head.tag, length, head.immediate_if_any()};
+  }
+
+  /// While it connects: true if the channel has a lane for early data, which this may open.
+  [[nodiscard]] virtual bool try_open_early() = 0;
+  /// While it connects: sends a message as early data, if that overtakes nothing. If this gives
+  /// false or throws, no message has been sent.
+  [[nodiscard]] bool try_send_early(const MessageHead& head, ConstBytes header,
+                                    ConstBytes payload) {
+    return state_ == Link::State::connecting && !channel_.has_unsent_messages() &&
+           payload.size() <= Early::most_payload_bytes && try_open_early() &&
+           channel_.early_data()->try_send(head, header, payload);
   }
 
   /// Quiesces the lane, and then aborts every protocol. The endpoint is freed in a later turn.
@@ -100,7 +116,7 @@ class EndpointSink : public Task {
   const Peer* peer_ = nullptr;
   Channel channel_;
   Runtime& runtime_;
-  Token peer_incarnation_{};
+  std::array<Token, 2> peer_incarnations_{};  // of its worker, and of its context
   std::string remote_name_;
   Error error_;
 };

@@ -66,6 +66,14 @@ class ProgressLoop : NonMovable {
     if (armed_) [[unlikely]]
       notify_sleeper();
   }
+  /// While a packer or an unpacker runs, the worker is in the middle of a step and refuses calls.
+  void set_packing(bool is_packing) noexcept {
+    is_packing_ = is_packing;
+    if (is_packing) was_driving_ = driving_;
+    driving_ = is_packing || was_driving_;
+    update_fast_path();
+  }
+  [[nodiscard]] bool is_packing() const noexcept { return is_packing_; }
   /// Whether a handler is running.
   [[nodiscard]] bool is_driving() const noexcept { return driving_; }
   /// Whether a handler is running, or a driving call has yet to return, on any thread.
@@ -107,7 +115,8 @@ class ProgressLoop : NonMovable {
 
  private:
   void update_fast_path() noexcept {
-    if (!thread_safe_) fast_path_fork_count_ = is_undisturbed() ? fork_count_ : UINT32_MAX;
+    if (!thread_safe_)
+      fast_path_fork_count_ = is_undisturbed() && !is_packing_ ? fork_count_ : UINT32_MAX;
   }
   void set_armed(bool armed) noexcept {
     armed_ = armed;
@@ -140,6 +149,8 @@ class ProgressLoop : NonMovable {
       UINT32_MAX;  // one comparison answers all of `has_fast_path`
   const bool thread_safe_;
   bool driving_ = false;
+  bool is_packing_ = false;
+  bool was_driving_ = false;  // before that
   bool stopped_ = false;
   bool armed_ = false;
   bool has_sleeper_ = false;  // one thread sleeps on the platform, and any others on `awoken_`

@@ -61,8 +61,11 @@ BondOffer Acceptor::offer_bond(const Lane& lane, Bytes& paths) {
 
 Result<Listener> Acceptor::listen(std::string_view host_port, AcceptHandler handler,
                                   const ListenOptions& options) {
+  if (options.deferred && !handler)
+    return Error{Status::invalid_argument, "a deferred listener needs a handler"};
   PortTransport& transport = wireup_.platform.port_transport();
-  const auto better = serve(&transport);
+  // A deferred listener's client moves to a better transport only with the worker that accepts it.
+  const auto better = options.deferred ? std::vector<Locator>() : serve(&transport);
   if (!better) return better.error();
   ListenerImpl* listener = listeners_.create();
   if (listener == nullptr)
@@ -73,6 +76,7 @@ Result<Listener> Acceptor::listen(std::string_view host_port, AcceptHandler hand
   if (handler)
     listener->handler = std::make_unique<RetirableValue<AcceptHandler>>(std::move(handler));
   listener->secret = secret_of_key(options.key);
+  listener->is_deferred = options.deferred;
   append_locators(listener->better_locators, better.value());
   auto port = transport.listen(host_port,
                                [this, &transport, id = listener->id](std::unique_ptr<Lane> lane) {
@@ -85,15 +89,20 @@ Result<Listener> Acceptor::listen(std::string_view host_port, AcceptHandler hand
   return listener->id;
 }
 
+Acceptor::ListenerImpl* Acceptor::find_open(Listener id) const noexcept {
+  ListenerImpl* listener = listeners_.find(id);
+  return listener != nullptr && listener->port ? listener : nullptr;
+}
+
 Result<std::uint16_t> Acceptor::port(Listener id) const {
-  const ListenerImpl* listener = listeners_.find(id);
+  const ListenerImpl* listener = find_open(id);
   if (listener == nullptr)
     return Error{Status::invalid_argument, "that is no open listener of this worker"};
   return listener->port->number();
 }
 
 Status Acceptor::close(Listener id) {
-  ListenerImpl* listener = listeners_.find(id);
+  ListenerImpl* listener = find_open(id);
   if (listener == nullptr) return Status::invalid_argument;
   listener->port->close();
   wireup_.loop.retire(std::move(listener->port));

@@ -11,6 +11,7 @@
 
 #include "base/id_map.hpp"
 #include "core/wireup/address.hpp"
+#include "core/wireup/context_state.hpp"
 #include "core/wireup/handshake.hpp"
 #include "core/wireup/pending_pool.hpp"
 
@@ -36,6 +37,10 @@ class Acceptor : NonMovable {
   Status close(Listener id);
   void close_all();
 
+  // The answers to the client of a deferred listener, in admission.cpp.
+  Result<Endpoint> accept(ConnectionRequest request, ConstBytes reply);
+  Status reject(ConnectionRequest request, std::string_view reason);
+
   /// Makes this side's offer for a bond on `lane`, and appends its paths to `paths`.
   [[nodiscard]] BondOffer offer_bond(const Lane& lane, Bytes& paths);
 
@@ -49,6 +54,13 @@ class Acceptor : NonMovable {
   class PendingConnection;
   using PendingByWorker = std::multimap<Token, PendingConnection*>;
 
+  /// A listener with no port, for one client that the program has accepted.
+  struct Ticket {
+    Token client;
+    Endpoint endpoint;
+    int lanes = 0;  // on which that client is shaking hands
+  };
+
   struct ListenerImpl {
     explicit ListenerImpl(Listener own_id) noexcept : id(own_id) {}
 
@@ -57,8 +69,12 @@ class Acceptor : NonMovable {
     std::unique_ptr<RetirableValue<AcceptHandler>> handler;
     Token secret{};
     Bytes better_locators;  // of the transports that are preferred to the port's
+    bool is_deferred = false;
+    std::optional<Ticket> ticket;
   };
 
+  [[nodiscard]] ListenerImpl* find_open(Listener id) const noexcept;
+  Result<PendingConnection*> adopt(WaitingClient& client, Listener listener);
   Result<std::vector<Locator>> serve(const Transport* stop_at);
   void on_lane(std::unique_ptr<Lane> lane, const Transport& transport, Listener listener) noexcept;
 
@@ -79,6 +95,9 @@ class Acceptor::PendingConnection final : public HandshakeLane, public ListHook<
   void start_time_limit() noexcept;
   /// Notes that REQUESTs up to `epoch` are stale. A parked one is decided again in the next poll.
   void note_opened(std::uint64_t epoch) noexcept;
+  /// Sends the ADMIT on a lane that has been adopted. It accepts if the lane's listener is a
+  /// ticket.
+  void answer(const WaitingClient& client, ConstBytes text);
   /// Tells the client to try again, if the lane takes that at once, and drops the lane.
   void evict() noexcept;
   /// Closes the lane and leaves the pool. It takes a step for `event` unless the handshake is done.
@@ -115,9 +134,18 @@ class Acceptor::PendingConnection final : public HandshakeLane, public ListHook<
   void park() noexcept;
   void accept(WorkerEndpoint& endpoint) noexcept;
   void refuse(Refusal reason) noexcept;
+  void await_refusal_sent() noexcept;
   void turn_away(std::optional<Refusal> reason) noexcept;
   void challenge(const ListenerImpl* listener);
   void write_accept(const WorkerEndpoint& endpoint, std::uint64_t budget_bytes) noexcept;
+
+  void deliver_early(ConstBytes frame);
+
+  // In admission.cpp.
+  void on_application(ConstBytes frame);
+  void hold_ticket(Ticket& ticket) noexcept;
+  void release_ticket() noexcept;
+  void admit_by_ticket(ListenerImpl& listener);
 
   // In server_bonds.cpp.
   [[nodiscard]] bool is_joining() const noexcept { return transcript.hello.bond != Token{}; }
@@ -147,7 +175,9 @@ class Acceptor::PendingConnection final : public HandshakeLane, public ListHook<
   std::string transport_reason_;
   std::unique_ptr<WorkerBond> bond_;
   BondOffer own_offer_;
-  bool is_sign_of_life_ = false;  // for the bond that it is joining
+  bool is_sign_of_life_ = false;      // for the bond that it is joining
+  Listener ticket_ = Listener::none;  // among whose `lanes` it counts
+  bool is_behind_ours_ = false;       // it is parked because this worker's own REQUEST has won
 };
 
 }  // namespace keel::detail

@@ -69,6 +69,25 @@ bool Connector::Attempt::is_on_port_transport() const {
   return candidate.transport == &wireup_.platform.port_transport();
 }
 
+void Connector::Attempt::send_hello() {
+  transcript = {.hello = {.client = wireup_.identity.incarnation,
+                          .server = connector_.server_.incarnation,
+                          .nonce = wireup_.platform.random_value<Token>(),
+                          .listener_id = connector_.listener_id_,
+                          .serial = ++connector_.last_serial_},
+                .challenge = {}};
+  transcript.hello.proof = transcript.hello_proof(connector_.server_.secret);
+  send(transcript.hello);
+}
+
+void Connector::Attempt::request_early() {
+  if (!lane().open_early()) return;
+  on_writable();
+  if (has_unsent()) return;
+  fire(Event::request_sent);
+  send_request();
+}
+
 void Connector::Attempt::note_hello_delay() {
   if (state_ == State::hello_sent && has_unsent()) hello_delay_ = wireup_.platform.now() - start;
 }
@@ -112,8 +131,10 @@ void Connector::Attempt::on_packet(ConstBytes frame) {
     return fire(event, explain(refuse));
   }
   Reader reader(frame);
+  const bool has_requested_early = state_ == State::requested_early;
   if (Challenge challenge; reader.read(challenge) && challenge.type == PacketType::challenge &&
                            challenge.server != Token{} && try_step(Event::challenge)) {
+    if (has_requested_early) return connector_.keep_only(this);
     transcript.challenge = challenge;
     return on_challenge(reader.rest());
   }
@@ -125,6 +146,11 @@ void Connector::Attempt::on_packet(ConstBytes frame) {
   if (Accept accept; reader.read(accept) && accept.type == PacketType::accept &&
                      reader.rest().size() == accept.bond.paths_bytes && try_step(Event::accept)) {
     return on_accept(accept, reader.rest());
+  }
+  reader = Reader(frame);
+  if (Admission admission; reader.read(admission) && admission.type == PacketType::admit &&
+                           reader.rest().size() <= max_greeting_bytes && try_step(Event::admit)) {
+    return on_admission(admission, reader.rest());
   }
   fire(Event::failed, {Status::protocol_error, "it does not follow Keel's handshake"});
 }
@@ -141,7 +167,38 @@ void Connector::Attempt::on_challenge(ConstBytes locators) {
   choose_lane();
 }
 
+void Connector::Attempt::apply() {
+  fire(Event::apply_sent);
+  connector_.keep_only(this);
+  connector_.note_applied();
+  Application application;
+  application.proof =
+      transcript.proof(connector_.server_.secret, application, connector_.greeting_);
+  send(application, connector_.greeting_);
+}
+
+void Connector::Attempt::on_admission(const Admission& admission, ConstBytes answer) {
+  WorkerEndpoint& endpoint = connector_.endpoint_;
+  Identity& server = connector_.server_;
+  if (!same_secret(admission.proof, transcript.proof(server.secret, admission, answer)))
+    return endpoint.end(explain({.reason = Refusal::wrong_key}));
+  if (admission.is_accepted == 0) {
+    Error error = explain({.reason = Refusal::rejected});
+    if (!answer.empty()) error.message += ": " + printable(answer);
+    return endpoint.end(error);
+  }
+  endpoint.set_reply(answer);
+  connector_.deferring_listener_ = server;
+  server = {.secret = transcript.admission_secret(server.secret)};
+  connector_.listener_id_ = 0;
+  send_hello();
+}
+
 void Connector::Attempt::choose_lane() {
+  if ((transcript.challenge.flags & Challenge::is_deferred) != 0 && connector_.queue_ &&
+      !connector_.deferring_listener_ && is_on_port_transport()) {
+    return apply();
+  }
   Transport* transport = wireup_.platform.upgrade_transport();
   if (transport == nullptr || !is_on_port_transport() || !connector_.may_upgrade_) {
     return request_on_first_lane(nullptr);
@@ -192,13 +249,16 @@ void Connector::Attempt::request_on_first_lane(const Error* why_not_upgraded) {
 }
 
 void Connector::Attempt::send_request() {
-  connector_.keep_only(this);
+  const bool is_early = state_ == State::requested_early;
+  if (!is_early) connector_.keep_only(this);
   WorkerEndpoint& endpoint = connector_.endpoint_;
   const RemoteWorker* remote = endpoint.remote();
-  ConnectRequest request{.epoch = endpoint.epoch(),
+  ConnectRequest request{.is_early = is_early ? std::uint8_t{1} : std::uint8_t{0},
+                         .epoch = endpoint.epoch(),
                          .previous_epoch = remote == nullptr ? 0 : remote->last_peer_epoch,
                          .budget_bytes = endpoint.initial_credit(),
-                         .kept = kept_epochs(remote)};
+                         .kept = kept_epochs(remote),
+                         .context = wireup_.context.regions.incarnation()};
   Bytes tail;
   if (wireup_.runtime.config.reconnect && is_on_port_transport() &&
       (transcript.challenge.flags & Challenge::has_bonds) != 0) {
@@ -218,20 +278,25 @@ void Connector::Attempt::on_accept(const Accept& accept, ConstBytes paths) {
   }
   std::string reason =
       explain_connected(wireup_.platform, lane().transport_name(), connector_.last_failures_);
-  if (connector_.queue_ && is_on_port_transport()) {
+  const auto& listener = connector_.deferring_listener_;
+  const bool is_handed_over = listener && listener->incarnation != server.incarnation;
+  if (connector_.queue_ && is_on_port_transport() && !is_handed_over) {
     wireup_.listener_routes.emplace(std::pair(server.incarnation, endpoint.id), candidate.route);
   }
   WorkerBond* bond = accept.bond.is_wanted != 0 ? connector_.bond_.get() : nullptr;
   if (bond != nullptr) {
     bond->prepare(lane(),
-                  {server.incarnation, accept.bond, paths, transcript.hello.serial, is_upgraded()},
+                  {server.incarnation, accept.bond, paths, transcript.hello.serial, is_upgraded(),
+                   is_handed_over},
                   0);
     bond->open(take_lane(), {});
   }
   if (endpoint.remote() != nullptr) fail_endpoints_peer_dropped(*endpoint.remote(), accept.kept);
+  if (std::exchange(has_early_data, false)) endpoint.end_early();
   endpoint.open({.lane = bond != nullptr ? std::move(connector_.bond_) : take_lane(),
                  .bond = bond,
                  .peer_incarnation = server.incarnation,
+                 .peer_context = accept.context,
                  .peer_epoch = accept.epoch,
                  .credit_bytes = accept.budget_bytes,
                  .transport_reason = std::move(reason)});

@@ -25,8 +25,18 @@ Connector::Connector(Wireup& wireup, WorkerEndpoint& endpoint)
 Connector::~Connector() = default;
 
 bool Connector::has_requested() const noexcept {
-  return may_be_accepted_ ||
-         (!attempts_.empty() && attempts_.front()->state() == Attempt::State::requested);
+  return may_be_accepted_ || (!attempts_.empty() && attempts_.front()->has_requested());
+}
+
+bool Connector::try_open_early() {
+  if (attempts_.size() != 1) return false;
+  Attempt& attempt = *attempts_.front();
+  if (!attempt.candidate.transport->capabilities().has_early_data) return false;
+  if (attempt.state() == Attempt::State::hello_sent) attempt.request_early();
+  if (!attempt.has_requested() || attempt.has_unsent() || !attempt.lane().open_early())
+    return false;
+  endpoint_.channel().open_early(attempt.lane());
+  return attempt.has_early_data = true;
 }
 
 Token Connector::prepare_bond() {
@@ -123,6 +133,7 @@ void Connector::connect_self() {
   auto lane = make_loopback_lane([&endpoint] { endpoint.schedule(); });
   endpoint.open({.lane = std::move(lane),
                  .peer_incarnation = wireup_.identity.incarnation,
+                 .peer_context = wireup_.context.regions.incarnation(),
                  .peer_epoch = endpoint.epoch(),
                  .credit_bytes = endpoint.initial_credit(),
                  .transport_reason = "the peer is this worker"});
@@ -163,9 +174,28 @@ void Connector::start_waiting_dialers(std::size_t most_under_way) {
 
 void Connector::leave_queue() {
   if (is_listed<Connector>(*this)) return unlist<Connector>(*this);
-  --(*queue_)->second.under_way;
+  ConnectQueue& queue = (*queue_)->second;
+  --(has_applied_ ? queue.applied : queue.under_way);
   start_waiting_dialers(ConnectQueue::most_under_way);
-  if ((*queue_)->second.under_way == 0) wireup_.connect_queues.erase(*queue_);
+  if (queue.under_way + queue.applied == 0) wireup_.connect_queues.erase(*queue_);
+}
+
+// The server may answer none until it has heard from all.
+void Connector::note_applied() {
+  if (std::exchange(has_applied_, true)) return;
+  ConnectQueue& queue = (*queue_)->second;
+  --queue.under_way;
+  ++queue.applied;
+  start_waiting_dialers(ConnectQueue::most_under_way);
+}
+
+// An admission lasts only as long as its connection, so a new one applies again.
+void Connector::forget_admission() noexcept {
+  server_ = {.secret = std::exchange(deferring_listener_, std::nullopt)->secret};
+  listener_id_ = 0;
+  may_be_accepted_ = false;
+  if (bond_) bond_->close();
+  wireup_.loop.retire(std::move(bond_));
 }
 
 std::vector<Connector::Candidate> Connector::candidates_for(const std::vector<Locator>& locators) {
@@ -235,6 +265,8 @@ bool Connector::start_attempt(const Candidate& candidate) {
   wireup_.runtime.log(LogLevel::debug, "tries {} for {}", candidate.route.name,
                       endpoint_.remote_name());
   attempts_.reserve(attempts_.size() + 1);
+  if (deferring_listener_ && candidate.transport == &wireup_.platform.port_transport())
+    forget_admission();
   auto lane = candidate.transport->connect(candidate.route);
   if (!lane) {
     note_failure(candidate.transport->name(), candidate.route.name, lane.error());
@@ -247,13 +279,7 @@ bool Connector::start_attempt(const Candidate& candidate) {
   });
   Attempt& attempt = *attempts_.emplace_back(
       std::make_unique<Attempt>(*this, Candidate(candidate), std::move(lane.value())));
-  attempt.transcript.hello = {.client = wireup_.identity.incarnation,
-                              .server = server_.incarnation,
-                              .nonce = wireup_.platform.random_value<Token>(),
-                              .listener_id = listener_id_,
-                              .serial = ++last_serial_};
-  attempt.transcript.hello.proof = attempt.transcript.hello_proof(server_.secret);
-  attempt.send(attempt.transcript.hello);
+  attempt.send_hello();
   return true;
 }
 
@@ -268,6 +294,7 @@ void Connector::drop(Attempt& attempt) {
 
 void Connector::retire(std::unique_ptr<Attempt> attempt) noexcept {
   if (attempt->state() != Attempt::State::done) attempt->fire(Attempt::Event::lost);
+  if (attempt->has_early_data) endpoint_.end_early();
   attempt->close();
   wireup_.loop.retire(std::move(attempt));
 }
@@ -288,7 +315,7 @@ void Connector::keep_only(Attempt* attempt) {
 void Connector::withdraw() {
   if (attempts_.empty()) return;
   Attempt& attempt = *attempts_.front();
-  if (attempt.state() != Attempt::State::requested || attempt.has_unsent()) return;
+  if (!attempt.has_requested() || attempt.has_unsent()) return;
   attempt.send(Refuse{.reason = Refusal::duplicate});
 }
 

@@ -46,6 +46,9 @@ class Connector final : public Retirable, public ListHook<Connector> {
   [[nodiscard]] WorkerEndpoint& endpoint() const noexcept { return endpoint_; }
   /// Whether the server may accept at any moment.
   [[nodiscard]] bool has_requested() const noexcept;
+  /// Sends the REQUEST now if need be, and gives its lane to the channel for early data. False if
+  /// the transport has none. If it throws, a REQUEST may have been sent all the same.
+  [[nodiscard]] bool try_open_early();
   /// Before each tick of the progress timeout, discounts the silence that is not the peer's.
   void excuse_silence() noexcept;
   /// Tells the server to disregard the REQUEST, if one has been sent.
@@ -66,6 +69,8 @@ class Connector final : public Retirable, public ListHook<Connector> {
   void on_resolved(const Result<std::vector<Route>>& routes);
   void start_waiting_dialers(std::size_t most_under_way);
   void leave_queue();
+  void note_applied();
+  void forget_admission() noexcept;
   void note_progress() noexcept;
   /// Makes the bond for a REQUEST, unless an earlier one has, and returns its nonce.
   [[nodiscard]] Token prepare_bond();
@@ -91,6 +96,9 @@ class Connector final : public Retirable, public ListHook<Connector> {
   bool awaits_turn_ = false;                      // behind an older endpoint with the same worker
   std::optional<ConnectQueues::iterator> queue_;  // a listener's, once its name is resolved
   std::uint64_t queue_progress_seen_ = 0;
+  bool has_applied_ = false;  // to a deferred listener
+  /// That listener's own, while `server_` is the worker that has admitted this side.
+  std::optional<Identity> deferring_listener_;
 
   std::unique_ptr<WorkerBond> bond_;  // from the first REQUEST that asks for one
   Token bond_nonce_{};
@@ -122,13 +130,20 @@ class Connector::Attempt final : public HandshakeLane {
   Attempt(Connector& connector, Candidate&& tried, std::unique_ptr<Lane>&& dialed) noexcept;
 
   [[nodiscard]] State state() const noexcept { return state_; }
+  [[nodiscard]] bool has_requested() const noexcept {
+    return state_ == State::requested || state_ == State::requested_early;
+  }
   /// Takes one step, and carries its action out. `error` says why, for an event that is a failure.
   void fire(Event event, const Error& error = {});
   /// In `choosing`: offers an upgrade if both sides can have one, and otherwise sends the REQUEST.
   void choose_lane();
+  /// In `hello_sent`: sends the REQUEST without waiting for the CHALLENGE, if the lane allows that.
+  void request_early();
+  void send_hello();
 
   const Candidate candidate;
   const TimePoint start;
+  bool has_early_data = false;
 
  private:
   void on_frame(ConstBytes frame) override;
@@ -145,6 +160,8 @@ class Connector::Attempt final : public HandshakeLane {
   void on_upgrade_reply(const Upgrade& reply, ConstBytes body);
   void request_on_first_lane(const Error* why_not_upgraded);
   void send_request();
+  void apply();
+  void on_admission(const Admission& admission, ConstBytes answer);
   void on_accept(const Accept& accept, ConstBytes paths);
   void on_try_again(const Error& error);
 

@@ -2,9 +2,7 @@
 #include "core/wireup/handshake.hpp"
 
 namespace keel::detail {
-namespace {
 
-// The peer's text ends up in logs, so its control characters are replaced.
 std::string printable(ConstBytes bytes) {
   std::string text;
   for (const std::byte each : bytes) {
@@ -13,8 +11,6 @@ std::string printable(ConstBytes bytes) {
   }
   return text;
 }
-
-}  // namespace
 
 Error explain(const Refuse& refuse) {
   switch (refuse.reason) {

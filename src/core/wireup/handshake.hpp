@@ -31,7 +31,11 @@ struct Transcript {
     unproved.proof = {};
     return keyed_hash(secret, {bytes_of(unproved)});
   }
-  /// Of a REQUEST, an UPGRADE or an ACCEPT, and of the bytes that follow it.
+  /// The secret of the handshake that follows an ADMIT. Only that one client knows it.
+  [[nodiscard]] Token admission_secret(const Token& secret) const {
+    return keyed_hash(secret, {bytes_of(hello), bytes_of(challenge)});
+  }
+  /// Of any later packet of the handshake, and of the bytes that follow it.
   [[nodiscard]] Token proof(const Token& secret, auto packet, ConstBytes tail = {}) const {
     packet.proof = {};
     return keyed_hash(secret, {bytes_of(hello), bytes_of(challenge), bytes_of(packet), tail});
@@ -54,6 +58,9 @@ struct Transcript {
 
 /// Why a client cannot go on after that REFUSE.
 [[nodiscard]] Error explain(const Refuse& refuse);
+
+/// A peer's text ends up in logs, so this replaces its control characters.
+[[nodiscard]] std::string printable(ConstBytes bytes);
 
 /// The secret of a listener with this key.
 [[nodiscard]] inline Token secret_of_key(std::string_view key) {

@@ -78,6 +78,8 @@ void Acceptor::PendingConnection::on_packet(ConstBytes frame, Event if_request) 
   Event event = Event::other_packet;
   if (type == PacketType::hello) event = Event::hello;
   if (type == PacketType::upgrade) event = Event::offer;
+  if (type == PacketType::apply) event = Event::application;
+  if (type == PacketType::early) event = Event::early;
   if (type == (is_joining() ? PacketType::join : PacketType::request)) event = if_request;
   if (Machine<ServerHandshake>::find(state_, event) == nullptr) event = Event::other_packet;
   if (Machine<ServerHandshake>::find(state_, event) == nullptr) return turn_away(std::nullopt);
@@ -108,6 +110,10 @@ void Acceptor::PendingConnection::act(ServerHandshake::Action action, ConstBytes
       [[fallthrough]];
     case Action::check_request:
       return is_joining() ? on_join(frame) : on_request(frame);
+    case Action::check_application:
+      return on_application(frame);
+    case Action::deliver_early:
+      return deliver_early(frame);
     case Action::drop:
       return drop();
     case Action::decide:
@@ -122,6 +128,8 @@ void Acceptor::PendingConnection::act(ServerHandshake::Action action, ConstBytes
       own_connector().endpoint().drain_and_end();
       [[fallthrough]];
     case Action::park:
+    case Action::park_behind_ours:
+      is_behind_ours_ = action == Action::park_behind_ours;
       return park();
     case Action::withdraw_ours_and_accept:
       own_connector().withdraw();
@@ -149,7 +157,7 @@ void Acceptor::PendingConnection::on_hello(ConstBytes frame) {
   const bool names_us = hello.server == wireup_.identity.incarnation;
   // A client that has the worker's address may use a listener's port for that too.
   if (names_us && hello.listener_id == 0) listener_ = Listener::none;
-  const ListenerImpl* listener = acceptor_.listeners_.find(listener_);
+  ListenerImpl* listener = acceptor_.listeners_.find(listener_);
   const bool is_meant = is_on_port && hello.server == Token{}
                             ? hello.listener_id == 0
                             : names_us && Listener{hello.listener_id} == listener_;
@@ -163,6 +171,7 @@ void Acceptor::PendingConnection::on_hello(ConstBytes frame) {
   if (same_secret(hello.proof, transcript.hello_proof(secret_))) {
     timer_.stop();
     acceptor_.pending_.move(*this, EvictionClass::proven);
+    if (listener != nullptr && listener->ticket) hold_ticket(*listener->ticket);
   }
   challenge(listener);
 }
@@ -173,7 +182,8 @@ void Acceptor::PendingConnection::challenge(const ListenerImpl* listener) {
   const bool may_upgrade = upgrade != nullptr && !upgrade->why_unavailable();
   const int flags =
       (transport_.capabilities().carries_messages ? 0 : Challenge::introduction_only) |
-      (may_upgrade ? Challenge::has_rdma : 0) | (allows_bond() ? Challenge::has_bonds : 0);
+      (may_upgrade ? Challenge::has_rdma : 0) | (allows_bond() ? Challenge::has_bonds : 0) |
+      (listener != nullptr && listener->is_deferred ? Challenge::is_deferred : 0);
   transcript.challenge = {.flags = static_cast<std::uint8_t>(flags),
                           .server = wireup_.identity.incarnation,
                           .nonce = wireup_.platform.random_value<Token>(),
@@ -187,7 +197,8 @@ void Acceptor::PendingConnection::on_offer(ConstBytes frame) {
   Upgrade offer;
   ConstBytes qp_address;
   if (!read_upgrade(frame, offer, qp_address) || offer.kind != Upgrade::Kind::offer ||
-      (transcript.challenge.flags & Challenge::has_rdma) == 0) {
+      (transcript.challenge.flags & (Challenge::has_rdma | Challenge::is_deferred)) !=
+          Challenge::has_rdma) {
     return turn_away(std::nullopt);
   }
   if (!same_secret(offer.proof, transcript.proof(secret_, offer, qp_address))) {
@@ -213,9 +224,12 @@ void Acceptor::PendingConnection::on_request(ConstBytes frame) {
   const BondOffer& offer = request_.bond;
   if (!reader.read(request_) || offer.paths_bytes > BondOffer::most_paths_bytes ||
       reader.rest().size() - offer.paths_bytes > max_greeting_bytes ||
-      (offer.is_wanted != 0 && !allows_bond())) {
+      (offer.is_wanted != 0 && !allows_bond()) ||
+      (transcript.challenge.flags & Challenge::is_deferred) != 0 ||
+      (request_.is_early != 0 && !transport_.capabilities().has_early_data)) {
     return turn_away(std::nullopt);
   }
+  if (request_.is_early != 0) transcript.challenge = {};
   const Bytes tail(reader.rest().begin(), reader.rest().end());
   if (!same_secret(request_.proof, transcript.proof(secret_, request_, tail))) {
     return turn_away(Refusal::wrong_key);
@@ -228,8 +242,9 @@ void Acceptor::PendingConnection::on_request(ConstBytes frame) {
 }
 
 void Acceptor::PendingConnection::admit_to_listener(ConstBytes greeting) {
-  const ListenerImpl* listener = acceptor_.listeners_.find(listener_);
+  ListenerImpl* listener = acceptor_.listeners_.find(listener_);
   if (listener == nullptr) return refuse(Refusal::rejected);
+  if (listener->ticket) return admit_by_ticket(*listener);
   const std::string remote = lane().remote();
   WorkerEndpoint* endpoint = wireup_.create_endpoint();
   if (endpoint == nullptr) return refuse(Refusal::full);
@@ -264,6 +279,15 @@ void Acceptor::PendingConnection::decide() {
   if (!ours.has_requested()) return fire(Event::theirs_wins);
   if (request_.previous_epoch == ours.endpoint().epoch()) return fire(Event::ours_replaced);
   fire(wireup_.identity.incarnation < client ? Event::ours_wins : Event::theirs_wins);
+}
+
+// The client will take this worker's REQUEST, and so this is that endpoint's data. Whatever is not
+// claimed here, the client sends again.
+void Acceptor::PendingConnection::deliver_early(ConstBytes frame) {
+  const RemoteWorker* remote = wireup_.address_table.find(transcript.hello.client);
+  if (!is_behind_ours_ || remote == nullptr || remote->connecting.empty() || is_stale(remote))
+    return;
+  own_connector().endpoint().on_early(frame, lane());
 }
 
 // The connector that dials the client's worker.
@@ -305,7 +329,8 @@ void Acceptor::PendingConnection::write_accept(const WorkerEndpoint& endpoint,
   Accept packet{.bond = own_offer_,
                 .epoch = endpoint.epoch(),
                 .budget_bytes = budget_bytes,
-                .kept = kept_epochs(endpoint.remote())};
+                .kept = kept_epochs(endpoint.remote()),
+                .context = wireup_.context.regions.incarnation()};
   packet.proof =
       transcript.proof(secret_, packet, ConstBytes(accept_packet_).subspan(sizeof packet));
   std::ranges::copy(bytes_of(packet), accept_packet_.begin());
@@ -322,6 +347,7 @@ void Acceptor::PendingConnection::accept(WorkerEndpoint& endpoint) noexcept {
   Opening opening{.lane = bond != nullptr ? std::move(bond_) : take_lane(),
                   .bond = bond,
                   .peer_incarnation = transcript.hello.client,
+                  .peer_context = request_.context,
                   .peer_epoch = request_.epoch,
                   .credit_bytes = request_.budget_bytes,
                   .transport_reason = std::move(transport_reason_),
@@ -334,6 +360,10 @@ void Acceptor::PendingConnection::accept(WorkerEndpoint& endpoint) noexcept {
 void Acceptor::PendingConnection::refuse(Refusal reason) noexcept {
   fire(Event::refused);
   send(Refuse{.reason = reason});
+  await_refusal_sent();
+}
+
+void Acceptor::PendingConnection::await_refusal_sent() noexcept {
   if (!has_unsent()) return drop(Event::refusal_sent);
   // The pool has kept no place in which a parked connection could wait.
   if (eviction_class == EvictionClass::parked) return drop();
@@ -366,6 +396,7 @@ void Acceptor::PendingConnection::drop(Event event) noexcept {
   if (state_ != State::done) fire(event);
   timer_.stop();
   end_sign_of_life();
+  release_ticket();
   close();
   if (place_by_worker_) acceptor_.by_worker_.erase(*place_by_worker_);
   wireup_.loop.retire(acceptor_.pending_.take(*this));

@@ -7,10 +7,6 @@
 namespace keel::detail {
 namespace {
 
-Error too_many_endpoints() {
-  return make_error(Status::limit_reached, "the worker has 2^24 endpoints already; close some");
-}
-
 Result<Endpoint> hand_out(WorkerEndpoint* endpoint, const ConnectOptions& options) {
   if (endpoint == nullptr) return too_many_endpoints();
   endpoint->set_hold(Hold::held);
@@ -20,13 +16,24 @@ Result<Endpoint> hand_out(WorkerEndpoint* endpoint, const ConnectOptions& option
 
 }  // namespace
 
+Error too_many_endpoints() {
+  return make_error(Status::limit_reached, "the worker has 2^24 endpoints already; close some");
+}
+
+std::optional<Error> check_greeting(ConstBytes bytes, std::string_view what) {
+  if (is_one_piece(ConstBuffers(bytes), max_greeting_bytes)) return std::nullopt;
+  return make_error(Status::invalid_argument, "{} is up to {} bytes of valid memory", what,
+                    max_greeting_bytes);
+}
+
 Wireup::Wireup(Runtime& its_runtime, Platform& its_platform, ProgressLoop& its_loop,
-               SharedState& its_shared, const Identity& its_identity)
+               SharedState& its_shared, const Identity& its_identity, ContextState& its_context)
     : runtime(its_runtime),
       platform(its_platform),
       loop(its_loop),
       shared(its_shared),
       identity(its_identity),
+      context(its_context),
       endpoints(platform.random_value<std::uint32_t>()),
       acceptor(std::make_unique<Acceptor>(*this, platform.random_value<std::uint32_t>())) {}
 
@@ -136,11 +143,7 @@ Result<Endpoint> Wireup::connect(ConstBytes address, const ConnectOptions& optio
 }
 
 Result<Endpoint> Wireup::connect(std::string_view host_port, const ConnectOptions& options) {
-  if (options.greeting.size() > max_greeting_bytes ||
-      !checked_size(ConstBuffers(options.greeting))) {
-    return make_error(Status::invalid_argument, "a greeting is up to {} bytes of valid memory",
-                      max_greeting_bytes);
-  }
+  if (auto error = check_greeting(options.greeting, "a greeting")) return std::move(*error);
   WorkerEndpoint* endpoint = create_endpoint();
   if (endpoint == nullptr) return too_many_endpoints();
   std::optional<Error> error;

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "core/wireup/address.hpp"
+#include "core/wireup/context_state.hpp"
 #include "core/wireup/dial_queue.hpp"
 #include "core/wireup/worker_bond.hpp"
 #include "core/wireup/worker_endpoint.hpp"
@@ -22,6 +23,8 @@ struct ConnectQueue {
   static constexpr std::size_t most_under_way = 128;
 
   std::size_t under_way = 0;
+  std::size_t applied =
+      0;  // these have left `under_way`, and wait for a deferred listener's program
   List<Connector> waiting;
   /// Counts the progress of all its connectors. While that grows, the listener is not silent.
   std::uint64_t progress = 0;
@@ -30,11 +33,15 @@ struct ConnectQueue {
 /// By "host:port".
 using ConnectQueues = std::map<std::string, ConnectQueue>;
 
+[[nodiscard]] Error too_many_endpoints();
+/// Checks a greeting, or the reply to one. `what` names it in the error.
+[[nodiscard]] std::optional<Error> check_greeting(ConstBytes bytes, std::string_view what);
+
 /// Its public fields are for the connectors, the acceptor and the endpoints, which it owns.
 class Wireup : NonMovable {
  public:
   Wireup(Runtime& its_runtime, Platform& its_platform, ProgressLoop& its_loop,
-         SharedState& its_shared, const Identity& its_identity);
+         SharedState& its_shared, const Identity& its_identity, ContextState& its_context);
   ~Wireup();
 
   /// The endpoint of `target` if it has one. It never connects.
@@ -69,6 +76,7 @@ class Wireup : NonMovable {
   ProgressLoop& loop;
   SharedState& shared;
   const Identity identity;
+  ContextState& context;
   BondCommons bond_commons{runtime, platform, loop};
   std::array<DialQueue, dial_kind_count> dial_queues{
       DialQueue(platform, runtime.config.pending_connections, DialKind::first),

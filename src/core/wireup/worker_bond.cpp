@@ -75,7 +75,7 @@ void WorkerBond::prepare(Lane& lane, const Terms& terms, std::size_t handshake_r
   is_upgraded_ = terms.is_upgraded;
   (is_client_ ? own_serial_ : peer_serial_) = terms.serial;
   peer_paths_ = wireup_.platform.port_transport().accept_paths(lane.addresses(), terms.peer_paths,
-                                                               is_client_);
+                                                               is_client_ && !terms.is_handed_over);
   first_ = std::make_unique<Member>(*this, LaneId::of_first(is_upgraded_, terms.serial),
                                     Bytes(handshake_reply_bytes));
   configure(lane, is_client_);

@@ -34,8 +34,9 @@ class WorkerBond final : public Bond, public BondTableHook {
     Token peer_incarnation;
     BondOffer peer_offer;
     ConstBytes peer_paths;
-    std::uint64_t serial;  // of the lane
-    bool is_upgraded;      // the lane is one over verbs
+    std::uint64_t serial;         // of the lane
+    bool is_upgraded;             // the lane is one over verbs
+    bool is_handed_over = false;  // the port that this side has dialled is another worker's
   };
   /// What the server has put into its ACCEPT, in case it must repeat that.
   struct Accepted {

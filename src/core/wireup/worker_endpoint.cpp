@@ -46,6 +46,13 @@ bool WorkerEndpoint::is_known_to_peer() const noexcept {
   return !connector_ || connector_->has_requested();
 }
 
+bool WorkerEndpoint::try_open_early() {
+  if (const EarlyData* early = channel_.early_data()) return early->lane() != nullptr;
+  if (!connector_ || remote_ == nullptr) return false;
+  peer_incarnations_[0] = remote_->incarnation;
+  return connector_->try_open_early();
+}
+
 void WorkerEndpoint::open(Opening opening) noexcept {
   peer_epoch_ = opening.peer_epoch;
   if (remote_ != nullptr) remote_->opened.push_back(*this);
@@ -80,7 +87,7 @@ void WorkerEndpoint::on_drain_tick() {
 void WorkerEndpoint::on_input_ended() noexcept {
   if (has_ended()) {
     drop_connector();
-    wireup_.listener_routes.erase({peer_incarnation_, id});
+    wireup_.listener_routes.erase({peer_incarnation(), id});
     given_up_timer_.stop();
     unlist<RemoteWorker>(*this);
   }
@@ -120,7 +127,10 @@ void WorkerEndpoint::free_if_unused() {
   protocols().inbox.drop_trailing_offers();
   const bool is_in_table =
       remote_ != nullptr && remote_->current == this && remote_->entry_count > 0 && !is_released();
-  if (hold_ == Hold::held || is_in_table || protocols().inbox.size() > 0 || has_handler_due())
+  const auto& streams = protocols().streams;
+  const bool has_unread_bytes = streams && streams->receiver.has_unread() && !is_released();
+  if (hold_ == Hold::held || is_in_table || protocols().inbox.size() > 0 || has_unread_bytes ||
+      has_handler_due())
     return;
   if (const auto& initiator = protocols().initiator)
     wireup_.shared.flusher.adopt(initiator->first_error());

@@ -50,6 +50,7 @@ class WorkerEndpoint final : public EndpointImpl, public ListHook<RemoteWorker> 
     hold_ = Hold::released;
     end(cause);
   }
+  [[nodiscard]] bool try_open_early() override;
   /// The handshake is over. The endpoint becomes the newest open one to its remote worker.
   void open(Opening opening) noexcept;
   /// The peer has ended this endpoint. It delivers what has arrived, and fails once it is silent.

@@ -132,7 +132,7 @@ class EagerReceiver final : public Protocol, public ListHook<EagerReceiver<Sink>
     if (receive != nullptr) deliver(*receive, held.head, payload);
     if (!is_tagged(held.head.type)) return true;
     credits_.held_bytes_ -= eager_cost(payload.size());
-    refund(payload.size());
+    if ((held.head.flags & MessageHead::was_early) == 0) refund(payload.size());
     return true;
   }
 

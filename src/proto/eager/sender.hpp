@@ -20,6 +20,14 @@ class EagerSender final : public Protocol, public RequestOwner {
   /// Whether any message has gone out, of which nothing but a graceful close confirms the arrival.
   [[nodiscard]] bool has_sent() const noexcept { return has_sent_; }
 
+  /// Sends a message as early data, which needs no credit. If false, nothing has happened.
+  [[nodiscard]] bool try_send_early(const MessageHead& head, ConstBytes header,
+                                    ConstBytes payload) {
+    const bool is_sent = sink_.try_send_early(head, header, payload);
+    has_sent_ |= is_sent;
+    return is_sent;
+  }
+
   /// Whether flow control lets the message go now. A tagged message needs credit for its bytes. An
   /// active message never waits at the receiver, and needs only room in the window.
   [[nodiscard]] bool has_credit(PacketType type, std::size_t size_bytes) const noexcept {

@@ -1,6 +1,7 @@
 // The two sides of the wireup handshake on one lane: HELLO, CHALLENGE, an optional exchange of
 // UPGRADEs that moves it to a second lane, REQUEST, and then ACCEPT or REFUSE. On a further lane of
-// a bond, JOIN and JOINED take the places of REQUEST and ACCEPT.
+// a bond, JOIN and JOINED take the places of REQUEST and ACCEPT. A deferred listener first takes an
+// APPLY, and after its ADMIT the handshake starts again.
 #pragma once
 
 #include "proto/machine.hpp"
@@ -13,17 +14,20 @@ struct ClientHandshake {
 
   enum class State : std::uint8_t {
     hello_sent,
-    choosing,   // the right worker has answered; the client picks the lane for its REQUEST
-    standby,    // kept as a fallback while a better transport is tried
-    offered,    // has sent its QP address, and waits for the server's
-    testing,    // waits to see whether the second lane reaches the server
-    requested,  // the server may accept at any moment
+    choosing,         // the right worker has answered; the client picks the lane for its REQUEST
+    standby,          // kept as a fallback while a better transport is tried
+    offered,          // has sent its QP address, and waits for the server's
+    testing,          // waits to see whether the second lane reaches the server
+    requested,        // the server may accept at any moment
+    requested_early,  // the same, but the CHALLENGE has yet to come
+    applied,          // waits for the program behind a deferred listener
     done,
   };
   enum class Event : std::uint8_t {
     challenge,
     upgrade_reply,
     accept,
+    admit,
     try_again,    // a REFUSE that invites another dial
     hung_up,      // the server has closed the lane without a REFUSE
     interrupted,  // the lane has broken, and the REQUEST has asked for a bond
@@ -34,6 +38,7 @@ struct ClientHandshake {
     resumed,
     offer_sent,
     request_sent,
+    apply_sent,
     lost,  // the connector has no more use for this lane
   };
   enum class Action : std::uint8_t {
@@ -51,11 +56,26 @@ struct ClientHandshake {
 
   static constexpr auto rows = std::to_array<Transition<State, Event, Action>>({
       KEEL_ROW(hello_sent, challenge, choosing, handle),
+      KEEL_ROW(hello_sent, request_sent, requested_early, none),
       KEEL_ROW(hello_sent, try_again, done, redial),
       KEEL_ROW(hello_sent, hung_up, done, count_and_redial),
       KEEL_ROW(hello_sent, failed, done, try_next_route),
       KEEL_ROW(hello_sent, lost, done, none),
 
+      // A server sends its CHALLENGE before it accepts, so until then another route may be tried.
+      KEEL_ROW(requested_early, challenge, requested, handle),
+      KEEL_ROW(requested_early, try_again, done, redial),
+      KEEL_ROW(requested_early, hung_up, done, count_and_redial),
+      KEEL_ROW(requested_early, failed, done, try_next_route),
+      KEEL_ROW(requested_early, lost, done, none),
+
+      KEEL_ROW(applied, admit, hello_sent, handle),
+      KEEL_ROW(applied, try_again, done, redial),
+      KEEL_ROW(applied, hung_up, done, count_and_redial),
+      KEEL_ROW(applied, failed, done, fail_endpoint),
+      KEEL_ROW(applied, lost, done, none),
+
+      KEEL_ROW(choosing, apply_sent, applied, none),
       KEEL_ROW(choosing, set_aside, standby, none),
       KEEL_ROW(choosing, offer_sent, offered, none),
       KEEL_ROW(choosing, request_sent, requested, none),
@@ -106,6 +126,8 @@ struct ServerHandshake {
     offer,
     request,
     upgraded_request,  // on the second lane
+    application,
+    early,  // a message that has not waited for the ACCEPT
     other_packet,
     by_address,  // the REQUEST is valid, and is for the worker and not for a listener
     retry,
@@ -115,6 +137,7 @@ struct ServerHandshake {
     ours_replaced,   // the client has accepted this worker's REQUEST, and ended that endpoint
     theirs_wins,
     accepted,
+    handed_over,  // to the context, until the program answers
     refused,
     refusal_sent,
     lost,  // the lane has failed, or the acceptor has dropped it
@@ -125,10 +148,13 @@ struct ServerHandshake {
     answer_offer,
     check_lane_and_request,  // the first lane may be one that carries no messages
     check_request,
+    check_application,
+    deliver_early,
     drop,
     decide,
     create_endpoint,
     park,
+    park_behind_ours,
     drain_ours_and_park,
     withdraw_ours_and_accept,
   };
@@ -140,6 +166,8 @@ struct ServerHandshake {
 
       KEEL_ROW(challenged, offer, answered, answer_offer),
       KEEL_ROW(challenged, request, challenged, check_lane_and_request),
+      KEEL_ROW(challenged, application, challenged, check_application),
+      KEEL_ROW(challenged, handed_over, done, none),
       KEEL_ROW(challenged, by_address, deciding, decide),
       KEEL_ROW(challenged, accepted, done, none),
       KEEL_ROW(challenged, refused, refusing, none),
@@ -155,13 +183,14 @@ struct ServerHandshake {
       KEEL_ROW(deciding, first_request, deciding, create_endpoint),
       KEEL_ROW(deciding, older_endpoint, parked, park),
       // A refusal would leave the client waiting for ever if this worker's REQUEST then failed.
-      KEEL_ROW(deciding, ours_wins, parked, park),
+      KEEL_ROW(deciding, ours_wins, parked, park_behind_ours),
       KEEL_ROW(deciding, ours_replaced, parked, drain_ours_and_park),
       KEEL_ROW(deciding, theirs_wins, done, withdraw_ours_and_accept),
       KEEL_ROW(deciding, accepted, done, none),
       KEEL_ROW(deciding, refused, refusing, none),
 
       KEEL_ROW(parked, retry, deciding, decide),
+      KEEL_ROW(parked, early, parked, deliver_early),
       KEEL_ROW(parked, other_packet, done, drop),  // the client withdraws its REQUEST
       KEEL_ROW(parked, lost, done, none),
 

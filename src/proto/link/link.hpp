@@ -80,6 +80,10 @@ struct Link {
   static constexpr bool takes_sends(State state) noexcept {
     return state == State::open || state == State::connecting;
   }
+  /// Whether this side's CLOSE is still to go, so that other packets may precede it.
+  static constexpr bool precedes_close(State state) noexcept {
+    return state <= State::draining || state == State::answering;
+  }
   /// Whether the peer's CLOSE is still to come, and so maybe more messages.
   static constexpr bool expects_messages(State state) noexcept { return state < State::answering; }
   static constexpr bool is_connecting(State state) noexcept { return state < State::open; }

@@ -40,7 +40,7 @@ class RndvReceiver final : public Protocol, public RequestOwner {
     request.owner = this;
     request.data.limit(rts.length);
     move_to(waiting_, request);
-    fire(request, select_method(request.emplace<Fetch>(rts), request.data.size()));
+    fire(request, select_method(request.emplace<Fetch>(rts), request.data));
   }
 
   /// Copies a bounded amount of the oldest payload that is read by CMA.
@@ -116,9 +116,10 @@ class RndvReceiver final : public Protocol, public RequestOwner {
   };
 
   // The one place that chooses how a rendezvous payload moves.
-  Event select_method(Fetch& fetch, std::size_t size_bytes) {
+  Event select_method(Fetch& fetch, const Cursor& buffer) {
+    const std::size_t size_bytes = buffer.size();
     if (size_bytes == 0) return Event::rts_empty;
-    if (fetch.rts.address == 0) return Event::rts_push;
+    if (fetch.rts.address == 0 || buffer.is_packed()) return Event::rts_push;
     if (sink_.channel().capabilities().has_rdma) {
       return sink_.channel().can_start_transfers() ? Event::rts_read : Event::rts_push;
     }

@@ -52,6 +52,13 @@ enum class PacketType : std::uint8_t {
   seek = 32,
   drop = 33,
   goodbye = 34,
+  rkey_request = 35,
+  rkey = 36,
+  stream = 37,
+  stream_credit = 38,
+  early = 39,
+  apply = 40,
+  admit = 41,
 };
 
 /// Empty if there is no such type.
@@ -62,22 +69,23 @@ enum class PacketType : std::uint8_t {
       "rts_tag", "rts_active", "rtr", "fin", "cancel", "credit", "close", "close_ack", "ping",
       "pong", "wake", "put", "get", "atomic", "flush", "answer", "upgrade", "recall",
       "credit_return", "abort", "active_credit", "join", "joined", "ack", "seek", "drop",
-      "goodbye"});
+      "goodbye", "rkey_request", "rkey", "stream", "stream_credit", "early", "apply", "admit"});
   // clang-format on
   return static_cast<std::size_t>(type) < names.size() ? names[static_cast<std::size_t>(type)] : "";
 }
 
-/// Opens an eager message or an RTS. An active message's header follows the fixed part, and an
-/// eager payload follows that.
+/// Opens an eager message, an RTS or a fragment of a byte stream. An active message's header
+/// follows the fixed part, and an eager payload follows that.
 struct MessageHead {
   static constexpr std::uint8_t has_immediate = 1;
   static constexpr std::uint8_t lacked_budget = 2;  // an RTS that would have been eager
+  static constexpr std::uint8_t was_early = 4;  // never sent: a held message that cost no credit
 
   PacketType type;
   std::uint8_t flags;
   std::uint16_t header_bytes;
   std::uint32_t rkey;  // of an RTS's address, over verbs
-  std::uint64_t tag;   // or handler ID
+  std::uint64_t tag;   // or handler ID, or stream number
   std::uint64_t immediate;
 
   [[nodiscard]] std::optional<std::uint64_t> immediate_if_any() const noexcept {
@@ -135,15 +143,17 @@ enum class Outcome : std::uint8_t {
   closed = 5,
 };
 
-/// Every packet from `rtr` to `wake`, and from `recall` to `active_credit`. Fields that its
-/// type does not use are reserved.
+/// Every packet from `rtr` to `wake` and from `recall` to `active_credit`, `rkey_request`, `rkey`
+/// and `stream_credit`. Fields that its type does not use are reserved. rma_packets.hpp has those
+/// of the two that concern an rkey.
 struct Control {
   PacketType type;
   Outcome outcome = Outcome::done;  // fin, close_ack
   std::array<std::uint8_t, 6> reserved{};
   std::uint64_t send_id = 0;     // rtr, fin, cancel
   std::uint64_t receive_id = 0;  // rtr: the stream to send
-  // rtr: how many to stream; credit: granted; recall: that may be kept; credit_return: given back
+  // rtr: how many to stream; either credit: granted; recall: that may be kept; credit_return: given
+  // back
   std::uint64_t bytes = 0;
 };
 static_assert(sizeof(Control) == 32);
@@ -163,6 +173,27 @@ inline constexpr std::uint64_t eager_overhead_bytes = 256;
 inline constexpr std::uint32_t active_window = 16384;
 /// Each ACTIVE_CREDIT says that this many more have been handled.
 inline constexpr std::uint32_t active_credit_count = active_window / 4;
+
+/// The credit that the byte streams of an endpoint start with, and the most that they ever have.
+inline constexpr std::uint64_t stream_window_bytes = std::uint64_t{4} << 20;
+[[nodiscard]] constexpr std::uint64_t stream_cost(std::size_t fragment_bytes) noexcept {
+  return fragment_bytes + 64;
+}
+
+/// Precedes an eager message or a stream's fragment that was sent before the handshake had ended.
+/// It costs no credit.
+struct Early {
+  /// What one endpoint may send in this way, by the `eager_cost` of the frames.
+  static constexpr std::size_t most_bytes = std::size_t{32} << 10;
+  /// Every transport takes this much in one frame, whichever the endpoint ends up with.
+  static constexpr std::size_t most_payload_bytes = std::size_t{8} << 10;
+
+  PacketType type = PacketType::early;
+  std::uint8_t is_resent = 0;  // after the handshake, since the receiver had not claimed it
+  std::uint16_t reserved = 0;
+  std::uint32_t index = 0;  // for `Lane::claim_early`
+};
+static_assert(sizeof(Early) == 8);
 
 /// Opens a connection. Its first eight bytes, and `Refuse`, are the same in every version.
 struct Hello {
@@ -187,6 +218,7 @@ struct Challenge {
   static constexpr std::uint8_t introduction_only = 1;  // this lane may carry no messages
   static constexpr std::uint8_t has_rdma = 2;           // an `Upgrade` may follow
   static constexpr std::uint8_t has_bonds = 4;          // a REQUEST may ask for a bond
+  static constexpr std::uint8_t is_deferred = 8;        // an `Application` must follow
 
   PacketType type = PacketType::challenge;
   std::uint8_t flags = 0;
@@ -196,6 +228,24 @@ struct Challenge {
   std::uint64_t listener_id = 0;
 };
 static_assert(sizeof(Challenge) == 48);
+
+/// Asks a deferred listener for a connection. The greeting follows.
+struct Application {
+  PacketType type = PacketType::apply;
+  std::array<std::uint8_t, 7> reserved{};
+  Token proof{};
+};
+static_assert(sizeof(Application) == 24);
+
+/// The program's answer to an `Application`. Its reply or its reason follows. A client that is
+/// accepted starts again on the same lane, with a HELLO to the worker that has answered.
+struct Admission {
+  PacketType type = PacketType::admit;
+  std::uint8_t is_accepted = 0;
+  std::array<std::uint8_t, 6> reserved{};
+  Token proof{};
+};
+static_assert(sizeof(Admission) == 24);
 
 /// Moves the rest of the handshake, and the endpoint, to the two sides' NICs. A QP address follows,
 /// or the reason for having none.
@@ -232,7 +282,8 @@ struct BondOffer {
 /// Sent on one lane only, however many were tried. The client's paths follow, and its greeting.
 struct ConnectRequest {
   PacketType type = PacketType::request;
-  std::array<std::uint8_t, 3> reserved{};
+  std::uint8_t is_early = 0;  // it has not waited for the CHALLENGE, which no proof then covers
+  std::array<std::uint8_t, 2> reserved{};
   BondOffer bond{};
   Token proof{};
   std::uint64_t epoch = 0;           // counts the client's endpoints
@@ -240,8 +291,9 @@ struct ConnectRequest {
   std::uint64_t budget_bytes = 0;
   KeptEpochs kept{};
   Token bond_nonce{};  // gives the bond its ID and its secret; a repeated REQUEST has the same
+  Token context{};     // the incarnation of the client's context
 };
-static_assert(sizeof(ConnectRequest) == 80);
+static_assert(sizeof(ConnectRequest) == 96);
 
 /// The server's paths follow.
 struct Accept {
@@ -252,8 +304,9 @@ struct Accept {
   std::uint64_t epoch = 0;
   std::uint64_t budget_bytes = 0;
   KeptEpochs kept{};
+  Token context{};  // the incarnation of the server's context
 };
-static_assert(sizeof(Accept) == 56);
+static_assert(sizeof(Accept) == 72);
 
 enum class Refusal : std::uint8_t {
   version = 1,

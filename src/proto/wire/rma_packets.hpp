@@ -43,6 +43,21 @@ inline constexpr std::uint32_t put_stream_count = (1U << 24) - 1;
   return StreamId{static_cast<std::uint64_t>(last) % put_stream_count + 1};
 }
 
+/// The key of a context's region has no rkey, since each worker has its own. These two fetch it.
+[[nodiscard]] constexpr Control rkey_request(const KeyFields& key) noexcept {
+  return {.type = PacketType::rkey_request, .send_id = key.nonce, .receive_id = key.region_id};
+}
+[[nodiscard]] constexpr Control rkey_reply(std::uint64_t nonce, const Rkey& rkey) noexcept {
+  return {.type = PacketType::rkey,
+          .send_id = nonce,
+          .receive_id = rkey.address,
+          .bytes = rkey.key | std::uint64_t{rkey.flags} << 32};
+}
+[[nodiscard]] constexpr Rkey rkey_in(const Control& reply) noexcept {
+  return {reply.receive_id, static_cast<std::uint32_t>(reply.bytes),
+          static_cast<std::uint32_t>(reply.bytes >> 32)};
+}
+
 /// How many replies an initiator may have outstanding on one endpoint.
 inline constexpr std::size_t reply_window = 1024;
 

@@ -83,7 +83,9 @@ void Registry::add_region(Region id, MutableBytes memory, const RegionTraits& tr
   });
 }
 
-Registrar Registry::prepare_registration(MutableBytes memory, Rights rights) {
+Registrar Registry::prepare_registration(MutableBytes memory, const RegionTraits& traits) {
+  const Rights rights = traits.rights;
+  const bool is_own = traits.is_allocated || is_allocated(memory);
   const bool has_atomics =
       allows(rights, Rights::atomic) && nic_->limits.atomic_cap == IBV_ATOMIC_GLOB;
   unsigned access = has_atomics ? IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_LOCAL_WRITE : 0;
@@ -92,12 +94,11 @@ Registrar Registry::prepare_registration(MutableBytes memory, Rights rights) {
   const std::uint64_t skipped_bytes = address_of(memory) % stride_bytes;
   const std::uint64_t span_bytes =
       ((skipped_bytes + memory.size()) / stride_bytes + 1) * stride_bytes;
-  if (access == 0 || memory.empty() || !nic_->supports_iova() || !may_pin(memory) ||
+  if (access == 0 || memory.empty() || !nic_->supports_iova() || !(is_own || may_pin(memory)) ||
       span_bytes > iova_limit - next_iova_) {
     return {};
   }
   const std::uint64_t address = std::exchange(next_iova_, next_iova_ + span_bytes) + skipped_bytes;
-  const bool is_own = is_allocated(memory);
   return [=, nic = nic_, log_level = config_.log_level]() -> MemoryHandle {
     const SharedMr made = register_at(*nic, memory, is_own, address, access, log_level);
     if (!made) return {};

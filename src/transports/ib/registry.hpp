@@ -7,6 +7,7 @@
 // an MR that covers more than one payload gets no access that its region does not allow.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -47,11 +48,13 @@ class Registry : NonMovable {
 
   // As in `Transport`.
   void add_region(Region id, MutableBytes memory, const RegionTraits& traits) noexcept;
-  [[nodiscard]] Registrar prepare_registration(MutableBytes memory, Rights rights);
+  [[nodiscard]] Registrar prepare_registration(MutableBytes memory, const RegionTraits& traits);
   void remove_region(Region id, MutableBytes memory) {
     regions_.erase({memory.data(), id});
-    ++removals_;
+    note_removal();
   }
+  /// Any thread may call it.
+  void note_removal() noexcept { ++removals_; }
   [[nodiscard]] std::uint64_t removals() const noexcept { return removals_; }
 
   /// The MR of the region that holds `piece`, registered on first use. Null if there is none.
@@ -84,7 +87,7 @@ class Registry : NonMovable {
   Counters& counters_;
   const Nic* nic_ = nullptr;
   std::uint64_t next_iova_ = 0;
-  std::uint64_t removals_ = 0;
+  std::atomic<std::uint64_t> removals_ = 0;
   std::map<std::pair<const std::byte*, Region>, RegionEntry> regions_;
 };
 

@@ -56,10 +56,11 @@ class IbTransport final : public Transport {
     if (!has_listed_nics_) std::ignore = why_unavailable();
     if (!has_listed_nics_ || !absence_) home_.registry.add_region(id, memory, traits);
   }
-  Registrar prepare_registration(MutableBytes memory, Rights rights) override {
+  Registrar prepare_registration(MutableBytes memory, const RegionTraits& traits) override {
     if (!reactor_.config().ib_zero_copy || open_nic(home_).has_value()) return {};
-    return home_.registry.prepare_registration(memory, rights);
+    return home_.registry.prepare_registration(memory, traits);
   }
+  void note_deregistration() noexcept override { home_.registry.note_removal(); }
   void remove_region(Region id, MutableBytes memory) override {
     home_.registry.remove_region(id, memory);
   }

@@ -4,6 +4,7 @@
 #include <sys/types.h>
 
 #include <cstdint>
+#include <mutex>
 
 #include "base/descriptor.hpp"
 #include "transports/reactor.hpp"
@@ -23,6 +24,7 @@ struct Interface {
   std::size_t rx_extensions = 0;
   FastboxBackoff fastbox_backoff{};
   List<StoreQuiescer> quiescers{};  // of the lanes that are not closed
+  std::mutex quiescers_mutex{};     // any thread may deregister a context's region
 
   /// The bits to pass to `Segment::join`.
   [[nodiscard]] std::uint64_t capabilities() const noexcept {

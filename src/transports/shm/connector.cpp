@@ -34,6 +34,12 @@ void Connector::start() {
   run([this] { return connect(); });
 }
 
+void Connector::hasten() {
+  if (state_ != State::offered) return;
+  state_ = State::file_requested;
+  run([this] { return send_file(); });
+}
+
 void Connector::on_timer() {
   run([this] { return state_ == State::file_requested ? send_file() : connect(); });
 }

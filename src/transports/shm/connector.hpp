@@ -16,12 +16,14 @@ namespace keel::detail::shm {
 /// Destroying it abandons the attempt.
 class Connector : NonMovable {
  public:
-  /// Called once. A connection comes only from `Reactor::poll`, and the handler may then destroy
-  /// the connector. An error may come from `start` too.
+  /// Called once. A connection comes only from `Reactor::poll` or `hasten`, and the handler may
+  /// then destroy the connector. An error may come from `start` too.
   using Handler = std::function<void(Result<Connection>)>;
 
   Connector(Interface& iface, const SocketName& name, Handler handler);
   void start();
+  /// Passes the file without waiting to be asked for it.
+  void hasten();
 
  private:
   enum class State : std::uint8_t {

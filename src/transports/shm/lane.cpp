@@ -24,7 +24,8 @@ void ShmLane::dial(const SocketName& name) {
   connector_ = std::make_unique<Connector>(iface_, name, [this](Result<Connection> connection) {
     if (connection) {
       open(std::move(connection).value());
-      poll();  // send the first frame now, since the next `progress` may be far off
+      // Send the first frame now, since the next `progress` may be far off.
+      if (!is_opening_early_) poll();
       return;
     }
     Error error = without_text(connection.status());
@@ -45,7 +46,6 @@ void ShmLane::open(Connection connection) {
   segment_.outgoing.close_extension();
   consumer_.close_extension();
   quiescer_.attach(segment_.incoming.control(), connection.pid, iface_.reactor.config().log_level);
-  iface_.quiescers.push_back(quiescer_);
   const Ring& connectors = segment_.side == Side::connector ? segment_.outgoing : segment_.incoming;
   fastbox_ = Fastbox(connectors.control().fastbox, segment_.side);
   doorbell_.attach(segment_.outgoing.control(), segment_.incoming.control());
@@ -56,6 +56,30 @@ void ShmLane::open(Connection connection) {
   owes_writable_ = true;
   reactor.activate(*this);
   if (!try_allocating([this] { watch_peer(); })) end(State::failing, out_of_memory());
+  const std::lock_guard lock(iface_.quiescers_mutex);
+  iface_.quiescers.push_back(quiescer_);
+}
+
+bool ShmLane::open_early() {
+  if (state_ == State::dialing) {
+    is_opening_early_ = true;
+    connector_->hasten();
+    is_opening_early_ = false;
+  }
+  return is_peer_there();
+}
+
+// The word orders nothing but itself.
+bool ShmLane::claim_early(std::uint32_t index) {
+  std::uint64_t expected = index;
+  return segment_.side == Side::acceptor &&
+         segment_.incoming.control().early.compare_exchange_strong(expected, expected + 1,
+                                                                   std::memory_order_relaxed);
+}
+
+std::uint32_t ShmLane::revoke_early() {
+  return static_cast<std::uint32_t>(
+      segment_.outgoing.control().early.exchange(early_revoked, std::memory_order_relaxed));
 }
 
 void ShmLane::watch_peer() {
@@ -151,10 +175,19 @@ const StoreGate* ShmLane::store_gate() {
   return &gate_;
 }
 
+// The lane stays in the list until its peer's stores have ended, for a `deregister` on another
+// thread.
+void ShmLane::close_gate() noexcept {
+  segment_.outgoing.control().closed.store(1, std::memory_order_seq_cst);
+  full_fence();  // pairs with the fence in `CmaReader::read_once`
+  const std::lock_guard lock(iface_.quiescers_mutex);
+  quiescer_.quiesce();
+  unlist<StoreQuiescer>(quiescer_);
+}
+
 void ShmLane::close() {
   if (std::exchange(state_, State::closed) == State::closed) return;
   gate_.closed = &always_closed;
-  unlist<StoreQuiescer>(quiescer_);
   connector_.reset();
   producer_.forget_room();
   tx_extension_.drop();
@@ -166,9 +199,7 @@ void ShmLane::close() {
   exit_watch_.stop();
   // A forked child has neither the memory nor the socket, and must not end its parent's lane.
   if (segment_.mapping.is_mapped()) {
-    segment_.outgoing.control().closed.store(1, std::memory_order_seq_cst);
-    full_fence();  // pairs with the fence in `CmaReader::read_once`
-    quiescer_.quiesce();
+    close_gate();
     shutdown(socket_.get(), SHUT_RDWR);  // a child that has yet to exec holds the socket too
   }
   socket_.reset();

@@ -38,6 +38,9 @@ class ShmLane final : public Lane, private Pollable {
   [[nodiscard]] bool is_peer_there() override;
   [[nodiscard]] bool was_peer_there() override;
   [[nodiscard]] const StoreGate* store_gate() override;
+  [[nodiscard]] bool open_early() override;
+  [[nodiscard]] bool claim_early(std::uint32_t index) override;
+  [[nodiscard]] std::uint32_t revoke_early() override;
   void close() override;
 
   [[nodiscard]] std::string_view transport_name() const override { return "shm"; }
@@ -115,12 +118,14 @@ class ShmLane final : public Lane, private Pollable {
   void on_socket(std::uint32_t events);
   void on_exit(std::uint32_t events);
   void lose_peer();
+  void close_gate() noexcept;
   void end(State state, Error error);
 
   State state_ = State::dialing;
   bool owes_writable_ = false;
   bool lacks_room_ = false;
   bool had_many_lanes_ = false;
+  bool is_opening_early_ = false;  // and so not inside a poll
   std::uint32_t idle_polls_ = 0;
   FloodBackoff backoff_;
   Consumer consumer_;

@@ -38,6 +38,9 @@ enum class ConsumerState : std::uint64_t {
 inline constexpr std::uint64_t uses_membarrier = 1;
 inline constexpr std::uint64_t forbids_cma = 2;
 
+/// What `Control::early` holds once the connector has revoked the rest.
+inline constexpr std::uint64_t early_revoked = UINT64_MAX;
+
 /// Either side can write any of it at any time, so no value is trusted or read twice.
 struct Control {
   // The ring's producer writes these, rarely. Each CMA read ends by fetching the first two.
@@ -47,6 +50,7 @@ struct Control {
   SharedWord capabilities;
   SharedWord is_far;  // the producer has measured that the two cores share no cache
   SharedWord stores;  // the producer may store into the consumer's mapped regions
+  SharedWord early;   // in the connector's ring: how many early messages the acceptor has claimed
 
   alignas(separation_bytes) std::atomic<ConsumerState> state;
 

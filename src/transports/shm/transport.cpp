@@ -30,7 +30,7 @@ class ShmTransport final : public Transport {
   [[nodiscard]] TransportId id() const override { return TransportId::shm; }
   [[nodiscard]] std::string_view name() const override { return "shm"; }
   [[nodiscard]] TransportCapabilities capabilities() const override {
-    return {.shares_memory = true};
+    return {.shares_memory = true, .has_early_data = true};
   }
 
   Result<Bytes> serve(LaneAcceptor deliver) override {
@@ -71,7 +71,10 @@ class ShmTransport final : public Transport {
     });
   }
 
-  void quiesce_stores() noexcept override { StoreQuiescer::quiesce_all(iface_.quiescers); }
+  void quiesce_stores() noexcept override {
+    const std::lock_guard lock(iface_.quiescers_mutex);
+    StoreQuiescer::quiesce_all(iface_.quiescers);
+  }
 
  private:
   void prepare() {

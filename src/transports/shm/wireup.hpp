@@ -2,7 +2,8 @@
 //
 // The kernel lets a user have only RLIMIT_NOFILE descriptors in flight, over all its processes. So
 // a connector first sends an empty offer, and passes its memory file only when the acceptor replies
-// with a doorbell. No descriptor then waits for a worker that does not call `progress`.
+// with a doorbell. So a descriptor waits for a worker that does not call `progress` only if the
+// connector has early data, and passes the file at once.
 #pragma once
 
 #include <sys/socket.h>

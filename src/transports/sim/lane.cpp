@@ -242,8 +242,9 @@ void SimLane::deliver_stream(StreamId stream, ConstBytes bytes) {
     if (random.chance(network_.options().split_chance)) {
       piece = piece.first(random.between(1, piece.size()));
     }
+    // A simulated world runs on one thread at a time, and so needs no lock.
     const MutableBytes landing =
-        random.chance(0.5) ? sink().receive_buffer(stream) : MutableBytes{};
+        random.chance(0.5) ? sink().receive_buffer(stream).bytes : MutableBytes{};
     if (!landing.empty()) {
       const std::size_t size_bytes = std::min(landing.size(), piece.size());
       copy_bytes(landing.data(), piece.data(), size_bytes);

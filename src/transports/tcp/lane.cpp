@@ -129,6 +129,17 @@ void TcpLane::close() {
   connector_.reset();
 }
 
+std::unique_ptr<DetachedLane> TcpLane::detach() {
+  auto detached = std::make_unique<DetachedSocket>();
+  watch_.stop();
+  writer_.close();
+  detached->socket = std::move(socket_);
+  detached->peer = peer_;
+  detached->proxy = proxy_;
+  close();
+  return detached;
+}
+
 void TcpLane::reset() {
   if (socket_) reset_on_close(socket_);
   close();

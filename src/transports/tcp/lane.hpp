@@ -29,6 +29,12 @@ struct LaneCommons {
   Redialer redialer{reactor.config().peer_timeout};
 };
 
+struct DetachedSocket final : DetachedLane {
+  Descriptor socket;
+  Address peer;
+  Proxy proxy = Proxy::unknown;
+};
+
 /// A lane that was used lately is busy-polled: it reads its socket on every turn. Others use epoll.
 class TcpLane final : public Lane, Pollable, LinkWatch::Listener {
  public:
@@ -48,6 +54,7 @@ class TcpLane final : public Lane, Pollable, LinkWatch::Listener {
   }
   bool is_peer_there() override;
   void close() override;
+  [[nodiscard]] std::unique_ptr<DetachedLane> detach() override;
   [[nodiscard]] std::string_view transport_name() const override { return "tcp"; }
   [[nodiscard]] std::string remote() const override { return to_string(peer_); }
   [[nodiscard]] LaneCapabilities capabilities() const override;

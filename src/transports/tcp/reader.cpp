@@ -31,16 +31,18 @@ ReadStatus FrameReader::read(int socket) {
   const std::size_t left_bytes = header_.prefix.size_bytes - have_bytes_;
   if (expect_ == Expect::frame) {
     const MutableBytes rest = std::span(*partial_).subspan(have_bytes_, left_bytes);
-    return read_in_place(socket, rest, space_.buffer->size());
+    return read_in_place(socket, {rest}, space_.buffer->size());
   }
   const LaneSink* asked = sink_;
-  const MutableBytes landing = sink_->receive_buffer(header_.stream);
+  ReceiveBuffer landing = sink_->receive_buffer(header_.stream);
   if (sink_ != asked) return ReadStatus::progressed;
-  if (landing.size() >= left_bytes) {
-    return read_in_place(socket, landing.first(left_bytes), short_read_bytes);
+  if (landing.bytes.size() >= left_bytes) {
+    landing.bytes = landing.bytes.first(left_bytes);
+    return read_in_place(socket, std::move(landing), short_read_bytes);
   }
-  return read_in_place(socket, landing,
-                       landing.size() < min_landing_bytes ? space_.buffer->size() : 0);
+  const std::size_t tail_bytes =
+      landing.bytes.size() < min_landing_bytes ? space_.buffer->size() : 0;
+  return read_in_place(socket, std::move(landing), tail_bytes);
 }
 
 ReadStatus FrameReader::read_buffered(int socket) {
@@ -56,7 +58,8 @@ ReadStatus FrameReader::read_buffered(int socket) {
   return parse(buffer.first(kept_bytes + count));
 }
 
-ReadStatus FrameReader::read_in_place(int socket, MutableBytes place, std::size_t tail_bytes) {
+ReadStatus FrameReader::read_in_place(int socket, ReceiveBuffer landing, std::size_t tail_bytes) {
+  const MutableBytes place = landing.bytes;
   const MutableBytes buffer = *space_.buffer;
   std::array<iovec, 2> parts{{{place.data(), place.size()}, {buffer.data(), tail_bytes}}};
   msghdr message{};
@@ -64,6 +67,7 @@ ReadStatus FrameReader::read_in_place(int socket, MutableBytes place, std::size_
   message.msg_iovlen = parts.size();
   const auto result = retry_interrupted([&] { return recvmsg(socket, &message, 0); });
   if (result <= 0) return without_bytes(result);
+  landing.lock = {};
   const auto count = static_cast<std::size_t>(result);
   const std::size_t placed_bytes = std::min(count, place.size());
   if (expect_ == Expect::frame) {

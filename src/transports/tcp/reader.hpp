@@ -50,7 +50,7 @@ class FrameReader : NonMovable {
   enum class Expect : std::uint8_t { header, frame, chunk };
 
   ReadStatus read_buffered(int socket);
-  ReadStatus read_in_place(int socket, MutableBytes place, std::size_t tail_bytes);
+  ReadStatus read_in_place(int socket, ReceiveBuffer landing, std::size_t tail_bytes);
   ReadStatus without_bytes(std::ptrdiff_t result);
   ReadStatus parse(ConstBytes bytes);
   ReadStatus parse_other_record(ConstBytes& bytes);

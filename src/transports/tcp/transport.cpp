@@ -87,6 +87,14 @@ class TcpTransport final : public PortTransport {
     return start_lookup(commons_.reactor, host_port, std::move(handler));
   }
 
+  Result<std::unique_ptr<Lane>> adopt(std::unique_ptr<DetachedLane> connection) override {
+    auto* detached = dynamic_cast<DetachedSocket*>(connection.get());
+    if (detached == nullptr) return PortTransport::adopt(std::move(connection));
+    auto lane = std::make_unique<TcpLane>(commons_, detached->peer);
+    if (auto error = lane->adopt(std::move(detached->socket), detached->proxy)) return *error;
+    return std::unique_ptr<Lane>(std::move(lane));
+  }
+
   void stop_serving() override {
     workers_port_.close();
     join_port_.close();

@@ -1,10 +1,11 @@
 # These are written in C, and link the library as a user's program does.
-add_executable(capi_test flow_test.c process_test.c rig.c sweep_test.c)
+set(capi_tests deferred_test.c flow_test.c payload_test.c process_test.c region_test.c sweep_test.c)
+add_executable(capi_test rig.c ${capi_tests})
 target_link_libraries(capi_test PRIVATE keel Threads::Threads)
 target_compile_options(capi_test PRIVATE -O0)
 target_compile_definitions(capi_test PRIVATE KEEL_HEADERS="${PROJECT_SOURCE_DIR}/include/keel")
 
-foreach(source flow_test.c process_test.c sweep_test.c)
+foreach(source IN LISTS capi_tests)
   file(STRINGS ${source} lines REGEX "^TEST\\(")
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${source})
   foreach(line IN LISTS lines)

@@ -49,6 +49,15 @@ keel_request_t receive_any(keel_worker_t worker, void* buffer, size_t size) {
   return keel_receive(worker, keel_any_target(), 0, 0, buffer, size, NULL);
 }
 
+keel_key_t unpack_context_key(keel_context_t context, keel_region_t region) {
+  char packed[512];
+  size_t size;
+  keel_key_t key;
+  OK(keel_context_pack_key(context, region, packed, sizeof packed, &size));
+  OK(keel_unpack_key(packed, size, &key));
+  return key;
+}
+
 static int is_set(void* count) { return *(int*)count; }
 
 void await_count(keel_worker_t worker, int* count) {

@@ -37,6 +37,7 @@ void stop_rig(const rig_t* rig);
 
 keel_status_t finish(keel_worker_t worker, keel_request_t request);
 keel_request_t receive_any(keel_worker_t worker, void* buffer, size_t size);
+keel_key_t unpack_context_key(keel_context_t context, keel_region_t region);
 /// Drives the worker until `*count` is not zero.
 void await_count(keel_worker_t worker, int* count);
 

@@ -14,7 +14,9 @@ typedef struct arguments {
   keel_target_t target;
   keel_listener_t listener;
   keel_claim_t claim;
-  keel_region_t region;
+  keel_region_t region, common;  // a worker's and a context's
+  keel_mapping_t mapping;
+  keel_connection_request_t client;
   keel_request_t request;
   keel_peer_t peer;
   keel_world_t world;
@@ -44,6 +46,7 @@ static int do_nothing(void) { return 1; }
   X(keel_context_destroy(a.context)) \
   X(keel_worker_create(a.context, a.params, a.out)) \
   X(keel_worker_destroy(a.worker)) \
+  X(keel_worker_context(a.worker, a.out)) \
   X(keel_address(a.worker, a.buffer, 1024, a.out)) \
   X(keel_short_address(a.worker, a.buffer, 1024, a.out)) \
   X(keel_check_address(a.address, rig.address_size)) \
@@ -52,10 +55,13 @@ static int do_nothing(void) { return 1; }
   X(R(keel_connected(a.worker, a.target, a.params))) \
   X(R(keel_close(a.worker, a.target, a.params))) \
   X(keel_endpoint_info(a.worker, a.target, a.sized)) \
+  X(keel_endpoint_reply(a.worker, a.target, a.buffer, 1024, a.out)) \
   X(keel_on_disconnect(a.worker, NULL, NULL)) \
   X(keel_listen(a.worker, a.where == NULL ? NULL : "127.0.0.1:0", a.params, a.out)) \
   X(keel_listener_port(a.worker, a.listener, a.out)) \
   X(keel_listener_close(a.worker, a.listener)) \
+  X(keel_accept(a.worker, a.client, a.input, 8, a.out)) \
+  X(keel_reject(a.worker, a.client, NULL)) \
   X(keel_insert(a.worker, a.address, rig.address_size, a.out)) \
   X(keel_remove(a.worker, a.peer)) \
   X(keel_lookup(a.worker, a.peer, a.buffer, 1024, a.out)) \
@@ -68,6 +74,17 @@ static int do_nothing(void) { return 1; }
   X(R(keel_send_active(a.worker, a.target, 0, a.input, 8, a.buffer, 8, a.params))) \
   X(keel_keep(a.worker, a.input, a.out)) \
   X(keel_payload(a.worker, a.claim, a.out, a.second)) \
+  X(R(keel_send_stream(a.worker, a.target, 0, a.input, 8, a.params))) \
+  X(R(keel_receive_stream(a.worker, a.target, 0, a.buffer, 8, a.params))) \
+  X(keel_stream_bytes(a.worker, a.target, 0, a.out)) \
+  X(keel_on_stream(a.worker, NULL, NULL)) \
+  X(keel_make_packer(F(keel_pack_function_t), NULL, a.out)) \
+  X(keel_make_unpacker(F(keel_unpack_function_t), NULL, a.out)) \
+  X(keel_context_register_memory(a.context, a.buffer, 8, a.params, a.out)) \
+  X(keel_context_allocate(a.context, 8, a.params, a.out)) \
+  X(keel_context_region_memory(a.context, a.common, a.out, a.second)) \
+  X(keel_context_deregister(a.context, a.common)) \
+  X(keel_context_pack_key(a.context, a.common, a.buffer, 1024, a.out)) \
   X(keel_register_memory(a.worker, a.buffer, 8, a.params, a.out)) \
   X(keel_allocate(a.worker, 8, a.params, a.out)) \
   X(keel_region_memory(a.worker, a.region, a.out, a.second)) \
@@ -75,6 +92,9 @@ static int do_nothing(void) { return 1; }
   X(keel_pack_key(a.worker, a.region, a.buffer, 1024, a.out)) \
   X(keel_unpack_key(a.packed, packed_size, a.out)) \
   X(keel_key_info(a.key, a.out, a.second)) \
+  X(keel_map(a.worker, a.target, a.key, a.out)) \
+  X(keel_mapping_memory(a.mapping, a.out, a.second)) \
+  X(keel_unmap(a.mapping)) \
   X(R(keel_put(a.worker, a.target, a.key, 0, a.input, 8, a.params))) \
   X(R(keel_get(a.worker, a.target, a.key, 0, a.buffer, 8, a.params))) \
   X(R(keel_atomic(a.worker, a.target, a.key, 0, a.input, NULL, a.params))) \
@@ -167,6 +187,42 @@ static arguments_t make_stale_handles(void) {
 static arguments_t good, stale, foreign;
 static uint64_t result[256];
 
+static int note_client(const keel_applicant_t* applicant, void* count) {
+  good.client = applicant->request;
+  return ++*(int*)count;
+}
+
+// Sets `good.client` to a client that waits for its answer.
+static void defer_a_client(void) {
+  static int count;
+  keel_listener_t listener;
+  keel_endpoint_t endpoint;
+  uint16_t port;
+  char where[32];
+  count = 0;
+  OK(keel_listen(rig.client, "127.0.0.1:0",
+                 KEEL_PARAMS(keel_listen_params_t, .handler = note_client, .user = &count,
+                             .flags = KEEL_DEFERRED),
+                 &listener));
+  OK(keel_listener_port(rig.client, listener, &port));
+  snprintf(where, sizeof where, "127.0.0.1:%d", port);
+  OK(keel_connect(rig.server, where, NULL, &endpoint));
+  await_count(rig.client, &count);
+}
+
+// The handles that are not a worker's. A foreign one is a handle of another kind.
+static void make_other_handles(void) {
+  OK(keel_context_allocate(rig.context, 8, NULL, &stale.common));
+  OK(keel_context_deregister(rig.context, stale.common));
+  OK(keel_context_allocate(rig.context, 8, NULL, &good.common));
+  OK(keel_map(rig.client, good.target, good.key, &stale.mapping));
+  OK(keel_unmap(stale.mapping));
+  OK(keel_map(rig.client, good.target, good.key, &good.mapping));
+  foreign.common = good.region;
+  foreign.mapping.id = rig.client.id;
+  foreign.client.id = good.listener.id;
+}
+
 // What replaces a stale object takes its slot, which is what makes its handle dangerous.
 static void set_up(void) {
   static const uint64_t zeros[64];
@@ -192,6 +248,7 @@ static void set_up(void) {
   good.second = &second, good.sized = &params, good.where = where, good.name = "requests";
   good.address = rig.address, good.packed = packed, good.function = (void (*)(void))do_nothing;
   good.params = &params;
+  make_other_handles();
 
   memset(&unfilled_key, 0xa5, sizeof unfilled_key);
   stale.key = foreign.key = &unfilled_key;
@@ -205,7 +262,9 @@ static void set_up(void) {
 }
 
 static void tear_down(size_t index) {
-  if (strstr(texts[index], "_create(") != NULL) {
+  if (strstr(texts[index], "keel_map(") != NULL) keel_unmap((keel_mapping_t){result[0]});
+  keel_unmap(good.mapping);
+  if (strstr(texts[index], "_create(") != NULL || strstr(texts[index], "_context(") != NULL) {
     keel_context_destroy((keel_context_t){result[0]});
     keel_worker_destroy((keel_worker_t){result[0]});
     keel_world_destroy((keel_world_t){result[0]});
@@ -247,6 +306,7 @@ static void spoil_handles(size_t index, arguments_t wrong) {
   SPOIL(context, wrong) SPOIL(worker, wrong) SPOIL(target, wrong) SPOIL(listener, wrong);
   SPOIL(claim, wrong) SPOIL(region, wrong) SPOIL(request, wrong) SPOIL(peer, wrong);
   SPOIL(world, wrong) SPOIL(simulated, wrong) SPOIL(key, wrong);
+  SPOIL(common, wrong) SPOIL(mapping, wrong) SPOIL(client, wrong);
 }
 
 TEST(NullStaleAndForeignHandlesAndNullPointersAreRefused) {
@@ -254,6 +314,13 @@ TEST(NullStaleAndForeignHandlesAndNullPointersAreRefused) {
   const arguments_t garbage = {.target = {7, 7}};
   for (size_t index = 0; index < COUNT(texts); ++index) {
     set_up();
+    if (uses(index, "a.client")) {
+      defer_a_client();
+      stale.client = good.client;
+      OK(keel_reject(rig.client, stale.client, NULL));
+      defer_a_client();
+      a = good;
+    }
     spoil_handles(index, null);
     spoil_handles(index, stale);
     spoil_handles(index, foreign);
@@ -295,11 +362,11 @@ TEST(StructsOfOtherReleasesAreTakenUnlessAnUnknownFieldIsSet) {
 TEST(ParametersThatDoNotApplyAreRefused) {
   set_up();
   const keel_signal_params_t signal = {.struct_size = sizeof signal};
-  const keel_op_params_t wrong[] = {{sizeof *wrong, .flags = KEEL_FORCE},
-                                    {sizeof *wrong, .immediate = 1},
-                                    {sizeof *wrong, .signal = &signal},
-                                    {sizeof *wrong, .flags = KEEL_LIST},
-                                    {sizeof *wrong, .flags = UINT64_C(1) << 63}};
+  const keel_op_params_t wrong[] = {
+      {sizeof *wrong, .flags = KEEL_FORCE},       {sizeof *wrong, .immediate = 1},
+      {sizeof *wrong, .signal = &signal},         {sizeof *wrong, .flags = KEEL_LIST},
+      {sizeof *wrong, .flags = KEEL_WAIT_ALL},    {sizeof *wrong, .flags = KEEL_MESSAGES_SENT},
+      {sizeof *wrong, .flags = UINT64_C(1) << 63}};
   const keel_piece_t piece = {NULL, 1};
   for (size_t each = 0; each < COUNT(wrong); ++each) {
     CHECK(keel_send(a.worker, a.target, 0, &piece, 1, &wrong[each]).status ==

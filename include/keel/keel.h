@@ -35,7 +35,7 @@ KEEL_C_API const char* keel_last_error(void);
 /// Takes the defaults, then the `KEEL_*` variables, then the settings in `params`.
 KEEL_C_API keel_status_t keel_context_create(const keel_context_params_t* params,
                                              keel_context_t* context);
-/// Its workers go on.
+/// Its workers go on, and its regions last until the last of them has gone.
 KEEL_C_API keel_status_t keel_context_destroy(keel_context_t context);
 KEEL_C_API keel_status_t keel_worker_create(keel_context_t context,
                                             const keel_worker_params_t* params,
@@ -47,6 +47,8 @@ KEEL_C_API keel_status_t keel_worker_create(keel_context_t context,
 /// condition already; a wait then ends with `KEEL_ABORTED`. With a progress thread, a handler may
 /// destroy the worker only if the program makes no further call on it.
 KEEL_C_API keel_status_t keel_worker_destroy(keel_worker_t worker);
+/// A new handle to the context that has made the worker. Pass it to `keel_context_destroy`.
+KEEL_C_API keel_status_t keel_worker_context(keel_worker_t worker, keel_context_t* context);
 
 /// @}
 /// @name Connecting
@@ -78,6 +80,9 @@ KEEL_C_API keel_request_t keel_close(keel_worker_t worker, keel_target_t target,
                                      const keel_op_params_t* params);
 KEEL_C_API keel_status_t keel_endpoint_info(keel_worker_t worker, keel_target_t target,
                                             keel_endpoint_info_t* info);
+/// For the client of a listener with `KEEL_DEFERRED`: what the server has passed to `keel_accept`.
+KEEL_C_API keel_status_t keel_endpoint_reply(keel_worker_t worker, keel_target_t target,
+                                             void* buffer, size_t capacity, size_t* size);
 /// `handler` runs once for each endpoint that fails or that its peer closes. Null removes it.
 KEEL_C_API keel_status_t keel_on_disconnect(keel_worker_t worker, keel_endpoint_handler_t handler,
                                             void* user);
@@ -88,6 +93,13 @@ KEEL_C_API keel_status_t keel_listen(keel_worker_t worker, const char* host_port
 KEEL_C_API keel_status_t keel_listener_port(keel_worker_t worker, keel_listener_t listener,
                                             uint16_t* port);
 KEEL_C_API keel_status_t keel_listener_close(keel_worker_t worker, keel_listener_t listener);
+/// Connects the client of a listener with `KEEL_DEFERRED` to this worker, which may be any of the
+/// listener's context. `reply` holds up to `KEEL_MAX_GREETING_BYTES`.
+KEEL_C_API keel_status_t keel_accept(keel_worker_t worker, keel_connection_request_t request,
+                                     const void* reply, size_t size, keel_endpoint_t* endpoint);
+/// Has that client fail with `KEEL_REJECTED`. Its error message quotes `reason`, which may be null.
+KEEL_C_API keel_status_t keel_reject(keel_worker_t worker, keel_connection_request_t request,
+                                     const char* reason);
 
 /// Gives the address the lowest free number of the address table, without connecting.
 KEEL_C_API keel_status_t keel_insert(keel_worker_t worker, const void* address, size_t size,
@@ -120,7 +132,7 @@ KEEL_C_API keel_status_t keel_discard(keel_worker_t worker, keel_claim_t claim);
 /// Sets or replaces the handler for `id`. Null removes it.
 KEEL_C_API keel_status_t keel_on_active(keel_worker_t worker, uint32_t id,
                                         keel_active_handler_t handler, void* user);
-/// `header` is copied, and is one piece also with `KEEL_LIST`.
+/// `header` is copied, and is one piece also with `KEEL_LIST` or `KEEL_PACKED`.
 KEEL_C_API keel_request_t keel_send_active(keel_worker_t worker, keel_target_t target, uint32_t id,
                                            const void* header, size_t header_size, const void* data,
                                            size_t size, const keel_op_params_t* params);
@@ -130,6 +142,58 @@ KEEL_C_API keel_status_t keel_keep(keel_worker_t worker, const keel_active_messa
 /// The payload of a claimed eager message. It is valid until the claim is received or discarded.
 KEEL_C_API keel_status_t keel_payload(keel_worker_t worker, keel_claim_t claim, const void** data,
                                       size_t* size);
+
+/// @}
+/// @name Byte streams
+/// Each stream of an endpoint delivers its bytes in order, with no boundaries between sends.
+/// @{
+
+/// Completes when `data` may be reused. It waits while the peer has too many unread bytes.
+KEEL_C_API keel_request_t keel_send_stream(keel_worker_t worker, keel_target_t target,
+                                           uint32_t stream, const void* data, size_t size,
+                                           const keel_op_params_t* params);
+/// Completes when `buffer` holds some bytes, or with `KEEL_WAIT_ALL` when it is full. The
+/// completion's `message.length` says how many it holds, whatever the status.
+KEEL_C_API keel_request_t keel_receive_stream(keel_worker_t worker, keel_target_t source,
+                                              uint32_t stream, void* buffer, size_t size,
+                                              const keel_op_params_t* params);
+/// How many bytes wait for a receive. It does not drive the worker.
+KEEL_C_API keel_status_t keel_stream_bytes(keel_worker_t worker, keel_target_t source,
+                                           uint32_t stream, size_t* size);
+/// `handler` runs whenever bytes begin to wait in a stream that had none. Null removes it.
+KEEL_C_API keel_status_t keel_on_stream(keel_worker_t worker, keel_stream_handler_t handler,
+                                        void* user);
+
+/// @}
+/// @name Packed payloads
+/// With `KEEL_PACKED`, a send's `data` points to a packer, a receive's `buffer` to an unpacker, and
+/// `size` is the size in bytes of the payload or of the room for it. The function may run inside
+/// any call on the worker. It must return, and must make no call on that worker.
+/// @{
+
+KEEL_C_API keel_status_t keel_make_packer(keel_pack_function_t pack, void* user,
+                                          keel_packer_t* packer);
+KEEL_C_API keel_status_t keel_make_unpacker(keel_unpack_function_t unpack, void* user,
+                                            keel_unpacker_t* unpacker);
+
+/// @}
+/// @name Regions of a context
+/// These are like the calls on a worker below, but the region and its key serve all the workers of
+/// the context. Any thread may make them, while other threads drive the workers.
+/// @{
+
+KEEL_C_API keel_status_t keel_context_register_memory(keel_context_t context, void* memory,
+                                                      size_t size,
+                                                      const keel_region_params_t* params,
+                                                      keel_region_t* region);
+KEEL_C_API keel_status_t keel_context_allocate(keel_context_t context, size_t size,
+                                               const keel_region_params_t* params,
+                                               keel_region_t* region);
+KEEL_C_API keel_status_t keel_context_region_memory(keel_context_t context, keel_region_t region,
+                                                    void** memory, size_t* size);
+KEEL_C_API keel_status_t keel_context_deregister(keel_context_t context, keel_region_t region);
+KEEL_C_API keel_status_t keel_context_pack_key(keel_context_t context, keel_region_t region,
+                                               void* buffer, size_t capacity, size_t* size);
 
 /// @}
 /// @name Remote memory access
@@ -155,6 +219,15 @@ KEEL_C_API keel_status_t keel_unpack_key(const void* packed, size_t size, keel_k
 /// The size of the key's region, and its bits of `enum keel_right`.
 KEEL_C_API keel_status_t keel_key_info(const keel_key_t* key, uint64_t* size, uint32_t* rights);
 
+/// Maps an allocated region of a peer that is reached by shared memory, for plain loads and stores.
+/// The mapping lasts until `keel_unmap`, whatever becomes of the worker. After the region has been
+/// deregistered it is still safe to touch, but its contents are undefined.
+KEEL_C_API keel_status_t keel_map(keel_worker_t worker, keel_target_t target, const keel_key_t* key,
+                                  keel_mapping_t* mapping);
+KEEL_C_API keel_status_t keel_mapping_memory(keel_mapping_t mapping, void** memory, size_t* size);
+/// No other thread may be using the mapping.
+KEEL_C_API keel_status_t keel_unmap(keel_mapping_t mapping);
+
 /// Completes when `data` may be reused. Only a flush tells that the target has it.
 KEEL_C_API keel_request_t keel_put(keel_worker_t worker, keel_target_t target,
                                    const keel_key_t* key, uint64_t offset, const void* data,
@@ -167,7 +240,8 @@ KEEL_C_API keel_request_t keel_atomic(keel_worker_t worker, keel_target_t target
                                       const keel_key_t* key, uint64_t offset,
                                       const keel_atomic_t* operation, void* fetched,
                                       const keel_op_params_t* params);
-/// Completes when all earlier accesses to the target, or to any, have taken effect there.
+/// Completes when all earlier accesses to the target, or to any, have taken effect there. With
+/// `KEEL_MESSAGES_SENT` or `KEEL_MESSAGES_ARRIVED`, it also covers messages and streams.
 KEEL_C_API keel_request_t keel_flush(keel_worker_t worker, keel_target_t target,
                                      const keel_op_params_t* params);
 /// Later accesses to the target, or to each, take effect after earlier ones.

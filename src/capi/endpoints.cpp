@@ -22,11 +22,9 @@ AcceptHandler accept_handler(keel_accept_handler_t handler, void* user) {
   if (handler == nullptr) return {};
   return [=](const Applicant& client) {
     const std::string remote(client.remote);
-    const keel_applicant_t applicant{sizeof applicant,
-                                     {number(client.endpoint)},
-                                     remote.c_str(),
-                                     client.greeting.data(),
-                                     client.greeting.size()};
+    const keel_applicant_t applicant{sizeof applicant,       {number(client.endpoint)},
+                                     remote.c_str(),         client.greeting.data(),
+                                     client.greeting.size(), {number(client.request)}};
     return call_back(handler, &applicant, user) != 0;
   };
 }
@@ -96,6 +94,13 @@ KEEL_C_API keel_status_t keel_endpoint_info(keel_worker_t worker, keel_target_t 
   });
 }
 
+KEEL_C_API keel_status_t keel_endpoint_reply(keel_worker_t worker, keel_target_t target,
+                                             void* buffer, size_t capacity, size_t* size) {
+  return guard_bytes(__func__, buffer, capacity, size, [&] {
+    return Result<std::vector<std::byte>>(from_c(worker).info(from_c(target)).value().reply);
+  });
+}
+
 KEEL_C_API keel_status_t keel_on_disconnect(keel_worker_t worker, keel_endpoint_handler_t handler,
                                             void* user) {
   return guard(__func__, [&] {
@@ -112,7 +117,9 @@ KEEL_C_API keel_status_t keel_listen(keel_worker_t worker, const char* host_port
                                      keel_listener_t* listener) {
   return guard_result(__func__, listener, [&] {
     const keel_listen_params_t with = read(params);
-    const ListenOptions options{.key = shared_key(with.key, with.key_size)};
+    check_flags(with.flags, KEEL_DEFERRED);
+    const ListenOptions options{.key = shared_key(with.key, with.key_size),
+                                .deferred = (with.flags & KEEL_DEFERRED) != 0};
     const AcceptHandler handler = accept_handler(with.handler, with.user);
     return number(from_c(worker).listen(text(host_port), handler, options).value());
   });
@@ -126,6 +133,20 @@ KEEL_C_API keel_status_t keel_listener_port(keel_worker_t worker, keel_listener_
 
 KEEL_C_API keel_status_t keel_listener_close(keel_worker_t worker, keel_listener_t listener) {
   return guard(__func__, [&] { return from_c(worker).close(Listener{listener.id}); });
+}
+
+KEEL_C_API keel_status_t keel_accept(keel_worker_t worker, keel_connection_request_t request,
+                                     const void* reply, size_t size, keel_endpoint_t* endpoint) {
+  return guard_result(__func__, endpoint, [&] {
+    return number(from_c(worker).accept(ConnectionRequest{request.id}, bytes(reply, size)).value());
+  });
+}
+
+KEEL_C_API keel_status_t keel_reject(keel_worker_t worker, keel_connection_request_t request,
+                                     const char* reason) {
+  return guard(__func__, [&] {
+    return from_c(worker).reject(ConnectionRequest{request.id}, reason == nullptr ? "" : reason);
+  });
 }
 
 KEEL_C_API keel_status_t keel_insert(keel_worker_t worker, const void* address, size_t size,

@@ -1,5 +1,5 @@
-// The tables behind the handles of contexts, workers and worlds. Their memory is never freed, so a
-// look-up needs no lock, and any number at all is safe to look up.
+// The tables behind the handles of contexts, workers, mappings and worlds. Their memory is never
+// freed, so a look-up needs no lock, and any number at all is safe to look up.
 #pragma once
 
 #include <array>

@@ -1,4 +1,4 @@
-// The C API: regions, keys and remote memory access.
+// The C API: keys, mappings and remote memory access.
 #include <array>
 #include <new>
 
@@ -46,59 +46,20 @@ Signal signal_of(const keel_signal_params_t* given) {
           .wake = params.flags == 0};
 }
 
-AllocateOptions region_options(const keel_region_params_t* given, std::uint64_t allowed) {
-  const keel_region_params_t params = read(given);
-  check_flags(params.flags, allowed);
-  const std::uint32_t all = number(Rights::all);
-  if (params.denied_rights > all) refuse("this release has no such right", Status::unsupported);
-  if (params.numa_node != 0 && params.flags == 0) {
-    refuse("numa_node is set without KEEL_ON_NUMA_NODE");
-  }
-  return {.rights = static_cast<Rights>(all & ~params.denied_rights),
-          .numa_node = params.flags == 0 ? std::nullopt : std::optional(params.numa_node)};
+FlushOptions flush_options(const auto& with) {
+  if (with.has(KEEL_MESSAGES_ARRIVED)) return {FlushMessages::arrived};
+  return {with.has(KEEL_MESSAGES_SENT) ? FlushMessages::sent : FlushMessages::no};
+}
+
+HandleTable<const RemoteMemory> mappings;
+
+const RemoteMemory& remote_memory(keel_mapping_t mapping) {
+  return need(mappings.find(mapping.id), "the mapping is null, or has been unmapped");
 }
 
 }  // namespace
 
 extern "C" {
-
-KEEL_C_API keel_status_t keel_register_memory(keel_worker_t worker, void* memory, size_t size,
-                                              const keel_region_params_t* params,
-                                              keel_region_t* region) {
-  return guard_result(__func__, region, [&] {
-    const RegisterOptions options{.rights = region_options(params, 0).rights};
-    return number(from_c(worker).register_memory(bytes(memory, size), options).value());
-  });
-}
-
-KEEL_C_API keel_status_t keel_allocate(keel_worker_t worker, size_t size,
-                                       const keel_region_params_t* params, keel_region_t* region) {
-  return guard_result(__func__, region, [&] {
-    const AllocateOptions options = region_options(params, KEEL_ON_NUMA_NODE);
-    return number(from_c(worker).allocate(size, options).value());
-  });
-}
-
-KEEL_C_API keel_status_t keel_region_memory(keel_worker_t worker, keel_region_t region,
-                                            void** memory, size_t* size) {
-  return guard(__func__, [&] {
-    void*& first = output(memory);
-    std::size_t& count = output(size);
-    const MutableBytes whole = from_c(worker).memory(Region{region.id}).value();
-    first = whole.data();
-    count = whole.size();
-  });
-}
-
-KEEL_C_API keel_status_t keel_deregister(keel_worker_t worker, keel_region_t region) {
-  return guard(__func__, [&] { return from_c(worker).deregister(Region{region.id}); });
-}
-
-KEEL_C_API keel_status_t keel_pack_key(keel_worker_t worker, keel_region_t region, void* buffer,
-                                       size_t capacity, size_t* size) {
-  return guard_bytes(__func__, buffer, capacity, size,
-                     [&] { return from_c(worker).pack_key(Region{region.id}); });
-}
 
 KEEL_C_API keel_status_t keel_unpack_key(const void* packed, size_t size, keel_key_t* key) {
   return guard(__func__, [&] {
@@ -114,6 +75,26 @@ KEEL_C_API keel_status_t keel_key_info(const keel_key_t* key, uint64_t* size, ui
     std::uint32_t& bits = output(rights);
     size_bytes = remote_key(key).size_bytes();
     bits = number(remote_key(key).rights());
+  });
+}
+
+KEEL_C_API keel_status_t keel_map(keel_worker_t worker, keel_target_t target, const keel_key_t* key,
+                                  keel_mapping_t* mapping) {
+  return guard_result(__func__, mapping, [&] {
+    return mappings.emplace(from_c(worker).map(from_c(target), remote_key(key)).value());
+  });
+}
+
+KEEL_C_API keel_status_t keel_mapping_memory(keel_mapping_t mapping, void** memory, size_t* size) {
+  return guard_memory(__func__, memory, size, [&] { return remote_memory(mapping).bytes(); });
+}
+
+KEEL_C_API keel_status_t keel_unmap(keel_mapping_t mapping) {
+  return guard(__func__, [&] {
+    const RemoteMemory* object = &remote_memory(mapping);
+    if (!mappings.begin_removal(mapping.id)) refuse("the mapping is being unmapped");
+    mappings.remove(mapping.id);
+    delete object;
   });
 }
 
@@ -148,8 +129,10 @@ KEEL_C_API keel_request_t keel_atomic(keel_worker_t worker, keel_target_t target
 
 KEEL_C_API keel_request_t keel_flush(keel_worker_t worker, keel_target_t target,
                                      const keel_op_params_t* params) {
-  return post(__func__, worker, target, params, 0,
-              [](Worker& own, Target to, auto& with) { return own.flush(to, with.deadline()); });
+  return post(__func__, worker, target, params, KEEL_MESSAGES_SENT | KEEL_MESSAGES_ARRIVED,
+              [](Worker& own, Target to, auto& with) {
+                return own.flush(to, with.deadline(), flush_options(with));
+              });
 }
 
 KEEL_C_API keel_status_t keel_fence(keel_worker_t worker, keel_target_t target) {

@@ -4,7 +4,7 @@
 namespace keel::capi {
 namespace {
 
-constexpr std::uint64_t send_flags = KEEL_LIST | KEEL_IMMEDIATE | KEEL_SYNCHRONOUS;
+constexpr std::uint64_t send_flags = payload_flags | KEEL_IMMEDIATE | KEEL_SYNCHRONOUS;
 
 ActiveHandler active_handler(keel_active_handler_t handler, void* user) {
   if (handler == nullptr) return {};
@@ -45,7 +45,7 @@ KEEL_C_API keel_request_t keel_send(keel_worker_t worker, keel_target_t target, 
 KEEL_C_API keel_request_t keel_receive(keel_worker_t worker, keel_target_t source, uint64_t tag,
                                        uint64_t mask, void* buffer, size_t size,
                                        const keel_op_params_t* params) {
-  return post(__func__, worker, source, params, KEEL_LIST,
+  return post(__func__, worker, source, params, payload_flags,
               [=](Worker& own, Target from, auto& with) {
                 return own.receive({tag, mask, from}, with.buffers(buffer, size), with.deadline());
               });
@@ -74,7 +74,7 @@ KEEL_C_API keel_status_t keel_probe(keel_worker_t worker, keel_target_t source, 
 KEEL_C_API keel_request_t keel_receive_claimed(keel_worker_t worker, keel_claim_t claim,
                                                void* buffer, size_t size,
                                                const keel_op_params_t* params) {
-  return post(__func__, worker, {}, params, KEEL_LIST, [=](Worker& own, Target, auto& with) {
+  return post(__func__, worker, {}, params, payload_flags, [=](Worker& own, Target, auto& with) {
     return own.receive(Claim{claim.id}, with.buffers(buffer, size), with.deadline());
   });
 }
@@ -108,13 +108,8 @@ KEEL_C_API keel_status_t keel_keep(keel_worker_t worker, const keel_active_messa
 
 KEEL_C_API keel_status_t keel_payload(keel_worker_t worker, keel_claim_t claim, const void** data,
                                       size_t* size) {
-  return guard(__func__, [&] {
-    const void*& first = output(data);
-    std::size_t& count = output(size);
-    const ConstBytes payload = from_c(worker).payload(Claim{claim.id}).value();
-    first = payload.data();
-    count = payload.size();
-  });
+  return guard_memory(__func__, data, size,
+                      [&] { return from_c(worker).payload(Claim{claim.id}).value(); });
 }
 
 }  // extern "C"

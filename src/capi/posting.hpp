@@ -4,12 +4,16 @@
 #include <new>
 #include <vector>
 
+#include "capi/packing.hpp"
 #include "capi/values.hpp"
 
 namespace keel::capi {
 
 /// A pseudo-flag in `allowed`, for the call that takes a signal.
 inline constexpr std::uint64_t takes_signal = std::uint64_t{1} << 63;
+
+/// The forms that the payload of a message or a stream can have.
+inline constexpr std::uint64_t payload_flags = KEEL_LIST | KEEL_PACKED;
 
 /// The parameters of a call that has none. It has a type of its own so that they cost nothing.
 struct NoParams {
@@ -26,6 +30,7 @@ class Params : public keel_op_params_t {
   Params(const keel_op_params_t* given, std::uint64_t allowed) : keel_op_params_t(read(given)) {
     check_flags(flags, allowed | KEEL_HARD_DEADLINE);
     if (immediate != 0 && !has(KEEL_IMMEDIATE)) refuse("immediate is set without KEEL_IMMEDIATE");
+    if (has(KEEL_LIST) && has(KEEL_PACKED)) refuse("KEEL_LIST and KEEL_PACKED are both set");
     if (signal != nullptr && (allowed & takes_signal) == 0) refuse("only a put takes a signal");
   }
 
@@ -39,9 +44,11 @@ class Params : public keel_op_params_t {
             .deadline = deadline()};
   }
   [[nodiscard]] ConstBuffers buffers(const void* data, std::size_t size) {
+    if (has(KEEL_PACKED)) return {packer_at(data), size};
     return has(KEEL_LIST) ? ConstBuffers(list(gather_, data, size)) : bytes(data, size);
   }
   [[nodiscard]] MutableBuffers buffers(void* data, std::size_t size) {
+    if (has(KEEL_PACKED)) return {unpacker_at(data), size};
     return has(KEEL_LIST) ? MutableBuffers(list(scatter_, data, size)) : bytes(data, size);
   }
 

@@ -53,7 +53,7 @@ void read_struct(const void* theirs, void* ours, std::size_t our_size) {
 }
 
 void check_flags(std::uint64_t flags, std::uint64_t allowed) {
-  constexpr std::uint64_t known = 2 * KEEL_CLAIMED - 1;
+  constexpr std::uint64_t known = 2 * KEEL_MESSAGES_ARRIVED - 1;
   if ((flags & ~known) != 0) {
     refuse("a flag is set that this release does not know; use a newer library",
            Status::unsupported);

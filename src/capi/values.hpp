@@ -105,6 +105,18 @@ keel_status_t guard_bytes(const char* call, void* buffer, std::size_t capacity, 
   });
 }
 
+/// A `guard` that gives the start and the size of the memory that `body` returns.
+template <class Void>
+keel_status_t guard_memory(const char* call, Void** memory, std::size_t* size, auto body) noexcept {
+  return guard(call, [&] {
+    Void*& first = output(memory);
+    std::size_t& count = output(size);
+    const auto whole = body();
+    first = whole.data();
+    count = whole.size();
+  });
+}
+
 /// Refuses a `struct_size` that no release's header can have produced.
 void check_struct_size(std::size_t size);
 /// Copies a struct of any release over a zeroed one of this release.

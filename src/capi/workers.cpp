@@ -82,6 +82,11 @@ KEEL_C_API keel_status_t keel_worker_destroy(keel_worker_t worker) {
   });
 }
 
+KEEL_C_API keel_status_t keel_worker_context(keel_worker_t worker, keel_context_t* context) {
+  return guard_result(__func__, context,
+                      [&] { return contexts.emplace(from_c(worker).context().value()); });
+}
+
 KEEL_C_API keel_status_t keel_test(keel_worker_t worker, keel_request_t request,
                                    keel_completion_t* completion) {
   return report(__func__, worker, request, completion,

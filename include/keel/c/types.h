@@ -45,8 +45,10 @@ typedef struct keel_context { uint64_t id; } keel_context_t;
 typedef struct keel_worker { uint64_t id; } keel_worker_t;
 typedef struct keel_endpoint { uint64_t id; } keel_endpoint_t;
 typedef struct keel_listener { uint64_t id; } keel_listener_t;
+typedef struct keel_connection_request { uint64_t id; } keel_connection_request_t;
 typedef struct keel_claim { uint64_t id; } keel_claim_t;
 typedef struct keel_region { uint64_t id; } keel_region_t;
+typedef struct keel_mapping { uint64_t id; } keel_mapping_t;
 // clang-format on
 
 /// An operation that has been posted. Unless `status` is `KEEL_PENDING`, it is over already, and
@@ -86,6 +88,17 @@ typedef struct keel_key {
   uint64_t opaque[32];
 } keel_key_t;
 
+/// The source of a packed payload, from `keel_make_packer`. It holds no resource. Like a buffer, it
+/// must stay valid until every operation that uses it has completed.
+typedef struct keel_packer {
+  uint64_t opaque[8];
+} keel_packer_t;
+
+/// The destination of a packed payload, from `keel_make_unpacker`. The same rules apply.
+typedef struct keel_unpacker {
+  uint64_t opaque[8];
+} keel_unpacker_t;
+
 /// @}
 
 /// A timeout that never passes.
@@ -111,7 +124,13 @@ enum keel_flag {
   KEEL_NO_WAKE = 1 << 7,          ///< The signal need not wake a target that sleeps.
   KEEL_ON_NUMA_NODE = 1 << 8,     ///< The allocation lies on `numa_node`.
   KEEL_RENDEZVOUS = 1 << 9,       ///< The payload is still with its sender.
-  KEEL_CLAIMED = 1 << 10          ///< The message has been set aside.
+  KEEL_CLAIMED = 1 << 10,         ///< The message has been set aside.
+  KEEL_PACKED = 1 << 11,    ///< The data is a packer or an unpacker, and its size the payload's.
+  KEEL_WAIT_ALL = 1 << 12,  ///< The stream's receive completes only once its buffer is full.
+  KEEL_DEFERRED = 1 << 13,  ///< The listener's clients wait for `keel_accept` or `keel_reject`.
+  KEEL_REPLACE = 1 << 14,   ///< The allocation may replace what is mapped at `address`.
+  KEEL_MESSAGES_SENT = 1 << 15,    ///< The flush waits until the transport has earlier messages.
+  KEEL_MESSAGES_ARRIVED = 1 << 16  ///< The flush waits until the peer has earlier messages.
 };
 
 enum keel_right { KEEL_RIGHT_READ = 1, KEEL_RIGHT_WRITE = 2, KEEL_RIGHT_ATOMIC = 4 };
@@ -171,8 +190,8 @@ typedef struct keel_atomic_operation {
 /// What is known of a message without its payload.
 typedef struct keel_envelope {
   keel_endpoint_t source;
-  uint64_t tag;   ///< Or an active message's handler ID.
-  size_t length;  ///< As it was sent, also if the receive was truncated.
+  uint64_t tag;   ///< Or an active message's handler ID, or a stream's number.
+  size_t length;  ///< As sent, also if truncated. For a stream, the bytes received.
   uint64_t immediate;
   keel_peer_t peer;  ///< The sender's entry in the address table, or `KEEL_NO_PEER`.
   uint32_t flags;    ///< `KEEL_IMMEDIATE`.
@@ -206,10 +225,11 @@ typedef struct keel_active_message {
 /// A client that asks a listener for a connection.
 typedef struct keel_applicant {
   size_t struct_size;
-  keel_endpoint_t endpoint;
-  const char* remote;  ///< Such as "127.0.0.1:40312", or over shared memory "process 4711".
+  keel_endpoint_t endpoint;  ///< Null if the listener has `KEEL_DEFERRED`.
+  const char* remote;        ///< Such as "127.0.0.1:40312", or over shared memory "process 4711".
   const void* greeting;
   size_t greeting_size;
+  keel_connection_request_t request;  ///< What to answer, with `KEEL_DEFERRED`.
 } keel_applicant_t;
 
 /// Set `struct_size` before `keel_endpoint_info` fills one in; an older library lowers it to what
@@ -229,11 +249,16 @@ typedef struct keel_endpoint_information {
 
 typedef void (*keel_completion_handler_t)(const keel_completion_t* completion, void* user);
 typedef void (*keel_active_handler_t)(const keel_active_message_t* message, void* user);
-/// Returns non-zero to accept.
+/// Returns non-zero to accept, or with `KEEL_DEFERRED`, to answer later.
 typedef int (*keel_accept_handler_t)(const keel_applicant_t* applicant, void* user);
 typedef void (*keel_endpoint_handler_t)(const keel_endpoint_info_t* info, void* user);
+typedef void (*keel_stream_handler_t)(keel_endpoint_t source, uint32_t stream, void* user);
 /// Returns non-zero once the condition holds.
 typedef int (*keel_condition_t)(void* user);
+/// Writes the payload's bytes from `offset` on to `into`, and returns how many. Zero is a failure.
+typedef size_t (*keel_pack_function_t)(size_t offset, void* into, size_t capacity, void* user);
+/// `piece` holds the payload's bytes from `offset` on, and has no alignment.
+typedef void (*keel_unpack_function_t)(size_t offset, const void* piece, size_t size, void* user);
 
 /// @}
 /// @name Parameters
@@ -271,13 +296,15 @@ typedef struct keel_listen_params {
   void* user;
   const void* key;  ///< Only clients that know it reach the handler.
   size_t key_size;
+  uint64_t flags;  ///< `KEEL_DEFERRED`, which needs a handler.
 } keel_listen_params_t;
 
 typedef struct keel_region_params {
   size_t struct_size;
-  uint64_t flags;          ///< `KEEL_ON_NUMA_NODE`, for `keel_allocate`.
+  uint64_t flags;          ///< `KEEL_ON_NUMA_NODE` and `KEEL_REPLACE`, for an allocation.
   uint32_t denied_rights;  ///< Bits of `enum keel_right`.
   int32_t numa_node;
+  void* address;  ///< Where an allocation is to start, on a page boundary.
 } keel_region_params_t;
 
 /// A word that a put changes atomically once its data is visible.
@@ -290,6 +317,7 @@ typedef struct keel_signal_params {
 } keel_signal_params_t;
 
 /// For every call that returns a request. All take a deadline, and those with data `KEEL_LIST`.
+/// Those for messages and streams take `KEEL_PACKED` in its place.
 typedef struct keel_op_params {
   size_t struct_size;
   uint64_t flags;

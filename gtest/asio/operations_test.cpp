@@ -65,6 +65,48 @@ TEST_P(Asio, AFailedConnectSaysWhyAndLeavesNoEndpoint) {
   EXPECT_EQ((*client)->counter("endpoints").value(), before);
 }
 
+TEST_P(Asio, AStreamJoinsItsSendsAndAFlushCanConfirmThem) {
+  const std::string first = "byte ", second = "stream";
+  std::string buffer(first.size() + second.size(), '\0');
+  Outcome flushed, got;
+  server->async_serve(ignore);
+  client->async_send_stream(to_server, first, {.stream = 3}, ignore);
+  client->async_send_stream(to_server, second, {.stream = 3}, ignore);
+  client->async_flush(to_server, {}, {.messages = FlushMessages::arrived}, flushed.handler());
+  await(flushed);
+  EXPECT_EQ((*server)->stream_bytes(to_client, 3).value(), buffer.size());
+  server->cancel();
+  server->async_receive_stream(to_client, buffer, {.stream = 3, .wait_all = true}, got.handler());
+  run();
+  EXPECT_FALSE(flushed.error || got.error);
+  EXPECT_EQ(buffer, "byte stream");
+}
+
+TEST_P(Asio, ADeferredClientIsAcceptedLaterOrRejectedWhenItsListenerCloses) {
+  const Listener deferred = server->listen("127.0.0.1:0", {.deferred = true}, 1).value();
+  const std::string there = "127.0.0.1:" + std::to_string((*server)->port(deferred).value());
+  Outcome<Accepted> applied;
+  Outcome<EndpointInfo> welcome, one, other;
+  server->async_serve(ignore);
+  server->async_accept(deferred, applied.handler());
+  client->async_connect(there, {}, welcome.handler());
+  await(applied);
+  ASSERT_TRUE((*server)->accept(applied.value.request));
+  await(welcome);
+  EXPECT_FALSE(welcome.error);
+
+  // The backlog is one, so once a client has been rejected, the other is known to be queued.
+  client->async_connect(there, {}, one.handler());
+  client->async_connect(there, {}, other.handler());
+  run_until([&] { return one.calls + other.calls == 1; });
+  EXPECT_EQ(server->close(deferred), Status::ok);
+  run_until([&] { return one.calls + other.calls == 2; });
+  EXPECT_EQ(one.error, Status::rejected);
+  EXPECT_EQ(other.error, Status::rejected);
+  server->cancel();
+  run();
+}
+
 TEST_P(Asio, ConnectsByAddress) {
   Outcome<EndpointInfo> connected;
   server->async_serve(ignore);

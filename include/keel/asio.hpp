@@ -25,11 +25,14 @@
 
 namespace keel {
 
-/// A client that a listener has accepted. Its endpoint stays valid until it is closed.
+/// A client that a listener has accepted. Its endpoint stays valid until it is closed. The client
+/// of a `deferred` listener has no endpoint yet: pass its `request` to a worker's `accept` or
+/// `reject`.
 struct Accepted {
   Endpoint endpoint = Endpoint::none;
   std::string remote{};
   std::vector<std::byte> greeting{};
+  ConnectionRequest request = ConnectionRequest::none;
 };
 
 /// An active message whose payload waits to be received or discarded, by its claim.
@@ -141,7 +144,8 @@ class AsyncWorker {
     inbox->limit(backlog);
     const auto admit = [inbox, loop = loop_.get()](const Applicant& client) {
       if (inbox->is_full()) return false;
-      inbox->give(*loop, {client.endpoint, std::string(client.remote), copy(client.greeting)});
+      inbox->give(*loop, {client.endpoint, std::string(client.remote), copy(client.greeting),
+                          client.request});
       return true;
     };
     Result<Listener> listener = loop_->worker.listen(host_port, admit, options);
@@ -157,7 +161,7 @@ class AsyncWorker {
   Status close(Listener listener) {
     const std::lock_guard lock(loop_->mutex);
     if (const auto entry = listeners_.extract(listener)) {
-      for (const auto& client : entry.mapped()->close(*loop_)) loop_->drop(client.value.endpoint);
+      for (const auto& client : entry.mapped()->close(*loop_)) turn_away(client.value);
     }
     return loop_->worker.close(listener);
   }
@@ -247,6 +251,29 @@ class AsyncWorker {
   }
 
   /// @}
+  /// @name Byte streams
+  /// @{
+
+  template <class Token>
+  auto async_send_stream(Target target, const ConstBuffers& data, const StreamOptions& options,
+                         Token&& token) {
+    return initiate_request(std::forward<Token>(token),
+                            [=, held = detail::HeldBuffers(data)](Worker& worker) {
+                              return worker.send_stream(target, held.get(), options);
+                            });
+  }
+  /// With `wait_all`, the buffer may hold some bytes after an error or a cancel. The `Completion`
+  /// says how many.
+  template <class Token>
+  auto async_receive_stream(Target target, const MutableBuffers& buffer,
+                            const StreamOptions& options, Token&& token) {
+    return initiate_request(std::forward<Token>(token),
+                            [=, held = detail::HeldBuffers(buffer)](Worker& worker) {
+                              return worker.receive_stream(target, held.get(), options);
+                            });
+  }
+
+  /// @}
   /// @name Remote memory access
   /// @{
 
@@ -279,15 +306,26 @@ class AsyncWorker {
     });
   }
   template <class Token>
+  auto async_flush(Target target, const Deadline& deadline, const FlushOptions& options,
+                   Token&& token) {
+    return initiate_request(std::forward<Token>(token), [=](Worker& worker) {
+      return worker.flush(target, deadline, options);
+    });
+  }
+  template <class Token>
   auto async_flush(Target target, const Deadline& deadline, Token&& token) {
-    return initiate_request(std::forward<Token>(token),
-                            [=](Worker& worker) { return worker.flush(target, deadline); });
+    return async_flush(target, deadline, {}, std::forward<Token>(token));
   }
 
   /// @}
 
  private:
   static std::vector<std::byte> copy(ConstBytes bytes) { return {bytes.begin(), bytes.end()}; }
+
+  void turn_away(const Accepted& client) {
+    if (client.request == ConnectionRequest::none) return loop_->drop(client.endpoint);
+    (void)loop_->worker.reject(client.request);
+  }
 
   static void cut_off(detail::AsyncLoop& loop, const ActiveMessage& active,
                       const std::string& why) {

@@ -15,11 +15,14 @@ using MutableBytes = std::span<std::byte>;
 /// Produces a payload piece by piece, so that it never has to lie in memory as a whole.
 ///
 /// Keel asks for each byte at most once, in order, at any time until the operation completes. It
-/// may do so inside any call on the worker, and refuses calls on the worker from `pack`.
+/// may do so inside any call on the worker, and refuses calls on the worker from `pack`, which
+/// must not destroy the worker either.
 class Packer {
  public:
   /// Writes the payload's bytes from `offset` on to the start of `into`, and returns how many. It
-  /// need not fill `into`, which has room for 4 KiB or for all that remains. Zero is a failure.
+  /// need not fill `into`, which has room for 4 KiB or for all that remains. Zero is a failure:
+  /// the send ends with `invalid_argument` if nothing of it has gone, and otherwise its endpoint
+  /// fails with `aborted`.
   virtual std::size_t pack(std::size_t offset, MutableBytes into) noexcept = 0;
 
  protected:

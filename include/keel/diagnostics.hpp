@@ -73,7 +73,8 @@ struct TransportInfo {
 /// A request that has no outcome yet. A flush appears once for each endpoint that it waits for.
 struct PendingRequest {
   Request request{};
-  /// "send", "send_active", "receive", "put", "get", "atomic", "flush", "connect" or "close".
+  /// "send", "send_active", "send_stream", "receive", "receive_stream", "put", "get", "atomic",
+  /// "flush", "connect" or "close".
   std::string_view kind{};
   /// The state of its machine, such as "posted" or "offered"; for the last two kinds, its
   /// endpoint's.

@@ -131,7 +131,7 @@ struct PutOptions {
 /// rendezvous it follows only the announcement, since the payload waits for a receive.
 enum class FlushMessages : std::uint8_t {
   no,
-  sent,     ///< The transport has taken them. That needs no receive, and no reply from the peer.
+  sent,     ///< The transport has taken them. That needs the peer only if they wait for room.
   arrived,  ///< The peer's worker has confirmed that it has them.
 };
 

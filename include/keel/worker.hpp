@@ -89,7 +89,8 @@ class KEEL_API Worker {
   Status close(Listener listener);
   /// Connects the client of a `deferred` listener to this worker. The listener may be that of any
   /// worker of the context, which need not be driven for this. Operations may be posted at once,
-  /// and the endpoint is valid until `close`. `reply` holds up to `max_greeting_bytes`.
+  /// and the endpoint is valid until `close`. `reply` holds up to `max_greeting_bytes`. If it fails
+  /// with `limit_reached`, the request may be used up; its client then applies again.
   Result<Endpoint> accept(ConnectionRequest request, ConstBytes reply = {});
   /// Has that client fail with `rejected`. Its error message quotes `reason`, which holds up to
   /// `max_greeting_bytes`.

@@ -180,9 +180,43 @@ void Mapping::shrink_with_room(std::size_t size_bytes) noexcept {
   }
 }
 
+namespace {
+
+bool overlaps(const void* one, const void* other, std::size_t size_bytes) noexcept {
+  const auto first = reinterpret_cast<std::uintptr_t>(one);
+  const auto second = reinterpret_cast<std::uintptr_t>(other);
+  return (first < second ? second - first : first - second) < size_bytes;
+}
+
+// Moves a mapping out of the way of a range of its size at `address`, and returns where it then is.
+// Of three places in a row, that range overlaps at most two.
+MutableBytes move_aside(MutableBytes mapped, const void* address) noexcept {
+  const std::size_t size_bytes = mapped.size();
+  void* room = mmap(nullptr, 3 * size_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (room == MAP_FAILED) return mapped;
+  auto* const start = static_cast<std::byte*>(room);
+  std::byte* const end = start + 3 * size_bytes;
+  std::byte* place = start;
+  while (overlaps(place, address, size_bytes)) place += size_bytes;
+  if (mremap(mapped.data(), size_bytes, size_bytes, MREMAP_MAYMOVE | MREMAP_FIXED, place) ==
+      MAP_FAILED) {
+    munmap(room, 3 * size_bytes);
+    return mapped;
+  }
+  for (const MutableBytes rest :
+       {MutableBytes(start, place), MutableBytes(place + size_bytes, end)}) {
+    if (!rest.empty()) munmap(rest.data(), rest.size());
+  }
+  return {place, size_bytes};
+}
+
+}  // namespace
+
 std::optional<Error> Mapping::move_to(void* address, bool replaces) noexcept {
   const std::size_t size_bytes = bytes_.size();
   if (address == bytes_.data()) return std::nullopt;
+  // The kernel may have put this mapping into the very gap that the caller has found.
+  if (overlaps(bytes_.data(), address, size_bytes)) bytes_ = move_aside(bytes_, address);
   const auto failure = [&](int code) {
     return make_error(Status::invalid_argument, "cannot place {} bytes at the address {}: {}",
                       size_bytes, address,

@@ -20,7 +20,7 @@ std::size_t footprint_bytes(const KeyFields& key) noexcept {
 
 }  // namespace
 
-// A worker has one table for life, so only a key that is wrong can name another.
+// A worker or a context has one table for life, so only a key that is wrong can name another.
 bool Window::map_table(int process, const KeyFields& key) {
   if (key.live_table.inode == 0) return false;
   const std::size_t size_bytes = LiveTable::bytes_for(key.region_id);

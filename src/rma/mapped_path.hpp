@@ -6,6 +6,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 
 #include "base/fence.hpp"
@@ -27,8 +28,9 @@ class MappedPath {
   [[nodiscard]] bool can_carry(const WorkRequest& work) {
     const int process = sink_.channel().capabilities().peer_process;
     const KeyFields& key = *work.key;
-    if (process == 0 || !window_.open(process, key) ||
-        (work.signal_key != nullptr && !window_.open(process, *work.signal_key))) {
+    if (process == 0 || !window_of(key).open(process, key) ||
+        (work.signal_key != nullptr &&
+         !window_of(*work.signal_key).open(process, *work.signal_key))) {
       return false;
     }
     // A put promises nothing of its target, so it reads the clock only after its stores.
@@ -60,20 +62,21 @@ class MappedPath {
   [[nodiscard]] Status try_put_cached(const KeyFields& key, std::uint64_t offset,
                                       ConstBytes bytes) {
     if (!stores_.is_ready()) return Status::pending;
-    std::byte* region = window_.locate_recent(key);
+    Window& window = window_of(key);
+    std::byte* region = window.locate_recent(key);
     if (region == nullptr) return Status::pending;
     if (bytes.size() != 8) return put_cached(key, region + offset, bytes);
     // One word cannot be cut short, so its guard is all the check that it needs.
-    const LiveWord live = window_.live_word(key);
+    const LiveWord live = window.live_word(key);
     if (StoreGuard(stores_, live, live).copy(region + offset, bytes)) [[likely]]
       return finish_put();
-    window_.clean_up_after(key);
+    window.clean_up_after(key);
     return Status::pending;
   }
 
   /// Lets go of the lane and of the mappings.
   void abort() noexcept {
-    window_ = {};
+    windows_ = {};
     gate_ = nullptr;
     stores_.reset();
     huge_page_check_.stop();
@@ -83,9 +86,12 @@ class MappedPath {
   // What a get may read, and so fault in, after its region has gone.
   static constexpr std::size_t get_step_bytes = std::size_t{64} << 10;
 
-  [[nodiscard]] bool is_live(const WorkRequest& work) const noexcept {
-    return window_.is_live(*work.key) &&
-           (work.signal_key == nullptr || window_.is_live(*work.signal_key));
+  [[nodiscard]] Window& window_of(const KeyFields& key) noexcept {
+    return windows_[key.is_of_context() ? 0 : 1];
+  }
+  [[nodiscard]] bool is_live(const WorkRequest& work) noexcept {
+    return window_of(*work.key).is_live(*work.key) &&
+           (work.signal_key == nullptr || window_of(*work.signal_key).is_live(*work.signal_key));
   }
 
   // Whether this thread may store into the peer's mapped memory.
@@ -107,16 +113,19 @@ class MappedPath {
   }
 
   std::byte* locate(const KeyFields& key) {
-    std::byte* start = window_.locate(key);
-    if (window_.holds_huge_pages() && !huge_page_check_.running()) [[unlikely]]
+    Window& window = window_of(key);
+    std::byte* start = window.locate(key);
+    if (window.holds_huge_pages() && !huge_page_check_.running()) [[unlikely]]
       runtime_.start_timer<&MappedPath::check_huge_pages>(huge_page_check_, {}, *this);
     return start;
   }
   // The huge pages of a region that has gone must be unmapped even if no access follows.
   void check_huge_pages() {
     constexpr std::chrono::seconds period{1};
-    window_.unmap_released();
-    if (!window_.holds_huge_pages()) return;
+    for (Window& each : windows_) {
+      if (each.holds_huge_pages()) each.unmap_released();
+    }
+    if (std::ranges::none_of(windows_, &Window::holds_huge_pages)) return;
     runtime_.start_timer<&MappedPath::check_huge_pages>(huge_page_check_, period, *this);
   }
 
@@ -129,7 +138,8 @@ class MappedPath {
       region = locate(key);  // mapping the signal's region may have moved it
       if (region == nullptr || signal_region == nullptr) return Status::pending;
     }
-    const StoreGuard guard(stores_, window_.live_word(key), window_.live_word(signal_key));
+    const StoreGuard guard(stores_, window_of(key).live_word(key),
+                           window_of(signal_key).live_word(signal_key));
     const auto copy = [&, next = region + work.offset](ConstBytes piece) mutable {
       return guard.copy(std::exchange(next, next + piece.size()), piece);
     };
@@ -142,7 +152,7 @@ class MappedPath {
     return finish_put();
   }
   [[gnu::noinline]] Status put_cached(const KeyFields& key, std::byte* to, ConstBytes bytes) {
-    const LiveWord live = window_.live_word(key);
+    const LiveWord live = window_of(key).live_word(key);
     const StoreGuard guard(stores_, live, live);
     if (!guard.is_open() || !live.is_live()) return Status::pending;
     return guard.copy(to, bytes) ? finish_put() : end_revoked_put(key, key);
@@ -155,16 +165,16 @@ class MappedPath {
   // The guard has stopped the put part of the way.
   [[gnu::noinline]] Status end_revoked_put(const KeyFields& key,
                                            const KeyFields& signal_key) noexcept {
-    window_.clean_up_after(key);
-    if (&signal_key != &key) window_.clean_up_after(signal_key);
+    window_of(key).clean_up_after(key);
+    if (&signal_key != &key) window_of(signal_key).clean_up_after(signal_key);
     return sink_.channel().was_peer_there() ? Status::invalid_key : Status::outcome_unknown;
   }
 
   Status apply(const WorkRequest& work, std::byte* region, Cursor& fetched) {
-    const LiveWord live = window_.live_word(*work.key);
+    const LiveWord live = window_of(*work.key).live_word(*work.key);
     const auto before = StoreGuard(stores_, live, live).apply(region + work.offset, *work.atomic);
     if (!before) {
-      window_.clean_up_after(*work.key);
+      window_of(*work.key).clean_up_after(*work.key);
       return refuse_key();
     }
     fetched.write(bytes_of(*before));
@@ -175,7 +185,7 @@ class MappedPath {
   // so the bytes that were read are wiped.
   bool confirm_read(const KeyFields& key, std::span<const MutableBytes> read) {
     order_earlier_loads();  // pairs with the fences in `Regions::revoke` and `ShmLane::close`
-    if (window_.is_live(key) && sink_.channel().was_peer_there()) return true;
+    if (window_of(key).is_live(key) && sink_.channel().was_peer_there()) return true;
     for (const MutableBytes piece : read) std::ranges::fill(piece, std::byte{0});
     return false;
   }
@@ -187,7 +197,7 @@ class MappedPath {
       buffer.write({from + buffer.offset(), part.size()});
       if (confirm_read(key, {&part, 1})) [[likely]]
         continue;
-      window_.clean_up_after(key);
+      window_of(key).clean_up_after(key);
       buffer.rewind();
       return refuse_key();
     }
@@ -218,7 +228,7 @@ class MappedPath {
 
   Runtime& runtime_;
   Sink& sink_;
-  Window window_;
+  std::array<Window, 2> windows_;  // the peer's context has one live table, and its worker another
   const StoreGate* gate_ = nullptr;  // the lane's, from the first mapped store on
   StoreContext stores_;
   bool has_warned_ = false;

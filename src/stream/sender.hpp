@@ -22,8 +22,14 @@ class ByteStreamSender final : public Protocol, public RequestOwner {
     if (!Link::takes_sends(sink_.link_state())) return Request(sink_.refusal());
     if (queue().empty() && is_one_piece(data) && try_send_whole(options.stream, data.pieces()[0]))
       return Request(Status::ok);
-    RequestImpl* request =
-        runtime_.requests.create(this, options.deadline, Cursor::of_payload(data, runtime_));
+    Cursor payload = Cursor::of_payload(data, runtime_);
+    if (sink_.link_state() == Link::State::connecting && payload.is_list() &&
+        payload.size() <= Early::most_payload_bytes) {
+      if (const Status status = payload.stage(); status != Status::ok) return Request(status);
+      if (queue().empty() && try_send_whole(options.stream, payload.flatten(runtime_.scratch)))
+        return Request(Status::ok);
+    }
+    RequestImpl* request = runtime_.requests.create(this, options.deadline, std::move(payload));
     if (request == nullptr) return Request(Status::limit_reached);
     request->emplace<Send>(options.stream);
     const bool is_first = queue().empty();

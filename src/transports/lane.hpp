@@ -157,6 +157,8 @@ class Lane : public Retirable {
   /// On the dialling side: returns how many have been claimed, and makes all later claims fail. It
   /// works for as long as the lane exists.
   [[nodiscard]] virtual std::uint32_t revoke_early() { return 0; }
+  /// On the accepting side: whether the peer has called `revoke_early`.
+  [[nodiscard]] virtual bool is_early_revoked() const { return false; }
 
   // For a lane of a bond, which outlives its lanes.
 

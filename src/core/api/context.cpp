@@ -23,6 +23,7 @@ struct ContextImpl::ProcessState : ContextState {
 ContextImpl::ContextImpl(std::shared_ptr<const Config> its_config, const Token& secret,
                          bool shares_memory)
     : config(std::move(its_config)),
+      is_of_real_workers(false),
       shares_memory_(shares_memory),
       state_(new ProcessState(secret, shares_memory)) {}
 
@@ -105,6 +106,10 @@ Result<Context> Context::create(const Settings& settings) try {
 
 Result<Worker> Context::create_worker(const WorkerOptions& options) const {
   return with_context<Result<Worker>>(impl_, [&](detail::ContextImpl& context) -> Result<Worker> {
+    if (!context.is_of_real_workers) {
+      return Error{Status::unsupported,
+                   "this is a simulated worker's context; make workers with World::add_worker"};
+    }
     auto platform = detail::make_system_platform(*context.config);
     if (!platform) return platform.error();
     return detail::Access::make_worker(impl_, std::move(platform).value(), options);

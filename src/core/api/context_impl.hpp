@@ -13,7 +13,7 @@ class ContextImpl : NonMovable {
  public:
   /// For real workers.
   explicit ContextImpl(std::shared_ptr<const Config> its_config) noexcept
-      : config(std::move(its_config)), shares_memory_(config->use_shm) {}
+      : config(std::move(its_config)), is_of_real_workers(true), shares_memory_(config->use_shm) {}
   /// For workers on another platform, which has given the random `secret`.
   ContextImpl(std::shared_ptr<const Config> its_config, const Token& secret, bool shares_memory);
   ~ContextImpl();
@@ -22,6 +22,7 @@ class ContextImpl : NonMovable {
   [[nodiscard]] ContextState& state();
 
   const std::shared_ptr<const Config> config;
+  const bool is_of_real_workers;
 
  private:
   struct ProcessState;

@@ -36,8 +36,7 @@ namespace keel::detail {
   });
 }
 
-// A connecting endpoint may get the early data of several of the peer's, one after the other. What
-// it does not claim is resent, so it leaves room for all of that.
+// What an endpoint does not claim is resent, so it leaves room for all of that.
 bool EndpointImpl::has_early_room(ConstBytes frame) const noexcept {
   return early_cost_ + eager_cost(frame.size()) <= Early::most_bytes;
 }

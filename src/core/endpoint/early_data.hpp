@@ -45,6 +45,8 @@ class EarlyData : NonMovable {
 
   /// Takes back the messages that the peer has not claimed.
   void revoke() noexcept { next_ = std::exchange(lane_, nullptr)->revoke_early(); }
+  /// From `revoke` until the first `try_resend`: whether the peer has claimed any.
+  [[nodiscard]] bool was_claimed() const noexcept { return next_ > 0; }
 
   /// Passes each of those to `try_send`, as a head and a rest. False once that has refused one.
   template <class TrySend>

@@ -15,7 +15,7 @@ inline constexpr std::uint64_t flow_window_bytes = std::uint64_t{32} << 20;
 
 /// Whether a packet of an open lane is the bond's own.
 [[nodiscard]] constexpr bool is_bond_packet(PacketType type) noexcept {
-  return type >= PacketType::ack;
+  return type >= PacketType::ack && type <= PacketType::goodbye;
 }
 
 /// Numbers the ways from one side of a bond to the other. A lower number is preferred, and each

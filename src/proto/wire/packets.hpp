@@ -298,7 +298,8 @@ static_assert(sizeof(ConnectRequest) == 96);
 /// The server's paths follow.
 struct Accept {
   PacketType type = PacketType::accept;
-  std::array<std::uint8_t, 3> reserved{};
+  std::uint8_t was_early_claimed = 0;  // the client has claimed early data on the server's own lane
+  std::array<std::uint8_t, 2> reserved{};
   BondOffer bond{};
   Token proof{};
   std::uint64_t epoch = 0;

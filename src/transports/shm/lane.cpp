@@ -82,6 +82,11 @@ std::uint32_t ShmLane::revoke_early() {
       segment_.outgoing.control().early.exchange(early_revoked, std::memory_order_relaxed));
 }
 
+bool ShmLane::is_early_revoked() const {
+  return segment_.side == Side::acceptor &&
+         segment_.incoming.control().early.load(std::memory_order_relaxed) == early_revoked;
+}
+
 void ShmLane::watch_peer() {
   Reactor& reactor = iface_.reactor;
   remote_ = peer_process_ == 0 ? "a process in another PID namespace"

@@ -41,6 +41,7 @@ class ShmLane final : public Lane, private Pollable {
   [[nodiscard]] bool open_early() override;
   [[nodiscard]] bool claim_early(std::uint32_t index) override;
   [[nodiscard]] std::uint32_t revoke_early() override;
+  [[nodiscard]] bool is_early_revoked() const override;
   void close() override;
 
   [[nodiscard]] std::string_view transport_name() const override { return "shm"; }

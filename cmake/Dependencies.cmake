@@ -63,6 +63,10 @@ if(KEEL_WITH_OFI)
              KEEL_FABRIC_LIBRARY AND fabric_version VERSION_GREATER_EQUAL 1.17)
 endif()
 
+if(KEEL_WITH_UCP)
+  keel_needs(KEEL_WITH_UCP "shared libraries (BUILD_SHARED_LIBS)" BUILD_SHARED_LIBS)
+endif()
+
 if(KEEL_WITH_PMIX AND NOT KEEL_WITH_GASPI)
   if(NOT KEEL_WITH_PMIX STREQUAL "AUTO")
     message(FATAL_ERROR "KEEL_WITH_PMIX is ${KEEL_WITH_PMIX}, but only GASPI uses PMIx, and "

@@ -27,6 +27,7 @@ keel_part(KEEL_WITH_IB AUTO "Build the verbs transport, for InfiniBand and RoCE"
 keel_part(KEEL_WITH_GASPI AUTO "Build the GASPI library")
 keel_part(KEEL_WITH_PMIX AUTO "Let GASPI programs start under launchers that offer PMIx")
 keel_part(KEEL_WITH_OFI ${auto_at_top_level} "Build the libfabric provider")
+keel_part(KEEL_WITH_UCP ${auto_at_top_level} "Build the drop-in for UCX's libucp")
 keel_part(KEEL_BUILD_TOOLS ${auto_at_top_level} "Build the command-line tools")
 keel_part(KEEL_BUILD_TESTS ${auto_at_top_level} "Build the tests")
 option(KEEL_BUILD_EXAMPLES "Build the examples" ${PROJECT_IS_TOP_LEVEL})

@@ -1,0 +1,183 @@
+// Runs the handlers of active messages, and keeps the data that they may hold on to.
+#include "ucp/active.hpp"
+
+#include <bit>
+
+#include "ucp/worker.hpp"
+#include "util/allocation.hpp"
+
+namespace keel::ucp {
+
+ActiveMessages::ActiveMessages(UcpWorker& worker, std::size_t alignment)
+    : worker_(worker), alignment_(alignment) {
+  const auto on_error = [this](const ActiveMessage& message) { on_error_message(message); };
+  if (worker_.keel.on_active(error_id, on_error) != Status::ok) throw std::bad_alloc();
+}
+
+Code ActiveMessages::set_handler(HandlerId id, const AmHandler& handler) {
+  if (id >= id_limit) return refuse(Code::invalid_param, "an active message's ID has 16 bits");
+  handlers_.resize(std::max<std::size_t>(handlers_.size(), id + 1));
+  ActiveHandler inner;
+  if (handler.call != nullptr || handler.old_call != nullptr)
+    inner = [this](const ActiveMessage& message) { on_message(message); };
+  const Status status = worker_.keel.on_active(id, std::move(inner));
+  if (status == Status::ok) handlers_[id] = handler;
+  return code_of(status);
+}
+
+void ActiveMessages::on_message(const ActiveMessage& message) {
+  const Envelope& envelope = message.message;
+  const Arrival arrival{static_cast<HandlerId>(envelope.tag), envelope.source,
+                        std::bit_cast<AmMarks>(envelope.immediate.value_or(0)), message.header};
+  void* data = const_cast<std::byte*>(message.payload.data());
+  if (message.rendezvous || !waiting_.empty() || handlers_[arrival.id].wants_persistent_data ||
+      (reinterpret_cast<std::uintptr_t>(data) & (alignment_ - 1)) != 0) [[unlikely]] {
+    return on_unusual_message(message, arrival);
+  }
+  worker_.bytes_received += message.payload.size();
+  if (call(arrival, data, message.payload.size(), 0) == Code::in_progress) [[unlikely]] {
+    log(LogLevel::warning,
+        "ucp: a handler cannot keep data that came without UCP_AM_RECV_ATTR_FLAG_DATA; set it "
+        "with UCP_AM_FLAG_PERSISTENT_DATA");
+  }
+}
+
+[[gnu::noinline]] void ActiveMessages::on_unusual_message(const ActiveMessage& message,
+                                                          const Arrival& arrival) {
+  const bool needs_fetch = message.rendezvous && (arrival.marks.is_whole != 0 ||
+                                                  handlers_[arrival.id].old_call != nullptr);
+  std::list<Waiting> added;
+  const bool has_memory = try_allocating([&] {
+    Waiting& waiting = added.emplace_back(Waiting{arrival, {}, {}});
+    if (needs_fetch || waiting_.contains(arrival.source)) {
+      waiting.header.assign(arrival.header.begin(), arrival.header.end());
+      waiting.arrival.header = waiting.header;
+      waiting_.try_emplace(arrival.source);
+    }
+    waiting.data = keep(message);
+  });
+  if (!has_memory) return give_up(arrival.source);
+  const auto queue = waiting_.find(arrival.source);
+  if (queue == waiting_.end()) return deliver_kept(arrival, std::move(added.front().data));
+  queue->second.splice(queue->second.end(), added);
+  if (needs_fetch) fetch(queue->second.back());
+  deliver_waiting(arrival.source);
+}
+
+ReceivedBuffer ActiveMessages::keep(const ActiveMessage& message) {
+  ReceivedBuffer kept = ReceivedBuffer::allocate(message.payload.size(), alignment_);
+  std::ranges::copy(message.payload, kept.memory.get());
+  if (!message.rendezvous) return kept;
+  const Result<Claim> claim = worker_.keel.keep(message);
+  if (!claim) throw std::bad_alloc();
+  kept.size_bytes = message.message.length;
+  kept.rendezvous = *claim;
+  return kept;
+}
+
+void ActiveMessages::fetch(Waiting& waiting) noexcept {
+  const Claim claim = waiting.data.rendezvous;
+  Request posted(Status::limit_reached);
+  if (try_allocating(
+          [&] { waiting.data = ReceivedBuffer::allocate(waiting.data.size_bytes, alignment_); }))
+    posted = worker_.keel.receive(claim, waiting.data.bytes());
+  waiting.fetch = posted.status();
+  if (!posted.pending()) return decline(waiting.arrival, claim, Code::no_memory);
+  worker_.keel.on_complete(posted, [this, &waiting](const Completion& outcome) {
+    waiting.fetch = outcome.status;
+    deliver_waiting(waiting.arrival.source);
+  });
+}
+
+// No message arrives while a handler runs, so nothing else changes the queue.
+void ActiveMessages::deliver_waiting(Endpoint source) {
+  std::list<Waiting>& queue = waiting_[source];
+  while (!queue.empty() && queue.front().fetch != Status::pending) {
+    Waiting next = std::move(queue.front());
+    queue.pop_front();
+    if (next.fetch == Status::ok) deliver_kept(next.arrival, std::move(next.data));
+  }
+  if (queue.empty()) waiting_.erase(source);
+}
+
+void ActiveMessages::deliver_kept(const Arrival& arrival, ReceivedBuffer data) {
+  void* const address = data.memory.get();
+  const std::size_t length = data.size_bytes;
+  const bool is_rendezvous = data.rendezvous != Claim::none;
+  if (!try_allocating([&] { worker_.buffers.emplace(address, std::move(data)); }))
+    return give_up(arrival.source);
+  if (!is_rendezvous) worker_.bytes_received += length;
+  const Code status =
+      call(arrival, address, length,
+           is_rendezvous ? AmReceiveParams::is_rendezvous : AmReceiveParams::may_keep_data);
+  if (status == Code::in_progress) return;
+  const auto unused = worker_.buffers.extract(address);
+  if (!unused.empty() && is_rendezvous) decline(arrival, unused.mapped().rendezvous, status);
+}
+
+Code ActiveMessages::call(const Arrival& arrival, void* data, std::size_t length,
+                          std::uint64_t attributes) {
+  const AmHandler handler = handlers_[arrival.id];
+  AmReceiveParams params{attributes, nullptr};
+  if (worker_.is_ending) [[unlikely]]
+    return Code::canceled;
+  if (arrival.marks.wants_reply != 0) {
+    const UcpEndpoint* endpoint = nullptr;
+    const auto find = [&] {
+      endpoint = worker_.connections.for_reply(arrival.source, arrival.marks.number);
+    };
+    if (!try_allocating(find)) give_up(arrival.source);
+    if (endpoint == nullptr) return Code::canceled;  // as in UCX, for an endpoint that has gone
+    params = {attributes | AmReceiveParams::has_reply_endpoint, endpoint->handle()};
+  }
+  if (handler.call != nullptr) [[likely]] {
+    const void* header = arrival.header.empty() ? nullptr : arrival.header.data();
+    return handler.call(handler.argument, header, arrival.header.size(), data, length, &params);
+  }
+  if (handler.old_call == nullptr || !arrival.header.empty() ||
+      attributes == AmReceiveParams::is_rendezvous) {
+    return refuse(Code::invalid_param,
+                  "an active message is dropped, since its ID has no handler that can take it");
+  }
+  return handler.old_call(handler.argument, data, length, params.reply_endpoint,
+                          attributes == AmReceiveParams::may_keep_data ? old_am_may_keep_data : 0);
+}
+
+// The error must reach the sender before the discard does.
+void ActiveMessages::decline(const Arrival& arrival, Claim claim, Code status) noexcept {
+  Worker& keel = worker_.keel;
+  Request sent(Status::ok);
+  if (status != Code::ok) {
+    sent = keel.send_active(arrival.source, error_id, {&status, sizeof status}, {},
+                            {.immediate = std::bit_cast<std::uint64_t>(arrival.marks)});
+  }
+  if (!sent.pending()) return void(keel.discard(claim));
+  keel.on_complete(sent, [&keel, claim](const Completion& /*outcome*/) { keel.discard(claim); });
+}
+
+void ActiveMessages::on_error_message(const ActiveMessage& message) noexcept {
+  const auto marks = std::bit_cast<AmMarks>(message.message.immediate.value_or(0));
+  UcpEndpoint* endpoint = worker_.connections.find(message.message.source, marks.number);
+  if (endpoint == nullptr || message.header.size() != sizeof(Code)) return;
+  const auto status = static_cast<Code>(message.header.front());
+  const auto send = std::ranges::find(endpoint->pending, marks.serial, &UcpRequest::serial);
+  if (send != endpoint->pending.end() && status < Code::ok && status > Code::last)
+    send->late_status = status;
+}
+
+// A message that cannot be kept would be lost unnoticed, so its connection fails.
+void ActiveMessages::give_up(Endpoint source) noexcept {
+  log(LogLevel::warning, "ucp: a connection ends, since there is no memory for its active message");
+  if (const auto queue = waiting_.find(source); queue != waiting_.end() && queue->second.empty())
+    waiting_.erase(queue);
+  worker_.connections.fail(source, Code::no_memory);
+}
+
+Code ActiveMessages::release(const void* data) noexcept {
+  const auto taken = worker_.buffers.extract(data);
+  if (taken.empty()) return refuse_handle("received data");
+  if (taken.mapped().rendezvous != Claim::none) worker_.keel.discard(taken.mapped().rendezvous);
+  return Code::ok;
+}
+
+}  // namespace keel::ucp

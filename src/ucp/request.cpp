@@ -1,0 +1,169 @@
+// Completes requests, and has the calls that take one.
+#include "ucp/request.hpp"
+
+#include <cstdio>
+
+#include "ucp/calls.hpp"
+#include "ucp/worker.hpp"
+
+namespace keel::ucp {
+
+void UcpRequest::await(Request posted) noexcept {
+  inner = posted;
+  // This needs no memory, since `posted` is pending and the handler is small.
+  worker->keel.on_complete(posted,
+                           [this](const Completion& outcome) { complete(settle(outcome)); });
+}
+
+Code UcpRequest::settle(const Completion& outcome) noexcept {
+  Code code = outcome.status == Status::ok ? Code::ok : code_of(outcome.cause);
+  if (is_given_up && outcome.status != Status::ok) return Code::canceled;
+  if (kind == Kind::send && outcome.status != Status::ok) {
+    // UCX tells a sender nothing of what its receiver has made of the message.
+    if (outcome.status == Status::truncated || outcome.status == Status::declined)
+      code = late_status;
+  } else if (kind >= Kind::tag_receive) {
+    info = {outcome.message.tag, outcome.message.length};
+    worker->bytes_received += info.length;
+  }
+  return code;
+}
+
+void UcpRequest::complete(Code outcome) {
+  if (generic != nullptr) [[unlikely]] {
+    if (outcome == Code::ok) outcome = generic->status();
+    delete std::exchange(generic, nullptr);
+  }
+  unlink();
+  status = outcome;
+  // The callback may free the request, or its memory if that is the caller's.
+  const bool is_unheld = holder == Holder::nobody;
+  if (callback != nullptr) {
+    if (kind < Kind::tag_receive) {
+      reinterpret_cast<SendCallback>(callback)(pointer(), outcome, user_data);
+    } else if (kind == Kind::data_receive) {
+      reinterpret_cast<LengthCallback>(callback)(pointer(), outcome, info.length, user_data);
+    } else if (!worker->is_ending) {  // as in UCX, posted receives end with their worker unreported
+      reinterpret_cast<TagCallback>(callback)(pointer(), outcome, &info, user_data);
+    }
+  }
+  if (is_unheld) worker->requests.give_back(*this);
+}
+
+void UcpRequest::poll() {
+  const Completion outcome = worker->keel.test(inner);
+  if (outcome.status != Status::pending) complete(settle(outcome));
+}
+
+RequestPool::~RequestPool() {
+  if (layout_.cleanup == nullptr) return;
+  for (std::vector<std::byte>& chunk : chunks_) {
+    for (std::size_t offset = 0; offset < chunk.size(); offset += slot_bytes())
+      layout_.cleanup(chunk.data() + offset + sizeof(UcpRequest));
+  }
+}
+
+std::size_t RequestPool::slot_bytes() const noexcept {
+  constexpr std::size_t unit_bytes = alignof(std::max_align_t);
+  return sizeof(UcpRequest) + (layout_.user_bytes + unit_bytes - 1) / unit_bytes * unit_bytes;
+}
+
+void RequestPool::grow() {
+  const std::size_t slot_count = (chunks_.size() + 1) * chunk_slots;
+  if (free_.capacity() < slot_count) free_.reserve(2 * slot_count);
+  std::vector<std::byte>& chunk = chunks_.emplace_back(chunk_slots * slot_bytes());
+  for (std::size_t index = chunk_slots; index-- > 0;) {
+    std::byte* slot = chunk.data() + index * slot_bytes();
+    if (layout_.init != nullptr) layout_.init(slot + sizeof(UcpRequest));
+    free_.push_back(slot);
+  }
+}
+
+namespace {
+
+// Calls `read` with a request whose status is up to date.
+template <class Read>
+Code inspect(void* pointer, Read read) {
+  UcpRequest* request = UcpRequest::of(pointer);
+  if (request == nullptr) [[unlikely]]
+    return refuse_handle("request");
+  const std::lock_guard lock(*request->worker);
+  if (request->status == Code::in_progress && request->is_polled) request->poll();
+  if (request->status != Code::in_progress) read(*request);
+  return request->status;
+}
+
+void let_go(void* pointer, bool keeps_callback) {
+  UcpRequest* request = UcpRequest::of(pointer);
+  if (request == nullptr) [[unlikely]]
+    return void(refuse_handle("request"));
+  if (request->holder == UcpRequest::Holder::callers_memory) return;
+  const std::lock_guard lock(*request->worker);
+  if (request->status != Code::in_progress) return request->worker->requests.give_back(*request);
+  request->holder = UcpRequest::Holder::nobody;
+  if (!keeps_callback) request->callback = nullptr;
+  if (request->is_polled) request->await(request->inner);
+}
+
+}  // namespace
+
+KEEL_UCP Code ucp_request_check_status(void* request) {
+  return inspect(request, [](const UcpRequest& /*completed*/) {});
+}
+
+KEEL_UCP Code ucp_tag_recv_request_test(void* request, TagInfo* info) {
+  return inspect(request, [info](const UcpRequest& completed) {
+    if (info != nullptr && completed.kind == UcpRequest::Kind::tag_receive) *info = completed.info;
+  });
+}
+
+KEEL_UCP Code ucp_stream_recv_request_test(void* request, std::size_t* length) {
+  return inspect(request, [length](const UcpRequest& completed) {
+    if (length != nullptr) *length = completed.info.length;
+  });
+}
+
+KEEL_UCP void ucp_request_free(void* request) { let_go(request, false); }
+
+KEEL_UCP void ucp_request_release(void* request) { let_go(request, true); }
+
+// As in UCX, only a tagged receive can be cancelled.
+KEEL_UCP void ucp_request_cancel(Handle /*worker*/, void* pointer) {
+  UcpRequest* request = UcpRequest::of(pointer);
+  if (request == nullptr) return void(refuse_handle("request"));
+  const std::lock_guard lock(*request->worker);
+  if (request->status != Code::in_progress || request->kind != UcpRequest::Kind::tag_receive)
+    return;
+  request->worker->keel.cancel(request->inner);
+  if (request->is_polled) request->poll();
+}
+
+KEEL_UCP void* ucp_request_alloc(Handle handle) {
+  void* made = with_worker<StatusPointer>(handle, [](UcpWorker& worker) {
+    worker.requests.reserve();
+    UcpRequest& request = worker.make_request(UcpRequest::Kind::operation, {});
+    request.status = Code::ok;
+    return request.pointer();
+  });
+  return is_error(made) ? nullptr : made;
+}
+
+KEEL_UCP Code ucp_request_query(void* pointer, RequestAttributes* attributes) {
+  using enum RequestAttributes::Field;
+  constexpr std::array kinds{"send", "operation", "tagged receive", "receive"};
+  const UcpRequest* request = UcpRequest::of(pointer);
+  if (request == nullptr || attributes == nullptr) return refuse_handle("request");
+  const Code status = ucp_request_check_status(pointer);
+  if (has(*attributes, has_text)) {
+    if (!has(*attributes, has_text_size) || attributes->text == nullptr)
+      return refuse(Code::invalid_param, "a request's description needs a buffer and its size");
+    (void)std::snprintf(attributes->text, attributes->text_size, "%s %s",
+                        status == Code::in_progress ? "pending" : "completed",
+                        kinds.at(static_cast<std::size_t>(request->kind)));
+  }
+  if (has(*attributes, has_status)) attributes->status = status;
+  if (has(*attributes, has_memory_type)) attributes->memory_type = MemoryType::host;
+  return Code::ok;
+}
+
+}  // namespace keel::ucp

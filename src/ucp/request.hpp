@@ -1,0 +1,107 @@
+// A UCP request. The library's part lies before the pointer that the caller holds, and the caller's
+// own part behind it. It is in the worker's pool, or in memory of the caller's.
+#pragma once
+
+#include <boost/intrusive/list.hpp>
+#include <memory>
+#include <vector>
+
+#include "keel/operations.hpp"
+#include "ucp/context.hpp"
+#include "ucp/datatype.hpp"
+
+namespace keel::ucp {
+
+class UcpWorker;
+
+using ListHook =
+    boost::intrusive::list_base_hook<boost::intrusive::link_mode<boost::intrusive::auto_unlink>>;
+template <class T>
+using List = boost::intrusive::list<T, boost::intrusive::constant_time_size<false>>;
+
+/// While it is pending it may be in a list of its endpoint's. Its destructor never runs.
+struct UcpRequest : ListHook {
+  enum class Kind : std::uint8_t {
+    send,       // of a message or a stream
+    operation,  // a put, get, atomic, flush or close, which has the same callback
+    tag_receive,
+    data_receive,  // of a stream, or of an active message's data
+  };
+  enum class Holder : std::uint8_t {
+    caller,         // has it from the pool
+    nobody,         // the caller has freed it, so it returns to the pool when it completes
+    callers_memory  // the caller has provided it
+  };
+  static constexpr std::uint32_t live_mark = 0x4b52'5153;
+
+  /// Null unless `pointer` is one that `pointer()` has given, and that has not been freed.
+  [[nodiscard]] static UcpRequest* of(void* pointer) noexcept {
+    if (!is_request(pointer) || reinterpret_cast<std::uintptr_t>(pointer) < 4096) return nullptr;
+    UcpRequest* request = static_cast<UcpRequest*>(pointer) - 1;
+    return request->mark == live_mark && request->holder != Holder::nobody ? request : nullptr;
+  }
+  [[nodiscard]] void* pointer() noexcept { return this + 1; }
+
+  /// Has the worker complete it when `posted` has completed.
+  void await(Request posted) noexcept;
+  /// Takes the outcome of Keel's request. It gives the status, which `complete` has yet to set.
+  [[nodiscard]] Code settle(const Completion& outcome) noexcept;
+  /// Sets the status, runs the callback, and frees the request if nobody holds it.
+  void complete(Code outcome);
+  /// Completes a request that `is_polled`, if its receive has ended.
+  void poll();
+
+  std::uint32_t mark;
+  Code status;
+  Kind kind;
+  Holder holder;
+  /// It is a receive with no callback, for which the worker runs no handler.
+  bool is_polled;
+  UcpWorker* worker;
+  Request inner;
+  AnyCallback callback;
+  void* user_data;
+  GenericPayload* generic = nullptr;  // it owns this until it completes
+  TagInfo info{};                     // of a receive
+  std::uint32_t serial = 0;           // of an active message that is sent
+  /// What it is to complete with: a stream receive's status, or the error of a message's handler.
+  Code late_status = Code::ok;
+  bool is_given_up = false;  // by a forced close of its endpoint
+};
+
+// The caller's part is then aligned as `malloc` would align it.
+static_assert(sizeof(UcpRequest) % alignof(std::max_align_t) == 0);
+
+/// The caller's part of a slot is set up once, and survives the slot's reuse.
+class RequestPool : NonMovable {
+ public:
+  explicit RequestPool(const RequestLayout& layout) noexcept : layout_(layout) {}
+  ~RequestPool();
+
+  /// Makes sure that `take` has a slot.
+  void reserve() {
+    if (free_.empty()) [[unlikely]]
+      grow();
+  }
+  [[nodiscard]] void* take() noexcept {
+    void* slot = free_.back();
+    free_.pop_back();
+    return slot;
+  }
+  void give_back(UcpRequest& request) noexcept {
+    request.mark = 0;
+    free_.push_back(&request);  // `grow` has made room
+  }
+
+ private:
+  static constexpr std::size_t chunk_slots = 32;
+
+  [[nodiscard]] std::size_t slot_bytes() const noexcept;
+  [[gnu::noinline]] void grow();
+
+  RequestLayout layout_;
+  std::vector<void*> free_;
+  std::vector<std::vector<std::byte>> chunks_;
+};
+
+}  // namespace keel::ucp

@@ -1,0 +1,101 @@
+// A UCP worker: a Keel worker, its requests, its endpoints and its handlers.
+#pragma once
+
+#include <mutex>
+
+#include "keel/worker.hpp"
+#include "ucp/active.hpp"
+#include "ucp/endpoint.hpp"
+#include "util/recursive_lock.hpp"
+
+namespace keel::ucp {
+
+class UcpListener;
+
+class UcpWorker : public Handled<UcpWorker, HandleKind::worker> {
+ public:
+  UcpWorker(UcpContext& context, const WorkerParams& params, Worker inner);
+  /// Ends every request, and runs the callbacks of all but the posted receives.
+  ~UcpWorker();
+
+  /// Callbacks run with the lock, as in UCX, and may take it again.
+  void lock() {
+    if (thread_mode == ThreadMode::multi) mutex_.lock();
+  }
+  void unlock() noexcept {
+    if (thread_mode == ThreadMode::multi) mutex_.unlock();
+  }
+
+  /// A pending request, where `params` says or from the pool, which must have been reserved.
+  [[nodiscard]] UcpRequest& make_request(UcpRequest::Kind kind,
+                                         const RequestParams& params) noexcept {
+    using enum RequestParams::Field;
+    const bool is_provided = has(params, has_request) && params.request != nullptr;
+    void* memory = is_provided ? static_cast<UcpRequest*>(params.request) - 1 : requests.take();
+    return *new (memory)
+        UcpRequest{{},
+                   UcpRequest::live_mark,
+                   Code::in_progress,
+                   kind,
+                   is_provided ? UcpRequest::Holder::callers_memory : UcpRequest::Holder::caller,
+                   false,
+                   this,
+                   {},
+                   field_or(params, has_callback, &RequestParams::callback),
+                   field_or(params, has_user_data, &RequestParams::user_data)};
+  }
+  /// What a call returns for a request that has ended inside it, and is not yet complete.
+  [[nodiscard]] StatusPointer end_at_once(UcpRequest& request, Code status,
+                                          const RequestParams& params);
+  /// Lets go of one of Keel's requests, whose outcome nobody needs.
+  void forget(Request request) noexcept;
+
+  const ThreadMode thread_mode;
+  bool is_ending = false;
+  /// Whether a message has been sent since the last flush of the whole worker.
+  bool has_unflushed_messages = false;
+  std::uint64_t bytes_sent = 0;
+  std::uint64_t bytes_received = 0;
+  RequestPool requests;
+  Worker keel;
+
+  const Handle context;
+  const Name name;
+  const std::uint64_t uid;
+  const std::uint64_t client_id;
+  const bool allows_only_self;
+  int event_fd = -1;  // the caller's epoll descriptor, if that has this worker's
+
+  ReceivedBuffers buffers;
+  List<StreamReader> readable_streams;
+  ActiveMessages active;
+  Connections connections{*this};
+  std::unordered_map<const UcpListener*, std::shared_ptr<UcpListener>> listeners;
+
+ private:
+  void linger() noexcept;
+
+  RecursiveLock mutex_;
+};
+
+/// Runs the body of a call on a worker, with its lock. See `or_no_memory`.
+template <class Return, class Body>
+[[gnu::always_inline]] inline Return with_worker(Handle handle, Body body) {
+  UcpWorker* worker = UcpWorker::find(handle);
+  if (worker == nullptr) [[unlikely]]
+    return refuse_handle("worker");
+  const std::lock_guard lock(*worker);
+  return or_no_memory<Return>([&]() -> Return { return body(*worker); });
+}
+
+/// The same for a call on an endpoint.
+template <class Return, class Body>
+[[gnu::always_inline]] inline Return with_endpoint(Handle handle, Body body) {
+  UcpEndpoint* endpoint = UcpEndpoint::find(handle);
+  if (endpoint == nullptr) [[unlikely]]
+    return refuse_handle("endpoint");
+  const std::lock_guard lock(endpoint->worker);
+  return or_no_memory<Return>([&]() -> Return { return body(*endpoint); });
+}
+
+}  // namespace keel::ucp

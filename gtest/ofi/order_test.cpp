@@ -6,15 +6,6 @@ namespace {
 
 constexpr std::array<std::size_t, 5> ordered_sizes{1984, 1985, 20'000, 70'000, 4 << 20};
 
-// An endpoint that has been promised nothing but send after send.
-Node add_unordered_node(Site& site) {
-  const Info hints = make_hints();
-  hints->tx_attr->msg_order = FI_ORDER_SAS;
-  const Info info = get_info(hints);
-  EXPECT_EQ(info->tx_attr->msg_order, FI_ORDER_SAS);
-  return site.add_node({.info = info.get()});
-}
-
 TEST_P(OfiPair, ASendOrAWriteAtTheTargetShowsThatAnEarlierWriteHasLanded) {
   Data memory(ordered_sizes.back() + 1);
   site->add_region(memory.data(), memory.size(), 5);

@@ -12,7 +12,6 @@ namespace keel::test {
 
 INSTANTIATE_TEST_SUITE_P(, OfiPair, testing::Values("shm", "tcp"),
                          [](const auto& each) { return each.param; });
-// Not on the model of a device, since libfabric links more of libibverbs than that has.
 INSTANTIATE_TEST_SUITE_P(Ib, OfiPair, testing::Values("ib"),
                          [](const auto& each) { return each.param; });
 
@@ -186,6 +185,34 @@ void close_with_progress(Site& site, const Node& node, const Node& peer) {
     while (!stop.stop_requested()) EXPECT_TRUE(peer.is_quiet());
   });
   site.close(node.endpoint->fid);
+}
+
+Owner::Owner(Site& peers, const Node& own_initiator)
+    : initiator(own_initiator), address(peers.insert(node.name())) {}
+
+int Owner::serve() const {
+  while (initiator.is_quiet()) EXPECT_TRUE(fi_cq_read(node.queue, nullptr, 0) != -FI_EAVAIL);
+  return initiator.next().err;
+}
+
+// The first read learns Keel's key, and over verbs the second learns the rkey.
+fid_mr* Owner::add_known_region(Data& memory, std::uint64_t key) {
+  fid_mr* region = site.add_region(memory.data(), memory.size(), key);
+  Data buffer(memory.size());
+  for (int each = 0; each < 2; ++each) {
+    must(fi_read(initiator.endpoint, buffer.data(), buffer.size(), nullptr, address, 0, key,
+                 nullptr));
+    EXPECT_EQ(serve(), 0);
+  }
+  return region;
+}
+
+Node add_unordered_node(Site& site) {
+  const Info hints = make_hints();
+  hints->tx_attr->msg_order = FI_ORDER_SAS;
+  const Info info = get_info(hints);
+  EXPECT_EQ(info->tx_attr->msg_order, FI_ORDER_SAS);
+  return site.add_node({.info = info.get()});
 }
 
 void OfiPair::SetUp() {

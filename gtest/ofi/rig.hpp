@@ -108,6 +108,25 @@ void send_confirmed(const Node& source, fi_addr_t address, const Node& target,
 /// Closes `node` gracefully, and progresses `peer`, whose reply the close needs.
 void close_with_progress(Site& site, const Node& node, const Node& peer);
 
+/// An endpoint that has been promised nothing but send after send.
+Node add_unordered_node(Site& site);
+
+/// A target that counts no accesses, and so allows direct ones. It has a domain of its own, so it
+/// is driven only when a test says so. Its regions' memory must outlive it.
+struct Owner {
+  Owner(Site& peers, const Node& own_initiator);
+
+  /// Drives both sides until the initiator has a completion, and returns its error.
+  [[nodiscard]] int serve() const;
+  /// Registers `memory`, and has the initiator learn all that it needs for direct accesses.
+  fid_mr* add_known_region(Data& memory, std::uint64_t key);
+
+  Site site;
+  Node node = site.add_node();
+  Node initiator;
+  fi_addr_t address;
+};
+
 /// Two nodes on one site, over each transport.
 class OfiPair : public testing::TestWithParam<std::string> {
  public:

@@ -76,7 +76,7 @@ class ShortageRun {
 
 bool transfer_all_kinds(AllocationFault& shortage, bool is_sender_short) {
   const Data sent = patterned(70'000);
-  Data memory(sent.size());
+  Data memory(2 * sent.size());
   Data back(sent.size());
   Data tagged(sent.size());
   Data untagged(8);
@@ -106,13 +106,22 @@ bool transfer_all_kinds(AllocationFault& shortage, bool is_sender_short) {
       [&](void* context) {
         return fi_write(sender, sent.data(), sent.size(), nullptr, to, 0, 5, context);
       },
-      [&] { return memory == sent; });
+      [&] { return std::equal(sent.begin(), sent.end(), memory.begin()); });
   trial.start(
       trial.sender,
       [&](void* context) {
         return fi_read(sender, back.data(), back.size(), nullptr, to, 0, 5, context);
       },
-      [&] { return back == memory; });
+      [&] { return std::equal(back.begin(), back.end(), memory.begin()); });
+  // The key is known by now, so the read is direct, and these two are a batch.
+  for (int each = 0; each < 2; ++each) {
+    trial.start(
+        trial.sender,
+        [&](void* context) {
+          return fi_write(sender, sent.data(), sent.size(), nullptr, to, sent.size(), 5, context);
+        },
+        [&] { return std::equal(sent.begin(), sent.end(), &memory[sent.size()]); });
+  }
   trial.start(trial.sender, [&](void* context) {
     const fi_msg message{&small, nullptr, 1, to, context, 0};
     return fi_sendmsg(sender, &message, FI_DELIVERY_COMPLETE | FI_FENCE);

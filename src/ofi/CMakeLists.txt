@@ -1,10 +1,10 @@
 # libkeel-fi.so, the provider that libfabric loads from FI_PROVIDER_PATH.
 add_library(keel-fi MODULE
   address_vector.cpp announcements.cpp atomic_calls.cpp atomics.cpp completion_queue.cpp counter.cpp
-  domain.cpp domain_list.cpp endpoint.cpp endpoint_closing.cpp event_queue.cpp info.cpp
-  initiator.cpp links.cpp links_service.cpp message_calls.cpp messages.cpp name.cpp newer_abi.cpp
-  poll_set.cpp progress_thread.cpp provider.cpp receive_queue.cpp region.cpp rma_calls.cpp
-  service.cpp target.cpp transmitter.cpp waiting.cpp)
+  direct_path.cpp domain.cpp domain_list.cpp endpoint.cpp endpoint_closing.cpp event_queue.cpp
+  info.cpp initiator.cpp key_cache.cpp links.cpp links_service.cpp message_calls.cpp messages.cpp
+  name.cpp newer_abi.cpp poll_set.cpp progress_thread.cpp provider.cpp receive_queue.cpp region.cpp
+  rma_calls.cpp service.cpp target.cpp transmitter.cpp waiting.cpp)
 target_include_directories(keel-fi PRIVATE ..)
 target_include_directories(keel-fi SYSTEM PRIVATE ${KEEL_FABRIC_INCLUDE_DIR} ${KEEL_BOOST_INCLUDE_DIR})
 target_link_libraries(keel-fi PRIVATE keel Threads::Threads ${KEEL_FABRIC_LIBRARY} ${CMAKE_DL_LIBS})

@@ -67,10 +67,10 @@ fi_ops_domain domain_calls = {.size = sizeof(fi_ops_domain),
 int Domain::open(Fabric& fabric, fi_info* info, fid_domain** result, void* context) {
   prepare_to_throw();
   if (info == nullptr || info->domain_attr == nullptr || !satisfies(*info)) return -FI_EINVAL;
-  Result<Context> settings = Context::create();
-  if (!settings) return refuse(settings.error());
+  Result<Context> created = Context::create();
+  if (!created) return refuse(created.error());
   auto made =
-      std::make_unique<Domain>(fabric, *info->domain_attr, std::move(settings).value(), context);
+      std::make_unique<Domain>(fabric, *info->domain_attr, std::move(created).value(), context);
   if (info->domain_attr->data_progress == FI_PROGRESS_AUTO &&
       !made->progress_thread_.add_demand()) {
     return refuse({Status::limit_reached, "cannot start the thread for FI_PROGRESS_AUTO"});
@@ -79,10 +79,9 @@ int Domain::open(Fabric& fabric, fi_info* info, fid_domain** result, void* conte
   return 0;
 }
 
-Domain::Domain(Fabric& fabric, const fi_domain_attr& attributes, Context keel_settings,
-               void* context)
+Domain::Domain(Fabric& fabric, const fi_domain_attr& attributes, Context own_context, void* context)
     : Object(FI_CLASS_DOMAIN, context, domain_basics),
-      settings(std::move(keel_settings)),
+      keel_context(std::move(own_context)),
       default_vector_type(attributes.av_type == FI_AV_UNSPEC ? FI_AV_TABLE : attributes.av_type),
       has_virtual_addresses((attributes.mr_mode & (basic_regions | FI_MR_VIRT_ADDR)) != 0),
       has_provider_keys((attributes.mr_mode & (basic_regions | FI_MR_PROV_KEY)) != 0),

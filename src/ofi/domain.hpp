@@ -51,7 +51,7 @@ class Domain : public Object<fid_domain> {
  public:
   static int open(Fabric& fabric, fi_info* info, fid_domain** result, void* context);
 
-  Domain(Fabric& fabric, const fi_domain_attr& attributes, Context keel_settings, void* context);
+  Domain(Fabric& fabric, const fi_domain_attr& attributes, Context own_context, void* context);
 
   /// It is taken under every threading model, since control calls must always be thread-safe.
   void lock() {
@@ -115,7 +115,8 @@ class Domain : public Object<fid_domain> {
   [[nodiscard]] std::uint32_t api_version() const noexcept { return fabric_->api_version; }
 
   Domain* const domain = this;
-  const Context settings;
+  /// It holds the regions, so that one key serves all the domain's endpoints, and no others.
+  const Context keel_context;
   const fi_av_type default_vector_type;
   /// Whether peers name memory by its address, and not by its offset in the region.
   const bool has_virtual_addresses;

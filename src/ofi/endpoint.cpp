@@ -4,7 +4,9 @@
 #include <rdma/fi_cm.h>
 #include <rdma/fi_collective.h>
 
+#include "ofi/region.hpp"
 #include "ofi/requests.hpp"
+#include "util/run_mark.hpp"
 
 namespace keel::ofi {
 namespace {
@@ -57,7 +59,7 @@ fi_ops_collective collective_calls = {sizeof(fi_ops_collective),
 
 int Endpoint::open(Domain& parent, fi_info* info, fid_ep** result, void* context) {
   if (info == nullptr || !satisfies(*info)) return -FI_EINVAL;
-  Result<Worker> made = parent.settings.create_worker();
+  Result<Worker> made = parent.keel_context.create_worker();
   if (!made) return refuse(made.error());
   const Result<Address> address = made->short_address();
   if (!address) return refuse(address.error());
@@ -71,6 +73,7 @@ int Endpoint::open(Domain& parent, fi_info* info, fid_ep** result, void* context
     if (service->has_port()) endpoint->service_ = std::move(service);
   }
   endpoint->set_handlers();
+  note_use();
   *result = endpoint.release();
   return 0;
 }
@@ -104,6 +107,9 @@ void Endpoint::on_active(HandlerId id, Handler handler) {
 void Endpoint::set_handlers() {
   on_active(request_handler, [this](const ActiveMessage& request) { serve(*this, request); });
   on_active(reply_handler, [this](const ActiveMessage& reply) { initiator.on_reply(reply); });
+  on_active(key_request_handler,
+            [this](const ActiveMessage& request) { serve_key(*this, request); });
+  on_active(key_reply_handler, [this](const ActiveMessage& reply) { keys.on_reply(reply); });
   on_active(address_request_handler, [this](const ActiveMessage& request) {
     const Connection source = request.message.source;
     if (!backlog.admits(source)) return;
@@ -123,6 +129,7 @@ void Endpoint::set_handlers() {
 void Endpoint::on_disconnect(const EndpointInfo& ended) {
   initiator.on_disconnect(ended);
   transmitter.on_disconnect(ended);
+  keys.on_disconnect(ended.endpoint);
   for (ReceiveQueue* queue : receive_queues()) queue->on_disconnect(ended);
   announcements.on_disconnect(ended.endpoint);
   links.on_disconnect(ended);
@@ -189,6 +196,9 @@ int Endpoint::bind_counter(Counter& counter, std::uint64_t flags) {
   if (unknown != 0) return -FI_EBADFLAGS;
   for (const auto& [flag, binding] : bindings) {
     if ((flags & flag) != 0) binding->counter = use(counter);
+  }
+  if (is_enabled_ && (flags & (FI_REMOTE_READ | FI_REMOTE_WRITE)) != 0) {
+    for (const auto& [client_key, region] : domain->regions) region->revoke_key();
   }
   return 0;
 }

@@ -88,6 +88,7 @@ class Endpoint : public Object<fid_ep> {
   Receiver receiver{*this};
   ReceiveQueue untagged_receives{*this};
   ReceiveQueue tagged_receives{*this};
+  KeyCache keys{worker};
   Transmitter transmitter;
   Initiator initiator{*this};
   Backlog backlog{*this};

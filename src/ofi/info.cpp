@@ -43,7 +43,7 @@ constexpr fi_rx_attr receive_offer = {
     .caps = receive_caps, .msg_order = orders, .size = queue_size, .iov_limit = max_pieces};
 constexpr fi_ep_attr endpoint_offer = {.type = FI_EP_RDM,
                                        .protocol = own_protocol,
-                                       .protocol_version = 2,
+                                       .protocol_version = 3,
                                        .max_msg_size = max_message_bytes,
                                        .max_order_raw_size = SIZE_MAX,
                                        .max_order_war_size = SIZE_MAX,

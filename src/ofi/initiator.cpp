@@ -58,12 +58,18 @@ ssize_t Initiator::post(Access access) {
                     .extents = extents,
                     .header = header};
   if ((access.flags & FI_REMOTE_CQ_DATA) != 0) outgoing.options.immediate = access.immediate;
+  outgoing.has_direct_form = has_direct_form(outgoing, access.flags);
 
   const auto results = access.results.pieces();
   const Binding& binding = (kind & FI_READ) != 0 ? endpoint_.reads : endpoint_.writes;
   endpoint_.transmissions.prepare(binding).results.assign(results.begin(), results.end());
   Operation& operation = endpoint_.transmissions.take(binding, access.context, access.flags, kind);
-  endpoint_.links.note_transmission(access.target, destination.kind, true);
+  // Only a request follows earlier sends, and its reply confirms them.
+  if (endpoint_.links.may_have_unconfirmed_send(access.target) &&
+      !endpoint_.transmitter.may_overtake_sends(destination.connection, outgoing, access.flags)) {
+    outgoing.needs_request = true;
+    endpoint_.links.note_transmission(access.target, destination.kind, true);
+  }
   endpoint_.transmitter.post(operation, destination, outgoing);
   return 0;
 }

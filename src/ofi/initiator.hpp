@@ -1,4 +1,5 @@
-// The initiator of reads, writes and atomics. The target replies to each request, so every
+// The initiator of reads, writes and atomics. It gives each the form of a request, which the
+// transmitter may replace by a direct access. The target replies to each request, so every
 // completion is `FI_DELIVERY_COMPLETE`, and a bad key is an error at the initiator.
 #pragma once
 

@@ -19,6 +19,8 @@ inline constexpr std::size_t max_extents = 4;
 inline constexpr std::size_t queue_size = 65536;
 /// A peer stays within `queue_size`, but may post again before its replies' sends complete here.
 inline constexpr std::size_t max_unsent_replies = 2 * queue_size;
+/// An endpoint that knows this many keys of its peers' regions forgets them all, and learns anew.
+inline constexpr std::size_t max_cached_keys = 16384;
 
 /// Keel has one space of tags, and this bit sets untagged messages apart in it.
 inline constexpr std::uint64_t untagged_bit = std::uint64_t{1} << 63;

@@ -74,6 +74,11 @@ class Links {
   void note_transmission(fi_addr_t address, Destination::Kind kind, bool is_confirmed) noexcept {
     if (kind != Destination::Kind::failed) links_[address].owes_report = !is_confirmed;
   }
+  /// False if no message that has gone to this entry can still be on its way, unless a pending
+  /// transmission is to confirm it.
+  [[nodiscard]] bool may_have_unconfirmed_send(fi_addr_t address) const noexcept {
+    return links_[address].owes_report;
+  }
   /// An error entry has told the client that `connection` has failed.
   void note_reported(Connection connection, Status cause);
 

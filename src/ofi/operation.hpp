@@ -26,8 +26,16 @@ inline constexpr std::uint64_t unsupported_flags = FI_TRIGGER | FI_MULTICAST | F
 /// The levels at which a send completes only once its peer has confirmed it.
 inline constexpr std::uint64_t confirmed_levels = FI_TRANSMIT_COMPLETE | FI_DELIVERY_COMPLETE;
 
-/// The state of a transmission. transmitter.hpp defines "large"; those have started too.
-enum class TransmitState : std::uint8_t { deferred, started, large_read, large_write };
+/// The state of a transmission, in the terms of transmitter.hpp. All but the first have started,
+/// and the last three are requests.
+enum class TransmitState : std::uint8_t {
+  deferred,
+  send,
+  direct,
+  small_request,
+  large_read,
+  large_write
+};
 
 /// The CQ and the counter that are bound to one kind of operation.
 struct Binding {

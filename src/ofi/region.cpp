@@ -1,4 +1,5 @@
-// Registering memory only records it: local buffers need no region at all.
+// Registering memory only records it, since clients also register local buffers, which need no
+// region at all. Keel learns of a region when a peer first asks for its key.
 #include "ofi/region.hpp"
 
 #include "ofi/endpoint.hpp"
@@ -70,6 +71,7 @@ Region::Region(Domain& parent, const fi_mr_attr& attributes, std::uint64_t own_k
 
 void Region::shut_down() {
   if (rights_ != 0) domain->regions.erase(key);
+  revoke_key();
   const std::function<bool()> is_idle = [this] { return transfers.empty(); };
   if (is_idle() || domain->wait_until(is_idle, transfer_linger)) return;
   warn("a region was closed while a peer was transferring it, so that connection is given up");
@@ -85,13 +87,14 @@ int Region::bind(struct fid* other, std::uint64_t flags) {
   if (counter.domain != domain) return -FI_EDOMAIN;
   counter_ = use(counter);
   counted_ = flags;
+  revoke_key();
   return 0;
 }
 
 Status Region::locate(const Extent& extent, std::uint64_t rights,
                       MutableBytes& bytes) const noexcept {
   if ((rights & ~rights_) != 0) return Status::access_denied;
-  const std::uint64_t offset = extent.address - (domain->has_virtual_addresses ? start_ : 0);
+  const std::uint64_t offset = extent.address - origin();
   if (offset > size_bytes_ || extent.size_bytes > size_bytes_ - offset)
     return Status::out_of_bounds;
   bytes = {reinterpret_cast<std::byte*>(start_ + offset), extent.size_bytes};
@@ -100,6 +103,24 @@ Status Region::locate(const Extent& extent, std::uint64_t rights,
 
 void Region::count(std::uint64_t access) const noexcept {
   if ((counted_ & access) != 0) ++counter_->successes;
+}
+
+// A direct atomic always fetches, so it needs both rights.
+Result<std::vector<std::byte>> Region::pack_key() {
+  if (registered_ == keel::Region::none) {
+    Rights rights = rights_ == FI_REMOTE_READ ? Rights::read : Rights::write;
+    if (rights_ == remote_rights) rights = Rights::all;
+    const Result<keel::Region> made = domain->keel_context.register_memory(
+        {reinterpret_cast<std::byte*>(start_), size_bytes_}, {rights});
+    if (!made) return made.error();
+    registered_ = *made;
+  }
+  return domain->keel_context.pack_key(registered_);
+}
+
+void Region::revoke_key() noexcept {
+  if (registered_ == keel::Region::none) return;
+  domain->keel_context.deregister(std::exchange(registered_, keel::Region::none));
 }
 
 }  // namespace keel::ofi

@@ -25,6 +25,16 @@ class Region : public Object<fid_mr> {
   /// `access` is `FI_REMOTE_READ` or `FI_REMOTE_WRITE`.
   void count(std::uint64_t access) const noexcept;
 
+  /// The address by which peers name the first byte.
+  [[nodiscard]] std::uint64_t origin() const noexcept {
+    return domain->has_virtual_addresses ? start_ : 0;
+  }
+  [[nodiscard]] bool is_counted() const noexcept { return counter_ != nullptr; }
+  /// Keel's key, for direct accesses. The first call registers the memory with Keel.
+  Result<std::vector<std::byte>> pack_key();
+  /// Ends direct access by the keys that peers have. They go back to requests.
+  void revoke_key() noexcept;
+
   const Use<Domain> domain;
   List<Transfer> transfers;
 
@@ -34,6 +44,7 @@ class Region : public Object<fid_mr> {
   std::uint64_t rights_;
   Use<Counter> counter_;
   std::uint64_t counted_ = 0;
+  keel::Region registered_ = keel::Region::none;
 };
 
 }  // namespace keel::ofi

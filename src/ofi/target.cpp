@@ -160,6 +160,32 @@ void serve(Endpoint& endpoint, const ActiveMessage& message) {
   responder.update(data);
 }
 
+void serve_key(Endpoint& endpoint, const ActiveMessage& message) {
+  const Connection initiator = message.message.source;
+  if (!endpoint.backlog.admits(initiator)) return;
+  ConstBytes header = message.header;
+  const std::optional<KeyRequest> request = take_head<KeyRequest>(header);
+  if (!request) return warn("dropped a request for a key that was cut short");
+  KeyReply reply{.key = request->key};
+  std::vector<std::byte> packed;
+  const auto found = endpoint.domain->regions.find(request->key);
+  if (found == endpoint.domain->regions.end()) {
+    reply.status = Status::invalid_key;
+  } else if (found->second->is_counted() || endpoint.remote_reads.counter ||
+             endpoint.remote_writes.counter) {
+    reply.status = Status::unsupported;
+  } else {
+    Result<std::vector<std::byte>> key = found->second->pack_key();
+    reply.origin = found->second->origin();
+    reply.status = key.status();
+    if (key) packed = std::move(key).value();
+  }
+  start_header(endpoint.scratch, reply);
+  append(endpoint.scratch, packed);
+  endpoint.backlog.add(
+      initiator, endpoint.worker.send_active(initiator, key_reply_handler, endpoint.scratch, {}));
+}
+
 bool Backlog::admits(Connection initiator) {
   const auto found = counts_.find(initiator);
   if (found == counts_.end() || found->second < max_unsent_replies) return true;

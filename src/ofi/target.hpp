@@ -1,4 +1,5 @@
-// The target of reads, writes and atomics, which also confirms the sends of its peers.
+// The target of the reads, writes and atomics that come as requests. It also confirms the sends of
+// its peers, and gives them the keys for direct accesses.
 #pragma once
 
 #include <list>
@@ -12,6 +13,8 @@ class Endpoint;
 
 /// Carries out a request, and replies to it.
 void serve(Endpoint& endpoint, const ActiveMessage& message);
+/// Replies to a `KeyRequest`.
+void serve_key(Endpoint& endpoint, const ActiveMessage& message);
 
 /// Counts the replies and transfers that are pending for each peer, so that a peer that sends
 /// requests and never reads cannot use up memory.

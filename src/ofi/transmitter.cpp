@@ -31,6 +31,11 @@ OrderBits orders_for(const Outgoing& outgoing) {
   }
 }
 
+constexpr std::uint64_t orders_after_sends = FI_ORDER_RAS | FI_ORDER_WAS;
+
+bool is_request(TransmitState state) { return state >= TransmitState::small_request; }
+bool is_large(TransmitState state) { return state >= TransmitState::large_read; }
+
 std::uint64_t end_of(const Extent& extent) { return extent.address + extent.size_bytes; }
 
 bool is_apart(const std::optional<Extent>& written, std::span<const Extent> extents) {
@@ -46,18 +51,14 @@ std::optional<Extent> covering(const std::optional<Extent>& written, const Exten
 
 }  // namespace
 
-Transmitter::Deferred::Deferred(Operation& own_operation, const Outgoing& original)
-    : operation(&own_operation),
-      data(original.data.pieces().begin(), original.data.pieces().end()),
-      request(original.request != nullptr ? *original.request : RmaRequest()),
-      extents(original.extents.begin(), original.extents.end()),
-      header(original.header.begin(), original.header.end()),
-      outgoing{.tag = original.tag,
-               .data = data.size() == 1 ? ConstBuffers(data[0]) : ConstBuffers(data),
-               .options = original.options,
-               .request = original.request != nullptr ? &request : nullptr,
-               .extents = extents,
-               .header = header} {}
+Transmitter::Transmitter(Endpoint& endpoint, std::uint64_t orders)
+    : endpoint_(endpoint), orders_(orders), direct_(endpoint.worker, endpoint.keys, *this) {}
+
+bool Transmitter::may_overtake_sends(Connection connection, const Outgoing& access,
+                                     std::uint64_t flags) const noexcept {
+  return (orders_ & orders_after_sends) == 0 && (flags & FI_FENCE) == 0 && access.has_direct_form &&
+         direct_.can_carry(connection, access);
+}
 
 void Transmitter::post(Operation& operation, const Destination& destination,
                        const Outgoing& outgoing) {
@@ -67,27 +68,36 @@ void Transmitter::post(Operation& operation, const Destination& destination,
   if (destination.kind == Destination::Kind::failed) return release(operation, destination.failure);
   const bool has_memory = try_allocating([&] {
     Queue& queue = queue_of(connection);
+    queue.has_send_to_follow |= outgoing.needs_request;  // even if this access is cancelled
     const bool is_next = destination.kind == Destination::Kind::ready && queue.deferred.empty();
-    if (is_next && try_start(queue, operation, outgoing)) return;
+    const Path path = is_next ? try_send(queue, operation, outgoing) : Path::wait;
+    if (path == Path::message) return;
     queue.deferred.emplace_back(operation, outgoing);
     ++operation.references;
     ++constraints_;
     add_unsent(operation);
+    if (path == Path::direct) start_deferred(queue);
   });
   release(operation, has_memory ? Status::ok : Status::limit_reached);
 }
 
-// An eager write takes effect on arrival, whereas the reply to a read may be queued at the target.
-TransmitState Transmitter::state_once_started(Queue& queue, const Outgoing& outgoing) {
-  const std::size_t size_bytes = total_bytes(outgoing.extents);
-  if (size_bytes <= small_bytes) return TransmitState::started;
-  if (outgoing.request->kind == RmaRequest::Kind::read) return TransmitState::large_read;
-  if (size_of(outgoing.data) == 0) return TransmitState::started;  // its bytes are in the header
-  if (queue.eager_limit_bytes == 0) {
-    const Result<EndpointInfo> info = endpoint_.worker.info(queue.connection);
-    queue.eager_limit_bytes = info ? info->eager_limit_bytes : 0;
+void Transmitter::learn_transport(Queue& queue) {
+  if (queue.eager_limit_bytes > 0) return;
+  if (const Result<EndpointInfo> info = endpoint_.worker.info(queue.connection)) {
+    queue.eager_limit_bytes = info->eager_limit_bytes;
+    queue.transport = info->transport;
   }
-  return size_bytes <= queue.eager_limit_bytes ? TransmitState::started
+}
+
+// An eager write takes effect on arrival, whereas the reply to a read may be queued at the target.
+TransmitState Transmitter::state_as_message(Queue& queue, const Outgoing& outgoing) {
+  if (outgoing.request == nullptr) return TransmitState::send;
+  const std::size_t size_bytes = total_bytes(outgoing.extents);
+  if (size_bytes <= small_bytes) return TransmitState::small_request;
+  if (outgoing.request->kind == RmaRequest::Kind::read) return TransmitState::large_read;
+  if (size_of(outgoing.data) == 0) return TransmitState::small_request;  // all is in the header
+  learn_transport(queue);
+  return size_bytes <= queue.eager_limit_bytes ? TransmitState::small_request
                                                : TransmitState::large_write;
 }
 
@@ -103,25 +113,105 @@ bool Transmitter::must_wait(const Queue& queue, const Outgoing& outgoing,
            is_apart(queue.written, outgoing.extents));
 }
 
-// Returns false if `operation` must wait. The caller has a reference to it.
-bool Transmitter::try_start(Queue& queue, Operation& operation, const Outgoing& outgoing) {
-  const TransmitState state = state_once_started(queue, outgoing);
+// A small access goes direct only where that spares the target. Elsewhere it is a packet either
+// way, and as a request it holds nothing up.
+bool Transmitter::prefers_direct(Queue& queue, const Outgoing& outgoing, TransmitState state) {
+  if (!outgoing.has_direct_form) return false;
+  if (is_large(state)) return true;
+  learn_transport(queue);
+  // While the transport is unknown, this only leads to asking for the key.
+  return queue.transport.empty() || queue.transport == "ib" ||
+         (queue.transport == "shm" && outgoing.request->kind == RmaRequest::Kind::read);
+}
+
+// The one place that selects a transmission's path.
+Transmitter::Path Transmitter::select_path(Queue& queue, const Operation& operation,
+                                           const Outgoing& outgoing, TransmitState state) {
+  using Run = DirectPath::Run;
   if ((operation.flags & FI_FENCE) != 0 ? queue.started > 0 : must_wait(queue, outgoing, state))
-    return false;
+    return Path::wait;
+  const Run run = direct_.run_on(queue.connection);
+  if (state == TransmitState::send) {
+    const bool is_writing = run == Run::writes || run == Run::atomic;
+    return is_writing && (orders_ & FI_ORDER_SAW) != 0 ? Path::wait : Path::message;
+  }
+  // An access that could overtake a message joins the messages, and so need not wait for them.
+  const bool is_direct = queue.requests == 0 && !queue.has_send_to_follow &&
+                         !outgoing.needs_request && prefers_direct(queue, outgoing, state) &&
+                         direct_.can_carry(queue.connection, outgoing);
+  if (run != Run::none && !(run == Run::large_reads && state == TransmitState::large_read)) {
+    const bool joins = is_direct && direct_.can_join_batch(queue.connection, outgoing);
+    return joins ? Path::direct : Path::wait;
+  }
+  // Small reads and atomics that go direct take a round trip each, so a burst goes as requests.
+  const bool is_in_burst = state == TransmitState::small_request && queue.deferred.size() > 1 &&
+                           outgoing.request->kind != RmaRequest::Kind::write;
+  return is_direct && !is_in_burst ? Path::direct : Path::message;
+}
+
+// Starts `operation` if its path is `message`. The caller has a reference to it.
+Transmitter::Path Transmitter::try_send(Queue& queue, Operation& operation,
+                                        const Outgoing& outgoing) {
+  const TransmitState state = state_as_message(queue, outgoing);
+  const Path path = select_path(queue, operation, outgoing, state);
+  if (path != Path::message) return path;
   Worker& worker = endpoint_.worker;
   const Connection connection = queue.connection;
   if (outgoing.request == nullptr) {
     const Request sent = worker.send(connection, outgoing.tag, outgoing.data, outgoing.options);
     adopt(operation, connection, sent, &queue);
-    return true;
+    return path;
   }
+  // The key is asked for first, so that it is known once this access has completed.
+  if (prefers_direct(queue, outgoing, state)) endpoint_.keys.ask(connection, outgoing.extents[0]);
   count_start(queue, operation, state, outgoing.extents);
   endpoint_.initiator.await(operation, connection, outgoing.request->id);
   const Request sent = worker.send_active(connection, request_handler, outgoing.header,
                                           outgoing.data, outgoing.options);
+  if (!is_refused(sent)) queue.has_send_to_follow = false;
   if (sent.pending()) retain_until(operation, sent);
   if (is_refused(sent)) endpoint_.initiator.settle(connection, outgoing.request->id, sent.status());
-  return true;
+  return path;
+}
+
+// A direct access keeps its `Deferred`, with the reference and the constraint that go with that.
+void Transmitter::start_deferred(Queue& queue) {
+  while (!queue.deferred.empty()) {
+    Operation& operation = *queue.deferred.front().operation;
+    Path path = Path::wait;
+    const bool has_memory = try_allocating([&] {
+      path = try_send(queue, operation, queue.deferred.front().outgoing);
+      if (path != Path::direct) return;
+      count_start(queue, operation, TransmitState::direct, {});
+      direct_.start(queue.connection, queue.deferred);
+    });
+    if (has_memory && path == Path::wait) break;
+    if (has_memory && path == Path::direct) continue;
+    queue.deferred.pop_front();
+    end_wait(operation, has_memory ? Status::ok : Status::limit_reached);
+  }
+  direct_.end_batch(queue.connection);
+}
+
+// Keel refuses a stale key, and an atomic on a word that is misaligned. The target judges both.
+void Transmitter::on_direct_end(Connection connection, std::list<Deferred> accesses,
+                                Status status) {
+  const bool must_repeat = status == Status::invalid_key || status == Status::invalid_argument;
+  const auto found = must_repeat ? queues_.find(connection) : queues_.end();
+  if (found == queues_.end()) {
+    for (const Deferred& each : accesses)
+      end_wait(*each.operation, must_repeat ? Status::aborted : status);
+    return;
+  }
+  for (Deferred& each : accesses) {
+    count_end(*each.operation);
+    each.operation->state = TransmitState::deferred;
+    each.operation->flags &= ~FI_FENCE;  // it must not wait for what has started since
+    each.outgoing.needs_request = true;
+  }
+  Queue& queue = found->second;
+  queue.deferred.splice(queue.deferred.begin(), accesses);
+  unblock(queue);
 }
 
 void Transmitter::adopt(Operation& send, Connection connection, Request request,
@@ -134,8 +224,9 @@ void Transmitter::adopt(Operation& send, Connection connection, Request request,
   }
   if (is_refused(request)) return release(send, request.status());
   const bool has_memory = try_allocating([&] {
-    count_start(known_queue ? *known_queue : queue_of(connection), send, TransmitState::started,
-                {});
+    Queue& queue = known_queue != nullptr ? *known_queue : queue_of(connection);
+    count_start(queue, send, TransmitState::send, {});
+    queue.has_send_to_follow |= (orders_ & orders_after_sends) != 0;
     if ((send.flags & confirmed_levels) != 0) endpoint_.initiator.confirm(send, connection);
   });
   release(send, has_memory ? Status::ok : Status::limit_reached);
@@ -145,7 +236,8 @@ void Transmitter::count_start(Queue& queue, Operation& operation, TransmitState 
                               std::span<const Extent> extents) {
   operation.state = state;
   ++queue.started;
-  if (state != TransmitState::started) ++constraints_;
+  if (is_request(state)) ++queue.requests;
+  if (is_large(state)) ++constraints_;
   if (state == TransmitState::large_read) ++queue.large_reads;
   if (state != TransmitState::large_write) return;
   queue.written = queue.large_writes++ == 0 ? extents[0] : covering(queue.written, extents[0]);
@@ -154,11 +246,12 @@ void Transmitter::count_start(Queue& queue, Operation& operation, TransmitState 
 
 void Transmitter::count_end(const Operation& operation) {
   if (operation.state == TransmitState::deferred) return;
-  if (operation.state != TransmitState::started) --constraints_;
+  if (is_large(operation.state)) --constraints_;
   const auto found = queues_.find(operation.target.endpoint());
   if (found == queues_.end()) return;
   Queue& queue = found->second;
   --queue.started;
+  if (is_request(operation.state)) --queue.requests;
   if (operation.state == TransmitState::large_read) --queue.large_reads;
   if (operation.state == TransmitState::large_write) --queue.large_writes;
   if (!queue.deferred.empty()) unblock(queue);
@@ -179,15 +272,7 @@ std::size_t Transmitter::resume_unblocked() {
   for (; !unblocked_.empty(); ++count) {
     Queue& queue = unblocked_.front();
     unblocked_.pop_front();
-    while (!queue.deferred.empty()) {
-      Operation& operation = *queue.deferred.front().operation;
-      bool has_started = false;
-      const bool has_memory = try_allocating(
-          [&] { has_started = try_start(queue, operation, queue.deferred.front().outgoing); });
-      if (has_memory && !has_started) break;
-      queue.deferred.pop_front();
-      end_wait(operation, has_memory ? Status::ok : Status::limit_reached);
-    }
+    start_deferred(queue);
   }
   return count;
 }

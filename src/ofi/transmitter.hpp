@@ -1,40 +1,33 @@
 // Orders and completes an endpoint's *transmissions*: its sends, reads, writes and atomics.
 //
-// The worker delivers a connection's messages in order, so most need no help. The exception is a
-// *large* read or write, whose bytes go by rendezvous and may be overtaken. A transmission that
-// `msg_order` or `FI_FENCE` orders after one is deferred here until that has completed.
+// An access is either a *request*, which is an active message to the target's handler, or *direct*
+// (see direct_path.hpp). The worker delivers a connection's messages in order, so sends and most
+// requests need no help. Two things may be overtaken: a direct access, and a *large* read or write,
+// whose bytes go by rendezvous. A transmission that must follow one of those is deferred here until
+// that has completed.
 #pragma once
 
 #include <list>
 #include <unordered_map>
-#include <vector>
 
+#include "ofi/direct_path.hpp"
 #include "ofi/links.hpp"
-#include "ofi/operation.hpp"
 
 namespace keel::ofi {
-
-/// What a transmission gives to the worker: a tagged message, or an RMA request.
-struct Outgoing {
-  Tag tag = 0;
-  ConstBuffers data{};
-  SendOptions options{};
-
-  /// Null for a tagged message. The fields below are only for an RMA request.
-  const RmaRequest* request = nullptr;
-  std::span<const Extent> extents{};
-  ConstBytes header{};
-};
 
 class Transmitter {
   struct Queue;
 
  public:
   /// `orders` are the `FI_ORDER_*` bits that the client has been promised.
-  Transmitter(Endpoint& endpoint, std::uint64_t orders) : endpoint_(endpoint), orders_(orders) {}
+  Transmitter(Endpoint& endpoint, std::uint64_t orders);
 
   /// True if no transmission needs to be checked against those before it, unless it is a fence.
   [[nodiscard]] bool is_unconstrained() const noexcept { return constraints_ == 0; }
+
+  /// True if the access can probably go direct, and need not follow earlier sends.
+  [[nodiscard]] bool may_overtake_sends(Connection connection, const Outgoing& access,
+                                        std::uint64_t flags) const noexcept;
 
   /// Starts `operation`, or defers it. Either way it gets a completion.
   [[gnu::noinline]] void post(Operation& operation, const Destination& destination,
@@ -49,6 +42,9 @@ class Transmitter {
   void release(Operation& operation, Status status);
   /// The operation completes with `FI_ECANCELED` if the cancel has come in time.
   void cancel(Operation& operation);
+
+  /// Completes direct accesses, or repeats them as requests if Keel has refused them.
+  void on_direct_end(Connection connection, std::list<Deferred> accesses, Status status);
 
   /// Starts deferred transmissions that need wait no longer. Returns how many queues it visited.
   std::size_t resume() { return unblocked_.empty() ? 0 : resume_unblocked(); }
@@ -66,35 +62,34 @@ class Transmitter {
   [[nodiscard]] bool has_unsent_injects() const noexcept { return unsent_injects_ > 0; }
 
  private:
-  /// A transmission that waits. `outgoing` points into the other members, and to the payload.
-  struct Deferred : NonMovable {
-    Deferred(Operation& own_operation, const Outgoing& original);
-
-    Operation* operation;
-    std::vector<ConstBytes> data;
-    RmaRequest request;
-    std::vector<Extent> extents;
-    std::vector<std::byte> header;
-    Outgoing outgoing;
-  };
+  /// `message` is a send or a request.
+  enum class Path : std::uint8_t { wait, message, direct };
 
   /// The transmissions on one connection.
   struct Queue : ListHook {
     Connection connection = Connection::none;
-    std::size_t started = 0;  // and not completed, like the next two
+    std::size_t started = 0;  // and not completed, like the next three
+    std::size_t requests = 0;
     std::size_t large_reads = 0;
     std::size_t large_writes = 0;
-    std::optional<Extent> written{};  // covers all the large writes, if one extent can
-    std::size_t eager_limit_bytes = 0;
+    std::optional<Extent> written{};    // covers all the large writes, if one extent can
+    bool has_send_to_follow = false;    // which no request has followed yet
+    std::size_t eager_limit_bytes = 0;  // like the next, unknown until the connection is open
+    std::string_view transport{};
     std::list<Deferred> deferred{};
   };
 
   Queue& queue_of(Connection connection);
   void unblock(Queue& queue) noexcept;
-  [[nodiscard]] TransmitState state_once_started(Queue& queue, const Outgoing& outgoing);
+  void learn_transport(Queue& queue);
+  [[nodiscard]] TransmitState state_as_message(Queue& queue, const Outgoing& outgoing);
   [[nodiscard]] bool must_wait(const Queue& queue, const Outgoing& outgoing,
                                TransmitState state) const;
-  bool try_start(Queue& queue, Operation& operation, const Outgoing& outgoing);
+  [[nodiscard]] bool prefers_direct(Queue& queue, const Outgoing& outgoing, TransmitState state);
+  [[nodiscard]] Path select_path(Queue& queue, const Operation& operation, const Outgoing& outgoing,
+                                 TransmitState state);
+  Path try_send(Queue& queue, Operation& operation, const Outgoing& outgoing);
+  void start_deferred(Queue& queue);
   void count_start(Queue& queue, Operation& operation, TransmitState state,
                    std::span<const Extent> extents);
   void count_end(const Operation& operation);
@@ -105,9 +100,10 @@ class Transmitter {
 
   Endpoint& endpoint_;
   const std::uint64_t orders_;
+  DirectPath direct_;
   std::unordered_map<Connection, Queue> queues_;
   List<Queue> unblocked_;
-  std::size_t constraints_ = 0;  // the large accesses in flight, and the deferred transmissions
+  std::size_t constraints_ = 0;  // the large requests, direct accesses and deferred transmissions
   std::size_t unsent_injects_ = 0;
 };
 

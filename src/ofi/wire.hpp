@@ -19,12 +19,15 @@ inline constexpr HandlerId reply_handler = 2;
 inline constexpr HandlerId address_request_handler = 3;
 inline constexpr HandlerId address_reply_handler = 4;
 inline constexpr HandlerId announcement_handler = 5;
+inline constexpr HandlerId key_request_handler = 6;
+inline constexpr HandlerId key_reply_handler = 7;
 
 // In a request's header, the extents follow the `RmaRequest`. Up to `small_bytes` of data follow
 // them, or follow an `RmaReply`; more goes in the payload. Remote CQ data is the immediate data.
 
 struct RmaRequest {
-  /// `confirm` accesses no memory. Its reply shows that all earlier messages have arrived.
+  /// `confirm` accesses no memory. Its reply shows that all earlier messages have arrived. A flush
+  /// of Keel's would not do, since it also confirms those that a closing endpoint will drop.
   enum class Kind : std::uint8_t { confirm, read, write, atomic, fetch_atomic };
 
   std::uint64_t id = 0;
@@ -56,6 +59,22 @@ struct RmaReply {
   std::uint32_t reserved = 0;
 };
 static_assert(sizeof(RmaReply) == 16);
+
+/// Asks for Keel's key to the region that has this libfabric key.
+struct KeyRequest {
+  std::uint64_t key = 0;
+};
+
+/// If the status is `ok`, Keel's packed key follows. With `unsupported`, the target counts
+/// accesses, and so needs a request for each.
+struct KeyReply {
+  std::uint64_t key = 0;
+  /// The address by which peers name the region's first byte.
+  std::uint64_t origin = 0;
+  Status status = Status::ok;
+  std::uint32_t reserved = 0;
+};
+static_assert(sizeof(KeyReply) == 24);
 
 /// Takes a `T` off the front of `bytes`.
 template <class T>

@@ -50,5 +50,17 @@ TEST_P(Credit, ANewPeerGetsWhatIdlePeersHaveNotUsed) {
   drive_until([&] { return burst(late, peer, 20) == 0; });
 }
 
+TEST_P(Credit, APeerBudgetSetsHowMuchIsEagerFromTheStart) {
+  for (const auto& [budget, eager_count] : {std::pair("4MiB", 138), std::pair("0", 0)}) {
+    Worker& receiver = add_worker({{"unexpected_bytes", "1TiB"}, {"peer_budget", budget}});
+    Worker& client = add_worker();
+    const Endpoint peer = connect_pair(client, receiver).first;
+    for (int each = 0; each < eager_count; ++each)
+      EXPECT_EQ(status(client, client.send(peer, 1, data)), Status::ok);
+    EXPECT_TRUE(client.send(peer, 1, data).pending());
+    drive_until([&] { return count(client, "budget_fallbacks") == 1; });
+  }
+}
+
 }  // namespace
 }  // namespace keel::test

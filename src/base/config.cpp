@@ -162,6 +162,15 @@ bool read_ring(Config& config, std::string_view text) {
   return ring_field.read(config, text) && std::has_single_bit(config.shm_ring_bytes);
 }
 
+bool read_peer_budget(Config& config, std::string_view text) {
+  config.peer_budget_bytes = parse_size(text);
+  return config.peer_budget_bytes ? *config.peer_budget_bytes <= tib : normalised(text) == "auto";
+}
+
+std::string show_peer_budget(const Config& config) {
+  return config.peer_budget_bytes ? format_size(*config.peer_budget_bytes) : "auto";
+}
+
 constexpr std::array<std::string_view, 2> switch_names{"off", "on"};
 
 template <auto Member>
@@ -239,6 +248,9 @@ constexpr auto definitions = std::to_array<Definition>({
     {"unexpected_messages", "4000000", "a count from 1 to 16000000",
      count_field<&Config::unexpected_messages, 1, 16'000'000>,
      "How many of one peer's messages may wait for a receive."},
+    {"peer_budget", "auto", "auto, or a size from 0 to 1TiB", {read_peer_budget, show_peer_budget},
+     "One peer's share of unexpected_bytes, of which it gets at most a 256th at first. With auto it "
+     "starts at 1MiB and grows to 16MiB."},
     {"stream_buffer", "4MiB", "a size from 4MiB to 1TiB",
      size_field<&Config::stream_buffer_bytes, 4096 * kib, tib>,
      "How many bytes of one endpoint's streams may wait for a receive, before their sender waits."},

@@ -42,6 +42,7 @@ struct Config {
   std::size_t ib_receive_memory_bytes{};
   std::size_t unexpected_bytes{};
   std::size_t unexpected_messages{};
+  std::optional<std::uint64_t> peer_budget_bytes;
   std::size_t stream_buffer_bytes{};
   bool reconnect{};
   std::size_t replay_bytes{};

@@ -44,7 +44,8 @@ class ByteStreamReceiver final : public Protocol, public RequestOwner {
   bool on_packet(PacketType type, Reader frame) {
     if (type != PacketType::stream) return false;
     EagerPacket packet;
-    if (!packet.read(type, frame.rest()) || !Link::expects_messages(sink_.link_state())) {
+    if (!packet.read(type, frame.rest()) || !packet.header.empty() ||
+        !Link::expects_messages(sink_.link_state())) {
       sink_.fail_protocol("a stream's fragment of the wrong size, or after its CLOSE");
     } else if (stream_cost(packet.payload.size()) > credit_bytes_) {
       sink_.fail_protocol("a stream's fragment beyond its credit");

@@ -66,7 +66,12 @@ class Account {
 
 class BudgetPool {
  public:
-  explicit BudgetPool(std::uint64_t size_bytes) noexcept : size_(size_bytes) {}
+  /// With `share_bytes`, a share starts at that size if the pool allows, and never exceeds it.
+  explicit BudgetPool(std::uint64_t size_bytes,
+                      std::optional<std::uint64_t> share_bytes = {}) noexcept
+      : size_(size_bytes),
+        largest_first_share_(share_bytes.value_or(std::uint64_t{1} << 20)),
+        largest_share_(share_bytes.value_or(std::uint64_t{16} << 20)) {}
 
   [[nodiscard]] std::uint64_t unshared_bytes() const noexcept {
     return size_ - std::min(size_, shared_);
@@ -86,7 +91,7 @@ class BudgetPool {
     if (2 * account.waiting() > account.share_) return;
     const std::uint64_t spare = unshared_bytes() - std::min(unshared_bytes(), size_ / 4);
     const std::uint64_t more = std::min({std::max(account.share_, wanted_bytes),
-                                         largest_share - account.share_, spare / growth_divisor});
+                                         largest_share_ - account.share_, spare / growth_divisor});
     shared_ += more;
     account.share_ += more;
     account.freed_ += more;
@@ -135,16 +140,17 @@ class BudgetPool {
   static constexpr std::uint64_t expected_peers = 256;  // beyond those that it has
   static constexpr std::uint64_t growth_divisor = 12;   // no one step takes most of what is spare
   static constexpr std::uint64_t largest_floor = 4096;
-  static constexpr std::uint64_t largest_first_share = std::uint64_t{1} << 20;
-  static constexpr std::uint64_t largest_share = std::uint64_t{16} << 20;
 
   // It shrinks as peers multiply, down to the floor.
   [[nodiscard]] std::uint64_t first_share() const noexcept {
     return std::clamp(unshared_bytes() / (expected_peers + accounts_),
-                      std::min(largest_floor, size_ / 64), largest_first_share);
+                      std::min({largest_floor, size_ / 64, largest_first_share_}),
+                      largest_first_share_);
   }
 
   std::uint64_t size_;
+  std::uint64_t largest_first_share_;
+  std::uint64_t largest_share_;
   std::uint64_t shared_ = 0;  // only floors can take it past `size_`
   std::size_t accounts_ = 0;
 };

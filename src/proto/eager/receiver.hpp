@@ -42,7 +42,8 @@ class EagerReceiver final : public Protocol, public ListHook<EagerReceiver<Sink>
   class Credits : NonMovable {
    public:
     explicit Credits(Runtime& runtime)
-        : runtime_(runtime), pool_(runtime.config.unexpected_bytes) {}
+        : runtime_(runtime),
+          pool_(runtime.config.unexpected_bytes, runtime.config.peer_budget_bytes) {}
 
     /// What the tagged messages that wait for a receive have cost.
     [[nodiscard]] std::uint64_t held_bytes() const noexcept { return held_bytes_; }

@@ -47,10 +47,11 @@ class RmaInitiator final : public Protocol,
     return conclude(Status::limit_reached);
   }
   /// The fast path of `post`, for a put with no signal. If it gives nothing, nothing has happened.
+  /// It serves only a region that `post` has mapped, and so has found to be the peer's.
   [[nodiscard]] std::optional<Request> try_put(const KeyFields& key, std::uint64_t offset,
                                                ConstBytes bytes) {
     if (!is_listed<RmaInitiator>(*this) || !is_unfenced() ||
-        check({PacketType::put, &key, offset}, bytes.size()) != Status::ok) {
+        key.check(offset, bytes.size(), Rights::write) != RmaStatus::done) {
       return std::nullopt;
     }
     const Status outcome = mapped_.try_put_cached(key, offset, bytes);

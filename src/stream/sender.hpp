@@ -64,6 +64,10 @@ class ByteStreamSender final : public Protocol, public RequestOwner {
   }
   [[nodiscard]] bool has_queued() const { return !queue().empty(); }
   [[nodiscard]] bool try_drain() const { return !has_queued(); }
+  /// A send that has begun is a transfer under way.
+  [[nodiscard]] bool is_idle() const {
+    return !has_queued() || queue().front().owner != this || queue().front().data.offset() == 0;
+  }
   void abort() { lose_all(queue()); }
 
   void interrupt(RequestImpl& request, Interruption interruption) override {

@@ -54,9 +54,7 @@ void Bond::on_control(Member& member, ConstBytes frame) {
     return;
   }
   BondControl packet{};
-  if (!Reader(frame).read_last(packet) || packet.type > PacketType::goodbye) {
-    return fail_protocol("a packet of an unknown type or the wrong size");
-  }
+  if (!Reader(frame).read_last(packet)) return fail_protocol("a packet of the wrong size");
   if (packet.type == PacketType::goodbye) {
     return fail_if_out_of_memory([&] {
       lose(member,

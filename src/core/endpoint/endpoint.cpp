@@ -197,7 +197,8 @@ void EndpointImpl::end(Cause cause) noexcept {
   const bool was_reported = !Link::expects_messages(state_);
   set_error(cause);
   if (state_ != Link::State::confirmed) {
-    if (!Link::is_connecting(state_) && !was_reported && !has_all_messages_)
+    const bool has_begun = !Link::is_connecting(state_) || early_cost_ != 0;
+    if (has_begun && !was_reported && !has_all_messages_)
       protocols_.inbox.set_gap_after(cause.status);
     if (protocols_.has_sent_eagerly() && cause.status != Status::closed)
       unconfirmed_sends_ = cause.status;

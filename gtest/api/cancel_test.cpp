@@ -26,7 +26,8 @@ TEST_P(Cancel, APostedReceiveIsWithdrawnAndItsMessageGoesToTheNext) {
 TEST_P(Cancel, ASendThatWasNeverSentEndsWithoutThePeer) {
   run_unconnected({[](Role& me) {
                      me.peer = me.worker.connect(me.addresses[1]).value();
-                     const Request kept = me.post_send(1, 5);
+                     // It is not early data, so the sends behind it wait too.
+                     const Request kept = me.post_send(1, 5, {.synchronous = true});
                      for (const std::size_t size : {std::size_t{8}, large_bytes}) {
                        const Request send = me.post_send(1, size);
                        EXPECT_EQ(me.worker.cancel(send), Status::ok);

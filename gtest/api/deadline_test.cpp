@@ -54,6 +54,8 @@ TEST_P(Deadlines, OneThatWasMetHasNoLaterEffect) {
 TEST_P(Deadlines, AQueuedSendTimesOutAloneAndIsNeverDelivered) {
   run_unconnected({[](Role& me) {
                      me.peer = me.worker.connect(me.addresses[1]).value();
+                     // It is not early data, so the sends behind it wait too.
+                     const Request first = me.post_send(1, 4, {.synchronous = true});
                      for (const std::size_t size : {std::size_t{8}, large_bytes}) {
                        const Request ordinary = me.post_send(1, size, {.deadline = me.in(soon)});
                        const Request hard = me.post_send(1, size, {.deadline = me.hard_in(soon)});
@@ -62,9 +64,11 @@ TEST_P(Deadlines, AQueuedSendTimesOutAloneAndIsNeverDelivered) {
                      }
                      me.barrier();
                      me.send(1, 5);
+                     EXPECT_EQ(me.status(first), Status::ok);
                    },
                    [](Role& me) {
                      me.idle_barrier();
+                     me.receive(1, 4);
                      me.receive(1, 5);
                    }});
 }

@@ -34,6 +34,8 @@ class BadInput : public TwoPeers {
     return {frame_of(head_of(PacketType::eager_tag, tag)),
             frame_of(head_of(PacketType::eager_active, tag, 3), pattern(3)),
             frame_of(rts_of(tag, 1)),
+            frame_of(head_of(PacketType::stream, tag)),
+            resent(frame_of(head_of(PacketType::eager_tag, tag))),
             frame_of(RmaCommand{.type = PacketType::put, .value = 3}, pattern(3)),
             frame_of(RmaCommand{.type = PacketType::get}),
             frame_of(RmaCommand{.type = PacketType::atomic}),
@@ -45,8 +47,12 @@ class BadInput : public TwoPeers {
     for (int type = int(PacketType::rtr); type <= int(PacketType::wake); ++type) {
       frames.push_back(control(static_cast<PacketType>(type)));
     }
+    for (const PacketType type :
+         {PacketType::rkey_request, PacketType::rkey, PacketType::stream_credit})
+      frames.push_back(control(type));
     return frames;
   }
+  static Bytes resent(const Bytes& message) { return frame_of(Early{.is_resent = 1}, message); }
 
   std::uint64_t failures = 0;
 };
@@ -74,6 +80,8 @@ TEST_F(BadInput, EveryOversizedPacket) {
            frame_of(head_of(PacketType::eager_tag, tag, 1), Bytes(1)),
            frame_of(head_of(PacketType::eager_active, tag, too_long), Bytes(too_long)),
            frame_of(rts_of(tag, 1), Bytes(1)),
+           frame_of(head_of(PacketType::stream, tag), Bytes(max_eager_bytes + 1)),
+           frame_of(head_of(PacketType::stream, tag, 1), Bytes(1)),
            frame_of(Rts{head_of(PacketType::rts_tag, tag, 1), 1, 1, 0}, Bytes(1)),
            frame_of(Rts{head_of(PacketType::rts_active, tag), 1, 1, 0}, Bytes(1)),
            frame_of(Rts{head_of(PacketType::rts_active, tag, too_long), 1, 1, 0}, Bytes(too_long)),
@@ -94,7 +102,8 @@ TEST_F(BadInput, AnUnknownType) {
 
 TEST_F(BadInput, AHandshakePacketOnAnOpenEndpoint) {
   for (const Bytes& frame : {frame_of(Hello{}), frame_of(Challenge{}), frame_of(ConnectRequest{}),
-                             frame_of(Accept{}), frame_of(Refuse{.reason = Refusal::duplicate})}) {
+                             frame_of(Accept{}), frame_of(Application{}), frame_of(Admission{}),
+                             frame_of(Refuse{.reason = Refusal::duplicate})}) {
     expect_last_is_fatal({frame});
   }
 }
@@ -112,6 +121,43 @@ TEST_F(BadInput, ACloseAckTooEarly) {
 
 TEST_F(BadInput, ACreditThatOverflows) {
   expect_last_is_fatal({frame_of(Control{.type = PacketType::credit, .bytes = UINT64_MAX})});
+}
+
+TEST_F(BadInput, AStreamCreditForBytesThatWereNotSent) {
+  expect_last_is_fatal({frame_of(Control{.type = PacketType::stream_credit, .bytes = 1})});
+}
+
+TEST_F(BadInput, AStreamFragmentBeyondItsCredit) {
+  const Bytes fragment = frame_of(head_of(PacketType::stream, tag), Bytes(max_eager_bytes));
+  for (std::uint64_t count = stream_window_bytes / stream_cost(max_eager_bytes); count > 0; --count)
+    peer.say_frame(fragment);
+  EXPECT_FALSE(peer.wire->closed);
+  peer.say_frame(fragment);
+  expect_failure(Status::protocol_error, "beyond its credit");
+}
+
+TEST_F(BadInput, EarlyDataThatIsNoEagerMessage) {
+  const Bytes message = frame_of(head_of(PacketType::eager_tag, tag));
+  for (const Bytes& frame : {frame_of(rts_of(tag, 1)), control(PacketType::close), resent(message)})
+    expect_last_is_fatal({resent(frame)});
+}
+
+TEST_F(BadInput, MoreEarlyDataThanAPeerMaySend) {
+  const Bytes frame = resent(frame_of(head_of(PacketType::eager_tag, tag), Bytes(1000)));
+  expect_last_is_fatal(std::vector(2 * Early::most_bytes / eager_cost(frame.size()) + 1, frame));
+}
+
+TEST_F(BadInput, EarlyDataThatCannotBeClaimedIsDropped) {
+  peer.say(Early{}, frame_of(head_of(PacketType::eager_tag, tag)));
+  EXPECT_EQ(rig.count("messages"), 0U);
+  EXPECT_TRUE(peer.exchanges_messages());
+}
+
+TEST_F(BadInput, AnRkeyIsNeitherGivenForNoRegionNorTakenUnasked) {
+  peer.say(Control{.type = PacketType::rkey_request, .send_id = 2, .receive_id = 1});
+  expect_only(rkey_reply(2, {}));
+  peer.say(rkey_reply(2, {.address = 1, .key = 1}));
+  EXPECT_TRUE(peer.exchanges_messages());
 }
 
 TEST_F(BadInput, AnRtrForNothing) {

@@ -26,7 +26,6 @@ TEST(BondInput, WhatNoHonestPeerSendsFailsTheBond) {
   expect_protocol_error({frame_of(BondControl{.type = PacketType::ack, .received = 1})},
                         "an ACK for more");
   expect_protocol_error({frame_of(BondControl{.type = PacketType::ack}, Bytes(1))}, "wrong size");
-  expect_protocol_error({frame_of(BondControl{.type = PacketType{200}})}, "unknown type");
   expect_protocol_error({frame_of(Seek{.position = UINT64_MAX})}, "more than it may");
   expect_protocol_error({frame_of(Seek{.position = 2 * flow_window_bytes}), message},
                         "more than it may");

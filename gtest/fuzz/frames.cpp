@@ -8,6 +8,7 @@ class FrameFuzzer {
  public:
   explicit FrameFuzzer(Input& input) : input_(input) {
     worker_.on_active(1, [this](const ActiveMessage& message) { on_active(message); });
+    worker_.on_stream([this](Endpoint, StreamNumber) { call_worker(); });
     bystanders_send_ = worker_.send(bystander_.endpoint, 0, bystanders_data_);
     bystanders_receive_ = worker_.receive({.source = bystander_.endpoint}, bystanders_buffer_);
     bystander_.say(rts_of(0, 0));
@@ -88,12 +89,13 @@ class FrameFuzzer {
   }
 
   RmaCommand any_command(PacketType type) {
+    const KeyFields& key = input_.among(own_keys_);
     return {.type = type,
             .flags = static_cast<std::uint8_t>(input_.below(4)),
             .atomic_op = static_cast<AtomicOp>(input_.below(9)),
             .atomic_type = static_cast<AtomicType>(input_.below(7)),
-            .region_id = input_.near({own_key_.region_id}),
-            .nonce = input_.near({own_key_.nonce}),
+            .region_id = input_.near({key.region_id}),
+            .nonce = input_.near({key.nonce}),
             .offset = input_.near({0, 4, large_bytes - 8, large_bytes, UINT64_MAX}),
             .value = input_.near({large_bytes, 0, 8, UINT64_MAX}),
             .request_id = input_.below(4)};
@@ -112,7 +114,17 @@ class FrameFuzzer {
   }
 
   Bytes any_frame() {
-    const auto type = static_cast<PacketType>(input_.below(32));
+    const auto type = static_cast<PacketType>(input_.below(std::size_t(PacketType::admit) + 2));
+    if (type == PacketType::rkey_request) return frame_of(rkey_request(input_.among(own_keys_)));
+    if (type == PacketType::stream)
+      return frame_of(head_of(type, input_.below(2)), Bytes(any_size()));
+    if (type != PacketType::early) return frame_of_type(type);
+    constexpr std::array inner{PacketType::eager_tag, PacketType::eager_active, PacketType::stream,
+                               PacketType::rts_tag};
+    return frame_of(Early{.is_resent = static_cast<std::uint8_t>(input_.below(2))},
+                    frame_of(head_of(input_.among(inner), input_.below(4)), Bytes(any_size())));
+  }
+  Bytes frame_of_type(PacketType type) {
     if (type == PacketType::refuse) return frame_of(Refuse{.reason = Refusal::duplicate});
     if (type < PacketType::eager_tag) return input_.bytes(80);
     if (type >= PacketType::put && type <= PacketType::flush) return any_rma_frame(type);
@@ -131,7 +143,7 @@ class FrameFuzzer {
     const bool is_active = type == PacketType::eager_active || type == PacketType::rts_active;
     const Bytes header(is_active ? input_.below(16) : 0);
     MessageHead head = head_of(type, input_.below(4), static_cast<std::uint16_t>(header.size()));
-    head.flags = static_cast<std::uint8_t>(input_.below(4));
+    head.flags = static_cast<std::uint8_t>(input_.below(8));
     if (type < PacketType::rts_tag) return frame_of(head, Bytes(header.size() + any_size()));
     return frame_of(Rts{head, input_.below(4), input_.near({large_bytes, 0, 8, UINT64_MAX}),
                         input_.near({Wire::memory_address, 0, UINT64_MAX})},
@@ -151,6 +163,7 @@ class FrameFuzzer {
     if (choice == 4) return (void)worker_.fence(peer_.endpoint);
     if (choice == 5) {
       worker_.deregister(region_);
+      context_.deregister(context_region_);
       region_memory_ = Bytes();
       return;
     }
@@ -159,12 +172,21 @@ class FrameFuzzer {
       if (choice == 0) return worker_.put(peer_.endpoint, key, 0, buffer, {.deadline = deadline});
       if (choice == 1) return worker_.get(peer_.endpoint, key, 0, buffer, deadline);
       if (choice == 2) return worker_.atomic(peer_.endpoint, key, 0, {}, buffer.data(), deadline);
-      return worker_.flush(peer_.endpoint, deadline);
+      return worker_.flush(peer_.endpoint, deadline, {static_cast<FlushMessages>(input_.below(3))});
+    });
+  }
+
+  void use_stream(std::size_t size_bytes, const Deadline& deadline) {
+    const StreamOptions options{static_cast<StreamNumber>(input_.below(2)), input_.one_in(2),
+                                deadline};
+    (void)ledger_.post(worker_, size_bytes, [&](Bytes& buffer) {
+      return input_.one_in(2) ? worker_.send_stream(peer_.endpoint, buffer, options)
+                              : worker_.receive_stream(peer_.endpoint, buffer, options);
     });
   }
 
   void call_worker() {
-    const std::size_t choice = input_.below(9);
+    const std::size_t choice = input_.below(10);
     const std::size_t size_bytes = any_size();
     const Deadline deadline = any_deadline();
     if (choice == 0) (void)send(size_bytes, deadline);
@@ -179,7 +201,8 @@ class FrameFuzzer {
         return worker_.receive(input_.among(claims_), buffer, deadline);
       });
     }
-    if (choice > 6) access_memory(size_bytes, deadline);
+    if (choice == 9) use_stream(size_bytes, deadline);
+    if (choice == 7 || choice == 8) access_memory(size_bytes, deadline);
     if (choice == 6) close(peer_, {.force = input_.one_in(8), .deadline = deadline});
   }
   void close(const Party& party, const CloseOptions& options) {
@@ -244,8 +267,11 @@ class FrameFuzzer {
   Party peer_ = Party::connected(rig_, 1, 2000);
   Party bystander_ = Party::connected(rig_, 2);
   Region region_ = worker_.register_memory(region_memory_).value();
-  KeyFields own_key_ =
-      KeyAccess::fields(RemoteKey::unpack(worker_.pack_key(region_).value()).value());
+  Context context_ = worker_.context().value();
+  Region context_region_ = context_.register_memory(region_memory_).value();
+  std::array<KeyFields, 2> own_keys_{
+      KeyAccess::fields(RemoteKey::unpack(worker_.pack_key(region_).value()).value()),
+      KeyAccess::fields(RemoteKey::unpack(context_.pack_key(context_region_).value()).value())};
   Request bystanders_send_;
   Request bystanders_receive_;
 };

@@ -2,6 +2,7 @@
 // `limit_reached`. Nothing crashes, hangs, leaks, or says `ok` falsely.
 #include "promise/workers.hpp"
 #include "support/allocator.hpp"
+#include "support/packers.hpp"
 
 namespace keel::test {
 namespace {
@@ -34,7 +35,7 @@ class Conversation {
     const auto start = std::chrono::steady_clock::now();
     for (int turn = 0; !condition(); ++turn) {
       // A worker may have to wait for memory, for example if it cannot even send a refusal.
-      if (turn == 200 && fault_.has_fired()) fault_.end();
+      if (turn % 200 == 199 && fault_.has_fired()) fault_.end();
       if (std::chrono::steady_clock::now() - start > std::chrono::seconds(60)) {
         throw std::runtime_error("it hangs");
       }
@@ -187,8 +188,7 @@ void exchange_active(Conversation& talk) {
   receiver->on_active(1000, {});
 }
 
-void access_region(Conversation& talk, Region region, std::size_t size_bytes) {
-  const Bytes packed = *talk.with_retry(server, [&](Worker& me) { return me.pack_key(region); });
+void access_region(Conversation& talk, const Bytes& packed, std::size_t size_bytes) {
   const RemoteKey key = *RemoteKey::unpack(packed);
   const Endpoint peer = talk.peers[client];
   const auto works = [&](auto call) {
@@ -221,8 +221,60 @@ void access_memory(Conversation& talk) {
   for (const Region region :
        {*talk.with_retry(server, [&](Worker& me) { return me.register_memory(memory); }),
         *talk.with_retry(server, [&](Worker& me) { return me.allocate(size); })}) {
-    access_region(talk, region, size);
+    access_region(talk, *talk.with_retry(server, [&](Worker& me) { return me.pack_key(region); }),
+                  size);
     EXPECT_EQ(talk.on(server, [&](Worker& me) { return me.deregister(region); }), Status::ok);
+  }
+}
+
+void access_context_memory(Conversation& talk) {
+  constexpr std::size_t size = 100'000;
+  const Context context = *talk.with_retry(server, [](Worker& me) { return me.context(); });
+  Bytes& memory = talk.buffer(size);
+  for (const Region region :
+       {*talk.with_retry(server, [&](Worker&) { return context.register_memory(memory); }),
+        *talk.with_retry(server, [&](Worker&) { return context.allocate(size); })}) {
+    const Bytes packed =
+        *talk.with_retry(server, [&](Worker&) { return context.pack_key(region); });
+    access_region(talk, packed, size);
+    const RemoteKey key = *RemoteKey::unpack(packed);
+    const auto mapped =
+        talk.with_retry(client, [&](Worker& me) { return me.map(talk.peers[client], key); });
+    EXPECT_TRUE(!mapped || std::ranges::equal(mapped->bytes(), *context.memory(region)));
+    EXPECT_EQ(talk.on(server, [&](Worker&) { return context.deregister(region); }), Status::ok);
+  }
+}
+
+// Each payload is packed and unpacked. It has arrived, or been announced, before its receive.
+void exchange_packed(Conversation& talk) {
+  for (const std::size_t size : {100, 100'000}) {
+    for (const bool is_stream : {false, true}) {
+      Bytes& data = talk.buffer(size, size % 251);
+      Bytes& room = talk.buffer(size);
+      CheckedPacker packer(data);
+      CheckedUnpacker unpacker(room);
+      const Endpoint there = talk.peers[client];
+      const Endpoint back = talk.peers[server];
+      const Request send = talk.with_retry(client, [&](Worker& me) {
+        return is_stream ? me.send_stream(there, packer.payload())
+                         : me.send(there, 1, packer.payload());
+      });
+      const Status flushed =
+          talk.finish(client, talk.with_retry(client,
+                                              [&](Worker& me) {
+                                                return me.flush(there, {},
+                                                                {FlushMessages::arrived});
+                                              }))
+              .status;
+      const Request receive = talk.with_retry(server, [&](Worker& me) {
+        return is_stream ? me.receive_stream(back, unpacker.buffer(), {.wait_all = true})
+                         : me.receive({.tag = 1, .source = back}, unpacker.buffer());
+      });
+      talk.finish(client, send);
+      const Status received = talk.finish(server, receive).status;
+      EXPECT_TRUE(received == Status::ok ? room == data : !is_stream || flushed != Status::ok);
+      if (received != Status::ok) return;
+    }
   }
 }
 
@@ -254,6 +306,66 @@ TEST_P(OutOfMemory, ConnectingToAListenerFailsCleanly) { sweep(true, nullptr); }
 TEST_P(OutOfMemory, NoTaggedMessageIsDamagedOrSkipped) { sweep(false, exchange_tagged); }
 TEST_P(OutOfMemory, NoActiveMessageIsLostUnnoticed) { sweep(false, exchange_active); }
 TEST_P(OutOfMemory, NoRemoteAccessGivesAFalseResult) { sweep(false, access_memory); }
+
+TEST_P(OutOfMemory, NoAccessToAContextsRegionGivesAFalseResult) {
+  sweep(false, access_context_memory);
+}
+TEST_P(OutOfMemory, NoPackedMessageOrStreamIsDamaged) { sweep(false, exchange_packed); }
+
+TEST_P(OutOfMemory, NoFirstMessageIsLostUnnoticedOrRepeated) {
+  for (const Conversation::Side faulty_side : {client, server}) {
+    fail_each_allocation([&](AllocationFault& fault) {
+      std::array pair{make_worker(), make_worker()};
+      const Address address = *pair[server].address();
+      const Endpoint peer = *pair[client].connect(address);
+      Conversation talk(std::move(pair), faulty_side, fault);
+      std::array<Request, 3> sends;
+      for (Request& each : sends)
+        each = talk.with_retry(client, [&](Worker& me) { return me.send(peer, 1, address); });
+      const Request close = talk.with_retry(client, [&](Worker& me) { return me.close(peer); });
+      const bool is_closed = talk.finish(client, close).status == Status::ok;
+      for (const Request each : sends) talk.finish(client, each);
+      fault.end();
+      const std::uint64_t arrived =
+          talk.on(server, [](Worker& me) { return count(me, "messages"); });
+      EXPECT_TRUE(is_closed ? arrived == sends.size() : arrived <= sends.size()) << arrived;
+      return !HasFailure();
+    });
+  }
+}
+
+// If a failed `accept` has used the request up, its client applies again.
+TEST_P(OutOfMemory, ADeferredListenersClientConnectsOrFails) {
+  for (const Conversation::Side faulty_side : {client, server}) {
+    fail_each_allocation([&](AllocationFault& fault) {
+      std::array pair{make_worker(), make_worker()};
+      auto request = ConnectionRequest::none;
+      const auto defer = [&](const Applicant& each) { return request = each.request, true; };
+      const Listener listener = *pair[server].listen("127.0.0.1:0", defer, {.deferred = true});
+      const Endpoint peer =
+          *pair[client].connect("127.0.0.1:" + std::to_string(*pair[server].port(listener)));
+      const Request connected = pair[client].connected(peer);
+      Conversation talk(std::move(pair), faulty_side, fault);
+      const Bytes& reply = talk.buffer(100, 1);
+      Status outcome = Status::pending;
+      talk.drive_until([&] {
+        if (request != ConnectionRequest::none) {
+          const ConnectionRequest taken = std::exchange(request, ConnectionRequest::none);
+          const auto accepted =
+              talk.with_retry(server, [&](Worker& me) { return me.accept(taken, reply); });
+          EXPECT_TRUE(accepted.ok() || fault.has_fired());
+        }
+        outcome = talk.on(client, [&](Worker& me) { return me.test(connected).status; });
+        return outcome != Status::pending;
+      });
+      EXPECT_TRUE(outcome == Status::ok || fault.has_fired()) << outcome;
+      fault.end();
+      EXPECT_TRUE(outcome != Status::ok ||
+                  talk.on(client, [&](Worker& me) { return me.info(peer)->reply; }) == reply);
+      return !HasFailure();
+    });
+  }
+}
 
 TEST_P(OutOfMemory, AWorkerThatTalksToItselfLosesNothing) {
   EXPECT_GT(fail_each_allocation([&](AllocationFault& fault) {

@@ -5,12 +5,14 @@
 
 #include <deque>
 #include <functional>
+#include <set>
 #include <stdexcept>
 #include <string>
 #include <vector>
 
 #include "keel/keel.hpp"
 #include "support/checks.hpp"
+#include "support/resources.hpp"
 
 namespace keel::test {
 
@@ -20,10 +22,20 @@ class Workers : public testing::TestWithParam<std::string> {
  protected:
   static constexpr std::size_t large_bytes = 100'000;  // above every eager limit
 
-  [[nodiscard]] static Worker make_worker(Settings settings = {}) {
+  void SetUp() override {
+    KEEL_SKIP_WITHOUT(GetParam() != "ib" || has_rdma_nic(), "an RDMA device, or the model of one");
+  }
+
+  [[nodiscard]] static Context make_context(Settings settings = {}) {
     settings.insert(settings.begin(),
                     {{"tcp_interfaces", "lo"}, {"transports", GetParam()}, {"log_level", "off"}});
-    return Context::create(settings)->create_worker().value();
+    return Context::create(settings).value();
+  }
+  [[nodiscard]] static Worker make_worker(Settings settings = {}) {
+    return make_context(std::move(settings)).create_worker().value();
+  }
+  Worker& add_worker_to(const Context& context) {
+    return workers.emplace_back(context.create_worker().value());
   }
   Worker& add_worker(const Settings& settings = {}) {
     return workers.emplace_back(make_worker(settings));
@@ -35,7 +47,9 @@ class Workers : public testing::TestWithParam<std::string> {
       if (std::chrono::steady_clock::now() > limit) {
         throw std::runtime_error("the condition never came to hold");
       }
-      for (Worker& worker : workers) worker.progress();
+      for (Worker& worker : workers) {
+        if (!idle.contains(&worker)) worker.progress();
+      }
     }
   }
   Completion finish(Worker& worker, Request request) {
@@ -65,6 +79,8 @@ class Workers : public testing::TestWithParam<std::string> {
 
  protected:
   std::deque<Worker> workers;
+  /// These are not driven.
+  std::set<const Worker*> idle;
 };
 
 }  // namespace keel::test
@@ -74,4 +90,10 @@ class Workers : public testing::TestWithParam<std::string> {
 #define KEEL_ON_EACH_TRANSPORT(suite)                              \
   INSTANTIATE_TEST_SUITE_P(, suite, testing::Values("shm", "tcp"), \
                            [](const auto& transport) { return transport.param; })
+/// The same, and on verbs.
+#define KEEL_ON_EACH_TRANSPORT_AND_VERBS(suite)                                               \
+  INSTANTIATE_TEST_SUITE_P(, suite, testing::Values("shm", "tcp", "ib"),                      \
+                           [](const auto& transport) {                                        \
+                             return transport.param == "ib" ? "ib_threads" : transport.param; \
+                           })
 // NOLINTEND(bugprone-macro-parentheses)

@@ -41,6 +41,9 @@ class Acceptor : NonMovable {
   Result<Endpoint> accept(ConnectionRequest request, ConstBytes reply);
   Status reject(ConnectionRequest request, std::string_view reason);
 
+  /// Before each tick of the progress timeout, discounts the silence that is not a client's.
+  void excuse_silence() noexcept;
+
   /// Makes this side's offer for a bond on `lane`, and appends its paths to `paths`.
   [[nodiscard]] BondOffer offer_bond(const Lane& lane, Bytes& paths);
 
@@ -59,6 +62,8 @@ class Acceptor : NonMovable {
     Token client;
     Endpoint endpoint;
     int lanes = 0;  // on which that client is shaking hands
+    /// When that client has last sent a packet, or by when it will have tested a second lane.
+    TimePoint busy_until{};
   };
 
   struct ListenerImpl {
@@ -145,6 +150,7 @@ class Acceptor::PendingConnection final : public HandshakeLane, public ListHook<
   void on_application(ConstBytes frame);
   void hold_ticket(Ticket& ticket) noexcept;
   void release_ticket() noexcept;
+  void note_ticket_progress(Duration busy_for) noexcept;
   void admit_by_ticket(ListenerImpl& listener);
 
   // In server_bonds.cpp.
@@ -177,6 +183,7 @@ class Acceptor::PendingConnection final : public HandshakeLane, public ListHook<
   BondOffer own_offer_;
   bool is_sign_of_life_ = false;      // for the bond that it is joining
   Listener ticket_ = Listener::none;  // among whose `lanes` it counts
+  bool is_claimed_ = false;           // an endpoint has claimed early data while it was parked
   bool is_behind_ours_ = false;       // it is parked because this worker's own REQUEST has won
 };
 

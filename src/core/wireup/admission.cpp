@@ -30,12 +30,18 @@ void Acceptor::PendingConnection::on_application(ConstBytes frame) {
   const std::string remote = lane().remote();
   const std::size_t limit =
       std::min(wireup_.runtime.config.pending_connections, wireup_.platform.pending_room());
+  bool is_detached = false;
   const ConnectionRequest request = wireup_.context.connection_requests.add(limit, [&] {
     WaitingClient client{nullptr, transcript, secret_, remote};
     client.connection = lane().detach();
+    is_detached = client.connection != nullptr;
     return client;
   });
   if (request == ConnectionRequest::none) return refuse(Refusal::try_again);
+  if (!is_detached) {
+    (void)wireup_.context.connection_requests.take(request);
+    return drop();
+  }
   drop(Event::handed_over);
   bool is_kept = false;
   wireup_.runtime.call_user([&, handler = listener->handler.get()] {
@@ -138,11 +144,26 @@ void Acceptor::PendingConnection::release_ticket() noexcept {
       {Status::peer_failed, "the client has gone, or lost its connection, before it opened"});
 }
 
+void Acceptor::PendingConnection::note_ticket_progress(Duration busy_for) noexcept {
+  if (ListenerImpl* listener = acceptor_.listeners_.find(ticket_))
+    listener->ticket->busy_until = after(wireup_.platform.now(), busy_for);
+}
+
+void Acceptor::excuse_silence() noexcept {
+  const TimePoint last_tick = wireup_.platform.now() - wireup_.runtime.config.progress_timeout /
+                                                           EndpointImpl::keepalive_ticks;
+  listeners_.for_each([&](const ListenerImpl& listener) {
+    if (!listener.ticket || listener.ticket->busy_until < last_tick) return;
+    if (WorkerEndpoint* endpoint = wireup_.endpoints.find(listener.ticket->endpoint))
+      endpoint->channel().note_peer_progress();
+  });
+}
+
 void Acceptor::PendingConnection::admit_by_ticket(ListenerImpl& listener) {
   if (listener.ticket->client != transcript.hello.client) return turn_away(Refusal::wrong_worker);
   WorkerEndpoint* endpoint = wireup_.endpoints.find(listener.ticket->endpoint);
   acceptor_.listeners_.destroy(listener);
-  if (endpoint == nullptr || endpoint->has_ended()) return refuse(Refusal::rejected);
+  if (endpoint == nullptr || endpoint->has_ended()) return refuse(Refusal::ended);
   accept(*endpoint);
 }
 

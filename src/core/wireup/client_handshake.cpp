@@ -88,6 +88,13 @@ void Connector::Attempt::request_early() {
   send_request();
 }
 
+// An early REQUEST that no data has followed is revoked too, so that the server does not take it
+// late.
+void Connector::Attempt::end_early() noexcept {
+  if (std::exchange(has_early_data, false)) return connector_.endpoint_.end_early();
+  if (state_ == State::requested_early) (void)lane().revoke_early();
+}
+
 void Connector::Attempt::note_hello_delay() {
   if (state_ == State::hello_sent && has_unsent()) hello_delay_ = wireup_.platform.now() - start;
 }
@@ -292,20 +299,22 @@ void Connector::Attempt::on_accept(const Accept& accept, ConstBytes paths) {
     bond->open(take_lane(), {});
   }
   if (endpoint.remote() != nullptr) fail_endpoints_peer_dropped(*endpoint.remote(), accept.kept);
-  if (std::exchange(has_early_data, false)) endpoint.end_early();
+  end_early();
   endpoint.open({.lane = bond != nullptr ? std::move(connector_.bond_) : take_lane(),
                  .bond = bond,
                  .peer_incarnation = server.incarnation,
                  .peer_context = accept.context,
                  .peer_epoch = accept.epoch,
                  .credit_bytes = accept.budget_bytes,
-                 .transport_reason = std::move(reason)});
+                 .transport_reason = std::move(reason)},
+                accept.was_early_claimed != 0);
 }
 
 void Connector::Attempt::on_try_again(const Error& error) {
   connector_.hangup_cost_ = 0;
-  // The server has too many pending connections, and a standby lane would be one of them.
-  connector_.drop_standby();
+  // The server has too many pending connections, and a standby lane would be one of them. But one
+  // that has been admitted is not counted, and its end would be the end of the admission.
+  if (!connector_.deferring_listener_) connector_.drop_standby();
   // Behind a load balancer the next dial may reach another server, which will do as well.
   if (connector_.queue_ && is_on_port_transport() && connector_.attempts_.size() == 1 &&
       !connector_.may_be_accepted_) {

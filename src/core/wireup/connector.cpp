@@ -119,8 +119,9 @@ void Connector::resume(const WorkerEndpoint& other) noexcept {
 }
 
 void Connector::try_also(const UnpackedAddress& address) noexcept {
-  const bool has_found_peer =
-      !attempts_.empty() && attempts_.front()->state() != Attempt::State::hello_sent;
+  const bool has_found_peer = !attempts_.empty() &&
+                              attempts_.front()->state() != Attempt::State::hello_sent &&
+                              attempts_.front()->state() != Attempt::State::requested_early;
   if (has_found_peer || may_be_accepted_ || address.locators == locators_) return;
   endpoint_.fail_if_out_of_memory([&] {
     add_routes(address);
@@ -230,6 +231,8 @@ void Connector::try_next() {
     awaits_turn_ = false;
     if (is_for_this_worker()) return connect_self();
   }
+  // The server may accept an early REQUEST at any moment, so no other lane may race with it.
+  if (!attempts_.empty() && attempts_.front()->has_requested()) return;
   while (!candidates_.empty()) {
     if (!attempts_.empty() && attempts_.front()->candidate.transport != candidates_[0].transport) {
       return;
@@ -293,8 +296,8 @@ void Connector::drop(Attempt& attempt) {
 }
 
 void Connector::retire(std::unique_ptr<Attempt> attempt) noexcept {
+  attempt->end_early();
   if (attempt->state() != Attempt::State::done) attempt->fire(Attempt::Event::lost);
-  if (attempt->has_early_data) endpoint_.end_early();
   attempt->close();
   wireup_.loop.retire(std::move(attempt));
 }
@@ -315,6 +318,7 @@ void Connector::keep_only(Attempt* attempt) {
 void Connector::withdraw() {
   if (attempts_.empty()) return;
   Attempt& attempt = *attempts_.front();
+  attempt.end_early();
   if (!attempt.has_requested() || attempt.has_unsent()) return;
   attempt.send(Refuse{.reason = Refusal::duplicate});
 }
@@ -352,12 +356,19 @@ void Connector::note_failure(std::string_view transport, std::string_view where,
   lines += (lines.empty() ? "" : "; ") + line;
 }
 
+// A new lane might lead to another endpoint of the peer's than the one that has the early data.
+bool Connector::drop_failed(Attempt& attempt, const Error& error) {
+  drop(attempt);
+  if (!endpoint_.was_early_data_claimed()) return true;
+  endpoint_.end({Status::peer_failed, error.message});
+  return false;
+}
+
 void Connector::skip_route(Attempt& attempt, const Error& error) {
   wireup_.runtime.log(LogLevel::debug, "{} does not lead to {}: {}", attempt.candidate.route.name,
                       endpoint_.remote_name(), error.message);
   note_failure(attempt.candidate.transport->name(), attempt.candidate.route.name, error);
-  drop(attempt);
-  try_next();
+  if (drop_failed(attempt, error)) try_next();
 }
 
 void Connector::redial(Attempt& attempt, const Error& error) {
@@ -370,7 +381,7 @@ void Connector::redial(Attempt& attempt, const Error& error) {
   const Duration jitter = longest * std::to_integer<int>(attempt.transcript.hello.nonce[0]) / 512;
   const Duration delay = longest - jitter - (wireup_.platform.now() - attempt.start);
   redials_ = std::min(redials_ + 1, most_redial_doublings);
-  drop(attempt);
+  if (!drop_failed(attempt, error)) return;
   if (delay <= Duration::zero()) return try_next();
   try_next_in(delay);
 }

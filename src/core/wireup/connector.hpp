@@ -51,7 +51,7 @@ class Connector final : public Retirable, public ListHook<Connector> {
   [[nodiscard]] bool try_open_early();
   /// Before each tick of the progress timeout, discounts the silence that is not the peer's.
   void excuse_silence() noexcept;
-  /// Tells the server to disregard the REQUEST, if one has been sent.
+  /// Tells the server to disregard the REQUEST, if one has been sent, and revokes the early data.
   void withdraw();
   void stop();
 
@@ -83,6 +83,8 @@ class Connector final : public Retirable, public ListHook<Connector> {
   void keep_only(Attempt* attempt);
   void drop_standby() noexcept;
   void note_failure(std::string_view transport, std::string_view where, const Error& error);
+  /// Drops a failed attempt. False if that has ended the endpoint.
+  [[nodiscard]] bool drop_failed(Attempt& attempt, const Error& error);
   void skip_route(Attempt& attempt, const Error& error);
   void redial(Attempt& attempt, const Error& error);
   [[nodiscard]] bool move_to_better_transport(Attempt& attempt, ConstBytes locators);
@@ -140,6 +142,8 @@ class Connector::Attempt final : public HandshakeLane {
   /// In `hello_sent`: sends the REQUEST without waiting for the CHALLENGE, if the lane allows that.
   void request_early();
   void send_hello();
+  /// The lane will carry no more early data. It takes back what the server has not claimed.
+  void end_early() noexcept;
 
   const Candidate candidate;
   const TimePoint start;

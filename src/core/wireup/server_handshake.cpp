@@ -83,6 +83,7 @@ void Acceptor::PendingConnection::on_packet(ConstBytes frame, Event if_request) 
   if (type == (is_joining() ? PacketType::join : PacketType::request)) event = if_request;
   if (Machine<ServerHandshake>::find(state_, event) == nullptr) event = Event::other_packet;
   if (Machine<ServerHandshake>::find(state_, event) == nullptr) return turn_away(std::nullopt);
+  note_ticket_progress(event == Event::offer ? wireup_.runtime.config.peer_timeout : Duration());
   fire(event, frame);
 }
 
@@ -268,7 +269,12 @@ void Acceptor::PendingConnection::decide() {
   if (client == wireup_.identity.incarnation) return turn_away(Refusal::wrong_worker);
   if (try_repeat_accept()) return;
   RemoteWorker* remote = wireup_.address_table.find(client);
-  if (is_stale(remote)) return refuse(Refusal::duplicate);
+  if (is_stale(remote) || lane().is_early_revoked()) return refuse(Refusal::duplicate);
+  // The endpoint that has its early data has ended, and no other may take the rest.
+  if (is_claimed_ && (remote == nullptr || remote->connecting.empty() ||
+                      !own_connector().endpoint().has_early_data_of(request_.epoch))) {
+    return refuse(Refusal::ended);
+  }
   if (remote == nullptr) return fire(Event::first_request);
   fail_endpoints_peer_dropped(*remote, request_.kept);
   if (has_delivering_endpoint(*remote) || has_accesses_about_to_fail(*remote)) {
@@ -287,7 +293,10 @@ void Acceptor::PendingConnection::deliver_early(ConstBytes frame) {
   const RemoteWorker* remote = wireup_.address_table.find(transcript.hello.client);
   if (!is_behind_ours_ || remote == nullptr || remote->connecting.empty() || is_stale(remote))
     return;
-  own_connector().endpoint().on_early(frame, lane());
+  WorkerEndpoint& endpoint = own_connector().endpoint();
+  if (is_claimed_ && !endpoint.has_early_data_of(request_.epoch)) return;
+  endpoint.on_crossing_early(frame, lane(), request_.epoch);
+  is_claimed_ = endpoint.has_early_data_of(request_.epoch);
 }
 
 // The connector that dials the client's worker.
@@ -326,7 +335,9 @@ void Acceptor::PendingConnection::park() noexcept {
 // Fills in the start of `accept_packet_`, whose end holds this side's paths already.
 void Acceptor::PendingConnection::write_accept(const WorkerEndpoint& endpoint,
                                                std::uint64_t budget_bytes) noexcept {
-  Accept packet{.bond = own_offer_,
+  const bool was_early_claimed = endpoint.was_early_data_claimed();
+  Accept packet{.was_early_claimed = was_early_claimed ? std::uint8_t{1} : std::uint8_t{0},
+                .bond = own_offer_,
                 .epoch = endpoint.epoch(),
                 .budget_bytes = budget_bytes,
                 .kept = kept_epochs(endpoint.remote()),

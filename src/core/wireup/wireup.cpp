@@ -67,6 +67,7 @@ void Wireup::start_keepalive() noexcept {
 
 void Wireup::on_keepalive_tick() {
   bool any_is_live = false;
+  acceptor->excuse_silence();
   endpoints.for_each([&](WorkerEndpoint& endpoint) {
     if (Connector* connector = endpoint.connector()) connector->excuse_silence();
     if (!endpoint.has_ended()) endpoint.on_keepalive_tick();

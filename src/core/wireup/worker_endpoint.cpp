@@ -53,16 +53,43 @@ bool WorkerEndpoint::try_open_early() {
   return connector_->try_open_early();
 }
 
-void WorkerEndpoint::open(Opening opening) noexcept {
+bool WorkerEndpoint::was_early_data_claimed() const noexcept {
+  if (!Link::is_connecting(state_)) return was_early_data_claimed_;
+  const EarlyData* early = channel_.early_data();
+  return early != nullptr && early->was_claimed();
+}
+
+void WorkerEndpoint::on_crossing_early(ConstBytes frame, Lane& lane, std::uint64_t epoch) {
+  if (peer_epoch_ != 0 && peer_epoch_ != epoch) return;
+  struct Claimer {
+    bool claim_early(std::uint32_t index) {
+      if (!lane.claim_early(index)) return false;
+      peer_epoch = epoch;
+      return true;
+    }
+    Lane& lane;
+    std::uint64_t epoch;
+    std::uint64_t& peer_epoch;
+  } claimer{lane, epoch, peer_epoch_};
+  on_early(frame, claimer);
+}
+
+void WorkerEndpoint::open(Opening opening, bool needs_early_data) noexcept {
+  // It would otherwise go on with a gap in its messages, or with the bytes of two streams in one.
+  const bool is_mismatched =
+      peer_epoch_ != opening.peer_epoch && (peer_epoch_ != 0 || needs_early_data);
   peer_epoch_ = opening.peer_epoch;
   if (remote_ != nullptr) remote_->opened.push_back(*this);
   drop_connector();
+  was_early_data_claimed_ = was_early_data_claimed();
   if (remote_ != nullptr) {
     remote_->last_peer_epoch = std::max(remote_->last_peer_epoch, peer_epoch_);
     wireup_.acceptor->note_opened(remote_->incarnation, peer_epoch_);
   }
   wireup_.shared.credits.recall_if_short();
   EndpointImpl::open(std::move(opening));
+  if (is_mismatched)
+    end({Status::peer_failed, "an endpoint has ended in the middle of its handshake"});
 }
 
 void WorkerEndpoint::drain_and_end() noexcept {

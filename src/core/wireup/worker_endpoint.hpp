@@ -51,8 +51,17 @@ class WorkerEndpoint final : public EndpointImpl, public ListHook<RemoteWorker> 
     end(cause);
   }
   [[nodiscard]] bool try_open_early() override;
+  /// Once its own early data is revoked: whether the peer has claimed any.
+  [[nodiscard]] bool was_early_data_claimed() const noexcept;
+  /// While it connects: delivers an EARLY that has come on a crossing lane, from the peer's
+  /// endpoint of `epoch`. Once it has claimed one, it must open with that endpoint and no other.
+  void on_crossing_early(ConstBytes frame, Lane& lane, std::uint64_t epoch);
+  [[nodiscard]] bool has_early_data_of(std::uint64_t epoch) const noexcept {
+    return peer_epoch_ == epoch;
+  }
   /// The handshake is over. The endpoint becomes the newest open one to its remote worker.
-  void open(Opening opening) noexcept;
+  /// `needs_early_data` if the peer's endpoint counts on this one having claimed some of its own.
+  void open(Opening opening, bool needs_early_data = false) noexcept;
   /// The peer has ended this endpoint. It delivers what has arrived, and fails once it is silent.
   void drain_and_end() noexcept;
 
@@ -75,7 +84,8 @@ class WorkerEndpoint final : public EndpointImpl, public ListHook<RemoteWorker> 
   Wireup& wireup_;
   RemoteWorker* remote_ = nullptr;
   std::uint64_t epoch_;
-  std::uint64_t peer_epoch_ = 0;
+  std::uint64_t peer_epoch_ = 0;  // of the peer's endpoint, from the first claim or the opening on
+  bool was_early_data_claimed_ = false;  // kept from the opening on, for an ACCEPT that is repeated
   std::unique_ptr<Connector> connector_;
   Timer given_up_timer_;
 };

@@ -62,8 +62,9 @@ struct ClientHandshake {
       KEEL_ROW(hello_sent, failed, done, try_next_route),
       KEEL_ROW(hello_sent, lost, done, none),
 
-      // A server sends its CHALLENGE before it accepts, so until then another route may be tried.
+      // Another dial is made only if the server has claimed none of the early data.
       KEEL_ROW(requested_early, challenge, requested, handle),
+      KEEL_ROW(requested_early, accept, done, handle),  // a busy lane had not taken the CHALLENGE
       KEEL_ROW(requested_early, try_again, done, redial),
       KEEL_ROW(requested_early, hung_up, done, count_and_redial),
       KEEL_ROW(requested_early, failed, done, try_next_route),

@@ -1,5 +1,6 @@
 keel_add_test(sim_test
-  testbed.cpp bond_test.cpp crash_test.cpp deregistration_test.cpp every_packet_test.cpp
+  testbed.cpp bond_test.cpp context_test.cpp crash_test.cpp deregistration_test.cpp
+  early_data_test.cpp every_packet_test.cpp
   exchange.cpp network_faults_test.cpp progress_timeout_test.cpp races_test.cpp remote_access.cpp world_test.cpp)
 
 if(KEEL_BUILD_TOOLS)

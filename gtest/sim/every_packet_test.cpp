@@ -69,6 +69,20 @@ const std::vector<Protocol> scenarios = {
      .start = [](Exchange& exchange) { exchange.connect_by_listener(); },
      .starts_connected = false,
      .undisturbed_send = std::nullopt},
+    {.name = "HandshakeByDeferredListener",
+     .packets = {"hello", "challenge", "apply", "admit", "request", "accept"},
+     .start = [](Exchange& exchange) { exchange.connect_by_listener(true); },
+     .starts_connected = false,
+     .undisturbed_send = std::nullopt},
+    // Over shared memory, the message is early data.
+    {.name = "HandshakeWithAMessage",
+     .packets = {"hello", "request", "accept"},
+     .start =
+         [](Exchange& exchange) {
+           exchange.connect_by_address();
+           exchange.send_active(small_bytes);
+         },
+     .starts_connected = false},
     {.name = "Eager", .packets = {"eager_tag"}, .start = transfer<small_bytes>},
     {.name = "RendezvousPush",
      .packets = {"rts_tag", "rtr", "data", "fin"},

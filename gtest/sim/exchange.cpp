@@ -40,12 +40,20 @@ void Exchange::connect_by_address() {
   track(client, worker(client).connected(endpoints_[client]));
 }
 
-void Exchange::connect_by_listener() {
-  const auto welcome = [this](const Applicant& applicant) {
-    endpoints_[server] = applicant.endpoint;
+void Exchange::connect_by_listener(bool is_deferred) {
+  const auto welcome = [this, is_deferred](const Applicant& applicant) {
+    if (!is_deferred) {
+      endpoints_[server] = applicant.endpoint;
+      return true;
+    }
+    // A client that has lost its connection applies again.
+    if (endpoints_[server] != Endpoint::none)
+      track(server, worker(server).close(endpoints_[server], {.force = true}));
+    const Result<Endpoint> accepted = worker(server).accept(applicant.request);
+    endpoints_[server] = accepted ? accepted.value() : Endpoint::none;
     return true;
   };
-  listener_ = worker(server).listen("127.0.0.1:0", welcome).value();
+  listener_ = worker(server).listen("127.0.0.1:0", welcome, {.deferred = is_deferred}).value();
   const std::string port = std::to_string(worker(server).port(listener_).value());
   endpoints_[client] = worker(client).connect(testbed_->server_host() + ":" + port).value();
   track(client, worker(client).connected(endpoints_[client]));

@@ -26,7 +26,7 @@ class Exchange {
   // The steps of a scenario. The client sends one message at most.
 
   void connect_by_address();
-  void connect_by_listener();
+  void connect_by_listener(bool is_deferred = false);
   /// Returns once both sides have their endpoint.
   void connect_fully();
   Request send(std::size_t size_bytes, const SendOptions& options = {});

@@ -40,7 +40,8 @@ struct NetworkOptions {
   double replay_chance = 0.05;
   /// At most 64 KiB.
   std::size_t eager_limit_bytes = 1024;
-  /// Each worker has two transports, one with two routes, so that connections race.
+  /// Each worker has two transports, one with two routes, so that connections race. The
+  /// preferred transport stands for shared memory, and carries early data.
   bool many_routes = false;
 };
 
@@ -128,7 +129,8 @@ class KEEL_API World : public Stage {
  public:
   explicit World(std::uint64_t seed, const Options& options = {});
 
-  /// Others reach its listeners at "host:port". `settings` go on top of the world's.
+  /// Others reach its listeners at "host:port". `settings` go on top of the world's. The worker is
+  /// the only one of its context, on which `Context::create_worker` gives `unsupported`.
   Worker& add_worker(std::string_view host, const Settings& settings = {});
   /// Runs `task` as the worker's one program. It may block in the worker's calls and in `run_for`;
   /// only one task runs at a time. A crash unwinds it, by an exception that it must let through.
@@ -177,6 +179,7 @@ class KEEL_API Overlay : public Stage {
  public:
   Overlay();
 
+  /// The worker belongs to `context`, as one from `Context::create_worker` does.
   Worker& add_worker(const Context& context);
 };
 

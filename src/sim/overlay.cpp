@@ -3,6 +3,7 @@
 #include <thread>
 
 #include "core/api/access.hpp"
+#include "core/api/context_impl.hpp"
 #include "sim/stage.hpp"
 #include "transports/system/system.hpp"
 
@@ -37,11 +38,14 @@ class RealStage final : public keel::sim::Stage::Impl {
   }
 
   Worker& add_worker(const Context& context) {
-    const std::shared_ptr<const Config>& config = Access::config(context);
-    std::unique_ptr<Platform> platform = make_system_platform(*config).value();
+    const std::shared_ptr<ContextImpl>& impl = Access::impl(context);
+    if (!impl || !impl->is_of_real_workers)
+      throw Exception(
+          {Status::invalid_argument, "an overlay needs a context from Context::create"});
+    std::unique_ptr<Platform> platform = make_system_platform(*impl->config).value();
     Member& member = members_.emplace_back();
     auto tap = std::make_unique<RealTap>(std::move(platform), member.tap);
-    member.worker = Access::make_worker(config, std::move(tap), {}).value();
+    member.worker = Access::make_worker(impl, std::move(tap), {}).value();
     return member.worker;
   }
 

@@ -26,6 +26,7 @@ bool names_request(PacketType kind) {
 }
 
 bool is_flow_frame(PacketType kind) {
+  if (kind >= PacketType::rkey_request && kind <= PacketType::early) return true;
   return kind >= PacketType::eager_tag && kind < PacketType::join && kind != PacketType::upgrade;
 }
 

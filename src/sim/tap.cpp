@@ -54,6 +54,11 @@ class TappedTransport final : public PortTransport {
     const HeapScope exempt(nullptr);
     return tap_.inner().port_transport().resolve(host_port, std::move(handler));
   }
+  Result<std::unique_ptr<Lane>> adopt(std::unique_ptr<DetachedLane> connection) override {
+    const HeapScope exempt(nullptr);
+    if (!tap_.heap_.try_allocate()) return out_of_memory();
+    return wrap(tap_.inner().port_transport().adopt(std::move(connection)));
+  }
   Bytes offer_paths(ConstBytes lane, const LaneAcceptor& acceptor) override {
     const HeapScope exempt(nullptr);
     if (tap_.crashed()) return {};

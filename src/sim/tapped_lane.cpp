@@ -31,6 +31,19 @@ void TappedLane::close() {
   if (auxiliary_) auxiliary_->close();
 }
 
+// The connection leaves the tap, since a worker that has none may adopt it.
+std::unique_ptr<DetachedLane> TappedLane::detach() {
+  const HeapScope exempt(nullptr);
+  std::unique_ptr<DetachedLane> connection = open_ && !has_failed_ ? inner_->detach() : nullptr;
+  close();
+  return connection;
+}
+
+bool TappedLane::open_early() {
+  const HeapScope exempt(nullptr);
+  return open_ && !tap_.paused() && inner_->open_early();
+}
+
 std::optional<Error> TappedLane::connect_to(ConstBytes qp_address) {
   const HeapScope exempt(nullptr);
   return inner_->connect_to(qp_address);
@@ -151,6 +164,7 @@ void TappedLane::on_recovered() {
 }
 
 void TappedLane::on_failure(const Error& error) {
+  has_failed_ = true;
   const auto fail = [this, error] {
     close();
     call_sink([&] { sink().on_failure(error); });

@@ -51,6 +51,13 @@ class TappedLane final : public Lane, private LaneSink {
   }
   void report_stalls(StallReports when) override;
   [[nodiscard]] Bytes addresses() const override { return inner_->addresses(); }
+  [[nodiscard]] std::unique_ptr<DetachedLane> detach() override;
+  [[nodiscard]] bool open_early() override;
+  [[nodiscard]] bool claim_early(std::uint32_t index) override {
+    return open_ && inner_->claim_early(index);
+  }
+  [[nodiscard]] std::uint32_t revoke_early() override { return inner_->revoke_early(); }
+  [[nodiscard]] bool is_early_revoked() const override { return inner_->is_early_revoked(); }
 
   [[nodiscard]] Lane& inner() const noexcept { return *inner_; }
   [[nodiscard]] bool is_open() const noexcept { return open_; }
@@ -93,6 +100,7 @@ class TappedLane final : public Lane, private LaneSink {
   std::unique_ptr<Lane> inner_;
   std::unique_ptr<Lane> auxiliary_;
   bool open_ = true;
+  bool has_failed_ = false;  // the worker may have yet to be told
   bool owes_writable_ = false;
   bool is_of_bond_ = false;
   std::optional<LaneEnd::Kind> severed_as_;

@@ -19,14 +19,18 @@ struct EndpointRecord {
   Actor* owner = nullptr;
   Endpoint endpoint = Endpoint::none;
   HostId remote_host = 0;
-  Actor* remote_actor = nullptr;        // null until it is known
-  EndpointRecord* remote_ep = nullptr;  // null until a message has revealed it
+  Actor* remote_actor = nullptr;  // null until it is known
+  // Null until a message has revealed them. The two differ only if one of them has ended in its
+  // handshake, after its early data had been claimed.
+  EndpointRecord* sends_to = nullptr;
+  EndpointRecord* receives_from = nullptr;
   bool needs_close = false;
   /// The status of the first graceful close that ended with `ok` or `no_handler`.
   Status close_status = Status::pending;
   std::uint64_t forced_tick = 0;  // when a successful forced close was posted
   bool is_to_listener = false;    // made through a listener, so no `Peer` names it
   bool is_remote_host_known = true;
+  bool is_client = false;  // of a listener
   int disconnects = 0;
   TimePoint close_asked_at = never;
   TimePoint ended_at = never;

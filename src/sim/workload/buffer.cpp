@@ -80,7 +80,13 @@ bool Buffer::holds(std::uint64_t pattern, std::size_t size_bytes) const {
   return blanks == memory_.size() - size_bytes;
 }
 
+void Buffer::maybe_pack(Random& random) {
+  if (pieces_.size() != 1 || !random.chance(0.25)) return;
+  packed_ = std::make_unique<PackedPayload>(whole(), random.pick<std::size_t>({7, 1000, SIZE_MAX}));
+}
+
 void Buffer::retire() {
+  if (packed_) packed_->retire();
   pieces_.clear();
   std::fill(memory_.begin(), memory_.end(), poison);
   if (freed_memory_is_watched) memory_ = Bytes();

@@ -2,10 +2,12 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <vector>
 
 #include "base/bytes.hpp"
+#include "sim/workload/packed_payload.hpp"
 #include "transports/sim/random.hpp"
 
 namespace keel::detail::sim {
@@ -37,9 +39,18 @@ class Buffer {
   /// True if the buffer starts with `size_bytes` of `pattern`, and the rest is blank.
   [[nodiscard]] bool holds(std::uint64_t pattern, std::size_t size_bytes) const;
 
+  /// Sometimes has Keel reach a contiguous buffer only through a packer or an unpacker.
+  void maybe_pack(Random& random);
+  /// Starts the packing anew, for a call that repeats one that was refused.
+  void rewind() {
+    if (packed_) packed_->rewind();
+  }
+  [[nodiscard]] bool was_packed_rightly() const { return !packed_ || !packed_->was_misused(); }
+
   /// Calls `post` with the pieces. The list of them is freed when that call returns.
   template <class Byte, class Post>
   auto with_buffers(Post post) const {
+    if (packed_) return post(Buffers<Byte>(*packed_, size_bytes_));
     if (pieces_.size() == 1) return post(Buffers<Byte>(pieces_[0].data(), pieces_[0].size()));
     const std::vector<std::span<Byte>> list(pieces_.begin(), pieces_.end());
     return post(Buffers<Byte>(list));
@@ -54,6 +65,7 @@ class Buffer {
   std::vector<MutableBytes> pieces_;
   std::size_t size_bytes_ = 0;
   std::optional<std::uint64_t> fill_;
+  std::unique_ptr<PackedPayload> packed_;
 };
 
 }  // namespace keel::detail::sim

@@ -6,6 +6,7 @@
 #include "sim/workload/message_tracker.hpp"
 #include "sim/workload/regions.hpp"
 #include "sim/workload/run.hpp"
+#include "sim/workload/streams.hpp"
 
 namespace keel::detail::sim {
 namespace {
@@ -39,7 +40,10 @@ Plan make_plan(Random& random) {
   plan.progress_timeout = random.chance(0.1);
   plan.few_messages = random.chance(0.03);
   plan.few_connections = random.chance(0.05);
+  // Otherwise an early REQUEST would very seldom meet an acceptor that is full.
+  plan.options.network.many_routes |= plan.few_connections && random.chance(0.4);
   plan.short_of_memory = random.chance(0.25);
+  plan.defers = random.chance(0.25);
 
   Settings& settings = plan.options.settings;
   settings = {{"log_level", "off"},
@@ -63,9 +67,12 @@ void add_workloads(Run& run) {
   add_faults(run);
   add_tags(run, *messages);
   add_active(run, *messages);
-  run.add(std::move(messages));
+  auto streams = std::make_unique<StreamWorkload>(run);
   auto regions = std::make_unique<RegionWorkload>(run);
   add_rma(run, *regions);
+  add_message_flushes(run, *messages, *streams, *regions);
+  run.add(std::move(messages));
+  run.add(std::move(streams));
   run.add(std::move(regions));
 }
 

@@ -1,4 +1,6 @@
 // The workload that makes and ends connections, in every way that the API offers.
+#include <set>
+
 #include "sim/workload/run.hpp"
 
 namespace keel::detail::sim {
@@ -7,6 +9,11 @@ namespace {
 constexpr std::string_view listener_port = ":7000";
 constexpr std::string_view key = "open sesame";
 constexpr std::array<std::byte, 1> bad_greeting{std::byte{1}};
+// A deferred listener rejects this one later, with a reason.
+constexpr std::array<std::byte, 2> doubtful_greeting{};
+constexpr std::string_view reason = "on second thoughts";
+
+Bytes reply_to(HostId client) { return Bytes(1 + client, std::byte{42}); }
 
 class ConnectionWorkload final : public Workload {
  public:
@@ -22,6 +29,7 @@ class ConnectionWorkload final : public Workload {
             {1, [this](Actor& actor) { reopen_listener(actor); }},
             {3, [this](Actor& actor) { close_any(actor, false); }},
             {1, [this](Actor& actor) { close_any(actor, true); }},
+            {1, [this](Actor& actor) { close_at_close_ack(actor); }},
             {1, [this](Actor& actor) { reconnect(actor); }, false}};
   }
 
@@ -56,6 +64,12 @@ class ConnectionWorkload final : public Workload {
       run_.expect(run_.allowed().allows(ep->owner->host(), remote, error.status, when),
                   "nothing explains why the endpoint of {} to {} ended with {}: {}",
                   ep->owner->name(), host_name(ep->remote_host), to_string(error.status),
+                  error.message);
+      // A listener that has been closed rejects with no reason, and a text needs memory.
+      run_.expect(error.status != Status::rejected || !awaiting_reason_.contains(ep) ||
+                      was_reopened_.at(ep->remote_host) || run_.plan().short_of_memory ||
+                      error.message.ends_with(reason),
+                  "{} was rejected without the listener's reason: {}", ep->owner->name(),
                   error.message);
     }
   }
@@ -110,26 +124,36 @@ class ConnectionWorkload final : public Workload {
   void connect_to_listener(Actor& actor, HostId remote) {
     ConnectOptions options{.deadline = pick_connect_deadline(actor, remote)};
     if (demands_key(remote)) options.key = key;
-    if (run_.random().chance(0.1)) {
-      run_.allowed().allow(actor.host(), remote, {Status::rejected});
+    const bool awaits_reason = is_deferred(remote) && run_.random().chance(0.1);
+    if (awaits_reason) {
+      options.greeting = doubtful_greeting;
+    } else if (run_.random().chance(0.1)) {
       options.greeting = bad_greeting;
       if (run_.random().chance(0.5)) options.key = "a wrong key";
     }
+    if (!options.greeting.empty()) run_.allowed().allow(actor.host(), remote, {Status::rejected});
     has_dialled_listener_.at(remote).at(actor.host()) = true;
     const std::string host_port = host_name(remote).append(listener_port);
     const auto endpoint =
         actor.call([&](Worker& worker) { return worker.connect(host_port, options); });
-    if (EndpointRecord* ep = adopt(actor, endpoint, remote)) ep->is_to_listener = true;
+    EndpointRecord* ep = adopt(actor, endpoint, remote);
+    if (ep == nullptr) return;
+    ep->is_to_listener = ep->is_client = true;
+    if (awaits_reason) awaiting_reason_.insert(ep);
   }
 
+  [[nodiscard]] bool is_deferred(HostId host) const { return run_.plan().defers && host != 2; }
   static bool demands_key(HostId host) { return host % 2 == 1; }
 
   void listen(Actor& actor) {
     AcceptHandler handler;
-    if (run_.random().chance(0.7)) {
+    if (is_deferred(actor.host())) {
+      handler = [this, &actor](const Applicant& applicant) { return defer(actor, applicant); };
+    } else if (run_.random().chance(0.7)) {
       handler = [this, &actor](const Applicant& applicant) { return accept(actor, applicant); };
     }
-    const ListenOptions options{.key = demands_key(actor.host()) ? key : ""};
+    const ListenOptions options{.key = demands_key(actor.host()) ? key : "",
+                                .deferred = is_deferred(actor.host())};
     const auto listener =
         actor.call([&](Worker& worker) { return worker.listen(listener_port, handler, options); });
     if (!listener) return run_.fail("listen failed: " + listener.error().message);
@@ -147,8 +171,67 @@ class ConnectionWorkload final : public Workload {
     return true;
   }
 
+  bool defer(Actor& actor, const Applicant& applicant) {
+    const HeapScope exempt(nullptr);
+    if (applicant.greeting.size() == bad_greeting.size()) return false;
+    const HostId client = host_in(applicant.remote).value_or(0);
+    const auto answer = [this, &actor, client, request = applicant.request,
+                         is_welcome = applicant.greeting.empty()] {
+      if (actor.alive()) is_welcome ? admit(actor, request, client) : reject(actor, request);
+    };
+    if (run_.random().chance(0.3)) return answer(), true;
+    const Duration delay = run_.pick_delay();
+    // No worker answers the client's pings meanwhile.
+    if (run_.plan().progress_timeout && delay > std::chrono::milliseconds(10))
+      run_.allowed().broken(actor.host(), client);
+    run_.simulation().network().schedule(run_.now() + delay, answer);
+    return true;
+  }
+
+  // A call that runs out of memory may have used the request up, so a repeat may find none.
+  void admit(Actor& actor, ConnectionRequest request, HostId client) {
+    run_.count_operation();
+    run_.note(actor, "accept", host_name(client));
+    const Bytes reply = reply_to(client);
+    const std::uint64_t failures = actor.failed_allocations();
+    const auto endpoint = actor.call([&](Worker& worker) { return worker.accept(request, reply); });
+    run_.expect(endpoint || actor.failed_allocations() != failures || !actor.alive(),
+                "{} could not accept a client", actor.name());
+    run_.expect(actor.worker().reject(request) == Status::invalid_argument,
+                "{} could answer a client twice", actor.name());
+    if (!endpoint) return;
+    EndpointRecord& ep = actor.ep(endpoint.value(), client);
+    ep.is_to_listener = true;
+    ep.needs_close = true;
+    run_.react(actor);
+  }
+
+  void reject(Actor& actor, ConnectionRequest request) {
+    run_.count_operation();
+    run_.note(actor, "reject");
+    const std::uint64_t failures = actor.failed_allocations();
+    const Status status =
+        actor.call([&](Worker& worker) { return worker.reject(request, reason); });
+    run_.expect(status == Status::ok || actor.failed_allocations() != failures || !actor.alive(),
+                "{} could not reject a client", actor.name());
+  }
+
+  void check_reply(const EndpointRecord& ep) {
+    const Result<EndpointInfo> info = ep.owner->worker().info(ep.endpoint);
+    if (!info) return;
+    // A client that closes before it has connected just hangs up, though it may have been admitted.
+    if (info->state == EndpointState::connecting && is_deferred(ep.remote_host))
+      run_.allowed().allow(ep.remote_host, ep.owner->host(), {Status::peer_failed});
+    if (info->state != EndpointState::open) return;
+    run_.expect(info->reply == (is_deferred(ep.remote_host) ? reply_to(ep.owner->host()) : Bytes()),
+                "{} has got the wrong reply from a listener", ep.owner->name());
+    run_.expect(!awaiting_reason_.contains(&ep), "{} was rejected, and has connected",
+                ep.owner->name());
+  }
+
   void reopen_listener(Actor& actor) {
     if (!run_.random().chance(0.2)) return;
+    was_reopened_.at(actor.host()) = true;
     run_.allowed().allow({}, actor.host(), {Status::unreachable, Status::rejected});
     // A client whose ACCEPT a reset has lost can then no longer ask for it again.
     for (HostId client = 0; client < max_hosts; ++client) {
@@ -201,6 +284,19 @@ class ConnectionWorkload final : public Workload {
     if (dest->ep != nullptr) close(actor, *dest, {force, run_.pick_deadline()});
   }
 
+  // Random timing seldom falls between the two CLOSE_ACKs.
+  void close_at_close_ack(Actor& actor) {
+    const auto close_disconnected = [this, &actor] {
+      for (auto& [endpoint, ep] : actor.endpoints) {
+        if (actor.can_run() && ep.disconnects != 0 && !ep.close_asked())
+          close(actor, {endpoint, &ep}, {});
+      }
+    };
+    actor.process->add_rule({.when = keel::sim::When::after_receive,
+                             .packet = "close_ack",
+                             .then = close_disconnected});
+  }
+
   // The remote side inserts this worker, so one `Peer` there names the old and the new endpoint.
   void reconnect(Actor& actor) {
     const std::optional<TargetRef> dest = run_.pick_target(actor);
@@ -214,6 +310,7 @@ class ConnectionWorkload final : public Workload {
 
   void close(Actor& actor, const TargetRef& dest, const CloseOptions& options) {
     EndpointRecord& ep = *dest.ep;
+    if (ep.is_client) check_reply(ep);
     run_.allowed().allow(actor.host(), ep.known_remote_host(), {Status::closed});
     run_.allowed().allow(ep.known_remote_host(), actor.host(), {Status::closed});
     Operation& operation =
@@ -253,6 +350,8 @@ class ConnectionWorkload final : public Workload {
   std::array<Listener, max_hosts> listeners_{};
   std::array<std::array<bool, max_hosts>, max_hosts>
       has_dialled_listener_{};  // by server and client
+  std::array<bool, max_hosts> was_reopened_{};
+  std::set<const EndpointRecord*> awaiting_reason_;
   std::vector<Disconnect> disconnects_;
 };
 

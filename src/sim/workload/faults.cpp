@@ -87,10 +87,12 @@ class FaultWorkload final : public Workload {
   }
 
   // With `many_routes`, some endpoints are on the transport that stands for shared memory. The
-  // progress timeout may be shorter than an outage.
+  // progress timeout may be shorter than an outage. The endpoint that `accept` gives fails with its
+  // client's first connection.
   [[nodiscard]] bool has_only_bonds() const {
     const Plan& plan = run_.plan();
-    return plan.reconnects && !plan.options.network.many_routes && !plan.progress_timeout;
+    return plan.reconnects && !plan.options.network.many_routes && !plan.progress_timeout &&
+           !plan.defers;
   }
   // Only the tenth hang-up makes a connect fail.
   void allow_reset_errors(HostId one, AllowedErrors::Host other) {

@@ -24,6 +24,7 @@ struct RegionRecord {
   Actor* owner = nullptr;
   std::size_t size_bytes = 0;
   Rights rights = Rights::all;
+  bool is_of_context = false;
   Region handle = Region::none;
   RemoteKey key{};
   Buffer storage{};  // empty if the worker has allocated the memory

@@ -14,7 +14,7 @@ bool is_unhandled(const Message& message) {
 bool may_have_dropped(const Actor& receiver, const EndpointRecord& senders) {
   return std::ranges::any_of(receiver.endpoints, [&](const auto& entry) {
     const EndpointRecord& ep = entry.second;
-    return ep.forced_tick != 0 && (ep.remote_ep == nullptr || ep.remote_ep == &senders) &&
+    return ep.forced_tick != 0 && (ep.receives_from == nullptr || ep.receives_from == &senders) &&
            (ep.remote_host == senders.owner->host() || !ep.is_remote_host_known);
   });
 }
@@ -41,6 +41,7 @@ Message& MessageTracker::create(Actor& actor, const TargetRef& dest, std::string
   message.send->deadline = message.options.deadline;
   message.send->buffer = Buffer(message.length, random);
   message.send->buffer.fill(message.number);
+  message.send->buffer.maybe_pack(random);
   return message;
 }
 
@@ -58,15 +59,22 @@ Message* MessageTracker::identify(Actor& receiver, std::uint64_t number, const E
   if (!run_.check(from != nullptr, send, "arrived, but had no endpoint")) return nullptr;
 
   EndpointRecord& to = receiver.ep(envelope.source, send.actor->host());
+  const auto is_or_may_be = [](const EndpointRecord* known, const EndpointRecord& ep) {
+    return known == nullptr || known == &ep;
+  };
+  const bool has_early_data = run_.plan().options.network.many_routes;
+  run_.check(is_or_may_be(from->sends_to, to) && is_or_may_be(to.receives_from, *from) &&
+                 (has_early_data ||
+                  (is_or_may_be(from->receives_from, to) && is_or_may_be(to.sends_to, *from))),
+             send, "arrived at the wrong endpoint");
   const auto fits = [](const EndpointRecord& ep, const EndpointRecord& other) {
     return ep.remote_host == other.owner->host() &&
-           (ep.remote_ep == nullptr || ep.remote_ep == &other) &&
            (ep.remote_actor == nullptr || ep.remote_actor == other.owner);
   };
-  run_.check(fits(*from, to) && fits(to, *from), send, "arrived at the wrong worker or endpoint");
-  from->remote_ep = message.arrived_on = &to;
+  run_.check(fits(*from, to) && fits(to, *from), send, "arrived at the wrong worker");
+  from->sends_to = message.arrived_on = &to;
   from->remote_actor = &receiver;
-  to.remote_ep = from;
+  to.receives_from = from;
   to.remote_actor = send.actor;
   return &message;
 }
@@ -121,6 +129,7 @@ void MessageTracker::receive_claim(const OpenClaim& open_claim) {
   receive.deadline = run_.pick_deadline();
   const std::size_t room = run_.random().chance(0.8) ? message.length : run_.pick_size();
   receive.buffer = Buffer(room, run_.random());
+  receive.buffer.maybe_pack(run_.random());
   receive.on_end = [this, &message](const Operation& ended) {
     const Status status = ended.outcome.status;
     if (status != Status::ok && status != Status::truncated) return;
@@ -130,6 +139,14 @@ void MessageTracker::receive_claim(const OpenClaim& open_claim) {
   run_.requests().post(receive, [&](Worker& worker, const MutableBuffers& buffer) {
     return worker.receive(open_claim.claim, buffer, receive.deadline);
   });
+}
+
+std::vector<Message*> MessageTracker::sent_on(const EndpointRecord& ep) {
+  std::vector<Message*> sent;
+  for (std::size_t index = verified_; index < messages_.size(); ++index) {
+    if (messages_[index].send->dest.ep == &ep) sent.push_back(&messages_[index]);
+  }
+  return sent;
 }
 
 std::vector<Action> MessageTracker::actions() {
@@ -187,6 +204,17 @@ void MessageTracker::check_agreement(const Message& message) {
                "was a rendezvous, and its receive disagrees");
   }
   check_close(message);
+  check_arrival(message);
+}
+
+// Checks what a flush with `FlushMessages::arrived` promises about a message whose send succeeded.
+void MessageTracker::check_arrival(const Message& message) {
+  if (message.matched_by_tick == 0 || is_unhandled(message)) return;
+  if (message.taken_tick != 0 && message.taken_tick < message.matched_by_tick) return;
+  const EndpointRecord& ep = *message.send->dest.ep;
+  const Actor* receiver = run_.surviving_peer(ep);
+  run_.check(message.taken_tick == 0 && (receiver == nullptr || may_have_dropped(*receiver, ep)),
+             *message.send, "was not at its peer when a flush said that it had arrived");
 }
 
 // Checks what a graceful close promises about a message whose send succeeded.
@@ -199,11 +227,9 @@ void MessageTracker::check_close(const Message& message) {
     return;
   }
   // A receiver that has died since may have got the message without ever matching it.
-  const Actor& receiver =
-      ep.remote_actor != nullptr ? *ep.remote_actor : run_.actor_on(ep.remote_host);
-  const bool survived = receiver.alive() && (ep.remote_actor != nullptr || receiver.first_on_host);
-  run_.check(!survived || message.taken_tick != 0 || may_have_dropped(receiver, ep), send,
-             "never arrived, though its endpoint closed in good order");
+  const Actor* receiver = run_.surviving_peer(ep);
+  run_.check(receiver == nullptr || message.taken_tick != 0 || may_have_dropped(*receiver, ep),
+             send, "never arrived, though its endpoint closed in good order");
 }
 
 void MessageTracker::check_closes_with_no_handler() {

@@ -17,6 +17,9 @@ struct Message {
   SendOptions options{};
   Operation* send = nullptr;
 
+  /// A flush has confirmed its arrival, when no probe found it. So it was matched before this tick.
+  std::uint64_t matched_by_tick = 0;
+
   // What the receiver has seen.
   EndpointRecord* arrived_on = nullptr;
   /// When the receive or claim that matched it was posted, or its handler ran. Zero until then.
@@ -56,6 +59,9 @@ class MessageTracker final : public Workload {
   void add_claim(Actor& actor, Claim claim, Message& message);
   void resolve_claim(Actor& actor);
 
+  /// The messages of this round that have been posted on `ep`.
+  [[nodiscard]] std::vector<Message*> sent_on(const EndpointRecord& ep);
+
   std::vector<Action> actions() override;
   void check_waiting() override;
   void drain(Actor& actor) override;
@@ -71,6 +77,7 @@ class MessageTracker final : public Workload {
   void receive_claim(const OpenClaim& open_claim);
   void check_agreement(const Message& message);
   void check_close(const Message& message);
+  void check_arrival(const Message& message);
   void check_closes_with_no_handler();
   void check_order(const Message& earlier, const Message& later);
   [[nodiscard]] bool may_be_skipped(const Message& earlier, const Message& later) const;

@@ -9,6 +9,15 @@ namespace {
 // A word's history holds fewer than 64 events: these reads, and the word's atomics.
 constexpr std::size_t max_local_reads = 24;
 
+// Makes `call` on the worker or the context that the region belongs to.
+auto call_owner(const RegionRecord& region, auto call) {
+  return region.owner->call([&](Worker& worker) {
+    if (!region.is_of_context) return call(worker);
+    const Context context = worker.context().value();
+    return call(context);
+  });
+}
+
 }  // namespace
 
 std::vector<Action> RegionWorkload::actions() {
@@ -34,13 +43,16 @@ RegionRecord& RegionWorkload::create(Actor& actor) {
     region.storage = Buffer(region.size_bytes);
     std::ranges::fill(region.storage.whole(), std::byte{});
   }
-  const Result<Region> handle = actor.call([&](Worker& worker) {
-    return is_allocated ? worker.allocate(region.size_bytes, {.rights = region.rights})
-                        : worker.register_memory(region.storage.whole(), {region.rights});
+  region.is_of_context = random.chance(0.4);
+  const Result<Region> handle = call_owner(region, [&](auto& owner) {
+    return is_allocated ? owner.allocate(region.size_bytes, {.rights = region.rights})
+                        : owner.register_memory(region.storage.whole(), {region.rights});
   });
   region.handle = handle.value();
-  region.memory = actor.worker().memory(region.handle).value();
-  const auto packed = actor.call([&](Worker& worker) { return worker.pack_key(region.handle); });
+  region.memory =
+      call_owner(region, [&](auto& owner) { return owner.memory(region.handle); }).value();
+  const auto packed =
+      call_owner(region, [&](auto& owner) { return owner.pack_key(region.handle); });
   region.key = RemoteKey::unpack(packed.value()).value();
   return region;
 }
@@ -93,9 +105,9 @@ void RegionWorkload::deregister(RegionRecord& region) {
   region.ended_tick = run_.tick();
   // Memory from `allocate` is freed with its worker, and cannot be read after that.
   if (has_worker || region.storage.size() != 0) model_.local_read(region);
-  const auto call = [&](Worker& worker) { return worker.deregister(region.handle); };
-  run_.expect(!has_worker || owner.call(call) == Status::ok, "{} could not deregister a region",
-              owner.name());
+  const auto call = [&](auto& holder) { return holder.deregister(region.handle); };
+  run_.expect(!has_worker || call_owner(region, call) == Status::ok,
+              "{} could not deregister a region", owner.name());
   run_.expect(region.storage.gaps_are_blank(), "something wrote beside a region of {}",
               owner.name());
   region.storage.retire();

@@ -79,6 +79,7 @@ void RequestTracker::check_not_late(const Operation& operation, const Completion
   }
   run_.check(!operation.deadline.hard || !is_past(operation.deadline.at), operation,
              "missed its hard deadline");
+  run_.check(!is_past(operation.flushed_at), operation, "outlasted a flush that covered it");
   run_.check(ep == nullptr || !is_past(ep->ended_at), operation, "outlasted its endpoint");
 }
 
@@ -182,6 +183,8 @@ void RequestTracker::verify() {
     const Operation& operation = operations_[verified_];
     const Completion& outcome = operation.outcome;
     run_.check(operation.buffer.still_poisoned(), operation, "wrote to its buffer after it ended");
+    run_.check(operation.buffer.was_packed_rightly(), operation,
+               "called its packer or unpacker out of order, or after it ended");
     run_.check(outcome.status == Status::outcome_unknown || outcome.cause == outcome.status,
                operation, "has a cause that differs from its status");
     if (!operation.is_error_expected && !is_explained(operation)) {

@@ -34,6 +34,7 @@ struct Operation {
   Completion outcome{};
   TimePoint posted_at{};
   TimePoint ended_at = never;
+  TimePoint flushed_at = never;  // when a flush has said that the transport has taken it
   // Values of `Run::tick`, which orders events of the same virtual time. Zero means "not yet".
   std::uint64_t posted_tick = 0;
   std::uint64_t cancelled_tick = 0;
@@ -62,7 +63,10 @@ class RequestTracker : NonMovable {
       constexpr bool is_source = std::is_invocable_v<Call, Worker&, ConstBuffers>;
       using Byte = std::conditional_t<is_source, const std::byte, std::byte>;
       track(operation, operation.buffer.with_buffers<Byte>([&](const Buffers<Byte>& buffers) {
-        return operation.actor->call([&](Worker& worker) { return call(worker, buffers); });
+        return operation.actor->call([&](Worker& worker) {
+          operation.buffer.rewind();
+          return call(worker, buffers);
+        });
       }));
     }
   }

@@ -59,6 +59,12 @@ void Run::start_actor(Node& node) {
   for (const auto& workload : workloads_) workload->set_up(actor);
 }
 
+Actor* Run::surviving_peer(const EndpointRecord& ep) {
+  if (ep.remote_actor != nullptr) return ep.remote_actor->alive() ? ep.remote_actor : nullptr;
+  Actor& newest = actor_on(ep.remote_host);
+  return ep.is_remote_host_known && newest.first_on_host && newest.alive() ? &newest : nullptr;
+}
+
 void Run::destroy_worker(Actor& actor) {
   if (actor.process == nullptr) return;
   allowed_.broken(actor.host(), {});

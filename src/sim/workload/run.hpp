@@ -28,6 +28,7 @@ struct Plan {
   bool few_messages = false;     // unexpected_messages is small enough to be reached
   bool few_connections = false;  // pending_connections is small enough to be reached
   bool short_of_memory = false;  // allocations fail now and then
+  bool defers = false;           // most listeners are deferred
 };
 
 /// Adds one seed, and the statistics of its simulation, to `report`.
@@ -57,6 +58,8 @@ class Run : NonMovable {
   [[nodiscard]] std::deque<Actor>& actors() noexcept { return actors_; }
   /// The newest actor on that host, which may be dead.
   [[nodiscard]] Actor& actor_on(HostId host) { return *latest_.at(host); }
+  /// The actor at the other end of `ep`, if that is known and it is alive.
+  [[nodiscard]] Actor* surviving_peer(const EndpointRecord& ep);
   /// Destroys the actor's worker, and starts another on its host a while later.
   void destroy_worker(Actor& actor);
 

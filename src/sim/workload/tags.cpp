@@ -92,6 +92,7 @@ class TagWorkload final : public Workload {
     const std::size_t ample = run_.plan().options.network.eager_limit_bytes + 200;
     const std::size_t room = run_.random().chance(0.7) ? ample : run_.pick_size();
     operation.buffer = Buffer(room, run_.random());
+    operation.buffer.maybe_pack(run_.random());
     operation.deadline = run_.pick_deadline();
     operation.may_change_endpoint = filter.source.peer_actor != nullptr;
     operation.on_end = [this, &receive](const Operation&) { on_received(receive); };

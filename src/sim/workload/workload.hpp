@@ -51,11 +51,14 @@ class Workload : NonMovable {
 
 class RegionWorkload;
 class MessageTracker;
+class StreamWorkload;
 
 void add_connections(Run& run);
 void add_faults(Run& run);
 void add_tags(Run& run, MessageTracker& messages);
 void add_active(Run& run, MessageTracker& messages);
 void add_rma(Run& run, RegionWorkload& regions);
+void add_message_flushes(Run& run, MessageTracker& messages, StreamWorkload& streams,
+                         RegionWorkload& regions);
 
 }  // namespace keel::detail::sim

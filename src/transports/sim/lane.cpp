@@ -21,7 +21,8 @@ SimLane::SimLane(Station& station, Destination far, LinkId link)
       far_(far),
       link_(link),
       connection_(network_.next_connection()),
-      readable_(network_.random().chance(network_.options().readable_chance)) {
+      readable_(network_.random().chance(network_.options().readable_chance)),
+      early_(std::make_shared<EarlyClaims>()) {
   station_.attach(*this);
   if (far.port != no_port)
     try_connect_at(network_.arrival(), network_.now() + station_.peer_timeout());
@@ -36,7 +37,8 @@ SimLane::SimLane(Station& station, SimLane& connector)
       state_(State::open),
       accepted_(true),
       readable_(connector.readable_),
-      peer_(&connector) {}
+      peer_(&connector),
+      early_(connector.early_) {}
 
 SimLane::~SimLane() {
   KEEL_ASSERT(!station_.delivering());
@@ -82,6 +84,52 @@ void SimLane::try_connect(TimePoint gives_up_at) {
   }
   state_ = State::open;
   writable_at_ = network_.arrival();
+}
+
+bool SimLane::open_early() {
+  if (state_ == State::connecting && !is_link_down()) {
+    try_connect(network_.now());
+    if (state_ == State::open) writable_at_ = never;
+  }
+  return state_ == State::open && peer_ != nullptr;
+}
+
+bool SimLane::claim_early(std::uint32_t index) {
+  if (!accepted_ || early_->is_revoked || early_->count != index) return false;
+  ++early_->count;
+  return true;
+}
+
+std::uint32_t SimLane::revoke_early() {
+  early_->is_revoked = true;
+  return early_->count;
+}
+
+// The successor has this lane's number, and so gets the events that were scheduled for this one.
+std::unique_ptr<DetachedLane> SimLane::detach() {
+  if (is_closed()) return nullptr;
+  auto successor = std::make_unique<SimLane>(station_, *this);
+  successor->far_ = far_;
+  successor->state_ = state_;
+  successor->peer_ = std::exchange(peer_, nullptr);
+  if (successor->peer_ != nullptr) successor->peer_->peer_ = successor.get();
+  successor->inbox_ = std::exchange(inbox_, {});
+  successor->unread_bytes_ = unread_bytes_;
+  successor->packets_taken_ = packets_taken_;
+  successor->silenced_until_ = silenced_until_;
+  successor->silent_since_ = silent_since_;
+  successor->fails_at_ = fails_at_;
+  successor->end_ = end_;
+  successor->failure_ = failure_;
+  successor->reason_ = reason_;
+  close();
+  auto detached = std::make_unique<DetachedSimLane>();
+  detached->lane = station_.keep_detached(std::move(successor));
+  return detached;
+}
+
+DetachedSimLane::~DetachedSimLane() {
+  if (const auto kept = lane.lock(); kept && *kept) (*kept)->close();
 }
 
 Bytes SimLane::qp_address() const {
@@ -198,6 +246,7 @@ ReadResult SimLane::read(std::uint64_t address, std::span<const MutableBytes> in
 }
 
 TimePoint SimLane::next_due() const {
+  if (!has_sink_) return never;
   if (has_stall_news()) return {};
   if (state_ != State::broken && network_.is_direction_down(far_.host, station_.host(), link_)) {
     // Nothing arrives, not even the news of room. If the other direction works, a busy spell ends.

@@ -3,6 +3,7 @@
 
 #include <functional>
 #include <list>
+#include <memory>
 #include <optional>
 
 #include "base/bytes.hpp"
@@ -29,6 +30,15 @@ inline constexpr std::uint32_t no_port = UINT32_MAX;
 inline constexpr double upgrade_failure_chance = 0.2;
 /// It is tiny, so that the small payloads of a simulation are striped too.
 inline constexpr std::uint32_t stripe_bytes = 2;
+
+class SimLane;
+
+/// A connection between `detach` and `adopt`. Its station keeps the lane, so that faults reach it.
+struct DetachedSimLane final : DetachedLane {
+  ~DetachedSimLane() override;
+
+  std::weak_ptr<std::unique_ptr<SimLane>> lane;  // the context may outlive the station
+};
 
 class SimLane final : public Lane {
  public:
@@ -58,9 +68,19 @@ class SimLane final : public Lane {
   [[nodiscard]] Bytes addresses() const override;
   [[nodiscard]] Bytes qp_address() const override;
   std::optional<Error> connect_to(ConstBytes qp_address) override;
+  [[nodiscard]] std::unique_ptr<DetachedLane> detach() override;
+  [[nodiscard]] bool open_early() override;
+  [[nodiscard]] bool claim_early(std::uint32_t index) override;
+  [[nodiscard]] std::uint32_t revoke_early() override;
+  [[nodiscard]] bool is_early_revoked() const override { return accepted_ && early_->is_revoked; }
   /// Makes the server's end of an offered lane.
   std::unique_ptr<SimLane> pair_with(Station& server);
 
+  [[nodiscard]] bool is_closed() const noexcept { return state_ == State::closed; }
+  void set_sink(LaneSink& sink) override {
+    has_sink_ = true;
+    Lane::set_sink(sink);
+  }
   /// Both ends have the same number.
   [[nodiscard]] std::uint64_t connection() const noexcept { return connection_; }
   /// A unique number. The other end's differs only in the lowest bit.
@@ -105,6 +125,12 @@ class SimLane final : public Lane {
     TimePoint held_until{};
   };
 
+  /// What both ends can read and change at once, as in shared memory.
+  struct EarlyClaims {
+    std::uint32_t count = 0;
+    bool is_revoked = false;
+  };
+
   /// Runs `action` on this lane at that time, unless the lane has been closed by then.
   void schedule(TimePoint when, std::function<void(SimLane&)> action);
   [[nodiscard]] bool is_link_down() const;
@@ -132,6 +158,8 @@ class SimLane final : public Lane {
   bool accepted_ = false;
   bool readable_;
   SimLane* peer_ = nullptr;  // null until connected, and once either end is closed or broken
+  bool has_sink_ = false;
+  std::shared_ptr<EarlyClaims> early_;
 
   std::list<Packet> inbox_;
   std::size_t unread_bytes_ = 0;

@@ -51,6 +51,9 @@ Station::~Station() { leave(); }
 
 void Station::leave() {
   while (!ports_.empty()) ports_.back()->close();
+  for (const auto& kept : detached_) {
+    if (*kept) (*kept)->close();
+  }
   if (network_.station(host_) == this) network_.set_station(host_, nullptr);
 }
 
@@ -86,6 +89,11 @@ SimLane* Station::queue_incoming(std::uint32_t port, SimLane& connector) {
   return backlog_.back().lane.get();
 }
 
+std::weak_ptr<std::unique_ptr<SimLane>> Station::keep_detached(std::unique_ptr<SimLane> lane) {
+  attach(*lane);
+  return detached_.emplace_back(std::make_shared<std::unique_ptr<SimLane>>(std::move(lane)));
+}
+
 void Station::detach(SimLane& lane) {
   std::replace(lanes_.begin(), lanes_.end(), &lane, static_cast<SimLane*>(nullptr));
 }
@@ -110,6 +118,7 @@ std::size_t Station::poll() {
   if (suspended()) return 0;
   notified_ = false;
   std::erase(lanes_, nullptr);
+  std::erase_if(detached_, [](const auto& kept) { return !*kept || (*kept)->is_closed(); });
   std::erase_if(backlog_, [](const Arrival& arrival) { return arrival.port == nullptr; });
 
   delivering_ = true;

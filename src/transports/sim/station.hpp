@@ -53,13 +53,16 @@ class Station final : public Platform {
   [[nodiscard]] bool armed() const noexcept { return armed_; }
   /// Makes `poll` do nothing before `until`.
   void suspend(TimePoint until) noexcept { suspended_until_ = until; }
-  /// Closes every port, and frees the host for a restarted process.
+  /// Closes every port and detached lane, and frees the host for a restarted process.
   void leave();
 
   /// Takes a free port if `number` is zero. Null if the port is taken.
   std::unique_ptr<Port> bind(std::uint16_t number, LaneAcceptor acceptor);
   /// The other end for `connector`, which the next poll accepts. Null if the port is closed.
   SimLane* queue_incoming(std::uint32_t port, SimLane& connector);
+
+  /// Owns a lane that no worker has, until it is taken or closed.
+  std::weak_ptr<std::unique_ptr<SimLane>> keep_detached(std::unique_ptr<SimLane> lane);
 
   void attach(SimLane& lane) { lanes_.push_back(&lane); }
   void detach(SimLane& lane);
@@ -95,6 +98,7 @@ class Station final : public Platform {
   TimePoint suspended_until_{};
 
   std::vector<SimLane*> lanes_;  // one that has closed leaves a null until the next poll
+  std::vector<std::shared_ptr<std::unique_ptr<SimLane>>> detached_;
   std::vector<OpenPort*> ports_;
   std::vector<Arrival> backlog_;  // one whose port has closed stays until the next poll
 

@@ -92,6 +92,13 @@ Result<std::unique_ptr<Lane>> SimTransport::connect(const Route& route) {
       std::make_unique<SimLane>(station_, target.destination, target.link));
 }
 
+// A simulated context has one worker, so the lane stays at its station.
+Result<std::unique_ptr<Lane>> SimTransport::adopt(std::unique_ptr<DetachedLane> connection) {
+  const auto kept = dynamic_cast<DetachedSimLane&>(*connection).lane.lock();
+  if (!kept) return Error{Status::peer_failed, "this worker has been crashed"};
+  return std::unique_ptr<Lane>(std::move(*kept));
+}
+
 Result<std::unique_ptr<Lane>> SimTransport::offer_upgrade(std::string_view remote,
                                                           std::size_t /*port*/) {
   const HostId server = find_host(parse_host_port(remote)->host).value_or(0);

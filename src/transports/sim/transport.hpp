@@ -13,7 +13,9 @@ class SimTransport final : public PortTransport {
   [[nodiscard]] TransportId id() const override { return id_; }
   [[nodiscard]] std::string_view name() const override { return "sim"; }
   [[nodiscard]] TransportCapabilities capabilities() const override {
-    return {.is_upgrade = id_ == TransportId::none, .shares_memory = id_ == TransportId::shm};
+    return {.is_upgrade = id_ == TransportId::none,
+            .shares_memory = id_ == TransportId::shm,
+            .has_early_data = id_ == TransportId::shm};
   }
   Result<Bytes> serve(LaneAcceptor acceptor) override;
   Result<std::vector<Route>> routes(ConstBytes locator) override;
@@ -21,6 +23,7 @@ class SimTransport final : public PortTransport {
   Result<std::unique_ptr<Port>> listen(std::string_view host_port, LaneAcceptor acceptor) override;
   Result<std::unique_ptr<Lookup>> resolve(std::string_view host_port,
                                           LookupHandler handler) override;
+  Result<std::unique_ptr<Lane>> adopt(std::unique_ptr<DetachedLane> connection) override;
   Result<std::unique_ptr<Lane>> offer_upgrade(std::string_view remote, std::size_t port) override;
   Result<std::unique_ptr<Lane>> answer_upgrade(std::string_view remote, ConstBytes qp_address,
                                                std::size_t port) override;

@@ -40,15 +40,17 @@ std::vector<Announcements::Socket> Announcements::on_announcement(const ActiveMe
   const std::optional<Name> address = take_head<Name>(text);
   const Result<EndpointInfo> info = worker_.info(connection);
   if (!address || check_address(*address) != Status::ok || !info) return {};
-  const bool is_on_this_host = info->transport == "shm" || info->transport == "self" ||
-                               (info->transport == "tcp" && is_local_address(info->remote));
+  // Over verbs, the address of the socket that has set the lane up comes before the NIC's path.
+  const std::string_view remote = std::string_view(info->remote).substr(0, info->remote.find(' '));
+  const bool is_on_this_host =
+      info->transport == "shm" || info->transport == "self" || is_local_address(remote);
   Announcement announcement{*address};
   std::istringstream lines({reinterpret_cast<const char*>(text.data()), text.size()});
   std::vector<Socket> announced;
   for (std::string socket; std::getline(lines, socket);) {
     // An address that this host has too, such as loopback, does not identify a remote sender.
     if (!is_on_this_host && is_local_address(socket)) continue;
-    // A verbs connection has no IP address to compare, and cannot have crossed a NAT.
+    // A verbs connection cannot have crossed a NAT.
     const bool is_trusted =
         is_on_this_host || info->transport != "tcp" || host_of(socket) == host_of(info->remote);
     announced.push_back({socket, is_trusted});

@@ -87,41 +87,39 @@ TEST_P(OfiPair, OnlyAccessesThatNeedTheTargetsHandlerReachIt) {
       is_request(write_with(one, target.address, large, {{0, 8, 5}, {8, large.size(), 5}}, 0)));
 }
 
-TEST(OfiDirect, AReadOnOneHostCompletesWhileItsTargetIsNotDriven) {
+TEST(OfiDirect, ALargeReadOnOneHostCompletesWhileItsTargetIsNotDriven) {
   Data memory = patterned(rendezvous_bytes);
   Site site;
   Owner owner(site, site.add_node());
   owner.add_known_region(memory, 5);
-  for (const std::size_t size_bytes : small_and_large) {
-    Data buffer(size_bytes);
-    post_read(owner, buffer);
-    EXPECT_EQ(owner.initiator.succeed().flags, FI_RMA | FI_READ);
-    EXPECT_TRUE(buffer == patterned(size_bytes));
-  }
+  Data buffer(memory.size());
+  post_read(owner, buffer);
+  EXPECT_EQ(owner.initiator.succeed().flags, FI_RMA | FI_READ);
+  EXPECT_TRUE(buffer == memory);
 }
 
 TEST(OfiDirect, AReadOvertakesASendOnlyIfTheClientAllowsIt) {
-  Data memory = patterned(8);
+  Data memory = patterned(rendezvous_bytes);
   Site site;
   for (const bool is_ordered : {true, false}) {
     Owner owner(site, is_ordered ? site.add_node() : add_unordered_node(site));
     owner.add_known_region(memory, 5);
     must(fi_tinject(owner.initiator.endpoint, nullptr, 0, owner.address, 1));
-    std::array<Data, 2> buffers{Data(8), Data(8)};
+    std::array<Data, 2> buffers{Data(memory.size()), Data(memory.size())};
     for (Data& buffer : buffers) post_read(owner, buffer);
     EXPECT_EQ(owner.initiator.is_quiet(), is_ordered);
     for (int each = 0; each < 2; ++each) EXPECT_EQ(owner.serve(), 0);
-    EXPECT_EQ(buffers, (std::array{memory, memory}));
+    EXPECT_TRUE(buffers == (std::array{memory, memory}));
   }
 }
 
 TEST(OfiDirect, AnEndpointForgetsKeysOnceItKnowsTooMany) {
-  Data memory = patterned(8);
-  Data buffer(8);
+  Data memory(rendezvous_bytes);
+  Data buffer(rendezvous_bytes);
   Site site;
   Owner owner(site, site.add_node());
-  const auto is_known = [&](std::uint64_t key) {
-    post_read(owner, buffer, key);
+  const auto is_first_known = [&] {
+    post_read(owner, buffer, 0);
     const bool has_completed = !owner.initiator.is_quiet();
     EXPECT_EQ(owner.serve(), 0);
     return has_completed;
@@ -129,14 +127,16 @@ TEST(OfiDirect, AnEndpointForgetsKeysOnceItKnowsTooMany) {
   owner.add_known_region(memory, 0);
   for (std::uint64_t key = 1; key <= ofi::max_cached_keys; ++key) {
     if (key == ofi::max_cached_keys) {
-      EXPECT_TRUE(is_known(0));
+      EXPECT_TRUE(is_first_known());
     }
-    fid_mr* region = owner.site.add_region(memory.data(), memory.size(), key);
-    ASSERT_FALSE(is_known(key));
+    // The read is refused, and so moves no bytes, but it learns the key.
+    fid_mr* region = owner.site.add_region(memory.data(), memory.size(), key, FI_REMOTE_WRITE);
+    post_read(owner, buffer, key);
+    ASSERT_EQ(owner.serve(), FI_EACCES);
     owner.site.close(region->fid);
   }
-  EXPECT_FALSE(is_known(0));
-  EXPECT_TRUE(is_known(0));
+  EXPECT_FALSE(is_first_known());
+  EXPECT_TRUE(is_first_known());
 }
 
 TEST_P(OfiPair, AKeyThatIsRegisteredAgainLeadsEachKindOfAccessToTheNewRegion) {
@@ -246,6 +246,25 @@ TEST_P(OfiPair, DirectWritesAndWhatWaitsForThemFailWithTheirPeer) {
   }
   EXPECT_TRUE(one.is_quiet());
   EXPECT_TRUE(memory == Data(rendezvous_bytes));
+}
+
+TEST_P(OfiPair, ClosingARegionEndsADirectAccessThatIsUnderWay) {
+  const Data sent = patterned(8 << 20);
+  const Data reused(sent.size(), 0xff);
+  for (const bool is_write : {false, true}) {
+    Data memory = sent;
+    Data buffer(sent.size());
+    Owner owner(*site, one);
+    fid_mr* region = owner.add_known_region(memory, 5);
+    is_write ? post_write(owner, sent) : post_read(owner, buffer);
+    EXPECT_TRUE(owner.node.is_quiet());
+    owner.site.close(region->fid);
+    memory = reused;
+    const int error = owner.serve();
+    EXPECT_TRUE(error == FI_EKEYREJECTED || (error == 0 && (is_write || buffer == sent))) << error;
+    EXPECT_EQ(std::memchr(buffer.data(), 0xff, buffer.size()), nullptr);
+    EXPECT_TRUE(memory == reused);
+  }
 }
 
 // Posts random accesses to two regions, and works out what each must find.

@@ -85,7 +85,7 @@ void Transmitter::learn_transport(Queue& queue) {
   if (queue.eager_limit_bytes > 0) return;
   if (const Result<EndpointInfo> info = endpoint_.worker.info(queue.connection)) {
     queue.eager_limit_bytes = info->eager_limit_bytes;
-    queue.transport = info->transport;
+    queue.has_rdma = info->transport == "ib";
   }
 }
 
@@ -113,15 +113,12 @@ bool Transmitter::must_wait(const Queue& queue, const Outgoing& outgoing,
            is_apart(queue.written, outgoing.extents));
 }
 
-// A small access goes direct only where that spares the target. Elsewhere it is a packet either
-// way, and as a request it holds nothing up.
-bool Transmitter::prefers_direct(Queue& queue, const Outgoing& outgoing, TransmitState state) {
+// Without RDMA, a request is the faster way up to the eager limit: a write would need a flush too,
+// and CMA a system call. While the limit is unknown, this only leads to asking for the key.
+bool Transmitter::prefers_direct(Queue& queue, const Outgoing& outgoing) {
   if (!outgoing.has_direct_form) return false;
-  if (is_large(state)) return true;
   learn_transport(queue);
-  // While the transport is unknown, this only leads to asking for the key.
-  return queue.transport.empty() || queue.transport == "ib" ||
-         (queue.transport == "shm" && outgoing.request->kind == RmaRequest::Kind::read);
+  return queue.has_rdma || outgoing.extents[0].size_bytes > queue.eager_limit_bytes;
 }
 
 // The one place that selects a transmission's path.
@@ -137,7 +134,7 @@ Transmitter::Path Transmitter::select_path(Queue& queue, const Operation& operat
   }
   // An access that could overtake a message joins the messages, and so need not wait for them.
   const bool is_direct = queue.requests == 0 && !queue.has_send_to_follow &&
-                         !outgoing.needs_request && prefers_direct(queue, outgoing, state) &&
+                         !outgoing.needs_request && prefers_direct(queue, outgoing) &&
                          direct_.can_carry(queue.connection, outgoing);
   if (run != Run::none && !(run == Run::large_reads && state == TransmitState::large_read)) {
     const bool joins = is_direct && direct_.can_join_batch(queue.connection, outgoing);
@@ -163,7 +160,7 @@ Transmitter::Path Transmitter::try_send(Queue& queue, Operation& operation,
     return path;
   }
   // The key is asked for first, so that it is known once this access has completed.
-  if (prefers_direct(queue, outgoing, state)) endpoint_.keys.ask(connection, outgoing.extents[0]);
+  if (prefers_direct(queue, outgoing)) endpoint_.keys.ask(connection, outgoing.extents[0]);
   count_start(queue, operation, state, outgoing.extents);
   endpoint_.initiator.await(operation, connection, outgoing.request->id);
   const Request sent = worker.send_active(connection, request_handler, outgoing.header,

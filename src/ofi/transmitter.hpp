@@ -75,7 +75,7 @@ class Transmitter {
     std::optional<Extent> written{};    // covers all the large writes, if one extent can
     bool has_send_to_follow = false;    // which no request has followed yet
     std::size_t eager_limit_bytes = 0;  // like the next, unknown until the connection is open
-    std::string_view transport{};
+    bool has_rdma = false;
     std::list<Deferred> deferred{};
   };
 
@@ -85,7 +85,7 @@ class Transmitter {
   [[nodiscard]] TransmitState state_as_message(Queue& queue, const Outgoing& outgoing);
   [[nodiscard]] bool must_wait(const Queue& queue, const Outgoing& outgoing,
                                TransmitState state) const;
-  [[nodiscard]] bool prefers_direct(Queue& queue, const Outgoing& outgoing, TransmitState state);
+  [[nodiscard]] bool prefers_direct(Queue& queue, const Outgoing& outgoing);
   [[nodiscard]] Path select_path(Queue& queue, const Operation& operation, const Outgoing& outgoing,
                                  TransmitState state);
   Path try_send(Queue& queue, Operation& operation, const Outgoing& outgoing);

@@ -2,6 +2,7 @@
 #include "ucp/datatype.hpp"
 
 #include <algorithm>
+#include <cstring>
 
 #include "ucp/handles.hpp"
 
@@ -22,6 +23,40 @@ struct GenericType : Handled<GenericType, HandleKind::datatype> {
 };
 
 }  // namespace
+
+// UCX gives `unpack` the pieces that `pack` has made, and MPICH relies on it: its `unpack` reports
+// a piece that ends inside an element as truncated. Keel cuts a payload anywhere. So such a piece
+// is offered again, shorter, and its tail waits for the next one.
+void GenericPayload::unpack(std::size_t offset, ConstBytes piece) noexcept {
+  if (const std::size_t old_bytes = std::exchange(held_bytes_, 0); old_bytes != 0) {
+    const std::size_t added_bytes = std::min(piece.size(), held_.size() - old_bytes);
+    std::ranges::copy(piece.first(added_bytes), held_.begin() + old_bytes);
+    const ConstBytes joined = ConstBytes(held_).first(old_bytes + added_bytes);
+    const std::size_t taken_bytes = unpack_whole_elements(offset - old_bytes, joined);
+    if (added_bytes == piece.size()) return hold(joined.subspan(taken_bytes));
+    piece = piece.subspan(taken_bytes - old_bytes);
+    offset += taken_bytes - old_bytes;
+  }
+  hold(piece.subspan(unpack_whole_elements(offset, piece)));
+}
+
+// Returns how many bytes it is done with. Less than one element remains.
+std::size_t GenericPayload::unpack_whole_elements(std::size_t offset, ConstBytes bytes) noexcept {
+  if (status_ != Code::ok) return bytes.size();
+  for (std::size_t tail_bytes = 0; tail_bytes < largest_element_bytes; ++tail_bytes) {
+    const std::size_t size_bytes = bytes.size() - tail_bytes;
+    status_ =
+        size_bytes == 0 ? Code::ok : operations_.unpack(state_, offset, bytes.data(), size_bytes);
+    if (status_ == Code::ok) return size_bytes;
+    if (status_ != Code::message_truncated) break;
+  }
+  return bytes.size();
+}
+
+void GenericPayload::hold(ConstBytes bytes) noexcept {
+  held_bytes_ = bytes.size();
+  if (!bytes.empty()) std::memmove(held_.data(), bytes.data(), bytes.size());
+}
 
 template <class Byte>
 Payload<Byte>::Payload(Void* buffer, std::size_t count, const RequestParams& params) {

@@ -30,6 +30,23 @@ Code connect_to_worker(UcpWorker& worker, const EndpointParams& params, Handle& 
   return Code::ok;
 }
 
+// A listener of UCX's own neither answers nor hangs up, just like one of Keel's whose program is
+// busy. So the client can only say what may be wrong. A receive that nothing fills is its timer.
+void warn_if_unanswered(Worker& keel, Endpoint id) noexcept {
+  static std::byte never_written;
+  const Request timer = keel.receive_stream(
+      id, {&never_written, 1},
+      {.stream = UINT32_MAX, .deadline = {keel.now() + std::chrono::seconds(5)}});
+  keel.on_complete(timer, [&keel, id](const Completion& outcome) {
+    const Result<EndpointInfo> info = keel.info(id);
+    if (outcome.status == Status::timed_out && info && info->state == EndpointState::connecting) {
+      log(LogLevel::warning,
+          "ucp: a listener has not answered yet; if its program runs UCX itself, start that with "
+          "keel-run too");
+    }
+  });
+}
+
 Code connect_to_listener(UcpWorker& worker, const EndpointParams& params, Handle& result) {
   using enum EndpointParams::Field;
   const auto address =
@@ -37,12 +54,16 @@ Code connect_to_listener(UcpWorker& worker, const EndpointParams& params, Handle
   if (!address) return refuse(Code::invalid_param, "a client needs an IPv4 or IPv6 address");
   if (has(params, has_local_address)) return refuse_unsupported("a client's local socket address");
   const bool sends_id = (params.flags & EndpointParams::sends_client_id) != 0;
-  const Greeting greeting{.client_id = sends_id ? worker.client_id : 0, .dialled = *address};
+  const ErrorMode mode = field_or(params, has_error_mode, &EndpointParams::error_mode);
+  const Greeting greeting{.client_id = sends_id ? worker.client_id : 0,
+                          .handles_errors = mode == ErrorMode::none ? 0U : 1U,
+                          .dialled = *address};
   auto ends = std::make_unique<SocketEnds>(SocketEnds{std::nullopt, *address});
   const Result<Endpoint> id = worker.keel.connect(
       host_port_of(*address), {.greeting = std::as_bytes(std::span(&greeting, 1))});
   if (!id) return refuse(id.error());
   result = worker.connections.open(*id, params, std::move(ends)).handle();
+  warn_if_unanswered(worker.keel, *id);
   return Code::ok;
 }
 

@@ -34,9 +34,10 @@ Code end_request(const UcpWorker& worker, Handle handle, Answer answer) {
   UcpContext* context = UcpContext::find(worker.context);
   if (found == nullptr || context == nullptr) return refuse_handle("connection request");
   const ConnectionRequest request = found->keel;
-  SocketEnds ends{found->greeting.dialled, found->client};
+  const Greeting greeting = found->greeting;
+  const SocketEnds ends{greeting.dialled, found->client};
   if (!context->release(found)) return refuse_handle("connection request of this context");
-  return answer(request, ends);
+  return answer(request, ends, greeting.handles_errors != 0);
 }
 
 }  // namespace
@@ -67,18 +68,21 @@ sockaddr_storage address_of(std::string_view host_port) {
 
 Code accept(UcpWorker& worker, const EndpointParams& params, Handle& result) {
   auto kept = std::make_unique<SocketEnds>();
-  return end_request(worker, params.connection_request,
-                     [&](ConnectionRequest request, const SocketEnds& ends) -> Code {
-                       const Result<Endpoint> id =
-                           worker.keel.accept(request, std::as_bytes(std::span(&ends.remote, 1)));
-                       if (!id) {
-                         worker.keel.reject(request, "the server could not make an endpoint");
-                         return refuse(id.error());
-                       }
-                       *kept = ends;
-                       result = worker.connections.open(*id, params, std::move(kept)).handle();
-                       return Code::ok;
-                     });
+  return end_request(
+      worker, params.connection_request,
+      [&](ConnectionRequest request, const SocketEnds& ends, bool handles_errors) -> Code {
+        const Result<Endpoint> id =
+            worker.keel.accept(request, std::as_bytes(std::span(&ends.remote, 1)));
+        if (!id) {
+          worker.keel.reject(request, "the server could not make an endpoint");
+          return refuse(id.error());
+        }
+        *kept = ends;
+        UcpEndpoint& endpoint = worker.connections.open(*id, params, std::move(kept));
+        if (handles_errors) endpoint.error_mode = ErrorMode::peer;
+        result = endpoint.handle();
+        return Code::ok;
+      });
 }
 
 class UcpListener : public Handled<UcpListener, HandleKind::listener> {
@@ -179,9 +183,9 @@ KEEL_UCP Code ucp_listener_reject(Handle handle, Handle request) {
   if (listener == nullptr) return refuse_handle("listener");
   UcpWorker& worker = listener->worker;
   const std::lock_guard lock(worker);
-  return end_request(worker, request, [&](ConnectionRequest inner, const SocketEnds& /*ends*/) {
-    return code_of(worker.keel.reject(inner));
-  });
+  return end_request(worker, request,
+                     [&](ConnectionRequest inner, const SocketEnds& /*ends*/,
+                         bool /*handles_errors*/) { return code_of(worker.keel.reject(inner)); });
 }
 
 KEEL_UCP Code ucp_conn_request_query(Handle handle, ConnectionRequestAttributes* attributes) {

@@ -13,15 +13,20 @@ namespace keel::ucp {
 
 struct PackedHead {
   using Magic = std::array<char, 6>;
-  /// UCX takes the first byte of an address for a version that it does not know.
+  /// UCX takes the first byte of an address for a version that it does not know, and stops there.
   static constexpr Magic address_magic{'\x0f', 'K', 'E', 'E', 'L', 'A'};
   static constexpr Magic key_magic{'\x0f', 'K', 'E', 'E', 'L', 'K'};
 
   Magic magic;
   std::uint16_t body_bytes;
   std::uint16_t inverted_body_bytes;  // so that damage cannot lead to a read past the end
-  std::array<std::uint8_t, 6> reserved;
-  std::uint64_t value;  // the worker's unique ID, or the region's address
+  std::uint16_t reserved;
+  std::uint32_t value_check;  // the body has a check of its own
+  std::uint64_t value;        // the worker's unique ID, or the region's address
+
+  [[nodiscard]] static constexpr std::uint32_t check_of(std::uint64_t value) noexcept {
+    return static_cast<std::uint32_t>((value * 0x9e37'79b9'7f4a'7c15) >> 32);
+  }
 };
 static_assert(sizeof(PackedHead) == 24);
 
@@ -33,7 +38,9 @@ static_assert(sizeof(PackedHead) == 24);
       static_cast<std::byte*>(body.size() <= UINT16_MAX ? std::malloc(size_bytes) : nullptr);
   if (packed == nullptr) throw std::bad_alloc();
   const auto body_bytes = static_cast<std::uint16_t>(body.size());
-  const PackedHead head{magic, body_bytes, static_cast<std::uint16_t>(~body_bytes), {}, value};
+  const PackedHead head{
+      magic, body_bytes, static_cast<std::uint16_t>(~body_bytes), 0, PackedHead::check_of(value),
+      value};
   std::memcpy(packed, &head, sizeof head);
   std::memcpy(packed + sizeof head, body.data(), body.size());
   return {packed, size_bytes};
@@ -51,7 +58,9 @@ struct Unpacked {
   if (bytes == nullptr || std::strncmp(bytes, magic.data(), magic.size()) != 0) return std::nullopt;
   PackedHead head{};
   std::memcpy(&head, bytes, sizeof head);
-  if ((head.body_bytes ^ head.inverted_body_bytes) != UINT16_MAX) return std::nullopt;
+  if ((head.body_bytes ^ head.inverted_body_bytes) != UINT16_MAX ||
+      head.value_check != PackedHead::check_of(head.value))
+    return std::nullopt;
   return Unpacked{head.value,
                   {static_cast<const std::byte*>(packed) + sizeof head, head.body_bytes}};
 }

@@ -20,6 +20,7 @@ struct Greeting {
 
   std::array<char, 8> magic = ucp_magic;
   std::uint64_t client_id = 0;
+  std::uint64_t handles_errors = 0;  // as in UCX, the server's endpoint takes on its client's mode
   sockaddr_storage dialled{};
 };
 

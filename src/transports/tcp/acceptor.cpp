@@ -2,6 +2,7 @@
 #include "transports/tcp/acceptor.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include "base/error.hpp"
@@ -22,9 +23,17 @@ bool is_plausible(const Preface& preface, std::size_t have_bytes) {
          preface.role == Role::version_1_data || preface.role == Role::version_1_extra;
 }
 
+// UCX's connection manager begins with a length of at most 2 KiB, in 8 bytes.
+bool is_from_ucx(const Preface& preface, std::size_t have_bytes) {
+  std::uint64_t length = 0;
+  std::memcpy(&length, bytes_of(preface).data(), sizeof length);
+  return have_bytes >= sizeof length && length != 0 && length <= 2048;
+}
+
 // A proxy makes a connection of its own, which has other ports than the connector's.
 Proxy find_proxy(const Preface& preface, const Address& peer, std::uint16_t own_port) {
   if (preface.features != Preface::knows_heartbeats) return Proxy::version_1_peer;
+  if (peer.port == 0) return Proxy::absent;  // it has been reset, and so has no peer
   const bool is_same = preface.source_port == peer.port && preface.target_port == own_port;
   return is_same ? Proxy::absent : Proxy::detected;
 }
@@ -181,6 +190,11 @@ void Acceptor::refuse(const Descriptor& socket) {
 
 void Acceptor::drop(Pending& pending) {
   ++reactor_.counters().strangers_dropped;
+  if (is_from_ucx(pending.preface, pending.have_bytes)) {
+    warn_once(reactor_.config().log_level,
+              "dropped a client that seems to run UCX itself, which cannot talk to Keel; start it "
+              "with keel-run too");
+  }
   std::ignore = try_allocating([&] {
     log(reactor_.config().log_level, LogLevel::debug,
         fmt::format("dropped a stranger at {} from port {}", pending.peer, number_));

@@ -10,5 +10,5 @@ target_compile_definitions(keel-run PRIVATE KEEL_VERSION="${PROJECT_VERSION}"
 target_compile_options(keel-run PRIVATE -O0)
 set_target_properties(keel-run PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
 
-add_subdirectory(preload)
-add_dependencies(keel-run keel-run-preload)
+add_subdirectory(hooks)
+add_dependencies(keel-run keel-run-check keel-run-redirect)

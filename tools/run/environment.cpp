@@ -3,11 +3,13 @@
 // under a prefix, and keel-run restores them as Open MPI's agent for starting a rank.
 #include "run/environment.hpp"
 
+#include <gnu/libc-version.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <array>
 #include <cstdlib>
+#include <cstring>
 #include <span>
 #include <stdexcept>
 #include <string_view>
@@ -50,6 +52,7 @@ constexpr auto common_defaults = std::to_array<Default>({
     {"ASAN_OPTIONS", "verify_asan_link_order=0"},
 });
 
+constexpr const char* preload_variable = "KEELRUN_PRELOAD";
 constexpr std::string_view carrier_prefix = "OMPI_KEELRUN_";
 constexpr auto carried_prefixes =
     std::to_array<std::string_view>({"KEEL_", "KEELRUN_", "UCX_", "FI_", "ASAN_OPTIONS"});
@@ -82,8 +85,24 @@ void append_path(const char* name, const std::string& path) {
 }
 
 // Some clients name their own UCX by an RPATH, which LD_LIBRARY_PATH does not override.
+void add_drop_in(const std::string& drop_in, const std::string& redirect) {
+  if (value_of("LD_PRELOAD").find("libucp.so") != std::string::npos) return;
+  // Before 2.35, any audit library slows down every call from one library to another.
+  if (std::getenv(preload_variable) != nullptr || strverscmp(gnu_get_libc_version(), "2.35") < 0) {
+    append_path("LD_PRELOAD", drop_in);
+  } else {
+    append_path("LD_AUDIT", redirect);
+    setenv("KEELRUN_DROP_IN", drop_in.c_str(), 1);
+    // Under an audit library, glibc sizes the static TLS before it has seen the program's
+    // libraries. This is room enough for jemalloc's.
+    if (value_of("GLIBC_TUNABLES").find("optional_static_tls") == std::string::npos) {
+      append_path("GLIBC_TUNABLES", "glibc.rtld.optional_static_tls=4096");
+    }
+  }
+}
+
 void add_libraries(const Libraries& libraries) {
-  if (libraries.drop_in) append_path("LD_PRELOAD", *libraries.drop_in);
+  if (libraries.drop_in) add_drop_in(*libraries.drop_in, libraries.redirect);
   if (std::getenv(run_mark_variable) != nullptr) append_path("LD_PRELOAD", libraries.use_check);
   if (libraries.provider_directory) {
     append_path("FI_PROVIDER_PATH", *libraries.provider_directory);
@@ -109,6 +128,8 @@ void carry_to_open_mpi_ranks(const Libraries& libraries) {
 }
 
 }  // namespace
+
+void choose_preloading() { setenv(preload_variable, "1", 1); }
 
 void set_up_job(const Libraries& libraries, Interface interface) {
   if (interface == Interface::ucx) {

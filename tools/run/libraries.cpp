@@ -24,10 +24,11 @@ void check_characters(const std::string& path) {
 Libraries find_libraries() {
   const fs::path tool = fs::read_symlink("/proc/self/exe");
   const fs::path installed = (tool.parent_path() / KEEL_BINDIR_TO_LIBDIR).lexically_normal();
-  const fs::path use_check = "keel/libkeel-run.so";
+  const fs::path use_check = "keel/libkeel-run-check.so";
   for (const fs::path& directory : {installed, tool.parent_path().parent_path() / "lib"}) {
     if (!fs::exists(directory / use_check)) continue;
-    Libraries found{tool, directory, directory / use_check, {}, {}};
+    Libraries found{
+        tool, directory, directory / use_check, directory / "keel/libkeel-run-redirect.so", {}, {}};
     check_characters(found.tool);
     check_characters(found.directory);
     if (const fs::path drop_in = directory / "keel/ucx/libucp.so.0"; fs::exists(drop_in)) {

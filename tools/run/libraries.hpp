@@ -11,6 +11,7 @@ struct Libraries {
   std::string tool;  ///< keel-run itself
   std::string directory;
   std::string use_check;
+  std::string redirect;
   std::optional<std::string> drop_in;
   std::optional<std::string> provider_directory;
 };

@@ -25,6 +25,7 @@ Variables and launcher options that you set win over keel-run's.
 
       --ucx      MPI uses Keel's drop-in libucp (the default)
       --ofi      MPI uses Keel's libfabric provider
+      --preload  load the drop-in by LD_PRELOAD, and not by LD_AUDIT
   -q, --quiet    do not warn if Keel ends up unused; COMMAND replaces keel-run
       --version
   -h, --help
@@ -35,6 +36,7 @@ be run, and 127 if it is not found.
 
 struct Options {
   Interface interface = Interface::ucx;
+  bool preloads = false;
   bool is_quiet = false;
   char** command = nullptr;
 };
@@ -55,6 +57,8 @@ Options parse_options(char** words) {
     if (word == "--version") print_and_exit("keel-run " KEEL_VERSION "\n");
     if (word == "--ucx" || word == "--ofi") {
       options.interface = word == "--ucx" ? Interface::ucx : Interface::ofi;
+    } else if (word == "--preload") {
+      options.preloads = true;
     } else if (word == "-q" || word == "--quiet") {
       options.is_quiet = true;
     } else {
@@ -89,6 +93,7 @@ int run_and_check(const Libraries& libraries, const Options& options) {
   }
   const Options options = parse_options(words);
   const Libraries libraries = find_libraries();
+  if (options.preloads) choose_preloading();
   if (!options.is_quiet && !has_outer_mark_file()) end_like(run_and_check(libraries, options));
   set_up_job(libraries, options.interface);
   execute(options.command);

@@ -1,4 +1,4 @@
-// The writers of the file are in src/util/run_mark.hpp and preload/use_check.cpp.
+// The writers of the file are in src/util/run_mark.hpp and hooks/use_check.cpp.
 #include "run/mark_file.hpp"
 
 #include <filesystem>

@@ -86,6 +86,15 @@ if(KEEL_WITH_OFI)
   keel_install_binary(keel-fi ${CMAKE_INSTALL_LIBDIR}/libfabric)
 endif()
 
+if(TARGET keel-ucp)
+  # The dynamic linker does not search this folder, so the system's UCX stays in use unless the
+  # user asks for this one.
+  keel_install_binary(keel-ucp ${CMAKE_INSTALL_LIBDIR}/keel/ucx)
+endif()
+
+if(TARGET keel-run)
+  install(TARGETS keel-run-check keel-run-redirect DESTINATION ${CMAKE_INSTALL_LIBDIR}/keel)
+endif()
 foreach(tool IN LISTS keel_tools)
   keel_install_binary(${tool} ${CMAKE_INSTALL_BINDIR})
 endforeach()

@@ -7,7 +7,8 @@ build_packages=(g++:g++ cmake:cmake ninja-build:ninja libboost-dev libnuma-dev l
   libcli11-dev nlohmann-json3-dev libsodium-dev libfabric-dev pkgconf:pkg-config libpmix-dev
   libibverbs-dev ibverbs-providers)
 test_packages=(libgtest-dev python3:python3 iproute2:ip nftables:nft openmpi-bin libopenmpi-dev
-  hpcc:hpcc netpipe-openmpi valgrind libfabric-bin:fi_info clang:clang++)
+  hpcc:hpcc netpipe-openmpi valgrind libfabric-bin:fi_info clang:clang++ libucx-dev
+  ucx-utils:ucx_perftest)
 # For the stages other than the release tests.
 check_packages=(libclang-rt-dev clang-format:clang-format clang-tidy:clang-tidy
   shellcheck:shellcheck mypy:mypy git:git dpkg-dev:dpkg-shlibdeps file:file abigail-tools:abidiff

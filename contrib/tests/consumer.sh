@@ -76,6 +76,18 @@ use_provider() {
   FI_PROVIDER=keel FI_PROVIDER_PATH=$(find "$PWD/$1" -name libfabric) expect "provider: keel" fi_info
 }
 
+# use_drop_in PREFIX
+use_drop_in() {
+  local drop_in
+  drop_in=$(find "$PWD/$1" -name libucp.so.0)
+  [[ $drop_in == */keel/ucx/libucp.so.0 ]] || fail "the drop-in is at '$drop_in'"
+  ! find "$1" -name 'libuc*' ! -path '*/keel/ucx/*' | grep . || fail "these shadow the system's UCX"
+  expect " => $PWD/$1/" ldd "$drop_in"
+  KEEL_LOG_LEVEL=info expect "ucp worker ends" "$1/bin/keel-run" ucx_info -w -u t
+  [[ $output != *keel-run:* ]] || fail "keel-run warns: $output"
+  expect "provider: keel" "$1/bin/keel-run" --ofi fi_info
+}
+
 # configure_sample PREFIX TEXT OPTION... supplies the project, targets and files that TEXT assumes.
 configure_sample() {
   local name

@@ -48,6 +48,7 @@ check_installed() {
   use_pkg_config shared
   use_tools shared
   use_provider shared
+  use_drop_in shared
   configure_samples shared "$tree"
   refuses "needs Boost" configure_sample shared "find_package(keel REQUIRED COMPONENTS asio)" \
     -DCMAKE_DISABLE_FIND_PACKAGE_Boost=ON
@@ -77,11 +78,14 @@ check_deb() {
   expect ibverbs-providers dpkg-deb --field keel_*.deb Recommends
   expect "activate-noawait ldconfig" cat deb/DEBIAN/triggers
   quietly ls "deb/usr/lib/$(dpkg-architecture -qDEB_HOST_MULTIARCH)/libfabric/libkeel-fi.so"
+  ! grep -r -e libucp -e libucx deb/DEBIAN/{control,shlibs} || fail "the package claims or needs UCX"
+  [[ ! -e deb/etc ]] || fail "the package changes the system's settings"
   mv deb/usr packaged
   use_cmake packaged "C;CXX"
   use_pkg_config packaged
   use_tools packaged
   use_provider packaged
+  use_drop_in packaged
 }
 
 # The repository is made from the source archive, which needs no Git and includes uncommitted

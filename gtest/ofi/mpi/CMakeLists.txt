@@ -1,18 +1,9 @@
 # Runs MPI programs on the provider. Open MPI is not built with the sanitizers, so they are left out.
-if(TARGET keel-fi AND NOT KEEL_SANITIZE)
-  find_program(KEEL_OPEN_MPI_COMPILER NAMES mpicc.openmpi mpicc)
-  execute_process(COMMAND ${KEEL_OPEN_MPI_COMPILER} --showme:incdirs OUTPUT_VARIABLE includes
-                  RESULT_VARIABLE failure ERROR_QUIET)
-  if(failure EQUAL 0)
-    execute_process(COMMAND ${KEEL_OPEN_MPI_COMPILER} --showme:link OUTPUT_VARIABLE libraries)
-    separate_arguments(includes UNIX_COMMAND "${includes}")
-    separate_arguments(libraries UNIX_COMMAND "${libraries}")
-    add_executable(mpi_checks mpi_checks.cpp)
-    target_include_directories(mpi_checks SYSTEM PRIVATE ${includes})
-    target_compile_definitions(mpi_checks PRIVATE OMPI_SKIP_MPICXX)
-    target_compile_options(mpi_checks PRIVATE -O0)
-    target_link_libraries(mpi_checks PRIVATE ${libraries})
-    add_dependencies(mpi_checks keel-fi)
+if(TARGET keel-fi AND TARGET keel-run AND NOT KEEL_SANITIZE)
+  include(../../clients/open_mpi.cmake)
+  keel_add_mpi_program(mpi_checks mpi_checks.cpp)
+  if(TARGET mpi_checks)
+    add_dependencies(mpi_checks keel-fi keel-run)
   endif()
   # Ranks poll and yield, so beside a busy test each message would wait for a whole time slice.
   foreach(run messages/shm messages/tcp messages/resets rma/shm rma/tcp rma/resets netpipe/shm

@@ -20,10 +20,9 @@ need "$mpirun"
 [[ $3 != resets ]] || isolate=("$(dirname "$(readlink -f "$0")")/../../support/with_resets.sh")
 
 launch() {
-  FI_PROVIDER_PATH=$build/lib/libfabric FI_PROVIDER=keel KEEL_TRANSPORTS=$transports TMPDIR=$PWD \
-    "${isolate[@]}" sh -c 'ip link set lo up && exec "$@"' sh "$mpirun" --timeout 280 \
-    --allow-run-as-root --oversubscribe --bind-to none --mca oob_tcp_if_include lo \
-    --mca mpi_yield_when_idle 1 --mca pml cm --mca mtl ofi --mca mtl_ofi_provider_include keel "$@"
+  KEEL_TRANSPORTS=$transports TMPDIR=$PWD "${isolate[@]}" sh -c 'ip link set lo up && exec "$@"' sh \
+    "$build/bin/keel-run" --ofi "$mpirun" --timeout 280 --allow-run-as-root --oversubscribe \
+    --bind-to none --mca oob_tcp_if_include lo --mca mpi_yield_when_idle 1 "$@"
 }
 # MPI demands a provider that reaches other hosts. On this one, Keel prefers shared memory.
 transports=tcp

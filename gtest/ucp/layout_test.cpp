@@ -29,8 +29,12 @@ void expect_value(const char* name, std::int64_t own, std::int64_t theirs) {
   EXPECT_EQ(own, theirs) << name;
 }
 
+template <class Type>
+constexpr std::size_t size_of =
+    sizeof(Type);  // NOLINT(bugprone-sizeof-expression): of pointers too
+
 #define PLACE(Type, name) \
-  { offsetof(Type, name), sizeof(Type::name) }
+  { offsetof(Type, name), size_of<decltype(Type::name)> }
 #define FIELD(own, theirs) (Member{#own, PLACE(Own, own), PLACE(Theirs, theirs)})
 #define EXPECT_LAYOUT(OwnType, TheirType, ...) \
   {                                            \

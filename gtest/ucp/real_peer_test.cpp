@@ -103,7 +103,6 @@ TEST_F(RealUcx, ItsClientIsRefused) {
 
 // UCX takes Keel's first bytes for a length, and waits for the rest, so only a timer can tell.
 TEST_F(RealUcx, ItsSilentListenerIsNamedInTheLog) {
-  set("KEEL_HANDSHAKE_TIMEOUT", "10ms");
   const sockaddr_in address = loopback(static_cast<std::uint16_t>(std::stoi(ask("port"))));
   const Context context;
   const Worker worker(context);

@@ -197,19 +197,12 @@ SCENARIO(worker, calls_of_later_releases) {
   say("datatype", ucp_dt_query(ucp_dt_make_contig(8), &type), type.packed_size);
 
   const Memory memory(p.context_b, 64);
-  const ucp_memh_pack_params_t pack{};
-  void* packed = nullptr;
-  std::size_t size = 0;
-  say("packed", ucp_memh_pack(memory, &pack, &packed, &size));
-  const Key key(
-      p.ab, Bytes(static_cast<std::uint8_t*>(packed), static_cast<std::uint8_t*>(packed) + size));
-  const ucp_memh_buffer_release_params_t release{};
-  ucp_memh_buffer_release(packed, &release);
+  const Key key(p.ab, memory.key());
   const ucp_rkey_compare_params_t compare{};
   int order = 1;
   say("compared", ucp_rkey_compare(p.a, key, key, &compare, &order), order);
 
-  say("delivers", delivers(p.ab, p.b));
+  say("delivers", delivers(p.ab, p.b, large));
   std::array<ucp_transport_entry_t, 8> entries{};
   ucp_ep_attr_t attr{};
   attr.field_mask = UCP_EP_ATTR_FIELD_TRANSPORTS | UCP_EP_ATTR_FIELD_USER_DATA;

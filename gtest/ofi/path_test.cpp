@@ -68,10 +68,12 @@ TEST_P(OfiPair, OnlyAccessesThatNeedTheTargetsHandlerReachIt) {
   EXPECT_TRUE(is_request(write(large)));  // which learns the key
   EXPECT_FALSE(is_request(write(large)));
   EXPECT_TRUE(target.memory == large);
-  Data back(large.size());
-  EXPECT_FALSE(is_request(
-      fi_read(one.endpoint, back.data(), back.size(), nullptr, target.address, 0, 5, nullptr)));
-  EXPECT_TRUE(back == large);
+  if (GetParam() != "tcp") {
+    Data back(large.size());
+    EXPECT_FALSE(is_request(
+        fi_read(one.endpoint, back.data(), back.size(), nullptr, target.address, 0, 5, nullptr)));
+    EXPECT_TRUE(back == large);
+  }
 
   const Data word(8);
   const auto add = [&](fi_datatype type) {
@@ -252,6 +254,7 @@ TEST_P(OfiPair, ClosingARegionEndsADirectAccessThatIsUnderWay) {
   const Data sent = patterned(8 << 20);
   const Data reused(sent.size(), 0xff);
   for (const bool is_write : {false, true}) {
+    if (!is_write && GetParam() == "tcp") continue;  // that read is a request
     Data memory = sent;
     Data buffer(sent.size());
     Owner owner(*site, one);

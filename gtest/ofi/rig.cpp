@@ -195,13 +195,12 @@ int Owner::serve() const {
   return initiator.next().err;
 }
 
-// The first read learns Keel's key, and over verbs the second learns the rkey.
+// The first write learns Keel's key, and over verbs the second learns the rkey.
 fid_mr* Owner::add_known_region(Data& memory, std::uint64_t key) {
   fid_mr* region = site.add_region(memory.data(), memory.size(), key);
-  Data buffer(memory.size());
+  const Data same = memory;
   for (int each = 0; each < 2; ++each) {
-    must(fi_read(initiator.endpoint, buffer.data(), buffer.size(), nullptr, address, 0, key,
-                 nullptr));
+    must(write_with(initiator, address, same, {{0, same.size(), key}}, 0));
     EXPECT_EQ(serve(), 0);
   }
   return region;

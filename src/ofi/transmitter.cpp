@@ -85,7 +85,7 @@ void Transmitter::learn_transport(Queue& queue) {
   if (queue.eager_limit_bytes > 0) return;
   if (const Result<EndpointInfo> info = endpoint_.worker.info(queue.connection)) {
     queue.eager_limit_bytes = info->eager_limit_bytes;
-    queue.has_rdma = info->transport == "ib";
+    queue.transport = info->transport;
   }
 }
 
@@ -114,11 +114,14 @@ bool Transmitter::must_wait(const Queue& queue, const Outgoing& outgoing,
 }
 
 // Without RDMA, a request is the faster way up to the eager limit: a write would need a flush too,
-// and CMA a system call. While the limit is unknown, this only leads to asking for the key.
+// and CMA a system call. Over TCP it is for every read, since the target of a get from a context's
+// region copies the bytes for replay. While the transport is unknown, this only asks for the key.
 bool Transmitter::prefers_direct(Queue& queue, const Outgoing& outgoing) {
   if (!outgoing.has_direct_form) return false;
   learn_transport(queue);
-  return queue.has_rdma || outgoing.extents[0].size_bytes > queue.eager_limit_bytes;
+  if (queue.transport == "ib") return true;
+  if (queue.transport == "tcp" && outgoing.request->kind == RmaRequest::Kind::read) return false;
+  return outgoing.extents[0].size_bytes > queue.eager_limit_bytes;
 }
 
 // The one place that selects a transmission's path.

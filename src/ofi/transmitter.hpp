@@ -75,7 +75,7 @@ class Transmitter {
     std::optional<Extent> written{};    // covers all the large writes, if one extent can
     bool has_send_to_follow = false;    // which no request has followed yet
     std::size_t eager_limit_bytes = 0;  // like the next, unknown until the connection is open
-    bool has_rdma = false;
+    std::string_view transport{};
     std::list<Deferred> deferred{};
   };
 

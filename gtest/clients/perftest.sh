@@ -28,7 +28,7 @@ await $server is_listening 13337
 keel-run ucx_perftest -p 13337 -b rows -f -v 127.0.0.1 &>client.log || fail "the client exited with $?"
 wait $server || fail "the server exited with $?"
 
-# A row has a result, and in each row the workers are new.
+# Each row has a result, and a worker of its own.
 [[ $(grep -cE '(^|,) *10,' client.log) == $(wc -l <rows) ]] || fail "some rows have no result"
-(($(grep -c "is open on $1" client.log) >= $(wc -l <rows))) || fail "some rows did not use Keel"
+(($(grep -c 'ucp worker ends: .*[1-9]' client.log) >= $(wc -l <rows))) || fail "some rows did not use Keel"
 keel_carried 100000000 server.log client.log

@@ -3,10 +3,10 @@
 add_library(keel-ucp SHARED
   active.cpp active_calls.cpp config.cpp connections.cpp context.cpp datatype.cpp deprecated.cpp
   endpoint.cpp entry.cpp handles.cpp listener.cpp memory.cpp posting.cpp request.cpp rma.cpp
-  stream.cpp tag.cpp worker.cpp)
+  services.cpp stream.cpp tag.cpp worker.cpp)
 target_include_directories(keel-ucp PRIVATE ..)
 target_include_directories(keel-ucp SYSTEM PRIVATE ${KEEL_BOOST_INCLUDE_DIR})
-target_link_libraries(keel-ucp PRIVATE keel Threads::Threads fmt::fmt)
+target_link_libraries(keel-ucp PRIVATE keel Threads::Threads fmt::fmt ${CMAKE_DL_LIBS})
 if(KEEL_SANITIZE)
   target_compile_options(keel-ucp PRIVATE -O0) # Optimising its inlined paths would take long.
 endif()

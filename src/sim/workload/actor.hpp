@@ -30,6 +30,7 @@ struct EndpointRecord {
   std::uint64_t forced_tick = 0;  // when a successful forced close was posted
   bool is_to_listener = false;    // made through a listener, so no `Peer` names it
   bool is_remote_host_known = true;
+  bool is_held = false;    // `connect` has given its handle
   bool is_client = false;  // of a listener
   int disconnects = 0;
   TimePoint close_asked_at = never;

@@ -101,7 +101,7 @@ class ConnectionWorkload final : public Workload {
       return nullptr;
     }
     EndpointRecord& ep = actor.ep(endpoint.value(), remote);
-    ep.needs_close = true;
+    ep.needs_close = ep.is_held = true;
     const bool is_usable = ep.remote_host == remote && !ep.close_asked();
     run_.expect(is_usable, "connect gave an endpoint that is taken");
     return &ep;

@@ -22,6 +22,13 @@ bool flush_may_report(const Operation& flush, const RmaAccess& access) {
           access.operation->dest.remote_host() == flush.dest.remote_host());
 }
 
+// An endpoint that only the address table had passes its error on to the one that replaces it. A
+// flush then reports that error only if it does not name the older one.
+bool may_have_passed_on_error(const EndpointRecord& ep, const Operation& flush) {
+  return ep.disconnects != 0 && !ep.is_held && !ep.is_to_listener &&
+         flush.dest.target.endpoint() == ep.endpoint;
+}
+
 // Other errors may come from a call that never reached an endpoint, which a flush cannot know of.
 bool flush_must_report(Status status) {
   return status == Status::invalid_key || status == Status::out_of_bounds ||
@@ -133,7 +140,8 @@ void MemoryModel::check_flush(Operation& flush) {
       flush.is_error_expected |= (status != Status::cancelled && status == access.status()) ||
                                  may_be_refused(access, status, flush.ended_tick);
     } else if (flush_concerns(flush, access) && access.posted_tick < flush.posted_tick &&
-               !was_reported_elsewhere(access, flush)) {
+               !was_reported_elsewhere(access, flush) &&
+               !may_have_passed_on_error(*access.ep(), flush)) {
       if (access.status() == Status::ok) {
         confirm(access, flush.ended_tick, "was covered by " + flush.name());
       }

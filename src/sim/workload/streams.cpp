@@ -65,7 +65,7 @@ void StreamWorkload::send(Actor& actor) {
   Random& random = run_.random();
   std::size_t size_bytes = run_.pick_size();
   if (random.chance(0.2)) size_bytes += fragment_bytes * random.between(1, 3);
-  if (std::exchange(may_flood_, false)) size_bytes = flood_bytes;
+  if (may_flood_ && !std::exchange(has_flooded_, true)) size_bytes = flood_bytes;
   Operation& operation = run_.requests().create(actor, "stream send", *dest);
   operation.deadline = run_.pick_deadline();
   operation.buffer = Buffer(size_bytes, random);
@@ -126,6 +126,22 @@ void StreamWorkload::receive_unread(const Flow& flow) {
     receive(*ep.owner, {ep.endpoint, &ep}, size_bytes, {.stream = flow.stream});
 }
 
+// A flood may hold up a close, and with it the messages of later endpoints. So it is received well
+// before the other workloads drain.
+void StreamWorkload::stop_faults() {
+  if (!has_flooded_) return;
+  run_.simulation().network().schedule(run_.now() + std::chrono::seconds(20), [this] {
+    is_draining_ = true;
+    for (const Flow& flow : received_) {
+      if (!flow.ep->owner->alive()) continue;
+      // Early data costs no credit.
+      run_.expect(unread_bytes(*flow.ep, flow.stream) <= stream_window_bytes + fragment_bytes,
+                  "{} holds more unread bytes than stream_buffer", flow.ep->owner->name());
+      receive_unread(flow);
+    }
+  });
+}
+
 void StreamWorkload::check_waiting() {
   for (const Receive& each : receives_) {
     const Operation& operation = *each.operation;
@@ -134,12 +150,6 @@ void StreamWorkload::check_waiting() {
                "was cancelled, and still waits");
     run_.check(unread_bytes(*operation.dest.ep, each.stream) == 0, operation,
                "waits beside unread bytes");
-  }
-  // Early data costs no credit.
-  for (const Flow& flow : received_) {
-    run_.expect(!flow.ep->owner->alive() ||
-                    unread_bytes(*flow.ep, flow.stream) <= stream_window_bytes + fragment_bytes,
-                "{} holds more unread bytes than stream_buffer", flow.ep->owner->name());
   }
 }
 

@@ -25,6 +25,7 @@ class StreamWorkload final : public Workload {
   std::vector<Action> actions() override;
   void set_up(Actor& actor) override;
   void begin() override { is_draining_ = false; }
+  void stop_faults() override;
   void check_waiting() override;
   void drain(Actor& actor) override;
   void cancel_pending() override;
@@ -58,6 +59,7 @@ class StreamWorkload final : public Workload {
 
   unsigned weight_factor_;
   bool may_flood_;
+  bool has_flooded_ = false;
   bool is_draining_ = false;
   TimePoint drained_at_ = never;
   std::deque<Send> sends_;

@@ -1,6 +1,6 @@
 """What contrib/compare measures, one kind of operation at a time, and the target for each."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 MIB = 1 << 20
@@ -105,9 +105,14 @@ def size_label(size: int) -> str:
     return f"{size >> 10 * power} {('B', 'KiB', 'MiB')[power]}"
 
 
+def short_label(size: int) -> str:
+    """Such as "64k", for a row's name."""
+    return size_label(size).lower().replace(" ", "").rstrip("ib")
+
+
 def sweep(kind: str, metric: Metric, window: int) -> tuple[Row, ...]:
     def row(size: int) -> Row:
-        name = f"sweep-{kind}-{size_label(size).lower().replace(' ', '').rstrip('ib')}"
+        name = f"sweep-{kind}-{short_label(size)}"
         return Row(name, metric, f"tag-{kind}", f"tag_{kind}", size, window, targets=EVERY_SIZE)
 
     return tuple(row(4**power) for power in range(14))
@@ -131,6 +136,41 @@ FABRIC_ROWS = tuple(
     for client in ("fi", "ompi", "mpich")
     for label, size in (("8", 8), ("1m", MIB))
 )
+
+
+def drop_in_rows() -> Iterator[Row]:
+    """`ucx_perftest` on both libraries. `keel_test` only tells `Mode` what kind of test it is."""
+
+    def row(name: str, ucx_test: str, size: int, window: int) -> Row:
+        metric = LATENCY if window == 1 else RATE if size == 8 else BANDWIDTH
+        is_atomic = name.split("-")[0] in ("add", "fadd", "swap", "cswap")
+        return Row(
+            f"ucp-{name}-{short_label(size)}",
+            metric,
+            name,
+            ucx_test,
+            size,
+            window,
+            targets=EVERY_SIZE,
+            unable=("peer-failure",) if is_atomic else (),
+        )
+
+    for kind, latency_test, bandwidth_test in (
+        ("tag", "tag_lat", "tag_bw"),
+        ("am", "ucp_am_lat", "ucp_am_bw"),
+        ("stream", "stream_lat", "stream_bw"),
+        ("put", "ucp_put_lat", "ucp_put_bw"),
+        ("get", "ucp_get", "ucp_get"),
+    ):
+        for size in (8, 64 << 10, MIB):
+            yield row(f"{kind}-lat", latency_test, size, 1)
+            yield row(f"{kind}-bw", bandwidth_test, size, 32)
+    yield row("add-bw", "ucp_add", 8, 32)
+    for kind in ("fadd", "swap", "cswap"):
+        yield row(f"{kind}-lat", f"ucp_{kind}", 8, 1)
+
+
+DROP_IN_ROWS = tuple(drop_in_rows())
 
 # Saved samples do not hold the rates, so other rates need another name.
 LINK_ROWS = tuple(

@@ -11,6 +11,7 @@ from lib.records import Record, Results
 from lib.rounds import BARE, BASELINE, KEEL, Spread, compare_samples, ratios, rivals_in
 from lib.rows import (
     BANDWIDTH_SWEEP,
+    DROP_IN_ROWS,
     FABRIC_ROWS,
     HEADLINES,
     LATENCY,
@@ -182,6 +183,13 @@ def fabric_lines(results: Results) -> Iterator[Line]:
             yield row.name, record.transport, record.unit, *versus(row, pair)
 
 
+def drop_in_line(row: Row, record: Record) -> Line:
+    """It has the lead over UCX's default too, since that is what the same command line gets."""
+    pair = {name: record.samples[name] for name in (KEEL, "default")}
+    *start, _bare, target, is_met = target_line(row, record)
+    return *start, f"{compare_samples(pair, row.metric).ratio.median:.2f}", target, is_met
+
+
 def links_line(row: Row, record: Record) -> Line:
     """The sum is that of the rates as they are set, of which the packets' headers take a part."""
     sum_mib_s = sum(row.links_mbit) * 1e6 / 8 / MIB
@@ -247,6 +255,11 @@ def tables_of(results: Results) -> list[Table]:
             "The libfabric provider",
             (*what, "Keel", "Rival", "Which", VERSUS[-1]),
             list(fabric_lines(results)),
+        ),
+        Table(
+            "One ucx_perftest on the drop-in and on UCX",
+            (*what, *VERSUS, "Over its default", *TARGET_COLUMNS),
+            [drop_in_line(*each) for each in measured(DROP_IN_ROWS, results)],
         ),
     ]
     return [table for table in tables if table.lines]

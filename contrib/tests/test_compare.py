@@ -159,6 +159,11 @@ class Targets(unittest.TestCase):
         self.assertEqual(self.met("put-bw-1m", "tcp", keel=89, default=90, bare=100), "NO")
         self.assertEqual(self.met("am-bw-1m", "tcp", keel=1, default=2), "")
 
+    def test_the_drop_in_is_held_to_the_best_of_ucx_and_not_to_its_default(self) -> None:
+        samples = {KEEL: [1.0], "default": [2.0], "peer-failure": [0.9]}
+        (line,) = lines_of(Record("ucp-tag-lat-8", "shm", "µs", samples))
+        self.assertEqual((line["Over its default"], line["Met"]), ("2.00", "NO"))
+
     def test_the_bare_limit_is_no_rival(self) -> None:
         self.assertEqual(
             compare_samples({KEEL: [2], "default": [4], BARE: [1]}, LATENCY).ratio.median, 2

@@ -116,6 +116,21 @@ TEST_P(Streams, EachStreamHasItsOwnBytes) {
   });
 }
 
+TEST_P(Streams, APacketNeverHasBytesOfTwoSends) {
+  run_both([](Role& me) {
+    write_pattern(me, 30, 1);
+    write_pattern(me, 50, 2);
+    await_unread(me, 80);
+    EXPECT_EQ(*me.worker.stream_packet_bytes(me.peer), 30U);
+    EXPECT_EQ(me.status(me.worker.receive_stream(me.peer, me.buffer(10))), Status::ok);
+    EXPECT_EQ(*me.worker.stream_packet_bytes(me.peer), 20U);
+    EXPECT_EQ(me.status(me.worker.receive_stream(me.peer, me.buffer(20))), Status::ok);
+    EXPECT_EQ(*me.worker.stream_packet_bytes(me.peer), 50U);
+    read_pattern(me, 50, 2);
+    EXPECT_EQ(*me.worker.stream_packet_bytes(me.peer), 0U);
+  });
+}
+
 TEST_P(Streams, ASendWaitsWhileThePeersBufferIsFullButMessagesDoNot) {
   run(
       [](Role& me) {

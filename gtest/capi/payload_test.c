@@ -30,6 +30,8 @@ TEST(AStreamJoinsItsSendsAndAFlushConfirmsTheirArrival) {
   const keel_target_t source = keel_endpoint_target(readable.source);
   OK(keel_stream_bytes(rig.server, source, 9, &size));
   CHECK(size == 8);
+  OK(keel_stream_packet_bytes(rig.server, source, 9, &size));
+  CHECK(size > 0 && size <= 8);
 
   const keel_request_t whole =
       keel_receive_stream(rig.server, source, 9, text, 10, FLAGS(KEEL_WAIT_ALL));

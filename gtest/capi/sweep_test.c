@@ -77,6 +77,7 @@ static int do_nothing(void) { return 1; }
   X(R(keel_send_stream(a.worker, a.target, 0, a.input, 8, a.params))) \
   X(R(keel_receive_stream(a.worker, a.target, 0, a.buffer, 8, a.params))) \
   X(keel_stream_bytes(a.worker, a.target, 0, a.out)) \
+  X(keel_stream_packet_bytes(a.worker, a.target, 0, a.out)) \
   X(keel_on_stream(a.worker, NULL, NULL)) \
   X(keel_make_packer(F(keel_pack_function_t), NULL, a.out)) \
   X(keel_make_unpacker(F(keel_unpack_function_t), NULL, a.out)) \

@@ -160,6 +160,9 @@ KEEL_C_API keel_request_t keel_receive_stream(keel_worker_t worker, keel_target_
 /// How many bytes wait for a receive. It does not drive the worker.
 KEEL_C_API keel_status_t keel_stream_bytes(keel_worker_t worker, keel_target_t source,
                                            uint32_t stream, size_t* size);
+/// How many of those are left of the oldest packet. A packet never has bytes of two sends.
+KEEL_C_API keel_status_t keel_stream_packet_bytes(keel_worker_t worker, keel_target_t source,
+                                                  uint32_t stream, size_t* size);
 /// `handler` runs whenever bytes begin to wait in a stream that had none. Null removes it.
 KEEL_C_API keel_status_t keel_on_stream(keel_worker_t worker, keel_stream_handler_t handler,
                                         void* user);

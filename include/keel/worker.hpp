@@ -173,6 +173,8 @@ class KEEL_API Worker {
                          const StreamOptions& options = {});
   /// How many bytes wait for a receive. It does not drive the worker.
   Result<std::size_t> stream_bytes(Target target, StreamNumber stream = 0);
+  /// How many of those are left of the oldest packet. A packet never has bytes of two sends.
+  Result<std::size_t> stream_packet_bytes(Target target, StreamNumber stream = 0);
   /// Runs whenever bytes begin to wait in a stream in which none were waiting.
   Status on_stream(StreamHandler handler);
 

@@ -33,6 +33,13 @@ KEEL_C_API keel_status_t keel_stream_bytes(keel_worker_t worker, keel_target_t s
                       [&] { return from_c(worker).stream_bytes(from_c(source), stream).value(); });
 }
 
+KEEL_C_API keel_status_t keel_stream_packet_bytes(keel_worker_t worker, keel_target_t source,
+                                                  uint32_t stream, size_t* size) {
+  return guard_result(__func__, size, [&] {
+    return from_c(worker).stream_packet_bytes(from_c(source), stream).value();
+  });
+}
+
 KEEL_C_API keel_status_t keel_on_stream(keel_worker_t worker, keel_stream_handler_t handler,
                                         void* user) {
   return guard(__func__, [&] {

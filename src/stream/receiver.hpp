@@ -23,6 +23,11 @@ class ByteStreamReceiver final : public Protocol, public RequestOwner {
     const auto found = streams_.find(number);
     return found == streams_.end() ? 0 : found->second.unread_bytes;
   }
+  [[nodiscard]] std::size_t oldest_packet_bytes(StreamNumber number) const noexcept {
+    const auto found = streams_.find(number);
+    if (found == streams_.end() || found->second.unread.empty()) return 0;
+    return found->second.unread.front().bytes().size() - found->second.taken_bytes;
+  }
 
   Request post(const MutableBuffers& buffer, const StreamOptions& options) {
     if (!is_valid_payload(buffer)) return Request(Status::invalid_argument);

@@ -7,8 +7,6 @@
 namespace keel::ucp {
 namespace {
 
-constexpr std::size_t most_lent_bytes = std::size_t{256} << 10;
-
 void drop_waiting(UcpWorker& worker, Endpoint connection, StreamNumber number) noexcept {
   static struct Nowhere final : Unpacker {  // NOLINT(*-virtual-class-destructor): it is final
     void unpack(std::size_t /*offset*/, ConstBytes /*piece*/) noexcept override {}
@@ -140,8 +138,9 @@ StatusPointer StreamReader::receive(void* buffer, std::size_t count, std::size_t
 
 StatusPointer StreamReader::lend(std::size_t& length) {
   UcpWorker& worker = endpoint_.worker;
-  const std::size_t size_bytes = has_receives() ? 0 : std::min(waiting_bytes(), most_lent_bytes);
-  if (size_bytes == 0) return nullptr;
+  const auto packet_bytes = worker.keel.stream_packet_bytes(endpoint_.connection, endpoint_.number);
+  if (has_receives() || !packet_bytes || *packet_bytes == 0) return nullptr;
+  const std::size_t size_bytes = *packet_bytes;
   ReceivedBuffer buffer = ReceivedBuffer::allocate(size_bytes);
   const MutableBytes bytes = buffer.bytes();
   worker.buffers.emplace(bytes.data(), std::move(buffer));

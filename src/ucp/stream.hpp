@@ -21,7 +21,8 @@ class StreamReader : public ListHook, NonMovable {
 
   StatusPointer receive(void* buffer, std::size_t count, std::size_t* length,
                         const RequestParams& params);
-  /// The waiting bytes, in a buffer that the caller must release. Null if there are none.
+  /// Some waiting bytes, in a buffer that the caller must release. Null if there are none. As in
+  /// UCX, they are never of two sends.
   StatusPointer lend(std::size_t& length);
   /// Bytes may have begun to wait.
   void on_readable() noexcept;

@@ -3,6 +3,21 @@
 #include "keel/worker.hpp"
 
 namespace keel {
+namespace {
+
+template <class Impl, class Count>
+Result<std::size_t> count_unread(Impl& impl, Target target, Count count) {
+  using Return = Result<std::size_t>;
+  return detail::with_lock<Return>(impl, [&](detail::WorkerImpl& worker) -> Return {
+    detail::EndpointImpl* endpoint = worker.wireup.find(target);
+    if (endpoint == nullptr && !worker.wireup.is_in_table(target))
+      return worker.wireup.explain_unresolved(target);
+    if (endpoint == nullptr || !endpoint->protocols().streams) return std::size_t{0};
+    return count(endpoint->protocols().streams->receiver);
+  });
+}
+
+}  // namespace
 
 [[gnu::flatten]] Request Worker::send_stream(Target target, const ConstBuffers& data,
                                              const StreamOptions& options) {
@@ -19,14 +34,13 @@ namespace keel {
 }
 
 Result<std::size_t> Worker::stream_bytes(Target target, StreamNumber stream) {
-  using Return = Result<std::size_t>;
-  return detail::with_lock<Return>(impl_, [&](detail::WorkerImpl& worker) -> Return {
-    detail::EndpointImpl* endpoint = worker.wireup.find(target);
-    if (endpoint == nullptr && !worker.wireup.is_in_table(target))
-      return worker.wireup.explain_unresolved(target);
-    if (endpoint == nullptr || !endpoint->protocols().streams) return std::size_t{0};
-    return endpoint->protocols().streams->receiver.unread_bytes(stream);
-  });
+  return count_unread(impl_, target,
+                      [&](const auto& receiver) { return receiver.unread_bytes(stream); });
+}
+
+Result<std::size_t> Worker::stream_packet_bytes(Target target, StreamNumber stream) {
+  return count_unread(impl_, target,
+                      [&](const auto& receiver) { return receiver.oldest_packet_bytes(stream); });
 }
 
 Status Worker::on_stream(StreamHandler handler) {

@@ -44,7 +44,9 @@ TEST(ClientHandshake, ReadsTheReplyToItsOfferEvenIfTheSecondLaneHasFailed) {
 
 TEST(ClientHandshake, TakesAnAcceptOnlyAfterItsRequest) {
   for (const auto& row : ClientHandshake::rows) {
-    EXPECT_TRUE(row.event != ClientEvent::accept || row.from == ClientState::requested) << row.text;
+    const bool has_requested =
+        row.from == ClientState::requested || row.from == ClientState::requested_early;
+    EXPECT_TRUE(row.event != ClientEvent::accept || has_requested) << row.text;
   }
 }
 

@@ -36,7 +36,7 @@ class RmaInitiating : public ProtocolTest {
   }
 
   const KeyFields key_{.region_id = 1,
-                       .nonce = 2,
+                       .nonce = 3,
                        .size_bytes = 16,
                        .rights = Rights::read | Rights::write,
                        .live_table = {},

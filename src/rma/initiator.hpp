@@ -75,6 +75,8 @@ class RmaInitiator final : public Protocol,
   // For the flusher, and for passing an error on to the endpoint that replaces this one.
 
   [[nodiscard]] bool needs_flush_request() {
+    // A flush that was refused for lack of memory may have left this set.
+    if (!Link::precedes_close(sink_.link_state())) next_flush_covers_ = FlushMessages::no;
     // A peer that has died is asked anyway, so that the flush ends with the endpoint's failure.
     auto& channel = sink_.channel();
     if (channel.capabilities().peer_process != 0 && sink_.link_state() == Link::State::open &&

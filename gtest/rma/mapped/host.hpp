@@ -55,6 +55,7 @@ inline Endpoint connect_workers(Worker& one, Worker& other) {
 inline Endpoint connect_to_owner(Worker& worker, const Address& address) {
   const Endpoint peer = worker.connect(address).value();
   const pid_t own = getpid();
+  EXPECT_EQ(worker.wait(worker.connected(peer), wait_limit).status, Status::ok);
   EXPECT_EQ(worker.wait(worker.send(peer, 1, {&own, sizeof own}), wait_limit).status, Status::ok);
   return peer;
 }

@@ -26,6 +26,7 @@ void run_rank(std::size_t rank, const Mailboxes& inboxes, const Mailbox& to_laun
   }
   std::vector<Request> requests;
   for (const Endpoint peer : peers) {
+    requests.push_back(worker.connected(peer));
     requests.push_back(worker.send(peer, 1, ConstBytes()));
     requests.push_back(worker.receive({.tag = 1}, MutableBytes()));
   }

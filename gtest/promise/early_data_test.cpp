@@ -107,8 +107,8 @@ TEST_P(EarlyMessages, APeerWithoutSharedMemoryGetsThemAfterTheHandshake) {
   EXPECT_EQ(sides[0].worker.info(sides[0].peer)->transport, "tcp");
 }
 
-// After its head start, shared memory has TCP for a rival.
-TEST_P(EarlyMessages, ASlowPeerGetsThemOnceWhicheverRouteWins) {
+// Shared memory would otherwise have TCP for a rival, once its head start has passed.
+TEST_P(EarlyMessages, APeerThatIsSlowToAnswerGetsEachOnce) {
   std::array<Side, 2> sides = add_pair();
   Worker& sender = sides[0].worker;
   for (int each = 0; each < 3; ++each) EXPECT_EQ(send_next(sides[0]).status(), Status::ok);

@@ -2,8 +2,8 @@
 # it only when keel-run or the user says so.
 add_library(keel-ucp SHARED
   active.cpp active_calls.cpp config.cpp connections.cpp context.cpp datatype.cpp deprecated.cpp
-  endpoint.cpp entry.cpp handles.cpp listener.cpp memory.cpp posting.cpp request.cpp rma.cpp
-  services.cpp stream.cpp tag.cpp worker.cpp)
+  endpoint.cpp entry.cpp flushes.cpp handles.cpp listener.cpp memory.cpp posting.cpp request.cpp
+  rma.cpp services.cpp stream.cpp tag.cpp worker.cpp)
 target_include_directories(keel-ucp PRIVATE ..)
 target_include_directories(keel-ucp SYSTEM PRIVATE ${KEEL_BOOST_INCLUDE_DIR})
 target_link_libraries(keel-ucp PRIVATE keel Threads::Threads fmt::fmt ${CMAKE_DL_LIBS})

@@ -76,7 +76,10 @@ KEEL_UCP StatusPointer ucp_am_send_nbx(Handle handle, unsigned id, const void* h
           is_pending = posted.pending();
           return posted;
         });
-    if (is_pending) endpoint.pending.back().serial = marks.serial;
+    if (!is_pending) return result;
+    endpoint.pending.back().serial = marks.serial;
+    if (marks.is_whole != 0)
+      endpoint.worker.flushes.add_eager_send(endpoint.pending.back(), handle);
     return result;
   });
 }

@@ -82,6 +82,16 @@ void Connections::abandon(Endpoint id) noexcept {
   connections_.erase(connection);
 }
 
+bool Connections::has_ended(Endpoint id) const noexcept {
+  const auto found = connections_.find(id);
+  return found == connections_.end() || found->second.has_ended;
+}
+
+void Connections::let_go(UcpEndpoint& endpoint) noexcept {
+  const Endpoint id = endpoint.connection;
+  if (remove(endpoint).is_by_listener) connections_.erase(id);
+}
+
 Request Connections::close(UcpEndpoint& endpoint) {
   const Endpoint id = endpoint.connection;
   const Connection& connection = remove(endpoint);

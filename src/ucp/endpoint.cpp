@@ -98,6 +98,34 @@ Code close_status(const Completion& outcome, ErrorMode mode) noexcept {
   return is_harmless ? Code::ok : code_of(cause);
 }
 
+// Keel's close waits until the peer has received each rendezvous, which UCX's does not. So once the
+// sends have been announced, those that the peer has not begun to receive are cancelled.
+StatusPointer close_after_sends(UcpEndpoint& endpoint, const RequestParams& params) {
+  std::vector<Request> sends;
+  for (const UcpRequest& each : endpoint.pending) {
+    if (each.kind == UcpRequest::Kind::send) sends.push_back(each.inner);
+  }
+  UcpWorker& worker = endpoint.worker;
+  const bool is_by_listener = endpoint.socket_ends != nullptr;
+  const auto then = [&keel = worker.keel, sends = std::move(sends), id = endpoint.connection,
+                     mode = endpoint.error_mode,
+                     is_by_listener](UcpRequest& request, const Completion& flushed) {
+    const auto complete = [&request, mode](const Completion& outcome) {
+      request.complete(close_status(outcome, mode));
+    };
+    if (!is_by_listener || request.worker->is_ending) return complete(flushed);
+    for (const Request send : sends) keel.cancel(send);
+    const Request closed = keel.close(id);
+    if (closed.pending() && flushed.status == Status::ok)
+      return void(keel.on_complete(closed, complete));
+    request.worker->forget(closed);
+    complete(flushed.status == Status::ok ? Completion{closed.status()} : flushed);
+  };
+  UcpRequest& request = worker.flushes.start(&endpoint, params, then);
+  worker.connections.let_go(endpoint);
+  return request.pointer();
+}
+
 }  // namespace
 
 KEEL_UCP Code ucp_ep_create(Handle handle, const EndpointParams* params, Handle* result) {
@@ -132,6 +160,9 @@ KEEL_UCP StatusPointer ucp_ep_close_nbx(Handle handle, const RequestParams* para
         (field_or(*params, RequestParams::has_flags, &RequestParams::flags) & close_by_force) != 0;
     if (is_forced && mode == ErrorMode::none) return as_pointer(Code::invalid_param);  // as in UCX
     worker.requests.reserve();
+    if (!is_forced && !endpoint.pending.empty() &&
+        !worker.connections.has_ended(endpoint.connection))
+      return close_after_sends(endpoint, *params);
     Request posted(Status::ok);
     bool must_wait = false;  // for the callbacks of what it has ended
     if (is_forced) {

@@ -58,8 +58,12 @@ class Connections : NonMovable {
   /// The handle for a reply, which is made if need be. Null if the connection has gone.
   [[nodiscard]] UcpEndpoint* for_reply(Endpoint id, StreamNumber number);
 
-  // These two destroy the handle.
+  [[nodiscard]] bool has_ended(Endpoint id) const noexcept;
 
+  // These three destroy the handle.
+
+  /// The caller sees to the flush, and to the close of a connection through a listener.
+  void let_go(UcpEndpoint& endpoint) noexcept;
   /// Returns the request that the close waits for.
   Request close(UcpEndpoint& endpoint);
   /// True if it has ended requests, whose callbacks the next `progress` runs.

@@ -46,10 +46,9 @@ StatusPointer report_receive(UcpWorker& worker, UcpRequest::Kind kind, Request p
 // Keel cannot say beforehand whether a send will complete at once, so it gets a copy.
 std::unique_ptr<std::vector<std::byte>> copy_for_immediate(const UcpEndpoint& endpoint,
                                                            const ConstBuffers& payload) {
-  constexpr std::size_t most_bytes = 8192;
   const ConstBytes bytes = payload.pieces().front();
   if (!endpoint.pending.empty() || payload.is_list() || payload.packing() != nullptr ||
-      bytes.size() > most_bytes || (bytes.data() == nullptr && !bytes.empty())) {
+      bytes.size() > most_immediate_bytes || (bytes.data() == nullptr && !bytes.empty())) {
     return nullptr;
   }
   return std::make_unique<std::vector<std::byte>>(bytes.begin(), bytes.end());

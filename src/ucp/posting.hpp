@@ -10,6 +10,9 @@ namespace keel::ucp {
 inline constexpr std::uint32_t unusual_fields =
     RequestParams::never_immediate | RequestParams::only_immediate;
 
+/// The largest message that `only_immediate` takes. It is eager on every transport, by default.
+inline constexpr std::size_t most_immediate_bytes = 8192;
+
 /// What a call returns for an operation that has only a status. `endpoint` may be null.
 [[gnu::noinline]] StatusPointer report(UcpWorker& worker, UcpEndpoint* endpoint,
                                        UcpRequest::Kind kind, Request posted,

@@ -34,6 +34,9 @@ void UcpRequest::complete(Code outcome) {
     if (outcome == Code::ok) outcome = generic->status();
     delete std::exchange(generic, nullptr);
   }
+  if (eager_sender != nullptr) [[unlikely]] {
+    return worker->flushes.complete_eager_send(*this, outcome);
+  }
   unlink();
   status = outcome;
   // The callback may free the request, or its memory if that is the caller's.

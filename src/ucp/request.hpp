@@ -63,7 +63,9 @@ struct UcpRequest : ListHook {
   void* user_data;
   GenericPayload* generic = nullptr;  // it owns this until it completes
   TagInfo info{};                     // of a receive
-  std::uint32_t serial = 0;           // of an active message that is sent
+  Handle eager_sender = nullptr;      // the endpoint, if it is an active message sent as eager
+  std::uint64_t padding = 0;
+  std::uint32_t serial = 0;  // of an active message that is sent
   /// What it is to complete with: a stream receive's status, or the error of a message's handler.
   Code late_status = Code::ok;
   bool is_given_up = false;  // by a forced close of its endpoint

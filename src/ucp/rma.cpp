@@ -47,6 +47,17 @@ template <class Post>
   return report(worker, endpoint, operation, posted, params);
 }
 
+[[gnu::noinline]] StatusPointer flush_with_eager_sends(UcpWorker& worker, UcpEndpoint* endpoint,
+                                                       const RequestParams& params) {
+  if (has(params, RequestParams::only_immediate)) return as_pointer(Code::no_resource);
+  worker.requests.reserve();
+  UcpRequest& request = worker.flushes.start(
+      endpoint, params,
+      [](UcpRequest& flush, const Completion& outcome) { flush.complete(flush.settle(outcome)); });
+  if (endpoint != nullptr) endpoint->pending.push_back(request);
+  return request.pointer();
+}
+
 template <class Word>
 std::uint64_t load(const void* address) noexcept {
   Word word = 0;
@@ -133,6 +144,8 @@ KEEL_UCP Code ucp_worker_fence(Handle handle) {
 KEEL_UCP StatusPointer ucp_ep_flush_nbx(Handle handle, const RequestParams* params) {
   if (params == nullptr) return refuse_handle("set of parameters");
   return with_endpoint<StatusPointer>(handle, [&](UcpEndpoint& endpoint) {
+    if (endpoint.worker.flushes.has_eager_sends()) [[unlikely]]
+      return flush_with_eager_sends(endpoint.worker, &endpoint, *params);
     return post_operation(endpoint.worker, &endpoint, *params, [&] {
       return endpoint.worker.keel.flush(endpoint.connection, {}, {FlushMessages::sent});
     });
@@ -143,6 +156,8 @@ KEEL_UCP StatusPointer ucp_ep_flush_nbx(Handle handle, const RequestParams* para
 KEEL_UCP StatusPointer ucp_worker_flush_nbx(Handle handle, const RequestParams* params) {
   if (params == nullptr) return refuse_handle("set of parameters");
   return with_worker<StatusPointer>(handle, [&](UcpWorker& worker) {
+    if (worker.flushes.has_eager_sends()) [[unlikely]]
+      return flush_with_eager_sends(worker, nullptr, *params);
     return post_operation(worker, nullptr, *params, [&] {
       const Request posted = worker.keel.flush(
           {}, {}, {worker.has_unflushed_messages ? FlushMessages::sent : FlushMessages::no});

@@ -51,8 +51,11 @@ KEEL_UCP StatusPointer ucp_tag_recv_nbx(Handle handle, void* buffer, std::size_t
                                         const RequestParams* params) {
   return with_worker<StatusPointer>(handle, [&](UcpWorker& worker) {
     const Match match{.tag = tag, .mask = mask};
-    if (params != nullptr && has(*params, RequestParams::only_immediate)) [[unlikely]]
-      return as_pointer(Code::no_resource);
+    if (params != nullptr && has(*params, RequestParams::only_immediate)) [[unlikely]] {
+      TagInfo found{};
+      if (probe(worker, match, false, &found) == nullptr || found.length > most_immediate_bytes)
+        return as_pointer(Code::no_resource);
+    }
     return receive(worker, UcpRequest::Kind::tag_receive, buffer, count, params,
                    [&](const MutableBuffers& room) { return worker.keel.receive(match, room); });
   });

@@ -6,6 +6,7 @@
 #include "keel/worker.hpp"
 #include "ucp/active.hpp"
 #include "ucp/endpoint.hpp"
+#include "ucp/flushes.hpp"
 #include "util/recursive_lock.hpp"
 
 namespace keel::ucp {
@@ -70,6 +71,7 @@ class UcpWorker : public Handled<UcpWorker, HandleKind::worker> {
   List<StreamReader> readable_streams;
   ActiveMessages active;
   Connections connections{*this};
+  Flushes flushes{*this};
   std::unordered_map<const UcpListener*, std::shared_ptr<UcpListener>> listeners;
 
  private:

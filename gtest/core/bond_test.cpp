@@ -94,6 +94,19 @@ TEST(BondReplay, AStreamResumesAtThePlaceThatThePeerHasReached) {
   EXPECT_TRUE(std::ranges::equal(wire.streams[StreamId{7}], piece.subspan(300)));
 }
 
+TEST(BondReplay, BytesOfAContextsRegionAreReplayedAlsoAfterItHasGone) {
+  Bytes region = pattern(1000);
+  const ConstBytes piece = region;
+  MemoryMutex lender;
+  BareBond bond;
+  ASSERT_EQ(bond.try_stream_at(StreamId{7}, 0, {&piece, 1}, {.lender = &lender}), region.size());
+  lender.recall_loans(region);
+  std::ranges::fill(region, std::byte{0});
+  bond.wires[0]->sink->on_failure({Status::peer_failed, "the script has cut it"});
+  bond.join(0, 0);
+  EXPECT_TRUE(bond.wires[1]->streams[StreamId{7}] == pattern(1000));
+}
+
 TEST(ReplayLog, ItReusesItsMemory) {
   struct Owner final : ReplayLog::Owner {
     void on_out_of_memory() noexcept override {}

@@ -128,10 +128,10 @@ struct PutOptions {
 };
 
 /// How far a flush follows the tagged messages, active messages and stream sends before it. Of a
-/// rendezvous it follows only the announcement, since the payload waits for a receive.
+/// rendezvous it follows only the offer, since the payload waits for a receive.
 enum class FlushMessages : std::uint8_t {
   no,
-  sent,     ///< The transport has taken them. That needs the peer only if they wait for room.
+  sent,     ///< The transport has taken them. They may first need the peer, for room or credit.
   arrived,  ///< The peer's worker has confirmed that it has them.
 };
 

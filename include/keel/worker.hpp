@@ -168,7 +168,8 @@ class KEEL_API Worker {
   /// a part has been sent, it can no longer be cancelled.
   Request send_stream(Target target, const ConstBuffers& data, const StreamOptions& options = {});
   /// Completes when `buffer` holds the stream's next bytes. What has arrived can still be received
-  /// after the endpoint has ended, until `close`. After that comes `closed`, or the failure.
+  /// after the endpoint has ended, until `close`. The last byte is followed by `closed`, or the
+  /// failure.
   Request receive_stream(Target target, const MutableBuffers& buffer,
                          const StreamOptions& options = {});
   /// How many bytes wait for a receive. It does not drive the worker.

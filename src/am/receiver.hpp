@@ -55,10 +55,10 @@ class AmReceiver final : public Protocol {
 
   void on_eager(const EagerPacket& packet) {
     eager_.count_active();
-    on_early(packet);
+    deliver_uncharged(packet);
   }
   /// The same for early data, which takes no room in the window.
-  void on_early(const EagerPacket& packet) {
+  void deliver_uncharged(const EagerPacket& packet) {
     const MessageHead& head = packet.head;
     // The envelope is built in place, since a copy would stall on the stores that have made it.
     const ActiveMessage message{

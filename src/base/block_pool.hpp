@@ -88,4 +88,24 @@ class Block {
   MutableBytes bytes_;
 };
 
+/// Lets a container take its memory from a `BlockPool`.
+template <class T>
+struct BlockAllocator {
+  using value_type = T;  // NOLINT(readability-identifier-naming): the standard's name
+
+  explicit BlockAllocator(BlockPool& its_pool) noexcept : pool(&its_pool) {}
+  template <class Other>
+  explicit BlockAllocator(const BlockAllocator<Other>& other) noexcept : pool(other.pool) {}
+
+  [[nodiscard]] T* allocate(std::size_t count) const {
+    return static_cast<T*>(static_cast<void*>(pool->take(count * sizeof(T)).data()));
+  }
+  void deallocate(T* items, std::size_t count) const noexcept {
+    pool->give_back(std::as_writable_bytes(std::span(items, count)));
+  }
+  bool operator==(const BlockAllocator&) const = default;
+
+  BlockPool* pool;
+};
+
 }  // namespace keel::detail

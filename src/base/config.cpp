@@ -249,7 +249,7 @@ constexpr auto definitions = std::to_array<Definition>({
      count_field<&Config::unexpected_messages, 1, 16'000'000>,
      "How many of one peer's messages may wait for a receive."},
     {"peer_budget", "auto", "auto, or a size from 0 to 1TiB", {read_peer_budget, show_peer_budget},
-     "One peer's share of unexpected_bytes, of which it gets at most a 256th at first. With auto it "
+     "One peer's share of unexpected_bytes. A new peer gets at most 1/256 of that. With auto it "
      "starts at 1MiB and grows to 16MiB."},
     {"stream_buffer", "4MiB", "a size from 4MiB to 1TiB",
      size_field<&Config::stream_buffer_bytes, 4096 * kib, tib>,

@@ -91,6 +91,7 @@ Status ContextRegions::remove(Region id) noexcept {
   for (Member& each : members_) {
     if (each.handles_.contains(id)) each.transports_.note_nic_deregistration();
     each.handles_.erase(id);
+    each.lock_.recall_loans(region->memory);
   }
   unused = regions_.remove(*region);
   return Status::ok;

@@ -77,7 +77,7 @@ class ContextRegions::Member : public ListHook<Member>, NonMovable {
 
   ContextRegions& context_;
   Transports& transports_;
-  RecursiveLock lock_;
+  MemoryMutex lock_;
   std::unordered_map<Region, MemoryHandle> handles_;  // needs the lock
 };
 

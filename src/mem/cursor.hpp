@@ -117,7 +117,6 @@ class Cursor {
     head->pool->give_back({reinterpret_cast<std::byte*>(head), head->size_bytes});
   }
 
-  [[nodiscard]] MemoryType memory_type() const noexcept { return memory_type_; }
   /// True also if it is packed, so that one test sends both down the slow paths.
   [[nodiscard]] bool is_list() const noexcept { return is_list_; }
   [[nodiscard]] bool is_packed() const noexcept { return memory_type_ == MemoryType::packed; }

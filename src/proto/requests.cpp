@@ -68,7 +68,7 @@ Status Requests::on_complete(Request handle, CompletionHandler&& handler) {
     return handle.pending() ? Status::invalid_argument : Status::limit_reached;
   if (request->handler_) return Status::invalid_argument;
   if (!handle.pending()) complete(*request, {handle.status()});
-  request->handler_ = std::move(handler);
+  std::construct_at(&request->handler_, std::move(handler));  // an assignment would swap twice
   if (request->is_finished_) make_ready(*request);
   return Status::ok;
 }

@@ -57,6 +57,13 @@ class RmaInitiator final : public Protocol,
     const Status outcome = mapped_.try_put_cached(key, offset, bytes);
     return outcome == Status::pending ? std::nullopt : std::optional(conclude(outcome));
   }
+  /// The same for an atomic. If it gives false, nothing has happened.
+  [[nodiscard]] bool try_atomic(const KeyFields& key, std::uint64_t offset, const Atomic& atomic,
+                                void* fetched) {
+    return is_listed<RmaInitiator>(*this) && is_unfenced() &&
+           key.check(offset, atomic, Rights::atomic) == RmaStatus::done &&
+           mapped_.try_atomic_cached(key, offset, atomic, fetched) == Status::ok;
+  }
   void fence() noexcept {
     if (!is_idle()) fences_.post_fence();
   }

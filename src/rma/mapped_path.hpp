@@ -74,6 +74,25 @@ class MappedPath {
     return Status::pending;
   }
 
+  /// The same for an atomic. `fetched` may be null.
+  [[nodiscard]] Status try_atomic_cached(const KeyFields& key, std::uint64_t offset,
+                                         const Atomic& atomic, void* fetched) {
+    if (!stores_.is_ready() || !sink_.channel().is_peer_there()) return Status::pending;
+    Window& window = window_of(key);
+    std::byte* region = window.locate_recent(key);
+    if (region == nullptr) return Status::pending;
+    const LiveWord live = window.live_word(key);
+    const auto before = StoreGuard(stores_, live, live).apply(region + offset, atomic);
+    if (!before) [[unlikely]] {
+      window.clean_up_after(key);
+      return Status::pending;
+    }
+    if (fetched == nullptr) return Status::ok;
+    width_bytes(atomic.type) == 8 ? std::memcpy(fetched, &*before, 8)
+                                  : std::memcpy(fetched, &*before, 4);
+    return Status::ok;
+  }
+
   /// Lets go of the lane and of the mappings.
   void abort() noexcept {
     windows_ = {};

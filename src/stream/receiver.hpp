@@ -56,19 +56,23 @@ class ByteStreamReceiver final : public Protocol, public RequestOwner {
       sink_.fail_protocol("a stream's fragment beyond its credit");
     } else {
       credit_bytes_ -= stream_cost(packet.payload.size());
-      on_early(packet);
+      deliver_uncharged(packet);
     }
     return true;
   }
   /// Delivers a fragment without charging it.
-  void on_early(const EagerPacket& packet) {
+  void deliver_uncharged(const EagerPacket& packet) {
     const auto number = static_cast<StreamNumber>(packet.head.tag);
     Stream& stream = use(number);
     ConstBytes rest = packet.payload;
     while (!rest.empty() && !stream.receives.empty()) {
       RequestImpl& request = stream.receives.front();
       rest = rest.subspan(fill(request, rest));
-      if (is_satisfied(request)) complete(request, Status::ok);
+      if (!is_satisfied(request)) continue;
+      complete(request, Status::ok);
+      // The program can then post its next receive before the next fragment has to be kept.
+      if (stream.receives.empty() && packet.payload.size() >= costly_copy_bytes)
+        sink_.channel().end_poll();
     }
     const bool becomes_readable = !rest.empty() && !sink_.is_released() && keep(stream, rest);
     grant_credit();
@@ -107,21 +111,25 @@ class ByteStreamReceiver final : public Protocol, public RequestOwner {
   }
 
  private:
+  static constexpr std::size_t costly_copy_bytes = 2048;
+
   struct Receive {
     StreamNumber stream;
     bool waits_for_all;
   };
   // It has unread bytes or receives, but never both.
   struct Stream {
+    explicit Stream(BlockPool& pool) noexcept : unread(BlockAllocator<Block>(pool)) {}
+
     RequestQueue receives;
-    std::list<Block> unread;
+    std::list<Block, BlockAllocator<Block>> unread;
     std::size_t taken_bytes = 0;  // of the first block
     std::size_t unread_bytes = 0;
   };
 
   // Only the stream that was used last is kept when it is empty.
   Stream& use(StreamNumber number) {
-    Stream& stream = streams_[number];
+    Stream& stream = streams_.try_emplace(number, runtime_.blocks).first->second;
     if (number != recent_) erase_if_unused(std::exchange(recent_, number));
     return stream;
   }

@@ -64,7 +64,7 @@ class TagReceiver final : public Protocol, public PostedReceives {
       eager_.deliver(take(*entry), packet.head, packet.payload);
   }
   /// The same for early data, which costs no credit.
-  void on_early(const EagerPacket& packet) {
+  void deliver_uncharged(const EagerPacket& packet) {
     MessageHead head =
         make_head(PacketType::eager_tag, packet.head.tag, 0, packet.head.immediate_if_any());
     if (PostedEntry* entry = find_posted(head.tag))

@@ -129,6 +129,8 @@ class Lane : public Retirable {
 
   /// The owner calls this on each of its turns. Only the loopback lane needs it.
   virtual void deliver() {}
+  /// A hint from inside `on_frame`: further frames are better left for the next poll.
+  virtual void end_poll() noexcept {}
 
   /// The bytes that would be lost if the lane were closed now and its peer then sent anything.
   [[nodiscard]] virtual std::size_t unacknowledged_bytes() const { return 0; }

@@ -1,12 +1,14 @@
 # libucp.so.0, which stands in for UCX's. It lies in a folder of its own, so that the loader takes
 # it only when keel-run or the user says so.
 add_library(keel-ucp SHARED
-  active.cpp active_calls.cpp config.cpp connections.cpp context.cpp datatype.cpp deprecated.cpp
-  endpoint.cpp entry.cpp flushes.cpp handles.cpp listener.cpp memory.cpp posting.cpp request.cpp
-  rma.cpp services.cpp stream.cpp tag.cpp worker.cpp)
+  active.cpp active_calls.cpp close.cpp config.cpp connections.cpp context.cpp datatype.cpp
+  deprecated.cpp endpoint.cpp entry.cpp flushes.cpp handles.cpp libucs.cpp listener.cpp memory.cpp
+  posting.cpp request.cpp rma.cpp sockets.cpp stream.cpp tag.cpp worker.cpp)
 target_include_directories(keel-ucp PRIVATE ..)
 target_include_directories(keel-ucp SYSTEM PRIVATE ${KEEL_BOOST_INCLUDE_DIR})
 target_link_libraries(keel-ucp PRIVATE keel Threads::Threads fmt::fmt ${CMAKE_DL_LIBS})
+# A wide load of fields that have just been stored one by one stalls.
+target_compile_options(keel-ucp PRIVATE -fno-tree-slp-vectorize)
 if(KEEL_SANITIZE)
   target_compile_options(keel-ucp PRIVATE -O0) # Optimising its inlined paths would take long.
 endif()

@@ -28,7 +28,7 @@ Code ActiveMessages::set_handler(HandlerId id, const AmHandler& handler) {
 void ActiveMessages::on_message(const ActiveMessage& message) {
   const Envelope& envelope = message.message;
   const Arrival arrival{static_cast<HandlerId>(envelope.tag), envelope.source,
-                        std::bit_cast<AmMarks>(envelope.immediate.value_or(0)), message.header};
+                        std::bit_cast<AmImmediate>(envelope.immediate.value_or(0)), message.header};
   void* data = const_cast<std::byte*>(message.payload.data());
   if (message.rendezvous || !waiting_.empty() || handlers_[arrival.id].wants_persistent_data ||
       (reinterpret_cast<std::uintptr_t>(data) & (alignment_ - 1)) != 0) [[unlikely]] {
@@ -44,7 +44,7 @@ void ActiveMessages::on_message(const ActiveMessage& message) {
 
 [[gnu::noinline]] void ActiveMessages::on_unusual_message(const ActiveMessage& message,
                                                           const Arrival& arrival) {
-  const bool needs_fetch = message.rendezvous && (arrival.marks.is_whole != 0 ||
+  const bool needs_fetch = message.rendezvous && (arrival.immediate.is_eager != 0 ||
                                                   handlers_[arrival.id].old_call != nullptr);
   std::list<Waiting> added;
   const bool has_memory = try_allocating([&] {
@@ -56,8 +56,11 @@ void ActiveMessages::on_message(const ActiveMessage& message) {
     }
     waiting.data = keep(message);
   });
-  if (!has_memory) return give_up(arrival.source);
   const auto queue = waiting_.find(arrival.source);
+  if (!has_memory) {
+    if (queue != waiting_.end() && queue->second.empty()) waiting_.erase(queue);
+    return give_up(arrival.source);
+  }
   if (queue == waiting_.end()) return deliver_kept(arrival, std::move(added.front().data));
   queue->second.splice(queue->second.end(), added);
   if (needs_fetch) fetch(queue->second.back());
@@ -104,15 +107,20 @@ void ActiveMessages::deliver_kept(const Arrival& arrival, ReceivedBuffer data) {
   void* const address = data.memory.get();
   const std::size_t length = data.size_bytes;
   const bool is_rendezvous = data.rendezvous != Claim::none;
+  data.is_being_delivered = true;
   if (!try_allocating([&] { worker_.buffers.emplace(address, std::move(data)); }))
     return give_up(arrival.source);
   if (!is_rendezvous) worker_.bytes_received += length;
   const Code status =
       call(arrival, address, length,
            is_rendezvous ? AmReceiveParams::is_rendezvous : AmReceiveParams::may_keep_data);
-  if (status == Code::in_progress) return;
-  const auto unused = worker_.buffers.extract(address);
-  if (!unused.empty() && is_rendezvous) decline(arrival, unused.mapped().rendezvous, status);
+  // The handler may have given the data back, and another buffer may have its address by now.
+  const auto kept = worker_.buffers.find(address);
+  if (kept == worker_.buffers.end() || !std::exchange(kept->second.is_being_delivered, false) ||
+      status == Code::in_progress)
+    return;
+  const auto unused = worker_.buffers.extract(kept);
+  if (is_rendezvous) decline(arrival, unused.mapped().rendezvous, status);
 }
 
 Code ActiveMessages::call(const Arrival& arrival, void* data, std::size_t length,
@@ -121,10 +129,10 @@ Code ActiveMessages::call(const Arrival& arrival, void* data, std::size_t length
   AmReceiveParams params{attributes, nullptr};
   if (worker_.is_ending) [[unlikely]]
     return Code::canceled;
-  if (arrival.marks.wants_reply != 0) {
+  if (arrival.immediate.wants_reply != 0) {
     const UcpEndpoint* endpoint = nullptr;
     const auto find = [&] {
-      endpoint = worker_.connections.for_reply(arrival.source, arrival.marks.number);
+      endpoint = worker_.connections.for_reply(arrival.source, arrival.immediate.number);
     };
     if (!try_allocating(find)) give_up(arrival.source);
     if (endpoint == nullptr) return Code::canceled;  // as in UCX, for an endpoint that has gone
@@ -149,18 +157,18 @@ void ActiveMessages::decline(const Arrival& arrival, Claim claim, Code status) n
   Request sent(Status::ok);
   if (status != Code::ok) {
     sent = keel.send_active(arrival.source, error_id, {&status, sizeof status}, {},
-                            {.immediate = std::bit_cast<std::uint64_t>(arrival.marks)});
+                            {.immediate = std::bit_cast<std::uint64_t>(arrival.immediate)});
   }
   if (!sent.pending()) return void(keel.discard(claim));
   keel.on_complete(sent, [&keel, claim](const Completion& /*outcome*/) { keel.discard(claim); });
 }
 
 void ActiveMessages::on_error_message(const ActiveMessage& message) noexcept {
-  const auto marks = std::bit_cast<AmMarks>(message.message.immediate.value_or(0));
-  UcpEndpoint* endpoint = worker_.connections.find(message.message.source, marks.number);
+  const auto immediate = std::bit_cast<AmImmediate>(message.message.immediate.value_or(0));
+  UcpEndpoint* endpoint = worker_.connections.find(message.message.source, immediate.number);
   if (endpoint == nullptr || message.header.size() != sizeof(Code)) return;
   const auto status = static_cast<Code>(message.header.front());
-  const auto send = std::ranges::find(endpoint->pending, marks.serial, &UcpRequest::serial);
+  const auto send = std::ranges::find(endpoint->pending, immediate.serial, &UcpRequest::serial);
   if (send != endpoint->pending.end() && status < Code::ok && status > Code::last)
     send->late_status = status;
 }
@@ -168,8 +176,6 @@ void ActiveMessages::on_error_message(const ActiveMessage& message) noexcept {
 // A message that cannot be kept would be lost unnoticed, so its connection fails.
 void ActiveMessages::give_up(Endpoint source) noexcept {
   log(LogLevel::warning, "ucp: a connection ends, since there is no memory for its active message");
-  if (const auto queue = waiting_.find(source); queue != waiting_.end() && queue->second.empty())
-    waiting_.erase(queue);
   worker_.connections.fail(source, Code::no_memory);
 }
 

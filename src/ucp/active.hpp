@@ -17,15 +17,15 @@ namespace keel::ucp {
 class UcpWorker;
 
 /// What travels with each active message, as Keel's immediate data.
-struct AmMarks {
+struct AmImmediate {
   static constexpr std::uint32_t number_limit = 1U << 30;
 
   std::uint32_t wants_reply : 1;
-  std::uint32_t is_whole : 1;  // its handler cannot take a rendezvous
+  std::uint32_t is_eager : 1;  // its handler cannot take a rendezvous
   std::uint32_t number : 30;   // of the handle that has sent it
   std::uint32_t serial;        // by which a handler's error finds the send
 };
-static_assert(sizeof(AmMarks) == 8);
+static_assert(sizeof(AmImmediate) == 8);
 
 struct AmHandler {
   AmCallback call = nullptr;
@@ -53,7 +53,7 @@ class ActiveMessages : NonMovable {
   struct Arrival {
     HandlerId id;
     Endpoint source;
-    AmMarks marks;
+    AmImmediate immediate;
     ConstBytes header;
   };
   struct Waiting {

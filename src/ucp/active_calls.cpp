@@ -63,10 +63,10 @@ KEEL_UCP StatusPointer ucp_am_send_nbx(Handle handle, unsigned id, const void* h
                   "not both eager and a rendezvous");
   }
   return with_endpoint<StatusPointer>(handle, [&](UcpEndpoint& endpoint) {
-    const AmMarks marks{(flags & am_reply) != 0, (flags & am_eager) != 0,
-                        endpoint.number & (AmMarks::number_limit - 1),
-                        endpoint.worker.active.next_serial()};
-    const SendOptions options{.immediate = std::bit_cast<std::uint64_t>(marks),
+    const AmImmediate immediate{(flags & am_reply) != 0, (flags & am_eager) != 0,
+                                endpoint.number & (AmImmediate::number_limit - 1),
+                                endpoint.worker.active.next_serial()};
+    const SendOptions options{.immediate = std::bit_cast<std::uint64_t>(immediate),
                               .synchronous = (flags & am_rendezvous) != 0};
     bool is_pending = false;
     void* const result = send(
@@ -77,8 +77,8 @@ KEEL_UCP StatusPointer ucp_am_send_nbx(Handle handle, unsigned id, const void* h
           return posted;
         });
     if (!is_pending) return result;
-    endpoint.pending.back().serial = marks.serial;
-    if (marks.is_whole != 0)
+    endpoint.pending.back().serial = immediate.serial;
+    if (immediate.is_eager != 0)
       endpoint.worker.flushes.add_eager_send(endpoint.pending.back(), handle);
     return result;
   });

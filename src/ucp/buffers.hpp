@@ -27,6 +27,7 @@ struct ReceivedBuffer {
   std::unique_ptr<std::byte, void (*)(void*)> memory{nullptr, std::free};
   std::size_t size_bytes = 0;
   Claim rendezvous = Claim::none;
+  bool is_being_delivered = false;  // to a handler that has not returned
 };
 
 using ReceivedBuffers = std::unordered_map<const void*, ReceivedBuffer>;

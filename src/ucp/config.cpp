@@ -62,7 +62,7 @@ Words allowed_transports(const AllowList& list) {
   return allowed;
 }
 
-// The devices that a list allows, by Keel's name for their transport. Only a port of an RDMA
+// The network interfaces that a list allows, and the RDMA ports. Only a port of an RDMA
 // device has a colon, unless it is an interface's alias.
 std::pair<Words, Words> allowed_interfaces_and_ports(const AllowList& list) {
   Words names = list.is_negated ? Words() : list.words;

@@ -1,4 +1,6 @@
 // Keeps the handles of each connection, and decides when a connection ends.
+#include "ucp/connections.hpp"
+
 #include <algorithm>
 
 #include "ucp/worker.hpp"
@@ -87,7 +89,7 @@ bool Connections::has_ended(Endpoint id) const noexcept {
   return found == connections_.end() || found->second.has_ended;
 }
 
-void Connections::let_go(UcpEndpoint& endpoint) noexcept {
+void Connections::detach(UcpEndpoint& endpoint) noexcept {
   const Endpoint id = endpoint.connection;
   if (remove(endpoint).is_by_listener) connections_.erase(id);
 }

@@ -47,10 +47,9 @@ std::string describe_resources(const keel::Context& context) {
   add("self", "memory");
   for (const TransportInfo& transport : transports(context)) {
     if (!transport.usable) continue;
-    if (transport.name == "shm") add("posix", "memory");
+    if (transport.name == "shm") add(ucx_name_of(transport.name), "memory");
     for (const DeviceInfo& device : transport.devices) {
-      if (device.usable && transport.name != "shm")
-        add(transport.name == "ib" ? "rc_verbs" : transport.name, device.name);
+      if (device.usable && transport.name != "shm") add(ucx_name_of(transport.name), device.name);
     }
   }
   return text;

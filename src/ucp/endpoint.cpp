@@ -1,10 +1,9 @@
-// The calls that make, describe and close endpoints.
+// The calls that make and describe endpoints.
 #include <cstdio>
 #include <cstring>
 
 #include "ucp/calls.hpp"
 #include "ucp/packed.hpp"
-#include "ucp/posting.hpp"
 #include "ucp/sockets.hpp"
 
 namespace keel::ucp {
@@ -31,19 +30,14 @@ Code connect_to_worker(UcpWorker& worker, const EndpointParams& params, Handle& 
 }
 
 // A listener of UCX's own neither answers nor hangs up, just like one of Keel's whose program is
-// busy. So the client can only say what may be wrong. A receive that nothing fills is its timer.
+// busy. So the client can only say what may be wrong.
 void warn_if_unanswered(Worker& keel, Endpoint id) noexcept {
-  static std::byte never_written;
-  const Request timer = keel.receive_stream(
-      id, {&never_written, 1},
-      {.stream = UINT32_MAX, .deadline = {keel.now() + std::chrono::seconds(5)}});
-  keel.on_complete(timer, [&keel, id](const Completion& outcome) {
-    const Result<EndpointInfo> info = keel.info(id);
-    if (outcome.status == Status::timed_out && info && info->state == EndpointState::connecting) {
-      log(LogLevel::warning,
-          "ucp: a listener has not answered yet; if its program runs UCX itself, start that with "
-          "keel-run too");
-    }
+  const Request connected = keel.connected(id, {keel.now() + std::chrono::seconds(5)});
+  keel.on_complete(connected, [](const Completion& outcome) {
+    if (outcome.status != Status::timed_out) return;
+    log(LogLevel::warning,
+        "ucp: a listener has not answered yet; if its program runs UCX itself, start that with "
+        "keel-run too");
   });
 }
 
@@ -84,46 +78,9 @@ Code query_transports(const EndpointInfo& info, TransportList& list) {
   if (list.entries == nullptr && list.count != 0) return refuse_handle("array of transports");
   list.count = std::min(list.count, info.transport.empty() ? 0U : 1U);
   const bool is_local = info.transport == "shm" || info.transport == "self";
-  const TransportEntry entry{info.transport.data(), is_local ? "memory" : "network"};
+  const TransportEntry entry{ucx_name_of(info.transport).data(), is_local ? "memory" : "network"};
   if (list.count != 0) std::memcpy(list.entries, &entry, std::min(list.entry_size, sizeof entry));
   return Code::ok;
-}
-
-// The peer may go away as soon as it has seen the close, or may have gone already.
-Code close_status(const Completion& outcome, ErrorMode mode) noexcept {
-  const Status cause = outcome.cause;
-  const bool has_gone = cause == Status::peer_failed || cause == Status::unreachable;
-  const bool is_harmless = cause == Status::closed || cause == Status::no_handler ||
-                           (has_gone && mode == ErrorMode::none && outcome.status == cause);
-  return is_harmless ? Code::ok : code_of(cause);
-}
-
-// Keel's close waits until the peer has received each rendezvous, which UCX's does not. So once the
-// sends have been announced, those that the peer has not begun to receive are cancelled.
-StatusPointer close_after_sends(UcpEndpoint& endpoint, const RequestParams& params) {
-  std::vector<Request> sends;
-  for (const UcpRequest& each : endpoint.pending) {
-    if (each.kind == UcpRequest::Kind::send) sends.push_back(each.inner);
-  }
-  UcpWorker& worker = endpoint.worker;
-  const bool is_by_listener = endpoint.socket_ends != nullptr;
-  const auto then = [&keel = worker.keel, sends = std::move(sends), id = endpoint.connection,
-                     mode = endpoint.error_mode,
-                     is_by_listener](UcpRequest& request, const Completion& flushed) {
-    const auto complete = [&request, mode](const Completion& outcome) {
-      request.complete(close_status(outcome, mode));
-    };
-    if (!is_by_listener || request.worker->is_ending) return complete(flushed);
-    for (const Request send : sends) keel.cancel(send);
-    const Request closed = keel.close(id);
-    if (closed.pending() && flushed.status == Status::ok)
-      return void(keel.on_complete(closed, complete));
-    request.worker->forget(closed);
-    complete(flushed.status == Status::ok ? Completion{closed.status()} : flushed);
-  };
-  UcpRequest& request = worker.flushes.start(&endpoint, params, then);
-  worker.connections.let_go(endpoint);
-  return request.pointer();
 }
 
 }  // namespace
@@ -148,36 +105,6 @@ KEEL_UCP StatusPointer ucp_ep_modify_nb(Handle handle, const EndpointParams* par
   return with_endpoint<StatusPointer>(handle, [&](UcpEndpoint& endpoint) {
     endpoint.configure(*params);
     return as_pointer(Code::ok);
-  });
-}
-
-KEEL_UCP StatusPointer ucp_ep_close_nbx(Handle handle, const RequestParams* params) {
-  if (params == nullptr) return refuse_handle("set of parameters");
-  return with_endpoint<StatusPointer>(handle, [&](UcpEndpoint& endpoint) -> StatusPointer {
-    UcpWorker& worker = endpoint.worker;
-    const ErrorMode mode = endpoint.error_mode;
-    const bool is_forced =
-        (field_or(*params, RequestParams::has_flags, &RequestParams::flags) & close_by_force) != 0;
-    if (is_forced && mode == ErrorMode::none) return as_pointer(Code::invalid_param);  // as in UCX
-    worker.requests.reserve();
-    if (!is_forced && !endpoint.pending.empty() &&
-        !worker.connections.has_ended(endpoint.connection))
-      return close_after_sends(endpoint, *params);
-    Request posted(Status::ok);
-    bool must_wait = false;  // for the callbacks of what it has ended
-    if (is_forced) {
-      must_wait = worker.connections.close_by_force(endpoint);
-    } else {
-      must_wait = endpoint.stream.has_receives();
-      posted = worker.connections.close(endpoint);
-    }
-    if (!posted.pending() && !must_wait) return as_pointer(close_status({posted.status()}, mode));
-    UcpRequest& request = worker.make_request(UcpRequest::Kind::operation, *params);
-    const Status awaited =
-        worker.keel.on_complete(posted, [&request, mode](const Completion& outcome) {
-          request.complete(close_status(outcome, mode));
-        });
-    return awaited == Status::ok ? request.pointer() : worker.end_at_once(request, Code::ok, {});
   });
 }
 

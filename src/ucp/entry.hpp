@@ -76,6 +76,12 @@ template <class Struct, class Value>
   return type > MemoryType::host && type <= MemoryType::rocm_managed;
 }
 
+/// What UCX calls the transport that is most like one of Keel's.
+[[nodiscard]] inline std::string_view ucx_name_of(std::string_view transport) noexcept {
+  if (transport == "shm") return "posix";
+  return transport == "ib" ? "rc_verbs" : transport;
+}
+
 /// The name that the caller has given, cut to fit, or else `handle` as text.
 [[nodiscard]] Name name_or(const char* given, Handle handle) noexcept;
 

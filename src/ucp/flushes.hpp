@@ -1,6 +1,6 @@
 // A flush in UCX covers an active message that was sent as eager, however large. Keel sends a large
 // one by rendezvous, which its own flush does not wait for. So the flush waits for those here. The
-// peer fetches them by itself, whatever its program does.
+// peer's libucp fetches them during progress, with no receive from its program.
 #pragma once
 
 #include <functional>
@@ -19,7 +19,7 @@ class Flushes : NonMovable {
 
   explicit Flushes(UcpWorker& worker) noexcept : worker_(worker) {}
 
-  /// If not, Keel's flush is enough.
+  /// Without any, Keel's own flush is enough.
   [[nodiscard]] bool has_eager_sends() const noexcept { return eager_sends_ != 0; }
   /// The send is pending, and has its serial.
   void add_eager_send(UcpRequest& send, Handle endpoint) noexcept;

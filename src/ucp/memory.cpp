@@ -1,5 +1,5 @@
 // Memory handles, which are regions of the context, and their keys.
-#include "ucp/memory.hpp"
+#include "ucp/rkey.hpp"
 
 #include <cstdio>
 

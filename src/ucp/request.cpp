@@ -22,7 +22,7 @@ Code UcpRequest::settle(const Completion& outcome) noexcept {
     // UCX tells a sender nothing of what its receiver has made of the message.
     if (outcome.status == Status::truncated || outcome.status == Status::declined)
       code = late_status;
-  } else if (kind >= Kind::tag_receive) {
+  } else if (is_receive()) {
     info = {outcome.message.tag, outcome.message.length};
     worker->bytes_received += info.length;
   }
@@ -42,7 +42,7 @@ void UcpRequest::complete(Code outcome) {
   // The callback may free the request, or its memory if that is the caller's.
   const bool is_unheld = holder == Holder::nobody;
   if (callback != nullptr) {
-    if (kind < Kind::tag_receive) {
+    if (!is_receive()) {
       reinterpret_cast<SendCallback>(callback)(pointer(), outcome, user_data);
     } else if (kind == Kind::data_receive) {
       reinterpret_cast<LengthCallback>(callback)(pointer(), outcome, info.length, user_data);
@@ -96,7 +96,7 @@ Code inspect(void* pointer, Read read) {
   return request->status;
 }
 
-void let_go(void* pointer, bool keeps_callback) {
+void free_request(void* pointer, bool keeps_callback) {
   UcpRequest* request = UcpRequest::of(pointer);
   if (request == nullptr) [[unlikely]]
     return void(refuse_handle("request"));
@@ -126,9 +126,9 @@ KEEL_UCP Code ucp_stream_recv_request_test(void* request, std::size_t* length) {
   });
 }
 
-KEEL_UCP void ucp_request_free(void* request) { let_go(request, false); }
+KEEL_UCP void ucp_request_free(void* request) { free_request(request, false); }
 
-KEEL_UCP void ucp_request_release(void* request) { let_go(request, true); }
+KEEL_UCP void ucp_request_release(void* request) { free_request(request, true); }
 
 // As in UCX, only a tagged receive can be cancelled.
 KEEL_UCP void ucp_request_cancel(Handle /*worker*/, void* pointer) {
@@ -141,14 +141,9 @@ KEEL_UCP void ucp_request_cancel(Handle /*worker*/, void* pointer) {
   if (request->is_polled) request->poll();
 }
 
-KEEL_UCP void* ucp_request_alloc(Handle handle) {
-  void* made = with_worker<StatusPointer>(handle, [](UcpWorker& worker) {
-    worker.requests.reserve();
-    UcpRequest& request = worker.make_request(UcpRequest::Kind::operation, {});
-    request.status = Code::ok;
-    return request.pointer();
-  });
-  return is_error(made) ? nullptr : made;
+// UCX declares it, but has never defined it.
+KEEL_UCP void* ucp_request_alloc(Handle /*worker*/) {
+  return refuse_unsupported("ucp_request_alloc"), nullptr;
 }
 
 KEEL_UCP Code ucp_request_query(void* pointer, RequestAttributes* attributes) {

@@ -28,11 +28,20 @@ struct UcpRequest : ListHook {
     data_receive,  // of a stream, or of an active message's data
   };
   enum class Holder : std::uint8_t {
-    caller,         // has it from the pool
-    nobody,         // the caller has freed it, so it returns to the pool when it completes
-    callers_memory  // the caller has provided it
+    caller,          // has it from the pool
+    nobody,          // the caller has freed it, so it returns to the pool when it completes
+    callers_memory,  // the caller has provided it
   };
   static constexpr std::uint32_t live_mark = 0x4b52'5153;
+
+  /// It is pending.
+  UcpRequest(UcpWorker& its_worker, Kind its_kind, Holder its_holder,
+             const RequestParams& params) noexcept
+      : kind(its_kind),
+        holder(its_holder),
+        worker(&its_worker),
+        callback(field_or(params, RequestParams::has_callback, &RequestParams::callback)),
+        user_data(field_or(params, RequestParams::has_user_data, &RequestParams::user_data)) {}
 
   /// Null unless `pointer` is one that `pointer()` has given, and that has not been freed.
   [[nodiscard]] static UcpRequest* of(void* pointer) noexcept {
@@ -41,6 +50,7 @@ struct UcpRequest : ListHook {
     return request->mark == live_mark && request->holder != Holder::nobody ? request : nullptr;
   }
   [[nodiscard]] void* pointer() noexcept { return this + 1; }
+  [[nodiscard]] bool is_receive() const noexcept { return kind >= Kind::tag_receive; }
 
   /// Has the worker complete it when `posted` has completed.
   void await(Request posted) noexcept;
@@ -51,12 +61,12 @@ struct UcpRequest : ListHook {
   /// Completes a request that `is_polled`, if its receive has ended.
   void poll();
 
-  std::uint32_t mark;
-  Code status;
+  std::uint32_t mark = live_mark;  // until it is freed
+  Code status = Code::in_progress;
   Kind kind;
   Holder holder;
   /// It is a receive with no callback, for which the worker runs no handler.
-  bool is_polled;
+  bool is_polled = false;
   UcpWorker* worker;
   Request inner;
   AnyCallback callback;
@@ -64,8 +74,8 @@ struct UcpRequest : ListHook {
   GenericPayload* generic = nullptr;  // it owns this until it completes
   TagInfo info{};                     // of a receive
   Handle eager_sender = nullptr;      // the endpoint, if it is an active message sent as eager
-  std::uint64_t padding = 0;
-  std::uint32_t serial = 0;  // of an active message that is sent
+  std::uint64_t padding = 0;          // see the assertion below
+  std::uint32_t serial = 0;           // of an active message that is sent
   /// What it is to complete with: a stream receive's status, or the error of a message's handler.
   Code late_status = Code::ok;
   bool is_given_up = false;  // by a forced close of its endpoint

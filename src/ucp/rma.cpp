@@ -2,8 +2,8 @@
 #include <cstring>
 
 #include "ucp/calls.hpp"
-#include "ucp/memory.hpp"
 #include "ucp/posting.hpp"
+#include "ucp/rkey.hpp"
 
 namespace keel::ucp {
 namespace {
@@ -21,6 +21,8 @@ template <class Body>
       return refuse_handle(key == nullptr ? "remote key" : "set of parameters");
     if (has(*params, RequestParams::has_remote_datatype)) [[unlikely]]
       return refuse_unsupported("a remote datatype");
+    if (class_of(datatype_of(*params)) == DatatypeClass::generic) [[unlikely]]
+      return refuse_unsupported("a remote access with a generic datatype");
     return body(endpoint, key->keel, address - key->start);
   });
 }

@@ -30,12 +30,17 @@ std::size_t StreamReader::waiting_bytes() const noexcept {
   return size_bytes ? *size_bytes : 0;
 }
 
+void StreamReader::note_received(std::size_t size_bytes) noexcept {
+  endpoint_.worker.bytes_received += size_bytes;
+  reported_bytes_ -= std::min(reported_bytes_, size_bytes);
+}
+
 void StreamReader::on_readable() noexcept {
   reported_bytes_ = 0;
   if (!is_linked() && endpoint_.is_callers) endpoint_.worker.readable_streams.push_back(*this);
 }
 
-bool StreamReader::take_news() noexcept {
+bool StreamReader::poll() noexcept {
   const std::size_t size_bytes = waiting_bytes();
   if (size_bytes == 0) unlink();
   return !has_receives() && size_bytes > std::exchange(reported_bytes_, size_bytes);
@@ -51,8 +56,7 @@ std::optional<Code> StreamReader::advance(Receive& receive, std::optional<Comple
     MutableBuffers room = receive.payload.buffers();
     if (outcome) {
       length += outcome->message.length;
-      worker.bytes_received += outcome->message.length;
-      reported_bytes_ -= std::min(reported_bytes_, outcome->message.length);
+      note_received(outcome->message.length);
       if (outcome->status != Status::ok) return code_of(outcome->cause);
       const std::size_t part_bytes = length % receive.element_bytes;
       if (part_bytes == 0) return Code::ok;
@@ -105,8 +109,23 @@ StatusPointer StreamReader::receive(void* buffer, std::size_t count, std::size_t
                                     const RequestParams& params) {
   UcpWorker& worker = endpoint_.worker;
   worker.requests.reserve();
+  if (spare_.empty()) spare_.push_back({nullptr, {nullptr, 0, {}}, 1, false});
   const Datatype datatype = datatype_of(params);
   const std::uint32_t flags = field_or(params, RequestParams::has_flags, &RequestParams::flags);
+  // The fast path is for plain bytes that wait.
+  std::optional<Request> posted;
+  if (datatype == contiguous(1) && !has_receives() &&
+      !has(params, unusual_fields | RequestParams::has_memory_type)) [[likely]] {
+    posted = worker.keel.receive_stream(
+        endpoint_.connection, {buffer, count},
+        {.stream = endpoint_.number, .wait_all = (flags & stream_wait_all) != 0});
+    const Completion outcome = worker.keel.test(*posted);
+    if (outcome.status != Status::pending) {
+      note_received(outcome.message.length);
+      if (length != nullptr) *length = outcome.message.length;
+      return outcome.status == Status::ok ? nullptr : as_pointer(code_of(outcome.cause));
+    }
+  }
   Receive receive{nullptr,
                   {buffer, count, params},
                   class_of(datatype) == DatatypeClass::contiguous
@@ -119,16 +138,13 @@ StatusPointer StreamReader::receive(void* buffer, std::size_t count, std::size_t
   if (has(params, RequestParams::only_immediate) &&
       (has_receives() || waiting_bytes() < least_bytes))
     return as_pointer(Code::no_resource);
-  if (spare_.empty()) {
-    spare_.push_back(std::move(receive));
-  } else {
-    spare_.front() = std::move(receive);
-  }
+  spare_.front() = std::move(receive);
   const bool is_first = !has_receives();
   receives_.splice(receives_.end(), spare_);
   Receive& added = receives_.back();
   UcpRequest& request = worker.make_request(UcpRequest::Kind::data_receive, params);
   added.request = &request;
+  if (posted) return await(request, *posted), request.pointer();
   const std::optional<Code> status = is_first ? advance(added, std::nullopt) : std::nullopt;
   if (!status) return request.pointer();
   pop();
@@ -136,7 +152,7 @@ StatusPointer StreamReader::receive(void* buffer, std::size_t count, std::size_t
   return worker.end_at_once(request, *status, params);
 }
 
-StatusPointer StreamReader::lend(std::size_t& length) {
+StatusPointer StreamReader::receive_data(std::size_t& length) {
   UcpWorker& worker = endpoint_.worker;
   const auto packet_bytes = worker.keel.stream_packet_bytes(endpoint_.connection, endpoint_.number);
   if (has_receives() || !packet_bytes || *packet_bytes == 0) return nullptr;
@@ -152,8 +168,7 @@ StatusPointer StreamReader::lend(std::size_t& length) {
     worker.buffers.erase(bytes.data());
     return as_pointer(code_of(status));
   }
-  worker.bytes_received += size_bytes;
-  reported_bytes_ -= std::min(reported_bytes_, size_bytes);
+  note_received(size_bytes);
   length = size_bytes;
   return bytes.data();
 }
@@ -197,7 +212,7 @@ KEEL_UCP StatusPointer ucp_stream_recv_nbx(Handle handle, void* buffer, std::siz
 KEEL_UCP StatusPointer ucp_stream_recv_data_nb(Handle handle, std::size_t* length) {
   if (length == nullptr) return refuse_handle("place for a length");
   return with_endpoint<StatusPointer>(
-      handle, [&](UcpEndpoint& endpoint) { return endpoint.stream.lend(*length); });
+      handle, [&](UcpEndpoint& endpoint) { return endpoint.stream.receive_data(*length); });
 }
 
 KEEL_UCP void ucp_stream_data_release(Handle handle, void* data) {
@@ -215,7 +230,7 @@ KEEL_UCP ssize_t ucp_stream_worker_poll(Handle handle, ReadableEndpoint* found, 
     List<StreamReader>& readable = worker.readable_streams;
     for (auto next = readable.begin(); next != readable.end() && count < most;) {
       StreamReader& reader = *next++;
-      if (reader.take_news())
+      if (reader.poll())
         found[count++] = {reader.endpoint().handle(), reader.endpoint().user_data, 0, {}};
     }
     return Code::ok;

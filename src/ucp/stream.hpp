@@ -23,12 +23,12 @@ class StreamReader : public ListHook, NonMovable {
                         const RequestParams& params);
   /// Some waiting bytes, in a buffer that the caller must release. Null if there are none. As in
   /// UCX, they are never of two sends.
-  StatusPointer lend(std::size_t& length);
+  StatusPointer receive_data(std::size_t& length);
   /// Bytes may have begun to wait.
   void on_readable() noexcept;
   /// Whether bytes have come that no earlier call has reported. With none waiting, it leaves its
   /// list.
-  [[nodiscard]] bool take_news() noexcept;
+  [[nodiscard]] bool poll() noexcept;
   /// Ends the receives with `canceled`, in the next `progress`, and drops what waits.
   void close() noexcept;
 
@@ -41,6 +41,7 @@ class StreamReader : public ListHook, NonMovable {
   };
 
   [[nodiscard]] std::size_t waiting_bytes() const noexcept;
+  void note_received(std::size_t size_bytes) noexcept;
   [[nodiscard]] std::optional<Code> advance(Receive& receive, std::optional<Completion> outcome);
   /// Takes the oldest receive, which has ended, off the queue.
   UcpRequest& pop() noexcept;

@@ -5,7 +5,7 @@
 
 #include "keel/worker.hpp"
 #include "ucp/active.hpp"
-#include "ucp/endpoint.hpp"
+#include "ucp/connections.hpp"
 #include "ucp/flushes.hpp"
 #include "util/recursive_lock.hpp"
 
@@ -33,17 +33,9 @@ class UcpWorker : public Handled<UcpWorker, HandleKind::worker> {
     using enum RequestParams::Field;
     const bool is_provided = has(params, has_request) && params.request != nullptr;
     void* memory = is_provided ? static_cast<UcpRequest*>(params.request) - 1 : requests.take();
-    return *new (memory)
-        UcpRequest{{},
-                   UcpRequest::live_mark,
-                   Code::in_progress,
-                   kind,
-                   is_provided ? UcpRequest::Holder::callers_memory : UcpRequest::Holder::caller,
-                   false,
-                   this,
-                   {},
-                   field_or(params, has_callback, &RequestParams::callback),
-                   field_or(params, has_user_data, &RequestParams::user_data)};
+    return *new (memory) UcpRequest(
+        *this, kind, is_provided ? UcpRequest::Holder::callers_memory : UcpRequest::Holder::caller,
+        params);
   }
   /// What a call returns for a request that has ended inside it, and is not yet complete.
   [[nodiscard]] StatusPointer end_at_once(UcpRequest& request, Code status,

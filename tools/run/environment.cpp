@@ -48,8 +48,6 @@ constexpr auto ofi_defaults = std::to_array<Default>({
 constexpr auto common_defaults = std::to_array<Default>({
     // MPICH would otherwise use its own shared memory within a node.
     {"MPIR_CVAR_NOLOCAL", "1"},
-    // A program with AddressSanitizer would otherwise refuse to start behind any preloaded library.
-    {"ASAN_OPTIONS", "verify_asan_link_order=0"},
 });
 
 constexpr const char* preload_variable = "KEELRUN_PRELOAD";
@@ -146,6 +144,9 @@ void set_up_job(const Libraries& libraries, Interface interface) {
     set_defaults(ofi_defaults);
   }
   set_defaults(common_defaults);
+  // A program with AddressSanitizer would otherwise refuse to start behind any preloaded library.
+  if (value_of("ASAN_OPTIONS").find("verify_asan_link_order") == std::string::npos)
+    append_path("ASAN_OPTIONS", "verify_asan_link_order=0");
   add_libraries(libraries);
   carry_to_open_mpi_ranks(libraries);
 }

@@ -317,7 +317,7 @@ typedef struct keel_signal_params {
 } keel_signal_params_t;
 
 /// For every call that returns a request. All take a deadline, and those with data `KEEL_LIST`.
-/// Those for messages and streams take `KEEL_PACKED` in its place.
+/// Those for messages and streams take `KEEL_PACKED` instead, if you choose.
 typedef struct keel_op_params {
   size_t struct_size;
   uint64_t flags;

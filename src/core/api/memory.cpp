@@ -79,6 +79,18 @@ std::optional<Request> try_put(EndpointImpl* endpoint, const RemoteKey& key, std
                                                   data.pieces().front());
 }
 
+[[gnu::noinline, gnu::flatten]] Request atomic_slow_path(WorkerImpl* worker, Target target,
+                                                         const RemoteKey& key, std::uint64_t offset,
+                                                         const Atomic& operation, void* fetched,
+                                                         const Deadline& deadline) {
+  return post(worker, target, [&](EndpointImpl& endpoint) {
+    const MutableBuffers buffer(fetched,
+                                fetched == nullptr ? 0 : detail::width_bytes(operation.type));
+    return endpoint.protocols().use_initiator().post(
+        {PacketType::atomic, &KeyAccess::fields(key), offset, &operation}, buffer, deadline);
+  });
+}
+
 [[gnu::noinline, gnu::flatten]] Request put_slow_path(WorkerImpl* worker, Target target,
                                                       const RemoteKey& key, std::uint64_t offset,
                                                       const ConstBuffers& data,
@@ -175,12 +187,15 @@ Status Worker::deregister(Region region) {
 [[gnu::flatten]] Request Worker::atomic(Target target, const RemoteKey& key, std::uint64_t offset,
                                         const Atomic& operation, void* fetched,
                                         const Deadline& deadline) {
-  return post(impl_, target, [&](EndpointImpl& endpoint) {
-    const MutableBuffers buffer(fetched,
-                                fetched == nullptr ? 0 : detail::width_bytes(operation.type));
-    return endpoint.protocols().use_initiator().post(
-        {PacketType::atomic, &KeyAccess::fields(key), offset, &operation}, buffer, deadline);
-  });
+  if (has_fast_path(impl_)) [[likely]] {
+    EndpointImpl* endpoint = impl_->wireup.find(target);
+    if (endpoint != nullptr && endpoint->protocols().initiator &&
+        endpoint->protocols().initiator->try_atomic(KeyAccess::fields(key), offset, operation,
+                                                    fetched)) {
+      return Request(Status::ok);
+    }
+  }
+  return atomic_slow_path(impl_, target, key, offset, operation, fetched, deadline);
 }
 
 Result<RemoteMemory> Worker::map(Target target, const RemoteKey& key) {

@@ -47,12 +47,11 @@ class Bond : public Lane, ReplayLog::Owner {
  public:
   class Member;
 
-  /// Like `try_stream`, for pieces that start at `offset` in their stream. The bond borrows the
-  /// bytes that it takes, until `on_implicit_ack` or `close`. The next call may be for another
-  /// stream.
-  /// Unless the bytes are `lasting`, the replay log copies them.
+  /// Like `try_stream`, for pieces that start at `offset` in their stream. The bond borrows
+  /// lasting bytes until `on_implicit_ack` or `close`, and copies others. The next call may be for
+  /// another stream.
   [[nodiscard]] std::size_t try_stream_at(StreamId stream, std::uint64_t offset, Pieces pieces,
-                                          bool are_lasting = true);
+                                          const Lifetime& lifetime = {});
   /// The position just after the last byte that it has taken.
   [[nodiscard]] std::uint64_t flow_position() const noexcept { return log_.end(); }
   /// A packet of the peer's has shown that it has the flow up to that position.

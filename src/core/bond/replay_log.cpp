@@ -14,11 +14,6 @@ constexpr std::size_t endpoint_share = 8;  // of `replay_bytes`
 // This bounds the peer's reorder queue too.
 constexpr std::size_t most_segments = 16384;
 
-bool overlap(ConstBytes one, ConstBytes other) {
-  return std::less()(one.data(), other.data() + other.size()) &&
-         std::less()(other.data(), one.data() + one.size());
-}
-
 MutableBytes as_owned(ConstBytes memory) {
   return {const_cast<std::byte*>(memory.data()), memory.size()};
 }
@@ -94,8 +89,13 @@ bool ReplayLog::make_room(std::size_t frame_bytes) {
 }
 
 void ReplayLog::add_piece(StreamId stream, std::uint64_t stream_offset, ConstBytes piece,
-                          bool is_lasting) {
-  if (is_lasting) {
+                          const Lifetime& lifetime) {
+  if (lifetime.lender != nullptr) {
+    auto loan = std::make_unique<MemoryMutex::Loan>(*lifetime.lender, piece);
+    add({end_, piece, Segment::Kind::lent_piece, stream, stream_offset, loan.get()});
+    std::ignore = loan.release();
+    lender_ = lifetime.lender;
+  } else if (lifetime.is_lasting) {
     add({end_, piece, Segment::Kind::borrowed_piece, stream, stream_offset});
     if (!is_listed<ReplayLog>(*this)) pool_.borrowers_.push_back(*this);
   } else {
@@ -128,18 +128,30 @@ void ReplayLog::count(std::ptrdiff_t more_bytes) noexcept {
 }
 
 void ReplayLog::acknowledge(std::uint64_t position) noexcept {
+  const MemoryLock lock = lock_loans();
   acknowledged_ = std::max(acknowledged_, position);
   for (; !segments_.empty(); segments_.pop()) {
     const std::span<const Segment> segments = segments_.items();
     if ((segments.size() == 1 ? end_ : segments[1].position) > acknowledged_) return;
     count(-static_cast<std::ptrdiff_t>(sizeof(Segment)));
-    if (segments[0].kind == Segment::Kind::borrowed_piece) continue;
+    delete segments[0].loan;
+    if (segments[0].kind == Segment::Kind::borrowed_piece ||
+        segments[0].kind == Segment::Kind::lent_piece)
+      continue;
     count(-std::ssize(segments[0].memory));
     pool_.give_back(as_owned(segments[0].memory));
   }
   segments_.free();
+  lender_ = nullptr;
   room_ = {};
   unlist<ReplayLog>(*this);
+}
+
+bool ReplayLog::has_lost_a_loan() noexcept {
+  return lender_ != nullptr && lender_->has_lost_a_loan() &&
+         std::ranges::any_of(segments_.items(), [](const Segment& each) {
+           return each.loan != nullptr && each.loan->bytes().empty();
+         });
 }
 
 ReplayLog::Record ReplayLog::at(std::uint64_t position) noexcept {
@@ -147,7 +159,8 @@ ReplayLog::Record ReplayLog::at(std::uint64_t position) noexcept {
       *std::prev(std::ranges::upper_bound(segments_.items(), position, {}, &Segment::position));
   if (segment.kind != Segment::Kind::frames) {
     const std::size_t skipped = position - segment.position;
-    return {position, segment.memory.subspan(skipped), true, segment.stream,
+    const ConstBytes bytes = segment.loan == nullptr ? segment.memory : segment.loan->bytes();
+    return {position, bytes.subspan(skipped), true, segment.stream,
             segment.stream_offset + skipped};
   }
   if (bookmark_.position <= segment.position || bookmark_.position > position) {
@@ -166,7 +179,9 @@ ReplayLog::Record ReplayLog::at(std::uint64_t position) noexcept {
 
 void ReplayLog::stop_borrowing(ConstBytes memory) noexcept {
   for (Segment& segment : segments_.items()) {
-    if (segment.kind != Segment::Kind::borrowed_piece || !overlap(segment.memory, memory)) continue;
+    if (segment.kind != Segment::Kind::borrowed_piece ||
+        !MemoryMutex::overlap(segment.memory, memory))
+      continue;
     MutableBytes copy;
     if (!try_allocating([&] { copy = pool_.take(segment.memory.size()); })) {
       return owner_.on_out_of_memory();

@@ -7,6 +7,7 @@
 
 #include "base/fifo.hpp"
 #include "base/list.hpp"
+#include "mem/memory_lock.hpp"
 #include "proto/runtime.hpp"
 #include "transports/transfer.hpp"
 
@@ -14,20 +15,10 @@ namespace keel::detail {
 
 class ReplayLog;
 
-/// Lets a container take its memory from a `BlockPool`.
-template <class T>
-struct BlockAllocator {
-  using value_type = T;  // NOLINT(readability-identifier-naming): the standard's name
-
-  [[nodiscard]] T* allocate(std::size_t count) const {
-    return static_cast<T*>(static_cast<void*>(pool->take(count * sizeof(T)).data()));
-  }
-  void deallocate(T* items, std::size_t count) const noexcept {
-    pool->give_back(std::as_writable_bytes(std::span(items, count)));
-  }
-  bool operator==(const BlockAllocator&) const = default;
-
-  BlockPool* pool;
+/// How long the bytes of a stream stay where they are.
+struct Lifetime {
+  bool is_lasting = true;         // until they are acknowledged; if not, only for the call
+  MemoryMutex* lender = nullptr;  // if they are in a context's region; the caller holds it
 };
 
 /// The memory of all of a worker's logs, which the setting `replay_bytes` bounds.
@@ -91,7 +82,7 @@ class ReplayLog : public ListHook<ReplayLog>, NonMovable {
   };
 
   ReplayLog(ReplayPool& pool, Owner& owner) noexcept
-      : segments_({&pool.runtime_.blocks}), pool_(pool), owner_(owner) {}
+      : segments_(BlockAllocator<Segment>(pool.runtime_.blocks)), pool_(pool), owner_(owner) {}
   ~ReplayLog() { acknowledge(end_); }
 
   [[nodiscard]] std::uint64_t acknowledged() const noexcept { return acknowledged_; }
@@ -119,12 +110,18 @@ class ReplayLog : public ListHook<ReplayLog>, NonMovable {
   [[nodiscard]] bool may_borrow() const noexcept { return is_within_bounds(0); }
   /// Borrows a piece that is lasting, and copies any other. If it throws, it has had no effect.
   void add_piece(StreamId stream, std::uint64_t stream_offset, ConstBytes piece,
-                 bool is_lasting = true);
+                 const Lifetime& lifetime = {});
 
   /// Frees what lies before `position`, which is at most `end`.
   void acknowledge(std::uint64_t position) noexcept;
   /// Frees the room that `make_room` has made, unless the log holds anything.
   void free_if_empty() noexcept { acknowledge(acknowledged_); }
+  /// The bytes of a stream's record may be read only while this is held.
+  [[nodiscard]] MemoryLock lock_loans() {
+    return lender_ == nullptr ? MemoryLock() : MemoryLock(*lender_);
+  }
+  /// It needs that lock. If it is true, the flow can no longer be replayed.
+  [[nodiscard]] bool has_lost_a_loan() noexcept;
   /// The record that holds `position`, which is unacknowledged. A frame is given whole.
   [[nodiscard]] Record at(std::uint64_t position) noexcept;
 
@@ -135,13 +132,14 @@ class ReplayLog : public ListHook<ReplayLog>, NonMovable {
   // It reaches to the next segment's position. Its memory holds frames, each behind its size, or
   // one piece of a stream.
   struct Segment {
-    enum class Kind : std::uint8_t { frames, borrowed_piece, copied_piece };
+    enum class Kind : std::uint8_t { frames, borrowed_piece, lent_piece, copied_piece };
 
     std::uint64_t position;
     ConstBytes memory;
     Kind kind;
     StreamId stream{};
     std::uint64_t stream_offset = 0;
+    MemoryMutex::Loan* loan = nullptr;  // it owns this, which has the bytes in place of `memory`
   };
   // The frame that `at` has found last, so that a replay need not search its segment again.
   struct Bookmark {
@@ -164,6 +162,7 @@ class ReplayLog : public ListHook<ReplayLog>, NonMovable {
   Bookmark bookmark_;
   ReplayPool& pool_;
   Owner& owner_;
+  MemoryMutex* lender_ = nullptr;  // from the first loan until the log is empty
 };
 
 }  // namespace keel::detail

@@ -90,10 +90,11 @@ bool Bond::wait_for_ack() {
 }
 
 std::size_t Bond::try_stream_at(StreamId stream, std::uint64_t offset, Pieces pieces,
-                                bool are_lasting) {
+                                const Lifetime& lifetime) {
   std::size_t offered_bytes = 0;
   for (const ConstBytes piece : pieces) offered_bytes += piece.size();
-  if (!are_lasting) offered_bytes = std::min(offered_bytes, ReplayPool::largest_block_bytes);
+  if (!lifetime.is_lasting)
+    offered_bytes = std::min(offered_bytes, ReplayPool::largest_block_bytes);
   const bool is_clear = primary_ != nullptr && replay_from_ >= log_.end();
   if (is_clear && !log_.may_borrow()) {
     wait_for_ack();
@@ -109,7 +110,7 @@ std::size_t Bond::try_stream_at(StreamId stream, std::uint64_t offset, Pieces pi
   const bool is_logged = try_allocating([&] {
     for (std::size_t done = 0; done < size_bytes; pieces = pieces.subspan(1)) {
       const ConstBytes piece = pieces[0].first(std::min(pieces[0].size(), size_bytes - done));
-      log_.add_piece(stream, offset + std::exchange(done, done + piece.size()), piece, are_lasting);
+      log_.add_piece(stream, offset + std::exchange(done, done + piece.size()), piece, lifetime);
     }
   });
   if (!is_logged) {
@@ -124,6 +125,8 @@ std::size_t Bond::try_stream_at(StreamId stream, std::uint64_t offset, Pieces pi
 // Gives the lane what it is owed, until it is blocked. If the peer has got those bytes by another
 // lane meanwhile, the log no longer has them, and zeros will do.
 void Bond::send_chunk(Member& member) {
+  const MemoryLock lock = log_.lock_loans();
+  if (log_.has_lost_a_loan()) return on_out_of_memory();
   while (member.chunk_.owed_bytes > 0 && !member.is_blocked_) {
     const bool is_padding = member.send_position_ == Member::nowhere;
     Cursor::Batch<const std::byte> batch;
@@ -178,6 +181,8 @@ void Bond::send_ack(std::uint8_t flags) {
 // Go-back-N: all that is unacknowledged goes again, also what other lanes have carried. False if
 // some of it must wait for a lane.
 bool Bond::replay() {
+  const MemoryLock lock = replay_from_ == UINT64_MAX ? MemoryLock() : log_.lock_loans();
+  if (lock && log_.has_lost_a_loan()) return on_out_of_memory(), false;
   for (replay_from_ = std::max(replay_from_, log_.acknowledged()); replay_from_ < log_.end();) {
     const ReplayLog::Record record = log_.at(replay_from_);
     std::size_t size_bytes = record.bytes.size();

@@ -120,8 +120,8 @@ std::size_t Channel::push_chunk(std::size_t most_bytes) {
   const Pieces pieces = data.gather(batch, most_bytes);
   std::size_t taken = 0;
   if (bond_ != nullptr) {
-    taken =
-        bond_->try_stream_at(source.stream_id_, data.offset(), pieces, !lock && !data.is_packed());
+    taken = bond_->try_stream_at(source.stream_id_, data.offset(), pieces,
+                                 {!data.is_packed(), lock.mutex()});
   } else {
     std::size_t offered = 0;
     for (const ConstBytes piece : pieces) offered += piece.size();

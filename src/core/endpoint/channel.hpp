@@ -146,6 +146,9 @@ class Channel : NonMovable {
 
   // The endpoint's turn.
 
+  void end_poll() noexcept {
+    if (lane_) lane_->end_poll();
+  }
   void deliver() {
     if (lane_) lane_->deliver();
   }

@@ -53,10 +53,12 @@ void EndpointImpl::deliver_early(ConstBytes frame) {
   const ConstBytes message = frame.subspan(sizeof(Early));
   fail_if_out_of_memory([&] {
     EagerPacket packet;
-    if (packet.read(PacketType::eager_tag, message)) return protocols_.tag.on_early(packet);
-    if (packet.read(PacketType::eager_active, message)) return protocols_.am.on_early(packet);
+    if (packet.read(PacketType::eager_tag, message))
+      return protocols_.tag.deliver_uncharged(packet);
+    if (packet.read(PacketType::eager_active, message))
+      return protocols_.am.deliver_uncharged(packet);
     if (packet.read(PacketType::stream, message))
-      return protocols_.use_streams().receiver.on_early(packet);
+      return protocols_.use_streams().receiver.deliver_uncharged(packet);
     fail_protocol("early data that is no message");
   });
 }

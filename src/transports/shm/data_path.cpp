@@ -13,7 +13,7 @@
 namespace keel::detail::shm {
 namespace {
 
-constexpr std::size_t records_per_poll = 32;
+constexpr std::uint32_t records_per_poll = 32;
 
 constexpr std::size_t bytes_per_poll = short_lap_bytes;
 
@@ -203,7 +203,7 @@ std::size_t ShmLane::poll_slowly() {
 
 std::size_t ShmLane::deliver_records(std::uint64_t word) {
   // A reply that this side was polling for is delivered alone, without a read of the next line.
-  const std::size_t most = backoff_.awaits_reply() && idle_polls_ > 0 ? 1 : records_per_poll;
+  most_records_ = backoff_.awaits_reply() && idle_polls_ > 0 ? 1 : records_per_poll;
   const bool is_far = consumer_.is_far();
   const std::uint64_t last_position = consumer_.position() + bytes_per_poll;
   std::size_t count = 0;
@@ -228,7 +228,7 @@ std::size_t ShmLane::deliver_records(std::uint64_t word) {
       on_report_due();
       if (header.kind != RecordKind::wrap && consumer_.position() >= last_position) break;
     }
-  } while (count < most && (word = peek()) != 0);
+  } while (count < most_records_ && (word = peek()) != 0);
   note_received(count);
   if (word == 0) backoff_.on_caught_up();
   return count;

@@ -33,6 +33,7 @@ class ShmLane final : public Lane, private Pollable {
   [[nodiscard]] bool try_send_short(std::uint64_t first, std::uint64_t second, std::uint64_t third,
                                     ConstBytes payload) override;
   [[nodiscard]] std::size_t try_stream(StreamId stream, Pieces pieces) override;
+  void end_poll() noexcept override { most_records_ = 0; }
   [[nodiscard]] bool can_read() const override { return reader_.may_work(); }
   [[nodiscard]] ReadResult read(std::uint64_t address, std::span<const MutableBytes> into) override;
   [[nodiscard]] bool is_peer_there() override;
@@ -128,6 +129,7 @@ class ShmLane final : public Lane, private Pollable {
   bool had_many_lanes_ = false;
   bool is_opening_early_ = false;  // and so not inside a poll
   std::uint32_t idle_polls_ = 0;
+  std::uint32_t most_records_ = 0;  // in this poll
   FloodBackoff backoff_;
   Consumer consumer_;
   Producer producer_;

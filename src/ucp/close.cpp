@@ -1,0 +1,81 @@
+// Closes an endpoint.
+#include <vector>
+
+#include "ucp/calls.hpp"
+#include "ucp/worker.hpp"
+
+namespace keel::ucp {
+namespace {
+
+// The peer may go away as soon as it has seen the close, or may have gone already.
+Code close_status(const Completion& outcome, ErrorMode mode) noexcept {
+  const Status cause = outcome.cause;
+  const bool has_gone = cause == Status::peer_failed || cause == Status::unreachable;
+  const bool is_harmless = cause == Status::closed || cause == Status::no_handler ||
+                           (has_gone && mode == ErrorMode::none && outcome.status == cause);
+  return is_harmless ? Code::ok : code_of(cause);
+}
+
+// Keel's close waits until the peer has received each rendezvous, which UCX's does not. So once the
+// sends have been announced, those that the peer has not begun to receive are cancelled.
+StatusPointer close_after_sends(UcpEndpoint& endpoint, const RequestParams& params) {
+  std::vector<Request> sends;
+  for (const UcpRequest& each : endpoint.pending) {
+    if (each.kind == UcpRequest::Kind::send) sends.push_back(each.inner);
+  }
+  UcpWorker& worker = endpoint.worker;
+  const bool is_by_listener = endpoint.socket_ends != nullptr;
+  const auto then = [&keel = worker.keel, sends = std::move(sends), id = endpoint.connection,
+                     mode = endpoint.error_mode,
+                     is_by_listener](UcpRequest& request, const Completion& flushed) {
+    const auto complete = [&request, mode](const Completion& outcome) {
+      request.complete(close_status(outcome, mode));
+    };
+    if (!is_by_listener || request.worker->is_ending) return complete(flushed);
+    for (const Request send : sends) keel.cancel(send);
+    request.worker->connections.forget(id);
+    const Request closed = keel.close(id);
+    if (closed.pending() && flushed.status == Status::ok)
+      return void(keel.on_complete(closed, complete));
+    request.worker->forget(closed);
+    complete(flushed.status == Status::ok ? Completion{closed.status()} : flushed);
+  };
+  endpoint.stream.close();  // first, so that its receives complete before the close does
+  UcpRequest& request = worker.flushes.start(&endpoint, params, then);
+  worker.connections.detach(endpoint);
+  return request.pointer();
+}
+
+}  // namespace
+
+KEEL_UCP StatusPointer ucp_ep_close_nbx(Handle handle, const RequestParams* params) {
+  if (params == nullptr) return refuse_handle("set of parameters");
+  return with_endpoint<StatusPointer>(handle, [&](UcpEndpoint& endpoint) -> StatusPointer {
+    UcpWorker& worker = endpoint.worker;
+    const ErrorMode mode = endpoint.error_mode;
+    const bool is_forced =
+        (field_or(*params, RequestParams::has_flags, &RequestParams::flags) & close_by_force) != 0;
+    if (is_forced && mode == ErrorMode::none) return as_pointer(Code::invalid_param);  // as in UCX
+    worker.requests.reserve();
+    if (!is_forced && !endpoint.pending.empty() &&
+        !worker.connections.has_ended(endpoint.connection))
+      return close_after_sends(endpoint, *params);
+    Request posted(Status::ok);
+    bool must_wait = false;  // for the callbacks of what it has ended
+    if (is_forced) {
+      must_wait = worker.connections.close_by_force(endpoint);
+    } else {
+      must_wait = endpoint.stream.has_receives();
+      posted = worker.connections.close(endpoint);
+    }
+    if (!posted.pending() && !must_wait) return as_pointer(close_status({posted.status()}, mode));
+    UcpRequest& request = worker.make_request(UcpRequest::Kind::operation, *params);
+    const Status awaited =
+        worker.keel.on_complete(posted, [&request, mode](const Completion& outcome) {
+          request.complete(close_status(outcome, mode));
+        });
+    return awaited == Status::ok ? request.pointer() : worker.end_at_once(request, Code::ok, {});
+  });
+}
+
+}  // namespace keel::ucp

@@ -111,61 +111,65 @@ bool StoreGuard::copy_blocks(std::byte* to, ConstBytes from) const noexcept {
 }
 
 template <class Word>
-std::optional<Word> StoreGuard::fetch_add(std::byte* address, Word value) const noexcept {
+bool StoreGuard::fetch_add(std::byte* address, Word& value) const noexcept {
   Step step(*this);
   asm volatile(KEEL_STEP_BEGIN "lock xadd %[value], (%[address])\n" KEEL_STEP_END
                : KEEL_STEP_OUTPUTS(step), [value] "+&r"(value)
                : KEEL_STEP_INPUTS, [address] "r"(address)
                : "memory");
-  return step.is_done ? std::optional(value) : std::nullopt;
+  return step.is_done;
 }
 
 template <class Word>
-std::optional<Word> StoreGuard::exchange(std::byte* address, Word value) const noexcept {
+bool StoreGuard::exchange(std::byte* address, Word& value) const noexcept {
   Step step(*this);
   asm volatile(KEEL_STEP_BEGIN "xchg %[value], (%[address])\n" KEEL_STEP_END
                : KEEL_STEP_OUTPUTS(step), [value] "+&r"(value)
                : KEEL_STEP_INPUTS, [address] "r"(address)
                : "memory");
-  return step.is_done ? std::optional(value) : std::nullopt;
+  return step.is_done;
 }
 
 template <class Word>
-std::optional<Word> StoreGuard::compare_swap(std::byte* address, Word expected,
-                                             Word value) const noexcept {
+bool StoreGuard::compare_swap(std::byte* address, Word& expected, Word value) const noexcept {
   Step step(*this);
   asm volatile(KEEL_STEP_BEGIN "lock cmpxchg %[value], (%[address])\n" KEEL_STEP_END
                : KEEL_STEP_OUTPUTS(step), "+&a"(expected)
                : KEEL_STEP_INPUTS, [address] "r"(address), [value] "r"(value)
                : "memory");
-  return step.is_done ? std::optional(expected) : std::nullopt;
+  return step.is_done;
 }
 
 template <class Word>
-std::optional<Word> StoreGuard::update(std::byte* address, const Atomic& atomic) const noexcept {
+bool StoreGuard::update(std::byte* address, const Atomic& atomic,
+                        std::uint64_t& before) const noexcept {
   const auto operand = static_cast<Word>(atomic.operand);
+  Word seen = operand;
+  bool is_done = false;
   if (atomic.op == AtomicOp::add && atomic.type < AtomicType::float32) {
-    return fetch_add(address, operand);
+    is_done = fetch_add(address, seen);
+  } else if (atomic.op == AtomicOp::swap) {
+    is_done = exchange(address, seen);
+  } else if (atomic.op == AtomicOp::compare_swap) {
+    seen = static_cast<Word>(atomic.expected);
+    is_done = compare_swap(address, seen, operand);
+  } else {
+    // The others have no instruction that fetches, and are worked out on a copy of the word.
+    seen = std::atomic_ref(*reinterpret_cast<Word*>(address)).load();
+    do {
+      std::uint64_t next = before = seen;
+      apply_atomic(reinterpret_cast<std::byte*>(&next), atomic);
+      is_done = compare_swap(address, seen, static_cast<Word>(next));
+    } while (is_done && seen != before);
   }
-  if (atomic.op == AtomicOp::swap) return exchange(address, operand);
-  if (atomic.op == AtomicOp::compare_swap) {
-    return compare_swap(address, static_cast<Word>(atomic.expected), operand);
-  }
-  // The others have no instruction that fetches, and are worked out on a copy of the word.
-  Word seen = std::atomic_ref(*reinterpret_cast<Word*>(address)).load();
-  while (true) {
-    std::uint64_t next = seen;
-    apply_atomic(reinterpret_cast<std::byte*>(&next), atomic);
-    const std::optional<Word> found = compare_swap(address, seen, static_cast<Word>(next));
-    if (!found || *found == seen) return found;
-    seen = *found;
-  }
+  before = seen;
+  return is_done;
 }
 
-std::optional<std::uint64_t> StoreGuard::apply(std::byte* address,
-                                               const Atomic& atomic) const noexcept {
-  if (width_bytes(atomic.type) == 8) return update<std::uint64_t>(address, atomic);
-  return update<std::uint32_t>(address, atomic);
+bool StoreGuard::try_apply(std::byte* address, const Atomic& atomic,
+                           std::uint64_t& before) const noexcept {
+  if (width_bytes(atomic.type) == 8) return update<std::uint64_t>(address, atomic, before);
+  return update<std::uint32_t>(address, atomic, before);
 }
 
 // On x86-64 a plain store releases, which pairs with the load by which the target sees the signal.
@@ -186,9 +190,9 @@ bool StoreContext::prepare(const StoreGate& /*gate*/) noexcept { return false; }
 
 bool StoreGuard::copy_any(std::byte* /*to*/, ConstBytes /*from*/) const noexcept { return false; }
 
-std::optional<std::uint64_t> StoreGuard::apply(std::byte* /*address*/,
-                                               const Atomic& /*atomic*/) const noexcept {
-  return std::nullopt;
+bool StoreGuard::try_apply(std::byte* /*address*/, const Atomic& /*atomic*/,
+                           std::uint64_t& /*before*/) const noexcept {
+  return false;
 }
 
 bool StoreGuard::signal(std::byte* /*address*/, const Atomic& /*atomic*/) const noexcept {

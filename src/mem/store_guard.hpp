@@ -102,7 +102,10 @@ class StoreGuard {
   }
   /// Like `apply_atomic`.
   [[nodiscard]] std::optional<std::uint64_t> apply(std::byte* address,
-                                                   const Atomic& atomic) const noexcept;
+                                                   const Atomic& atomic) const noexcept {
+    std::uint64_t before = 0;
+    return try_apply(address, atomic, before) ? std::optional(before) : std::nullopt;
+  }
   /// Like `apply_signal`.
   [[nodiscard]] bool signal(std::byte* address, const Atomic& atomic) const noexcept;
 
@@ -126,6 +129,8 @@ class StoreGuard {
   };
 
   bool copy_any(std::byte* to, ConstBytes from) const noexcept;
+  // An optional that a call returns is stored in parts and loaded whole, which stalls.
+  bool try_apply(std::byte* address, const Atomic& atomic, std::uint64_t& before) const noexcept;
 
   template <class Word>
   bool copy_word([[maybe_unused]] std::byte* to, const void* from) const noexcept {
@@ -144,14 +149,15 @@ class StoreGuard {
   bool copy_ends(std::byte* to, ConstBytes from) const noexcept;
   bool copy_vectors(std::byte* to, ConstBytes from) const noexcept;
   bool copy_blocks(std::byte* to, ConstBytes from) const noexcept;
+  // Each of these leaves in `value`, or in `expected`, what the word has held.
   template <class Word>
-  std::optional<Word> fetch_add(std::byte* address, Word value) const noexcept;
+  bool fetch_add(std::byte* address, Word& value) const noexcept;
   template <class Word>
-  std::optional<Word> exchange(std::byte* address, Word value) const noexcept;
+  bool exchange(std::byte* address, Word& value) const noexcept;
   template <class Word>
-  std::optional<Word> compare_swap(std::byte* address, Word expected, Word value) const noexcept;
+  bool compare_swap(std::byte* address, Word& expected, Word value) const noexcept;
   template <class Word>
-  std::optional<Word> update(std::byte* address, const Atomic& atomic) const noexcept;
+  bool update(std::byte* address, const Atomic& atomic, std::uint64_t& before) const noexcept;
 
   StoreContext& context_;
   const StoreGate& gate_;

@@ -125,7 +125,9 @@ KEEL_UCP StatusPointer ucp_atomic_op_nbx(Handle handle, AtomicCode code, const v
                         "an atomic takes one word of 4 or 8 bytes, and a "
                         "compare-and-swap also a reply buffer");
         }
-        const auto word_at = is_wide ? load<std::uint64_t> : load<std::uint32_t>;
+        const auto word_at = [is_wide](const void* place) {
+          return is_wide ? load<std::uint64_t>(place) : load<std::uint32_t>(place);
+        };
         Atomic atomic{operations[static_cast<std::size_t>(code)],
                       is_wide ? AtomicType::uint64 : AtomicType::uint32, word_at(operand)};
         // The operand is the value to compare with, and the reply buffer brings the new one.

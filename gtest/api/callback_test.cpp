@@ -40,6 +40,22 @@ TEST_P(Callbacks, AHandlerNeverRunsInsideOnCompleteEvenForAFinishedRequest) {
   });
 }
 
+TEST_P(Callbacks, AHandlerCanBeTakenBackUntilItRuns) {
+  run_unconnected({[](Role& me) {
+    for (const bool is_due : {false, true}) {
+      const Request request = me.post_receive(Match{}, 8).request;
+      EXPECT_EQ(me.worker.remove_handler(request), Status::invalid_argument);
+      EXPECT_EQ(me.worker.on_complete(request, [](const Completion&) { ADD_FAILURE(); }),
+                Status::ok);
+      if (is_due) me.worker.cancel(request);
+      EXPECT_EQ(me.worker.remove_handler(request), Status::ok);
+      me.worker.cancel(request);
+      me.worker.progress();
+      EXPECT_EQ(me.worker.test(request).status, Status::cancelled);
+    }
+  }});
+}
+
 TEST_P(Callbacks, AnOutcomeIsReportedOnlyOneWay) {
   run_unconnected({[](Role& me) {
     const Request request = me.post_receive(Match{}, 8).request;

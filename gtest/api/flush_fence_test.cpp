@@ -209,5 +209,45 @@ TEST_P(Fence, MappedAccessWaitsForPackets) {
       });
 }
 
+TEST_P(Fence, MessagesAndStreamBytesCanWaitForThePutsBeforeThem) {
+  constexpr std::size_t size = 6 * mib;
+  for (const bool is_stream : {false, true}) {
+    access(
+        size,
+        [is_stream](Role& me, const Accessor& remote) {
+          me.watch(me.worker.put(me.peer, remote.key, 0, me.payload(size, 1)));
+          EXPECT_EQ(me.worker.fence_messages(is_stream ? Target() : me.peer), Status::ok);
+          const ConstBytes note = me.payload(8, 2);
+          EXPECT_EQ(me.status(is_stream ? me.worker.send_stream(me.peer, note)
+                                        : me.worker.send(me.peer, 1, note)),
+                    Status::ok);
+          EXPECT_EQ(remote.flush(), Status::ok);
+        },
+        [is_stream](Role& me, const OwnedRegion& own) {
+          const MutableBytes note = me.buffer(8);
+          EXPECT_EQ(me.status(is_stream ? me.worker.receive_stream(me.peer, note)
+                                        : me.worker.receive({.tag = 1}, note)),
+                    Status::ok);
+          EXPECT_TRUE(is_pattern(own.memory, 1));
+        });
+  }
+}
+
+TEST_P(Fence, AMessageThatItHoldsFailsWithItsEndpoint) {
+  access_by_packets(
+      8,
+      [](Role& me, const Accessor& remote) {
+        me.barrier();
+        me.watch(me.worker.get(me.peer, remote.key, 0, me.buffer(8)));
+        EXPECT_EQ(me.worker.fence_messages(me.peer), Status::ok);
+        const Request held = me.worker.send(me.peer, 1, me.payload(8, 1));
+        EXPECT_EQ(me.worker.wait(held, moment).status, Status::pending);
+        me.watch(me.worker.close(me.peer, {.force = true}));
+        EXPECT_EQ(me.status(held), Status::aborted);
+        me.barrier();
+      },
+      idle_between_barriers);
+}
+
 }  // namespace
 }  // namespace keel::test

@@ -101,10 +101,13 @@ static int do_nothing(void) { return 1; }
   X(R(keel_atomic(a.worker, a.target, a.key, 0, a.input, NULL, a.params))) \
   X(R(keel_flush(a.worker, a.target, a.params))) \
   X(keel_fence(a.worker, a.target)) \
+  X(keel_fence_messages(a.worker, a.target)) \
   X(keel_test(a.worker, a.request, NULL)) \
   X(keel_wait(a.worker, a.request, 0, NULL)) \
   X(keel_on_complete(a.worker, a.request, F(keel_completion_handler_t), NULL)) \
   X(keel_cancel(a.worker, a.request)) \
+  X((keel_on_complete(rig.client, good.request, (keel_completion_handler_t)good.function, NULL), \
+     keel_remove_handler(a.worker, a.request))) \
   X(keel_progress(a.worker, NULL)) \
   X((keel_wake(rig.client), keel_wait_event(a.worker, PATIENCE_NS))) \
   X(keel_wait_until(a.worker, F(keel_condition_t), NULL, 0)) \

@@ -40,6 +40,29 @@ TEST_P(BeyondUcx, AWorkersFlushCoversMessages) {
   for (Request& send : sends) EXPECT_EQ(send.wait().status, UCS_OK);
 }
 
+TEST_P(BeyondUcx, AForcedCloseResetsTheOtherEndpointsOfItsConnection) {
+  Pair p;
+  Endpoint closed(p.a, p.b, handled);
+  const Bytes sent = pattern(large);
+  Request given_up = send_tag(closed, sent, 1);
+  Request other = send_tag(p.ab, sent, 2);
+  await_tag(p.b, 2);
+  EXPECT_EQ(closed.close(UCP_EP_CLOSE_FLAG_FORCE), UCS_OK);
+  EXPECT_EQ(given_up.wait().status, UCS_ERR_CANCELED);
+  EXPECT_EQ(other.wait().status, UCS_ERR_CONNECTION_RESET);
+}
+
+TEST_P(BeyondUcx, ARendezvousThatNoHandlerHasSeenFails) {
+  Pair p;
+  const Bytes sent = pattern(large);
+  EXPECT_NE(finish(ucp_am_send_nbx(p.ab, 1, nullptr, 0, sent.data(), large, Param::send())),
+            UCS_OK);
+}
+
+TEST_P(BeyondUcx, AStatusHasItsTextWithoutLibucs) {
+  EXPECT_STREQ(ucs_status_string(UCS_ERR_CANCELED), "Request canceled");
+}
+
 TEST_P(BeyondUcx, AnActiveMessageWithNoHandlerIsDropped) {
   Pair p;
   const Bytes sent = pattern(100);

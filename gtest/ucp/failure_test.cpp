@@ -154,6 +154,51 @@ TEST_P(KilledPeer, EndsAClosingEndpointThatHasNoHandler) {
   EXPECT_NE(closing.wait().status, UCS_INPROGRESS);
 }
 
+TEST_P(KilledPeer, FailsTheFlushThatCoversALargeEagerMessage) {
+  const Context context;
+  const Worker worker(context);
+  Endpoint endpoint(worker, to_victim(), handled);
+  ASSERT_EQ(finish(ucp_ep_flush_nbx(endpoint, Param::send())), UCS_OK);
+  Bytes got(8);
+  ASSERT_EQ(finish(ucp_get_nbx(endpoint, got.data(), 8, victim_->target,
+                               Key(endpoint, victim_->key), Param::send())),
+            UCS_OK);
+  victim_->stop();
+  const Bytes sent = pattern(large);
+  Request send = sending(ucp_am_send_nbx(endpoint, 1, nullptr, 0, sent.data(), large,
+                                         Param::send().flags(UCP_AM_SEND_FLAG_EAGER)));
+  Request flush(ucp_ep_flush_nbx(endpoint, Param::send()));
+  victim_->kill();
+  EXPECT_EQ(flush.wait().status, UCS_ERR_CONNECTION_RESET);
+  EXPECT_EQ(send.wait().status, UCS_ERR_CONNECTION_RESET);
+}
+
+TEST_P(KilledPeer, CallsTheHandlerOnceThoughACallbackClosesAnotherEndpoint) {
+  const Context context;
+  const Worker worker(context);
+  Endpoint first(worker, to_victim(), handled);
+  Endpoint second(worker, to_address(victim_->address), handled);
+  const Bytes sent = pattern(large);
+  ucp_request_param_t params{};
+  params.op_attr_mask = UCP_OP_ATTR_FIELD_CALLBACK | UCP_OP_ATTR_FIELD_USER_DATA;
+  params.user_data = &first;
+  params.cb.send = [](void* request, ucs_status_t /*status*/, void* endpoint) {
+    ucp_request_free(request);
+    ucp_request_param_t by_force{};
+    by_force.op_attr_mask = UCP_OP_ATTR_FIELD_FLAGS;
+    by_force.flags = UCP_EP_CLOSE_FLAG_FORCE;
+    void* closing = ucp_ep_close_nbx(static_cast<Endpoint*>(endpoint)->release(), &by_force);
+    if (UCS_PTR_IS_PTR(closing)) ucp_request_free(closing);
+  };
+  ASSERT_TRUE(UCS_PTR_IS_PTR(ucp_tag_send_nbx(first, sent.data(), large, 1, &params)));
+  Request other = send_tag(first, sent, 2);
+  victim_->kill();
+  second.await_error();
+  other.wait();
+  progress_a_while();
+  EXPECT_EQ(second.errors().size(), 1U);
+}
+
 TEST_P(KilledPeer, IsReportedWhenItWasDeadBeforeTheEndpoint) {
   victim_->kill();
   const Context context;

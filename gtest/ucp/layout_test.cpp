@@ -225,6 +225,7 @@ TEST(UcpLayout, ConstantsOfEndpointsAndListenersHaveUcxsValues) {
   EXPECT_VALUE(EndpointParams::has_connection_request, UCP_EP_PARAM_FIELD_CONN_REQUEST);
   EXPECT_VALUE(EndpointParams::has_name, UCP_EP_PARAM_FIELD_NAME);
   EXPECT_VALUE(EndpointParams::has_local_address, UCP_EP_PARAM_FIELD_LOCAL_SOCK_ADDR);
+  EXPECT_VALUE(EndpointParams::no_loopback, UCP_EP_PARAMS_FLAGS_NO_LOOPBACK);
   EXPECT_VALUE(EndpointParams::client_server, UCP_EP_PARAMS_FLAGS_CLIENT_SERVER);
   EXPECT_VALUE(EndpointParams::sends_client_id, UCP_EP_PARAMS_FLAGS_SEND_CLIENT_ID);
   EXPECT_VALUE(close_by_force, UCP_EP_CLOSE_FLAG_FORCE);

@@ -249,6 +249,8 @@ KEEL_C_API keel_request_t keel_flush(keel_worker_t worker, keel_target_t target,
                                      const keel_op_params_t* params);
 /// Later accesses to the target, or to each, take effect after earlier ones.
 KEEL_C_API keel_status_t keel_fence(keel_worker_t worker, keel_target_t target);
+/// Later messages and stream bytes arrive after the earlier accesses have taken effect.
+KEEL_C_API keel_status_t keel_fence_messages(keel_worker_t worker, keel_target_t target);
 
 /// @}
 /// @name Requests
@@ -267,6 +269,8 @@ KEEL_C_API keel_status_t keel_on_complete(keel_worker_t worker, keel_request_t r
                                           keel_completion_handler_t handler, void* user);
 /// Asks to withdraw a request. It completes with `KEEL_CANCELLED`, unless this came too late.
 KEEL_C_API keel_status_t keel_cancel(keel_worker_t worker, keel_request_t request);
+/// Takes back a request's handler that has not begun to run. The request can then be tested.
+KEEL_C_API keel_status_t keel_remove_handler(keel_worker_t worker, keel_request_t request);
 
 /// @}
 /// @name Driving

@@ -226,6 +226,9 @@ class KEEL_API Worker {
   /// Puts, gets and atomics posted on the target after this take effect after those posted before.
   /// It does not wait, or order messages. With no target, it does so for each of them.
   Status fence(Target target = {});
+  /// Messages and stream bytes that are sent on the target after this arrive after the puts, gets
+  /// and atomics posted before have taken effect. It is otherwise like `fence`.
+  Status fence_messages(Target target = {});
 
   /// @}
   /// @name Requests
@@ -239,6 +242,8 @@ class KEEL_API Worker {
   /// Has `handler` report the outcome, exactly once and never inside this call, also if the request
   /// has finished already. Unless this returns `ok`, the handler will not run.
   Status on_complete(Request request, CompletionHandler handler);
+  /// Takes back a request's handler that has not begun to run. The request can then be tested.
+  Status remove_handler(Request request);
   /// Asks to withdraw a request. It completes with `cancelled`, unless the cancel came too late.
   Status cancel(Request request);
 

@@ -139,5 +139,9 @@ KEEL_C_API keel_status_t keel_fence(keel_worker_t worker, keel_target_t target) 
   return guard(__func__, [&] { return from_c(worker).fence(from_c(target)); });
 }
 
+KEEL_C_API keel_status_t keel_fence_messages(keel_worker_t worker, keel_target_t target) {
+  return guard(__func__, [&] { return from_c(worker).fence_messages(from_c(target)); });
+}
+
 }  // extern "C"
 }  // namespace keel::capi

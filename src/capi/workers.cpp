@@ -113,6 +113,10 @@ KEEL_C_API keel_status_t keel_on_complete(keel_worker_t worker, keel_request_t r
   });
 }
 
+KEEL_C_API keel_status_t keel_remove_handler(keel_worker_t worker, keel_request_t request) {
+  return guard(__func__, [&] { return from_c(worker).remove_handler(from_c(request)); });
+}
+
 KEEL_C_API keel_status_t keel_cancel(keel_worker_t worker, keel_request_t request) {
   return guard(__func__, [&] { return from_c(worker).cancel(from_c(request)); });
 }

@@ -74,11 +74,11 @@ class StreamSource : public ListHook<StreamSource> {
   StreamId stream_id_{};
 };
 
-/// Owns requests that wait in another protocol's queue, only to learn that all before them is sent.
+/// Owns requests that wait in another protocol's queue, to keep their place in its order.
 class BarrierOwner : public RequestOwner {
  public:
-  /// The request is at the front of that queue, and this takes it out.
-  virtual void on_barrier_reached(RequestImpl& request) = 0;
+  /// The request is at the front of that queue, and this takes it out, unless the queue must wait.
+  [[nodiscard]] virtual bool try_pass(RequestImpl& request) = 0;
 
  protected:
   ~BarrierOwner() = default;

@@ -73,6 +73,18 @@ Status Requests::on_complete(Request handle, CompletionHandler&& handler) {
   return Status::ok;
 }
 
+Status Requests::remove_handler(Request handle) noexcept {
+  RequestImpl* request = handle.pending() ? map_.find(RequestId{handle.id()}) : nullptr;
+  if (request == nullptr || !request->handler_) return Status::invalid_argument;
+  if (request->is_finished_) {
+    unlist<RequestImpl>(*request);
+    --ready_count_;
+  }
+  // It is destroyed last, since what it holds may call the worker.
+  const CompletionHandler removed = std::exchange(request->handler_, nullptr);
+  return Status::ok;
+}
+
 std::size_t Requests::run_ready() {
   std::size_t count = 0;
   // A handler that destroys the worker runs the others itself, and so empties the queue.

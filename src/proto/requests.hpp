@@ -60,7 +60,7 @@ class Requests {
   /// A `Request` has no room for a cause, so one that has a cause stays until it is tested.
   [[nodiscard]] Request finish_posting(RequestImpl& request) noexcept;
 
-  // These three are the public worker's.
+  // These four are the public worker's.
   [[nodiscard]] Completion test(Request handle) noexcept {
     if (!handle.pending()) return {handle.status()};
     RequestImpl* request = map_.find(RequestId{handle.id()});
@@ -69,6 +69,7 @@ class Requests {
     return request->is_finished_ ? take_outcome(*request) : Completion();
   }
   Status on_complete(Request handle, CompletionHandler&& handler);
+  Status remove_handler(Request handle) noexcept;
   Status cancel(Request handle);
 
   [[nodiscard]] bool has_ready() const noexcept { return ready_count_ != 0; }

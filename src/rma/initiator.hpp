@@ -8,6 +8,7 @@
 #include "proto/protocol.hpp"
 #include "rma/flusher.hpp"
 #include "rma/mapped_path.hpp"
+#include "rma/message_gates.hpp"
 #include "rma/nic_path.hpp"
 #include "rma/packet_path.hpp"
 #include "rma/repeater.hpp"
@@ -68,6 +69,22 @@ class RmaInitiator final : public Protocol,
     if (!is_idle()) fences_.post_fence();
   }
 
+  /// Whether a message that is sent now could arrive before an access has taken effect. It cannot
+  /// overtake a write that the lane has been given.
+  [[nodiscard]] bool can_be_overtaken() const noexcept {
+    return has_queued() || streaming_ != nullptr || packets_.has_gets() || !nic_.is_settled();
+  }
+  /// Holds later messages and stream sends back, until all accesses so far have taken effect.
+  [[nodiscard]] Status hold_messages() {
+    RequestImpl* flush = add({PacketType::flush}, {}, {});
+    if (flush == nullptr) return Status::limit_reached;
+    sink_.schedule();
+    return gates_.try_add(sink_.channel().messages(), *flush) &&
+                   gates_.try_add(sink_.channel().stream_sends(), *flush)
+               ? Status::ok
+               : Status::limit_reached;
+  }
+
   /// The lane that the channel had for early data is about to go.
   void forget_early_lane() noexcept { mapped_.abort(); }
   /// The flush that follows is to cover the endpoint's messages too.
@@ -106,12 +123,12 @@ class RmaInitiator final : public Protocol,
     sink_.schedule();
     return request;
   }
-  void on_barrier_reached(RequestImpl& request) override {
+  bool try_pass(RequestImpl& request) override {
     RmaOperation& operation = request.state<RmaOperation>();
     sink_.schedule();
-    if (std::exchange(operation.is_behind_streams, false))
-      return move_to(sink_.channel().messages(), request);
-    move_to(queue_, request);
+    const bool was_behind_streams = std::exchange(operation.is_behind_streams, false);
+    move_to(was_behind_streams ? sink_.channel().messages() : queue_, request);
+    return true;
   }
   /// With others before it, the queue is being served already.
   void issue_if_first(RequestImpl& request) {
@@ -512,6 +529,7 @@ class RmaInitiator final : public Protocol,
     RequestImpl* original = sink_.has_ended() ? nullptr : operation.original();
     RequestImpl* flush = operation.flush;
     if (streaming_ == &request) streaming_ = nullptr;
+    if (!has_caller && sink_.channel().has_unsent_messages()) sink_.schedule();  // a gate may open
     note_outcome(status);
     runtime_.requests.complete(operation, {status, cause_of(status)});
     if (!has_caller) (void)runtime_.requests.test(request.handle());
@@ -530,6 +548,7 @@ class RmaInitiator final : public Protocol,
   NicPath<Sink> nic_;
   Repeater repeater_;
   RkeyCache rkeys_;
+  MessageGates gates_{runtime_, *this};
   FlushMessages next_flush_covers_ = FlushMessages::no;
 };
 

@@ -55,11 +55,10 @@ class ByteStreamSender final : public Protocol, public RequestOwner {
       if (sent == packets_per_turn || credit_before - credit_bytes_ > stream_chunk_bytes)
         return sink_.schedule();
       RequestImpl& request = queue().front();
-      if (request.owner != this) {
-        static_cast<BarrierOwner*>(request.owner)->on_barrier_reached(request);
-      } else if (!try_send_next(request)) {
-        return;
-      }
+      const bool has_gone = request.owner == this
+                                ? try_send_next(request)
+                                : static_cast<BarrierOwner*>(request.owner)->try_pass(request);
+      if (!has_gone) return;
     }
   }
   [[nodiscard]] bool has_queued() const { return !queue().empty(); }

@@ -174,7 +174,7 @@ struct EndpointParams {
     has_name = 1 << 7,
     has_local_address = 1 << 8,
   };
-  enum Flag : unsigned { client_server = 1 << 0, sends_client_id = 1 << 2 };
+  enum Flag : unsigned { client_server = 1 << 0, no_loopback = 1 << 1, sends_client_id = 1 << 2 };
 
   std::uint64_t fields;
   const void* address;

@@ -1,6 +1,7 @@
 // Runs the handlers of active messages, and keeps the data that they may hold on to.
 #include "ucp/active.hpp"
 
+#include <algorithm>
 #include <bit>
 
 #include "ucp/worker.hpp"
@@ -10,8 +11,8 @@ namespace keel::ucp {
 
 ActiveMessages::ActiveMessages(UcpWorker& worker, std::size_t alignment)
     : worker_(worker), alignment_(alignment) {
-  const auto on_error = [this](const ActiveMessage& message) { on_error_message(message); };
-  if (worker_.keel.on_active(error_id, on_error) != Status::ok) throw std::bad_alloc();
+  const auto handler = [this](const ActiveMessage& message) { on_verdict(message); };
+  if (worker_.keel.on_active(verdict_id, handler) != Status::ok) throw std::bad_alloc();
 }
 
 Code ActiveMessages::set_handler(HandlerId id, const AmHandler& handler) {
@@ -63,7 +64,7 @@ void ActiveMessages::on_message(const ActiveMessage& message) {
   }
   if (queue == waiting_.end()) return deliver_kept(arrival, std::move(added.front().data));
   queue->second.splice(queue->second.end(), added);
-  if (needs_fetch) fetch(queue->second.back());
+  queue->second.back().needs_fetch = needs_fetch;
   deliver_waiting(arrival.source);
 }
 
@@ -74,18 +75,19 @@ ReceivedBuffer ActiveMessages::keep(const ActiveMessage& message) {
   const Result<Claim> claim = worker_.keel.keep(message);
   if (!claim) throw std::bad_alloc();
   kept.size_bytes = message.message.length;
-  kept.rendezvous = *claim;
+  kept.rendezvous = {*claim, message.message.source, message.message.immediate.value_or(0)};
   return kept;
 }
 
 void ActiveMessages::fetch(Waiting& waiting) noexcept {
-  const Claim claim = waiting.data.rendezvous;
+  const Rendezvous rendezvous = *waiting.data.rendezvous;
+  waiting.needs_fetch = false;
   Request posted(Status::limit_reached);
   if (try_allocating(
           [&] { waiting.data = ReceivedBuffer::allocate(waiting.data.size_bytes, alignment_); }))
-    posted = worker_.keel.receive(claim, waiting.data.bytes());
+    posted = worker_.keel.receive(rendezvous.claim, waiting.data.bytes());
   waiting.fetch = posted.status();
-  if (!posted.pending()) return decline(waiting.arrival, claim, Code::no_memory);
+  if (!posted.pending()) return decline(rendezvous, Code::no_memory);
   worker_.keel.on_complete(posted, [this, &waiting](const Completion& outcome) {
     waiting.fetch = outcome.status;
     deliver_waiting(waiting.arrival.source);
@@ -95,18 +97,22 @@ void ActiveMessages::fetch(Waiting& waiting) noexcept {
 // No message arrives while a handler runs, so nothing else changes the queue.
 void ActiveMessages::deliver_waiting(Endpoint source) {
   std::list<Waiting>& queue = waiting_[source];
-  while (!queue.empty() && queue.front().fetch != Status::pending) {
+  while (!queue.empty()) {
+    std::for_each_n(queue.begin(), std::min(queue.size(), most_fetches), [this](Waiting& each) {
+      if (each.needs_fetch) fetch(each);
+    });
+    if (queue.front().fetch == Status::pending) return;
     Waiting next = std::move(queue.front());
     queue.pop_front();
     if (next.fetch == Status::ok) deliver_kept(next.arrival, std::move(next.data));
   }
-  if (queue.empty()) waiting_.erase(source);
+  waiting_.erase(source);
 }
 
 void ActiveMessages::deliver_kept(const Arrival& arrival, ReceivedBuffer data) {
   void* const address = data.memory.get();
   const std::size_t length = data.size_bytes;
-  const bool is_rendezvous = data.rendezvous != Claim::none;
+  const bool is_rendezvous = data.rendezvous.has_value();
   data.is_being_delivered = true;
   if (!try_allocating([&] { worker_.buffers.emplace(address, std::move(data)); }))
     return give_up(arrival.source);
@@ -120,7 +126,7 @@ void ActiveMessages::deliver_kept(const Arrival& arrival, ReceivedBuffer data) {
       status == Code::in_progress)
     return;
   const auto unused = worker_.buffers.extract(kept);
-  if (is_rendezvous) decline(arrival, unused.mapped().rendezvous, status);
+  if (is_rendezvous) decline(*unused.mapped().rendezvous, status);
 }
 
 Code ActiveMessages::call(const Arrival& arrival, void* data, std::size_t length,
@@ -151,26 +157,24 @@ Code ActiveMessages::call(const Arrival& arrival, void* data, std::size_t length
                           attributes == AmReceiveParams::may_keep_data ? old_am_may_keep_data : 0);
 }
 
-// The error must reach the sender before the discard does.
-void ActiveMessages::decline(const Arrival& arrival, Claim claim, Code status) noexcept {
+// The verdict must reach the sender before the discard does.
+void ActiveMessages::decline(const Rendezvous& rendezvous, Code verdict) noexcept {
   Worker& keel = worker_.keel;
-  Request sent(Status::ok);
-  if (status != Code::ok) {
-    sent = keel.send_active(arrival.source, error_id, {&status, sizeof status}, {},
-                            {.immediate = std::bit_cast<std::uint64_t>(arrival.immediate)});
-  }
+  const Claim claim = rendezvous.claim;
+  const Request sent = keel.send_active(rendezvous.source, verdict_id, {&verdict, sizeof verdict},
+                                        {}, {.immediate = rendezvous.immediate});
   if (!sent.pending()) return void(keel.discard(claim));
   keel.on_complete(sent, [&keel, claim](const Completion& /*outcome*/) { keel.discard(claim); });
 }
 
-void ActiveMessages::on_error_message(const ActiveMessage& message) noexcept {
+void ActiveMessages::on_verdict(const ActiveMessage& message) noexcept {
   const auto immediate = std::bit_cast<AmImmediate>(message.message.immediate.value_or(0));
   UcpEndpoint* endpoint = worker_.connections.find(message.message.source, immediate.number);
   if (endpoint == nullptr || message.header.size() != sizeof(Code)) return;
   const auto status = static_cast<Code>(message.header.front());
   const auto send = std::ranges::find(endpoint->pending, immediate.serial, &UcpRequest::serial);
-  if (send != endpoint->pending.end() && status < Code::ok && status > Code::last)
-    send->late_status = status;
+  if (send != endpoint->pending.end() && status <= Code::ok && status > Code::last)
+    send->verdict = status;
 }
 
 // A message that cannot be kept would be lost unnoticed, so its connection fails.
@@ -182,7 +186,7 @@ void ActiveMessages::give_up(Endpoint source) noexcept {
 Code ActiveMessages::release(const void* data) noexcept {
   const auto taken = worker_.buffers.extract(data);
   if (taken.empty()) return refuse_handle("received data");
-  if (taken.mapped().rendezvous != Claim::none) worker_.keel.discard(taken.mapped().rendezvous);
+  if (const auto& rendezvous = taken.mapped().rendezvous) decline(*rendezvous, Code::ok);
   return Code::ok;
 }
 

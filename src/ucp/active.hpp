@@ -23,7 +23,7 @@ struct AmImmediate {
   std::uint32_t wants_reply : 1;
   std::uint32_t is_eager : 1;  // its handler cannot take a rendezvous
   std::uint32_t number : 30;   // of the handle that has sent it
-  std::uint32_t serial;        // by which a handler's error finds the send
+  std::uint32_t serial;        // by which a handler's status finds the send
 };
 static_assert(sizeof(AmImmediate) == 8);
 
@@ -47,8 +47,11 @@ class ActiveMessages : NonMovable {
   Code release(const void* data) noexcept;
 
  private:
-  /// Keel's ID for the message that brings a handler's error to the sender.
-  static constexpr HandlerId error_id = id_limit;
+  /// Keel's ID for the message that brings a handler's status to the sender of a rendezvous that
+  /// it does not receive.
+  static constexpr HandlerId verdict_id = id_limit;
+  /// For each connection. It bounds the memory that the fetched messages take.
+  static constexpr std::size_t most_fetches = 4;
 
   struct Arrival {
     HandlerId id;
@@ -60,18 +63,19 @@ class ActiveMessages : NonMovable {
     Arrival arrival;
     std::vector<std::byte> header;
     ReceivedBuffer data;
+    bool needs_fetch = false;
     Status fetch = Status::ok;
   };
 
   void on_message(const ActiveMessage& message);
   void on_unusual_message(const ActiveMessage& message, const Arrival& arrival);
-  void on_error_message(const ActiveMessage& message) noexcept;
+  void on_verdict(const ActiveMessage& message) noexcept;
   [[nodiscard]] ReceivedBuffer keep(const ActiveMessage& message);
   void fetch(Waiting& waiting) noexcept;
   void deliver_waiting(Endpoint source);
   void deliver_kept(const Arrival& arrival, ReceivedBuffer data);
   Code call(const Arrival& arrival, void* data, std::size_t length, std::uint64_t attributes);
-  void decline(const Arrival& arrival, Claim claim, Code status) noexcept;
+  void decline(const Rendezvous& rendezvous, Code verdict) noexcept;
   void give_up(Endpoint source) noexcept;
 
   UcpWorker& worker_;

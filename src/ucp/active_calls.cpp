@@ -89,9 +89,9 @@ KEEL_UCP StatusPointer ucp_am_recv_data_nbx(Handle handle, void* data, void* buf
   return with_worker<StatusPointer>(handle, [&](UcpWorker& worker) -> StatusPointer {
     const auto found = worker.buffers.find(data);
     if (found == worker.buffers.end() || params == nullptr) return refuse_handle("received data");
-    const Claim claim = found->second.rendezvous;
-    if (claim == Claim::none)
+    if (!found->second.rendezvous)
       return copy_out(worker, found->second.bytes(), buffer, count, *params);
+    const Claim claim = found->second.rendezvous->claim;
     if (count == 0) {  // UCX takes that for a wish to drop the data
       worker.active.release(data);
       return copy_out(worker, {}, buffer, count, *params);

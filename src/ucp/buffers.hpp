@@ -5,11 +5,18 @@
 #include <cstdlib>
 #include <memory>
 #include <new>
+#include <optional>
 #include <unordered_map>
 
 #include "keel/operations.hpp"
 
 namespace keel::ucp {
+
+struct Rendezvous {
+  Claim claim;
+  Endpoint source;
+  std::uint64_t immediate;
+};
 
 /// An active message's data or a part of a stream; or a rendezvous whose data is with its sender.
 struct ReceivedBuffer {
@@ -26,7 +33,7 @@ struct ReceivedBuffer {
 
   std::unique_ptr<std::byte, void (*)(void*)> memory{nullptr, std::free};
   std::size_t size_bytes = 0;
-  Claim rendezvous = Claim::none;
+  std::optional<Rendezvous> rendezvous{};
   bool is_being_delivered = false;  // to a handler that has not returned
 };
 

@@ -29,7 +29,8 @@ StatusPointer close_after_sends(UcpEndpoint& endpoint, const RequestParams& para
                      mode = endpoint.error_mode,
                      is_by_listener](UcpRequest& request, const Completion& flushed) {
     const auto complete = [&request, mode](const Completion& outcome) {
-      request.complete(close_status(outcome, mode));
+      request.complete(request.late_status != Code::ok ? request.late_status
+                                                       : close_status(outcome, mode));
     };
     if (!is_by_listener || request.worker->is_ending) return complete(flushed);
     for (const Request send : sends) keel.cancel(send);
@@ -46,35 +47,45 @@ StatusPointer close_after_sends(UcpEndpoint& endpoint, const RequestParams& para
   return request.pointer();
 }
 
+// If it throws, the handle is still there.
+StatusPointer close(UcpEndpoint& endpoint, const RequestParams& params) {
+  UcpWorker& worker = endpoint.worker;
+  const ErrorMode mode = endpoint.error_mode;
+  const bool is_forced =
+      (field_or(params, RequestParams::has_flags, &RequestParams::flags) & close_by_force) != 0;
+  if (is_forced && mode == ErrorMode::none) return as_pointer(Code::invalid_param);  // as in UCX
+  worker.requests.reserve();
+  if (!is_forced && !endpoint.pending.empty() && !worker.connections.has_ended(endpoint.connection))
+    return close_after_sends(endpoint, params);
+  Request posted(Status::ok);
+  bool must_wait = false;  // for the callbacks of what it has ended
+  if (is_forced) {
+    must_wait = worker.connections.close_by_force(endpoint);
+  } else {
+    must_wait = endpoint.stream.has_receives();
+    posted = worker.connections.close(endpoint);
+  }
+  if (!posted.pending() && !must_wait) return as_pointer(close_status({posted.status()}, mode));
+  UcpRequest& request = worker.make_request(UcpRequest::Kind::operation, params);
+  const Status awaited =
+      worker.keel.on_complete(posted, [&request, mode](const Completion& outcome) {
+        request.complete(close_status(outcome, mode));
+      });
+  return awaited == Status::ok ? request.pointer() : worker.end_at_once(request, Code::ok, {});
+}
+
 }  // namespace
 
 KEEL_UCP StatusPointer ucp_ep_close_nbx(Handle handle, const RequestParams* params) {
   if (params == nullptr) return refuse_handle("set of parameters");
   return with_endpoint<StatusPointer>(handle, [&](UcpEndpoint& endpoint) -> StatusPointer {
-    UcpWorker& worker = endpoint.worker;
-    const ErrorMode mode = endpoint.error_mode;
-    const bool is_forced =
-        (field_or(*params, RequestParams::has_flags, &RequestParams::flags) & close_by_force) != 0;
-    if (is_forced && mode == ErrorMode::none) return as_pointer(Code::invalid_param);  // as in UCX
-    worker.requests.reserve();
-    if (!is_forced && !endpoint.pending.empty() &&
-        !worker.connections.has_ended(endpoint.connection))
-      return close_after_sends(endpoint, *params);
-    Request posted(Status::ok);
-    bool must_wait = false;  // for the callbacks of what it has ended
-    if (is_forced) {
-      must_wait = worker.connections.close_by_force(endpoint);
-    } else {
-      must_wait = endpoint.stream.has_receives();
-      posted = worker.connections.close(endpoint);
+    try {
+      return close(endpoint, *params);
+    } catch (const std::bad_alloc&) {
+      // No caller tries again, and none expects to hear of the endpoint after this.
+      endpoint.worker.connections.close_by_force(endpoint);
+      return as_pointer(Code::no_memory);
     }
-    if (!posted.pending() && !must_wait) return as_pointer(close_status({posted.status()}, mode));
-    UcpRequest& request = worker.make_request(UcpRequest::Kind::operation, *params);
-    const Status awaited =
-        worker.keel.on_complete(posted, [&request, mode](const Completion& outcome) {
-          request.complete(close_status(outcome, mode));
-        });
-    return awaited == Status::ok ? request.pointer() : worker.end_at_once(request, Code::ok, {});
   });
 }
 

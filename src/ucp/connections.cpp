@@ -134,9 +134,10 @@ void Connections::fail(Endpoint id, Code status) noexcept {
 void Connections::on_disconnect(const EndpointInfo& ended) {
   const auto found = connections_.find(ended.endpoint);
   if (found == connections_.end()) return;
-  found->second.has_ended = true;
   if (!found->second.is_held()) return abandon(ended.endpoint);
-  Code status = code_of(ended.error.status);
+  if (std::exchange(found->second.has_ended, true)) return;  // `fail` reports it
+  Code status = ended.error.status == Status::timed_out ? Code::endpoint_timeout
+                                                        : code_of(ended.error.status);
   if (ended.transport.empty() && found->second.is_by_listener && status != Code::rejected) {
     log(LogLevel::info, "ucp: if the peer runs UCX itself, start it with keel-run too");
     if (status == Code::unreachable) status = Code::not_connected;

@@ -2,9 +2,9 @@
 #include "ucp/datatype.hpp"
 
 #include <algorithm>
-#include <cstring>
 
 #include "ucp/handles.hpp"
+#include "util/allocation.hpp"
 
 namespace keel::ucp {
 namespace {
@@ -26,36 +26,47 @@ struct GenericType : Handled<GenericType, HandleKind::datatype> {
 
 // UCX gives `unpack` the pieces that `pack` has made, and MPICH relies on it: its `unpack` reports
 // a piece that ends inside an element as truncated. Keel cuts a payload anywhere. So such a piece
-// is offered again, shorter, and its tail waits for the next one.
+// is offered again, shorter, and its tail waits for the next one. If its elements are larger than
+// any scalar, all the rest of the payload is collected and unpacked at the end.
 void GenericPayload::unpack(std::size_t offset, ConstBytes piece) noexcept {
-  if (const std::size_t old_bytes = std::exchange(held_bytes_, 0); old_bytes != 0) {
-    const std::size_t added_bytes = std::min(piece.size(), held_.size() - old_bytes);
-    std::ranges::copy(piece.first(added_bytes), held_.begin() + old_bytes);
-    const ConstBytes joined = ConstBytes(held_).first(old_bytes + added_bytes);
-    const std::size_t taken_bytes = unpack_whole_elements(offset - old_bytes, joined);
-    if (added_bytes == piece.size()) return hold(joined.subspan(taken_bytes));
-    piece = piece.subspan(taken_bytes - old_bytes);
-    offset += taken_bytes - old_bytes;
+  if (holds_all_) return hold(offset, piece);
+  if (held_.empty()) {
+    const std::size_t done_bytes = unpack_whole_elements(offset, piece);
+    return hold(offset + done_bytes, piece.subspan(done_bytes));
   }
-  hold(piece.subspan(unpack_whole_elements(offset, piece)));
+  hold(offset, piece);
+  const std::size_t done_bytes = unpack_whole_elements(held_offset_, held_);
+  held_.erase(held_.begin(), held_.begin() + static_cast<std::ptrdiff_t>(done_bytes));
+  held_offset_ += done_bytes;
 }
 
-// Returns how many bytes it is done with. Less than one element remains.
+Code GenericPayload::flush() noexcept {
+  if (status_ == Code::ok && !held_.empty())
+    status_ = operations_.unpack(state_, held_offset_, held_.data(), held_.size());
+  held_.clear();
+  return status_;
+}
+
+// Returns how many bytes it is done with.
 std::size_t GenericPayload::unpack_whole_elements(std::size_t offset, ConstBytes bytes) noexcept {
   if (status_ != Code::ok) return bytes.size();
-  for (std::size_t tail_bytes = 0; tail_bytes < largest_element_bytes; ++tail_bytes) {
+  for (std::size_t tail_bytes = 0; tail_bytes < largest_scalar_bytes; ++tail_bytes) {
     const std::size_t size_bytes = bytes.size() - tail_bytes;
-    status_ =
-        size_bytes == 0 ? Code::ok : operations_.unpack(state_, offset, bytes.data(), size_bytes);
-    if (status_ == Code::ok) return size_bytes;
-    if (status_ != Code::message_truncated) break;
+    if (size_bytes == 0) return 0;
+    const Code status = operations_.unpack(state_, offset, bytes.data(), size_bytes);
+    if (status == Code::message_truncated) continue;
+    status_ = status;
+    return size_bytes;
   }
-  return bytes.size();
+  holds_all_ = true;
+  return 0;
 }
 
-void GenericPayload::hold(ConstBytes bytes) noexcept {
-  held_bytes_ = bytes.size();
-  if (!bytes.empty()) std::memmove(held_.data(), bytes.data(), bytes.size());
+void GenericPayload::hold(std::size_t offset, ConstBytes bytes) noexcept {
+  if (status_ != Code::ok) return;
+  if (held_.empty()) held_offset_ = offset;
+  if (!try_allocating([&] { held_.insert(held_.end(), bytes.begin(), bytes.end()); }))
+    status_ = Code::no_memory;
 }
 
 template <class Byte>

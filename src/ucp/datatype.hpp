@@ -27,10 +27,8 @@ class GenericPayload final : public Packer, public Unpacker, NonMovable {
   ~GenericPayload() { operations_.finish(state_); }
 
   [[nodiscard]] std::size_t size_bytes() const { return operations_.packed_size(state_); }
-  /// The first error of `unpack`.
-  [[nodiscard]] Code status() const noexcept {
-    return status_ == Code::ok && held_bytes_ != 0 ? Code::message_truncated : status_;
-  }
+  /// Unpacks what has been held back, and gives the first error of `unpack`.
+  [[nodiscard]] Code flush() noexcept;
 
   std::size_t pack(std::size_t offset, MutableBytes into) noexcept override {
     return operations_.pack(state_, offset, into.data(), into.size());
@@ -38,17 +36,17 @@ class GenericPayload final : public Packer, public Unpacker, NonMovable {
   void unpack(std::size_t offset, ConstBytes piece) noexcept override;
 
  private:
-  static constexpr std::size_t largest_element_bytes = 32;  // a complex long double
+  static constexpr std::size_t largest_scalar_bytes = 32;  // a complex long double
 
   [[nodiscard]] std::size_t unpack_whole_elements(std::size_t offset, ConstBytes bytes) noexcept;
-  void hold(ConstBytes bytes) noexcept;
+  void hold(std::size_t offset, ConstBytes bytes) noexcept;
 
   GenericOperations operations_;
   void* state_;
   Code status_ = Code::ok;
-  // The start of an element whose rest has not come yet, and room for that rest.
-  std::array<std::byte, 2 * largest_element_bytes> held_{};
-  std::size_t held_bytes_ = 0;
+  std::vector<std::byte> held_;  // from the start of an element on
+  std::size_t held_offset_ = 0;
+  bool holds_all_ = false;
 };
 
 /// The size of a contiguous buffer in host memory, which is what the fast paths take.

@@ -18,6 +18,9 @@ Code connect_to_worker(UcpWorker& worker, const EndpointParams& params, Handle& 
   }
   if (worker.allows_only_self && address->value != worker.uid)
     return refuse(Code::unreachable, "UCX_TLS allows a worker to reach only itself");
+  const unsigned flags = field_or(params, EndpointParams::has_flags, &EndpointParams::flags);
+  if ((flags & EndpointParams::no_loopback) != 0 && address->value == worker.uid)
+    return refuse_unsupported("UCP_EP_PARAMS_FLAGS_NO_LOOPBACK with a worker's own address");
   const Result<Endpoint> id = worker.keel.connect(address->body);
   if (!id) return refuse(id.error());
   const Result<EndpointInfo> info = worker.keel.info(*id);
@@ -32,9 +35,9 @@ Code connect_to_worker(UcpWorker& worker, const EndpointParams& params, Handle& 
 // A listener of UCX's own neither answers nor hangs up, just like one of Keel's whose program is
 // busy. So the client can only say what may be wrong.
 void warn_if_unanswered(Worker& keel, Endpoint id) noexcept {
-  const Request connected = keel.connected(id, {keel.now() + std::chrono::seconds(5)});
-  keel.on_complete(connected, [](const Completion& outcome) {
-    if (outcome.status != Status::timed_out) return;
+  const TimePoint limit = keel.now() + std::chrono::seconds(5);
+  keel.on_complete(keel.connected(id, {limit}), [&keel, limit](const Completion& outcome) {
+    if (outcome.status != Status::timed_out || keel.now() < limit) return;
     log(LogLevel::warning,
         "ucp: a listener has not answered yet; if its program runs UCX itself, start that with "
         "keel-run too");

@@ -25,6 +25,7 @@ class UcpEndpoint : public Handled<UcpEndpoint, HandleKind::endpoint> {
   UcpWorker& worker;
   const Endpoint connection;
   const StreamNumber number;
+  std::uint64_t fences_passed = 0;  // the worker's count, when this last sent a message
   /// False for one that only stands for a peer's handle, as the target of replies.
   bool is_callers = false;
   ErrorMode error_mode = ErrorMode::none;

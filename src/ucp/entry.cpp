@@ -33,10 +33,9 @@ Code code_of(Status status) noexcept {
     case Status::cancelled:
     case Status::aborted:
       return Code::canceled;
-    case Status::timed_out:
-      return Code::endpoint_timeout;
     case Status::truncated:
       return Code::message_truncated;
+    case Status::timed_out:  // which is also how a forced close ends a connection
     case Status::closed:
     case Status::peer_failed:
     case Status::outcome_unknown:

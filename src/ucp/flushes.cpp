@@ -21,7 +21,9 @@ void Flushes::complete_eager_send(UcpRequest& send, Code status) {
     const auto flush = next++;
     const bool is_covered = (flush->endpoint == nullptr || flush->endpoint == endpoint) &&
                             static_cast<std::int32_t>(flush->last_serial - send.serial) >= 0;
-    if (is_covered && --flush->awaited == 0) ended.splice(ended.end(), flushes_, flush);
+    if (!is_covered) continue;
+    if (status != Code::ok) flush->request->late_status = status;
+    if (--flush->awaited == 0) ended.splice(ended.end(), flushes_, flush);
   }
   send.complete(status);
   for (Flush& flush : ended) flush.then(*flush.request, flush.outcome);

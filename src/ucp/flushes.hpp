@@ -14,7 +14,8 @@ class UcpEndpoint;
 
 class Flushes : NonMovable {
  public:
-  /// It gets the outcome of Keel's flush, and must see to it that the request completes.
+  /// It gets the outcome of Keel's flush, and must see to it that the request completes. The
+  /// request's `late_status` has the error of a send, if one has failed.
   using Then = std::function<void(UcpRequest&, const Completion&)>;
 
   explicit Flushes(UcpWorker& worker) noexcept : worker_(worker) {}

@@ -38,7 +38,8 @@ StatusPointer report_receive(UcpWorker& worker, UcpRequest::Kind kind, Request p
     return worker.end_at_once(request, status, params);
   }
   request.inner = posted;
-  request.is_polled = request.callback == nullptr && request.generic == nullptr;
+  request.is_polled = request.callback == nullptr && request.generic == nullptr &&
+                      worker.thread_mode != ThreadMode::multi;
   if (!request.is_polled) request.await(posted);
   return request.pointer();
 }

@@ -56,7 +56,16 @@ template <class Post>
     return refuse_handle("set of parameters");
   UcpWorker& worker = endpoint.worker;
   worker.requests.reserve();
-  if (kind == UcpRequest::Kind::send) worker.has_unflushed_messages = true;
+  if (kind == UcpRequest::Kind::send) {
+    // UCX's fence orders messages too. That can cost a round trip, so it is left until one is sent.
+    if (endpoint.fences_passed != worker.fences) [[unlikely]] {
+      if (const Status status = worker.keel.fence_messages(endpoint.connection);
+          status != Status::ok)
+        return as_pointer(code_of(status));
+      endpoint.fences_passed = worker.fences;
+    }
+    worker.has_unflushed_messages = true;
+  }
   std::size_t size_bytes = 0;
   if (has(*params, unusual_fields) || !is_plain(*params, count, size_bytes)) [[unlikely]]
     return send_slow_path(endpoint, kind, buffer, count, *params, post);

@@ -1,7 +1,9 @@
 // Completes requests, and has the calls that take one.
 #include "ucp/request.hpp"
 
+#include <atomic>
 #include <cstdio>
+#include <tuple>
 
 #include "ucp/calls.hpp"
 #include "ucp/worker.hpp"
@@ -19,9 +21,8 @@ Code UcpRequest::settle(const Completion& outcome) noexcept {
   Code code = outcome.status == Status::ok ? Code::ok : code_of(outcome.cause);
   if (is_given_up && outcome.status != Status::ok) return Code::canceled;
   if (kind == Kind::send && outcome.status != Status::ok) {
-    // UCX tells a sender nothing of what its receiver has made of the message.
-    if (outcome.status == Status::truncated || outcome.status == Status::declined)
-      code = late_status;
+    if (outcome.status == Status::truncated) code = Code::ok;  // UCX tells only the receiver
+    if (outcome.status == Status::declined) code = verdict;
   } else if (is_receive()) {
     info = {outcome.message.tag, outcome.message.length};
     worker->bytes_received += info.length;
@@ -31,26 +32,30 @@ Code UcpRequest::settle(const Completion& outcome) noexcept {
 
 void UcpRequest::complete(Code outcome) {
   if (generic != nullptr) [[unlikely]] {
-    if (outcome == Code::ok) outcome = generic->status();
+    if (outcome == Code::ok) outcome = generic->flush();
     delete std::exchange(generic, nullptr);
   }
   if (eager_sender != nullptr) [[unlikely]] {
     return worker->flushes.complete_eager_send(*this, outcome);
   }
   unlink();
-  status = outcome;
-  // The callback may free the request, or its memory if that is the caller's.
-  const bool is_unheld = holder == Holder::nobody;
-  if (callback != nullptr) {
-    if (!is_receive()) {
-      reinterpret_cast<SendCallback>(callback)(pointer(), outcome, user_data);
-    } else if (kind == Kind::data_receive) {
-      reinterpret_cast<LengthCallback>(callback)(pointer(), outcome, info.length, user_data);
-    } else if (!worker->is_ending) {  // as in UCX, posted receives end with their worker unreported
-      reinterpret_cast<TagCallback>(callback)(pointer(), outcome, &info, user_data);
+  // Once the status is set, the callback or another thread may free the request, or its memory if
+  // that is the caller's. The store pairs with the load in `inspect`.
+  const auto [call, argument, length] = std::tuple(callback, user_data, info.length);
+  const auto [owner, own_kind, is_unheld] = std::tuple(worker, kind, holder == Holder::nobody);
+  std::atomic_ref(status).store(outcome, std::memory_order_release);
+  if (call != nullptr) {
+    if (own_kind == Kind::tag_receive) {
+      // As in UCX, posted receives end with their worker unreported.
+      if (!owner->is_ending)
+        reinterpret_cast<TagCallback>(call)(pointer(), outcome, &info, argument);
+    } else if (own_kind == Kind::data_receive) {
+      reinterpret_cast<LengthCallback>(call)(pointer(), outcome, length, argument);
+    } else {
+      reinterpret_cast<SendCallback>(call)(pointer(), outcome, argument);
     }
   }
-  if (is_unheld) worker->requests.give_back(*this);
+  if (is_unheld) owner->requests.give_back(*this);
 }
 
 void UcpRequest::poll() {
@@ -84,16 +89,17 @@ void RequestPool::grow() {
 
 namespace {
 
-// Calls `read` with a request whose status is up to date.
+// Calls `read` with a request that has completed. As in UCX it takes no lock, since its caller may
+// hold one that a callback waits for.
 template <class Read>
 Code inspect(void* pointer, Read read) {
   UcpRequest* request = UcpRequest::of(pointer);
   if (request == nullptr) [[unlikely]]
     return refuse_handle("request");
-  const std::lock_guard lock(*request->worker);
-  if (request->status == Code::in_progress && request->is_polled) request->poll();
-  if (request->status != Code::in_progress) read(*request);
-  return request->status;
+  if (request->is_polled && request->status == Code::in_progress) request->poll();
+  const Code status = std::atomic_ref(request->status).load(std::memory_order_acquire);
+  if (status != Code::in_progress) read(*request);
+  return status;
 }
 
 void free_request(void* pointer, bool keeps_callback) {
@@ -130,15 +136,19 @@ KEEL_UCP void ucp_request_free(void* request) { free_request(request, false); }
 
 KEEL_UCP void ucp_request_release(void* request) { free_request(request, true); }
 
-// As in UCX, only a tagged receive can be cancelled.
+// As in UCX, only a tagged receive can be cancelled, and its callback runs inside this call.
 KEEL_UCP void ucp_request_cancel(Handle /*worker*/, void* pointer) {
   UcpRequest* request = UcpRequest::of(pointer);
   if (request == nullptr) return void(refuse_handle("request"));
   const std::lock_guard lock(*request->worker);
   if (request->status != Code::in_progress || request->kind != UcpRequest::Kind::tag_receive)
     return;
-  request->worker->keel.cancel(request->inner);
-  if (request->is_polled) request->poll();
+  Worker& keel = request->worker->keel;
+  if (!request->is_polled) keel.remove_handler(request->inner);
+  keel.cancel(request->inner);
+  if (const Completion outcome = keel.test(request->inner); outcome.status != Status::pending)
+    return request->complete(request->settle(outcome));
+  if (!request->is_polled) request->await(request->inner);
 }
 
 // UCX declares it, but has never defined it.

@@ -65,7 +65,8 @@ struct UcpRequest : ListHook {
   Code status = Code::in_progress;
   Kind kind;
   Holder holder;
-  /// It is a receive with no callback, for which the worker runs no handler.
+  /// It is a receive with no callback, for which the worker runs no handler. The worker has no
+  /// lock.
   bool is_polled = false;
   UcpWorker* worker;
   Request inner;
@@ -76,8 +77,10 @@ struct UcpRequest : ListHook {
   Handle eager_sender = nullptr;      // the endpoint, if it is an active message sent as eager
   std::uint64_t padding = 0;          // see the assertion below
   std::uint32_t serial = 0;           // of an active message that is sent
-  /// What it is to complete with: a stream receive's status, or the error of a message's handler.
+  /// What a receive of a stream, or a flush, is to complete with.
   Code late_status = Code::ok;
+  /// What a send completes with if its data is not taken. An active message's handler may say.
+  Code verdict = Code::canceled;
   bool is_given_up = false;  // by a forced close of its endpoint
 };
 

@@ -53,9 +53,10 @@ template <class Post>
                                                        const RequestParams& params) {
   if (has(params, RequestParams::only_immediate)) return as_pointer(Code::no_resource);
   worker.requests.reserve();
-  UcpRequest& request = worker.flushes.start(
-      endpoint, params,
-      [](UcpRequest& flush, const Completion& outcome) { flush.complete(flush.settle(outcome)); });
+  UcpRequest& request =
+      worker.flushes.start(endpoint, params, [](UcpRequest& flush, const Completion& outcome) {
+        flush.complete(outcome.status == Status::ok ? flush.late_status : flush.settle(outcome));
+      });
   if (endpoint != nullptr) endpoint->pending.push_back(request);
   return request.pointer();
 }
@@ -142,7 +143,10 @@ KEEL_UCP StatusPointer ucp_atomic_op_nbx(Handle handle, AtomicCode code, const v
 }
 
 KEEL_UCP Code ucp_worker_fence(Handle handle) {
-  return with_worker<Code>(handle, [](UcpWorker& worker) { return code_of(worker.keel.fence()); });
+  return with_worker<Code>(handle, [](UcpWorker& worker) {
+    ++worker.fences;
+    return code_of(worker.keel.fence());
+  });
 }
 
 KEEL_UCP StatusPointer ucp_ep_flush_nbx(Handle handle, const RequestParams* params) {

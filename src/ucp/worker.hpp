@@ -47,6 +47,7 @@ class UcpWorker : public Handled<UcpWorker, HandleKind::worker> {
   bool is_ending = false;
   /// Whether a message has been sent since the last flush of the whole worker.
   bool has_unflushed_messages = false;
+  std::uint64_t fences = 0;
   std::uint64_t bytes_sent = 0;
   std::uint64_t bytes_received = 0;
   RequestPool requests;

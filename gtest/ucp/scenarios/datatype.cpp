@@ -20,7 +20,10 @@ class Inverted {
   [[nodiscard]] ucp_datatype_t type() const { return type_; }
   [[nodiscard]] int unfinished() const { return unfinished_; }
   /// Like MPICH's, `unpack` then fails for a part of an element.
-  void refuse_split_elements() { refuses_splits_ = true; }
+  void refuse_split_elements(std::size_t element_bytes) {
+    refuses_splits_ = true;
+    element_bytes_ = element_bytes;
+  }
   void fail_unpack() { unpack_status_ = UCS_ERR_IO_ERROR; }
 
  private:
@@ -46,14 +49,17 @@ class Inverted {
   static std::size_t pack(void* state, std::size_t offset, void* to, std::size_t limit) {
     const State& s = *static_cast<State*>(state);
     // Like MPI's, it packs whole elements, so it may fill less than it is offered.
-    const std::size_t size = std::min(s.size - offset, limit < 12 ? limit : limit / 12 * 12);
+    const std::size_t element = s.owner->element_bytes_;
+    const std::size_t size =
+        std::min(s.size - offset, limit < element ? limit : limit / element * element);
     invert(s.data + offset, size, to);
     return size;
   }
   static ucs_status_t unpack(void* state, std::size_t offset, const void* from, std::size_t size) {
     const State& s = *static_cast<State*>(state);
     if (offset + size > s.size) std::abort();
-    if (s.owner->refuses_splits_ && size % 12 != 0) return UCS_ERR_MESSAGE_TRUNCATED;
+    if (s.owner->refuses_splits_ && size % s.owner->element_bytes_ != 0)
+      return UCS_ERR_MESSAGE_TRUNCATED;
     invert(from, size, s.data + offset);
     return s.owner->unpack_status_;
   }
@@ -65,6 +71,7 @@ class Inverted {
   ucp_datatype_t type_ = 0;
   int unfinished_ = 0;
   bool refuses_splits_ = false;
+  std::size_t element_bytes_ = 12;
   ucs_status_t unpack_status_ = UCS_OK;
 };
 
@@ -182,9 +189,9 @@ SCENARIO(datatype, an_empty_message_of_each_type) {
 SCENARIO(datatype, unpack_gets_what_pack_has_made) {
   Pair p;
   Inverted inverted;
-  inverted.refuse_split_elements();
-  for (const bool is_expected : {true, false}) {
-    for (const std::size_t size : {24, 30'000, 1'200'000}) {
+  for (const auto& [is_expected, element_bytes] : {std::pair{true, 12}, {false, 12}, {true, 600}}) {
+    inverted.refuse_split_elements(element_bytes);
+    for (const std::size_t size : {600, 30'000, 1'200'000}) {
       const Bytes sent = pattern(size);
       Bytes got(size);
       Request send = sending(ucp_tag_send_nb(p.ab, sent.data(), size, inverted.type(), 1, on_sent));

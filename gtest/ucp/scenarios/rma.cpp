@@ -42,6 +42,23 @@ SCENARIO(rma, put_and_get) {
   });
 }
 
+SCENARIO(rma, a_fence_orders_a_message_behind_a_put) {
+  Pair p;
+  for_each_memory(p, large, [&](const Memory& memory, ucp_rkey_h key) {
+    const Bytes sent = pattern(large);
+    Bytes note(8);
+    Request put =
+        sending(ucp_put_nbx(p.ab, sent.data(), large, memory.address(), key, Param::send()));
+    while_serving(p.b, [&] { say("fence", ucp_worker_fence(p.a)); });
+    Request send = send_tag(p.ab, note, 1);
+    await_tag(p.b, 1);
+    say("the target", digest(memory.data(), large));
+    say("put", put.wait());
+    say("sent", send.wait());
+    say("received", receive_tag(p.b, note, 1).wait().status);
+  });
+}
+
 SCENARIO(rma, deprecated_calls) {
   Pair p;
   for_each_memory(p, 100'000, [&](const Memory& memory, ucp_rkey_h key) {

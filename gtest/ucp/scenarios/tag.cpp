@@ -125,6 +125,15 @@ SCENARIO(tag, cancel_ends_only_an_unmatched_receive) {
   say("sent", send.wait());
 }
 
+SCENARIO(tag, cancel_completes_inside_the_call) {
+  Pair p;
+  Bytes got(8);
+  Request receive = receive_tag(p.b, got, 1);
+  ucp_request_cancel(p.b, receive.handle());
+  say("done", receive.is_done());
+  say("cancelled", receive.wait());
+}
+
 SCENARIO(tag, deprecated_calls) {
   Pair p;
   for (const bool is_expected : {true, false}) {

@@ -70,6 +70,15 @@ void cover_messages(EndpointImpl& endpoint, FlushMessages level) {
     protocols.use_initiator().cover_messages(level);
 }
 
+Status hold_messages(EndpointImpl& endpoint) {
+  detail::Protocols& protocols = endpoint.protocols();
+  if (!protocols.initiator || !protocols.initiator->can_be_overtaken() ||
+      !detail::Link::takes_sends(endpoint.link_state()))
+    return Status::ok;
+  (void)protocols.use_streams();  // which serves the gate in its queue
+  return protocols.initiator->hold_messages();
+}
+
 // The fast path of a put with no signal. If it gives nothing, nothing has happened.
 std::optional<Request> try_put(EndpointImpl* endpoint, const RemoteKey& key, std::uint64_t offset,
                                const ConstBuffers& data) {
@@ -245,6 +254,19 @@ Status Worker::fence(Target target) {
                                         if (endpoint != nullptr && endpoint->protocols().initiator)
                                           endpoint->protocols().initiator->fence();
                                         return Status::ok;
+                                      });
+}
+
+Status Worker::fence_messages(Target target) {
+  return with_endpoint_or_all<Status>(impl_, target,
+                                      [](WorkerImpl& worker, EndpointImpl* endpoint) {
+                                        detail::full_fence();  // orders the mapped accesses
+                                        if (endpoint != nullptr) return hold_messages(*endpoint);
+                                        Status status = Status::ok;
+                                        worker.wireup.endpoints.for_each([&](EndpointImpl& each) {
+                                          if (status == Status::ok) status = hold_messages(each);
+                                        });
+                                        return status;
                                       });
 }
 

@@ -193,6 +193,11 @@ Status Worker::on_complete(Request request, CompletionHandler handler) {
   });
 }
 
+Status Worker::remove_handler(Request request) {
+  return with_lock<Status>(
+      impl_, [&](WorkerImpl& worker) { return worker.requests.remove_handler(request); });
+}
+
 Status Worker::cancel(Request request) {
   return with_lock_and_wake<Status>(
       impl_, [&](WorkerImpl& worker) { return worker.requests.cancel(request); });

@@ -135,6 +135,8 @@ void EndpointImpl::progress() {
     channel_.serve([this](auto serve_one) {
       protocols_.for_each([&](auto& each) { serve_one([&] { each.send_queued(); }); });
     });
+    // So a worker's small rendezvous with itself takes one turn, which mpi4py's tests rely on.
+    channel_.deliver();
     if (!channel_.is_blocked() && channel_.control_count() == 0) advance_close();
   });
   if (channel_.failure() == Status::limit_reached) return end(out_of_memory());

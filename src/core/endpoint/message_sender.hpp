@@ -95,8 +95,7 @@ class MessageSender final : public Protocol {
       rndv_.adopt(request);
     }
     if (request.owner == &rndv_) return rndv_.try_send(request);
-    static_cast<BarrierOwner*>(request.owner)->on_barrier_reached(request);
-    return true;
+    return static_cast<BarrierOwner*>(request.owner)->try_pass(request);
   }
   bool try_send_eager(RequestImpl& request) {
     const Status status = request.data.stage();

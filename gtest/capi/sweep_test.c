@@ -38,6 +38,11 @@ static params_t params;
 
 static int do_nothing(void) { return 1; }
 
+static void ignore_completion(const keel_completion_t* completion, void* user) {
+  (void)completion;
+  (void)user;
+}
+
 #define F(type) ((type)a.function)
 #define R(call) (call).status
 // clang-format off
@@ -106,7 +111,7 @@ static int do_nothing(void) { return 1; }
   X(keel_wait(a.worker, a.request, 0, NULL)) \
   X(keel_on_complete(a.worker, a.request, F(keel_completion_handler_t), NULL)) \
   X(keel_cancel(a.worker, a.request)) \
-  X((keel_on_complete(rig.client, good.request, (keel_completion_handler_t)good.function, NULL), \
+  X((keel_on_complete(a.worker, a.request, ignore_completion, NULL), \
      keel_remove_handler(a.worker, a.request))) \
   X(keel_progress(a.worker, NULL)) \
   X((keel_wake(rig.client), keel_wait_event(a.worker, PATIENCE_NS))) \

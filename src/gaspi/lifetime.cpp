@@ -83,7 +83,7 @@ void note_transport(Job& job, gaspi_rank_t rank) {
   job.ranks[rank].order.set_shared_memory(transport == "shm" || transport.empty());
   if (job.config.net_info == 0) return;
   report("rank " + std::to_string(job.self) + " reaches rank " + std::to_string(rank) + " by " +
-         std::string(transport));
+         std::string(transport.empty() ? "a transport that is still to be chosen" : transport));
 }
 
 gaspi_return_t check_hellos(Job& job) {

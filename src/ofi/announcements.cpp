@@ -42,8 +42,10 @@ std::vector<Announcements::Socket> Announcements::on_announcement(const ActiveMe
   if (!address || check_address(*address) != Status::ok || !info) return {};
   // Over verbs, the address of the socket that has set the lane up comes before the NIC's path.
   const std::string_view remote = std::string_view(info->remote).substr(0, info->remote.find(' '));
-  const bool is_on_this_host =
-      info->transport == "shm" || info->transport == "self" || is_local_address(remote);
+  // Only a peer on this host can be heard while its endpoint is still connecting.
+  const bool is_on_this_host = info->state == EndpointState::connecting ||
+                               info->transport == "shm" || info->transport == "self" ||
+                               is_local_address(remote);
   Announcement announcement{*address};
   std::istringstream lines({reinterpret_cast<const char*>(text.data()), text.size()});
   std::vector<Socket> announced;

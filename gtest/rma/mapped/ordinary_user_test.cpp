@@ -34,6 +34,7 @@ void run_rank(std::size_t rank, const Mailboxes& inboxes, const Mailbox& to_laun
     EXPECT_EQ(worker.wait(request, wait_limit).status, Status::ok);
   }
   for (const Endpoint peer : peers) {
+    EXPECT_EQ(worker.wait(worker.connected(peer), wait_limit).status, Status::ok);
     EXPECT_EQ(worker.info(peer)->transport, "shm") << worker.info(peer)->transport_reason;
   }
   to_launcher.post();

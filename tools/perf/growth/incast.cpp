@@ -22,7 +22,6 @@ void keep_sending(const GrowthConfig& config, const AddressExchange& addresses, 
   std::vector<Request> requests(incast_window, Request(Status::ok));
   Worker worker = make_worker(config);
   const Endpoint receiver = worker.connect(addresses.lookup(0)).value();
-  wait_for(worker, worker.connected(receiver), "connecting");
   require_transport(config, worker, receiver);
   group.barrier();
   for (std::uint64_t sequence = 0;; ++sequence) {

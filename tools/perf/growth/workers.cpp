@@ -32,6 +32,8 @@ void require_equal(std::uint64_t received, std::uint64_t sent) {
 }
 
 void require_transport(const GrowthConfig& config, Worker& worker, Target target) {
+  // The first messages on one host may be through before the handshake is.
+  wait_for(worker, worker.connected(target), "connecting");
   const EndpointInfo info = worker.info(target).value();
   if (info.error.status != Status::ok) throw Exception(info.error);
   if (info.transport == config.transport) return;

@@ -54,7 +54,8 @@ tcp::ReadStatus parse_at_once(ConstBytes bytes, Deliveries& found) {
     }
     StreamId stream{};
     ConstBytes body;
-    if (is_chunk && !reader.read(stream)) break;
+    if (is_chunk && !(reader.read(stream) && reader.read(body, sizeof(tcp::ChunkHeader::padding))))
+      break;
     if (!reader.read(body, prefix.size_bytes)) {
       if (is_chunk) found.add(stream, reader.rest());
       break;
@@ -73,7 +74,8 @@ Bytes any_traffic(Input& input) {
     const auto size_bytes = static_cast<std::uint32_t>(
         input.near({1, 24, 100, 3000, 9000, 0, max_frame_bytes, max_frame_bytes + 1}));
     append(traffic, input.damage(frame_of(tcp::Prefix{size_bytes, kind})));
-    if (kind == tcp::Kind::chunk) append(traffic, frame_of(StreamId{input.below(2)}));
+    if (kind == tcp::Kind::chunk)
+      append(traffic, frame_of(StreamId{input.below(2)}, Bytes(sizeof(tcp::ChunkHeader::padding))));
     append(traffic, ConstBytes(filler).first(std::min<std::size_t>(size_bytes, filler.size())));
   }
   return traffic;

@@ -59,8 +59,12 @@ static_assert(sizeof(Prefix) == 8);
 struct ChunkHeader {
   Prefix prefix;
   StreamId stream;
+  // The kernel often puts a write at the start of a page. On some AMD processors its copy is many
+  // times slower if that moves the bytes by 1 to 31 within their pages, as a short header would for
+  // a buffer from `mmap` or `malloc`.
+  std::array<std::byte, 48> padding{};
 };
-static_assert(sizeof(ChunkHeader) == 16);
+static_assert(sizeof(ChunkHeader) == 64);
 
 inline constexpr Prefix refusal{0, Kind::refusal};
 inline constexpr Prefix heartbeat{0, Kind::heartbeat};

@@ -51,8 +51,10 @@ std::optional<Extent> covering(const std::optional<Extent>& written, const Exten
 
 }  // namespace
 
-Transmitter::Transmitter(Endpoint& endpoint, std::uint64_t orders)
-    : endpoint_(endpoint), orders_(orders), direct_(endpoint.worker, endpoint.keys, *this) {}
+Transmitter::Transmitter(Endpoint& endpoint, std::uint64_t promised_orders)
+    : endpoint_(endpoint),
+      orders_(promised_orders),
+      direct_(endpoint.worker, endpoint.keys, *this) {}
 
 bool Transmitter::may_overtake_sends(Connection connection, const Outgoing& access,
                                      std::uint64_t flags) const noexcept {

@@ -20,7 +20,7 @@ class Transmitter {
 
  public:
   /// `orders` are the `FI_ORDER_*` bits that the client has been promised.
-  Transmitter(Endpoint& endpoint, std::uint64_t orders);
+  Transmitter(Endpoint& endpoint, std::uint64_t promised_orders);
 
   /// True if no transmission needs to be checked against those before it, unless it is a fence.
   [[nodiscard]] bool is_unconstrained() const noexcept { return constraints_ == 0; }

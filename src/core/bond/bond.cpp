@@ -192,7 +192,9 @@ void Bond::on_out_of_memory() noexcept {
 }
 
 void Bond::note_streamed(std::size_t size_bytes) noexcept {
-  const std::uint64_t step = stripes_for_rails * std::max(capabilities_.stripe_bytes, 1U);
+  // Rails that are open must not seem idle while a slow lane works off its backlog.
+  const std::uint64_t stripes = has_one_lane() ? stripes_for_rails : 1;
+  const std::uint64_t step = stripes * std::max(capabilities_.stripe_bytes, 1U);
   const std::uint64_t before = std::exchange(streamed_bytes_, streamed_bytes_ + size_bytes);
   if (before / step != streamed_bytes_ / step) on_streaming();
 }

@@ -39,7 +39,8 @@ class QueuePair : NonMovable {
   [[nodiscard]] std::optional<Error> connect(const Path& path, const QpId& peer) noexcept;
   /// The same for a QP that posts nothing, which stays in RTR. A further transition would fail if
   /// the QP had denied an access in the meantime, since that puts it into the error state.
-  [[nodiscard]] std::optional<Error> connect_as_responder(const Path& path, const QpId& peer) noexcept;
+  [[nodiscard]] std::optional<Error> connect_as_responder(const Path& path,
+                                                          const QpId& peer) noexcept;
   /// Moves the QP to the error state, in which it neither sends nor responds. False if the QP is
   /// gone.
   bool force_error() noexcept;

@@ -35,7 +35,8 @@ class IbNeighbour : public IbModelRig {
   static std::ptrdiff_t count_connected() { return count_in(IBV_QPS_RTR) + count_in(IBV_QPS_RTS); }
 };
 
-// The lookup's thread may be descheduled between two transitions, while the peer is denied an access.
+// The lookup's thread may be descheduled between two transitions, while the peer is denied an
+// access.
 TEST_F(IbNeighbour, TheQpThatRespondsToRmaNeedsNoTransitionOnceThePeerCanUseIt) {
   expect_working(*this, connect_new_sides());
   EXPECT_EQ(count_in(IBV_QPS_RTR), 2);

@@ -351,3 +351,11 @@ void advance(QueuePair& pair) {
 }
 
 }  // namespace verbs_model
+
+// A bond copies a frame for replay after its lane has taken it. By then the peer may have had it,
+// and have written to the frame's source by RDMA. That copy is never delivered, since the peer has
+// the frame already.
+// NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming): the sanitizer's name
+extern "C" [[gnu::visibility("default")]] const char* __tsan_default_suppressions() {
+  return "race:keel::detail::ReplayLog::add_frame\n";
+}

@@ -14,7 +14,7 @@ void Flushes::add_eager_send(UcpRequest& send, Handle endpoint) noexcept {
 }
 
 void Flushes::complete_eager_send(UcpRequest& send, Code status) {
-  const Handle endpoint = std::exchange(send.eager_sender, nullptr);
+  Handle endpoint = std::exchange(send.eager_sender, nullptr);
   --eager_sends_;
   std::list<Flush> ended;
   for (auto next = flushes_.begin(); next != flushes_.end();) {

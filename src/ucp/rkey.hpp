@@ -18,7 +18,7 @@ struct UcpKey : Handled<UcpKey, HandleKind::remote_key> {
   /// UCP names remote memory by its address there, and Keel by its offset in the region.
   const std::uint64_t start;
   const RemoteKey keel;
-  const Handle endpoint;
+  Handle endpoint;
   const std::vector<std::byte> packed;
   RemoteMemory mapped;  // from the first `ucp_rkey_ptr` on
 };

@@ -15,7 +15,7 @@ class UcpListener;
 
 class UcpWorker : public Handled<UcpWorker, HandleKind::worker> {
  public:
-  UcpWorker(UcpContext& context, const WorkerParams& params, Worker inner);
+  UcpWorker(UcpContext& owner, const WorkerParams& params, Worker inner);
   /// Ends every request, and runs the callbacks of all but the posted receives.
   ~UcpWorker();
 
@@ -53,7 +53,7 @@ class UcpWorker : public Handled<UcpWorker, HandleKind::worker> {
   RequestPool requests;
   Worker keel;
 
-  const Handle context;
+  Handle context;
   const Name name;
   const std::uint64_t uid;
   const std::uint64_t client_id;

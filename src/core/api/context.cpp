@@ -60,7 +60,7 @@ Result<Worker> Access::make_worker(std::shared_ptr<const Config> config,
                                    std::unique_ptr<Platform> platform,
                                    const WorkerOptions& options) try {
   auto context = std::make_shared<ContextImpl>(
-      config, platform->random_value<Token>(),
+      std::move(config), platform->random_value<Token>(),
       platform->transport_with(&TransportCapabilities::shares_memory) != nullptr);
   return make_worker(std::move(context), std::move(platform), options);
 } catch (const std::bad_alloc&) {

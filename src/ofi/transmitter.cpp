@@ -116,8 +116,8 @@ bool Transmitter::must_wait(const Queue& queue, const Outgoing& outgoing,
 }
 
 // Without RDMA, a request is the faster way up to the eager limit: a write would need a flush too,
-// and CMA a system call. Over TCP it is for every read, since the target of a get from a context's
-// region copies the bytes for replay. While the transport is unknown, this only asks for the key.
+// and CMA a system call. Over TCP every read goes as a request. While the transport is unknown,
+// this only asks for the key.
 bool Transmitter::prefers_direct(Queue& queue, const Outgoing& outgoing) {
   if (!outgoing.has_direct_form) return false;
   learn_transport(queue);

@@ -6,18 +6,15 @@
 #include "ucp/worker.hpp"
 
 namespace keel::ucp {
+namespace {
 
-void UcpEndpoint::configure(const EndpointParams& params) noexcept {
-  using enum EndpointParams::Field;
-  error_mode = field_or(params, has_error_mode, &EndpointParams::error_mode, error_mode);
-  error_handler =
-      field_or(params, has_error_handler, &EndpointParams::error_handler, error_handler);
-  user_data = field_or(params, has_user_data, &EndpointParams::user_data,
-                       has(params, has_error_handler) ? error_handler.argument : user_data);
-  error_handler.argument = user_data;  // UCX keeps the two in one place
-  if (has(params, has_name) || name.front() == 0)
-    name = name_or(field_or(params, has_name, &EndpointParams::name), handle());
+// A close whose deadline has passed ends the endpoint at once, but keeps the messages that have
+// come.
+void end_now(UcpWorker& worker, Endpoint id) noexcept {
+  worker.forget(worker.keel.close(id, {.deadline = {TimePoint::min()}}));
 }
+
+}  // namespace
 
 bool Connections::Connection::is_held() const noexcept {
   return std::ranges::any_of(handles, [](const auto& each) { return each.second->is_callers; });
@@ -74,10 +71,8 @@ Connections::Connection& Connections::remove(UcpEndpoint& endpoint) noexcept {
   return connection;
 }
 
-// A close whose deadline has passed ends the endpoint at once, but keeps the messages that have
-// come.
 void Connections::abandon(Endpoint id) noexcept {
-  worker_.forget(worker_.keel.close(id, {.deadline = {TimePoint::min()}}));
+  end_now(worker_, id);
   const auto connection = connections_.find(id);
   if (connection == connections_.end()) return;
   for (auto& [number, endpoint] : connection->second.handles) endpoint->stream.close();
@@ -126,7 +121,7 @@ void Connections::fail(Endpoint id, Code status) noexcept {
   if (found == connections_.end() || !found->second.is_held()) return abandon(id);
   if (std::exchange(found->second.has_ended, true)) return;
   found->second.failure = status;
-  worker_.forget(worker_.keel.close(id, {.deadline = {TimePoint::min()}}));
+  end_now(worker_, id);
   worker_.keel.on_complete(Request(Status::ok),
                            [this, id](const Completion& /*done*/) { report_failure(id); });
 }

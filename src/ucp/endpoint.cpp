@@ -88,6 +88,18 @@ Code query_transports(const EndpointInfo& info, TransportList& list) {
 
 }  // namespace
 
+void UcpEndpoint::configure(const EndpointParams& params) noexcept {
+  using enum EndpointParams::Field;
+  error_mode = field_or(params, has_error_mode, &EndpointParams::error_mode, error_mode);
+  error_handler =
+      field_or(params, has_error_handler, &EndpointParams::error_handler, error_handler);
+  user_data = field_or(params, has_user_data, &EndpointParams::user_data,
+                       has(params, has_error_handler) ? error_handler.argument : user_data);
+  error_handler.argument = user_data;  // UCX keeps the two in one place
+  if (has(params, has_name) || name.front() == 0)
+    name = name_or(field_or(params, has_name, &EndpointParams::name), handle());
+}
+
 KEEL_UCP Code ucp_ep_create(Handle handle, const EndpointParams* params, Handle* result) {
   using enum EndpointParams::Field;
   if (params == nullptr || result == nullptr) return refuse_handle("set of parameters");

@@ -135,7 +135,7 @@ void reset_one_side() {
 
 // Forwards each connection to `port`, until it is killed. With no `port`, it forwards nothing.
 void run_proxy(std::uint16_t own_port, std::uint16_t port, const Mailbox& ready) {
-  const RawSocket front = RawSocket::listening(own_port);
+  RawSocket front = RawSocket::listening(own_port);
   ready.post();
   std::list<Child> relays;
   while (true) {
@@ -143,6 +143,7 @@ void run_proxy(std::uint16_t own_port, std::uint16_t port, const Mailbox& ready)
     if (poll(&readable, 1, -1) != 1) continue;
     const RawSocket near = front.accept();
     relays.emplace_back([&, kept = dup(near.get())] {
+      front.close();  // it dies a moment after the proxy, whose port must be free at once
       while (port == 0) pause();
       const RawSocket far = RawSocket::connected_to(port);
       std::array<pollfd, 2> ends{{{kept, POLLIN, 0}, {far.get(), POLLIN, 0}}};
@@ -182,6 +183,11 @@ struct Proxied {
   void drive(Duration time) {
     for (const TimePoint end = client.now() + time; client.now() < end;) {
       for (Worker* worker : {&client, &server, &other_server}) (void)worker->wait(200us);
+    }
+  }
+  void drive_until(const std::function<bool()>& condition) {
+    for (const TimePoint limit = client.now() + wait_limit; !condition(); drive(1ms)) {
+      if (client.now() > limit) throw std::runtime_error("the condition never came to hold");
     }
   }
   // Returns the send's cause.
@@ -238,19 +244,26 @@ void replay_recorded_join() {
     return bytes;
   };
   const RawSocket front = RawSocket::listening(4000);
-  while (!front.is_ready(POLLIN)) all.drive(1ms);
-  const RawSocket near = front.accept();
-  const RawSocket far = RawSocket::connected_to(4001);
-  while (all.client.counter("reconnects").value() == 0) {
-    all.drive(1ms);
-    detail::append(recording, relay(near, far));
-    (void)relay(far, near);
-  }
+  // The client may give a dial up, as when its worker takes over from its redialer thread.
+  std::optional<RawSocket> near;
+  std::optional<RawSocket> far;
+  all.drive_until([&] {
+    if (all.client.counter("reconnects").value() != 0) return true;
+    if ((!near || near->is_hung_up()) && front.is_ready(POLLIN)) {
+      near = front.accept();
+      far = RawSocket::connected_to(4001);
+      recording.clear();
+    }
+    if (!near || near->is_hung_up()) return false;
+    detail::append(recording, relay(*near, *far));
+    (void)relay(*far, *near);
+    return false;
+  });
 
   const std::string joined_lane = all.server.info(all.accepted.at(0))->lanes.at(0).remote;
   const RawSocket player = RawSocket::connected_to(4001);
   player.write(recording);
-  while (!player.is_hung_up()) all.drive(1ms);
+  all.drive_until([&] { return player.is_hung_up(); });
   const EndpointInfo info = all.server.info(all.accepted.at(0)).value();
   EXPECT_EQ(info.state, EndpointState::open);
   EXPECT_EQ(info.lanes.at(0).remote, joined_lane);

@@ -87,6 +87,7 @@ struct RecordingChannel {
   static void share_with_messages() {}
   static void wake_peer() {}
 
+  TrafficCounts traffic;
   LaneCapabilities lane{.eager_limit_bytes = 64};
   bool is_full = false;
   ReadResult read_result = ReadResult::refused;

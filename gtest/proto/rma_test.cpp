@@ -42,7 +42,8 @@ class RmaInitiating : public ProtocolTest {
                        .live_table = {},
                        .arena = {}};
   Flusher<RmaInitiator<RecordingSink>> flusher_{runtime_};
-  RmaInitiator<RecordingSink> initiator_{runtime_, sink_, flusher_};
+  EagerSender<RecordingSink> eager_{runtime_, sink_};
+  RmaInitiator<RecordingSink> initiator_{runtime_, sink_, flusher_, eager_};
 };
 
 TEST_F(RmaInitiating, AFlushAsksTheTargetAndReportsARefusedPut) {

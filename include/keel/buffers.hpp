@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <ranges>
 #include <span>
 #include <type_traits>
@@ -35,6 +36,10 @@ class Unpacker {
   /// `piece` holds the payload's bytes from `offset` on. It may start and end anywhere, has no
   /// alignment, and lasts only for the call.
   virtual void unpack(std::size_t offset, ConstBytes piece) noexcept = 0;
+  /// Lets a receive allocate for a message of any size. It is called before the payload of a
+  /// rendezvous moves. If it gives memory, the payload goes straight there, and not to `unpack`.
+  /// The payload of any other tagged or active message comes to `unpack` in one piece.
+  virtual std::optional<MutableBytes> place(std::size_t /*size_bytes*/) noexcept { return {}; }
 
  protected:
   ~Unpacker() = default;

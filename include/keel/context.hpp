@@ -30,6 +30,9 @@ struct WorkerOptions {
   /// A thread drives the worker whenever the program has not for a millisecond, so that peers are
   /// served while it computes. Handlers may then run on that thread. It implies `thread_safe`.
   bool progress_thread = false;
+  /// A wait ends with `interrupted` once a signal handler has run on its thread. Each wait then
+  /// costs two more system calls, and the handlers that it runs have signals blocked.
+  bool interruptible = false;
 };
 
 /// Makes workers. It may be copied, shared between threads, and destroyed before its workers. A

@@ -74,7 +74,7 @@ struct TransportInfo {
 struct PendingRequest {
   Request request{};
   /// "send", "send_active", "send_stream", "receive", "receive_stream", "put", "get", "atomic",
-  /// "flush", "connect" or "close".
+  /// "put_batch", "get_batch", "flush", "connect" or "close".
   std::string_view kind{};
   /// The state of its machine, such as "posted" or "offered"; for the last two kinds, its
   /// endpoint's.
@@ -121,7 +121,8 @@ struct Snapshot {
 /// It does not drive the worker, and is allowed wherever `Worker::info` is.
 KEEL_API Result<Snapshot> snapshot(Worker& worker);
 
-/// A line for each request, message and endpoint, up to `most_lines` of each sort.
+/// A line for each request, message and endpoint, up to `most_lines` of each sort. Four or more
+/// requests or messages that differ only in tag, size and age share a line.
 [[nodiscard]] KEEL_API std::string to_string(const Snapshot& snapshot,
                                              std::size_t most_lines = SIZE_MAX);
 

@@ -29,6 +29,7 @@ using TimePoint = std::chrono::time_point<std::chrono::steady_clock, Duration>;
 inline constexpr Duration forever = Duration::max();
 inline constexpr std::size_t max_active_header_bytes = 4096;
 inline constexpr std::size_t max_greeting_bytes = 1024;
+inline constexpr std::size_t max_name_bytes = 256;
 
 /// When to give an operation up.
 struct Deadline {
@@ -80,11 +81,20 @@ struct Envelope {
 /// The outcome of a request.
 struct Completion {
   Status status = Status::pending;
-  /// With `outcome_unknown`, what ended the endpoint. Otherwise the same as `status`.
+  /// With `outcome_unknown`, what ended the endpoint or stopped the batch. With `pending`, it is
+  /// `interrupted` if a signal has ended the wait. Otherwise the same as `status`.
   Status cause = status;
   /// For a receive that matched, the message. For a stream's receive, `length` is the number of
-  /// bytes in its buffer, whatever the status, and `tag` is the stream.
+  /// bytes in its buffer, whatever the status, and `tag` is the stream. For a batch, `length` is
+  /// the number of bytes that are known to have moved.
   Envelope message{};
+};
+
+/// An entry of a worker's completion queue.
+struct QueuedCompletion {
+  /// What was given to `Worker::queue_completion`.
+  std::uint64_t user = 0;
+  Completion outcome{};
 };
 
 /// A message that has been taken out of matching. Only a receive that names `claim` gets it.
@@ -204,12 +214,17 @@ struct EndpointInfo {
   std::vector<LaneInfo> lanes{};
   /// For the client of a `deferred` listener: what the server has passed to `Worker::accept`.
   std::vector<std::byte> reply{};
+  /// From `Worker::set_name`.
+  std::string name{};
 };
 
-/// One of `Worker::counters`. The name is a literal.
+/// One of `Worker::counters`. Its texts are literals.
 struct Counter {
   std::string_view name{};
   std::uint64_t value = 0;
+  std::string_view help{};
+  /// It counts what is there now, and not events since the start.
+  bool is_gauge = false;
 };
 
 using CompletionHandler = std::function<void(const Completion&)>;

@@ -37,6 +37,7 @@ enum class Status : std::int32_t {
   invalid_key = 18,       ///< The key is damaged or another worker's, or its region has gone.
   out_of_bounds = 19,     ///< The access does not lie inside the region.
   access_denied = 20,     ///< The region does not have that right.
+  interrupted = 21,       ///< A signal has ended a wait; see `WorkerOptions::interruptible`.
 };
 
 /// The enumerator's name, such as "timed_out".

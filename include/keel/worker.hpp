@@ -6,9 +6,11 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <span>
 #include <string_view>
 #include <vector>
 
+#include "keel/batch.hpp"
 #include "keel/buffers.hpp"
 #include "keel/export.hpp"
 #include "keel/handles.hpp"
@@ -59,6 +61,9 @@ class KEEL_API Worker {
 
   /// The context that has made it.
   Result<Context> context();
+  /// Names the worker in the log, in snapshots and in metrics. A name is up to `max_name_bytes` of
+  /// UTF-8 with no control character.
+  Status set_name(std::string_view name);
 
   /// @name Connecting
   /// @{
@@ -107,6 +112,8 @@ class KEEL_API Worker {
   Status on_disconnect(DisconnectHandler handler);
   /// The endpoint's state, its transport and why, and what has ended it.
   Result<EndpointInfo> info(Target target);
+  /// Names the endpoint, as the other `set_name` does the worker.
+  Status set_name(Target target, std::string_view name);
 
   /// @}
   /// @name Address table
@@ -157,6 +164,11 @@ class KEEL_API Worker {
   Result<Claim> keep(const ActiveMessage& message);
   /// The payload of a claimed eager message. It is valid until the claim is received or discarded.
   Result<ConstBytes> payload(Claim claim);
+  /// Makes the peer's active messages wait at the peer, and with them its later tagged messages.
+  /// What it may send before it notices still reaches the handlers: up to 16,384 messages and about
+  /// 16 MiB. A graceful close by this side resumes them.
+  Status pause_active(Target target);
+  Status resume_active(Target target);
 
   /// @}
   /// @name Byte streams
@@ -213,6 +225,21 @@ class KEEL_API Worker {
   Request atomic(Target target, const RemoteKey& key, std::uint64_t offset, const Atomic& operation,
                  void* fetched = nullptr, const Deadline& deadline = {});
 
+  /// Gets or puts many blocks, in any order and in any of the peer's regions, with one request. The
+  /// call only checks and copies the list, and moves nothing if any block is wrong. The request
+  /// ends with `ok` once every block has landed, and its notification has been sent. With any other
+  /// status there is no notification, and some of the blocks may have moved. A put that was stopped
+  /// after it had begun ends with `outcome_unknown`. The cancel of a get never waits for the peer.
+  Request get_batch(Target target, std::span<const GetBlock> blocks,
+                    const BatchOptions& options = {});
+  Request put_batch(Target target, std::span<const PutBlock> blocks,
+                    const BatchOptions& options = {});
+  /// The same for blocks of a prepared list.
+  Request get_batch(Target target, const BlockList& list, std::span<const BlockPair> pairs,
+                    const BatchOptions& options = {});
+  Request put_batch(Target target, const BlockList& list, std::span<const BlockPair> pairs,
+                    const BatchOptions& options = {});
+
   /// Maps an allocated region of a peer that is reached by shared memory, or of this worker, for
   /// plain loads and stores. The key needs the rights to read and to write. Any other region or
   /// peer gives `unreachable`.
@@ -242,10 +269,26 @@ class KEEL_API Worker {
   /// Has `handler` report the outcome, exactly once and never inside this call, also if the request
   /// has finished already. Unless this returns `ok`, the handler will not run.
   Status on_complete(Request request, CompletionHandler handler);
-  /// Takes back a request's handler that has not begun to run. The request can then be tested.
+  /// Has the worker's completion queue report the outcome with `user`, exactly once, also if the
+  /// request has finished already. Unless this returns `ok`, it will not.
+  Status queue_completion(Request request, std::uint64_t user);
+  /// Takes the oldest outcomes out of the completion queue, which ends their requests, and returns
+  /// how many. It does not drive the worker.
+  [[nodiscard]] std::size_t take_completions(std::span<QueuedCompletion> room);
+  /// The same, but it first drives the worker until there is one. It gives zero after `timeout`.
+  Result<std::size_t> wait_completions(std::span<QueuedCompletion> room,
+                                       Duration timeout = forever);
+  /// Lets go of a request, which goes on and is freed when it ends. Its buffer must stay valid
+  /// until then. A failure shows only in the counter `released_failures`, and in a flush or a
+  /// close.
+  Status release(Request request);
+  /// Takes back a request's handler that has not begun to run, its place in the completion queue,
+  /// or its release. The request can then be tested.
   Status remove_handler(Request request);
   /// Asks to withdraw a request. It completes with `cancelled`, unless the cancel came too late.
   Status cancel(Request request);
+  /// Acts as if the request had a hard deadline that passed now, and so never waits for the peer.
+  Status expire(Request request);
 
   /// @}
   /// @name Driving
@@ -259,8 +302,8 @@ class KEEL_API Worker {
   /// Drives the worker until `condition` holds (`ok`), or else until `timeout` (`timed_out`). It is
   /// checked after every event, whichever thread handles that, and must not drive the worker.
   Status wait_until(const std::function<bool()>& condition, Duration timeout = forever);
-  /// Ends the current or the next `wait(timeout)`, and makes `descriptor` readable. Any thread may
-  /// call it.
+  /// Ends the current or the next `wait(timeout)`, and makes `descriptor` readable. Any thread or
+  /// signal handler may call it.
   void wake();
   /// For a foreign event loop. After `arm` has returned true, it becomes readable as soon as
   /// `progress` has something to do.

@@ -54,8 +54,8 @@ class AmReceiver final : public Protocol {
   [[nodiscard]] bool has_dropped_eager() const noexcept { return has_dropped_eager_; }
 
   void on_eager(const EagerPacket& packet) {
-    eager_.count_active();
-    deliver_uncharged(packet);
+    if (eager_.charge_active(packet.header.size() + packet.payload.size())) [[likely]]
+      deliver_uncharged(packet);
   }
   /// The same for early data, which takes no room in the window.
   void deliver_uncharged(const EagerPacket& packet) {
@@ -71,7 +71,7 @@ class AmReceiver final : public Protocol {
   bool on_packet(PacketType type, Reader frame) {
     if (type != PacketType::rts_active) return false;
     const std::optional<Rts> rts = rndv_.read_rts(type, frame);
-    if (!rts) return true;
+    if (!rts || !eager_.charge_active(rts->head.header_bytes)) return true;
     handlers_.rts_ = &*rts;
     const bool is_handled =
         run_handler({sink_.envelope(rts->head, rts->length), frame.rest(), {}, true});

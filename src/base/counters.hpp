@@ -19,6 +19,8 @@ struct Counters {
   std::uint64_t budget_fallbacks = 0;  // eager sends that went by rendezvous for lack of credits
   std::uint64_t bytes_read_directly = 0;
   std::uint64_t bytes_streamed_in = 0;
+  std::uint64_t released_failures = 0;
+  std::uint64_t traces_dropped = 0;
   std::uint64_t ib_bytes_sent = 0;
   std::uint64_t ib_bytes_read = 0;
   std::uint64_t ib_bytes_written = 0;

@@ -35,6 +35,7 @@ std::string_view to_string(Status status) noexcept {
     case Status::invalid_key: return "invalid_key";
     case Status::out_of_bounds: return "out_of_bounds";
     case Status::access_denied: return "access_denied";
+    case Status::interrupted: return "interrupted";
       // clang-format on
   }
   return "unknown";

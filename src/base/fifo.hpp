@@ -21,6 +21,7 @@ class Fifo {
   [[nodiscard]] std::span<T> items() noexcept { return std::span(items_).subspan(taken_); }
 
   void push(const T& item) { items_.push_back(item); }
+  void push(T&& item) { items_.push_back(std::move(item)); }
   void pop() noexcept {
     if (2 * ++taken_ < items_.size()) return;
     items_.erase(items_.begin(), items_.begin() + static_cast<std::ptrdiff_t>(taken_));

@@ -142,6 +142,15 @@ class Cursor {
     return is_packed() && remaining() > 0 ? packing().stage(offset_) : Status::ok;
   }
 
+  /// Before a payload of `size_bytes` is written: an unpacker may give memory for it, and this is
+  /// then a cursor over that.
+  void place(std::size_t size_bytes) noexcept {
+    if (!is_packed()) [[likely]]
+      return;
+    size_bytes = std::min(size_bytes, size_);
+    if (const auto memory = packing().place(size_bytes))
+      *this = Cursor(memory->first(std::min(memory->size(), size_bytes)));
+  }
   /// Ignores all after the next `size_bytes`.
   void limit(std::size_t size_bytes) noexcept {
     size_ = offset_ + std::min(remaining(), size_bytes);

@@ -47,4 +47,11 @@ void Packing::unpack(std::size_t offset, ConstBytes piece) noexcept {
   host_.set_packing(false);
 }
 
+std::optional<MutableBytes> Packing::place(std::size_t size_bytes) noexcept {
+  host_.set_packing(true);
+  const std::optional<MutableBytes> memory = unpacker_->place(size_bytes);
+  host_.set_packing(false);
+  return memory && memory->data() == nullptr ? MutableBytes() : memory;
+}
+
 }  // namespace keel::detail

@@ -38,6 +38,7 @@ class Packing : NonMovable {
   /// for lack of memory, and `invalid_argument` if the packer has failed.
   [[nodiscard]] Status stage(std::size_t offset) noexcept;
   void unpack(std::size_t offset, ConstBytes piece) noexcept;
+  [[nodiscard]] std::optional<MutableBytes> place(std::size_t size_bytes) noexcept;
 
  private:
   Packing(PackingHost& host, Packer* packer, Unpacker* unpacker, std::size_t size_bytes) noexcept

@@ -3,6 +3,7 @@
 // path makes a virtual call. In a test it is a recorder.
 #pragma once
 
+#include "base/traffic.hpp"
 #include "mem/memory_lock.hpp"
 #include "proto/runtime.hpp"
 #include "proto/wire/packets.hpp"

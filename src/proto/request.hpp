@@ -81,7 +81,7 @@ class RequestImpl : public ListHook<RequestImpl>, NonMovable {
   const RequestId id;
   RequestOwner* owner;                // null once it has its outcome
   const TimePoint posted_at;          // or a little earlier, since posting reads no clock
-  [[no_unique_address]] Cursor data;  // the next two fields lie in its padding
+  [[no_unique_address]] Cursor data;  // the flags below lie in its padding
 
  private:
   friend class Requests;
@@ -90,7 +90,9 @@ class RequestImpl : public ListHook<RequestImpl>, NonMovable {
   static constexpr std::size_t state_alignment = 8;
   using Storage = std::array<std::byte, state_bytes>;
 
-  Stop first_stop_ = Stop::none;
+  Stop first_stop_ : 2 = Stop::none;
+  bool is_for_queue_ : 1 = false;  // the completion queue reports it, and `handler_` has its word
+  bool is_traced_ : 1 = false;
   bool is_finished_ = false;  // the caller may see its outcome
   CompletionHandler handler_;
   Timer* deadline_ = nullptr;               // most have none, so it lies in a block of the pool

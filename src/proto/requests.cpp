@@ -1,9 +1,18 @@
-// The slow paths of requests: deadlines, cancels and completion handlers.
+// The slow paths of requests: deadlines, cancels, completion handlers and the completion queue.
 #include "proto/requests.hpp"
 
 #include "proto/runtime.hpp"
 
 namespace keel::detail {
+namespace {
+
+// It lies in the place of a request's handler, and is never called.
+struct UserWord {
+  void operator()(const Completion& /*outcome*/) const noexcept {}
+  std::uint64_t value;
+};
+
+}  // namespace
 
 RequestImpl* Requests::create(RequestOwner* owner, const Deadline& deadline,
                               Cursor&& data) noexcept {
@@ -20,8 +29,10 @@ RequestImpl* Requests::create(RequestOwner* owner, const Deadline& deadline,
   return has_memory ? request : nullptr;
 }
 
-void Requests::free_extras(RequestImpl& request) noexcept {
+void Requests::settle_extras(RequestImpl& request) noexcept {
   request.data.free_list();
+  if (request.is_traced_ && runtime_.tracing)
+    runtime_.tracing->on_ended(request.id, request.state<Completion>());
   if (request.deadline_ == nullptr) return;
   std::destroy_at(request.deadline_);
   runtime_.blocks.give_back({reinterpret_cast<std::byte*>(request.deadline_), sizeof(Timer)});
@@ -51,25 +62,66 @@ void Requests::on_deadline(void* request) {
   stop(*static_cast<RequestImpl*>(request), RequestImpl::Stop::deadline, interruption);
 }
 
-Status Requests::cancel(Request handle) {
+Status Requests::cancel(Request handle, Interruption interruption) {
   if (!handle.pending()) {
     return handle.status() == Status::invalid_argument ? Status::invalid_argument : Status::ok;
   }
   RequestImpl* request = map_.find(RequestId{handle.id()});
   if (request == nullptr) return Status::invalid_argument;
-  stop(*request, RequestImpl::Stop::cancel, Interruption::cancel);
+  const bool is_cancel = interruption == Interruption::cancel;
+  stop(*request, is_cancel ? RequestImpl::Stop::cancel : RequestImpl::Stop::deadline, interruption);
   return Status::ok;
 }
 
+Completion Requests::start_tracing(Request handle) noexcept {
+  RequestImpl* request = handle.pending() ? map_.find(RequestId{handle.id()}) : nullptr;
+  if (request == nullptr) return {handle.status()};
+  if (request->owner == nullptr) return request->state<Completion>();
+  request->is_traced_ = true;
+  return {};
+}
+
 Status Requests::on_complete(Request handle, CompletionHandler&& handler) {
-  if (!handler) return Status::invalid_argument;
+  return handler ? attach(handle, std::move(handler), false) : Status::invalid_argument;
+}
+
+Status Requests::queue_completion(Request handle, std::uint64_t user) {
+  return attach(handle, UserWord{user}, true);
+}
+
+Status Requests::release(Request handle) {
+  const auto count = [&failures = runtime_.counters.released_failures](const Completion& outcome) {
+    if (outcome.status != Status::ok && outcome.status != Status::cancelled) ++failures;
+  };
+  const Completion outcome = test(handle);
+  if (outcome.status == Status::pending) return attach(handle, count, false);
+  if (outcome.status == Status::invalid_argument) return outcome.status;
+  count(outcome);
+  return Status::ok;
+}
+
+std::size_t Requests::take_completions(std::span<QueuedCompletion> room) noexcept {
+  const std::size_t count = std::min(room.size(), queued_count_);
+  for (QueuedCompletion& entry : room.first(count)) {
+    RequestImpl& request = queued_.front();
+    queued_.pop_front();
+    entry.user = request.handler_.target<UserWord>()->value;
+    request.handler_ = nullptr;
+    entry.outcome = take_outcome(request);
+  }
+  queued_count_ -= count;
+  return count;
+}
+
+inline Status Requests::attach(Request handle, CompletionHandler&& handler, bool is_for_queue) {
   RequestImpl* request = handle.pending() ? map_.find(RequestId{handle.id()}) : create(nullptr);
   if (request == nullptr)
     return handle.pending() ? Status::invalid_argument : Status::limit_reached;
   if (request->handler_) return Status::invalid_argument;
   if (!handle.pending()) complete(*request, {handle.status()});
   std::construct_at(&request->handler_, std::move(handler));  // an assignment would swap twice
-  if (request->is_finished_) make_ready(*request);
+  if (is_for_queue) request->is_for_queue_ = true;
+  if (request->is_finished_) report(*request);
   return Status::ok;
 }
 
@@ -78,8 +130,9 @@ Status Requests::remove_handler(Request handle) noexcept {
   if (request == nullptr || !request->handler_) return Status::invalid_argument;
   if (request->is_finished_) {
     unlist<RequestImpl>(*request);
-    --ready_count_;
+    --(request->is_for_queue_ ? queued_count_ : ready_count_);
   }
+  request->is_for_queue_ = false;
   // It is destroyed last, since what it holds may call the worker.
   const CompletionHandler removed = std::exchange(request->handler_, nullptr);
   return Status::ok;
@@ -93,7 +146,8 @@ std::size_t Requests::run_ready() {
     ready_.pop_front();
     --ready_count_;
     request.is_finished_ = true;
-    if (!request.handler_) continue;
+    if (request.is_for_queue_) report(request);
+    if (!request.handler_ || request.is_for_queue_) continue;
     const CompletionHandler handler = std::exchange(request.handler_, nullptr);
     const Completion outcome = take_outcome(request);
     runtime_.call_user([&] { handler(outcome); });
@@ -102,7 +156,13 @@ std::size_t Requests::run_ready() {
 }
 
 void Requests::forget_handlers() noexcept {
-  map_.for_each([](RequestImpl& request) { request.handler_ = nullptr; });
+  queued_.clear();
+  queued_count_ = 0;
+  runtime_.tracing.reset();
+  map_.for_each([](RequestImpl& request) {
+    request.handler_ = nullptr;
+    request.is_for_queue_ = false;
+  });
 }
 
 }  // namespace keel::detail

@@ -52,7 +52,7 @@ class Requests {
   void complete(RequestImpl& request, Completion outcome) noexcept {
     settle(request, outcome);
     request.is_finished_ = true;
-    if (request.handler_) make_ready(request);
+    if (request.handler_) report(request);
   }
   /// The same, but the outcome shows only after the handlers that are due already have run.
   void complete_in_turn(RequestImpl& request, Status status) noexcept;
@@ -60,7 +60,7 @@ class Requests {
   /// A `Request` has no room for a cause, so one that has a cause stays until it is tested.
   [[nodiscard]] Request finish_posting(RequestImpl& request) noexcept;
 
-  // These four are the public worker's.
+  // These are the public worker's.
   [[nodiscard]] Completion test(Request handle) noexcept {
     if (!handle.pending()) return {handle.status()};
     RequestImpl* request = map_.find(RequestId{handle.id()});
@@ -70,7 +70,16 @@ class Requests {
   }
   Status on_complete(Request handle, CompletionHandler&& handler);
   Status remove_handler(Request handle) noexcept;
-  Status cancel(Request handle);
+  Status queue_completion(Request handle, std::uint64_t user);
+  [[nodiscard]] std::size_t take_completions(std::span<QueuedCompletion> room) noexcept;
+  Status release(Request handle);
+  /// `interruption` is `cancel` or `hard_deadline`.
+  Status cancel(Request handle, Interruption interruption = Interruption::cancel);
+
+  /// The request's outcome if it has one. Otherwise `Tracing` will hear of its end.
+  [[nodiscard]] Completion start_tracing(Request handle) noexcept;
+  /// How many outcomes the completion queue holds.
+  [[nodiscard]] std::size_t queued_count() const noexcept { return queued_count_; }
 
   [[nodiscard]] bool has_ready() const noexcept { return ready_count_ != 0; }
   /// Runs the handlers that are due now, but not those that they make due. Returns how many.
@@ -91,8 +100,8 @@ class Requests {
     unlist<RequestImpl>(request);
     request.owner = nullptr;
     new (&request.state_) Completion(copy_of(outcome));
-    if (request.deadline_ != nullptr || request.data.is_list()) [[unlikely]]
-      free_extras(request);
+    if (request.deadline_ != nullptr || request.data.is_list() || request.is_traced_) [[unlikely]]
+      settle_extras(request);
   }
   Completion take_outcome(RequestImpl& request) noexcept {
     Completion outcome = copy_of(request.state<Completion>());
@@ -101,11 +110,18 @@ class Requests {
       note_sparse();
     return outcome;
   }
+  // For a request that has finished, and has a handler or a word.
+  void report(RequestImpl& request) noexcept {
+    if (!request.is_for_queue_) return make_ready(request);
+    queued_.push_back(request);
+    ++queued_count_;
+  }
+  Status attach(Request handle, CompletionHandler&& handler, bool is_for_queue);
   void make_ready(RequestImpl& request) noexcept {
     ready_.push_back(request);
     ++ready_count_;
   }
-  [[gnu::noinline]] void free_extras(RequestImpl& request) noexcept;
+  [[gnu::noinline]] void settle_extras(RequestImpl& request) noexcept;
   static void stop(RequestImpl& request, RequestImpl::Stop reason, Interruption interruption);
   template <Interruption interruption>
   static void on_deadline(void* request);
@@ -116,6 +132,8 @@ class Requests {
   IdMap<RequestImpl, RequestId> map_;
   RequestQueue ready_;
   std::size_t ready_count_ = 0;
+  RequestQueue queued_;  // the completion queue
+  std::size_t queued_count_ = 0;
 };
 
 }  // namespace keel::detail

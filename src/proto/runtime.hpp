@@ -19,6 +19,7 @@
 #include "mem/packing.hpp"
 #include "proto/machine.hpp"
 #include "proto/requests.hpp"
+#include "proto/tracing.hpp"
 
 namespace keel::detail {
 
@@ -103,6 +104,7 @@ class Runtime : public PackingHost, NonMovable {
   const Config& config;
   TimerQueue& timers;
   Counters& counters;
+  std::unique_ptr<Tracing> tracing;  // null unless the program has set a tracer
   Requests requests;
   Bytes scratch;  // for `Cursor::flatten`
   std::exception_ptr thrown;

@@ -2,10 +2,10 @@
 // keeps the order that fences ask for. What cannot finish inside its call waits in one queue.
 #pragma once
 
-#include <cstring>
-
 #include "proto/link/link.hpp"
 #include "proto/protocol.hpp"
+#include "rma/batches.hpp"
+#include "rma/checks.hpp"
 #include "rma/flusher.hpp"
 #include "rma/mapped_path.hpp"
 #include "rma/message_gates.hpp"
@@ -23,14 +23,16 @@ class RmaInitiator final : public Protocol,
                            public ListHook<RmaInitiator<Sink>>,
                            StreamSource {
  public:
-  RmaInitiator(Runtime& runtime, Sink& sink, Flusher<RmaInitiator>& flusher) noexcept
+  RmaInitiator(Runtime& runtime, Sink& sink, Flusher<RmaInitiator>& flusher,
+               EagerSender<Sink>& eager) noexcept
       : Protocol(runtime),
         sink_(sink),
         flusher_(flusher),
         mapped_(runtime, sink),
         packets_(runtime, sink),
         nic_(runtime, sink, packets_.flush_state()),
-        repeater_(runtime, *this) {}
+        repeater_(runtime, *this),
+        batches_(runtime, sink, *this, eager) {}
 
   /// Posts a put, get or atomic. The buffer of an atomic is for the value that it fetches.
   template <class Byte>
@@ -38,8 +40,14 @@ class RmaInitiator final : public Protocol,
     flusher_.add(*this);
     const auto size_bytes = checked_size(buffer);
     if (!size_bytes) return conclude(Status::invalid_argument);
-    if (const Status status = check(work, *size_bytes); status != Status::ok)
+    if (const Status status = check_access(sink_, work, *size_bytes); status != Status::ok)
       return conclude(status);
+    TrafficCounts& traffic = sink_.channel().traffic;
+    if (work.type == PacketType::atomic) {
+      ++traffic.atomics;
+    } else {
+      (work.type == PacketType::put ? traffic.puts : traffic.gets).add(*size_bytes);
+    }
     Cursor data(buffer, runtime_.blocks);
     if (sink_.channel().capabilities().has_rdma) [[unlikely]]
       return start_with_rkeys(work, std::move(data), deadline);
@@ -56,14 +64,35 @@ class RmaInitiator final : public Protocol,
       return std::nullopt;
     }
     const Status outcome = mapped_.try_put_cached(key, offset, bytes);
-    return outcome == Status::pending ? std::nullopt : std::optional(conclude(outcome));
+    if (outcome == Status::pending) return std::nullopt;
+    sink_.channel().traffic.puts.add(bytes.size());
+    return conclude(outcome);
   }
   /// The same for an atomic. If it gives false, nothing has happened.
   [[nodiscard]] bool try_atomic(const KeyFields& key, std::uint64_t offset, const Atomic& atomic,
                                 void* fetched) {
-    return is_listed<RmaInitiator>(*this) && is_unfenced() &&
-           key.check(offset, atomic, Rights::atomic) == RmaStatus::done &&
-           mapped_.try_atomic_cached(key, offset, atomic, fetched) == Status::ok;
+    const bool is_done = is_listed<RmaInitiator>(*this) && is_unfenced() &&
+                         key.check(offset, atomic, Rights::atomic) == RmaStatus::done &&
+                         mapped_.try_atomic_cached(key, offset, atomic, fetched) == Status::ok;
+    if (is_done) ++sink_.channel().traffic.atomics;
+    return is_done;
+  }
+  /// Queues a batch, unless `status`, which is what the check of its blocks has given, is an error.
+  Request post_batch(PacketType type, Status status, BatchBlocks&& blocks,
+                     const BatchOptions& options) try {
+    flusher_.add(*this);
+    for (const KeyFields& key : blocks.keys) {
+      if (status == Status::ok) status = check_owner(sink_, key);
+    }
+    if (status != Status::ok) return conclude(status);
+    if (!Link::takes_sends(sink_.link_state())) return conclude(sink_.refusal());
+    RequestImpl* batch = batches_.create(type, std::move(blocks), options, fences_.fences_posted());
+    if (batch == nullptr) return conclude(Status::limit_reached);
+    queue_.push_back(*batch);
+    sink_.schedule();
+    return batch->handle();
+  } catch (const std::bad_alloc&) {
+    return conclude(Status::limit_reached);
   }
   void fence() noexcept {
     if (!is_idle()) fences_.post_fence();
@@ -101,12 +130,7 @@ class RmaInitiator final : public Protocol,
   [[nodiscard]] bool needs_flush_request() {
     // A flush that was refused for lack of memory may have left this set.
     if (!Link::precedes_close(sink_.link_state())) next_flush_covers_ = FlushMessages::no;
-    // A peer that has died is asked anyway, so that the flush ends with the endpoint's failure.
-    auto& channel = sink_.channel();
-    if (channel.capabilities().peer_process != 0 && sink_.link_state() == Link::State::open &&
-        !channel.is_peer_there()) {
-      packets_.flush_state().fire(RmaFlush::Event::wrote);
-    }
+    ask_peer_if_gone();
     return !is_idle() || next_flush_covers_ != FlushMessages::no;
   }
   /// Behind all that it covers; null if the worker has 2^24 requests already, or no memory.
@@ -165,23 +189,14 @@ class RmaInitiator final : public Protocol,
     return packet.type == PacketType::rkey;
   }
   MutableBytes receive_buffer(StreamId stream) {
-    const RequestImpl* get = packets_.find_get(stream);
-    return get == nullptr ? MutableBytes() : get->data.front();
+    const Cursor* buffer = packets_.buffer_of(stream);
+    return buffer == nullptr ? MutableBytes() : buffer->front();
   }
   MutableBytes receive_buffer_at(StreamId stream, std::uint64_t offset) {
-    const RequestImpl* get = packets_.find_get(stream);
-    return get == nullptr ? MutableBytes() : get->data.front_from(offset);
+    const Cursor* buffer = packets_.buffer_of(stream);
+    return buffer == nullptr ? MutableBytes() : buffer->front_from(offset);
   }
-  bool on_stream(StreamId stream, ConstBytes piece) {
-    RequestImpl* get = packets_.find_get(stream);
-    if (get == nullptr) return false;
-    if (piece.size() > get->data.remaining()) {
-      sink_.fail_protocol("more data than was asked for");
-    } else {
-      get->data.write(piece);
-    }
-    return true;
-  }
+  bool on_stream(StreamId stream, ConstBytes piece) { return packets_.on_stream(stream, piece); }
   /// No cancel and no packet can end a transfer that the NIC has, so its request is still there.
   bool on_transfer(std::uint64_t id, bool is_done) {
     const Status status = is_done ? Status::ok : Status::invalid_key;
@@ -225,19 +240,27 @@ class RmaInitiator final : public Protocol,
          ++count) {
       if (count == packets_per_turn) return sink_.schedule();
       RequestImpl& request = (repeater_.empty() ? queue_ : repeater_.queue()).front();
+      if (request.owner == &batches_) {
+        if (batches_.try_advance(request)) continue;
+        return;
+      }
       std::optional<Issued> issued;
       if (!try_allocating([&] { issued = try_issue(request); })) return sink_.end(out_of_memory());
       if (!issued) return;
+      const bool has_copied_group =
+          issued->event == Event::performed && request.state<RmaOperation>().is_group;
       fire(request, issued->event, issued->status);
+      if (has_copied_group) return sink_.schedule();  // one is enough for a turn
     }
   }
   [[nodiscard]] bool has_queued() const { return !queue_.empty() || !repeater_.empty(); }
+  [[nodiscard]] std::size_t queued_count() const { return queue_.size(); }
   /// Before CLOSE, the target is asked how the writes went.
   [[nodiscard]] bool try_drain() {
     const auto is_drained = [this] { return !has_queued() && streaming_ == nullptr; };
     const bool is_confirmed = packets_.flush_state().is_confirmed() && nic_.is_settled();
     if (is_drained() && !is_confirmed) flush_first();
-    return is_drained() && !sink_.has_ended();
+    return is_drained() && !sink_.has_ended() && !batches_.has_unsent_notifications();
   }
   [[nodiscard]] bool is_idle() const { return !has_queued() && is_settled(); }
   void abort() {
@@ -269,10 +292,12 @@ class RmaInitiator final : public Protocol,
     entry.waits_for = "the peer to take or answer what was sent before";
     if (operation.state == State::streaming) entry.waits_for = "the peer to take the payload";
     if (operation.state == State::awaiting) entry.waits_for = "the peer to answer";
-    return !operation.is_repeat && (type != PacketType::flush || operation.flush != nullptr);
+    return !operation.is_repeat && !operation.is_group &&
+           (type != PacketType::flush || operation.flush != nullptr);
   }
 
  private:
+  friend class Batches<Sink, RmaInitiator>;
   using State = RmaRequest::State;
   using Event = RmaRequest::Event;
   using Action = RmaRequest::Action;
@@ -294,13 +319,14 @@ class RmaInitiator final : public Protocol,
   [[gnu::noinline]] Request start_with_rkeys(WorkRequest work, Cursor&& data,
                                              const Deadline& deadline) {
     std::array<std::optional<KeyFields>, 2> completed;
-    const auto complete_key = [&](const KeyFields*& key, std::optional<KeyFields>& copy) {
-      if (key != nullptr && key->is_of_context() && sink_.link_state() == Link::State::open)
-        key = &copy.emplace(rkeys_.complete(*key, sink_.channel()));
-    };
     complete_key(work.key, completed[0]);
     complete_key(work.signal_key, completed[1]);
     return start(work, std::move(data), deadline);
+  }
+  // Points `key` to a copy that has its rkey, if it is a context's.
+  void complete_key(const KeyFields*& key, std::optional<KeyFields>& copy) {
+    if (key != nullptr && key->is_of_context() && sink_.link_state() == Link::State::open)
+      key = &copy.emplace(rkeys_.complete(*key, sink_.channel()));
   }
   // A mapped access needs no handshake. The peer cannot revoke it until it has accepted the lane,
   // which does no harm without a signal: `deregister` frees the pages, and never reuses them.
@@ -308,7 +334,8 @@ class RmaInitiator final : public Protocol,
     const KeyFields& key = *work.key;
     const bool is_possible = sink_.link_state() == Link::State::connecting && !has_queued() &&
                              work.signal_key == nullptr && key.arena.inode != 0 &&
-                             sink_.try_open_early() && (key.is_of_context() || !is_foreign(key));
+                             sink_.try_open_early() &&
+                             (key.is_of_context() || !is_foreign(sink_, key));
     return is_possible && mapped_.can_carry(work) ? mapped_.perform(work, data) : Status::pending;
   }
 
@@ -331,27 +358,6 @@ class RmaInitiator final : public Protocol,
   }
   [[nodiscard]] bool has_failed() const noexcept {
     return sink_.has_ended() && sink_.error().status != Status::closed;
-  }
-
-  [[nodiscard]] Status check(const WorkRequest& work, std::size_t size_bytes) const noexcept {
-    const auto with_owner = [this](const KeyFields& key, RmaStatus status) {
-      if (status != RmaStatus::done) return status_of(status);
-      // While the endpoint connects its peer is unknown, so `try_issue` checks the keys again.
-      return sink_.link_state() == Link::State::open && is_foreign(key) ? Status::invalid_key
-                                                                        : Status::ok;
-    };
-    const KeyFields& key = *work.key;
-    if (work.type == PacketType::atomic)
-      return with_owner(key, key.check(work.offset, *work.atomic, Rights::atomic));
-    const Rights right = work.type == PacketType::put ? Rights::write : Rights::read;
-    const Status status = with_owner(key, key.check(work.offset, size_bytes, right));
-    if (status != Status::ok || work.signal_key == nullptr) return status;
-    return with_owner(*work.signal_key,
-                      work.signal_key->check(work.signal_offset, *work.atomic, Rights::write));
-  }
-  // The target would refuse another worker's key, but a mapping reaches any worker of its process.
-  [[nodiscard]] bool is_foreign(const KeyFields& key) const noexcept {
-    return std::memcmp(&key.incarnation, &sink_.owner_of(key.nonce), sizeof(Token)) != 0;
   }
 
   // A mapped put learns of the peer's close before its endpoint does.
@@ -407,22 +413,81 @@ class RmaInitiator final : public Protocol,
     send_queued();
   }
 
+  // For `batches_`.
+
+  // Whether a group of `work` would go by RDMA, and so must have only one extent.
+  bool is_for_nic(WorkRequest work) {
+    if (!sink_.channel().capabilities().has_rdma) return false;
+    std::optional<KeyFields> completed;
+    complete_key(work.key, completed);
+    return nic_.can_carry(work, 1);
+  }
+  // Puts a group, or with no extents a flush request, at the front of the queue. Null if the worker
+  // has 2^24 requests already, or no memory.
+  RmaOperation* add_group(WorkRequest work, std::span<const Extent> extents,
+                          const MutableBuffers& local, std::uint64_t fences_before) noexcept try {
+    std::optional<KeyFields> completed;
+    if (sink_.channel().capabilities().has_rdma) complete_key(work.key, completed);
+    Block stored = RmaOperation::store(runtime_.blocks, work, std::as_bytes(extents));
+    RequestImpl* request = runtime_.requests.create(this, {}, Cursor(local, runtime_.blocks));
+    if (request == nullptr) return nullptr;
+    queue_.push_front(*request);
+    RmaOperation& operation = request->emplace<RmaOperation>(std::move(stored), fences_before);
+    operation.is_group = !extents.empty();
+    if (!operation.is_group) {
+      full_fence();  // mapped stores are visible from here on
+      ask_peer_if_gone();
+    }
+    return &operation;
+  } catch (const std::bad_alloc&) {
+    return nullptr;
+  }
+  // Takes a group out of its batch, unless it still needs the caller's buffer.
+  void release_group(RmaOperation& group) {
+    const PacketType type = group.work().type;
+    const bool is_queued = group.state == State::queued;
+    if (!is_queued && (type == PacketType::put || group.path == RmaPath::nic)) return;
+    group.unlink();
+    group.batch() = nullptr;
+    group.is_discarded = type == PacketType::get;
+    if (is_queued) fire(RequestImpl::of(group), Event::cancel);
+  }
+  void note_batch_outcome(const FirstError& outcome) noexcept {
+    if (outcome.status != Status::cancelled) first_error_.note(outcome);
+  }
+
+  // A peer that has died is asked anyway, so that a flush request ends with the endpoint's failure.
+  void ask_peer_if_gone() {
+    auto& channel = sink_.channel();
+    if (channel.capabilities().peer_process != 0 && sink_.link_state() == Link::State::open &&
+        !channel.is_peer_there()) {
+      packets_.flush_state().fire(RmaFlush::Event::wrote);
+    }
+  }
+
   // Nothing if the front of the queue has to wait: for the lane, for the NIC or for a reply.
   std::optional<Issued> try_issue(RequestImpl& request) {
     RmaOperation& operation = request.state<RmaOperation>();
     const WorkRequest& work = operation.work();
     if (operation.is_repeat) return try_send(request);
     if (work.type == PacketType::flush) return try_issue_flush_request(request);
-    if (is_foreign(*work.key) || (work.signal_key != nullptr && is_foreign(*work.signal_key))) {
+    if (is_foreign(sink_, *work.key) ||
+        (work.signal_key != nullptr && is_foreign(sink_, *work.signal_key))) {
       return Issued{Event::performed, Status::invalid_key};
     }
     const RmaFence::Action order = fences_.admit(runtime_, sink_.id, operation.fences_before,
                                                  packets_.has_gets(), is_settled());
     if (order == RmaFence::Action::hold) return std::nullopt;
-    const RmaPath path = select_path(work, request.data.size());
+    RmaPath path = select_path(work, request.data.size());
+    if (path == RmaPath::nic && operation.extents().size() > 1) path = RmaPath::packets;
     if (order == RmaFence::Action::issue_unless_overtaking && !try_settle_others(path))
       return std::nullopt;
-    const Status outcome = try_perform(path, work, request.data);
+    Status outcome = Status::pending;
+    if (!operation.is_group) {
+      outcome = try_perform(path, work, request.data);
+    } else if (path == RmaPath::mapped) {
+      outcome = mapped_.perform(work, operation.extents(), request.data);
+    }
     if (outcome != Status::pending) return Issued{Event::performed, outcome};
     if (path != RmaPath::nic) return try_send(request);
     if (!nic_.try_start(request)) return std::nullopt;
@@ -525,15 +590,20 @@ class RmaInitiator final : public Protocol,
 
   void complete(RequestImpl& request, Status status) {
     RmaOperation& operation = request.state<RmaOperation>();
-    const bool has_caller = operation.work().type != PacketType::flush && !operation.is_repeat;
+    const bool has_caller =
+        operation.work().type != PacketType::flush && !operation.is_repeat && !operation.is_group;
+    const bool is_discarded = operation.is_discarded;
+    const std::size_t size_bytes = request.data.size();
+    RequestImpl* batch = operation.batch();
     RequestImpl* original = sink_.has_ended() ? nullptr : operation.original();
     RequestImpl* flush = operation.flush;
     if (streaming_ == &request) streaming_ = nullptr;
     if (!has_caller && sink_.channel().has_unsent_messages()) sink_.schedule();  // a gate may open
-    note_outcome(status);
+    if (!is_discarded) note_outcome(status);
     runtime_.requests.complete(operation, {status, cause_of(status)});
     if (!has_caller) (void)runtime_.requests.test(request.handle());
     if (original != nullptr) fire(*original, Event::answered, status);
+    if (batch != nullptr) batches_.on_group_ended(*batch, {status, cause_of(status)}, size_bytes);
     if (flush != nullptr) flusher_.on_flushed(*flush, *this);
   }
 
@@ -547,6 +617,7 @@ class RmaInitiator final : public Protocol,
   PacketPath<Sink> packets_;
   NicPath<Sink> nic_;
   Repeater repeater_;
+  Batches<Sink, RmaInitiator> batches_;
   RkeyCache rkeys_;
   MessageGates gates_{runtime_, *this};
   FlushMessages next_flush_covers_ = FlushMessages::no;

@@ -52,6 +52,50 @@ struct RmaRequest {
   });
 };
 
+/// The initiator's batch of puts or gets. It waits for its groups, each an `RmaRequest`.
+struct RmaBatch {
+  static constexpr std::string_view name = "RMA batch";
+
+  enum class State : std::uint8_t {
+    queued,
+    moving,
+    notifying,  // every block has landed, and its notification waits among the messages
+    stopping,   // it starts no more groups, and waits for those that still use its buffers
+    done,
+  };
+  enum class Event : std::uint8_t {
+    started,
+    landed,       // the last group has ended well, and there is no notification
+    must_notify,  // the same, with one
+    notified,
+    cancel,         // or any deadline
+    failed,         // a group has failed, or the endpoint has ended
+    hard_deadline,  // it follows a `cancel` that has had to wait
+    drained,        // no group is left
+  };
+  enum class Action : std::uint8_t { none, queue_notification, stop, give_up_endpoint, complete };
+
+  static constexpr auto rows = std::to_array<Transition<State, Event, Action>>({
+      KEEL_ROW(queued, started, moving, none),
+      KEEL_ROW(queued, cancel, stopping, stop),
+      KEEL_ROW(queued, failed, stopping, stop),
+
+      KEEL_ROW(moving, landed, done, complete),
+      KEEL_ROW(moving, must_notify, notifying, queue_notification),
+      KEEL_ROW(moving, cancel, stopping, stop),
+      KEEL_ROW(moving, failed, stopping, stop),
+
+      KEEL_ROW(notifying, notified, done, complete),
+      KEEL_ROW(notifying, cancel, stopping, stop),
+      KEEL_ROW(notifying, failed, stopping, stop),
+
+      KEEL_ROW(stopping, cancel, stopping, none),
+      KEEL_ROW(stopping, failed, stopping, none),
+      KEEL_ROW(stopping, hard_deadline, stopping, give_up_endpoint),
+      KEEL_ROW(stopping, drained, done, complete),
+  });
+};
+
 /// The target's side of a streamed put. An endpoint has one at a time.
 struct RmaLanding {
   static constexpr std::string_view name = "RMA landing";

@@ -57,6 +57,19 @@ class MappedPath {
     return work.type == PacketType::put ? put(work, region, data) : apply(work, region, data);
   }
 
+  /// The same for a group, each of whose extents is one piece of `data`. After `pending`, some of
+  /// them may have been copied.
+  [[nodiscard]] Status perform(WorkRequest work, std::span<const Extent> extents,
+                               const Cursor& data) {
+    Status status = Status::ok;
+    data.peek(data.size(), [&, next = extents.begin()](MutableBytes piece) mutable {
+      Cursor one(piece);
+      work.offset = next++->offset;
+      return (status = perform(work, one)) == Status::ok;
+    });
+    return status;
+  }
+
   /// The fast path of a put with no signal, into a region that has just been accessed. If it gives
   /// `pending`, nothing has happened.
   [[nodiscard]] Status try_put_cached(const KeyFields& key, std::uint64_t offset,

@@ -28,20 +28,26 @@ class PacketPath {
     const std::size_t size_bytes = request.data.size();
     RmaCommand command = work.command(size_bytes);
     const bool is_put = work.type == PacketType::put;
-    const bool is_streamed =
-        is_put && size_bytes > sink_.channel().capabilities().eager_limit_bytes;
+    RmaOperation& operation = request.state<RmaOperation>();
+    const LaneCapabilities& lane = sink_.channel().capabilities();
+    const bool is_streamed = is_put && (operation.is_group || size_bytes > lane.eager_limit_bytes);
     // A streamed put that may have to be replayed keeps its buffer until the target has it all.
-    const bool wants_reply = is_put ? is_streamed && sink_.channel().capabilities().replays_streams
+    const bool wants_reply = is_put ? operation.is_group || (is_streamed && lane.replays_streams)
                                     : work.type != PacketType::atomic || size_bytes > 0;
     if (sink_.channel().is_blocked() || (wants_reply && awaiting_count_ >= reply_window)) {
       return std::nullopt;
     }
     if (is_streamed) command.flags |= RmaCommand::streamed;
     if (wants_reply) command.request_id = request.number();
-    const ConstBytes payload =
-        is_put && !is_streamed ? request.data.flatten(runtime_.scratch) : ConstBytes();
+    ConstBytes payload;
+    if (is_put && !is_streamed) payload = request.data.flatten(runtime_.scratch);
+    if (operation.is_group) {
+      command.flags |= RmaCommand::group;
+      command.offset = 0;
+      payload = operation.payload();
+    }
     if (!try_send(command, work, payload)) return std::nullopt;
-    request.state<RmaOperation>().has_own_reply = wants_reply;
+    operation.has_own_reply = wants_reply;
     if (is_streamed) return announced;
     return wants_reply ? asked : performed;
   }
@@ -64,12 +70,21 @@ class PacketPath {
     if (work_of(request).type == PacketType::get) --get_count_;
   }
 
-  /// The get that a stream names, if the next reply is for it.
-  [[nodiscard]] RequestImpl* find_get(StreamId stream) noexcept {
-    if (awaiting_.empty()) return nullptr;
-    RequestImpl& first = awaiting_.front();
-    return StreamId{first.number()} == stream && work_of(first).type == PacketType::get ? &first
-                                                                                        : nullptr;
+  /// Where the bytes of a get's stream go. Null if it is no such stream, or if they go nowhere.
+  [[nodiscard]] const Cursor* buffer_of(StreamId stream) noexcept {
+    RequestImpl* get = find_get(stream);
+    return get == nullptr || get->state<RmaOperation>().is_discarded ? nullptr : &get->data;
+  }
+  /// False if it is no get's stream.
+  bool on_stream(StreamId stream, ConstBytes piece) {
+    RequestImpl* get = find_get(stream);
+    if (get == nullptr) return false;
+    if (piece.size() > get->data.remaining()) {
+      sink_.fail_protocol("more data than was asked for");
+    } else {
+      take_bytes(*get, piece);
+    }
+    return true;
   }
 
   /// Checks a reply, and copies what it brings. Returns what is wrong with it, if anything.
@@ -85,7 +100,7 @@ class PacketPath {
     if (payload.size() != (is_done && type == PacketType::get ? request.data.remaining() : 0)) {
       return "an RMA reply of the wrong size";
     }
-    if (is_done) request.data.write(type == PacketType::atomic ? bytes_of(reply.value) : payload);
+    if (is_done) take_bytes(request, type == PacketType::atomic ? bytes_of(reply.value) : payload);
     if (type == PacketType::put) {
       sink_.channel().confirm_stream(request.state<RmaOperation>().stream_mark());
     }
@@ -98,6 +113,18 @@ class PacketPath {
   }
 
  private:
+  // The get that a stream names, if the next reply is for it.
+  [[nodiscard]] RequestImpl* find_get(StreamId stream) noexcept {
+    if (awaiting_.empty()) return nullptr;
+    RequestImpl& first = awaiting_.front();
+    return StreamId{first.number()} == stream && work_of(first).type == PacketType::get ? &first
+                                                                                        : nullptr;
+  }
+  static void take_bytes(RequestImpl& request, ConstBytes bytes) noexcept {
+    if (request.state<RmaOperation>().is_discarded) return request.data.advance(bytes.size());
+    request.data.write(bytes);
+  }
+
   bool try_send(const RmaCommand& command, const WorkRequest& work, ConstBytes payload) {
     RmaCommand signal;
     if (command.is_signalled()) signal = work.atomic_command(*work.signal_key, work.signal_offset);

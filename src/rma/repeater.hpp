@@ -22,8 +22,11 @@ class Repeater {
   // These two may throw.
 
   void repeat(RequestImpl& original) {
-    add(RmaOperation::store(runtime_.blocks, work_of(original)), Cursor(original.data)).original() =
-        &original;
+    const RmaOperation& first = original.state<RmaOperation>();
+    RmaOperation& again = add(RmaOperation::store(runtime_.blocks, first.work(), first.payload()),
+                              Cursor(original.data));
+    again.original() = &original;
+    again.is_group = first.is_group;
   }
   /// For a small put, which has completed inside its call.
   void repeat(const UnfinishedWork& write) {

@@ -8,6 +8,7 @@
 #include "proto/link/link.hpp"
 #include "proto/protocol.hpp"
 #include "proto/wire/rma_packets.hpp"
+#include "rma/extents.hpp"
 #include "rma/machines.hpp"
 
 namespace keel::detail {
@@ -42,6 +43,8 @@ class RmaTarget final : public Protocol, StreamSource, RegionReader {
   }
   MutableBytes receive_buffer(StreamId stream) {
     if (stream != landing_stream_ || landing_state_ != RmaLanding::State::landing) return {};
+    if (landing_.is_group())
+      return group_status() == RmaStatus::done ? landing_group_.front() : MutableBytes();
     const Place place = find_put(landing_, landing_signal_).first;
     return {place.address, place.status == RmaStatus::done ? landing_.value : 0};
   }
@@ -77,7 +80,8 @@ class RmaTarget final : public Protocol, StreamSource, RegionReader {
   };
   struct Reply {
     RmaReply packet;
-    RmaCommand get;  // its length is zero unless there are bytes to send
+    RmaCommand get;     // its length is zero unless there are bytes to send
+    Extents extents{};  // if it is a group's
   };
 
   [[nodiscard]] MemoryLock lock_for(const RmaCommand& command, const RmaCommand& signal = {}) {
@@ -110,7 +114,8 @@ class RmaTarget final : public Protocol, StreamSource, RegionReader {
 
   void on_command(Reader frame) {
     RmaCommand command;
-    if (!frame.read(command) || (command.type != PacketType::put && !frame.rest().empty())) {
+    if (!frame.read(command) ||
+        (command.type != PacketType::put && !command.is_group() && !frame.rest().empty())) {
       return sink_.fail_protocol("an RMA command of the wrong size");
     }
     if (!Link::expects_messages(sink_.link_state()) || landing_state_ != RmaLanding::State::idle) {
@@ -120,6 +125,7 @@ class RmaTarget final : public Protocol, StreamSource, RegionReader {
     if (replies_.size() >= reply_window + (wants_reply ? 0 : 1)) {
       return sink_.fail_protocol("more RMA commands than it may have replies outstanding");
     }
+    if (command.is_group()) return on_group(command, frame.rest());
     switch (command.type) {
       case PacketType::put:
         return on_put(command, frame);
@@ -142,17 +148,42 @@ class RmaTarget final : public Protocol, StreamSource, RegionReader {
       return sink_.fail_protocol("a put of the wrong size");
     }
     const MemoryLock lock = lock_for(put, signal);
-    if (is_streamed) {
-      landing_ = put;
-      landing_signal_ = signal;
-      landing_stream_ = next_put_stream(landing_stream_);
-      landed_bytes_ = 0;
-      return fire(RmaLanding::Event::announced);
-    }
+    if (is_streamed) return start_landing(put, signal);
     const auto [data, word] = find_put(put, signal);
     if (data.status != RmaStatus::done) return note_refusal(data.status);
     copy_to_region(data.address, frame.rest());
     if (word.address != nullptr) apply_signal(word.address, signal.atomic());
+  }
+
+  void on_group(const RmaCommand& command, ConstBytes rest) {
+    const bool is_put = command.type == PacketType::put;
+    Extents extents;
+    if ((!is_put && command.type != PacketType::get) || command.is_signalled() ||
+        command.request_id == 0 || !extents.read(rest, command.value)) {
+      return sink_.fail_protocol("a group of blocks that is malformed");
+    }
+    const MemoryLock lock = lock_for(command);
+    const LocalRegion* region = region_of(command);
+    const RmaStatus status =
+        region == nullptr ? RmaStatus::invalid_key
+                          : extents.check(region->key, is_put ? Rights::write : Rights::read);
+    if (!is_put) return reply(command, status, 0, std::move(extents));
+    group_status_ = status;
+    if (status == RmaStatus::done) landing_group_ = extents.locate(region->memory, runtime_.blocks);
+    start_landing(command, {});
+  }
+  // Of the group that is landing, whose region may go meanwhile.
+  RmaStatus group_status() noexcept {
+    if (region_of(landing_) == nullptr) group_status_ = RmaStatus::invalid_key;
+    return group_status_;
+  }
+
+  void start_landing(const RmaCommand& put, const RmaCommand& signal) {
+    landing_ = put;
+    landing_signal_ = signal;
+    landing_stream_ = next_put_stream(landing_stream_);
+    landed_bytes_ = 0;
+    fire(RmaLanding::Event::announced);
   }
 
   void on_put_stream(StreamId stream, ConstBytes piece) {
@@ -162,7 +193,9 @@ class RmaTarget final : public Protocol, StreamSource, RegionReader {
     }
     const MemoryLock lock = lock_landing(stream);
     const MutableBytes place = receive_buffer(stream);
-    if (!place.empty()) {
+    if (!place.empty() && landing_.is_group()) {
+      landing_group_.write(piece);
+    } else if (!place.empty()) {
       if (place.data() != piece.data()) copy_to_region(place.data(), piece);
     } else if (landing_state_ == RmaLanding::State::landing) {
       fire(RmaLanding::Event::refused);
@@ -172,7 +205,8 @@ class RmaTarget final : public Protocol, StreamSource, RegionReader {
     landed_bytes_ += piece.size();
     if (landing_.value != 0) return;
     fire(RmaLanding::Event::last_byte);
-    if (landing_.request_id != 0) reply(landing_, RmaStatus::done);
+    if (landing_.request_id != 0)
+      reply(landing_, landing_.is_group() ? group_status_ : RmaStatus::done);
   }
 
   void on_get(const RmaCommand& command) {
@@ -189,13 +223,15 @@ class RmaTarget final : public Protocol, StreamSource, RegionReader {
     reply(command, place.status, before);
   }
 
-  void reply(const RmaCommand& command, RmaStatus status, std::uint64_t value = 0) {
+  void reply(const RmaCommand& command, RmaStatus status, std::uint64_t value = 0,
+             Extents extents = {}) {
     const bool has_bytes = command.type == PacketType::get && status == RmaStatus::done;
     replies_.push({{.status = status,
                     .earlier = std::exchange(first_refusal_, RmaStatus::done),
                     .request_id = command.request_id,
                     .value = value},
-                   has_bytes ? command : RmaCommand{}});
+                   has_bytes ? command : RmaCommand{},
+                   std::move(extents)});
     if (replies_.size() == 1) send_queued();
   }
 
@@ -203,7 +239,10 @@ class RmaTarget final : public Protocol, StreamSource, RegionReader {
   bool try_send(Reply& reply) {
     ConstBytes payload;
     const MemoryLock lock = reply.get.value > 0 ? lock_for(reply.get) : MemoryLock();
-    if (reply.get.value > 0) {
+    if (reply.get.value > 0 && reply.get.is_group()) {
+      if (region_of(reply.get) != nullptr) return fire(RmaServing::Event::start), false;
+      reply.packet.status = RmaStatus::invalid_key;
+    } else if (reply.get.value > 0) {
       const Place place = find(reply.get, reply.get.value, Rights::read);
       reply.packet.status = place.status;
       if (place.status == RmaStatus::done) payload = {place.address, reply.get.value};
@@ -228,8 +267,9 @@ class RmaTarget final : public Protocol, StreamSource, RegionReader {
   void on_deregistered() override { fire(RmaServing::Event::deregistered); }
 
   void fire(RmaLanding::Event event) {
-    const auto [data, word] = find_put(landing_, landing_signal_);
     const auto action = runtime_.step<RmaLanding>(landing_state_, event, sink_.id);
+    if (landing_.is_group()) return;  // it has no signal, and its own reply tells of a refusal
+    const auto [data, word] = find_put(landing_, landing_signal_);
     if (action == RmaLanding::Action::note_refusal) note_refusal(data.status);
     if (action == RmaLanding::Action::signal && word.address != nullptr) {
       apply_signal(word.address, landing_signal_.atomic());
@@ -243,7 +283,9 @@ class RmaTarget final : public Protocol, StreamSource, RegionReader {
       case RmaServing::Action::stream: {
         LocalRegion& region = *region_of(reply.get);
         if (!region.key.is_of_context()) region.readers.push_back(*this);
-        served_ = Cursor(region.memory.subspan(reply.get.offset, reply.get.value));
+        served_ = reply.get.is_group()
+                      ? reply.extents.locate(region.memory, runtime_.blocks)
+                      : Cursor(region.memory.subspan(reply.get.offset, reply.get.value));
         sink_.channel().start_stream(*this, StreamId{reply.packet.request_id}, served_);
         break;
       }
@@ -269,6 +311,8 @@ class RmaTarget final : public Protocol, StreamSource, RegionReader {
   Cursor served_;       // the bytes of the first reply, while they are streamed
   RmaCommand landing_;  // the streamed put, whose offset and length follow the stream
   RmaCommand landing_signal_;
+  Cursor landing_group_;  // where its bytes go, if it is a group
+  RmaStatus group_status_ = RmaStatus::done;
   StreamId landing_stream_{};
   std::uint64_t landed_bytes_ = 0;
 };

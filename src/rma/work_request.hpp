@@ -55,7 +55,7 @@ struct WorkRequest {
 };
 
 /// The state of an operation that did not finish inside its call. A flush request is in the list
-/// of the caller's flush that waits for it, if there is one.
+/// of the caller's flush that waits for it, if there is one, and a group in that of its batch.
 class RmaOperation : public ListHook<RmaOperation> {
  public:
   /// A copy of `work` and of what it points to, which is the caller's only during the call.
@@ -78,6 +78,12 @@ class RmaOperation : public ListHook<RmaOperation> {
   [[nodiscard]] ConstBytes payload() const noexcept {
     return stored_.bytes().subspan(sizeof(Stored));
   }
+  /// Of a group: that copy.
+  [[nodiscard]] std::span<const Extent> extents() const noexcept {
+    return {reinterpret_cast<const Extent*>(payload().data()), payload().size() / sizeof(Extent)};
+  }
+  /// The request of the batch that waits for it, if any does.
+  [[nodiscard]] RequestImpl*& batch() noexcept { return stored().batch; }
   /// Of a put that has been streamed: the channel's mark behind its last byte.
   [[nodiscard]] std::uint64_t& stream_mark() noexcept { return stored().stream_mark; }
   /// Of a repeat: the request that it does again, or null for a put that has completed already.
@@ -91,6 +97,8 @@ class RmaOperation : public ListHook<RmaOperation> {
   bool is_repeat = false;                    // see `Repeater`
   FlushMessages covers = FlushMessages::no;  // of a flush request
   bool is_behind_streams = false;            // it is in the queue of the byte streams' sends
+  bool is_group = false;                     // see `Batches`
+  bool is_discarded = false;  // a group's get whose batch has stopped, and given the buffer back
 
  private:
   struct Stored {
@@ -100,6 +108,7 @@ class RmaOperation : public ListHook<RmaOperation> {
     KeyFields signal_key{};
     std::uint64_t stream_mark = 0;
     RequestImpl* original = nullptr;
+    RequestImpl* batch = nullptr;
   };
 
   [[nodiscard]] Stored& stored() const noexcept {

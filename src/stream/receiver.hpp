@@ -65,6 +65,7 @@ class ByteStreamReceiver final : public Protocol, public RequestOwner {
     const auto number = static_cast<StreamNumber>(packet.head.tag);
     Stream& stream = use(number);
     ConstBytes rest = packet.payload;
+    sink_.channel().traffic.stream_bytes_received += rest.size();
     while (!rest.empty() && !stream.receives.empty()) {
       RequestImpl& request = stream.receives.front();
       rest = rest.subspan(fill(request, rest));

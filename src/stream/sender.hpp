@@ -44,6 +44,7 @@ class ByteStreamSender final : public Protocol, public RequestOwner {
       sink_.fail_protocol("a STREAM_CREDIT for bytes that were not sent");
     } else {
       credit_bytes_ += packet.bytes;
+      is_stalled_ = false;
       if (has_queued()) sink_.schedule();
     }
     return true;
@@ -105,16 +106,22 @@ class ByteStreamSender final : public Protocol, public RequestOwner {
     const bool is_sent =
         sink_.try_send_early(make_head(PacketType::stream, stream, 0, {}), {}, bytes);
     has_sent_ |= is_sent;
+    if (is_sent) sink_.channel().traffic.stream_bytes_sent += bytes.size();
     return is_sent;
   }
 
   bool try_send(StreamNumber stream, ConstBytes fragment) {
-    if (sink_.channel().is_blocked() || stream_cost(fragment.size()) > credit_bytes_ ||
+    if (stream_cost(fragment.size()) > credit_bytes_) [[unlikely]] {
+      if (!std::exchange(is_stalled_, true)) ++sink_.channel().traffic.credit_stalls;
+      return false;
+    }
+    if (sink_.channel().is_blocked() ||
         !sink_.channel().try_send_message(make_head(PacketType::stream, stream, 0, {}), {},
                                           fragment)) {
       return false;
     }
     credit_bytes_ -= stream_cost(fragment.size());
+    sink_.channel().traffic.stream_bytes_sent += fragment.size();
     return has_sent_ = true;
   }
 
@@ -169,6 +176,7 @@ class ByteStreamSender final : public Protocol, public RequestOwner {
 
   Sink& sink_;
   std::uint64_t credit_bytes_ = stream_window_bytes;
+  bool is_stalled_ = false;  // since the last STREAM_CREDIT
   bool has_sent_ = false;
 };
 

@@ -25,9 +25,9 @@ template <class Return>
   if constexpr (std::is_convertible_v<Error, Return>) {
     if (status == Status::limit_reached) return out_of_memory();
     if (status == Status::aborted) return make_error(status, "the worker is being destroyed");
-    return make_error(
-        status,
-        "there is no worker: it was moved from, made before a fork, or called from a packer");
+    return make_error(status,
+                      "there is no worker: it was moved from, made before a fork, or called from a "
+                      "packer or a tracer");
   } else {
     return Return{status};
   }
@@ -66,13 +66,48 @@ template <class Return, class Body>
   return run_call<Return>(*worker, body);
 }
 
-/// For a call that posts an operation on an endpoint.
+/// For a call that changes an endpoint, and cannot fail once it has one.
 template <class Body>
-[[gnu::always_inline]] inline Request post(WorkerImpl* worker, Target target, Body body) {
+Status with_endpoint(WorkerImpl* worker, Target target, Body body) {
+  return with_lock_and_wake<Status>(worker, [&](WorkerImpl& usable) {
+    WorkerEndpoint* endpoint = usable.wireup.resolve(target);
+    if (endpoint == nullptr) return usable.wireup.why_unresolved(target);
+    body(*endpoint);
+    return Status::ok;
+  });
+}
+
+/// For a call that posts an operation. `describe` gives the kind, tag and size for a tracer.
+template <class Describe, class Body>
+[[gnu::always_inline]] inline Request post_on_worker(WorkerImpl* worker, Target target,
+                                                     Describe describe, Body body) {
   return with_lock_and_wake<Request>(worker, [&](WorkerImpl& usable) {
+    const Request request = body(usable);
+    if (usable.tracing) [[unlikely]]
+      usable.tracing->on_posted(request, target, describe());
+    return request;
+  });
+}
+
+/// The same for an operation on an endpoint.
+template <class Describe, class Body>
+[[gnu::always_inline]] inline Request post(WorkerImpl* worker, Target target, Describe describe,
+                                           Body body) {
+  return post_on_worker(worker, target, describe, [&](WorkerImpl& usable) {
     WorkerEndpoint* endpoint = usable.wireup.resolve(target);
     return endpoint == nullptr ? Request(usable.wireup.why_unresolved(target)) : body(*endpoint);
   });
+}
+
+/// A `describe` for those two. It reads its arguments only if it is called.
+template <class Byte = std::byte>
+[[nodiscard]] auto traced_as(const char* kind, const Buffers<Byte>* data = nullptr, Tag tag = 0) {
+  return [=] {
+    TraceEvent event{.kind = kind, .tag = tag};
+    if (data == nullptr) return event;
+    for (const auto& piece : data->pieces()) event.size_bytes += piece.size();
+    return event;
+  };
 }
 
 }  // namespace keel::detail

@@ -37,7 +37,7 @@ Result<Endpoint> Worker::connect(std::string_view host_port, const ConnectOption
 }
 
 Request Worker::connected(Target target, const Deadline& deadline) {
-  return post(impl_, target,
+  return post(impl_, target, detail::traced_as("connect"),
               [&](EndpointImpl& endpoint) { return endpoint.post_connected(deadline); });
 }
 
@@ -69,7 +69,7 @@ Status Worker::reject(ConnectionRequest request, std::string_view reason) {
 }
 
 Request Worker::close(Target target, const CloseOptions& options) {
-  return with_lock_and_wake<Request>(impl_, [&](WorkerImpl& worker) {
+  return post_on_worker(impl_, target, detail::traced_as("close"), [&](WorkerImpl& worker) {
     EndpointImpl* endpoint = worker.wireup.find(target);
     if (endpoint == nullptr) {
       const bool is_unconnected_peer = worker.wireup.is_in_table(target);

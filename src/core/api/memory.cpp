@@ -11,6 +11,7 @@ using detail::EndpointImpl;
 using detail::KeyAccess;
 using detail::LocalRegion;
 using detail::PacketType;
+using detail::traced_as;
 using detail::with_lock;
 using detail::with_lock_and_wake;
 using detail::WorkerImpl;
@@ -52,13 +53,11 @@ Result<Value> with_region(WorkerImpl* worker, Region id, Body body) {
 
 // Flush and fence have nothing to do for a peer that was never connected, and do not connect it.
 template <class Return, class Body>
-Return with_endpoint_or_all(WorkerImpl* worker, Target target, Body body) {
-  return with_lock_and_wake<Return>(worker, [&](WorkerImpl& usable) {
-    EndpointImpl* endpoint = usable.wireup.find(target);
-    if (endpoint != nullptr || target.is_any()) return body(usable, endpoint);
-    const bool is_in_table = usable.wireup.is_in_table(target);
-    return Return{is_in_table ? Status::ok : usable.wireup.why_unresolved(target)};
-  });
+Return on_endpoint_or_all(WorkerImpl& worker, Target target, Body body) {
+  EndpointImpl* endpoint = worker.wireup.find(target);
+  if (endpoint != nullptr || target.is_any()) return body(endpoint);
+  const bool is_in_table = worker.wireup.is_in_table(target);
+  return Return{is_in_table ? Status::ok : worker.wireup.why_unresolved(target)};
 }
 
 // An endpoint that has had no message is left out, so that a flush does not wait for it to connect.
@@ -92,7 +91,7 @@ std::optional<Request> try_put(EndpointImpl* endpoint, const RemoteKey& key, std
                                                          const RemoteKey& key, std::uint64_t offset,
                                                          const Atomic& operation, void* fetched,
                                                          const Deadline& deadline) {
-  return post(worker, target, [&](EndpointImpl& endpoint) {
+  return post(worker, target, traced_as("atomic"), [&](EndpointImpl& endpoint) {
     const MutableBuffers buffer(fetched,
                                 fetched == nullptr ? 0 : detail::width_bytes(operation.type));
     return endpoint.protocols().use_initiator().post(
@@ -104,7 +103,7 @@ std::optional<Request> try_put(EndpointImpl* endpoint, const RemoteKey& key, std
                                                       const RemoteKey& key, std::uint64_t offset,
                                                       const ConstBuffers& data,
                                                       const PutOptions& options) {
-  return post(worker, target, [&](EndpointImpl& endpoint) {
+  return post(worker, target, traced_as("put", &data), [&](EndpointImpl& endpoint) {
     const auto outcome = options.signal ? std::nullopt : try_put(&endpoint, key, offset, data);
     if (outcome) return *outcome;
     detail::WorkRequest work{PacketType::put, &KeyAccess::fields(key), offset};
@@ -187,7 +186,7 @@ Status Worker::deregister(Region region) {
 
 [[gnu::flatten]] Request Worker::get(Target target, const RemoteKey& key, std::uint64_t offset,
                                      const MutableBuffers& buffer, const Deadline& deadline) {
-  return post(impl_, target, [&](EndpointImpl& endpoint) {
+  return post(impl_, target, traced_as("get", &buffer), [&](EndpointImpl& endpoint) {
     return endpoint.protocols().use_initiator().post(
         {PacketType::get, &KeyAccess::fields(key), offset}, buffer, deadline);
   });
@@ -229,45 +228,48 @@ Result<RemoteMemory> Worker::map(Target target, const RemoteKey& key) {
 }
 
 Request Worker::flush(Target target, const Deadline& deadline, const FlushOptions& options) {
-  return with_endpoint_or_all<Request>(
-      impl_, target, [&](WorkerImpl& worker, EndpointImpl* endpoint) {
-        if (options.messages > FlushMessages::arrived) return Request(Status::invalid_argument);
-        if (options.messages != FlushMessages::no && endpoint != nullptr) {
-          cover_messages(*endpoint, options.messages);
-        } else if (options.messages != FlushMessages::no) {
-          worker.wireup.endpoints.for_each([&](EndpointImpl& each) {
-            const bool is_closing = each.is_released() || each.error().status == Status::closed;
-            if (!is_closing || each.channel().has_unsent_messages())
-              cover_messages(each, options.messages);
-          });
-        }
-        return worker.shared.flusher.flush(
-            endpoint == nullptr ? nullptr : &endpoint->protocols().use_initiator(), deadline);
-      });
+  return post_on_worker(impl_, target, traced_as("flush"), [&](WorkerImpl& worker) {
+    return on_endpoint_or_all<Request>(worker, target, [&](EndpointImpl* endpoint) {
+      if (options.messages > FlushMessages::arrived) return Request(Status::invalid_argument);
+      if (options.messages != FlushMessages::no && endpoint != nullptr) {
+        cover_messages(*endpoint, options.messages);
+      } else if (options.messages != FlushMessages::no) {
+        worker.wireup.endpoints.for_each([&](EndpointImpl& each) {
+          const bool is_closing = each.is_released() || each.error().status == Status::closed;
+          if (!is_closing || each.channel().has_unsent_messages())
+            cover_messages(each, options.messages);
+        });
+      }
+      return worker.shared.flusher.flush(
+          endpoint == nullptr ? nullptr : &endpoint->protocols().use_initiator(), deadline);
+    });
+  });
 }
 
 Status Worker::fence(Target target) {
-  return with_endpoint_or_all<Status>(impl_, target,
-                                      [](WorkerImpl& worker, EndpointImpl* endpoint) {
-                                        detail::full_fence();  // orders the mapped accesses
-                                        if (endpoint == nullptr) worker.shared.flusher.fence_all();
-                                        if (endpoint != nullptr && endpoint->protocols().initiator)
-                                          endpoint->protocols().initiator->fence();
-                                        return Status::ok;
-                                      });
+  return with_lock_and_wake<Status>(impl_, [&](WorkerImpl& worker) {
+    return on_endpoint_or_all<Status>(worker, target, [&](EndpointImpl* endpoint) {
+      detail::full_fence();  // orders the mapped accesses
+      if (endpoint == nullptr) worker.shared.flusher.fence_all();
+      if (endpoint != nullptr && endpoint->protocols().initiator)
+        endpoint->protocols().initiator->fence();
+      return Status::ok;
+    });
+  });
 }
 
 Status Worker::fence_messages(Target target) {
-  return with_endpoint_or_all<Status>(impl_, target,
-                                      [](WorkerImpl& worker, EndpointImpl* endpoint) {
-                                        detail::full_fence();  // orders the mapped accesses
-                                        if (endpoint != nullptr) return hold_messages(*endpoint);
-                                        Status status = Status::ok;
-                                        worker.wireup.endpoints.for_each([&](EndpointImpl& each) {
-                                          if (status == Status::ok) status = hold_messages(each);
-                                        });
-                                        return status;
-                                      });
+  return with_lock_and_wake<Status>(impl_, [&](WorkerImpl& worker) {
+    return on_endpoint_or_all<Status>(worker, target, [&](EndpointImpl* endpoint) {
+      detail::full_fence();  // orders the mapped accesses
+      if (endpoint != nullptr) return hold_messages(*endpoint);
+      Status status = Status::ok;
+      worker.wireup.endpoints.for_each([&](EndpointImpl& each) {
+        if (status == Status::ok) status = hold_messages(each);
+      });
+      return status;
+    });
+  });
 }
 
 }  // namespace keel

@@ -6,6 +6,7 @@ namespace keel {
 
 using detail::EndpointImpl;
 using detail::PacketType;
+using detail::traced_as;
 using detail::with_lock;
 using detail::with_lock_and_wake;
 using detail::WorkerImpl;
@@ -32,7 +33,8 @@ template <PacketType type>
                                                        const ConstBuffers& header,
                                                        const ConstBuffers& data,
                                                        const SendOptions& options) {
-  return post(worker, target, [&](EndpointImpl& endpoint) {
+  const char* kind = type == PacketType::eager_tag ? "send" : "send_active";
+  return post(worker, target, traced_as(kind, &data, tag), [&](EndpointImpl& endpoint) {
     return endpoint.protocols().messages.post(type, tag, header, data, options);
   });
 }
@@ -72,7 +74,8 @@ std::optional<Matcher::Search> search(WorkerImpl& worker, const Match& match) {
 [[gnu::noinline]] Request receive_slow_path(WorkerImpl* worker, const Match& match,
                                             const MutableBuffers& buffer,
                                             const Deadline& deadline) {
-  return with_lock_and_wake<Request>(worker, [&](WorkerImpl& usable) {
+  const auto describe = traced_as("receive", &buffer, match.tag);
+  return post_on_worker(worker, match.source, describe, [&](WorkerImpl& usable) {
     const auto* posted =
         has_fast_path(worker) ? nullptr : try_post_receive(usable, match, buffer, deadline);
     if (posted != nullptr) return posted->handle();
@@ -94,6 +97,12 @@ Result<std::optional<Value>> probe_message(WorkerImpl* worker, const Match& matc
     const Result<Message*> message = usable.shared.matcher.probe(match, *found, takes);
     if (!message) return message.error();
     return *message == nullptr ? std::optional<Value>() : describe(**message);
+  });
+}
+
+Status set_paused(WorkerImpl* worker, Target target, bool is_paused) {
+  return with_endpoint(worker, target, [&](EndpointImpl& endpoint) {
+    endpoint.protocols().eager_receiver.set_paused(is_paused);
   });
 }
 
@@ -133,7 +142,7 @@ Result<std::optional<ClaimedMessage>> Worker::claim(const Match& match) {
 
 Request Worker::receive_claimed(Claim claim, const MutableBuffers& buffer,
                                 const Deadline& deadline) {
-  return with_lock_and_wake<Request>(impl_, [&](WorkerImpl& worker) {
+  return post_on_worker(impl_, {}, traced_as("receive", &buffer), [&](WorkerImpl& worker) {
     Message* message = worker.shared.store.find_claimed(claim);
     if (message == nullptr || !detail::is_valid_payload(buffer))
       return Request(Status::invalid_argument);
@@ -181,6 +190,10 @@ Result<ConstBytes> Worker::payload(Claim claim) {
   });
 }
 
+Status Worker::pause_active(Target target) { return set_paused(impl_, target, true); }
+
+Status Worker::resume_active(Target target) { return set_paused(impl_, target, false); }
+
 [[gnu::flatten]] Completion Worker::test(Request request) {
   if (!has_fast_path(impl_)) [[unlikely]]
     return test_slow_path(impl_, request);
@@ -193,6 +206,25 @@ Status Worker::on_complete(Request request, CompletionHandler handler) {
   });
 }
 
+Status Worker::queue_completion(Request request, std::uint64_t user) {
+  return with_lock_and_wake<Status>(
+      impl_, [&](WorkerImpl& worker) { return worker.requests.queue_completion(request, user); });
+}
+
+std::size_t Worker::take_completions(std::span<QueuedCompletion> room) {
+  std::size_t count = 0;
+  (void)with_lock<Status>(impl_, [&](WorkerImpl& worker) {
+    if (room.data() != nullptr) count = worker.requests.take_completions(room);
+    return Status::ok;
+  });
+  return count;
+}
+
+Status Worker::release(Request request) {
+  return with_lock<Status>(impl_,
+                           [&](WorkerImpl& worker) { return worker.requests.release(request); });
+}
+
 Status Worker::remove_handler(Request request) {
   return with_lock<Status>(
       impl_, [&](WorkerImpl& worker) { return worker.requests.remove_handler(request); });
@@ -201,6 +233,12 @@ Status Worker::remove_handler(Request request) {
 Status Worker::cancel(Request request) {
   return with_lock_and_wake<Status>(
       impl_, [&](WorkerImpl& worker) { return worker.requests.cancel(request); });
+}
+
+Status Worker::expire(Request request) {
+  return with_lock_and_wake<Status>(impl_, [&](WorkerImpl& worker) {
+    return worker.requests.cancel(request, detail::Interruption::hard_deadline);
+  });
 }
 
 }  // namespace keel

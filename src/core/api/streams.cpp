@@ -21,14 +21,16 @@ Result<std::size_t> count_unread(Impl& impl, Target target, Count count) {
 
 [[gnu::flatten]] Request Worker::send_stream(Target target, const ConstBuffers& data,
                                              const StreamOptions& options) {
-  return post(impl_, target, [&](detail::EndpointImpl& endpoint) {
+  const auto describe = detail::traced_as("send_stream", &data, options.stream);
+  return post(impl_, target, describe, [&](detail::EndpointImpl& endpoint) {
     return endpoint.protocols().use_streams().sender.post(data, options);
   });
 }
 
 [[gnu::flatten]] Request Worker::receive_stream(Target target, const MutableBuffers& buffer,
                                                 const StreamOptions& options) {
-  return post(impl_, target, [&](detail::EndpointImpl& endpoint) {
+  const auto describe = detail::traced_as("receive_stream", &buffer, options.stream);
+  return post(impl_, target, describe, [&](detail::EndpointImpl& endpoint) {
     return endpoint.protocols().use_streams().receiver.post(buffer, options);
   });
 }

@@ -1,19 +1,15 @@
-// The public worker: its life, driving it, and its counters.
+// The public worker: its life, and driving it.
 #include "keel/worker.hpp"
 
-#include <algorithm>
-#include <array>
 #include <utility>
 
 #include "base/error.hpp"
 #include "core/api/access.hpp"
 #include "core/api/call.hpp"
-#include "core/wireup/acceptor.hpp"
 #include "util/scope.hpp"
 
 namespace keel {
 
-using detail::with_lock;
 using detail::WorkerImpl;
 
 namespace {
@@ -68,50 +64,6 @@ void destroy(WorkerImpl*& owner) noexcept {
   free_stopped(worker, lock);
 }
 
-constexpr std::string_view unacknowledged = "unacknowledged_bytes";
-
-std::uint64_t count_unacknowledged_bytes(WorkerImpl& worker) {
-  std::uint64_t total = 0;
-  worker.wireup.endpoints.for_each(
-      [&](const detail::EndpointSink& each) { total += each.channel().unacknowledged_bytes(); });
-  return total;
-}
-
-// One counter visits every lane, and so is zero unless `visits_lanes`.
-auto read_counters(WorkerImpl& worker, bool visits_lanes) {
-  worker.loop.tidy();
-  const detail::Counters& counts = worker.counters;
-  return std::to_array<Counter>({
-      {"stale_dropped", counts.stale_dropped},
-      {"no_handler_dropped", counts.no_handler_dropped},
-      {"protocol_errors", counts.protocol_errors},
-      {"strangers_dropped", counts.strangers_dropped},
-      {"accepts_refused", counts.accepts_refused},
-      {"endpoints_failed", counts.endpoints_failed},
-      {"reconnects", counts.reconnects},
-      {"failovers", counts.failovers},
-      {"replayed_bytes", counts.replayed_bytes},
-      {"rendezvous_offered", counts.rendezvous_offered},
-      {"budget_fallbacks", counts.budget_fallbacks},
-      {"bytes_read_directly", counts.bytes_read_directly},
-      {"bytes_streamed_in", counts.bytes_streamed_in},
-      {"ib_bytes_sent", counts.ib_bytes_sent},
-      {"ib_bytes_read", counts.ib_bytes_read},
-      {"ib_bytes_written", counts.ib_bytes_written},
-      {"ib_atomics", counts.ib_atomics},
-      {"ib_registrations", counts.ib_registrations},
-      {"requests", worker.requests.size()},
-      {"endpoints", worker.wireup.endpoints.size()},
-      {"messages", worker.shared.store.messages.size()},
-      {"regions", worker.regions.size()},
-      {"unexpected_bytes", worker.shared.credits.held_bytes()},
-      {"replay_bytes", worker.wireup.bond_commons.replay_pool.kept_bytes()},
-      {"pending_connections", worker.wireup.acceptor->pending_count()},
-      {"ib_queue_pairs", counts.ib_queue_pairs},
-      {unacknowledged, visits_lanes ? count_unacknowledged_bytes(worker) : 0},
-  });
-}
-
 }  // namespace
 
 Worker::Worker(Worker&& other) noexcept : impl_(std::exchange(other.impl_, nullptr)) {}
@@ -162,6 +114,22 @@ Status Worker::wait_until(const std::function<bool()>& condition, Duration timeo
   return drive(impl_, [&](detail::ProgressLoop& loop) { return loop.wait(condition, timeout); });
 }
 
+Result<std::size_t> Worker::wait_completions(std::span<QueuedCompletion> room, Duration timeout) {
+  if (room.empty() || room.data() == nullptr)
+    return detail::make_error(Status::invalid_argument, "there is no room for a completion");
+  if (!is_usable(impl_)) return detail::refused<Result<std::size_t>>(Status::invalid_argument);
+  return drive(impl_, [&, worker = impl_](detail::ProgressLoop& loop) -> Result<std::size_t> {
+    const auto has_any = [worker] { return worker->requests.queued_count() != 0; };
+    const Status status =
+        loop.is_packing() ? Status::invalid_argument : loop.wait(has_any, timeout);
+    // With an exception on its way out, the outcomes must stay for a later call.
+    if (worker->thrown || status == Status::timed_out) return std::size_t{0};
+    if (status == Status::ok) return worker->requests.take_completions(room);
+    return detail::make_error(status, "the wait for a completion has ended as {}",
+                              to_string(status));
+  });
+}
+
 void Worker::wake() {
   if (is_usable(impl_)) impl_->loop.wake();
 }
@@ -177,24 +145,6 @@ bool Worker::arm() {
 
 TimePoint Worker::now() {
   return is_usable(impl_) ? impl_->platform->now() : std::chrono::steady_clock::now();
-}
-
-std::vector<Counter> Worker::counters() {
-  if (!is_usable(impl_)) return {};
-  const std::lock_guard lock(impl_->loop);
-  const auto all = read_counters(*impl_, true);
-  std::vector<Counter> copy;
-  (void)try_allocating([&] { copy.assign(all.begin(), all.end()); });
-  return copy;
-}
-
-Result<std::uint64_t> Worker::counter(std::string_view name) {
-  return with_lock<Result<std::uint64_t>>(impl_, [&](WorkerImpl& worker) -> Result<std::uint64_t> {
-    for (const Counter& each : read_counters(worker, name == unacknowledged)) {
-      if (each.name == name) return each.value;
-    }
-    return detail::make_error(Status::invalid_argument, "there is no counter '{}'", name);
-  });
 }
 
 }  // namespace keel

@@ -18,7 +18,13 @@ WorkerImpl::WorkerImpl(std::shared_ptr<ContextImpl> its_context,
              platform->random_value<std::uint64_t>()),
       wireup(*this, *platform, loop, shared, identity, context->state()),
       hang_report_(wireup) {
+  loop.set_interruptible(options.interruptible);
   timers.note_time(now());
+}
+
+std::string WorkerImpl::name() const {
+  const std::string own = worker_name(identity.incarnation);
+  return given_name.empty() ? own : fmt::format("{} '{}'", own, given_name);
 }
 
 void WorkerImpl::trim() noexcept {

@@ -24,13 +24,14 @@ class WorkerImpl final : public WorkerResources,
              const WorkerOptions& options);
 
   [[nodiscard]] TimePoint now() override { return platform->now(); }
-  [[nodiscard]] std::string name() const override { return worker_name(identity.incarnation); }
+  [[nodiscard]] std::string name() const override;
   void trim() noexcept override;
   void set_packing(bool is_packing) noexcept override { loop.set_packing(is_packing); }
   void quiesce_stores() noexcept override;
   /// Ends everything, and runs the last handlers.
   void stop();
 
+  std::string given_name;  // by the program
   ProgressLoop loop;
   Regions regions;
   ContextRegions::Member context_regions;

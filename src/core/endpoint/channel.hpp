@@ -177,6 +177,9 @@ class Channel : NonMovable {
   /// Counts a tick of a timer, and returns how many there have been since the peer's last progress.
   int count_silent_tick() noexcept { return ++silent_ticks_; }
 
+  /// Each protocol counts its own part.
+  TrafficCounts traffic;
+
  private:
   // Large chunks are faster, but a message has to wait for the chunk before it.
   static constexpr std::size_t shared_chunk_bytes = std::size_t{128} << 10;
@@ -184,7 +187,8 @@ class Channel : NonMovable {
 
   bool note_send_result(std::size_t taken_bytes) noexcept {
     sent_bytes_ += taken_bytes;
-    is_blocked_ |= taken_bytes == 0;
+    if (taken_bytes == 0 && !std::exchange(is_blocked_, true)) [[unlikely]]
+      ++traffic.lane_stalls;
     return taken_bytes != 0;
   }
   void unblock();

@@ -10,6 +10,7 @@ namespace keel::detail {
     EagerPacket packet;
     if (!packet.read(type, frame)) return false;
     may_be_withdrawn_ = false;
+    channel_.traffic.received.add(packet.payload.size());
     receiver.on_eager(packet);
     return true;
   };
@@ -53,10 +54,12 @@ void EndpointImpl::deliver_early(ConstBytes frame) {
   const ConstBytes message = frame.subspan(sizeof(Early));
   fail_if_out_of_memory([&] {
     EagerPacket packet;
-    if (packet.read(PacketType::eager_tag, message))
-      return protocols_.tag.deliver_uncharged(packet);
-    if (packet.read(PacketType::eager_active, message))
-      return protocols_.am.deliver_uncharged(packet);
+    if (packet.read(PacketType::eager_tag, message) ||
+        packet.read(PacketType::eager_active, message)) {
+      channel_.traffic.received.add(packet.payload.size());
+      return is_tagged(packet.head.type) ? protocols_.tag.deliver_uncharged(packet)
+                                         : protocols_.am.deliver_uncharged(packet);
+    }
     if (packet.read(PacketType::stream, message))
       return protocols_.use_streams().receiver.deliver_uncharged(packet);
     fail_protocol("early data that is no message");

@@ -30,7 +30,10 @@ bool EndpointImpl::has_queued() {
 }
 
 void EndpointImpl::set_error(Cause cause) noexcept {
-  error_ = make_error(cause.status, "the endpoint to {}: {}", remote_name_, cause.message);
+  error_ = name_.empty()
+               ? make_error(cause.status, "the endpoint to {}: {}", remote_name_, cause.message)
+               : make_error(cause.status, "the endpoint '{}' to {}: {}", name_, remote_name_,
+                            cause.message);
 }
 
 void EndpointImpl::fire(Link::Event event) {
@@ -137,6 +140,7 @@ Request EndpointImpl::post_close(const CloseOptions& options) {
   RequestImpl* request = runtime_.requests.create(this, {options.deadline.at, true});
   if (request == nullptr) return Request(Status::limit_reached);
   const bool is_first = std::exchange(hold_, Hold::released) != Hold::released;
+  protocols_.eager_receiver.set_paused(false);
 
   if (!is_known_to_peer() && !has_queued()) {
     has_closed_in_order_ = true;
@@ -291,6 +295,7 @@ EndpointInfo EndpointImpl::info(bool may_lack_texts) const {
     info.transport_reason = transport_reason_;
     info.lanes = channel_.describe_lanes();
     info.reply = reply_;
+    info.name = name_;
   } catch (const std::bad_alloc&) {
     if (!may_lack_texts) throw;
   }

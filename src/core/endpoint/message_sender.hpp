@@ -89,13 +89,20 @@ class MessageSender final : public Protocol {
   bool try_send(RequestImpl& request) {
     if (request.owner == &eager_) {
       const Choice choice = select(request.state<QueuedSend>().head.type, request.data.size());
+      if (choice == Choice::wait && !eager_.has_window()) return false;
       if (choice == Choice::eager) return try_send_eager(request);
-      if (choice == Choice::wait) return false;
       if (choice == Choice::fallback) eager_.give_up_for_lack_of_credit(request);
       rndv_.adopt(request);
     }
-    if (request.owner == &rndv_) return rndv_.try_send(request);
+    if (request.owner == &rndv_) return try_send_rts(request);
     return static_cast<BarrierOwner*>(request.owner)->try_pass(request);
+  }
+  bool try_send_rts(RequestImpl& request) {
+    const MessageHead head = rndv_.head_of(request);
+    if (is_tagged(head.type)) return rndv_.try_send(request);
+    if (!eager_.has_window() || !rndv_.try_send(request)) return false;
+    eager_.charge_window(head);
+    return true;
   }
   bool try_send_eager(RequestImpl& request) {
     const Status status = request.data.stage();

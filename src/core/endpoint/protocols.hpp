@@ -19,7 +19,7 @@ constexpr void for_each_machine(Visit visit) {
   std::apply([&](auto... tables) { (visit(tables), ...); },
              std::tuple<EagerSend, EagerMessage, RendezvousSend, RendezvousOffer, Receive,
                         ClientHandshake, ServerHandshake, Link, BondHealth, RmaRequest, RmaFence,
-                        RmaFlush, RmaLanding, RmaServing, StreamSend>());
+                        RmaFlush, RmaBatch, RmaLanding, RmaServing, StreamSend>());
 }
 
 /// The protocols' state that belongs to the worker, and that its endpoints share.
@@ -95,7 +95,8 @@ class Protocols {
   }
   RmaInitiator<Sink>& use_initiator() {
     if (!initiator) [[unlikely]]
-      initiator = std::make_unique<RmaInitiator<Sink>>(runtime_, sink_, shared_.flusher);
+      initiator =
+          std::make_unique<RmaInitiator<Sink>>(runtime_, sink_, shared_.flusher, eager_sender);
     return *initiator;
   }
   void prepare_for(PacketType type) {

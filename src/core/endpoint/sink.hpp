@@ -63,6 +63,9 @@ class EndpointSink : public Task {
   }
   [[nodiscard]] const Token& peer_incarnation() const noexcept { return peer_incarnations_[0]; }
   [[nodiscard]] const std::string& remote_name() const noexcept { return remote_name_; }
+  /// The program's name for it.
+  [[nodiscard]] const std::string& name() const noexcept { return name_; }
+  void set_name(std::string_view name) { name_ = name; }
   [[nodiscard]] Envelope envelope(const MessageHead& head, std::size_t length) const noexcept {
     return {id, peer(), head.tag, length, head.immediate_if_any()};
   }
@@ -118,6 +121,7 @@ class EndpointSink : public Task {
   Runtime& runtime_;
   std::array<Token, 2> peer_incarnations_{};  // of its worker, and of its context
   std::string remote_name_;
+  std::string name_;
   Error error_;
 };
 

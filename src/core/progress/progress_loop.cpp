@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "core/progress/signal_watch.hpp"
 #include "util/scope.hpp"
 
 namespace keel::detail {
@@ -160,23 +161,26 @@ void ProgressLoop::let_others_in(bool insists) {
 }
 
 // False if nothing can ever end the sleep.
-bool ProgressLoop::sleep(TimePoint until) {
+bool ProgressLoop::sleep(TimePoint until, SignalWatch* signals) {
   if (has_sleeper_) {
-    if (!thread_safe_) return false;           // in the simulator, a wait within that sleep
-    constexpr std::chrono::hours longest{24};  // the library's clock arithmetic may overflow
+    if (!thread_safe_) return false;  // in the simulator, a wait within that sleep
+    // No signal ends this wait, and a longer one may overflow the library's clock arithmetic.
+    using namespace std::chrono_literals;
+    const Duration longest = signals != nullptr ? Duration(10ms) : Duration(24h);
     awoken_.wait_until(*this, std::min(until, after(platform_.now(), longest)));
     return true;
   }
-  return !arm() || sleep_armed(until);
+  return !arm() || sleep_armed(until, signals);
 }
 
-bool ProgressLoop::sleep_armed(TimePoint until) {
+bool ProgressLoop::sleep_armed(TimePoint until, SignalWatch* signals) {
   has_sleeper_ = true;
   unlock();
   bool may_go_on = false;
   std::exception_ptr thrown;
   try {
-    may_go_on = platform_.sleep(until);
+    if (signals != nullptr) signals->sleep(platform_.descriptor(), until - platform_.now());
+    may_go_on = signals != nullptr || platform_.sleep(until);
   } catch (...) {
     thrown = std::current_exception();
   }
@@ -204,6 +208,9 @@ Status ProgressLoop::wait_until(Duration timeout, const IsDone& is_done) {
   int cancel_state = 0;
   pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
   const ScopeExit restore([cancel_state] { pthread_setcancelstate(cancel_state, nullptr); });
+  std::optional<SignalWatch> signals;
+  if (is_interruptible_) [[unlikely]]
+    signals.emplace();
   progress();
   if (is_done()) return Status::ok;
 
@@ -213,11 +220,17 @@ Status ProgressLoop::wait_until(Duration timeout, const IsDone& is_done) {
   const TimePoint until = after(now, timeout);
   TimePoint spin_until = now + spin_time;
   TimePoint held_since = now;
+  TimePoint checked_at = now;
   bool slept = false;
   while (now < until && !stopped_ && !runtime_.thrown) {
+    if (signals && now - checked_at > std::chrono::milliseconds(1)) {
+      checked_at = now;
+      signals->check();
+    }
+    if (signals && signals->has_caught()) return Status::interrupted;
     if (now >= spin_until) {
       if (!std::exchange(slept, true)) ++fruitless_spins_;
-      if (!sleep(until)) return Status::timed_out;
+      if (!sleep(until, signals ? &*signals : nullptr)) return Status::timed_out;
     } else {
       const bool has_held_long = now - held_since > std::chrono::milliseconds(1);
       if (has_held_long) held_since = now;
@@ -260,6 +273,7 @@ Completion ProgressLoop::wait(Request request, Duration timeout) {
     result = runtime_.requests.test(request);
     return result.status != Status::pending;
   });
+  if (waited == Status::interrupted) return {Status::pending, waited};
   return waited == Status::invalid_argument ? Completion{waited} : result;
 }
 

@@ -18,6 +18,7 @@
 
 namespace keel::detail {
 
+class SignalWatch;
 struct HandlerDue;  // names the list of tasks whose handlers are to run
 
 /// What the loop gives turns to. Each endpoint is one.
@@ -73,6 +74,13 @@ class ProgressLoop : NonMovable {
     driving_ = is_packing || was_driving_;
     update_fast_path();
   }
+  /// Only the slow paths of the calls tell a tracer.
+  void set_traced(bool is_traced) noexcept {
+    is_traced_ = is_traced;
+    update_fast_path();
+  }
+  /// See `WorkerOptions::interruptible`.
+  void set_interruptible(bool is_interruptible) noexcept { is_interruptible_ = is_interruptible; }
   [[nodiscard]] bool is_packing() const noexcept { return is_packing_; }
   /// Whether a handler is running.
   [[nodiscard]] bool is_driving() const noexcept { return driving_; }
@@ -116,7 +124,8 @@ class ProgressLoop : NonMovable {
  private:
   void update_fast_path() noexcept {
     if (!thread_safe_)
-      fast_path_fork_count_ = is_undisturbed() && !is_packing_ ? fork_count_ : UINT32_MAX;
+      fast_path_fork_count_ =
+          is_undisturbed() && !is_packing_ && !is_traced_ ? fork_count_ : UINT32_MAX;
   }
   void set_armed(bool armed) noexcept {
     armed_ = armed;
@@ -133,8 +142,8 @@ class ProgressLoop : NonMovable {
   std::size_t run_handlers();
   [[nodiscard]] bool arm();
   void disarm();
-  [[nodiscard]] bool sleep(TimePoint until);
-  bool sleep_armed(TimePoint until);
+  [[nodiscard]] bool sleep(TimePoint until, SignalWatch* signals);
+  bool sleep_armed(TimePoint until, SignalWatch* signals = nullptr);
   void notify_sleeper();
   void arm_for_other_thread();
   [[nodiscard]] Duration next_spin_time() noexcept;
@@ -149,6 +158,8 @@ class ProgressLoop : NonMovable {
       UINT32_MAX;  // one comparison answers all of `has_fast_path`
   const bool thread_safe_;
   bool driving_ = false;
+  bool is_traced_ = false;
+  bool is_interruptible_ = false;
   bool is_packing_ = false;
   bool was_driving_ = false;  // before that
   bool stopped_ = false;

@@ -88,6 +88,7 @@ class Wireup : NonMovable {
   /// The route of each open endpoint that has connected to a listener, by that listener's worker.
   std::map<std::pair<Token, Endpoint>, Route> listener_routes;
   IdMap<WorkerEndpoint, Endpoint> endpoints;
+  TrafficCounts past_traffic;  // of the endpoints that have been freed
   std::shared_ptr<DisconnectHandler> disconnect_handler;
   std::unique_ptr<Acceptor> acceptor;
 

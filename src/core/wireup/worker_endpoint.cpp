@@ -162,6 +162,7 @@ void WorkerEndpoint::free_if_unused() {
   if (const auto& initiator = protocols().initiator)
     wireup_.shared.flusher.adopt(initiator->first_error());
   if (remote_ != nullptr) wireup_.address_table.detach(*remote_, *this);
+  wireup_.past_traffic += channel_.traffic;
   wireup_.endpoints.destroy(*this);
 }
 

@@ -94,13 +94,20 @@ class EagerReceiver final : public Protocol, public ListHook<EagerReceiver<Sink>
     credits_.pool_.release(account_, eager_cost(size_bytes));
     if (account_.grant_is_due()) send_credit();
   }
-  /// Counts an active message that has arrived.
-  void count_active() {
-    if (--actives_until_credit_ != 0) [[likely]]
-      return;
-    actives_until_credit_ = active_credit_count;
-    sink_.channel().send_control({.type = PacketType::active_credit});
+  /// Charges an active message to the window. False if the peer has overspent, and the endpoint has
+  /// failed.
+  [[nodiscard]] bool charge_active(std::size_t size_bytes) {
+    actives_until_credit_ -= active_cost(size_bytes);
+    return actives_until_credit_ > 0 || owe_active_credit();
   }
+  /// While it is paused, the peer gets no ACTIVE_CREDIT. A side that closes cannot pause, since its
+  /// close waits for what the peer has queued.
+  void set_paused(bool is_paused) {
+    is_paused_ = is_paused && !sink_.is_released();
+    for (; !is_paused_ && owed_active_credits_ > 0; --owed_active_credits_)
+      sink_.channel().send_control({.type = PacketType::active_credit});
+  }
+  [[nodiscard]] bool is_paused() const noexcept { return is_paused_; }
   /// The peer has sent an RTS because it lacked the credit for `size_bytes`.
   void enlarge_budget(std::size_t size_bytes) {
     credits_.pool_.enlarge(account_, eager_cost(size_bytes));
@@ -155,6 +162,7 @@ class EagerReceiver final : public Protocol, public ListHook<EagerReceiver<Sink>
     return true;
   }
   void abort() {
+    is_paused_ = false;
     credits_.pool_.close(account_);
     this->unlink();
   }
@@ -164,6 +172,16 @@ class EagerReceiver final : public Protocol, public ListHook<EagerReceiver<Sink>
     if (!Link::expects_messages(sink_.link_state())) return;
     const std::uint64_t bytes = account_.grant();
     if (bytes > 0) sink_.channel().send_control({.type = PacketType::credit, .bytes = bytes});
+  }
+
+  [[gnu::noinline]] bool owe_active_credit() {
+    actives_until_credit_ += active_credit_count;
+    if (++owed_active_credits_ > active_window / active_credit_count) {
+      sink_.fail_protocol("an active message beyond its window");
+      return false;
+    }
+    set_paused(is_paused_);
+    return true;
   }
 
   void recall_if_idle() {
@@ -176,7 +194,9 @@ class EagerReceiver final : public Protocol, public ListHook<EagerReceiver<Sink>
   Sink& sink_;
   Credits& credits_;
   Account account_;
-  std::uint32_t actives_until_credit_ = active_credit_count;
+  std::int32_t actives_until_credit_ = active_credit_count;
+  std::uint8_t owed_active_credits_ = 0;
+  bool is_paused_ = false;
 };
 
 }  // namespace keel::detail

@@ -25,23 +25,35 @@ class EagerSender final : public Protocol, public RequestOwner {
                                     ConstBytes payload) {
     const bool is_sent = sink_.try_send_early(head, header, payload);
     has_sent_ |= is_sent;
+    if (is_sent) sink_.channel().traffic.sent.add(payload.size());
     return is_sent;
   }
 
   /// Whether flow control lets the message go now. A tagged message needs credit for its bytes. An
   /// active message never waits at the receiver, and needs only room in the window.
   [[nodiscard]] bool has_credit(PacketType type, std::size_t size_bytes) const noexcept {
-    return is_tagged(type) ? eager_cost(size_bytes) <= credit_bytes_ : active_room_ != 0;
+    return is_tagged(type) ? eager_cost(size_bytes) <= credit_bytes_ : active_room_ > 0;
+  }
+  /// For an active message at the front of the queue, which waits if this gives false.
+  [[nodiscard]] bool has_window() noexcept {
+    if (active_room_ > 0) return true;
+    if (!std::exchange(is_stalled_, true)) ++sink_.channel().traffic.credit_stalls;
+    return false;
+  }
+  /// The RTS of an active message has been sent.
+  void charge_window(const MessageHead& rts) noexcept {
+    active_room_ -= active_cost(rts.header_bytes);
   }
 
   /// Sends a message that has credit. False if the lane is full, and then nothing has happened.
   [[nodiscard]] bool try_send(MessageHead head, ConstBytes header, ConstBytes payload) {
     if (!sink_.channel().try_send_message(head, header, payload)) return false;
     has_sent_ = true;
+    sink_.channel().traffic.sent.add(payload.size());
     if (is_tagged(head.type)) {
       credit_bytes_ -= eager_cost(payload.size());
     } else {
-      --active_room_;
+      active_room_ -= active_cost(header.size() + payload.size());
     }
     return true;
   }
@@ -111,6 +123,7 @@ class EagerSender final : public Protocol, public RequestOwner {
       return sink_.fail_protocol("an ACTIVE_CREDIT for messages that were not sent");
     }
     active_room_ += active_credit_count;
+    is_stalled_ = false;
     if (!sink_.channel().messages().empty()) sink_.schedule();
   }
 
@@ -124,7 +137,8 @@ class EagerSender final : public Protocol, public RequestOwner {
 
   Sink& sink_;
   std::uint64_t credit_bytes_ = 0;
-  std::uint32_t active_room_ = active_window;
+  std::int32_t active_room_ = active_window;
+  bool is_stalled_ = false;  // since the last ACTIVE_CREDIT
   bool has_sent_ = false;
 };
 

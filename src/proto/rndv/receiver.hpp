@@ -30,6 +30,7 @@ class RndvReceiver final : public Protocol, public RequestOwner {
       sink_.fail_protocol("an RTS after its CLOSE");
     } else if (sink_.check_reply_room()) {
       rts.head.type = type;  // the peer may have changed it since it was first read
+      sink_.channel().traffic.received.add(rts.length);
       return rts;
     }
     return std::nullopt;
@@ -38,6 +39,7 @@ class RndvReceiver final : public Protocol, public RequestOwner {
   /// Takes over a receive that has matched `rts`.
   void start(RequestImpl& request, const Rts& rts) {
     request.owner = this;
+    request.data.place(rts.length);
     request.data.limit(rts.length);
     move_to(waiting_, request);
     fire(request, select_method(request.emplace<Fetch>(rts), request.data));

@@ -23,6 +23,9 @@ class RndvSender final : public Protocol, public RequestOwner, StreamSource {
     request.owner = this;
   }
 
+  [[nodiscard]] static const MessageHead& head_of(RequestImpl& request) noexcept {
+    return request.state<Send>().queued.head;
+  }
   /// Sends the RTS of the first request of the channel's queue. False if the lane is full.
   [[nodiscard]] bool try_send(RequestImpl& request) {
     Send& send = request.state<Send>();
@@ -32,6 +35,7 @@ class RndvSender final : public Protocol, public RequestOwner, StreamSource {
     rts.head.rkey = rkey.key;
     if (!sink_.channel().try_send(bytes_of(rts), send.queued.header.bytes())) return false;
     ++runtime_.counters.rendezvous_offered;
+    sink_.channel().traffic.sent.add(rts.length);
     move_to(parked_, request);
     fire(request, Event::accepted);
     return true;

@@ -168,11 +168,17 @@ inline constexpr std::uint64_t eager_overhead_bytes = 256;
   return size_bytes + eager_overhead_bytes;
 }
 
-/// How many eager active messages a sender may have under way. They need no budget, but tiny ones
-/// would otherwise fill the network's buffers with seconds of work, behind which all else waits.
-inline constexpr std::uint32_t active_window = 16384;
-/// Each ACTIVE_CREDIT says that this many more have been handled.
-inline constexpr std::uint32_t active_credit_count = active_window / 4;
+/// How much of its active messages a sender may have under way, by their `active_cost`; the last
+/// one may overdraw it. They need no budget, but tiny ones would otherwise fill the network's
+/// buffers with seconds of work, behind which all else waits. A receiver that pauses them lets the
+/// window run out.
+inline constexpr std::int32_t active_window = 16384;
+/// Each ACTIVE_CREDIT says that this much more has been handled.
+inline constexpr std::int32_t active_credit_count = active_window / 4;
+/// `size_bytes` is what travels in the packet: the header, and an eager payload.
+[[nodiscard]] constexpr std::int32_t active_cost(std::size_t size_bytes) noexcept {
+  return 1 + static_cast<std::int32_t>(size_bytes / 1024);
+}
 
 /// The credit that the byte streams of an endpoint start with, and the most that they ever have.
 inline constexpr std::uint64_t stream_window_bytes = std::uint64_t{4} << 20;

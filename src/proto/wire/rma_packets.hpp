@@ -13,9 +13,14 @@ namespace keel::detail {
 
 /// A put, get, atomic or flush. A put is followed by its signal, as an atomic, and then by its
 /// payload unless that is streamed.
+///
+/// A *group* is a put or a get of a batch. Its command is followed by its extents, which `value`
+/// sums up, and has no signal and no `offset`. Its bytes are always streamed, and it always has a
+/// reply with its own status.
 struct RmaCommand {
   static constexpr std::uint8_t has_signal = 1;
   static constexpr std::uint8_t streamed = 2;
+  static constexpr std::uint8_t group = 4;
 
   PacketType type{};
   std::uint8_t flags = 0;
@@ -30,9 +35,17 @@ struct RmaCommand {
   std::uint64_t request_id = 0;  // zero if no reply is wanted
 
   [[nodiscard]] bool is_signalled() const noexcept { return (flags & has_signal) != 0; }
+  [[nodiscard]] bool is_group() const noexcept { return (flags & group) != 0; }
   [[nodiscard]] Atomic atomic() const noexcept { return {atomic_op, atomic_type, value, expected}; }
 };
 static_assert(sizeof(RmaCommand) == 56);
+
+/// A range of the region that a group names. It is never empty.
+struct Extent {
+  std::uint64_t offset;
+  std::uint64_t size_bytes;
+};
+inline constexpr std::size_t most_extents = 256;
 
 /// The streams of an endpoint's puts are numbered from 1, and wrap. No request has so low an ID.
 inline constexpr std::uint32_t put_stream_count = (1U << 24) - 1;

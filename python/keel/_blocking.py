@@ -1,0 +1,435 @@
+"""The blocking form. Any thread may call it, and every wait releases the GIL."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import TYPE_CHECKING, Generic, TypeVar
+
+from keel import _errors, _frames, _native
+from keel._base import CLOSE_TIMEOUT, EndpointBase, WorkerBase, as_bytes, spell
+from keel._messages import Envelope, Message, StreamReceive
+
+if TYPE_CHECKING:
+    from keel._base import Blocks, Payload, Settings
+    from keel._native import Buffer
+
+T = TypeVar("T")
+
+
+class _Receiver:
+    """The receives of tagged messages: a worker's take any sender's, and an endpoint's its peer's.
+
+    A message matches if its tag agrees with `tag` in the bits of `mask`. The tag `None` takes any.
+    """
+
+    _link: _native.Link
+
+    if TYPE_CHECKING:
+
+        @property
+        def _worker(self) -> Worker: ...
+
+    def receive(
+        self,
+        tag: int | None = 0,
+        *,
+        mask: int | None = None,
+        max_bytes: int | None = None,
+        timeout: float | None = None,
+    ) -> Message[Endpoint]:
+        """Receives the oldest message that matches, into memory that is allocated for it."""
+        worker = self._worker
+        got = worker._receive(self._link, None, tag, mask, max_bytes, timeout)
+        return got if isinstance(got, Message) else Message(worker, got, got.data)
+
+    def receive_into(
+        self,
+        buffer: Buffer,
+        tag: int | None = 0,
+        *,
+        mask: int | None = None,
+        timeout: float | None = None,
+    ) -> Envelope[Endpoint]:
+        """Receives the oldest message that matches, into the start of `buffer`."""
+        worker = self._worker
+        got = worker._receive(self._link, buffer, tag, mask, None, timeout)
+        return got if isinstance(got, Message) else Envelope(worker, got)
+
+    def start_receive_into(
+        self, buffer: Buffer, tag: int | None = 0, *, mask: int | None = None
+    ) -> Request[Envelope[Endpoint]]:
+        """As `receive_into`, without waiting."""
+        worker = self._worker
+        if kept := worker._leftovers.take_message(self._link, tag, mask, buffer, None):
+            return Request(worker, None, lambda: kept)
+        operation = self._link.receive(buffer, tag, mask, None, False)
+        return Request(worker, operation, lambda: Envelope(worker, operation))
+
+
+class Worker(_Receiver, WorkerBase["Endpoint"]):
+    """Owns endpoints, listeners and regions.
+
+    `settings` go on top of the `KEEL_*` variables. With `progress_thread`, peers are served while
+    the program computes. An operation that is stopped waits up to `grace` seconds for a peer that
+    still uses its buffer, and then ends that endpoint.
+    """
+
+    def __init__(
+        self,
+        settings: Settings | None = None,
+        *,
+        name: str = "",
+        progress_thread: bool = True,
+        grace: float = 1.0,
+    ) -> None:
+        self._adopt(_native.open_host(spell(settings), progress_thread), name, grace)
+
+    def connect(
+        self,
+        address: str | bytes,
+        *,
+        key: str | bytes = b"",
+        greeting: bytes = b"",
+        timeout: float | None = None,
+    ) -> Endpoint:
+        """Connects to the listener at "host:port", or to the worker that has this `address`."""
+        endpoint = Endpoint(self, self._dial(address, key, greeting))
+        try:
+            self._finish(endpoint._link.connected(), timeout)
+        except BaseException:
+            endpoint._give_up_connecting(address)
+            raise
+        return endpoint
+
+    def listen(self, host_port: str, *, key: str | bytes = b"") -> Listener:
+        """Port 0 takes a free port. With a `key`, only clients that know it can connect."""
+        return Listener(self, self._host.listen(host_port, as_bytes(key)))
+
+    def inbox(self, handler_id: int) -> Inbox:
+        """Collects the active messages and notifications with this ID, from now on."""
+        return Inbox(self, handler_id)
+
+    def close(self, timeout: float | None = CLOSE_TIMEOUT) -> None:
+        """Closes every endpoint in order, for up to `timeout`, and then ends the worker."""
+        self._close_blocking(timeout)
+
+    def __enter__(self) -> Worker:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self.abort() if kind is KeyboardInterrupt else self.close()
+
+    @property
+    def _worker(self) -> Worker:
+        return self
+
+    def _endpoint(self, link: _native.Link) -> Endpoint:
+        return Endpoint(self, link)
+
+    def _stop(self, operation: _native.Operation, is_timeout: bool) -> None:
+        """When this returns, Keel has let go of the operation's buffer."""
+        operation.cancel(is_timeout)
+        try:
+            if not self.closed:
+                operation.wait(self._grace)
+        finally:
+            operation.expire()
+
+    def _wait(self, operation: _native.Operation, timeout: float | None) -> None:
+        try:
+            if operation.wait(timeout):
+                return
+        except BaseException:
+            self._stop(operation, False)
+            raise
+        self._stop(operation, True)
+        operation.wait(None)
+
+    def _finish(self, operation: _native.Operation, timeout: float | None) -> None:
+        self._wait(operation, timeout)
+        operation.check()
+
+    def _receive(
+        self,
+        link: _native.Link,
+        buffer: Buffer | None,
+        tag: int | None,
+        mask: int | None,
+        max_bytes: int | None,
+        timeout: float | None,
+    ) -> _native.Operation | Message[Endpoint]:
+        leftovers = self._leftovers
+        deadline = None if timeout is None else self._deadline(timeout)
+        while True:
+            if leftovers.messages and (
+                kept := leftovers.take_message(link, tag, mask, buffer, max_bytes)
+            ):
+                return kept
+            operation = link.receive(buffer, tag, mask, max_bytes, True)
+            try:
+                self._wait(operation, timeout)
+                if operation.check():
+                    return operation
+            except BaseException:
+                leftovers.keep_message(self, operation, buffer)
+                raise
+            timeout = self._remaining(deadline)
+
+    def _take(
+        self,
+        take: Callable[[], T | None],
+        ready: Callable[[], _native.Operation],
+        timeout: float | None,
+    ) -> T:
+        deadline = self._deadline(timeout)
+        while (entry := take()) is None:
+            self._finish(ready(), self._remaining(deadline))
+        return entry
+
+
+class Endpoint(_Receiver, EndpointBase):
+    """A connection to one other worker."""
+
+    _worker: Worker
+
+    def __init__(self, worker: Worker, link: _native.Link) -> None:
+        self._worker = worker
+        self._link = link
+
+    def send(self, data: Payload, tag: int = 0, *, timeout: float | None = None) -> None:
+        """Returns once `data` may be changed. A large message waits for its receive."""
+        operation = self._link.send(data, tag)
+        if operation is not None:
+            self._worker._finish(operation, timeout)
+
+    def send_frames(
+        self, frames: Iterable[Buffer], tag: int = 0, *, timeout: float | None = None
+    ) -> None:
+        """Sends one message, which `Message.frames` takes apart again."""
+        self.send(_frames.join(frames), tag, timeout=timeout)
+
+    def send_active(
+        self,
+        handler_id: int,
+        header: Buffer = b"",
+        data: Payload = b"",
+        *,
+        timeout: float | None = None,
+    ) -> None:
+        """Sends to the peer's inbox with this ID. It waits while that inbox is far behind."""
+        operation = self._link.send_active(handler_id, header, data)
+        if operation is not None:
+            self._worker._finish(operation, timeout)
+
+    def send_stream(self, data: Payload, stream: int = 0, *, timeout: float | None = None) -> None:
+        """Appends to one of the endpoint's byte streams."""
+        operation = self._link.send_stream(data, stream)
+        if operation is not None:
+            self._worker._finish(operation, timeout)
+
+    def receive_stream_into(
+        self,
+        buffer: Buffer,
+        stream: int = 0,
+        *,
+        wait_all: bool = False,
+        timeout: float | None = None,
+    ) -> int:
+        """Receives the stream's next bytes, and returns how many.
+
+        With `wait_all` it fills the buffer. It returns less, and then zero, only once the peer has
+        closed the endpoint. If it raises, the bytes that it had stay in the stream.
+        """
+        with StreamReceive(
+            self._worker._leftovers, self._link, buffer, stream, wait_all
+        ) as receive:
+            if operation := receive.start():
+                self._worker._finish(operation, timeout)
+        return receive.count
+
+    def get(
+        self,
+        buffer: Buffer,
+        key: _native.RemoteKey,
+        offset: int = 0,
+        *,
+        timeout: float | None = None,
+    ) -> None:
+        """Fills `buffer` from the peer's region."""
+        self.get_batch(((buffer, key, offset),), timeout=timeout)
+
+    def put(
+        self, data: Buffer, key: _native.RemoteKey, offset: int = 0, *, timeout: float | None = None
+    ) -> None:
+        """Returns once `data` is in the peer's region."""
+        self.put_batch(((data, key, offset),), timeout=timeout)
+
+    def get_batch(
+        self,
+        blocks: Blocks,
+        *,
+        notify: tuple[int, bytes] | None = None,
+        timeout: float | None = None,
+    ) -> None:
+        """Gets all the blocks. Only then is `notify`, an inbox's ID and a header, sent."""
+        self._worker._finish(self._link.get_batch(blocks, notify), timeout)
+
+    def put_batch(
+        self,
+        blocks: Blocks,
+        *,
+        notify: tuple[int, bytes] | None = None,
+        timeout: float | None = None,
+    ) -> None:
+        """Puts all the blocks, and otherwise is like `get_batch`."""
+        self._worker._finish(self._link.put_batch(blocks, notify), timeout)
+
+    def start_send(self, data: Payload, tag: int = 0) -> Request[None]:
+        """As `send`, without waiting."""
+        return Request(self._worker, self._link.send(data, tag), lambda: None)
+
+    def start_get_batch(
+        self, blocks: Blocks, *, notify: tuple[int, bytes] | None = None
+    ) -> Request[None]:
+        """As `get_batch`, without waiting."""
+        return Request(self._worker, self._link.get_batch(blocks, notify), lambda: None)
+
+    def start_put_batch(
+        self, blocks: Blocks, *, notify: tuple[int, bytes] | None = None
+    ) -> Request[None]:
+        """As `put_batch`, without waiting."""
+        return Request(self._worker, self._link.put_batch(blocks, notify), lambda: None)
+
+    def close(self, timeout: float | None = CLOSE_TIMEOUT) -> None:
+        """Returns once the peer has all that was sent, and raises if it may not."""
+        worker = self._worker
+        deadline = worker._deadline(timeout)
+        if operation := self._start_closing():
+            try:
+                operation.wait(worker._remaining(deadline))
+            finally:
+                operation.expire()
+            worker._finish(operation, None)
+
+    def __enter__(self) -> Endpoint:
+        return self
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        self.close() if kind is None else self.abort()
+
+
+class Request(Generic[T]):
+    """An operation that is under way. Dropping it stops nothing, and its buffer stays alive."""
+
+    def __init__(
+        self, worker: Worker, operation: _native.Operation | None, result: Callable[[], T]
+    ) -> None:
+        self._worker = worker
+        self._operation = operation
+        self._result = result
+
+    def done(self) -> bool:
+        """Whether `result` would return or raise at once."""
+        return self.wait(0)
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Whether it has ended within `timeout`. If not, it goes on."""
+        return self._operation is None or self._operation.wait(timeout)
+
+    def result(self, timeout: float | None = None) -> T:
+        """Waits as the blocking call would, and so stops the operation after `timeout`."""
+        if self._operation is not None:
+            self._worker._finish(self._operation, timeout)
+        return self._result()
+
+    def cancel(self) -> None:
+        """Stops it, and returns once its buffer is free. `result` tells if that came too late."""
+        if self._operation is not None:
+            self._worker._stop(self._operation, False)
+
+
+class Listener:
+    """Accepts connections at a host and a port, until it or its worker is closed."""
+
+    def __init__(self, worker: Worker, native: _native.Acceptor) -> None:
+        self._worker = worker
+        self._native = native
+        self.port = native.port
+
+    def accept(self, timeout: float | None = None) -> Endpoint:
+        """The oldest client that has connected."""
+        link, greeting = self._worker._take(self._native.take, self._native.ready, timeout)
+        endpoint = Endpoint(self._worker, link)
+        endpoint.greeting = greeting
+        return endpoint
+
+    def close(self) -> None:
+        """Ends the clients that `accept` has not given out. The others go on."""
+        self._native.close()
+
+    def __iter__(self) -> Iterator[Endpoint]:
+        """The clients, until the listener is closed."""
+        return _until_closed(self.accept)
+
+    def __enter__(self) -> Listener:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class ActiveMessage:
+    """An active message or a notification. If it is dropped unread, a large one's send fails."""
+
+    def __init__(self, worker: Worker, native: _native.Delivery) -> None:
+        self._worker = worker
+        self._native = native
+        self.source = Endpoint(worker, native.source)
+        self.header = native.header
+        self.size = native.size
+
+    def read(self, *, timeout: float | None = None) -> memoryview:
+        """The payload, which can be read once."""
+        operation = self._native.read(None)
+        self._worker._finish(operation, timeout)
+        return operation.data
+
+    def read_into(self, buffer: Buffer, *, timeout: float | None = None) -> None:
+        """Reads the payload into the start of `buffer`."""
+        self._worker._finish(self._native.read(buffer), timeout)
+
+
+class Inbox:
+    """The active messages with one ID. A sender whose messages pile up here has to wait."""
+
+    def __init__(self, worker: Worker, handler_id: int) -> None:
+        self._worker = worker
+        self._id = handler_id
+        self._native = worker._open_inbox(handler_id)
+
+    def receive(self, timeout: float | None = None) -> ActiveMessage:
+        """The oldest message."""
+        worker = self._worker
+        return ActiveMessage(worker, worker._take(self._native.take, self._native.ready, timeout))
+
+    def close(self) -> None:
+        """Drops the messages that have not been received."""
+        self._worker._close_inbox(self._id, self._native)
+
+    def __iter__(self) -> Iterator[ActiveMessage]:
+        """The messages, until the inbox is closed."""
+        return _until_closed(self.receive)
+
+    def __enter__(self) -> Inbox:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+def _until_closed(take: Callable[[], T]) -> Iterator[T]:
+    try:
+        while True:
+            yield take()
+    except _errors.ClosedError:
+        return

@@ -1,0 +1,126 @@
+"""Drives a worker from an asyncio loop, and lets tasks wait for its operations."""
+
+import asyncio
+import contextlib
+
+from keel import _native
+
+# A reply from this host comes sooner than the loop could suspend a task and wake it again.
+_SPIN_TIME = 25e-6
+_WAITS_BETWEEN_TRIALS = 16
+# So that a task whose operations all end at once does not starve the others.
+_OPERATIONS_BETWEEN_YIELDS = 64
+
+
+class Driver:
+    """While the worker is idle, the loop sleeps on its descriptor."""
+
+    def __init__(self, host: _native.Host, grace: float) -> None:
+        self._loop = asyncio.get_running_loop()
+        self._host = host
+        self._grace = grace
+        self._futures: dict[int, list[asyncio.Future[None]]] = {}
+        self._is_scheduled = False
+        self._fruitless_spins = 0
+        self._unyielding = 0
+        self._descriptor = -1 if host.is_simulated else host.descriptor()
+        if self._descriptor >= 0:
+            self._loop.add_reader(self._descriptor, self._drive)
+            self._schedule()
+
+    def detach(self) -> None:
+        """Call it before the worker is closed, and `deliver` after."""
+        # A fork's child shares the parent's epoll instance, and so must leave it alone.
+        if self._descriptor >= 0 and not self._host.is_inherited and not self._loop.is_closed():
+            self._loop.remove_reader(self._descriptor)
+        self._descriptor = -1
+
+    def deliver(self) -> None:
+        """Wakes the tasks whose operations have ended."""
+        for token in self._host.take_finished():
+            for future in self._futures.pop(token, ()):
+                if not future.done() and not self._loop.is_closed():
+                    future.set_result(None)
+
+    def must_yield(self) -> bool:
+        """Call it for an operation that has ended without suspending its task."""
+        self._unyielding = (self._unyielding + 1) % _OPERATIONS_BETWEEN_YIELDS
+        return self._unyielding == 0
+
+    async def wait(self, operation: _native.Operation, timeout: float | None) -> None:
+        """However it ends, Keel has let go of the operation's buffer by then."""
+        try:
+            if self._spin(operation):
+                if self.must_yield():
+                    await asyncio.sleep(0)
+                return
+            if await self.sleep(operation, timeout):
+                return
+        except GeneratorExit:  # its task was destroyed, and cannot wait any more
+            operation.cancel(False)
+            raise
+        except BaseException:
+            await self._stop(operation, False)
+            raise
+        await self._stop(operation, True)
+        await self.sleep(operation, None)
+
+    async def sleep(self, operation: _native.Operation, timeout: float | None) -> bool:
+        """Whether the operation has ended within `timeout`. It stops nothing."""
+        if timeout is not None and not timeout >= 0:
+            raise ValueError("a timeout must be a number of seconds from zero up")
+        if asyncio.get_running_loop() is not self._loop:
+            raise RuntimeError("a worker serves only the event loop in which it was made")
+        if token := operation.watch():
+            future = self._loop.create_future()
+            self._futures.setdefault(token, []).append(future)
+            timer = None if timeout is None else self._loop.call_later(timeout, _wake, future)
+            try:
+                await future
+            finally:
+                if timer is not None:
+                    timer.cancel()
+                with contextlib.suppress(KeyError, ValueError):
+                    self._futures[token].remove(future)
+                    if not self._futures[token]:
+                        del self._futures[token]
+        return operation.done or not self._host.is_open
+
+    async def _stop(self, operation: _native.Operation, is_timeout: bool) -> None:
+        operation.cancel(is_timeout)
+        try:
+            if self._host.is_open:
+                await self.sleep(operation, self._grace)
+        finally:
+            operation.expire()
+
+    def _spin(self, operation: _native.Operation) -> bool:
+        if operation.done:
+            return True
+        if self._descriptor < 0:
+            return False
+        self._schedule()  # the spin disarms the descriptor
+        # Where the last spins have not paid, only one wait in many tries again.
+        misses = self._fruitless_spins
+        is_done = (misses < 2 or misses % _WAITS_BETWEEN_TRIALS == 0) and operation.spin(_SPIN_TIME)
+        self._fruitless_spins = 0 if is_done else misses + 1
+        return is_done
+
+    def _schedule(self) -> None:
+        if not self._is_scheduled:
+            self._is_scheduled = True
+            self._loop.call_soon(self._drive_as_scheduled)
+
+    def _drive_as_scheduled(self) -> None:
+        self._is_scheduled = False
+        self._drive()
+
+    def _drive(self) -> None:
+        if self._host.is_open and not self._host.drive():
+            self._schedule()
+        self.deliver()
+
+
+def _wake(future: asyncio.Future[None]) -> None:
+    if not future.done():
+        future.set_result(None)

@@ -1,0 +1,343 @@
+"""The asyncio form. Its calls are those of the blocking form, whose docstrings apply.
+
+When a task is cancelled, its `CancelledError` comes only once Keel has let go of the buffer.
+"""
+
+from __future__ import annotations
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
+from typing import TYPE_CHECKING, TypeVar
+
+from keel import _errors, _frames, _native
+from keel._base import CLOSE_TIMEOUT, EndpointBase, WorkerBase, as_bytes, spell
+from keel._driver import Driver
+from keel._messages import Envelope, Message, StreamReceive
+
+if TYPE_CHECKING:
+    from keel._base import Blocks, Payload, Settings
+    from keel._native import Buffer
+
+__all__ = ["ActiveMessage", "Endpoint", "Inbox", "Listener", "Worker"]
+
+T = TypeVar("T")
+
+
+class _Receiver:
+    _link: _native.Link
+
+    if TYPE_CHECKING:
+
+        @property
+        def _worker(self) -> Worker: ...
+
+    async def receive(
+        self,
+        tag: int | None = 0,
+        *,
+        mask: int | None = None,
+        max_bytes: int | None = None,
+        timeout: float | None = None,
+    ) -> Message[Endpoint]:
+        worker = self._worker
+        got = await worker._receive(self._link, None, tag, mask, max_bytes, timeout)
+        return got if isinstance(got, Message) else Message(worker, got, got.data)
+
+    async def receive_into(
+        self,
+        buffer: Buffer,
+        tag: int | None = 0,
+        *,
+        mask: int | None = None,
+        timeout: float | None = None,
+    ) -> Envelope[Endpoint]:
+        worker = self._worker
+        got = await worker._receive(self._link, buffer, tag, mask, None, timeout)
+        return got if isinstance(got, Message) else Envelope(worker, got)
+
+
+class Worker(_Receiver, WorkerBase["Endpoint"]):
+    """A worker of the running event loop, which drives it until it is closed."""
+
+    def __init__(
+        self,
+        settings: Settings | None = None,
+        *,
+        name: str = "",
+        progress_thread: bool = False,
+        grace: float = 1.0,
+    ) -> None:
+        self._adopt(_native.open_host(spell(settings), progress_thread), name, grace)
+
+    async def connect(
+        self,
+        address: str | bytes,
+        *,
+        key: str | bytes = b"",
+        greeting: bytes = b"",
+        timeout: float | None = None,
+    ) -> Endpoint:
+        endpoint = Endpoint(self, self._dial(address, key, greeting))
+        try:
+            await self._finish(endpoint._link.connected(), timeout)
+        except BaseException:
+            endpoint._give_up_connecting(address)
+            raise
+        return endpoint
+
+    def listen(self, host_port: str, *, key: str | bytes = b"") -> Listener:
+        return Listener(self, self._host.listen(host_port, as_bytes(key)))
+
+    def inbox(self, handler_id: int) -> Inbox:
+        return Inbox(self, handler_id)
+
+    async def close(self, timeout: float | None = CLOSE_TIMEOUT) -> None:
+        deadline = self._deadline(timeout)
+        try:
+            for operation in self._start_closing():
+                await self._driver.sleep(operation, self._remaining(deadline))
+        finally:
+            self.abort()
+
+    def abort(self) -> None:
+        self._driver.detach()
+        super().abort()
+        self._driver.deliver()
+
+    async def __aenter__(self) -> Worker:
+        return self
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        if kind in (KeyboardInterrupt, asyncio.CancelledError, GeneratorExit):
+            self.abort()
+        await self.close()
+
+    @property
+    def _worker(self) -> Worker:
+        return self
+
+    def _adopt(self, host: _native.Host, name: str, grace: float) -> None:
+        asyncio.get_running_loop()  # it raises before there is anything to undo
+        super()._adopt(host, name, grace)
+        self._driver = Driver(host, grace)
+
+    def _endpoint(self, link: _native.Link) -> Endpoint:
+        return Endpoint(self, link)
+
+    async def _finish(self, operation: _native.Operation, timeout: float | None) -> None:
+        await self._driver.wait(operation, timeout)
+        operation.check()
+
+    async def _receive(
+        self,
+        link: _native.Link,
+        buffer: Buffer | None,
+        tag: int | None,
+        mask: int | None,
+        max_bytes: int | None,
+        timeout: float | None,
+    ) -> _native.Operation | Message[Endpoint]:
+        leftovers = self._leftovers
+        deadline = None if timeout is None else self._deadline(timeout)
+        while True:
+            if leftovers.messages and (
+                kept := leftovers.take_message(link, tag, mask, buffer, max_bytes)
+            ):
+                return kept
+            operation = link.receive(buffer, tag, mask, max_bytes, True)
+            try:
+                await self._driver.wait(operation, timeout)
+                if operation.check():
+                    return operation
+            except BaseException:
+                leftovers.keep_message(self, operation, buffer)
+                raise
+            timeout = self._remaining(deadline)
+
+    async def _take(
+        self,
+        take: Callable[[], T | None],
+        ready: Callable[[], _native.Operation],
+        timeout: float | None,
+    ) -> T:
+        deadline = self._deadline(timeout)
+        if self._driver.must_yield():
+            await asyncio.sleep(0)
+        while (entry := take()) is None:
+            await self._finish(ready(), self._remaining(deadline))
+        return entry
+
+
+class Endpoint(_Receiver, EndpointBase):
+    _worker: Worker
+
+    def __init__(self, worker: Worker, link: _native.Link) -> None:
+        self._worker = worker
+        self._link = link
+
+    async def send(self, data: Payload, tag: int = 0, *, timeout: float | None = None) -> None:
+        await self._sent(self._link.send(data, tag), timeout)
+
+    async def send_frames(
+        self, frames: Iterable[Buffer], tag: int = 0, *, timeout: float | None = None
+    ) -> None:
+        await self._sent(self._link.send(_frames.join(frames), tag), timeout)
+
+    async def send_active(
+        self,
+        handler_id: int,
+        header: Buffer = b"",
+        data: Payload = b"",
+        *,
+        timeout: float | None = None,
+    ) -> None:
+        await self._sent(self._link.send_active(handler_id, header, data), timeout)
+
+    async def send_stream(
+        self, data: Payload, stream: int = 0, *, timeout: float | None = None
+    ) -> None:
+        await self._sent(self._link.send_stream(data, stream), timeout)
+
+    async def receive_stream_into(
+        self,
+        buffer: Buffer,
+        stream: int = 0,
+        *,
+        wait_all: bool = False,
+        timeout: float | None = None,
+    ) -> int:
+        with StreamReceive(
+            self._worker._leftovers, self._link, buffer, stream, wait_all
+        ) as receive:
+            if operation := receive.start():
+                await self._worker._finish(operation, timeout)
+        return receive.count
+
+    async def get(
+        self,
+        buffer: Buffer,
+        key: _native.RemoteKey,
+        offset: int = 0,
+        *,
+        timeout: float | None = None,
+    ) -> None:
+        await self.get_batch(((buffer, key, offset),), timeout=timeout)
+
+    async def put(
+        self, data: Buffer, key: _native.RemoteKey, offset: int = 0, *, timeout: float | None = None
+    ) -> None:
+        await self.put_batch(((data, key, offset),), timeout=timeout)
+
+    async def get_batch(
+        self,
+        blocks: Blocks,
+        *,
+        notify: tuple[int, bytes] | None = None,
+        timeout: float | None = None,
+    ) -> None:
+        await self._worker._finish(self._link.get_batch(blocks, notify), timeout)
+
+    async def put_batch(
+        self,
+        blocks: Blocks,
+        *,
+        notify: tuple[int, bytes] | None = None,
+        timeout: float | None = None,
+    ) -> None:
+        await self._worker._finish(self._link.put_batch(blocks, notify), timeout)
+
+    async def close(self, timeout: float | None = CLOSE_TIMEOUT) -> None:
+        worker = self._worker
+        deadline = worker._deadline(timeout)
+        if operation := self._start_closing():
+            try:
+                await worker._driver.sleep(operation, worker._remaining(deadline))
+            finally:
+                operation.expire()
+            await worker._finish(operation, None)
+
+    async def __aenter__(self) -> Endpoint:
+        return self
+
+    async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        await self.close() if kind is None else self.abort()
+
+    async def _sent(self, operation: _native.Operation | None, timeout: float | None) -> None:
+        if operation is not None:
+            await self._worker._finish(operation, timeout)
+        elif self._worker._driver.must_yield():
+            await asyncio.sleep(0)
+
+
+class Listener:
+    def __init__(self, worker: Worker, native: _native.Acceptor) -> None:
+        self._worker = worker
+        self._native = native
+        self.port = native.port
+
+    async def accept(self, timeout: float | None = None) -> Endpoint:
+        link, greeting = await self._worker._take(self._native.take, self._native.ready, timeout)
+        endpoint = Endpoint(self._worker, link)
+        endpoint.greeting = greeting
+        return endpoint
+
+    def close(self) -> None:
+        self._native.close()
+
+    def __aiter__(self) -> AsyncIterator[Endpoint]:
+        return _until_closed(self.accept)
+
+    def __enter__(self) -> Listener:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class ActiveMessage:
+    def __init__(self, worker: Worker, native: _native.Delivery) -> None:
+        self._worker = worker
+        self._native = native
+        self.source = Endpoint(worker, native.source)
+        self.header = native.header
+        self.size = native.size
+
+    async def read(self, *, timeout: float | None = None) -> memoryview:
+        operation = self._native.read(None)
+        await self._worker._finish(operation, timeout)
+        return operation.data
+
+    async def read_into(self, buffer: Buffer, *, timeout: float | None = None) -> None:
+        await self._worker._finish(self._native.read(buffer), timeout)
+
+
+class Inbox:
+    def __init__(self, worker: Worker, handler_id: int) -> None:
+        self._worker = worker
+        self._id = handler_id
+        self._native = worker._open_inbox(handler_id)
+
+    async def receive(self, timeout: float | None = None) -> ActiveMessage:
+        worker = self._worker
+        delivery = await worker._take(self._native.take, self._native.ready, timeout)
+        return ActiveMessage(worker, delivery)
+
+    def close(self) -> None:
+        self._worker._close_inbox(self._id, self._native)
+
+    def __aiter__(self) -> AsyncIterator[ActiveMessage]:
+        return _until_closed(self.receive)
+
+    def __enter__(self) -> Inbox:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+async def _until_closed(take: Callable[[], Awaitable[T]]) -> AsyncIterator[T]:
+    try:
+        while True:
+            yield await take()
+    except _errors.ClosedError:
+        return

@@ -1,0 +1,93 @@
+// Checks what the buffer protocol and DLPack tell of an object's memory.
+#include "pin.hpp"
+
+#include <string>
+#include <string_view>
+
+namespace keel::python {
+namespace {
+
+// A format of the struct module, in which field names stand between colons. Bytes from a peer in
+// the place of a pointer would corrupt the interpreter.
+bool has_pointers(std::string_view format) {
+  bool is_in_name = false;
+  for (std::size_t index = 0; index < format.size(); ++index) {
+    const char code = format[index];
+    is_in_name ^= code == ':';
+    const bool is_complex = code == 'Z' && format.find_first_of("efdg", index) == index + 1;
+    if (!is_in_name && !is_complex && std::string_view("OPzZ&X").find(code) != std::string::npos)
+      return true;
+  }
+  return false;
+}
+
+constexpr const char* not_contiguous =
+    "the buffer is not C-contiguous; pass a contiguous copy, such as numpy.ascontiguousarray gives";
+
+}  // namespace
+
+void Pin::Release::operator()(Py_buffer* view) const noexcept {
+  PyBuffer_Release(view);
+  delete view;
+}
+
+Pin::Pin(nb::handle object, Use use) {
+  if (PyObject_CheckBuffer(object.ptr()) != 0) {
+    take_buffer(object);
+  } else if (nb::hasattr(object, "__dlpack__")) {
+    take_tensor(object);
+  } else {
+    throw nb::type_error(("a " + std::string(nb::inst_name(object).c_str()) +
+                          " has neither the buffer protocol nor DLPack")
+                             .c_str());
+  }
+  if (use == Use::write && !is_writable_) throw nb::type_error("the buffer is read-only");
+}
+
+void Pin::take_buffer(nb::handle object) {
+  auto view = std::make_unique<Py_buffer>();
+  if (PyObject_GetBuffer(object.ptr(), view.get(), PyBUF_FULL_RO) != 0) throw nb::python_error();
+  view_.reset(view.release());
+  if (PyBuffer_IsContiguous(view_.get(), 'C') == 0) throw nb::value_error(not_contiguous);
+  if (view_->format != nullptr && has_pointers(view_->format))
+    throw nb::type_error("the buffer holds Python objects or pointers, and not plain values");
+  bytes_ = {static_cast<std::byte*>(view_->buf), static_cast<std::size_t>(view_->len)};
+  is_writable_ = view_->readonly == 0;
+}
+
+void Pin::take_tensor(nb::handle object) {
+  const nb::object capsule = nb::module_::import_("keel._tensors").attr("export")(object);
+  nb::ndarray<> writable;
+  is_writable_ = nb::try_cast(capsule, writable, false);
+  if (is_writable_) {
+    tensor_ = nb::ndarray<nb::ro>(writable);
+  } else if (!nb::try_cast(capsule, tensor_, false)) {
+    throw nb::type_error("__dlpack__ has not given a tensor");
+  }
+  if (tensor_.device_type() != nb::device::cpu::value &&
+      tensor_.device_type() != nb::device::cuda_host::value) {
+    throw nb::value_error("the tensor is not in host memory");
+  }
+  std::int64_t stride = 1;
+  for (std::size_t axis = tensor_.ndim(); tensor_.size() > 0 && axis-- > 0;) {
+    if (tensor_.shape(axis) > 1 && tensor_.stride(axis) != stride)
+      throw nb::value_error(not_contiguous);
+    stride *= static_cast<std::int64_t>(tensor_.shape(axis));
+  }
+  const std::size_t bits = std::size_t{tensor_.dtype().bits} * tensor_.dtype().lanes;
+  bytes_ = {static_cast<std::byte*>(const_cast<void*>(tensor_.data())),
+            (tensor_.size() * bits + 7) / 8};
+}
+
+std::vector<Pin> pin_payload(nb::handle payload) {
+  std::vector<Pin> pins;
+  if (!nb::isinstance<nb::list>(payload) && !nb::isinstance<nb::tuple>(payload)) {
+    pins.emplace_back(payload, Use::read);
+    return pins;
+  }
+  // A copy, since pinning may run code that changes a list.
+  for (const nb::handle piece : nb::tuple(payload)) pins.emplace_back(piece, Use::read);
+  return pins;
+}
+
+}  // namespace keel::python

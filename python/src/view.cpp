@@ -1,0 +1,47 @@
+// The object behind such a memoryview.
+#include "view.hpp"
+
+#include <array>
+
+#include "pin.hpp"
+
+namespace keel::python {
+namespace {
+
+struct Exporter {
+  std::shared_ptr<const void> owner;
+  MutableBytes bytes;
+  bool is_writable;
+};
+
+int export_buffer(PyObject* self, Py_buffer* view, int flags) {
+  static std::byte nothing;
+  if (!nb::inst_ready(self)) {
+    PyErr_SetString(PyExc_BufferError, "it has no memory");
+    return -1;
+  }
+  const Exporter& exporter = *nb::inst_ptr<Exporter>(self);
+  return PyBuffer_FillInfo(view, self, exporter.bytes.empty() ? &nothing : exporter.bytes.data(),
+                           std::ssize(exporter.bytes), exporter.is_writable ? 0 : 1, flags);
+}
+
+}  // namespace
+
+nb::object make_view(std::shared_ptr<const void> owner, MutableBytes bytes, bool is_writable) {
+  const nb::object exporter = nb::cast(Exporter{std::move(owner), bytes, is_writable});
+  PyObject* view = PyMemoryView_FromObject(exporter.ptr());
+  if (view == nullptr) throw nb::python_error();
+  return nb::steal(view);
+}
+
+void bind_views(nb::module_& module) {
+  static const std::array<PyType_Slot, 2> slots{
+      {{Py_bf_getbuffer, reinterpret_cast<void*>(export_buffer)}, {0, nullptr}}};
+  const nb::class_<Exporter> exporter(module, "_Exporter", nb::type_slots(slots.data()));
+  module.def("flat", [](nb::handle object, bool is_written) {
+    const auto pin = std::make_shared<Pin>(object, is_written ? Use::write : Use::read);
+    return make_view(pin, pin->bytes(), pin->is_writable());
+  });
+}
+
+}  // namespace keel::python

@@ -1,5 +1,7 @@
 # These are written in C, and link the library as a user's program does.
-set(capi_tests deferred_test.c flow_test.c payload_test.c process_test.c region_test.c sweep_test.c)
+set(capi_tests
+  batch_test.c deferred_test.c flow_test.c metrics_test.c payload_test.c process_test.c
+  region_test.c request_test.c sweep_test.c)
 add_executable(capi_test rig.c ${capi_tests})
 target_link_libraries(capi_test PRIVATE keel Threads::Threads)
 target_compile_options(capi_test PRIVATE -O0)

@@ -111,6 +111,40 @@ TEST(MessagesAndStreamsArePackedAndUnpackedPieceByPiece) {
   stop_rig(&rig);
 }
 
+// `user` is the number of bytes so far, as for `verify`.
+static void* decline_to_place(size_t size, void* user) {
+  CHECK(size > 0 && *(size_t*)user == 0);
+  return NULL;
+}
+
+static void* allocate_in(size_t size, void* memory) { return *(void**)memory = malloc(size); }
+
+static void forbid_unpack(size_t offset, const void* piece, size_t size, void* user) {
+  (void)offset, (void)piece, (void)user;
+  CHECK(size == 0);
+}
+
+TEST(ARendezvousGoesWhereItsUnpackerPlacesItOrElseIsUnpacked) {
+  const rig_t rig = start_rig();
+  static unsigned char data[300000];
+  size_t packed = 0, unpacked = 0;
+  void* memory = NULL;
+  keel_unpacker_t unpackers[2];
+  while (packed < sizeof data) generate(packed, data + packed, sizeof data - packed, &packed);
+  CHECK(keel_make_placing_unpacker(verify, NULL, NULL, unpackers) == KEEL_INVALID_ARGUMENT);
+  OK(keel_make_placing_unpacker(forbid_unpack, allocate_in, &memory, &unpackers[0]));
+  OK(keel_make_placing_unpacker(verify, decline_to_place, &unpacked, &unpackers[1]));
+  for (size_t each = 0; each < COUNT(unpackers); ++each) {
+    const keel_request_t got = keel_receive(rig.server, keel_any_target(), 0, 0, &unpackers[each],
+                                            1 << 30, FLAGS(KEEL_PACKED));
+    OK(finish(rig.client, keel_send(rig.client, rig.to_server, 0, data, sizeof data, NULL)));
+    OK(finish(rig.server, got));
+  }
+  CHECK(memory != NULL && memcmp(memory, data, sizeof data) == 0 && unpacked == sizeof data);
+  free(memory);
+  stop_rig(&rig);
+}
+
 static size_t call_the_worker_and_fail(size_t offset, void* into, size_t capacity, void* rig) {
   const rig_t* own = rig;
   (void)offset, (void)into, (void)capacity;

@@ -16,12 +16,14 @@ typedef struct arguments {
   keel_claim_t claim;
   keel_region_t region, common;  // a worker's and a context's
   keel_mapping_t mapping;
+  keel_block_list_t prepared;
   keel_connection_request_t client;
   keel_request_t request;
   keel_peer_t peer;
   keel_world_t world;
   keel_worker_t simulated;
   const keel_key_t* key;
+  const keel_block_t* blocks;
   const void* input;
   void *buffer, *out, *second, *sized;
   const char *where, *name;
@@ -52,6 +54,7 @@ static void ignore_completion(const keel_completion_t* completion, void* user) {
   X(keel_worker_create(a.context, a.params, a.out)) \
   X(keel_worker_destroy(a.worker)) \
   X(keel_worker_context(a.worker, a.out)) \
+  X(keel_worker_set_name(a.worker, a.name)) \
   X(keel_address(a.worker, a.buffer, 1024, a.out)) \
   X(keel_short_address(a.worker, a.buffer, 1024, a.out)) \
   X(keel_check_address(a.address, rig.address_size)) \
@@ -60,6 +63,7 @@ static void ignore_completion(const keel_completion_t* completion, void* user) {
   X(R(keel_connected(a.worker, a.target, a.params))) \
   X(R(keel_close(a.worker, a.target, a.params))) \
   X(keel_endpoint_info(a.worker, a.target, a.sized)) \
+  X(keel_endpoint_set_name(a.worker, a.target, a.name)) \
   X(keel_endpoint_reply(a.worker, a.target, a.buffer, 1024, a.out)) \
   X(keel_on_disconnect(a.worker, NULL, NULL)) \
   X(keel_listen(a.worker, a.where == NULL ? NULL : "127.0.0.1:0", a.params, a.out)) \
@@ -79,6 +83,8 @@ static void ignore_completion(const keel_completion_t* completion, void* user) {
   X(R(keel_send_active(a.worker, a.target, 0, a.input, 8, a.buffer, 8, a.params))) \
   X(keel_keep(a.worker, a.input, a.out)) \
   X(keel_payload(a.worker, a.claim, a.out, a.second)) \
+  X(keel_pause_active(a.worker, a.target)) \
+  X(keel_resume_active(a.worker, a.target)) \
   X(R(keel_send_stream(a.worker, a.target, 0, a.input, 8, a.params))) \
   X(R(keel_receive_stream(a.worker, a.target, 0, a.buffer, 8, a.params))) \
   X(keel_stream_bytes(a.worker, a.target, 0, a.out)) \
@@ -86,6 +92,7 @@ static void ignore_completion(const keel_completion_t* completion, void* user) {
   X(keel_on_stream(a.worker, NULL, NULL)) \
   X(keel_make_packer(F(keel_pack_function_t), NULL, a.out)) \
   X(keel_make_unpacker(F(keel_unpack_function_t), NULL, a.out)) \
+  X(keel_make_placing_unpacker(F(keel_unpack_function_t), F(keel_place_function_t), NULL, a.out)) \
   X(keel_context_register_memory(a.context, a.buffer, 8, a.params, a.out)) \
   X(keel_context_allocate(a.context, 8, a.params, a.out)) \
   X(keel_context_region_memory(a.context, a.common, a.out, a.second)) \
@@ -107,10 +114,22 @@ static void ignore_completion(const keel_completion_t* completion, void* user) {
   X(R(keel_flush(a.worker, a.target, a.params))) \
   X(keel_fence(a.worker, a.target)) \
   X(keel_fence_messages(a.worker, a.target)) \
+  X(R(keel_get_batch(a.worker, a.target, a.blocks, 1, a.params))) \
+  X(R(keel_put_batch(a.worker, a.target, a.blocks, 1, a.params))) \
+  X(keel_block_list_create(a.input, 1, &(keel_remote_block_t){a.key, 0, 0}, 1, a.out)) \
+  X(keel_block_list_destroy(a.prepared)) \
+  X(R(keel_get_prepared(a.worker, a.target, a.prepared, a.input, 1, a.params))) \
+  X(R(keel_put_prepared(a.worker, a.target, a.prepared, a.input, 1, a.params))) \
   X(keel_test(a.worker, a.request, NULL)) \
   X(keel_wait(a.worker, a.request, 0, NULL)) \
   X(keel_on_complete(a.worker, a.request, F(keel_completion_handler_t), NULL)) \
   X(keel_cancel(a.worker, a.request)) \
+  X(keel_expire(a.worker, a.request)) \
+  X(keel_release(a.worker, a.request)) \
+  X(keel_queue_completion(a.worker, a.request, 0)) \
+  X(keel_take_completions(a.worker, a.buffer, 1, a.out)) \
+  X((keel_queue_completion(rig.client, keel_flush(rig.client, keel_any_target(), NULL), 0), \
+     keel_wait_completions(a.worker, a.buffer, 1, PATIENCE_NS, a.out))) \
   X((keel_on_complete(a.worker, a.request, ignore_completion, NULL), \
      keel_remove_handler(a.worker, a.request))) \
   X(keel_progress(a.worker, NULL)) \
@@ -125,6 +144,9 @@ static void ignore_completion(const keel_completion_t* completion, void* user) {
   X(keel_list_numa_nodes(F(keel_numa_node_visitor_t), NULL)) \
   X(keel_list_counters(a.worker, F(keel_counter_visitor_t), NULL)) \
   X(keel_counter(a.worker, a.name, a.out)) \
+  X(keel_list_metrics(a.worker, a.target, F(keel_metric_visitor_t), NULL)) \
+  X(keel_prometheus(&a.worker, 1, F(keel_text_visitor_t), NULL)) \
+  X(keel_set_tracer(a.worker, NULL, NULL)) \
   X(keel_list_requests(a.worker, F(keel_request_visitor_t), NULL)) \
   X(keel_list_messages(a.worker, F(keel_message_visitor_t), NULL)) \
   X(keel_list_endpoints(a.worker, F(keel_endpoint_handler_t), NULL)) \
@@ -228,6 +250,12 @@ static void make_other_handles(void) {
   OK(keel_unmap(stale.mapping));
   OK(keel_map(rig.client, good.target, good.key, &good.mapping));
   foreign.common = good.region;
+  const keel_piece_t local = {good.buffer, 8};
+  const keel_remote_block_t remote = {good.key, 0, 8};
+  OK(keel_block_list_create(&local, 1, &remote, 1, &stale.prepared));
+  OK(keel_block_list_destroy(stale.prepared));
+  OK(keel_block_list_create(&local, 1, &remote, 1, &good.prepared));
+  foreign.prepared.id = good.mapping.id;
   foreign.mapping.id = rig.client.id;
   foreign.client.id = good.listener.id;
 }
@@ -238,6 +266,7 @@ static void set_up(void) {
   static uint64_t buffer[128], second;
   static char packed[512], where[32];
   static keel_key_t key, unfilled_key;
+  static const keel_block_t block = {buffer, 8, &key, 0};
   uint16_t port;
   rig = start_rig();
   stale = make_stale_handles();
@@ -256,7 +285,7 @@ static void set_up(void) {
   good.key = &key, good.input = zeros, good.buffer = buffer, good.out = result;
   good.second = &second, good.sized = &params, good.where = where, good.name = "requests";
   good.address = rig.address, good.packed = packed, good.function = (void (*)(void))do_nothing;
-  good.params = &params;
+  good.params = &params, good.blocks = &block;
   make_other_handles();
 
   memset(&unfilled_key, 0xa5, sizeof unfilled_key);
@@ -273,10 +302,12 @@ static void set_up(void) {
 static void tear_down(size_t index) {
   if (strstr(texts[index], "keel_map(") != NULL) keel_unmap((keel_mapping_t){result[0]});
   keel_unmap(good.mapping);
+  keel_block_list_destroy(good.prepared);
   if (strstr(texts[index], "_create(") != NULL || strstr(texts[index], "_context(") != NULL) {
     keel_context_destroy((keel_context_t){result[0]});
     keel_worker_destroy((keel_worker_t){result[0]});
     keel_world_destroy((keel_world_t){result[0]});
+    keel_block_list_destroy((keel_block_list_t){result[0]});
   }
   keel_world_destroy(good.world);
   stop_rig(&rig);
@@ -315,7 +346,7 @@ static void spoil_handles(size_t index, arguments_t wrong) {
   SPOIL(context, wrong) SPOIL(worker, wrong) SPOIL(target, wrong) SPOIL(listener, wrong);
   SPOIL(claim, wrong) SPOIL(region, wrong) SPOIL(request, wrong) SPOIL(peer, wrong);
   SPOIL(world, wrong) SPOIL(simulated, wrong) SPOIL(key, wrong);
-  SPOIL(common, wrong) SPOIL(mapping, wrong) SPOIL(client, wrong);
+  SPOIL(common, wrong) SPOIL(mapping, wrong) SPOIL(client, wrong) SPOIL(prepared, wrong);
 }
 
 TEST(NullStaleAndForeignHandlesAndNullPointersAreRefused) {
@@ -335,7 +366,7 @@ TEST(NullStaleAndForeignHandlesAndNullPointersAreRefused) {
     spoil_handles(index, foreign);
     SPOIL(target, garbage) SPOIL(input, null) SPOIL(buffer, null) SPOIL(out, null);
     SPOIL(second, null) SPOIL(sized, null) SPOIL(where, null) SPOIL(name, null);
-    SPOIL(address, null) SPOIL(packed, null);
+    SPOIL(address, null) SPOIL(packed, null) SPOIL(blocks, null);
     if (uses(index, "F(")) {
       a.function = NULL;
       expect_refusal(index, "a null function", KEEL_INVALID_ARGUMENT);

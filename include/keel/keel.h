@@ -49,6 +49,9 @@ KEEL_C_API keel_status_t keel_worker_create(keel_context_t context,
 KEEL_C_API keel_status_t keel_worker_destroy(keel_worker_t worker);
 /// A new handle to the context that has made the worker. Pass it to `keel_context_destroy`.
 KEEL_C_API keel_status_t keel_worker_context(keel_worker_t worker, keel_context_t* context);
+/// Names the worker in the log, in dumps and in metrics. A name is up to `KEEL_MAX_NAME_BYTES` of
+/// UTF-8 with no control character.
+KEEL_C_API keel_status_t keel_worker_set_name(keel_worker_t worker, const char* name);
 
 /// @}
 /// @name Connecting
@@ -80,6 +83,9 @@ KEEL_C_API keel_request_t keel_close(keel_worker_t worker, keel_target_t target,
                                      const keel_op_params_t* params);
 KEEL_C_API keel_status_t keel_endpoint_info(keel_worker_t worker, keel_target_t target,
                                             keel_endpoint_info_t* info);
+/// Names the endpoint, as `keel_worker_set_name` does the worker.
+KEEL_C_API keel_status_t keel_endpoint_set_name(keel_worker_t worker, keel_target_t target,
+                                                const char* name);
 /// For the client of a listener with `KEEL_DEFERRED`: what the server has passed to `keel_accept`.
 KEEL_C_API keel_status_t keel_endpoint_reply(keel_worker_t worker, keel_target_t target,
                                              void* buffer, size_t capacity, size_t* size);
@@ -142,6 +148,10 @@ KEEL_C_API keel_status_t keel_keep(keel_worker_t worker, const keel_active_messa
 /// The payload of a claimed eager message. It is valid until the claim is received or discarded.
 KEEL_C_API keel_status_t keel_payload(keel_worker_t worker, keel_claim_t claim, const void** data,
                                       size_t* size);
+/// Makes the peer's active messages wait at the peer, and with them its later tagged messages. Up
+/// to 16,384 messages and about 16 MiB still reach the handlers.
+KEEL_C_API keel_status_t keel_pause_active(keel_worker_t worker, keel_target_t source);
+KEEL_C_API keel_status_t keel_resume_active(keel_worker_t worker, keel_target_t source);
 
 /// @}
 /// @name Byte streams
@@ -178,6 +188,12 @@ KEEL_C_API keel_status_t keel_make_packer(keel_pack_function_t pack, void* user,
                                           keel_packer_t* packer);
 KEEL_C_API keel_status_t keel_make_unpacker(keel_unpack_function_t unpack, void* user,
                                             keel_unpacker_t* unpacker);
+/// An unpacker for messages of unknown size. `place` runs before the payload of a rendezvous moves,
+/// which then goes straight to the memory that it returns. The payload of any other tagged or
+/// active message comes to `unpack` in one piece.
+KEEL_C_API keel_status_t keel_make_placing_unpacker(keel_unpack_function_t unpack,
+                                                    keel_place_function_t place, void* user,
+                                                    keel_unpacker_t* unpacker);
 
 /// @}
 /// @name Regions of a context
@@ -253,6 +269,35 @@ KEEL_C_API keel_status_t keel_fence(keel_worker_t worker, keel_target_t target);
 KEEL_C_API keel_status_t keel_fence_messages(keel_worker_t worker, keel_target_t target);
 
 /// @}
+/// @name Batches
+/// One request gets or puts many blocks, in any order and in any of the peer's regions. The call
+/// only checks and copies its array, and moves nothing if any block is wrong. The request ends with
+/// `KEEL_OK` once every block has landed, and the notification in `params` has been sent. With any
+/// other status there is no notification, and some of the blocks may have moved.
+/// @{
+
+KEEL_C_API keel_request_t keel_get_batch(keel_worker_t worker, keel_target_t target,
+                                         const keel_block_t* blocks, size_t count,
+                                         const keel_op_params_t* params);
+KEEL_C_API keel_request_t keel_put_batch(keel_worker_t worker, keel_target_t target,
+                                         const keel_block_t* blocks, size_t count,
+                                         const keel_op_params_t* params);
+
+/// Checks and copies local blocks, remote blocks and their keys, for batches that then name the
+/// blocks by their indices. The list belongs to no worker, and any thread may use it.
+KEEL_C_API keel_status_t keel_block_list_create(const keel_piece_t* local, size_t local_count,
+                                                const keel_remote_block_t* remote,
+                                                size_t remote_count, keel_block_list_t* list);
+/// Its batches go on. No other thread may be inside a call with the list.
+KEEL_C_API keel_status_t keel_block_list_destroy(keel_block_list_t list);
+KEEL_C_API keel_request_t keel_get_prepared(keel_worker_t worker, keel_target_t target,
+                                            keel_block_list_t list, const keel_block_pair_t* pairs,
+                                            size_t count, const keel_op_params_t* params);
+KEEL_C_API keel_request_t keel_put_prepared(keel_worker_t worker, keel_target_t target,
+                                            keel_block_list_t list, const keel_block_pair_t* pairs,
+                                            size_t count, const keel_op_params_t* params);
+
+/// @}
 /// @name Requests
 /// An outcome is reported once. `completion` may be null.
 /// @{
@@ -260,7 +305,8 @@ KEEL_C_API keel_status_t keel_fence_messages(keel_worker_t worker, keel_target_t
 /// The outcome, or `KEEL_PENDING`. It does not drive the worker.
 KEEL_C_API keel_status_t keel_test(keel_worker_t worker, keel_request_t request,
                                    keel_completion_t* completion);
-/// Drives the worker until there is an outcome. After `timeout_ns` it gives `KEEL_PENDING`.
+/// Drives the worker until there is an outcome. After `timeout_ns` it gives `KEEL_PENDING`. It also
+/// does if a signal has ended the wait, and the completion's `cause` is then `KEEL_INTERRUPTED`.
 KEEL_C_API keel_status_t keel_wait(keel_worker_t worker, keel_request_t request, int64_t timeout_ns,
                                    keel_completion_t* completion);
 /// If this gives `KEEL_OK`, `handler` runs exactly once, from a later call that drives the worker
@@ -269,13 +315,39 @@ KEEL_C_API keel_status_t keel_on_complete(keel_worker_t worker, keel_request_t r
                                           keel_completion_handler_t handler, void* user);
 /// Asks to withdraw a request. It completes with `KEEL_CANCELLED`, unless this came too late.
 KEEL_C_API keel_status_t keel_cancel(keel_worker_t worker, keel_request_t request);
-/// Takes back a request's handler that has not begun to run. The request can then be tested.
+/// Acts as if the request had a hard deadline that passed now, and so never waits for the peer.
+KEEL_C_API keel_status_t keel_expire(keel_worker_t worker, keel_request_t request);
+/// Lets go of a request, which goes on and is freed when it ends. Its buffer must stay valid until
+/// then.
+KEEL_C_API keel_status_t keel_release(keel_worker_t worker, keel_request_t request);
+/// Takes back a request's handler that has not begun to run, its place in the completion queue, or
+/// its release. The request can then be tested.
 KEEL_C_API keel_status_t keel_remove_handler(keel_worker_t worker, keel_request_t request);
 
 /// @}
+/// @name The completion queue
+/// @{
+
+/// If this gives `KEEL_OK`, the worker's completion queue reports the outcome with `user`, exactly
+/// once, also if the request has finished already.
+KEEL_C_API keel_status_t keel_queue_completion(keel_worker_t worker, keel_request_t request,
+                                               uint64_t user);
+/// Takes up to `capacity` of the oldest outcomes, which ends their requests. `*count` may be zero.
+/// It does not drive the worker.
+KEEL_C_API keel_status_t keel_take_completions(keel_worker_t worker,
+                                               keel_queued_completion_t* entries, size_t capacity,
+                                               size_t* count);
+/// Drives the worker until the queue has an outcome, or else gives `KEEL_TIMED_OUT`. It then takes
+/// up to `capacity` of them, and at most 64.
+KEEL_C_API keel_status_t keel_wait_completions(keel_worker_t worker,
+                                               keel_queued_completion_t* entries, size_t capacity,
+                                               int64_t timeout_ns, size_t* count);
+
+/// @}
 /// @name Driving
-/// Handlers run inside the first three calls and `keel_wait`. They may make any call but these,
-/// and must return: no `longjmp`.
+/// Handlers run inside the first three calls, `keel_wait` and `keel_wait_completions`. They may
+/// make any call but these, and must return: no `longjmp`. On a worker with `KEEL_INTERRUPTIBLE`, a
+/// wait ends with `KEEL_INTERRUPTED` once a signal handler has run on its thread.
 /// @{
 
 /// Does what can be done without blocking. Unless `events` is null, it gets zero if that was
@@ -286,7 +358,7 @@ KEEL_C_API keel_status_t keel_wait_event(keel_worker_t worker, int64_t timeout_n
 /// Until `condition` holds, or else `KEEL_TIMED_OUT`.
 KEEL_C_API keel_status_t keel_wait_until(keel_worker_t worker, keel_condition_t condition,
                                          void* user, int64_t timeout_ns);
-/// Any thread may call it.
+/// Any thread or signal handler may call it.
 KEEL_C_API keel_status_t keel_wake(keel_worker_t worker);
 /// For a foreign event loop: once armed, it becomes readable when there is something to do.
 KEEL_C_API keel_status_t keel_descriptor(keel_worker_t worker, int* descriptor);

@@ -29,7 +29,7 @@ constexpr const char* meaning(Status status) noexcept {
     case Status::unreachable: return "no connection to the peer could be made";
     case Status::rejected: return "the peer turned the connection down";
     case Status::protocol_error: return "the peer sent something that the protocol forbids";
-    case Status::outcome_unknown: return "the endpoint ended, and the peer may or may not have the data";
+    case Status::outcome_unknown: return "the endpoint ended or the batch was stopped, and the peer may or may not have the data";
     case Status::limit_reached: return "a setting or a limit of the system is exhausted";
     case Status::invalid_argument: return "a handle is null, stale or another worker's, or an argument is wrong";
     case Status::unsupported: return "this build does not have that version or feature";
@@ -37,6 +37,7 @@ constexpr const char* meaning(Status status) noexcept {
     case Status::invalid_key: return "the key is damaged or another worker's, or its region has gone";
     case Status::out_of_bounds: return "the access does not lie inside the region";
     case Status::access_denied: return "the region does not have that right";
+    case Status::interrupted: return "a signal has ended the wait";
       // clang-format on
   }
   return "a status that this release does not know";

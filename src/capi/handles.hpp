@@ -1,5 +1,5 @@
-// The tables behind the handles of contexts, workers, mappings and worlds. Their memory is never
-// freed, so a look-up needs no lock, and any number at all is safe to look up.
+// The tables behind the handles of contexts, workers, mappings, block lists and worlds. Their
+// memory is never freed, so a look-up needs no lock, and any number at all is safe to look up.
 #pragma once
 
 #include <array>
@@ -86,6 +86,18 @@ inline HandleTable<Worker> workers;
 }
 [[nodiscard]] inline Worker& from_c(keel_worker_t handle) {
   return need(workers.find(handle.id), "the worker is null, or has been destroyed");
+}
+
+[[gnu::cold, gnu::noinline]] inline void require_usable(Worker& worker) {
+  (void)worker.counter("requests").value();  // throws the worker's own refusal
+}
+
+// Refuses a worker inherited through `fork`, for calls whose C++ form gives no error message.
+[[gnu::always_inline]] inline Worker& uninherited(keel_worker_t handle) {
+  Worker& worker = from_c(handle);
+  if (workers.predates_fork(handle.id)) [[unlikely]]
+    require_usable(worker);
+  return worker;
 }
 
 }  // namespace keel::capi

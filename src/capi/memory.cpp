@@ -1,31 +1,15 @@
 // The C API: keys, mappings and remote memory access.
 #include <array>
-#include <new>
 
+#include "capi/keys.hpp"
 #include "capi/posting.hpp"
 
 namespace keel::capi {
 namespace {
 
-// The contents of a `keel_key_t`. The mark shows that `keel_unpack_key` has filled it.
-struct MarkedKey {
-  static constexpr std::uint64_t unpacked = 0x6b65'656c'5f6b'6579;
-  std::uint64_t mark;
-  RemoteKey key;
-};
-static_assert(sizeof(MarkedKey) <= sizeof(keel_key_t));
-static_assert(alignof(MarkedKey) == alignof(keel_key_t));  // NOLINT(misc-redundant-expression)
-static_assert(std::is_trivially_copyable_v<MarkedKey>);
 static_assert(KEEL_ATOMIC_COMPARE_SWAP == static_cast<int>(AtomicOp::compare_swap));
 static_assert((KEEL_RIGHT_READ | KEEL_RIGHT_WRITE | KEEL_RIGHT_ATOMIC) ==
               static_cast<int>(Rights::all));
-
-const RemoteKey& remote_key(const keel_key_t* key) {
-  if (need(key, "the key is null").opaque[0] != MarkedKey::unpacked) {
-    refuse("the key is not from keel_unpack_key", Status::invalid_key);
-  }
-  return std::launder(reinterpret_cast<const MarkedKey*>(key))->key;
-}
 
 Atomic atomic_of(const keel_atomic_t& operation) {
   using enum AtomicType;

@@ -112,5 +112,13 @@ KEEL_C_API keel_status_t keel_payload(keel_worker_t worker, keel_claim_t claim, 
                       [&] { return from_c(worker).payload(Claim{claim.id}).value(); });
 }
 
+KEEL_C_API keel_status_t keel_pause_active(keel_worker_t worker, keel_target_t source) {
+  return guard(__func__, [&] { return from_c(worker).pause_active(from_c(source)); });
+}
+
+KEEL_C_API keel_status_t keel_resume_active(keel_worker_t worker, keel_target_t source) {
+  return guard(__func__, [&] { return from_c(worker).resume_active(from_c(source)); });
+}
+
 }  // extern "C"
 }  // namespace keel::capi

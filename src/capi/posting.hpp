@@ -9,8 +9,9 @@
 
 namespace keel::capi {
 
-/// A pseudo-flag in `allowed`, for the call that takes a signal.
+/// Pseudo-flags in `allowed`, for the calls that take a signal or a notification.
 inline constexpr std::uint64_t takes_signal = std::uint64_t{1} << 63;
+inline constexpr std::uint64_t takes_notification = std::uint64_t{1} << 62;
 
 /// The forms that the payload of a message or a stream can have.
 inline constexpr std::uint64_t payload_flags = KEEL_LIST | KEEL_PACKED;
@@ -18,6 +19,7 @@ inline constexpr std::uint64_t payload_flags = KEEL_LIST | KEEL_PACKED;
 /// The parameters of a call that has none. It has a type of its own so that they cost nothing.
 struct NoParams {
   static constexpr const keel_signal_params_t* signal = nullptr;
+  static constexpr const keel_notification_params_t* notification = nullptr;
   static constexpr bool has(std::uint64_t /*flag*/) noexcept { return false; }
   static constexpr Deadline deadline() noexcept { return {}; }
   static constexpr SendOptions send_options() noexcept { return {}; }
@@ -31,7 +33,9 @@ class Params : public keel_op_params_t {
     check_flags(flags, allowed | KEEL_HARD_DEADLINE);
     if (immediate != 0 && !has(KEEL_IMMEDIATE)) refuse("immediate is set without KEEL_IMMEDIATE");
     if (has(KEEL_LIST) && has(KEEL_PACKED)) refuse("KEEL_LIST and KEEL_PACKED are both set");
-    if (signal != nullptr && (allowed & takes_signal) == 0) refuse("only a put takes a signal");
+    if (signal != nullptr && (allowed & takes_signal) == 0) refuse("only keel_put takes a signal");
+    if (notification != nullptr && (allowed & takes_notification) == 0)
+      refuse("only a batch takes a notification");
   }
 
   [[nodiscard]] bool has(std::uint64_t flag) const noexcept { return (flags & flag) != 0; }

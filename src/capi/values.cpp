@@ -10,11 +10,13 @@ void copy_text(std::string_view from, std::span<char> zeroed) {
 
 }  // namespace
 
-static_assert(KEEL_ACCESS_DENIED == static_cast<int>(Status::access_denied));
+static_assert(KEEL_INTERRUPTED == static_cast<int>(Status::interrupted));
 static_assert(KEEL_ENDPOINT_UNCONNECTED == static_cast<int>(EndpointState::unconnected));
 static_assert(KEEL_SHORT_ADDRESS_BYTES == short_address_bytes);
 static_assert(KEEL_MAX_GREETING_BYTES == max_greeting_bytes);
 static_assert(KEEL_MAX_ACTIVE_HEADER_BYTES == max_active_header_bytes);
+static_assert(KEEL_MAX_NAME_BYTES == max_name_bytes);
+static_assert(sizeof(keel_endpoint_info_t::name) > max_name_bytes);
 static_assert(std::has_unique_object_representations_v<keel_endpoint_info_t>);
 
 keel_endpoint_info_t to_c(const EndpointInfo& info) noexcept {
@@ -29,6 +31,7 @@ keel_endpoint_info_t to_c(const EndpointInfo& info) noexcept {
   copy_text(info.remote, result.remote);
   copy_text(info.transport_reason, result.transport_reason);
   copy_text(info.error.message, result.error_message);
+  copy_text(info.name, result.name);
   return result;
 }
 
@@ -53,7 +56,7 @@ void read_struct(const void* theirs, void* ours, std::size_t our_size) {
 }
 
 void check_flags(std::uint64_t flags, std::uint64_t allowed) {
-  constexpr std::uint64_t known = 2 * KEEL_MESSAGES_ARRIVED - 1;
+  constexpr std::uint64_t known = 2 * KEEL_INTERRUPTIBLE - 1;
   if ((flags & ~known) != 0) {
     refuse("a flag is set that this release does not know; use a newer library",
            Status::unsupported);

@@ -6,18 +6,6 @@
 namespace keel::capi {
 namespace {
 
-[[gnu::cold, gnu::noinline]] void require_usable(Worker& worker) {
-  (void)worker.counter("requests").value();  // throws the worker's own refusal
-}
-
-// Refuses a worker inherited through `fork`, for calls whose C++ form gives no error message.
-[[gnu::always_inline]] inline Worker& uninherited(keel_worker_t handle) {
-  Worker& worker = from_c(handle);
-  if (workers.predates_fork(handle.id)) [[unlikely]]
-    require_usable(worker);
-  return worker;
-}
-
 template <class Collect>
 [[gnu::always_inline]] inline keel_status_t report(const char* call, keel_worker_t handle,
                                                    keel_request_t request,
@@ -63,9 +51,10 @@ KEEL_C_API keel_status_t keel_worker_create(keel_context_t context,
     [[maybe_unused]] static const int counting = pthread_atfork(nullptr, nullptr, [] { ++forks; });
     keel_worker_t& result = output(worker);
     const std::uint64_t flags = read(params).flags;
-    check_flags(flags, KEEL_THREAD_SAFE | KEEL_PROGRESS_THREAD);
+    check_flags(flags, KEEL_THREAD_SAFE | KEEL_PROGRESS_THREAD | KEEL_INTERRUPTIBLE);
     const WorkerOptions options{.thread_safe = (flags & KEEL_THREAD_SAFE) != 0,
-                                .progress_thread = (flags & KEEL_PROGRESS_THREAD) != 0};
+                                .progress_thread = (flags & KEEL_PROGRESS_THREAD) != 0,
+                                .interruptible = (flags & KEEL_INTERRUPTIBLE) != 0};
     result.id = workers.emplace(from_c(context).create_worker(options).value());
   });
 }
@@ -119,6 +108,14 @@ KEEL_C_API keel_status_t keel_remove_handler(keel_worker_t worker, keel_request_
 
 KEEL_C_API keel_status_t keel_cancel(keel_worker_t worker, keel_request_t request) {
   return guard(__func__, [&] { return from_c(worker).cancel(from_c(request)); });
+}
+
+KEEL_C_API keel_status_t keel_expire(keel_worker_t worker, keel_request_t request) {
+  return guard(__func__, [&] { return from_c(worker).expire(from_c(request)); });
+}
+
+KEEL_C_API keel_status_t keel_release(keel_worker_t worker, keel_request_t request) {
+  return guard(__func__, [&] { return from_c(worker).release(from_c(request)); });
 }
 
 KEEL_C_API keel_status_t keel_progress(keel_worker_t worker, size_t* events) {

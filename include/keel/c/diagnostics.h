@@ -1,5 +1,5 @@
-// The C API's view inside: settings, transports, counters, pending requests and the log. Include
-// keel/keel.h instead.
+// The C API's view inside: settings, transports, metrics, pending requests, traces and the log.
+// Include keel/keel.h instead.
 //
 // A call that lists things passes each to `visit` before it returns. What a visitor gets lasts
 // until it returns. Later releases may append fields to it, and `struct_size` tells how many bytes
@@ -55,6 +55,25 @@ KEEL_C_API keel_status_t keel_list_counters(keel_worker_t worker, keel_counter_v
                                             void* user);
 KEEL_C_API keel_status_t keel_counter(keel_worker_t worker, const char* name, uint64_t* value);
 
+/// One counter of a worker, or of one of its endpoints.
+typedef struct keel_metric_info {
+  size_t struct_size;
+  const char* name;
+  const char* help;
+  uint64_t value;
+  const char* worker_id;  ///< What tells the worker from all others, such as "5f3a09c1".
+  const char* worker_name;
+  keel_endpoint_t endpoint;  ///< Null for a counter of the worker. The next two are then empty.
+  const char* endpoint_name;
+  const char* remote;
+  int is_gauge;  ///< It counts what is there now, and not events since the start.
+} keel_metric_info_t;
+typedef void (*keel_metric_visitor_t)(const keel_metric_info_t* metric, void* user);
+/// The counters of the target's endpoint. For `keel_any_target`, those of the worker and then those
+/// of each endpoint. Either way it reads them all, so do not call it once for each endpoint.
+KEEL_C_API keel_status_t keel_list_metrics(keel_worker_t worker, keel_target_t target,
+                                           keel_metric_visitor_t visit, void* user);
+
 /// A request that has no outcome yet, as `keel::PendingRequest` describes it.
 typedef struct keel_request_info {
   size_t struct_size;
@@ -93,6 +112,28 @@ KEEL_C_API keel_status_t keel_list_endpoints(keel_worker_t worker, keel_endpoint
 typedef void (*keel_text_visitor_t)(const char* text, void* user);
 KEEL_C_API keel_status_t keel_dump(keel_worker_t worker, size_t most_lines,
                                    keel_text_visitor_t visit, void* user);
+
+/// The metrics of the workers as one page in Prometheus's text format, version 0.0.4. The calling
+/// thread must be one that may call each of them.
+KEEL_C_API keel_status_t keel_prometheus(const keel_worker_t* sources, size_t count,
+                                         keel_text_visitor_t visit, void* user);
+
+/// A request's start or its end, as `keel::TraceEvent` describes it.
+typedef struct keel_trace_info {
+  size_t struct_size;
+  keel_request_t request;
+  const char* kind;
+  keel_target_t target;
+  uint64_t tag;
+  size_t size;
+  int64_t posted_at_ns;  ///< On the clock of `keel_now`, like `time_ns`.
+  int64_t time_ns;
+  keel_completion_t outcome;  ///< Its status is `KEEL_PENDING` at the start.
+} keel_trace_info_t;
+/// It runs inside any call on the worker. It must return, and must make no call on that worker.
+typedef void (*keel_tracer_t)(const keel_trace_info_t* event, void* user);
+/// Has `tracer` see the requests that are posted from now on. Null ends the tracing.
+KEEL_C_API keel_status_t keel_set_tracer(keel_worker_t worker, keel_tracer_t tracer, void* user);
 
 /// One of the connections under an endpoint. See `keel::LaneInfo`.
 typedef struct keel_lane_info {

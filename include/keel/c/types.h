@@ -32,7 +32,8 @@ enum keel_status {
   KEEL_SYSTEM_ERROR = 17,
   KEEL_INVALID_KEY = 18,
   KEEL_OUT_OF_BOUNDS = 19,
-  KEEL_ACCESS_DENIED = 20
+  KEEL_ACCESS_DENIED = 20,
+  KEEL_INTERRUPTED = 21
 };
 
 /// @name Handles
@@ -49,6 +50,7 @@ typedef struct keel_connection_request { uint64_t id; } keel_connection_request_
 typedef struct keel_claim { uint64_t id; } keel_claim_t;
 typedef struct keel_region { uint64_t id; } keel_region_t;
 typedef struct keel_mapping { uint64_t id; } keel_mapping_t;
+typedef struct keel_block_list { uint64_t id; } keel_block_list_t;
 // clang-format on
 
 /// An operation that has been posted. Unless `status` is `KEEL_PENDING`, it is over already, and
@@ -109,7 +111,9 @@ typedef struct keel_unpacker {
 enum keel_limit {
   KEEL_SHORT_ADDRESS_BYTES = 64,
   KEEL_MAX_GREETING_BYTES = 1024,
-  KEEL_MAX_ACTIVE_HEADER_BYTES = 4096
+  KEEL_MAX_ACTIVE_HEADER_BYTES = 4096,
+  KEEL_MAX_NAME_BYTES = 256,
+  KEEL_MAX_BATCH_BLOCKS = 1 << 24
 };
 
 /// The bits of every `flags` field. A call refuses those that do not apply to it.
@@ -129,8 +133,9 @@ enum keel_flag {
   KEEL_WAIT_ALL = 1 << 12,  ///< The stream's receive completes only once its buffer is full.
   KEEL_DEFERRED = 1 << 13,  ///< The listener's clients wait for `keel_accept` or `keel_reject`.
   KEEL_REPLACE = 1 << 14,   ///< The allocation may replace what is mapped at `address`.
-  KEEL_MESSAGES_SENT = 1 << 15,    ///< The flush waits until the transport has earlier messages.
-  KEEL_MESSAGES_ARRIVED = 1 << 16  ///< The flush waits until the peer has earlier messages.
+  KEEL_MESSAGES_SENT = 1 << 15,     ///< The flush waits until the transport has earlier messages.
+  KEEL_MESSAGES_ARRIVED = 1 << 16,  ///< The flush waits until the peer has earlier messages.
+  KEEL_INTERRUPTIBLE = 1 << 17      ///< A signal handler ends a wait on its thread.
 };
 
 enum keel_right { KEEL_RIGHT_READ = 1, KEEL_RIGHT_WRITE = 2, KEEL_RIGHT_ATOMIC = 4 };
@@ -179,6 +184,28 @@ typedef struct keel_piece {
   size_t size;
 } keel_piece_t;
 
+/// A block of a batch: local bytes, and as many at `offset` in a peer's region. A put only reads
+/// `data`. The key need only last for the call.
+typedef struct keel_block {
+  void* data;
+  size_t size;
+  const keel_key_t* key;
+  uint64_t offset;
+} keel_block_t;
+
+/// A range of a peer's region, for `keel_block_list_create`.
+typedef struct keel_remote_block {
+  const keel_key_t* key;
+  uint64_t offset;
+  uint64_t size;
+} keel_remote_block_t;
+
+/// The indices of a local and a remote block of a prepared list. They must have the same size.
+typedef struct keel_block_pair {
+  uint32_t local;
+  uint32_t remote;
+} keel_block_pair_t;
+
 /// An operation on one aligned word. Values are given as their bits, a 32-bit one in the low half.
 typedef struct keel_atomic_operation {
   int32_t op;    ///< One of `enum keel_atomic_op`.
@@ -191,7 +218,7 @@ typedef struct keel_atomic_operation {
 typedef struct keel_envelope {
   keel_endpoint_t source;
   uint64_t tag;   ///< Or an active message's handler ID, or a stream's number.
-  size_t length;  ///< As sent, also if truncated. For a stream, the bytes received.
+  size_t length;  ///< As sent, also if truncated. For a stream or a batch, the bytes moved.
   uint64_t immediate;
   keel_peer_t peer;  ///< The sender's entry in the address table, or `KEEL_NO_PEER`.
   uint32_t flags;    ///< `KEEL_IMMEDIATE`.
@@ -201,10 +228,18 @@ typedef struct keel_envelope {
 /// The outcome of a request.
 typedef struct keel_completion {
   keel_status_t status;
-  keel_status_t cause;  ///< With `KEEL_OUTCOME_UNKNOWN`, what ended the endpoint.
+  /// With `KEEL_OUTCOME_UNKNOWN`, what ended the endpoint or stopped the batch. With
+  /// `KEEL_PENDING`, it is `KEEL_INTERRUPTED` if a signal has ended the wait.
+  keel_status_t cause;
   keel_envelope_t message;
   uint64_t reserved[2];
 } keel_completion_t;
+
+/// An entry of a worker's completion queue.
+typedef struct keel_queued_completion {
+  uint64_t user;  ///< What was given to `keel_queue_completion`.
+  keel_completion_t outcome;
+} keel_queued_completion_t;
 
 /// @}
 /// @name What handlers get
@@ -245,6 +280,7 @@ typedef struct keel_endpoint_information {
   char remote[320];
   char transport_reason[512];
   char error_message[1024];
+  char name[264];  ///< From `keel_endpoint_set_name`.
 } keel_endpoint_info_t;
 
 typedef void (*keel_completion_handler_t)(const keel_completion_t* completion, void* user);
@@ -259,6 +295,8 @@ typedef int (*keel_condition_t)(void* user);
 typedef size_t (*keel_pack_function_t)(size_t offset, void* into, size_t capacity, void* user);
 /// `piece` holds the payload's bytes from `offset` on, and has no alignment.
 typedef void (*keel_unpack_function_t)(size_t offset, const void* piece, size_t size, void* user);
+/// Returns memory for a whole payload of `size` bytes, or null to have it unpacked in pieces.
+typedef void* (*keel_place_function_t)(size_t size, void* user);
 
 /// @}
 /// @name Parameters
@@ -278,7 +316,7 @@ typedef struct keel_context_params {
 
 typedef struct keel_worker_params {
   size_t struct_size;
-  uint64_t flags;  ///< `KEEL_THREAD_SAFE`, `KEEL_PROGRESS_THREAD`.
+  uint64_t flags;  ///< `KEEL_THREAD_SAFE`, `KEEL_PROGRESS_THREAD`, `KEEL_INTERRUPTIBLE`.
 } keel_worker_params_t;
 
 typedef struct keel_connect_params {
@@ -316,14 +354,23 @@ typedef struct keel_signal_params {
   const keel_key_t* key;  ///< The word's region, if that is not the data's.
 } keel_signal_params_t;
 
-/// For every call that returns a request. All take a deadline, and those with data `KEEL_LIST`.
-/// Those for messages and streams take `KEEL_PACKED` instead, if you choose.
+/// An active message with no payload, which is sent once every block of a batch has landed.
+typedef struct keel_notification_params {
+  size_t struct_size;
+  uint64_t id;         ///< The handler's, which has 32 bits.
+  const void* header;  ///< It is copied, and holds up to `KEEL_MAX_ACTIVE_HEADER_BYTES`.
+  size_t header_size;
+} keel_notification_params_t;
+
+/// For every call that returns a request. All take a deadline, and those with one buffer
+/// `KEEL_LIST`. Those for messages and streams take `KEEL_PACKED` instead, if you choose.
 typedef struct keel_op_params {
   size_t struct_size;
   uint64_t flags;
-  int64_t deadline_ns;                 ///< On the clock of `keel_now`.
-  uint64_t immediate;                  ///< For sends, with `KEEL_IMMEDIATE`.
-  const keel_signal_params_t* signal;  ///< For puts.
+  int64_t deadline_ns;                             ///< On the clock of `keel_now`.
+  uint64_t immediate;                              ///< For sends, with `KEEL_IMMEDIATE`.
+  const keel_signal_params_t* signal;              ///< For `keel_put`.
+  const keel_notification_params_t* notification;  ///< For batches.
 } keel_op_params_t;
 
 /// @}

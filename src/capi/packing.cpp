@@ -58,7 +58,8 @@ keel_status_t make_in(const char* call, Struct* place, auto* function, void* use
   static_assert(std::is_trivially_destructible_v<Object>);
   return guard(call, [&] {
     Struct& result = output(place);
-    if (((function == nullptr) || ... || (more_functions == nullptr))) refuse("a function is null");
+    need(function, "the function is null");
+    (need(more_functions, "the function is null"), ...);
     result.opaque[0] = Object::mark;
     new (&result.opaque[1]) Object(function, user, more_functions...);
   });

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Generic, TypeVar
 
@@ -117,7 +118,9 @@ class Worker(_Receiver, WorkerBase["Endpoint"]):
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self.abort() if kind is KeyboardInterrupt else self.close()
+        if kind in (KeyboardInterrupt, _errors.Crashed):
+            self.abort()
+        self.close()
 
     @property
     def _worker(self) -> Worker:
@@ -315,7 +318,13 @@ class Endpoint(_Receiver, EndpointBase):
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        self.close() if kind is None else self.abort()
+        if kind is None:
+            self.close()
+        elif issubclass(kind, Exception):
+            with contextlib.suppress(_errors.Error):  # it would hide the exception
+                self.close(self._worker._grace)
+        else:
+            self.abort()
 
 
 class Request(Generic[T]):

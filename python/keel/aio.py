@@ -6,6 +6,7 @@ When a task is cancelled, its `CancelledError` comes only once Keel has let go o
 from __future__ import annotations
 
 import asyncio
+import contextlib
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from typing import TYPE_CHECKING, TypeVar
 
@@ -260,7 +261,13 @@ class Endpoint(_Receiver, EndpointBase):
         return self
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        await self.close() if kind is None else self.abort()
+        if kind is None:
+            await self.close()
+        elif issubclass(kind, Exception):
+            with contextlib.suppress(_errors.Error):  # it would hide the exception
+                await self.close(self._worker._grace)
+        else:
+            self.abort()
 
     async def _sent(self, operation: _native.Operation | None, timeout: float | None) -> None:
         if operation is not None:

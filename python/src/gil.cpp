@@ -4,6 +4,7 @@
 #include <pthread.h>
 
 #include <exception>
+#include <utility>
 
 #include "util/scope.hpp"
 
@@ -11,6 +12,7 @@ namespace keel::python {
 namespace {
 
 unsigned forks = 0;  // a child changes it while it has one thread
+thread_local const Turn* calling_back = nullptr;
 std::optional<std::thread::id> exiting_thread;
 [[maybe_unused]] const int counts_forks = pthread_atfork(nullptr, nullptr, [] {
   ++forks;
@@ -54,10 +56,12 @@ void Turn::check() const {
 
 void Turn::run(const std::function<void()>& call) {
   check();
-  ++depth_;
+  // A task stays inside its call while it waits, also when the world has stopped.
+  const bool is_outermost = calling_back != this;
+  is_running_ |= is_outermost;
   holder_ = {};
-  const ScopeExit back([this] {
-    --depth_;
+  const ScopeExit back([&] {
+    is_running_ &= !is_outermost;
     holder_ = std::this_thread::get_id();
   });
   without_gil(call);
@@ -66,7 +70,10 @@ void Turn::run(const std::function<void()>& call) {
 void Turn::call_back(const std::function<void()>& call) {
   const nb::gil_scoped_acquire held;
   holder_ = std::this_thread::get_id();
-  const ScopeExit back([this] { holder_ = {}; });
+  const ScopeExit back([this, outer = std::exchange(calling_back, this)] {
+    holder_ = {};
+    calling_back = outer;
+  });
   call();
 }
 

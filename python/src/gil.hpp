@@ -36,7 +36,7 @@ void without_gil(const std::function<void()>& call);
 /// the thread that it has given control may call it. The GIL guards this object.
 class Turn {
  public:
-  [[nodiscard]] bool is_running() const noexcept { return depth_ != 0; }
+  [[nodiscard]] bool is_running() const noexcept { return is_running_; }
   [[nodiscard]] bool is_mine() const noexcept {
     return !is_running() || holder_ == std::this_thread::get_id();
   }
@@ -47,7 +47,7 @@ class Turn {
   void call_back(const std::function<void()>& call);
 
  private:
-  int depth_ = 0;
+  bool is_running_ = false;
   std::thread::id holder_;
 };
 

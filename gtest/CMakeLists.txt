@@ -1,5 +1,6 @@
 find_package(GTest REQUIRED)
 include(GoogleTest)
+include(sanitized.cmake)
 
 # keel_add_test(NAME SOURCE...) builds one test program. Its sources are compiled as one unit, which
 # parses GoogleTest once, so their private names must differ.
@@ -10,6 +11,7 @@ function(keel_add_test name)
   # Test bodies gain nothing from the optimiser, and take several times as long to compile with it.
   target_compile_options(${name} PRIVATE -O0)
   set_target_properties(${name} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
+  keel_speed_up_sanitized(${name})
   gtest_discover_tests(${name} DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES TEST_FILTER "-*/ib_*:Ib*"
                        PROPERTIES TIMEOUT 300)
 endfunction()

@@ -23,12 +23,15 @@ function(keel_add_unit name)
 endfunction()
 
 add_subdirectory(base)
-add_subdirectory(capi)
 add_subdirectory(core)
 add_subdirectory(mem)
-add_subdirectory(sim)
 add_subdirectory(tag)
 add_subdirectory(transports)
+# The preset `fuzz` builds only the fuzzers, none of which calls the C API or the simulator.
+if(NOT KEEL_ONLY_FUZZERS)
+  add_subdirectory(capi)
+  add_subdirectory(sim)
+endif()
 
 add_library(keel $<TARGET_OBJECTS:keel_objects>)
 add_library(keel::keel ALIAS keel)

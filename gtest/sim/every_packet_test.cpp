@@ -49,6 +49,11 @@ void get(Exchange& exchange) {
   start_get(exchange, size_bytes);
 }
 
+template <bool is_put>
+void batch(Exchange& exchange) {
+  start_batch(exchange, is_put);
+}
+
 template <AtomicOp op, bool fetches = true>
 void atomic(Exchange& exchange) {
   start_atomic(exchange, op, fetches);
@@ -122,6 +127,8 @@ const std::vector<Protocol> scenarios = {
     remote("StreamedPutWithSignal", {"put", "data", "answer"}, put<large_bytes, true>),
     remote("Get", {"get", "answer"}, get<small_bytes>),
     remote("StreamedGet", {"get", "data", "answer"}, get<large_bytes>),
+    remote("PutBatch", {"put", "data", "answer", "eager_active"}, batch<true>),
+    remote("GetBatch", {"get", "data", "answer", "eager_active"}, batch<false>),
     remote("FetchAdd", {"atomic", "answer"}, atomic<AtomicOp::add>),
     remote("FetchAnd", {"atomic", "answer"}, atomic<AtomicOp::bit_and>),
     remote("FetchOr", {"atomic", "answer"}, atomic<AtomicOp::bit_or>),

@@ -102,6 +102,49 @@ void start_get(Exchange& exchange, std::size_t size_bytes) {
                client.get(access.endpoint, access.key, data_offset, access.buffer));
 }
 
+void start_batch(Exchange& exchange, bool is_put) {
+  static constexpr std::size_t block_bytes = 25'000;
+  static constexpr std::size_t count = 4;
+  constexpr HandlerId landed = 8;
+  const auto notifications = std::make_shared<int>(0);
+  RemoteAccess& access = open_region(exchange, count * block_bytes, [=](const RemoteAccess& ended) {
+    EXPECT_LE(*notifications, ended.status == Status::ok ? 1 : 0) << ended.status;
+    const Words moved = is_put ? ended.data() : ended.fetched;
+    EXPECT_TRUE(ended.status != Status::ok || moved == numbered_words(count * block_bytes));
+    if (is_put) {
+      EXPECT_TRUE(ended.may_have_acted() || moved == Words(moved.size())) << ended.status;
+    } else {
+      EXPECT_NE(ended.status, Status::outcome_unknown);
+    }
+  });
+  const Words content = numbered_words(count * block_bytes);
+  access.buffer = is_put ? content : Words(content.size());
+  if (!is_put) std::copy(content.begin(), content.end(), access.region.begin() + 1);
+
+  Worker& server = exchange.worker(Exchange::server);
+  server.on_active(landed, [&access, notifications](const ActiveMessage&) {
+    ++*notifications;
+    EXPECT_TRUE(access.data() == numbered_words(count * block_bytes));
+  });
+  // The same memory under a second key makes a second group.
+  const Region again =
+      server.register_memory(std::as_writable_bytes(std::span(access.region))).value();
+  const std::array keys{access.key, RemoteKey::unpack(server.pack_key(again).value()).value()};
+  const MutableBytes buffer = std::as_writable_bytes(std::span(access.buffer));
+  std::vector<GetBlock> gets;
+  std::vector<PutBlock> puts;
+  for (std::size_t index = 0; index < count; ++index) {
+    const std::size_t offset = index * block_bytes;
+    gets.push_back({buffer.subspan(offset, block_bytes), &keys[index % 2], data_offset + offset});
+    puts.push_back({gets.back().local, gets.back().key, gets.back().offset});
+  }
+  const BatchOptions options{.notification = Notification{.id = landed}};
+  Worker& client = exchange.worker(Exchange::client);
+  track_access(exchange, access,
+               is_put ? client.put_batch(access.endpoint, puts, options)
+                      : client.get_batch(access.endpoint, gets, options));
+}
+
 void start_atomic(Exchange& exchange, AtomicOp op, bool fetches) {
   static constexpr std::uint64_t before = 12;
   const std::uint64_t operand = op == AtomicOp::max ? 20 : 10;

@@ -14,9 +14,11 @@ class ActiveWorkload final : public Workload {
   ActiveWorkload(Run& run, MessageTracker& messages) : Workload(run), messages_(messages) {}
 
   std::vector<Action> actions() override {
-    return {{12, [this](Actor& actor) {
+    return {{12,
+             [this](Actor& actor) {
                if (const auto dest = run_.pick_target(actor)) send(actor, *dest);
-             }}};
+             }},
+            {1, [this](Actor& actor) { pause_or_resume(actor); }}};
   }
 
   void set_up(Actor& actor) override {
@@ -27,6 +29,19 @@ class ActiveWorkload final : public Workload {
   }
 
  private:
+  // A round has too few messages to use a window up, so a pause must change nothing. For one that
+  // stops its sender, see `check_back_pressure`.
+  void pause_or_resume(Actor& actor) {
+    const std::optional<TargetRef> dest = run_.pick_target(actor);
+    if (!dest || dest->ep == nullptr) return;
+    const bool pauses = run_.random().chance(0.6);
+    run_.count_operation();
+    run_.note(actor, pauses ? "pause_active" : "resume_active");
+    (void)actor.call([&](Worker& worker) {
+      return pauses ? worker.pause_active(dest->target) : worker.resume_active(dest->target);
+    });
+  }
+
   void send(Actor& actor, const TargetRef& dest) {
     Random& random = run_.random();
     Message& message = messages_.create(actor, dest, "active send");

@@ -70,6 +70,7 @@ void add_workloads(Run& run) {
   auto streams = std::make_unique<StreamWorkload>(run);
   auto regions = std::make_unique<RegionWorkload>(run);
   add_rma(run, *regions);
+  add_batches(run, *regions);
   add_message_flushes(run, *messages, *streams, *regions);
   run.add(std::move(messages));
   run.add(std::move(streams));
@@ -98,8 +99,9 @@ void run_fairness(std::uint64_t seed, Random& random, keel::sim::Report& report,
     options.settings.push_back({"unexpected_bytes", random.pick({"256KiB", "1MiB"})});
   }
   Simulation simulation(random.next(), options);
-  const auto violation = (is_about_credit ? check_credit_fairness : check_lane_fairness)(
-      simulation, report.operations);
+  auto* check = is_about_credit ? check_credit_fairness : check_lane_fairness;
+  if (random.chance(0.02)) check = check_back_pressure;  // it takes thousands of messages
+  const auto violation = check(simulation, report.operations);
   if (violation) report.violations.push_back({seed, *violation});
   add_totals(simulation, report);
 }

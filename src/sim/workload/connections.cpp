@@ -20,17 +20,19 @@ class ConnectionWorkload final : public Workload {
   using Workload::Workload;
 
   std::vector<Action> actions() override {
-    return {{3, [this](Actor& actor) { connect_by_address(actor, pick_actor(actor)); }},
-            {1, [this](Actor& actor) { connect_both_ways(actor); }, false},
-            {2, [this](Actor& actor) { connect_to_listener(actor, pick_actor(actor).host()); }},
-            {2, [this](Actor& actor) { insert(actor, pick_actor(actor)); }},
-            {1, [this](Actor& actor) { reinsert(actor); }},
-            {1, [this](Actor& actor) { await_connection(actor); }},
-            {1, [this](Actor& actor) { reopen_listener(actor); }},
-            {3, [this](Actor& actor) { close_any(actor, false); }},
-            {1, [this](Actor& actor) { close_any(actor, true); }},
-            {1, [this](Actor& actor) { close_at_close_ack(actor); }},
-            {1, [this](Actor& actor) { reconnect(actor); }, false}};
+    return {
+        {3, [this](Actor& actor) { connect_by_address(actor, pick_actor(actor)); }},
+        {1, [this](Actor& actor) { connect_both_ways(actor); }, false},
+        {2, [this](Actor& actor) { connect_to_listener(actor, pick_actor(actor).host()); }},
+        {run_.plan().few_connections ? 2U : 0U, [this](Actor& actor) { crowd_listener(actor); }},
+        {2, [this](Actor& actor) { insert(actor, pick_actor(actor)); }},
+        {1, [this](Actor& actor) { reinsert(actor); }},
+        {1, [this](Actor& actor) { await_connection(actor); }},
+        {1, [this](Actor& actor) { reopen_listener(actor); }},
+        {3, [this](Actor& actor) { close_any(actor, false); }},
+        {1, [this](Actor& actor) { close_any(actor, true); }},
+        {1, [this](Actor& actor) { close_at_close_ack(actor); }},
+        {1, [this](Actor& actor) { reconnect(actor); }, false}};
   }
 
   void set_up(Actor& actor) override {
@@ -140,6 +142,13 @@ class ConnectionWorkload final : public Workload {
     if (ep == nullptr) return;
     ep->is_to_listener = ep->is_client = true;
     if (awaits_reason) awaiting_reason_.insert(ep);
+  }
+
+  // More clients than `pending_connections` seldom come at once by chance.
+  void crowd_listener(Actor& actor) {
+    Actor& server = run_.pick_other(actor);
+    connect_by_address(actor, server);
+    for (int count = 0; count < 3; ++count) connect_to_listener(actor, server.host());
   }
 
   [[nodiscard]] bool is_deferred(HostId host) const { return run_.plan().defers && host != 2; }

@@ -16,4 +16,8 @@ std::optional<std::string> check_lane_fairness(Simulation& simulation, std::uint
 /// Lets some peers gather eager credit and go idle, and then has a new one send.
 std::optional<std::string> check_credit_fairness(Simulation& simulation, std::uint64_t& operations);
 
+/// Checks that `pause_active` stops a sender within its window, and that nothing is lost.
+[[nodiscard]] std::optional<std::string> check_back_pressure(Simulation& simulation,
+                                                             std::uint64_t& operations);
+
 }  // namespace keel::detail::sim

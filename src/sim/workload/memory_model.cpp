@@ -30,11 +30,26 @@ bool may_have_passed_on_error(const EndpointRecord& ep, const Operation& flush) 
 }
 
 // Other errors may come from a call that never reached an endpoint, which a flush cannot know of.
-bool flush_must_report(Status status) {
-  return status == Status::invalid_key || status == Status::out_of_bounds ||
-         status == Status::access_denied || status == Status::invalid_argument ||
+bool flush_must_report(const Operation& flush, const RmaAccess& access) {
+  const Status status = access.status();
+  // A cancel is no error, and a batch that waits to send its notification may fail after the flush.
+  if (access.is_block() && status == Status::outcome_unknown) {
+    return access.operation->outcome.cause != Status::cancelled &&
+           access.operation->ended_tick < flush.posted_tick;
+  }
+  return is_refusal(status) || status == Status::invalid_argument ||
          status == Status::outcome_unknown;
 }
+
+// Of a put batch that was stopped midway, a flush reports what has stopped it.
+bool has_failed_with(const RmaAccess& access, Status status) {
+  return status != Status::cancelled &&
+         (status == access.status() ||
+          (access.is_block() && status == access.operation->outcome.cause));
+}
+
+// It is never sent, and so tells nothing of the target.
+bool is_empty_block(const RmaAccess& access) { return access.is_block() && access.length == 0; }
 
 std::uint64_t bits_at(ConstBytes bytes, std::size_t offset, std::size_t width = word_bytes) {
   std::uint64_t bits = 0;
@@ -81,6 +96,7 @@ void MemoryModel::local_read(RegionRecord& region) {
 }
 
 void MemoryModel::confirm(RmaAccess& access, std::uint64_t tick, std::string_view how) {
+  if (is_empty_block(access)) return;
   access.done_tick = std::min({access.done_tick, tick, access.deregistered_tick()});
   if (access.is_valid() && access.done_tick > access.posted_tick) return;
   run_.fail(fmt::format("{} {}, but had to be refused", access.operation->name(), how));
@@ -98,6 +114,7 @@ void MemoryModel::confirm_by_closes() {
 
 // A reply proves that its access took effect, and so did each valid access fenced before it.
 void MemoryModel::confirm_by_reply(RmaAccess& replied) {
+  if (is_empty_block(replied)) return;
   const std::uint64_t tick = replied.operation->ended_tick;
   confirm(replied, tick, "succeeded");
   for (RmaAccess& earlier : accesses_) {
@@ -137,15 +154,15 @@ void MemoryModel::check_flush(Operation& flush) {
   for (RmaAccess& access : accesses_) {
     if (!flush_may_report(flush, access) || access.posted_tick > flush.ended_tick) continue;
     if (status != Status::ok) {
-      flush.is_error_expected |= (status != Status::cancelled && status == access.status()) ||
-                                 may_be_refused(access, status, flush.ended_tick);
+      flush.is_error_expected |=
+          has_failed_with(access, status) || may_be_refused(access, status, flush.ended_tick);
     } else if (flush_concerns(flush, access) && access.posted_tick < flush.posted_tick &&
                !was_reported_elsewhere(access, flush) &&
                !may_have_passed_on_error(*access.ep(), flush)) {
       if (access.status() == Status::ok) {
         confirm(access, flush.ended_tick, "was covered by " + flush.name());
       }
-      run_.check(access.operation->unreported || !flush_must_report(access.status()),
+      run_.check(access.operation->unreported || !flush_must_report(flush, access),
                  *access.operation, "failed, and the next flush did not tell");
     }
   }
@@ -179,10 +196,11 @@ void MemoryModel::check_bytes(const RmaAccess& reader) {
         std::fill_n(overwritten.data() + put->offset, put->length, 1);
       }
     }
+    const std::size_t start = source == nullptr ? 0 : source->offset_in_batch.value_or(0);
     to = std::min(to, reader.offset + reader.length);
     for (std::size_t at = std::max(from, reader.offset); at < to; ++at) {
       const std::byte written =
-          source == nullptr ? std::byte{} : content(source->operation->number, at - from);
+          source == nullptr ? std::byte{} : content(source->operation->number, start + at - from);
       if (overwritten[at] == 0 && reader.seen[at - reader.offset] == written) explained[at] = 1;
     }
   };
@@ -220,10 +238,11 @@ void MemoryModel::verify(const std::deque<RegionRecord>& regions) {
   for (RmaAccess& access : accesses_) {
     Operation* operation = access.operation;
     if (operation == nullptr) continue;
-    operation->is_error_expected = may_be_refused(access, access.status(), operation->ended_tick);
+    operation->is_error_expected |= may_be_refused(access, access.status(), operation->ended_tick);
     run_.check(!access.done() || access.may_have_executed(), *operation,
-               "failed, and gave its signal");
-    if (access.reads && access.status() == Status::ok) confirm_by_reply(access);
+               "failed, and gave its signal or notification");
+    if ((access.reads || access.is_block()) && access.status() == Status::ok)
+      confirm_by_reply(access);
   }
   for (Operation* flush : flushes_) check_flush(*flush);
 

@@ -38,16 +38,24 @@ struct RegionRecord {
   [[nodiscard]] bool registered() const noexcept { return ended_tick == no_tick; }
 };
 
+/// True for the errors with which a target refuses an access.
+[[nodiscard]] constexpr bool is_refusal(Status status) noexcept {
+  return status == Status::invalid_key || status == Status::out_of_bounds ||
+         status == Status::access_denied;
+}
+
 enum class AccessKind : std::uint8_t { put, get, atomic, local_read };
 
-/// A remote access, or a read of a whole region by its owner.
+/// A remote access, one block of a batch, or a read of a whole region by its owner.
 struct RmaAccess {
   AccessKind kind = AccessKind::local_read;
   RegionRecord* region = nullptr;
   std::uint64_t offset = 0;
   std::size_t length = 0;
   Operation* operation = nullptr;  // its number selects a put's pattern
-  Atomic atomic{};                 // or a put's signal
+  /// Where a block lies in the buffer of its batch. Empty for any other access.
+  std::optional<std::size_t> offset_in_batch{};
+  Atomic atomic{};  // or a put's signal
   RegionRecord* signal_region = nullptr;
   std::uint64_t signal_offset = 0;
   bool reads = false;
@@ -59,6 +67,12 @@ struct RmaAccess {
   /// The tick by which the access is known to have taken effect.
   std::uint64_t done_tick = no_tick;
 
+  /// Notes the error that it deserves if `target` lacks the right.
+  void require(const RegionRecord& target, Rights right) {
+    if ((target.rights | right) != target.rights) errors.push_back(Status::access_denied);
+  }
+
+  [[nodiscard]] bool is_block() const noexcept { return offset_in_batch.has_value(); }
   [[nodiscard]] bool is_valid() const noexcept { return errors.empty(); }
   [[nodiscard]] bool done() const noexcept { return done_tick != no_tick; }
   [[nodiscard]] const EndpointRecord* ep() const {
@@ -68,7 +82,10 @@ struct RmaAccess {
     return operation == nullptr ? Status::ok : operation->outcome.status;
   }
   [[nodiscard]] bool may_have_executed() const noexcept {
-    return is_valid() && (status() == Status::ok || status() == Status::outcome_unknown);
+    // A target that refuses one group of a batch may have taken the others.
+    const bool may_be_partial = is_block() && operation->request.pending() && is_refusal(status());
+    return is_valid() &&
+           (status() == Status::ok || status() == Status::outcome_unknown || may_be_partial);
   }
   /// When the first of its regions was deregistered.
   [[nodiscard]] std::uint64_t deregistered_tick() const noexcept {
@@ -89,6 +106,8 @@ class MemoryModel : NonMovable {
   }
   /// Records the region's contents. A signal that is set proves that its put has taken effect.
   void local_read(RegionRecord& region);
+  /// Records that the access has taken effect by `tick`. `how` is the evidence, for a violation.
+  void confirm(RmaAccess& access, std::uint64_t tick, std::string_view how);
   /// Marks the accesses that a graceful close has completed. Call it before the last local reads.
   void confirm_by_closes();
   /// Checks all recorded accesses, and forgets them. Every operation must have ended.
@@ -101,7 +120,6 @@ class MemoryModel : NonMovable {
     std::uint64_t tick;
   };
 
-  void confirm(RmaAccess& access, std::uint64_t tick, std::string_view how);
   void confirm_by_reply(RmaAccess& replied);
   void check_flush(Operation& flush);
   [[nodiscard]] bool was_reported_elsewhere(const RmaAccess& access, const Operation& flush) const;

@@ -3,6 +3,8 @@
 
 #include <algorithm>
 
+#include "mem/key.hpp"
+
 namespace keel::detail::sim {
 namespace {
 
@@ -71,6 +73,22 @@ RegionRecord* RegionWorkload::pick(HostId host) {
   Actor& owner = run_.actor_on(host);
   if (RegionRecord* region = pick_registered(owner)) return region;
   return owner.can_run() ? &create(owner) : nullptr;
+}
+
+RegionRecord* RegionWorkload::pick_among_several(HostId host) {
+  Actor& owner = run_.actor_on(host);
+  const auto count = std::ranges::count_if(regions_, [&](const RegionRecord& region) {
+    return region.owner == &owner && region.registered();
+  });
+  return count < 2 && owner.can_run() && run_.random().chance(0.5) ? &create(owner) : pick(host);
+}
+
+RemoteKey RegionWorkload::key_for(const RmaAccess& access, const RegionRecord& region) {
+  if (access.is_valid() || run_.random().chance(0.5)) return region.key;
+  KeyFields fields = KeyAccess::fields(region.key);
+  fields.rights = Rights::all;
+  fields.size_bytes *= 2;
+  return KeyAccess::make(fields);
 }
 
 void RegionWorkload::race_with_owner(RegionRecord& region) {

@@ -15,6 +15,11 @@ class RegionWorkload final : public Workload {
   [[nodiscard]] MemoryModel& model() noexcept { return model_; }
   /// Usually a region that is registered on `host`, and rarely any region, even a deregistered one.
   [[nodiscard]] RegionRecord* pick(HostId host);
+  /// Like `pick`, but it often makes another region while the host has only one.
+  [[nodiscard]] RegionRecord* pick_among_several(HostId host);
+  /// The region's key. For half of the invalid accesses it claims a larger size and all rights, so
+  /// that they pass the initiator's checks and test the target's.
+  [[nodiscard]] RemoteKey key_for(const RmaAccess& access, const RegionRecord& region);
   /// Makes the owner read its regions, or sometimes deregister this one, at a coming packet.
   void race_with_owner(RegionRecord& region);
   /// Records the contents of the actor's regions in the model.

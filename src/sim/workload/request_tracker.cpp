@@ -1,6 +1,8 @@
 // Tracks operations until they complete, and checks how and when they did.
 #include "sim/workload/request_tracker.hpp"
 
+#include <array>
+
 #include "sim/workload/run.hpp"
 
 namespace keel::detail::sim {
@@ -33,6 +35,12 @@ void RequestTracker::track(Operation& operation, Request request) {
   if (operation.dest.ep == nullptr) operation.dest.resolve(actor);
   pending_.push_back(&operation);
   operation.polled = run_.random().chance(0.2);
+  operation.is_queued = operation.polled && run_.random().chance(0.5);
+  if (operation.is_queued) {
+    const Status status = actor.call(
+        [&](Worker& worker) { return worker.queue_completion(request, operation.number); });
+    run_.check(status == Status::ok, operation, "could not be given to the completion queue");
+  }
   if (operation.polled) return poll(actor);
 
   const auto handler = [this, &operation](const Completion& outcome) {
@@ -79,14 +87,25 @@ void RequestTracker::check_not_late(const Operation& operation, const Completion
   }
   run_.check(!operation.deadline.hard || !is_past(operation.deadline.at), operation,
              "missed its hard deadline");
+  run_.check(operation.stopping != Stopping::at_once ||
+                 !is_past(std::min(operation.cancelled_at, operation.deadline.at)),
+             operation, "still waited after its cancel or its deadline");
   run_.check(!is_past(operation.flushed_at), operation, "outlasted a flush that covered it");
   run_.check(ep == nullptr || !is_past(ep->ended_at), operation, "outlasted its endpoint");
 }
 
 void RequestTracker::cancel(Operation& operation) {
   if (operation.cancelled_tick == 0) operation.cancelled_tick = run_.tick();
+  operation.cancelled_at = std::min(operation.cancelled_at, run_.now());
   run_.note(*operation.actor, "cancel", operation.name());
   (void)operation.actor->call([&](Worker& worker) { return worker.cancel(operation.request); });
+}
+
+void RequestTracker::expire(Operation& operation) {
+  if (!operation.deadline.hard || operation.deadline.at > run_.now())
+    operation.deadline = {run_.now(), true};
+  run_.note(*operation.actor, "expire", operation.name());
+  (void)operation.actor->call([&](Worker& worker) { return worker.expire(operation.request); });
 }
 
 void RequestTracker::cancel_any(Actor& actor) {
@@ -102,20 +121,42 @@ void RequestTracker::cancel_any(Actor& actor) {
   }
 }
 
+void RequestTracker::take_completions(Actor& actor) {
+  std::array<QueuedCompletion, 2> room;
+  while (const std::size_t count = actor.worker().take_completions(room)) {
+    for (const auto& [number, outcome] : std::span(room).first(count)) {
+      if (number == 0 || number > operations_.size())
+        return run_.fail(fmt::format("{} got a user word that it never gave", actor.name()));
+      Operation& operation = operations_[number - 1];
+      run_.check(operation.is_queued && operation.actor == &actor, operation,
+                 "came out of a completion queue that it was not given to");
+      end(operation, outcome);
+      check_is_gone(operation);
+    }
+  }
+}
+
+void RequestTracker::check_is_gone(const Operation& operation) {
+  run_.check(
+      !operation.request.pending() ||
+          operation.actor->worker().test(operation.request).status == Status::invalid_argument,
+      operation, "can be collected twice");
+}
+
 void RequestTracker::poll(Actor& actor) {
+  take_completions(actor);
   for (std::size_t index = 0; index < pending_.size();) {
     Operation& operation = *pending_[index++];
     if (operation.actor != &actor || !operation.polled) continue;
-    const Completion outcome = actor.worker().test(operation.request);
+    const Completion outcome =
+        operation.is_queued ? Completion{} : actor.worker().test(operation.request);
     if (outcome.status == Status::pending) {
       check_not_late(operation);
       continue;
     }
     end(operation, outcome);
     --index;
-    run_.check(!operation.request.pending() ||
-                   actor.worker().test(operation.request).status == Status::invalid_argument,
-               operation, "can be collected twice");
+    check_is_gone(operation);
   }
 }
 
@@ -144,6 +185,7 @@ void RequestTracker::check_all_ended() {
 void RequestTracker::allow_hard_deadline_errors() {
   for (std::size_t index = verified_; index < operations_.size(); ++index) {
     const Operation& operation = operations_[index];
+    if (operation.stopping == Stopping::at_once) continue;
     if (operation.deadline.hard && operation.deadline.at <= operation.ended_at) {
       run_.allowed().aborted(operation.actor->host(), operation.dest.remote_host(),
                              operation.deadline.at);
@@ -158,7 +200,11 @@ bool RequestTracker::is_explained(const Operation& operation) const {
     return run_.allowed().allows(operation.actor->host(), operation.dest.remote_host(), status,
                                  operation.ended_at);
   };
-  switch (outcome.status) {
+  // A peer that leaves after its CLOSE may also cut off the notification of a batch.
+  const bool was_stopped = operation.stopping == Stopping::midway &&
+                           (outcome.cause == Status::cancelled ||
+                            outcome.cause == Status::timed_out || outcome.cause == Status::closed);
+  switch (was_stopped ? outcome.cause : outcome.status) {
     // These statuses depend on the remote side, so the operation's workload checks them.
     case Status::ok:
     case Status::truncated:

@@ -13,12 +13,20 @@ namespace keel::detail::sim {
 
 class Run;
 
+/// What a cancel or a deadline does to an operation that has begun.
+enum class Stopping : std::uint8_t {
+  if_in_time,  // it either has no effect or goes on
+  midway,      // a put batch, which then ends with `outcome_unknown`
+  at_once,     // a get batch, which never waits for its peer
+};
+
 struct Operation {
   std::uint64_t number = 0;
   std::string_view kind{};
   Actor* actor = nullptr;
   TargetRef dest{};
   Deadline deadline{};
+  Stopping stopping = Stopping::if_in_time;
   Buffer buffer{};
   /// A receive that names a `Peer` may match on another endpoint than the one it was posted on.
   bool may_change_endpoint = false;
@@ -26,13 +34,15 @@ struct Operation {
   std::function<void(Operation&)> on_end{};
 
   Request request{};
-  bool polled = false;  // it has no completion handler
+  bool polled = false;     // it has no completion handler
+  bool is_queued = false;  // it is polled through the completion queue
   /// The worker was destroyed before the outcome was polled.
   bool unreported = false;
   /// The workload has found a reason for the operation's error.
   bool is_error_expected = false;
   Completion outcome{};
   TimePoint posted_at{};
+  TimePoint cancelled_at = never;
   TimePoint ended_at = never;
   TimePoint flushed_at = never;  // when a flush has said that the transport has taken it
   // Values of `Run::tick`, which orders events of the same virtual time. Zero means "not yet".
@@ -72,6 +82,8 @@ class RequestTracker : NonMovable {
   }
 
   void cancel(Operation& operation);
+  /// Calls `Worker::expire`, which gives the operation a hard deadline that passes now.
+  void expire(Operation& operation);
   /// Cancels one of the actor's operations, and rarely one that has ended.
   void cancel_any(Actor& actor);
   /// Collects the outcomes of the operations that have no handler.
@@ -89,6 +101,8 @@ class RequestTracker : NonMovable {
 
  private:
   void end(Operation& operation, const Completion& outcome);
+  void take_completions(Actor& actor);
+  void check_is_gone(const Operation& operation);
   void check_not_late(const Operation& operation, const Completion& outcome = {});
   [[nodiscard]] bool is_explained(const Operation& operation) const;
 

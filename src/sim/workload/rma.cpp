@@ -1,7 +1,6 @@
 // The RMA workload: puts, gets, atomics, flushes and fences, both valid and invalid.
 #include <algorithm>
 
-#include "mem/key.hpp"
 #include "sim/workload/regions.hpp"
 
 namespace keel::detail::sim {
@@ -22,10 +21,6 @@ Atomic pick_atomic(Random& random) {
   const auto operand =
       random.pick<std::uint64_t>({static_cast<std::uint64_t>(small), random.next()});
   return {op, type, operand & mask, random.pick<std::uint64_t>({0, 0, 1, mask})};
-}
-
-void require_right(RmaAccess& access, const RegionRecord& region, Rights right) {
-  if ((region.rights | right) != region.rights) access.errors.push_back(Status::access_denied);
 }
 
 class RmaWorkload final : public Workload {
@@ -81,7 +76,7 @@ class RmaWorkload final : public Workload {
     access.operation = &run_.requests().create(site.actor, name, site.dest);
     access.operation->deadline = run_.pick_deadline();
     access.posted_tick = access.operation->posted_tick;
-    require_right(access, site.region, right);
+    access.require(site.region, right);
     if (random.chance(0.03)) {
       const std::uint64_t size_bytes = site.region.size_bytes;
       access.offset = random.pick<std::uint64_t>({size_bytes + 1 - access.length, size_bytes + 1,
@@ -104,15 +99,6 @@ class RmaWorkload final : public Workload {
     return opened;
   }
 
-  // An rkey with inflated size and rights passes the initiator's checks, and so tests the target's.
-  RemoteKey key_for(const RmaAccess& access, const RegionRecord& region) {
-    if (access.is_valid() || run_.random().chance(0.5)) return region.key;
-    KeyFields fields = KeyAccess::fields(region.key);
-    fields.rights = Rights::all;
-    fields.size_bytes *= 2;
-    return KeyAccess::make(fields);
-  }
-
   void add_signal(RmaAccess& access) {
     Random& random = run_.random();
     RegionRecord* region =
@@ -123,7 +109,7 @@ class RmaWorkload final : public Workload {
     access.atomic = {random.pick({AtomicOp::swap, AtomicOp::add}),
                      random.pick({AtomicType::uint32, AtomicType::uint64}),
                      access.operation->number};
-    require_right(access, *region, Rights::write);
+    access.require(*region, Rights::write);
     if (random.chance(0.03)) {
       access.signal_offset = region->size_bytes / word_bytes * word_bytes + word_bytes;
       access.errors.push_back(Status::out_of_bounds);
@@ -136,11 +122,11 @@ class RmaWorkload final : public Workload {
     put.buffer.fill(put.number);
     if (run_.random().chance(0.4)) add_signal(access);
 
-    const RemoteKey key = key_for(access, site.region);
+    const RemoteKey key = regions_.key_for(access, site.region);
     RemoteKey signal_key;
     PutOptions options{.deadline = put.deadline};
     if (access.signal_region != nullptr) {
-      signal_key = key_for(access, *access.signal_region);
+      signal_key = regions_.key_for(access, *access.signal_region);
       options.signal = {access.signal_offset, access.atomic,
                         access.signal_region == &site.region ? nullptr : &signal_key};
     }
@@ -153,7 +139,7 @@ class RmaWorkload final : public Workload {
     RmaAccess& access = open_transfer(site, AccessKind::get, "get", Rights::read);
     Operation& get = *access.operation;
     get.on_end = [this, &access](const Operation&) { record_read(access); };
-    const RemoteKey key = key_for(access, site.region);
+    const RemoteKey key = regions_.key_for(access, site.region);
     run_.requests().post(get, [&](Worker& worker, const MutableBuffers& buffer) {
       return worker.get(site.dest.target, key, access.offset, buffer, get.deadline);
     });
@@ -178,7 +164,7 @@ class RmaWorkload final : public Workload {
       atomic.buffer = Buffer(access.length);
       atomic.on_end = [this, &access](const Operation&) { record_read(access); };
     }
-    const RemoteKey key = key_for(access, site.region);
+    const RemoteKey key = regions_.key_for(access, site.region);
     void* fetched = access.reads ? atomic.buffer.whole().data() : nullptr;
     run_.requests().post(atomic, [&](Worker& worker) {
       return worker.atomic(site.dest.target, key, access.offset, access.atomic, fetched,

@@ -58,6 +58,7 @@ void add_faults(Run& run);
 void add_tags(Run& run, MessageTracker& messages);
 void add_active(Run& run, MessageTracker& messages);
 void add_rma(Run& run, RegionWorkload& regions);
+void add_batches(Run& run, RegionWorkload& regions);
 void add_message_flushes(Run& run, MessageTracker& messages, StreamWorkload& streams,
                          RegionWorkload& regions);
 

@@ -1,6 +1,7 @@
 # It links the library, not its objects, whose copy of Asio may be of another version.
 function(keel_add_asio_test name prefix)
-  add_executable(${name} cancel_test.cpp loop_test.cpp operations_test.cpp queue_test.cpp)
+  add_executable(${name} cancel_test.cpp loop_test.cpp operations_test.cpp queue_test.cpp
+                         simulator_test.cpp)
   target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/gtest)
   target_include_directories(${name} SYSTEM PRIVATE ${ARGN})
   target_link_libraries(${name} PRIVATE keel GTest::gtest_main)

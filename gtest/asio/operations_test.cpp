@@ -169,6 +169,60 @@ TEST_P(Asio, AServingWorkerAnswersRemoteAccesses) {
   EXPECT_EQ((*server)->deregister(region), Status::ok);
 }
 
+TEST_P(Asio, ABatchMovesItsBlocksAndThenNotifies) {
+  std::array<char, 4> remote{'.', '.', '.', '.'};
+  const Region region =
+      (*server)->register_memory(std::as_writable_bytes(std::span(remote))).value();
+  const RemoteKey key = RemoteKey::unpack((*server)->pack_key(region).value()).value();
+  std::string local = "abcd";
+  const MutableBytes bytes = std::as_writable_bytes(std::span(local));
+  ASSERT_EQ(server->queue_active(3), Status::ok);
+  server->async_serve(ignore);
+
+  Outcome put, got, put_again, got_again, refused;
+  Outcome<KeptMessage> notified;
+  const std::array<PutBlock, 2> swapped{{{bytes.first(2), &key, 2}, {bytes.last(2), &key, 0}}};
+  client->async_put_batch(to_server, swapped, {.notification = Notification{3, bytes.first(1)}},
+                          put.handler());
+  server->async_receive_active(3, notified.handler());
+  await(notified);
+  EXPECT_EQ(std::string_view(remote.data(), 4), "cdab");
+  EXPECT_EQ(notified.value.header, std::vector{std::byte{'a'}});
+  await(put);
+  client->async_get_batch(to_server, std::array{GetBlock{bytes, &key, 0}}, {}, got.handler());
+  await(got);
+  EXPECT_EQ(local, "cdab");
+
+  const BlockList list = BlockList::prepare(std::array{bytes.first(1), bytes.last(1)},
+                                            std::array{RemoteBlock{&key, 1, 1}})
+                             .value();
+  client->async_put_batch(to_server, list, std::array{BlockPair{1, 0}}, {}, put_again.handler());
+  await(put_again);
+  client->async_get_batch(to_server, list, std::array{BlockPair{0, 0}}, {}, got_again.handler());
+  await(got_again);
+  EXPECT_EQ(local, "bdab");
+  EXPECT_FALSE(put.error || got.error || put_again.error || got_again.error);
+
+  client->async_get_batch(to_server, std::array{GetBlock{bytes}}, {}, refused.handler());
+  await(refused);
+  EXPECT_EQ(refused.error, Status::invalid_argument);
+  server.reset();
+}
+
+TEST_P(Asio, ASleepEndsByItselfByACancelOrWithItsAdapter) {
+  Outcome slept, cancelled, aborted;
+  server->async_sleep(forever, cancelled.handler());
+  client->async_sleep(forever, aborted.handler());
+  server->async_sleep(1ns, slept.handler());
+  await(slept);
+  EXPECT_FALSE(slept.error);
+  server->cancel();
+  client.reset();
+  run();
+  EXPECT_EQ(cancelled.value.status, Status::cancelled);
+  EXPECT_EQ(aborted.value.status, Status::aborted);
+}
+
 TEST_P(Asio, AGracefulCloseEndsThePeersReceive) {
   Outcome closed, ended;
   server->async_receive({.source = to_client}, {}, {}, ended.handler());

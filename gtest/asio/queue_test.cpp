@@ -59,27 +59,6 @@ TEST_P(Asio, AConsumerThatKeepsTakingSlowsAFasterSender) {
   server.reset();
 }
 
-TEST_P(Asio, ASenderThatOverrunsEitherLimitLosesItsEndpointWithAWarning) {
-  ASSERT_EQ(server->queue_active(3, 1), Status::ok);
-  ASSERT_EQ(server->queue_active(4, 100, 8), Status::ok);
-  const std::string text = "8 bytes.";
-  server->async_serve(ignore);
-  for (const HandlerId id : {3U, 4U}) {
-    std::string log;
-    set_log_sink([&](LogLevel, std::string_view line) { log += line; });
-    const Endpoint endpoint = (*client)->connect(where).value();
-    Outcome noticed;
-    client->async_receive({.source = endpoint}, {}, {}, noticed.handler());
-    client->async_send_active(endpoint, id, {}, text, {}, ignore);
-    client->async_send_active(endpoint, id, {}, text, {}, ignore);
-    await(noticed);
-    set_log_sink({});
-    EXPECT_EQ(noticed.error, Status::peer_failed);
-    EXPECT_NE(log.find("handler " + std::to_string(id) + " cannot be kept"), std::string::npos)
-        << log;
-  }
-}
-
 TEST_P(Asio, AQueueCanBeClosedAndStartedAgain) {
   ASSERT_EQ(server->queue_active(3), Status::ok);
   Outcome<KeptMessage> ended;

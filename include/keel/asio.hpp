@@ -8,6 +8,7 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <span>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -15,6 +16,7 @@
 
 #include <boost/asio/async_result.hpp>
 #include <boost/asio/execution/context.hpp>
+#include <boost/asio/io_context.hpp>
 #include <boost/asio/query.hpp>
 
 #include "keel/asio/dial.hpp"
@@ -86,6 +88,25 @@ class AsyncWorker {
         boost::asio::query(executor, boost::asio::execution::context))
         .add(loop_);
   }
+  /// Takes over a worker of a `sim::World`, so that `io.run()` runs in virtual time. Call it in the
+  /// worker's task. Afterwards `simulated` serves only to name the worker in the world's calls.
+  /// Throws `Exception` for any other worker, or if `io` has a simulated worker already.
+  AsyncWorker(boost::asio::io_context& io, Worker& simulated) {
+    auto& service = boost::asio::use_service<detail::AsyncService>(
+        static_cast<boost::asio::execution_context&>(io));
+    if (!simulated.context() || simulated.descriptor() >= 0) {
+      throw Exception({Status::invalid_argument,
+                       "the worker is not a sim::World's, or an adapter has taken it over; for a "
+                       "real worker, give AsyncWorker an executor and a Context"});
+    }
+    if (service.has_simulated_worker()) {
+      throw Exception(
+          {Status::invalid_argument,
+           "the io_context has a simulated worker already; give each its own, in a task"});
+    }
+    loop_ = std::make_shared<detail::AsyncLoop>(io, std::move(simulated));
+    service.add(loop_);
+  }
   AsyncWorker(const AsyncWorker&) = delete;
   AsyncWorker& operator=(const AsyncWorker&) = delete;
   /// Destroys the worker, and pending operations end with the status `aborted` and the code
@@ -116,6 +137,16 @@ class AsyncWorker {
   template <class Token>
   auto async_serve(Token&& token) {
     return initiate<Completion>(std::forward<Token>(token), [](detail::AsyncLoop&, const auto&) {});
+  }
+
+  /// Completes after `duration` on the worker's clock, and keeps the worker driven meanwhile.
+  /// Unlike Asio's timers, it follows the virtual time of a simulated worker.
+  template <class Token>
+  auto async_sleep(Duration duration, Token&& token) {
+    auto begin = [duration](detail::AsyncLoop& loop, const auto& operation) {
+      loop.sleep(operation, duration);
+    };
+    return initiate<Completion>(std::forward<Token>(token), std::move(begin));
   }
 
   /// @name Connecting
@@ -211,18 +242,16 @@ class AsyncWorker {
         });
   }
   /// Keeps the active messages for `id`, for `async_receive_active`. If a message arrives while
-  /// `backlog` messages or `backlog_bytes` are queued, the adapter ends its sender's endpoint and
-  /// logs a warning. A second call sets the worker's handler and the limits again.
+  /// `backlog` messages or `backlog_bytes` are queued, the adapter keeps it and pauses its sender,
+  /// as `Worker::pause_active` does, until the queue is half empty. A second call sets the worker's
+  /// handler and the limits again.
   Status queue_active(HandlerId id, std::size_t backlog = 65536,
                       std::size_t backlog_bytes = std::size_t{256} << 20) {
     const std::lock_guard lock(loop_->mutex);
     auto inbox = find(queues_, id);
     if (!inbox) inbox = std::make_shared<detail::AsyncInbox<KeptMessage>>();
     const auto keep = [inbox, loop = loop_.get()](const ActiveMessage& active) {
-      if (inbox->is_full()) {
-        return cut_off(*loop, active,
-                       "its queue is full; receive sooner, or give queue_active higher limits");
-      }
+      if (inbox->is_full()) inbox->hold_back(*loop, active.message.source);
       const Result<Claim> claim = loop->worker.keep(active);
       if (!claim) return cut_off(*loop, active, claim.error().message);
       inbox->give(*loop, {claim.value(), active.message, copy(active.header)},
@@ -304,6 +333,41 @@ class AsyncWorker {
     return initiate_request(std::forward<Token>(token), [=](Worker& worker) {
       return worker.atomic(target, key, offset, operation, fetched, deadline);
     });
+  }
+  /// These copy the blocks or pairs, the keys and the notification's header.
+  template <class Token>
+  auto async_get_batch(Target target, std::span<const GetBlock> blocks, const BatchOptions& options,
+                       Token&& token) {
+    return initiate_request(
+        std::forward<Token>(token),
+        [target, held = detail::HeldBlocks(blocks), own = detail::HeldBatchOptions(options)](
+            Worker& worker) { return worker.get_batch(target, held.get(), own.get()); });
+  }
+  template <class Token>
+  auto async_get_batch(Target target, const BlockList& list, std::span<const BlockPair> pairs,
+                       const BatchOptions& options, Token&& token) {
+    return initiate_request(std::forward<Token>(token),
+                            [target, list, held = std::vector(pairs.begin(), pairs.end()),
+                             own = detail::HeldBatchOptions(options)](Worker& worker) {
+                              return worker.get_batch(target, list, held, own.get());
+                            });
+  }
+  template <class Token>
+  auto async_put_batch(Target target, std::span<const PutBlock> blocks, const BatchOptions& options,
+                       Token&& token) {
+    return initiate_request(
+        std::forward<Token>(token),
+        [target, held = detail::HeldBlocks(blocks), own = detail::HeldBatchOptions(options)](
+            Worker& worker) { return worker.put_batch(target, held.get(), own.get()); });
+  }
+  template <class Token>
+  auto async_put_batch(Target target, const BlockList& list, std::span<const BlockPair> pairs,
+                       const BatchOptions& options, Token&& token) {
+    return initiate_request(std::forward<Token>(token),
+                            [target, list, held = std::vector(pairs.begin(), pairs.end()),
+                             own = detail::HeldBatchOptions(options)](Worker& worker) {
+                              return worker.put_batch(target, list, held, own.get());
+                            });
   }
   template <class Token>
   auto async_flush(Target target, const Deadline& deadline, const FlushOptions& options,

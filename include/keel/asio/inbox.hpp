@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <list>
 #include <memory>
+#include <set>
 #include <utility>
 
 #include "keel/asio/loop.hpp"
@@ -34,12 +35,17 @@ class AsyncInbox {
     if (takers_.empty()) {
       values_.push_back({std::move(value), bytes});
       bytes_ += bytes;
-      return loop.hold_back();
+      return;
     }
     const auto taker = takers_.front().lock();
     takers_.pop_front();
     taker->value = std::move(value);
     loop.finish(*taker, Status::ok);
+  }
+
+  /// Pauses the sender's active messages until half of the queue has been taken.
+  void hold_back(AsyncLoop& loop, Endpoint sender) {
+    if (held_back_.insert(sender).second) loop.pause_active(sender);
   }
 
   void take(AsyncLoop& loop, const std::shared_ptr<AsyncOperationOf<Value>>& taker) {
@@ -49,13 +55,14 @@ class AsyncInbox {
     taker->value = std::move(values_.front().value);
     bytes_ -= values_.front().bytes;
     values_.pop_front();
-    if (!values_.empty()) loop.hold_back();
+    if (values_.size() <= backlog_ / 2 && bytes_ <= backlog_bytes_ / 2) resume_senders(loop);
     loop.finish(*taker, Status::ok);
   }
 
   /// Ends the operations that wait, and returns what nobody has taken.
   std::list<Entry> close(AsyncLoop& loop) {
     is_closed_ = true;
+    resume_senders(loop);
     for (; forget_cancelled(), !takers_.empty(); takers_.pop_front()) {
       loop.finish(*takers_.front().lock(), Status::closed);
     }
@@ -63,6 +70,11 @@ class AsyncInbox {
   }
 
  private:
+  void resume_senders(AsyncLoop& loop) {
+    for (const Endpoint sender : held_back_) loop.resume_active(sender);
+    held_back_.clear();
+  }
+
   void forget_cancelled() {
     const auto has_ended = [](const auto& weak) {
       const auto taker = weak.lock();
@@ -77,6 +89,7 @@ class AsyncInbox {
   std::size_t bytes_ = 0;
   std::list<Entry> values_;
   std::list<std::weak_ptr<AsyncOperationOf<Value>>> takers_;
+  std::set<Endpoint> held_back_;
   bool is_closed_ = false;
 };
 

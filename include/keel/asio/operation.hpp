@@ -3,7 +3,9 @@
 
 #include <cstddef>
 #include <list>
+#include <map>
 #include <memory>
+#include <span>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -12,12 +14,14 @@
 #include <boost/asio/associated_executor.hpp>
 #include <boost/asio/dispatch.hpp>
 #include <boost/asio/executor_work_guard.hpp>
+#include <boost/asio/steady_timer.hpp>
 #include <boost/asio/version.hpp>
 #if BOOST_ASIO_VERSION >= 102000
 #include <boost/asio/associated_cancellation_slot.hpp>
 #endif
 
 #include "keel/asio/error.hpp"
+#include "keel/batch.hpp"
 #include "keel/buffers.hpp"
 #include "keel/operations.hpp"
 
@@ -40,6 +44,8 @@ class AsyncOperation {
   boost::system::error_code code{};
   /// Not pending if the operation waits in the adapter, and the worker knows nothing of it.
   Request request{};
+  /// Of a sleep in real time.
+  std::unique_ptr<boost::asio::steady_timer> timer;
   /// Where it is listed while `status` is pending.
   AsyncOperations::iterator place{};
 };
@@ -111,6 +117,47 @@ class HeldBuffers {
  private:
   Buffers<Byte> single_;
   std::vector<typename Buffers<Byte>::Piece> list_;
+};
+
+/// The blocks of a batch, with their own copies of the keys.
+template <class Byte>
+class HeldBlocks {
+ public:
+  explicit HeldBlocks(std::span<const BatchBlock<Byte>> blocks)
+      : blocks_(blocks.begin(), blocks.end()) {
+    for (BatchBlock<Byte>& block : blocks_) {
+      if (block.key != nullptr)
+        block.key = &keys_->try_emplace(block.key, *block.key).first->second;
+    }
+  }
+  [[nodiscard]] std::span<const BatchBlock<Byte>> get() const noexcept { return blocks_; }
+
+ private:
+  using Keys = std::map<const RemoteKey*, RemoteKey>;
+
+  std::vector<BatchBlock<Byte>> blocks_;
+  // Shared, since the blocks of a copy of this object point to the same keys.
+  std::shared_ptr<Keys> keys_ = std::make_shared<Keys>();
+};
+
+/// The options of a batch, with their own copy of the notification's header.
+class HeldBatchOptions {
+ public:
+  explicit HeldBatchOptions(const BatchOptions& options) : options_(options) {
+    const ConstBytes header = options.notification ? options.notification->header : ConstBytes();
+    // The worker refuses any other header without reading it.
+    if (header.data() != nullptr && header.size() <= max_active_header_bytes)
+      header_.assign(header.begin(), header.end());
+  }
+  [[nodiscard]] BatchOptions get() const noexcept {
+    BatchOptions options = options_;
+    if (!header_.empty()) options.notification->header = header_;
+    return options;
+  }
+
+ private:
+  BatchOptions options_;
+  std::vector<std::byte> header_;
 };
 
 }  // namespace keel::detail

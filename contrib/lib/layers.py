@@ -43,6 +43,8 @@ ALLOWED = {
     "tools/gaspi_run/": (*UTIL, "src/gaspi/run_protocol.hpp", "tools/output.hpp"),
     "tools/": UTIL,
     "examples/": GASPI,
+    "python/src/": UTIL,
+    "contrib/": (),
 }
 
 INCLUDE = re.compile(r'\s*#\s*include\s*[<"]([^>"]+)[>"]')

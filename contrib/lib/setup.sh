@@ -12,11 +12,15 @@ test_packages=(libgtest-dev python3:python3 iproute2:ip nftables:nft openmpi-bin
 # For the stages other than the release tests.
 check_packages=(libclang-rt-dev clang-format:clang-format clang-tidy:clang-tidy
   shellcheck:shellcheck mypy:mypy git:git dpkg-dev:dpkg-shlibdeps file:file abigail-tools:abidiff
-  doxygen:doxygen python3-matplotlib)
+  doxygen:doxygen python3-matplotlib libclang-dev llvm-dev ccache:ccache python3-dev python3-venv
+  lld:ld.lld)
 
 linters=$PWD/build/linters
 export PATH=$PATH:/usr/sbin:/sbin:$linters/bin
 export CMAKE_BUILD_PARALLEL_LEVEL=${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}
+# The wheel's build finds the release build's objects in ccache only if paths are relative. In
+# depend mode, a miss costs no extra run of the preprocessor.
+export CCACHE_BASEDIR=$PWD CCACHE_DEPEND=1
 
 say() { echo "==> $*" >&2; }
 
@@ -94,6 +98,17 @@ install_ruff() {
     say "Could not install ruff, so the stage lint fails until it is on the PATH. The others need none."
 }
 
+# clang-tidy needs nanobind's headers for python/src.
+install_nanobind() {
+  local environment=build/nanobind
+  if $environment/bin/python -c 'import nanobind' 2>/dev/null; then return; fi
+  say "Installing nanobind with pip into $environment"
+  rm -rf $environment
+  { python3 -m venv $environment &&
+    $environment/bin/pip install -q "$(grep -m1 -oP '"\Knanobind[^"]*' pyproject.toml)"; } ||
+    say "Could not install nanobind, so the stage lint fails."
+}
+
 # Asio has cancellation slots from Boost 1.77. A newer package would replace the system's, so the
 # tests get its headers in the build directory.
 unpack_newer_boost() {
@@ -121,4 +136,5 @@ set_up_tests() {
 set_up_checks() {
   install_missing "${check_packages[@]}"
   install_ruff
+  install_nanobind
 }

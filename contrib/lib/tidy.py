@@ -1,22 +1,29 @@
 """Runs clang-tidy on many files at a time, since most of its time goes to third-party headers.
 
 Sources are pasted together rather than included, because some checks look only at the main file.
+The plugin in tidy_scope.cpp keeps the checks out of system headers, so those are only parsed.
 """
 
 import json
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 from lib import ROOT
 
 BUILD = ROOT / "build" / "lint"
+PLUGIN_SOURCE = ROOT / "contrib" / "lib" / "tidy_scope.cpp"
+# The environment in which contrib/test installs nanobind.
+NANOBIND_PYTHON = ROOT / "build" / "nanobind" / "bin" / "python"
+CHECKED_HEADERS = f"^{re.escape(str(ROOT))}/(include|src|tools|examples|gtest|python)/"
 # The compiler flags that change the meaning of the code, or its warnings.
 KEPT_FLAG = re.compile(r"-[DUI].*|-std=.*|-W[^,]*|-isystem.*")
 FINDING_START = re.compile(r"^(?=(?:\S+:\d+:\d+: )?(?:error|warning): )", re.MULTILINE)
@@ -37,9 +44,32 @@ class Unit:
     files: list[Path] = field(default_factory=list)
 
 
-def read_targets() -> dict[Path, Target]:
+def plugin_target() -> Target | None:
+    """How to compile the plugin, if the headers of clang-tidy's own release are installed."""
+    include = Path(shutil.which("clang-tidy") or "").resolve().parent.parent / "include"
+    if not all((include / folder).is_dir() for folder in ("clang/AST", "llvm/ADT")):
+        return None
+    return Target(include.parent.name, ("-std=c++17", "-fno-rtti", f"-isystem{include}"))
+
+
+def build_plugin(target: Target) -> Path:
+    plugin = BUILD / f"tidy_scope-{target.name}.so"
+    if not plugin.exists() or plugin.stat().st_mtime < PLUGIN_SOURCE.stat().st_mtime:
+        # Another run may be loading the plugin, so it appears whole.
+        with tempfile.TemporaryDirectory(dir=BUILD) as scratch:
+            fresh = Path(scratch, plugin.name)
+            command = ["c++", *target.flags, "-shared", "-fPIC", str(PLUGIN_SOURCE)]
+            subprocess.run([*command, "-o", str(fresh)], check=True)
+            fresh.replace(plugin)
+    return plugin
+
+
+def read_targets(with_python: bool) -> dict[Path, Target]:
     """The target that compiles each source."""
     configure = ["cmake", "--preset", "debug", "-B", str(BUILD), "--log-level=ERROR"]
+    configure.append(f"-DKEEL_WITH_PYTHON={'ON' if with_python else 'OFF'}")
+    if with_python:
+        configure.append(f"-DPython_EXECUTABLE={NANOBIND_PYTHON}")
     subprocess.run(configure, cwd=ROOT, check=True, stdout=subprocess.DEVNULL)
     targets: dict[Path, Target] = {}
     for entry in json.loads((BUILD / "compile_commands.json").read_text()):
@@ -86,14 +116,16 @@ def paste(files: list[Path]) -> tuple[str, list[str]]:
     return "\n".join(lines) + "\n", origins
 
 
-def check(unit: Unit) -> list[str]:
+def check(unit: Unit, plugin: Path | None) -> list[str]:
     """The findings in one unit."""
     text, origins = paste(unit.files)
     with tempfile.NamedTemporaryFile("w", suffix=".cpp", dir=BUILD) as source:
         source.write(text)
         source.flush()
-        headers = f"--header-filter=^{re.escape(str(ROOT))}/(include|src|tools|examples|gtest)/"
-        command = ["clang-tidy", "--quiet", f"--config-file={ROOT}/.clang-tidy", headers]
+        command = ["clang-tidy", "--quiet", f"--config-file={ROOT}/.clang-tidy"]
+        command.append(f"--header-filter={CHECKED_HEADERS}")
+        if plugin:
+            command.append(f"--load={plugin}")
         folders = sorted({f"-iquote{path.parent}" for path in unit.files})
         command += [source.name, "--", *unit.flags, *folders]
         run = subprocess.run(command, capture_output=True, text=True, check=False)
@@ -104,7 +136,7 @@ def check(unit: Unit) -> list[str]:
         print(f"{unit.files[0].parent}: does not compile as one unit; checking each half")
         middle = len(unit.files) // 2
         halves = (unit.files[:middle], unit.files[middle:])
-        return [finding for half in halves for finding in check(Unit(unit.flags, half))]
+        return [finding for half in halves for finding in check(Unit(unit.flags, half), plugin)]
     found = [finding.rstrip() for finding in FINDING_START.split(output) if finding.strip()]
     if run.returncode != 0 and not found:
         return [f"{unit.files[0]}: clang-tidy failed: {run.stderr}"]
@@ -113,8 +145,17 @@ def check(unit: Unit) -> list[str]:
 
 def findings(files: list[Path]) -> list[str]:
     """What clang-tidy finds in `files` and the project's headers that they include, once each."""
-    units = plan(files, read_targets())
+    targets = read_targets(any(path.is_relative_to(ROOT / "python") for path in files))
+    units = plan((path for path in files if path != PLUGIN_SOURCE), targets)
+    plugin = None
+    if target := plugin_target():
+        plugin = build_plugin(target)
+        if PLUGIN_SOURCE in files:
+            units.append(Unit(target.flags, [PLUGIN_SOURCE]))
+    else:
+        print("clang-tidy takes twice as long without the headers of Clang and LLVM", flush=True)
     # The longest go first, so that no core idles at the end.
     units.sort(key=lambda unit: -sum(path.stat().st_size for path in unit.files))
     with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
-        return sorted({finding for found in pool.map(check, units) for finding in found})
+        results = pool.map(partial(check, plugin=plugin), units)
+        return sorted({finding for found in results for finding in found})

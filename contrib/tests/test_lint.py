@@ -1,8 +1,12 @@
 """That contrib/lint enforces the layers, finds include cycles, and tidies every file."""
 
+import os
+import re
+import tempfile
 import unittest
+from pathlib import Path
 
-from lib import ROOT
+from lib import ROOT, tidy
 from lib.layers import cycles, violations
 from lib.tidy import Target, plan
 
@@ -28,6 +32,7 @@ class Layers(unittest.TestCase):
             ("src/tag/matcher.cpp", '"base/list.hpp"'),
             ("tools/perf/main.cpp", '"perf/plan.hpp"'),
             ("examples/hello.cpp", "<keel/keel.hpp>"),
+            ("python/src/module.cpp", "<keel/keel.hpp>"),
             ("include/keel/worker.hpp", "<string_view>"),
         ):
             with self.subTest(path=path):
@@ -40,6 +45,7 @@ class Layers(unittest.TestCase):
             ("src/base/log.cpp", '"../core/engine.hpp"'),
             ("src/ofi/domain.cpp", '"base/list.hpp"'),
             ("tools/perf/main.cpp", '"core/engine.hpp"'),
+            ("python/src/module.cpp", '"base/list.hpp"'),
             ("include/keel/worker.hpp", "<fmt/core.h>"),
             ("src/unheard_of/file.cpp", "<vector>"),
         ):
@@ -126,3 +132,40 @@ class Units(unittest.TestCase):
         first, second = (Target("library", (), unity) for unity in ("first", "second"))
         units = plan(files, {one: first, two: first, other: second})
         self.assertCountEqual([unit.files for unit in units], [[one, two], [other]])
+
+
+SYSTEM_HEADER = """
+namespace library { class Widget {}; }
+#define DECLARE_CASE void declared_by_macro()
+"""
+FAULTY_SOURCE = """
+#include <library.hpp>
+namespace own { class Widget; }
+DECLARE_CASE { int BadName = 0; }
+template <class T> int* in_template(T) { return 0; }
+int* instance = in_template(library::Widget{});
+"""
+
+
+class Plugin(unittest.TestCase):
+    def test_it_hides_no_finding(self) -> None:
+        target = tidy.plugin_target()
+        if target is None:
+            self.assertNotIn("CI", os.environ, "the headers of Clang and LLVM are missing")
+            self.skipTest("the headers of Clang and LLVM are missing")
+        tidy.BUILD.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "library.hpp").write_text(SYSTEM_HEADER)
+            source = Path(folder, "faulty.cpp")
+            source.write_text(FAULTY_SOURCE)
+            unit = tidy.Unit((f"-isystem{folder}",), [source])
+            found = tidy.check(unit, tidy.build_plugin(target))
+            self.assertEqual(found, tidy.check(unit, None))
+        self.assertCountEqual(
+            re.findall(r"\[([a-z-]+),", "".join(found)),
+            [
+                "bugprone-forward-declaration-namespace",
+                "readability-identifier-naming",
+                "modernize-use-nullptr",
+            ],
+        )

@@ -24,12 +24,13 @@ install_package() {
 }
 
 # stubtest compares the names on both sides. It cannot see the signatures of nanobind's functions and
-# constructors, and the stubs need not describe nanobind's own types.
+# constructors, and the stubs need not describe nanobind's own types. Buffer is only a type alias.
 check_stubs() {
   local output status=0
   local nanobind='is not a function|metaclass differs|is a disjoint base|__init__ is inconsistent'
+  local alias='\.Buffer is not present'
   output=$(python -m mypy.stubtest --concise keel._native 2>&1) || status=$?
-  ((status == 0)) || { [[ -n $output ]] && ! grep -vE "$nanobind" <<<"$output"; }
+  ((status == 0)) || { [[ -n $output ]] && ! grep -vE "$nanobind|$alias" <<<"$output"; }
 }
 
 # check NAME COMMAND...

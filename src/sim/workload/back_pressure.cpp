@@ -15,6 +15,7 @@ std::optional<std::string> check_back_pressure(Simulation& simulation, std::uint
   Worker& sender = simulation.add_node("sender", {}, {}).worker;
   Worker& receiver = simulation.add_node("receiver", {}, {}).worker;
   const Endpoint to_receiver = sender.connect(receiver.address().value()).value();
+  simulation.wait(nullptr, never);  // early data would take no room in the window
 
   std::uint64_t handled = 0;
   bool is_in_order = true;

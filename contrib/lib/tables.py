@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from itertools import compress
 
 from lib import growth
+from lib.python_rows import ALLOCATED, PYTHON_ROWS, Pairing, PythonRow
 from lib.records import Record, Results
 from lib.rounds import BARE, BASELINE, KEEL, Spread, compare_samples, ratios, rivals_in
 from lib.rows import (
@@ -212,6 +213,32 @@ def links_line(row: Row, record: Record) -> Line:
     )
 
 
+def python_line(row: PythonRow, pairing: Pairing, record: Record) -> Line:
+    """A rival that was left out keeps its line, so that the table shows what is missing."""
+    title = f"{row.title}, allocated" if pairing.keel == ALLOCATED else row.title
+    start = title, record.transport, record.unit, pairing.rival
+    keel = record.samples[pairing.keel]
+    modes = {
+        name: values
+        for name, values in record.samples.items()
+        if name.partition("/")[0] == pairing.rival
+    }
+    if not modes:
+        return *start, number(Spread.of(keel).median), "left out", "", "", f"{pairing.lead:g}", ""
+    samples = {KEEL: keel} | modes
+    own, rival, name, lead = versus(row.row, samples)
+    is_met = compare_samples(samples, row.row.metric).ratio.median >= pairing.lead
+    return *start, own, rival, name.partition("/")[2], lead, f"{pairing.lead:g}", yes_or_no(is_met)
+
+
+def python_lines(results: Results) -> Iterator[Line]:
+    for row in PYTHON_ROWS:
+        for _, record in measured([row.row], results):
+            for pairing in row.pairings:
+                if record.transport in pairing.transports and pairing.keel in record.samples:
+                    yield python_line(row, pairing, record)
+
+
 def tables_of(results: Results) -> list[Table]:
     """The tables that are not empty."""
     what = "Row", "Over", "Unit"
@@ -260,6 +287,14 @@ def tables_of(results: Results) -> list[Table]:
             "One ucx_perftest on the drop-in and on UCX",
             (*what, *VERSUS, "Over its default", *TARGET_COLUMNS),
             [drop_in_line(*each) for each in measured(DROP_IN_ROWS, results)],
+        ),
+        Table(
+            "From Python",
+            (
+                *("Work", "Over", "Unit", "Beside", "Keel", "The other", "Its mode"),
+                *(VERSUS[-1], *TARGET_COLUMNS),
+            ),
+            list(python_lines(results)),
         ),
     ]
     return [table for table in tables if table.lines]

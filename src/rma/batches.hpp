@@ -9,7 +9,7 @@
 
 #include "proto/eager/sender.hpp"
 #include "rma/batch_blocks.hpp"
-#include "rma/flusher.hpp"
+#include "rma/outcomes.hpp"
 
 namespace keel::detail {
 
@@ -17,8 +17,9 @@ namespace keel::detail {
 template <class Sink, class Initiator>
 class Batches final : public BarrierOwner, NonMovable {
  public:
-  Batches(Runtime& runtime, Sink& sink, Initiator& initiator, EagerSender<Sink>& eager) noexcept
-      : runtime_(runtime), sink_(sink), initiator_(initiator), eager_(eager) {}
+  Batches(Runtime& runtime, Sink& sink, Initiator& initiator, RmaOutcomes<Sink>& outcomes,
+          EagerSender<Sink>& eager) noexcept
+      : runtime_(runtime), sink_(sink), initiator_(initiator), outcomes_(outcomes), eager_(eager) {}
 
   /// The request, for the initiator's queue. Null if the worker has too many, and it may throw.
   [[nodiscard]] RequestImpl* create(PacketType type, BatchBlocks&& blocks,
@@ -227,7 +228,7 @@ class Batches final : public BarrierOwner, NonMovable {
     // Any other status would say that the put has had no effect.
     if (batch.type == PacketType::put && batch.has_begun && !is_answer(outcome.status))
       outcome.status = Status::outcome_unknown;
-    initiator_.note_batch_outcome(batch.error);
+    outcomes_.note(batch.error);
     unsent_notifications_ -= batch.notified ? 1 : 0;
     runtime_.requests.complete(request.state<Owned>(), outcome);
     sink_.note_transfer_ended();
@@ -241,6 +242,7 @@ class Batches final : public BarrierOwner, NonMovable {
   Runtime& runtime_;
   Sink& sink_;
   Initiator& initiator_;
+  RmaOutcomes<Sink>& outcomes_;
   EagerSender<Sink>& eager_;
   std::size_t unsent_notifications_ = 0;
 };

@@ -10,6 +10,7 @@
 #include "rma/mapped_path.hpp"
 #include "rma/message_gates.hpp"
 #include "rma/nic_path.hpp"
+#include "rma/outcomes.hpp"
 #include "rma/packet_path.hpp"
 #include "rma/repeater.hpp"
 #include "rma/rkey_cache.hpp"
@@ -28,20 +29,21 @@ class RmaInitiator final : public Protocol,
       : Protocol(runtime),
         sink_(sink),
         flusher_(flusher),
+        outcomes_(runtime, sink),
         mapped_(runtime, sink),
         packets_(runtime, sink),
         nic_(runtime, sink, packets_.flush_state()),
         repeater_(runtime, *this),
-        batches_(runtime, sink, *this, eager) {}
+        batches_(runtime, sink, *this, outcomes_, eager) {}
 
   /// Posts a put, get or atomic. The buffer of an atomic is for the value that it fetches.
   template <class Byte>
   Request post(const WorkRequest& work, const Buffers<Byte>& buffer, const Deadline& deadline) try {
     flusher_.add(*this);
     const auto size_bytes = checked_size(buffer);
-    if (!size_bytes) return conclude(Status::invalid_argument);
+    if (!size_bytes) return outcomes_.conclude(Status::invalid_argument);
     if (const Status status = check_access(sink_, work, *size_bytes); status != Status::ok)
-      return conclude(status);
+      return outcomes_.conclude(status);
     TrafficCounts& traffic = sink_.channel().traffic;
     if (work.type == PacketType::atomic) {
       ++traffic.atomics;
@@ -53,7 +55,7 @@ class RmaInitiator final : public Protocol,
       return start_with_rkeys(work, std::move(data), deadline);
     return start(work, std::move(data), deadline);
   } catch (const std::bad_alloc&) {
-    return conclude(Status::limit_reached);
+    return outcomes_.conclude(Status::limit_reached);
   }
   /// The fast path of `post`, for a put with no signal. If it gives nothing, nothing has happened.
   /// It serves only a region that `post` has mapped, and so has found to be the peer's.
@@ -66,7 +68,7 @@ class RmaInitiator final : public Protocol,
     const Status outcome = mapped_.try_put_cached(key, offset, bytes);
     if (outcome == Status::pending) return std::nullopt;
     sink_.channel().traffic.puts.add(bytes.size());
-    return conclude(outcome);
+    return outcomes_.conclude(outcome);
   }
   /// The same for an atomic. If it gives false, nothing has happened.
   [[nodiscard]] bool try_atomic(const KeyFields& key, std::uint64_t offset, const Atomic& atomic,
@@ -84,15 +86,15 @@ class RmaInitiator final : public Protocol,
     for (const KeyFields& key : blocks.keys) {
       if (status == Status::ok) status = check_owner(sink_, key);
     }
-    if (status != Status::ok) return conclude(status);
-    if (!Link::takes_sends(sink_.link_state())) return conclude(sink_.refusal());
+    if (status != Status::ok) return outcomes_.conclude(status);
+    if (!Link::takes_sends(sink_.link_state())) return outcomes_.conclude(sink_.refusal());
     RequestImpl* batch = batches_.create(type, std::move(blocks), options, fences_.fences_posted());
-    if (batch == nullptr) return conclude(Status::limit_reached);
+    if (batch == nullptr) return outcomes_.conclude(Status::limit_reached);
     queue_.push_back(*batch);
     sink_.schedule();
     return batch->handle();
   } catch (const std::bad_alloc&) {
-    return conclude(Status::limit_reached);
+    return outcomes_.conclude(Status::limit_reached);
   }
   void fence() noexcept {
     if (!is_idle()) fences_.post_fence();
@@ -120,7 +122,7 @@ class RmaInitiator final : public Protocol,
   void cover_messages(FlushMessages level) noexcept {
     flusher_.add(*this);
     const bool can_ask = Link::precedes_close(sink_.link_state());
-    if (level == FlushMessages::arrived && !can_ask) note_outcome(sink_.receive_error());
+    if (level == FlushMessages::arrived && !can_ask) outcomes_.note(sink_.receive_error());
     if (can_ask && (level == FlushMessages::arrived || sink_.channel().has_unsent_messages()))
       next_flush_covers_ = level;
   }
@@ -164,17 +166,12 @@ class RmaInitiator final : public Protocol,
     if (operation.has_own_reply) return;
     fire(request, operation.state == State::queued ? Event::cancel : Event::answered);
   }
-  [[nodiscard]] const FirstError& first_error() const noexcept { return first_error_; }
+  [[nodiscard]] const FirstError& first_error() const noexcept { return outcomes_.first_error(); }
   void inherit_error(RmaInitiator& older, bool does_older_keep_it) noexcept {
     flusher_.add(*this);
-    first_error_.note(does_older_keep_it ? older.first_error_
-                                         : std::exchange(older.first_error_, {}));
+    outcomes_.inherit(older.outcomes_, does_older_keep_it);
   }
-  /// What a flush of this endpoint has to report. A failed endpoint reports its failure each time.
-  [[nodiscard]] FirstError take_error() noexcept {
-    if (has_failed()) first_error_.note({sink_.error().status});
-    return std::exchange(first_error_, {});
-  }
+  [[nodiscard]] FirstError take_error() noexcept { return outcomes_.take_error(); }
   /// Whether all that has left the queue has taken effect.
   [[nodiscard]] bool is_settled() const noexcept {
     return are_packets_settled() && nic_.is_settled();
@@ -203,7 +200,7 @@ class RmaInitiator final : public Protocol,
     RequestImpl* request = runtime_.requests.find(id, *this);
     if (request == nullptr) {
       if (!nic_.on_own_transfer(id)) return false;
-      note_outcome(status);
+      outcomes_.note(status);
     } else if (is_done && work_of(*request).signal_key != nullptr) {
       move_to(nic_.signals(), *request);
       send_signals();
@@ -267,10 +264,11 @@ class RmaInitiator final : public Protocol,
     mapped_.abort();
     if (packets_.flush_state().lose() || !packets_.is_settled() || !nic_.is_settled() ||
         !repeater_.empty()) {
-      note_outcome(Status::outcome_unknown);
+      outcomes_.note(Status::outcome_unknown);
     }
     // What was stored into the mapped memory of a peer that has died is of no use to anybody.
-    if (is_listed<RmaInitiator>(*this) && has_failed()) note_outcome(sink_.error().status);
+    if (is_listed<RmaInitiator>(*this) && outcomes_.has_failed())
+      outcomes_.note(sink_.error().status);
     nic_.abort();
     lose_all(packets_.awaiting());
     if (streaming_ != nullptr) fire(*streaming_, Event::lost);
@@ -312,7 +310,7 @@ class RmaInitiator final : public Protocol,
       const RmaPath path = select_path(work, data.size());
       const bool may_bypass = path == RmaPath::mapped || !has_queued();
       const Status outcome = may_bypass ? try_perform(path, work, data) : Status::pending;
-      if (outcome != Status::pending) return conclude(outcome);
+      if (outcome != Status::pending) return outcomes_.conclude(outcome);
     }
     return enqueue(work, std::move(data), deadline);
   }
@@ -356,31 +354,6 @@ class RmaInitiator final : public Protocol,
   [[nodiscard]] bool are_packets_settled() const noexcept {
     return packets_.is_settled() && streaming_ == nullptr && repeater_.empty();
   }
-  [[nodiscard]] bool has_failed() const noexcept {
-    return sink_.has_ended() && sink_.error().status != Status::closed;
-  }
-
-  // A mapped put learns of the peer's close before its endpoint does.
-  [[nodiscard]] Status cause_of(Status status) const noexcept {
-    if (status != Status::outcome_unknown) return status;
-    return sink_.has_ended() ? sink_.error().status : Status::peer_failed;
-  }
-  // Keeps an error for the next flush. A cancel is what the caller wanted, and is no error.
-  void note_outcome(Status status) noexcept {
-    if (status != Status::ok && status != Status::cancelled)
-      first_error_.note({status, cause_of(status)});
-  }
-  // Ends an operation inside its call.
-  Request conclude(Status status) noexcept {
-    return status == Status::ok ? Request(status) : conclude_with_error(status);
-  }
-  [[gnu::noinline]] Request conclude_with_error(Status status) noexcept {
-    note_outcome(status);
-    RequestImpl* request = status == cause_of(status) ? nullptr : runtime_.requests.create(this);
-    if (request == nullptr) return Request(status);
-    runtime_.requests.complete(*request, {status, cause_of(status)});
-    return request->handle();
-  }
 
   RequestImpl* add(const WorkRequest& work, Cursor&& data, const Deadline& deadline) noexcept try {
     Block stored = RmaOperation::store(runtime_.blocks, work);
@@ -394,11 +367,11 @@ class RmaInitiator final : public Protocol,
   }
   // It takes a copy of `work`, so that the fast paths can keep theirs in registers.
   [[gnu::noinline]] Request enqueue(WorkRequest work, Cursor&& data, const Deadline& deadline) {
-    if (!Link::takes_sends(sink_.link_state())) return conclude(sink_.refusal());
+    if (!Link::takes_sends(sink_.link_state())) return outcomes_.conclude(sink_.refusal());
     if (const Status outcome = try_perform_early(work, data); outcome != Status::pending)
-      return conclude(outcome);
+      return outcomes_.conclude(outcome);
     RequestImpl* request = add(work, std::move(data), deadline);
-    if (request == nullptr) return conclude(Status::limit_reached);
+    if (request == nullptr) return outcomes_.conclude(Status::limit_reached);
     issue_if_first(*request);
     return runtime_.requests.finish_posting(*request);
   }
@@ -451,9 +424,6 @@ class RmaInitiator final : public Protocol,
     group.batch() = nullptr;
     group.is_discarded = type == PacketType::get;
     if (is_queued) fire(RequestImpl::of(group), Event::cancel);
-  }
-  void note_batch_outcome(const FirstError& outcome) noexcept {
-    if (outcome.status != Status::cancelled) first_error_.note(outcome);
   }
 
   // A peer that has died is asked anyway, so that a flush request ends with the endpoint's failure.
@@ -541,7 +511,7 @@ class RmaInitiator final : public Protocol,
     }
     const std::string_view fault = packets_.take_reply(*request, reply, frame.rest());
     if (!fault.empty()) return sink_.fail_protocol(fault);
-    note_outcome(status_of(reply.earlier));
+    outcomes_.note(status_of(reply.earlier));
     fire(*request, Event::answered, status_of(reply.status));
     // These flush requests were waiting for this reply, and have sent no packet of their own.
     RequestQueue& awaiting = packets_.awaiting();
@@ -599,11 +569,12 @@ class RmaInitiator final : public Protocol,
     RequestImpl* flush = operation.flush;
     if (streaming_ == &request) streaming_ = nullptr;
     if (!has_caller && sink_.channel().has_unsent_messages()) sink_.schedule();  // a gate may open
-    if (!is_discarded) note_outcome(status);
-    runtime_.requests.complete(operation, {status, cause_of(status)});
+    const FirstError outcome = outcomes_.with_cause(status);
+    if (!is_discarded) outcomes_.note(outcome);
+    runtime_.requests.complete(operation, {outcome.status, outcome.cause});
     if (!has_caller) (void)runtime_.requests.test(request.handle());
     if (original != nullptr) fire(*original, Event::answered, status);
-    if (batch != nullptr) batches_.on_group_ended(*batch, {status, cause_of(status)}, size_bytes);
+    if (batch != nullptr) batches_.on_group_ended(*batch, outcome, size_bytes);
     if (flush != nullptr) flusher_.on_flushed(*flush, *this);
   }
 
@@ -612,7 +583,7 @@ class RmaInitiator final : public Protocol,
   RequestQueue queue_;
   RequestImpl* streaming_ = nullptr;  // a put, behind which the queue waits
   FenceOrder fences_;
-  FirstError first_error_;
+  RmaOutcomes<Sink> outcomes_;
   MappedPath<Sink> mapped_;
   PacketPath<Sink> packets_;
   NicPath<Sink> nic_;

@@ -65,8 +65,9 @@ struct TraceEvent {
 /// worker. What it throws comes out of the next call that drives the worker.
 using Tracer = std::function<void(const TraceEvent&)>;
 
-/// Has `tracer` see the requests that are posted from now on. An empty one ends the tracing. While
-/// a tracer is set, the worker's calls leave their fast paths.
+/// Has `tracer` see the requests that are posted from now on. An empty one ends the tracing. An
+/// earlier tracer sees no more events, not even the ends of its requests. While a tracer is set,
+/// the worker's calls leave their fast paths.
 KEEL_API Status set_tracer(Worker& worker, Tracer tracer);
 
 }  // namespace keel

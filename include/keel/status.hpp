@@ -29,7 +29,7 @@ enum class Status : std::int32_t {
   unreachable = 10,       ///< No connection to the peer could be made.
   rejected = 11,          ///< The peer turned the connection down.
   protocol_error = 12,    ///< The peer sent something that the protocol forbids.
-  outcome_unknown = 13,   ///< The endpoint ended, and the peer may or may not have the data.
+  outcome_unknown = 13,   ///< The endpoint or a batch ended, and the peer may have the data.
   limit_reached = 14,     ///< A setting or a limit of the system is exhausted.
   invalid_argument = 15,  ///< The call was wrong, and did nothing.
   unsupported = 16,       ///< A version or a feature that this build does not have.

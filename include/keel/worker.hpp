@@ -229,7 +229,9 @@ class KEEL_API Worker {
   /// call only checks and copies the list, and moves nothing if any block is wrong. The request
   /// ends with `ok` once every block has landed, and its notification has been sent. With any other
   /// status there is no notification, and some of the blocks may have moved. A put that was stopped
-  /// after it had begun ends with `outcome_unknown`. The cancel of a get never waits for the peer.
+  /// after it had begun ends with `outcome_unknown`. The cancel of a get waits only for the
+  /// reads that a NIC has been given. A notification joins the endpoint's messages once the last
+  /// block has landed, so later messages, and a flush that covers messages, can overtake it.
   Request get_batch(Target target, std::span<const GetBlock> blocks,
                     const BatchOptions& options = {});
   Request put_batch(Target target, std::span<const PutBlock> blocks,

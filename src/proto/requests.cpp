@@ -93,10 +93,13 @@ Status Requests::release(Request handle) {
   const auto count = [&failures = runtime_.counters.released_failures](const Completion& outcome) {
     if (outcome.status != Status::ok && outcome.status != Status::cancelled) ++failures;
   };
-  const Completion outcome = test(handle);
-  if (outcome.status == Status::pending) return attach(handle, count, false);
-  if (outcome.status == Status::invalid_argument) return outcome.status;
-  count(outcome);
+  if (handle.pending()) {
+    const RequestImpl* request = map_.find(RequestId{handle.id()});
+    if (request == nullptr || !request->is_uncollected()) return attach(handle, count, false);
+  } else if (handle.status() == Status::invalid_argument) {
+    return Status::invalid_argument;
+  }
+  count(test(handle));
   return Status::ok;
 }
 

@@ -104,6 +104,8 @@ class EagerReceiver final : public Protocol, public ListHook<EagerReceiver<Sink>
   /// close waits for what the peer has queued.
   void set_paused(bool is_paused) {
     is_paused_ = is_paused && !sink_.is_released();
+    // A peer that has sent CLOSE needs no credit, and nothing may follow this side's CLOSE_ACK.
+    if (!Link::expects_messages(sink_.link_state())) return;
     for (; !is_paused_ && owed_active_credits_ > 0; --owed_active_credits_)
       sink_.channel().send_control({.type = PacketType::active_credit});
   }

@@ -153,6 +153,112 @@ TEST_F(RmaTargets, ACommandBeyondTheWindowFailsTheEndpoint) {
   expect_failure(Status::protocol_error, "more RMA commands");
 }
 
+class GroupTargets : public RmaTargets {
+ protected:
+  using Extents = std::vector<Extent>;
+
+  [[nodiscard]] RmaCommand group(PacketType type, std::uint64_t size_bytes = 8) const {
+    RmaCommand packet = command(type, size_bytes);
+    packet.flags = RmaCommand::group;
+    packet.request_id = peers_send;
+    return packet;
+  }
+  void expect_refused(const std::function<void(RmaCommand&)>& spoil, const Extents& extents,
+                      RmaStatus status) {
+    for (const PacketType type : {PacketType::get, PacketType::put}) {
+      RmaCommand packet = group(type);
+      spoil(packet);
+      peer.say(packet, std::as_bytes(std::span(extents)));
+      if (type == PacketType::put) peer.stream(++streamed_puts, pattern(8));
+      const RmaReply answer{.status = status, .request_id = peers_send};
+      EXPECT_EQ(std::exchange(peer.wire->frames, {}), std::deque{frame_of(answer)});
+    }
+    EXPECT_TRUE(peer.wire->streams.empty());
+  }
+};
+
+TEST_F(GroupTargets, OneBadExtentOrKeyRefusesTheWholeGroup) {
+  for (const std::uint64_t offset : {large_bytes - 3, UINT64_MAX - 1})
+    expect_refused([](RmaCommand&) {}, {{0, 4}, {offset, 4}}, RmaStatus::out_of_bounds);
+  expect_refused([](RmaCommand& each) { each.nonce ^= 2; }, {{0, 8}}, RmaStatus::invalid_key);
+  const auto close = [closed = open(Rights::none)](RmaCommand& each) {
+    each.region_id = closed.region_id;
+    each.nonce = closed.nonce;
+  };
+  expect_refused(close, {{0, 8}}, RmaStatus::access_denied);
+  expect_noted(RmaStatus::done);
+}
+
+TEST_F(GroupTargets, AMalformedGroupFailsTheEndpoint) {
+  const auto frame = [](const RmaCommand& packet, const Extents& extents) {
+    return frame_of(packet, std::as_bytes(std::span(extents)));
+  };
+  const RmaCommand get = group(PacketType::get);
+  RmaCommand unanswered = group(PacketType::put);
+  unanswered.request_id = 0;
+  RmaCommand signalled = group(PacketType::put);
+  signalled.flags |= RmaCommand::has_signal;
+  std::uint8_t number = 3;
+  for (const Bytes& wrong :
+       {frame(get, {}), frame(get, {{0, 7}}), frame(get, {{0, 9}}), frame(get, {{0, 8}, {8, 0}}),
+        frame(get, {{0, 9}, {0, UINT64_MAX}}), frame_of(get, pattern(sizeof(Extent) + 8)),
+        frame(group(PacketType::get, UINT64_MAX), {{0, UINT64_MAX}}),
+        frame(group(PacketType::get, most_extents + 1), Extents(most_extents + 1, {0, 1})),
+        frame(group(PacketType::atomic), {{0, 8}}), frame(group(PacketType::flush), {{0, 8}}),
+        frame(unanswered, {{0, 8}}), frame(signalled, {{0, 8}})}) {
+    Party party = Party::connected(rig, number++);
+    party.say_frame(wrong);
+    EXPECT_TRUE(
+        test::is_error(worker.info(party.endpoint)->error, Status::protocol_error, "malformed"))
+        << int{number};
+  }
+}
+
+TEST_F(GroupTargets, AStreamLongerThanItsGroupFailsTheEndpoint) {
+  peer.say(group(PacketType::put), bytes_of(Extent{0, 8}));
+  peer.stream(1, pattern(9));
+  expect_failure(Status::protocol_error, "more data");
+}
+
+// A get of two blocks has been sent as one group.
+class GroupInitiators : public TwoPeers {
+ protected:
+  GroupInitiators() {
+    rig.run();
+    group = peer.hear<RmaCommand>().request_id;
+  }
+
+  RemoteKey key = key_of(identity_of(1));
+  std::array<GetBlock, 2> blocks{
+      {{MutableBytes(buffer).last(4), &key, 0}, {MutableBytes(buffer).first(4), &key, 8}}};
+  Request batch = worker.get_batch(peer.endpoint, blocks, {Notification{1}});
+  std::uint64_t group = 0;
+};
+
+TEST_F(GroupInitiators, AnAnswerBeforeAllItsBytesFailsTheEndpointAndNotifiesNobody) {
+  peer.say(RmaReply{.request_id = batch.id()});
+  EXPECT_EQ(rig.count("stale_dropped"), 1U) << "only a group has an answer";
+  peer.stream(group, pattern(7));
+  peer.say(RmaReply{.request_id = group});
+  expect_failure(Status::protocol_error, "wrong size");
+  EXPECT_EQ(status_of(batch), Status::protocol_error);
+  EXPECT_EQ(peer.unheard(), Types());
+}
+
+TEST_F(GroupInitiators, NeitherAStreamNorAnAnswerReachesTheBufferAfterACancel) {
+  EXPECT_EQ(worker.cancel(batch), Status::ok);
+  EXPECT_EQ(worker.test(batch).status, Status::cancelled);
+  peer.deliver([&](LaneSink& sink) {
+    EXPECT_TRUE(sink.receive_buffer(StreamId{group}).bytes.empty());
+    EXPECT_TRUE(sink.receive_buffer_at(StreamId{group}, 1).bytes.empty());
+  });
+  peer.stream(group, pattern(5));
+  peer.say(RmaReply{.request_id = group}, pattern(3));
+  EXPECT_EQ(buffer, Bytes(large_bytes));
+  EXPECT_EQ(peer.unheard(), Types());
+  EXPECT_FALSE(peer.wire->closed);
+}
+
 // Two gets await their answers.
 class RmaInitiators : public TwoPeers {
  protected:

@@ -1,4 +1,4 @@
-keel_add_test(keel_diagnostics_test log_test.cpp snapshot_test.cpp query_test.cpp)
+keel_add_test(keel_diagnostics_test log_test.cpp metrics_test.cpp snapshot_test.cpp query_test.cpp)
 target_compile_definitions(keel_diagnostics_test PRIVATE KEEL_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 
 if(TARGET keel-info)

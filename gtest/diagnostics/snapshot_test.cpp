@@ -154,6 +154,28 @@ TEST_F(Snapshots, EveryStateOfATransferHasAnEntry) {
   EXPECT_TRUE(pending().empty());
 }
 
+TEST_F(Snapshots, FourOrMoreThatAreAlikeShareALine) {
+  const RemoteKey key = key_to_server();
+  connect();
+  for (Tag tag = 10; tag < 14; ++tag) (void)client.send(peer, tag, large);
+  for (Tag tag = 1; tag < 4; ++tag) (void)client.receive({.tag = tag}, small);
+  world.run_for(2s);
+  const std::string unexpected = to_string(*snapshot(server));
+  EXPECT_TRUE(has(unexpected, "  4 x message from ") &&
+              has(unexpected, "tags 10 to 13, 16384 bytes in all: unexpected, up to 2.000s old"))
+      << unexpected;
+
+  const std::array blocks{GetBlock{small, &key, 0}, GetBlock{large, &key, 0}};
+  (void)client.get_batch(peer, blocks);
+  const std::string text = to_string(*snapshot(client));
+  EXPECT_TRUE(has(text, "  4 x send to peer 0") &&
+              has(text, "tags 10 to 13, 16384 bytes in all: offered, up to 2.000s old") &&
+              has(text, "  receive from anybody, tag 3, 8 bytes: posted") &&
+              has(text, "  get_batch from peer 0") && has(text, "4104 bytes: queued"))
+      << text;
+  EXPECT_EQ(std::ranges::count(text, '\n'), 7) << text;
+}
+
 TEST(Snapshot, OfNoWorkerIsAnError) {
   Worker none;
   EXPECT_TRUE(is_error(snapshot(none).error(), Status::invalid_argument));

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import contextlib
 import weakref
 from abc import ABC, abstractmethod
@@ -40,11 +39,15 @@ class _Closable(Protocol):
 closed_at_exit: weakref.WeakSet[_Closable] = weakref.WeakSet()
 
 
-@atexit.register
 def _close_all() -> None:
     _native.note_exit()
     for each in list(closed_at_exit):
         each._close_unasked()
+
+
+# Finalizers run at exit after the `atexit` handlers that were registered since the process made its
+# first one. So Dask, which imports this package late, can still close its clusters over Keel.
+weakref.finalize(closed_at_exit, _close_all)
 
 
 def spell(settings: Settings | None) -> dict[str, str]:

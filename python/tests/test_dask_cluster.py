@@ -41,6 +41,20 @@ def test_a_cluster_of_threads_computes():
         assert np.array_equal((x + x.T).compute(), values + values.T)
 
 
+def test_a_program_may_leave_its_cluster_open_at_exit(run, tmp_path):
+    output = run(
+        f"""
+        import atexit
+        atexit.register(lambda: print(client.status, cluster.status.name))
+        from distributed import Client, LocalCluster
+        cluster = LocalCluster(n_workers=1, local_directory={str(tmp_path)!r}, **{LOCAL!r})
+        client = Client(cluster)
+        print(client.submit(sum, [1, 2, 3]).result())
+        """
+    )
+    assert output.split() == ["6", "closed", "closed"]
+
+
 def test_the_command_line_starts_a_scheduler_and_a_worker(tmp_path):
     processes = []
 

@@ -26,6 +26,21 @@ TEST(Bytes, EverySmallSizeIsCopiedExactly) {
   }
 }
 
+TEST(Bytes, ALargeCopyIsExactAtEachDistanceWithinAPage) {
+  constexpr std::size_t page_bytes = 4096;
+  for (const std::size_t size : {2047, 2048, 2049, 2111}) {
+    for (const std::size_t lead : {0, 1, 16, 63, 64}) {
+      Bytes memory(2 * page_bytes);
+      for (std::size_t index = 0; index < size; ++index) memory[index] = std::byte(1 + index % 251);
+      Bytes wanted = memory;
+      std::memcpy(&wanted[page_bytes + lead], wanted.data(), size);
+      memory[size] = wanted[size] = std::byte{0xff};  // an overrun would copy it
+      copy_bytes(&memory[page_bytes + lead], memory.data(), size);
+      EXPECT_EQ(memory, wanted);
+    }
+  }
+}
+
 TEST(Bytes, AReadThatDoesNotFitTakesNothing) {
   const std::array<std::uint16_t, 3> words{1, 2, 3};
   Reader reader(bytes_of(words));

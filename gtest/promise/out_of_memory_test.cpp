@@ -215,6 +215,36 @@ void access_region(Conversation& talk, const Bytes& packed, std::size_t size_byt
   EXPECT_EQ(*fetched, 5U);
 }
 
+// A notification comes only for a batch that has ended well.
+void access_in_batches(Conversation& talk) {
+  constexpr std::size_t size = 100'000;
+  const Endpoint peer = talk.peers[client];
+  Bytes& memory = talk.buffer(size);
+  Bytes& data = talk.buffer(size, 1);
+  Bytes& room = talk.buffer(size);
+  const Region region =
+      *talk.with_retry(server, [&](Worker& me) { return me.register_memory(memory); });
+  const RemoteKey key =
+      *RemoteKey::unpack(*talk.with_retry(server, [&](Worker& me) { return me.pack_key(region); }));
+  const std::vector<MutableBytes> halves = in_pieces(room);
+  const std::array remote{RemoteBlock{&key, size / 2, size / 2}, RemoteBlock{&key, 0, size / 2}};
+  const BlockList list =
+      *talk.with_retry(client, [&](Worker&) { return BlockList::prepare(halves, remote); });
+  const std::array puts{PutBlock{in_pieces(data)[0], &key, size / 2},
+                        PutBlock{in_pieces(data)[1], &key, 0}};
+  const std::array pairs{BlockPair{0, 0}, BlockPair{1, 1}};
+  const BatchOptions notifying{Notification{1, ConstBytes(data).first(100)}};
+  const auto works = [&](auto call) {
+    return talk.finish(client, talk.with_retry(client, call)).status == Status::ok;
+  };
+  const bool has_put = works([&](Worker& me) { return me.put_batch(peer, puts, notifying); });
+  EXPECT_EQ(talk.on(client, [](Worker& me) { return *me.counter("messages_sent"); }),
+            has_put ? 1U : 0U);
+  if (!has_put) return;
+  EXPECT_TRUE(memory == data);
+  EXPECT_TRUE(!works([&](Worker& me) { return me.get_batch(peer, list, pairs); }) || room == data);
+}
+
 void access_memory(Conversation& talk) {
   constexpr std::size_t size = 100'000;
   Bytes& memory = talk.buffer(size);
@@ -306,6 +336,7 @@ TEST_P(OutOfMemory, ConnectingToAListenerFailsCleanly) { sweep(true, nullptr); }
 TEST_P(OutOfMemory, NoTaggedMessageIsDamagedOrSkipped) { sweep(false, exchange_tagged); }
 TEST_P(OutOfMemory, NoActiveMessageIsLostUnnoticed) { sweep(false, exchange_active); }
 TEST_P(OutOfMemory, NoRemoteAccessGivesAFalseResult) { sweep(false, access_memory); }
+TEST_P(OutOfMemory, NoBatchGivesAFalseResult) { sweep(false, access_in_batches); }
 
 TEST_P(OutOfMemory, NoAccessToAContextsRegionGivesAFalseResult) {
   sweep(false, access_context_memory);

@@ -232,6 +232,41 @@ TEST_F(IbFailover, AQueuePairInErrorLeavesTheEndpointOnVerbsThoughTcpIsAllowed) 
   close_and_stop();
 }
 
+TEST_F(IbFailover, ABatchGoesOnByTcpAndNotifiesOnceAllHasLanded) {
+  KEEL_SKIP_UNLESS_CABLE_CAN_BE_CUT();
+  for (const bool is_put : {true, false}) {
+    link_ = connect_new_sides();
+    const End near = link_.near;
+    const MutableBytes source = near.side->keep(pattern(long_bytes, 1));
+    const MutableBytes destination = near.side->keep(blank(long_bytes));
+    const RemoteKey key = link_.far.side->open(is_put ? destination : source);
+    std::vector<PutBlock> puts;
+    std::vector<GetBlock> gets;
+    // Last block first, so that they do not merge. They are more than the NIC is given at once.
+    for (std::size_t end = long_bytes; end > 0; end -= 8 * kib) {
+      puts.push_back({source.first(end).last(8 * kib), &key, end - 8 * kib});
+      gets.push_back({destination.first(end).last(8 * kib), &key, end - 8 * kib});
+    }
+    int notifications = 0;
+    link_.far->on_active(1, [&](const ActiveMessage&) {
+      ++notifications;
+      EXPECT_TRUE(is_pattern(destination, 1));
+    });
+    Request batch;
+    reach_mid_transfer(*this, link_, [&] {
+      batch = is_put ? near->put_batch(near.endpoint, puts, {Notification{1}})
+                     : near->get_batch(near.endpoint, gets, {Notification{1}});
+    });
+    const Outage outage;
+    if (model != nullptr) model->resume();
+    EXPECT_EQ(await(near, batch), Status::ok);
+    EXPECT_EQ(await(near, near->flush(near.endpoint, {}, {FlushMessages::arrived})), Status::ok);
+    EXPECT_EQ(notifications, 1);
+    EXPECT_TRUE(model == nullptr || is_on_tcp());
+    stop();
+  }
+}
+
 TEST_F(IbFailover, WhileTheOnlyPortIsDownTrafficGoesByTcp) {
   KEEL_SKIP_UNLESS_CABLE_CAN_BE_CUT();
   move_to_tcp_and_back(Outage::Kind::port_down);

@@ -107,6 +107,10 @@ class Channel:
         self._receiver.add_done_callback(self._on_receiver_done)
 
     async def send(self, frames: list[memoryview]) -> None:
+        # As on a socket, only the next write fails. Dask aborts a comm whose write has failed, and
+        # this gives the reader time to take what the peer has sent before it closed.
+        if self._send_error is not None:
+            self.abort(self._send_error)
         self.check_open()
         # A table comes first. It has zero for each small frame, and the size of each large one,
         # which follows as a message of its own. Those have the tags from 1 up.
@@ -118,9 +122,6 @@ class Channel:
         for tag, frame in enumerate(large, 1):
             self._start_send(partial(self.endpoint.send, frame, tag))
         await asyncio.sleep(0)  # in which those tasks post their sends, in order
-        if self._send_error is not None:
-            self.abort(self._send_error)
-            self.check_open()
 
     async def receive(self) -> list[memoryview]:
         self.check_open()
@@ -178,8 +179,7 @@ class Channel:
         except keel.EndpointError as error:  # what the peer has sent can still be read
             self._send_error = str(error)
         except Exception as error:  # later messages must not arrive without this one
-            self._send_error = str(error)
-            self.abort(self._send_error)
+            self.abort(str(error))
 
     async def _receive_all(self) -> None:
         while self.end is None:

@@ -170,6 +170,8 @@ def test_a_reply_that_is_written_just_before_an_abort_arrives(transport):
             for index in range(10):
                 await far.write(index)
             far.abort()
+            await until(lambda: near.endpoint.info.state != "open")
+            await near.write("crossing")
             assert [await near.read() for _ in range(10)] == list(range(10))
             await until(near.closed)  # with no read, as for a comm in Dask's pool
 

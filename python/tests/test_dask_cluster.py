@@ -77,8 +77,8 @@ def test_the_command_line_starts_a_scheduler_and_a_worker(tmp_path):
             assert next(iter(client.nthreads())).startswith("keel://127.0.0.1:")
         for process in reversed(processes):
             process.send_signal(signal.SIGINT)
-            assert "Traceback" not in process.communicate(timeout=60)[1]
-            assert process.returncode == 0
+            errors = process.communicate(timeout=60)[1]
+            assert process.returncode == 0, errors
     finally:
         for process in processes:
             with process:

@@ -2,10 +2,11 @@ keel_add_test(keel_api_messages_test
   active_test.cpp cancel_test.cpp deadline_test.cpp flow_control_test.cpp matching_model_test.cpp
   probe_test.cpp tag_test.cpp transfer_test.cpp)
 keel_add_test(keel_api_lifetime_test
-  address_table_test.cpp arguments_test.cpp callback_test.cpp close_test.cpp connect_test.cpp
-  pitfalls_test.cpp listener_test.cpp thread_safe_test.cpp waiting_test.cpp worker_end_test.cpp)
+  address_table_test.cpp arguments_test.cpp callback_test.cpp close_test.cpp
+  completion_queue_test.cpp connect_test.cpp interrupt_test.cpp pitfalls_test.cpp listener_test.cpp
+  thread_safe_test.cpp waiting_test.cpp worker_end_test.cpp)
 keel_add_test(keel_api_memory_test
-  access_end_test.cpp atomic_test.cpp bad_access_test.cpp context_threads_test.cpp
+  access_end_test.cpp atomic_test.cpp bad_access_test.cpp batch_test.cpp context_threads_test.cpp
   direct_access_test.cpp flush_fence_test.cpp map_test.cpp progress_thread_test.cpp put_get_test.cpp
   region_test.cpp)
 keel_add_test(keel_api_payloads_test

@@ -42,6 +42,44 @@ TEST_P(Packing, APackerServesAPlainReceiveAndAnUnpacker) {
       });
 }
 
+// It allocates for whatever comes, up to `most_bytes`.
+struct Placer final : Unpacker {
+  void unpack(std::size_t offset, ConstBytes piece) noexcept override {
+    EXPECT_TRUE(offset == 0 && bytes.empty());
+    bytes.assign(piece.begin(), piece.end());
+  }
+  std::optional<MutableBytes> place(std::size_t size_bytes) noexcept override {
+    ++placements;
+    bytes.resize(std::min(size_bytes, most_bytes));
+    return bytes;
+  }
+
+  std::size_t most_bytes = SIZE_MAX;
+  int placements = 0;
+  Bytes bytes;
+};
+
+TEST_P(Packing, AnUnpackerCanGiveTheMemoryForAMessageOfUnknownSize) {
+  run(
+      [](Role& me) {
+        for (const std::size_t size : packed_sizes(me)) me.send(1, size);
+        EXPECT_EQ(me.status(me.post_send(2, large_bytes)), Status::truncated);
+      },
+      [](Role& me) {
+        for (const std::size_t size : packed_sizes(me)) {
+          Placer placer;
+          EXPECT_EQ(me.status(me.worker.receive({.tag = 1}, {placer, mib})), Status::ok);
+          EXPECT_EQ(placer.placements, size > me.info().eager_limit_bytes ? 1 : 0);
+          EXPECT_EQ(placer.bytes.size(), size);
+          EXPECT_TRUE(is_pattern(placer.bytes, 1));
+        }
+        Placer stingy;
+        stingy.most_bytes = 100;
+        EXPECT_EQ(me.status(me.worker.receive({.tag = 2}, {stingy, mib})), Status::truncated);
+        EXPECT_TRUE(is_pattern(stingy.bytes, 2));
+      });
+}
+
 TEST_P(Packing, AnUnpackerTakesExpectedAndClaimedMessages) {
   run(
       [](Role& me) {

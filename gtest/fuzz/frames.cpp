@@ -74,6 +74,12 @@ class FrameFuzzer {
   }
 
   std::uint64_t any_id() {
+    // The ID of a batch's group is known only from its command.
+    RmaCommand sent;
+    if (!peer_.wire->frames.empty() && input_.one_in(4) &&
+        Reader(peer_.wire->frames.back()).read(sent)) {
+      return sent.request_id;
+    }
     if (!ledger_.entries.empty() && !input_.one_in(4)) {
       return input_.among(ledger_.entries).request.id();
     }
@@ -100,8 +106,19 @@ class FrameFuzzer {
             .value = input_.near({large_bytes, 0, 8, UINT64_MAX}),
             .request_id = input_.below(4)};
   }
+  Bytes any_group(RmaCommand command) {
+    std::vector<Extent> extents(input_.below(4));
+    command.flags |= RmaCommand::group;
+    command.value = 0;
+    for (Extent& each : extents) {
+      each = {input_.near({0, large_bytes - 8, UINT64_MAX}), input_.near({8, large_bytes})};
+      command.value += each.size_bytes;
+    }
+    return frame_of(command, std::as_bytes(std::span(extents)));
+  }
   Bytes any_rma_frame(PacketType type) {
     const RmaCommand command = any_command(type);
+    if (input_.one_in(4)) return any_group(command);
     Bytes frame = frame_of(command);
     if (type != PacketType::put) return frame;
     if ((command.flags & RmaCommand::has_signal) != 0) {
@@ -158,8 +175,17 @@ class FrameFuzzer {
     if (input_.one_in(2)) call_worker();
   }
 
+  Request post_batch(const RemoteKey& key, MutableBytes buffer, const Deadline& deadline) {
+    const std::size_t half = buffer.size() / 2;
+    const std::array gets{GetBlock{buffer.last(half), &key}, GetBlock{buffer.first(half), &key}};
+    const std::array puts{PutBlock{gets[0].local, &key}, PutBlock{gets[1].local, &key}};
+    BatchOptions options{.deadline = deadline};
+    if (input_.one_in(2)) options.notification = Notification{1};
+    return input_.one_in(2) ? worker_.get_batch(peer_.endpoint, gets, options)
+                            : worker_.put_batch(peer_.endpoint, puts, options);
+  }
   void access_memory(std::size_t size_bytes, const Deadline& deadline) {
-    const std::size_t choice = input_.below(6);
+    const std::size_t choice = input_.below(7);
     if (choice == 4) return (void)worker_.fence(peer_.endpoint);
     if (choice == 5) {
       worker_.deregister(region_);
@@ -172,6 +198,7 @@ class FrameFuzzer {
       if (choice == 0) return worker_.put(peer_.endpoint, key, 0, buffer, {.deadline = deadline});
       if (choice == 1) return worker_.get(peer_.endpoint, key, 0, buffer, deadline);
       if (choice == 2) return worker_.atomic(peer_.endpoint, key, 0, {}, buffer.data(), deadline);
+      if (choice == 6) return post_batch(key, buffer, deadline);
       return worker_.flush(peer_.endpoint, deadline, {static_cast<FlushMessages>(input_.below(3))});
     });
   }
@@ -186,7 +213,7 @@ class FrameFuzzer {
   }
 
   void call_worker() {
-    const std::size_t choice = input_.below(10);
+    const std::size_t choice = input_.below(11);
     const std::size_t size_bytes = any_size();
     const Deadline deadline = any_deadline();
     if (choice == 0) (void)send(size_bytes, deadline);
@@ -201,6 +228,9 @@ class FrameFuzzer {
         return worker_.receive(input_.among(claims_), buffer, deadline);
       });
     }
+    if (choice == 10)
+      input_.one_in(2) ? worker_.pause_active(peer_.endpoint)
+                       : worker_.resume_active(peer_.endpoint);
     if (choice == 9) use_stream(size_bytes, deadline);
     if (choice == 7 || choice == 8) access_memory(size_bytes, deadline);
     if (choice == 6) close(peer_, {.force = input_.one_in(8), .deadline = deadline});

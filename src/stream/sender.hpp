@@ -129,7 +129,9 @@ class ByteStreamSender final : public Protocol, public RequestOwner {
   bool try_send_next(RequestImpl& request) {
     Cursor& data = request.data;
     if (const Status status = data.stage(); status != Status::ok) {
-      data.offset() == 0 ? complete(request, {status}) : sink_.channel().note_failure(status);
+      // Later sends may be queued already, so a lack of memory must not leave a hole before them.
+      const bool fails_alone = data.offset() == 0 && status != Status::limit_reached;
+      fails_alone ? complete(request, {status}) : sink_.channel().note_failure(status);
       return true;
     }
     const ConstBytes fragment = next_fragment(data);

@@ -81,16 +81,16 @@ class MessageSender final : public Protocol {
 
     const bool is_first = !has_queued() && !sink_.channel().is_blocked();
     sink_.channel().messages().push_back(*request);
-    if (is_first) (void)try_send(*request);
+    if (is_first) (void)try_send(*request, true);
     return runtime_.requests.finish_posting(*request);
   }
 
   // If it is sent, the request has left the queue.
-  bool try_send(RequestImpl& request) {
+  bool try_send(RequestImpl& request, bool is_in_its_call = false) {
     if (request.owner == &eager_) {
       const Choice choice = select(request.state<QueuedSend>().head.type, request.data.size());
       if (choice == Choice::wait && !eager_.has_window()) return false;
-      if (choice == Choice::eager) return try_send_eager(request);
+      if (choice == Choice::eager) return try_send_eager(request, is_in_its_call);
       if (choice == Choice::fallback) eager_.give_up_for_lack_of_credit(request);
       rndv_.adopt(request);
     }
@@ -104,9 +104,14 @@ class MessageSender final : public Protocol {
     eager_.charge_window(head);
     return true;
   }
-  bool try_send_eager(RequestImpl& request) {
+  bool try_send_eager(RequestImpl& request, bool is_in_its_call) {
     const Status status = request.data.stage();
     if (status == Status::ok) return eager_.try_send(request);
+    // Later messages may be queued already, and must not arrive without this one.
+    if (status == Status::limit_reached && !is_in_its_call) {
+      sink_.end(out_of_memory());
+      return false;
+    }
     runtime_.requests.complete(request.state<QueuedSend>(), {status});
     return true;
   }

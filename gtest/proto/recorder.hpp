@@ -64,6 +64,10 @@ struct RecordingChannel {
   ReadResult read(std::uint64_t /*address*/, std::span<const MutableBytes> /*into*/) const {
     return read_result;
   }
+  [[nodiscard]] ReadResult gather(std::span<const std::uint64_t> /*addresses*/,
+                                  std::span<const MutableBytes> /*into*/) const {
+    return read_result;
+  }
 
   [[nodiscard]] const LaneCapabilities& capabilities() const { return lane; }
   [[nodiscard]] bool is_blocked() const { return is_full; }

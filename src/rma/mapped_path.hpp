@@ -61,6 +61,8 @@ class MappedPath {
   /// them may have been copied.
   [[nodiscard]] Status perform(WorkRequest work, std::span<const Extent> extents,
                                const Cursor& data) {
+    if (work.type == PacketType::get && is_live(work) && locate(*work.key) == nullptr)
+      return gather_by_cma(*work.key, extents, data);
     Status status = Status::ok;
     data.peek(data.size(), [&, next = extents.begin()](MutableBytes piece) mutable {
       Cursor one(piece);
@@ -256,6 +258,26 @@ class MappedPath {
     if (buffer.remaining() == 0) return Status::ok;
     buffer.rewind();
     return Status::pending;
+  }
+
+  Status gather_by_cma(const KeyFields& key, std::span<const Extent> extents, const Cursor& data) {
+    Cursor::Batch<std::byte> pieces;
+    std::array<std::uint64_t, std::tuple_size_v<decltype(pieces)>> addresses{};
+    std::size_t count = 0;
+    Status status = Status::ok;
+    data.peek(data.size(), [&, next = extents.begin()](MutableBytes piece) mutable {
+      pieces[count] = piece;
+      addresses[count] = key.address + next++->offset;
+      if (++count < pieces.size() && next != extents.end()) return true;
+      const auto read = std::span(pieces).first(std::exchange(count, 0));
+      const ReadResult result =
+          sink_.channel().gather(std::span(addresses).first(read.size()), read);
+      if (result != ReadResult::done) status = Status::pending;
+      if (!confirm_read(key, read)) status = refuse_key();
+      return status == Status::ok;
+    });
+    if (status == Status::ok) runtime_.counters.bytes_read_directly += data.size();
+    return status;
   }
 
   Runtime& runtime_;

@@ -188,6 +188,14 @@ class Lane : public Retirable {
                                         std::span<const MutableBytes> /*into*/) {
     return ReadResult::refused;
   }
+  /// The same with an address for each piece, none of which is above 1 MiB.
+  [[nodiscard]] virtual ReadResult gather(std::span<const std::uint64_t> addresses,
+                                          std::span<const MutableBytes> into) {
+    ReadResult result = ReadResult::done;
+    for (std::size_t index = 0; index < into.size() && result == ReadResult::done; ++index)
+      result = read(addresses[index], into.subspan(index, 1));
+    return result;
+  }
   /// An access to mapped memory sends no packet that could fail, so it asks this instead. The call
   /// is cheap, and learns of a death within milliseconds. If it is false, `on_failure` follows.
   [[nodiscard]] virtual bool is_peer_there() { return true; }

@@ -129,6 +129,10 @@ class Channel : NonMovable {
   [[nodiscard]] ReadResult read(std::uint64_t address, std::span<const MutableBytes> into) {
     return access_lane_->read(address, into);
   }
+  [[nodiscard]] ReadResult gather(std::span<const std::uint64_t> addresses,
+                                  std::span<const MutableBytes> into) {
+    return access_lane_->gather(addresses, into);
+  }
   [[nodiscard]] bool is_peer_there() { return access_lane_->is_peer_there(); }
   [[nodiscard]] bool was_peer_there() { return access_lane_->was_peer_there(); }
   [[nodiscard]] const StoreGate* store_gate() { return access_lane_->store_gate(); }

@@ -45,7 +45,8 @@ ReadResult CmaReader::read(std::uint64_t address, std::span<const MutableBytes> 
   for (MutableBytes piece : into) {
     while (!piece.empty()) {
       if (count == pieces_per_call || size_bytes == bytes_per_call) {
-        const ReadResult result = read_once(address, size_bytes, std::span(local).first(count + 1));
+        const ReadResult result =
+            read_range(address, size_bytes, std::span(local).first(count + 1));
         if (result != ReadResult::done) return result;
         address += size_bytes;
         count = size_bytes = 0;
@@ -56,10 +57,31 @@ ReadResult CmaReader::read(std::uint64_t address, std::span<const MutableBytes> 
       piece = piece.subspan(part_bytes);
     }
   }
-  return read_once(address, size_bytes, std::span(local).first(count + 1));
+  return read_range(address, size_bytes, std::span(local).first(count + 1));
 }
 
-ReadResult CmaReader::read_once(std::uint64_t address, std::size_t size_bytes,
+ReadResult CmaReader::gather(std::span<const std::uint64_t> addresses,
+                             std::span<const MutableBytes> into) noexcept {
+  if (!may_work()) return ReadResult::refused;
+  std::array<iovec, pieces_per_call + 1> local{};
+  std::array<iovec, pieces_per_call + 1> remote{};
+  std::size_t size_bytes = 0;
+  for (std::size_t index = 0; index < into.size(); ++index) {
+    local[index] = {into[index].data(), into[index].size()};
+    remote[index] = remote_piece(addresses[index], into[index].size());
+    size_bytes += into[index].size();
+  }
+  return read_once(std::span(remote).first(into.size() + 1), size_bytes,
+                   std::span(local).first(into.size() + 1));
+}
+
+ReadResult CmaReader::read_range(std::uint64_t address, std::size_t size_bytes,
+                                 std::span<iovec> local) noexcept {
+  std::array remote{remote_piece(address, size_bytes), iovec{}};
+  return read_once(remote, size_bytes, local);
+}
+
+ReadResult CmaReader::read_once(std::span<iovec> remote, std::size_t size_bytes,
                                 std::span<iovec> local) noexcept {
   // Pairs with the store in `Segment::join`.
   const std::uint64_t proof_address = peer_->address.load(std::memory_order_acquire);
@@ -70,8 +92,7 @@ ReadResult CmaReader::read_once(std::uint64_t address, std::size_t size_bytes,
   // So another process that has been given the peer's PID is detected.
   Proof proof{};
   local.back() = {&proof, sizeof proof};
-  const std::array remote{remote_piece(address, size_bytes),
-                          remote_piece(proof_address, sizeof proof)};
+  remote.back() = remote_piece(proof_address, sizeof proof);
   const ssize_t copied =
       process_vm_readv(pid_, local.data(), local.size(), remote.data(), remote.size(), 0);
   const int code = errno;

@@ -26,10 +26,15 @@ class CmaReader {
   /// A peer that has exited without closing gives `refused`. Bytes that could not be verified are
   /// overwritten with zeros.
   [[nodiscard]] ReadResult read(std::uint64_t address, std::span<const MutableBytes> into) noexcept;
+  /// As `Lane::gather`, in one system call.
+  [[nodiscard]] ReadResult gather(std::span<const std::uint64_t> addresses,
+                                  std::span<const MutableBytes> into) noexcept;
 
  private:
-  /// The last entry of `local` is unused on entry, and is set to receive the `Proof`.
-  [[nodiscard]] ReadResult read_once(std::uint64_t address, std::size_t size_bytes,
+  [[nodiscard]] ReadResult read_range(std::uint64_t address, std::size_t size_bytes,
+                                      std::span<iovec> local) noexcept;
+  /// The last entry of each list is unused on entry, and is set for the `Proof`.
+  [[nodiscard]] ReadResult read_once(std::span<iovec> remote, std::size_t size_bytes,
                                      std::span<iovec> local) noexcept;
 
   pid_t pid_ = 0;  // zero once reading is known not to work

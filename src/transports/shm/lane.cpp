@@ -142,14 +142,24 @@ void ShmLane::end(State state, Error error) {
   iface_.reactor.activate(*this);
 }
 
-ReadResult ShmLane::read(std::uint64_t address, std::span<const MutableBytes> into) {
+template <class Read>
+ReadResult ShmLane::read_if_open(Read read_by_cma) {
   if (state_ == State::dialing) return ReadResult::refused;
   if (state_ != State::open) return ReadResult::revoked;
-  const ReadResult result = reader_.read(address, into);
+  const ReadResult result = read_by_cma();
   if (result == ReadResult::done) return result;
   if (result == ReadResult::refused && !peer_is_gone(socket_, exit_descriptor_)) return result;
   lose_peer();
   return ReadResult::revoked;
+}
+
+ReadResult ShmLane::read(std::uint64_t address, std::span<const MutableBytes> into) {
+  return read_if_open([&] { return reader_.read(address, into); });
+}
+
+ReadResult ShmLane::gather(std::span<const std::uint64_t> addresses,
+                           std::span<const MutableBytes> into) {
+  return read_if_open([&] { return reader_.gather(addresses, into); });
 }
 
 bool ShmLane::was_peer_there() {

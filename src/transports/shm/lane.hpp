@@ -36,6 +36,8 @@ class ShmLane final : public Lane, private Pollable {
   void end_poll() noexcept override { most_records_ = 0; }
   [[nodiscard]] bool can_read() const override { return reader_.may_work(); }
   [[nodiscard]] ReadResult read(std::uint64_t address, std::span<const MutableBytes> into) override;
+  [[nodiscard]] ReadResult gather(std::span<const std::uint64_t> addresses,
+                                  std::span<const MutableBytes> into) override;
   [[nodiscard]] bool is_peer_there() override;
   [[nodiscard]] bool was_peer_there() override;
   [[nodiscard]] const StoreGate* store_gate() override;
@@ -119,6 +121,8 @@ class ShmLane final : public Lane, private Pollable {
   void watch_peer();
   void on_socket(std::uint32_t events);
   void on_exit(std::uint32_t events);
+  template <class Read>
+  ReadResult read_if_open(Read read_by_cma);
   void lose_peer();
   void close_gate() noexcept;
   void end(State state, Error error);

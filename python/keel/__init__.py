@@ -19,8 +19,8 @@ from keel._errors import (
     TimedOutError,
     TruncatedError,
 )
-from keel._messages import Envelope, Message
-from keel._native import Batch, BlockList, RemoteKey
+from keel._messages import Message
+from keel._native import Batch, BlockList, Envelope, RemoteKey
 
 __version__ = _native.version()
 

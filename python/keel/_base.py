@@ -150,6 +150,7 @@ class WorkerBase(ABC, Generic[E]):
         """Ends the worker at once. Its peers see a failure, and may lack what it has sent."""
         self._host.close()
         self._regions.clear()
+        self._leftovers.drop_messages(self._link)
 
     def _keep(self, region: Region) -> Region:
         region._holders = self._regions
@@ -230,6 +231,7 @@ class EndpointBase:
         if not self._worker.closed:
             self._link.close(True)
         self._worker._leftovers.forget(self._link)
+        self._worker._leftovers.drop_messages(self._link)
 
     def _start_closing(self) -> _native.Operation | None:
         self._worker._leftovers.forget(self._link)

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Generic, TypeVar
 
 from keel import _errors, _frames, _native
 from keel._base import CLOSE_TIMEOUT, EndpointBase, WorkerBase, as_bytes, spell
-from keel._messages import Envelope, Message, StreamReceive
+from keel._messages import Message, StreamReceive
+from keel._native import Envelope
 
 if TYPE_CHECKING:
     from keel._base import Blocks, Payload, Settings
@@ -53,7 +54,13 @@ class _Receiver:
     ) -> Envelope[Endpoint]:
         """Receives the oldest message that matches, into the start of `buffer`."""
         worker = self._worker
-        got = worker._receive(self._link, buffer, tag, mask, None, timeout)
+        posted = None
+        if not worker._leftovers.messages and (timeout is None or timeout >= 0):
+            posted = self._link.receive_soon(worker, buffer, tag, mask)
+            if type(posted) is Envelope:
+                return posted
+        assert not isinstance(posted, Envelope)
+        got = worker._receive(self._link, buffer, tag, mask, None, timeout, posted)
         return got if isinstance(got, Message) else Envelope(worker, got)
 
     def start_receive_into(
@@ -160,15 +167,18 @@ class Worker(_Receiver, WorkerBase["Endpoint"]):
         mask: int | None,
         max_bytes: int | None,
         timeout: float | None,
+        posted: _native.Operation | None = None,
     ) -> _native.Operation | Message[Endpoint]:
         leftovers = self._leftovers
         deadline = None if timeout is None else self._deadline(timeout)
         while True:
-            if leftovers.messages and (
-                kept := leftovers.take_message(link, tag, mask, buffer, max_bytes)
+            if (
+                posted is None
+                and leftovers.messages
+                and (kept := leftovers.take_message(link, tag, mask, buffer, max_bytes))
             ):
                 return kept
-            operation = link.receive(buffer, tag, mask, max_bytes, True)
+            operation, posted = posted or link.receive(buffer, tag, mask, max_bytes, True), None
             try:
                 self._wait(operation, timeout)
                 if operation.check():

@@ -5,9 +5,12 @@ import contextlib
 
 from keel import _native
 
-# A reply from this host comes sooner than the loop could suspend a task and wake it again.
+# A reply from this host comes sooner than the loop could suspend a task and wake it again. Where
+# that has not been so, only one wait in many tries it. That trial lasts long enough for a peer
+# which has given up spinning too.
 _SPIN_TIME = 25e-6
-_WAITS_BETWEEN_TRIALS = 16
+_TRIAL_TIME = 200e-6
+_WAITS_BETWEEN_TRIALS = 32
 # So that a task whose operations all end at once does not starve the others.
 _OPERATIONS_BETWEEN_YIELDS = 64
 
@@ -21,7 +24,8 @@ class Driver:
         self._grace = grace
         self._futures: dict[int, list[asyncio.Future[None]]] = {}
         self._is_scheduled = False
-        self._fruitless_spins = 0
+        self._spin_time = _SPIN_TIME
+        self._waits_since_trial = 0
         self._unyielding = 0
         self._descriptor = -1 if host.is_simulated else host.descriptor()
         if self._descriptor >= 0:
@@ -100,11 +104,13 @@ class Driver:
         if self._descriptor < 0:
             return False
         self._schedule()  # the spin disarms the descriptor
-        # Where the last spins have not paid, only one wait in many tries again.
-        misses = self._fruitless_spins
-        is_done = (misses < 2 or misses % _WAITS_BETWEEN_TRIALS == 0) and operation.spin(_SPIN_TIME)
-        self._fruitless_spins = 0 if is_done else misses + 1
-        return is_done
+        if not self._spin_time:
+            self._waits_since_trial = (self._waits_since_trial + 1) % _WAITS_BETWEEN_TRIALS
+            if self._waits_since_trial:
+                return False
+        took = operation.spin(self._spin_time or _TRIAL_TIME)
+        self._spin_time = 0.0 if took is None else min(_SPIN_TIME + 2 * took, _TRIAL_TIME)
+        return took is not None
 
     def _schedule(self) -> None:
         if not self._is_scheduled:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from keel import _errors, _frames, _native
+from keel._native import Envelope
 
 if TYPE_CHECKING:
     from keel._base import WorkerBase
@@ -12,37 +13,8 @@ if TYPE_CHECKING:
 E = TypeVar("E")
 
 
-class Envelope(Generic[E]):
-    """What is known of a tagged message that has been received into a buffer."""
-
-    __slots__ = ("_operation", "_worker")
-
-    def __init__(self, worker: WorkerBase[E], operation: _native.Operation) -> None:
-        self._worker = worker
-        self._operation = operation
-
-    @property
-    def source(self) -> E:
-        """Where it came from, and where a reply goes."""
-        return self._worker._endpoint(self._operation.source)
-
-    @property
-    def tag(self) -> int:
-        return self._operation.tag
-
-    @property
-    def size(self) -> int:
-        """The number of bytes that were sent."""
-        return self._operation.size
-
-    def __repr__(self) -> str:
-        return f"<keel.{type(self).__name__} of {self.size} bytes, tag {self.tag}>"
-
-
 class Message(Envelope[E]):
     """A tagged message, with the memory that was allocated for it."""
-
-    __slots__ = ("data",)
 
     def __init__(
         self, worker: WorkerBase[E], operation: _native.Operation, data: memoryview
@@ -89,7 +61,7 @@ class Leftovers(Generic[E]):
         room = None if buffer is None else _native.flat(buffer, True)
         for message in tuple(self.messages):
             differing = 0 if tag is None else (message.tag ^ tag) & (-1 if mask is None else mask)
-            if differing or source.id not in (0, message._operation.source.id):
+            if differing or source.id not in (0, message._link.id):
                 continue
             try:
                 self.messages.remove(message)
@@ -118,6 +90,11 @@ class Leftovers(Generic[E]):
         if count < len(kept):
             self.streams[source.id, stream] = kept[count:]
         return count
+
+    def drop_messages(self, source: _native.Link) -> None:
+        self.messages[:] = [
+            each for each in tuple(self.messages) if source.id not in (0, each._link.id)
+        ]
 
     def forget(self, source: _native.Link) -> None:
         """The endpoint has been closed, which ends its streams."""

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, TypeVar
 from keel import _errors, _frames, _native
 from keel._base import CLOSE_TIMEOUT, EndpointBase, WorkerBase, as_bytes, spell
 from keel._driver import Driver
-from keel._messages import Envelope, Message, StreamReceive
+from keel._messages import Message, StreamReceive
+from keel._native import Envelope
 
 if TYPE_CHECKING:
     from keel._base import Blocks, Payload, Settings

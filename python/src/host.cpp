@@ -85,22 +85,54 @@ void Host::forget_worker() noexcept {
   const auto unused = std::exchange(registered, {});
 }
 
-void Host::start(Job& job) {
+std::unique_ptr<Job> Host::make_job(const char* kind, Endpoint endpoint) {
+  if (!spare_) return std::make_unique<Job>(kind, endpoint);
+  spare_->kind = kind;
+  spare_->endpoint = endpoint;
+  return std::move(spare_);
+}
+
+void Host::recycle(std::unique_ptr<Job> job) noexcept {
+  job->pins.clear();
+  if (job->pins.capacity() == 1) spare_ = std::move(job);
+}
+
+// Releasing the GIL and getting it back would take as long as a message from this host does.
+Completion Host::poll(Request request) {
+  constexpr Duration longest = 5us;
+  constexpr unsigned waits_between_trials = 16;
+  constexpr int turns_per_clock_reading = 8;
+  Completion outcome = worker_.test(request);
+  if (outcome.status != Status::pending || turn_) return outcome;
+  if (fruitless_polls_++ > 1 && fruitless_polls_ % waits_between_trials != 0) return outcome;
+  for (const TimePoint until = worker_.now() + longest; worker_.now() < until;) {
+    for (int turn = 0; turn < turns_per_clock_reading; ++turn) {
+      if (worker_.progress() == 0) continue;
+      outcome = worker_.test(request);
+      if (outcome.status == Status::pending) continue;
+      fruitless_polls_ = 0;
+      return outcome;
+    }
+  }
+  return outcome;
+}
+
+void Host::start(Job& job, const Completion& tested) {
   {
     const std::lock_guard lock(mutex);
     pending_.push_back(job);
   }
-  follow(job);
+  follow(job, tested);
   if (has_garbage_.load(std::memory_order_relaxed)) free_garbage();
 }
 
 // The job is in `pending_`, and its request has no handler.
-void Host::follow(Job& job) {
+void Host::follow(Job& job, const Completion& tested) {
   const auto finish = [this, &job](const Completion& outcome) {
     const std::lock_guard lock(mutex);
     finish_locked(job, outcome);
   };
-  const Completion outcome = worker_.test(job.request);
+  const Completion outcome = tested.status != Status::pending ? tested : worker_.test(job.request);
   if (outcome.status != Status::pending) return finish(outcome);
   // This needs no memory for a request that is pending, and so cannot fail.
   (void)worker_.on_complete(job.request, finish);
@@ -156,14 +188,12 @@ bool Host::wait(Job& job, Duration timeout) {
   return true;
 }
 
-bool Host::spin(Job& job, Duration time) {
-  if (job.has_ended() || turn_) return job.has_ended();
+std::optional<Duration> Host::spin(Job& job, Duration time) {
   Worker& usable = worker();
-  const TimePoint until = usable.now() + time;
-  do {
-    usable.progress();
-  } while (!job.has_ended() && usable.now() < until);
-  return job.has_ended();
+  const TimePoint start = usable.now();
+  Duration took{};
+  for (; !job.has_ended() && took < time; took = usable.now() - start) usable.progress();
+  return job.has_ended() ? std::optional(took) : std::nullopt;
 }
 
 // Takes an outcome that a cancel has brought, for which a handler would need a `progress`.

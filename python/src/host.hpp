@@ -38,16 +38,22 @@ class Host : NonMovable {
   void abandon();
   void forget_worker() noexcept;
 
-  /// Follows a job whose `request` has just been posted.
-  void start(Job& job);
+  [[nodiscard]] std::unique_ptr<Job> make_job(const char* kind, Endpoint endpoint);
+  /// Takes a job that was never started and has only pins, for `make_job` to use again.
+  void recycle(std::unique_ptr<Job> job) noexcept;
+  /// Drives the worker for a few microseconds if that has paid of late, and tests the request.
+  [[nodiscard]] Completion poll(Request request);
+  /// Follows a job whose `request` has just been posted. `tested` is what `poll` has given, if any.
+  void start(Job& job, const Completion& tested = {});
   /// Has the job end when `queue` has an entry. The caller holds `mutex`.
   void await_locked(Job& job, const void* queue) noexcept;
   /// Ends those jobs. The caller holds `mutex`, and needs no GIL.
   void announce_locked(const void* queue) noexcept;
   /// Whether the job has ended within `timeout`. It runs Python's signal handlers.
   [[nodiscard]] bool wait(Job& job, Duration timeout);
-  /// The same, but it never sleeps, and keeps the GIL.
-  [[nodiscard]] bool spin(Job& job, Duration time);
+  /// It never sleeps, and keeps the GIL. If the job ends within `time`, it gives how long that
+  /// took.
+  [[nodiscard]] std::optional<Duration> spin(Job& job, Duration time);
   void cancel(Job& job, Job::Stop reason);
   void expire(Job& job);
   /// Cancels the receives that their callers will post again.
@@ -79,7 +85,7 @@ class Host : NonMovable {
   std::mutex mutex;
 
  private:
-  void follow(Job& job);
+  void follow(Job& job, const Completion& tested = {});
   void collect(Job& job);
   void finish_locked(Job& job, const Completion& outcome) noexcept;
   void free_garbage() noexcept;
@@ -92,6 +98,8 @@ class Host : NonMovable {
   std::atomic<bool> is_closed_ = false;  // a wait reads it without the GIL
   bool has_worker_ = true;               // which may touch the memory of a job that has not ended
   int slow_calls_ = 0;
+  unsigned fruitless_polls_ = 0;
+  std::unique_ptr<Job> spare_;
   std::unordered_map<Endpoint, std::shared_ptr<const void>> held_;
   std::size_t held_after_sweep_ = 0;
 

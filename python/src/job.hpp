@@ -3,6 +3,8 @@
 
 #include <atomic>
 #include <boost/intrusive/list.hpp>
+#include <memory>
+#include <vector>
 
 #include "keel/operations.hpp"
 #include "pin.hpp"

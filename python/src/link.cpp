@@ -7,22 +7,55 @@
 namespace keel::python {
 namespace {
 
-// A send that is over inside its call gives nothing.
+// The payload is one object, or a list or tuple of them. A send that is over inside its call gives
+// nothing.
 template <class Call>
 std::optional<Operation> post_send(const Link& link, const char* kind, nb::handle payload,
                                    Call call) {
-  std::vector<Pin> pins = pin_payload(payload);
+  // Once the send is posted, nothing may fail before its job holds the memory.
   std::unique_ptr<Job> job = link.job(kind);
   std::vector<ConstBytes> pieces;
-  if (pins.size() > 1) {
-    for (const Pin& pin : pins) pieces.emplace_back(pin.bytes());
+  if (nb::isinstance<nb::list>(payload) || nb::isinstance<nb::tuple>(payload)) {
+    // A copy, since pinning may run code that changes a list.
+    for (const nb::handle piece : nb::tuple(payload))
+      pieces.emplace_back(job->pins.emplace_back(piece, Use::read).bytes());
+  } else {
+    job->pins.emplace_back(payload, Use::read);
   }
-  job->request =
-      call(link.host->worker(), pins.size() == 1 ? ConstBuffers(pins[0].bytes()) : pieces);
-  if (job->request.status() == Status::ok) return std::nullopt;
-  job->pins = std::move(pins);
+  const Request request = call(link.host->worker(),
+                               job->pins.size() == 1 ? ConstBuffers(job->pins[0].bytes()) : pieces);
+  if (request.status() == Status::ok) {
+    link.host->recycle(std::move(job));
+    return std::nullopt;
+  }
+  job->request = request;
   link.host->start(*job);
   return Operation(link.host, std::move(job));
+}
+
+Match match_of(const Link& link, std::optional<Tag> tag, std::optional<Tag> mask) {
+  return {tag.value_or(0), tag ? mask.value_or(~Tag{0}) : 0, link.target()};
+}
+
+// The blocking form's fast path. It gives an envelope if the message comes within moments, and
+// otherwise the operation.
+nb::object receive_soon(const Link& link, nb::handle owner, nb::handle buffer,
+                        std::optional<Tag> tag, std::optional<Tag> mask) {
+  Host& host = *link.host;
+  std::unique_ptr<Job> job = link.job("receive");
+  const MutableBytes bytes = job->pins.emplace_back(buffer, Use::write).bytes();
+  nb::object envelope = nb::cast(Received{nb::borrow(owner), link.host});
+  const Request request = host.worker().receive(match_of(link, tag, mask), bytes);
+  const Completion outcome = host.poll(request);
+  if (outcome.status == Status::ok) {
+    nb::inst_ptr<Received>(envelope)->message = outcome.message;
+    host.recycle(std::move(job));
+    return envelope;
+  }
+  job->request = request;
+  job->can_be_reposted = true;
+  host.start(*job, outcome);
+  return nb::cast(Operation(link.host, std::move(job)));
 }
 
 Operation receive(const Link& link, nb::handle buffer, std::optional<Tag> tag,
@@ -33,7 +66,7 @@ Operation receive(const Link& link, nb::handle buffer, std::optional<Tag> tag,
   job->can_be_reposted = can_be_reposted;
   if (!buffer.is_none()) job->pins.emplace_back(buffer, Use::write);
   return post(link.host, std::move(job), [&](Worker& worker, Job& posted) {
-    const Match match{tag.value_or(0), tag ? mask.value_or(~Tag{0}) : 0, link.target()};
+    const Match match = match_of(link, tag, mask);
     if (!posted.pins.empty()) return worker.receive(match, posted.pins[0].bytes());
     return worker.receive(match,
                           {posted.storage, std::min(most_bytes.value_or(any_size), any_size)});
@@ -87,6 +120,8 @@ void bind_links(nb::class_<Link>& link) {
            })
       .def("receive", receive, nb::arg("buffer").none(), nb::arg("tag").none(),
            nb::arg("mask").none(), nb::arg("max_bytes").none(), nb::arg("can_be_reposted"))
+      .def("receive_soon", receive_soon, nb::arg(), nb::arg().none(), nb::arg().none(),
+           nb::arg().none())
       .def("receive_stream", receive_stream)
       .def("connected",
            [](Self self) {

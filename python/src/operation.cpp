@@ -3,6 +3,7 @@
 
 #include <fmt/core.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
 
 #include "view.hpp"
 
@@ -67,6 +68,32 @@ void raise_unless_ok(const Operation& operation) {
   throw nb::python_error();
 }
 
+void bind_envelope(nb::module_& module) {
+  using Self = const Received&;
+  const auto link = [](Self self) {
+    return Link{self.host, self.message.source, self.host->holder_of(self.message.source)};
+  };
+  nb::class_<Received>(module, "Envelope", nb::is_generic(),
+                       "What is known of a tagged message that has been received.")
+      .def(
+          "__init__",
+          [](Received* self, nb::object owner, const Operation& operation) {
+            new (self) Received{std::move(owner), operation.host, ended(operation).outcome.message};
+          })
+      .def_prop_ro("_link", link)
+      .def_prop_ro(
+          "source", [link](Self self) { return self.owner.attr("_endpoint")(link(self)); },
+          "Where it came from, and where a reply goes.")
+      .def_prop_ro("tag", [](Self self) { return self.message.tag; })
+      .def_prop_ro(
+          "size", [](Self self) { return self.message.length; },
+          "The number of bytes that were sent.")
+      .def("__repr__", [](Self self) {
+        return fmt::format("<keel message of {} bytes, tag {}>", self.message.length,
+                           self.message.tag);
+      });
+}
+
 }  // namespace
 
 nb::str to_text(std::string_view text) {
@@ -83,6 +110,7 @@ void bind_operations(nb::module_& module) {
       set_error(error.status(), error.status(), error.what());
     }
   });
+  bind_envelope(module);
   using Self = const Operation&;
   nb::class_<Operation>(module, "Operation")
       .def(
@@ -92,7 +120,10 @@ void bind_operations(nb::module_& module) {
           },
           nb::arg("timeout").none())
       .def("spin",
-           [](Self self, double time) { return self.host->spin(*self.job, to_duration(time)); })
+           [](Self self, double time) {
+             const auto took = self.host->spin(*self.job, to_duration(time));
+             return took ? std::optional(to_seconds(*took)) : std::nullopt;
+           })
       .def("watch",
            [](Self self) {
              return self.host->watch(*self.job) ? reinterpret_cast<std::uintptr_t>(self.job.get())
@@ -116,13 +147,7 @@ void bind_operations(nb::module_& module) {
            })
       .def_prop_ro("done", [](Self self) { return self.job->has_ended(); })
       .def_prop_ro("ok", [](Self self) { return is_ok(*self.job); })
-      .def_prop_ro("tag", [](Self self) { return ended(self).outcome.message.tag; })
       .def_prop_ro("size", [](Self self) { return ended(self).outcome.message.length; })
-      .def_prop_ro("source",
-                   [](Self self) {
-                     const Endpoint source = ended(self).outcome.message.source;
-                     return Link{self.host, source, self.host->holder_of(source)};
-                   })
       .def_prop_ro("data", [](Self self) {
         raise_unless_ok(self);
         return make_view(self.job->storage.share(), self.job->storage.bytes());

@@ -34,12 +34,19 @@ struct Link {
     return endpoint == Endpoint::none ? Target() : Target(endpoint);
   }
   [[nodiscard]] std::unique_ptr<Job> job(const char* kind) const {
-    return std::make_unique<Job>(kind, endpoint);
+    return host->make_job(kind, endpoint);
   }
 
   std::shared_ptr<Host> host;
   Endpoint endpoint = Endpoint::none;
   std::shared_ptr<const void> holder{};
+};
+
+/// Python's `Envelope`.
+struct Received {
+  nb::object owner;  // the Python worker, which makes the object for the source
+  std::shared_ptr<Host> host;
+  Envelope message{};
 };
 
 [[nodiscard]] inline ConstBytes bytes_of(const nb::bytes& bytes) {

@@ -3,6 +3,7 @@
 
 #include <string>
 #include <string_view>
+#include <utility>
 
 namespace keel::python {
 namespace {
@@ -26,12 +27,14 @@ constexpr const char* not_contiguous =
 
 }  // namespace
 
-void Pin::Release::operator()(Py_buffer* view) const noexcept {
-  PyBuffer_Release(view);
-  delete view;
-}
+Pin::Pin(Pin&& other) noexcept
+    : view_(std::exchange(other.view_, {})),
+      tensor_(std::move(other.tensor_)),
+      bytes_(other.bytes_),
+      is_writable_(other.is_writable_) {}
 
-Pin::Pin(nb::handle object, Use use) {
+// It delegates, so that the destructor runs if a check fails.
+Pin::Pin(nb::handle object, Use use) : Pin() {
   if (PyObject_CheckBuffer(object.ptr()) != 0) {
     take_buffer(object);
   } else if (nb::hasattr(object, "__dlpack__")) {
@@ -45,14 +48,12 @@ Pin::Pin(nb::handle object, Use use) {
 }
 
 void Pin::take_buffer(nb::handle object) {
-  auto view = std::make_unique<Py_buffer>();
-  if (PyObject_GetBuffer(object.ptr(), view.get(), PyBUF_FULL_RO) != 0) throw nb::python_error();
-  view_.reset(view.release());
-  if (PyBuffer_IsContiguous(view_.get(), 'C') == 0) throw nb::value_error(not_contiguous);
-  if (view_->format != nullptr && has_pointers(view_->format))
+  if (PyObject_GetBuffer(object.ptr(), &view_, PyBUF_FULL_RO) != 0) throw nb::python_error();
+  if (PyBuffer_IsContiguous(&view_, 'C') == 0) throw nb::value_error(not_contiguous);
+  if (view_.format != nullptr && has_pointers(view_.format))
     throw nb::type_error("the buffer holds Python objects or pointers, and not plain values");
-  bytes_ = {static_cast<std::byte*>(view_->buf), static_cast<std::size_t>(view_->len)};
-  is_writable_ = view_->readonly == 0;
+  bytes_ = {static_cast<std::byte*>(view_.buf), static_cast<std::size_t>(view_.len)};
+  is_writable_ = view_.readonly == 0;
 }
 
 void Pin::take_tensor(nb::handle object) {
@@ -77,17 +78,6 @@ void Pin::take_tensor(nb::handle object) {
   const std::size_t bits = std::size_t{tensor_.dtype().bits} * tensor_.dtype().lanes;
   bytes_ = {static_cast<std::byte*>(const_cast<void*>(tensor_.data())),
             (tensor_.size() * bits + 7) / 8};
-}
-
-std::vector<Pin> pin_payload(nb::handle payload) {
-  std::vector<Pin> pins;
-  if (!nb::isinstance<nb::list>(payload) && !nb::isinstance<nb::tuple>(payload)) {
-    pins.emplace_back(payload, Use::read);
-    return pins;
-  }
-  // A copy, since pinning may run code that changes a list.
-  for (const nb::handle piece : nb::tuple(payload)) pins.emplace_back(piece, Use::read);
-  return pins;
 }
 
 }  // namespace keel::python

@@ -4,9 +4,6 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 
-#include <memory>
-#include <vector>
-
 #include "keel/buffers.hpp"
 
 namespace keel::python {
@@ -21,25 +18,23 @@ class Pin {
   /// Takes an object with the buffer protocol or DLPack. It raises unless that is contiguous host
   /// memory of plain values, which allows `use`.
   Pin(nb::handle object, Use use);
+  Pin(Pin&& other) noexcept;
+  Pin& operator=(Pin&&) = delete;
+  ~Pin() { PyBuffer_Release(&view_); }
 
   [[nodiscard]] MutableBytes bytes() const noexcept { return bytes_; }
   [[nodiscard]] bool is_writable() const noexcept { return is_writable_; }
 
  private:
-  struct Release {
-    void operator()(Py_buffer* view) const noexcept;
-  };
+  Pin() noexcept = default;
 
   void take_buffer(nb::handle object);
   void take_tensor(nb::handle object);
 
-  std::unique_ptr<Py_buffer, Release> view_;  // an exporter may rely on its address
+  Py_buffer view_{};  // the protocol lets a copy of it be released
   nb::ndarray<nb::ro> tensor_;
   MutableBytes bytes_;
   bool is_writable_ = false;
 };
-
-/// One object, or a list or tuple of them that are sent as if they were joined.
-[[nodiscard]] std::vector<Pin> pin_payload(nb::handle payload);
 
 }  // namespace keel::python

@@ -5,7 +5,6 @@
 #include <boost/asio/co_spawn.hpp>
 #include <boost/asio/detached.hpp>
 #include <boost/asio/io_context.hpp>
-#include <boost/asio/steady_timer.hpp>
 #include <boost/asio/use_awaitable.hpp>
 #include <iostream>
 #include <string>
@@ -27,7 +26,6 @@ asio::awaitable<std::string> call(keel::AsyncWorker& worker, keel::Endpoint serv
 }
 
 asio::awaitable<void> keep_calling(keel::AsyncWorker& worker, std::string where) {
-  asio::steady_timer pause(worker.get_executor());
   keel::Endpoint server = keel::Endpoint::none;
   for (keel::Tag number = 1;;) {
     try {
@@ -43,8 +41,7 @@ asio::awaitable<void> keep_calling(keel::AsyncWorker& worker, std::string where)
       std::cout << "trying again after: " << error.code().message() << std::endl;
       worker.async_close(std::exchange(server, {}), {.force = true}, asio::detached);
     }
-    pause.expires_after(200ms);
-    co_await pause.async_wait(use_awaitable);
+    co_await worker.async_sleep(200ms, use_awaitable);
   }
 }
 

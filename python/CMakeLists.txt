@@ -7,8 +7,8 @@ endif()
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(keel_python NOMINSIZE NB_SUPPRESS_WARNINGS
-  src/gil.cpp src/host.cpp src/link.cpp src/memory.cpp src/module.cpp src/operation.cpp src/pin.cpp
-  src/queues.cpp src/view.cpp src/world.cpp)
+  src/buffer_ref.cpp src/endpoint.cpp src/gil.cpp src/memory.cpp src/module.cpp
+  src/native_worker.cpp src/operation.cpp src/queues.cpp src/view.cpp src/world.cpp)
 target_compile_options(nanobind-static PRIVATE -w)
 target_compile_options(keel_python PRIVATE $<$<CONFIG:Release>:-O2>)
 target_include_directories(keel_python PRIVATE ${PROJECT_SOURCE_DIR}/src)
@@ -16,6 +16,9 @@ target_include_directories(keel_python SYSTEM PRIVATE ${KEEL_BOOST_INCLUDE_DIR})
 target_link_libraries(keel_python PRIVATE keel fmt::fmt)
 # Another Keel in the process, such as MPI's, must not bind to this one's symbols.
 target_link_options(keel_python PRIVATE LINKER:--exclude-libs,ALL)
+# With a RUNPATH, the loader would ignore the interpreter's RPATH, and so load the system's C++
+# runtime into a conda environment whose packages need a newer one.
+target_link_options(keel_python PRIVATE LINKER:--disable-new-dtags)
 set_target_properties(keel_python PROPERTIES OUTPUT_NAME _native UNITY_BUILD ON
                       UNITY_BUILD_BATCH_SIZE 0 INSTALL_RPATH $ORIGIN/lib)
 

@@ -18,7 +18,7 @@ class PausedReceivers : public TwoPeers {
   }
 
   static constexpr std::uint16_t header_bytes = 3072;
-  static constexpr int messages_per_credit = active_credit_count / active_cost(header_bytes);
+  static constexpr int messages_per_credit = active_credit_units / active_cost(header_bytes);
   int handled = 0;
 };
 

@@ -17,7 +17,7 @@ Places places_of(std::span<const MutableBytes> pieces) {
 }
 
 void expect_gathers_a_prefix(const Cursor& cursor, const Places& left, std::size_t most_bytes) {
-  Cursor::Batch<std::byte> batch;
+  Cursor::PieceArray<std::byte> batch;
   const auto pieces = cursor.gather(batch, most_bytes);
   const Places gathered = places_of(pieces);
   const std::size_t wanted = std::min(most_bytes, left.size());

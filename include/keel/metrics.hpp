@@ -37,6 +37,9 @@ struct Metrics {
 
 /// It does not drive the worker, and is allowed wherever `Worker::info` is.
 KEEL_API Result<Metrics> metrics(Worker& worker);
+/// The same for one endpoint, in a time that does not depend on the others. A peer that has no
+/// endpoint has no counters.
+KEEL_API Result<EndpointMetrics> metrics(Worker& worker, Target target);
 
 /// One page in Prometheus's text format, version 0.0.4.
 [[nodiscard]] KEEL_API std::string to_prometheus(std::span<const Metrics> workers);

@@ -17,7 +17,8 @@ if TYPE_CHECKING:
 else:
     Buffer = object
 
-E = TypeVar("E")
+E = TypeVar("E", bound="EndpointBase")
+S = TypeVar("S")
 
 Payload: TypeAlias = Buffer | Sequence[Buffer]
 """One buffer, or a list or tuple of buffers that are sent as if they were joined."""
@@ -29,11 +30,11 @@ Settings: TypeAlias = Mapping[str, str | int | float]
 
 CLOSE_TIMEOUT = 10.0
 # Nobody has asked for the close at a collection or at exit, so it waits only briefly.
-_UNASKED_CLOSE_TIMEOUT = 2.0
+IMPLICIT_CLOSE_TIMEOUT = 2.0
 
 
 class _Closable(Protocol):
-    def _close_unasked(self) -> None: ...
+    def _close_implicitly(self) -> None: ...
 
 
 closed_at_exit: weakref.WeakSet[_Closable] = weakref.WeakSet()
@@ -42,16 +43,26 @@ closed_at_exit: weakref.WeakSet[_Closable] = weakref.WeakSet()
 def _close_all() -> None:
     _native.note_exit()
     for each in list(closed_at_exit):
-        each._close_unasked()
+        each._close_implicitly()
 
 
-# Finalizers run at exit after the `atexit` handlers that were registered since the process made its
-# first one. So Dask, which imports this package late, can still close its clusters over Keel.
+# `weakref.finalize` registers its exit hook at its first use, so that runs after the `atexit`
+# handlers that are registered later. Dask's is one of those, and still needs its workers.
 weakref.finalize(closed_at_exit, _close_all)
 
 
-def spell(settings: Settings | None) -> dict[str, str]:
+def settings_as_strings(settings: Settings | None) -> dict[str, str]:
     return {name: str(value) for name, value in (settings or {}).items()}
+
+
+def check_timeout(timeout: float | None) -> None:
+    if timeout is not None and not timeout >= 0:
+        raise ValueError("a timeout must be a number of seconds from zero up")
+
+
+def must_abort(kind: type[BaseException] | None) -> bool:
+    """Whether a `with` block that ends with this exception must not wait for any peer."""
+    return kind is not None and not issubclass(kind, Exception | SystemExit)
 
 
 def as_bytes(secret: str | bytes) -> bytes:
@@ -102,91 +113,80 @@ class Region:
 
 
 class WorkerBase(ABC, Generic[E]):
-    _host: _native.Host
     _world: object = None  # which a simulated worker keeps alive
 
-    def _adopt(self, host: _native.Host, name: str, grace: float) -> None:
+    def _adopt(self, native: _native.NativeWorker, name: str, grace: float) -> None:
         if not grace >= 0:
             raise ValueError("grace must be a number of seconds from zero up")
         if name:
-            host.set_name(name)
-        self._link = host.any()
+            native.set_name(name)
+        self._ref = native.any_source()
         self._grace = grace
         self._leftovers: Leftovers[E] = Leftovers()
         self._regions: set[Region] = set()
         self._inboxes: dict[int, _native.Inbox] = {}
-        self._host = host
-        if not host.is_simulated:
+        self._native = native
+        if not native.is_simulated:
             closed_at_exit.add(self)
 
     @abstractmethod
-    def _endpoint(self, link: _native.Link) -> E: ...
+    def _endpoint(self, ref: _native.EndpointRef) -> E: ...
 
     @property
     def address(self) -> bytes:
         """What other workers pass to `connect`. It is also the permission to connect."""
-        return self._host.address()
+        return self._native.address()
 
     @property
     def closed(self) -> bool:
-        return not self._host.is_open
+        return not self._native.is_open
 
     def register(self, buffer: Buffer, *, writable: bool = True) -> Region:
         """Opens a buffer to peers, which may also write to it if `writable`."""
-        return self._keep(Region(self._host.register(buffer, writable)))
+        return self._keep(Region(self._native.register(buffer, writable)))
 
     def allocate(self, size: int, *, writable: bool = True) -> Region:
         """Zeroed memory, which peers on this host access with no help from this worker."""
-        return self._keep(Region(self._host.allocate(size, writable)))
+        return self._keep(Region(self._native.allocate(size, writable)))
 
     def counters(self) -> dict[str, int]:
-        return self._link.counters()
+        return self._ref.counters()
 
     def snapshot(self) -> str:
         """Lines for people to read, on all that the worker waits for and all that waits for it."""
-        return self._host.snapshot()
+        return self._native.snapshot()
 
     def abort(self) -> None:
         """Ends the worker at once. Its peers see a failure, and may lack what it has sent."""
-        self._host.close()
+        self._native.close()
         self._regions.clear()
-        self._leftovers.drop_messages(self._link)
+        self._leftovers.drop_messages(self._ref)
 
     def _keep(self, region: Region) -> Region:
         region._holders = self._regions
         self._regions.add(region)
         return region
 
-    def _dial(self, address: str | bytes, key: str | bytes, greeting: bytes) -> _native.Link:
+    def _dial(self, address: str | bytes, key: str | bytes, greeting: bytes) -> _native.EndpointRef:
         if isinstance(address, str):
-            return self._host.connect_listener(address, as_bytes(key), greeting)
+            return self._native.connect_listener(address, as_bytes(key), greeting)
         if key or greeting:
             raise ValueError('a key or a greeting is for a listener, at "host:port"')
-        return self._host.connect_address(bytes(memoryview(address)))
-
-    def _open_inbox(self, handler_id: int) -> _native.Inbox:
-        if handler_id in self._inboxes:
-            raise ValueError(f"the ID {handler_id} has an open inbox already")
-        inbox = self._inboxes[handler_id] = self._host.inbox(handler_id)
-        return inbox
-
-    def _close_inbox(self, handler_id: int, inbox: _native.Inbox) -> None:
-        inbox.close()
-        if self._inboxes.get(handler_id) is inbox:
-            del self._inboxes[handler_id]
+        return self._native.connect_address(bytes(memoryview(address)))
 
     def _start_closing(self) -> list[_native.Operation]:
-        return [link.close(False) for link in self._host.links()] if self._host.is_open else []
+        return (
+            [ref.close(False) for ref in self._native.endpoints()] if self._native.is_open else []
+        )
 
     def _remaining(self, deadline: float | None) -> float | None:
         if deadline is None or self.closed:
             return None
-        return max(deadline - self._host.now(), 0.0)
+        return max(deadline - self._native.now(), 0.0)
 
     def _deadline(self, timeout: float | None) -> float | None:
-        if timeout is not None and not timeout >= 0:
-            raise ValueError("a timeout must be a number of seconds from zero up")
-        return None if timeout is None or self.closed else self._host.now() + timeout
+        check_timeout(timeout)
+        return None if timeout is None or self.closed else self._native.now() + timeout
 
     def _close_blocking(self, timeout: float | None) -> None:
         deadline = self._deadline(timeout)
@@ -196,13 +196,13 @@ class WorkerBase(ABC, Generic[E]):
         finally:
             self.abort()
 
-    def _close_unasked(self) -> None:
+    def _close_implicitly(self) -> None:
         with contextlib.suppress(_errors.Error, SystemExit):
-            self._close_blocking(_UNASKED_CLOSE_TIMEOUT)
+            self._close_blocking(IMPLICIT_CLOSE_TIMEOUT)
 
     def __del__(self) -> None:
-        if hasattr(self, "_host") and self._host.is_open and not self._host.is_simulated:
-            self._close_unasked()
+        if hasattr(self, "_native") and self._native.is_open and not self._native.is_simulated:
+            self._close_implicitly()
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a worker stays in its process; pass its address, or a listener's")
@@ -212,30 +212,30 @@ class EndpointBase:
     greeting = b""
     """What the client has passed to `connect`, if `Listener.accept` has given this object."""
 
-    _link: _native.Link
+    _ref: _native.EndpointRef
     _worker: WorkerBase[Any]
 
     @property
     def info(self) -> EndpointInfo:
-        return EndpointInfo(*self._link.info())
+        return EndpointInfo(*self._ref.info())
 
     def set_name(self, name: str) -> None:
         """Names it in errors, snapshots and metrics."""
-        self._link.set_name(name)
+        self._ref.set_name(name)
 
     def counters(self) -> dict[str, int]:
-        return self._link.counters()
+        return self._ref.counters()
 
     def abort(self) -> None:
         """Ends it and all its operations at once, and drops its messages that are here."""
         if not self._worker.closed:
-            self._link.close(True)
-        self._worker._leftovers.forget(self._link)
-        self._worker._leftovers.drop_messages(self._link)
+            self._ref.close(True)
+        self._worker._leftovers.forget(self._ref)
+        self._worker._leftovers.drop_messages(self._ref)
 
     def _start_closing(self) -> _native.Operation | None:
-        self._worker._leftovers.forget(self._link)
-        return None if self._worker.closed else self._link.close(False)
+        self._worker._leftovers.forget(self._ref)
+        return None if self._worker.closed else self._ref.close(False)
 
     def _give_up_connecting(self, address: str | bytes) -> None:
         # An endpoint by address is shared with all other code that talks to that worker.
@@ -245,10 +245,10 @@ class EndpointBase:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, EndpointBase):
             return NotImplemented
-        return self._worker is other._worker and self._link.id == other._link.id
+        return self._worker is other._worker and self._ref.id == other._ref.id
 
     def __hash__(self) -> int:
-        return hash(self._link.id)
+        return hash(self._ref.id)
 
     def __repr__(self) -> str:
         if self._worker.closed:
@@ -257,6 +257,64 @@ class EndpointBase:
         return f"<keel.Endpoint to {info.name or info.remote!r}, {info.state}>"
 
 
-def prometheus(*workers: WorkerBase[Any]) -> str:
+class ListenerBase(Generic[E]):
+    """Accepts connections at a host and a port, until it or its worker is closed."""
+
+    def __init__(self, worker: WorkerBase[E], native: _native.Listener) -> None:
+        self._worker = worker
+        self._native = native
+        self.port = native.port
+
+    def close(self) -> None:
+        """Ends the clients that `accept` has not given out. The others go on."""
+        self._native.close()
+
+    def _accepted(self, client: tuple[_native.EndpointRef, bytes]) -> E:
+        endpoint = self._worker._endpoint(client[0])
+        endpoint.greeting = client[1]
+        return endpoint
+
+    def __enter__(self: S) -> S:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class InboxBase:
+    """The active messages with one ID. A sender whose messages pile up here has to wait."""
+
+    def __init__(self, worker: WorkerBase[Any], handler_id: int) -> None:
+        if handler_id in worker._inboxes:
+            raise ValueError(f"the ID {handler_id} has an open inbox already")
+        self._worker = worker
+        self._id = handler_id
+        self._native = worker._inboxes[handler_id] = worker._native.inbox(handler_id)
+
+    def close(self) -> None:
+        """Drops the messages that have not been received."""
+        self._native.close()
+        if self._worker._inboxes.get(self._id) is self._native:
+            del self._worker._inboxes[self._id]
+
+    def __enter__(self: S) -> S:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+
+class ActiveMessageBase(Generic[E]):
+    """An active message or a notification. If it is dropped unread, a large one's send fails."""
+
+    def __init__(self, worker: WorkerBase[E], native: _native.ActiveMessage) -> None:
+        self._worker = worker
+        self._native = native
+        self.source = worker._endpoint(native.source)
+        self.header = native.header
+        self.size = native.size
+
+
+def prometheus(*workers: WorkerBase[Any], endpoints: bool = True) -> str:
     """The counters of the workers and their endpoints, as a page in Prometheus's text format."""
-    return _native.prometheus([worker._host for worker in workers])
+    return _native.prometheus([worker._native for worker in workers], endpoints)

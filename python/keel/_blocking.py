@@ -7,7 +7,18 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TYPE_CHECKING, Generic, TypeVar
 
 from keel import _errors, _frames, _native
-from keel._base import CLOSE_TIMEOUT, EndpointBase, WorkerBase, as_bytes, spell
+from keel._base import (
+    CLOSE_TIMEOUT,
+    ActiveMessageBase,
+    EndpointBase,
+    InboxBase,
+    ListenerBase,
+    WorkerBase,
+    as_bytes,
+    check_timeout,
+    must_abort,
+    settings_as_strings,
+)
 from keel._messages import Message, StreamReceive
 from keel._native import Envelope
 
@@ -24,7 +35,7 @@ class _Receiver:
     A message matches if its tag agrees with `tag` in the bits of `mask`. The tag `None` takes any.
     """
 
-    _link: _native.Link
+    _ref: _native.EndpointRef
 
     if TYPE_CHECKING:
 
@@ -41,7 +52,7 @@ class _Receiver:
     ) -> Message[Endpoint]:
         """Receives the oldest message that matches, into memory that is allocated for it."""
         worker = self._worker
-        got = worker._receive(self._link, None, tag, mask, max_bytes, timeout)
+        got = worker._receive(self._ref, None, tag, mask, max_bytes, timeout)
         return got if isinstance(got, Message) else Message(worker, got, got.data)
 
     def receive_into(
@@ -56,11 +67,11 @@ class _Receiver:
         worker = self._worker
         posted = None
         if not worker._leftovers.messages and (timeout is None or timeout >= 0):
-            posted = self._link.receive_soon(worker, buffer, tag, mask)
+            posted = self._ref.receive_fast_path(worker, buffer, tag, mask)
             if type(posted) is Envelope:
                 return posted
         assert not isinstance(posted, Envelope)
-        got = worker._receive(self._link, buffer, tag, mask, None, timeout, posted)
+        got = worker._receive(self._ref, buffer, tag, mask, None, timeout, posted)
         return got if isinstance(got, Message) else Envelope(worker, got)
 
     def start_receive_into(
@@ -68,9 +79,9 @@ class _Receiver:
     ) -> Request[Envelope[Endpoint]]:
         """As `receive_into`, without waiting."""
         worker = self._worker
-        if kept := worker._leftovers.take_message(self._link, tag, mask, buffer, None):
+        if kept := worker._leftovers.take_message(self._ref, tag, mask, buffer, None):
             return Request(worker, None, lambda: kept)
-        operation = self._link.receive(buffer, tag, mask, None, False)
+        operation = self._ref.receive(buffer, tag, mask, None, False)
         return Request(worker, operation, lambda: Envelope(worker, operation))
 
 
@@ -90,7 +101,9 @@ class Worker(_Receiver, WorkerBase["Endpoint"]):
         progress_thread: bool = True,
         grace: float = 1.0,
     ) -> None:
-        self._adopt(_native.open_host(spell(settings), progress_thread), name, grace)
+        self._adopt(
+            _native.create_worker(settings_as_strings(settings), progress_thread), name, grace
+        )
 
     def connect(
         self,
@@ -101,9 +114,10 @@ class Worker(_Receiver, WorkerBase["Endpoint"]):
         timeout: float | None = None,
     ) -> Endpoint:
         """Connects to the listener at "host:port", or to the worker that has this `address`."""
+        check_timeout(timeout)
         endpoint = Endpoint(self, self._dial(address, key, greeting))
         try:
-            self._finish(endpoint._link.connected(), timeout)
+            self._finish(endpoint._ref.connected(), timeout)
         except BaseException:
             endpoint._give_up_connecting(address)
             raise
@@ -111,7 +125,7 @@ class Worker(_Receiver, WorkerBase["Endpoint"]):
 
     def listen(self, host_port: str, *, key: str | bytes = b"") -> Listener:
         """Port 0 takes a free port. With a `key`, only clients that know it can connect."""
-        return Listener(self, self._host.listen(host_port, as_bytes(key)))
+        return Listener(self, self._native.listen(host_port, as_bytes(key)))
 
     def inbox(self, handler_id: int) -> Inbox:
         """Collects the active messages and notifications with this ID, from now on."""
@@ -125,7 +139,7 @@ class Worker(_Receiver, WorkerBase["Endpoint"]):
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if kind in (KeyboardInterrupt, _errors.Crashed):
+        if must_abort(kind):
             self.abort()
         self.close()
 
@@ -133,8 +147,8 @@ class Worker(_Receiver, WorkerBase["Endpoint"]):
     def _worker(self) -> Worker:
         return self
 
-    def _endpoint(self, link: _native.Link) -> Endpoint:
-        return Endpoint(self, link)
+    def _endpoint(self, ref: _native.EndpointRef) -> Endpoint:
+        return Endpoint(self, ref)
 
     def _stop(self, operation: _native.Operation, is_timeout: bool) -> None:
         """When this returns, Keel has let go of the operation's buffer."""
@@ -161,7 +175,7 @@ class Worker(_Receiver, WorkerBase["Endpoint"]):
 
     def _receive(
         self,
-        link: _native.Link,
+        ref: _native.EndpointRef,
         buffer: Buffer | None,
         tag: int | None,
         mask: int | None,
@@ -175,17 +189,19 @@ class Worker(_Receiver, WorkerBase["Endpoint"]):
             if (
                 posted is None
                 and leftovers.messages
-                and (kept := leftovers.take_message(link, tag, mask, buffer, max_bytes))
+                and (kept := leftovers.take_message(ref, tag, mask, buffer, max_bytes))
             ):
                 return kept
-            operation, posted = posted or link.receive(buffer, tag, mask, max_bytes, True), None
+            operation, posted = posted or ref.receive(buffer, tag, mask, max_bytes, True), None
             try:
                 self._wait(operation, timeout)
-                if operation.check():
+                if not operation.must_repost:
+                    operation.check()
                     return operation
             except BaseException:
                 leftovers.keep_message(self, operation, buffer)
                 raise
+            # Another receive has left a message that this one may match.
             timeout = self._remaining(deadline)
 
     def _take(
@@ -205,13 +221,15 @@ class Endpoint(_Receiver, EndpointBase):
 
     _worker: Worker
 
-    def __init__(self, worker: Worker, link: _native.Link) -> None:
+    def __init__(self, worker: Worker, ref: _native.EndpointRef) -> None:
         self._worker = worker
-        self._link = link
+        self._ref = ref
 
     def send(self, data: Payload, tag: int = 0, *, timeout: float | None = None) -> None:
         """Returns once `data` may be changed. A large message waits for its receive."""
-        operation = self._link.send(data, tag)
+        if timeout is not None:
+            check_timeout(timeout)
+        operation = self._ref.send(data, tag)
         if operation is not None:
             self._worker._finish(operation, timeout)
 
@@ -230,13 +248,15 @@ class Endpoint(_Receiver, EndpointBase):
         timeout: float | None = None,
     ) -> None:
         """Sends to the peer's inbox with this ID. It waits while that inbox is far behind."""
-        operation = self._link.send_active(handler_id, header, data)
+        check_timeout(timeout)
+        operation = self._ref.send_active(handler_id, header, data)
         if operation is not None:
             self._worker._finish(operation, timeout)
 
     def send_stream(self, data: Payload, stream: int = 0, *, timeout: float | None = None) -> None:
         """Appends to one of the endpoint's byte streams."""
-        operation = self._link.send_stream(data, stream)
+        check_timeout(timeout)
+        operation = self._ref.send_stream(data, stream)
         if operation is not None:
             self._worker._finish(operation, timeout)
 
@@ -253,9 +273,8 @@ class Endpoint(_Receiver, EndpointBase):
         With `wait_all` it fills the buffer. It returns less, and then zero, only once the peer has
         closed the endpoint. If it raises, the bytes that it had stay in the stream.
         """
-        with StreamReceive(
-            self._worker._leftovers, self._link, buffer, stream, wait_all
-        ) as receive:
+        check_timeout(timeout)
+        with StreamReceive(self._worker._leftovers, self._ref, buffer, stream, wait_all) as receive:
             if operation := receive.start():
                 self._worker._finish(operation, timeout)
         return receive.count
@@ -285,7 +304,8 @@ class Endpoint(_Receiver, EndpointBase):
         timeout: float | None = None,
     ) -> None:
         """Gets all the blocks. Only then is `notify`, an inbox's ID and a header, sent."""
-        self._worker._finish(self._link.get_batch(blocks, notify), timeout)
+        check_timeout(timeout)
+        self._worker._finish(self._ref.get_batch(blocks, notify), timeout)
 
     def put_batch(
         self,
@@ -295,23 +315,24 @@ class Endpoint(_Receiver, EndpointBase):
         timeout: float | None = None,
     ) -> None:
         """Puts all the blocks, and otherwise is like `get_batch`."""
-        self._worker._finish(self._link.put_batch(blocks, notify), timeout)
+        check_timeout(timeout)
+        self._worker._finish(self._ref.put_batch(blocks, notify), timeout)
 
     def start_send(self, data: Payload, tag: int = 0) -> Request[None]:
         """As `send`, without waiting."""
-        return Request(self._worker, self._link.send(data, tag), lambda: None)
+        return Request(self._worker, self._ref.send(data, tag), lambda: None)
 
     def start_get_batch(
         self, blocks: Blocks, *, notify: tuple[int, bytes] | None = None
     ) -> Request[None]:
         """As `get_batch`, without waiting."""
-        return Request(self._worker, self._link.get_batch(blocks, notify), lambda: None)
+        return Request(self._worker, self._ref.get_batch(blocks, notify), lambda: None)
 
     def start_put_batch(
         self, blocks: Blocks, *, notify: tuple[int, bytes] | None = None
     ) -> Request[None]:
         """As `put_batch`, without waiting."""
-        return Request(self._worker, self._link.put_batch(blocks, notify), lambda: None)
+        return Request(self._worker, self._ref.put_batch(blocks, notify), lambda: None)
 
     def close(self, timeout: float | None = CLOSE_TIMEOUT) -> None:
         """Returns once the peer has all that was sent, and raises if it may not."""
@@ -330,11 +351,11 @@ class Endpoint(_Receiver, EndpointBase):
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if kind is None:
             self.close()
-        elif issubclass(kind, Exception):
-            with contextlib.suppress(_errors.Error):  # it would hide the exception
-                self.close(self._worker._grace)
-        else:
+        elif must_abort(kind):
             self.abort()
+        else:
+            with contextlib.suppress(_errors.Error):  # it would hide the exception
+                self.close(CLOSE_TIMEOUT if kind is SystemExit else self._worker._grace)
 
 
 class Request(Generic[T]):
@@ -367,83 +388,46 @@ class Request(Generic[T]):
             self._worker._stop(self._operation, False)
 
 
-class Listener:
-    """Accepts connections at a host and a port, until it or its worker is closed."""
-
-    def __init__(self, worker: Worker, native: _native.Acceptor) -> None:
-        self._worker = worker
-        self._native = native
-        self.port = native.port
+class Listener(ListenerBase[Endpoint]):
+    _worker: Worker
 
     def accept(self, timeout: float | None = None) -> Endpoint:
         """The oldest client that has connected."""
-        link, greeting = self._worker._take(self._native.take, self._native.ready, timeout)
-        endpoint = Endpoint(self._worker, link)
-        endpoint.greeting = greeting
-        return endpoint
-
-    def close(self) -> None:
-        """Ends the clients that `accept` has not given out. The others go on."""
-        self._native.close()
+        native = self._native
+        return self._accepted(self._worker._take(native.take, native.ready, timeout))
 
     def __iter__(self) -> Iterator[Endpoint]:
         """The clients, until the listener is closed."""
         return _until_closed(self.accept)
 
-    def __enter__(self) -> Listener:
-        return self
 
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-
-class ActiveMessage:
-    """An active message or a notification. If it is dropped unread, a large one's send fails."""
-
-    def __init__(self, worker: Worker, native: _native.Delivery) -> None:
-        self._worker = worker
-        self._native = native
-        self.source = Endpoint(worker, native.source)
-        self.header = native.header
-        self.size = native.size
+class ActiveMessage(ActiveMessageBase[Endpoint]):
+    _worker: Worker
 
     def read(self, *, timeout: float | None = None) -> memoryview:
         """The payload, which can be read once."""
+        check_timeout(timeout)
         operation = self._native.read(None)
         self._worker._finish(operation, timeout)
         return operation.data
 
     def read_into(self, buffer: Buffer, *, timeout: float | None = None) -> None:
         """Reads the payload into the start of `buffer`."""
+        check_timeout(timeout)
         self._worker._finish(self._native.read(buffer), timeout)
 
 
-class Inbox:
-    """The active messages with one ID. A sender whose messages pile up here has to wait."""
-
-    def __init__(self, worker: Worker, handler_id: int) -> None:
-        self._worker = worker
-        self._id = handler_id
-        self._native = worker._open_inbox(handler_id)
+class Inbox(InboxBase):
+    _worker: Worker
 
     def receive(self, timeout: float | None = None) -> ActiveMessage:
         """The oldest message."""
         worker = self._worker
         return ActiveMessage(worker, worker._take(self._native.take, self._native.ready, timeout))
 
-    def close(self) -> None:
-        """Drops the messages that have not been received."""
-        self._worker._close_inbox(self._id, self._native)
-
     def __iter__(self) -> Iterator[ActiveMessage]:
         """The messages, until the inbox is closed."""
         return _until_closed(self.receive)
-
-    def __enter__(self) -> Inbox:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
 
 
 def _until_closed(take: Callable[[], T]) -> Iterator[T]:

@@ -22,11 +22,14 @@ from distributed.comm.core import CommClosedError
 
 import keel
 from keel import aio
-from keel._recycler import Recycler
+from keel._buffer_pool import BufferPool
 
 _logger = logging.getLogger("keel.dask")
 
 _LARGE_FRAME_BYTES = 64 << 10
+# As a socket's buffer does, this lets a writer go on although nobody reads yet.
+_READ_AHEAD_BYTES = 4 << 20
+_MESSAGE_OVERHEAD_BYTES = 1024
 # How long `close` waits for the peer's confirmation, before it leaves that to the background.
 _CONFIRMATION_TIME = 0.1
 
@@ -50,7 +53,7 @@ class SharedWorker:
         # The thread accepts clients and moves payloads while a task holds the GIL, as the kernel
         # does for TCP. Only the loop's end cancels a transfer, so no grace period is needed.
         self.worker = aio.Worker(_settings(), name="dask", progress_thread=True, grace=0)
-        self.recycler = Recycler()
+        self.buffer_pool = BufferPool()
         self._users: set[object] = set()
 
     @classmethod
@@ -89,7 +92,7 @@ class SharedWorker:
 class Channel:
     """Carries lists of frames over an endpoint, as a socket would.
 
-    Sends finish in the background, and one message is received ahead of its reader. So a caller
+    Sends finish in the background, and messages are received ahead of their reader. So a caller
     never waits inside a Keel operation, and its cancellation cannot cut a message in two. The tasks
     do not refer to the comm, which can thus be collected.
     """
@@ -182,9 +185,14 @@ class Channel:
             self.abort(str(error))
 
     async def _receive_all(self) -> None:
+        ahead_bytes = 0
         while self.end is None:
-            self._arrived.put_nowait(await self._receive_frames())
-            if self.end is None:
+            frames = await self._receive_frames()
+            ahead_bytes = 0 if self._arrived.empty() else ahead_bytes
+            ahead_bytes += sum(map(len, frames)) + _MESSAGE_OVERHEAD_BYTES
+            self._arrived.put_nowait(frames)
+            del frames  # or it would keep an array alive until the next message
+            if self.end is None and ahead_bytes >= _READ_AHEAD_BYTES:
                 await self._arrived.join()
 
     async def _receive_frames(self) -> list[memoryview]:
@@ -193,7 +201,7 @@ class Channel:
         if sizes.count(0) != len(small):
             raise ValueError("the peer has sent a message that is not Dask's")
         receives = [
-            self.shared.recycler.receive(self.endpoint, tag, size)
+            self.shared.buffer_pool.receive(self.endpoint, tag, size)
             for tag, size in enumerate(filter(None, sizes), 1)
         ]
         large = iter(await asyncio.gather(*receives) if receives else ())

@@ -5,9 +5,9 @@ import contextlib
 
 from keel import _native
 
-# A reply from this host comes sooner than the loop could suspend a task and wake it again. Where
-# that has not been so, only one wait in many tries it. That trial lasts long enough for a peer
-# which has given up spinning too.
+# A reply from this host arrives faster than asyncio can suspend and resume a task, so a wait spins
+# first. After a spin that fails, only every 32nd wait spins, and for longer, since the peer may be
+# asleep.
 _SPIN_TIME = 25e-6
 _TRIAL_TIME = 200e-6
 _WAITS_BETWEEN_TRIALS = 32
@@ -18,32 +18,32 @@ _OPERATIONS_BETWEEN_YIELDS = 64
 class Driver:
     """While the worker is idle, the loop sleeps on its descriptor."""
 
-    def __init__(self, host: _native.Host, grace: float) -> None:
-        self._loop = asyncio.get_running_loop()
-        self._host = host
+    def __init__(self, native: _native.NativeWorker, grace: float) -> None:
+        self.loop = asyncio.get_running_loop()
+        self._native = native
         self._grace = grace
         self._futures: dict[int, list[asyncio.Future[None]]] = {}
         self._is_scheduled = False
         self._spin_time = _SPIN_TIME
         self._waits_since_trial = 0
         self._unyielding = 0
-        self._descriptor = -1 if host.is_simulated else host.descriptor()
+        self._descriptor = -1 if native.is_simulated else native.descriptor()
         if self._descriptor >= 0:
-            self._loop.add_reader(self._descriptor, self._drive)
+            self.loop.add_reader(self._descriptor, self._drive)
             self._schedule()
 
     def detach(self) -> None:
         """Call it before the worker is closed, and `deliver` after."""
         # A fork's child shares the parent's epoll instance, and so must leave it alone.
-        if self._descriptor >= 0 and not self._host.is_inherited and not self._loop.is_closed():
-            self._loop.remove_reader(self._descriptor)
+        if self._descriptor >= 0 and not self._native.is_inherited and not self.loop.is_closed():
+            self.loop.remove_reader(self._descriptor)
         self._descriptor = -1
 
     def deliver(self) -> None:
         """Wakes the tasks whose operations have ended."""
-        for token in self._host.take_finished():
+        for token in self._native.take_finished():
             for future in self._futures.pop(token, ()):
-                if not future.done() and not self._loop.is_closed():
+                if not future.done() and not self.loop.is_closed():
                     future.set_result(None)
 
     def must_yield(self) -> bool:
@@ -71,14 +71,12 @@ class Driver:
 
     async def sleep(self, operation: _native.Operation, timeout: float | None) -> bool:
         """Whether the operation has ended within `timeout`. It stops nothing."""
-        if timeout is not None and not timeout >= 0:
-            raise ValueError("a timeout must be a number of seconds from zero up")
-        if asyncio.get_running_loop() is not self._loop:
+        if asyncio.get_running_loop() is not self.loop:
             raise RuntimeError("a worker serves only the event loop in which it was made")
         if token := operation.watch():
-            future = self._loop.create_future()
+            future = self.loop.create_future()
             self._futures.setdefault(token, []).append(future)
-            timer = None if timeout is None else self._loop.call_later(timeout, _wake, future)
+            timer = None if timeout is None else self.loop.call_later(timeout, _wake, future)
             try:
                 await future
             finally:
@@ -88,12 +86,12 @@ class Driver:
                     self._futures[token].remove(future)
                     if not self._futures[token]:
                         del self._futures[token]
-        return operation.done or not self._host.is_open
+        return operation.done or not self._native.is_open
 
     async def _stop(self, operation: _native.Operation, is_timeout: bool) -> None:
         operation.cancel(is_timeout)
         try:
-            if self._host.is_open:
+            if self._native.is_open:
                 await self.sleep(operation, self._grace)
         finally:
             operation.expire()
@@ -115,14 +113,14 @@ class Driver:
     def _schedule(self) -> None:
         if not self._is_scheduled:
             self._is_scheduled = True
-            self._loop.call_soon(self._drive_as_scheduled)
+            self.loop.call_soon(self._drive_as_scheduled)
 
     def _drive_as_scheduled(self) -> None:
         self._is_scheduled = False
         self._drive()
 
     def _drive(self) -> None:
-        if self._host.is_open and not self._host.drive():
+        if self._native.is_open and not self._native.drive():
             self._schedule()
         self.deliver()
 

@@ -20,7 +20,7 @@ def _padding(size: int) -> int:
 
 def join(frames: Iterable["_native.Buffer"]) -> list[memoryview]:
     """The pieces of the message. No frame is copied."""
-    views = [_native.flat(frame, False) for frame in frames]
+    views = [_native.byte_view(frame, False) for frame in frames]
     table = _HEAD.pack(_MARK, len(views)) + struct.pack(f"<{len(views)}Q", *map(len, views))
     pieces = [memoryview(table)]
     for view in views:

@@ -8,9 +8,9 @@ from keel import _errors, _frames, _native
 from keel._native import Envelope
 
 if TYPE_CHECKING:
-    from keel._base import WorkerBase
+    from keel._base import EndpointBase, WorkerBase
 
-E = TypeVar("E")
+E = TypeVar("E", bound="EndpointBase")
 
 
 class Message(Envelope[E]):
@@ -45,23 +45,23 @@ class Leftovers(Generic[E]):
         if buffer is None:
             data = operation.data
         else:
-            data = memoryview(bytearray(_native.flat(buffer, False)[: operation.size]))
+            data = memoryview(bytearray(_native.byte_view(buffer, False)[: operation.size]))
         self.messages.append(Message(worker, operation, data))
-        worker._host.recall_receives()  # one that is waiting may match it
+        worker._native.repost_receives()  # one that is waiting may match it
 
     def take_message(
         self,
-        source: _native.Link,
+        source: _native.EndpointRef,
         tag: int | None,
         mask: int | None,
         buffer: _native.Buffer | None,
         max_bytes: int | None,
     ) -> Message[E] | None:
         """As the receive with these arguments would."""
-        room = None if buffer is None else _native.flat(buffer, True)
+        room = None if buffer is None else _native.byte_view(buffer, True)
         for message in tuple(self.messages):
             differing = 0 if tag is None else (message.tag ^ tag) & (-1 if mask is None else mask)
-            if differing or source.id not in (0, message._link.id):
+            if differing or source.id not in (0, message._ref.id):
                 continue
             try:
                 self.messages.remove(message)
@@ -76,12 +76,12 @@ class Leftovers(Generic[E]):
             return message
         return None
 
-    def keep_bytes(self, source: _native.Link, stream: int, data: memoryview) -> None:
+    def keep_bytes(self, source: _native.EndpointRef, stream: int, data: memoryview) -> None:
         if data:
             later = self.streams.get((source.id, stream), b"")
             self.streams[source.id, stream] = memoryview(bytes(data) + later)
 
-    def take_bytes(self, source: _native.Link, stream: int, room: memoryview) -> int:
+    def take_bytes(self, source: _native.EndpointRef, stream: int, room: memoryview) -> int:
         kept = self.streams.pop((source.id, stream), None)
         if kept is None:
             return 0
@@ -91,12 +91,12 @@ class Leftovers(Generic[E]):
             self.streams[source.id, stream] = kept[count:]
         return count
 
-    def drop_messages(self, source: _native.Link) -> None:
+    def drop_messages(self, source: _native.EndpointRef) -> None:
         self.messages[:] = [
-            each for each in tuple(self.messages) if source.id not in (0, each._link.id)
+            each for each in tuple(self.messages) if source.id not in (0, each._ref.id)
         ]
 
-    def forget(self, source: _native.Link) -> None:
+    def forget(self, source: _native.EndpointRef) -> None:
         """The endpoint has been closed, which ends its streams."""
         for key in [key for key in tuple(self.streams) if key[0] == source.id]:
             self.streams.pop(key, None)
@@ -108,14 +108,14 @@ class StreamReceive:
     def __init__(
         self,
         leftovers: Leftovers[E],
-        link: _native.Link,
+        ref: _native.EndpointRef,
         buffer: _native.Buffer,
         stream: int,
         wait_all: bool,
     ) -> None:
         self._leftovers = leftovers
-        self._link = link
-        self._room = _native.flat(buffer, True)
+        self._ref = ref
+        self._room = _native.byte_view(buffer, True)
         self._stream = stream
         self._wait_all = wait_all
         self._operation: _native.Operation | None = None
@@ -123,10 +123,10 @@ class StreamReceive:
 
     def start(self) -> _native.Operation | None:
         """What to wait for, unless the leftovers were enough."""
-        self.count = self._leftovers.take_bytes(self._link, self._stream, self._room)
+        self.count = self._leftovers.take_bytes(self._ref, self._stream, self._room)
         if self.count < len(self._room) and (self._wait_all or not self.count):
             rest = self._room[self.count :]
-            self._operation = self._link.receive_stream(rest, self._stream, self._wait_all)
+            self._operation = self._ref.receive_stream(rest, self._stream, self._wait_all)
         return self._operation
 
     def __enter__(self) -> StreamReceive:
@@ -136,6 +136,6 @@ class StreamReceive:
         if self._operation is not None and self._operation.done:
             self.count += self._operation.size
         if kind not in (None, _errors.ClosedError):
-            self._leftovers.keep_bytes(self._link, self._stream, self._room[: self.count])
+            self._leftovers.keep_bytes(self._ref, self._stream, self._room[: self.count])
         self._room.release()
         return kind is _errors.ClosedError

@@ -11,7 +11,19 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable
 from typing import TYPE_CHECKING, TypeVar
 
 from keel import _errors, _frames, _native
-from keel._base import CLOSE_TIMEOUT, EndpointBase, WorkerBase, as_bytes, spell
+from keel._base import (
+    CLOSE_TIMEOUT,
+    IMPLICIT_CLOSE_TIMEOUT,
+    ActiveMessageBase,
+    EndpointBase,
+    InboxBase,
+    ListenerBase,
+    WorkerBase,
+    as_bytes,
+    check_timeout,
+    must_abort,
+    settings_as_strings,
+)
 from keel._driver import Driver
 from keel._messages import Message, StreamReceive
 from keel._native import Envelope
@@ -26,7 +38,7 @@ T = TypeVar("T")
 
 
 class _Receiver:
-    _link: _native.Link
+    _ref: _native.EndpointRef
 
     if TYPE_CHECKING:
 
@@ -42,7 +54,7 @@ class _Receiver:
         timeout: float | None = None,
     ) -> Message[Endpoint]:
         worker = self._worker
-        got = await worker._receive(self._link, None, tag, mask, max_bytes, timeout)
+        got = await worker._receive(self._ref, None, tag, mask, max_bytes, timeout)
         return got if isinstance(got, Message) else Message(worker, got, got.data)
 
     async def receive_into(
@@ -54,7 +66,7 @@ class _Receiver:
         timeout: float | None = None,
     ) -> Envelope[Endpoint]:
         worker = self._worker
-        got = await worker._receive(self._link, buffer, tag, mask, None, timeout)
+        got = await worker._receive(self._ref, buffer, tag, mask, None, timeout)
         return got if isinstance(got, Message) else Envelope(worker, got)
 
 
@@ -69,7 +81,9 @@ class Worker(_Receiver, WorkerBase["Endpoint"]):
         progress_thread: bool = False,
         grace: float = 1.0,
     ) -> None:
-        self._adopt(_native.open_host(spell(settings), progress_thread), name, grace)
+        self._adopt(
+            _native.create_worker(settings_as_strings(settings), progress_thread), name, grace
+        )
 
     async def connect(
         self,
@@ -79,16 +93,17 @@ class Worker(_Receiver, WorkerBase["Endpoint"]):
         greeting: bytes = b"",
         timeout: float | None = None,
     ) -> Endpoint:
+        check_timeout(timeout)
         endpoint = Endpoint(self, self._dial(address, key, greeting))
         try:
-            await self._finish(endpoint._link.connected(), timeout)
+            await self._finish(endpoint._ref.connected(), timeout)
         except BaseException:
             endpoint._give_up_connecting(address)
             raise
         return endpoint
 
     def listen(self, host_port: str, *, key: str | bytes = b"") -> Listener:
-        return Listener(self, self._host.listen(host_port, as_bytes(key)))
+        return Listener(self, self._native.listen(host_port, as_bytes(key)))
 
     def inbox(self, handler_id: int) -> Inbox:
         return Inbox(self, handler_id)
@@ -110,7 +125,7 @@ class Worker(_Receiver, WorkerBase["Endpoint"]):
         return self
 
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if kind in (KeyboardInterrupt, asyncio.CancelledError, GeneratorExit):
+        if must_abort(kind):
             self.abort()
         await self.close()
 
@@ -118,13 +133,21 @@ class Worker(_Receiver, WorkerBase["Endpoint"]):
     def _worker(self) -> Worker:
         return self
 
-    def _adopt(self, host: _native.Host, name: str, grace: float) -> None:
+    def _adopt(self, native: _native.NativeWorker, name: str, grace: float) -> None:
         asyncio.get_running_loop()  # it raises before there is anything to undo
-        super()._adopt(host, name, grace)
-        self._driver = Driver(host, grace)
+        super()._adopt(native, name, grace)
+        self._driver = Driver(native, grace)
 
-    def _endpoint(self, link: _native.Link) -> Endpoint:
-        return Endpoint(self, link)
+    def _endpoint(self, ref: _native.EndpointRef) -> Endpoint:
+        return Endpoint(self, ref)
+
+    def __del__(self) -> None:
+        # A close that blocked would hold up the loop, and with it any peer that the loop drives.
+        if hasattr(self, "_driver") and not self.closed and self._driver.loop.is_running():
+            loop = self._driver.loop
+            loop.call_soon_threadsafe(lambda: loop.create_task(self.close(IMPLICIT_CLOSE_TIMEOUT)))
+        else:
+            super().__del__()
 
     async def _finish(self, operation: _native.Operation, timeout: float | None) -> None:
         await self._driver.wait(operation, timeout)
@@ -132,7 +155,7 @@ class Worker(_Receiver, WorkerBase["Endpoint"]):
 
     async def _receive(
         self,
-        link: _native.Link,
+        ref: _native.EndpointRef,
         buffer: Buffer | None,
         tag: int | None,
         mask: int | None,
@@ -143,17 +166,19 @@ class Worker(_Receiver, WorkerBase["Endpoint"]):
         deadline = None if timeout is None else self._deadline(timeout)
         while True:
             if leftovers.messages and (
-                kept := leftovers.take_message(link, tag, mask, buffer, max_bytes)
+                kept := leftovers.take_message(ref, tag, mask, buffer, max_bytes)
             ):
                 return kept
-            operation = link.receive(buffer, tag, mask, max_bytes, True)
+            operation = ref.receive(buffer, tag, mask, max_bytes, True)
             try:
                 await self._driver.wait(operation, timeout)
-                if operation.check():
+                if not operation.must_repost:
+                    operation.check()
                     return operation
             except BaseException:
                 leftovers.keep_message(self, operation, buffer)
                 raise
+            # Another receive has left a message that this one may match.
             timeout = self._remaining(deadline)
 
     async def _take(
@@ -173,17 +198,20 @@ class Worker(_Receiver, WorkerBase["Endpoint"]):
 class Endpoint(_Receiver, EndpointBase):
     _worker: Worker
 
-    def __init__(self, worker: Worker, link: _native.Link) -> None:
+    def __init__(self, worker: Worker, ref: _native.EndpointRef) -> None:
         self._worker = worker
-        self._link = link
+        self._ref = ref
 
     async def send(self, data: Payload, tag: int = 0, *, timeout: float | None = None) -> None:
-        await self._sent(self._link.send(data, tag), timeout)
+        if timeout is not None:
+            check_timeout(timeout)
+        await self._sent(self._ref.send(data, tag), timeout)
 
     async def send_frames(
         self, frames: Iterable[Buffer], tag: int = 0, *, timeout: float | None = None
     ) -> None:
-        await self._sent(self._link.send(_frames.join(frames), tag), timeout)
+        check_timeout(timeout)
+        await self._sent(self._ref.send(_frames.join(frames), tag), timeout)
 
     async def send_active(
         self,
@@ -193,12 +221,14 @@ class Endpoint(_Receiver, EndpointBase):
         *,
         timeout: float | None = None,
     ) -> None:
-        await self._sent(self._link.send_active(handler_id, header, data), timeout)
+        check_timeout(timeout)
+        await self._sent(self._ref.send_active(handler_id, header, data), timeout)
 
     async def send_stream(
         self, data: Payload, stream: int = 0, *, timeout: float | None = None
     ) -> None:
-        await self._sent(self._link.send_stream(data, stream), timeout)
+        check_timeout(timeout)
+        await self._sent(self._ref.send_stream(data, stream), timeout)
 
     async def receive_stream_into(
         self,
@@ -208,9 +238,8 @@ class Endpoint(_Receiver, EndpointBase):
         wait_all: bool = False,
         timeout: float | None = None,
     ) -> int:
-        with StreamReceive(
-            self._worker._leftovers, self._link, buffer, stream, wait_all
-        ) as receive:
+        check_timeout(timeout)
+        with StreamReceive(self._worker._leftovers, self._ref, buffer, stream, wait_all) as receive:
             if operation := receive.start():
                 await self._worker._finish(operation, timeout)
         return receive.count
@@ -237,7 +266,8 @@ class Endpoint(_Receiver, EndpointBase):
         notify: tuple[int, bytes] | None = None,
         timeout: float | None = None,
     ) -> None:
-        await self._worker._finish(self._link.get_batch(blocks, notify), timeout)
+        check_timeout(timeout)
+        await self._worker._finish(self._ref.get_batch(blocks, notify), timeout)
 
     async def put_batch(
         self,
@@ -246,7 +276,8 @@ class Endpoint(_Receiver, EndpointBase):
         notify: tuple[int, bytes] | None = None,
         timeout: float | None = None,
     ) -> None:
-        await self._worker._finish(self._link.put_batch(blocks, notify), timeout)
+        check_timeout(timeout)
+        await self._worker._finish(self._ref.put_batch(blocks, notify), timeout)
 
     async def close(self, timeout: float | None = CLOSE_TIMEOUT) -> None:
         worker = self._worker
@@ -264,11 +295,11 @@ class Endpoint(_Receiver, EndpointBase):
     async def __aexit__(self, kind: type[BaseException] | None, *_: object) -> None:
         if kind is None:
             await self.close()
-        elif issubclass(kind, Exception):
-            with contextlib.suppress(_errors.Error):  # it would hide the exception
-                await self.close(self._worker._grace)
-        else:
+        elif must_abort(kind):
             self.abort()
+        else:
+            with contextlib.suppress(_errors.Error):  # it would hide the exception
+                await self.close(CLOSE_TIMEOUT if kind is SystemExit else self._worker._grace)
 
     async def _sent(self, operation: _native.Operation | None, timeout: float | None) -> None:
         if operation is not None:
@@ -277,69 +308,52 @@ class Endpoint(_Receiver, EndpointBase):
             await asyncio.sleep(0)
 
 
-class Listener:
-    def __init__(self, worker: Worker, native: _native.Acceptor) -> None:
-        self._worker = worker
-        self._native = native
-        self.port = native.port
+class Listener(ListenerBase[Endpoint]):
+    _worker: Worker
 
     async def accept(self, timeout: float | None = None) -> Endpoint:
-        link, greeting = await self._worker._take(self._native.take, self._native.ready, timeout)
-        endpoint = Endpoint(self._worker, link)
-        endpoint.greeting = greeting
-        return endpoint
-
-    def close(self) -> None:
-        self._native.close()
+        native = self._native
+        return self._accepted(await self._worker._take(native.take, native.ready, timeout))
 
     def __aiter__(self) -> AsyncIterator[Endpoint]:
         return _until_closed(self.accept)
 
-    def __enter__(self) -> Listener:
+    async def __aenter__(self) -> Listener:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    async def __aexit__(self, *_: object) -> None:
         self.close()
 
 
-class ActiveMessage:
-    def __init__(self, worker: Worker, native: _native.Delivery) -> None:
-        self._worker = worker
-        self._native = native
-        self.source = Endpoint(worker, native.source)
-        self.header = native.header
-        self.size = native.size
+class ActiveMessage(ActiveMessageBase[Endpoint]):
+    _worker: Worker
 
     async def read(self, *, timeout: float | None = None) -> memoryview:
+        check_timeout(timeout)
         operation = self._native.read(None)
         await self._worker._finish(operation, timeout)
         return operation.data
 
     async def read_into(self, buffer: Buffer, *, timeout: float | None = None) -> None:
+        check_timeout(timeout)
         await self._worker._finish(self._native.read(buffer), timeout)
 
 
-class Inbox:
-    def __init__(self, worker: Worker, handler_id: int) -> None:
-        self._worker = worker
-        self._id = handler_id
-        self._native = worker._open_inbox(handler_id)
+class Inbox(InboxBase):
+    _worker: Worker
 
     async def receive(self, timeout: float | None = None) -> ActiveMessage:
         worker = self._worker
         delivery = await worker._take(self._native.take, self._native.ready, timeout)
         return ActiveMessage(worker, delivery)
 
-    def close(self) -> None:
-        self._worker._close_inbox(self._id, self._native)
-
     def __aiter__(self) -> AsyncIterator[ActiveMessage]:
         return _until_closed(self.receive)
 
-    def __enter__(self) -> Inbox:
+    async def __aenter__(self) -> Inbox:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    async def __aexit__(self, *_: object) -> None:
         self.close()
 
 

@@ -9,7 +9,7 @@ from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from keel import _blocking, _errors, _native, aio
-from keel._base import WorkerBase, closed_at_exit, spell
+from keel._base import WorkerBase, closed_at_exit, settings_as_strings
 from keel._errors import Crashed
 from keel._native import packet_kinds
 
@@ -33,23 +33,25 @@ class World:
     """
 
     def __init__(self, seed: int, settings: Settings | None = None) -> None:
-        self._native = _native.World(seed, spell(settings))
+        self._native = _native.World(seed, settings_as_strings(settings))
         self._async_workers: list[aio.Worker] = []
         closed_at_exit.add(self)
 
     def add_worker(self, host: str, settings: Settings | None = None) -> _blocking.Worker:
         """A blocking worker. Others reach its listeners at "host:port"."""
-        return self._wrap(_blocking.Worker, self._native.add_worker(host, spell(settings)))
+        return self._wrap(
+            _blocking.Worker, self._native.add_worker(host, settings_as_strings(settings))
+        )
 
     def add_async_worker(self, host: str, settings: Settings | None = None) -> aio.Worker:
         """The same for asyncio, inside `run_async`."""
         if not isinstance(asyncio.get_running_loop(), _Loop):
             raise RuntimeError("an asyncio worker of a world needs the loop of World.run_async")
-        return self._wrap(aio.Worker, self._native.add_worker(host, spell(settings)))
+        return self._wrap(aio.Worker, self._native.add_worker(host, settings_as_strings(settings)))
 
     def spawn(self, worker: _blocking.Worker, task: Callable[[], object]) -> None:
         """Runs `task` as the worker's one program. What it raises comes out of the running call."""
-        self._native.spawn(worker._host, task)
+        self._native.spawn(worker._native, task)
 
     def after(self, delay: float, action: Callable[[], object]) -> None:
         self._native.after(delay, action)
@@ -66,30 +68,30 @@ class World:
         then: Callable[[], object] | None = None,
     ) -> None:
         """Does `fault` once, at the worker's `nth` next `packet`; see `packet_kinds()`."""
-        self._native.add_rule(worker._host, when, packet, nth, fault, duration, then)
+        self._native.add_rule(worker._native, when, packet, nth, fault, duration, then)
 
     def crash(self, worker: WorkerBase[Any]) -> None:
         """Cuts the worker off for good. Its task gets `Crashed`."""
-        self._native.crash(worker._host)
+        self._native.crash(worker._native)
 
     def restart(self, worker: W) -> W:
         """Crashes the worker, and returns a new one on its host. The old one counts as closed."""
-        return self._wrap(type(worker), self._native.restart(worker._host))
+        return self._wrap(type(worker), self._native.restart(worker._native))
 
     def pause(self, worker: WorkerBase[Any], duration: float) -> None:
         """The worker neither sends nor receives for that long."""
-        self._native.pause(worker._host, duration)
+        self._native.pause(worker._native, duration)
 
     def reset(self, one: WorkerBase[Any], other: WorkerBase[Any]) -> None:
         """Breaks every connection between the two, which then reconnect."""
-        self._native.reset(one._host, other._host)
+        self._native.reset(one._native, other._native)
 
     def partition(self, one: WorkerBase[Any], other: WorkerBase[Any]) -> None:
         """Stops all traffic between the two, until `heal`."""
-        self._native.partition(one._host, other._host)
+        self._native.partition(one._native, other._native)
 
     def heal(self, one: WorkerBase[Any], other: WorkerBase[Any]) -> None:
-        self._native.heal(one._host, other._host)
+        self._native.heal(one._native, other._native)
 
     def run(self) -> bool:
         """Runs until nothing more can happen. False if a task is then blocked."""
@@ -133,13 +135,13 @@ class World:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _close_unasked(self) -> None:
+    def _close_implicitly(self) -> None:
         with contextlib.suppress(RuntimeError):  # a daemon thread is running it
             self.close()
 
-    def _wrap(self, kind: type[W], host: _native.Host) -> W:
+    def _wrap(self, kind: type[W], native: _native.NativeWorker) -> W:
         worker = kind.__new__(kind)
-        worker._adopt(host, "", 1.0)
+        worker._adopt(native, "", 1.0)
         worker._world = self
         if isinstance(worker, aio.Worker):
             self._async_workers.append(worker)

@@ -2,6 +2,7 @@
 #include "gil.hpp"
 
 #include <pthread.h>
+#include <unistd.h>
 
 #include <exception>
 #include <utility>
@@ -12,12 +13,22 @@ namespace keel::python {
 namespace {
 
 unsigned forks = 0;  // a child changes it while it has one thread
-thread_local const Turn* calling_back = nullptr;
+thread_local const WorldAccess* calling_back = nullptr;
 std::optional<std::thread::id> exiting_thread;
 [[maybe_unused]] const int counts_forks = pthread_atfork(nullptr, nullptr, [] {
   ++forks;
   exiting_thread.reset();
 });
+
+// Before Python 3.14, a thread that asks for the GIL after the interpreter's end is made to exit.
+// That unwinds its stack, and aborts the process at the first `noexcept`. So it stops here instead.
+void take_gil_or_stop(const std::function<void()>& take) {
+  try {
+    take();
+  } catch (...) {
+    while (true) pause();
+  }
+}
 
 }  // namespace
 
@@ -32,15 +43,35 @@ void check_exit() {
 }
 
 void without_gil(const std::function<void()>& call) {
+  std::exception_ptr thrown;
+  bool has_crashed = false;
+  PyThreadState* const state = PyEval_SaveThread();
   try {
-    const nb::gil_scoped_release released;
     call();
   } catch (const std::exception&) {
-    throw;
+    thrown = std::current_exception();
   } catch (...) {
-    PyErr_SetNone(nb::module_::import_("keel._errors").attr("Crashed").ptr());
-    throw nb::python_error();
+    has_crashed = true;
   }
+  take_gil_or_stop([state] { PyEval_RestoreThread(state); });
+  if (thrown) std::rethrow_exception(thrown);
+  if (!has_crashed) return;
+  PyErr_SetNone(nb::module_::import_("keel._errors").attr("Crashed").ptr());
+  throw nb::python_error();
+}
+
+void with_gil(const std::function<void()>& call) {
+  std::exception_ptr thrown;
+  take_gil_or_stop([&] {
+    const PyGILState_STATE state = PyGILState_Ensure();
+    try {
+      call();  // Python code may give the GIL up and take it again
+    } catch (const std::exception&) {
+      thrown = std::current_exception();
+    }
+    PyGILState_Release(state);
+  });
+  if (thrown) std::rethrow_exception(thrown);
 }
 
 Duration to_duration(std::optional<double> seconds) {
@@ -50,11 +81,11 @@ Duration to_duration(std::optional<double> seconds) {
   return std::chrono::ceil<Duration>(std::chrono::duration<double>(*seconds));
 }
 
-void Turn::check() const {
+void WorldAccess::check() const {
   if (!is_mine()) throw std::runtime_error("another thread is running this simulated world");
 }
 
-void Turn::run(const std::function<void()>& call) {
+void WorldAccess::run(const std::function<void()>& call) {
   check();
   // A task stays inside its call while it waits, also when the world has stopped.
   const bool is_outermost = calling_back != this;
@@ -67,14 +98,15 @@ void Turn::run(const std::function<void()>& call) {
   without_gil(call);
 }
 
-void Turn::call_back(const std::function<void()>& call) {
-  const nb::gil_scoped_acquire held;
-  holder_ = std::this_thread::get_id();
-  const ScopeExit back([this, outer = std::exchange(calling_back, this)] {
-    holder_ = {};
-    calling_back = outer;
+void WorldAccess::call_back(const std::function<void()>& call) {
+  with_gil([&] {
+    holder_ = std::this_thread::get_id();
+    const ScopeExit back([this, outer = std::exchange(calling_back, this)] {
+      holder_ = {};
+      calling_back = outer;
+    });
+    call();
   });
-  call();
 }
 
 }  // namespace keel::python

@@ -25,6 +25,8 @@ void check_exit();
 
 /// Runs `call` without the GIL. What unwinds a simulated task comes out as `keel.sim.Crashed`.
 void without_gil(const std::function<void()>& call);
+/// Runs `call` with the GIL, on any thread.
+void with_gil(const std::function<void()>& call);
 
 /// `None` is for ever.
 [[nodiscard]] Duration to_duration(std::optional<double> seconds);
@@ -34,7 +36,7 @@ void without_gil(const std::function<void()>& call);
 
 /// A simulated world has no lock, and passes control between threads itself. While it runs, only
 /// the thread that it has given control may call it. The GIL guards this object.
-class Turn {
+class WorldAccess {
  public:
   [[nodiscard]] bool is_running() const noexcept { return is_running_; }
   [[nodiscard]] bool is_mine() const noexcept {

@@ -26,21 +26,21 @@ struct Allocation : NonMovable {
   unsigned forks = fork_count();
 };
 
-struct OwnRegion {
+struct PyRegion {
   void close() {
     if (allocation.use_count() > 1)
       throw nb::buffer_error("the region's memory cannot be freed while views of it exist");
     allocation.reset();
-    if (!host->is_open() || !host->registered.contains(registered)) return;
-    host->call_slowly([id = registered](Worker& worker) { worker.deregister(id); });
-    const auto unused = host->registered.extract(registered);
+    if (!native->is_open() || !native->registered.contains(registered)) return;
+    native->call_without_gil([id = registered](Worker& worker) { worker.deregister(id); });
+    const auto unused = native->registered.extract(registered);
   }
   [[nodiscard]] nb::object memory() const {
     if (!allocation) throw nb::value_error("the region was not allocated, or has been closed");
     return make_view(allocation, allocation->bytes);
   }
 
-  std::shared_ptr<Host> host;
+  std::shared_ptr<NativeWorker> native;
   Region registered = Region::none;
   std::shared_ptr<Allocation> allocation{};
   std::vector<std::byte> key{};
@@ -48,26 +48,28 @@ struct OwnRegion {
 
 Rights rights_of(bool is_writable) { return is_writable ? Rights::all : Rights::read; }
 
-OwnRegion register_memory(const std::shared_ptr<Host>& host, nb::handle buffer, bool is_writable) {
-  Pin pin(buffer, is_writable ? Use::write : Use::read);
-  OwnRegion region{host};
-  // The entry is made first, so that no failure leaves a region without its pin.
-  std::map<Region, Pin> one;
-  auto entry = one.extract(one.emplace(Region::none, std::move(pin)).first);
+PyRegion register_memory(const std::shared_ptr<NativeWorker>& native, nb::handle buffer,
+                         bool is_writable) {
+  BufferRef held(buffer, is_writable ? Use::write : Use::read);
+  PyRegion region{native};
+  // The entry is made first, so that no failure leaves a region without its memory.
+  std::map<Region, BufferRef> one;
+  auto entry = one.extract(one.emplace(Region::none, std::move(held)).first);
   region.registered =
-      host->worker().register_memory(entry.mapped().bytes(), {rights_of(is_writable)}).value();
+      native->worker().register_memory(entry.mapped().bytes(), {rights_of(is_writable)}).value();
   entry.key() = region.registered;
-  host->registered.insert(std::move(entry));
-  host->call_slowly(
+  native->registered.insert(std::move(entry));
+  native->call_without_gil(
       [&](Worker& worker) { region.key = worker.pack_key(region.registered).value(); });
   return region;
 }
 
-OwnRegion allocate(const std::shared_ptr<Host>& host, std::size_t size_bytes, bool is_writable) {
-  OwnRegion region{.host = host,
-                   .allocation = std::make_shared<Allocation>(host->worker().context().value())};
+PyRegion allocate(const std::shared_ptr<NativeWorker>& native, std::size_t size_bytes,
+                  bool is_writable) {
+  PyRegion region{.native = native,
+                  .allocation = std::make_shared<Allocation>(native->worker().context().value())};
   Allocation& made = *region.allocation;
-  host->call_slowly([&](Worker& /*worker*/) {
+  native->call_without_gil([&](Worker& /*worker*/) {
     made.id = made.context.allocate(size_bytes, {.rights = rights_of(is_writable)}).value();
     made.bytes = made.context.memory(made.id).value();
     // A fork's child has the views too, and would crash if they showed no memory there.
@@ -78,15 +80,15 @@ OwnRegion allocate(const std::shared_ptr<Host>& host, std::size_t size_bytes, bo
 }
 
 struct Prepared {
-  std::vector<Pin> pins;
+  std::vector<BufferRef> buffers;
   BlockList list;
 };
 
-struct Blocks {
-  Blocks(const nb::iterable& local, const nb::iterable& remote) {
+struct PyBlockList {
+  PyBlockList(const nb::iterable& local, const nb::iterable& remote) {
     std::vector<MutableBytes> pieces;
     for (const nb::handle each : local)
-      pieces.push_back(prepared->pins.emplace_back(each, Use::read).bytes());
+      pieces.push_back(prepared->buffers.emplace_back(each, Use::read).bytes());
     std::vector<nb::object> keys;
     std::vector<RemoteBlock> blocks;
     for (const nb::handle each : remote) {
@@ -105,57 +107,57 @@ struct Blocks {
   std::vector<std::uint64_t> remote_sizes;
 };
 
-struct Selection {
+struct PyBatch {
   std::shared_ptr<const Prepared> prepared;
   std::vector<BlockPair> pairs{};
   bool is_writable = true;
 };
 
-Selection select(const Blocks& blocks, const std::vector<std::uint32_t>& local,
-                 const std::vector<std::uint32_t>& remote) {
+PyBatch select(const PyBlockList& blocks, const std::vector<std::uint32_t>& local,
+               const std::vector<std::uint32_t>& remote) {
   if (local.size() != remote.size())
     throw nb::value_error("there must be as many local indices as remote ones");
-  Selection selection{blocks.prepared};
-  const std::vector<Pin>& pins = blocks.prepared->pins;
+  PyBatch selection{blocks.prepared};
+  const std::vector<BufferRef>& buffers = blocks.prepared->buffers;
   for (std::size_t index = 0; index < local.size(); ++index) {
     const BlockPair pair = selection.pairs.emplace_back(BlockPair{local[index], remote[index]});
-    if (pair.local >= pins.size() || pair.remote >= blocks.remote_sizes.size())
+    if (pair.local >= buffers.size() || pair.remote >= blocks.remote_sizes.size())
       throw nb::index_error(fmt::format("the pair at {} names no block", index).c_str());
-    if (pins[pair.local].bytes().size() != blocks.remote_sizes[pair.remote])
+    if (buffers[pair.local].bytes().size() != blocks.remote_sizes[pair.remote])
       throw nb::value_error(
           fmt::format("the blocks of the pair at {} differ in size", index).c_str());
-    selection.is_writable &= pins[pair.local].is_writable();
+    selection.is_writable &= buffers[pair.local].is_writable();
   }
   return selection;
 }
 
-using Notice = std::optional<std::pair<HandlerId, nb::bytes>>;
+using PyNotification = std::optional<std::pair<HandlerId, nb::bytes>>;
 
-BatchOptions options_of(const Notice& notice) {
-  if (!notice) return {};
-  if (notice->second.size() > max_active_header_bytes)
+BatchOptions options_of(const PyNotification& notification) {
+  if (!notification) return {};
+  if (notification->second.size() > max_active_header_bytes)
     throw nb::value_error("a notification's header holds up to 4096 bytes");
-  return {.notification = Notification{notice->first, bytes_of(notice->second)}};
+  return {.notification = Notification{notification->first, bytes_of(notification->second)}};
 }
 
 template <class Byte>
-Operation post_batch(const Link& link, nb::handle batch, const Notice& notice) {
+Operation post_batch(const EndpointRef& ref, nb::handle batch, const PyNotification& notification) {
   constexpr bool is_put = std::is_const_v<Byte>;
-  const BatchOptions options = options_of(notice);
-  std::unique_ptr<Job> job = link.job(is_put ? "put" : "get");
+  const BatchOptions options = options_of(notification);
+  std::unique_ptr<OperationState> state = ref.state(is_put ? "put" : "get");
   const auto post_blocks = [&](const auto&... blocks) {
-    return post(link.host, std::move(job), [&](Worker& worker, Job& /*job*/) {
+    return post(ref.native, std::move(state), [&](Worker& worker, OperationState& /*state*/) {
       if constexpr (is_put) {
-        return worker.put_batch(link.target(), blocks..., options);
+        return worker.put_batch(ref.target(), blocks..., options);
       } else {
-        return worker.get_batch(link.target(), blocks..., options);
+        return worker.get_batch(ref.target(), blocks..., options);
       }
     });
   };
-  if (nb::isinstance<Selection>(batch)) {
-    const auto& selection = nb::cast<const Selection&>(batch);
+  if (nb::isinstance<PyBatch>(batch)) {
+    const auto& selection = nb::cast<const PyBatch&>(batch);
     if (!is_put && !selection.is_writable) throw nb::type_error("a local block is read-only");
-    job->kept = selection.prepared;
+    state->kept = selection.prepared;
     return post_blocks(selection.prepared->list, std::span(selection.pairs));
   }
   std::vector<nb::object> keys;
@@ -165,7 +167,7 @@ Operation post_batch(const Link& link, nb::handle batch, const Notice& notice) {
     if (!nb::try_cast(each, block) || !nb::isinstance<RemoteKey>(std::get<1>(block)))
       throw nb::type_error("a block is (buffer, RemoteKey, offset), with no negative offset");
     const auto& [buffer, key, offset] = block;
-    blocks.push_back({job->pins.emplace_back(buffer, is_put ? Use::read : Use::write).bytes(),
+    blocks.push_back({state->buffers.emplace_back(buffer, is_put ? Use::read : Use::write).bytes(),
                       nb::cast<const RemoteKey*>(keys.emplace_back(key)), offset});
   }
   return post_blocks(std::span<const BatchBlock<Byte>>(blocks));
@@ -173,29 +175,29 @@ Operation post_batch(const Link& link, nb::handle batch, const Notice& notice) {
 
 }  // namespace
 
-void bind_memory(nb::module_& module, nb::class_<Host>& host, nb::class_<Link>& link) {
+void bind_memory(nb::module_& module, nb::class_<NativeWorker>& native,
+                 nb::class_<EndpointRef>& ref) {
   nb::class_<RemoteKey>(module, "RemoteKey",
                         "The permission to access a peer's region, from the bytes of its key.")
       .def(
           "__init__",
           [](RemoteKey* self, nb::handle packed) {
-            new (self) RemoteKey(RemoteKey::unpack(Pin(packed, Use::read).bytes()).value());
+            new (self) RemoteKey(RemoteKey::unpack(BufferRef(packed, Use::read).bytes()).value());
           },
           nb::arg("packed"))
       .def_prop_ro("size", &RemoteKey::size_bytes);
-  nb::class_<OwnRegion>(module, "Region")
-      .def_prop_ro("key", [](const OwnRegion& self) { return to_python(self.key); })
-      .def_prop_ro("memory", &OwnRegion::memory)
-      .def("close", &OwnRegion::close);
-  const nb::class_<Selection> selection(module, "Batch",
-                                        "Pairs of blocks from `BlockList.select`.");
-  nb::class_<Blocks>(module, "BlockList",
-                     "Local buffers and remote blocks that batches name by their indices.")
+  nb::class_<PyRegion>(module, "Region")
+      .def_prop_ro("key", [](const PyRegion& self) { return to_python(self.key); })
+      .def_prop_ro("memory", &PyRegion::memory)
+      .def("close", &PyRegion::close);
+  const nb::class_<PyBatch> selection(module, "Batch", "Pairs of blocks from `BlockList.select`.");
+  nb::class_<PyBlockList>(module, "BlockList",
+                          "Local buffers and remote blocks that batches name by their indices.")
       .def(nb::init<const nb::iterable&, const nb::iterable&>(), nb::arg("local"),
            nb::arg("remote"))
       .def("select", select, nb::arg("local"), nb::arg("remote"));
-  host.def("register", register_memory).def("allocate", allocate);
-  link.def("get_batch", post_batch<std::byte>, nb::arg("batch"), nb::arg("notify").none())
+  native.def("register", register_memory).def("allocate", allocate);
+  ref.def("get_batch", post_batch<std::byte>, nb::arg("batch"), nb::arg("notify").none())
       .def("put_batch", post_batch<const std::byte>, nb::arg("batch"), nb::arg("notify").none());
 }
 

@@ -17,72 +17,74 @@ void set_error(Status status, Status cause, std::string_view message) {
   PyErr_SetObject(error.type().ptr(), error.ptr());
 }
 
-std::string explain(Host& host, const Job& job, Status cause) {
-  const Envelope& message = job.outcome.message;
+std::string explain(NativeWorker& native, const OperationState& state, Status cause) {
+  const Envelope& message = state.outcome.message;
   if (cause == Status::timed_out) return "its timeout has passed";
-  if (job.storage.has_failed())
+  if (state.storage.has_failed())
     return fmt::format("there is no memory for {} bytes", message.length);
   if (cause == Status::truncated && message.length == 0)
     return "the receiver's buffer is too short";
   if (cause == Status::truncated)
     return fmt::format("the message has {} bytes, which is more than there is room for",
                        message.length);
-  if (!host.is_open()) return "the worker has been closed";
+  if (!native.is_open()) return "the worker has been closed";
   const auto info =
-      host.worker().info(job.endpoint != Endpoint::none ? job.endpoint : message.source);
+      native.worker().info(state.endpoint != Endpoint::none ? state.endpoint : message.source);
   if (info && info->error.status == cause) return info->error.message;
-  if (!info && job.endpoint != Endpoint::none) return "the endpoint has been closed";
+  if (!info && state.endpoint != Endpoint::none) return "the endpoint has been closed";
   return std::string(to_string(cause));
 }
 
-const Job& ended(const Operation& operation) {
-  if (operation.job->has_ended()) return *operation.job;
-  (void)operation.host->worker();
+const OperationState& ended(const Operation& operation) {
+  if (operation.state->has_ended()) return *operation.state;
+  (void)operation.native->worker();
   throw Exception({Status::pending, "the operation has not ended"});
 }
 
-bool is_ok(const Job& job) {
-  return job.has_ended() && job.outcome.status == Status::ok && !job.storage.has_failed();
+bool is_ok(const OperationState& state) {
+  return state.has_ended() && state.outcome.status == Status::ok && !state.storage.has_failed();
 }
 
 void raise_unless_ok(const Operation& operation) {
-  const Job& job = ended(operation);
-  Host& host = *operation.host;
-  Host::unpin(*operation.job);
-  if (is_ok(job)) return;
+  const OperationState& state = ended(operation);
+  NativeWorker& native = *operation.native;
+  NativeWorker::release_buffers(*operation.state);
+  if (is_ok(state)) return;
   const auto translate = [&](Status status) {
-    if (job.storage.has_failed()) return Status::limit_reached;
-    if (status == Status::cancelled && job.stop == Job::Stop::timeout) return Status::timed_out;
+    if (state.storage.has_failed()) return Status::limit_reached;
+    if (status == Status::cancelled && state.stop == OperationState::Stop::timeout)
+      return Status::timed_out;
     // The handle of an endpoint that has been closed names nothing any more.
-    const bool is_stale = status == Status::invalid_argument && job.endpoint != Endpoint::none &&
-                          host.is_open() && !host.worker().info(job.endpoint);
+    const bool is_stale = status == Status::invalid_argument && state.endpoint != Endpoint::none &&
+                          native.is_open() && !native.worker().info(state.endpoint);
     return is_stale ? Status::closed : status;
   };
-  const Status status = translate(job.outcome.status);
-  const Status cause = translate(job.outcome.cause);
+  const Status status = translate(state.outcome.status);
+  const Status cause = translate(state.outcome.cause);
   set_error(status, cause,
-            fmt::format("{} {}: {}", job.kind,
+            fmt::format("{} {}: {}", state.kind,
                         status == Status::outcome_unknown ? "may or may not have taken effect"
                                                           : "has failed",
-                        explain(host, job, cause)));
+                        explain(native, state, cause)));
   throw nb::python_error();
 }
 
 void bind_envelope(nb::module_& module) {
-  using Self = const Received&;
-  const auto link = [](Self self) {
-    return Link{self.host, self.message.source, self.host->holder_of(self.message.source)};
+  using Self = const PyEnvelope&;
+  const auto ref = [](Self self) {
+    return EndpointRef{self.native, self.message.source,
+                       self.native->holder_of(self.message.source)};
   };
-  nb::class_<Received>(module, "Envelope", nb::is_generic(),
-                       "What is known of a tagged message that has been received.")
-      .def(
-          "__init__",
-          [](Received* self, nb::object owner, const Operation& operation) {
-            new (self) Received{std::move(owner), operation.host, ended(operation).outcome.message};
-          })
-      .def_prop_ro("_link", link)
+  nb::class_<PyEnvelope>(module, "Envelope", nb::is_generic(),
+                         "What is known of a tagged message that has been received.")
+      .def("__init__",
+           [](PyEnvelope* self, nb::object owner, const Operation& operation) {
+             new (self)
+                 PyEnvelope{std::move(owner), operation.native, ended(operation).outcome.message};
+           })
+      .def_prop_ro("_ref", ref)
       .def_prop_ro(
-          "source", [link](Self self) { return self.owner.attr("_endpoint")(link(self)); },
+          "source", [ref](Self self) { return self.owner.attr("_endpoint")(ref(self)); },
           "Where it came from, and where a reply goes.")
       .def_prop_ro("tag", [](Self self) { return self.message.tag; })
       .def_prop_ro(
@@ -116,41 +118,42 @@ void bind_operations(nb::module_& module) {
       .def(
           "wait",
           [](Self self, std::optional<double> timeout) {
-            return self.host->wait(*self.job, to_duration(timeout));
+            return self.native->wait(*self.state, to_duration(timeout));
           },
           nb::arg("timeout").none())
       .def("spin",
            [](Self self, double time) {
-             const auto took = self.host->spin(*self.job, to_duration(time));
+             const auto took = self.native->spin(*self.state, to_duration(time));
              return took ? std::optional(to_seconds(*took)) : std::nullopt;
            })
       .def("watch",
            [](Self self) {
-             return self.host->watch(*self.job) ? reinterpret_cast<std::uintptr_t>(self.job.get())
-                                                : 0;
+             return self.native->watch(*self.state)
+                        ? reinterpret_cast<std::uintptr_t>(self.state.get())
+                        : 0;
            })
       .def("cancel",
            [](Self self, bool is_timeout) {
-             self.host->cancel(*self.job, is_timeout ? Job::Stop::timeout : Job::Stop::cancel);
+             self.native->cancel(*self.state, is_timeout ? OperationState::Stop::timeout
+                                                         : OperationState::Stop::cancel);
            })
       .def("expire",
            [](Self self) {
-             self.host->expire(*self.job);
-             if (self.job->has_ended()) Host::unpin(*self.job);
+             self.native->expire(*self.state);
+             if (self.state->has_ended()) NativeWorker::release_buffers(*self.state);
            })
-      .def("check",
-           [](Self self) {
-             const bool is_recalled = self.job->stop == Job::Stop::repost &&
-                                      ended(self).outcome.status == Status::cancelled;
-             if (!is_recalled) raise_unless_ok(self);
-             return !is_recalled;
-           })
-      .def_prop_ro("done", [](Self self) { return self.job->has_ended(); })
-      .def_prop_ro("ok", [](Self self) { return is_ok(*self.job); })
+      .def("check", raise_unless_ok)
+      .def_prop_ro("must_repost",
+                   [](Self self) {
+                     return self.state->stop == OperationState::Stop::repost &&
+                            ended(self).outcome.status == Status::cancelled;
+                   })
+      .def_prop_ro("done", [](Self self) { return self.state->has_ended(); })
+      .def_prop_ro("ok", [](Self self) { return is_ok(*self.state); })
       .def_prop_ro("size", [](Self self) { return ended(self).outcome.message.length; })
       .def_prop_ro("data", [](Self self) {
         raise_unless_ok(self);
-        return make_view(self.job->storage.share(), self.job->storage.bytes());
+        return make_view(self.state->storage.share(), self.state->storage.bytes());
       });
 }
 

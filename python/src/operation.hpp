@@ -1,51 +1,52 @@
-// The Python objects for a job and for an endpoint.
+// The Python objects for an operation and for an endpoint.
 #pragma once
 
-#include "host.hpp"
+#include "native_worker.hpp"
 
 namespace keel::python {
 
 class Operation {
  public:
-  Operation(std::shared_ptr<Host> its_host, std::unique_ptr<Job> own_job) noexcept
-      : host(std::move(its_host)), job(std::move(own_job)) {}
+  Operation(std::shared_ptr<NativeWorker> its_worker,
+            std::unique_ptr<OperationState> own_state) noexcept
+      : native(std::move(its_worker)), state(std::move(own_state)) {}
   Operation(Operation&&) noexcept = default;
   Operation& operator=(Operation&&) = delete;
   ~Operation() {
-    if (job) host->drop(std::move(job));
+    if (state) native->drop(std::move(state));
   }
 
-  std::shared_ptr<Host> host;
-  std::unique_ptr<Job> job;
+  std::shared_ptr<NativeWorker> native;
+  std::unique_ptr<OperationState> state;
 };
 
-/// Posts what `call` returns for the worker. The job holds all the memory that this names.
+/// Posts what `call` returns for the worker. The operation holds all the memory that this names.
 template <class Call>
-[[nodiscard]] Operation post(const std::shared_ptr<Host>& host, std::unique_ptr<Job> job,
-                             Call call) {
-  job->request = call(host->worker(), *job);
-  host->start(*job);
-  return {host, std::move(job)};
+[[nodiscard]] Operation post(const std::shared_ptr<NativeWorker>& native,
+                             std::unique_ptr<OperationState> state, Call call) {
+  state->request = call(native->worker(), *state);
+  native->start(*state);
+  return {native, std::move(state)};
 }
 
 /// An endpoint, or with `Endpoint::none` any of them.
-struct Link {
+struct EndpointRef {
   [[nodiscard]] Target target() const noexcept {
     return endpoint == Endpoint::none ? Target() : Target(endpoint);
   }
-  [[nodiscard]] std::unique_ptr<Job> job(const char* kind) const {
-    return host->make_job(kind, endpoint);
+  [[nodiscard]] std::unique_ptr<OperationState> state(const char* kind) const {
+    return native->make_state(kind, endpoint);
   }
 
-  std::shared_ptr<Host> host;
+  std::shared_ptr<NativeWorker> native;
   Endpoint endpoint = Endpoint::none;
   std::shared_ptr<const void> holder{};
 };
 
 /// Python's `Envelope`.
-struct Received {
+struct PyEnvelope {
   nb::object owner;  // the Python worker, which makes the object for the source
-  std::shared_ptr<Host> host;
+  std::shared_ptr<NativeWorker> native;
   Envelope message{};
 };
 
@@ -66,9 +67,10 @@ using SettingsByName = std::map<std::string, std::string>;
 }
 
 void bind_operations(nb::module_& module);
-void bind_links(nb::class_<Link>& link);
-void bind_memory(nb::module_& module, nb::class_<Host>& host, nb::class_<Link>& link);
-void bind_queues(nb::module_& module, nb::class_<Host>& host);
+void bind_endpoint(nb::class_<EndpointRef>& ref);
+void bind_memory(nb::module_& module, nb::class_<NativeWorker>& native,
+                 nb::class_<EndpointRef>& ref);
+void bind_queues(nb::module_& module, nb::class_<NativeWorker>& native);
 void bind_world(nb::module_& module);
 
 }  // namespace keel::python

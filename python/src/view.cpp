@@ -1,9 +1,9 @@
-// The object behind such a memoryview.
+// The buffer exporter behind `make_view`'s memoryviews.
 #include "view.hpp"
 
 #include <array>
 
-#include "pin.hpp"
+#include "buffer_ref.hpp"
 
 namespace keel::python {
 namespace {
@@ -38,9 +38,9 @@ void bind_views(nb::module_& module) {
   static const std::array<PyType_Slot, 2> slots{
       {{Py_bf_getbuffer, reinterpret_cast<void*>(export_buffer)}, {0, nullptr}}};
   const nb::class_<Exporter> exporter(module, "_Exporter", nb::type_slots(slots.data()));
-  module.def("flat", [](nb::handle object, bool is_written) {
-    const auto pin = std::make_shared<Pin>(object, is_written ? Use::write : Use::read);
-    return make_view(pin, pin->bytes(), pin->is_writable());
+  module.def("byte_view", [](nb::handle object, bool is_written) {
+    const auto held = std::make_shared<BufferRef>(object, is_written ? Use::write : Use::read);
+    return make_view(held, held->bytes(), held->is_writable());
   });
 }
 

@@ -36,29 +36,29 @@ class SimulatedWorld : NonMovable {
   sim::World& world() {
     if (!world_ || fork_count() != forks_)
       throw Exception({Status::aborted, "the world has been closed, or is the parent process's"});
-    turn_->check();
+    access_->check();
     return *world_;
   }
-  Worker& worker_of(const Host& host) {
+  Worker& worker_of(const NativeWorker& native) {
     (void)world();
     const auto found =
-        std::ranges::find(hosts_, &host, [](const Entry& each) { return each.host.get(); });
-    if (found == hosts_.end() || found->worker == nullptr)
+        std::ranges::find(workers_, &native, [](const Entry& each) { return each.native.get(); });
+    if (found == workers_.end() || found->worker == nullptr)
       throw nb::value_error("that is no worker of this world, or it has been restarted");
     return *found->worker;
   }
 
-  std::shared_ptr<Host> add(Worker& worker) {
-    return hosts_.emplace_back(Entry{make_host(worker, turn_), &worker}).host;
+  std::shared_ptr<NativeWorker> add(Worker& worker) {
+    return workers_.emplace_back(Entry{make_native_worker(worker, access_), &worker}).native;
   }
   // It may unwind tasks, which need the GIL.
   void run(const std::function<void(sim::World&)>& call) {
-    turn_->run([&call, &usable = world()] { call(usable); });
+    access_->run([&call, &usable = world()] { call(usable); });
   }
-  std::shared_ptr<Host> restart(Host& host) {
-    Worker& worker = worker_of(host);
-    host.abandon();
-    for (Entry& each : hosts_) {
+  std::shared_ptr<NativeWorker> restart(NativeWorker& native) {
+    Worker& worker = worker_of(native);
+    native.abandon();
+    for (Entry& each : workers_) {
       if (each.worker == &worker) each.worker = nullptr;
     }
     run([&](sim::World& usable) { usable.restart(worker); });
@@ -67,14 +67,12 @@ class SimulatedWorld : NonMovable {
 
   // The world may destroy a callback on any of its threads, without the GIL.
   std::function<void()> callback(nb::callable function) {
-    const std::shared_ptr<nb::callable> held(new nb::callable(std::move(function)),
-                                             [](const nb::callable* unused) {
-                                               const nb::gil_scoped_acquire gil;
-                                               delete unused;
-                                             });
+    const std::shared_ptr<nb::callable> held(
+        new nb::callable(std::move(function)),
+        [](const nb::callable* unused) { with_gil([unused] { delete unused; }); });
     return [this, held] {
       has_called_back_ = true;
-      turn_->call_back([&] { (*held)(); });
+      access_->call_back([&] { (*held)(); });
     };
   }
 
@@ -86,9 +84,10 @@ class SimulatedWorld : NonMovable {
     has_called_back_ = false;
     const auto ask = [&] {
       if (!condition)
-        return has_called_back_ ||
-               std::ranges::any_of(hosts_, [](Entry& each) { return each.host->has_finished(); });
-      turn_->call_back([&] {
+        return has_called_back_ || std::ranges::any_of(workers_, [](Entry& each) {
+                 return each.native->has_finished();
+               });
+      access_->call_back([&] {
         if (PyErr_CheckSignals() != 0) throw nb::python_error();
         holds = static_cast<bool>(nb::bool_((*condition)()));
       });
@@ -100,40 +99,40 @@ class SimulatedWorld : NonMovable {
 
   void close() {
     if (!world_ || fork_count() != forks_) return;
-    if (turn_->is_running()) throw std::runtime_error("a world cannot be closed while it runs");
-    for (const Entry& each : hosts_) each.host->abandon();
-    turn_->run([ended = world_.release()] { delete ended; });
-    for (const Entry& each : std::exchange(hosts_, {})) each.host->forget_worker();
+    if (access_->is_running()) throw std::runtime_error("a world cannot be closed while it runs");
+    for (const Entry& each : workers_) each.native->abandon();
+    access_->run([ended = world_.release()] { delete ended; });
+    for (const Entry& each : std::exchange(workers_, {})) each.native->forget_worker();
   }
 
  private:
   struct Entry {
-    std::shared_ptr<Host> host;
+    std::shared_ptr<NativeWorker> native;
     Worker* worker;  // null once another has taken its place
   };
 
-  std::shared_ptr<Turn> turn_ = std::make_shared<Turn>();
+  std::shared_ptr<WorldAccess> access_ = std::make_shared<WorldAccess>();
   std::unique_ptr<sim::World> world_;
-  std::vector<Entry> hosts_;
+  std::vector<Entry> workers_;
   bool has_called_back_ = false;
   unsigned forks_ = fork_count();
 };
 
-void add_rule(SimulatedWorld& self, const Host& host, std::string_view when, std::string packet,
-              std::size_t nth, std::string_view fault, double duration,
+void add_rule(SimulatedWorld& self, const NativeWorker& native, std::string_view when,
+              std::string packet, std::size_t nth, std::string_view fault, double duration,
               std::optional<nb::callable> then) {
   constexpr auto whens = std::to_array<std::string_view>(
       {"before_send", "after_send", "before_receive", "after_receive"});
   constexpr auto faults =
       std::to_array<std::string_view>({"none", "crash", "pause", "reset", "hold", "duplicate"});
   self.world().add_rule(
-      self.worker_of(host),
+      self.worker_of(native),
       {named<sim::When>(whens, when), std::move(packet), nth, named<sim::Fault>(faults, fault),
        to_duration(duration), then ? self.callback(std::move(*then)) : nullptr});
 }
 
 template <void (sim::World::*act)(Worker&, Worker&)>
-void between(SimulatedWorld& self, const Host& one, const Host& other) {
+void between(SimulatedWorld& self, const NativeWorker& one, const NativeWorker& other) {
   (self.world().*act)(self.worker_of(one), self.worker_of(other));
 }
 
@@ -149,8 +148,8 @@ void bind_world(nb::module_& module) {
              return self.add(self.world().add_worker(host, to_settings(settings)));
            })
       .def("spawn",
-           [](Self self, const Host& host, nb::callable task) {
-             self.world().spawn(self.worker_of(host), self.callback(std::move(task)));
+           [](Self self, const NativeWorker& native, nb::callable task) {
+             self.world().spawn(self.worker_of(native), self.callback(std::move(task)));
            })
       .def("after",
            [](Self self, double delay, nb::callable action) {
@@ -159,13 +158,14 @@ void bind_world(nb::module_& module) {
       .def("add_rule", add_rule, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
            nb::arg().none())
       .def("crash",
-           [](Self self, Host& host) {
-             self.run([&worker = self.worker_of(host)](sim::World& world) { world.crash(worker); });
+           [](Self self, NativeWorker& native) {
+             self.run(
+                 [&worker = self.worker_of(native)](sim::World& world) { world.crash(worker); });
            })
       .def("restart", &SimulatedWorld::restart)
       .def("pause",
-           [](Self self, const Host& host, double time) {
-             self.world().pause(self.worker_of(host), to_duration(time));
+           [](Self self, const NativeWorker& native, double time) {
+             self.world().pause(self.worker_of(native), to_duration(time));
            })
       .def("reset", between<&sim::World::reset>)
       .def("partition", between<&sim::World::partition>)

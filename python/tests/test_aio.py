@@ -136,6 +136,14 @@ async def test_closing_the_worker_wakes_its_tasks():
     assert [error.cause for error in await outcomes] == ["aborted"] * 3
 
 
+@in_loop
+async def test_a_worker_that_is_collected_closes_in_order_without_blocking_its_loop(settings):
+    async with keel.aio.Worker(settings) as server, server.listen("127.0.0.1:0") as listener:
+        await keel.aio.Worker(settings).connect(f"127.0.0.1:{listener.port}")
+        with pytest.raises(keel.ClosedError):
+            await (await listener.accept()).receive()
+
+
 def test_an_idle_worker_lets_its_loop_sleep(settings):
     class Counting(selectors.DefaultSelector):
         turns = 0

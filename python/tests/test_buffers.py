@@ -32,7 +32,7 @@ def frozen(array):
     return array
 
 
-@pytest.mark.parametrize("wrap", [np.asarray, memoryview, Tensor, OldTensor])
+@pytest.mark.parametrize("wrap", [np.asarray, memoryview, Tensor])
 @pytest.mark.parametrize("dtype", [np.float16, np.complex128])
 def test_arrays_are_read_and_written_in_place(pair, wrap, dtype):
     near, far = pair
@@ -46,7 +46,7 @@ def test_arrays_are_read_and_written_in_place(pair, wrap, dtype):
 
 def test_read_only_memory_is_sent_but_never_written(pair):
     near, far = pair
-    for buffer in [b"bytes", frozen(np.ones(3)), Tensor(frozen(np.ones(3)))]:
+    for buffer in [b"bytes", frozen(np.ones(3)), Tensor(frozen(np.ones(3))), OldTensor(np.ones(3))]:
         near.send(buffer)
         with pytest.raises(TypeError, match="read-only"):
             far.receive_into(buffer)
@@ -77,6 +77,13 @@ def test_what_is_not_plain_contiguous_memory_is_refused(buffer, text):
         endpoint.send(np.zeros(1, [("Open", "i4")]))
 
 
+def test_a_type_that_the_buffer_protocol_cannot_name_is_sent(pair):
+    dates, received = np.array(["2030-01-02"], "datetime64[D]"), np.zeros(1, "datetime64[D]")
+    pair[0].send(dates)
+    pair[1].receive_into(received)
+    assert received == dates
+
+
 def test_a_dropped_request_keeps_its_buffer_until_it_has_ended(pair):
     near, far = pair
     array = np.full(LARGE, 9, np.uint8)
@@ -104,7 +111,7 @@ def test_a_buffer_is_held_until_its_operation_has_ended(pair, end):
     buffer.clear()
 
 
-def test_a_buffer_that_closes_the_worker_while_it_is_pinned_does_no_harm():
+def test_a_buffer_that_closes_the_worker_while_it_is_taken_does_no_harm():
     worker = keel.Worker()
     endpoint = worker.connect(worker.address)
 

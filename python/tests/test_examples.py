@@ -39,7 +39,8 @@ def test_the_manuals_samples_run(run, page):
     samples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert samples
     for sample in samples:
-        run(sample)
+        tests = re.findall(r"def (test_\w+)\(seed", sample)
+        run(sample + "".join(f"{test}(1)\n" for test in tests))
 
 
 def test_the_extension_needs_only_the_runtimes_and_what_the_wheel_carries():
@@ -50,3 +51,7 @@ def test_the_extension_needs_only_the_runtimes_and_what_the_wheel_carries():
     spares = {path.name for path in (package / "lib" / "verbs").glob("*")}
     runtimes = {"libc", "libm", "libdl", "librt", "libpthread", "libgcc_s", "libstdc++"}
     assert {name.partition(".")[0] for name in outside - spares} <= runtimes
+    # With a RUNPATH, the loader would ignore the paths of a conda environment's interpreter.
+    assert "RUNPATH" not in subprocess.check_output(
+        ["readelf", "-d", keel._native.__file__], text=True
+    )

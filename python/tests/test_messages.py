@@ -79,7 +79,10 @@ def test_a_wrong_timeout_loses_no_message(pair, timeout):
     near.send(b"kept")
     with pytest.raises(ValueError, match="seconds"):
         far.receive(timeout=timeout)
-    assert far.receive().data == b"kept"
+    with pytest.raises(ValueError, match="seconds"):
+        near.send(b"refused", tag=1, timeout=timeout)
+    near.send(b"sent", tag=1)
+    assert (far.receive().data, far.receive(1).data) == (b"kept", b"sent")
 
 
 def test_an_active_message_has_a_header_and_a_payload(pair):
@@ -108,6 +111,9 @@ def test_an_inbox_that_nobody_reads_stops_its_sender(pair):
         except keel.TimedOutError:
             continue
         assert sent < 2000
+    with far.worker.inbox(2):
+        pass
+    assert far.counters()["paused"], "closing another inbox resumes nobody"
     assert [int.from_bytes(inbox.receive().header, "little") for _ in range(sent)] == [*range(sent)]
     near.send_active(1, b"again")
     assert inbox.receive().header == b"again"
@@ -138,6 +144,17 @@ def test_a_closed_endpoint_says_so_on_both_sides(pair):
         with pytest.raises(keel.ClosedError):
             use()
     assert near.info.state == "closed"
+
+
+@pytest.mark.parametrize("kind", [SystemExit, KeyError])
+def test_an_exception_in_a_with_block_closes_the_endpoint_in_order(pair, kind):
+    near, far = pair
+    with pytest.raises(kind), near:
+        near.send(b"goodbye")
+        raise kind
+    assert far.receive().data == b"goodbye"
+    with pytest.raises(keel.ClosedError):
+        far.receive()
 
 
 def test_an_error_gives_the_cause_and_names_the_endpoint(remote, settings):
@@ -190,5 +207,6 @@ def test_prometheus_reads_the_counters_and_the_names(pair):
         if sample.name == "keel_endpoint_message_bytes_sent_total"
         and sample.labels.get("endpoint") == name
     ] == [5]
+    assert "keel_endpoint_" not in keel.prometheus(near.worker, endpoints=False)
     with pytest.raises(ValueError, match="naming"):
         near.set_name("two\nlines")

@@ -123,6 +123,16 @@ def test_exit_is_quiet_whatever_is_still_going_on(run):
         simulated = world.add_worker("a")
         world.spawn(simulated, simulated.receive)
         print(world.run())
+        def simulate():
+            endless = keel.sim.World(2)
+            def again():
+                endless.after(1, again)
+            again()
+            started.set()
+            endless.run()
+        started = threading.Event()
+        threading.Thread(target=simulate, daemon=True).start()
+        started.wait()
     """)
     assert output == "False\n"
 

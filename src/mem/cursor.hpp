@@ -63,7 +63,7 @@ class Cursor {
  public:
   /// As many pieces as a lane takes in one call.
   template <class Byte>
-  using Batch = std::array<std::span<Byte>, 64>;
+  using PieceArray = std::array<std::span<Byte>, 64>;
 
   Cursor() noexcept : Cursor(ConstBytes()) {}
   explicit Cursor(ConstBytes piece) noexcept : start_(unconst(piece)), size_(piece.size()) {}
@@ -197,7 +197,7 @@ class Cursor {
 
   /// The next pieces, as far as `batch` and `most_bytes` go.
   template <class Byte>
-  [[nodiscard]] std::span<const std::span<Byte>> gather(Batch<Byte>& batch,
+  [[nodiscard]] std::span<const std::span<Byte>> gather(PieceArray<Byte>& batch,
                                                         std::size_t most_bytes) const {
     std::size_t count = 0;
     peek(most_bytes, [&](MutableBytes piece) {

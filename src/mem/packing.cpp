@@ -31,9 +31,9 @@ Status Packing::stage(std::size_t offset) noexcept {
   do {
     const MutableBytes into =
         room_.first(std::min(room_.size(), size_bytes_ - start_)).subspan(end_ - start_);
-    host_.set_packing(true);
+    host_.set_refuses_calls(true);
     const std::size_t packed_bytes = packer_->pack(end_, into);
-    host_.set_packing(false);
+    host_.set_refuses_calls(false);
     if (packed_bytes == 0 || packed_bytes > into.size()) return Status::invalid_argument;
     end_ += packed_bytes;
   } while (fits_whole && end_ < size_bytes_);
@@ -42,15 +42,15 @@ Status Packing::stage(std::size_t offset) noexcept {
 
 void Packing::unpack(std::size_t offset, ConstBytes piece) noexcept {
   if (piece.empty()) return;
-  host_.set_packing(true);
+  host_.set_refuses_calls(true);
   unpacker_->unpack(offset, piece);
-  host_.set_packing(false);
+  host_.set_refuses_calls(false);
 }
 
 std::optional<MutableBytes> Packing::place(std::size_t size_bytes) noexcept {
-  host_.set_packing(true);
+  host_.set_refuses_calls(true);
   const std::optional<MutableBytes> memory = unpacker_->place(size_bytes);
-  host_.set_packing(false);
+  host_.set_refuses_calls(false);
   return memory && memory->data() == nullptr ? MutableBytes() : memory;
 }
 

@@ -10,7 +10,7 @@ namespace keel::detail {
 class PackingHost {
  public:
   /// While it is set, the worker refuses the program's calls.
-  virtual void set_packing(bool /*is_packing*/) noexcept {}
+  virtual void set_refuses_calls(bool /*refuses_calls*/) noexcept {}
 
   BlockPool blocks;
 

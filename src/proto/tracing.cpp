@@ -29,9 +29,9 @@ void Tracing::on_ended(RequestId id, const Completion& outcome) noexcept {
 
 // The worker may be in the middle of a step, just as when a packer runs.
 void Tracing::report(const TraceEvent& event) noexcept {
-  runtime_.set_packing(true);
+  runtime_.set_refuses_calls(true);
   runtime_.call_user([&] { tracer_(event); });
-  runtime_.set_packing(false);
+  runtime_.set_refuses_calls(false);
 }
 
 }  // namespace keel::detail

@@ -26,16 +26,16 @@ class Batches final : public BarrierOwner, NonMovable {
                                     const BatchOptions& options, std::uint64_t fences_before) {
     auto batch = std::make_unique<Batch>(type, std::move(blocks), fences_before);
     if (const auto& notification = options.notification) {
-      batch->notified = notification->id;
+      batch->notification_id = notification->id;
       batch->header.assign(notification->header.begin(), notification->header.end());
     }
     RequestImpl* request = runtime_.requests.create(this, options.deadline);
     if (request == nullptr) return nullptr;
-    unsent_notifications_ += batch->notified ? 1 : 0;
+    unsent_notifications_ += batch->notification_id ? 1 : 0;
     request->emplace<Owned>(std::move(batch));
     return request;
   }
-  /// This side's CLOSE must not overtake those.
+  /// True while a notification is unsent. This side's CLOSE must wait for it.
   [[nodiscard]] bool has_unsent_notifications() const noexcept {
     return unsent_notifications_ != 0;
   }
@@ -44,7 +44,7 @@ class Batches final : public BarrierOwner, NonMovable {
   /// takes it out of the queue. False if it has to wait for its groups.
   [[nodiscard]] bool try_advance(RequestImpl& request) {
     Batch& batch = batch_of(request);
-    if (batch.bytes_under_way >= window_bytes) return false;
+    if (batch.bytes_under_way >= most_bytes_under_way) return false;
     if (batch.state == State::queued) fire(request, Event::started);
     if (batch.next < batch.blocks.entries.size()) {
       add_group(request);
@@ -70,9 +70,9 @@ class Batches final : public BarrierOwner, NonMovable {
   /// The batch is at the front of the queue of the messages.
   bool try_pass(RequestImpl& request) override {
     const Batch& batch = batch_of(request);
-    const MessageHead head =
-        make_head(PacketType::eager_active, batch.notified.value_or(0), batch.header.size(), {});
-    if (!eager_.has_window() || !eager_.try_send(head, batch.header, {})) return false;
+    const MessageHead head = make_head(PacketType::eager_active, batch.notification_id.value_or(0),
+                                       batch.header.size(), {});
+    if (eager_.must_wait_for_window() || !eager_.try_send(head, batch.header, {})) return false;
     fire(request, Event::notified);
     return true;
   }
@@ -106,7 +106,7 @@ class Batches final : public BarrierOwner, NonMovable {
   // One group is what a turn copies on a mapped path.
   static constexpr std::size_t most_group_bytes = std::size_t{1} << 20;
   // What may still have to move after a cancel.
-  static constexpr std::size_t window_bytes = 16 * most_group_bytes;
+  static constexpr std::size_t most_bytes_under_way = 16 * most_group_bytes;
 
   struct Batch {
     Batch(PacketType own_type, BatchBlocks&& own_blocks, std::uint64_t fences) noexcept
@@ -123,7 +123,7 @@ class Batches final : public BarrierOwner, NonMovable {
     std::size_t landed_bytes = 0;
     List<RmaOperation> groups;
     FirstError error;
-    std::optional<HandlerId> notified;
+    std::optional<HandlerId> notification_id;
     Bytes header;
   };
   struct Owned {
@@ -195,7 +195,7 @@ class Batches final : public BarrierOwner, NonMovable {
     const Batch& batch = batch_of(request);
     if (request.is_linked() || !batch.groups.empty()) return;
     if (batch.state == State::stopping) return fire(request, Event::drained);
-    fire(request, batch.notified ? Event::must_notify : Event::landed);
+    fire(request, batch.notification_id ? Event::must_notify : Event::landed);
   }
 
   void fire(RequestImpl& request, Event event) {
@@ -207,7 +207,7 @@ class Batches final : public BarrierOwner, NonMovable {
         unlist<RequestImpl>(request);
         for (auto next = batch.groups.begin(); next != batch.groups.end();) {
           RmaOperation& group = *next++;
-          initiator_.release_group(group);
+          initiator_.detach_group(group);
         }
         return sink_.schedule();  // it may have held up a queue, or a close
       case Action::queue_notification:
@@ -226,15 +226,15 @@ class Batches final : public BarrierOwner, NonMovable {
                        batch.error.cause,
                        {.source = sink_.id, .peer = sink_.peer(), .length = batch.landed_bytes}};
     // Any other status would say that the put has had no effect.
-    if (batch.type == PacketType::put && batch.has_begun && !is_answer(outcome.status))
+    if (batch.type == PacketType::put && batch.has_begun && !is_reply_status(outcome.status))
       outcome.status = Status::outcome_unknown;
     outcomes_.note(batch.error);
-    unsent_notifications_ -= batch.notified ? 1 : 0;
+    unsent_notifications_ -= batch.notification_id ? 1 : 0;
     runtime_.requests.complete(request.state<Owned>(), outcome);
     sink_.note_transfer_ended();
   }
   // Whether it is what a target can say of an access.
-  static bool is_answer(Status status) noexcept {
+  static bool is_reply_status(Status status) noexcept {
     return status == Status::ok || status == Status::invalid_key ||
            status == Status::out_of_bounds || status == Status::access_denied;
   }

@@ -416,7 +416,7 @@ class RmaInitiator final : public Protocol,
     return nullptr;
   }
   // Takes a group out of its batch, unless it still needs the caller's buffer.
-  void release_group(RmaOperation& group) {
+  void detach_group(RmaOperation& group) {
     const PacketType type = group.work().type;
     const bool is_queued = group.state == State::queued;
     if (!is_queued && (type == PacketType::put || group.path == RmaPath::nic)) return;

@@ -57,8 +57,8 @@ class MappedPath {
     return work.type == PacketType::put ? put(work, region, data) : apply(work, region, data);
   }
 
-  /// The same for a group, each of whose extents is one piece of `data`. After `pending`, some of
-  /// them may have been copied.
+  /// The same for a group, each of whose extents is one piece of `data`. After `pending`, a get may
+  /// have copied some of them.
   [[nodiscard]] Status perform(WorkRequest work, std::span<const Extent> extents,
                                const Cursor& data) {
     if (work.type == PacketType::get && is_live(work) && locate(*work.key) == nullptr)
@@ -67,7 +67,11 @@ class MappedPath {
     data.peek(data.size(), [&, next = extents.begin()](MutableBytes piece) mutable {
       Cursor one(piece);
       work.offset = next++->offset;
-      return (status = perform(work, one)) == Status::ok;
+      status = perform(work, one);
+      // The peer has left in the middle of a put, which can thus no longer be withdrawn.
+      if (status == Status::pending && work.type == PacketType::put && next - extents.begin() > 1)
+        status = Status::outcome_unknown;
+      return status == Status::ok;
     });
     return status;
   }
@@ -241,7 +245,7 @@ class MappedPath {
   [[gnu::noinline]] Status get_by_cma(const KeyFields& key, std::uint64_t offset, Cursor& buffer) {
     auto& channel = sink_.channel();
     while (buffer.remaining() > 0 && channel.can_read()) {
-      Cursor::Batch<std::byte> batch;
+      Cursor::PieceArray<std::byte> batch;
       const auto pieces = buffer.gather(batch, SIZE_MAX);
       const ReadResult result = channel.read(key.address + offset + buffer.offset(), pieces);
       // A read that fails may have filled a first part of the batch, so that is confirmed too.
@@ -261,7 +265,7 @@ class MappedPath {
   }
 
   Status gather_by_cma(const KeyFields& key, std::span<const Extent> extents, const Cursor& data) {
-    Cursor::Batch<std::byte> pieces;
+    Cursor::PieceArray<std::byte> pieces;
     std::array<std::uint64_t, std::tuple_size_v<decltype(pieces)>> addresses{};
     std::size_t count = 0;
     Status status = Status::ok;

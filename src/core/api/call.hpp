@@ -36,7 +36,7 @@ template <class Return>
 /// Runs the body of a call. A body may throw `std::bad_alloc` only while it has had no effect.
 template <class Return, class Body>
 [[gnu::always_inline]] inline Return run_call(WorkerImpl& worker, Body& body) {
-  if (worker.loop.is_packing()) [[unlikely]]
+  if (worker.loop.refuses_calls()) [[unlikely]]
     return refused<Return>(Status::invalid_argument);
   try {
     return body(worker);

@@ -31,7 +31,8 @@ std::vector<Counter> Worker::counters() {
   if (!is_usable(impl_)) return {};
   const std::lock_guard lock(impl_->loop);
   std::vector<Counter> all;
-  if (!impl_->loop.is_packing()) (void)try_allocating([&] { all = read_counters(impl_->wireup); });
+  if (!impl_->loop.refuses_calls())
+    (void)try_allocating([&] { all = read_counters(impl_->wireup); });
   return all;
 }
 
@@ -46,10 +47,21 @@ Result<std::uint64_t> Worker::counter(std::string_view name) {
 Result<Metrics> metrics(Worker& worker) {
   return detail::with_lock<Result<Metrics>>(
       detail::Access::worker(worker), [](detail::WorkerImpl& impl) {
-        const std::string own = detail::worker_name(impl.identity.incarnation);
-        return Metrics{own.substr(own.rfind(' ') + 1), impl.given_name, read_counters(impl.wireup),
-                       read_endpoint_metrics(impl.wireup)};
+        return Metrics{detail::worker_id(impl.identity.incarnation), impl.given_name,
+                       read_counters(impl.wireup), read_endpoint_metrics(impl.wireup)};
       });
+}
+
+Result<EndpointMetrics> metrics(Worker& worker, Target target) {
+  using Return = Result<EndpointMetrics>;
+  return detail::with_lock<Return>(detail::Access::worker(worker),
+                                   [&](detail::WorkerImpl& impl) -> Return {
+                                     detail::WorkerEndpoint* endpoint = impl.wireup.find(target);
+                                     if (endpoint != nullptr)
+                                       return read_endpoint_metrics(*endpoint);
+                                     if (impl.wireup.is_in_table(target)) return EndpointMetrics();
+                                     return impl.wireup.explain_unresolved(target);
+                                   });
 }
 
 Status set_tracer(Worker& worker, Tracer tracer) {

@@ -121,7 +121,7 @@ Result<std::size_t> Worker::wait_completions(std::span<QueuedCompletion> room, D
   return drive(impl_, [&, worker = impl_](detail::ProgressLoop& loop) -> Result<std::size_t> {
     const auto has_any = [worker] { return worker->requests.queued_count() != 0; };
     const Status status =
-        loop.is_packing() ? Status::invalid_argument : loop.wait(has_any, timeout);
+        loop.refuses_calls() ? Status::invalid_argument : loop.wait(has_any, timeout);
     // With an exception on its way out, the outcomes must stay for a later call.
     if (worker->thrown || status == Status::timed_out) return std::size_t{0};
     if (status == Status::ok) return worker->requests.take_completions(room);

@@ -26,7 +26,9 @@ class WorkerImpl final : public WorkerResources,
   [[nodiscard]] TimePoint now() override { return platform->now(); }
   [[nodiscard]] std::string name() const override;
   void trim() noexcept override;
-  void set_packing(bool is_packing) noexcept override { loop.set_packing(is_packing); }
+  void set_refuses_calls(bool refuses_calls) noexcept override {
+    loop.set_refuses_calls(refuses_calls);
+  }
   void quiesce_stores() noexcept override;
   /// Ends everything, and runs the last handlers.
   void stop();

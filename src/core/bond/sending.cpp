@@ -129,7 +129,7 @@ void Bond::send_chunk(Member& member) {
   if (log_.has_lost_a_loan()) return on_out_of_memory();
   while (member.chunk_.owed_bytes > 0 && !member.is_blocked_) {
     const bool is_padding = member.send_position_ == Member::nowhere;
-    Cursor::Batch<const std::byte> batch;
+    Cursor::PieceArray<const std::byte> batch;
     std::size_t count = 0;
     for (std::size_t done = 0; done < member.chunk_.owed_bytes && count < batch.size(); ++count) {
       const std::uint64_t position = member.send_position_ + done;

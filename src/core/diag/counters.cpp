@@ -143,13 +143,15 @@ std::optional<std::uint64_t> read_counter(Wireup& wireup, std::string_view name)
   return find(depth_counters(total_depths(wireup)), name);
 }
 
+EndpointMetrics read_endpoint_metrics(WorkerEndpoint& endpoint) {
+  return {endpoint.id, endpoint.name(), endpoint.remote_name(),
+          join(traffic_counters(endpoint.channel().traffic), depth_counters(Depths::of(endpoint)))};
+}
+
 std::vector<EndpointMetrics> read_endpoint_metrics(Wireup& wireup) {
   std::vector<EndpointMetrics> all;
   wireup.endpoints.for_each([&](WorkerEndpoint& each) {
-    if (each.has_ended() && each.is_released()) return;
-    all.push_back(
-        {each.id, each.name(), each.remote_name(),
-         join(traffic_counters(each.channel().traffic), depth_counters(Depths::of(each)))});
+    if (!each.has_ended() || !each.is_released()) all.push_back(read_endpoint_metrics(each));
   });
   return all;
 }

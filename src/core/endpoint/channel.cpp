@@ -116,7 +116,7 @@ std::size_t Channel::push_chunk(std::size_t most_bytes) {
   const MemoryLock lock = source.lock_stream();
   Cursor& data = *source.stream_data_;
   if (const Status status = data.stage(); status != Status::ok) return note_failure(status), 0;
-  Cursor::Batch<const std::byte> batch;
+  Cursor::PieceArray<const std::byte> batch;
   const Pieces pieces = data.gather(batch, most_bytes);
   std::size_t taken = 0;
   if (bond_ != nullptr) {

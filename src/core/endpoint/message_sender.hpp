@@ -89,7 +89,7 @@ class MessageSender final : public Protocol {
   bool try_send(RequestImpl& request, bool is_in_its_call = false) {
     if (request.owner == &eager_) {
       const Choice choice = select(request.state<QueuedSend>().head.type, request.data.size());
-      if (choice == Choice::wait && !eager_.has_window()) return false;
+      if (choice == Choice::wait) return eager_.note_stall(), false;
       if (choice == Choice::eager) return try_send_eager(request, is_in_its_call);
       if (choice == Choice::fallback) eager_.give_up_for_lack_of_credit(request);
       rndv_.adopt(request);
@@ -100,7 +100,7 @@ class MessageSender final : public Protocol {
   bool try_send_rts(RequestImpl& request) {
     const MessageHead head = rndv_.head_of(request);
     if (is_tagged(head.type)) return rndv_.try_send(request);
-    if (!eager_.has_window() || !rndv_.try_send(request)) return false;
+    if (eager_.must_wait_for_window() || !rndv_.try_send(request)) return false;
     eager_.charge_window(head);
     return true;
   }

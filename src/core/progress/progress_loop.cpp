@@ -163,11 +163,16 @@ void ProgressLoop::let_others_in(bool insists) {
 // False if nothing can ever end the sleep.
 bool ProgressLoop::sleep(TimePoint until, SignalWatch* signals) {
   if (has_sleeper_) {
-    if (!thread_safe_) return false;  // in the simulator, a wait within that sleep
-    // No signal ends this wait, and a longer one may overflow the library's clock arithmetic.
-    using namespace std::chrono_literals;
-    const Duration longest = signals != nullptr ? Duration(10ms) : Duration(24h);
-    awoken_.wait_until(*this, std::min(until, after(platform_.now(), longest)));
+    if (!thread_safe_) return false;           // in the simulator, a wait within that sleep
+    constexpr std::chrono::hours longest{24};  // the library's clock arithmetic may overflow
+    if (signals == nullptr) {
+      awoken_.wait_until(*this, std::min(until, after(platform_.now(), longest)));
+    } else {
+      // No signal would end that wait, and the kernel would pass this thread over for its signals.
+      unlock();
+      signals->sleep(-1, std::min<Duration>(until - platform_.now(), std::chrono::milliseconds(1)));
+      lock();
+    }
     return true;
   }
   return !arm() || sleep_armed(until, signals);

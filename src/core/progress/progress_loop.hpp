@@ -67,11 +67,11 @@ class ProgressLoop : NonMovable {
     if (armed_) [[unlikely]]
       notify_sleeper();
   }
-  /// While a packer or an unpacker runs, the worker is in the middle of a step and refuses calls.
-  void set_packing(bool is_packing) noexcept {
-    is_packing_ = is_packing;
-    if (is_packing) was_driving_ = driving_;
-    driving_ = is_packing || was_driving_;
+  /// While a packer or a tracer runs, the worker is in the middle of a step and refuses calls.
+  void set_refuses_calls(bool refuses_calls) noexcept {
+    refuses_calls_ = refuses_calls;
+    if (refuses_calls) was_driving_ = driving_;
+    driving_ = refuses_calls || was_driving_;
     update_fast_path();
   }
   /// Only the slow paths of the calls tell a tracer.
@@ -81,7 +81,7 @@ class ProgressLoop : NonMovable {
   }
   /// See `WorkerOptions::interruptible`.
   void set_interruptible(bool is_interruptible) noexcept { is_interruptible_ = is_interruptible; }
-  [[nodiscard]] bool is_packing() const noexcept { return is_packing_; }
+  [[nodiscard]] bool refuses_calls() const noexcept { return refuses_calls_; }
   /// Whether a handler is running.
   [[nodiscard]] bool is_driving() const noexcept { return driving_; }
   /// Whether a handler is running, or a driving call has yet to return, on any thread.
@@ -125,7 +125,7 @@ class ProgressLoop : NonMovable {
   void update_fast_path() noexcept {
     if (!thread_safe_)
       fast_path_fork_count_ =
-          is_undisturbed() && !is_packing_ && !is_traced_ ? fork_count_ : UINT32_MAX;
+          is_undisturbed() && !refuses_calls_ && !is_traced_ ? fork_count_ : UINT32_MAX;
   }
   void set_armed(bool armed) noexcept {
     armed_ = armed;
@@ -160,7 +160,7 @@ class ProgressLoop : NonMovable {
   bool driving_ = false;
   bool is_traced_ = false;
   bool is_interruptible_ = false;
-  bool is_packing_ = false;
+  bool refuses_calls_ = false;
   bool was_driving_ = false;  // before that
   bool stopped_ = false;
   bool armed_ = false;

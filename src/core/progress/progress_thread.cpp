@@ -1,4 +1,6 @@
 // The optional thread that drives a worker while its program does not.
+#include <algorithm>
+
 #include "base/thread.hpp"
 #include "core/progress/progress_loop.hpp"
 
@@ -30,10 +32,13 @@ void ProgressLoop::hand_over() {
 }
 
 // While the program makes calls, the thread looks in once a tick, and so stays out of its way. Once
-// a whole tick has passed with none, it serves each event at once. Returns true if a handler on
-// this thread has destroyed the worker, and nobody else is left to free it.
+// a whole tick has passed with none, it serves each event at once. While an event loop waits on the
+// descriptor and leaves the thread nothing to do, it looks in ever more seldom. Returns true if a
+// handler on this thread has destroyed the worker, and nobody else is left to free it.
 bool ProgressLoop::run_progress_thread() {
   constexpr std::chrono::milliseconds tick{1};
+  constexpr int most_ticks = 16;
+  int ticks = 1;
   std::unique_lock lock(*this);
   bool is_alone = false;
   while (!stopped_) {
@@ -45,7 +50,9 @@ bool ProgressLoop::run_progress_thread() {
     if (has_sleeper_) {
       awoken_.wait(lock);
     } else if (!is_alone || event_loop_ != std::thread::id()) {
-      stopping_.wait_for(lock, tick);
+      const bool is_needless = events == 0 && event_loop_ != std::thread::id();
+      ticks = is_needless ? std::min(2 * ticks, most_ticks) : 1;
+      stopping_.wait_for(lock, ticks * tick);
     } else if (events != 0 || !arm()) {
       let_others_in(true);
     } else {

@@ -147,10 +147,12 @@ Result<UnpackedAddress> unpack_address(ConstBytes packed) {
   return UnpackedAddress{identity, std::move(*locators)};
 }
 
-std::string worker_name(const Token& incarnation) {
+std::string worker_id(const Token& incarnation) {
   std::uint32_t prefix = 0;
   (void)Reader(incarnation).read(prefix);
-  return fmt::format("worker {:08x}", prefix);
+  return fmt::format("{:08x}", prefix);
 }
+
+std::string worker_name(const Token& incarnation) { return "worker " + worker_id(incarnation); }
 
 }  // namespace keel::detail

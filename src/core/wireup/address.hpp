@@ -50,5 +50,7 @@ void append_locators(Bytes& to, const std::vector<Locator>& locators);
 
 /// A worker's name in logs and error texts, such as "worker 5f3a09c1".
 [[nodiscard]] std::string worker_name(const Token& incarnation);
+/// The digits of that name.
+[[nodiscard]] std::string worker_id(const Token& incarnation);
 
 }  // namespace keel::detail

@@ -97,17 +97,14 @@ class EagerReceiver final : public Protocol, public ListHook<EagerReceiver<Sink>
   /// Charges an active message to the window. False if the peer has overspent, and the endpoint has
   /// failed.
   [[nodiscard]] bool charge_active(std::size_t size_bytes) {
-    actives_until_credit_ -= active_cost(size_bytes);
-    return actives_until_credit_ > 0 || owe_active_credit();
+    units_until_credit_ -= active_cost(size_bytes);
+    return units_until_credit_ > 0 || owe_active_credit();
   }
   /// While it is paused, the peer gets no ACTIVE_CREDIT. A side that closes cannot pause, since its
   /// close waits for what the peer has queued.
   void set_paused(bool is_paused) {
     is_paused_ = is_paused && !sink_.is_released();
-    // A peer that has sent CLOSE needs no credit, and nothing may follow this side's CLOSE_ACK.
-    if (!Link::expects_messages(sink_.link_state())) return;
-    for (; !is_paused_ && owed_active_credits_ > 0; --owed_active_credits_)
-      sink_.channel().send_control({.type = PacketType::active_credit});
+    send_owed_credits();
   }
   [[nodiscard]] bool is_paused() const noexcept { return is_paused_; }
   /// The peer has sent an RTS because it lacked the credit for `size_bytes`.
@@ -177,13 +174,19 @@ class EagerReceiver final : public Protocol, public ListHook<EagerReceiver<Sink>
   }
 
   [[gnu::noinline]] bool owe_active_credit() {
-    actives_until_credit_ += active_credit_count;
-    if (++owed_active_credits_ > active_window / active_credit_count) {
+    units_until_credit_ += active_credit_units;
+    if (++owed_active_credits_ > active_window / active_credit_units) {
       sink_.fail_protocol("an active message beyond its window");
       return false;
     }
-    set_paused(is_paused_);
+    send_owed_credits();
     return true;
+  }
+  // A peer that has sent CLOSE needs no credit, and nothing may follow this side's CLOSE_ACK.
+  void send_owed_credits() {
+    if (is_paused_ || !Link::expects_messages(sink_.link_state())) return;
+    for (; owed_active_credits_ > 0; --owed_active_credits_)
+      sink_.channel().send_control({.type = PacketType::active_credit});
   }
 
   void recall_if_idle() {
@@ -196,7 +199,7 @@ class EagerReceiver final : public Protocol, public ListHook<EagerReceiver<Sink>
   Sink& sink_;
   Credits& credits_;
   Account account_;
-  std::int32_t actives_until_credit_ = active_credit_count;
+  std::int32_t units_until_credit_ = active_credit_units;
   std::uint8_t owed_active_credits_ = 0;
   bool is_paused_ = false;
 };

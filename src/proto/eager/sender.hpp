@@ -34,11 +34,13 @@ class EagerSender final : public Protocol, public RequestOwner {
   [[nodiscard]] bool has_credit(PacketType type, std::size_t size_bytes) const noexcept {
     return is_tagged(type) ? eager_cost(size_bytes) <= credit_bytes_ : active_room_ > 0;
   }
-  /// For an active message at the front of the queue, which waits if this gives false.
-  [[nodiscard]] bool has_window() noexcept {
-    if (active_room_ > 0) return true;
+  /// For an active message at the front of the queue. A wait counts as a stall.
+  [[nodiscard]] bool must_wait_for_window() noexcept {
+    if (active_room_ <= 0) note_stall();
+    return active_room_ <= 0;
+  }
+  void note_stall() noexcept {
     if (!std::exchange(is_stalled_, true)) ++sink_.channel().traffic.credit_stalls;
-    return false;
   }
   /// The RTS of an active message has been sent.
   void charge_window(const MessageHead& rts) noexcept {
@@ -119,10 +121,10 @@ class EagerSender final : public Protocol, public RequestOwner {
   }
 
   void on_active_credit() {
-    if (active_room_ > active_window - active_credit_count) {
+    if (active_room_ > active_window - active_credit_units) {
       return sink_.fail_protocol("an ACTIVE_CREDIT for messages that were not sent");
     }
-    active_room_ += active_credit_count;
+    active_room_ += active_credit_units;
     is_stalled_ = false;
     if (!sink_.channel().messages().empty()) sink_.schedule();
   }

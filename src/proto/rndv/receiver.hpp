@@ -138,7 +138,7 @@ class RndvReceiver final : public Protocol, public RequestOwner {
   }
 
   void read_some(RequestImpl& request) {
-    Cursor::Batch<std::byte> batch;
+    Cursor::PieceArray<std::byte> batch;
     const auto pieces = request.data.gather(batch, read_bytes_per_turn);
     const std::uint64_t address = request.state<Fetch>().rts.address + request.data.offset();
     const ReadResult result = sink_.channel().read(address, pieces);

@@ -174,7 +174,7 @@ inline constexpr std::uint64_t eager_overhead_bytes = 256;
 /// window run out.
 inline constexpr std::int32_t active_window = 16384;
 /// Each ACTIVE_CREDIT says that this much more has been handled.
-inline constexpr std::int32_t active_credit_count = active_window / 4;
+inline constexpr std::int32_t active_credit_units = active_window / 4;
 /// `size_bytes` is what travels in the packet: the header, and an eager payload.
 [[nodiscard]] constexpr std::int32_t active_cost(std::size_t size_bytes) noexcept {
   return 1 + static_cast<std::int32_t>(size_bytes / 1024);

@@ -15,7 +15,7 @@ _MOST_IDLE_BYTES = 128 << 20
 _IDLE_TIME = 1.0
 
 
-class Recycler:
+class BufferPool:
     """It belongs to the running event loop."""
 
     def __init__(self) -> None:

@@ -13,26 +13,27 @@ namespace nb = nanobind;
 enum class Use : bool { read, write };
 
 /// It is made and destroyed only with the GIL, and both may run Python code.
-class Pin {
+class BufferRef {
  public:
-  /// Takes an object with the buffer protocol or DLPack. It raises unless that is contiguous host
-  /// memory of plain values, which allows `use`.
-  Pin(nb::handle object, Use use);
-  Pin(Pin&& other) noexcept;
-  Pin& operator=(Pin&&) = delete;
-  ~Pin() { PyBuffer_Release(&view_); }
+  /// Takes an object with the buffer protocol or DLPack. It raises unless that is contiguous native
+  /// worker memory of plain values, which allows `use`.
+  BufferRef(nb::handle object, Use use);
+  BufferRef(BufferRef&& other) noexcept;
+  BufferRef& operator=(BufferRef&&) = delete;
+  ~BufferRef() { PyBuffer_Release(&view_); }
 
   [[nodiscard]] MutableBytes bytes() const noexcept { return bytes_; }
   [[nodiscard]] bool is_writable() const noexcept { return is_writable_; }
 
  private:
-  Pin() noexcept = default;
+  BufferRef() noexcept = default;
 
-  void take_buffer(nb::handle object);
+  bool try_take_buffer(nb::handle object);
   void take_tensor(nb::handle object);
 
   Py_buffer view_{};  // the protocol lets a copy of it be released
   nb::ndarray<nb::ro> tensor_;
+  nb::object torch_guard_;  // see keel/_tensors.py
   MutableBytes bytes_;
   bool is_writable_ = false;
 };

@@ -1,0 +1,37 @@
+"""PyTorch's tensors. PyTorch is gigabytes large, so pytest runs this file only if it is named."""
+
+import pytest
+import torch
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.bool])
+def test_tensors_are_read_and_written_in_place(pair, dtype):
+    source, target = torch.ones(3, 1 << 20, dtype=dtype), torch.zeros(2, 1 << 20, dtype=dtype)
+    with torch.device("meta"):
+        sent = pair[0].start_send(source[1:])
+    source[-1, -1] = 0
+    pair[1].receive_into(target)
+    sent.result()
+    assert torch.equal(target, source[1:])
+
+
+def test_a_storage_that_keel_uses_cannot_move(pair):
+    tensor = torch.zeros(4)
+    received = pair[1].start_receive_into(tensor)
+    with pytest.raises(RuntimeError, match="not resizable"):
+        tensor.resize_(1 << 20)
+    with pytest.raises(BufferError, match="share_memory_"):
+        tensor.share_memory_()
+    pair[0].send(torch.ones(4))
+    received.result()
+    assert tensor.share_memory_().flatten()[:4].tolist() == [1] * 4
+
+
+def test_a_tensor_that_is_not_plain_memory_is_refused_and_left_as_it_was(pair):
+    freed = torch.ones(100)[10:]
+    freed.untyped_storage().resize_(0)
+    parameter, transposed = torch.nn.Parameter(torch.ones(2)), torch.ones(2, 3).T
+    for tensor in (freed, parameter, transposed, torch.ones(2).to_sparse()):
+        with pytest.raises((BufferError, ValueError)):
+            pair[0].send(tensor)
+    assert parameter.untyped_storage().resizable()

@@ -125,7 +125,8 @@ def dask_row(job: str, title: str) -> PythonRow:
         Entry(KEEL, "keel.dask", ("keel", "--job", job)),
         Entry("Dask on TCP", "distributed", ("tcp", "--job", job)),
     )
-    row = Row(f"py-dask-{job}", BANDWIDTH, "dask_jobs", "", 288 * MIB)
+    # If a chunk's rows were a multiple of 4 KiB, NumPy's cache misses would bound `x + x.T`.
+    row = Row(f"py-dask-{job}", BANDWIDTH, "dask_jobs", "", 6000 * 6000 * 8)
     return PythonRow(row, title, ("shm",), entries, (Pairing("Dask on TCP", 1.3),), 1)
 
 

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import weakref
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, NoReturn, Protocol, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeAlias, TypeVar
 
 from keel import _errors, _native
-from keel._messages import Leftovers
+from keel._exit import close_at_exit
+from keel._messages import Leftovers, payload_of
 
 if TYPE_CHECKING:
     from keel._native import Buffer
@@ -31,24 +31,6 @@ Settings: TypeAlias = Mapping[str, str | int | float]
 CLOSE_TIMEOUT = 10.0
 # Nobody has asked for the close at a collection or at exit, so it waits only briefly.
 IMPLICIT_CLOSE_TIMEOUT = 2.0
-
-
-class _Closable(Protocol):
-    def _close_implicitly(self) -> None: ...
-
-
-closed_at_exit: weakref.WeakSet[_Closable] = weakref.WeakSet()
-
-
-def _close_all() -> None:
-    _native.note_exit()
-    for each in list(closed_at_exit):
-        each._close_implicitly()
-
-
-# `weakref.finalize` registers its exit hook at its first use, so that runs after the `atexit`
-# handlers that are registered later. Dask's is one of those, and still needs its workers.
-weakref.finalize(closed_at_exit, _close_all)
 
 
 def settings_as_strings(settings: Settings | None) -> dict[str, str]:
@@ -127,7 +109,7 @@ class WorkerBase(ABC, Generic[E]):
         self._inboxes: dict[int, _native.Inbox] = {}
         self._native = native
         if not native.is_simulated:
-            closed_at_exit.add(self)
+            close_at_exit(self)
 
     @abstractmethod
     def _endpoint(self, ref: _native.EndpointRef) -> E: ...
@@ -160,7 +142,7 @@ class WorkerBase(ABC, Generic[E]):
         """Ends the worker at once. Its peers see a failure, and may lack what it has sent."""
         self._native.close()
         self._regions.clear()
-        self._leftovers.drop_messages(self._ref)
+        self._leftovers.forget(self._ref)
 
     def _keep(self, region: Region) -> Region:
         region._holders = self._regions
@@ -231,10 +213,8 @@ class EndpointBase:
         if not self._worker.closed:
             self._ref.close(True)
         self._worker._leftovers.forget(self._ref)
-        self._worker._leftovers.drop_messages(self._ref)
 
     def _start_closing(self) -> _native.Operation | None:
-        self._worker._leftovers.forget(self._ref)
         return None if self._worker.closed else self._ref.close(False)
 
     def _give_up_connecting(self, address: str | bytes) -> None:
@@ -313,6 +293,36 @@ class ActiveMessageBase(Generic[E]):
         self.source = worker._endpoint(native.source)
         self.header = native.header
         self.size = native.size
+        self._read: _native.Operation | None = None
+        self._kept: memoryview | None = None  # the payload, until a caller has been given it
+
+    def _post_read(self, buffer: Buffer | None) -> _native.Operation:
+        self._read = self._native.read(buffer)
+        return self._read
+
+    @contextlib.contextmanager
+    def _reading(self, buffer: Buffer | None) -> Iterator[None]:
+        """A read that is stopped too late keeps the payload for the next one."""
+        is_delivered = False
+        try:
+            yield
+            is_delivered = buffer is not None
+        finally:
+            read, self._read = self._read, None
+            if read is not None and read.ok and not is_delivered:
+                self._kept = payload_of(read, buffer)
+
+    def _take_payload(self) -> memoryview:
+        payload, self._kept = self._kept, None
+        if payload is None:
+            raise ValueError("the payload has been read already")
+        return payload
+
+    def _take_payload_into(self, buffer: Buffer) -> None:
+        room = _native.byte_view(buffer, True)
+        if len(room) < self.size:
+            raise ValueError("the buffer is shorter than the payload")
+        room[: self.size] = self._take_payload()
 
 
 def prometheus(*workers: WorkerBase[Any], endpoints: bool = True) -> str:

@@ -65,13 +65,19 @@ class _Receiver:
     ) -> Envelope[Endpoint]:
         """Receives the oldest message that matches, into the start of `buffer`."""
         worker = self._worker
-        posted = None
-        if not worker._leftovers.messages and (timeout is None or timeout >= 0):
-            posted = self._ref.receive_fast_path(worker, buffer, tag, mask)
-            if type(posted) is Envelope:
-                return posted
-        assert not isinstance(posted, Envelope)
-        got = worker._receive(self._ref, buffer, tag, mask, None, timeout, posted)
+        if worker._leftovers.messages or not (timeout is None or timeout >= 0):
+            got = worker._receive(self._ref, buffer, tag, mask, None, timeout)
+        else:
+            posted = None
+            try:
+                posted = self._ref.receive_fast_path(worker, buffer, tag, mask)
+                if isinstance(posted, Envelope):
+                    return posted
+                got = worker._receive(self._ref, buffer, tag, mask, None, timeout, posted)
+            except BaseException:
+                if isinstance(posted, _native.Operation):
+                    worker._stop(posted, False)
+                raise
         return got if isinstance(got, Message) else Envelope(worker, got)
 
     def start_receive_into(
@@ -117,7 +123,7 @@ class Worker(_Receiver, WorkerBase["Endpoint"]):
         check_timeout(timeout)
         endpoint = Endpoint(self, self._dial(address, key, greeting))
         try:
-            self._finish(endpoint._ref.connected(), timeout)
+            self._run(timeout, endpoint._ref.connected)
         except BaseException:
             endpoint._give_up_connecting(address)
             raise
@@ -160,18 +166,28 @@ class Worker(_Receiver, WorkerBase["Endpoint"]):
             operation.expire()
 
     def _wait(self, operation: _native.Operation, timeout: float | None) -> None:
-        try:
-            if operation.wait(timeout):
-                return
-        except BaseException:
-            self._stop(operation, False)
-            raise
-        self._stop(operation, True)
-        operation.wait(None)
+        if not operation.wait(timeout):
+            self._stop(operation, True)
+            operation.wait(None)
 
-    def _finish(self, operation: _native.Operation, timeout: float | None) -> None:
-        self._wait(operation, timeout)
-        operation.check()
+    def _run(
+        self,
+        timeout: float | None,
+        post: Callable[..., _native.Operation | None],
+        *arguments: object,
+    ) -> None:
+        """Posts an operation and waits for it. A signal handler may raise at any point of that."""
+        check_timeout(timeout)
+        operation = None
+        try:
+            operation = post(*arguments)
+            if operation is not None:
+                self._wait(operation, timeout)
+                operation.check()
+        except BaseException:
+            if operation is not None:
+                self._stop(operation, False)
+            raise
 
     def _receive(
         self,
@@ -192,14 +208,17 @@ class Worker(_Receiver, WorkerBase["Endpoint"]):
                 and (kept := leftovers.take_message(ref, tag, mask, buffer, max_bytes))
             ):
                 return kept
-            operation, posted = posted or ref.receive(buffer, tag, mask, max_bytes, True), None
+            operation, posted = posted, None
             try:
+                operation = operation or ref.receive(buffer, tag, mask, max_bytes, True)
                 self._wait(operation, timeout)
                 if not operation.must_repost:
                     operation.check()
                     return operation
             except BaseException:
-                leftovers.keep_message(self, operation, buffer)
+                if operation is not None:
+                    self._stop(operation, False)
+                    leftovers.keep_message(self, operation, buffer)
                 raise
             # Another receive has left a message that this one may match.
             timeout = self._remaining(deadline)
@@ -212,7 +231,7 @@ class Worker(_Receiver, WorkerBase["Endpoint"]):
     ) -> T:
         deadline = self._deadline(timeout)
         while (entry := take()) is None:
-            self._finish(ready(), self._remaining(deadline))
+            self._run(self._remaining(deadline), ready)
         return entry
 
 
@@ -229,9 +248,16 @@ class Endpoint(_Receiver, EndpointBase):
         """Returns once `data` may be changed. A large message waits for its receive."""
         if timeout is not None:
             check_timeout(timeout)
-        operation = self._ref.send(data, tag)
-        if operation is not None:
-            self._worker._finish(operation, timeout)
+        # It is `_run`, written out for the many sends that end inside their call.
+        operation = None
+        try:
+            operation = self._ref.send(data, tag)
+            if operation is not None:
+                self._worker._run(timeout, lambda posted: posted, operation)
+        except BaseException:
+            if operation is not None:
+                self._worker._stop(operation, False)
+            raise
 
     def send_frames(
         self, frames: Iterable[Buffer], tag: int = 0, *, timeout: float | None = None
@@ -248,17 +274,11 @@ class Endpoint(_Receiver, EndpointBase):
         timeout: float | None = None,
     ) -> None:
         """Sends to the peer's inbox with this ID. It waits while that inbox is far behind."""
-        check_timeout(timeout)
-        operation = self._ref.send_active(handler_id, header, data)
-        if operation is not None:
-            self._worker._finish(operation, timeout)
+        self._worker._run(timeout, self._ref.send_active, handler_id, header, data)
 
     def send_stream(self, data: Payload, stream: int = 0, *, timeout: float | None = None) -> None:
         """Appends to one of the endpoint's byte streams."""
-        check_timeout(timeout)
-        operation = self._ref.send_stream(data, stream)
-        if operation is not None:
-            self._worker._finish(operation, timeout)
+        self._worker._run(timeout, self._ref.send_stream, data, stream)
 
     def receive_stream_into(
         self,
@@ -273,10 +293,8 @@ class Endpoint(_Receiver, EndpointBase):
         With `wait_all` it fills the buffer. It returns less, and then zero, only once the peer has
         closed the endpoint. If it raises, the bytes that it had stay in the stream.
         """
-        check_timeout(timeout)
         with StreamReceive(self._worker._leftovers, self._ref, buffer, stream, wait_all) as receive:
-            if operation := receive.start():
-                self._worker._finish(operation, timeout)
+            self._worker._run(timeout, receive.start)
         return receive.count
 
     def get(
@@ -304,8 +322,7 @@ class Endpoint(_Receiver, EndpointBase):
         timeout: float | None = None,
     ) -> None:
         """Gets all the blocks. Only then is `notify`, an inbox's ID and a header, sent."""
-        check_timeout(timeout)
-        self._worker._finish(self._ref.get_batch(blocks, notify), timeout)
+        self._worker._run(timeout, self._ref.get_batch, blocks, notify)
 
     def put_batch(
         self,
@@ -315,8 +332,7 @@ class Endpoint(_Receiver, EndpointBase):
         timeout: float | None = None,
     ) -> None:
         """Puts all the blocks, and otherwise is like `get_batch`."""
-        check_timeout(timeout)
-        self._worker._finish(self._ref.put_batch(blocks, notify), timeout)
+        self._worker._run(timeout, self._ref.put_batch, blocks, notify)
 
     def start_send(self, data: Payload, tag: int = 0) -> Request[None]:
         """As `send`, without waiting."""
@@ -335,15 +351,19 @@ class Endpoint(_Receiver, EndpointBase):
         return Request(self._worker, self._ref.put_batch(blocks, notify), lambda: None)
 
     def close(self, timeout: float | None = CLOSE_TIMEOUT) -> None:
-        """Returns once the peer has all that was sent, and raises if it may not."""
+        """Returns once the peer has all that was sent, and raises if it may not.
+
+        As with a socket, the messages from the peer that nobody has received are dropped.
+        """
         worker = self._worker
         deadline = worker._deadline(timeout)
         if operation := self._start_closing():
             try:
                 operation.wait(worker._remaining(deadline))
-            finally:
                 operation.expire()
-            worker._finish(operation, None)
+                worker._run(None, lambda: operation)
+            finally:
+                self.abort()
 
     def __enter__(self) -> Endpoint:
         return self
@@ -367,6 +387,8 @@ class Request(Generic[T]):
         self._worker = worker
         self._operation = operation
         self._result = result
+        if operation is not None:
+            operation.detach()
 
     def done(self) -> bool:
         """Whether `result` would return or raise at once."""
@@ -379,7 +401,7 @@ class Request(Generic[T]):
     def result(self, timeout: float | None = None) -> T:
         """Waits as the blocking call would, and so stops the operation after `timeout`."""
         if self._operation is not None:
-            self._worker._finish(self._operation, timeout)
+            self._worker._run(timeout, lambda: self._operation)
         return self._result()
 
     def cancel(self) -> None:
@@ -406,15 +428,18 @@ class ActiveMessage(ActiveMessageBase[Endpoint]):
 
     def read(self, *, timeout: float | None = None) -> memoryview:
         """The payload, which can be read once."""
-        check_timeout(timeout)
-        operation = self._native.read(None)
-        self._worker._finish(operation, timeout)
-        return operation.data
+        with self._reading(None):
+            if self._kept is None:
+                self._worker._run(timeout, self._post_read, None)
+        return self._take_payload()
 
     def read_into(self, buffer: Buffer, *, timeout: float | None = None) -> None:
         """Reads the payload into the start of `buffer`."""
-        check_timeout(timeout)
-        self._worker._finish(self._native.read(buffer), timeout)
+        if self._kept is not None:
+            self._take_payload_into(buffer)
+            return
+        with self._reading(buffer):
+            self._worker._run(timeout, self._post_read, buffer)
 
 
 class Inbox(InboxBase):

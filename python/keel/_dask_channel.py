@@ -187,7 +187,12 @@ class Channel:
     async def _receive_all(self) -> None:
         ahead_bytes = 0
         while self.end is None:
-            frames = await self._receive_frames()
+            try:
+                frames = await self._receive_frames()
+            except keel.EndpointError:
+                if self.end is None:
+                    await self._arrived.join()  # what has come before the end can still be read
+                raise
             ahead_bytes = 0 if self._arrived.empty() else ahead_bytes
             ahead_bytes += sum(map(len, frames)) + _MESSAGE_OVERHEAD_BYTES
             self._arrived.put_nowait(frames)

@@ -23,6 +23,8 @@ class Driver:
         self._native = native
         self._grace = grace
         self._futures: dict[int, list[asyncio.Future[None]]] = {}
+        self._receives: dict[int, int] = {}  # how many are under way, by their source
+        self._stopping_receives: set[asyncio.Future[None]] = set()
         self._is_scheduled = False
         self._spin_time = _SPIN_TIME
         self._waits_since_trial = 0
@@ -51,7 +53,27 @@ class Driver:
         self._unyielding = (self._unyielding + 1) % _OPERATIONS_BETWEEN_YIELDS
         return self._unyielding == 0
 
-    async def wait(self, operation: _native.Operation, timeout: float | None) -> None:
+    def begin_receive(self, source: int) -> bool:
+        """Whether the caller must `await_cancelled_receives` before it posts. Any source is 0."""
+        receives = self._receives
+        has_rival = bool(receives) and (source == 0 or source in receives or 0 in receives)
+        receives[source] = receives.get(source, 0) + 1
+        return has_rival
+
+    def end_receive(self, source: int) -> None:
+        self._receives[source] -= 1
+        if not self._receives[source]:
+            del self._receives[source]
+
+    async def await_cancelled_receives(self) -> None:
+        """A task that has been cancelled may hold an older message, until it runs again."""
+        await asyncio.sleep(0)
+        while self._stopping_receives:
+            await asyncio.wait(self._stopping_receives)
+
+    async def wait(
+        self, operation: _native.Operation, timeout: float | None, is_receive: bool = False
+    ) -> None:
         """However it ends, Keel has let go of the operation's buffer by then."""
         try:
             if self._spin(operation):
@@ -64,7 +86,14 @@ class Driver:
             operation.cancel(False)
             raise
         except BaseException:
-            await self._stop(operation, False)
+            stopped = self.loop.create_future()
+            if is_receive:
+                self._stopping_receives.add(stopped)
+            try:
+                await self._stop(operation, False)
+            finally:
+                self._stopping_receives.discard(stopped)
+                stopped.set_result(None)
             raise
         await self._stop(operation, True)
         await self.sleep(operation, None)

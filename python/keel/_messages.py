@@ -27,6 +27,13 @@ class Message(Envelope[E]):
         return _frames.split(self.data)
 
 
+def payload_of(receive: _native.Operation, buffer: _native.Buffer | None) -> memoryview:
+    """What a receive has got, in memory that is not the caller's `buffer`."""
+    if buffer is None:
+        return receive.data
+    return memoryview(bytearray(_native.byte_view(buffer, False)[: receive.size]))
+
+
 class Leftovers(Generic[E]):
     """What receives had already taken when their task was cancelled, or when a signal came.
 
@@ -42,11 +49,7 @@ class Leftovers(Generic[E]):
     ) -> None:
         if not operation.ok:
             return
-        if buffer is None:
-            data = operation.data
-        else:
-            data = memoryview(bytearray(_native.byte_view(buffer, False)[: operation.size]))
-        self.messages.append(Message(worker, operation, data))
+        self.messages.append(Message(worker, operation, payload_of(operation, buffer)))
         worker._native.repost_receives()  # one that is waiting may match it
 
     def take_message(
@@ -91,14 +94,12 @@ class Leftovers(Generic[E]):
             self.streams[source.id, stream] = kept[count:]
         return count
 
-    def drop_messages(self, source: _native.EndpointRef) -> None:
+    def forget(self, source: _native.EndpointRef) -> None:
+        """The endpoint, or with any source the worker, has been closed."""
         self.messages[:] = [
             each for each in tuple(self.messages) if source.id not in (0, each._ref.id)
         ]
-
-    def forget(self, source: _native.EndpointRef) -> None:
-        """The endpoint has been closed, which ends its streams."""
-        for key in [key for key in tuple(self.streams) if key[0] == source.id]:
+        for key in [key for key in tuple(self.streams) if source.id in (0, key[0])]:
             self.streams.pop(key, None)
 
 

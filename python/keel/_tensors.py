@@ -21,12 +21,15 @@ _guards: weakref.WeakValueDictionary[int, _Guard] = weakref.WeakValueDictionary(
 
 def export(tensor: Any) -> tuple[object, _Guard | None]:  # noqa: ANN401 - any library's tensor
     """The capsule, and for PyTorch a guard that must live as long."""
+    torch = sys.modules.get("torch")
+    is_torch = torch is not None and isinstance(tensor, torch.Tensor)
+    if is_torch:
+        tensor = tensor.detach()  # the original can be given another storage, as `half` does
     try:
         capsule = tensor.__dlpack__(max_version=(1, 0), copy=False)
     except TypeError:  # it knows only the protocol before 1.0, which takes neither argument
         capsule = tensor.__dlpack__()
-    torch = sys.modules.get("torch")
-    if torch is None or not isinstance(tensor, torch.Tensor):
+    if torch is None or not is_torch:
         return capsule, None
     if tensor.device.type != "cpu" or not tensor.is_contiguous():
         return capsule, None  # the extension refuses it

@@ -164,22 +164,28 @@ class Worker(_Receiver, WorkerBase["Endpoint"]):
     ) -> _native.Operation | Message[Endpoint]:
         leftovers = self._leftovers
         deadline = None if timeout is None else self._deadline(timeout)
-        while True:
-            if leftovers.messages and (
-                kept := leftovers.take_message(ref, tag, mask, buffer, max_bytes)
-            ):
-                return kept
-            operation = ref.receive(buffer, tag, mask, max_bytes, True)
-            try:
-                await self._driver.wait(operation, timeout)
-                if not operation.must_repost:
-                    operation.check()
-                    return operation
-            except BaseException:
-                leftovers.keep_message(self, operation, buffer)
-                raise
-            # Another receive has left a message that this one may match.
-            timeout = self._remaining(deadline)
+        driver, source = self._driver, ref.id
+        try:
+            if driver.begin_receive(source):
+                await driver.await_cancelled_receives()
+            while True:
+                if leftovers.messages and (
+                    kept := leftovers.take_message(ref, tag, mask, buffer, max_bytes)
+                ):
+                    return kept
+                operation = ref.receive(buffer, tag, mask, max_bytes, True)
+                try:
+                    await driver.wait(operation, timeout, True)
+                    if not operation.must_repost:
+                        operation.check()
+                        return operation
+                except BaseException:
+                    leftovers.keep_message(self, operation, buffer)
+                    raise
+                # Another receive has left a message that this one may match.
+                timeout = self._remaining(deadline)
+        finally:
+            driver.end_receive(source)
 
     async def _take(
         self,
@@ -239,9 +245,15 @@ class Endpoint(_Receiver, EndpointBase):
         timeout: float | None = None,
     ) -> int:
         check_timeout(timeout)
-        with StreamReceive(self._worker._leftovers, self._ref, buffer, stream, wait_all) as receive:
-            if operation := receive.start():
-                await self._worker._finish(operation, timeout)
+        worker, source = self._worker, self._ref.id
+        try:
+            if worker._driver.begin_receive(source):
+                await worker._driver.await_cancelled_receives()
+            with StreamReceive(worker._leftovers, self._ref, buffer, stream, wait_all) as receive:
+                if operation := receive.start():
+                    await worker._finish(operation, timeout)
+        finally:
+            worker._driver.end_receive(source)
         return receive.count
 
     async def get(
@@ -285,9 +297,10 @@ class Endpoint(_Receiver, EndpointBase):
         if operation := self._start_closing():
             try:
                 await worker._driver.sleep(operation, worker._remaining(deadline))
-            finally:
                 operation.expire()
-            await worker._finish(operation, None)
+                await worker._finish(operation, None)
+            finally:
+                self.abort()
 
     async def __aenter__(self) -> Endpoint:
         return self
@@ -330,13 +343,18 @@ class ActiveMessage(ActiveMessageBase[Endpoint]):
 
     async def read(self, *, timeout: float | None = None) -> memoryview:
         check_timeout(timeout)
-        operation = self._native.read(None)
-        await self._worker._finish(operation, timeout)
-        return operation.data
+        with self._reading(None):
+            if self._kept is None:
+                await self._worker._finish(self._post_read(None), timeout)
+        return self._take_payload()
 
     async def read_into(self, buffer: Buffer, *, timeout: float | None = None) -> None:
         check_timeout(timeout)
-        await self._worker._finish(self._native.read(buffer), timeout)
+        if self._kept is not None:
+            self._take_payload_into(buffer)
+            return
+        with self._reading(buffer):
+            await self._worker._finish(self._post_read(buffer), timeout)
 
 
 class Inbox(InboxBase):

@@ -9,8 +9,9 @@ from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from keel import _blocking, _errors, _native, aio
-from keel._base import WorkerBase, closed_at_exit, settings_as_strings
+from keel._base import WorkerBase, settings_as_strings
 from keel._errors import Crashed
+from keel._exit import close_at_exit
 from keel._native import packet_kinds
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ class World:
     def __init__(self, seed: int, settings: Settings | None = None) -> None:
         self._native = _native.World(seed, settings_as_strings(settings))
         self._async_workers: list[aio.Worker] = []
-        closed_at_exit.add(self)
+        close_at_exit(self)
 
     def add_worker(self, host: str, settings: Settings | None = None) -> _blocking.Worker:
         """A blocking worker. Others reach its listeners at "host:port"."""

@@ -31,6 +31,7 @@ struct PyRegion {
     if (allocation.use_count() > 1)
       throw nb::buffer_error("the region's memory cannot be freed while views of it exist");
     allocation.reset();
+    native->await_close();
     if (!native->is_open() || !native->registered.contains(registered)) return;
     native->call_without_gil([id = registered](Worker& worker) { worker.deregister(id); });
     const auto unused = native->registered.extract(registered);

@@ -47,7 +47,7 @@ void NativeWorker::call_without_gil(const std::function<void(Worker&)>& call) {
 }
 
 void NativeWorker::close() {
-  if (!is_open()) return;
+  if (!is_open()) return await_close();
   worker().wake();
   is_closed_ = true;
   // A simulated task that waits cannot leave its call now, so the world keeps the worker.
@@ -58,6 +58,11 @@ void NativeWorker::close() {
   }
   worker_ = Worker();
   forget_worker();
+}
+
+void NativeWorker::await_close() const {
+  while (is_closed_ && has_worker_ && !is_simulated() && !is_inherited())
+    without_gil([] { std::this_thread::sleep_for(100us); });
 }
 
 void NativeWorker::abandon() {
@@ -167,12 +172,8 @@ void NativeWorker::announce_locked(const void* queue) noexcept {
 bool NativeWorker::wait(OperationState& state, Duration timeout) {
   constexpr Duration slice = 50ms;
   while (!state.has_ended()) {
-    if (is_closed_ && !is_simulated() && !is_inherited()) {
-      check_exit();
-      without_gil(
-          [] { std::this_thread::sleep_for(100us); });  // the closing thread ends the operation
-      continue;
-    }
+    await_close();
+    if (state.has_ended()) break;
     const Duration time = is_simulated() ? timeout : std::min(timeout, slice);
     Status status = Status::ok;
     call_without_gil([&](Worker& usable) {
@@ -218,6 +219,7 @@ void NativeWorker::cancel(OperationState& state, OperationState::Stop reason) {
 }
 
 void NativeWorker::expire(OperationState& state) {
+  await_close();
   if (state.has_ended() || !is_open()) return;
   worker().expire(state.request);
   collect(state);
@@ -237,9 +239,11 @@ void NativeWorker::repost_receives() {
 void NativeWorker::drop(std::unique_ptr<OperationState> state) noexcept {
   // In a fork's child, the lists belong to a native worker that is never used or freed.
   if (is_inherited()) return void(state.release());
-  // Nobody would ever see the message that it took.
-  if (state->can_be_reposted && try_worker() != nullptr)
+  // An exception has taken its caller out of the call, and given the buffer back.
+  if (!state->is_detached && !state->has_ended() && try_worker() != nullptr) {
     cancel(*state, OperationState::Stop::cancel);
+    expire(*state);
+  }
   const std::lock_guard lock(mutex);
   state->unlink();
   if (state->has_ended() || state->awaited_queue != nullptr || !has_worker_) return;

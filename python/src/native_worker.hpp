@@ -35,6 +35,8 @@ class NativeWorker : NonMovable {
   void call_without_gil(const std::function<void(Worker&)>& call);
   /// Ends all waits, destroys the worker, and lets go of all memory.
   void close();
+  /// If another thread is inside `close`, waits until that has destroyed the worker.
+  void await_close() const;
   /// A simulated worker has crashed. Its operations end, but keep their memory.
   void abandon();
   void forget_worker() noexcept;
@@ -60,7 +62,8 @@ class NativeWorker : NonMovable {
   void expire(OperationState& state);
   /// Cancels the receives that their callers will post again.
   void repost_receives();
-  /// Takes an operation that Python has dropped, and frees it now or after its end.
+  /// Takes an operation that Python has dropped, and frees it now or after its end. It is
+  /// stopped at once, unless it `is_detached`.
   void drop(std::unique_ptr<OperationState> state) noexcept;
   /// Lets go of the memory of an operation that has ended.
   static void release_buffers(OperationState& state) noexcept;

@@ -5,6 +5,8 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
+#include <array>
+
 #include "view.hpp"
 
 namespace keel::python {
@@ -32,10 +34,11 @@ std::string explain(NativeWorker& native, const OperationState& state, Status ca
       native.worker().info(state.endpoint != Endpoint::none ? state.endpoint : message.source);
   if (info && info->error.status == cause) return info->error.message;
   if (!info && state.endpoint != Endpoint::none) return "the endpoint has been closed";
-  return std::string(to_string(cause));
+  return fmt::format("{}{}", to_string(cause), info ? ", with " + info->remote : "");
 }
 
 const OperationState& ended(const Operation& operation) {
+  if (!operation.state->has_ended()) operation.native->await_close();
   if (operation.state->has_ended()) return *operation.state;
   (void)operation.native->worker();
   throw Exception({Status::pending, "the operation has not ended"});
@@ -69,13 +72,22 @@ void raise_unless_ok(const Operation& operation) {
   throw nb::python_error();
 }
 
+// A worker's attributes may lead back to the envelope. Clearing those is enough to break the cycle.
+int visit_owner(PyObject* self, visitproc visit, void* arg) {
+  Py_VISIT(Py_TYPE(self));
+  if (nb::inst_ready(self)) Py_VISIT(nb::inst_ptr<PyEnvelope>(self)->owner.ptr());
+  return 0;
+}
+
 void bind_envelope(nb::module_& module) {
+  static const std::array<PyType_Slot, 2> slots{
+      {{Py_tp_traverse, reinterpret_cast<void*>(visit_owner)}, {0, nullptr}}};
   using Self = const PyEnvelope&;
   const auto ref = [](Self self) {
     return EndpointRef{self.native, self.message.source,
                        self.native->holder_of(self.message.source)};
   };
-  nb::class_<PyEnvelope>(module, "Envelope", nb::is_generic(),
+  nb::class_<PyEnvelope>(module, "Envelope", nb::is_generic(), nb::type_slots(slots.data()),
                          "What is known of a tagged message that has been received.")
       .def("__init__",
            [](PyEnvelope* self, nb::object owner, const Operation& operation) {
@@ -142,6 +154,7 @@ void bind_operations(nb::module_& module) {
              self.native->expire(*self.state);
              if (self.state->has_ended()) NativeWorker::release_buffers(*self.state);
            })
+      .def("detach", [](Self self) { self.state->is_detached = true; })
       .def("check", raise_unless_ok)
       .def_prop_ro("must_repost",
                    [](Self self) {

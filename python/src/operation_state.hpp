@@ -37,6 +37,7 @@ struct OperationState : OperationHook {
   std::shared_ptr<const void> kept;  // what else holds its memory
   Stop stop = Stop::none;
   bool can_be_reposted = false;
+  bool is_detached = false;  // it goes on if Python drops it
 
   // The native worker's mutex guards these until `is_done`.
   Observer observer = Observer::waiter;

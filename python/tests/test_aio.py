@@ -162,3 +162,34 @@ def test_an_idle_worker_lets_its_loop_sleep(settings):
     selector = Counting()
     with contextlib.closing(asyncio.SelectorEventLoop(selector)) as loop:
         assert loop.run_until_complete(idle()) < 100
+
+
+@in_loop
+async def test_a_cancel_that_is_not_awaited_reorders_and_loses_nothing(settings):
+    async with connected(settings) as (near, far):
+        inbox = far.worker.inbox(1)
+        first = asyncio.create_task(far.receive())
+        await asyncio.sleep(0)
+        for data in (b"1", b"2"):
+            await near.send(data)
+        await until(lambda: far.counters()["messages_received"] == 2 or first.done())
+        if first.cancel():
+            assert (await far.receive()).data == b"1"
+        assert (await far.receive()).data == b"2"
+
+        filling = asyncio.create_task(far.receive_stream_into(bytearray(100), wait_all=True))
+        await near.send_stream(b"AAAA")
+        await until(lambda: far.counters()["stream_bytes_received"])
+        await asyncio.sleep(0)
+        filling.cancel()
+        await near.send_stream(b"BBBB")
+        await far.receive_stream_into(buffer := bytearray(8), wait_all=True)
+        assert buffer == b"AAAABBBB"
+
+        sent = asyncio.create_task(near.send_active(1, data=bytes([3]) * LARGE))
+        message = await inbox.receive()
+        reading = asyncio.create_task(message.read_into(bytearray(LARGE)))
+        await asyncio.sleep(0)
+        assert reading.cancel()
+        await asyncio.wait([reading, sent])
+        assert await message.read() == bytes([3]) * LARGE

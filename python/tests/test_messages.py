@@ -1,5 +1,8 @@
 """Tags, active messages, streams, connections and metrics, in the blocking form."""
 
+import gc
+import weakref
+
 import numpy as np
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
@@ -210,3 +213,19 @@ def test_prometheus_reads_the_counters_and_the_names(pair):
     assert "keel_endpoint_" not in keel.prometheus(near.worker, endpoints=False)
     with pytest.raises(ValueError, match="naming"):
         near.set_name("two\nlines")
+
+
+def test_closing_drops_unread_messages_and_a_cycle_keeps_no_worker(pair):
+    near, far = pair
+    near.send(b"unread")
+    near.close()
+    far.close()
+    assert far.worker.counters()["messages"] == 0
+
+    worker = keel.Worker()
+    worker.connect(worker.address).send(b"")
+    worker.last = worker.receive()
+    alive = weakref.ref(worker)
+    del worker
+    gc.collect()
+    assert alive() is None

@@ -60,6 +60,26 @@ def test_ctrl_c_ends_a_wait_and_gives_the_buffer_back(start):
     assert process.communicate(timeout=60) == ("usable\n", "")
 
 
+def test_no_receive_stays_posted_wherever_a_signal_handler_raises(run):
+    output = run("""
+        import random, signal, keel
+        def interrupt(*_):
+            raise KeyboardInterrupt
+        signal.signal(signal.SIGALRM, interrupt)
+        random.seed(1)
+        kept = []  # as a debugger does, with their frames
+        with keel.Worker() as worker:
+            for count in range(100):
+                try:
+                    signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-6, 2e-5))
+                    worker.receive_into(bytearray(1)) if count % 2 else worker.receive()
+                except KeyboardInterrupt as error:
+                    kept.append(error)
+            print("receive from" in worker.snapshot())
+    """)
+    assert output == "False\n"
+
+
 def test_a_forked_child_cannot_disturb_its_parents_worker(run):
     output = run("""
         import gc, os, sys, warnings, keel
@@ -88,9 +108,11 @@ def test_a_forked_child_cannot_disturb_its_parents_worker(run):
     assert output.split() == ["True", "True", "True", "7", "0", "2", "7"]
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", ["fork", "forkserver", "spawn"])
 def test_children_of_multiprocessing_reach_their_parent(run, method):
-    child = "import keel; keel.Worker().connect(address).send(b'from a child')"
+    child = (
+        "import keel; keel.kept = keel.Worker().connect(address); keel.kept.send(b'from a child')"
+    )
     output = run(f"""
         import multiprocessing, warnings, keel
         warnings.simplefilter("ignore", DeprecationWarning)
@@ -98,8 +120,12 @@ def test_children_of_multiprocessing_reach_their_parent(run, method):
             arguments = {child!r}, dict(address=worker.address)
             child = multiprocessing.get_context({method!r}).Process(target=exec, args=arguments)
             child.start()
-            print(bytes(worker.receive().data).decode())
-            child.join()
+            message = worker.receive()
+            print(bytes(message.data).decode())
+            try:
+                message.source.receive()
+            except keel.ClosedError:
+                child.join()
             print(child.exitcode)
     """)
     assert output == "from a child\n0\n"

@@ -3,6 +3,8 @@
 import pytest
 import torch
 
+import keel
+
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float32, torch.bool])
 def test_tensors_are_read_and_written_in_place(pair, dtype):
@@ -30,8 +32,17 @@ def test_a_storage_that_keel_uses_cannot_move(pair):
 def test_a_tensor_that_is_not_plain_memory_is_refused_and_left_as_it_was(pair):
     freed = torch.ones(100)[10:]
     freed.untyped_storage().resize_(0)
-    parameter, transposed = torch.nn.Parameter(torch.ones(2)), torch.ones(2, 3).T
-    for tensor in (freed, parameter, transposed, torch.ones(2).to_sparse()):
+    transposed = torch.ones(2, 3).T
+    for tensor in (freed, transposed, torch.ones(2).to_sparse()):
         with pytest.raises((BufferError, ValueError)):
             pair[0].send(tensor)
-    assert parameter.untyped_storage().resizable()
+    assert transposed.untyped_storage().resizable()
+
+
+def test_a_parameter_that_gets_another_storage_leaves_its_region_whole(pair):
+    model = torch.nn.Linear(1024, 1024)
+    before = model.weight.detach().clone()
+    key = keel.RemoteKey(pair[1].worker.register(model.weight).key)
+    model.half()
+    pair[0].get(copy := torch.empty_like(before), key)
+    assert torch.equal(copy, before)

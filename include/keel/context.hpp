@@ -29,7 +29,7 @@ struct WorkerOptions {
   bool thread_safe = false;
   /// A thread drives the worker whenever the program has not for a millisecond, so that peers are
   /// served while it computes. Handlers may then run on that thread. It implies `thread_safe`.
-  /// Once an event loop has armed the worker, the thread may take 16 ms to step in.
+  /// Once an event loop has armed the worker, the thread may take 32 ms to step in.
   bool progress_thread = false;
   /// A wait ends with `interrupted` once a signal handler has run on its thread. Each wait then
   /// costs two more system calls, and the handlers that it runs have signals blocked.

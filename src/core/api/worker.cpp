@@ -49,7 +49,10 @@ auto drive(WorkerImpl* worker, Body body) {
 
 [[gnu::noinline, gnu::flatten]] std::size_t progress_locked(WorkerImpl* worker) {
   if (!is_usable(worker)) return 0;
-  return drive(worker, [](detail::ProgressLoop& loop) { return loop.progress(); });
+  return drive(worker, [](detail::ProgressLoop& loop) {
+    loop.note_driven();
+    return loop.progress();
+  });
 }
 
 // The last handlers may still use `owner`. A worker that a fork has copied is its parent's, and is

@@ -216,6 +216,7 @@ Status ProgressLoop::wait_until(Duration timeout, const IsDone& is_done) {
   std::optional<SignalWatch> signals;
   if (is_interruptible_) [[unlikely]]
     signals.emplace();
+  note_driven();
   progress();
   if (is_done()) return Status::ok;
 
@@ -241,6 +242,7 @@ Status ProgressLoop::wait_until(Duration timeout, const IsDone& is_done) {
       if (has_held_long) held_since = now;
       let_others_in(has_held_long);
     }
+    note_driven();
     const std::uint64_t events_before = events_;
     for (int turn = 0; turn < turns_per_clock_reading; ++turn) {
       progress();

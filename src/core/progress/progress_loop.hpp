@@ -86,6 +86,11 @@ class ProgressLoop : NonMovable {
   [[nodiscard]] bool is_driving() const noexcept { return driving_; }
   /// Whether a handler is running, or a driving call has yet to return, on any thread.
   [[nodiscard]] bool is_in_use() const noexcept { return driving_ || calls_ != 0; }
+  /// The program drives the worker, so the progress thread need not even take the lock.
+  void note_driven() noexcept {
+    // Relaxed, since it is only a hint. The lock orders the writers.
+    drives_.store(drives_.load(std::memory_order_relaxed) + 1, std::memory_order_relaxed);
+  }
   void enter() noexcept { ++calls_; }
   void leave() noexcept { --calls_; }
   [[nodiscard]] bool has_stopped() const noexcept { return stopped_; }
@@ -133,6 +138,7 @@ class ProgressLoop : NonMovable {
   }
   void let_others_in(bool insists);
   [[nodiscard]] bool run_progress_thread();
+  void stand_by(Duration tick);
   template <class IsDone>
   Status wait_until(Duration timeout, const IsDone& is_done);
   std::size_t poll_platform() noexcept;
@@ -173,10 +179,13 @@ class ProgressLoop : NonMovable {
   RecursiveLock mutex_;
   std::condition_variable_any awoken_;
 
-  std::uint64_t entries_ = 0;           // how often the lock has been taken
-  bool has_unreported_events_ = false;  // that the progress thread has handled
+  std::uint64_t entries_ = 0;              // how often the lock has been taken
+  std::atomic<std::uint64_t> drives_ = 0;  // see `note_driven`
+  bool has_unreported_events_ = false;     // that the progress thread has handled
   bool frees_itself_ = false;
-  std::condition_variable_any stopping_;
+  std::mutex stopping_mutex_;  // for the next two, so that the thread waits without the lock
+  std::condition_variable stopping_;
+  bool is_thread_stopping_ = false;
   std::thread progress_thread_;
 };
 

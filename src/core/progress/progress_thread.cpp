@@ -17,6 +17,10 @@ std::optional<Error> ProgressLoop::start_progress_thread(const std::function<voi
 }
 
 std::thread ProgressLoop::take_progress_thread() {
+  {
+    const std::lock_guard idle(stopping_mutex_);
+    is_thread_stopping_ = true;
+  }
   stopping_.notify_all();
   awoken_.notify_all();
   wake_sleeper();
@@ -29,6 +33,19 @@ void ProgressLoop::hand_over() {
   if (calls_ != 0 || progress_thread_.get_id() != std::this_thread::get_id()) return;
   frees_itself_ = true;
   progress_thread_.detach();
+}
+
+// Waits for a tick, and for as long as the program drives the worker in each. Asking for the lock
+// would make a spinning wait give it up, which costs a large transfer a tenth of its speed.
+void ProgressLoop::stand_by(Duration tick) {
+  std::uint64_t seen = drives_.load(std::memory_order_relaxed);
+  unlock();
+  for (std::unique_lock idle(stopping_mutex_);
+       !stopping_.wait_for(idle, tick, [this] { return is_thread_stopping_; });) {
+    const std::uint64_t drives = drives_.load(std::memory_order_relaxed);
+    if (std::exchange(seen, drives) == drives) break;
+  }
+  lock();
 }
 
 // While the program makes calls, the thread looks in once a tick, and so stays out of its way. Once
@@ -52,7 +69,7 @@ bool ProgressLoop::run_progress_thread() {
     } else if (!is_alone || event_loop_ != std::thread::id()) {
       const bool is_needless = events == 0 && event_loop_ != std::thread::id();
       ticks = is_needless ? std::min(2 * ticks, most_ticks) : 1;
-      stopping_.wait_for(lock, ticks * tick);
+      stand_by(ticks * tick);
     } else if (events != 0 || !arm()) {
       let_others_in(true);
     } else {

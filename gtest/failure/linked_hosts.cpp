@@ -90,6 +90,7 @@ void while_driving(Role& me, const std::function<void()>& action) {
 
 SteadyTraffic::SteadyTraffic(Role& me) : me_(me), traffic_(me.worker) {
   traffic_.on_payload = [this](Endpoint /*source*/) { ++payloads_; };
+  me.barrier();  // until then, the peer may be driving its worker with no handlers
   traffic_.start(me.peer);
   await_payloads(20);
   me.barrier();

@@ -45,6 +45,7 @@ TEST_F(Network, APartitionAmidTrafficIsNoticedOnBothSides) {
     Traffic traffic(me.worker);
     int payloads = 0;
     traffic.on_payload = [&](Endpoint /*source*/) { ++payloads; };
+    me.barrier();  // until then, the peer may be driving its worker with no handlers
     traffic.start(me.peer);
     me.until([&] { return payloads >= 100; });
     me.barrier();

@@ -1,6 +1,7 @@
 """The extension module. Only the names that `keel` and `keel.sim` export are public."""
 
 from collections.abc import Callable, Iterable, Sequence
+from types import GenericAlias
 from typing import Any, Generic, Protocol, TypeAlias, TypeVar, type_check_only
 
 from typing_extensions import Buffer as _BufferProtocol
@@ -49,6 +50,8 @@ class Operation:
     def data(self) -> memoryview: ...
 
 class Envelope(Generic[_E]):
+    @classmethod
+    def __class_getitem__(cls, endpoint: object, /) -> GenericAlias: ...
     def __init__(self, worker: object, operation: Operation, /) -> None: ...
     @property
     def source(self) -> _E: ...

@@ -303,15 +303,21 @@ TEST_P(BatchingOnTcp, ResetsLoseNoBlockAndRepeatNoNotification) {
     const Bytes data = pattern(local.size(), 1);
     std::memcpy(is_put ? local.data() : remote.data(), data.data(), data.size());
     const Request batch = post(is_put);
+    // The first reset finds payload that has been sent and not read, and the second whatever comes.
+    Worker& sender = is_put ? *initiator : *target;
+    initiator->progress();
+    idle.insert(is_put ? target : initiator);
+    drive_until([&] { return snapshot(sender)->endpoints.at(0).lanes.at(0).bytes_sent > 4 * kib; });
+    idle.clear();
     for (std::uint64_t resets = 1; resets <= 2; ++resets) {
-      take_turns(2);
+      if (resets == 2) take_turns(2);
       EXPECT_GT(reset_tcp_connections(), 0U);
       drive_until([&] { return count(*initiator, "reconnects") >= resets; });
     }
     EXPECT_EQ(status(*initiator, batch), Status::ok);
     EXPECT_EQ(std::memcmp(is_put ? remote.data() : local.data(), data.data(), data.size()), 0);
     EXPECT_EQ(settle(), 1);
-    EXPECT_GT(count(is_put ? *initiator : *target, "replayed_bytes"), 0U);
+    EXPECT_GT(count(sender, "replayed_bytes"), 0U);
   }
 }
 

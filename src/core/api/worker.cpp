@@ -32,7 +32,7 @@ void free_stopped(WorkerImpl* worker, std::unique_lock<detail::ProgressLoop>& lo
 template <class Body>
 auto drive(WorkerImpl* worker, Body body) {
   std::unique_lock lock(worker->loop);
-  const auto result = [&] {
+  auto result = [&] {
     worker->loop.enter();
     const ScopeExit leave([worker] { worker->loop.leave(); });
     return body(worker->loop);

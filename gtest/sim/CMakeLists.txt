@@ -17,4 +17,6 @@ if(KEEL_BUILD_TOOLS)
                    -P ${CMAKE_CURRENT_SOURCE_DIR}/command_line_test.cmake)
   set_tests_properties(KeelSim.RandomWorkloadsKeepThePromises KeelSim.CommandLine
                        PROPERTIES TIMEOUT 900)
+  # It is the longest test, so it starts first and leaves no core idle at the end.
+  set_tests_properties(KeelSim.RandomWorkloadsKeepThePromises PROPERTIES COST 1000)
 endif()

@@ -1,9 +1,13 @@
-// Connecting a TCP socket to AF_UNSPEC aborts its connection, and needs no privilege.
+// Connecting a TCP socket to AF_UNSPEC aborts its connection, and needs no privilege. It is
+// a bare system call, since ThreadSanitizer takes `connect` to make the descriptor anew, and would
+// report the threads that use it.
 #include "support/resets.hpp"
 
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 namespace keel::test {
 
@@ -15,7 +19,8 @@ std::size_t reset_tcp_connections() {
     socklen_t size_bytes = sizeof info;
     const sockaddr nowhere{AF_UNSPEC, {}};
     if (getsockopt(descriptor, IPPROTO_TCP, TCP_INFO, &info, &size_bytes) == 0 &&
-        info.tcpi_state == TCP_ESTABLISHED && connect(descriptor, &nowhere, sizeof nowhere) == 0) {
+        info.tcpi_state == TCP_ESTABLISHED &&
+        syscall(SYS_connect, descriptor, &nowhere, sizeof nowhere) == 0) {
       ++count;
     }
   }

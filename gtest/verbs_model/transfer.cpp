@@ -354,8 +354,10 @@ void advance(QueuePair& pair) {
 
 // A bond copies a frame for replay after its lane has taken it. By then the peer may have had it,
 // and have written to the frame's source by RDMA. That copy is never delivered, since the peer has
-// the frame already.
+// the frame already. The same holds for the copy that `deregister` makes of a get's bytes, which
+// the peer may have had and not yet acknowledged.
 // NOLINTNEXTLINE(bugprone-reserved-identifier, readability-identifier-naming): the sanitizer's name
 extern "C" [[gnu::visibility("default")]] const char* __tsan_default_suppressions() {
-  return "race:keel::detail::ReplayLog::add_frame\n";
+  return "race:keel::detail::ReplayLog::add_frame\n"
+         "race:keel::detail::ReplayLog::stop_borrowing\n";
 }

@@ -88,10 +88,7 @@ KEEL_C_API keel_status_t keel_block_list_create(const keel_piece_t* local, size_
 
 KEEL_C_API keel_status_t keel_block_list_destroy(keel_block_list_t list) {
   return guard(__func__, [&] {
-    const BlockList* object = &block_list(list);
-    if (!block_lists.begin_removal(list.id)) refuse("the block list is being destroyed");
-    block_lists.remove(list.id);
-    delete object;
+    block_lists.destroy(list.id, block_list(list), "the block list is being destroyed");
   });
 }
 

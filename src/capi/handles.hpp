@@ -38,7 +38,7 @@ class HandleTable {
     refuse("this process has 65,536 of these already; destroy some", Status::limit_reached);
   }
 
-  /// Makes an object on the heap, and adds it. Whoever removes it deletes it.
+  /// Makes an object on the heap, and adds it. `destroy` deletes it.
   [[nodiscard]] std::uint64_t emplace(auto&&... arguments) {
     auto owned = std::make_unique<T>(std::forward<decltype(arguments)>(arguments)...);
     const std::uint64_t id = add(owned.get());
@@ -64,6 +64,13 @@ class HandleTable {
     Slot& slot = slots_[id % capacity];
     slot.id = 0;
     slot.taken = false;
+  }
+  /// Removes and deletes `object`, which `find` has given for `id`. Only one caller can, and any
+  /// other is refused with `if_under_way`.
+  void destroy(std::uint64_t id, T& object, const char* if_under_way) {
+    if (!begin_removal(id)) refuse(if_under_way);
+    remove(id);
+    delete &object;
   }
 
  private:

@@ -75,10 +75,7 @@ KEEL_C_API keel_status_t keel_mapping_memory(keel_mapping_t mapping, void** memo
 
 KEEL_C_API keel_status_t keel_unmap(keel_mapping_t mapping) {
   return guard(__func__, [&] {
-    const RemoteMemory* object = &remote_memory(mapping);
-    if (!mappings.begin_removal(mapping.id)) refuse("the mapping is being unmapped");
-    mappings.remove(mapping.id);
-    delete object;
+    mappings.destroy(mapping.id, remote_memory(mapping), "the mapping is being unmapped");
   });
 }
 

@@ -37,10 +37,7 @@ KEEL_C_API keel_status_t keel_context_create(const keel_context_params_t* params
 
 KEEL_C_API keel_status_t keel_context_destroy(keel_context_t context) {
   return guard(__func__, [&] {
-    const Context* object = &from_c(context);
-    if (!contexts.begin_removal(context.id)) refuse("the context is being destroyed");
-    contexts.remove(context.id);
-    delete object;
+    contexts.destroy(context.id, from_c(context), "the context is being destroyed");
   });
 }
 

@@ -11,6 +11,7 @@
 #include <utility>
 
 #include "base/error.hpp"
+#include "base/timespec.hpp"
 
 namespace keel::detail {
 namespace {
@@ -19,10 +20,6 @@ namespace {
 constexpr std::uint32_t turns_between_epolls = 4096;
 constexpr std::uint32_t turns_per_event = 2;
 constexpr std::int64_t ns_per_second = 1'000'000'000;
-
-timespec to_timespec(Duration duration) {
-  return {duration.count() / ns_per_second, duration.count() % ns_per_second};
-}
 
 void drain(const Descriptor& counter) {
   eventfd_t count = 0;

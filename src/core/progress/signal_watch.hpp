@@ -9,7 +9,7 @@
 #include <array>
 #include <cerrno>
 
-#include "keel/operations.hpp"
+#include "base/timespec.hpp"
 #include "util/signals.hpp"
 
 namespace keel::detail {
@@ -20,9 +20,7 @@ class SignalWatch {
 
   /// Waits until `descriptor` is readable, a handler has run, or `timeout` has passed.
   void sleep(int descriptor, Duration timeout) noexcept {
-    using std::chrono_literals::operator""s;
-    timeout = std::max(timeout, Duration::zero());
-    const timespec limit{timeout / 1s, (timeout % 1s).count()};
+    const timespec limit = to_timespec(std::max(timeout, Duration::zero()));
     pollfd readable{descriptor, POLLIN, 0};
     has_caught_ |= ppoll(&readable, 1, &limit, blocked_.earlier_mask()) < 0 && errno == EINTR;
   }

@@ -45,8 +45,8 @@ class Driver:
         """Wakes the tasks whose operations have ended."""
         for token in self._native.take_finished():
             for future in self._futures.pop(token, ()):
-                if not future.done() and not self.loop.is_closed():
-                    future.set_result(None)
+                if not self.loop.is_closed():
+                    _wake(future)
 
     def must_yield(self) -> bool:
         """Call it for an operation that has ended without suspending its task."""

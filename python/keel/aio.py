@@ -216,8 +216,7 @@ class Endpoint(_Receiver, EndpointBase):
     async def send_frames(
         self, frames: Iterable[Buffer], tag: int = 0, *, timeout: float | None = None
     ) -> None:
-        check_timeout(timeout)
-        await self._sent(self._ref.send(_frames.join(frames), tag), timeout)
+        await self.send(_frames.join(frames), tag, timeout=timeout)
 
     async def send_active(
         self,
